@@ -1,0 +1,9 @@
+//! Arguments, wiring, headless commands and exit codes.
+
+mod output;
+
+pub use output::{Failure, Output};
+
+pub fn main() -> std::process::ExitCode {
+    todo!()
+}

@@ -1,0 +1,177 @@
+//! The keys of `reyn.yaml`. Their defaults are in `assets/defaults.yaml`.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct Settings {
+    /// A class, or `provider/name`.
+    pub model: String,
+    pub models: BTreeMap<String, ModelSettings>,
+    pub output_language: Option<String>,
+    pub router: Router,
+    pub chat: Chat,
+    pub plan: PlanSettings,
+    pub plan_resume: PlanResume,
+    pub multi_agent: MultiAgent,
+    pub permissions: Permissions,
+    pub limits: Limits,
+    pub web: Web,
+    pub mcp: Mcp,
+    pub console: Console,
+    /// Action name to keys.
+    pub keys: BTreeMap<String, Vec<String>>,
+}
+
+/// Written as a mapping, or as just the `model` string.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct ModelSettings {
+    /// `provider/name`, or a bare name with `api_base`.
+    pub model: String,
+    pub api_base: Option<String>,
+    pub api_key: Option<String>,
+    pub headers: BTreeMap<String, String>,
+    /// In tokens.
+    pub context: Option<usize>,
+    pub price: Option<Price>,
+    /// Added to each request as they are.
+    pub params: Map<String, Value>,
+}
+
+/// Dollars per million tokens.
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+pub struct Price {
+    pub input: f64,
+    pub output: f64,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct Router {
+    pub min_confidence: f64,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct Chat {
+    pub compaction: Compaction,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+pub struct Compaction {
+    pub head_size: usize,
+    pub tail_size: usize,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct PlanSettings {
+    pub max_steps: usize,
+    pub max_parallel_steps: usize,
+    pub step_max_turns: usize,
+    pub review: bool,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct PlanResume {
+    pub default: ResumePolicy,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ResumePolicy {
+    RetryPending,
+    Discard,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct MultiAgent {
+    pub max_hop_depth: u32,
+    pub chain_timeout_seconds: f64,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct Permissions {
+    pub write: Permission,
+    pub shell: Permission,
+    pub web: Permission,
+    pub mcp: Permission,
+}
+
+/// From loosest to strictest.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Permission {
+    Allow,
+    Ask,
+    Deny,
+}
+
+/// `null` lifts a token or dollar limit. Times are in seconds.
+#[derive(Debug, Clone, Deserialize)]
+pub struct Limits {
+    pub llm: LlmLimits,
+    pub plan_tokens: Option<u64>,
+    pub plan_dollars: Option<f64>,
+    pub day_tokens: Option<u64>,
+    pub day_dollars: Option<f64>,
+    pub repeated_calls: usize,
+    pub shell_timeout: f64,
+    pub web_timeout: f64,
+    pub mcp_timeout: f64,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct LlmLimits {
+    /// The longest silence, in seconds, before a call is given up and tried again.
+    pub timeout: f64,
+    pub max_retries: usize,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct Web {
+    pub allow_hosts: Vec<String>,
+    pub search: Search,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Search {
+    pub backend: Option<SearchBackend>,
+    pub api_key: Option<String>,
+    pub url: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SearchBackend {
+    Tavily,
+    Brave,
+    Searxng,
+    Wikipedia,
+}
+
+/// `mcp.servers`, joined with the project's `.mcp.json`.
+#[derive(Debug, Clone, Deserialize)]
+pub struct Mcp {
+    pub servers: BTreeMap<String, McpServer>,
+}
+
+/// Has `command` for stdio, or `url` for Streamable HTTP.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct McpServer {
+    #[serde(rename = "type")]
+    pub transport: Option<String>,
+    pub command: Option<String>,
+    pub args: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub url: Option<String>,
+    pub headers: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct Console {
+    pub mouse: bool,
+    pub notify: bool,
+}

@@ -1,0 +1,3 @@
+//! The actors that do the work.
+
+pub mod router;

@@ -1,0 +1,47 @@
+//! What is asked of a model, in no provider's format.
+
+use serde_json::Value;
+
+use crate::protocol::{ModelReply, Text};
+
+#[derive(Debug, Clone, Default)]
+pub struct Request {
+    /// A class or `provider/name`; `None` is the default model.
+    pub model: Option<String>,
+    pub messages: Vec<Message>,
+    pub tools: Vec<ToolSpec>,
+    /// Asks for JSON of this shape. Never together with `tools`.
+    pub schema: Option<Schema>,
+    /// A person is waiting, so it goes before steps where calls have to queue.
+    pub urgent: bool,
+}
+
+#[derive(Debug, Clone)]
+pub enum Message {
+    System(Text),
+    User(Text),
+    Assistant(Box<ModelReply>),
+    Tool { call_id: String, output: Text },
+}
+
+impl Message {
+    /// An earlier answer, from the history or an example.
+    pub fn assistant(text: impl Into<Text>) -> Self {
+        Self::Assistant(Box::new(ModelReply { text: text.into(), ..ModelReply::default() }))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct ToolSpec {
+    pub name: String,
+    pub description: String,
+    /// A JSON Schema without references.
+    pub parameters: Value,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Schema {
+    pub name: &'static str,
+    /// A JSON Schema in the strict subset: every property required, and no others allowed.
+    pub schema: Value,
+}

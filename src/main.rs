@@ -1,0 +1,18 @@
+//! reyn, a terminal console for operators of LLM agents. `docs/architecture.md` is the map.
+
+mod agents;
+mod cli;
+mod config;
+mod engine;
+mod llm;
+mod memory;
+mod plan;
+mod protocol;
+mod skills;
+mod state;
+mod tools;
+mod tui;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

@@ -1,0 +1,179 @@
+//! Reading a plan and checking its shape.
+
+use std::collections::HashMap;
+
+use crate::protocol::{AgentName, PlanSpec, StepId, StepSpec, limits, text};
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct InvalidPlan(pub String);
+
+/// Reads a plan file: YAML, or JSON.
+pub fn parse(source: &str) -> Result<PlanSpec, InvalidPlan> {
+    if source.trim().is_empty() {
+        return Err(InvalidPlan("it is empty; a plan has a goal and steps".into()));
+    }
+    // JSON goes first because YAML refuses its escaped surrogate pairs.
+    let spec = serde_json::from_str(source)
+        .or_else(|_| serde_yaml::from_str::<PlanSpec>(source))
+        .map_err(|error| InvalidPlan(error.to_string()))?;
+    Graph::new(&spec)?;
+    Ok(spec)
+}
+
+/// The edges of a valid plan, by position in plan order.
+#[derive(Debug, Clone)]
+pub struct Graph {
+    positions: HashMap<StepId, usize>,
+    dependencies: Vec<Vec<usize>>,
+    dependents: Vec<Vec<usize>>,
+}
+
+impl Graph {
+    pub fn new(spec: &PlanSpec) -> Result<Self, InvalidPlan> {
+        let count = spec.steps.len();
+        if count == 0 {
+            return Err(InvalidPlan("the plan has no steps".into()));
+        }
+        if count > limits::PLAN_STEPS {
+            let limit = limits::PLAN_STEPS;
+            return Err(InvalidPlan(format!("the plan has {count} steps; the limit is {limit}")));
+        }
+        let mut positions = HashMap::with_capacity(count);
+        for (position, step) in spec.steps.iter().enumerate() {
+            check_step(step)?;
+            if positions.insert(step.id.clone(), position).is_some() {
+                return Err(InvalidPlan(format!("duplicate step id \"{}\"", step.id)));
+            }
+        }
+        let mut dependencies = vec![Vec::new(); count];
+        let mut dependents = vec![Vec::new(); count];
+        for (position, step) in spec.steps.iter().enumerate() {
+            for id in &step.depends_on {
+                let &dependency = positions.get(id).ok_or_else(|| {
+                    let ids = text::list(spec.steps.iter().map(|step| &step.id));
+                    InvalidPlan(format!(
+                        "{} depends on the unknown step \"{id}\"; the steps are {ids}",
+                        step.id
+                    ))
+                })?;
+                if dependents[dependency].last() != Some(&position) {
+                    dependencies[position].push(dependency);
+                    dependents[dependency].push(position);
+                }
+            }
+        }
+        let graph = Self { positions, dependencies, dependents };
+        match graph.cycle() {
+            None => Ok(graph),
+            Some(cycle) => {
+                let ids: Vec<&str> = cycle.iter().map(|&at| spec.steps[at].id.as_ref()).collect();
+                let path = text::abridge(&ids.join(" → "), 500).into_owned();
+                Err(InvalidPlan(format!("the steps depend on each other in a cycle: {path}")))
+            }
+        }
+    }
+
+    pub fn position(&self, id: &str) -> Option<usize> {
+        self.positions.get(id).copied()
+    }
+
+    pub fn dependencies(&self, step: usize) -> &[usize] {
+        &self.dependencies[step]
+    }
+
+    pub fn dependents(&self, step: usize) -> &[usize] {
+        &self.dependents[step]
+    }
+
+    /// `steps` and all that depends on them, in plan order.
+    pub fn with_dependents(&self, steps: impl IntoIterator<Item = usize>) -> Vec<usize> {
+        let mut reached = vec![false; self.dependents.len()];
+        let mut todo: Vec<usize> = steps.into_iter().collect();
+        while let Some(step) = todo.pop() {
+            if !std::mem::replace(&mut reached[step], true) {
+                todo.extend(&self.dependents[step]);
+            }
+        }
+        (0..reached.len()).filter(|&step| reached[step]).collect()
+    }
+
+    /// Each step after its dependencies. Steps in or behind a cycle are left out.
+    pub fn topological_order(&self) -> Vec<usize> {
+        let mut unmet: Vec<usize> = self.dependencies.iter().map(Vec::len).collect();
+        let mut order: Vec<usize> = (0..unmet.len()).filter(|&step| unmet[step] == 0).collect();
+        let mut next = 0;
+        while let Some(&step) = order.get(next) {
+            next += 1;
+            for &dependent in &self.dependents[step] {
+                unmet[dependent] -= 1;
+                if unmet[dependent] == 0 {
+                    order.push(dependent);
+                }
+            }
+        }
+        order
+    }
+
+    /// A path that ends where it starts.
+    fn cycle(&self) -> Option<Vec<usize>> {
+        let mut stuck = vec![true; self.dependencies.len()];
+        for step in self.topological_order() {
+            stuck[step] = false;
+        }
+        let mut step = stuck.iter().position(|&stuck| stuck)?;
+        let mut path = Vec::new();
+        let mut seen_at = HashMap::new();
+        while !seen_at.contains_key(&step) {
+            seen_at.insert(step, path.len());
+            path.push(step);
+            step = *self.dependencies[step].iter().find(|&&dependency| stuck[dependency])?;
+        }
+        path.push(step);
+        Some(path.split_off(seen_at[&step]))
+    }
+}
+
+fn check_step(step: &StepSpec) -> Result<(), InvalidPlan> {
+    let ways = [!step.tools.is_empty(), step.skill.is_some(), step.agent.is_some()];
+    let fault = if step.description.trim().is_empty() {
+        "has an empty description"
+    } else if ways.into_iter().filter(|&named| named).count() > 1 {
+        "names more than one of tools, skill and agent; keep one"
+    } else {
+        return Ok(());
+    };
+    Err(InvalidPlan(format!("{} {fault}", step.id)))
+}
+
+/// What a plan's steps may name.
+#[derive(Debug, Clone, Default)]
+pub struct Known {
+    pub tools: Vec<String>,
+    pub skills: Vec<String>,
+    pub agents: Vec<AgentName>,
+}
+
+/// Refuses a step that names a tool, skill or agent that is not there for it.
+pub fn check_names(step: &StepSpec, known: &Known) -> Result<(), InvalidPlan> {
+    fn check<T: AsRef<str>>(
+        step: &StepSpec,
+        what: &str,
+        named: &[T],
+        known: &[T],
+    ) -> Result<(), InvalidPlan> {
+        let is_known = |name: &str| known.iter().any(|known| known.as_ref() == name);
+        let Some(name) = named.iter().map(AsRef::as_ref).find(|name| !is_known(name)) else {
+            return Ok(());
+        };
+        Err(InvalidPlan(format!(
+            "{} names the unknown {what} {name:?}; the {what}s that it can use are: {}",
+            step.id,
+            text::list(known)
+        )))
+    }
+    check_step(step)?;
+    check(step, "tool", &step.tools, &known.tools)?;
+    check(step, "skill", step.skill.as_slice(), &known.skills)?;
+    check(step, "agent", step.agent.as_slice(), &known.agents)
+}

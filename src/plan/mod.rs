@@ -1,0 +1,13 @@
+//! A plan's graph and its state machine. Nothing here touches tokio, a file or the clock.
+
+mod graph;
+mod machine;
+mod preview;
+mod step;
+mod tape;
+
+pub use graph::{Graph, InvalidPlan, Known, check_names, parse};
+pub use machine::{Outcome, Plan, Progress};
+pub use preview::Preview;
+pub use step::{Attempt, Step, StepState};
+pub use tape::{Entry, Tape};

@@ -1,0 +1,145 @@
+//! One step's progress, and its attempts.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Tape;
+use crate::protocol::{Seq, StepEdit, StepId, Text, Usage};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StepState {
+    /// Has no worker. It may have recorded calls to go on from.
+    #[default]
+    Pending,
+    /// Has a worker, and so a live request or tool.
+    Running,
+    /// Has asked the operator.
+    Waiting,
+    /// Waits for a skill or a peer agent.
+    Delegated,
+    Completed,
+    Failed,
+    Discarded,
+}
+
+impl StepState {
+    /// Whether dependents may start.
+    pub fn is_settled(self) -> bool {
+        matches!(self, Self::Completed | Self::Discarded)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pending => "pending",
+            Self::Running => "running",
+            Self::Waiting => "waiting",
+            Self::Delegated => "delegated",
+            Self::Completed => "completed",
+            Self::Failed => "failed",
+            Self::Discarded => "discarded",
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    pub id: StepId,
+    pub state: StepState,
+    /// Its result was kept through a resume or re-run.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub replayed: bool,
+    /// The operator's changes, on top of the decomposition.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub edits: Vec<StepEdit>,
+    pub current: Attempt,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier: Vec<Attempt>,
+}
+
+/// One try at a step. A crash, pause or failure continues it; only a re-run starts another.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Attempt {
+    /// From 1.
+    pub number: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub started: Option<Timestamp>,
+    /// When it last did something.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub touched: Option<Timestamp>,
+    /// Time spent running, up to `touched`.
+    pub duration_ms: u64,
+    pub usage: Usage,
+    /// The last reply's text is left out here when it is the same as `output`.
+    #[serde(skip_serializing_if = "Tape::is_empty")]
+    pub tape: Tape,
+    /// Always whole in memory, whether it is stored inline or in a file of its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output: Option<Text>,
+    /// The event that set `output`.
+    pub output_seq: Seq,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<Text>,
+}
+
+impl Attempt {
+    fn numbered(number: u32) -> Self {
+        Self { number, ..Self::default() }
+    }
+}
+
+impl Step {
+    pub(super) fn new(id: StepId) -> Self {
+        Self {
+            id,
+            state: StepState::Pending,
+            replayed: false,
+            edits: Vec::new(),
+            current: Attempt::numbered(1),
+            earlier: Vec::new(),
+        }
+    }
+
+    pub fn output(&self) -> Option<&Text> {
+        self.current.output.as_ref()
+    }
+
+    /// Oldest first, ending with the current one.
+    pub fn attempts(&self) -> impl DoubleEndedIterator<Item = &Attempt> {
+        self.earlier.iter().chain([&self.current])
+    }
+
+    /// Over all attempts.
+    pub fn usage(&self) -> Usage {
+        self.attempts().map(|attempt| attempt.usage).sum()
+    }
+
+    /// The current attempt's running time.
+    pub fn elapsed_ms(&self, now: Timestamp) -> u64 {
+        let live = self.current.touched.filter(|_| self.state == StepState::Running);
+        let since = live.map_or(0, |touched| now.duration_since(touched).as_millis().max(0));
+        self.current.duration_ms + since as u64
+    }
+
+    /// Begun and not ended, whether or not a process runs it now.
+    pub fn is_active(&self) -> bool {
+        self.current.started.is_some()
+            && !self.state.is_settled()
+            && self.state != StepState::Failed
+    }
+
+    pub(super) fn touch(&mut self, now: Timestamp) {
+        self.current.duration_ms = self.elapsed_ms(now);
+        self.current.started.get_or_insert(now);
+        self.current.touched = Some(now);
+    }
+
+    pub(super) fn begin_new_attempt(&mut self) {
+        self.replayed = false;
+        if self.current.started.is_some() {
+            let next = Attempt::numbered(self.current.number + 1);
+            self.earlier.push(std::mem::replace(&mut self.current, next));
+        }
+    }
+}

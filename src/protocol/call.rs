@@ -1,0 +1,170 @@
+//! What model calls and tool calls give back.
+
+use std::fmt;
+use std::iter::Sum;
+use std::ops::AddAssign;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::{Text, text};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+    /// Absent where the model has no price.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dollars: Option<f64>,
+}
+
+impl Usage {
+    pub fn tokens(self) -> u64 {
+        self.input_tokens.saturating_add(self.output_tokens)
+    }
+}
+
+impl AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
+        self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
+        self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
+        self.dollars = [self.dollars, other.dollars].into_iter().flatten().reduce(|a, b| a + b);
+    }
+}
+
+impl Sum for Usage {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        parts.fold(Self::default(), |mut total, part| {
+            total += part;
+            total
+        })
+    }
+}
+
+impl fmt::Display for Usage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} tokens", text::count(self.tokens()))?;
+        match self.dollars {
+            Some(dollars) if dollars > 0.0 && dollars < 0.01 => write!(f, " · ${dollars:.4}"),
+            Some(dollars) => write!(f, " · ${dollars:.2}"),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Why a model was called.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    Classify,
+    Remember,
+    Match,
+    Plan,
+    Reply,
+    Step,
+    Summary,
+}
+
+impl Purpose {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Classify => "classify",
+            Self::Remember => "remember",
+            Self::Match => "match",
+            Self::Plan => "plan",
+            Self::Reply => "reply",
+            Self::Step => "step",
+            Self::Summary => "summary",
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Finish {
+    #[default]
+    Stop,
+    /// The model ran out of output tokens.
+    Length,
+    /// The provider withheld the rest.
+    Filtered,
+}
+
+/// One whole reply. A broken stream never becomes one.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct ModelReply {
+    /// The model that made it, as shown to the operator.
+    pub model: String,
+    pub text: Text,
+    #[serde(default, skip_serializing_if = "str::is_empty")]
+    pub reasoning: Text,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tool_calls: Vec<ToolCall>,
+    pub finish: Finish,
+    #[serde(flatten)]
+    pub usage: Usage,
+    pub duration_ms: u64,
+    /// Names the endpoint and model to which `echo` fields may be sent back.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub origin: String,
+    /// Provider fields, kept verbatim, that its origin wants back in later requests.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub echo: Map<String, Value>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct ToolCall {
+    pub id: String,
+    pub name: String,
+    /// As the model wrote them: usually, but not always, a JSON object.
+    pub arguments: Text,
+    /// See [`ModelReply::echo`].
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub echo: Map<String, Value>,
+}
+
+/// What a tool, a skill or a peer agent gave back. An error is text for the model too.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ToolResult {
+    pub output: Text,
+    pub is_error: bool,
+}
+
+impl ToolResult {
+    pub fn ok(output: impl Into<Text>) -> Self {
+        Self { output: output.into(), is_error: false }
+    }
+
+    pub fn error(output: impl Into<Text>) -> Self {
+        Self { output: output.into(), is_error: true }
+    }
+}
+
+/// Enough to end a command's processes after a crash.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProcessGroup {
+    pub id: i32,
+    /// Tells this group from a later one that was given the same id.
+    pub birth: String,
+}
+
+/// Progress inside a call. It is shown and never stored: the call's event holds the whole result.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Live {
+    Text(String),
+    Reasoning(String),
+    ToolOutput(String),
+    /// The call failed and starts again at `at`; what it has streamed so far is void.
+    Retry {
+        reason: String,
+        at: Timestamp,
+    },
+    /// The built-in model is being set up. `total` is 0 for a stage of unknown length.
+    Setup {
+        stage: String,
+        done: u64,
+        total: u64,
+    },
+}

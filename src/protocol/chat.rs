@@ -1,0 +1,138 @@
+//! The chat's lines. The same function makes them for the screen and for `history.jsonl`, which is
+//! why the chat comes back as it was.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::text::{self, one_line};
+use super::{AgentName, Event, Kind, PlanId, Purpose, Seq, Text};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ChatEntry {
+    pub seq: Seq,
+    pub ts: Timestamp,
+    pub role: Role,
+    pub text: Text,
+    #[serde(default)]
+    pub meta: Meta,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    /// The operator, or with `meta.from` a peer agent.
+    User,
+    Agent,
+    Decision,
+    Status,
+    Error,
+    /// A tool call or result within a direct reply; its first line is a title.
+    Tool,
+    Reasoning,
+}
+
+impl Role {
+    /// Only these are shown to a model.
+    pub fn is_conversation(self) -> bool {
+        matches!(self, Self::User | Self::Agent)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Meta {
+    /// The plan whose answer this is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan_id: Option<PlanId>,
+    /// The peer agent that wrote this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from: Option<AgentName>,
+}
+
+impl Event {
+    /// The lines that this event adds, each with the agent whose chat it joins.
+    pub fn chat_entries(&self) -> Vec<(&AgentName, ChatEntry)> {
+        let entry = |role, text, meta| ChatEntry { seq: self.seq, ts: self.ts, role, text, meta };
+        let agent = &self.subject.agent;
+        match &self.kind {
+            Kind::AgentMessage { text, meta, .. } => {
+                vec![(agent, entry(Role::Agent, text.clone(), meta.clone()))]
+            }
+            Kind::AgentMessageSent { to, text, .. } => {
+                let sent = format!("asked {to}: {}", one_line(text, 200));
+                let from = Meta { from: Some(agent.clone()), ..Meta::default() };
+                vec![
+                    (agent, entry(Role::Status, sent.into(), Meta::default())),
+                    (to, entry(Role::User, text.clone(), from)),
+                ]
+            }
+            _ => self
+                .turn_line()
+                .or_else(|| self.plan_line())
+                .map(|(role, text)| (agent, entry(role, text, Meta::default())))
+                .into_iter()
+                .collect(),
+        }
+    }
+
+    fn turn_line(&self) -> Option<(Role, Text)> {
+        const TOOL_BYTES: usize = 2000;
+        let in_turn = self.subject.turn.is_some();
+        Some(match &self.kind {
+            Kind::UserMessageReceived { text, .. } => (Role::User, text.clone()),
+            Kind::RoutingDecided(decision) => (Role::Decision, decision.summary().into()),
+            Kind::MemoryChanged { summary } => (Role::Status, summary.as_str().into()),
+            Kind::TurnFailed { error } | Kind::ChainTimeout { error } => {
+                (Role::Error, error.clone())
+            }
+            Kind::TurnStopped { reason: text } | Kind::Notice { text } => {
+                (Role::Status, text.clone())
+            }
+            Kind::HistoryCleared => (Role::Status, "New conversation".into()),
+            Kind::LlmCalled { purpose: Purpose::Reply, reply } if !reply.reasoning.is_empty() => {
+                (Role::Reasoning, reply.reasoning.clone())
+            }
+            Kind::ToolStarted { tool, action, .. } if in_turn => {
+                (Role::Tool, format!("{tool} {}", text::abridge(action, TOOL_BYTES)).into())
+            }
+            Kind::ToolCompleted { tool, result, .. } if in_turn => {
+                let verb = if result.is_error { "failed" } else { "returned" };
+                let output = text::abridge(&result.output, TOOL_BYTES);
+                (Role::Tool, format!("{tool} {verb}\n{output}").into())
+            }
+            Kind::QuestionAsked { ask, .. } => {
+                let (origin, body) = (self.subject.label(), one_line(ask.body(), 120));
+                (Role::Status, format!("[{origin}] needs you: {} {body}", ask.title()).into())
+            }
+            _ => return None,
+        })
+    }
+
+    fn plan_line(&self) -> Option<(Role, Text)> {
+        let plan = self.subject.plan_id.as_ref()?;
+        let step = self.subject.step_id.as_ref().map_or("", AsRef::as_ref);
+        let (role, line) = match &self.kind {
+            Kind::PlanStarted { goal, steps, header } if header.skill.is_none() || *steps > 1 => {
+                (Role::Status, format!("started: {}", one_line(goal, 80)))
+            }
+            Kind::PlanStepCompleted { memo_replay: false, quiet: false, last, .. } => {
+                let ending = if *last { " — delivering result" } else { "" };
+                (Role::Status, format!("{step} completed{ending}"))
+            }
+            Kind::PlanStepFailed { error } => (Role::Error, format!("{step} failed: {error}")),
+            Kind::PlanStepDiscarded => (Role::Status, format!("{step} discarded")),
+            Kind::PlanStepsCleared { output: Some(_), .. } => {
+                (Role::Status, format!("{step} was given a new output"))
+            }
+            Kind::PlanStepsCleared { steps, .. } => {
+                (Role::Status, format!("running again: {}", text::list(steps)))
+            }
+            Kind::PlanPaused => (Role::Status, "paused".to_owned()),
+            Kind::PlanResumed { .. } => (Role::Status, "resumed".to_owned()),
+            Kind::PlanFailed { error } => (Role::Error, format!("failed: {error}")),
+            Kind::PlanAborted { reason } => (Role::Status, format!("discarded: {reason}")),
+            _ => return None,
+        };
+        Some((role, format!("[plan {plan}] {line}").into()))
+    }
+}

@@ -1,0 +1,254 @@
+//! Events: the log's records, and the only way that state changes.
+//!
+//! A crash can end the log after any event, so each one leaves a state that the engine can go on
+//! from. Their JSON form is stored and public: add kinds and optional fields, and change none.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    AgentName, Answer, Ask, ChainId, Decision, Job, Meta, Mode, ModelReply, PlanHeader, PlanId,
+    ProcessGroup, Purpose, QuestionId, Seq, StepEdit, StepId, Text, ToolResult, Usage, Waiter,
+    text,
+};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    pub seq: Seq,
+    pub ts: Timestamp,
+    #[serde(flatten)]
+    pub kind: Kind,
+    #[serde(flatten)]
+    pub subject: Subject,
+}
+
+/// What an event is about.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Subject {
+    pub agent: AgentName,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chain_id: Option<ChainId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan_id: Option<PlanId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step_id: Option<StepId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attempt: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub turn: Option<Seq>,
+}
+
+impl Subject {
+    pub fn agent(agent: AgentName) -> Self {
+        Self { agent, ..Self::default() }
+    }
+
+    pub fn plan(header: &PlanHeader) -> Self {
+        Self {
+            chain_id: Some(header.chain_id.clone()),
+            plan_id: Some(header.id.clone()),
+            ..Self::agent(header.agent.clone())
+        }
+    }
+
+    pub fn job(&self) -> Option<Job> {
+        if let Some(turn) = self.turn {
+            return Some(Job::Turn { turn });
+        }
+        let (plan_id, step_id) = (self.plan_id.clone()?, self.step_id.clone()?);
+        Some(Job::Step { plan_id, step_id, attempt: self.attempt? })
+    }
+
+    /// `plan abc1 step_2`, `plan abc1` or `agent default`.
+    pub fn label(&self) -> String {
+        match (&self.plan_id, &self.step_id) {
+            (Some(plan), Some(step)) => format!("plan {plan} {step}"),
+            (Some(plan), None) => format!("plan {plan}"),
+            (None, _) => format!("agent {}", self.agent),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Kind {
+    /// Opens a turn, whose id is this event's `seq`.
+    UserMessageReceived {
+        text: Text,
+        mode: Mode,
+    },
+    /// Opens a turn of the agent `to`, whose answer goes to `reply_to`.
+    AgentMessageSent {
+        to: AgentName,
+        text: Text,
+        reply_to: Waiter,
+        root: ChainId,
+        hops: u32,
+    },
+    TurnStarted,
+    RoutingDecided(Box<Decision>),
+    MemoryChanged {
+        summary: String,
+    },
+    /// The turn has let go of its worker until its delegates answer or it is started again.
+    TurnSuspended,
+    /// A turn's or plan's answer. Unless `interim`, it ends the turn.
+    AgentMessage {
+        text: Text,
+        meta: Meta,
+        interim: bool,
+    },
+    /// The turn ends with no message of its own, having started plans.
+    TurnCompleted,
+    TurnFailed {
+        error: Text,
+    },
+    TurnStopped {
+        reason: Text,
+    },
+    /// Every delegate of the job that has not answered counts as failed.
+    ChainTimeout {
+        error: Text,
+    },
+    HistorySummarised {
+        summary: Text,
+        through: Seq,
+    },
+    HistoryCleared,
+
+    LlmCalled {
+        purpose: Purpose,
+        #[serde(flatten)]
+        reply: Box<ModelReply>,
+    },
+    /// With `side_effects`, this is the intent record: on disk before the tool acts.
+    ToolStarted {
+        tool: String,
+        action: Text,
+        side_effects: bool,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        process: Option<ProcessGroup>,
+    },
+    ToolCompleted {
+        tool: String,
+        #[serde(flatten)]
+        result: ToolResult,
+        duration_ms: u64,
+    },
+    ToolOutcomeUnknown {
+        tool: String,
+        action: Text,
+    },
+    QuestionAsked {
+        question_id: QuestionId,
+        root: ChainId,
+        ask: Ask,
+    },
+    QuestionAnswered {
+        question_id: QuestionId,
+        #[serde(flatten)]
+        answer: Answer,
+    },
+
+    PlanStarted {
+        goal: Text,
+        steps: usize,
+        header: Box<PlanHeader>,
+    },
+    PlanStepStarted,
+    /// The step has let go of its worker, and keeps its recorded calls.
+    PlanStepSuspended,
+    PlanStepCompleted {
+        /// Empty in a replay, which changes no result.
+        output: Text,
+        duration_ms: u64,
+        memo_replay: bool,
+        /// What the step cost, or in a replay what was saved.
+        usage: Usage,
+        /// No other step is left.
+        last: bool,
+        /// No status line is posted.
+        quiet: bool,
+    },
+    PlanStepFailed {
+        error: Text,
+    },
+    PlanStepDiscarded,
+    /// `steps` run again. `edit` or `output` applies to the event's own step.
+    PlanStepsCleared {
+        steps: Vec<StepId>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        edit: Option<StepEdit>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        output: Option<Text>,
+    },
+    PlanPaused,
+    /// The process that ran the plan has ended.
+    PlanInterrupted,
+    /// With `revive`, failed steps go on from their recorded calls.
+    PlanResumed {
+        revive: bool,
+    },
+    /// The result went to the job that waits for it, not to the chat.
+    PlanResultReturned {
+        text: Text,
+    },
+    PlanCompleted {
+        usage: Usage,
+    },
+    PlanFailed {
+        error: Text,
+    },
+    PlanAborted {
+        reason: Text,
+    },
+    PlanPruned,
+    /// Something that the operator should read, such as a skill that was skipped.
+    Notice {
+        text: Text,
+    },
+}
+
+impl Event {
+    /// The form kept in `events.jsonl`. Long text stays whole in the history or the plan's folder.
+    pub fn abridged(&self) -> Self {
+        const KEPT_BYTES: usize = 240;
+        let cut = |text: &mut Text| {
+            if text.len() > KEPT_BYTES {
+                *text = text::abridge(text, KEPT_BYTES).into();
+            }
+        };
+        let mut event = self.clone();
+        match &mut event.kind {
+            Kind::UserMessageReceived { text, .. }
+            | Kind::AgentMessageSent { text, .. }
+            | Kind::AgentMessage { text, .. }
+            | Kind::HistorySummarised { summary: text, .. }
+            | Kind::ToolCompleted { result: ToolResult { output: text, .. }, .. }
+            | Kind::PlanStarted { goal: text, .. }
+            | Kind::PlanStepCompleted { output: text, .. }
+            | Kind::PlanStepsCleared { output: Some(text), .. }
+            | Kind::PlanResultReturned { text } => cut(text),
+            Kind::QuestionAsked { ask: Ask::Approval(approval), .. } => {
+                approval.diff.iter_mut().for_each(cut);
+            }
+            Kind::RoutingDecided(decision) => {
+                decision.plan.iter_mut().for_each(|plan| cut(&mut plan.goal));
+                decision.skills_to_run.iter_mut().for_each(|run| cut(&mut run.input));
+                decision.messages_to_agents.iter_mut().for_each(|ask| cut(&mut ask.request));
+            }
+            Kind::LlmCalled { reply, .. } => {
+                cut(&mut reply.text);
+                cut(&mut reply.reasoning);
+                reply.origin.clear();
+                reply.echo.clear();
+                for call in &mut reply.tool_calls {
+                    cut(&mut call.arguments);
+                    call.echo.clear();
+                }
+            }
+            _ => {}
+        }
+        event
+    }
+}

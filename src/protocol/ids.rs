@@ -1,0 +1,174 @@
+//! Names of things. Each is checked when it is made or read, so any of them is safe in a path.
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Refusal, text};
+
+/// An event's position in the project's log, from 1.
+pub type Seq = u64;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{name:?} is not a valid {what}; use 1 to 64 letters (A-Z, a-z), digits, \"_\" or \"-\"")]
+pub struct InvalidName {
+    what: &'static str,
+    name: String,
+}
+
+macro_rules! name {
+    ($(#[$doc:meta])* $type:ident, $what:literal) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(try_from = "String")]
+        pub struct $type(Arc<str>);
+
+        impl FromStr for $type {
+            type Err = InvalidName;
+
+            fn from_str(name: &str) -> Result<Self, InvalidName> {
+                let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
+                if (1..=64).contains(&name.len()) && name.bytes().all(allowed) {
+                    return Ok(Self(name.into()));
+                }
+                Err(InvalidName { what: $what, name: text::one_line(name, 80) })
+            }
+        }
+
+        impl TryFrom<String> for $type {
+            type Error = InvalidName;
+
+            fn try_from(name: String) -> Result<Self, InvalidName> {
+                name.parse()
+            }
+        }
+
+        impl AsRef<str> for $type {
+            fn as_ref(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl Borrow<str> for $type {
+            fn borrow(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl fmt::Display for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+    };
+}
+
+name!(AgentName, "agent name");
+name!(PlanId, "plan id");
+name!(StepId, "step id");
+name!(QuestionId, "question id");
+name!(
+    /// Ties together the work that one user message or one plan sets off.
+    ChainId,
+    "chain id"
+);
+
+/// A letter first, so that YAML never reads it as a number, and no look-alike characters.
+fn random_name(length: usize) -> Arc<str> {
+    const ALPHABET: &[u8] = b"abcdefghjkmnpqrstuvwxyz23456789";
+    let pick = |position| {
+        let choices = if position == 0 { ALPHABET.len() - 8 } else { ALPHABET.len() };
+        char::from(ALPHABET[fastrand::usize(..choices)])
+    };
+    (0..length).map(pick).collect::<String>().into()
+}
+
+impl Default for AgentName {
+    fn default() -> Self {
+        Self("default".into())
+    }
+}
+
+impl PlanId {
+    pub fn random() -> Self {
+        Self(random_name(6))
+    }
+}
+
+impl StepId {
+    /// `step_1`, `step_2`, …
+    pub fn numbered(number: usize) -> Self {
+        Self(format!("step_{number}").into())
+    }
+}
+
+impl QuestionId {
+    pub fn random() -> Self {
+        Self(random_name(6))
+    }
+}
+
+impl ChainId {
+    pub fn random() -> Self {
+        Self(random_name(10))
+    }
+
+    /// This id with `seal` appended; see `config::User::new_chain`.
+    pub fn sealed(&self, seal: u64) -> Self {
+        Self(format!("{self}-{seal:016x}").into())
+    }
+}
+
+/// A piece of work that has its own recorded calls.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Job {
+    Step {
+        plan_id: PlanId,
+        step_id: StepId,
+        attempt: u32,
+    },
+    /// Named by the `seq` of the message that it answers.
+    Turn {
+        turn: Seq,
+    },
+}
+
+impl Job {
+    pub fn plan_id(&self) -> Option<&PlanId> {
+        match self {
+            Self::Step { plan_id, .. } => Some(plan_id),
+            Self::Turn { .. } => None,
+        }
+    }
+}
+
+/// The place on a job's tape where the result of work that it started belongs.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Waiter {
+    #[serde(flatten)]
+    pub job: Job,
+    pub slot: usize,
+}
+
+/// Finds the name that is `prefix`, or else the only one that starts with it.
+pub fn by_prefix<T: AsRef<str>>(
+    what: &str,
+    prefix: &str,
+    names: impl IntoIterator<Item = T>,
+) -> Result<T, Refusal> {
+    let (mut found, others): (Vec<_>, Vec<_>) =
+        names.into_iter().partition(|name| !prefix.is_empty() && name.as_ref().starts_with(prefix));
+    let exact = found.iter().position(|name| name.as_ref() == prefix);
+    let message = match (exact, found.len()) {
+        (Some(position), _) => return Ok(found.swap_remove(position)),
+        (None, 1) => return Ok(found.swap_remove(0)),
+        (None, 0) if others.is_empty() => format!("no {what} {prefix:?}; there are no {what}s"),
+        (None, 0) => format!("no {what} {prefix:?}; the {what}s are {}", text::list(others)),
+        (None, _) => format!("more than one {what} starts with {prefix:?}: {}", text::list(found)),
+    };
+    Err(Refusal(message))
+}

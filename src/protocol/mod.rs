@@ -1,0 +1,25 @@
+//! The words that every part of reyn shares: ids, commands, events and the values inside them.
+
+mod call;
+mod chat;
+mod command;
+mod decision;
+mod event;
+mod ids;
+pub mod limits;
+mod plan;
+mod question;
+mod summary;
+pub mod text;
+
+pub use call::{Finish, Live, ModelReply, ProcessGroup, Purpose, ToolCall, ToolResult, Usage};
+pub use chat::{ChatEntry, Meta, Role};
+pub use command::{Command, Mode, Refusal, Rerun, Scope};
+pub use decision::{
+    AgentRequest, Decision, Intent, MemoryChange, MemoryKind, MemoryLayer, SkillRun,
+};
+pub use event::{Event, Kind, Subject};
+pub use ids::{AgentName, ChainId, Job, PlanId, QuestionId, Seq, StepId, Waiter, by_prefix};
+pub use plan::{PlanHeader, PlanSpec, StepEdit, StepSpec};
+pub use question::{Answer, Approval, Ask, Choice, Limit, Question};
+pub use text::Text;

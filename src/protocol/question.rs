@@ -1,0 +1,149 @@
+//! Questions that wait in the operator's inbox, and their answers.
+
+use serde::{Deserialize, Serialize};
+
+use super::{ChainId, QuestionId, Refusal, Subject, Text, text};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Question {
+    pub id: QuestionId,
+    /// Who asks: the agent, and the turn, plan or step.
+    pub origin: Subject,
+    pub root: ChainId,
+    pub ask: Ask,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Ask {
+    Approval(Approval),
+    /// A tool with side effects was cut short. `action` is the exact command or path.
+    UnknownOutcome {
+        tool: String,
+        action: Text,
+    },
+    /// The model's own question, from `ask_user`.
+    User {
+        question: Text,
+    },
+    /// A new plan waits to be started.
+    Review {
+        outline: Text,
+    },
+    Limit {
+        limit: Limit,
+        reason: Text,
+    },
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Approval {
+    pub tool: String,
+    /// The exact command, path, address or arguments.
+    pub action: Text,
+    /// A unified diff of the change to a file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub diff: Option<Text>,
+    /// What else the operator should know, such as that no sandbox is enforced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
+    /// What an answer of `always` saves.
+    pub grant: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Limit {
+    PlanSpend,
+    DaySpend,
+    RepeatedCall,
+    /// The provider's own quota or credit.
+    Quota,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Choice {
+    Allow,
+    Always,
+    Deny,
+    Rerun,
+    Done,
+    Discard,
+    Text,
+}
+
+impl Choice {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Allow => "allow",
+            Self::Always => "always",
+            Self::Deny => "deny",
+            Self::Rerun => "rerun",
+            Self::Done => "done",
+            Self::Discard => "discard",
+            Self::Text => "text",
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Answer {
+    pub choice: Choice,
+    /// The answer to `ask_user`, or a reason or note that the model reads.
+    #[serde(default, skip_serializing_if = "str::is_empty")]
+    pub text: Text,
+}
+
+impl Ask {
+    pub fn choices(&self) -> &'static [Choice] {
+        match self {
+            Self::Approval(_) => &[Choice::Allow, Choice::Always, Choice::Deny],
+            Self::UnknownOutcome { .. } => &[Choice::Rerun, Choice::Done, Choice::Discard],
+            Self::User { .. } => &[Choice::Text],
+            Self::Review { .. } | Self::Limit { .. } => &[Choice::Allow, Choice::Discard],
+        }
+    }
+
+    pub fn title(&self) -> String {
+        match self {
+            Self::Approval(approval) => format!("Allow {}?", approval.tool),
+            Self::UnknownOutcome { tool, .. } => {
+                format!("{tool} was cut short, and its outcome is unknown")
+            }
+            Self::User { .. } => "The model asks".to_owned(),
+            Self::Review { .. } => "Start this plan?".to_owned(),
+            Self::Limit { .. } => "Paused at a limit. Go on?".to_owned(),
+        }
+    }
+
+    /// What the question is about, whole.
+    pub fn body(&self) -> &Text {
+        match self {
+            Self::Approval(Approval { action, .. }) | Self::UnknownOutcome { action, .. } => action,
+            Self::User { question } => question,
+            Self::Review { outline } => outline,
+            Self::Limit { reason, .. } => reason,
+        }
+    }
+
+    /// Reads a typed answer: a choice and an optional reason, or any text for `ask_user`.
+    pub fn read_answer(&self, typed: &str) -> Result<Answer, Refusal> {
+        let typed = typed.trim();
+        if let Self::User { .. } = self {
+            if typed.is_empty() {
+                return Err(Refusal("the answer is empty; type what the model should read".into()));
+            }
+            return Ok(Answer { choice: Choice::Text, text: typed.into() });
+        }
+        let (word, rest) = typed.split_once(char::is_whitespace).unwrap_or((typed, ""));
+        let choices = self.choices();
+        match choices.iter().find(|choice| choice.name().eq_ignore_ascii_case(word)) {
+            Some(&choice) => Ok(Answer { choice, text: rest.trim().into() }),
+            None => Err(Refusal(format!(
+                "{word:?} does not answer this question; its choices are {}",
+                text::list(choices.iter().map(|choice| choice.name()))
+            ))),
+        }
+    }
+}

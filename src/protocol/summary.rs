@@ -1,0 +1,109 @@
+//! Events as one readable line, for the events pane and the command line.
+
+use super::text::{self, one_line};
+use super::{Event, Kind};
+
+impl Kind {
+    /// The value of the JSON field `kind`.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::UserMessageReceived { .. } => "user_message_received",
+            Self::AgentMessageSent { .. } => "agent_message_sent",
+            Self::TurnStarted => "turn_started",
+            Self::RoutingDecided(_) => "routing_decided",
+            Self::MemoryChanged { .. } => "memory_changed",
+            Self::TurnSuspended => "turn_suspended",
+            Self::AgentMessage { .. } => "agent_message",
+            Self::TurnCompleted => "turn_completed",
+            Self::TurnFailed { .. } => "turn_failed",
+            Self::TurnStopped { .. } => "turn_stopped",
+            Self::ChainTimeout { .. } => "chain_timeout",
+            Self::HistorySummarised { .. } => "history_summarised",
+            Self::HistoryCleared => "history_cleared",
+            Self::LlmCalled { .. } => "llm_called",
+            Self::ToolStarted { .. } => "tool_started",
+            Self::ToolCompleted { .. } => "tool_completed",
+            Self::ToolOutcomeUnknown { .. } => "tool_outcome_unknown",
+            Self::QuestionAsked { .. } => "question_asked",
+            Self::QuestionAnswered { .. } => "question_answered",
+            Self::PlanStarted { .. } => "plan_started",
+            Self::PlanStepStarted => "plan_step_started",
+            Self::PlanStepSuspended => "plan_step_suspended",
+            Self::PlanStepCompleted { .. } => "plan_step_completed",
+            Self::PlanStepFailed { .. } => "plan_step_failed",
+            Self::PlanStepDiscarded => "plan_step_discarded",
+            Self::PlanStepsCleared { .. } => "plan_steps_cleared",
+            Self::PlanPaused => "plan_paused",
+            Self::PlanInterrupted => "plan_interrupted",
+            Self::PlanResumed { .. } => "plan_resumed",
+            Self::PlanResultReturned { .. } => "plan_result_returned",
+            Self::PlanCompleted { .. } => "plan_completed",
+            Self::PlanFailed { .. } => "plan_failed",
+            Self::PlanAborted { .. } => "plan_aborted",
+            Self::PlanPruned => "plan_pruned",
+            Self::Notice { .. } => "notice",
+        }
+    }
+}
+
+impl Event {
+    /// What the event says beyond its kind and subject, on one printable line.
+    pub fn detail(&self) -> String {
+        const WIDTH: usize = 200;
+        let short = |text: &str| one_line(text, WIDTH);
+        let detail = match &self.kind {
+            Kind::UserMessageReceived { text, .. }
+            | Kind::AgentMessage { text, .. }
+            | Kind::TurnFailed { error: text }
+            | Kind::TurnStopped { reason: text }
+            | Kind::ChainTimeout { error: text }
+            | Kind::HistorySummarised { summary: text, .. }
+            | Kind::PlanStepFailed { error: text }
+            | Kind::PlanResultReturned { text }
+            | Kind::PlanFailed { error: text }
+            | Kind::PlanAborted { reason: text }
+            | Kind::Notice { text } => return short(text),
+            Kind::AgentMessageSent { to, text, .. } => format!("to {to}: {}", short(text)),
+            Kind::RoutingDecided(decision) => decision.summary(),
+            Kind::MemoryChanged { summary } => summary.clone(),
+            Kind::LlmCalled { purpose, reply } => {
+                let took = text::duration(reply.duration_ms);
+                format!("{} · {} · {took} · {}", purpose.name(), reply.model, reply.usage)
+            }
+            Kind::ToolStarted { tool, action, .. } | Kind::ToolOutcomeUnknown { tool, action } => {
+                format!("{tool} {}", short(action))
+            }
+            Kind::ToolCompleted { tool, result, .. } if result.is_error => {
+                format!("{tool} failed: {}", short(&result.output))
+            }
+            Kind::ToolCompleted { tool, duration_ms, .. } => {
+                format!("{tool} {}", text::duration(*duration_ms))
+            }
+            Kind::QuestionAsked { question_id, ask, .. } => {
+                format!("{question_id} {} {}", ask.title(), short(ask.body()))
+            }
+            Kind::QuestionAnswered { question_id, answer } => {
+                format!("{question_id} {} {}", answer.choice.name(), short(&answer.text))
+            }
+            Kind::PlanStarted { goal, .. } => short(goal),
+            Kind::PlanStepCompleted { memo_replay: true, duration_ms, .. } => {
+                format!("{} replayed", text::duration(*duration_ms))
+            }
+            Kind::PlanStepCompleted { duration_ms, .. } => text::duration(*duration_ms),
+            Kind::PlanStepsCleared { steps, .. } => text::list(steps),
+            Kind::PlanCompleted { usage } => usage.to_string(),
+            Kind::TurnStarted
+            | Kind::TurnSuspended
+            | Kind::TurnCompleted
+            | Kind::HistoryCleared
+            | Kind::PlanStepStarted
+            | Kind::PlanStepSuspended
+            | Kind::PlanStepDiscarded
+            | Kind::PlanPaused
+            | Kind::PlanInterrupted
+            | Kind::PlanResumed { .. }
+            | Kind::PlanPruned => String::new(),
+        };
+        short(&detail)
+    }
+}

@@ -1,0 +1,110 @@
+//! Text as it enters from files and leaves for terminals.
+
+use std::borrow::Cow;
+use std::io::{self, Read};
+use std::sync::Arc;
+
+use super::limits::MIB;
+
+/// Shared, because one long output is held by an event, the engine and the console at once.
+pub type Text = Arc<str>;
+
+/// Honours a byte-order mark, and otherwise reads UTF-8.
+pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    encoding_rs::UTF_8.decode(bytes).0
+}
+
+/// Reads all of `source` as text, refusing more than `limit` bytes without holding the rest.
+pub fn read_limited(source: impl Read, limit: usize) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    source.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > limit {
+        let message = format!("it is over the limit of {} MiB", limit / MIB);
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
+    }
+    Ok(decode(&bytes).into_owned())
+}
+
+/// Replaces whatever could drive a terminal or reorder a line. Each character is judged alone, so
+/// the result is the same however a stream was split.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let is_unsafe = |c: char| {
+        (c.is_control() && c != '\n' && c != '\t')
+            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    if !text.contains(is_unsafe) {
+        return Cow::Borrowed(text);
+    }
+    let visible = |c| match c {
+        '\r' => None,
+        '\u{1b}' => Some('␛'),
+        c if is_unsafe(c) => Some(char::REPLACEMENT_CHARACTER),
+        c => Some(c),
+    };
+    text.chars().filter_map(visible).collect()
+}
+
+/// The start of `text` on one printable line of at most `chars` characters.
+pub fn one_line(text: &str, chars: usize) -> String {
+    let mut words = text.split_whitespace().flat_map(|word| word.chars().chain([' '])).peekable();
+    let mut line: String = words.by_ref().take(chars + 1).collect();
+    if words.peek().is_some() {
+        line = line.chars().take(chars.saturating_sub(1)).chain(['…']).collect();
+    }
+    printable(line.trim_end()).into_owned()
+}
+
+/// `text` whole if it has at most `bytes` bytes, else its start and its full size.
+pub fn abridge(text: &str, bytes: usize) -> Cow<'_, str> {
+    if text.len() <= bytes {
+        return Cow::Borrowed(text);
+    }
+    format!("{}… ({} bytes in all)", &text[..text.floor_char_boundary(bytes)], text.len()).into()
+}
+
+/// `a, b, c`, or `none`.
+pub fn list<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
+    const SHOWN: usize = 50;
+    let mut items = items.into_iter();
+    let shown: Vec<_> = items.by_ref().take(SHOWN).map(|item| item.as_ref().to_owned()).collect();
+    match items.count() {
+        _ if shown.is_empty() => "none".to_owned(),
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+/// `850ms`, `3.1s`, `2m05s`, `1h02m`.
+pub fn duration(ms: u64) -> String {
+    match ms {
+        0..1000 => format!("{ms}ms"),
+        1000..60_000 => format!("{:.1}s", ms as f64 / 1e3),
+        60_000..3_600_000 => format!("{}m{:02}s", ms / 60_000, ms / 1000 % 60),
+        _ => format!("{}h{:02}m", ms / 3_600_000, ms / 60_000 % 60),
+    }
+}
+
+/// `950`, `14.2k`, `2.0M`.
+pub fn count(value: u64) -> String {
+    match value {
+        0..1000 => value.to_string(),
+        1000..1_000_000 => format!("{:.1}k", value as f64 / 1e3),
+        _ => format!("{:.1}M", value as f64 / 1e6),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_codes_become_visible_text() {
+        assert_eq!(printable("a\x1b[2Jb\r\n\u{9b}c\u{202e}"), "a␛[2Jb\n\u{fffd}c\u{fffd}");
+    }
+
+    #[test]
+    fn one_line_cuts_only_what_does_not_fit() {
+        assert_eq!(one_line("ab\n  cd", 5), "ab cd");
+        assert_eq!(one_line("日本語の文章", 5), "日本語の…");
+    }
+}

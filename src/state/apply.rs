@@ -1,0 +1,242 @@
+//! What each event does to the state.
+//!
+//! After a crash a plan's snapshot may be ahead of the checkpoint. So nothing outside a plan is
+//! derived from a plan's progress, and a plan skips the events that it includes already.
+
+use super::{Conversation, Phase, State, Turn};
+use crate::plan::{Entry, Plan, Tape};
+use crate::protocol::{
+    Answer, Ask, ChainId, Choice, Event, Job, Kind, Limit, Mode, PlanHeader, PlanId, Question,
+    QuestionId, Text, ToolResult,
+};
+
+const RECENT_PLANS: usize = 20;
+
+impl State {
+    /// A plan must be in `plans` before the first event about it is applied.
+    pub fn apply(&mut self, event: &Event) {
+        self.seq = event.seq;
+        if let Some(id) = &event.subject.plan_id {
+            if let Some(plan) = self.plan_behind(id) {
+                plan.apply(event);
+            }
+            self.apply_to_plan_index(id, event);
+        }
+        if let Some(id) = event.subject.turn {
+            self.apply_to_turn(id, event);
+        }
+        self.apply_to_project(event);
+    }
+
+    fn plan_behind(&mut self, id: &PlanId) -> Option<&mut Plan> {
+        self.plans.get_mut(id).filter(|plan| plan.progress().seq < self.seq)
+    }
+
+    fn apply_to_project(&mut self, event: &Event) {
+        let subject = &event.subject;
+        match &event.kind {
+            Kind::UserMessageReceived { text, mode } => {
+                if let Some(root) = &subject.chain_id {
+                    let turn = Turn { mode: mode.clone(), ..new_turn(event, text, root) };
+                    self.turns.insert(turn.id, turn);
+                }
+            }
+            Kind::AgentMessageSent { to, text, reply_to, root, hops } => {
+                let from = Some((subject.agent.clone(), reply_to.clone()));
+                let turn =
+                    Turn { agent: to.clone(), from, hops: *hops, ..new_turn(event, text, root) };
+                self.turns.insert(turn.id, turn);
+            }
+            Kind::LlmCalled { purpose, reply } => {
+                self.spend.add(event.ts, *purpose, reply);
+                self.conversation(event).usage += reply.usage;
+            }
+            Kind::PlanStepCompleted { memo_replay: true, usage, .. } => self.spend.saved += *usage,
+            Kind::HistorySummarised { summary, through } => {
+                let conversation = self.conversation(event);
+                if *through > conversation.cleared {
+                    (conversation.summary, conversation.summarised) = (summary.clone(), *through);
+                }
+            }
+            Kind::HistoryCleared => {
+                *self.conversation(event) =
+                    Conversation { cleared: event.seq, ..Conversation::default() };
+            }
+            Kind::QuestionAsked { question_id, root, ask } => self.questions.push(Question {
+                id: question_id.clone(),
+                origin: subject.clone(),
+                root: root.clone(),
+                ask: ask.clone(),
+            }),
+            Kind::QuestionAnswered { question_id, answer } => self.answer(question_id, answer),
+            _ => {}
+        }
+    }
+
+    fn conversation(&mut self, event: &Event) -> &mut Conversation {
+        self.conversations.entry(event.subject.agent.clone()).or_default()
+    }
+
+    fn apply_to_turn(&mut self, id: u64, event: &Event) {
+        let Some(turn) = self.turns.get_mut(&id) else { return };
+        turn.tape.record(&event.kind);
+        let result = match &event.kind {
+            Kind::AgentMessage { text, interim: false, .. } => ToolResult::ok(text.clone()),
+            Kind::TurnCompleted => ToolResult::default(),
+            Kind::TurnFailed { error } | Kind::TurnStopped { reason: error } => {
+                ToolResult::error(error.clone())
+            }
+            kind => return advance_turn(turn, kind),
+        };
+        self.questions.retain(|question| question.origin.turn != Some(id));
+        if let Some(Turn { from: Some((_, waiter)), .. }) = self.turns.remove(&id) {
+            self.amend(&waiter.job, |tape| tape.fill(waiter.slot, &result));
+        }
+    }
+
+    fn apply_to_plan_index(&mut self, id: &PlanId, event: &Event) {
+        match &event.kind {
+            Kind::PlanStarted { header, .. } => self.add_plan(header, event),
+            Kind::PlanStepsCleared { steps, .. } => {
+                self.drop_questions(id, |step| step.is_some_and(|step| steps.contains(step)));
+                self.recent.retain(|recent| recent != id);
+                if let Some(plan) = self.plans.get(id) {
+                    let header = || PlanHeader { awaited: false, ..plan.header.clone() };
+                    self.unfinished.entry(id.clone()).or_insert_with(header);
+                }
+            }
+            Kind::PlanStepDiscarded => {
+                self.drop_questions(id, |step| step == event.subject.step_id.as_ref());
+            }
+            Kind::PlanResultReturned { text } => self.hand_back(id, &ToolResult::ok(text.clone())),
+            Kind::PlanFailed { error } => {
+                self.hand_back(id, &ToolResult::error(format!("plan {id} failed: {error}")));
+            }
+            Kind::PlanCompleted { .. } => {
+                self.drop_questions(id, |_| true);
+                self.unfinished.remove(id);
+                self.recent.push_back(id.clone());
+                if self.recent.len() > RECENT_PLANS {
+                    self.recent.pop_front();
+                }
+            }
+            Kind::PlanAborted { reason } => {
+                let notice = format!("plan {id} was discarded: {reason}");
+                self.hand_back(id, &ToolResult::error(notice));
+                self.forget_plan(id, event);
+            }
+            Kind::PlanPruned => self.forget_plan(id, event),
+            _ => {}
+        }
+    }
+
+    fn add_plan(&mut self, header: &PlanHeader, event: &Event) {
+        self.unfinished.insert(header.id.clone(), header.clone());
+        if let Some(parent) = &header.parent {
+            let result = (!header.awaited).then(ToolResult::default);
+            let child = Entry::Child { name: format!("plan {}", header.id), result };
+            self.amend(&parent.job, |tape| tape.push(child));
+        }
+        if header.skill.is_none() && !header.awaited {
+            self.conversation(event).last_plan = Some(header.id.clone());
+        }
+    }
+
+    fn forget_plan(&mut self, id: &PlanId, event: &Event) {
+        self.drop_questions(id, |_| true);
+        self.unfinished.remove(id);
+        self.plans.remove(id);
+        self.recent.retain(|recent| recent != id);
+        self.conversation(event).last_plan.take_if(|last| last == id);
+    }
+
+    fn drop_questions(
+        &mut self,
+        plan: &PlanId,
+        of_step: impl Fn(Option<&crate::protocol::StepId>) -> bool,
+    ) {
+        self.questions.retain(|Question { origin, .. }| {
+            origin.plan_id.as_ref() != Some(plan) || !of_step(origin.step_id.as_ref())
+        });
+    }
+
+    /// Gives a plan's result to the job that waits for it. Later runs answer in the chat.
+    fn hand_back(&mut self, id: &PlanId, result: &ToolResult) {
+        let Some(header) = self.unfinished.get_mut(id) else { return };
+        if std::mem::take(&mut header.awaited)
+            && let Some(waiter) = header.parent.clone()
+        {
+            self.amend(&waiter.job, |tape| tape.fill(waiter.slot, result));
+        }
+    }
+
+    fn answer(&mut self, id: &QuestionId, answer: &Answer) {
+        let Some(at) = self.questions.iter().position(|question| question.id == *id) else {
+            return;
+        };
+        let Question { origin, ask, .. } = self.questions.remove(at);
+        if answer.choice == Choice::Allow {
+            if let Ask::Limit { limit: Limit::DaySpend, .. } = ask {
+                self.spend.renew_day();
+            }
+            if let Some(plan) = origin.plan_id.as_ref().and_then(|id| self.plan_behind(id)) {
+                plan.allow(&ask);
+            }
+        }
+        // A worker never sees the answer about a spending limit: it is just started again.
+        let for_worker = !matches!(ask, Ask::Limit { limit, .. } if limit != Limit::RepeatedCall);
+        if let Some(job) = origin.job() {
+            self.amend(&job, |tape| {
+                if for_worker {
+                    tape.push(Entry::Answer(answer.clone()));
+                }
+            });
+        }
+    }
+
+    fn amend(&mut self, job: &Job, change: impl FnOnce(&mut Tape)) {
+        match job {
+            Job::Step { plan_id, .. } => {
+                if let Some(plan) = self.plan_behind(plan_id) {
+                    plan.amend(job, change);
+                }
+            }
+            Job::Turn { turn } => {
+                let Some(turn) = self.turns.get_mut(turn) else { return };
+                change(&mut turn.tape);
+                if matches!(turn.phase, Phase::Waiting | Phase::Delegated) {
+                    turn.release_worker();
+                }
+            }
+        }
+    }
+}
+
+fn new_turn(event: &Event, text: &Text, root: &ChainId) -> Turn {
+    Turn {
+        id: event.seq,
+        agent: event.subject.agent.clone(),
+        chain_id: event.subject.chain_id.as_ref().unwrap_or(root).clone(),
+        root: root.clone(),
+        text: text.clone(),
+        mode: Mode::Route,
+        from: None,
+        hops: 0,
+        phase: Phase::Queued,
+        decision: None,
+        tape: Tape::default(),
+    }
+}
+
+fn advance_turn(turn: &mut Turn, kind: &Kind) {
+    match kind {
+        Kind::TurnStarted => turn.phase = Phase::Running,
+        Kind::TurnSuspended | Kind::ChainTimeout { .. } => turn.release_worker(),
+        Kind::QuestionAsked { .. } => turn.phase = Phase::Waiting,
+        Kind::RoutingDecided(decision) => {
+            turn.decision = Some((**decision).clone());
+            turn.tape = Tape::default();
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,67 @@
+//! Everything that the log says about a project: its plans, open turns, questions and spending.
+//!
+//! The engine, replay and the console each hold a [`State`] and feed it the same events.
+
+mod apply;
+mod link;
+mod spend;
+mod status;
+mod turn;
+
+use std::collections::{BTreeMap, VecDeque};
+
+use serde::{Deserialize, Serialize};
+
+pub use link::{EventQuery, Link, Request, Update};
+pub use spend::Spend;
+pub use status::Status;
+pub use turn::{Conversation, Phase, Turn};
+
+use crate::plan::{Plan, Tape};
+use crate::protocol::{AgentName, ChainId, Job, PlanHeader, PlanId, Question, Seq, Subject};
+
+/// Serialised, this is the checkpoint. Plans are stored apart, each in its own folder.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct State {
+    /// The last event applied.
+    pub seq: Seq,
+    /// Every plan that has not completed, whether or not its files could be read.
+    pub unfinished: BTreeMap<PlanId, PlanHeader>,
+    /// The last few plans to complete, oldest first.
+    pub recent: VecDeque<PlanId>,
+    /// The plans in memory: the readable unfinished ones, and completed ones that are in use.
+    #[serde(skip)]
+    pub plans: BTreeMap<PlanId, Plan>,
+    /// Messages that have not been answered, oldest first. They are the agents' inboxes.
+    pub turns: BTreeMap<Seq, Turn>,
+    /// The operator's inbox, oldest first.
+    pub questions: Vec<Question>,
+    pub conversations: BTreeMap<AgentName, Conversation>,
+    pub spend: Spend,
+}
+
+impl State {
+    pub fn insert_plan(&mut self, plan: Plan) {
+        self.plans.insert(plan.header.id.clone(), plan);
+    }
+
+    /// The tape of a job that has not ended or been replaced.
+    pub fn tape(&self, job: &Job) -> Option<&Tape> {
+        match job {
+            Job::Turn { turn } => Some(&self.turns.get(turn)?.tape),
+            Job::Step { plan_id, .. } => {
+                let plan = self.plans.get(plan_id)?;
+                Some(&plan.steps()[plan.current(job)?].current.tape)
+            }
+        }
+    }
+
+    /// The chain of the operator's message or command that `subject` serves.
+    pub fn root(&self, subject: &Subject) -> Option<&ChainId> {
+        if let Some(turn) = subject.turn {
+            return Some(&self.turns.get(&turn)?.root);
+        }
+        let id = subject.plan_id.as_ref()?;
+        Some(&self.unfinished.get(id).or_else(|| Some(&self.plans.get(id)?.header))?.root)
+    }
+}

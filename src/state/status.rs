@@ -1,0 +1,77 @@
+//! A plan's status, which also depends on the skills and peers that it waits for.
+
+use serde::Serialize;
+
+use super::{Phase, State};
+use crate::plan::{Outcome, Plan, StepState};
+use crate::protocol::Job;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Running,
+    /// For the operator.
+    Waiting,
+    Paused,
+    /// No process runs it.
+    Interrupted,
+    Failed,
+    Completed,
+}
+
+impl Status {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Waiting => "waiting",
+            Self::Paused => "paused",
+            Self::Interrupted => "interrupted",
+            Self::Failed => "failed",
+            Self::Completed => "completed",
+        }
+    }
+}
+
+impl State {
+    pub fn status(&self, plan: &Plan) -> Status {
+        let progress = plan.progress();
+        match progress.outcome {
+            Some(Outcome::Completed) => Status::Completed,
+            Some(Outcome::Failed) => Status::Failed,
+            None if progress.paused => Status::Paused,
+            None if progress.in_review || self.waits_for_operator(plan) => Status::Waiting,
+            None if progress.interrupted => Status::Interrupted,
+            None => Status::Running,
+        }
+    }
+
+    fn waits_for_operator(&self, plan: &Plan) -> bool {
+        if plan.count(StepState::Running) > 0 || plan.ready().next().is_some() {
+            return false;
+        }
+        if plan.count(StepState::Delegated) == 0 {
+            return plan.count(StepState::Waiting) > 0;
+        }
+        let mut delegated =
+            (0..plan.steps().len()).filter(|&at| plan.steps()[at].state == StepState::Delegated);
+        delegated.all(|at| self.children_wait_for_operator(&plan.job(at)))
+    }
+
+    /// Whether all the work that `job` waits for is itself held up by the operator.
+    pub fn children_wait_for_operator(&self, job: &Job) -> bool {
+        let plans = self.unfinished.values().filter(|header| {
+            header.awaited && header.parent.as_ref().is_some_and(|parent| parent.job == *job)
+        });
+        let mut turns = self
+            .turns
+            .values()
+            .filter(|turn| turn.from.as_ref().is_some_and(|(_, waiter)| waiter.job == *job));
+        let mut statuses = plans.map(|header| self.plans.get(&header.id).map(|p| self.status(p)));
+        statuses.all(|status| matches!(status, Some(Status::Waiting | Status::Paused)))
+            && turns.all(|turn| match turn.phase {
+                Phase::Waiting => true,
+                Phase::Delegated => self.children_wait_for_operator(&turn.job()),
+                Phase::Queued | Phase::Running => false,
+            })
+    }
+}
