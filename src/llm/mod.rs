@@ -1,10 +1,12 @@
 //! Model calls: providers, retries and the built-in model, behind one method.
 
 mod request;
+mod tls;
 
 use std::sync::Arc;
 
 pub use request::{Message, Request, Schema, ToolSpec};
+pub use tls::install_crypto;
 
 use crate::config::Config;
 use crate::protocol::{Live, ModelReply};

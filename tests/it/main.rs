@@ -1,1 +1,6 @@
+//! Tests of the real binary, against servers that each test starts on loopback.
 
+// Helpers fail a test by panicking, as the tests themselves do.
+#![allow(clippy::unwrap_used)]
+
+mod support;

@@ -1,0 +1,7 @@
+//! The one choice of cryptography for every HTTP client in the process.
+
+/// Call this before building a `reqwest::Client`, which panics without a provider.
+pub fn install_crypto() {
+    // An error only says that it is installed already.
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
