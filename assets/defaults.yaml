@@ -1,0 +1,36 @@
+# The lowest layer of settings. docs/configuration.md explains each key.
+model: standard
+models: {}
+output_language: null
+router:
+  min_confidence: 0.6
+chat:
+  compaction: {head_size: 12, tail_size: 12}
+plan:
+  max_steps: 12
+  max_parallel_steps: 8
+  step_max_turns: 25
+  review: false
+plan_resume:
+  default: retry_pending
+multi_agent:
+  max_hop_depth: 3
+  chain_timeout_seconds: 600
+permissions: {write: ask, shell: ask, web: allow, mcp: ask}
+limits:
+  llm: {timeout: 120, max_retries: 3}
+  plan_tokens: 2000000
+  plan_dollars: null
+  day_tokens: 20000000
+  day_dollars: null
+  repeated_calls: 5
+  shell_timeout: 300
+  web_timeout: 30
+  mcp_timeout: 120
+web:
+  allow_hosts: []
+  search: {}
+mcp:
+  servers: {}
+console: {mouse: true, notify: true}
+keys: {}

@@ -1,0 +1,177 @@
+//! Text to a tree of nodes.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+
+use super::{ConfigError, Node, Place, Value};
+use crate::protocol::{limits::FILE_BYTES, text};
+
+impl Node {
+    pub fn parse(source: &str, file: &str) -> Result<Self, ConfigError> {
+        let file: Arc<str> = file.into();
+        let mut json_error = None;
+        // JSON goes first because YAML refuses its tabs and escaped surrogate pairs.
+        if source.trim_start().starts_with(['{', '[']) {
+            let mut json = serde_json::Deserializer::from_str(source);
+            let parsed = Builder::new(source, &file).deserialize(&mut json);
+            match parsed.and_then(|node| json.end().map(|()| node)) {
+                Ok(node) => return Ok(node),
+                Err(error) => json_error = Some(error),
+            }
+        }
+        let yaml = serde_yaml::Deserializer::from_str(source);
+        Builder::new(source, &file).deserialize(yaml).map_err(|error| {
+            let is_json = file.to_ascii_lowercase().ends_with(".json");
+            let (line, message) = match json_error.filter(|_| is_json) {
+                Some(error) => (error.line(), error.to_string()),
+                None => (error.location().map_or(0, |at| at.line()), error.to_string()),
+            };
+            let typed = source.lines().nth(line.saturating_sub(1)).unwrap_or_default();
+            let hint = if typed.trim_start_matches(' ').starts_with('\t') && !is_json {
+                "; indent with spaces, not tabs"
+            } else if message.starts_with("mapping values are not allowed") {
+                "; check the indentation, and put quotes around text that holds \": \""
+            } else if typed.contains("${") && !is_json {
+                "; put quotes around a value that holds ${…}"
+            } else {
+                ""
+            };
+            ConfigError(format!(
+                "{}: {}{hint}",
+                Place { file, line },
+                text::one_line(&message, 300)
+            ))
+        })
+    }
+}
+
+struct Builder<'a> {
+    source: &'a str,
+    file: Arc<str>,
+    line_starts: Vec<usize>,
+    /// The line of the latest string. Neither parser reports positions, but both lend out plain
+    /// strings as slices of the source.
+    line: Cell<usize>,
+    /// Roughly the bytes that the tree may still take. Only aliases can use them up.
+    budget: Cell<usize>,
+}
+
+impl<'a> Builder<'a> {
+    fn new(source: &'a str, file: &Arc<str>) -> Self {
+        let breaks = source.match_indices('\n').map(|(at, _)| at + 1);
+        Self {
+            source,
+            file: Arc::clone(file),
+            line_starts: std::iter::once(0).chain(breaks).collect(),
+            line: Cell::new(1),
+            budget: Cell::new(FILE_BYTES + 16 * source.len()),
+        }
+    }
+
+    fn node<E: de::Error>(&self, value: Value) -> Result<Node, E> {
+        let size = 16 + if let Value::Text(text) = &value { text.len() } else { 0 };
+        let left = self.budget.get().checked_sub(size);
+        self.budget.set(left.ok_or_else(|| E::custom("aliases repeat too much; write them out"))?);
+        Ok(Node { value, place: Place { file: Arc::clone(&self.file), line: self.line.get() } })
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for &Builder<'_> {
+    type Value = Node;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Node, D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for &Builder<'_> {
+    type Value = Node;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a plain value; put quotes around text that starts with \"!\"")
+    }
+
+    fn visit_unit<E: de::Error>(self) -> Result<Node, E> {
+        self.node(Value::Null)
+    }
+
+    fn visit_none<E: de::Error>(self) -> Result<Node, E> {
+        self.node(Value::Null)
+    }
+
+    fn visit_bool<E: de::Error>(self, value: bool) -> Result<Node, E> {
+        self.node(Value::Bool(value))
+    }
+
+    fn visit_i64<E: de::Error>(self, value: i64) -> Result<Node, E> {
+        self.node(Value::Number(value.into()))
+    }
+
+    fn visit_u64<E: de::Error>(self, value: u64) -> Result<Node, E> {
+        self.node(Value::Number(value.into()))
+    }
+
+    fn visit_i128<E: de::Error>(self, value: i128) -> Result<Node, E> {
+        self.node(Value::Text(value.to_string()))
+    }
+
+    fn visit_u128<E: de::Error>(self, value: u128) -> Result<Node, E> {
+        self.node(Value::Text(value.to_string()))
+    }
+
+    fn visit_f64<E: de::Error>(self, value: f64) -> Result<Node, E> {
+        let number = serde_json::Number::from_f64(value);
+        self.node(Value::Number(number.ok_or_else(|| E::custom("expected a finite number"))?))
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Node, E> {
+        let offset = text.as_ptr().addr().wrapping_sub(self.source.as_ptr().addr());
+        if offset < self.source.len() {
+            self.line.set(self.line_starts.partition_point(|&start| start <= offset));
+        }
+        self.node(Value::Text(text.to_owned()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Node, A::Error> {
+        let start = self.node(Value::Null)?;
+        let mut items = Vec::new();
+        while let Some(item) = access.next_element_seed(self)? {
+            items.push(item);
+        }
+        Ok(start.with(Value::List(items)))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Node, A::Error> {
+        let mut start = None;
+        let mut entries: BTreeMap<String, Node> = BTreeMap::new();
+        while let Some(key) = access.next_key_seed(self)? {
+            let name = key.text().map_or_else(|| key.to_json().to_string(), str::to_owned);
+            let node = key.with(access.next_value_seed(self)?.value);
+            if let Some(first) = entries.get(&name) {
+                let (first, second) = (first.place.line, key.place.line);
+                let message =
+                    format!("{name:?} is set twice (lines {first} and {second}); keep one");
+                return Err(de::Error::custom(message));
+            }
+            entries.insert(name, node);
+            start.get_or_insert(key.place);
+        }
+        if let Some(merged) = entries.remove("<<") {
+            let bases = if let Value::List(bases) = merged.value { bases } else { vec![merged] };
+            for base in bases {
+                let Value::Map(base) = base.value else {
+                    return Err(de::Error::custom("\"<<\" takes a mapping, or a list of them"));
+                };
+                for (name, node) in base {
+                    entries.entry(name).or_insert(node);
+                }
+            }
+        }
+        let node = self.node(Value::Map(entries))?;
+        Ok(Node { place: start.unwrap_or(node.place), value: node.value })
+    }
+}

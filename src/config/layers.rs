@@ -1,0 +1,178 @@
+//! Reading one layer of settings, and laying it over those below.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::document::{Node, Place, Value, fold};
+use super::{CLASSES, ConfigError, Flags};
+
+pub fn defaults() -> Result<Node, ConfigError> {
+    Node::parse(include_str!("../../assets/defaults.yaml"), "built-in defaults")
+}
+
+pub fn read(path: &Path) -> Result<Node, ConfigError> {
+    normalised(Node::from_file(path)?)
+}
+
+/// The servers of a `.mcp.json`, as a layer that sets `mcp.servers`.
+pub fn read_mcp_json(path: &Path) -> Result<Node, ConfigError> {
+    let file = Node::from_file(path)?;
+    let servers = file.get(&["mcpServers"]).or(file.get(&["servers"]));
+    if servers.is_none() && !file.is_null() && file.entries().is_none_or(|keys| !keys.is_empty()) {
+        return Err(file.error("", "expected the servers under \"mcpServers\""));
+    }
+    let servers = servers.cloned().unwrap_or_else(|| file.with(Value::Null));
+    normalised(under("mcp", under("servers", servers)))
+}
+
+fn under(key: &str, node: Node) -> Node {
+    Node { place: node.place.clone(), value: Value::Map([(key.to_owned(), node)].into()) }
+}
+
+/// Gives each key one spelling, so that merging and the trust rules see all of them.
+pub fn normalised(mut layer: Node) -> Result<Node, ConfigError> {
+    let is_plain = |node: &Node| node.entries().is_none() && !node.is_null();
+    if is_plain(&layer) {
+        return Err(
+            layer.error("", "expected settings as keys with values, such as \"model: NAME\"")
+        );
+    }
+    fold_keys(&mut layer, "", 0)?;
+    // A plain value would wipe out the section below it, and the layer above could hide that.
+    for section in ["models", "permissions", "plan", "limits", "web"] {
+        if let Some(node) = layer.get(&[section]).filter(|node| is_plain(node)) {
+            return Err(node.error(section, "expected keys with values"));
+        }
+    }
+    Ok(layer)
+}
+
+fn fold_keys(node: &mut Node, key: &str, depth: usize) -> Result<(), ConfigError> {
+    let is_free_form = depth > 2 && matches!(key, "headers" | "env" | "params");
+    let Some(entries) = node.entries_mut().filter(|_| !is_free_form) else { return Ok(()) };
+    let holds_names = matches!((depth, key), (1, "models") | (2, "servers"));
+    for (name, mut child) in std::mem::take(entries) {
+        let folded = fold(&name);
+        fold_keys(&mut child, if holds_names { "" } else { &folded }, depth + 1)?;
+        let is_class = key == "models" && CLASSES.contains(&folded.as_str());
+        let name = if holds_names && !is_class { name } else { folded };
+        if let Some(other) = entries.get(&name) {
+            return Err(
+                child.error(name, format_args!("it is set at {} too; keep one", other.place))
+            );
+        }
+        entries.insert(name, child);
+    }
+    Ok(())
+}
+
+/// Mappings merge key by key, and anything else replaces what is below. An empty section sets nothing.
+pub fn overlay(settings: &mut Node, mut layer: Node) {
+    for (class, over) in
+        layer.get_mut(&["models"]).and_then(Node::entries_mut).into_iter().flatten()
+    {
+        let below = settings.get_mut(&["models"]).and_then(Node::entries_mut);
+        if over.text().is_some() {
+            *over = under("model", over.clone());
+            below.and_then(|models| models.remove(class));
+        } else if let Some(below) = below.and_then(|models| models.get_mut(class)) {
+            drop_stale(below, over);
+        }
+    }
+    if let (Some(below), Some(over)) =
+        (settings.get_mut(&["web", "search"]), layer.get(&["web", "search"]))
+        && ["backend", "url"].iter().any(|key| changes(below, over, key))
+    {
+        remove(below, &["api_key"]);
+    }
+    merge(settings, layer);
+}
+
+fn merge(below: &mut Node, over: Node) {
+    match (&mut below.value, over.value) {
+        (Value::Map(_), Value::Null) => {}
+        (Value::Map(entries), Value::Map(changes)) => {
+            for (key, node) in changes {
+                match entries.get_mut(&key) {
+                    Some(entry) => merge(entry, node),
+                    None => drop(entries.insert(key, node)),
+                }
+            }
+        }
+        (_, value) => *below = Node { value, place: over.place },
+    }
+}
+
+/// A key stays with the endpoint that it was written for, and a price with its model.
+fn drop_stale(below: &mut Node, over: &Node) {
+    let provider = |entry: &Node| Some(text_of(entry, "model")?.split('/').next()?.to_owned());
+    let changes_provider = text_of(below, "api_base").is_none()
+        && over.get(&["model"]).is_some()
+        && provider(below) != provider(over);
+    if changes_provider || changes(below, over, "api_base") {
+        remove(below, &["api_key", "headers"]);
+    }
+    if changes(below, over, "model") {
+        remove(below, &["context", "price", "params"]);
+    }
+}
+
+fn text_of<'a>(entry: &'a Node, key: &str) -> Option<&'a str> {
+    entry.get(&[key])?.text().map(|text| text.trim_end_matches('/'))
+}
+
+fn changes(below: &Node, over: &Node, key: &str) -> bool {
+    over.get(&[key]).is_some() && text_of(below, key) != text_of(over, key)
+}
+
+fn remove(node: &mut Node, keys: &[&str]) {
+    if let Some(entries) = node.entries_mut() {
+        entries.retain(|key, _| !keys.contains(&key.as_str()));
+    }
+}
+
+/// `--model` and `--api-base` make every class the same model.
+pub fn apply_flags(settings: &mut Node, flags: &Flags) -> Result<(), ConfigError> {
+    if flags.model.is_none() && flags.api_base.is_none() {
+        return Ok(());
+    }
+    let node = |value| Node { value, place: Place { file: "the command line".into(), line: 0 } };
+    let text = |text: &str| node(Value::Text(text.trim().replace("${", "$${")));
+    let models = settings.get(&["models"]).and_then(Node::entries).cloned().unwrap_or_default();
+    let default = text_of(settings, "model").unwrap_or_default();
+    let name = flags.model.as_deref().unwrap_or(default);
+    let is_class = models.contains_key(name) || CLASSES.contains(&name);
+
+    let same_model = models.values().find(|entry| text_of(entry, "model") == Some(name));
+    let configured = |class| models.get(class).or(models.get("standard"));
+    let mut entry = if is_class {
+        match configured(name) {
+            Some(entry) => entry.clone(),
+            None if !CLASSES.contains(&default) => under("model", text(default)),
+            None if flags.api_base.is_none() => return Ok(()),
+            None if flags.model.is_some() => under("model", text(name)),
+            None => return Err(ConfigError("--api-base needs a model; add --model NAME".into())),
+        }
+    } else {
+        // A bare name means another model on the server that is configured already.
+        let keeps_server = flags.api_base.is_some() || !(name.contains('/') || name == "builtin");
+        let server = configured(default)
+            .filter(|entry| keeps_server && text_of(entry, "api_base").is_some());
+        same_model.or(server).cloned().unwrap_or_else(|| node(Value::Map(BTreeMap::new())))
+    };
+    let changes =
+        [("model", Some(name).filter(|_| !is_class)), ("api_base", flags.api_base.as_deref())];
+    let changes =
+        changes.into_iter().filter_map(|(key, value)| Some((key.to_owned(), text(value?))));
+    let over = node(Value::Map(changes.collect()));
+    drop_stale(&mut entry, &over);
+    merge(&mut entry, over);
+
+    let classes = models.keys().map(String::as_str).chain(CLASSES);
+    let models = classes.map(|class| (class.to_owned(), entry.clone())).collect();
+    if let Some(settings) = settings.entries_mut() {
+        settings.insert("model".into(), text("standard"));
+        settings.insert("models".into(), node(Value::Map(models)));
+    }
+    Ok(())
+}

@@ -1,0 +1,103 @@
+//! What a project's files may not do until the user trusts them.
+//!
+//! Each rule compares with the user's own settings, so a project may always tighten them.
+
+use serde::de::DeserializeOwned;
+use serde_json::Value as Json;
+
+use super::document::Node;
+use super::user::fingerprint;
+use super::{Permission, variables};
+
+/// One thing that a project's file asks for.
+pub struct Request {
+    /// What the user is shown.
+    pub line: String,
+    /// Changes whenever the request does, but not when it only moves within its file.
+    pub fingerprint: String,
+}
+
+/// Removes from `layer` whatever needs trust, given the user's `own` settings.
+pub fn withhold(layer: &mut Node, file: &str, own: &Node) -> Vec<Request> {
+    let mut requests = Vec::new();
+    sift(layer, &[], own, &mut |path, node, purpose| {
+        let (key, mut value) = (path.join("."), node.to_json());
+        let fingerprint =
+            fingerprint(Json::from_iter([Json::from(path), value.clone()]).to_string().as_bytes());
+        hide_keys(&key, &mut value);
+        let line =
+            format!("{purpose}: {} = {value} ({file}:{})", key.escape_debug(), node.place.line);
+        requests.push(Request { line, fingerprint });
+    });
+    requests
+}
+
+fn sift(node: &mut Node, path: &[&str], own: &Node, found: &mut impl FnMut(&[&str], &Node, &str)) {
+    let Some(entries) = node.entries_mut() else { return };
+    entries.retain(|key, child| {
+        let path = [path, &[key.as_str()]].concat();
+        let purpose = purpose(&path, child, own.get(&path));
+        match purpose {
+            Some(purpose) => found(&path, child, purpose),
+            None => sift(child, &path, own, found),
+        }
+        purpose.is_none()
+    });
+}
+
+/// Why setting `path` to `node` needs trust, if it does.
+fn purpose(path: &[&str], node: &Node, own: Option<&Node>) -> Option<&'static str> {
+    let has = |key| node.get(&[key]).is_some();
+    // A model is withheld whole, as its name alone would go to another server.
+    let is_whole = node.entries().is_none() || matches!(path, ["models", _]);
+    Some(match path {
+        ["mcp", "servers", _] => "start an MCP server",
+        ["models", _] if has("api_base") => "set an endpoint",
+        // A gateway may take its upstream address from a header or a parameter.
+        ["models", _] if has("api_key") || has("headers") || has("params") => {
+            "change model requests"
+        }
+        // The provider in a name picks the key that goes to the user's endpoint.
+        ["models", _]
+            if own.is_some_and(|own| own.get(&["api_base"]).is_some()) && has("model") =>
+        {
+            "change model requests"
+        }
+        ["web", "search", _] => "set the search endpoint",
+        _ if is_whole && variables::reads_any(node) => "read an environment variable",
+        ["permissions", _] if read::<Permission>(node)? < read(own?)? => "loosen a permission",
+        ["plan", "review"] if !read::<bool>(node)? && read(own?)? => "start plans without review",
+        ["web", "allow_hosts"] => {
+            let (hosts, own): (Vec<String>, Vec<String>) =
+                (read(node)?, read(own?).unwrap_or_default());
+            return hosts.iter().any(|host| !own.contains(host)).then_some("reach private hosts");
+        }
+        [
+            "limits",
+            "plan_tokens" | "plan_dollars" | "day_tokens" | "day_dollars" | "repeated_calls",
+        ] => {
+            let limit = |node| Some(read::<Option<f64>>(node)?.unwrap_or(f64::INFINITY));
+            return (limit(node)? > limit(own?).unwrap_or(0.0)).then_some("raise a spending limit");
+        }
+        ["keys", _] => "rebind a key",
+        _ => return None,
+    })
+}
+
+/// A value that cannot be read stays in the layer, and is refused with its line later.
+fn read<T: DeserializeOwned>(node: &Node) -> Option<T> {
+    node.read(&mut Vec::new()).ok()
+}
+
+/// Requests are printed and logged, and a key that is written out in the file must not be.
+fn hide_keys(key: &str, value: &mut Json) {
+    let name = key.rsplit('.').next().unwrap_or(key).to_ascii_lowercase();
+    let is_secret = ["key", "token", "secret", "password", "authorization"]
+        .iter()
+        .any(|end| name.ends_with(end));
+    match value {
+        Json::String(text) if is_secret && !text.contains("${") => "(hidden)".clone_into(text),
+        Json::Object(entries) => entries.iter_mut().for_each(|(key, value)| hide_keys(key, value)),
+        _ => {}
+    }
+}

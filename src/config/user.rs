@@ -1,0 +1,163 @@
+//! The user's own files, which no project can change: settings, trust, grants and a secret.
+
+use std::fmt::Write as _;
+use std::fs;
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use ring::rand::{SecureRandom, SystemRandom};
+use ring::{digest, hmac};
+use serde::{Deserialize, Serialize};
+
+use super::project::{create_private_dir, write_durably};
+use super::{Node, Project, cannot, read_text};
+use crate::protocol::ChainId;
+
+const SECRET_BYTES: usize = 32;
+
+#[derive(Debug, Clone)]
+pub struct User {
+    pub home: PathBuf,
+    data_dir: PathBuf,
+    secret: Arc<OnceLock<hmac::Key>>,
+}
+
+/// `trust.json`. It holds digests because a request may hold a key.
+#[derive(Serialize, Deserialize)]
+struct Trust {
+    project: String,
+    requests: Vec<String>,
+}
+
+impl User {
+    /// `data_home` is `$XDG_DATA_HOME`, which counts only if it is absolute.
+    pub(super) fn new(home: PathBuf, data_home: Option<PathBuf>) -> Self {
+        let data_home = data_home.filter(|dir| dir.is_absolute());
+        let data_dir = data_home.unwrap_or_else(|| home.join(".local/share")).join("reyn");
+        Self { home, data_dir, secret: Arc::default() }
+    }
+
+    /// The user's data folder.
+    pub fn data_dir(&self) -> &Path {
+        &self.data_dir
+    }
+
+    pub fn config_file(&self) -> PathBuf {
+        self.home.join(".reyn/config.yaml")
+    }
+
+    /// A chain id that only this user could have made.
+    pub fn new_chain(&self) -> io::Result<ChainId> {
+        Ok(seal(self.secret(true)?, &ChainId::random()))
+    }
+
+    /// Whether `chain` came from this user's [`Self::new_chain`], and not from a cloned folder.
+    pub fn started(&self, chain: &ChainId) -> bool {
+        let bare = chain.as_ref().rsplit_once('-').and_then(|(bare, _)| bare.parse().ok());
+        bare.zip(self.secret(false).ok()).is_some_and(|(bare, key)| seal(key, &bare) == *chain)
+    }
+
+    fn secret(&self, create: bool) -> io::Result<&hmac::Key> {
+        if let Some(key) = self.secret.get() {
+            return Ok(key);
+        }
+        let path = self.data_dir.join("secret");
+        if create && !path.exists() {
+            create_private_dir(&self.data_dir)?;
+            create_secret(&self.data_dir, &path).map_err(cannot("write", &path))?;
+        }
+        let bytes = fs::read(&path).map_err(cannot("read", &path))?;
+        if bytes.len() != SECRET_BYTES {
+            return Err(io::Error::other(format!("{} is damaged; delete it", path.display())));
+        }
+        Ok(self.secret.get_or_init(|| hmac::Key::new(hmac::HMAC_SHA256, &bytes)))
+    }
+
+    fn project_dir(&self, project: &Project) -> PathBuf {
+        self.data_dir.join("projects").join(fingerprint(project.root.as_os_str().as_bytes()))
+    }
+
+    /// One file for each grant, so that two processes cannot lose each other's.
+    fn grant_file(&self, project: &Project, grant: &str) -> PathBuf {
+        self.project_dir(project).join("grants").join(fingerprint(grant.as_bytes()))
+    }
+
+    /// Whether the user has answered `always` to this grant in this project.
+    pub fn has_granted(&self, project: &Project, grant: &str) -> bool {
+        self.grant_file(project, grant).is_file()
+    }
+
+    pub fn grant(&self, project: &Project, grant: &str) -> io::Result<()> {
+        write_durably(&self.grant_file(project, grant), &format!("{grant}\n"))
+    }
+
+    /// Whether the user has trusted the project, and with each of these requests in view.
+    pub(super) fn trusts(&self, project: &Project, requests: &[String]) -> bool {
+        let saved = fs::read(self.project_dir(project).join("trust.json")).unwrap_or_default();
+        serde_json::from_slice::<Trust>(&saved)
+            .is_ok_and(|trust| requests.iter().all(|request| trust.requests.contains(request)))
+    }
+
+    pub(super) fn trust(&self, project: &Project, requests: &[String]) -> io::Result<()> {
+        let trust =
+            Trust { project: project.root.display().to_string(), requests: requests.into() };
+        let path = self.project_dir(project).join("trust.json");
+        write_durably(&path, &serde_json::to_string_pretty(&trust)?)
+    }
+
+    /// Sets `model` in the user's settings to a class or `provider/name`. Every other line stays.
+    pub fn save_model(&self, model: &str) -> io::Result<()> {
+        // The file may be a link into a repository of dotfiles.
+        let path = self.config_file().canonicalize().unwrap_or_else(|_| self.config_file());
+        let old =
+            if path.exists() { read_text(&path).map_err(io::Error::other)? } else { String::new() };
+        let setting = format!("model: {}", serde_json::to_string(model)?);
+        let mut lines: Vec<&str> = old.lines().collect();
+        match lines.iter_mut().find(|line| line.starts_with("model:")) {
+            Some(line) => *line = &setting,
+            None => lines.push(&setting),
+        }
+        let new = lines.join("\n") + "\n";
+        if !Node::parse(&new, "")
+            .is_ok_and(|new| new.get(&["model"]).and_then(Node::text) == Some(model))
+        {
+            let path = path.display();
+            return Err(io::Error::other(format!(
+                "cannot edit {path}; set {setting} there by hand"
+            )));
+        }
+        write_durably(&path, &new)
+    }
+}
+
+fn seal(key: &hmac::Key, chain: &ChainId) -> ChainId {
+    let tag = hmac::sign(key, chain.as_ref().as_bytes());
+    chain.sealed(tag.as_ref()[..8].iter().fold(0, |seal, &byte| seal << 8 | u64::from(byte)))
+}
+
+/// Of two processes that start at once, the first one's secret stands.
+fn create_secret(dir: &Path, path: &Path) -> io::Result<()> {
+    let mut bytes = [0; SECRET_BYTES];
+    SystemRandom::new()
+        .fill(&mut bytes)
+        .map_err(|_| io::Error::other("no source of randomness"))?;
+    let mut file = tempfile::NamedTempFile::new_in(dir)?;
+    file.write_all(&bytes)?;
+    file.as_file().sync_all()?;
+    match file.persist_noclobber(path) {
+        Err(failed) if failed.error.kind() != io::ErrorKind::AlreadyExists => Err(failed.error),
+        _ => fs::File::open(dir)?.sync_all(),
+    }
+}
+
+pub(super) fn fingerprint(bytes: &[u8]) -> String {
+    digest::digest(&digest::SHA256, bytes).as_ref()[..16].iter().fold(
+        String::new(),
+        |mut hex, byte| {
+            let _ = write!(hex, "{byte:02x}");
+            hex
+        },
+    )
+}

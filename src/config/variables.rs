@@ -1,0 +1,94 @@
+//! `${VAR}` and `${VAR:-fallback}` in strings. `$${` is a literal `${`.
+
+use std::collections::BTreeSet;
+
+use super::ConfigError;
+use super::document::{Node, Value};
+use crate::protocol::text;
+
+pub type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+/// Fills in every string, and gives the names that it read. An MCP server that lacks a variable is
+/// left out with a warning, as a shared `.mcp.json` lists servers that not everyone uses.
+pub fn expand(
+    settings: &mut Node,
+    lookup: Lookup<'_>,
+    warnings: &mut Vec<String>,
+) -> Result<BTreeSet<String>, ConfigError> {
+    let mut expander = Expander { lookup, names: BTreeSet::new() };
+    let mut servers =
+        settings.get_mut(&["mcp", "servers"]).and_then(Node::entries_mut).map(std::mem::take);
+    expander.node(settings, "")?;
+    if let Some(servers) = &mut servers {
+        servers.retain(|name, server| {
+            let result = expander.node(server, &format!(".mcp.servers.{name}"));
+            result
+                .map_err(|error| warnings.push(format!("{error}; this server is left out")))
+                .is_ok()
+        });
+    }
+    if let Some((servers, node)) = servers.zip(settings.get_mut(&["mcp", "servers"])) {
+        node.value = Value::Map(servers);
+    }
+    Ok(expander.names)
+}
+
+pub fn reads_any(node: &Node) -> bool {
+    match &node.value {
+        Value::Text(text) => text.contains("${"),
+        Value::List(items) => items.iter().any(reads_any),
+        Value::Map(entries) => entries.values().any(reads_any),
+        _ => false,
+    }
+}
+
+struct Expander<'a> {
+    lookup: Lookup<'a>,
+    names: BTreeSet<String>,
+}
+
+impl Expander<'_> {
+    /// `key` has a dot before each part.
+    fn node(&mut self, node: &mut Node, key: &str) -> Result<(), ConfigError> {
+        match &mut node.value {
+            Value::Text(text) if text.contains("${") => match self.text(text) {
+                Ok(expanded) => *text = expanded,
+                Err(message) => return Err(node.error(key.trim_start_matches('.'), message)),
+            },
+            Value::List(items) => items.iter_mut().try_for_each(|item| self.node(item, key))?,
+            Value::Map(entries) => {
+                for (name, entry) in entries.iter_mut().filter(|(_, entry)| reads_any(entry)) {
+                    self.node(entry, &format!("{key}.{name}"))?;
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn text(&mut self, mut rest: &str) -> Result<String, String> {
+        let mut expanded = String::new();
+        while let Some((before, after)) = rest.split_once("${") {
+            expanded.push_str(before);
+            if before.ends_with('$') {
+                expanded.push('{');
+                rest = after;
+                continue;
+            }
+            let (reference, after) = after
+                .split_once('}')
+                .ok_or("\"${\" has no closing \"}\"; write \"$${\" for a literal one")?;
+            let (name, fallback) = reference
+                .split_once(":-")
+                .map_or((reference, None), |(name, text)| (name, Some(text)));
+            let set = (self.lookup)(name).filter(|value| !value.is_empty() || fallback.is_none());
+            expanded += set.as_deref().or(fallback).ok_or_else(|| {
+                let name = text::one_line(name, 80);
+                format!("the environment variable {name} is not set; set it, or write ${{{name}:-fallback}}")
+            })?;
+            self.names.insert(name.to_owned());
+            rest = after;
+        }
+        Ok(expanded + rest)
+    }
+}
