@@ -1,5 +1,15 @@
 //! Decides what to do with a message: classify, then match, then plan. It acts on nothing.
 
+mod classify;
+mod context;
+mod delegate;
+mod matching;
+mod menu;
+mod planner;
+mod prompt;
+mod remember;
+mod schema;
+
 use std::sync::Arc;
 
 use crate::agents::Profile;
@@ -7,7 +17,8 @@ use crate::config::Settings;
 use crate::llm::{Request, ToolSpec};
 use crate::memory::Memory;
 use crate::protocol::{
-    AgentName, ChatEntry, Decision, Mode, ModelReply, PlanId, PlanSpec, Purpose, Text,
+    AgentName, ChatEntry, Decision, Intent, Mode, ModelReply, PlanId, PlanSpec, Purpose, SkillRun,
+    Text, text,
 };
 use crate::skills::Catalogue;
 
@@ -53,10 +64,64 @@ pub enum RouteError<E> {
     Invalid(String),
 }
 
+/// The `routing_decision` for one message. A direct reply is left for the engine to stream.
 pub async fn route<C: Caller>(
-    _caller: &mut C,
-    _request: &RoutingRequest,
-    _settings: &Settings,
-) -> Result<Decision, RouteError<C::Error>> {
-    todo!()
+    caller: &mut C,
+    request: &RoutingRequest,
+    settings: &Settings,
+) -> Routed<Decision, C> {
+    let mut router = Router { caller, request, settings };
+    let overruled = Decision::new(Intent::Task, 1.0);
+    match &request.mode {
+        Mode::Route => router.decide().await,
+        Mode::Plan => Ok(Decision { plan: Some(router.plan(false, None).await?), ..overruled }),
+        Mode::Skill(name) => {
+            Ok(Decision { skills_to_run: vec![router.named_skill(name)?], ..overruled })
+        }
+    }
+}
+
+/// The first phase alone: a decision with only its intent and confidence.
+pub async fn classify<C: Caller>(
+    caller: &mut C,
+    request: &RoutingRequest,
+    settings: &Settings,
+) -> Routed<Decision, C> {
+    let label = Router { caller, request, settings }.classify().await?;
+    Ok(Decision::new(label.intent, label.confidence))
+}
+
+type Routed<T, C> = Result<T, RouteError<<C as Caller>::Error>>;
+
+/// One message on its way through the phases, each of which has a file of its own.
+struct Router<'a, C> {
+    caller: &'a mut C,
+    request: &'a RoutingRequest,
+    settings: &'a Settings,
+}
+
+impl<C: Caller> Router<'_, C> {
+    async fn decide(&mut self) -> Routed<Decision, C> {
+        let label = self.classify().await?;
+        let mut decision = Decision::new(label.intent, label.confidence);
+        if self.request.from.is_none() {
+            decision.memories = self.remember(label.memory).await?;
+        }
+        match decision.intent {
+            Intent::Task | Intent::FreshLookup => self.dispatch(decision).await,
+            _ => Ok(decision),
+        }
+    }
+
+    fn named_skill(&self, name: &str) -> Routed<SkillRun, C> {
+        let RoutingRequest { available_skills, profile, user_message, .. } = self.request;
+        let skill = available_skills.get(name).ok_or_else(|| {
+            let allowed = text::list(available_skills.skills.iter().map(|skill| &skill.name));
+            RouteError::Invalid(format!(
+                "agent {} has no skill {name:?}; its skills are: {allowed}",
+                profile.name
+            ))
+        })?;
+        Ok(SkillRun { skill: skill.name.clone(), input: user_message.clone() })
+    }
 }

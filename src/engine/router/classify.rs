@@ -1,0 +1,58 @@
+//! The first phase: what kind of message is this? It sees no skills, which would draw greetings to
+//! them.
+
+use serde::Deserialize;
+use serde_json::json;
+
+use super::prompt::Prompt;
+use super::{Caller, Routed, Router, schema};
+use crate::protocol::{Intent, Purpose};
+
+const CLASSIFY: Prompt = Prompt {
+    name: "classify",
+    purpose: Purpose::Classify,
+    file: include_str!("../../../assets/prompts/classify.md"),
+};
+const MESSAGE_BYTES: usize = 1500;
+
+#[derive(Debug, Deserialize)]
+pub struct Label {
+    pub intent: Intent,
+    pub confidence: f64,
+    #[serde(default)]
+    pub memory: MemoryWish,
+}
+
+/// Only a flag, so that the many messages with nothing to remember cost no more tokens for it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MemoryWish {
+    #[default]
+    None,
+    Save,
+    Forget,
+}
+
+impl<C: Caller> Router<'_, C> {
+    pub(super) async fn classify(&mut self) -> Routed<Label, C> {
+        let question =
+            format!("{}Message: {}", self.request.earlier(), self.request.message(MESSAGE_BYTES));
+        let schema = schema::object([
+            ("intent", schema::one_of(Intent::ALL.map(Intent::name))),
+            ("confidence", json!({"type": "number"})),
+            ("memory", schema::one_of(["none", "save", "forget"])),
+        ]);
+        let mut label = self.ask(&CLASSIFY, &question, schema, check).await?;
+        if label.confidence < self.settings.router.min_confidence {
+            label.intent = Intent::Clarification;
+        }
+        Ok(label)
+    }
+}
+
+fn check(label: Label) -> Result<Label, String> {
+    if (0.0..=1.0).contains(&label.confidence) {
+        return Ok(label);
+    }
+    Err(format!("confidence must be from 0 to 1, not {}", label.confidence))
+}

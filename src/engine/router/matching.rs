@@ -1,0 +1,93 @@
+//! The second phase: who handles a task or a fresh lookup?
+
+use serde::Deserialize;
+use serde_json::json;
+
+use super::menu::{Menu, Target, Way};
+use super::prompt::Prompt;
+use super::{Caller, Routed, Router, RoutingRequest, schema};
+use crate::protocol::{Decision, Intent, Purpose, SkillRun, text};
+
+const MATCH: Prompt = Prompt {
+    name: "match",
+    purpose: Purpose::Match,
+    file: include_str!("../../../assets/prompts/match.md"),
+};
+const MESSAGE_BYTES: usize = 2000;
+
+#[derive(Deserialize)]
+struct Choice {
+    #[serde(rename = "use")]
+    labels: Vec<String>,
+    /// Whether the request makes sense only with the messages before it.
+    #[serde(default)]
+    follow_up: bool,
+}
+
+impl<C: Caller> Router<'_, C> {
+    pub(super) async fn dispatch(&mut self, mut decision: Decision) -> Routed<Decision, C> {
+        let request = self.request;
+        let (targets, follow_up) = self.choose(decision.intent).await?;
+        let mut peers = Vec::new();
+        for target in targets {
+            match target {
+                Target::Skill(skill) => {
+                    let input = request.with_referents(&request.user_message, follow_up).into();
+                    decision.skills_to_run.push(SkillRun { skill, input });
+                }
+                Target::Agent(peer) => peers.push(peer),
+                Target::Way(Way::Plan) => decision.plan = Some(self.plan(follow_up, None).await?),
+                Target::Way(Way::RevisePlan) => {
+                    let (id, last) = request.last_plan.clone().unzip();
+                    decision.plan = Some(self.plan(false, last.as_ref()).await?);
+                    decision.replaces = id;
+                }
+                Target::Way(Way::WebResearch) => decision.web_research = true,
+                Target::Way(Way::Reply) | Target::Tool(_) => {}
+            }
+        }
+        if !peers.is_empty() {
+            (decision.reply_text, decision.messages_to_agents) =
+                self.delegate(&peers, follow_up).await?;
+        }
+        Ok(decision)
+    }
+
+    async fn choose(&mut self, intent: Intent) -> Routed<(Vec<Target>, bool), C> {
+        let (message, earlier) = (self.request.message(MESSAGE_BYTES), self.request.earlier());
+        let menu = menu(self.request, &message, intent);
+        let question = format!("{menu}{earlier}Request: {message}");
+        let follow_up = (!earlier.is_empty()).then(|| ("follow_up", json!({"type": "boolean"})));
+        let schema = schema::object([("use", menu.schema(1))].into_iter().chain(follow_up));
+        let check = |choice: Choice| match menu.pick(&choice.labels)? {
+            targets if targets.is_empty() => Err("choose at least one option".to_owned()),
+            targets => Ok((targets, choice.follow_up)),
+        };
+        self.ask(&MATCH, &question, schema, check).await
+    }
+}
+
+/// In order of preference.
+fn menu(request: &RoutingRequest, message: &str, intent: Intent) -> Menu {
+    let mut menu = Menu::new(|target| if matches!(target, Target::Way(_)) { 1 } else { usize::MAX });
+    let mut skills = request.available_skills.shortlist(message, Menu::room(request));
+    // A catalogue that fits whole then reads the same for every message, and stays cached.
+    skills.sort_by(|a, b| a.name.cmp(&b.name));
+    for skill in &skills {
+        menu.add_skill(skill, message);
+    }
+    menu.add_agents(request, message);
+
+    let mut offer = |way, about: &str| menu.add(Target::Way(way), about.to_owned());
+    offer(Way::Plan, "three or more steps, a stated number of steps, or long research");
+    if let Some((_, plan)) = &request.last_plan {
+        let goal = text::one_line(&plan.goal, 80);
+        offer(Way::RevisePlan, &format!("merge, split, add or drop steps of the plan \"{goal}\""));
+    }
+    let can_search = request.available_tools.iter().any(|tool| tool.name == "web_search");
+    if intent == Intent::FreshLookup && can_search {
+        offer(Way::WebResearch, "look up current facts");
+    }
+    offer(Way::Reply, "any other small request");
+    menu
+}

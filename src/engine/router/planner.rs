@@ -1,0 +1,162 @@
+//! Writes a plan in two calls: its steps in words, and then how they are wired.
+//!
+//! Once the steps are known, each can have a schema of its own that lists only the steps before
+//! it. A dependency on a later or missing step then cannot be written.
+
+use std::collections::HashMap;
+use std::fmt::Write;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::menu::{self, Menu, Target};
+use super::prompt::Prompt;
+use super::{Caller, Routed, Router, RoutingRequest, schema};
+use crate::plan::Graph;
+use crate::protocol::{PlanSpec, Purpose, StepId, StepSpec, text};
+
+const OUTLINE: Prompt = Prompt {
+    name: "plan_outline",
+    purpose: Purpose::Plan,
+    file: include_str!("../../../assets/prompts/plan-outline.md"),
+};
+const WIRING: Prompt = Prompt {
+    name: "plan_wiring",
+    purpose: Purpose::Plan,
+    file: include_str!("../../../assets/prompts/plan-wiring.md"),
+};
+const MIN_STEPS: usize = 2;
+const MESSAGE_BYTES: usize = 6000;
+const GOAL_CHARS: usize = 500;
+const STEP_CHARS: usize = 500;
+const OPTION_CHARS: usize = 70;
+/// Strict schemas may hold 1,000 enum values in all, and each step repeats the menu.
+const TOOLS: usize = 24;
+
+#[derive(Deserialize)]
+struct Outline {
+    goal: String,
+    steps: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct Wires {
+    #[serde(default)]
+    depends_on: Vec<StepId>,
+    #[serde(default, rename = "use")]
+    labels: Vec<String>,
+}
+
+impl<C: Caller> Router<'_, C> {
+    /// A valid plan for the message, which may be a request to change `revised`.
+    pub(super) async fn plan(
+        &mut self,
+        follow_up: bool,
+        revised: Option<&PlanSpec>,
+    ) -> Routed<PlanSpec, C> {
+        let Outline { goal, steps } = self.outline(revised).await?;
+        let mut goal = self.request.with_material(goal.trim(), follow_up);
+        if let Some((_, material)) = revised.and_then(|plan| plan.goal.split_once("\n\n")) {
+            goal = format!("{goal}\n\n{material}");
+        }
+        let step = |(at, words): (usize, &String)| StepSpec::new(StepId::numbered(at + 1), words.trim());
+        let steps = steps.iter().enumerate().map(step).collect();
+        self.wire(&PlanSpec { goal: goal.into(), steps }).await
+    }
+
+    async fn outline(&mut self, revised: Option<&PlanSpec>) -> Routed<Outline, C> {
+        let most = self.settings.plan.max_steps.max(MIN_STEPS);
+        let before = match revised {
+            Some(plan) => format!("Plan to revise:\n{}", listing(plan, most)),
+            None => self.request.earlier(),
+        };
+        let message = self.request.message(MESSAGE_BYTES);
+        let question = format!("{before}{}At most {most} steps.\nRequest: {message}", self.language());
+        let schema = schema::object([
+            ("goal", schema::string()),
+            ("step_count", json!({"type": "integer"})),
+            ("steps", schema::list(&schema::string(), MIN_STEPS, most)),
+        ]);
+        let check = |outline: Outline| {
+            let count = outline.steps.len();
+            if !(MIN_STEPS..=most).contains(&count) {
+                return Err(format!("a plan has {MIN_STEPS} to {most} steps, not {count}"));
+            }
+            if outline.steps.iter().chain([&outline.goal]).any(|words| words.trim().is_empty()) {
+                return Err("the goal and every step need a description".to_owned());
+            }
+            Ok(outline)
+        };
+        self.ask(&OUTLINE, &question, schema, check).await
+    }
+
+    async fn wire(&mut self, outline: &PlanSpec) -> Routed<PlanSpec, C> {
+        let steps = listing(outline, outline.steps.len());
+        let menu = step_menu(self.request, &steps);
+        let schema = wiring_schema(&outline.steps, &menu);
+        let check = |wiring| wired(outline, wiring, &menu);
+        self.ask(&WIRING, &format!("{menu}{steps}"), schema, check).await
+    }
+}
+
+fn listing(plan: &PlanSpec, steps: usize) -> String {
+    let goal = plan.goal.split("\n\n").next().unwrap_or_default();
+    let mut listing = format!("Goal: {}\n", text::one_line(goal, GOAL_CHARS));
+    for step in plan.steps.iter().take(steps) {
+        let _ = writeln!(listing, "{}: {}", step.id, text::one_line(&step.description, STEP_CHARS));
+    }
+    listing
+}
+
+/// A step has any number of tools, or one skill, or one agent.
+fn step_menu(request: &RoutingRequest, query: &str) -> Menu {
+    let mut menu = Menu::new(|target| if matches!(target, Target::Tool(_)) { TOOLS } else { 1 });
+    let tools = menu::most_relevant(&request.available_tools, query, TOOLS, |tool| {
+        format!("{} {}", tool.name, tool.description)
+    });
+    for tool in tools {
+        let first_sentence = tool.description.split(". ").next().unwrap_or_default();
+        menu.add(Target::Tool(tool.name.clone()), text::one_line(first_sentence, OPTION_CHARS));
+    }
+    for skill in request.available_skills.shortlist(query, Menu::room(request) / 2) {
+        let about = text::one_line(&skill.description, OPTION_CHARS);
+        menu.add(Target::Skill(skill.name.clone()), about);
+    }
+    menu.add_agents(request, query);
+    menu
+}
+
+fn wiring_schema(steps: &[StepSpec], menu: &Menu) -> Value {
+    schema::object(steps.iter().enumerate().map(|(at, step)| {
+        let earlier = schema::one_of(steps[..at].iter().map(|step| &step.id));
+        let depends_on = (at > 0).then(|| ("depends_on", schema::list(&earlier, 0, at)));
+        let uses = (!menu.is_empty()).then(|| ("use", menu.schema(0)));
+        (step.id.as_ref(), schema::object(depends_on.into_iter().chain(uses)))
+    }))
+}
+
+fn wired(
+    outline: &PlanSpec,
+    mut wiring: HashMap<StepId, Wires>,
+    menu: &Menu,
+) -> Result<PlanSpec, String> {
+    let mut plan = outline.clone();
+    for (at, step) in plan.steps.iter_mut().enumerate() {
+        let wires = wiring.remove(&step.id).ok_or_else(|| format!("{} is missing", step.id))?;
+        let is_earlier = |id: &StepId| outline.steps[..at].iter().any(|step| step.id == *id);
+        if let Some(id) = wires.depends_on.iter().find(|id| !is_earlier(id)) {
+            return Err(format!("{} depends on {id}, which is not an earlier step", step.id));
+        }
+        step.depends_on = menu::distinct(wires.depends_on);
+        for target in menu.pick(&wires.labels).map_err(|reason| format!("{}: {reason}", step.id))? {
+            match target {
+                Target::Tool(tool) => step.tools.push(tool),
+                Target::Skill(skill) => step.skill = Some(skill),
+                Target::Agent(agent) => step.agent = Some(agent),
+                Target::Way(_) => {}
+            }
+        }
+    }
+    Graph::new(&plan).map_err(|invalid| invalid.0)?;
+    Ok(plan)
+}
