@@ -9,6 +9,7 @@ mod ids;
 pub mod limits;
 mod plan;
 mod question;
+pub mod slash;
 mod summary;
 pub mod text;
 

@@ -1,0 +1,191 @@
+//! Slash commands. One table gives their parsing, completion, help and documentation.
+
+use super::Refusal;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Verb {
+    PlanList,
+    PlanNew,
+    PlanRun,
+    PlanShow,
+    PlanPause,
+    PlanResume,
+    PlanRetry,
+    PlanEdit,
+    PlanOutput,
+    PlanDiscard,
+    PlanCopy,
+    PlanSave,
+    PlanPrune,
+    Inbox,
+    Skills,
+    Skill,
+    Agents,
+    Attach,
+    Memory,
+    Model,
+    Mcp,
+    Cost,
+    Search,
+    Copy,
+    Export,
+    Mouse,
+    Clear,
+    Help,
+    Quit,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Slash {
+    pub verb: Verb,
+    pub name: &'static str,
+    /// Optional ones are in brackets. A last `FILE`, `GOAL` or `TEXT` takes the rest of the line.
+    pub arguments: &'static str,
+    pub help: &'static str,
+}
+
+const fn slash(
+    verb: Verb,
+    name: &'static str,
+    arguments: &'static str,
+    help: &'static str,
+) -> Slash {
+    Slash { verb, name, arguments, help }
+}
+
+pub const COMMANDS: &[Slash] = &[
+    slash(Verb::PlanList, "/plan list", "", "List the unfinished plans"),
+    slash(Verb::PlanNew, "/plan new", "GOAL", "Plan this goal, without routing"),
+    slash(Verb::PlanRun, "/plan run", "FILE", "Run a plan file"),
+    slash(Verb::PlanShow, "/plan show", "ID [STEP]", "Inspect a plan or step"),
+    slash(Verb::PlanPause, "/plan pause", "ID", "Pause a plan"),
+    slash(Verb::PlanResume, "/plan resume", "ID [--from STEP]", "Continue, or re-run from a step"),
+    slash(Verb::PlanRetry, "/plan retry", "ID STEP", "Re-run a step and its dependents"),
+    slash(Verb::PlanEdit, "/plan edit", "ID STEP", "Edit a step and re-run it"),
+    slash(Verb::PlanOutput, "/plan output", "ID STEP", "Replace a step's output"),
+    slash(Verb::PlanDiscard, "/plan discard", "ID [STEP]", "Discard a plan or step"),
+    slash(Verb::PlanCopy, "/plan copy", "ID [STEP]", "Copy a result"),
+    slash(Verb::PlanSave, "/plan save", "ID FILE", "Save a plan as a file"),
+    slash(Verb::PlanPrune, "/plan prune", "", "Delete the completed plans"),
+    slash(Verb::Inbox, "/inbox", "", "Answer what waits for you"),
+    slash(Verb::Skills, "/skills", "", "List the skills"),
+    slash(Verb::Skill, "/skill", "NAME [TEXT]", "Run a skill, without routing"),
+    slash(Verb::Agents, "/agents", "", "List the agents"),
+    slash(Verb::Attach, "/attach", "AGENT", "Chat with another agent"),
+    slash(Verb::Memory, "/memory", "", "Show what is remembered"),
+    slash(Verb::Model, "/model", "[MODEL]", "Choose the model"),
+    slash(Verb::Mcp, "/mcp", "", "Show the MCP servers"),
+    slash(Verb::Cost, "/cost", "", "Break down tokens and dollars"),
+    slash(Verb::Search, "/search", "[TEXT]", "Search the chat"),
+    slash(Verb::Copy, "/copy", "", "Copy a message or code block"),
+    slash(Verb::Export, "/export", "[FILE]", "Save the chat as Markdown"),
+    slash(Verb::Mouse, "/mouse", "", "Release or capture the mouse"),
+    slash(Verb::Clear, "/clear", "", "Start a new conversation"),
+    slash(Verb::Help, "/help", "", "Show keys and commands"),
+    slash(Verb::Quit, "/quit", "", "Quit"),
+];
+
+/// A command as typed, with every required argument.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Invocation<'a> {
+    pub verb: Verb,
+    pub first: Option<&'a str>,
+    pub second: Option<&'a str>,
+}
+
+impl Slash {
+    pub fn usage(&self) -> String {
+        format!("{} {}", self.name, self.arguments).trim_end().to_owned()
+    }
+
+    /// The words of `arguments`, without brackets.
+    pub fn parameters(&self) -> impl Iterator<Item = &'static str> {
+        self.arguments.split_whitespace().map(|word| word.trim_matches(['[', ']']))
+    }
+
+    /// What follows this command's name in `line`, if that is how the line starts.
+    pub fn strip<'a>(&self, line: &'a str) -> Option<&'a str> {
+        self.name.split(' ').try_fold(line, |rest, expected| {
+            let (word, rest) = next_word(rest);
+            word.eq_ignore_ascii_case(expected).then_some(rest)
+        })
+    }
+
+    fn read<'a>(&self, mut rest: &'a str) -> Option<Invocation<'a>> {
+        let mut required = self.arguments.split('[').next()?.split_whitespace().count();
+        let mut values = Vec::new();
+        for parameter in self.parameters() {
+            if rest.is_empty() {
+                break;
+            }
+            if parameter.starts_with("--") {
+                let after = rest.strip_prefix(parameter)?;
+                rest = after.strip_prefix(|c: char| c == '=' || c.is_whitespace())?.trim_start();
+                required += 1;
+            } else if matches!(parameter, "FILE" | "GOAL" | "TEXT") {
+                values.push(std::mem::take(&mut rest).trim_end());
+            } else {
+                let word;
+                (word, rest) = next_word(rest);
+                values.push(word);
+            }
+        }
+        let (first, second) = (values.first().copied(), values.get(1).copied());
+        let complete = rest.is_empty() && values.len() >= required;
+        complete.then_some(Invocation { verb: self.verb, first, second })
+    }
+}
+
+fn next_word(text: &str) -> (&str, &str) {
+    let (word, rest) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
+    (word, rest.trim_start())
+}
+
+/// Reads a line that starts with `/`.
+pub fn parse(line: &str) -> Result<Invocation<'_>, Refusal> {
+    if let Some((command, rest)) = COMMANDS.iter().find_map(|c| Some((c, c.strip(line)?))) {
+        return command.read(rest).ok_or_else(|| Refusal(format!("usage: {}", command.usage())));
+    }
+    let (first, rest) = next_word(line);
+    let typed = if first == "/plan" { format!("/plan {}", next_word(rest).0) } else { first.into() };
+    let typed = super::text::one_line(&typed, 40);
+    let distance = |command: &&Slash| strsim::damerau_levenshtein(command.name, &typed);
+    let advice = match COMMANDS.iter().min_by_key(distance).filter(|c| distance(c) <= 2) {
+        Some(nearest) => format!("did you mean {}?", nearest.name),
+        None => "/help lists them. To send this as a message, start it with a space".to_owned(),
+    };
+    Err(Refusal(format!("unknown command {typed}; {advice}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn arguments(line: &str) -> (Option<&str>, Option<&str>) {
+        let invocation = parse(line).unwrap();
+        (invocation.first, invocation.second)
+    }
+
+    #[test]
+    fn arguments_are_read_however_they_are_spaced() {
+        assert_eq!(arguments("/plan  resume ab --from s2 "), (Some("ab"), Some("s2")));
+        assert_eq!(arguments("/Plan resume ab --from=s2"), (Some("ab"), Some("s2")));
+        assert_eq!(arguments("/plan\u{3000}resume ab"), (Some("ab"), None));
+        assert_eq!(arguments("/plan save ab my plan.yaml"), (Some("ab"), Some("my plan.yaml")));
+        assert_eq!(arguments("/skill review a\n  b"), (Some("review"), Some("a\n  b")));
+    }
+
+    #[test]
+    fn missing_or_extra_arguments_give_the_usage() {
+        for line in ["/plan resume", "/plan resume ab s2", "/plan resume ab --from "] {
+            assert_eq!(parse(line).unwrap_err().0, "usage: /plan resume ID [--from STEP]");
+        }
+        assert_eq!(parse("/quit now").unwrap_err().0, "usage: /quit");
+    }
+
+    #[test]
+    fn a_typo_names_the_nearest_command() {
+        let refusal = parse("/plan lsit").unwrap_err().0;
+        assert_eq!(refusal, "unknown command /plan lsit; did you mean /plan list?");
+    }
+}

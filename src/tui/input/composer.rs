@@ -1,0 +1,117 @@
+//! The message being written: its text, large pastes, and the messages before it.
+
+use crossterm::event::{KeyCode, KeyEvent};
+
+use super::Editor;
+use super::editor::unix_lines;
+use crate::protocol::text::{count, printable};
+
+/// A paste beyond either is shown as a placeholder.
+const PASTE_LINES: usize = 10;
+const PASTE_BYTES: usize = 1000;
+/// Recalled or edited text is shown whole up to this size, beyond which editing would lag.
+const EDITABLE_BYTES: usize = 16 * 1024;
+
+#[derive(Default)]
+pub struct Composer {
+    pub editor: Editor,
+    /// Each placeholder, and the text that it stands for.
+    pastes: Vec<(String, String)>,
+    /// Oldest first.
+    history: Vec<String>,
+    /// The entry of `history` on show, and the draft that it displaced.
+    recalled: Option<(usize, String)>,
+}
+
+impl Composer {
+    /// The message as it would be sent.
+    pub fn text(&self) -> String {
+        let (shown, mut text) = (self.editor.text(), String::new());
+        let mut rest = shown.as_str();
+        let next = |rest: &str| {
+            let found = self.pastes.iter().filter_map(|paste| Some((rest.find(&paste.0)?, paste)));
+            found.min_by_key(|(at, _)| *at)
+        };
+        while let Some((at, (placeholder, pasted))) = next(rest) {
+            text.extend([&rest[..at], pasted]);
+            rest = &rest[at + placeholder.len()..];
+        }
+        text + rest
+    }
+
+    pub fn set(&mut self, text: &str) {
+        (self.editor, self.pastes) = (Editor::default(), Vec::new());
+        if text.len() > EDITABLE_BYTES { self.paste(text) } else { self.editor.insert(text) }
+    }
+
+    pub fn paste(&mut self, text: &str) {
+        let text = unix_lines(text);
+        let lines = text.lines().count();
+        if lines <= PASTE_LINES && text.len() <= PASTE_BYTES && printable(&text) == text {
+            return self.editor.insert(&text);
+        }
+        let size = match lines {
+            0 | 1 => format!("{} characters", count(text.chars().count() as u64)),
+            _ => format!("{lines} lines"),
+        };
+        let placeholder = format!("[paste {}: {size}]", self.pastes.len() + 1);
+        self.editor.insert(&placeholder);
+        self.pastes.push((placeholder, text));
+    }
+
+    /// Empties the composer, and keeps what it held for `Up`.
+    pub fn take(&mut self) -> String {
+        let text = self.text();
+        if !text.trim().is_empty() && self.history.last() != Some(&text) {
+            self.history.push(text.clone());
+        }
+        self.recalled = None;
+        self.set("");
+        text
+    }
+
+    /// Adds messages from before this console was opened.
+    pub fn prepend_history(&mut self, earlier: Vec<String>) {
+        if let Some((at, _)) = &mut self.recalled {
+            *at += earlier.len();
+        }
+        self.history.splice(..0, earlier);
+    }
+
+    /// Whether the text came from the history and has not been touched since.
+    pub fn is_recalled(&self) -> bool {
+        self.recalled.as_ref().is_some_and(|(at, _)| self.history[*at] == self.text())
+    }
+
+    pub fn key(&mut self, key: KeyEvent) {
+        let before = self.editor.around_caret().0;
+        let paste = self.pastes.iter().find(|(placeholder, _)| before.ends_with(placeholder));
+        if let (KeyCode::Backspace, Some((placeholder, _))) = (key.code, paste) {
+            return self.editor.delete_before(placeholder.chars().count());
+        }
+        match (self.editor.key(key), key.code) {
+            (false, KeyCode::Up) => self.recall_older(),
+            (false, KeyCode::Down) => self.recall_newer(),
+            _ => {}
+        }
+    }
+
+    fn recall_older(&mut self) {
+        let shown = self.recalled.as_ref().map_or(self.history.len(), |(at, _)| *at);
+        let Some(at) = shown.checked_sub(1) else { return };
+        let draft = self.recalled.take().map_or_else(|| self.text(), |(_, draft)| draft);
+        self.recalled = Some((at, draft));
+        self.set(&self.history[at].clone());
+    }
+
+    fn recall_newer(&mut self) {
+        let Some((at, draft)) = self.recalled.take() else { return };
+        match self.history.get(at + 1).cloned() {
+            Some(newer) => {
+                self.recalled = Some((at + 1, draft));
+                self.set(&newer);
+            }
+            None => self.set(&draft),
+        }
+    }
+}
