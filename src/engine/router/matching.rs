@@ -69,7 +69,8 @@ impl<C: Caller> Router<'_, C> {
 
 /// In order of preference.
 fn menu(request: &RoutingRequest, message: &str, intent: Intent) -> Menu {
-    let mut menu = Menu::new(|target| if matches!(target, Target::Way(_)) { 1 } else { usize::MAX });
+    let mut menu =
+        Menu::new(|target| if matches!(target, Target::Way(_)) { 1 } else { usize::MAX });
     let mut skills = request.available_skills.shortlist(message, Menu::room(request));
     // A catalogue that fits whole then reads the same for every message, and stays cached.
     skills.sort_by(|a, b| a.name.cmp(&b.name));

@@ -81,7 +81,8 @@ impl Menu {
 
     pub fn add_skill(&mut self, skill: &Skill, query: &str) {
         let mut about = text::one_line(&skill.description, ABOUT_CHARS);
-        for (title, examples, shown) in [("For", &skill.positive, 2), ("Not for", &skill.negative, 1)]
+        for (title, examples, shown) in
+            [("For", &skill.positive, 2), ("Not for", &skill.negative, 1)]
         {
             for example in most_relevant(examples, query, shown, String::clone) {
                 let _ = write!(about, " {title}: \"{}\"", text::one_line(example, EXAMPLE_CHARS));
@@ -154,7 +155,9 @@ impl Menu {
 impl fmt::Display for Menu {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "Options:")?;
-        self.items.iter().try_for_each(|item| writeln!(f, "- {}: {}", self.title(&item.target), item.about))
+        self.items
+            .iter()
+            .try_for_each(|item| writeln!(f, "- {}: {}", self.title(&item.target), item.about))
     }
 }
 

@@ -59,7 +59,8 @@ impl<C: Caller> Router<'_, C> {
         if let Some((_, material)) = revised.and_then(|plan| plan.goal.split_once("\n\n")) {
             goal = format!("{goal}\n\n{material}");
         }
-        let step = |(at, words): (usize, &String)| StepSpec::new(StepId::numbered(at + 1), words.trim());
+        let step =
+            |(at, words): (usize, &String)| StepSpec::new(StepId::numbered(at + 1), words.trim());
         let steps = steps.iter().enumerate().map(step).collect();
         self.wire(&PlanSpec { goal: goal.into(), steps }).await
     }
@@ -71,7 +72,8 @@ impl<C: Caller> Router<'_, C> {
             None => self.request.earlier(),
         };
         let message = self.request.message(MESSAGE_BYTES);
-        let question = format!("{before}{}At most {most} steps.\nRequest: {message}", self.language());
+        let question =
+            format!("{before}{}At most {most} steps.\nRequest: {message}", self.language());
         let schema = schema::object([
             ("goal", schema::string()),
             ("step_count", json!({"type": "integer"})),

@@ -60,7 +60,8 @@ impl<C: Caller> Router<'_, C> {
             let fact = text::one_line(&entry.body, SHOWN_CHARS);
             let _ = writeln!(question, "Stored as {}: {fact}", entry.name);
         }
-        let own = request.recent().filter(|said| said.role == Role::User && said.meta.from.is_none());
+        let own =
+            request.recent().filter(|said| said.role == Role::User && said.meta.from.is_none());
         question.extend(own.map(context::earlier_line));
         let _ = write!(question, "Message: {message}");
 
@@ -113,7 +114,8 @@ fn check(
     let is_known = |fact: &Fact| {
         stored.iter().any(|entry| entry.name == fact.name && entry.body.trim() == fact.body)
     };
-    changes.extend(facts.into_iter().filter(|fact| !is_known(fact)).map(|fact| write(fact, stored)));
+    changes
+        .extend(facts.into_iter().filter(|fact| !is_known(fact)).map(|fact| write(fact, stored)));
     Ok(changes)
 }
 

@@ -2,6 +2,7 @@
 
 pub mod model;
 pub mod project;
+pub mod routing;
 
 use std::thread;
 use std::time::{Duration, Instant};

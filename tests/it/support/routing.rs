@@ -33,7 +33,9 @@ pub fn model(
     Model::start(move |request| {
         let mut outlined = outlined.lock().unwrap();
         let route = match request.schema() {
-            Some(WIRING) => outlined.iter().rev().find(|route| route.is_listed_in(request)).cloned(),
+            Some(WIRING) => {
+                outlined.iter().rev().find(|route| route.is_listed_in(request)).cloned()
+            }
             _ => message(request).map(&route),
         };
         if request.schema() == Some(OUTLINE) {
@@ -44,9 +46,9 @@ pub fn model(
 }
 
 pub fn is_routing(request: &Request) -> bool {
-    request.schema().is_some_and(|name| {
-        [CLASSIFY, REMEMBER, MATCH, DELEGATE, OUTLINE, WIRING].contains(&name)
-    })
+    request
+        .schema()
+        .is_some_and(|name| [CLASSIFY, REMEMBER, MATCH, DELEGATE, OUTLINE, WIRING].contains(&name))
 }
 
 /// True for one call of each plan that the planner writes.
