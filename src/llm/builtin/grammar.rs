@@ -1,0 +1,70 @@
+//! Grammars that leave the model only tokens which keep its JSON valid.
+
+use std::sync::Arc;
+
+use llguidance::api::TopLevelGrammar;
+use llguidance::toktrie::TokEnv;
+use llguidance::{Matcher, ParserFactory};
+use serde_json::{Value, json};
+
+use super::error::{Error, Result};
+use super::vocabulary::Vocabulary;
+use crate::llm::ToolSpec;
+
+pub struct Grammars(ParserFactory);
+
+impl Grammars {
+    pub fn new(vocabulary: Arc<Vocabulary>) -> Result<Self> {
+        let vocabulary: TokEnv = vocabulary;
+        let mut factory = ParserFactory::new_simple(&vocabulary).map_err(Error::from_library)?;
+        factory.quiet();
+        Ok(Self(factory))
+    }
+
+    pub fn json(&self, schema: &Value) -> Result<Matcher> {
+        self.matcher(TopLevelGrammar::from_json_schema(with_options(schema.clone())))
+    }
+
+    /// What follows [`super::prompt::TOOL_CALL`]: one call of one of `tools`.
+    pub fn tool_call(&self, tools: &[ToolSpec]) -> Result<Matcher> {
+        let call = |tool: &ToolSpec| {
+            // One tool's schema that cannot be compiled must not cost the others.
+            let usable = self.json(&tool.parameters).is_ok();
+            let mut arguments = if usable { tool.parameters.clone() } else { json!({}) };
+            if let Some(arguments) = arguments.as_object_mut() {
+                arguments.entry("type").or_insert(json!("object"));
+                if arguments.contains_key("properties") {
+                    arguments.entry("additionalProperties").or_insert(json!(false));
+                }
+            }
+            json!({
+                "type": "object",
+                "properties": {"name": {"const": tool.name}, "arguments": arguments},
+                "required": ["name", "arguments"],
+                "additionalProperties": false,
+            })
+        };
+        let schema = with_options(json!({"anyOf": tools.iter().map(call).collect::<Value>()}));
+        self.matcher(TopLevelGrammar::from_lark(format!("start: \">[\" call\ncall: %json {schema}")))
+    }
+
+    fn matcher(&self, grammar: TopLevelGrammar) -> Result<Matcher> {
+        let parser = self.0.create_parser(grammar).map_err(Error::from_library)?;
+        Ok(Matcher::new(Ok(parser)))
+    }
+}
+
+/// One line, as a small model would otherwise pad with white space for ever.
+fn with_options(mut schema: Value) -> Value {
+    if let Some(schema) = schema.as_object_mut() {
+        let options = json!({
+            "whitespace_flexible": false,
+            "item_separator": ", ?",
+            "key_separator": ": ?",
+            "coerce_one_of": true,
+            "lenient": true,
+        });
+        schema.insert("x-guidance".to_owned(), options);
+    }
+    schema
+}

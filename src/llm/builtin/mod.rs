@@ -1,0 +1,175 @@
+//! A small model that runs in this process, so that the first command needs no key.
+//!
+//! [`setup`] downloads and quantises it once. [`worker`] then runs it on a thread of its own.
+
+mod attention;
+mod convert;
+mod error;
+mod gguf;
+mod grammar;
+mod hub;
+mod llama;
+mod prefixes;
+mod prompt;
+mod sampler;
+mod setup;
+mod vocabulary;
+mod worker;
+mod writer;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Instant;
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use tokio::sync::OnceCell;
+use tokio_util::sync::CancellationToken;
+
+use self::error::{Error, Result};
+use self::setup::{Setup, Stage};
+use self::worker::{Model, Worker};
+use super::{LlmError, Request, Sink};
+use crate::config::Config;
+use crate::protocol::ModelReply;
+
+pub const DEFAULT_MODEL: &str = "builtin/HuggingFaceTB/SmolLM2-1.7B-Instruct";
+
+/// The most positions that any model is run with.
+const CONTEXT: usize = 8192;
+
+pub struct Builtin {
+    config: Arc<Config>,
+    workers: Mutex<HashMap<String, Arc<OnceCell<Worker>>>>,
+}
+
+/// The `params` of a model that apply here.
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(default)]
+struct Options {
+    temperature: f32,
+    #[serde(alias = "max_completion_tokens")]
+    max_tokens: usize,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { temperature: 0.2, max_tokens: 1024 }
+    }
+}
+
+enum Source<'a> {
+    Hub(Setup<'a>),
+    File(PathBuf),
+}
+
+impl Builtin {
+    pub fn new(config: &Arc<Config>) -> Self {
+        Self { config: config.clone(), workers: Mutex::default() }
+    }
+
+    /// Refuses a name that is neither `builtin/OWNER/NAME` nor `local/PATH`.
+    pub fn check(&self, model: &str) -> std::result::Result<(), String> {
+        self.source(model).map(drop)
+    }
+
+    /// In tokens. It does not depend on the model's file, so that it is the same before and after
+    /// loading; a model with less has its prompts shortened further.
+    pub fn context(_model: &str) -> usize {
+        CONTEXT
+    }
+
+    /// What the default model still has to download. Makes no request.
+    pub fn download_bytes(&self, model: &str) -> Option<u64> {
+        match self.source(model).ok()? {
+            Source::Hub(setup) => setup.download_bytes(),
+            Source::File(_) => None,
+        }
+    }
+
+    /// Sets the model up and loads it if need be. Dropping the future cancels any of that.
+    pub async fn complete(
+        &self,
+        model: &str,
+        params: &Map<String, Value>,
+        request: &Request,
+        sink: &Sink,
+    ) -> std::result::Result<ModelReply, LlmError> {
+        let options = Options::read(params)
+            .map_err(|cause| LlmError::Failed(format!("the params of {model}: {cause}")))?;
+        let cell = {
+            let mut workers = self.workers.lock().unwrap_or_else(PoisonError::into_inner);
+            workers.entry(model.to_owned()).or_default().clone()
+        };
+        let worker = cell.get_or_try_init(|| self.start(model, sink)).await;
+        let worker = worker.map_err(LlmError::Failed)?;
+        let started = Instant::now();
+        let reply = worker.complete(request.clone(), options, sink.clone()).await;
+        let reply = reply.map_err(|cause| LlmError::Failed(format!("{model} failed: {cause}")))?;
+        let duration_ms = started.elapsed().as_millis() as u64;
+        Ok(ModelReply { model: model.to_owned(), duration_ms, ..reply })
+    }
+
+    async fn start(&self, model: &str, sink: &Sink) -> std::result::Result<Worker, String> {
+        let (path, advice) = match self.source(model)? {
+            Source::File(path) => {
+                (path, "local/PATH takes a GGUF file of a Llama chat model, such as SmolLM2")
+            }
+            Source::Hub(setup) => {
+                let path = setup.finish(sink).await.map_err(|cause| match cause {
+                    Error::Io(_) => {
+                        format!("cannot set up {model} in {}: {cause}", setup.folder.display())
+                    }
+                    _ => format!("cannot set up {model}: {cause}"),
+                })?;
+                (path, "Delete it to have it set up again")
+            }
+        };
+        Stage::new(format!("Loading {model}"), sink).report(0, 0);
+        let file = path.clone();
+        let worker = blocking(move |check| Worker::start(Model::load(&file, check)?)).await;
+        worker.map_err(|cause| format!("cannot load {}: {cause}. {advice}", path.display()))
+    }
+
+    fn source<'a>(&'a self, model: &'a str) -> std::result::Result<Source<'a>, String> {
+        let model = if model == "builtin" { DEFAULT_MODEL } else { model };
+        // Each part names a folder in the cache.
+        let is_name = |part: &str| {
+            part.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
+                && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+        };
+        let is_repo = |repo: &str| repo.split_once('/').is_some_and(|(a, b)| is_name(a) && is_name(b));
+        match model.split_once('/') {
+            Some(("builtin", repo)) if is_repo(repo) => Ok(Source::Hub(Setup::new(&self.config, repo))),
+            Some(("local", path)) if !path.is_empty() => Ok(Source::File(match path.strip_prefix("~/") {
+                Some(path) => self.config.user.home.join(path),
+                None => self.config.project.root.join(path),
+            })),
+            _ => Err(format!(
+                "{model:?} is no built-in model; write builtin/OWNER/NAME, as in {DEFAULT_MODEL}, \
+                 or local/PATH for a GGUF file"
+            )),
+        }
+    }
+}
+
+impl Options {
+    fn read(params: &Map<String, Value>) -> std::result::Result<Self, String> {
+        let options: Self = serde_path_to_error::deserialize(params).map_err(|e| e.to_string())?;
+        if options.max_tokens == 0 || !(0.0..=2.0).contains(&options.temperature) {
+            return Err("max_tokens must be at least 1, and temperature from 0 to 2".to_owned());
+        }
+        Ok(options)
+    }
+}
+
+/// Runs `work` off the runtime. Its argument starts to fail once this future is dropped.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce(&dyn Fn() -> Result<()>) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let cancel = CancellationToken::new();
+    let _guard = cancel.clone().drop_guard();
+    let check = move || if cancel.is_cancelled() { Err(Error::Cancelled) } else { Ok(()) };
+    tokio::task::spawn_blocking(move || work(&check)).await.map_err(Error::from_library)?
+}

@@ -1,0 +1,148 @@
+//! Turns a model's predictions into one reply, token by token.
+
+use encoding_rs::{Decoder, UTF_8};
+use llguidance::Matcher;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::error::{Error, Result};
+use super::prompt::TOOL_CALL;
+use super::worker::Model;
+use super::{Options, sampler};
+use crate::llm::{Request, Sink, ToolSpec};
+use crate::protocol::{Finish, Live, ModelReply, ToolCall, Usage};
+
+/// Tokens that may repeat freely. The items of a JSON list have more in common than sentences do.
+const PROSE_REPEAT: usize = 8;
+const JSON_REPEAT: usize = 40;
+
+pub struct Writer {
+    options: Options,
+    tools: Vec<ToolSpec>,
+    sink: Sink,
+    /// Set from the start for a schema, and from the opening of a tool call.
+    grammar: Option<Matcher>,
+    tokens: Vec<u32>,
+    decoder: Decoder,
+    text: String,
+    /// How much of `text` has gone to the sink.
+    streamed: usize,
+    /// Where in `text` a tool call opens.
+    call: Option<usize>,
+    finish: Option<Finish>,
+}
+
+impl Writer {
+    pub fn new(model: &Model, request: &Request, options: Options, sink: Sink) -> Result<Self> {
+        let grammar = request.schema.as_ref().map(|schema| model.grammars.json(&schema.schema));
+        Ok(Self {
+            options,
+            tools: request.tools.clone(),
+            sink,
+            grammar: grammar.transpose()?,
+            tokens: Vec::new(),
+            decoder: UTF_8.new_decoder_without_bom_handling(),
+            text: String::new(),
+            streamed: 0,
+            call: None,
+            finish: None,
+        })
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.finish.is_some()
+    }
+
+    /// Writes the token that `logits` predict, and any that the grammar then dictates. Returns them.
+    pub fn write(&mut self, model: &Model, logits: Vec<f32>) -> Result<Vec<u32>> {
+        let token = self.choose(model, logits)?;
+        if token == model.vocabulary.turn_end {
+            self.finish = Some(Finish::Stop);
+            return Ok(Vec::new());
+        }
+        let start = self.tokens.len();
+        self.push(model, token);
+        if let Some(grammar) = &mut self.grammar {
+            grammar.consume_token(token).map_err(Error::from_library)?;
+        } else if !self.tools.is_empty() && self.text.ends_with(TOOL_CALL) {
+            self.call = Some(self.text.len() - TOOL_CALL.len());
+            self.grammar = Some(model.grammars.tool_call(&self.tools)?);
+        }
+        if let Some(grammar) = &mut self.grammar {
+            let forced = grammar.consume_ff_tokens();
+            if let Some(error) = grammar.get_error() {
+                return Err(Error::from_library(error));
+            }
+            self.finish = grammar.is_stopped().then_some(Finish::Stop);
+            forced.into_iter().for_each(|token| self.push(model, token));
+        }
+        if self.tokens.len() >= self.options.max_tokens {
+            self.finish.get_or_insert(Finish::Length);
+        }
+        self.stream(self.call.unwrap_or_else(|| self.text.len() - self.possible_call()));
+        Ok(self.tokens[start..].to_vec())
+    }
+
+    fn choose(&mut self, model: &Model, mut logits: Vec<f32>) -> Result<u32> {
+        let vocabulary = &model.vocabulary;
+        logits.truncate(vocabulary.size());
+        let token = if let Some(grammar) = &mut self.grammar {
+            let mask = grammar.compute_mask_or_eos().map_err(Error::from_library)?;
+            sampler::discourage_repeats(&mut logits, &self.tokens, JSON_REPEAT);
+            sampler::sample(&logits, 0.0, |token| mask.is_allowed(token))
+        } else {
+            let may_end = !self.text.trim().is_empty();
+            sampler::discourage_repeats(&mut logits, &self.tokens, PROSE_REPEAT);
+            sampler::sample(&logits, self.options.temperature, |token| {
+                vocabulary.bytes(token).is_some() || (may_end && token == vocabulary.turn_end)
+            })
+        };
+        token.ok_or_else(|| Error::Invalid("its weights are damaged: they predict nothing".into()))
+    }
+
+    fn push(&mut self, model: &Model, token: u32) {
+        self.tokens.push(token);
+        let bytes = model.vocabulary.bytes(token).unwrap_or_default();
+        self.text.reserve(self.decoder.max_utf8_buffer_length(bytes.len()).unwrap_or_default());
+        let _ = self.decoder.decode_to_string(bytes, &mut self.text, false);
+    }
+
+    /// How many bytes at the end of the text may yet turn out to open a tool call.
+    fn possible_call(&self) -> usize {
+        let opens = |&length: &usize| self.text.ends_with(&TOOL_CALL[..length]);
+        if self.tools.is_empty() { 0 } else { (1..TOOL_CALL.len()).rfind(opens).unwrap_or(0) }
+    }
+
+    fn stream(&mut self, end: usize) {
+        if end > self.streamed {
+            (self.sink)(Live::Text(self.text[self.streamed..end].to_owned()));
+            self.streamed = end;
+        }
+    }
+
+    /// A tool call that was cut short is left out.
+    pub fn into_reply(mut self, prompt_tokens: usize) -> Result<ModelReply> {
+        #[derive(Deserialize)]
+        struct Call {
+            name: String,
+            arguments: Value,
+        }
+        let finish = self.finish.unwrap_or(Finish::Length);
+        let end = self.call.unwrap_or(self.text.len());
+        self.stream(end);
+        let mut tool_calls = Vec::new();
+        if let Some((_, json)) = self.text[end..].split_once('[').filter(|_| finish == Finish::Stop) {
+            let Call { name, arguments } = serde_json::from_str(json).map_err(Error::from_library)?;
+            let id = format!("call_{:016x}", fastrand::u64(..));
+            let arguments = arguments.to_string().into();
+            tool_calls.push(ToolCall { id, name, arguments, ..ToolCall::default() });
+        }
+        let usage = Usage {
+            input_tokens: prompt_tokens as u64,
+            output_tokens: self.tokens.len() as u64,
+            dollars: None,
+        };
+        let text = self.text[..end].into();
+        Ok(ModelReply { text, tool_calls, finish, usage, ..ModelReply::default() })
+    }
+}
