@@ -1,15 +1,45 @@
 //! Model calls: providers, retries and the built-in model, behind one method.
 
+#[path = "no_builtin.rs"]
+mod builtin;
+mod dialect;
+mod endpoint;
+mod explain;
+mod fault;
+mod fit;
+mod http;
+mod offers;
+mod provider;
+mod remote;
+mod reply;
 mod request;
+mod server;
+mod think;
 mod tls;
+mod wire;
 
-use std::sync::Arc;
+use std::borrow::Cow;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
 
+pub use dialect::Structure;
+pub use offers::{BuiltinOffer, Offer};
 pub use request::{Message, Request, Schema, ToolSpec};
 pub use tls::install_crypto;
 
-use crate::config::Config;
+use self::builtin::Builtin;
+use self::endpoint::Endpoint;
+use self::provider::{DEFAULT_CONTEXT, PROVIDERS};
+use self::remote::Remote;
+use self::server::Server;
+use crate::config::{CLASSES, Config, ModelSettings};
 use crate::protocol::{Live, ModelReply};
+
+const HAS_BUILTIN: bool = cfg!(feature = "builtin-model");
+const NO_BUILTIN: &str = "this build has no built-in model, so it needs one configured: pass \
+    --model provider/name (such as ollama/qwen3:4b) or --api-base URL --model NAME, or set model \
+    in reyn.yaml";
 
 /// Where a call reports its progress.
 pub type Sink = Arc<dyn Fn(Live) + Send + Sync>;
@@ -24,28 +54,189 @@ pub enum LlmError {
     Failed(String),
 }
 
-pub struct Models {}
+/// The variables that providers' keys are read from, which no child process should inherit.
+pub fn key_variables() -> impl Iterator<Item = &'static str> {
+    PROVIDERS.iter().filter_map(|provider| provider.key_variable)
+}
+
+pub struct Models {
+    config: Arc<Config>,
+    builtin: Builtin,
+    /// The operator's choice with `/model`.
+    chosen: Mutex<Option<String>>,
+    /// Each keeps what it has learnt about its model.
+    remotes: Mutex<Vec<(ModelSettings, Arc<Remote>)>>,
+    servers: Mutex<HashMap<String, Arc<Server>>>,
+}
+
+enum Target {
+    Builtin(String),
+    Remote(Arc<Remote>),
+}
 
 impl Models {
     /// Does no I/O, and loads no certificates.
-    pub fn new(_config: &Arc<Config>) -> Self {
-        todo!()
+    pub fn new(config: &Arc<Config>) -> Self {
+        Self {
+            config: Arc::clone(config),
+            builtin: Builtin::new(config),
+            chosen: Mutex::default(),
+            remotes: Mutex::default(),
+            servers: Mutex::default(),
+        }
     }
 
     /// Refuses a name that is neither a class nor a usable `provider/name`.
-    pub fn check(&self, _model: &str) -> Result<(), String> {
-        todo!()
+    pub fn check(&self, model: &str) -> Result<(), String> {
+        self.target(Some(model)).map(drop)
     }
 
     /// The context size in tokens, for budgeting a prompt. `None` is the default model.
-    pub fn context(&self, _model: Option<&str>) -> usize {
-        todo!()
+    pub fn context(&self, model: Option<&str>) -> usize {
+        match self.target(model) {
+            Ok(Target::Builtin(model)) => self.builtin.context(&model),
+            Ok(Target::Remote(remote)) => remote.context(),
+            Err(_) => DEFAULT_CONTEXT,
+        }
     }
 
     /// One whole reply, after any retries. Messages are shortened to fit the context, with a note.
     /// With a schema, `text` is the JSON alone, without fences; the caller validates it.
     /// Dropping the future cancels the call.
-    pub async fn complete(&self, _request: &Request, _sink: &Sink) -> Result<ModelReply, LlmError> {
-        todo!()
+    pub async fn complete(&self, request: &Request, sink: &Sink) -> Result<ModelReply, LlmError> {
+        let started = Instant::now();
+        // Boxed, so that every caller's future does not grow by the size of these.
+        let reply = match self.target(request.model.as_deref()).map_err(LlmError::Failed)? {
+            Target::Remote(remote) => Box::pin(remote.complete(request, sink)).await?,
+            Target::Builtin(model) => {
+                let budget = fit::budget(request, self.builtin.context(&model));
+                let messages = fit::fit(&request.messages, budget).into_owned();
+                let request = Request { messages, ..request.clone() };
+                Box::pin(self.builtin.complete(&model, &request, sink)).await?
+            }
+        };
+        Ok(ModelReply { duration_ms: started.elapsed().as_millis() as u64, ..reply })
     }
+
+    /// Whether the user has named any model. If not, the built-in one answers.
+    pub fn is_configured(&self) -> bool {
+        self.settings(None).is_some()
+    }
+
+    /// The model that a class stands for. `None` is the default model.
+    pub fn name(&self, model: Option<&str>) -> String {
+        self.settings(model)
+            .map_or(builtin::DEFAULT_MODEL.to_owned(), |settings| settings.model.clone())
+    }
+
+    /// Where a model is served, without credentials. `None` is in this process.
+    pub fn address(&self, model: Option<&str>) -> Option<String> {
+        self.remote(model).map(|remote| remote.endpoint.to_string())
+    }
+
+    /// How a model has turned out to take a schema.
+    pub fn structure(&self, model: Option<&str>) -> Structure {
+        self.remote(model).map(|remote| remote.dialect().structure).unwrap_or_default()
+    }
+
+    pub fn is_builtin(&self) -> bool {
+        matches!(self.target(None), Ok(Target::Builtin(_)))
+    }
+
+    pub fn builtin_offer(&self) -> Option<BuiltinOffer> {
+        let model = builtin::DEFAULT_MODEL;
+        HAS_BUILTIN.then(|| BuiltinOffer {
+            model: model.to_owned(),
+            download_bytes: self.builtin.download_bytes(model),
+        })
+    }
+
+    /// The bytes that must be downloaded before every class can answer.
+    pub fn pending_download(&self) -> Option<u64> {
+        let in_process = |model| match self.target(model) {
+            Ok(Target::Builtin(model)) => Some(model),
+            _ => None,
+        };
+        let models: BTreeSet<_> =
+            CLASSES.map(Some).into_iter().chain([None]).filter_map(in_process).collect();
+        models.iter().filter_map(|model| self.builtin.download_bytes(model)).reduce(|a, b| a + b)
+    }
+
+    /// For later calls, a class becomes the default model, and any other name serves every class.
+    pub fn switch(&self, model: &str) -> Result<(), String> {
+        let model = model.trim();
+        let previous = lock(&self.chosen).replace(model.to_owned());
+        self.check(model).inspect_err(|_| *lock(&self.chosen) = previous)
+    }
+
+    /// `None` when nothing is configured for a class.
+    fn settings(&self, model: Option<&str>) -> Option<Cow<'_, ModelSettings>> {
+        let models = &self.config.settings.models;
+        let chosen = lock(&self.chosen).clone();
+        let default = chosen.as_deref().unwrap_or(&self.config.settings.model);
+        let name = match model {
+            Some(class)
+                if CLASSES.contains(&class) && chosen.is_some() && !CLASSES.contains(&default) =>
+            {
+                default
+            }
+            other => other.unwrap_or(default),
+        };
+        let name = if CLASSES.contains(&name) {
+            let is_set = |name: &&str| models.contains_key(*name) || !CLASSES.contains(name);
+            [name, "standard", default, &self.config.settings.model].into_iter().find(is_set)?
+        } else {
+            name
+        };
+        // A model that is written out in full keeps the key, price and address given for it.
+        let known = models.get(name).or_else(|| models.values().find(|known| known.model == name));
+        let bare =
+            || Cow::Owned(ModelSettings { model: name.to_owned(), ..ModelSettings::default() });
+        Some(known.map_or_else(bare, Cow::Borrowed))
+    }
+
+    fn target(&self, model: Option<&str>) -> Result<Target, String> {
+        let in_process = |model: &str| {
+            if HAS_BUILTIN {
+                Ok(Target::Builtin(model.to_owned()))
+            } else {
+                Err(NO_BUILTIN.to_owned())
+            }
+        };
+        let Some(settings) = self.settings(model) else {
+            return in_process(builtin::DEFAULT_MODEL);
+        };
+        match (settings.model.split_once('/'), &settings.api_base) {
+            (Some(("builtin" | "local", _)), None) => return in_process(&settings.model),
+            (None, None) if settings.model == "builtin" => {
+                return in_process(builtin::DEFAULT_MODEL);
+            }
+            _ => {}
+        }
+        let mut remotes = lock(&self.remotes);
+        if let Some((_, remote)) = remotes.iter().find(|(known, _)| *known == *settings) {
+            return Ok(Target::Remote(Arc::clone(remote)));
+        }
+        let limits = &self.config.settings.limits.llm;
+        let remote = Arc::new(Remote::new(&settings, limits, |endpoint| self.server(endpoint))?);
+        remotes.push((settings.into_owned(), Arc::clone(&remote)));
+        Ok(Target::Remote(remote))
+    }
+
+    fn remote(&self, model: Option<&str>) -> Option<Arc<Remote>> {
+        match self.target(model).ok()? {
+            Target::Remote(remote) => Some(remote),
+            Target::Builtin(_) => None,
+        }
+    }
+
+    fn server(&self, endpoint: &Endpoint) -> Arc<Server> {
+        let new = || Arc::new(Server::new(endpoint.url.clone()));
+        Arc::clone(lock(&self.servers).entry(endpoint.to_string()).or_insert_with(new))
+    }
+}
+
+/// Nothing here is left half changed under a lock, so a panic elsewhere does not spoil it.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,5 +1,6 @@
 //! What is asked of a model, in no provider's format.
 
+use serde::Serialize;
 use serde_json::Value;
 
 use crate::protocol::{ModelReply, Text};
@@ -31,7 +32,7 @@ impl Message {
     }
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct ToolSpec {
     pub name: String,
     pub description: String,

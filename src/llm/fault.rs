@@ -1,0 +1,205 @@
+//! Why one attempt failed. Providers agree on neither statuses nor envelopes, so this reads both.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use reqwest::header::HeaderMap;
+use serde_json::Value;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    /// No connection was made.
+    Unreachable,
+    /// The server or the stream broke, which may pass.
+    Transient,
+    RateLimit,
+    Quota,
+    /// This one request is larger than the allowance for a minute.
+    OverAllowance,
+    /// The prompt is longer than the context.
+    Overflow,
+    Key,
+    NotFound,
+    /// The server will not take the request as it is.
+    Rejected,
+    /// The model wrote a tool call that the server could not read.
+    BadGeneration,
+    /// What answered does not speak the protocol.
+    Foreign,
+    TooLarge,
+}
+
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{message}")]
+pub struct Fault {
+    pub cause: Cause,
+    pub status: Option<u16>,
+    /// May quote a key.
+    pub message: String,
+    /// How long the server asks us to wait.
+    pub wait: Option<Duration>,
+    /// The whole body in lower case, since markers hide in any field.
+    evidence: String,
+}
+
+const QUOTA: [&str; 9] = [
+    "insufficient_quota",
+    "credit_balance_exhausted",
+    "credit balance is too low",
+    "spend_limit",
+    "spend limit",
+    "usage_limit_exceeded",
+    "specified api usage limits",
+    "budget_exceeded",
+    "perday",
+];
+
+const OVERFLOW: [&str; 12] = [
+    "context_length_exceeded",
+    "maximum context length",
+    "exceeds the context window",
+    "prompt is too long",
+    "prompt too long",
+    "request_too_large",
+    "reduce the length of the messages",
+    "exceed_context_size_error",
+    "exceeds the available context size",
+    "greater than the context length",
+    "longer than the context length",
+    "contextwindowexceedederror",
+];
+
+const RATE_LIMIT: [&str; 4] = ["rate_limit", "rate limit", "resource_exhausted", "slow_down"];
+
+/// Gemini refuses a key with a 400.
+const BAD_KEY: [&str; 3] = ["api_key_invalid", "api key not valid", "pass a valid api key"];
+
+impl Fault {
+    pub fn new(cause: Cause, message: impl Into<String>) -> Self {
+        Self { cause, status: None, message: message.into(), wait: None, evidence: String::new() }
+    }
+
+    pub fn from_response(status: u16, headers: &HeaderMap, body: &str) -> Self {
+        Self::read(Some(status), retry_after(headers), body)
+    }
+
+    /// An error inside a response that began as a success.
+    pub fn from_stream(body: &str) -> Self {
+        Self::read(None, None, body)
+    }
+
+    fn read(status: Option<u16>, wait: Option<Duration>, body: &str) -> Self {
+        let json: Value = serde_json::from_str(body).unwrap_or_default();
+        let outer = json.get(0).unwrap_or(&json);
+        let error = outer.get("error").unwrap_or(outer);
+        let message =
+            [error, &error["message"], &error["detail"]].into_iter().find_map(Value::as_str);
+        let code = error["code"].as_u64().or_else(|| error["code"].as_str()?.parse().ok());
+        let mut fault = Self {
+            cause: Cause::Transient,
+            status: status
+                .or(code.filter(|code| (400..600).contains(code)).map(|code| code as u16)),
+            message: message.unwrap_or(body).to_owned(),
+            wait: wait.or_else(|| retry_delay(error)),
+            evidence: body.to_lowercase(),
+        };
+        fault.cause = fault.judge();
+        fault
+    }
+
+    fn judge(&self) -> Cause {
+        let overflows = self.mentions(&OVERFLOW)
+            || (self.mentions(&["input token count"]) && self.mentions(&["exceeds the maximum"]));
+        match self.status {
+            Some(402) if self.wait.is_some() => Cause::RateLimit,
+            Some(402) => Cause::Quota,
+            _ if self.mentions(&QUOTA) => Cause::Quota,
+            Some(413) if self.mentions(&RATE_LIMIT) => Cause::OverAllowance,
+            Some(429) => Cause::RateLimit,
+            None | Some(400) if self.mentions(&RATE_LIMIT) => Cause::RateLimit,
+            _ if overflows => Cause::Overflow,
+            Some(413) => Cause::Overflow,
+            Some(401 | 403) => Cause::Key,
+            _ if self.mentions(&BAD_KEY) => Cause::Key,
+            _ if self.mentions(&["tool_use_failed"]) => Cause::BadGeneration,
+            Some(404 | 405) => Cause::NotFound,
+            None | Some(408 | 409 | 425 | 500 | 502..) => Cause::Transient,
+            Some(_) => Cause::Rejected,
+        }
+    }
+
+    /// Whether the server's answer holds any of these lower-case markers.
+    pub fn mentions(&self, markers: &[&str]) -> bool {
+        markers.iter().any(|marker| self.evidence.contains(marker))
+    }
+
+    /// The context size in tokens, where an overflow states it.
+    pub fn stated_context(&self) -> Option<usize> {
+        const BEFORE_THE_NUMBER: [&str; 5] = [
+            "maximum context length is ",
+            "\"n_ctx\":",
+            " tokens > ",
+            "maximum number of tokens allowed (",
+            "context length of only ",
+        ];
+        BEFORE_THE_NUMBER.iter().find_map(|marker| {
+            let rest = self.evidence.split_once(marker)?.1.trim_start();
+            let digits = rest.chars().take_while(|c| c.is_ascii_digit() || *c == ',');
+            digits.filter(char::is_ascii_digit).collect::<String>().parse().ok().filter(|n| *n > 0)
+        })
+    }
+}
+
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let header = |name| headers.get(name)?.to_str().ok().map(str::trim);
+    if let Some(wait) = header("retry-after-ms").and_then(seconds) {
+        return Some(wait / 1000);
+    }
+    let value = header("retry-after")?;
+    seconds(value).or_else(|| {
+        let at = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(value).ok()?;
+        Some(at.duration_since(Timestamp::now()).try_into().unwrap_or_default())
+    })
+}
+
+/// Gemini puts the wait in the body.
+fn retry_delay(error: &Value) -> Option<Duration> {
+    let mut details = error["details"].as_array()?.iter();
+    details.find_map(|detail| seconds(detail["retryDelay"].as_str()?.trim_end_matches('s')))
+}
+
+fn seconds(text: &str) -> Option<Duration> {
+    Duration::try_from_secs_f64(text.parse::<f64>().ok()?.min(f64::from(u32::MAX))).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wait_is_read_in_each_form() {
+        let wait = |name: &'static str, value: &str| {
+            let headers = HeaderMap::from_iter([(name.parse().unwrap(), value.parse().unwrap())]);
+            retry_after(&headers).map(|wait| wait.as_millis())
+        };
+        assert_eq!(wait("retry-after", "2"), Some(2000));
+        assert_eq!(wait("retry-after", "0.5"), Some(500));
+        assert_eq!(wait("retry-after-ms", "250"), Some(250));
+        assert_eq!(wait("retry-after", "Wed, 21 Oct 2015 07:28:00 GMT"), Some(0));
+        assert!(wait("retry-after", "Fri, 01 Jan 2100 00:00:00 GMT").unwrap() > 1 << 30);
+        assert_eq!(wait("retry-after", "-1"), None);
+        assert_eq!(wait("retry-after", "soon"), None);
+    }
+
+    #[test]
+    fn a_stated_context_size_is_found() {
+        for (body, size) in [
+            ("This model's maximum context length is 8,192 tokens. You sent 9000", Some(8192)),
+            (r#"{"error":{"n_prompt_tokens":5000,"n_ctx":4096,"code":400}}"#, Some(4096)),
+            ("prompt is too long: 213462 tokens > 200000 maximum", Some(200_000)),
+            ("prompt too long", None),
+        ] {
+            assert_eq!(Fault::from_stream(body).stated_context(), size, "{body}");
+        }
+    }
+}

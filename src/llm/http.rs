@@ -1,0 +1,170 @@
+//! The HTTP service under async-openai. Its own service retries out of sight, loses statuses and
+//! headers, and takes any 200 for a stream; this one tries once, and reports a [`Fault`].
+
+use std::error::Error;
+use std::io;
+use std::time::Duration;
+
+use async_openai::error::OpenAIError;
+use async_openai::middleware::HttpRequestFactory;
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use reqwest::header::{CONTENT_TYPE, LOCATION};
+use reqwest::{Body, Method, Response, redirect};
+use serde_json::Value;
+use tokio_util::codec::{AnyDelimiterCodec, AnyDelimiterCodecError, FramedRead};
+use tokio_util::io::StreamReader;
+use url::Url;
+
+use super::endpoint::Endpoint;
+use super::fault::{Cause, Fault};
+use super::provider::is_loopback;
+use crate::protocol::limits::{MIB, RESULT_BYTES};
+use crate::protocol::text;
+
+pub type Api = async_openai::Client<Endpoint>;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// A whole reply may come as one line, which JSON's escapes make longer than the reply.
+const LINE_BYTES: usize = 2 * RESULT_BYTES + MIB;
+const ERROR_BYTES: usize = 64 * 1024;
+/// Reports the limit as an event, because async-openai hides the cause of a stream's error.
+const LINE_TOO_LONG: &str = "line too long";
+
+/// Blocks for https, while it loads the certificates of the system.
+pub fn client(url: &Url) -> reqwest::Result<reqwest::Client> {
+    super::install_crypto();
+    let mut builder = reqwest::Client::builder()
+        .user_agent(concat!("reyn/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(CONNECT_TIMEOUT)
+        // A redirect would take the prompt and custom key headers to another host.
+        .redirect(redirect::Policy::none());
+    if url.scheme() == "http" {
+        builder = builder.tls_certs_only([]);
+    }
+    if is_loopback(url) {
+        builder = builder.no_proxy();
+    }
+    builder.build()
+}
+
+pub fn api(client: reqwest::Client, endpoint: Endpoint) -> Api {
+    Api::build(client.clone(), endpoint).with_http_service(tower::service_fn(
+        move |request: HttpRequestFactory| {
+            let client = client.clone();
+            async move {
+                let response = send(&client, request.build().await?).await;
+                response.map_err(|fault| OpenAIError::Boxed(Box::new(fault)))
+            }
+        },
+    ))
+}
+
+async fn send(client: &reqwest::Client, request: reqwest::Request) -> Result<Response, Fault> {
+    let wants_events = request.method() == Method::POST;
+    let mut response = client.execute(request).await?;
+    let status = response.status();
+    let header = |name| response.headers().get(name)?.to_str().ok();
+    if status.is_redirection() {
+        let target = header(LOCATION).unwrap_or("another address");
+        return Err(Fault::new(Cause::Foreign, format!("it redirects to {target}")));
+    }
+    let is_document =
+        header(CONTENT_TYPE).is_some_and(|kind| kind.contains("/json") || kind.contains("/html"));
+    if !status.is_success() {
+        let body = read_up_to(&mut response, ERROR_BYTES).await.unwrap_or_default();
+        return Err(Fault::from_response(
+            status.as_u16(),
+            response.headers(),
+            &text::decode(&body),
+        ));
+    }
+    let body = if wants_events && !is_document {
+        Body::wrap_stream(lines(response))
+    } else {
+        let document = document(&mut response).await?;
+        // A server that does not stream gives its reply as the only event.
+        if wants_events { format!("data: {document}\n\n") } else { document.to_string() }.into()
+    };
+    Ok(::http::Response::new(body).into())
+}
+
+async fn document(response: &mut Response) -> Result<Value, Fault> {
+    let body = read_up_to(response, LINE_BYTES).await?;
+    if body.len() > LINE_BYTES {
+        return Err(Fault::new(Cause::TooLarge, LINE_TOO_LONG));
+    }
+    let body = text::decode(&body);
+    serde_json::from_str(&body).map_err(|error| {
+        if error.is_eof() {
+            Fault::new(Cause::Transient, "the reply was cut short")
+        } else {
+            Fault::new(Cause::Foreign, format!("it answered {body}"))
+        }
+    })
+}
+
+/// Stops soon after `limit`.
+async fn read_up_to(response: &mut Response, limit: usize) -> reqwest::Result<Vec<u8>> {
+    let mut body = Vec::new();
+    while body.len() <= limit
+        && let Some(chunk) = response.chunk().await?
+    {
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body)
+}
+
+/// The body, a whole line of clean text at a time. Fed anything else, the event parser takes
+/// quadratic time, buffers without limit, and panics on a byte-order mark.
+fn lines(response: Response) -> impl Stream<Item = io::Result<String>> {
+    let body = StreamReader::new(response.bytes_stream().map_err(io::Error::other));
+    let codec = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), LINE_BYTES);
+    stream::unfold(Some(FramedRead::new(body, codec)), |lines| async {
+        let mut lines = lines?;
+        match lines.next().await {
+            Some(Ok(line)) => {
+                let line = text::decode(&line);
+                if line.strip_prefix("data:").is_some_and(|data| data.trim() == "[DONE]") {
+                    // Only a connection whose body was read to its end is used again.
+                    tokio::spawn(tokio::time::timeout(Duration::from_secs(1), lines.count()));
+                    return Some((Ok("\n".to_owned()), None));
+                }
+                Some((Ok(format!("{line}\n")), Some(lines)))
+            }
+            Some(Err(AnyDelimiterCodecError::Io(error))) => Some((Err(error), None)),
+            Some(Err(_)) => Some((Ok(format!("\ndata: {LINE_TOO_LONG}\n\n")), None)),
+            // Completes a last event that lacks its blank line.
+            None => Some((Ok("\n".to_owned()), None)),
+        }
+    })
+}
+
+impl From<reqwest::Error> for Fault {
+    fn from(error: reqwest::Error) -> Self {
+        let cause = if error.is_connect() { Cause::Unreachable } else { Cause::Transient };
+        let error = error.without_url();
+        let chain = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
+        Self::new(cause, chain.last().map(ToString::to_string).unwrap_or_default())
+    }
+}
+
+impl From<OpenAIError> for Fault {
+    fn from(error: OpenAIError) -> Self {
+        match error {
+            OpenAIError::Boxed(error) => match error.downcast() {
+                Ok(fault) => *fault,
+                Err(other) => Self::new(Cause::Transient, other.to_string()),
+            },
+            OpenAIError::Reqwest(error) => error.into(),
+            OpenAIError::JSONDeserialize(_, body) if body == LINE_TOO_LONG => {
+                Self::new(Cause::TooLarge, body)
+            }
+            OpenAIError::JSONDeserialize(error, _) if error.is_eof() => {
+                Self::new(Cause::Transient, "the stream was cut")
+            }
+            OpenAIError::JSONDeserialize(_, body) => Self::from_stream(&body),
+            OpenAIError::StreamError(_) => Self::new(Cause::Transient, "the stream was cut"),
+            other => Self::new(Cause::Rejected, other.to_string()),
+        }
+    }
+}

@@ -1,0 +1,260 @@
+//! One model behind HTTP, and the only place where a call is tried again.
+
+use std::pin::pin;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use async_openai::error::OpenAIError;
+use backon::{BackoffBuilder, ExponentialBuilder};
+use futures_util::{StreamExt, TryFutureExt};
+use serde_json::{Map, Value};
+use tokio::sync::OnceCell;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::dialect::{self, Dialect};
+use super::endpoint::Endpoint;
+use super::fault::{Cause, Fault};
+use super::http::{self, Api};
+use super::provider::{DEFAULT_CONTEXT, OLLAMA};
+use super::reply::{Assembler, Chunk};
+use super::server::{Server, count_down};
+use super::wire::{Body, Recipient};
+use super::{LlmError, Message, Request, Sink, explain, fit, lock};
+use crate::config::{LlmLimits, ModelSettings, Price};
+use crate::protocol::{Finish, ModelReply, Usage};
+
+/// A server that asks for more than this has run out of quota, whatever it calls it.
+pub const LONGEST_WAIT: Duration = Duration::from_mins(2);
+/// How long a finished reply waits for its token counts.
+const USAGE_WAIT: Duration = Duration::from_secs(3);
+/// Each halves the prompt, so this covers a context 64 times smaller than was assumed.
+const MAX_COMPACTIONS: usize = 6;
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(250))
+    .with_max_delay(Duration::from_secs(7))
+    .with_jitter();
+
+pub struct Remote {
+    /// As configured, and as shown to the operator.
+    pub label: String,
+    pub endpoint: Endpoint,
+    name: String,
+    origin: String,
+    params: Map<String, Value>,
+    price: Option<Price>,
+    limits: LlmLimits,
+    server: Arc<Server>,
+    api: OnceCell<Api>,
+    dialect: Mutex<Dialect>,
+    /// From the configuration or from the server.
+    context: Mutex<Option<usize>>,
+}
+
+impl Remote {
+    pub fn new(
+        settings: &ModelSettings,
+        limits: &LlmLimits,
+        server_for: impl FnOnce(&Endpoint) -> Arc<Server>,
+    ) -> Result<Self, String> {
+        let (endpoint, name) = Endpoint::of(settings)?;
+        let own_fields = ["model", "messages", "tools"];
+        if let Some(field) = own_fields.iter().find(|field| settings.params.contains_key(**field)) {
+            return Err(format!(
+                "params of {name} cannot set {field}, which reyn fills in; remove it"
+            ));
+        }
+        let describes_schema = endpoint.provider.is_some_and(|provider| provider.ignores_schema);
+        Ok(Self {
+            label: settings.model.trim().to_owned(),
+            name: name.to_owned(),
+            origin: format!("{name}@{endpoint}"),
+            params: settings.params.clone(),
+            price: settings.price,
+            limits: limits.clone(),
+            server: server_for(&endpoint),
+            api: OnceCell::new(),
+            dialect: Mutex::new(Dialect { describes_schema, ..Dialect::default() }),
+            context: Mutex::new(settings.context),
+            endpoint,
+        })
+    }
+
+    pub fn context(&self) -> usize {
+        let usual = self.endpoint.provider.map_or(DEFAULT_CONTEXT, |provider| provider.context);
+        lock(&self.context).unwrap_or(usual)
+    }
+
+    pub fn dialect(&self) -> Dialect {
+        *lock(&self.dialect)
+    }
+
+    pub async fn complete(&self, request: &Request, sink: &Sink) -> Result<ModelReply, LlmError> {
+        self.ask_ollama_for_context().await;
+        let mut messages = fit::fit(&request.messages, fit::budget(request, self.context()));
+        let mut dialect = self.dialect();
+        let mut delays = BACKOFF.with_max_times(self.limits.max_retries).build();
+        let (mut retries, mut compactions) = (0, 0);
+        loop {
+            self.server.wait_for_turn(sink).await;
+            let fault = match self.attempt(request, &messages, dialect, sink).await {
+                Ok(reply) => return Ok(self.accept(reply, request, dialect)),
+                Err(fault) => fault,
+            };
+            let reason = explain::briefly(self, &fault);
+            tracing::warn!(model = self.label, "{reason}");
+
+            if let Some(next) = dialect.after(&fault, request) {
+                dialect = next;
+                if fault.cause == Cause::Transient {
+                    count_down(Duration::ZERO, reason, sink).await;
+                }
+                continue;
+            }
+            if fault.cause == Cause::Overflow && compactions < MAX_COMPACTIONS {
+                let sent = fit::size(&messages);
+                messages = fit::fit(&request.messages, self.budget_after(&fault, request, sent));
+                if fit::size(&messages) < sent {
+                    compactions += 1;
+                    count_down(
+                        Duration::ZERO,
+                        "the prompt is too long, so it is shortened".into(),
+                        sink,
+                    )
+                    .await;
+                    continue;
+                }
+            }
+            let Some(wait) =
+                delays.next().and_then(|delay| self.wait_after(&fault, retries, delay))
+            else {
+                return Err(explain::failure(self, &fault, dialect, retries + 1));
+            };
+            retries += 1;
+            if fault.cause == Cause::RateLimit {
+                self.server.hold(wait, reason.clone());
+            }
+            count_down(wait, reason, sink).await;
+        }
+    }
+
+    /// `None` where trying again cannot help.
+    fn wait_after(&self, fault: &Fault, retries: usize, delay: Duration) -> Option<Duration> {
+        let usual = match fault.cause {
+            Cause::Transient => delay,
+            // Limits are counted by the minute, so they take longer to pass.
+            Cause::RateLimit => delay * 4,
+            Cause::BadGeneration if retries == 0 => delay,
+            // A server that has answered may be restarting. Otherwise the address is likely wrong.
+            Cause::Unreachable if self.server.has_answered() => delay * 2,
+            _ => return None,
+        };
+        Some(fault.wait.unwrap_or(usual)).filter(|wait| *wait <= LONGEST_WAIT)
+    }
+
+    fn budget_after(&self, overflow: &Fault, request: &Request, sent: usize) -> usize {
+        if let Some(stated) = overflow.stated_context().filter(|stated| *stated < self.context()) {
+            *lock(&self.context) = Some(stated);
+        }
+        Some(fit::budget(request, self.context()))
+            .filter(|budget| *budget < sent / 10 * 9)
+            .unwrap_or(sent / 2)
+    }
+
+    fn accept(&self, mut reply: ModelReply, request: &Request, mut dialect: Dialect) -> ModelReply {
+        if let Some(schema) = &request.schema {
+            dialect.describes_schema |=
+                reply.finish == Finish::Stop && dialect::ignored(schema, &reply.text);
+            reply.text = dialect::json_in(&reply.text).unwrap_or(&reply.text).into();
+        }
+        // Only now, so that a change that did not help is not kept.
+        lock(&self.dialect).learn(dialect);
+        let Usage { input_tokens, output_tokens, .. } = reply.usage;
+        reply.usage.dollars = self.price.map(|price| {
+            (input_tokens as f64 * price.input + output_tokens as f64 * price.output) / 1e6
+        });
+        ModelReply { model: self.label.clone(), origin: self.origin.clone(), ..reply }
+    }
+
+    async fn attempt(
+        &self,
+        request: &Request,
+        messages: &[Message],
+        dialect: Dialect,
+        sink: &Sink,
+    ) -> Result<ModelReply, Fault> {
+        let recipient =
+            Recipient { model: &self.name, origin: &self.origin, params: &self.params, dialect };
+        let assembler = self.stream(recipient.body(request, messages), sink).await?;
+        let written = assembler.bytes();
+        let (reply, usage) = assembler.finish(sink)?;
+        // Token limits have to hold on a server that reports no usage, too.
+        let usage = usage.unwrap_or_else(|| Usage {
+            input_tokens: fit::estimate_tokens(fit::size(messages)),
+            output_tokens: fit::estimate_tokens(written),
+            dollars: None,
+        });
+        Ok(ModelReply { usage, ..reply })
+    }
+
+    async fn stream(&self, body: Body<'_>, sink: &Sink) -> Result<Assembler, Fault> {
+        let connect = async || {
+            Ok::<_, Fault>(http::api(self.server.client().await?.clone(), self.endpoint.clone()))
+        };
+        let chat = self.api.get_or_try_init(connect).await?.chat();
+        let mut chunks = pin!(chat.create_stream_byot::<_, Chunk>(body).try_flatten_stream());
+
+        let patience = Duration::from_secs_f64(self.limits.timeout.clamp(0.0, 1e9));
+        let mut reply = Assembler::default();
+        // Only output counts, since keep-alives and empty chunks can go on for ever.
+        let mut last_output = Instant::now();
+        loop {
+            let limit = if reply.is_finished() { patience.min(USAGE_WAIT) } else { patience };
+            match timeout_at(last_output + limit, chunks.next()).await {
+                Ok(Some(Ok(chunk))) => {
+                    let before = (reply.bytes(), reply.is_finished());
+                    reply.push(chunk, sink)?;
+                    if before != (reply.bytes(), reply.is_finished()) {
+                        last_output = Instant::now();
+                        self.server.note_output();
+                    }
+                }
+                Ok(Some(Err(OpenAIError::JSONDeserialize(_, data)))) if data.trim().is_empty() => {}
+                Ok(None) => return Ok(reply),
+                _ if reply.is_finished() => return Ok(reply),
+                Ok(Some(Err(error))) => return Err(error.into()),
+                Err(_) => {
+                    let busy =
+                        self.server.busy_at().filter(|at| reply.bytes() == 0 && *at > last_output);
+                    last_output = busy.ok_or_else(|| {
+                        let seconds = self.limits.timeout;
+                        Fault::new(
+                            Cause::Transient,
+                            format!("timed out: no output for {seconds}s (limits.llm.timeout)"),
+                        )
+                    })?;
+                }
+            }
+        }
+    }
+
+    /// Ollama never reports an overflow, but it tells the context of a model that it has loaded.
+    async fn ask_ollama_for_context(&self) {
+        let is_ollama = self.endpoint.provider.is_some_and(|provider| provider.name == OLLAMA);
+        if !is_ollama || lock(&self.context).is_some() {
+            return;
+        }
+        let ask = async {
+            let url = self.endpoint.url.join("/api/ps").ok()?;
+            let response = self.server.client().await.ok()?.get(url).send().await.ok()?;
+            let loaded: Value = response.json().await.ok()?;
+            let is_ours = |model: &&Value| {
+                let name = model["name"].as_str().unwrap_or_default();
+                name == self.name || name.strip_suffix(":latest") == Some(&self.name)
+            };
+            loaded["models"].as_array()?.iter().find(is_ours)?["context_length"].as_u64()
+        };
+        if let Ok(Some(context @ 1..)) = timeout(Duration::from_secs(2), ask).await {
+            *lock(&self.context) = Some(context as usize);
+        }
+    }
+}
