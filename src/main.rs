@@ -8,6 +8,7 @@ mod llm;
 mod memory;
 mod plan;
 mod protocol;
+mod ranking;
 mod skills;
 mod state;
 mod tools;

@@ -1,0 +1,217 @@
+//! One skill: reading its `SKILL.md`, and what a run of it is given.
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use crate::config::{ConfigError, Node, split_front_matter};
+use crate::plan::Graph;
+use crate::protocol::{PlanSpec, StepId, StepSpec, Text, limits, text};
+
+const DESCRIPTION_CHARS: usize = 2048;
+const LISTED_FILES: usize = 50;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Skill {
+    pub name: String,
+    pub description: String,
+    pub positive: Vec<String>,
+    pub negative: Vec<String>,
+    pub tools: Vec<String>,
+    /// Empty for a skill of one phase.
+    pub steps: Vec<StepSpec>,
+    pub body: Text,
+    /// Absent for a built-in skill.
+    pub folder: Option<PathBuf>,
+    /// False where `disable-model-invocation` keeps it from the router and `run_skill`.
+    pub for_models: bool,
+}
+
+/// Other clients add keys of their own, so unknown ones pass in silence.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct FrontMatter {
+    name: Option<String>,
+    description: Option<String>,
+    when_to_use: Option<String>,
+    disable_model_invocation: bool,
+    routing: Routing,
+    tools: Option<Vec<String>>,
+    steps: Vec<StepSpec>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Routing {
+    examples: Examples,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Examples {
+    positive: Vec<String>,
+    negative: Vec<String>,
+}
+
+impl Skill {
+    /// `default_tools` serve a skill of one phase that lists none.
+    pub(super) fn parse(
+        source: &str,
+        path: &Path,
+        default_tools: &[String],
+    ) -> Result<Self, ConfigError> {
+        let file = path.to_string_lossy();
+        let fault = |message: &str| ConfigError(format!("{file}: {message}"));
+        let (yaml, body) = split_front_matter(source).map_err(fault)?;
+        let yaml = yaml
+            .ok_or_else(|| fault("it must start with a description between two \"---\" lines"))?;
+        let node = Node::parse(yaml, &file)
+            .or_else(|error| Node::parse(&quote_prose(yaml), &file).or(Err(error)))?;
+        let front: FrontMatter = node.read(&mut Vec::new())?;
+
+        let description =
+            [front.description, front.when_to_use].map(Option::unwrap_or_default).join(" ");
+        let description = text::one_line(&description, DESCRIPTION_CHARS);
+        if description.is_empty() {
+            return Err(fault("it has no description; add one that says when to use it"));
+        }
+        let folder_name =
+            path.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
+        let name = front.name.filter(|name| !name.trim().is_empty()).unwrap_or(folder_name.into());
+        let tools = match front.tools {
+            Some(listed) => tool_names(&listed),
+            None if front.steps.is_empty() => default_tools.to_vec(),
+            None => Vec::new(),
+        };
+        let skill = Self {
+            name: canonical_name(&name),
+            description,
+            positive: front.routing.examples.positive,
+            negative: front.routing.examples.negative,
+            tools,
+            steps: front.steps,
+            body: body.into(),
+            folder: None,
+            for_models: !front.disable_model_invocation,
+        };
+        Graph::new(&skill.plan(""))
+            .map_err(|error| node.get(&["steps"]).unwrap_or(&node).error("steps", error))?;
+        Ok(skill)
+    }
+
+    /// A valid plan whose goal is `input`. It holds none of the body, so a re-run reads that anew.
+    pub fn plan(&self, input: &str) -> PlanSpec {
+        let task = format!("Carry out the skill {}", self.name);
+        let goal = if input.trim().is_empty() { &task } else { input };
+        let mut steps = self.steps.clone();
+        if steps.is_empty() {
+            steps.push(StepSpec::new(StepId::numbered(1), task.as_str()));
+        }
+        let room = limits::RESULT_BYTES / steps.len();
+        for step in &mut steps {
+            step.description = fill_in(&step.description, goal, room).into();
+            if step.tools.is_empty() && step.skill.is_none() && step.agent.is_none() {
+                step.tools.clone_from(&self.tools);
+            }
+        }
+        PlanSpec { goal: goal.into(), steps }
+    }
+
+    /// The body with `$ARGUMENTS` filled in, and where its bundled files are.
+    pub fn instructions(&self, input: &str) -> String {
+        let Some(folder) = &self.folder else {
+            return fill_in(&self.body, input, limits::RESULT_BYTES);
+        };
+        let body = self.body.replace("${CLAUDE_SKILL_DIR}", &folder.to_string_lossy());
+        let mut instructions = fill_in(&body, input, limits::RESULT_BYTES);
+        let files = self.bundled_files();
+        if !files.is_empty() {
+            let _ = write!(
+                instructions,
+                "\n\nThis skill's own files are in {}. Put that folder before these paths:\n- {}",
+                folder.display(),
+                files.join("\n- ")
+            );
+        }
+        instructions
+    }
+
+    /// The first files in its folder besides `SKILL.md`, relative to it. Blocks.
+    pub fn bundled_files(&self) -> Vec<String> {
+        let Some(folder) = &self.folder else { return Vec::new() };
+        ignore::WalkBuilder::new(folder)
+            .parents(false)
+            .max_depth(Some(4))
+            .sort_by_file_name(Ord::cmp)
+            .filter_entry(|entry| entry.file_name() != "node_modules")
+            .build()
+            .flatten()
+            .filter(|entry| entry.path().is_file())
+            .filter_map(|entry| Some(entry.path().strip_prefix(folder).ok()?.display().to_string()))
+            .filter(|path| !path.eq_ignore_ascii_case("SKILL.md"))
+            .take(LISTED_FILES)
+            .collect()
+    }
+}
+
+/// One lower-case word, so that `Ahrefs Automation` can be typed after `/skill`.
+pub fn canonical_name(name: &str) -> String {
+    text::one_line(name, 128).to_lowercase().replace(' ', "-")
+}
+
+/// Splits `Read, Grep` into names, and gives ours for those that other clients use.
+fn tool_names(listed: &[String]) -> Vec<String> {
+    let mut tools = Vec::new();
+    for name in
+        listed.iter().flat_map(|line| line.split([',', ' '])).filter(|name| !name.is_empty())
+    {
+        let name = match name {
+            "Read" => "read_file",
+            "LS" => "list_dir",
+            "Glob" => "glob",
+            "Grep" => "grep",
+            "Write" => "write_file",
+            "Edit" => "edit_file",
+            "Bash" => "shell",
+            "WebSearch" => "web_search",
+            "WebFetch" => "web_fetch",
+            name => name,
+        };
+        tools.push(name.to_owned());
+    }
+    tools
+}
+
+/// Other clients accept `description: Use when: asked` and `argument-hint: [a] [b]`. YAML does not.
+fn quote_prose(yaml: &str) -> String {
+    let quoted = |line: &str| {
+        let (key, value) = line.split_once(": ")?;
+        let is_prose = matches!(key, "description" | "when_to_use")
+            && !value.trim_start().starts_with(['"', '\'', '[', '{', '|', '>']);
+        (is_prose || key == "argument-hint")
+            .then(|| format!("{key}: '{}'", value.replace('\'', "''")))
+    };
+    yaml.lines().map(|line| quoted(line).unwrap_or_else(|| line.to_owned()) + "\n").collect()
+}
+
+/// Replaces `$ARGUMENTS` with `input`, and `$ARGUMENTS[0]` with its first word. Past `room` bytes
+/// it points to the goal, which holds the input too.
+fn fill_in(template: &str, input: &str, room: usize) -> String {
+    let mut parts = template.split("$ARGUMENTS");
+    let mut filled = parts.next().unwrap_or_default().to_owned();
+    let words = std::cell::LazyCell::new(|| {
+        shell_words::split(input)
+            .unwrap_or_else(|_| input.split_whitespace().map(String::from).collect())
+    });
+    for part in parts {
+        let indexed = part.strip_prefix('[').and_then(|part| part.split_once(']'));
+        let (value, rest) = match indexed.map(|(index, rest)| (index.parse::<usize>(), rest)) {
+            Some((Ok(index), rest)) => (words.get(index).map_or("", String::as_str), rest),
+            _ => (input, part),
+        };
+        filled += if filled.len() + value.len() > room { "(see the goal)" } else { value };
+        filled += rest;
+    }
+    filled
+}
