@@ -3,51 +3,179 @@
 //! A call goes through three stages, so that the engine can record each: [`Tools::prepare`] checks
 //! it and changes nothing, [`Prepared::arm`] gets it ready, and [`Armed::run`] acts.
 
+mod arguments;
+mod files;
+mod mcp;
+mod shell;
+mod specs;
+#[cfg(test)]
+mod tests;
+mod web;
+
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
-use crate::config::Config;
+use futures_util::future::BoxFuture;
+
+pub use files::{attachments, project_files};
+pub use mcp::McpStatus;
+pub use shell::end_orphan;
+
+use self::arguments::Arguments;
+use crate::config::{Config, Permission};
 use crate::llm::{Sink, ToolSpec};
-use crate::protocol::{Approval, ProcessGroup, Text, ToolResult};
+use crate::protocol::limits::{MIB, RESULT_BYTES};
+use crate::protocol::{Approval, ProcessGroup, Text, ToolResult, text};
 
-pub struct Tools {}
+/// An error is a sentence for the model, which says what went wrong and what to try.
+type Fallible<T> = Result<T, String>;
+
+pub struct Tools {
+    config: Arc<Config>,
+    shell: Arc<shell::Shell>,
+    mcp: mcp::Servers,
+}
 
 impl Tools {
     /// Starts MCP servers in the background, and waits for nothing.
-    pub fn start(_config: &Arc<Config>) -> Self {
-        todo!()
+    pub fn start(config: &Arc<Config>) -> Self {
+        Self {
+            config: Arc::clone(config),
+            shell: Arc::new(shell::Shell::new(config)),
+            mcp: mcp::Servers::start(config),
+        }
     }
 
     /// The built-in tools, and those that MCP servers have listed so far.
     pub fn known(&self) -> Vec<ToolSpec> {
-        todo!()
+        specs::built_in().chain(self.mcp.specs()).collect()
     }
 
     /// Waits until each MCP server has listed its tools or failed. At once if there are none.
     pub async fn settled(&self) {
-        todo!()
+        self.mcp.settled().await;
+    }
+
+    /// The state of each configured MCP server.
+    pub fn mcp_status(&self) -> Vec<McpStatus> {
+        self.mcp.status()
     }
 
     /// Whether the settings forbid this tool outright.
-    pub fn is_denied(&self, _name: &str) -> bool {
-        todo!()
+    pub fn is_denied(&self, name: &str) -> bool {
+        self.permission(name).1 == Permission::Deny
     }
 
     /// An error is the result to give the model. `readable` are folders outside the project that
     /// this call may read unasked, such as a skill's own.
     pub async fn prepare(
         &self,
-        _name: &str,
-        _arguments: &str,
-        _readable: &[PathBuf],
+        name: &str,
+        arguments: &str,
+        readable: &[PathBuf],
     ) -> Result<Prepared, ToolResult> {
-        todo!()
+        let (key, permission) = self.permission(name);
+        if permission == Permission::Deny {
+            let refusal = format!("{name} is denied by the setting permissions.{key}");
+            return Err(ToolResult::error(refusal));
+        }
+        let call = self.check(name, arguments, readable).await.map_err(ToolResult::error)?;
+        let Call { action, side_effects, grant, diff, caution, work } = call;
+        let action = Text::from(action);
+        let asks = permission == Permission::Ask || matches!(caution, Some(Caution::Ask(_)));
+        let approval = (asks && !self.has_granted(&grant).await).then(|| Approval {
+            tool: name.to_owned(),
+            action: Arc::clone(&action),
+            diff: diff.map(Text::from),
+            warning: caution.map(|(Caution::Ask(text) | Caution::Mention(text))| text.to_owned()),
+            grant,
+        });
+        Ok(Prepared { action, side_effects, approval, work })
     }
 
-    /// Ends the MCP servers.
+    /// Ends the MCP servers, and removes the commands' temporary folder.
     pub async fn shut_down(&self) {
-        todo!()
+        self.mcp.shut_down().await;
+        self.shell.clean_up();
     }
+
+    /// The key under `permissions` that governs a tool, and its value.
+    fn permission(&self, name: &str) -> (&'static str, Permission) {
+        let permissions = &self.config.settings.permissions;
+        match name {
+            "write_file" | "edit_file" => ("write", permissions.write),
+            "shell" => ("shell", permissions.shell),
+            "web_search" | "web_fetch" => ("web", permissions.web),
+            _ if name.starts_with(mcp::PREFIX) => ("mcp", permissions.mcp),
+            _ => ("", Permission::Allow),
+        }
+    }
+
+    async fn check(&self, name: &str, arguments: &str, readable: &[PathBuf]) -> Fallible<Call> {
+        let arguments = Arguments::parse(name, arguments)?;
+        let file_tool = match name {
+            "read_file" => files::read_file,
+            "list_dir" => files::list_dir,
+            "glob" => files::glob,
+            "grep" => files::grep,
+            "write_file" => files::write_file,
+            "edit_file" => files::edit_file,
+            "shell" => return self.shell.call(&arguments),
+            "web_search" => return web::search(&self.config, &arguments),
+            "web_fetch" => return web::fetch(&self.config, &arguments),
+            _ => return self.mcp.call(name, arguments).await.ok_or_else(|| self.unknown(name)),
+        };
+        let (config, readable) = (Arc::clone(&self.config), readable.to_vec());
+        blocking(move || file_tool(&files::Reach::new(config, &readable), &arguments)).await
+    }
+
+    fn unknown(&self, name: &str) -> String {
+        let known = self.known().into_iter().map(|tool| tool.name);
+        let usable = text::list(known.filter(|name| !self.is_denied(name)));
+        format!("there is no tool {:?}; the tools are {usable}", text::one_line(name, 80))
+    }
+
+    async fn has_granted(&self, grant: &str) -> bool {
+        let (config, grant) = (Arc::clone(&self.config), grant.to_owned());
+        blocking(move || Ok(config.user.has_granted(&config.project, &grant))).await == Ok(true)
+    }
+}
+
+/// A call whose arguments are sound, before the permissions are applied.
+struct Call {
+    action: String,
+    side_effects: bool,
+    /// What `always` saves. A later call is covered only if its own grant is the same text.
+    grant: String,
+    diff: Option<String>,
+    caution: Option<Caution>,
+    work: Work<shell::Launch>,
+}
+
+impl Call {
+    /// A call without side effects. `work` is not polled before [`Armed::run`].
+    fn new(
+        action: String,
+        grant: String,
+        work: impl Future<Output = Fallible<String>> + Send + 'static,
+    ) -> Self {
+        let work = Work::Task(Box::pin(work));
+        Self { action, side_effects: false, grant, diff: None, caution: None, work }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Caution {
+    /// A reason to ask even where the permission is `allow`.
+    Ask(&'static str),
+    /// Shown if the operator is asked anyway.
+    Mention(&'static str),
+}
+
+enum Work<Command> {
+    Task(BoxFuture<'static, Fallible<String>>),
+    Command(Command),
 }
 
 pub struct Prepared {
@@ -56,40 +184,57 @@ pub struct Prepared {
     pub side_effects: bool,
     /// Present when the operator must be asked first. Saved grants are taken into account.
     pub approval: Option<Approval>,
+    work: Work<shell::Launch>,
 }
 
 impl Prepared {
     /// Has no effect yet: a command's shell exists, and waits.
     pub fn arm(self) -> Result<Armed, ToolResult> {
-        todo!()
+        Ok(Armed(match self.work {
+            Work::Task(task) => Work::Task(task),
+            Work::Command(launch) => {
+                Work::Command(Box::new(launch.arm().map_err(ToolResult::error)?))
+            }
+        }))
     }
 }
 
 /// Dropping it, or its `run` future, ends its processes.
-pub struct Armed {}
+pub struct Armed(Work<Box<shell::Gated>>);
 
 impl Armed {
     pub fn process(&self) -> Option<ProcessGroup> {
-        todo!()
+        match &self.0 {
+            Work::Task(_) => None,
+            Work::Command(command) => Some(command.group()),
+        }
     }
 
-    pub async fn run(self, _sink: &Sink) -> ToolResult {
-        todo!()
+    pub async fn run(self, sink: &Sink) -> ToolResult {
+        let outcome = match self.0 {
+            Work::Task(task) => task.await,
+            Work::Command(command) => command.run(sink).await,
+        };
+        match outcome {
+            Ok(output) | Err(output) if output.len() > RESULT_BYTES => {
+                ToolResult::error(too_large("the result"))
+            }
+            Ok(output) => ToolResult::ok(output),
+            Err(error) => ToolResult::error(error),
+        }
     }
 }
 
-/// Ends what is left of a command that an earlier process started.
-pub fn end_orphan(_group: &ProcessGroup) {
-    todo!()
+fn too_large(what: &str) -> String {
+    format!("{what} is over the limit of {} MiB", RESULT_BYTES / MIB)
 }
 
-/// The text of each project file that `message` names as `@path`, ready to add to a prompt.
-/// Empty if it names none. Blocks.
-pub fn attachments(_config: &Config, _message: &str) -> String {
-    todo!()
+fn seconds(setting: f64) -> Duration {
+    Duration::try_from_secs_f64(setting).unwrap_or(Duration::MAX)
 }
 
-/// Project files as relative paths, leaving out ignored ones. Blocks.
-pub fn project_files(_config: &Config, _limit: usize) -> Vec<String> {
-    todo!()
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Fallible<T> + Send + 'static,
+) -> Fallible<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| format!("the tool failed: {error}"))?
 }

@@ -1,0 +1,66 @@
+//! A call's arguments, read with patience: small models quote numbers and send `null` for "none".
+
+use std::str::FromStr;
+
+use serde_json::{Map, Value};
+
+use super::{Fallible, specs};
+
+pub struct Arguments {
+    tool: String,
+    pub fields: Map<String, Value>,
+}
+
+impl Arguments {
+    pub fn parse(tool: &str, json: &str) -> Fallible<Self> {
+        let fields = match serde_json::from_str(json) {
+            Ok(Value::Object(fields)) => fields,
+            Ok(Value::Null) => Map::new(),
+            Ok(_) => return Err(format!("the arguments of {tool} must be one JSON object")),
+            Err(_) if json.trim().is_empty() => Map::new(),
+            Err(error) => {
+                return Err(format!("the arguments of {tool} are not valid JSON: {error}"));
+            }
+        };
+        Ok(Self { tool: tool.to_owned(), fields })
+    }
+
+    /// Text that must be there, though it may be empty.
+    pub fn text(&self, name: &str) -> Fallible<String> {
+        match self.fields.get(name) {
+            Some(Value::String(text)) => Ok(text.clone()),
+            None | Some(Value::Null) => Err(self.invalid(name, "is missing")),
+            Some(_) => Err(self.invalid(name, "must be a string")),
+        }
+    }
+
+    pub fn required(&self, name: &str) -> Fallible<String> {
+        let text = self.text(name)?;
+        if text.trim().is_empty() { Err(self.invalid(name, "is empty")) } else { Ok(text) }
+    }
+
+    pub fn optional(&self, name: &str) -> Fallible<Option<String>> {
+        self.given(name).map(|_| self.text(name)).transpose()
+    }
+
+    pub fn number(&self, name: &str) -> Fallible<Option<usize>> {
+        self.scalar(name, "must be a whole number, 0 or more")
+    }
+
+    pub fn flag(&self, name: &str) -> Fallible<bool> {
+        Ok(self.scalar(name, "must be true or false")?.unwrap_or(false))
+    }
+
+    fn scalar<T: FromStr>(&self, name: &str, problem: &str) -> Fallible<Option<T>> {
+        let read = |value: &Value| value.as_str().map_or(value.to_string().parse(), str::parse);
+        self.given(name).map(read).transpose().map_err(|_| self.invalid(name, problem))
+    }
+
+    fn given(&self, name: &str) -> Option<&Value> {
+        self.fields.get(name).filter(|value| !value.is_null() && *value != "")
+    }
+
+    fn invalid(&self, name: &str, problem: &str) -> String {
+        format!("the argument \"{name}\" {problem}; {}", specs::usage(&self.tool))
+    }
+}

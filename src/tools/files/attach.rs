@@ -1,0 +1,60 @@
+//! Files that a message names as `@path`.
+
+use std::sync::{Arc, LazyLock};
+
+use regex::Regex;
+
+use super::reach::{Reach, Target};
+use super::read::{PAGE_LINES, page, read_text};
+use crate::config::Config;
+
+const MOST_FILES: usize = 20;
+
+/// `@path`, or `@"a path with spaces"`. Not the middle of an e-mail address.
+static MENTION: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"(?:^|[^A-Za-z0-9_.+-])@(?:"([^"\n]+)"|([^\s@]+))"#).expect("a valid pattern")
+});
+
+/// The text of each project file that `message` names as `@path`, ready to add to a prompt.
+/// Empty if it names none. Blocks.
+pub fn attachments(config: &Config, message: &str) -> String {
+    if !message.contains('@') {
+        return String::new();
+    }
+    let reach = Reach::new(Arc::new(config.clone()), &[]);
+    let mut targets: Vec<Target> = Vec::new();
+    for mention in MENTION.captures_iter(message).take(1000) {
+        let (_, [word]) = mention.extract();
+        if let Some(target) = named_file(&reach, word)
+            && targets.iter().all(|seen| seen.path != target.path)
+        {
+            targets.push(target);
+        }
+    }
+    let blocks = targets.iter().enumerate().map(|(index, Target { path, shown, caution })| {
+        // A message may be pasted or come from an agent, so naming a file is not approving it.
+        let text = match caution {
+            Some(_) => Err("it needs the operator's approval; use read_file".to_owned()),
+            None if index >= MOST_FILES => Err(format!("the limit is {MOST_FILES} files")),
+            None => read_text(path, shown).and_then(|text| page(&text, 1, PAGE_LINES)),
+        };
+        match text {
+            Ok(text) => format!("<file path={shown:?}>\n{}\n</file>", text.trim_end()),
+            Err(reason) => format!("[{shown} is not attached: {reason}]"),
+        }
+    });
+    blocks.collect::<Vec<_>>().join("\n\n")
+}
+
+/// The longest start of `word` that names a file. What follows may be punctuation, or the rest of
+/// a sentence in a script that has no spaces.
+fn named_file(reach: &Reach, word: &str) -> Option<Target> {
+    let word = &word[..word.floor_char_boundary(512)];
+    let cuts = word.rmatch_indices(|c: char| !c.is_ascii_alphanumeric()).map(|(at, _)| at);
+    let ends_name = |&at: &usize| {
+        let rest = word[at..].trim_start_matches(['.', '-', '_', '/']);
+        !rest.starts_with(|c: char| c.is_ascii_alphanumeric())
+    };
+    let mut starts = [word.len()].into_iter().chain(cuts.filter(ends_name)).map(|end| &word[..end]);
+    reach.to_read(starts.find(|start| reach.root().join(start).is_file())?).ok()
+}

@@ -1,0 +1,186 @@
+//! Where a path really leads, and what a tool may do there.
+//!
+//! Every rule is applied to the path with its links and `..` resolved, and that path is the one
+//! that is shown, granted and opened.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::io;
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use super::search;
+use crate::config::Config;
+use crate::protocol::text;
+use crate::tools::{Caution, Fallible};
+
+const OUTSIDE: &str = "This is outside the project.";
+const SECRET: &str = "This file may hold keys or passwords.";
+
+/// What one call can get at without asking.
+#[derive(Clone)]
+pub struct Reach {
+    config: Arc<Config>,
+    readable: Vec<PathBuf>,
+    settings_files: Vec<PathBuf>,
+}
+
+#[derive(Clone)]
+pub struct Target {
+    pub path: PathBuf,
+    /// Relative to the project if it is inside, else absolute.
+    pub shown: String,
+    pub caution: Option<Caution>,
+}
+
+impl Reach {
+    pub fn new(config: Arc<Config>, readable: &[PathBuf]) -> Self {
+        let resolved = |paths: &[PathBuf]| paths.iter().flat_map(|path| resolve(path)).collect();
+        Self { readable: resolved(readable), settings_files: resolved(&config.files), config }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.config.project.root
+    }
+
+    /// Something that exists. A relative path that the project lacks is tried in each readable
+    /// folder, because skills name their bundled files that way.
+    pub fn to_read(&self, given: &str) -> Fallible<Target> {
+        let bases = [self.root()].into_iter().chain(self.readable.iter().map(PathBuf::as_path));
+        for base in bases {
+            let (named, path) = self.locate(base, given)?;
+            if path.exists() {
+                let is_readable = self.readable.iter().any(|folder| path.starts_with(folder));
+                return Ok(self.target(&named, path, is_readable));
+            }
+        }
+        Err(format!("{given} does not exist. {}", self.suggestion(given)))
+    }
+
+    pub fn to_write(&self, given: &str) -> Fallible<Target> {
+        let (named, path) = self.locate(self.root(), given)?;
+        if self.is_protected(&path) {
+            return Err(format!(
+                "changing {given} is refused: file tools never change .reyn/, .git/ or reyn's \
+                 own configuration"
+            ));
+        }
+        if !path.starts_with(self.root()) && !path.parent().is_some_and(Path::exists) {
+            return Err(format!(
+                "{given} is outside the project, in a folder that does not exist. Use a path \
+                 relative to the project folder, such as {}",
+                path.file_name().unwrap_or_default().display()
+            ));
+        }
+        Ok(self.target(&named, path, false))
+    }
+
+    /// Whether a file's text must be kept from the model unless the operator agrees.
+    pub fn is_secret(&self, path: &Path) -> bool {
+        let name = lowercase(path.file_name().unwrap_or_default());
+        let parts: Vec<_> = name.split('.').collect();
+        let is_env = matches!(parts[..], ["", "env" | "envrc", ..] | [_, .., "env"]);
+        let is_sample = matches!(parts[..], [.., "example" | "sample" | "template"]);
+        let is_private_settings = name == "reyn.local.yaml"
+            || (name != "reyn.yaml" && self.settings_files.iter().any(|file| file == path));
+        (is_env && !is_sample) || is_private_settings
+    }
+
+    pub fn show(&self, path: &Path) -> String {
+        match path.strip_prefix(self.root()) {
+            Ok(inside) if inside.as_os_str().is_empty() => ".".to_owned(),
+            inside => inside.unwrap_or(path).display().to_string(),
+        }
+    }
+
+    /// The path as it was named, and where it leads.
+    fn locate(&self, base: &Path, given: &str) -> Fallible<(PathBuf, PathBuf)> {
+        if given.len() > 4096 || given.contains(char::is_control) {
+            return Err(format!("{:?} is not a usable path", text::one_line(given, 80)));
+        }
+        let named = match Path::new(given).strip_prefix("~") {
+            Ok(rest) => self.config.user.home.join(rest),
+            Err(_) => base.join(given),
+        };
+        let path = resolve(&named).map_err(|error| format!("cannot follow {given}: {error}"))?;
+        Ok((named, path))
+    }
+
+    fn target(&self, named: &Path, path: PathBuf, is_readable: bool) -> Target {
+        let caution = if !is_readable && !path.starts_with(self.root()) {
+            Some(Caution::Ask(OUTSIDE))
+        } else if !path.is_dir() && (self.is_secret(named) || self.is_secret(&path)) {
+            Some(Caution::Ask(SECRET))
+        } else {
+            None
+        };
+        Target { shown: self.show(&path), path, caution }
+    }
+
+    /// Names are compared without case, as many file systems do.
+    fn is_protected(&self, path: &Path) -> bool {
+        const NAMES: [&str; 5] = [".git", ".reyn", "reyn.yaml", "reyn.local.yaml", ".mcp.json"];
+        let mut parts = path.strip_prefix(self.root()).unwrap_or(path).iter();
+        // Any of these may be a link to somewhere with an innocent name.
+        let places = NAMES.iter().map(|name| self.root().join(name));
+        let places = places.chain([self.config.user.data_dir().to_owned()]);
+        parts.any(|part| NAMES.contains(&lowercase(part).as_str()))
+            || self.settings_files.iter().any(|file| file == path)
+            || places.flat_map(|place| resolve(&place)).any(|place| path.starts_with(place))
+    }
+
+    /// Small models invent paths, and do better once they are told what there is.
+    fn suggestion(&self, given: &str) -> String {
+        let name_of = |path: &str| lowercase(Path::new(path).file_name().unwrap_or_default());
+        let wanted = name_of(given);
+        let files = search::project_files(&self.config, 5000);
+        let is_like =
+            |file: &&String| strsim::normalized_levenshtein(&name_of(file), &wanted) > 0.7;
+        let alike: Vec<_> = files.iter().filter(is_like).take(5).collect();
+        let hint = if alike.is_empty() {
+            let top = search::entries(self.root()).take(40);
+            format!("It holds: {}", text::list(top.map(|entry| search::listed(&entry))))
+        } else {
+            format!("Did you mean {}?", text::list(alike))
+        };
+        format!("Paths are relative to the project folder. {hint}")
+    }
+}
+
+impl Target {
+    /// Time passes between a check and its use, in which a folder can become a link.
+    pub fn confirm(&self) -> Fallible<()> {
+        match resolve(&self.path) {
+            Ok(path) if path == self.path => Ok(()),
+            _ => Err(format!("{} now leads somewhere else; nothing was done", self.shown)),
+        }
+    }
+}
+
+fn lowercase(name: &OsStr) -> String {
+    name.to_string_lossy().to_lowercase()
+}
+
+/// Like `canonicalize`, but the path need not exist, and nor need the target of a link.
+fn resolve(path: &Path) -> io::Result<PathBuf> {
+    fn follow(at: &mut PathBuf, path: &Path, links_left: &mut u32) -> io::Result<()> {
+        for part in path.components() {
+            match part {
+                Component::CurDir => {}
+                Component::ParentDir => _ = at.pop(),
+                _ => {
+                    at.push(part);
+                    if let Ok(link) = fs::read_link(&at) {
+                        *links_left = links_left.checked_sub(1).ok_or(rustix::io::Errno::LOOP)?;
+                        at.pop();
+                        follow(at, &link, links_left)?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+    let mut at = PathBuf::new();
+    follow(&mut at, &std::path::absolute(path)?, &mut 40)?;
+    Ok(at)
+}

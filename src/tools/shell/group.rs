@@ -1,0 +1,125 @@
+//! Ending a command's processes, and never those of whoever was given its id later.
+
+use std::io;
+
+use process_wrap::tokio::ChildWrapper;
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+
+use crate::protocol::ProcessGroup;
+
+/// The first process of a group. It is not waited for before the drop, which keeps its id taken.
+pub struct Leader {
+    group: ProcessGroup,
+    _child: Box<dyn ChildWrapper>,
+}
+
+impl Leader {
+    pub fn new(child: Box<dyn ChildWrapper>) -> io::Result<Self> {
+        let id = child.id().ok_or(io::ErrorKind::NotFound)? as i32;
+        let group = ProcessGroup { id, birth: system::birth(id).unwrap_or_default() };
+        Ok(Self { group, _child: child })
+    }
+
+    pub fn group(&self) -> &ProcessGroup {
+        &self.group
+    }
+}
+
+impl Drop for Leader {
+    fn drop(&mut self) {
+        end(self.group.id);
+    }
+}
+
+/// Ends what is left of a command that an earlier process started.
+pub fn end_orphan(group: &ProcessGroup) {
+    if system::birth(group.id).is_some_and(|birth| birth == group.birth) {
+        end(group.id);
+    }
+}
+
+fn end(leader: i32) {
+    // To `kill`, group 1 means every process.
+    let pid = |id: i32| (id > 1).then(|| Pid::from_raw(id)).flatten();
+    let Some(group) = pid(leader) else { return };
+    // An error only says that they have ended already.
+    _ = kill_process_group(group, Signal::KILL);
+    // Programs such as `timeout` move to a group of their own, but stay in the session.
+    for member in system::session(leader).into_iter().filter_map(pid) {
+        _ = kill_process_group(member, Signal::KILL);
+        _ = kill_process(member, Signal::KILL);
+    }
+}
+
+#[cfg(target_os = "linux")]
+mod system {
+    use std::fs;
+
+    const SESSION: usize = 6;
+    const START_TIME: usize = 22;
+
+    pub fn birth(pid: i32) -> Option<String> {
+        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+        Some(format!("{} {}", boot.trim(), stat(pid, START_TIME)?))
+    }
+
+    pub fn session(leader: i32) -> Vec<i32> {
+        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+        let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        pids.filter(|&pid| stat(pid, SESSION) == Some(leader as u64)).collect()
+    }
+
+    /// A field by its number in `proc_pid_stat(5)`. The second is a name, which may hold anything.
+    fn stat(pid: i32, field: usize) -> Option<u64> {
+        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        let after_name = stat.rsplit(|&byte| byte == b')').next()?;
+        str::from_utf8(after_name).ok()?.split_whitespace().nth(field - 3)?.parse().ok()
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod system {
+    use std::process::Command;
+
+    pub fn birth(pid: i32) -> Option<String> {
+        let mut ps = Command::new("/bin/ps");
+        ps.args(["-o", "lstart=", "-p", &pid.to_string()]).env("LC_ALL", "C").env("TZ", "UTC");
+        let started = String::from_utf8(ps.output().ok()?.stdout).ok()?.trim().to_owned();
+        (!started.is_empty()).then_some(started)
+    }
+
+    pub fn session(_leader: i32) -> Vec<i32> {
+        Vec::new()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::os::unix::process::{CommandExt, ExitStatusExt};
+    use std::process::{Command, ExitStatus, Stdio};
+
+    use super::*;
+
+    /// How a waiting process ends, once `end_orphan` has been told that it was born at `birth`.
+    fn fate(birth: impl Fn(i32) -> String) -> ExitStatus {
+        let mut shell = Command::new("/bin/sh");
+        let waiting = shell.args(["-c", "read -r _"]).stdin(Stdio::piped()).process_group(0);
+        let mut child = waiting.spawn().unwrap();
+        let id = child.id() as i32;
+        end_orphan(&ProcessGroup { id, birth: birth(id) });
+        _ = child.stdin.take().unwrap().write_all(b"\n");
+        child.wait().unwrap()
+    }
+
+    #[test]
+    fn an_orphan_is_ended() {
+        assert_eq!(fate(|id| system::birth(id).unwrap()).signal(), Some(9));
+    }
+
+    #[test]
+    fn a_later_process_with_the_same_id_is_left_alone() {
+        assert!(fate(|id| format!("{}0", system::birth(id).unwrap())).success());
+        assert!(fate(|_| String::new()).success());
+    }
+}

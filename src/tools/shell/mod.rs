@@ -1,0 +1,181 @@
+//! `shell`: a command in a session of its own, which cannot start before reyn has recorded it.
+
+mod environment;
+mod group;
+mod output;
+mod sandbox;
+
+use std::io;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use process_wrap::tokio::{CommandWrap, ProcessSession};
+use tempfile::TempDir;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
+
+pub use group::{Leader, end_orphan};
+
+use self::output::{Ending, Output};
+use super::arguments::Arguments;
+use super::{Call, Caution, Fallible, Work, seconds, too_large};
+use crate::config::Config;
+use crate::llm::Sink;
+use crate::protocol::{ProcessGroup, text};
+
+/// Linux takes no longer argument.
+const COMMAND_BYTES: usize = 127 * 1024;
+
+/// Leads the group. It waits for a line from reyn, and exits if the pipe closes instead. It reports
+/// the command's status on standard error and then kills the whole group, so a group never
+/// outlives its leader, and the leader's start time identifies the group.
+const LEADER: &str = r#"read -r _ || exit
+trap : HUP INT PIPE TERM
+shell=$(command -v bash) || shell=/bin/sh
+("$shell" -c "$1" </dev/null 2>&1)
+echo "$?" >&2
+kill -s KILL 0"#;
+
+pub struct Shell {
+    config: Arc<Config>,
+    /// `$TMPDIR` for every command, made when the first one needs it.
+    scratch: Mutex<Option<TempDir>>,
+}
+
+impl Shell {
+    pub fn new(config: &Arc<Config>) -> Self {
+        Self { config: Arc::clone(config), scratch: Mutex::default() }
+    }
+
+    pub fn call(self: &Arc<Self>, arguments: &Arguments) -> Fallible<Call> {
+        let command = arguments.required("command")?.replace("\r\n", "\n");
+        if command.len() > COMMAND_BYTES {
+            return Err("the command is over the limit of 127 KiB; put it in a file".to_owned());
+        }
+        // The operator must see exactly what will run.
+        if text::printable(&command) != command {
+            return Err(r"the command holds control characters; write them as escapes".to_owned());
+        }
+        Ok(Call {
+            action: command.clone(),
+            side_effects: true,
+            grant: format!("shell {command}"),
+            diff: None,
+            caution: (!sandbox::is_enforced()).then_some(Caution::Mention(
+                "No sandbox is enforced on this system: the command can change any of your files.",
+            )),
+            work: Work::Command(Launch { shell: Arc::clone(self), command }),
+        })
+    }
+
+    pub fn clean_up(&self) {
+        self.scratch.lock().unwrap_or_else(PoisonError::into_inner).take();
+    }
+
+    fn scratch(&self) -> io::Result<PathBuf> {
+        use std::os::unix::fs::PermissionsExt;
+        let mut scratch = self.scratch.lock().unwrap_or_else(PoisonError::into_inner);
+        // A command or a cleaner of temporary files may have removed it.
+        let folder = match scratch.take().filter(|folder| folder.path().is_dir()) {
+            Some(folder) => folder,
+            None => {
+                let private = std::fs::Permissions::from_mode(0o700);
+                tempfile::Builder::new().prefix("reyn-").permissions(private).tempdir()?
+            }
+        };
+        Ok(scratch.insert(folder).path().to_owned())
+    }
+}
+
+pub struct Launch {
+    shell: Arc<Shell>,
+    command: String,
+}
+
+impl Launch {
+    pub fn arm(self) -> Fallible<Gated> {
+        self.spawn().map_err(|error| format!("cannot start a shell: {error}"))
+    }
+
+    fn spawn(self) -> io::Result<Gated> {
+        let Config { project, settings, .. } = &*self.shell.config;
+        let scratch = self.shell.scratch()?;
+        let mut command = Command::new("/bin/sh");
+        command.args(["-c", LEADER, "reyn", &self.command]).current_dir(&project.root);
+        command
+            .env_clear()
+            .envs(environment::without_keys(&self.shell.config))
+            .env("TMPDIR", &scratch);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        // A new session has no terminal, so nothing can prompt on the console or draw over it.
+        let mut command = CommandWrap::from(command);
+        command.wrap(ProcessSession);
+        let runtime = tokio::runtime::Handle::current();
+        let mut child = sandbox::confined(&[&project.root, &scratch], || {
+            let _runtime = runtime.enter();
+            command.spawn()
+        })?;
+        let pipes = (child.stdin().take(), child.stdout().take(), child.stderr().take());
+        let (Some(gate), Some(output), Some(status)) = pipes else {
+            return Err(io::ErrorKind::BrokenPipe.into());
+        };
+        let timeout = seconds(settings.limits.shell_timeout);
+        Ok(Gated { leader: Leader::new(child)?, gate, output, status, timeout })
+    }
+}
+
+/// A shell that waits to run its command.
+pub struct Gated {
+    leader: Leader,
+    gate: ChildStdin,
+    output: ChildStdout,
+    status: ChildStderr,
+    timeout: Duration,
+}
+
+impl Gated {
+    pub fn group(&self) -> ProcessGroup {
+        self.leader.group().clone()
+    }
+
+    /// Closes the gate as reyn's death would, and waits for the shell to end by itself.
+    #[cfg(test)]
+    pub async fn abandon(mut self) {
+        drop(self.gate);
+        self.status.read_to_end(&mut Vec::new()).await.unwrap();
+    }
+
+    pub async fn run(self, sink: &Sink) -> Fallible<String> {
+        let Self { leader, mut gate, output, mut status, timeout } = self;
+        gate.write_all(b"\n").await.map_err(|error| format!("the shell has gone: {error}"))?;
+        let mut output = Output::new(output, sink);
+        let mut report = String::new();
+        let exit = tokio::time::timeout(timeout, status.read_to_string(&mut report));
+        let ending = output.read_until(exit).await;
+        drop(leader);
+        let printed = output.finish().await;
+        let problem = match (ending, report.lines().last().map(str::parse::<u8>)) {
+            (Ending::Full, _) => {
+                let start = text::abridge(&printed, 2000);
+                return Err(format!("{}, so it was stopped:\n{start}", too_large("the output")));
+            }
+            (Ending::Done(Err(_)), _) => format!(
+                "timed out after {} (limits.shell_timeout), and was stopped",
+                text::duration(timeout.as_millis() as u64)
+            ),
+            (_, Some(Ok(0))) if printed.is_empty() => return Ok("[exit code 0, no output]".into()),
+            (_, Some(Ok(0))) => return Ok(printed),
+            (_, Some(Ok(code)))
+                if printed.contains("ermission denied") && sandbox::is_enforced() =>
+            {
+                format!("exit code {code}; commands can write only in the project and $TMPDIR")
+            }
+            (_, Some(Ok(code))) => format!("exit code {code}"),
+            _ => "killed by a signal".to_owned(),
+        };
+        let gap = if printed.is_empty() || printed.ends_with('\n') { "" } else { "\n" };
+        Err(format!("{printed}{gap}[{problem}]"))
+    }
+}

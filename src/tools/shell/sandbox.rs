@@ -1,0 +1,67 @@
+//! Confines what a command can write, with Landlock on Linux. Elsewhere there is no sandbox.
+
+pub use system::{confined, is_enforced};
+
+#[cfg(target_os = "linux")]
+mod system {
+    use std::io;
+    use std::path::Path;
+    use std::sync::LazyLock;
+    use std::thread;
+
+    use landlock::{
+        ABI, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr,
+        RulesetError, path_beneath_rules,
+    };
+
+    /// The first version that also stops truncation (Linux 6.2).
+    const VERSION: ABI = ABI::V3;
+    /// Everyday programs fail without these. `/dev/shm` holds their semaphores.
+    const DEVICES: [&str; 4] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/shm"];
+
+    pub fn is_enforced() -> bool {
+        static ENFORCED: LazyLock<bool> = LazyLock::new(|| {
+            let strict = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+            strict.handle_access(AccessFs::from_write(VERSION)).and_then(Ruleset::create).is_ok()
+        });
+        *ENFORCED
+    }
+
+    /// Calls `spawn` so that the processes it starts can write only under `writable`.
+    ///
+    /// Landlock binds one thread and its children, so a thread that exists only for this call
+    /// confines the command and leaves reyn free.
+    pub fn confined<T: Send>(
+        writable: &[&Path],
+        spawn: impl FnOnce() -> io::Result<T> + Send,
+    ) -> io::Result<T> {
+        thread::scope(|scope| {
+            let thread = thread::Builder::new().spawn_scoped(scope, || {
+                restrict_this_thread(writable).map_err(io::Error::other)?;
+                spawn()
+            })?;
+            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    }
+
+    fn restrict_this_thread(writable: &[&Path]) -> Result<(), RulesetError> {
+        let write = AccessFs::from_write(VERSION);
+        let ruleset = Ruleset::default().handle_access(write)?.create()?;
+        let ruleset = ruleset.add_rules(path_beneath_rules(writable, write))?;
+        ruleset.add_rules(path_beneath_rules(DEVICES, write))?.restrict_self().map(drop)
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod system {
+    use std::io;
+    use std::path::Path;
+
+    pub fn is_enforced() -> bool {
+        false
+    }
+
+    pub fn confined<T>(_: &[&Path], spawn: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        spawn()
+    }
+}
