@@ -11,6 +11,7 @@ mod protocol;
 mod ranking;
 mod skills;
 mod state;
+mod store;
 mod tools;
 mod tui;
 

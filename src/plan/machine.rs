@@ -196,7 +196,7 @@ impl Plan {
             }
             (Kind::PlanPaused, _) => self.progress.paused = true,
             (Kind::PlanInterrupted, _) => self.interrupt(),
-            (Kind::PlanResumed { revive }, _) => self.resume(*revive),
+            (Kind::PlanResumed { revive, .. }, _) => self.resume(*revive),
             (Kind::AgentMessage { .. } | Kind::PlanResultReturned { .. }, _) => {
                 self.progress.answered = true;
             }

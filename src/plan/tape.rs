@@ -32,7 +32,7 @@ pub enum Entry {
     Child { name: String, result: Option<ToolResult> },
     /// A line was posted to the chat.
     Posted,
-    /// The job failed here, and the operator told it to go on.
+    /// The job failed or was braked here, and the operator told it to go on.
     Revived,
 }
 

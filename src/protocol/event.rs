@@ -188,6 +188,9 @@ pub enum Kind {
     /// With `revive`, failed steps go on from their recorded calls.
     PlanResumed {
         revive: bool,
+        /// The step that waits for the result again, having been resumed itself.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        parent: Option<Waiter>,
     },
     /// The result went to the job that waits for it, not to the chat.
     PlanResultReturned {

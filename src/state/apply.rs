@@ -105,6 +105,13 @@ impl State {
                     self.unfinished.entry(id.clone()).or_insert_with(header);
                 }
             }
+            Kind::PlanResumed { parent: Some(parent), .. } => {
+                if let Some(header) = self.unfinished.get_mut(id) {
+                    (header.parent, header.awaited) = (Some(parent.clone()), true);
+                }
+                let child = Entry::Child { name: format!("plan {id}"), result: None };
+                self.amend(&parent.job, |tape| tape.push(child));
+            }
             Kind::PlanStepDiscarded => {
                 self.drop_questions(id, |step| step == event.subject.step_id.as_ref());
             }
@@ -183,14 +190,13 @@ impl State {
                 plan.allow(&ask);
             }
         }
-        // A worker never sees the answer about a spending limit: it is just started again.
-        let for_worker = !matches!(ask, Ask::Limit { limit, .. } if limit != Limit::RepeatedCall);
+        // Leave to pass a limit is kept apart from answers, so it can never approve a tool.
+        let entry = match ask {
+            Ask::Limit { .. } => Entry::Revived,
+            _ => Entry::Answer(answer.clone()),
+        };
         if let Some(job) = origin.job() {
-            self.amend(&job, |tape| {
-                if for_worker {
-                    tape.push(Entry::Answer(answer.clone()));
-                }
-            });
+            self.amend(&job, |tape| tape.push(entry));
         }
     }
 

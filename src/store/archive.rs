@@ -1,0 +1,170 @@
+//! Reads the store, from any process and while it is being written. Everything blocks.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::ops::{ControlFlow, Range};
+
+use super::lines::{Direction, Lines};
+use super::{Layout, Loaded, StoreError, Unreadable, load, plans};
+use crate::config::Project;
+use crate::plan::Plan;
+use crate::protocol::{AgentName, ChatEntry, Event, PlanId, Seq};
+use crate::state::EventQuery;
+
+#[derive(Debug, Clone)]
+pub struct Archive {
+    layout: Layout,
+}
+
+impl Archive {
+    pub fn new(project: &Project) -> Self {
+        Self { layout: Layout::new(project) }
+    }
+
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    pub fn load(&self) -> Result<Loaded, StoreError> {
+        load::load(&self.layout)
+    }
+
+    /// The last `limit` lines of the agent's chat before `before`, oldest first.
+    pub fn chat(
+        &self,
+        agent: &AgentName,
+        before: Option<Seq>,
+        limit: usize,
+    ) -> io::Result<Vec<ChatEntry>> {
+        self.last_chat(agent, 0..before.unwrap_or(Seq::MAX), limit, |_| true)
+    }
+
+    /// The last `limit` lines in `range` that are `wanted`, oldest first.
+    pub fn last_chat(
+        &self,
+        agent: &AgentName,
+        range: Range<Seq>,
+        limit: usize,
+        wanted: impl Fn(&ChatEntry) -> bool,
+    ) -> io::Result<Vec<ChatEntry>> {
+        self.read_chat(agent, Page { range, limit, direction: Direction::Backward }, wanted)
+    }
+
+    /// The first `limit` lines in `range` that are `wanted`.
+    pub fn first_chat(
+        &self,
+        agent: &AgentName,
+        range: Range<Seq>,
+        limit: usize,
+        wanted: impl Fn(&ChatEntry) -> bool,
+    ) -> io::Result<Vec<ChatEntry>> {
+        self.read_chat(agent, Page { range, limit, direction: Direction::Forward }, wanted)
+    }
+
+    fn read_chat(
+        &self,
+        agent: &AgentName,
+        page: Page,
+        wanted: impl Fn(&ChatEntry) -> bool,
+    ) -> io::Result<Vec<ChatEntry>> {
+        let from_log = |line: &[u8]| {
+            let event: Event = serde_json::from_slice(line).ok()?;
+            let mut entries = event.chat_entries().into_iter();
+            entries.find(|(to, _)| *to == agent).map(|(_, entry)| entry).filter(&wanted)
+        };
+        let from_file = |line: &[u8]| serde_json::from_slice(line).ok().filter(&wanted);
+        let files = [self.layout.history(agent)];
+        page.read(&self.layout, &files, from_log, from_file, |entry| entry.seq)
+    }
+
+    /// A page of the events of all agents, abridged, oldest first.
+    pub fn events(&self, query: &EventQuery) -> io::Result<Vec<Event>> {
+        let page = Page {
+            range: query.after.map_or(0, |after| after + 1)..query.before.unwrap_or(Seq::MAX),
+            limit: query.limit,
+            direction: if query.after.is_some() { Direction::Forward } else { Direction::Backward },
+        };
+        // Looking for the id is much quicker than parsing each line that lacks it.
+        let plan = query.plan.as_ref().map_or("", AsRef::as_ref);
+        let from_file = |line: &[u8]| {
+            let line = str::from_utf8(line).ok().filter(|line| line.contains(plan))?;
+            serde_json::from_str(line).ok().filter(|event| query.matches(event))
+        };
+        let from_log = |line: &[u8]| from_file(line).as_ref().map(Event::abridged);
+        let agents = self.layout.agents();
+        let files: Vec<_> = agents.iter().map(|agent| self.layout.events(agent)).collect();
+        page.read(&self.layout, &files, from_log, from_file, |event| event.seq)
+    }
+
+    /// A plan as of its last snapshot: right for a completed plan that is not in the state.
+    pub fn plan(&self, id: &PlanId) -> io::Result<Option<Plan>> {
+        Ok(self.stored_plan(id)?.and_then(Result::ok))
+    }
+
+    pub fn stored_plan(&self, id: &PlanId) -> Result<Option<Result<Plan, Unreadable>>, StoreError> {
+        let dir = self.layout.agent_of(id).map(|agent| self.layout.plan_dir(&agent, id));
+        dir.map(|dir| plans::read(&dir, None)).transpose()
+    }
+
+    /// The plans that have a snapshot. A newer one is only in the state.
+    pub fn stored_plan_ids(&self) -> BTreeSet<PlanId> {
+        let of_agent = |agent: AgentName| {
+            let mut ids = self.layout.plans(&agent);
+            ids.retain(|id| self.layout.plan_dir(&agent, id).join(plans::SNAPSHOT).exists());
+            ids
+        };
+        self.layout.agents().into_iter().flat_map(of_agent).collect()
+    }
+
+    #[expect(clippy::unnecessary_wraps, reason = "reads like the other lookups")]
+    pub fn plan_ids(&self) -> io::Result<Vec<PlanId>> {
+        Ok(self.stored_plan_ids().into_iter().collect())
+    }
+}
+
+struct Page {
+    range: Range<Seq>,
+    limit: usize,
+    direction: Direction,
+}
+
+impl Page {
+    /// The log gives all that it holds, as projections may lag; `files` give what is older.
+    fn read<T>(
+        &self,
+        layout: &Layout,
+        files: &[std::path::PathBuf],
+        from_log: impl Fn(&[u8]) -> Option<T>,
+        from_file: impl Fn(&[u8]) -> Option<T>,
+        seq: impl Fn(&T) -> Seq,
+    ) -> io::Result<Vec<T>> {
+        let log = Lines::open(&layout.log())?;
+        let older = self.range.start..self.range.end.min(log.first_seq()?.unwrap_or(Seq::MAX));
+        let mut items = self.take(&log, self.range.clone(), &from_log)?;
+        if self.direction == Direction::Forward || items.len() < self.limit {
+            for path in files {
+                items.extend(self.take(&Lines::open(path)?, older.clone(), &from_file)?);
+            }
+        }
+        items.sort_by_key(seq);
+        match self.direction {
+            Direction::Forward => items.truncate(self.limit),
+            Direction::Backward => drop(items.drain(..items.len().saturating_sub(self.limit))),
+        }
+        Ok(items)
+    }
+
+    fn take<T>(
+        &self,
+        lines: &Lines,
+        range: Range<Seq>,
+        parse: &impl Fn(&[u8]) -> Option<T>,
+    ) -> io::Result<Vec<T>> {
+        let mut items = Vec::new();
+        let _ = lines.scan(range, self.direction, &mut |line| {
+            items.extend(parse(line));
+            if items.len() < self.limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        })?;
+        Ok(items)
+    }
+}

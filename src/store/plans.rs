@@ -1,0 +1,114 @@
+//! A plan's folder: its decomposition, its snapshot, and outputs too long to be inline.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::{StoreError, versioned};
+use crate::plan::{Attempt, Plan, Progress};
+use crate::protocol::{PlanHeader, PlanSpec, Seq, StepId, Text};
+
+const INLINE_BYTES: usize = 32 * 1024;
+pub const DECOMPOSITION: &str = "decomposition.json";
+pub const SNAPSHOT: &str = "snapshot.json";
+
+/// Why a plan cannot be run.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Unreadable {
+    #[error("its decomposition {0}")]
+    Decomposition(String),
+    #[error("its snapshot {0}")]
+    Snapshot(String),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Snapshot {
+    header: PlanHeader,
+    progress: Progress,
+}
+
+pub fn decomposition(spec: &PlanSpec) -> Vec<u8> {
+    versioned::to_bytes(spec)
+}
+
+/// The files of a snapshot, in the order in which to write them. Long outputs up to `stored` are
+/// in their files already.
+pub fn snapshot(dir: &Path, plan: &Plan, stored: Seq) -> Vec<(PathBuf, Vec<u8>)> {
+    let mut progress = plan.progress().clone();
+    let mut files = Vec::new();
+    for step in &mut progress.steps {
+        // An earlier attempt gets its own file before a later one takes `step_results`.
+        for attempt in &mut step.earlier {
+            let path = attempt_file(dir, &step.id, attempt);
+            let output = take_long_output(attempt).filter(|_| !path.exists());
+            files.extend(output.map(|output| (path, output.as_bytes().to_vec())));
+        }
+        let output = take_long_output(&mut step.current).filter(|_| step.current.output_seq > stored);
+        files.extend(output.map(|output| (result_file(dir, &step.id), output.as_bytes().to_vec())));
+    }
+    let snapshot = Snapshot { header: plan.header.clone(), progress };
+    files.push((dir.join(SNAPSHOT), versioned::to_bytes(&snapshot)));
+    files
+}
+
+/// `started` is the plan's header when the log holds all of its events, so that it needs no
+/// snapshot. Only a newer format is an error.
+pub fn read(
+    dir: &Path,
+    started: Option<&PlanHeader>,
+) -> Result<Result<Plan, Unreadable>, StoreError> {
+    #[derive(Deserialize)]
+    struct Decomposition {
+        goal: Text,
+        steps: Vec<crate::protocol::StepSpec>,
+    }
+    let snapshot = read_part::<Snapshot>(&dir.join(SNAPSHOT))?;
+    let spec = match read_part(&dir.join(DECOMPOSITION))? {
+        Ok(Decomposition { goal, steps }) => PlanSpec { goal, steps },
+        Err(fault) => return Ok(Err(Unreadable::Decomposition(fault))),
+    };
+    let plan = match (started, snapshot.and_then(|snapshot| with_long_outputs(dir, snapshot))) {
+        (_, Ok(Snapshot { header, progress })) => Plan::restore(header, spec, progress),
+        (Some(header), Err(_)) => Plan::new(header.clone(), spec),
+        (None, Err(fault)) => return Ok(Err(Unreadable::Snapshot(fault))),
+    };
+    Ok(plan.map_err(|invalid| Unreadable::Decomposition(format!("is corrupt ({invalid})"))))
+}
+
+fn read_part<T: serde::de::DeserializeOwned>(path: &Path) -> Result<Result<T, String>, StoreError> {
+    match versioned::read(path) {
+        Ok(part) => Ok(part.ok_or_else(|| "is missing".to_owned())),
+        Err(StoreError::Damaged { cause, .. }) => Ok(Err(format!("is corrupt ({cause})"))),
+        // A file that cannot be opened now may be whole, and must not get its plan discarded.
+        Err(error) => Err(error),
+    }
+}
+
+fn with_long_outputs(dir: &Path, mut snapshot: Snapshot) -> Result<Snapshot, String> {
+    for step in &mut snapshot.progress.steps {
+        for attempt in step.earlier.iter_mut().chain([&mut step.current]) {
+            if attempt.output.is_some() || attempt.output_seq == 0 {
+                continue;
+            }
+            let own = attempt_file(dir, &step.id, attempt);
+            let path = if own.exists() { own } else { result_file(dir, &step.id) };
+            let output = fs::read_to_string(&path)
+                .map_err(|error| format!("needs {} ({error})", path.display()))?;
+            attempt.output = Some(output.into());
+        }
+    }
+    Ok(snapshot)
+}
+
+fn take_long_output(attempt: &mut Attempt) -> Option<Text> {
+    attempt.output.take_if(|output| output.len() > INLINE_BYTES)
+}
+
+fn result_file(dir: &Path, step: &StepId) -> PathBuf {
+    dir.join(format!("step_results/{step}.txt"))
+}
+
+fn attempt_file(dir: &Path, step: &StepId, attempt: &Attempt) -> PathBuf {
+    dir.join(format!("attempts/{step}.{}.txt", attempt.number))
+}
