@@ -127,6 +127,12 @@ impl Plan {
             && alive.into_iter().all(|state| self.count(state) == 0)
     }
 
+    /// Whether a step has handed work to a skill or a peer in its current attempt.
+    pub fn delegates(&self) -> bool {
+        let mut entries = self.steps().iter().flat_map(|step| step.current.tape.entries());
+        entries.any(|entry| matches!(entry, Entry::Child { .. }))
+    }
+
     pub fn active_steps(&self) -> impl Iterator<Item = &StepId> {
         self.steps().iter().filter(|step| step.is_active()).map(|step| &step.id)
     }

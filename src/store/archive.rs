@@ -8,7 +8,7 @@ use super::lines::{Direction, Lines};
 use super::{Layout, Loaded, StoreError, Unreadable, load, plans};
 use crate::config::Project;
 use crate::plan::Plan;
-use crate::protocol::{AgentName, ChatEntry, Event, PlanId, Seq};
+use crate::protocol::{AgentName, ChatEntry, Event, PlanHeader, PlanId, Seq};
 use crate::state::EventQuery;
 
 #[derive(Debug, Clone)]
@@ -104,6 +104,16 @@ impl Archive {
     pub fn stored_plan(&self, id: &PlanId) -> Result<Option<Result<Plan, Unreadable>>, StoreError> {
         let dir = self.layout.agent_of(id).map(|agent| self.layout.plan_dir(&agent, id));
         dir.map(|dir| plans::read(&dir, None)).transpose()
+    }
+
+    /// Whether the decomposition of a plan that is in memory is still whole on disk, where the next
+    /// process will need it. A plan that has only just started has no folder yet.
+    pub fn check_decomposition(&self, header: &PlanHeader) -> Result<(), Unreadable> {
+        let dir = self.layout.plan_dir(&header.agent, &header.id);
+        match plans::read_spec(&dir) {
+            Ok(Err(cause)) if dir.exists() => Err(cause),
+            _ => Ok(()),
+        }
     }
 
     /// The plans that have a snapshot. A newer one is only in the state.

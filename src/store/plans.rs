@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{StoreError, versioned};
 use crate::plan::{Attempt, Plan, Progress};
-use crate::protocol::{PlanHeader, PlanSpec, Seq, StepId, Text};
+use crate::protocol::{PlanHeader, PlanSpec, Seq, StepId, StepSpec, Text};
 
 const INLINE_BYTES: usize = 32 * 1024;
 pub const DECOMPOSITION: &str = "decomposition.json";
@@ -58,15 +58,10 @@ pub fn read(
     dir: &Path,
     started: Option<&PlanHeader>,
 ) -> Result<Result<Plan, Unreadable>, StoreError> {
-    #[derive(Deserialize)]
-    struct Decomposition {
-        goal: Text,
-        steps: Vec<crate::protocol::StepSpec>,
-    }
     let snapshot = read_part::<Snapshot>(&dir.join(SNAPSHOT))?;
-    let spec = match read_part(&dir.join(DECOMPOSITION))? {
-        Ok(Decomposition { goal, steps }) => PlanSpec { goal, steps },
-        Err(fault) => return Ok(Err(Unreadable::Decomposition(fault))),
+    let spec = match read_spec(dir)? {
+        Ok(spec) => spec,
+        Err(cause) => return Ok(Err(cause)),
     };
     let plan = match (started, snapshot.and_then(|snapshot| with_long_outputs(dir, snapshot))) {
         (_, Ok(Snapshot { header, progress })) => Plan::restore(header, spec, progress),
@@ -74,6 +69,16 @@ pub fn read(
         (None, Err(fault)) => return Ok(Err(Unreadable::Snapshot(fault))),
     };
     Ok(plan.map_err(|invalid| Unreadable::Decomposition(format!("is corrupt ({invalid})"))))
+}
+
+pub fn read_spec(dir: &Path) -> Result<Result<PlanSpec, Unreadable>, StoreError> {
+    #[derive(Deserialize)]
+    struct Decomposition {
+        goal: Text,
+        steps: Vec<StepSpec>,
+    }
+    let read = read_part(&dir.join(DECOMPOSITION))?.map_err(Unreadable::Decomposition);
+    Ok(read.map(|Decomposition { goal, steps }| PlanSpec { goal, steps }))
 }
 
 fn read_part<T: serde::de::DeserializeOwned>(path: &Path) -> Result<Result<T, String>, StoreError> {

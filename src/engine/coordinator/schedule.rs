@@ -1,0 +1,184 @@
+//! Compares the state with what should be happening, and records what is missing.
+//!
+//! It looks only at the state and never at what led to it, so a log that a crash cut at any event
+//! goes on just as a live one does.
+
+use std::collections::HashSet;
+use std::fmt::Write;
+
+use super::Coordinator;
+use super::workers::Task;
+use crate::engine::worker::{StepTask, TurnTask};
+use crate::plan::{Plan, StepState};
+use crate::protocol::{Ask, ChainId, Kind, Meta, PlanId, QuestionId, Subject, text};
+use crate::state::{Phase, Status};
+
+impl Coordinator {
+    pub(super) fn reconcile(&mut self) {
+        loop {
+            let before = self.state.seq;
+            self.end_abandoned();
+            for id in self.open_plans().map(|plan| plan.header.id.clone()).collect::<Vec<_>>() {
+                self.advance_plan(&id);
+            }
+            self.time_out_chains();
+            if self.state.seq == before {
+                break;
+            }
+        }
+        self.start_turns();
+        self.start_steps();
+    }
+
+    pub(super) fn open_plans(&self) -> impl Iterator<Item = &Plan> {
+        let plans = self.state.unfinished.keys().filter_map(|id| self.state.plans.get(id));
+        plans.filter(|plan| plan.progress().outcome.is_none())
+    }
+
+    fn advance_plan(&mut self, id: &PlanId) {
+        let Some(plan) = self.state.plans.get(id) else { return };
+        let (subject, progress) = (Subject::plan(&plan.header), plan.progress());
+        if !self.awake.contains(&plan.header.root) {
+            if self.state.status(plan) == Status::Running {
+                self.record(subject, Kind::PlanInterrupted);
+            }
+        } else if progress.interrupted {
+            self.record(subject, Kind::PlanResumed { revive: false, parent: None });
+            self.record_replays(id);
+        } else if progress.in_review {
+            if !self.has_question(id, |ask| matches!(ask, Ask::Review { .. })) {
+                self.ask(subject, Ask::Review { outline: outline(plan).into() });
+            }
+        } else if plan.unsettled() == 0 {
+            self.deliver(id);
+        } else if plan.is_stuck() {
+            let error = failure(plan).into();
+            self.record(subject, Kind::PlanFailed { error });
+        }
+    }
+
+    /// The answer has an event of its own, so that a crash before the next cannot double it.
+    fn deliver(&mut self, id: &PlanId) {
+        let plan = &self.state.plans[id];
+        let (subject, usage) = (Subject::plan(&plan.header), plan.progress().usage);
+        if !plan.progress().answered {
+            let text = plan.answer();
+            let answer = if self.answers_to_operator(&subject) {
+                let meta = Meta { plan_id: Some(id.clone()), from: None };
+                Kind::AgentMessage { text, meta, interim: false }
+            } else {
+                Kind::PlanResultReturned { text }
+            };
+            self.record(subject.clone(), answer);
+        }
+        self.record(subject, Kind::PlanCompleted { usage });
+    }
+
+    pub(super) fn record_replays(&mut self, id: &PlanId) {
+        let plan = &self.state.plans[id];
+        let kept = plan.steps().iter().enumerate().filter(|(_, step)| step.state == StepState::Completed);
+        let replays: Vec<_> = kept
+            .map(|(at, step)| {
+                let replay = Kind::PlanStepCompleted {
+                    output: "".into(),
+                    duration_ms: 0,
+                    memo_replay: true,
+                    usage: step.current.usage,
+                    last: false,
+                    quiet: true,
+                };
+                (plan.subject(at), replay)
+            })
+            .collect();
+        for (subject, replay) in replays {
+            self.record(subject, replay);
+        }
+    }
+
+    pub(super) fn ask(&mut self, subject: Subject, ask: Ask) {
+        let Some(root) = self.state.root(&subject).cloned() else { return };
+        let mut question_id = QuestionId::random();
+        while self.state.questions.iter().any(|question| question.id == question_id) {
+            question_id = QuestionId::random();
+        }
+        self.record(subject, Kind::QuestionAsked { question_id, root, ask });
+    }
+
+    pub(super) fn has_question(&self, plan: &PlanId, wanted: impl Fn(&Ask) -> bool) -> bool {
+        let mut questions = self.state.questions.iter();
+        questions.any(|question| question.origin.plan_id.as_ref() == Some(plan) && wanted(&question.ask))
+    }
+
+    /// Each agent works on its oldest message.
+    fn start_turns(&mut self) {
+        let turns = || self.state.turns.values();
+        let mut busy: HashSet<_> =
+            turns().filter(|turn| turn.phase == Phase::Running).map(|turn| &turn.agent).collect();
+        let next = turns()
+            .filter(|turn| turn.phase == Phase::Queued && self.awake.contains(&turn.root))
+            .filter(|turn| busy.insert(&turn.agent));
+        for turn in next.cloned().collect::<Vec<_>>() {
+            let conversation = self.state.conversations.get(&turn.agent).cloned().unwrap_or_default();
+            let last_plan = conversation.last_plan.as_ref().and_then(|id| self.state.plans.get(id));
+            let last_plan = last_plan.map(|plan| (plan.header.id.clone(), plan.spec().clone()));
+            let subject = turn.subject();
+            self.record(subject.clone(), Kind::TurnStarted);
+            self.spawn_worker(subject, Task::Turn(TurnTask { turn, conversation, last_plan }));
+        }
+    }
+
+    /// A free place goes to the plan with the fewest running steps, so a wide plan starves no other.
+    fn start_steps(&mut self) {
+        let running: usize = self.open_plans().map(|plan| plan.count(StepState::Running)).sum();
+        for _ in running..self.services.config.settings.plan.max_parallel_steps {
+            let next = self
+                .open_plans()
+                .filter_map(|plan| Some((plan, self.next_step(plan)?)))
+                .min_by_key(|(plan, _)| (plan.count(StepState::Running), plan.header.created));
+            let Some((plan, step)) = next else { return };
+            let (subject, task) = (plan.subject(step), StepTask::new(plan, step));
+            self.record(subject.clone(), Kind::PlanStepStarted);
+            self.spawn_worker(subject, Task::Step(task));
+        }
+    }
+
+    fn next_step(&self, plan: &Plan) -> Option<usize> {
+        plan.ready().next().filter(|_| plan.may_run() && self.awake.contains(&plan.header.root))
+    }
+
+    /// The chains that have a job running, or in line to run.
+    pub(super) fn busy_roots(&self) -> HashSet<ChainId> {
+        let plans = self
+            .open_plans()
+            .filter(|plan| plan.count(StepState::Running) > 0 || self.next_step(plan).is_some())
+            .map(|plan| &plan.header.root);
+        let turns = self.state.turns.values().filter(|turn| matches!(turn.phase, Phase::Queued | Phase::Running));
+        let roots = plans.chain(turns.map(|turn| &turn.root));
+        roots.filter(|&root| self.awake.contains(root)).cloned().collect()
+    }
+}
+
+fn outline(plan: &Plan) -> String {
+    let mut outline = plan.spec().goal.to_string();
+    for step in &plan.spec().steps {
+        let _ = write!(outline, "\n{}: {}", step.id, step.description);
+        let skill = step.skill.iter().map(|skill| format!("skill {skill}"));
+        let agent = step.agent.iter().map(|agent| format!("agent {agent}"));
+        let after = step.depends_on.iter().map(|step| format!("after {step}"));
+        let notes: Vec<_> = after.chain(step.tools.iter().cloned()).chain(skill).chain(agent).collect();
+        if !notes.is_empty() {
+            let _ = write!(outline, " ({})", notes.join(", "));
+        }
+    }
+    outline
+}
+
+fn failure(plan: &Plan) -> String {
+    let failed = || plan.steps().iter().filter(|step| step.state == StepState::Failed);
+    let (id, steps) = (&plan.header.id, text::list(failed().map(|step| &step.id)));
+    if plan.header.awaited {
+        let cause = failed().find_map(|step| step.current.error.as_deref()).unwrap_or_default();
+        return format!("{steps}: {cause}");
+    }
+    format!("{steps} failed, and the rest is kept. Go on with `plan resume {id}`")
+}

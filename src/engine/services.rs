@@ -1,0 +1,212 @@
+//! The outside things that workers use, and the checks of names against them.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::router::{Caller, RoutingRequest};
+use super::worker::{RUN_SKILL, engine_tools};
+use super::blocking;
+use crate::agents::Roster;
+use crate::config::Config;
+use crate::llm::{LlmError, Models, Request, Sink, ToolSpec};
+use crate::memory::Memory;
+use crate::plan::{self, Known};
+use crate::protocol::{
+    AgentName, ChainId, ModelReply, PlanHeader, PlanId, PlanSpec, Purpose, Refusal, StepSpec, Text,
+    text,
+};
+use crate::skills::{Catalogue, Skill, Skills};
+use crate::store::Archive;
+use crate::tools::Tools;
+
+pub struct Services {
+    pub config: Arc<Config>,
+    pub models: Models,
+    pub tools: Tools,
+    pub skills: Skills,
+    pub archive: Archive,
+    problems: Mutex<Problems>,
+}
+
+/// Broken skills, profiles and memories. Each is told to the operator once.
+#[derive(Default)]
+struct Problems {
+    seen: BTreeSet<String>,
+    untold: Vec<String>,
+}
+
+impl Services {
+    pub fn new(config: Config) -> Arc<Self> {
+        let config = Arc::new(config);
+        Arc::new(Self {
+            models: Models::new(&config),
+            tools: Tools::start(&config),
+            skills: Skills::new(&config),
+            archive: Archive::new(&config.project),
+            problems: Mutex::default(),
+            config,
+        })
+    }
+
+    /// A request to route `message` as the first of a conversation.
+    pub async fn routing_request(
+        self: &Arc<Self>,
+        agent: &AgentName,
+        message: Text,
+    ) -> Result<RoutingRequest, Refusal> {
+        let (services, agent) = (self.clone(), agent.clone());
+        self.tools.settled().await;
+        blocking(move || {
+            let project = &services.config.project;
+            let (roster, memory) = (Roster::load(project), Memory::load(project, &agent));
+            let profile = roster.get(agent.as_ref())?.clone();
+            let catalogue = services.skills.catalogue();
+            services.note(catalogue.problems.iter().chain(&roster.problems).chain(&memory.problems));
+            Ok(RoutingRequest {
+                user_message: message,
+                available_skills: Arc::new(catalogue.allowed(profile.allowed_skills.as_deref())),
+                available_agents: roster.reachable(&agent).into_iter().cloned().collect(),
+                available_tools: services.usable_tools().collect(),
+                context: services.models.context(None),
+                profile,
+                memory,
+                ..RoutingRequest::default()
+            })
+        })
+        .await
+    }
+
+    fn note<'a>(&self, found: impl Iterator<Item = &'a String>) {
+        let Problems { seen, untold } = &mut *self.problems.lock().unwrap_or_else(PoisonError::into_inner);
+        untold.extend(found.filter(|&problem| seen.insert(problem.clone())).cloned());
+    }
+
+    pub fn take_problems(&self) -> Vec<String> {
+        std::mem::take(&mut self.problems.lock().unwrap_or_else(PoisonError::into_inner).untold)
+    }
+
+    fn all_tools(&self) -> impl Iterator<Item = ToolSpec> {
+        self.tools.known().into_iter().chain(engine_tools())
+    }
+
+    pub(super) fn usable_tools(&self) -> impl Iterator<Item = ToolSpec> {
+        self.all_tools().filter(|tool| !self.tools.is_denied(&tool.name))
+    }
+
+    /// Waits for the MCP servers only if one of `names` may be theirs.
+    pub(super) async fn wait_for_tools(&self, names: &[String]) {
+        if !names.iter().all(|name| self.all_tools().any(|tool| tool.name == *name)) {
+            self.tools.settled().await;
+        }
+    }
+
+    /// `run_skill` is described with the skills that suit `task`. Blocks.
+    pub(super) fn tools_named(
+        &self,
+        names: &[String],
+        agent: &AgentName,
+        task: &str,
+    ) -> Result<Vec<ToolSpec>, Refusal> {
+        const SKILLS_SHOWN: usize = 8;
+        if names.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut tools: Vec<_> = self.all_tools().filter(|tool| names.contains(&tool.name)).collect();
+        if let Some(name) = names.iter().find(|&name| !tools.iter().any(|tool| tool.name == *name)) {
+            return Err(Refusal(format!("the tool {name:?} is not available; is its MCP server running?")));
+        }
+        if let Some(run_skill) = tools.iter_mut().find(|tool| tool.name == RUN_SKILL) {
+            let skills = self.skills_of(agent)?.shortlist(task, SKILLS_SHOWN);
+            let names = text::list(skills.iter().map(|skill| &skill.name));
+            run_skill.description = format!("{} Skills: {names}.", run_skill.description);
+        }
+        Ok(tools)
+    }
+
+    fn skills_of(&self, agent: &AgentName) -> Result<Catalogue, Refusal> {
+        let roster = Roster::load(&self.config.project);
+        let allowed = roster.get(agent.as_ref())?.allowed_skills.as_deref();
+        Ok(self.skills.catalogue().allowed(allowed))
+    }
+
+    /// The skill as it is now, if `agent` may run it. Blocks.
+    pub(super) fn skill(&self, agent: &AgentName, name: &str) -> Result<Arc<Skill>, Refusal> {
+        let allowed = self.skills_of(agent)?;
+        allowed.get(name).cloned().ok_or_else(|| {
+            let fault = match self.skills.catalogue().get(name) {
+                Some(_) => format!("skill {name} is not in the allowed_skills of agent {agent}"),
+                None => format!("unknown skill {name:?}"),
+            };
+            let skills = text::list(allowed.skills.iter().map(|skill| &skill.name));
+            Refusal(format!("{fault}; the skills are: {skills}"))
+        })
+    }
+
+    /// The agents that `agent` may write to. Blocks.
+    pub(super) fn peers(&self, agent: &AgentName) -> Vec<AgentName> {
+        let roster = Roster::load(&self.config.project);
+        roster.reachable(agent).into_iter().map(|profile| profile.name.clone()).collect()
+    }
+
+    /// Refuses a plan that names a tool, skill, agent or model that `agent` does not have.
+    pub async fn check_plan(self: &Arc<Self>, agent: &AgentName, spec: &PlanSpec) -> Result<(), Refusal> {
+        let tools: BTreeSet<&String> = spec.steps.iter().flat_map(|step| &step.tools).collect();
+        self.wait_for_tools(&tools.into_iter().cloned().collect::<Vec<_>>()).await;
+        let mut known = self.known_tools();
+        if spec.steps.iter().any(|step| step.skill.is_some() || step.agent.is_some()) {
+            let (services, agent) = (self.clone(), agent.clone());
+            let (skills, peers) = blocking(move || (services.skills_of(&agent), services.peers(&agent))).await;
+            known.skills = skills?.skills.iter().map(|skill| skill.name.clone()).collect();
+            known.agents = peers;
+        }
+        spec.steps.iter().try_for_each(|step| self.check_step(step, &known))
+    }
+
+    pub(super) fn known_tools(&self) -> Known {
+        Known { tools: self.all_tools().map(|tool| tool.name).collect(), ..Known::default() }
+    }
+
+    pub(super) fn check_step(&self, step: &StepSpec, known: &Known) -> Result<(), Refusal> {
+        plan::check_names(step, known).map_err(|invalid| Refusal(invalid.0))?;
+        let checked = step.model.as_deref().map_or(Ok(()), |model| self.models.check(model));
+        checked.map_err(|fault| Refusal(format!("{}: {fault}", step.id)))
+    }
+
+    pub(super) fn has_plan(&self, agent: &AgentName, plan: &PlanId) -> bool {
+        self.archive.layout().plan_dir(agent, plan).exists()
+    }
+
+    /// The header of a plan that the operator starts, under an id that no stored plan has.
+    pub(super) fn new_header(&self, agent: AgentName, root: ChainId) -> PlanHeader {
+        let mut id = PlanId::random();
+        while self.archive.layout().agent_of(&id).is_some() {
+            id = PlanId::random();
+        }
+        PlanHeader {
+            id,
+            agent,
+            chain_id: root.clone(),
+            parent_chain_id: None,
+            root,
+            parent: None,
+            awaited: false,
+            skill: None,
+            hops: 0,
+            nesting: 0,
+            review: false,
+            created: jiff::Timestamp::now(),
+        }
+    }
+}
+
+/// Calls the model and records nothing, for commands that act on nothing.
+pub struct Unrecorded<'a>(pub &'a Services);
+
+impl Caller for Unrecorded<'_> {
+    type Error = LlmError;
+
+    async fn call(&mut self, _: Purpose, request: Request) -> Result<ModelReply, LlmError> {
+        let quiet: Sink = Arc::new(|_| {});
+        self.0.models.complete(&request, &quiet).await
+    }
+}

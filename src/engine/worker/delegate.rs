@@ -1,0 +1,114 @@
+//! Work that a job hands on: plans, skills and messages to peers.
+
+use super::{Report, Stop, Worker};
+use crate::engine::blocking;
+use crate::plan::{Entry, Plan};
+use crate::protocol::{
+    AgentName, ChainId, PlanHeader, PlanId, PlanSpec, Refusal, Text, ToolResult, limits, text,
+};
+
+pub enum Child {
+    Plan {
+        plan: Box<Plan>,
+        /// The plan that it revises, which is discarded if it has not ended.
+        replaces: Option<PlanId>,
+    },
+    /// A failed plan that this job waited for before, and now resumes.
+    Resumed(PlanId),
+    Message {
+        to: AgentName,
+        text: Text,
+        hops: u32,
+    },
+}
+
+/// A child as the tape has it.
+pub struct Started {
+    /// `plan ID` or `agent NAME`.
+    pub name: String,
+    pub result: Option<ToolResult>,
+}
+
+impl Worker {
+    pub(super) fn start(&self, child: Child) {
+        self.report(Report::Start(child));
+    }
+
+    /// The next child on the tape.
+    pub(super) fn started(&mut self) -> Option<Started> {
+        self.tape.find_map(|entry| match entry {
+            Entry::Child { name, result } => Some(Started { name, result }),
+            _ => None,
+        })
+    }
+
+    pub(super) fn plan_child(
+        &self,
+        spec: PlanSpec,
+        replaces: Option<PlanId>,
+        awaited: bool,
+    ) -> Result<Child, Stop> {
+        let review = self.services.config.settings.plan.review;
+        let header = PlanHeader { review, ..self.child_header(awaited) };
+        let plan = Plan::new(header, spec).map_err(|invalid| Stop::failed(invalid.0))?;
+        Ok(Child::Plan { plan: Box::new(plan), replaces })
+    }
+
+    /// `by_model` where a model named the skill, and not a person or a plan file.
+    pub(super) async fn skill_child(
+        &self,
+        name: &str,
+        input: &str,
+        awaited: bool,
+        by_model: bool,
+    ) -> Result<Child, Refusal> {
+        let nesting = self.lineage.nesting + 1;
+        if nesting > limits::SKILL_NESTING {
+            let limit = limits::SKILL_NESTING;
+            return Err(Refusal(format!("skill {name} was not run: the limit is skills nested {limit} deep")));
+        }
+        let (services, agent, wanted) =
+            (self.services.clone(), self.lineage.agent.clone(), name.to_owned());
+        let skill = blocking(move || services.skill(&agent, &wanted)).await?;
+        if by_model && !skill.for_models {
+            return Err(Refusal(format!("skill {name} can only be started by the user")));
+        }
+        let spec = skill.plan(input);
+        let in_skill = |cause: String| Refusal(format!("skill {name}: {cause}"));
+        self.services.check_plan(&self.lineage.agent, &spec).await.map_err(|refusal| in_skill(refusal.0))?;
+        let header = PlanHeader { skill: Some(skill.name.clone()), nesting, ..self.child_header(awaited) };
+        let plan = Plan::new(header, spec).map_err(|invalid| in_skill(invalid.0))?;
+        Ok(Child::Plan { plan: Box::new(plan), replaces: None })
+    }
+
+    pub(super) async fn message_child(&self, to: &AgentName, text: Text) -> Result<Child, Refusal> {
+        let (from, hops) = (self.lineage.agent.clone(), self.lineage.hops + 1);
+        let limit = self.services.config.settings.multi_agent.max_hop_depth;
+        if hops > limit {
+            return Err(Refusal(format!(
+                "{from} did not write to {to}: the chain is at its limit of {limit} hops \
+                 (multi_agent.max_hop_depth)"
+            )));
+        }
+        let (services, sender) = (self.services.clone(), from.clone());
+        let peers = blocking(move || services.peers(&sender)).await;
+        if !peers.contains(to) {
+            let peers = text::list(peers);
+            return Err(Refusal(format!("{from} may not write to {to}; it can reach: {peers}")));
+        }
+        Ok(Child::Message { to: to.clone(), text, hops })
+    }
+
+    /// The coordinator sets `parent`, as it knows the place on the tape.
+    fn child_header(&self, awaited: bool) -> PlanHeader {
+        let lineage = &self.lineage;
+        PlanHeader {
+            chain_id: ChainId::random(),
+            parent_chain_id: Some(lineage.chain_id.clone()),
+            awaited,
+            hops: lineage.hops,
+            nesting: lineage.nesting,
+            ..self.services.new_header(lineage.agent.clone(), lineage.root.clone())
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! The prompt of a direct reply.
+
+use std::sync::Arc;
+
+use super::prompt::Prompt;
+use crate::agents::Roster;
+use crate::engine::history::Window;
+use crate::engine::router::Caller;
+use crate::engine::{Services, Unrecorded, blocking};
+use crate::llm::{LlmError, Message, Request};
+use crate::memory::Memory;
+use crate::protocol::{AgentName, Decision, Intent, Purpose, Refusal, Text};
+use crate::tools;
+
+const REPLY: &str = include_str!("../../../assets/prompts/reply.md");
+const CLARIFY: &str = include_str!("../../../assets/prompts/clarify.md");
+const RESEARCH: &str = include_str!("../../../assets/prompts/research.md");
+
+/// Only a message `from_user` can attach files. Blocks.
+pub fn request(
+    services: &Services,
+    agent: &AgentName,
+    message: &str,
+    from_user: bool,
+    decision: &Decision,
+    window: Window,
+) -> Result<Request, Refusal> {
+    let config = &services.config;
+    let names = match decision.intent {
+        _ if decision.web_research => vec!["web_search".to_owned(), "web_fetch".to_owned()],
+        Intent::Task | Intent::FreshLookup => services.usable_tools().map(|tool| tool.name).collect(),
+        _ => Vec::new(),
+    };
+    let tools = services.tools_named(&names, agent, message)?;
+    let context = services.models.context(None);
+
+    let mut system = Prompt::system(REPLY, config);
+    system.part("Your role", &Roster::load(&config.project).get(agent.as_ref())?.role);
+    let recalled = Memory::load(&config.project, agent).recall(message, context / 2);
+    system.part("What you remember from earlier conversations", &recalled);
+    system.part("Summary of the middle of this conversation", &window.summary);
+    system.surroundings(&tools, config);
+    if decision.web_research {
+        system.text(RESEARCH);
+    } else if decision.intent == Intent::Clarification {
+        system.text(CLARIFY);
+    }
+    let mut user = Prompt::default();
+    user.text(message);
+    if from_user {
+        user.text(&tools::attachments(config, message));
+    }
+    let mut messages = vec![Message::System(system.into())];
+    messages.extend(window.messages(context));
+    messages.push(Message::User(user.into()));
+    Ok(Request { messages, tools, urgent: true, ..Request::default() })
+}
+
+/// The reply that `decision` leads to, recording nothing. `None` where it would need tools.
+pub async fn direct_reply(
+    services: &Arc<Services>,
+    agent: AgentName,
+    message: Text,
+    decision: Decision,
+) -> Result<Option<Text>, LlmError> {
+    let reader = services.clone();
+    let built = blocking(move || request(&reader, &agent, &message, true, &decision, Window::default()));
+    let request = built.await.map_err(|refusal| LlmError::Failed(refusal.0))?;
+    if !request.tools.is_empty() {
+        return Ok(None);
+    }
+    Ok(Some(Unrecorded(services).call(Purpose::Reply, request).await?.text))
+}

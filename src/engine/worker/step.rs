@@ -1,0 +1,135 @@
+//! One attempt at a step.
+
+use std::path::PathBuf;
+
+use super::prompt::{Prompt, share_out};
+use super::{Child, Gate, Lineage, Stop, Worker};
+use crate::engine::{Services, blocking};
+use crate::llm::{Message, Request};
+use crate::plan::Plan;
+use crate::protocol::{PlanId, Purpose, Refusal, StepId, StepSpec, Text};
+use crate::tools;
+
+const SYSTEM: &str = include_str!("../../../assets/prompts/step.md");
+/// Two thirds of the context, at about three bytes a token.
+const INPUT_BYTES_PER_TOKEN: usize = 2;
+
+/// All that a worker needs to know about its step.
+#[derive(Debug, Clone)]
+pub struct StepTask {
+    pub lineage: Lineage,
+    goal: Text,
+    /// The skill that the plan is a run of.
+    skill: Option<String>,
+    step: StepSpec,
+    /// The direct dependencies. A discarded one has no result.
+    inputs: Vec<(StepId, Option<Text>)>,
+}
+
+impl StepTask {
+    pub fn new(plan: &Plan, step: usize) -> Self {
+        let header = &plan.header;
+        let dependencies = plan.graph().dependencies(step).iter().map(|&at| &plan.steps()[at]);
+        Self {
+            lineage: Lineage {
+                agent: header.agent.clone(),
+                chain_id: header.chain_id.clone(),
+                root: header.root.clone(),
+                hops: header.hops,
+                nesting: header.nesting,
+            },
+            goal: plan.spec().goal.clone(),
+            skill: header.skill.clone(),
+            step: plan.step_spec(step).clone(),
+            inputs: dependencies.map(|step| (step.id.clone(), step.output().cloned())).collect(),
+        }
+    }
+
+    pub async fn run(self, worker: &mut Worker) -> Result<Option<Text>, Stop> {
+        if self.step.skill.is_some() || self.step.agent.is_some() {
+            return self.delegate(worker).await.map(Some);
+        }
+        let services = worker.services.clone();
+        services.wait_for_tools(&self.step.tools).await;
+        let (request, readable) = blocking(move || self.request(&services)).await?;
+        worker.tool_loop(Purpose::Step, request, readable.as_slice()).await.map(Some)
+    }
+
+    async fn delegate(&self, worker: &mut Worker) -> Result<Text, Stop> {
+        let mut failed_plan = None;
+        while let Some(child) = worker.started() {
+            let result = child.result.ok_or(Stop::Suspended)?;
+            if !result.is_error {
+                return Ok(result.output);
+            }
+            worker.stop_unless_resumed(|| Stop::Failed(result.output))?;
+            failed_plan = child.name.strip_prefix("plan ").and_then(|id| id.parse::<PlanId>().ok());
+        }
+        worker.pass(Gate::Action).await?;
+        let exists = |id: &PlanId| worker.services.has_plan(&self.lineage.agent, id);
+        let child = match (failed_plan.filter(exists), &self.step.agent, &self.step.skill) {
+            (Some(plan), ..) => Child::Resumed(plan),
+            (_, Some(agent), _) => worker.message_child(agent, self.brief(usize::MAX).into()).await?,
+            (_, _, skill) => {
+                let input = Text::from(self.brief(usize::MAX));
+                worker.skill_child(skill.as_deref().unwrap_or_default(), &input, true, false).await?
+            }
+        };
+        worker.start(child);
+        Err(Stop::Suspended)
+    }
+
+    /// The first request, from the files as they are now, and the skill's folder. Blocks.
+    fn request(&self, services: &Services) -> Result<(Request, Option<PathBuf>), Refusal> {
+        let (config, agent) = (&services.config, &self.lineage.agent);
+        let mut system = Prompt::system(SYSTEM, config);
+        let mut readable = None;
+        if let Some(name) = &self.skill {
+            let skill = services.skill(agent, name)?;
+            system.part(&format!("Follow the skill {name}"), &skill.instructions(&self.goal));
+            readable.clone_from(&skill.folder);
+        }
+        let tools = services.tools_named(&self.step.tools, agent, &self.step.description)?;
+        system.surroundings(&tools, config);
+        let context = services.models.context(self.step.model.as_deref());
+        let mut user = Prompt::default();
+        if self.lineage.hops == 0 && self.lineage.nesting <= 1 {
+            user.text(&tools::attachments(config, &self.goal));
+        }
+        user.text(&Text::from(self.brief(context.saturating_mul(INPUT_BYTES_PER_TOKEN))));
+        let messages = vec![Message::System(system.into()), Message::User(user.into())];
+        let model = self.step.model.clone();
+        Ok((Request { model, messages, tools, ..Request::default() }, readable))
+    }
+
+    /// The goal, the dependencies' results within `bytes`, and the step's own description.
+    fn brief(&self, bytes: usize) -> Prompt {
+        let discarded = || Text::from("(No result: the operator discarded this step.)");
+        let results: Vec<Text> =
+            self.inputs.iter().map(|(_, result)| result.clone().unwrap_or_else(discarded)).collect();
+        let mut brief = Prompt::default();
+        brief.part("Goal", &self.goal);
+        for ((id, _), result) in self.inputs.iter().zip(share_out(&results, bytes)) {
+            brief.part(&format!("Result of {id}"), &result);
+        }
+        brief.part("Your step", &self.step.description);
+        brief
+    }
+}
+
+/// The prompt that the step gets if it runs now. Blocks.
+pub fn step_prompt(services: &Services, plan: &Plan, step: usize) -> String {
+    let task = StepTask::new(plan, step);
+    if task.step.skill.is_some() || task.step.agent.is_some() {
+        return Text::from(task.brief(usize::MAX)).to_string();
+    }
+    let messages = match task.request(services) {
+        Ok((request, _)) => request.messages,
+        Err(refusal) => return refusal.0,
+    };
+    let texts = messages.iter().filter_map(|message| match message {
+        Message::System(text) | Message::User(text) => Some(&**text),
+        Message::Assistant(_) | Message::Tool { .. } => None,
+    });
+    texts.collect::<Vec<_>>().join("\n\n")
+}
