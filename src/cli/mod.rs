@@ -1,5 +1,6 @@
 //! Arguments, wiring, headless commands and exit codes.
 
+mod doctor;
 mod output;
 
 pub use output::{Failure, Output};

@@ -59,35 +59,55 @@ impl Models {
     }
 
     async fn offer(&self, provider: &'static Provider) -> Offer {
-        let models = async {
-            let endpoint = Endpoint::preset(provider)?;
-            let late = Fault::new(Cause::Unreachable, "timed out");
-            let list = timeout(LIST_TIMEOUT, self.list(&endpoint)).await.unwrap_or(Err(late));
-            Ok(chat_models(
-                provider,
-                &list.map_err(|fault| explain::about_endpoint(&endpoint, &fault))?,
-            ))
-        };
-        Offer { provider: provider.name, models: models.await }
+        let models = async { self.list(&Endpoint::preset(provider)?).await }.await;
+        Offer { provider: provider.name, models }
     }
 
-    async fn list(&self, endpoint: &Endpoint) -> Result<Value, Fault> {
-        let client = self.server(endpoint).client().await?.clone();
-        Ok(http::api(client, endpoint.for_listing()).models().list_byot().await?)
+    /// The models on the same server as `model`, if that server lists them.
+    pub async fn neighbours(&self, model: Option<&str>) -> Option<Vec<String>> {
+        self.list(&self.remote(model)?.endpoint).await.ok()
+    }
+
+    async fn list(&self, endpoint: &Endpoint) -> Result<Vec<String>, String> {
+        let ask = async {
+            let client = self.server(endpoint).client().await?.clone();
+            Ok(http::api(client, endpoint.for_listing()).models().list_byot().await?)
+        };
+        let late = Fault::new(Cause::Unreachable, "timed out");
+        match timeout(LIST_TIMEOUT, ask).await.unwrap_or(Err(late)) {
+            Ok(list) => Ok(chat_models(endpoint.provider.map(|provider| provider.name), &list)),
+            Err(fault) => Err(explain::about_endpoint(endpoint, &fault)),
+        }
     }
 }
 
-fn chat_models(provider: &Provider, list: &Value) -> Vec<String> {
+fn chat_models(provider: Option<&str>, list: &Value) -> Vec<String> {
+    let is_for_chat = |id: &&str| !NOT_FOR_CHAT.iter().any(|kind| id.contains(kind));
     let entries = list.get("data").unwrap_or(list).as_array().into_iter().flatten();
     let mut models: Vec<_> = entries
-        .filter_map(|entry| entry["id"].as_str())
-        .filter(|id| {
-            !id.contains(char::is_control) && !NOT_FOR_CHAT.iter().any(|kind| id.contains(kind))
+        .filter_map(|entry| entry["id"].as_str().filter(|id| !id.contains(char::is_control)))
+        .filter(is_for_chat)
+        .map(|id| match provider {
+            Some("gemini") => format!("gemini/{}", id.trim_start_matches("models/")),
+            Some(provider) => format!("{provider}/{id}"),
+            None => id.to_owned(),
         })
-        .map(|id| if provider.name == "gemini" { id.trim_start_matches("models/") } else { id })
-        .map(|id| format!("{}/{id}", provider.name))
         .collect();
     models.sort_unstable();
     models.dedup();
     models
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_list_holds_chat_models_under_names_that_can_be_configured() {
+        let ids = ["models/pro", "models/text-embedding-004", "models/flash", "bad\u{1b}[2J"];
+        let list = json!({"data": ids.map(|id| json!({"id": id}))});
+        assert_eq!(chat_models(Some("gemini"), &list), ["gemini/flash", "gemini/pro"]);
+    }
 }

@@ -9,7 +9,7 @@
 //! });
 //! ```
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use axum::body::{Body, Bytes};
 use axum::extract::{DefaultBodyLimit, State};
-use axum::http::{HeaderMap, Uri};
+use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::serve::ListenerExt;
 use axum::{Json, Router, routing};
@@ -281,6 +281,7 @@ struct Log {
     requests: Vec<Request>,
     live: BTreeSet<usize>,
     connections: usize,
+    documents: BTreeMap<String, Value>,
 }
 
 struct Shared {
@@ -321,17 +322,22 @@ impl Model {
                 counted.log.lock().unwrap().connections += 1;
                 tcp.set_nodelay(true).ok();
             });
-        let models = async || Json(json!({"object": "list", "data": [{"id": Self::NAME}]}));
         let app = Router::new()
-            .route("/v1/models", routing::get(models))
-            .route("/v1/chat/completions", routing::post(answer))
+            .fallback(routing::post(answer).get(document))
             .layer(DefaultBodyLimit::disable())
             .with_state(Arc::clone(&shared));
         let stop = CancellationToken::new();
         let serve =
             stop.clone().run_until_cancelled_owned(axum::serve(listener, app).into_future());
         let thread = thread::spawn(move || drop(runtime.block_on(serve)));
-        Self { address, shared, stop, thread: Some(thread) }
+        let model = Self { address, shared, stop, thread: Some(thread) };
+        model.serve("/v1/models", json!({"object": "list", "data": [{"id": Self::NAME}]}));
+        model
+    }
+
+    /// Answers `GET path` with `document`.
+    pub fn serve(&self, path: &str, document: Value) {
+        self.shared.log.lock().unwrap().documents.insert(path.to_owned(), document);
     }
 
     pub fn always(text: &str) -> Self {
@@ -393,6 +399,11 @@ impl Drop for Model {
         self.stop.cancel();
         self.thread.take().map(JoinHandle::join);
     }
+}
+
+async fn document(State(shared): State<Arc<Shared>>, uri: Uri) -> impl IntoResponse {
+    let document = shared.log.lock().unwrap().documents.get(uri.path()).cloned();
+    document.map(Json).ok_or(StatusCode::NOT_FOUND)
 }
 
 async fn answer(
