@@ -3,4 +3,5 @@
 // Helpers fail a test by panicking, as the tests themselves do.
 #![allow(clippy::unwrap_used)]
 
+mod providers;
 mod support;
