@@ -5,6 +5,8 @@ mod document;
 mod layers;
 mod project;
 mod settings;
+#[cfg(test)]
+mod tests;
 mod trust;
 mod user;
 mod variables;
