@@ -1,6 +1,7 @@
 //! Arguments, wiring, headless commands and exit codes.
 
 mod doctor;
+mod catalogue;
 mod output;
 
 pub use output::{Failure, Output};

@@ -126,7 +126,8 @@ fn a_key_stays_with_its_server() {
         ("{api_base: 'http://other'}", None),
         ("groq/b", None),
     ] {
-        let config = Files::new(&[(OWN, own), (SHARED, &format!("models: {{standard: {over}}}"))]).trusted();
+        let config =
+            Files::new(&[(OWN, own), (SHARED, &format!("models: {{standard: {over}}}"))]).trusted();
         let model = &config.settings.models["standard"];
         assert_eq!(model.api_key.as_deref(), key, "{over}");
         assert_eq!(model.price.is_some(), model.model == "openai/a", "{over}");
@@ -135,7 +136,8 @@ fn a_key_stays_with_its_server() {
 
 #[test]
 fn flags_make_every_class_one_model() {
-    let own = "models: {standard: {model: a, api_base: 'http://own', api_key: mine}, strong: groq/big}";
+    let own =
+        "models: {standard: {model: a, api_base: 'http://own', api_key: mine}, strong: groq/big}";
     let files = Files::new(&[(OWN, own)]);
     for (model, api_base, wanted) in [
         (Some("strong"), None, ("groq/big", None, None)),
@@ -145,7 +147,11 @@ fn flags_make_every_class_one_model() {
         (Some("b"), Some("http://other"), ("b", Some("http://other"), None)),
         (None, Some("http://other"), ("a", Some("http://other"), None)),
     ] {
-        let flags = Flags { model: model.map(Into::into), api_base: api_base.map(Into::into), ..Flags::default() };
+        let flags = Flags {
+            model: model.map(Into::into),
+            api_base: api_base.map(Into::into),
+            ..Flags::default()
+        };
         let models = files.load(&flags).unwrap().settings.models;
         for got in CLASSES.map(|class| &models[class]) {
             assert_eq!((&*got.model, got.api_base.as_deref(), got.api_key.as_deref()), wanted);
@@ -166,12 +172,16 @@ fn mcp_json_joins_the_servers_and_a_missing_variable_costs_only_one() {
     let json = r#"{"mcpServers": {
         "My-Files": {"command": "npx", "args": ["-p", 80], "env": {"Mixed-Case": "${SET}"}, "autoApprove": []},
         "needs": {"url": "${UNSET}"}}}"#;
-    let config = Files::new(&[("project/.mcp.json", json), (SHARED, "mcp: {servers: {own: {command: x}}}")]).trusted();
+    let config =
+        Files::new(&[("project/.mcp.json", json), (SHARED, "mcp: {servers: {own: {command: x}}}")])
+            .trusted();
     let servers = &config.settings.mcp.servers;
     assert_eq!(Vec::from_iter(servers.keys()), ["My-Files", "own"]);
     assert_eq!(servers["My-Files"].args, ["-p", "80"]);
     assert_eq!(servers["My-Files"].env["Mixed-Case"], "7");
-    assert!(matches!(&config.warnings[..], [only] if only.contains(".mcp.json:3: mcp.servers.needs.url")));
+    assert!(
+        matches!(&config.warnings[..], [only] if only.contains(".mcp.json:3: mcp.servers.needs.url"))
+    );
 }
 
 #[test]
@@ -218,8 +228,13 @@ fn the_example_file_holds_the_defaults_and_its_commented_lines_are_valid() {
 fn the_manual_lists_every_key() {
     fn check(node: &Node, key: &str) {
         match node.entries().filter(|entries| !entries.is_empty()) {
-            Some(entries) => entries.iter().for_each(|(name, node)| check(node, &format!("{key}.{name}"))),
-            None => assert!(include_str!("../../docs/configuration.md").contains(&format!("| `{}", &key[1..])), "{key}"),
+            Some(entries) => {
+                entries.iter().for_each(|(name, node)| check(node, &format!("{key}.{name}")))
+            }
+            None => assert!(
+                include_str!("../../docs/configuration.md").contains(&format!("| `{}", &key[1..])),
+                "{key}"
+            ),
         }
     }
     check(&layers::defaults().unwrap(), "");

@@ -7,7 +7,10 @@ use crate::support::{Gate, Model, Project, Reply, Request};
 
 fn with_agents(project: Project, names: &[&str]) -> Project {
     for name in names {
-        project.write(format!(".reyn/agents/{name}/profile.yaml"), format!("name: {name}\nrole: ROLE-{name}\n"));
+        project.write(
+            format!(".reyn/agents/{name}/profile.yaml"),
+            format!("name: {name}\nrole: ROLE-{name}\n"),
+        );
     }
     project
 }
@@ -20,7 +23,8 @@ fn writes_to(project: &Project, agent: &str) -> Value {
 fn relay(message: &str) -> Route {
     match message.split(' ').collect::<Vec<_>>()[..] {
         ["via", next, ref rest @ ..] => {
-            Route::agents(&[(next, &[&["via"], rest].concat().join(" "))]).saying(&format!("Asking {next}."))
+            Route::agents(&[(next, &[&["via"], rest].concat().join(" "))])
+                .saying(&format!("Asking {next}."))
         }
         _ => Route::direct(),
     }
@@ -36,7 +40,8 @@ fn speaker(request: &Request) -> String {
 /// `<a:<b:>>`: each agent wraps the answer that it was given, if any.
 fn wrap(request: &Request) -> Reply {
     let given = request.user();
-    let inner = given.find("<<").zip(given.rfind(">>")).map_or("", |(start, end)| &given[start..end + 2]);
+    let inner =
+        given.find("<<").zip(given.rfind(">>")).map_or("", |(start, end)| &given[start..end + 2]);
     Reply::text(format!("<<{}{inner}>>", speaker(request)))
 }
 
@@ -54,7 +59,9 @@ fn each_kind_of_topology_permits_its_own_edges() {
         ("team", json!([["b"], ["a", "c"], ["b"]])),
         ("pipeline", json!([["b"], ["c"], []])),
     ] {
-        project.run(&["topology", "new", "t", "--kind", kind, "--members", "a,b,c", "--leader", "b"]).success();
+        project
+            .run(&["topology", "new", "t", "--kind", kind, "--members", "a,b,c", "--leader", "b"])
+            .success();
         assert_eq!(json!(["a", "b", "c"].map(|agent| writes_to(&project, agent))), edges, "{kind}");
         assert_eq!(writes_to(&project, "free"), json!(["default"]));
         project.run(&["topology", "rm", "t"]).success();
@@ -68,7 +75,10 @@ fn each_kind_of_topology_permits_its_own_edges() {
 fn a_broken_file_is_named_and_loosens_nothing() {
     let project = with_agents(Project::bare(), &["a", "b"]);
     project.write(".reyn/agents/b/profile.yaml", "role: x\nallowed_skills: {a: b}");
-    project.run(&["agent"]).success().stderr_has("b/profile.yaml:2: allowed_skills: expected a list");
+    project
+        .run(&["agent"])
+        .success()
+        .stderr_has("b/profile.yaml:2: allowed_skills: expected a list");
     project.run(&["--agent", "b", "skills"]).exits(2).stderr_has("profile.yaml:2");
     assert_eq!(writes_to(&project, "a"), json!(["default"]));
 
@@ -80,22 +90,33 @@ fn a_broken_file_is_named_and_loosens_nothing() {
 #[test]
 fn creating_refuses_bad_input_and_overwrites_nothing() {
     let project = Project::bare();
-    project.run(&["agent", "new", "a", "--role", "yes: \"it\" #1", "--allowed-skills", ""]).success();
+    project
+        .run(&["agent", "new", "a", "--role", "yes: \"it\" #1", "--allowed-skills", ""])
+        .success();
     project.run(&["agent", "new", "a"]).exits(2).stderr_has("exists already");
     let shown = project.run(&["agent", "show", "a", "--json"]).success().json().remove(0);
     assert_eq!((&shown["role"], &shown["allowed_skills"]), (&json!("yes: \"it\" #1"), &json!([])));
     project.run(&["agent", "new", "../a"]).exits(2).stderr_has("not a valid agent name");
-    project.run(&["topology", "new", "t", "--members", "a,z"]).exits(2).stderr_has("the agents are default, a");
-    project.run(&["topology", "new", "t", "--members", "a", "--kind", "team"]).exits(2).stderr_has("--leader");
+    project
+        .run(&["topology", "new", "t", "--members", "a,z"])
+        .exits(2)
+        .stderr_has("the agents are default, a");
+    project
+        .run(&["topology", "new", "t", "--members", "a", "--kind", "team"])
+        .exits(2)
+        .stderr_has("--leader");
     project.run(&["topology", "rm", "../agents/a/profile"]).exits(2);
 }
 
 #[test]
 fn removing_an_agent_keeps_its_history_and_refuses_while_it_has_work() {
-    let model = routing::model(|_| Route::chitchat(), |request| match request.contains("STALL") {
-        true => Reply::new().stall(),
-        false => Reply::text("Hello."),
-    });
+    let model = routing::model(
+        |_| Route::chitchat(),
+        |request| match request.contains("STALL") {
+            true => Reply::new().stall(),
+            false => Reply::text("Hello."),
+        },
+    );
     let project = with_agents(Project::new(&model), &["a"]);
     project.write("plan.yaml", "goal: g\nsteps: [{id: s, description: STALL}]");
     project.run(&["--agent", "a", "run", "good morning"]).success();
@@ -135,7 +156,10 @@ fn two_peers_work_at_once_and_the_user_gets_one_combined_answer() {
     gate.open();
     let events = running.wait().success().json();
     assert_eq!(answers(&events, "default"), ["Asking both.", "Combined."]);
-    assert_eq!(model.count(|request| request.contains("finding of a") && request.contains("finding of b")), 1);
+    assert_eq!(
+        model.count(|request| request.contains("finding of a") && request.contains("finding of b")),
+        1
+    );
     assert!(events.iter().all(|event| event["chain_id"] == events[0]["chain_id"]), "{events:#?}");
 }
 
@@ -219,14 +243,20 @@ fn discarding_a_peers_plan_tells_the_agent_that_waits() {
 
 #[test]
 fn a_question_from_a_peers_skill_reaches_the_inbox_and_its_answer_ends_the_chain() {
-    let route = |message: &str| if message == "via" { Route::skill("pick") } else { relay(message) };
+    let route =
+        |message: &str| if message == "via" { Route::skill("pick") } else { relay(message) };
     let model = routing::model(route, |request| match request.tool_results()[..] {
-        [] if request.contains("PICK") => Reply::tool("ask_user", &json!({"question": "Which colour?"})),
+        [] if request.contains("PICK") => {
+            Reply::tool("ask_user", &json!({"question": "Which colour?"}))
+        }
         [] => wrap(request),
         [.., answer] => Reply::text(format!("<<{answer}>>")),
     });
     let project = with_agents(Project::new(&model), &["a"]);
-    project.write(".agents/skills/pick/SKILL.md", "---\ndescription: Picks\ntools: [ask_user]\n---\nPICK");
+    project.write(
+        ".agents/skills/pick/SKILL.md",
+        "---\ndescription: Picks\ntools: [ask_user]\n---\nPICK",
+    );
     project.run(&["run", "via a"]).exits(3).stderr_has("Which colour?");
     let question = project.run(&["inbox", "--json"]).json().remove(0);
     assert!(question.to_string().contains("\"agent\":\"a\""), "{question}");
@@ -262,7 +292,11 @@ fn a_three_hop_chain_killed_at_each_call_answers_once() {
         let (running, project, model) = start(stall_at);
         model.wait_for_requests(stall_at + 1);
         running.kill();
-        assert_eq!(project.run(&["plan", "resume"]).success().stdout.trim(), ANSWER, "call {stall_at}");
+        assert_eq!(
+            project.run(&["plan", "resume"]).success().stdout.trim(),
+            ANSWER,
+            "call {stall_at}"
+        );
         assert_eq!(model.requests().len(), calls + 1, "only call {stall_at} is sent again");
         assert_eq!(answers(&project.events(), "default"), ["Asking a.", ANSWER]);
     }

@@ -74,14 +74,18 @@ fn an_untrusted_project_cannot_redirect_a_key_and_trust_lapses_when_it_changes()
 fn a_file_named_with_the_flag_needs_no_trust() {
     let (model, project) = (Model::always("hello"), project());
     project.config(&endpoint(&model, "m"));
-    let run = project.run(&[&["--config", "reyn.yaml"][..], &RUN].concat()).success().stdout_has("hello");
+    let run =
+        project.run(&[&["--config", "reyn.yaml"][..], &RUN].concat()).success().stdout_has("hello");
     assert!(!run.stderr.contains("trust"), "{}", run.stderr);
 }
 
 #[test]
 fn a_key_written_in_an_untrusted_file_is_not_printed() {
     let project = project();
-    project.write(".mcp.json", r#"{"mcpServers": {"a": {"command": "serve", "env": {"API_TOKEN": "sk-secret"}}}}"#);
+    project.write(
+        ".mcp.json",
+        r#"{"mcpServers": {"a": {"command": "serve", "env": {"API_TOKEN": "sk-secret"}}}}"#,
+    );
     let run = project.run(&["skills"]).success().stderr_has("serve");
     assert!(!run.stderr.contains("sk-secret"), "{}", run.stderr);
 }
@@ -90,7 +94,8 @@ fn a_key_written_in_an_untrusted_file_is_not_printed() {
 fn an_unknown_key_warns_with_the_nearest_one() {
     let project = project();
     project.config("# comment\nplan:\n  max_paralel_steps: 2\n");
-    let warning = "reyn.yaml:3: plan.max_paralel_steps: unknown key; did you mean \"max_parallel_steps\"?";
+    let warning =
+        "reyn.yaml:3: plan.max_paralel_steps: unknown key; did you mean \"max_parallel_steps\"?";
     project.run(&["skills"]).success().stderr_has(warning);
 }
 
@@ -102,7 +107,10 @@ fn a_bad_value_stops_with_file_line_and_key() {
         ("permissions:\n  shell: maybe", ":2: permissions.shell: expected one of allow, ask, deny"),
         ("limits:\n  llm:\n    timeout: -1", ":3: limits.llm.timeout: expected 0.001 to"),
         ("router:\n  min_confidence: 0,6", ":2: router.min_confidence: expected a number"),
-        ("models:\n  light:\n    model: m\n    api_base: host:80", ":4: models.light.api_base: expected a URL"),
+        (
+            "models:\n  light:\n    model: m\n    api_base: host:80",
+            ":4: models.light.api_base: expected a URL",
+        ),
         ("models:\n  light: {context: 9000}", ":2: models.light: it names no model"),
         ("\noutput_language: ${NOT_SET}", ":2: output_language: the environment variable NOT_SET"),
         ("plan:\n\tmax_steps: 3", "indent with spaces"),
@@ -110,7 +118,12 @@ fn a_bad_value_stops_with_file_line_and_key() {
         ("- a list", ":1: expected settings as keys"),
     ] {
         let project = project();
-        project.config(yaml).run(&["--trust", "skills"]).exits(2).stderr_has("reyn.yaml").stderr_has(error);
+        project
+            .config(yaml)
+            .run(&["--trust", "skills"])
+            .exits(2)
+            .stderr_has("reyn.yaml")
+            .stderr_has(error);
     }
     project().run(&["--config", "absent.yaml", "skills"]).exits(2).stderr_has("absent.yaml");
     project().run(&["--api-base", "http://127.0.0.1:1", "skills"]).exits(2).stderr_has("--model");
@@ -124,11 +137,18 @@ fn files_as_people_save_them_give_the_same_result() {
         |text| text.replace('\n', "\r\n").into(),
         |text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
         |text| format!("\n---\n{}", text.replace('\n', "  \n\n")).into(),
-        |text| text.replace("models", "Models").replace("api_base", "API-Base").replace("goal", "Goal").into(),
+        |text| {
+            text.replace("models", "Models")
+                .replace("api_base", "API-Base")
+                .replace("goal", "Goal")
+                .into()
+        },
     ];
     for save in forms {
         let project = project();
-        project.write("reyn.yaml", save(&endpoint(&model, "日本語"))).write("plan.yaml", save(PLAN));
+        project
+            .write("reyn.yaml", save(&endpoint(&model, "日本語")))
+            .write("plan.yaml", save(PLAN));
         project.run(&[&["--trust"][..], &RUN].concat()).success().stdout_has("hello");
         assert_eq!(last_model(&model), "日本語");
     }

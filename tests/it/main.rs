@@ -4,4 +4,8 @@
 #![allow(clippy::unwrap_used)]
 
 mod providers;
+mod agents;
+mod config;
+mod memory;
+mod skills;
 mod support;

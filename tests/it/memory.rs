@@ -38,11 +38,17 @@ fn a_fact_is_recalled_after_a_restart_then_updated_and_forgotten() {
     project.run(&["agent", "new", "peer"]).success();
     let recalled = || prompt(&project, &model, "peer", "Where do I live?");
 
-    project.run(&["run", "town: The user lives in Osaka"]).success().stderr_has("remembered home-town");
+    project
+        .run(&["run", "town: The user lives in Osaka"])
+        .success()
+        .stderr_has("remembered home-town");
     assert!(project.read(".reyn/memory/MEMORY.md").contains("[home-town](home-town.md)"));
     assert!(recalled().contains("lives in Osaka"));
 
-    project.run(&["run", "town: The user lives in Kyoto"]).success().stderr_has("updated home-town");
+    project
+        .run(&["run", "town: The user lives in Kyoto"])
+        .success()
+        .stderr_has("updated home-town");
     assert!(matches!(recalled(), text if text.contains("Kyoto") && !text.contains("Osaka")));
 
     project.run(&["run", "forget: home-town"]).success().stderr_has("forgot home-town");
@@ -75,7 +81,10 @@ fn a_peer_creates_no_memory() {
 fn files_written_in_an_editor_are_picked_up_and_a_broken_one_is_named() {
     let model = model();
     let project = Project::new(&model);
-    project.write(".reyn/memory/pet.md", "\u{feff}---\r\nName: Pet\r\ntype: User\r\n---\r\nHas a cat named Mochi\r\n");
+    project.write(
+        ".reyn/memory/pet.md",
+        "\u{feff}---\r\nName: Pet\r\ntype: User\r\n---\r\nHas a cat named Mochi\r\n",
+    );
     project.write(".reyn/memory/plain.md", "Deploys on Fridays");
     project.write(".reyn/memory/bad.md", "---\ntype: gossip\n---\nx");
     let text = prompt(&project, &model, "default", "What do you know?");
@@ -92,7 +101,10 @@ fn recall_finds_the_one_relevant_entry_among_many() {
     let project = Project::new(&model);
     project.write(".reyn/memory/wifi.md", "---\ndescription: Office\n---\n会議室の暗証番号は4821");
     for number in 0..500 {
-        project.write(format!(".reyn/memory/note-{number}.md"), "Something else entirely. ".repeat(20));
+        project.write(
+            format!(".reyn/memory/note-{number}.md"),
+            "Something else entirely. ".repeat(20),
+        );
     }
     let text = prompt(&project, &model, "default", "暗証番号は何でしたか");
     assert!(text.contains("4821") && text.len() < 40_000, "{} bytes", text.len());
@@ -116,12 +128,18 @@ fn no_name_leaves_the_folder_or_takes_the_place_of_another() {
 #[test]
 fn links_are_neither_read_nor_written_through() {
     let project = Project::bare();
-    project.write_home("secret.md", "sk-secret").write(".reyn/memory/.keep", "").write(".reyn/agents/default/.keep", "");
+    project
+        .write_home("secret.md", "sk-secret")
+        .write(".reyn/memory/.keep", "")
+        .write(".reyn/agents/default/.keep", "");
     symlink(project.home.join("secret.md"), project.path(".reyn/memory/leak.md")).unwrap();
     symlink(&project.home, project.path(".reyn/agents/default/memory")).unwrap();
     assert_eq!(project.run(&["memory"]).success().stderr_has("leak.md").stdout, "");
     project.run(&["memory", "new", "leak", "text"]).success();
-    project.run(&["memory", "new", "secret", "text", "--layer", "agent"]).exits(1).stderr_has("is a link");
+    project
+        .run(&["memory", "new", "secret", "text", "--layer", "agent"])
+        .exits(1)
+        .stderr_has("is a link");
     assert_eq!(project.read(project.home.join("secret.md")), "sk-secret");
 }
 
@@ -149,7 +167,9 @@ fn a_long_conversation_is_seen_as_head_summary_and_tail() {
         project.run(&["run", &format!("turn-{number:02}")]).success();
     }
     let last = model.wait_for(|request| request.user() == "turn-20").text();
-    for (part, is_seen) in [("turn-01", true), ("turn-05", false), ("THE GIST", true), ("turn-19", true)] {
+    for (part, is_seen) in
+        [("turn-01", true), ("turn-05", false), ("THE GIST", true), ("turn-19", true)]
+    {
         assert_eq!(last.contains(part), is_seen, "{part} in {last}");
     }
     let summarises = |request: &Request| request.schema().is_none() && !is_reply(request);

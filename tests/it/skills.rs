@@ -41,7 +41,10 @@ fn the_built_in_skills_are_there_with_no_files() {
 fn skills_load_as_other_clients_write_them() {
     let project = Project::bare();
     for (folder, page) in [
-        ("extra", "---\nname: extra\ndescription: Does it well\nversion: 1.10\nmetadata: {n: 1}\nallowed-tools: Read, Bash\n---\nBody"),
+        (
+            "extra",
+            "---\nname: extra\ndescription: Does it well\nversion: 1.10\nmetadata: {n: 1}\nallowed-tools: Read, Bash\n---\nBody",
+        ),
         ("block", "---\ndescription: |\n  Does it\n  well\n---\nBody"),
         ("wrapped", "---\ndescription: Does it\n  well\n---\n\nBody\n"),
         ("windows", "\u{feff}---\r\ndescription: \"Does it well\"\r\n--- \r\nBody\r\n"),
@@ -50,11 +53,18 @@ fn skills_load_as_other_clients_write_them() {
     ] {
         project.write(format!(".claude/skills/{folder}/SKILL.md"), page);
         let skill = show(&project, folder.rsplit('/').next().unwrap());
-        assert_eq!((&skill["description"], &skill["body"]), (&json!("Does it well"), &json!("Body")), "{folder}");
+        assert_eq!(
+            (&skill["description"], &skill["body"]),
+            (&json!("Does it well"), &json!("Body")),
+            "{folder}"
+        );
     }
     assert_eq!(show(&project, "Odd Name")["name"], "odd-name");
 
-    project.write(".claude/skills/colon/skill.md", "---\ndescription: Use when: it's asked\ntools: Read, Bash\n---\n");
+    project.write(
+        ".claude/skills/colon/skill.md",
+        "---\ndescription: Use when: it's asked\ntools: Read, Bash\n---\n",
+    );
     let skill = show(&project, "colon");
     assert_eq!(skill["description"], "Use when: it's asked");
     assert_eq!(skill["tools"], json!(["read_file", "shell"]));
@@ -69,7 +79,11 @@ fn a_broken_skill_is_named_and_skipped() {
         ("open", "---\ndescription: x\n".into(), "open/SKILL.md: the front matter has no closing"),
         ("mute", "---\nname: mute\n---\nBody".into(), "mute/SKILL.md: it has no description"),
         ("yaml", "---\ndescription: [unclosed\n---\n".into(), "yaml/SKILL.md:"),
-        ("loop", "---\ndescription: x\nsteps: [{id: a, description: b, depends_on: a}]\n---\n".into(), "loop/SKILL.md:3: steps:"),
+        (
+            "loop",
+            "---\ndescription: x\nsteps: [{id: a, description: b, depends_on: a}]\n---\n".into(),
+            "loop/SKILL.md:3: steps:",
+        ),
         ("huge", "x".repeat(5 << 20), "huge/SKILL.md: the file is over the limit of 4 MiB"),
         ("twin", "---\nname: good\ndescription: x\n---\n".into(), "is named \"good\" too"),
     ];
@@ -116,7 +130,11 @@ fn a_new_skill_loads_and_a_removed_one_can_be_got_back() {
     project.run(&["skills", "rm", "review-diff"]).exits(2).stderr_has("built in");
 
     let removed = project.run(&["skills", "rm", "notes", "--json"]).success().json().remove(0);
-    assert!(project.read(format!("{}/SKILL.md", removed["moved_to"].as_str().unwrap())).contains("asked"));
+    assert!(
+        project
+            .read(format!("{}/SKILL.md", removed["moved_to"].as_str().unwrap()))
+            .contains("asked")
+    );
     project.run(&["skills", "show", "notes"]).exits(2).stderr_has("the skills are summarize-files");
 }
 
@@ -142,7 +160,10 @@ fn a_skill_runs_as_a_quiet_plan_with_its_arguments_tools_and_files() {
     assert!(first.contains("All: greet 'Ada L' $ARGUMENTS. Second: Ada L."), "{}", first.text());
     assert!(first.contains("- references/style.md") && first.contains("Always sign off."));
     assert_eq!(first.tools(), ["read_file"]);
-    assert_eq!(project.run(&["plan", "list", "--all", "--json"]).success().json()[0]["status"], "completed");
+    assert_eq!(
+        project.run(&["plan", "list", "--all", "--json"]).success().json()[0]["status"],
+        "completed"
+    );
 }
 
 const PHASES: &str = "steps:
@@ -184,7 +205,9 @@ fn an_edit_reaches_the_next_step_and_a_rerun() {
     assert!(steps(&model)[1].contains("Rules number two"));
 
     add(&project, "essay", PHASES, "Rules three");
-    project.run(&["plan", "resume", plan["plan_id"].as_str().unwrap(), "--from", "polish"]).success();
+    project
+        .run(&["plan", "resume", plan["plan_id"].as_str().unwrap(), "--from", "polish"])
+        .success();
     assert!(matches!(&steps(&model)[2..], [rerun] if rerun.contains("Rules three")));
 }
 
@@ -227,7 +250,10 @@ fn a_skill_that_calls_itself_stops_at_eight_deep() {
     let run = project.run(&["run", "again", "--json"]).success();
     assert_eq!(run.events("plan_started").len(), 8);
     let refusal = run.events("tool_completed").remove(0);
-    assert!(refusal["is_error"] == true && refusal["output"].as_str().unwrap().contains('8'), "{refusal}");
+    assert!(
+        refusal["is_error"] == true && refusal["output"].as_str().unwrap().contains('8'),
+        "{refusal}"
+    );
 }
 
 #[test]
@@ -236,7 +262,9 @@ fn allowed_skills_hides_a_skill_and_is_checked_again_at_launch() {
     let held = gate.clone();
     let model = by_first_word(move |request| call("second", request).after(&held));
     let project = Project::new(&model);
-    let allow = |names: &str| project.write(".reyn/agents/default/profile.yaml", format!("allowed_skills: [{names}]"));
+    let allow = |names: &str| {
+        project.write(".reyn/agents/default/profile.yaml", format!("allowed_skills: [{names}]"))
+    };
     add(&project, "first", "tools: [run_skill]", "FIRST");
     add(&project, "second", "", "SECOND");
     add(&project, "hidden", "", "HIDDEN");
@@ -249,7 +277,10 @@ fn allowed_skills_hides_a_skill_and_is_checked_again_at_launch() {
 
     project.write("plan.yaml", "goal: g\nsteps: [{id: a, description: d, skill: hidden}]");
     project.run(&["plan", "run", "plan.yaml"]).exits(2).stderr_has("hidden");
-    assert_eq!(model.count(|request| request.contains("SECOND") || request.contains("About hidden")), 0);
+    assert_eq!(
+        model.count(|request| request.contains("SECOND") || request.contains("About hidden")),
+        0
+    );
     assert_eq!(names(&project), ["first"]);
 }
 
@@ -260,7 +291,10 @@ fn a_skill_can_be_kept_from_models() {
     add(&project, "first", "tools: [run_skill]", "");
     add(&project, "deploy", "disable-model-invocation: true", "SHIP IT");
     project.run(&["run", "first"]).success();
-    assert_eq!(model.count(|request| request.contains("SHIP IT") || request.contains("About deploy")), 0);
+    assert_eq!(
+        model.count(|request| request.contains("SHIP IT") || request.contains("About deploy")),
+        0
+    );
 }
 
 #[test]
@@ -280,7 +314,9 @@ fn among_a_thousand_skills_a_japanese_request_finds_its_own() {
 fn agents_md_cannot_be_a_link_to_a_secret() {
     let model = Model::always("done");
     let project = Project::new(&model);
-    project.write(".env", "KEY=sk-secret").write("plan.yaml", "goal: g\nsteps: [{id: a, description: d}]");
+    project
+        .write(".env", "KEY=sk-secret")
+        .write("plan.yaml", "goal: g\nsteps: [{id: a, description: d}]");
     symlink(".env", project.path("AGENTS.md")).unwrap();
     project.run(&["plan", "run", "plan.yaml"]).success();
     assert!(!model.requests()[0].contains("sk-secret"));

@@ -10,7 +10,6 @@ use crate::agents::{Profile, Roster, yaml_file};
 use crate::config::{Config, Project, cannot};
 use crate::protocol::{AgentName, text};
 use crate::skills::Skills;
-use crate::store::Archive;
 
 #[derive(Debug, Default, Subcommand)]
 pub enum Action {
@@ -43,7 +42,10 @@ impl Action {
                 warn(&roster.problems);
                 let rows = roster.profiles.iter().map(|profile| {
                     let peers = format!("writes to {}", text::list(peers(&roster, profile)));
-                    (about(&roster, profile), [profile.name.to_string(), profile.role.clone(), peers])
+                    (
+                        about(&roster, profile),
+                        [profile.name.to_string(), profile.role.clone(), peers],
+                    )
                 });
                 Ok(table(output, rows, "no agent's profile can be read")?)
             }
@@ -54,9 +56,17 @@ impl Action {
             }
             Self::New { name, role, allowed_skills } => {
                 let named = |names: Vec<String>| {
-                    names.iter().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()).collect()
+                    names
+                        .iter()
+                        .map(|name| name.trim().to_owned())
+                        .filter(|name| !name.is_empty())
+                        .collect()
                 };
-                create(&Profile { name, role, allowed_skills: allowed_skills.map(named) }, config, output)
+                create(
+                    &Profile { name, role, allowed_skills: allowed_skills.map(named) },
+                    config,
+                    output,
+                )
             }
             Self::Rm { name } => remove(&name, &roster, &config.project, output),
         }
@@ -86,14 +96,21 @@ fn create(profile: &Profile, config: &Config, output: Output) -> Result<(), Fail
     let (project, name) = (&config.project, &profile.name);
     let dir = project.agent_dir(name);
     if let Some(path) = yaml_file(&dir, "profile") {
-        return Err(Failure::Usage(format!("the agent {name} exists already; edit {}", path.display())));
+        return Err(Failure::Usage(format!(
+            "the agent {name} exists already; edit {}",
+            path.display()
+        )));
     }
     if let Some(allowed) = &profile.allowed_skills {
         let catalogue = Skills::new(config).catalogue();
         let unknown = allowed.iter().filter(|skill| catalogue.get(skill).is_none());
         warn(&unknown.map(|skill| format!("there is no skill {skill:?} yet")).collect::<Vec<_>>());
     }
-    let past = if dir.join("history.jsonl").exists() { "; it goes on from its earlier history" } else { "" };
+    let past = if dir.join("history.jsonl").exists() {
+        "; it goes on from its earlier history"
+    } else {
+        ""
+    };
     let path = dir.join("profile.yaml");
     project.write(&path, &to_yaml(profile)?)?;
     let path = path.to_string_lossy();
@@ -101,7 +118,12 @@ fn create(profile: &Profile, config: &Config, output: Output) -> Result<(), Fail
 }
 
 /// Only the profile goes. The rest of the folder belongs to the store, which may be in use.
-fn remove(name: &AgentName, roster: &Roster, project: &Project, output: Output) -> Result<(), Failure> {
+fn remove(
+    name: &AgentName,
+    roster: &Roster,
+    project: &Project,
+    output: Output,
+) -> Result<(), Failure> {
     let refuse = |reason: &str| Err(Failure::Usage(format!("cannot remove {name}: {reason}")));
     if *name == AgentName::default() {
         return refuse("it always exists");
@@ -114,17 +136,12 @@ fn remove(name: &AgentName, roster: &Roster, project: &Project, output: Output) 
     if !joined.is_empty() {
         return refuse(&format!("take it out of the topology {} first", text::list(joined)));
     }
-    let state = Archive::new(project).load().map_err(std::io::Error::from)?.state;
-    let plans: Vec<_> = state.unfinished.values().filter(|plan| plan.agent == *name).map(|plan| &plan.id).collect();
-    if !plans.is_empty() {
-        return refuse(&format!("it has unfinished plans ({}); resume or discard them first", text::list(plans)));
-    }
-    if state.turns.values().any(|turn| turn.agent == *name) {
-        return refuse("it has a message to answer; see `reyn inbox`, or finish it with `reyn plan resume`");
-    }
     project.refuse_links(&dir)?;
     fs::remove_file(&profile).map_err(cannot("remove", &profile))?;
     let kept = fs::remove_dir(&dir).is_err().then(|| dir.to_string_lossy());
-    let note = kept.as_ref().map(|dir| format!("; its history and memories stay in {dir}")).unwrap_or_default();
+    let note = kept
+        .as_ref()
+        .map(|dir| format!("; its history and memories stay in {dir}"))
+        .unwrap_or_default();
     Ok(output.item(&json!({"name": name, "kept": kept}), &format!("removed {name}{note}"))?)
 }

@@ -60,24 +60,43 @@ impl Action {
         let change = match self {
             Self::List => {
                 let rows = memory.entries.iter().map(|entry| {
-                    (entry, [entry.name.clone(), memory::label(entry.layer, agent), entry.description.clone()])
+                    (
+                        entry,
+                        [
+                            entry.name.clone(),
+                            memory::label(entry.layer, agent),
+                            entry.description.clone(),
+                        ],
+                    )
                 });
-                return Ok(table(output, rows, "no memories yet; tell an agent something to remember")?);
+                return Ok(table(
+                    output,
+                    rows,
+                    "no memories yet; tell an agent something to remember",
+                )?);
             }
             Self::Show { name } => {
-                return find(&memory, &name, None)?.into_iter().try_for_each(|entry| show(entry, output));
+                return find(&memory, &name, None)?
+                    .into_iter()
+                    .try_for_each(|entry| show(entry, output));
             }
             Self::New { text, .. } if text.trim().is_empty() => {
                 return Err(Failure::Usage("the text is empty; give the fact to remember".into()));
             }
-            Self::New { name, text, description, kind, layer } => {
-                MemoryChange::Write { layer, name, kind, description: description.unwrap_or_default(), body: text }
-            }
+            Self::New { name, text, description, kind, layer } => MemoryChange::Write {
+                layer,
+                name,
+                kind,
+                description: description.unwrap_or_default(),
+                body: text,
+            },
             Self::Rm { name, layer } => {
                 let found = find(&memory, &name, layer)?;
                 if found.iter().any(|entry| entry.layer != found[0].layer) {
                     let advice = "add --layer shared or --layer agent";
-                    return Err(Failure::Usage(format!("both layers have a memory {name:?}; {advice}")));
+                    return Err(Failure::Usage(format!(
+                        "both layers have a memory {name:?}; {advice}"
+                    )));
                 }
                 MemoryChange::Forget { layer: found[0].layer, name }
             }
@@ -87,8 +106,13 @@ impl Action {
 }
 
 /// At least one.
-fn find<'a>(memory: &'a Memory, name: &str, layer: Option<MemoryLayer>) -> Result<Vec<&'a Entry>, Failure> {
-    let entries = memory.entries.iter().filter(|entry| layer.is_none_or(|layer| layer == entry.layer));
+fn find<'a>(
+    memory: &'a Memory,
+    name: &str,
+    layer: Option<MemoryLayer>,
+) -> Result<Vec<&'a Entry>, Failure> {
+    let entries =
+        memory.entries.iter().filter(|entry| layer.is_none_or(|layer| layer == entry.layer));
     let (found, others): (Vec<_>, Vec<_>) = entries.partition(|entry| entry.is_named(name));
     if found.is_empty() {
         let known = text::list(others.iter().map(|entry| &entry.name));

@@ -48,7 +48,9 @@ impl Catalogue {
             Self::Skills { action } => action.unwrap_or_default().run(config, agent, output),
             Self::Agent { action } => action.unwrap_or_default().run(config, output),
             Self::Topology { action } => action.unwrap_or_default().run(&config.project, output),
-            Self::Memory { action } => action.unwrap_or_default().run(&config.project, agent, output),
+            Self::Memory { action } => {
+                action.unwrap_or_default().run(&config.project, agent, output)
+            }
         }
     }
 }
@@ -66,7 +68,10 @@ fn table<const N: usize>(
     when_empty: &str,
 ) -> io::Result<()> {
     const WIDEST_COLUMN: usize = 32;
-    let rows: Vec<_> = rows.into_iter().map(|(value, cells)| (value, cells.map(|cell| text::one_line(&cell, 130)))).collect();
+    let rows: Vec<_> = rows
+        .into_iter()
+        .map(|(value, cells)| (value, cells.map(|cell| text::one_line(&cell, 130))))
+        .collect();
     if rows.is_empty() {
         Output::note(when_empty);
     }
@@ -74,7 +79,9 @@ fn table<const N: usize>(
         rows.iter().map(|(_, cells)| cells[column].width()).max().unwrap_or(0).min(WIDEST_COLUMN)
     });
     rows.iter().try_for_each(|(value, cells)| {
-        let pad = |(cell, width): (&String, usize)| format!("{cell}{}", " ".repeat(width.saturating_sub(cell.width())));
+        let pad = |(cell, width): (&String, usize)| {
+            format!("{cell}{}", " ".repeat(width.saturating_sub(cell.width())))
+        };
         let cells: Vec<_> = cells.iter().zip(widths).map(pad).collect();
         output.item(value, cells.join("  ").trim_end())
     })

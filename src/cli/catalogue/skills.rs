@@ -41,12 +41,17 @@ impl Action {
             Self::List => {
                 warn(&catalogue.problems);
                 let roster = Roster::load(&config.project);
-                let allowed = catalogue.allowed(roster.get(agent.as_ref())?.allowed_skills.as_deref());
+                let allowed =
+                    catalogue.allowed(roster.get(agent.as_ref())?.allowed_skills.as_deref());
                 let rows = allowed.skills.iter().map(|skill| {
                     let cells = [skill.name.as_str(), source(skill, config), &skill.description];
                     (summary(skill, config), cells.map(String::from))
                 });
-                Ok(table(output, rows, &format!("{agent} may use no skills; see allowed_skills in its profile"))?)
+                Ok(table(
+                    output,
+                    rows,
+                    &format!("{agent} may use no skills; see allowed_skills in its profile"),
+                )?)
             }
             Self::Show { name } => show(find(&catalogue, &name)?, config, output),
             Self::New { name, description } => create(&name, description, config, output),
@@ -83,7 +88,8 @@ fn summary(skill: &Skill, config: &Config) -> Value {
 fn show(skill: &Skill, config: &Config, output: Output) -> Result<(), Failure> {
     let mut about = summary(skill, config);
     about["disable-model-invocation"] = json!(!skill.for_models);
-    about["routing"] = json!({"examples": {"positive": skill.positive, "negative": skill.negative}});
+    about["routing"] =
+        json!({"examples": {"positive": skill.positive, "negative": skill.negative}});
     about["tools"] = json!(skill.tools);
     about["steps"] = json!(skill.steps);
     about["files"] = json!(skill.bundled_files());
@@ -92,8 +98,16 @@ fn show(skill: &Skill, config: &Config, output: Output) -> Result<(), Failure> {
     Ok(output.item(&about, &page)?)
 }
 
-fn create(name: &str, description: Option<String>, config: &Config, output: Output) -> Result<(), Failure> {
-    let is_word = |word: &str| !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit());
+fn create(
+    name: &str,
+    description: Option<String>,
+    config: &Config,
+    output: Output,
+) -> Result<(), Failure> {
+    let is_word = |word: &str| {
+        !word.is_empty()
+            && word.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit())
+    };
     if name.len() > 64 || !name.split('-').all(is_word) {
         let rule = "use up to 64 lower-case letters, digits and single hyphens";
         return Err(Failure::Usage(format!("{name:?} is not a valid skill name; {rule}")));
@@ -103,7 +117,9 @@ fn create(name: &str, description: Option<String>, config: &Config, output: Outp
     if path.exists() {
         return Err(Failure::Usage(format!("{} exists already; edit it there", path.display())));
     }
-    let description = description.filter(|text| !text.trim().is_empty()).unwrap_or_else(|| name.replace('-', " "));
+    let description = description
+        .filter(|text| !text.trim().is_empty())
+        .unwrap_or_else(|| name.replace('-', " "));
     let front = to_yaml(&json!({"name": name, "description": description}))?;
     let page = format!("---\n{front}{}", include_str!("../../../assets/new-skill.md"));
     fs::create_dir_all(&folder)
@@ -119,16 +135,25 @@ fn remove(skill: &Skill, config: &Config, output: Output) -> Result<(), Failure>
         let advice = "leave it out of allowed_skills, or write a skill of the same name";
         return Err(Failure::Usage(format!("{name} is built in; {advice}")));
     };
-    let is_own = |root| folder.parent().is_some_and(|parent| parent.starts_with(project.root.join(root)));
+    let is_own =
+        |root| folder.parent().is_some_and(|parent| parent.starts_with(project.root.join(root)));
     if !(is_own(".agents/skills") || is_own(".claude/skills")) {
         let folder = folder.display();
-        return Err(Failure::Usage(format!("{name} is kept in {folder}, which others may use; remove it by hand")));
+        return Err(Failure::Usage(format!(
+            "{name} is kept in {folder}, which others may use; remove it by hand"
+        )));
     }
-    let removed = project.dir().join("removed").join(jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S%.3f").to_string());
+    let removed = project
+        .dir()
+        .join("removed")
+        .join(jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S%.3f").to_string());
     project.refuse_links(&removed)?;
     project.create_dir()?;
     let target = removed.join(folder.file_name().unwrap_or_default());
-    fs::create_dir_all(&removed).and_then(|()| fs::rename(folder, &target)).map_err(cannot("move", folder))?;
+    fs::create_dir_all(&removed)
+        .and_then(|()| fs::rename(folder, &target))
+        .map_err(cannot("move", folder))?;
     let target = target.to_string_lossy();
-    Ok(output.item(&json!({"name": name, "moved_to": target}), &format!("moved {name} to {target}"))?)
+    Ok(output
+        .item(&json!({"name": name, "moved_to": target}), &format!("moved {name} to {target}"))?)
 }

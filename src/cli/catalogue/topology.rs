@@ -50,7 +50,8 @@ impl Action {
                 show(topology.ok_or_else(|| unknown(&name, &roster))?, output)
             }
             Self::New { name, kind, members, leader } => {
-                let agent = |name: &String| roster.get(name.trim()).map(|profile| profile.name.clone());
+                let agent =
+                    |name: &String| roster.get(name.trim()).map(|profile| profile.name.clone());
                 let members = members.iter().map(agent).collect::<Result<_, _>>()?;
                 let leader = leader.as_ref().map(agent).transpose()?;
                 create(&Topology { name, kind, members, leader }, project, output)
@@ -85,7 +86,8 @@ fn cells(topology: &Topology) -> [String; 3] {
 fn show(topology: &Topology, output: Output) -> Result<(), Failure> {
     let mut about = json!(topology);
     for from in &topology.members {
-        let peers: Vec<_> = topology.members.iter().filter(|to| topology.permits(from, to)).collect();
+        let peers: Vec<_> =
+            topology.members.iter().filter(|to| topology.permits(from, to)).collect();
         about["writes_to"][from.as_ref()] = json!(peers);
     }
     Ok(output.item(&about, &to_yaml(&about)?)?)
@@ -98,7 +100,10 @@ fn create(topology: &Topology, project: &Project, output: Output) -> Result<(), 
         return Err(Failure::Usage(format!("{name:?} is not a valid topology name; {rule}")));
     }
     if let Some(path) = yaml_file(&dir, name) {
-        return Err(Failure::Usage(format!("the topology {name} exists already; edit {}", path.display())));
+        return Err(Failure::Usage(format!(
+            "the topology {name} exists already; edit {}",
+            path.display()
+        )));
     }
     if let Some((flag, reason)) = topology.fault() {
         return Err(Failure::Usage(format!("--{flag}: {reason}")));
