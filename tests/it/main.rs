@@ -9,3 +9,4 @@ mod config;
 mod memory;
 mod skills;
 mod support;
+mod tools;

@@ -5,7 +5,9 @@ mod group;
 mod output;
 mod sandbox;
 
+use std::fs::Permissions;
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -75,16 +77,13 @@ impl Shell {
     }
 
     fn scratch(&self) -> io::Result<PathBuf> {
-        use std::os::unix::fs::PermissionsExt;
         let mut scratch = self.scratch.lock().unwrap_or_else(PoisonError::into_inner);
         // A command or a cleaner of temporary files may have removed it.
-        let folder = match scratch.take().filter(|folder| folder.path().is_dir()) {
-            Some(folder) => folder,
-            None => {
-                let private = std::fs::Permissions::from_mode(0o700);
-                tempfile::Builder::new().prefix("reyn-").permissions(private).tempdir()?
-            }
-        };
+        if let Some(path) = scratch.as_ref().map(TempDir::path).filter(|path| path.is_dir()) {
+            return Ok(path.to_owned());
+        }
+        let private = Permissions::from_mode(0o700);
+        let folder = tempfile::Builder::new().prefix("reyn-").permissions(private).tempdir()?;
         Ok(scratch.insert(folder).path().to_owned())
     }
 }

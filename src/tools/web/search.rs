@@ -147,7 +147,7 @@ impl Service {
             return Err("its engines are blocked or offline".to_owned());
         }
         let is_html = matches!(self.backend, SearchBackend::Brave | SearchBackend::Wikipedia);
-        let line = |value: &Value| {
+        let plain = |value: &Value| {
             let given = value.as_str().unwrap_or_default();
             text::one_line(&if is_html { page::without_tags(given) } else { given.into() }, 600)
         };
@@ -157,7 +157,7 @@ impl Service {
         };
         let linked = list.iter().filter_map(|hit| Some((hit, link(hit)?))).zip(1..=RESULTS);
         let shown = linked.map(|((hit, link), number)| {
-            format!("{number}. {}\n{link}\n{}", line(&hit["title"]), line(&hit[snippet]))
+            format!("{number}. {}\n{link}\n{}", plain(&hit["title"]), plain(&hit[snippet]))
         });
         Ok(shown.collect())
     }

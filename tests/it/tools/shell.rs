@@ -1,0 +1,168 @@
+use std::fs;
+
+use rustix::process::Signal;
+
+use super::{ALLOW_ALL, Bench, answer, assert_has, is_alive, question, shell};
+use crate::support::{Running, wait_for, wait_until};
+
+/// Leaves a child that ignores polite signals, names it in the file `pid`, and waits.
+const LINGER: &str = "echo ran >> runs; trap '' TERM HUP; sleep 600 & echo $! > pid; wait";
+
+fn lingering(bench: &Bench) -> (Running, String) {
+    let running = bench.start(&[shell(LINGER)]);
+    let written = || fs::read_to_string(bench.project.path("pid")).ok();
+    let pid = wait_for("the command", || Some(written()?.strip_suffix('\n')?.to_owned()));
+    assert!(is_alive(&pid));
+    (running, pid)
+}
+
+#[track_caller]
+fn wait_for_end(pid: &str) {
+    wait_until("the command's child to end", || !is_alive(pid.trim()));
+}
+
+#[test]
+fn the_model_reads_both_streams_and_the_exit_code() {
+    let bench = Bench::new(ALLOW_ALL);
+    let [folder, failed, silent, bytes, killed] = bench.run([
+        shell("pwd"),
+        shell("echo out; echo err >&2; exit 3"),
+        shell("true"),
+        shell(r"printf 'a\377b'"),
+        shell("kill -KILL $$"),
+    ]);
+    assert_eq!(folder.trim_end(), bench.project.root.to_str().unwrap());
+    assert!(failed.ends_with("out\nerr\n[exit code 3]"), "{failed}");
+    assert_eq!(silent, "[exit code 0, no output]");
+    assert_eq!(bytes, "a\u{fffd}b");
+    assert_has(&killed, "exit code 137");
+}
+
+#[test]
+fn a_command_has_no_input() {
+    let [result] = Bench::new(ALLOW_ALL).run([shell("cat; echo at the end")]);
+    assert_eq!(result, "at the end\n");
+}
+
+#[test]
+fn a_command_sees_no_provider_key() {
+    let models = "models: {spare: {model: openai/spare, api_key: '${ODD_NAME}'}}\n";
+    let mut bench = Bench::new(&format!("{ALLOW_ALL}{models}"));
+    for name in ["OPENAI_API_KEY", "TAVILY_API_KEY", "HF_TOKEN", "ODD_NAME"] {
+        bench.project.env.insert(name.into(), format!("hunter2-{name}").into());
+    }
+    bench.project.env.insert("MY_SETTING".into(), "kept".into());
+    let [environment] = bench.run([shell("env")]);
+    assert_has(&environment, "MY_SETTING=kept");
+    assert!(!environment.contains("hunter2"), "{environment}");
+}
+
+#[test]
+fn a_timeout_ends_the_whole_group() {
+    let bench = Bench::new(&format!("{ALLOW_ALL}limits: {{shell_timeout: 3}}"));
+    let [result] = bench.run([shell(&format!("echo so far; {LINGER}"))]);
+    assert_has(&result, "so far\n[timed out after 3.0s (limits.shell_timeout)");
+    wait_for_end(&bench.project.read("pid"));
+}
+
+#[test]
+fn background_jobs_end_with_their_command() {
+    let bench = Bench::new(ALLOW_ALL);
+    let [pid] = bench.run([shell("sleep 600 & echo $!")]);
+    wait_for_end(&pid);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_job_in_a_group_of_its_own_ends_too() {
+    let bench = Bench::new(ALLOW_ALL);
+    let [pid] = bench.run([shell("set -m; sleep 600 & echo $!")]);
+    wait_for_end(pid.lines().last().unwrap());
+}
+
+#[test]
+fn endless_output_is_stopped_at_the_limit() {
+    let [result] = Bench::new(ALLOW_ALL).run([shell("yes")]);
+    assert_has(&result, "over the limit of 32 MiB");
+    assert!(result.len() < 4096);
+}
+
+#[test]
+fn a_command_that_cannot_be_shown_faithfully_is_refused() {
+    let bench = Bench::new("");
+    let [hidden, long] = bench.run([shell("echo a\rb \x1b[2K"), shell(&"x".repeat(131_000))]);
+    assert_has(&hidden, "control characters");
+    assert_has(&long, "over the limit");
+}
+
+#[test]
+fn writes_are_confined_or_else_the_approval_warns() {
+    let bench = Bench::new("");
+    bench.project.write("../beside", "safe").write("../doomed", "safe");
+    let command = "echo x > ../beside; rm ../doomed; echo x > ~/new; \
+        echo in > inside && echo tmp > $TMPDIR/t && cat $TMPDIR/t ../beside 2> /dev/null";
+    let question = bench.ask(shell(command));
+    let result = bench.answer(&question, "allow");
+    assert_eq!(bench.project.read("inside"), "in\n");
+    if let Some(warning) = question["ask"]["warning"].as_str() {
+        assert_has(warning, "No sandbox");
+        assert_eq!(bench.project.read("../beside"), "x\n");
+    } else {
+        assert!(result.ends_with("tmp\nsafe"), "{result}");
+        assert_eq!(bench.project.read("../doomed"), "safe");
+        assert!(!bench.project.home.join("new").exists());
+    }
+}
+
+#[test]
+fn the_temporary_folder_is_removed_at_exit() {
+    let [folder] = Bench::new(ALLOW_ALL).run([shell("touch $TMPDIR/t && echo $TMPDIR")]);
+    assert_has(&folder, "reyn-");
+    assert!(!fs::exists(folder.trim_end()).unwrap());
+}
+
+#[test]
+fn discard_ends_the_whole_group() {
+    let bench = Bench::new(ALLOW_ALL);
+    let (mut running, pid) = lingering(&bench);
+    let plan = running.wait_for_event("plan_started");
+    bench.project.run(&["plan", "discard", plan["plan_id"].as_str().unwrap()]).success();
+    wait_for_end(&pid);
+}
+
+#[test]
+fn quitting_ends_the_whole_group_and_leaves_the_outcome_unknown() {
+    for signal in [Signal::INT, Signal::TERM, Signal::HUP] {
+        let bench = Bench::new(ALLOW_ALL);
+        let (running, pid) = lingering(&bench);
+        running.signal(signal);
+        running.wait();
+        wait_for_end(&pid);
+        bench.project.run(&["plan", "resume"]).exits(3);
+        bench.project.run(&["inbox"]).stdout_has(LINGER).stdout_has("rerun");
+        assert_eq!(bench.project.read("runs"), "ran\n");
+    }
+}
+
+#[test]
+fn recovery_ends_an_orphan_and_asks_about_its_outcome() {
+    let bench = Bench::new(ALLOW_ALL);
+    let (running, pid) = lingering(&bench);
+    running.kill();
+    assert!(is_alive(&pid), "the orphan should be there for recovery to find");
+    let question = question(&bench.project.run(&["plan", "resume", "--json"]).exits(3));
+    wait_for_end(&pid);
+    assert_eq!(question["ask"]["action"], LINGER);
+    answer(&bench.project, &question, "done").success();
+    assert_eq!(bench.project.read("runs"), "ran\n");
+}
+
+#[test]
+fn discarding_a_crashed_plan_ends_its_orphan() {
+    let bench = Bench::new(ALLOW_ALL);
+    let (mut running, pid) = lingering(&bench);
+    let plan = running.wait_for_event("plan_started");
+    running.kill();
+    bench.project.run(&["plan", "discard", plan["plan_id"].as_str().unwrap()]).success();
+    wait_for_end(&pid);
+}
