@@ -46,6 +46,7 @@ pub struct Document {
     format: Format,
     /// Before the first row, and before each later one.
     margins: [Span<'static>; 2],
+    title: Option<Row>,
     spaced: bool,
     /// Empty until first used.
     blocks: Vec<Block>,
@@ -69,7 +70,8 @@ impl Document {
     }
 
     fn from_source(source: Source, format: Format) -> Self {
-        Self { source, format, margins: Default::default(), spaced: false, blocks: Vec::new() }
+        let (margins, blocks) = Default::default();
+        Self { source, format, margins, title: None, spaced: false, blocks }
     }
 
     /// Puts `mark` before the first row, and indents the others to match.
@@ -81,6 +83,12 @@ impl Document {
     /// Puts `mark` before every row.
     pub fn ruled(mut self, mark: &str, style: Style) -> Self {
         self.margins = [span(mark, style), span(mark, style)];
+        self
+    }
+
+    /// Puts `title` on a row of its own, first.
+    pub fn titled(mut self, title: Row) -> Self {
+        self.title = Some(title);
         self
     }
 
@@ -161,6 +169,7 @@ impl Document {
             format: self.format,
             room: room.saturating_sub(row_width(std::slice::from_ref(&rest))),
             margins: [if at == 0 { first } else { rest.clone() }, rest],
+            title: self.title.clone().filter(|_| at == 0),
             spaced: if at == 0 { self.spaced } else { block.after_gap },
         }
     }
@@ -172,6 +181,7 @@ struct Layout {
     format: Format,
     room: usize,
     margins: [Span<'static>; 2],
+    title: Option<Row>,
     spaced: bool,
 }
 
@@ -182,6 +192,7 @@ impl Layout {
             Source::Whole(text) => self.format(text, highlighted),
             Source::Growing(text) => self.format(text, highlighted),
         };
+        rows.splice(..0, self.title.iter().flat_map(|title| wrap(title, self.room)));
         rows.resize(rows.len().max(1), Row::new());
         for (at, row) in rows.iter_mut().enumerate() {
             row.insert(0, self.margins[at.min(1)].clone());

@@ -1,0 +1,69 @@
+//! What the console needs from outside, besides the engine.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+
+use crate::plan::Plan;
+use crate::protocol::{AgentName, ChatEntry, Event, Live, PlanSpec, Refusal, Seq};
+use crate::state::EventQuery;
+
+/// One item of a list, such as a skill.
+#[derive(Debug, Clone, Default)]
+pub struct Named {
+    pub name: String,
+    pub detail: String,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Listing {
+    pub items: Vec<Named>,
+    /// One line for each item that could not be read.
+    pub problems: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct ModelStatus {
+    /// Absent until the operator or the settings name one.
+    pub name: Option<String>,
+    pub is_builtin: bool,
+    /// Bytes that must be downloaded before it can answer.
+    pub download: Option<u64>,
+}
+
+/// Methods that give no future may block, except for [`Host::model`] and [`Host::builtin_model`].
+pub trait Host: Send + Sync {
+    /// The last `limit` entries before `before`, oldest first.
+    fn chat(&self, agent: &AgentName, before: Seq, limit: usize) -> Result<Vec<ChatEntry>, Refusal>;
+    fn events(&self, query: &EventQuery) -> Result<Vec<Event>, Refusal>;
+    /// A stored plan, by id or unique prefix.
+    fn plan(&self, prefix: &str) -> Result<Plan, Refusal>;
+    fn step_prompt(&self, plan: &Plan, step: usize) -> String;
+
+    fn skills(&self, agent: &AgentName) -> Listing;
+    fn agents(&self) -> Listing;
+    /// The agent of this name, if it exists and its profile is sound.
+    fn agent(&self, name: &str) -> Result<AgentName, Refusal>;
+    fn memory(&self, agent: &AgentName) -> Listing;
+    fn mcp_servers(&self) -> Listing;
+
+    fn project_files(&self) -> Vec<String>;
+    fn read_plan(&self, path: &str) -> Result<PlanSpec, Refusal>;
+    /// Writes a new file. An existing one is refused.
+    fn create_file(&self, path: &str, content: &str) -> Result<(), Refusal>;
+    /// What was typed in earlier consoles, oldest first.
+    fn typed(&self) -> Vec<String>;
+    fn keep_typed(&self, text: &str);
+
+    fn model(&self) -> ModelStatus;
+    /// Absent in a build without it.
+    fn builtin_model(&self) -> Option<ModelStatus>;
+    /// The models of the providers whose keys are set, or else of the servers on this machine.
+    fn list_models(self: Arc<Self>, local: bool) -> BoxFuture<'static, Listing>;
+    /// Uses `name` for later calls, and saves the choice.
+    fn choose_model(&self, name: &str) -> Result<(), Refusal>;
+    fn download_model(
+        self: Arc<Self>,
+        progress: Arc<dyn Fn(Live) + Send + Sync>,
+    ) -> BoxFuture<'static, Result<(), Refusal>>;
+}

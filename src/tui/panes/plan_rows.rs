@@ -1,0 +1,163 @@
+//! How a plan, a step, and the lines under a step look.
+
+use ratatui::text::Span;
+
+use super::lanes::Lanes;
+use super::timeline::{Timeline, busy_ms};
+use crate::plan::{Plan, StepState};
+use crate::protocol::text::{self, count, duration, one_line};
+use crate::state::Status;
+use crate::tui::scene::Scene;
+use crate::tui::text::{Row, columns, fit, pad, span, wrap};
+use crate::tui::theme::{self, ACCENT, ASIDE, BAD, BOLD, DIM, PLAIN, SPECIAL};
+
+/// Panes at least this wide also show tokens and a progress bar.
+const WIDE: usize = 56;
+
+pub struct PlanRows<'a> {
+    pub plan: &'a Plan,
+    lanes: &'a Lanes,
+    scene: &'a Scene,
+    room: usize,
+    id_width: usize,
+    timeline: Option<Timeline>,
+}
+
+impl<'a> PlanRows<'a> {
+    pub fn new(plan: &'a Plan, lanes: &'a Lanes, scene: &'a Scene, room: usize, zoom: bool) -> Self {
+        let ids = plan.steps().iter().map(|step| step.id.as_ref().len());
+        let id_width = ids.max().unwrap_or(0).min(room / 3);
+        let timeline = zoom.then(|| Timeline::new(plan, scene.now));
+        Self { plan, lanes, scene, room, id_width, timeline }
+    }
+
+    pub fn title(&self, unfolded: bool, id_style: ratatui::style::Style) -> Row {
+        let (plan, status) = (self.plan, self.scene.state.status(self.plan));
+        let mut left = vec![
+            span(if unfolded { "▾ " } else { "▸ " }, DIM),
+            span(&plan.header.id, id_style.patch(BOLD)),
+            Span::raw(" "),
+        ];
+        if plan.header.agent != self.scene.agent {
+            left.push(span(format!("@{} ", plan.header.agent), SPECIAL));
+        }
+        left.extend(plan.header.skill.iter().map(|skill| span(format!("{skill}: "), ACCENT)));
+        left.push(span(one_line(&plan.spec().goal, self.room), PLAIN));
+
+        let (total, style) = (plan.steps().len(), theme::status(status));
+        let done = total - plan.unsettled();
+        let mut right = Row::new();
+        match status {
+            Status::Running if self.room >= WIDE => {
+                right.extend(theme::bar(done as u64, total as u64, 10, style));
+            }
+            Status::Running => right.push(theme::spinner(self.scene.now)),
+            Status::Completed => right.push(span("✓", style)),
+            _ => right.push(span(status.name(), style)),
+        }
+        right.push(span(format!(" {done}/{total}"), style));
+        if self.room >= WIDE || matches!(status, Status::Running | Status::Completed) {
+            right.push(self.figures(busy_ms(plan, self.scene.now), plan.progress().usage.tokens()));
+        }
+        columns(left, right, self.room)
+    }
+
+    fn figures(&self, ms: u64, tokens: u64) -> Span<'static> {
+        let time = if ms < 1000 { format!("0.{}s", ms / 100) } else { duration(ms) };
+        let tokens = if tokens > 0 { count(tokens) } else { String::new() };
+        span(if self.room >= WIDE { format!(" {time:>6} {tokens:>6}") } else { format!(" {time}") }, DIM)
+    }
+
+    pub fn step(&self, at: usize, id_style: ratatui::style::Style) -> Row {
+        let (step, lane) = (&self.plan.steps()[at], &self.lanes.rows[at]);
+        let style = if step.state == StepState::Discarded { DIM } else { PLAIN };
+        let mut left = vec![
+            span(format!("  {}", lane.left), DIM),
+            theme::step_symbol(step.state, self.scene.now),
+            span(format!("{} ", lane.right), DIM),
+        ];
+        left.extend(pad(vec![span(&step.id, id_style)], self.id_width));
+        let description = one_line(&self.plan.step_spec(at).description, self.room);
+        left.push(span(format!(" {description}"), style));
+
+        let mut right = Row::new();
+        if step.replayed && self.timeline.is_none() {
+            right.push(span("replayed", DIM));
+        } else if step.current.started.is_none() && step.state == StepState::Pending {
+            right.extend(self.awaited(at).filter(|_| self.room >= WIDE || self.timeline.is_some()));
+        }
+        if step.current.started.is_some() && (right.is_empty() || self.room >= WIDE) {
+            right.push(self.figures(step.elapsed_ms(self.scene.now), step.usage().tokens()));
+        }
+        let Some(timeline) = &self.timeline else { return columns(left, right, self.room) };
+        let chart = self.room * 2 / 5;
+        let text = self.room.saturating_sub(chart + 16);
+        let right = columns(Row::new(), fit(right, 14), 15);
+        [pad(left, text), vec![Span::raw(" ")], timeline.bar(at, step.state, chart), right].concat()
+    }
+
+    /// What a step that has not begun is waiting for.
+    fn awaited(&self, at: usize) -> Option<Span<'static>> {
+        let dependencies = self.plan.graph().dependencies(at).iter().map(|&on| &self.plan.steps()[on]);
+        let mut open = dependencies.filter(|step| !step.state.is_settled());
+        let text = match (open.next(), open.count()) {
+            (None, _) if self.plan.may_run() => "queued".to_owned(),
+            (None, _) => return None,
+            (Some(only), 0) => format!("after {}", one_line(only.id.as_ref(), 16)),
+            (Some(_), others) => format!("after {} steps", others + 1),
+        };
+        Some(span(text, DIM))
+    }
+
+    /// Line `line` of the `lines` under a step: its last output, or why it is not running.
+    pub fn detail(&self, at: usize, line: usize, lines: usize) -> Row {
+        let (step, job) = (&self.plan.steps()[at], self.plan.job(at));
+        let room = self.room.saturating_sub(self.lanes.width + 3);
+        let mut rows = match step.state {
+            StepState::Failed => {
+                let error = step.current.error.as_deref().unwrap_or("failed");
+                let mut rows = wrap(&[span(one_line(error, 400), BAD)], room);
+                let rest = rows.split_off((lines - 1).min(rows.len())).join(&Span::raw(" "));
+                rows.push(rest);
+                rows
+            }
+            StepState::Waiting => {
+                let mut questions = self.scene.state.questions.iter();
+                let asked = questions.find(|question| question.origin.job().as_ref() == Some(&job));
+                let title = asked.map(|question| question.ask.title()).unwrap_or_default();
+                vec![vec![span(format!("needs you: {title}"), SPECIAL)]]
+            }
+            StepState::Delegated => {
+                let awaited = text::list(step.current.tape.awaited());
+                vec![vec![span(format!("waits for {awaited}"), DIM)]]
+            }
+            StepState::Running => {
+                let mut rows: Vec<Row> = self.scene.activity(&job).into_iter().collect();
+                let streamed = self.scene.streams.get(&job).map_or("", |stream| stream.latest());
+                rows.extend(last_rows(streamed, room, lines - rows.len()));
+                if rows.is_empty() {
+                    rows.push(vec![span("waiting for the model…", ASIDE)]);
+                }
+                rows
+            }
+            _ => Vec::new(),
+        };
+        let margin = span(format!("  {} ", self.lanes.rows[at].below), DIM);
+        let row = rows.get_mut(line).map(std::mem::take).unwrap_or_default();
+        [vec![margin], fit(row, room)].concat()
+    }
+}
+
+/// The last `most` rows of `text`, leaving out blank ones.
+fn last_rows(text: &str, room: usize, most: usize) -> Vec<Row> {
+    const BYTES: usize = 1024;
+    let lines = text.lines().rev().filter(|line| !line.trim().is_empty());
+    let rows = lines.flat_map(|line| {
+        // Cutting at whole multiples keeps a growing line's rows from shifting at every word.
+        let start = line.floor_char_boundary((line.len() / BYTES).saturating_sub(1) * BYTES);
+        wrap(&[span(line[start..].trim(), ASIDE)], room).into_iter().rev()
+    });
+    let mut rows: Vec<Row> = rows.take(most).collect();
+    rows.reverse();
+    rows
+}

@@ -1,0 +1,234 @@
+//! The plans pane: which rows there are, which are in view, and which is selected.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+
+use super::Border;
+use super::lanes::Lanes;
+use super::plan_rows::PlanRows;
+use crate::plan::{Outcome, Plan, StepState};
+use crate::protocol::PlanId;
+use crate::state::State;
+use crate::tui::scene::Scene;
+use crate::tui::text::{Document, Reader, Row, put, span};
+use crate::tui::theme::{ACCENT, CHOSEN, DIM, GOOD, HEADING, PLAIN};
+
+/// A plan, or one of its steps by position.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Target {
+    pub plan: PlanId,
+    pub step: Option<usize>,
+}
+
+#[derive(Default)]
+pub struct Plans {
+    /// Until the operator moves the selection, it is on the newest plan.
+    pub chosen: Option<Target>,
+    /// The operator's own folding, over the default.
+    unfolded: HashMap<PlanId, bool>,
+    lanes: HashMap<PlanId, Lanes>,
+    top: usize,
+    area: Rect,
+    /// What each row of the last frame belongs to.
+    shown: Vec<Target>,
+}
+
+/// `plan` counts in [`Plans::listed`].
+#[derive(Clone, Copy, PartialEq)]
+struct Slot {
+    plan: usize,
+    part: Part,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Part {
+    Title,
+    /// Stands for this many settled steps.
+    Skipped(usize),
+    Step(usize),
+    Detail { step: usize, line: usize, lines: usize },
+}
+
+impl Part {
+    fn step(self) -> Option<usize> {
+        match self {
+            Self::Title | Self::Skipped(_) => None,
+            Self::Step(step) | Self::Detail { step, .. } => Some(step),
+        }
+    }
+}
+
+impl Plans {
+    /// The unfinished and recent plans, newest first.
+    fn listed<'a>(&self, state: &'a State) -> Vec<&'a Plan> {
+        let is_listed = |id: &PlanId| {
+            state.unfinished.contains_key(id)
+                || state.recent.contains(id)
+                || self.chosen.as_ref().is_some_and(|chosen| chosen.plan == *id)
+        };
+        let mut plans: Vec<_> = state.plans.values().filter(|p| is_listed(&p.header.id)).collect();
+        plans.sort_by_key(|plan| Reverse(plan.header.created));
+        plans
+    }
+
+    pub fn selected(&self, state: &State) -> Option<Target> {
+        let chosen = self.chosen.clone().filter(|chosen| state.plans.contains_key(&chosen.plan));
+        chosen.or_else(|| {
+            Some(Target { plan: self.listed(state).first()?.header.id.clone(), step: None })
+        })
+    }
+
+    pub fn select(&mut self, target: Target) {
+        if target.step.is_some() {
+            self.unfolded.insert(target.plan.clone(), true);
+        }
+        self.chosen = Some(target);
+    }
+
+    pub fn forget(&mut self, plan: &PlanId) {
+        self.chosen.take_if(|chosen| chosen.plan == *plan);
+        self.unfolded.remove(plan);
+        self.lanes.remove(plan);
+    }
+
+    pub fn fold(&mut self, state: &State, folded: bool) {
+        if let Some(Target { plan, .. }) = self.selected(state) {
+            self.unfolded.insert(plan.clone(), !folded);
+            if let Some(chosen) = self.chosen.as_mut().filter(|_| folded) {
+                chosen.step = None;
+            }
+        }
+    }
+
+    pub fn page(&self) -> isize {
+        (self.area.height as isize - 1).max(1)
+    }
+
+    /// Moving up from the first row gives the selection back to the newest plan.
+    pub fn move_by(&mut self, state: &State, rows: isize) {
+        let plans = self.listed(state);
+        let mut slots = self.slots(&plans, 0);
+        slots.retain(|slot| matches!(slot.part, Part::Title | Part::Step(_)));
+        let Some(from) = self.position(state, &plans, &slots) else { return };
+        let slot = slots[from.saturating_add_signed(rows).min(slots.len() - 1)];
+        let target = Target { plan: plans[slot.plan].header.id.clone(), step: slot.part.step() };
+        self.chosen = (from > 0 || rows > 0).then_some(target);
+    }
+
+    /// Selects the row on line `y`. Gives whether it was selected already.
+    pub fn click(&mut self, y: u16) -> bool {
+        let line = y.checked_sub(self.area.y).and_then(|line| self.shown.get(usize::from(line)));
+        line.is_some_and(|target| self.chosen.replace(target.clone()).as_ref() == Some(target))
+    }
+
+    fn position(&self, state: &State, plans: &[&Plan], slots: &[Slot]) -> Option<usize> {
+        let selected = self.selected(state)?;
+        let plan = plans.iter().position(|plan| plan.header.id == selected.plan)?;
+        let part = selected.step.map_or(Part::Title, Part::Step);
+        slots.iter().position(|slot| *slot == Slot { plan, part })
+    }
+
+    /// A completed plan folds away once there is a newer one.
+    fn is_unfolded(&self, at: usize, plan: &Plan) -> bool {
+        let id = &plan.header.id;
+        let holds_selection = self.chosen.as_ref().is_some_and(|c| c.plan == *id && c.step.is_some());
+        let by_default = at == 0 || plan.progress().outcome != Some(Outcome::Completed);
+        holds_selection || self.unfolded.get(id).copied().unwrap_or(by_default)
+    }
+
+    /// Every row, with `lines` rows under each step that has something to show.
+    fn slots(&mut self, plans: &[&Plan], lines: usize) -> Vec<Slot> {
+        let mut slots = Vec::new();
+        for (at, plan) in plans.iter().enumerate() {
+            let unfolded = self.is_unfolded(at, plan);
+            let lanes = self.lanes.entry(plan.header.id.clone()).or_insert_with(|| Lanes::new(plan));
+            let mut push = |part| slots.push(Slot { plan: at, part });
+            push(Part::Title);
+            for &step in lanes.order.iter().take_while(|_| unfolded) {
+                push(Part::Step(step));
+                let lines = match plan.steps()[step].state {
+                    StepState::Running => lines,
+                    StepState::Failed => lines.clamp(1, 2),
+                    StepState::Waiting | StepState::Delegated => 1,
+                    _ => 0,
+                };
+                (0..lines).for_each(|line| push(Part::Detail { step, line, lines }));
+            }
+        }
+        slots
+    }
+
+    /// The rows, with as much output under running steps as there is room for.
+    fn fitted(&mut self, plans: &[&Plan]) -> Vec<Slot> {
+        let height = usize::from(self.area.height);
+        let running: usize = plans.iter().map(|plan| plan.count(StepState::Running)).sum();
+        let unfinished = plans.iter().filter(|plan| plan.unsettled() > 0);
+        let needed: usize = unfinished.map(|plan| plan.steps().len() + 1).sum();
+        let lines = (height.saturating_sub(needed) / running.max(1)).min(3);
+        let mut slots = self.slots(plans, lines.max(usize::from(running * 3 <= height)));
+
+        // Left alone, a long plan keeps its working edge in view.
+        let first_plan = slots.iter().take_while(|slot| slot.plan == 0).count();
+        if self.chosen.is_none() && first_plan > height {
+            let is_settled = |step: usize| plans[0].steps()[step].state.is_settled();
+            let steps = slots[1..first_plan].iter();
+            let settled = steps.take_while(|slot| slot.part.step().is_some_and(is_settled)).count();
+            let skipped = settled.min(first_plan - height + 1);
+            if skipped > 1 {
+                slots.splice(1..=skipped, [Slot { plan: 0, part: Part::Skipped(skipped) }]);
+            }
+        }
+        slots
+    }
+
+    pub fn draw(&mut self, buffer: &mut Buffer, area: Rect, scene: &Scene, focused: bool, zoom: bool) {
+        let plans = self.listed(&scene.state);
+        let inner = area.inner(ratatui::layout::Margin::new(1, 1));
+        self.area = Rect { width: inner.width.saturating_sub(1), ..inner };
+        let (slots, height) = (self.fitted(&plans), usize::from(inner.height));
+        let selected = self.position(&scene.state, &plans, &slots).unwrap_or(0);
+        self.top = self.top.min(slots.len().saturating_sub(height)).min(selected.saturating_sub(1));
+        self.top = self.top.max((selected + 2).min(slots.len()).saturating_sub(height));
+
+        let below = slots.len().saturating_sub(self.top + height);
+        let corner = vec![span(if below > 0 { format!("↓ {below} more") } else { String::new() }, DIM)];
+        let note = if zoom && !plans.is_empty() { "timeline · ■ critical path" } else { "" }.to_owned();
+        let padded = Border { title: "Plans", focused, note, corner }.draw(buffer, area);
+        if plans.is_empty() {
+            Reader::from_top(empty()).draw(buffer, padded, &scene.painter);
+        }
+
+        self.shown.clear();
+        let room = usize::from(self.area.width).saturating_sub(1);
+        let mut rows: Option<PlanRows> = None;
+        for (at, &slot) in slots.iter().enumerate().skip(self.top).take(height) {
+            let plan = plans[slot.plan];
+            rows.take_if(|rows| rows.plan.header.id != plan.header.id);
+            let lanes = &self.lanes[&plan.header.id];
+            let rows = rows.get_or_insert_with(|| PlanRows::new(plan, lanes, scene, room, zoom));
+            // The top row always names its plan.
+            let part = if at == self.top && at != selected { Part::Title } else { slot.part };
+            let (mark, id_style) = match (at == selected, focused) {
+                (true, true) => (span("›", HEADING), CHOSEN),
+                (true, false) => (span("›", DIM), ACCENT),
+                (false, _) => (span(" ", PLAIN), ACCENT),
+            };
+            let row: Row = match part {
+                Part::Title => rows.title(self.is_unfolded(slot.plan, plan), id_style),
+                Part::Skipped(steps) => vec![span("  ✓ ", GOOD), span(format!("{steps} steps"), DIM)],
+                Part::Step(step) => rows.step(step, id_style),
+                Part::Detail { step, line, lines } => rows.detail(step, line, lines),
+            };
+            put(buffer, self.area, at - self.top, &[vec![mark], row].concat());
+            self.shown.push(Target { plan: plan.header.id.clone(), step: part.step() });
+        }
+    }
+}
+
+fn empty() -> Vec<Document> {
+    let advice = "Ask for something of several steps, or use /plan new GOAL or /plan run FILE.";
+    vec![Document::plain("No plans yet.", PLAIN).spaced(), Document::plain(advice, DIM)]
+}

@@ -1,0 +1,70 @@
+//! When each step of a plan ran, and which chain of steps decided how long the plan took.
+
+use jiff::Timestamp;
+use ratatui::text::Span;
+
+use crate::plan::{Plan, Step, StepState};
+use crate::tui::text::Row;
+use crate::tui::theme::{ACCENT, BAD, DIM, GOOD};
+
+pub struct Timeline {
+    /// In milliseconds, with the times when no step ran cut out, by step.
+    spans: Vec<Option<(i64, i64)>>,
+    total: i64,
+    critical: Vec<bool>,
+}
+
+impl Timeline {
+    pub fn new(plan: &Plan, now: Timestamp) -> Self {
+        let mut spans: Vec<_> = plan.steps().iter().map(|step| span_of(step, now)).collect();
+        let mut by_start: Vec<_> = spans.iter_mut().flatten().collect();
+        by_start.sort_unstable();
+        let (mut idle, mut busy_until) = (0, 0);
+        for (start, end) in by_start {
+            idle += (*start - busy_until).max(0);
+            busy_until = busy_until.max(*end);
+            (*start, *end) = (*start - idle, *end - idle);
+        }
+
+        let ends_last = |steps: &mut dyn Iterator<Item = usize>| {
+            steps.filter_map(|at| Some((spans[at]?.1, at))).max().map(|(_, at)| at)
+        };
+        let mut critical = vec![false; spans.len()];
+        let mut next = ends_last(&mut (0..spans.len()));
+        while let Some(step) = next {
+            critical[step] = true;
+            next = ends_last(&mut plan.graph().dependencies(step).iter().copied());
+        }
+        Self { spans, total: (busy_until - idle).max(1), critical }
+    }
+
+    /// The step's bar in `room` cells. The critical path is drawn solid.
+    pub fn bar(&self, step: usize, state: StepState, room: usize) -> Row {
+        let track = |cells| Span::styled("·".repeat(cells), DIM);
+        let Some((start, end)) = self.spans[step].filter(|_| room > 0) else {
+            return vec![track(room)];
+        };
+        let cell = |time: i64| (time as f64 / self.total as f64 * room as f64).round() as usize;
+        let from = cell(start).min(room - 1);
+        let to = cell(end).clamp(from + 1, room);
+        let style = match state {
+            StepState::Completed => GOOD,
+            StepState::Failed => BAD,
+            StepState::Running => ACCENT,
+            _ => DIM,
+        };
+        let symbol = if self.critical[step] { "■" } else { "─" };
+        vec![track(from), Span::styled(symbol.repeat(to - from), style), track(room - to)]
+    }
+}
+
+/// The attempt's running time, placed so that it ends when the step last ran.
+fn span_of(step: &Step, now: Timestamp) -> Option<(i64, i64)> {
+    let end = if step.state == StepState::Running { now } else { step.current.touched? };
+    Some((end.as_millisecond() - step.elapsed_ms(now) as i64, end.as_millisecond()))
+}
+
+/// How long any of the plan's steps has been running.
+pub fn busy_ms(plan: &Plan, now: Timestamp) -> u64 {
+    Timeline::new(plan, now).total as u64
+}

@@ -1,0 +1,95 @@
+//! What every pane and overlay reads: the state, and what running jobs have streamed.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use ratatui::text::Span;
+
+use super::input::Keymap;
+use super::text::{Painter, Row, span};
+use super::theme::{self, ACCENT, ATTENTION, DIM};
+use crate::plan::Tape;
+use crate::protocol::text::one_line;
+use crate::protocol::{AgentName, Job, Live};
+use crate::state::State;
+
+/// How much of a stream's end is kept. Its event brings the whole text.
+const TAIL_BYTES: usize = 16 * 1024;
+
+pub struct Scene {
+    pub state: State,
+    pub streams: HashMap<Job, Stream>,
+    /// The agent whose chat is shown.
+    pub agent: AgentName,
+    pub keymap: Keymap,
+    pub painter: Painter,
+    /// The time of the frame being drawn.
+    pub now: Timestamp,
+    pub zone: TimeZone,
+}
+
+/// What a job has streamed since its last event.
+#[derive(Default)]
+pub struct Stream {
+    pub text: String,
+    pub reasoning: String,
+    pub tool_output: String,
+    /// A retry or a set-up that holds the call up.
+    pub delay: Option<Live>,
+}
+
+impl Stream {
+    pub fn add(&mut self, live: Live) {
+        self.delay = None;
+        let (tail, more) = match live {
+            Live::Text(more) => (&mut self.text, more),
+            Live::Reasoning(more) => (&mut self.reasoning, more),
+            Live::ToolOutput(more) => (&mut self.tool_output, more),
+            delay => {
+                *self = Self { delay: Some(delay), ..Self::default() };
+                return;
+            }
+        };
+        tail.push_str(&more);
+        if tail.len() > 2 * TAIL_BYTES {
+            tail.drain(..tail.floor_char_boundary(tail.len() - TAIL_BYTES));
+        }
+    }
+
+    /// Whichever part is growing now.
+    pub fn latest(&self) -> &str {
+        let parts = [&self.tool_output, &self.text, &self.reasoning];
+        parts.into_iter().find(|part| !part.is_empty()).map_or("", String::as_str)
+    }
+}
+
+impl Scene {
+    /// The delay or tool that a running job is busy with, if it is not simply waiting for a model.
+    pub fn activity(&self, job: &Job) -> Option<Row> {
+        if let Some(delay) = self.streams.get(job).and_then(|stream| stream.delay.as_ref()) {
+            return Some(self.delay(delay));
+        }
+        let (tool, action) = self.state.tape(job).and_then(Tape::current_tool)?;
+        Some(vec![span(tool, ACCENT), span(format!(" {}", one_line(action, 200)), DIM)])
+    }
+
+    pub fn delay(&self, delay: &Live) -> Row {
+        match delay {
+            Live::Retry { reason, at } => {
+                let when = match at.duration_since(self.now).as_secs_f64().ceil() {
+                    seconds if seconds > 0.0 => format!("retry in {seconds}s"),
+                    _ => "retrying".to_owned(),
+                };
+                vec![span(when, ATTENTION), span(format!(" · {}", one_line(reason, 200)), DIM)]
+            }
+            Live::Setup { stage, done, total } if *total > 0 => {
+                let [filled, empty] = theme::bar(*done, *total, 12, ACCENT);
+                let share = format!(" {}% ", done * 100 / total);
+                vec![filled, empty, Span::raw(share), span(stage, DIM)]
+            }
+            Live::Setup { stage, .. } => vec![span(stage, DIM)],
+            Live::Text(_) | Live::Reasoning(_) | Live::ToolOutput(_) => Row::new(),
+        }
+    }
+}
