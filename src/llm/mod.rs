@@ -1,6 +1,6 @@
 //! Model calls: providers, retries and the built-in model, behind one method.
 
-#[path = "no_builtin.rs"]
+#[cfg_attr(not(feature = "builtin-model"), path = "no_builtin.rs")]
 mod builtin;
 mod dialect;
 mod endpoint;

@@ -95,7 +95,8 @@ fn read_header(mut source: &File) -> Result<BTreeMap<String, Entry>> {
     let size = source.metadata()?.len();
     let locate = |(name, entry)| {
         let mut entry = Entry::deserialize(entry).ok()?;
-        entry.data_offsets = entry.data_offsets.map(|at| at.saturating_add(length).saturating_add(8));
+        entry.data_offsets =
+            entry.data_offsets.map(|at| at.saturating_add(length).saturating_add(8));
         let [start, end] = entry.data_offsets;
         (start < end && end <= size).then_some((name, entry))
     };
@@ -131,7 +132,8 @@ fn gguf_name(name: &str) -> Option<String> {
 /// divide a row.
 fn precision(name: &str, dims: &[usize]) -> GgmlDType {
     let wanted = if name.starts_with("blk.") { GgmlDType::Q4K } else { GgmlDType::Q6K };
-    let fits = |dtype: &GgmlDType| matches!(dims, [_, row] if row.is_multiple_of(dtype.block_size()));
+    let fits =
+        |dtype: &GgmlDType| matches!(dims, [_, row] if row.is_multiple_of(dtype.block_size()));
     [wanted, GgmlDType::Q8_0].into_iter().find(fits).unwrap_or(GgmlDType::F32)
 }
 

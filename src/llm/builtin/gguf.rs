@@ -1,7 +1,7 @@
 //! Reads a GGUF file of the Llama architecture, and checks it before anything computes with it.
 
 use std::fs::File;
-use std::io::{BufReader, Read, Rewind};
+use std::io::{BufReader, Read, Seek};
 use std::path::Path;
 
 use candle_core::Device;
@@ -89,7 +89,10 @@ impl Gguf {
         ensure!(path.metadata()?.is_file(), "it is not a file");
         let mut reader = BufReader::new(File::open(path)?);
         let mut magic = [0; 4];
-        ensure!(reader.read_exact(&mut magic).is_ok() && &magic == b"GGUF", "it is not a GGUF file");
+        ensure!(
+            reader.read_exact(&mut magic).is_ok() && &magic == b"GGUF",
+            "it is not a GGUF file"
+        );
         reader.rewind()?;
         let content = Content::read(&mut reader).map_err(|error| {
             let cause = Error::from(error);
@@ -137,15 +140,17 @@ impl Gguf {
         let info = info.ok_or_else(|| Error::Invalid(format!("it lacks the tensor {name}")))?;
         let found = info.shape.dims();
         ensure!(found == dims, "its tensor {name} has the shape {found:?}, not {dims:?}");
-        info.read(&mut self.reader, self.content.tensor_data_offset, &Device::Cpu).map_err(|error| {
-            Error::Invalid(format!("it is cut short or damaged ({})", Error::from(error)))
-        })
+        info.read(&mut self.reader, self.content.tensor_data_offset, &Device::Cpu).map_err(
+            |error| Error::Invalid(format!("it is cut short or damaged ({})", Error::from(error))),
+        )
     }
 
     /// A tensor left over, such as a bias, means a variant that would compute nonsense here.
     pub fn finish(self) -> Result<()> {
         match self.content.tensor_infos.keys().min() {
-            Some(name) => Err(Error::Invalid(format!("its tensor {name} is not part of plain Llama"))),
+            Some(name) => {
+                Err(Error::Invalid(format!("its tensor {name} is not part of plain Llama")))
+            }
             None => Ok(()),
         }
     }

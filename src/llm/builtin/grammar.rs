@@ -45,7 +45,9 @@ impl Grammars {
             })
         };
         let schema = with_options(json!({"anyOf": tools.iter().map(call).collect::<Value>()}));
-        self.matcher(TopLevelGrammar::from_lark(format!("start: \">[\" call\ncall: %json {schema}")))
+        self.matcher(TopLevelGrammar::from_lark(format!(
+            "start: \">[\" call\ncall: %json {schema}"
+        )))
     }
 
     fn matcher(&self, grammar: TopLevelGrammar) -> Result<Matcher> {

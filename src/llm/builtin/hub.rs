@@ -159,11 +159,13 @@ impl Hub {
         action: impl Future<Output = hub_reqwest::Result<T>>,
     ) -> std::result::Result<T, Failure> {
         let result = tokio::time::timeout(self.patience, action).await;
-        let result = result.map_err(|_| Failure::Passing("the hub stopped answering".to_owned()))?;
+        let result =
+            result.map_err(|_| Failure::Passing("the hub stopped answering".to_owned()))?;
         result.map_err(|error| {
             // The address of a download is signed, so it stays out of messages.
             let error = error.without_url();
-            let causes = std::iter::successors(Some::<&dyn std::error::Error>(&error), |e| e.source());
+            let causes =
+                std::iter::successors(Some::<&dyn std::error::Error>(&error), |e| e.source());
             Failure::Passing(causes.last().map(ToString::to_string).unwrap_or_default())
         })
     }

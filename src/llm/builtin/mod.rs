@@ -139,13 +139,18 @@ impl Builtin {
             part.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
                 && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
         };
-        let is_repo = |repo: &str| repo.split_once('/').is_some_and(|(a, b)| is_name(a) && is_name(b));
+        let is_repo =
+            |repo: &str| repo.split_once('/').is_some_and(|(a, b)| is_name(a) && is_name(b));
         match model.split_once('/') {
-            Some(("builtin", repo)) if is_repo(repo) => Ok(Source::Hub(Setup::new(&self.config, repo))),
-            Some(("local", path)) if !path.is_empty() => Ok(Source::File(match path.strip_prefix("~/") {
-                Some(path) => self.config.user.home.join(path),
-                None => self.config.project.root.join(path),
-            })),
+            Some(("builtin", repo)) if is_repo(repo) => {
+                Ok(Source::Hub(Setup::new(&self.config, repo)))
+            }
+            Some(("local", path)) if !path.is_empty() => {
+                Ok(Source::File(match path.strip_prefix("~/") {
+                    Some(path) => self.config.user.home.join(path),
+                    None => self.config.project.root.join(path),
+                }))
+            }
             _ => Err(format!(
                 "{model:?} is no built-in model; write builtin/OWNER/NAME, as in {DEFAULT_MODEL}, \
                  or local/PATH for a GGUF file"
@@ -173,3 +178,5 @@ async fn blocking<T: Send + 'static>(
     let check = move || if cancel.is_cancelled() { Err(Error::Cancelled) } else { Ok(()) };
     tokio::task::spawn_blocking(move || work(&check)).await.map_err(Error::from_library)?
 }
+#[cfg(test)]
+mod scratch;

@@ -78,9 +78,7 @@ fn assistant(reply: &ModelReply) -> String {
 }
 
 fn tool_instructions(tools: &[ToolSpec]) -> String {
-    let describe = |ToolSpec { name, description, parameters }: &ToolSpec| {
-        json!({"name": name, "description": description, "parameters": parameters})
-    };
+    let describe = |ToolSpec { name, description, parameters }: &ToolSpec| json!({"name": name, "description": description, "parameters": parameters});
     let tools: Value = tools.iter().map(describe).collect();
     format!(
         "\n\nYou have access to the following tools:\n<tools>{tools}</tools>\n\n\

@@ -60,7 +60,8 @@ impl Vocabulary {
         // A marker that is typed in a message, or read from a file, stays text.
         tokenizer.set_encode_special_tokens(true);
         let json = serde_json::to_value(&tokenizer).map_err(Error::from_library)?;
-        let bytes = llguidance::token_bytes_from_tokenizer_json(&json).map_err(Error::from_library)?;
+        let bytes =
+            llguidance::token_bytes_from_tokenizer_json(&json).map_err(Error::from_library)?;
         let trie = TokTrie::from(&TokRxInfo::new(bytes.len() as u32, turn_end), &bytes);
         Ok(Self { tokenizer, trie, turn_start, turn_end })
     }

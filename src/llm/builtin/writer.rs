@@ -131,8 +131,10 @@ impl Writer {
         let end = self.call.unwrap_or(self.text.len());
         self.stream(end);
         let mut tool_calls = Vec::new();
-        if let Some((_, json)) = self.text[end..].split_once('[').filter(|_| finish == Finish::Stop) {
-            let Call { name, arguments } = serde_json::from_str(json).map_err(Error::from_library)?;
+        if let Some((_, json)) = self.text[end..].split_once('[').filter(|_| finish == Finish::Stop)
+        {
+            let Call { name, arguments } =
+                serde_json::from_str(json).map_err(Error::from_library)?;
             let id = format!("call_{:016x}", fastrand::u64(..));
             let arguments = arguments.to_string().into();
             tool_calls.push(ToolCall { id, name, arguments, ..ToolCall::default() });

@@ -1,0 +1,238 @@
+//! Products with a `Q4_K` matrix on processors with AVX2.
+//!
+//! candle has its own, but keeps a second, larger copy of the weights for it and turns to floating
+//! point after every 32 values. This one stays in integers for a whole block, and works on eight
+//! rows at once, one in each lane. `pulp` detects AVX2 at run time and makes the calls safe.
+
+use std::arch::x86_64::{__m256, __m256i};
+use std::array;
+use std::sync::OnceLock;
+
+use candle_core::quantized::{GgmlDType, QTensor};
+use candle_core::utils::barrier_pool;
+use half::f16;
+use pulp::cast;
+use pulp::x86::V3;
+
+/// Values in a block. Each eighth of it, a group, has its own scale and offset.
+const BLOCK: usize = 256;
+const BLOCK_BYTES: usize = 144;
+const LANES: usize = 8;
+/// Bands of eight rows that a thread takes at a time.
+const BANDS_PER_TASK: usize = 8;
+
+pub struct Tiled {
+    simd: V3,
+    width: usize,
+    /// By band, then block.
+    tiles: Vec<Tile>,
+}
+
+/// One block of eight rows. A weight is `step * scale * nibble - offset_step * offset`.
+#[repr(C, align(64))]
+struct Tile {
+    step: [f32; LANES],
+    offset_step: [f32; LANES],
+    /// By group.
+    scales: [[u8; LANES]; 8],
+    /// By pair of groups.
+    offsets: [[[u8; 2]; LANES]; 4],
+    /// By pair of groups: the first is in the low halves of the bytes, the second in the high.
+    nibbles: [[[[u8; 4]; LANES]; 8]; 4],
+}
+
+/// One block of an input row, rounded to bytes.
+struct Rounded {
+    /// By group, four to a word.
+    values: [[i32; 8]; 8],
+    /// The sums of a pair of groups to a word.
+    sums: [i32; 4],
+    step: f32,
+}
+
+impl Tiled {
+    /// `None` if the processor or the tensor does not suit.
+    pub fn new(tensor: &QTensor) -> Option<Self> {
+        let simd = V3::try_new()?;
+        let (rows, width) = tensor.shape().dims2().ok()?;
+        if tensor.dtype() != GgmlDType::Q4K || !rows.is_multiple_of(LANES * BANDS_PER_TASK) {
+            return None;
+        }
+        let bytes = tensor.data().ok()?;
+        let (blocks, per_row) = (bytes.as_chunks::<BLOCK_BYTES>().0, width / BLOCK);
+        let tile = |index| {
+            let first = index / per_row * LANES * per_row + index % per_row;
+            Tile::new(array::from_fn(|lane| &blocks[first + lane * per_row]))
+        };
+        Some(Self { simd, width, tiles: (0..blocks.len() / LANES).map(tile).collect() })
+    }
+
+    pub fn product(&self, inputs: &[f32]) -> Vec<f32> {
+        let (simd, count, per_row) = (self.simd, inputs.len() / self.width, self.width / BLOCK);
+        let blocks = inputs.as_chunks::<BLOCK>().0;
+        let by_block = (0..blocks.len()).map(|at| &blocks[at % count * per_row + at / count]);
+        let rounded: Vec<_> = by_block.map(|block| Rounded::new(simd, block)).collect();
+
+        let tasks: Vec<_> = self.tiles.chunks_exact(BANDS_PER_TASK * per_row).collect();
+        let results = vec![OnceLock::new(); tasks.len()];
+        barrier_pool().execute_chunked(tasks.len(), |indices| {
+            for index in indices {
+                results[index].get_or_init(|| multiply(simd, tasks[index], &rounded, count));
+            }
+        });
+
+        let mut outputs = Vec::with_capacity(count * tasks.len() * BANDS_PER_TASK);
+        for input in 0..count {
+            for result in results.iter().filter_map(OnceLock::get) {
+                let bands = result.chunks_exact(count);
+                outputs.extend(bands.map(|band| cast::<_, [f32; LANES]>(band[input])));
+            }
+        }
+        outputs.into_flattened()
+    }
+}
+
+/// The results by band, then input. `rounded` is by block, then input.
+fn multiply(simd: V3, tiles: &[Tile], rounded: &[Rounded], count: usize) -> Vec<__m256> {
+    let mut results = vec![cast([0.0_f32; LANES]); BANDS_PER_TASK * count];
+    let mut sums = vec![cast([0_i32; LANES]); count];
+    let bands = tiles.chunks_exact(rounded.len() / count).zip(results.chunks_exact_mut(count));
+    simd.vectorize(
+        #[inline(always)]
+        || {
+            for (band, results) in bands {
+                for (tile, inputs) in band.iter().zip(rounded.chunks_exact(count)) {
+                    tile.sum_products(simd, inputs, &mut sums);
+                    tile.scale(simd, inputs, &mut sums, results);
+                }
+            }
+        },
+    );
+    results
+}
+
+#[expect(clippy::inline_always, reason = "only code inlined into `vectorize` is built for AVX2")]
+impl Tile {
+    fn new(blocks: [&[u8; BLOCK_BYTES]; LANES]) -> Self {
+        let half = |at: usize| blocks.map(|b| f16::from_le_bytes([b[at], b[at + 1]]).to_f32());
+        // Twelve bytes hold sixteen numbers of six bits, and the last eight are split in two.
+        let six_bits = |lane: usize, group: usize| {
+            let packed = &blocks[lane][4..16];
+            if group < 4 {
+                [packed[group] & 63, packed[group + 4] & 63]
+            } else {
+                let low = packed[group + 4];
+                [(low & 15) | (packed[group - 4] >> 6 << 4), (low >> 4) | (packed[group] >> 6 << 4)]
+            }
+        };
+        let words = blocks.map(|block| block[16..].as_chunks::<4>().0);
+        Self {
+            step: half(0),
+            offset_step: half(2),
+            scales: array::from_fn(|group| array::from_fn(|lane| six_bits(lane, group)[0])),
+            offsets: array::from_fn(|pair| {
+                array::from_fn(|lane| [0, 1].map(|second| six_bits(lane, 2 * pair + second)[1]))
+            }),
+            nibbles: array::from_fn(|pair| {
+                array::from_fn(|word| array::from_fn(|lane| words[lane][8 * pair + word]))
+            }),
+        }
+    }
+
+    /// Adds `scale * nibble * value` over the block to each input's sum.
+    #[inline(always)]
+    fn sum_products(&self, V3 { avx, avx2, .. }: V3, inputs: &[Rounded], sums: &mut [__m256i]) {
+        let low_half = avx._mm256_set1_epi8(15);
+        for group in 0..8 {
+            let mut nibbles: [__m256i; 8] = cast(self.nibbles[group / 2]);
+            let shift = cast([group as u64 % 2 * 4, 0]);
+            for word in &mut nibbles {
+                *word = avx2._mm256_and_si256(avx2._mm256_srl_epi16(*word, shift), low_half);
+            }
+            let scales = avx2._mm256_cvtepu8_epi32(cast([self.scales[group], [0; LANES]]));
+            let scales = avx2._mm256_or_si256(scales, avx2._mm256_slli_epi32::<16>(scales));
+            for (input, sum) in inputs.iter().zip(sums.iter_mut()) {
+                // Sixteen products of at most 15 * 127 fit in sixteen bits.
+                let mut halves = avx._mm256_setzero_si256();
+                for (word, values) in nibbles.iter().zip(&input.values[group]) {
+                    let products = avx2._mm256_maddubs_epi16(*word, avx._mm256_set1_epi32(*values));
+                    halves = avx2._mm256_add_epi16(halves, products);
+                }
+                *sum = avx2._mm256_add_epi32(*sum, avx2._mm256_madd_epi16(halves, scales));
+            }
+        }
+    }
+
+    /// Moves each input's sum into its result, with the steps and offsets applied.
+    #[inline(always)]
+    fn scale(&self, simd: V3, inputs: &[Rounded], sums: &mut [__m256i], results: &mut [__m256]) {
+        let V3 { avx, avx2, fma, .. } = simd;
+        for ((input, sum), result) in inputs.iter().zip(sums).zip(results) {
+            let mut offset = avx._mm256_setzero_si256();
+            for (offsets, sums) in self.offsets.iter().zip(&input.sums) {
+                let offsets = avx2._mm256_cvtepu8_epi16(cast(*offsets));
+                let products = avx2._mm256_madd_epi16(offsets, avx._mm256_set1_epi32(*sums));
+                offset = avx2._mm256_add_epi32(offset, products);
+            }
+            let offset = avx._mm256_mul_ps(avx._mm256_cvtepi32_ps(offset), cast(self.offset_step));
+            let block = fma._mm256_fmsub_ps(avx._mm256_cvtepi32_ps(*sum), cast(self.step), offset);
+            *result = fma._mm256_fmadd_ps(block, avx._mm256_set1_ps(input.step), *result);
+            *sum = avx._mm256_setzero_si256();
+        }
+    }
+}
+
+impl Rounded {
+    fn new(simd: V3, block: &[f32; BLOCK]) -> Self {
+        /// Adding this leaves a small number's nearest integer in the lowest bits.
+        const ROUNDER: f32 = 12_582_912.0;
+        simd.vectorize(
+            #[inline(always)]
+            || {
+                // Magnitudes order as their bits do, and integers compare in parallel.
+                let largest = block.iter().fold(0, |largest, value| value.abs().to_bits().max(largest));
+                let step = (f32::from_bits(largest) / 127.0).max(f32::MIN_POSITIVE);
+                let (mut values, mut sums) = ([[0_i8; 32]; 8], [0_i16; 8]);
+                for (group, floats) in block.as_chunks::<32>().0.iter().enumerate() {
+                    for (value, float) in values[group].iter_mut().zip(floats) {
+                        *value = (float * step.recip() + ROUNDER).to_bits() as i8;
+                        sums[group] += i16::from(*value);
+                    }
+                }
+                Self { values: cast(values), sums: cast(sums), step }
+            },
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use candle_core::{Device, Tensor};
+
+    use super::*;
+
+    #[test]
+    fn products_equal_candles() {
+        let mut random = fastrand::Rng::with_seed(7);
+        let mut noise = |rows: usize, width| {
+            let values = (0..rows * width).map(|at| (random.f32() - 0.4) * (1 + at / 32 % 7) as f32);
+            Tensor::from_vec(values.collect(), (rows, width), &Device::Cpu).unwrap()
+        };
+        let matrix = QTensor::quantize(&noise(128, 768), GgmlDType::Q4K).unwrap();
+        let tiled = Tiled::new(&matrix);
+        assert_eq!(tiled.is_some(), V3::is_available());
+        let Some(tiled) = tiled else { return };
+
+        let constant = |value| Tensor::full(value, (1, 768), &Device::Cpu).unwrap();
+        for inputs in [noise(1, 768), noise(5, 768), constant(0_f32), constant(-3_f32)] {
+            let flat = |tensor: &Tensor| tensor.flatten_all().unwrap().to_vec1::<f32>().unwrap();
+            let expected = flat(&inputs.apply_op1_no_bwd(&matrix).unwrap());
+            let found = tiled.product(&flat(&inputs));
+            assert_eq!(found.len(), expected.len());
+            let size = expected.iter().fold(0.0, |size, value| value.abs().max(size));
+            for (found, expected) in found.iter().zip(expected) {
+                assert!((found - expected).abs() <= size / 100.0, "{found} is not {expected}");
+            }
+        }
+    }
+}
