@@ -1,11 +1,17 @@
 //! Standard output, standard error and exit codes.
 
 use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde::Serialize;
+use unicode_width::UnicodeWidthStr;
 
 use crate::config::ConfigError;
+use crate::engine::StartError;
 use crate::protocol::{Refusal, text};
+use crate::store::StoreError;
+
+static IS_CLOSED: AtomicBool = AtomicBool::new(false);
 
 /// Why a command does not exit with 0.
 #[derive(Debug, thiserror::Error)]
@@ -18,6 +24,9 @@ pub enum Failure {
     Usage(String),
     #[error("{0}")]
     Waiting(String),
+    /// By this signal.
+    #[error("stopped; {1}")]
+    Stopped(i32, &'static str),
 }
 
 impl Failure {
@@ -26,6 +35,34 @@ impl Failure {
             Self::Failed(_) => 1,
             Self::Usage(_) => 2,
             Self::Waiting(_) => 3,
+            Self::Stopped(signal, _) => 128 + *signal as u8,
+        }
+    }
+
+    pub fn report(&self) {
+        match self {
+            Self::Failed(message) if message.is_empty() => {}
+            Self::Failed(_) | Self::Usage(_) => Output::note(&format!("error: {self}")),
+            Self::Waiting(_) | Self::Stopped(..) => Output::note(&self.to_string()),
+        }
+    }
+}
+
+impl From<StoreError> for Failure {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Io { .. } => Self::Failed(error.to_string()),
+            StoreError::Damaged { .. } | StoreError::Newer { .. } => Self::Usage(error.to_string()),
+        }
+    }
+}
+
+impl From<StartError> for Failure {
+    fn from(error: StartError) -> Self {
+        match error {
+            StartError::Owned { .. } => Self::Usage(error.to_string()),
+            StartError::Store(error) => error.into(),
+            StartError::Io(error) => error.into(),
         }
     }
 }
@@ -86,9 +123,17 @@ impl Output {
     pub fn bytes(bytes: &[u8]) -> io::Result<()> {
         let mut stdout = io::stdout().lock();
         match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                IS_CLOSED.store(true, Ordering::Relaxed);
+                Ok(())
+            }
             result => result,
         }
+    }
+
+    /// Whether the reader of standard output has gone.
+    pub fn is_closed() -> bool {
+        IS_CLOSED.load(Ordering::Relaxed)
     }
 
     /// Progress or a warning, on standard error.
@@ -96,4 +141,36 @@ impl Output {
         // With standard error gone, there is nowhere left to report that.
         let _ = io::stderr().write_all(format!("{}\n", text::printable(line)).as_bytes());
     }
+}
+
+pub fn warn(problems: &[String]) {
+    for problem in problems {
+        Output::note(&format!("warning: {problem}"));
+    }
+}
+
+/// One line for each row: its value with `--json`, and otherwise its cells in columns.
+pub fn table<const N: usize>(
+    output: Output,
+    rows: impl IntoIterator<Item = (impl Serialize, [String; N])>,
+    when_empty: &str,
+) -> io::Result<()> {
+    const WIDEST_COLUMN: usize = 32;
+    let rows: Vec<_> = rows
+        .into_iter()
+        .map(|(value, cells)| (value, cells.map(|cell| text::one_line(&cell, 130))))
+        .collect();
+    if rows.is_empty() {
+        Output::note(when_empty);
+    }
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter().map(|(_, cells)| cells[column].width()).max().unwrap_or(0).min(WIDEST_COLUMN)
+    });
+    rows.iter().try_for_each(|(value, cells)| {
+        let pad = |(cell, width): (&String, usize)| {
+            format!("{cell}{}", " ".repeat(width.saturating_sub(cell.width())))
+        };
+        let cells: Vec<_> = cells.iter().zip(widths).map(pad).collect();
+        output.item(value, cells.join("  ").trim_end())
+    })
 }

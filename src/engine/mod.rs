@@ -49,6 +49,7 @@ pub struct Engine {
 impl Engine {
     /// Blocks while it reads the state.
     pub fn start(services: Arc<Services>) -> Result<Self, StartError> {
+        services.archive.check_format()?;
         services.config.project.create_dir()?;
         let layout = services.archive.layout().clone();
         let lock = Lock::take(&layout)?.ok_or_else(|| StartError::Owned { pid: Lock::holder(&layout) })?;

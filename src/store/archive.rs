@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 use std::io;
 use std::ops::{ControlFlow, Range};
 
+use serde::de::IgnoredAny;
+
 use super::lines::{Direction, Lines};
-use super::{Layout, Loaded, StoreError, Unreadable, load, plans};
+use super::{Layout, Loaded, StoreError, Unreadable, load, plans, versioned};
 use crate::config::Project;
 use crate::plan::Plan;
 use crate::protocol::{AgentName, ChatEntry, Event, PlanHeader, PlanId, Seq};
@@ -27,6 +29,14 @@ impl Archive {
 
     pub fn load(&self) -> Result<Loaded, StoreError> {
         load::load(&self.layout)
+    }
+
+    /// Refuses state of a newer format, without reading all of it.
+    pub fn check_format(&self) -> Result<(), StoreError> {
+        match versioned::read::<IgnoredAny>(&self.layout.checkpoint()) {
+            Err(newer @ StoreError::Newer { .. }) => Err(newer),
+            _ => Ok(()),
+        }
     }
 
     /// The last `limit` lines of the agent's chat before `before`, oldest first.

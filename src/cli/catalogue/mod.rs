@@ -9,11 +9,11 @@ use std::io;
 
 use clap::Subcommand;
 use serde::Serialize;
-use unicode_width::UnicodeWidthStr;
 
+use super::output::{table, warn};
 use super::{Failure, Output};
 use crate::config::Config;
-use crate::protocol::{AgentName, text};
+use crate::protocol::AgentName;
 
 #[derive(Debug, Subcommand)]
 pub enum Catalogue {
@@ -53,38 +53,6 @@ impl Catalogue {
             }
         }
     }
-}
-
-fn warn(problems: &[String]) {
-    for problem in problems {
-        Output::note(&format!("warning: {problem}"));
-    }
-}
-
-/// One line for each row: its value with `--json`, and otherwise its cells in columns.
-fn table<const N: usize>(
-    output: Output,
-    rows: impl IntoIterator<Item = (impl Serialize, [String; N])>,
-    when_empty: &str,
-) -> io::Result<()> {
-    const WIDEST_COLUMN: usize = 32;
-    let rows: Vec<_> = rows
-        .into_iter()
-        .map(|(value, cells)| (value, cells.map(|cell| text::one_line(&cell, 130))))
-        .collect();
-    if rows.is_empty() {
-        Output::note(when_empty);
-    }
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        rows.iter().map(|(_, cells)| cells[column].width()).max().unwrap_or(0).min(WIDEST_COLUMN)
-    });
-    rows.iter().try_for_each(|(value, cells)| {
-        let pad = |(cell, width): (&String, usize)| {
-            format!("{cell}{}", " ".repeat(width.saturating_sub(cell.width())))
-        };
-        let cells: Vec<_> = cells.iter().zip(widths).map(pad).collect();
-        output.item(value, cells.join("  ").trim_end())
-    })
 }
 
 fn to_yaml(value: &impl Serialize) -> io::Result<String> {

@@ -46,7 +46,7 @@ impl Prompt {
             self.part("Paths are relative to the project. Some of its files", &files);
         }
         if offers(&["web_search", "web_fetch"]) {
-            self.text(&format!("Today is {}.", jiff::Zoned::now().date()));
+            self.text(&format!("Today is {}.", jiff::ZonedDateTime::now().date()));
         }
     }
 }

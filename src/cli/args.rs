@@ -1,0 +1,136 @@
+//! The command line. Help and shell completion both come from here.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+
+use super::catalogue::Catalogue;
+use super::events::Events;
+use super::inbox;
+use super::plans;
+use crate::config::Flags;
+use crate::protocol::AgentName;
+
+const EXAMPLES: &str = "\
+Examples:
+  reyn                                       Open the console
+  reyn --model ollama/qwen3:4b               Open it on a model of your own
+  reyn run \"Summarise README.md\"             One turn; the answer goes to standard output
+  reyn plan run plan.yaml                    Run a plan file to its end
+  reyn plan resume                           Go on with whatever a crash cut short
+  reyn plan resume abc1 --from step_2        Run a plan again from a step
+  reyn events --filter plan_step_completed   Read the event log
+
+Exit codes: 0 done, 1 failed, 2 bad usage, configuration or input, 3 waiting for the operator";
+
+/// A terminal console for LLM agents, with plans that survive a crash
+#[derive(Debug, Parser)]
+#[command(name = "reyn", version, after_help = EXAMPLES)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub action: Option<Action>,
+    #[command(flatten)]
+    pub global: Global,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Global {
+    /// Read these settings on top of all other files
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Use this model for every class: provider/name, or a bare name with --api-base
+    #[arg(long, global = true)]
+    model: Option<String>,
+    /// The address of an OpenAI-compatible server, which usually ends in /v1
+    #[arg(long, global = true, value_name = "URL")]
+    api_base: Option<String>,
+    /// The agent to talk to [default: default]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub agent: Option<AgentName>,
+    /// Trust this project's files, now and until what they ask for changes
+    #[arg(long, global = true)]
+    trust: bool,
+    /// Print one JSON object per line
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+impl Global {
+    pub fn flags(&self) -> Flags {
+        Flags {
+            config: self.config.clone(),
+            model: self.model.clone(),
+            api_base: self.api_base.clone(),
+            trust: self.trust,
+        }
+    }
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Action {
+    /// Open the console, as `reyn` alone does
+    Chat {
+        /// The agent to attach to
+        #[arg(value_name = "AGENT")]
+        name: Option<AgentName>,
+    },
+    /// Send one message, and wait for all the work that it starts
+    Run {
+        /// Run this skill on the message, without routing
+        #[arg(long, value_name = "NAME")]
+        skill: Option<String>,
+        #[command(flatten)]
+        message: Message,
+    },
+    /// Print the router's decision for a message, and act on nothing
+    Route(Message),
+    /// Run, list, inspect and control plans
+    #[command(alias = "plans")]
+    Plan {
+        #[command(subcommand)]
+        action: Option<plans::Action>,
+    },
+    /// List the questions that wait for you, or answer one
+    Inbox {
+        #[command(subcommand)]
+        action: Option<inbox::Action>,
+    },
+    /// Read the event log
+    Events(Events),
+    #[command(flatten)]
+    Catalogue(Catalogue),
+    /// Measure reyn on cases of your own
+    #[command(subcommand)]
+    Eval(Eval),
+    /// Check the configuration, and each model's key, streaming, schema and tool support
+    Doctor,
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Eval {
+    /// Print the router's accuracy and confusion table
+    Routing {
+        /// JSON lines of `message` and `intent`, and optionally `skill`, `agent` or `plan`
+        file: PathBuf,
+    },
+}
+
+#[derive(Debug, Args)]
+pub struct Message {
+    /// The text, or - to read standard input
+    #[arg(value_name = "MESSAGE", required = true)]
+    pub words: Vec<String>,
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn no_two_arguments_clash() {
+        super::Arguments::command().debug_assert();
+    }
+}

@@ -1,0 +1,29 @@
+//! Text that a command takes from its arguments, a file or standard input.
+
+use std::io;
+use std::path::Path;
+
+use super::Failure;
+use super::args::Message;
+use crate::config;
+use crate::protocol::{Text, limits, text};
+
+impl Message {
+    pub fn read(self) -> Result<Text, Failure> {
+        let message = if self.words == ["-"] { standard_input()? } else { self.words.join(" ") };
+        if message.trim().is_empty() {
+            return Err(Failure::Usage("the message is empty".into()));
+        }
+        Ok(message.into())
+    }
+}
+
+/// `-` is standard input.
+pub fn read_file(path: &Path) -> Result<String, Failure> {
+    if path == "-" { standard_input() } else { Ok(config::read_text(path)?) }
+}
+
+fn standard_input() -> Result<String, Failure> {
+    text::read_limited(io::stdin().lock(), limits::MESSAGE_BYTES)
+        .map_err(|error| Failure::Usage(format!("cannot read standard input: {error}")))
+}

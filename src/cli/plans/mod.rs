@@ -1,0 +1,150 @@
+//! `reyn plan`: each subcommand either reads the store, or becomes one command for the engine.
+
+mod view;
+
+use std::path::{Path, PathBuf};
+
+use clap::{Args, Subcommand};
+
+use super::args::Message;
+use super::stored::Stored;
+use super::{Failure, Output, input, known_agent, work};
+use crate::config::Config;
+use crate::plan;
+use crate::protocol::{AgentName, Command, Mode, PlanSpec, Rerun, Scope, StepEdit};
+
+/// A unique prefix of a plan's or step's id is enough.
+#[derive(Debug, Subcommand)]
+pub enum Action {
+    /// List the unfinished plans
+    List {
+        /// Add the completed ones
+        #[arg(long)]
+        all: bool,
+    },
+    /// Show a plan and its steps
+    Show { id: String },
+    /// Print the exact output of a step
+    Result {
+        id: String,
+        step: String,
+        /// That of an earlier attempt, from 1
+        #[arg(long, value_name = "N")]
+        attempt: Option<u32>,
+    },
+    /// Write a plan to a new file, which `plan run` takes
+    Save { id: String, file: PathBuf },
+    /// Run a plan file (YAML or JSON) to its end
+    Run {
+        /// The file, or - to read standard input
+        file: PathBuf,
+    },
+    /// Plan a goal without routing it, and run the plan to its end
+    New(Message),
+    /// Go on with a plan; without an id, apply the resume policy to all that a crash cut short
+    Resume {
+        id: Option<String>,
+        /// Run this step again, with every later one and all their dependents
+        #[arg(long, value_name = "STEP", requires = "id")]
+        from: Option<String>,
+        /// Only show what would be kept and what would run again
+        #[arg(long, requires = "from")]
+        preview: bool,
+    },
+    /// Run one step again, with what depends on it
+    Retry {
+        id: String,
+        step: String,
+        /// Only show what would be kept and what would run again
+        #[arg(long)]
+        preview: bool,
+    },
+    /// Change a step and run it again, or replace its output and run its dependents again
+    Edit {
+        id: String,
+        step: String,
+        #[command(flatten)]
+        change: Change,
+    },
+    /// Let the calls in flight end, and start no more
+    Pause { id: String },
+    /// Stop a plan and delete it, or stop one step and let the rest go on
+    Discard { id: String, step: Option<String> },
+    /// Delete the completed plans
+    Prune,
+}
+
+#[derive(Debug, Args)]
+#[group(required = true, multiple = true)]
+pub struct Change {
+    /// What the step is to do
+    #[arg(long, value_name = "TEXT")]
+    description: Option<String>,
+    /// Its tools, with commas; "" for none
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    tools: Option<Vec<String>>,
+    /// Its class or provider/name; "" for the default
+    #[arg(long, value_name = "MODEL")]
+    step_model: Option<String>,
+    /// Take this file, or - for standard input, as its output
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["description", "tools", "step_model"])]
+    output: Option<PathBuf>,
+}
+
+impl Default for Action {
+    fn default() -> Self {
+        Self::List { all: false }
+    }
+}
+
+impl Action {
+    pub async fn run(self, config: Config, agent: AgentName, output: Output) -> Result<(), Failure> {
+        let stored = || Stored::open(&config.project);
+        let again = |plan, step, scope| Command::Rerun { plan, step, rerun: Rerun::Clear(scope) };
+        let command = match self {
+            Self::List { all } => return view::list(&stored()?, all, output),
+            Self::Show { id } => return view::show(&stored()?, &id, output),
+            Self::Result { id, step, attempt } => {
+                return view::result(&stored()?.plan(&id)?, &step, attempt, output);
+            }
+            Self::Save { id, file } => return view::save(&stored()?.plan(&id)?, &file),
+            Self::Resume { id: Some(id), from: Some(step), preview: true } => {
+                return view::preview(&stored()?.plan(&id)?, &step, Scope::From, output);
+            }
+            Self::Retry { id, step, preview: true } => {
+                return view::preview(&stored()?.plan(&id)?, &step, Scope::Only, output);
+            }
+            Self::Run { file } => Command::RunPlan { agent: known_agent(&config, agent)?, spec: read_plan(&file)? },
+            Self::New(goal) => {
+                Command::Send { agent: known_agent(&config, agent)?, text: goal.read()?, mode: Mode::Plan }
+            }
+            Self::Resume { id: None, .. } => Command::Recover,
+            Self::Resume { id: Some(plan), from: None, .. } => Command::Resume { plan },
+            Self::Resume { id: Some(id), from: Some(step), .. } => again(id, step, Scope::From),
+            Self::Retry { id, step, .. } => again(id, step, Scope::Only),
+            Self::Edit { id, step, change } => Command::Rerun { plan: id, step, rerun: change.read()? },
+            Self::Pause { id } => Command::Pause { plan: id },
+            Self::Discard { id, step } => Command::Discard { plan: id, step },
+            Self::Prune => Command::Prune,
+        };
+        work::carry_out(config, command, output).await
+    }
+}
+
+impl Change {
+    fn read(self) -> Result<Rerun, Failure> {
+        if let Some(file) = self.output {
+            return Ok(Rerun::Output(input::read_file(&file)?.into()));
+        }
+        let named = |tools: Vec<String>| {
+            tools.iter().map(|tool| tool.trim().to_owned()).filter(|tool| !tool.is_empty()).collect()
+        };
+        let (description, tools) = (self.description.map(Into::into), self.tools.map(named));
+        Ok(Rerun::Edit(StepEdit { description, tools, model: self.step_model }))
+    }
+}
+
+fn read_plan(file: &Path) -> Result<PlanSpec, Failure> {
+    plan::parse(&input::read_file(file)?)
+        .map_err(|invalid| Failure::Usage(format!("{} is not a valid plan: {invalid}", file.display())))
+}

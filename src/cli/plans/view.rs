@@ -1,0 +1,218 @@
+//! What the `plan` commands that only read print.
+
+use std::fmt::Write as _;
+use std::fs::File;
+use std::io::{self, IsTerminal, Write};
+use std::path::Path;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::json;
+
+use crate::cli::output::{table, warn};
+use crate::cli::stored::Stored;
+use crate::cli::{Failure, Output};
+use crate::config::cannot;
+use crate::engine::Found;
+use crate::plan::{Attempt, Plan, StepState};
+use crate::protocol::{AgentName, PlanHeader, PlanId, Scope, StepId, StepSpec, Text, Usage, text};
+use crate::state::Status;
+
+#[derive(Serialize)]
+struct Summary {
+    plan_id: PlanId,
+    agent: AgentName,
+    status: Status,
+    active_steps: Vec<StepId>,
+    goal: Text,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    skill: Option<String>,
+    created: Timestamp,
+    completed_steps: usize,
+    total_steps: usize,
+    usage: Usage,
+    /// Why its files cannot be read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+}
+
+impl Summary {
+    fn of(stored: &Stored, plan: &Plan) -> Self {
+        Self {
+            status: stored.loaded.state.status(plan),
+            active_steps: plan.active_steps().cloned().collect(),
+            goal: plan.spec().goal.clone(),
+            completed_steps: plan.count(StepState::Completed),
+            total_steps: plan.steps().len(),
+            usage: plan.progress().usage,
+            ..Self::unreadable(&plan.header, None)
+        }
+    }
+
+    fn unreadable(header: &PlanHeader, error: Option<String>) -> Self {
+        Self {
+            plan_id: header.id.clone(),
+            agent: header.agent.clone(),
+            status: Status::Interrupted,
+            active_steps: Vec::new(),
+            goal: Text::default(),
+            skill: header.skill.clone(),
+            created: header.created,
+            completed_steps: 0,
+            total_steps: 0,
+            usage: Usage::default(),
+            error,
+        }
+    }
+
+    fn cells(&self) -> [String; 5] {
+        let active: Vec<&str> = self.active_steps.iter().map(AsRef::as_ref).collect();
+        [
+            self.plan_id.to_string(),
+            self.status.name().to_owned(),
+            format!("{}/{}", self.completed_steps, self.total_steps),
+            active.join(","),
+            self.error.clone().unwrap_or_else(|| self.goal.to_string()),
+        ]
+    }
+}
+
+pub fn list(stored: &Stored, all: bool, output: Output) -> Result<(), Failure> {
+    let (state, unreadable) = (&stored.loaded.state, &stored.loaded.unreadable);
+    let in_state = state.plans.values().filter(|plan| all || state.unfinished.contains_key(&plan.header.id));
+    let mut plans: Vec<_> = in_state.map(|plan| Summary::of(stored, plan)).collect();
+    for (id, cause) in unreadable {
+        plans.push(Summary::unreadable(&state.unfinished[id], Some(cause.to_string())));
+    }
+    let on_disk = all.then(|| stored.archive.stored_plan_ids()).unwrap_or_default();
+    for id in on_disk.iter().filter(|&id| !state.plans.contains_key(id) && !unreadable.contains_key(id)) {
+        match stored.archive.stored_plan(id)? {
+            Some(Ok(plan)) => plans.push(Summary::of(stored, &plan)),
+            Some(Err(cause)) => warn(&[Found::refusal(id, &cause).0]),
+            None => {}
+        }
+    }
+    plans.sort_by_key(|plan| plan.created);
+    let when_empty = if all { "no plans" } else { "no unfinished plans; --all adds the completed ones" };
+    Ok(table(output, plans.iter().map(|plan| (plan, plan.cells())), when_empty)?)
+}
+
+#[derive(Serialize)]
+struct StepItem<'a> {
+    #[serde(flatten)]
+    spec: &'a StepSpec,
+    status: StepState,
+    replayed: bool,
+    #[serde(flatten)]
+    current: AttemptItem<'a>,
+    earlier_attempts: Vec<AttemptItem<'a>>,
+}
+
+#[derive(Serialize)]
+struct AttemptItem<'a> {
+    attempt: u32,
+    duration_ms: u64,
+    usage: Usage,
+    output: Option<&'a Text>,
+    error: Option<&'a Text>,
+}
+
+impl<'a> From<&'a Attempt> for AttemptItem<'a> {
+    fn from(attempt: &'a Attempt) -> Self {
+        let Attempt { number, duration_ms, usage, output, error, .. } = attempt;
+        let (output, error) = (output.as_ref(), error.as_ref());
+        Self { attempt: *number, duration_ms: *duration_ms, usage: *usage, output, error }
+    }
+}
+
+impl StepItem<'_> {
+    fn describe(&self) -> String {
+        let (spec, AttemptItem { attempt, duration_ms, usage, output, error }) = (self.spec, &self.current);
+        let mut facts = vec![self.status.name().to_owned()];
+        if usage.tokens() > 0 || *duration_ms > 0 {
+            facts.extend([text::duration(*duration_ms), usage.to_string()]);
+        }
+        facts.extend((*attempt > 1).then(|| format!("attempt {attempt}")));
+        facts.extend((!spec.depends_on.is_empty()).then(|| format!("after {}", text::list(&spec.depends_on))));
+        facts.extend((!spec.tools.is_empty()).then(|| text::list(&spec.tools)));
+        facts.extend(spec.skill.iter().map(|skill| format!("skill {skill}")));
+        facts.extend(spec.agent.iter().map(|agent| format!("agent {agent}")));
+        facts.extend(spec.model.clone());
+        let mut lines = format!("{}  {}\n  {}", spec.id, facts.join(" · "), text::one_line(&spec.description, 200));
+        if let Some(ending) = output.or(*error) {
+            let _ = write!(lines, "\n  → {}", text::one_line(ending, 200));
+        }
+        lines
+    }
+}
+
+pub fn show(stored: &Stored, prefix: &str, output: Output) -> Result<(), Failure> {
+    #[derive(Serialize)]
+    struct Item<'a> {
+        #[serde(flatten)]
+        summary: &'a Summary,
+        steps: &'a [StepItem<'a>],
+    }
+    let plan = stored.plan(prefix)?;
+    let summary = Summary::of(stored, &plan);
+    let steps: Vec<_> = plan.steps().iter().zip(&plan.spec().steps).map(|(step, spec)| step_item(step, spec)).collect();
+    let [id, status, done, _, goal] = summary.cells();
+    let mut lines = format!("plan {id}  {status} · {done} · {} · agent {}\n{goal}\n", summary.usage, summary.agent);
+    for step in &steps {
+        let _ = write!(lines, "\n{}", step.describe());
+    }
+    Ok(output.item(&Item { summary: &summary, steps: &steps }, &lines)?)
+}
+
+fn step_item<'a>(step: &'a crate::plan::Step, spec: &'a StepSpec) -> StepItem<'a> {
+    let (current, earlier_attempts) = ((&step.current).into(), step.earlier.iter().map(Into::into).collect());
+    StepItem { spec, status: step.state, replayed: step.replayed, current, earlier_attempts }
+}
+
+pub fn result(plan: &Plan, step: &str, attempt: Option<u32>, output: Output) -> Result<(), Failure> {
+    let (id, step) = (&plan.header.id, &plan.steps()[plan.find_step(step)?]);
+    let (name, last) = (&step.id, step.current.number);
+    let number = attempt.unwrap_or(last);
+    let found = step.attempts().find(|attempt| attempt.number == number);
+    let found = found.ok_or_else(|| Failure::Usage(format!("{name} of plan {id} has attempts 1 to {last}")))?;
+    let Some(result) = &found.output else {
+        let state = if number == last { step.state.name() } else { "an attempt that did not complete" };
+        return Err(Failure::Failed(format!("{name} of plan {id} has no result: it is {state}")));
+    };
+    let printed = if output.json {
+        Output::json_line(&json!({"plan_id": id, "step_id": name, "attempt": number, "output": result}))
+    } else if io::stdout().is_terminal() {
+        Output::line(result)
+    } else {
+        Output::bytes(result.as_bytes())
+    };
+    Ok(printed?)
+}
+
+pub fn preview(plan: &Plan, step: &str, scope: Scope, output: Output) -> Result<(), Failure> {
+    let preview = plan.preview(plan.find_step(step)?, scope);
+    let id = |&at: &usize| &plan.steps()[at].id;
+    let (kept, cleared): (Vec<_>, Vec<_>) = (preview.kept.iter().map(id).collect(), preview.cleared.iter().map(id).collect());
+    let (took, usage) = (text::duration(preview.duration_ms), preview.usage);
+    let mut lines =
+        format!("kept: {}\nruns again: {}\nlast time: {took} · {usage}", text::list(&kept), text::list(&cleared));
+    let mut side_effects = Vec::new();
+    for (at, action) in &preview.side_effects {
+        let _ = write!(lines, "\n{} may repeat: {}", id(at), text::one_line(action, 200));
+        side_effects.push(json!({"step_id": id(at), "action": action}));
+    }
+    let item = json!({
+        "kept": kept,
+        "cleared": cleared,
+        "side_effects": side_effects,
+        "usage": usage,
+        "duration_ms": preview.duration_ms,
+    });
+    Ok(output.item(&item, &lines)?)
+}
+
+pub fn save(plan: &Plan, file: &Path) -> Result<(), Failure> {
+    let yaml = serde_yaml::to_string(plan.spec()).map_err(io::Error::other)?;
+    let written = File::create_new(file).and_then(|mut new| new.write_all(yaml.as_bytes()));
+    written.map_err(|error| Failure::Usage(cannot("create", file)(error).to_string()))
+}

@@ -1,0 +1,73 @@
+//! What is set up once for the whole process: its threads, limits, signals and diagnostics.
+
+use std::fs::DirBuilder;
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+
+use rustix::process::{Resource, Signal, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::level_filters::LevelFilter;
+use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
+use tracing_appender::rolling::{RollingFileAppender, Rotation};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use super::Failure;
+use crate::config::User;
+
+/// The front end keeps this thread, and the engine gets one of its own, so neither delays the other.
+pub fn block_on(front_end: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+    allow_many_connections();
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    let result = runtime.block_on(async {
+        // With this handled, a file-size limit is a write error like a full disk, and does not kill.
+        let _file_too_large = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?;
+        front_end.await
+    });
+    // A search or a download may still be under way, and nothing waits for it.
+    runtime.shutdown_background();
+    result
+}
+
+/// Each step in flight holds a connection, and the usual soft limit is 1,024 files or fewer.
+fn allow_many_connections() {
+    const WANTED: u64 = 10_240;
+    let mut limit = getrlimit(Resource::Nofile);
+    if limit.current.is_some_and(|current| current < WANTED) {
+        limit.current = Some(limit.maximum.unwrap_or(WANTED).min(WANTED));
+        let _ = setrlimit(Resource::Nofile, limit);
+    }
+}
+
+/// Starts to listen at once, and gives the number of the first signal that asks reyn to end.
+pub fn ending_signal() -> io::Result<impl Future<Output = i32>> {
+    let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
+    let [mut interrupt, mut terminate, mut hangup] = [signal(kinds[0])?, signal(kinds[1])?, signal(kinds[2])?];
+    Ok(async move {
+        let kind = tokio::select! {
+            _ = interrupt.recv() => kinds[0],
+            _ = terminate.recv() => kinds[1],
+            _ = hangup.recv() => kinds[2],
+        };
+        kind.as_raw_value()
+    })
+}
+
+/// Logs to `logs/` in the user's data folder until the guard is dropped. No command needs the log,
+/// so none fails for want of it.
+pub fn log_diagnostics(user: &User) -> Option<WorkerGuard> {
+    const DAYS_KEPT: usize = 7;
+    let dir = user.data_dir().join("logs");
+    DirBuilder::new().recursive(true).mode(0o700).create(&dir).ok()?;
+    let files = RollingFileAppender::builder().rotation(Rotation::DAILY).max_log_files(DAYS_KEPT);
+    let files = files.filename_prefix("reyn").filename_suffix("log").build(dir).ok()?;
+    let (writer, guard) = NonBlockingBuilder::default().buffered_lines_limit(1024).finish(files);
+    let targets = Targets::new()
+        .with_default(LevelFilter::WARN)
+        .with_target("reyn", LevelFilter::INFO)
+        // It logs the bodies of errors, which can quote a key.
+        .with_target("async_openai", LevelFilter::OFF);
+    let lines = tracing_subscriber::fmt::layer().with_writer(writer);
+    tracing_subscriber::registry().with(lines).with(targets).try_init().ok()?;
+    Some(guard)
+}

@@ -1,0 +1,104 @@
+//! Shows a command's work as it happens: answers on standard output, the rest on standard error.
+
+use std::fmt::Write;
+use std::io;
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use jiff::Timestamp;
+use tokio::sync::mpsc;
+
+use super::{Failure, Output, inbox};
+use crate::engine::{Outcome, Progress};
+use crate::protocol::{Event, Live, Role, text};
+
+pub async fn follow(mut updates: mpsc::UnboundedReceiver<Progress>, output: Output) -> Result<(), Failure> {
+    let mut setup = Setup::default();
+    // The work is recorded whether or not it can be printed, so it goes on to its end.
+    let mut printed = Ok(());
+    while let Some(update) = updates.recv().await {
+        match update {
+            Progress::Event { event, is_answer } => {
+                setup.bar = None;
+                printed = printed.and(show(&event, is_answer, output));
+            }
+            Progress::Live(Live::Retry { reason, at }) => {
+                let wait = at.duration_since(Timestamp::now()).as_millis().max(0) as u64;
+                Output::note(&format!("{reason}; trying again in {}", text::duration(wait)));
+            }
+            Progress::Live(Live::Setup { stage, done, total }) => setup.show(stage, done, total),
+            Progress::Live(_) => {}
+            Progress::Receipt(receipt) => {
+                let receipt = receipt?;
+                if !receipt.is_empty() {
+                    Output::note(&receipt);
+                }
+            }
+            Progress::Settled(outcome) => return conclude(outcome).and(Ok(printed?)),
+        }
+    }
+    Err(Failure::Failed(
+        "the reyn that ran this work has ended. All recorded work is kept; go on with `reyn plan resume`".into(),
+    ))
+}
+
+fn show(event: &Event, is_answer: bool, output: Output) -> io::Result<()> {
+    if output.json {
+        Output::json_line(event)?;
+    }
+    for (agent, entry) in event.chat_entries() {
+        match entry.role {
+            Role::Error => Output::note(&format!("error: {}", entry.text)),
+            _ if output.json => {}
+            Role::Agent if is_answer => Output::line(&entry.text)?,
+            Role::Agent => Output::note(&format!("{agent}: {}", text::one_line(&entry.text, 200))),
+            Role::Decision => Output::note(&format!("↳ {}", entry.text)),
+            Role::Status => Output::note(&entry.text),
+            Role::Tool => Output::note(&format!("  {}", text::one_line(&entry.text, 100))),
+            Role::User | Role::Reasoning => {}
+        }
+    }
+    Ok(())
+}
+
+fn conclude(outcome: Outcome) -> Result<(), Failure> {
+    match outcome {
+        Outcome::Done => Ok(()),
+        Outcome::Failed => Err(Failure::Failed(String::new())),
+        Outcome::Halted(reason) => Err(Failure::Failed(reason)),
+        Outcome::Waiting { questions, paused } => {
+            let mut message = "waiting for you".to_owned();
+            for question in &questions {
+                let _ = write!(message, "\n{}", inbox::describe(question));
+            }
+            for plan in paused {
+                let _ = write!(message, "\nplan {plan} is paused; go on with `reyn plan resume {plan}`");
+            }
+            Err(Failure::Waiting(message))
+        }
+    }
+}
+
+/// The built-in model's download and conversion: a line for each stage, and in a terminal a bar.
+#[derive(Default)]
+struct Setup {
+    stage: String,
+    bar: Option<ProgressBar>,
+}
+
+impl Setup {
+    fn show(&mut self, stage: String, done: u64, total: u64) {
+        if stage != self.stage {
+            self.bar = None;
+            Output::note(&stage);
+            self.stage = stage;
+        }
+        if total > 0 {
+            let new = || {
+                let style = ProgressStyle::with_template("{wide_bar} {percent:>3}% {eta:>4}");
+                let style = style.expect("the template is valid");
+                ProgressBar::new(total).with_style(style).with_finish(ProgressFinish::AndClear)
+            };
+            self.bar.get_or_insert_with(new).set_position(done);
+        }
+    }
+}

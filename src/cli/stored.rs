@@ -1,0 +1,35 @@
+//! A project's state as the commands that only read see it, whether or not a process runs it.
+
+use super::Failure;
+use crate::config::Project;
+use crate::engine::{Found, find_plan, socket};
+use crate::plan::Plan;
+use crate::protocol::Refusal;
+use crate::store::{Archive, Loaded};
+
+pub struct Stored {
+    pub archive: Archive,
+    pub loaded: Loaded,
+}
+
+impl Stored {
+    pub fn open(project: &Project) -> Result<Self, Failure> {
+        let archive = Archive::new(project);
+        let mut loaded = archive.load()?;
+        // A process that was killed could not record that it runs nothing any more.
+        if !socket::has_owner(archive.layout()) {
+            let plans = loaded.state.plans.values_mut();
+            plans.filter(|plan| plan.progress().outcome.is_none()).for_each(Plan::interrupt);
+        }
+        Ok(Self { archive, loaded })
+    }
+
+    pub fn plan(&self, prefix: &str) -> Result<Plan, Refusal> {
+        let Loaded { state, unreadable, .. } = &self.loaded;
+        match find_plan(state, unreadable, &self.archive, prefix)? {
+            Found::InState(id) => Ok(state.plans[&id].clone()),
+            Found::Stored(plan) => Ok(*plan),
+            Found::Unreadable { id, cause, .. } => Err(Found::refusal(&id, &cause)),
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Has a command carried out: by the process that runs the project, or else by becoming it.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use indicatif::DecimalBytes;
+
+use super::stored::Stored;
+use super::{Failure, Output, process, progress};
+use crate::config::Config;
+use crate::engine::{Engine, Services, StartError, socket};
+use crate::protocol::Command;
+use crate::store::Layout;
+
+/// An owner that is starting or ending holds the lock without listening.
+const OWNER_PATIENCE: Duration = Duration::from_secs(30);
+
+pub async fn carry_out(config: Config, command: Command, output: Output) -> Result<(), Failure> {
+    let layout = Layout::new(&config.project);
+    let mut ending = pin!(process::ending_signal()?);
+    let deadline = Instant::now() + OWNER_PATIENCE;
+    let mut prepared = None;
+    let mut engine = loop {
+        if let Some(updates) = socket::submit(&layout, &command).await {
+            return tokio::select! {
+                result = progress::follow(updates, output) => result,
+                signal = ending => Err(Failure::Stopped(signal, "the work goes on in the reyn that runs this project")),
+            };
+        }
+        let services = match prepared.take() {
+            Some(services) => services,
+            None => prepare(config.clone(), &command).await?,
+        };
+        match Engine::start(services.clone()) {
+            Err(StartError::Owned { .. }) if Instant::now() < deadline => prepared = Some(services),
+            started => break started?,
+        }
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    };
+    let work = async {
+        let result = progress::follow(engine.submit(command), output).await;
+        engine.drain().await;
+        result
+    };
+    let result = tokio::select! {
+        result = work => result,
+        signal = ending => Err(Failure::Stopped(signal, "all recorded work is kept; go on with `reyn plan resume`")),
+    };
+    engine.shut_down().await;
+    result
+}
+
+/// Refuses what it can before the project is taken over, so that a refusal changes no file.
+async fn prepare(config: Config, command: &Command) -> Result<Arc<Services>, Failure> {
+    let stored = || Stored::open(&config.project);
+    match command {
+        Command::Resume { plan } | Command::Pause { plan } => drop(stored()?.plan(plan)?),
+        Command::Rerun { plan, step, .. } => drop(stored()?.plan(plan)?.find_step(step)?),
+        _ => {}
+    }
+    if matches!(command, Command::Pause { .. } | Command::Discard { .. } | Command::Prune) {
+        return Ok(Services::new(config));
+    }
+    let services = services_with_model(config)?;
+    if let Command::RunPlan { agent, spec } = command {
+        services.check_plan(agent, spec).await?;
+    }
+    Ok(services)
+}
+
+/// For a command that calls a model. It says so if that is the built-in one.
+pub fn services_with_model(config: Config) -> Result<Arc<Services>, Failure> {
+    let services = Services::new(config);
+    let models = &services.models;
+    models.check(&services.config.settings.model).map_err(Failure::Usage)?;
+    if !models.is_configured() {
+        Output::note(
+            "No model is configured, so the built-in one answers: a small English model, for trying \
+             reyn. Switch with --model provider/name, or with /model in the console.",
+        );
+    }
+    if let Some(bytes) = models.pending_download() {
+        Output::note(&format!("Its first call downloads {} from Hugging Face.", DecimalBytes(bytes)));
+    }
+    Ok(services)
+}
