@@ -6,6 +6,7 @@ mod console;
 mod doctor;
 mod eval;
 mod events;
+mod host;
 mod inbox;
 mod input;
 mod output;

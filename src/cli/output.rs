@@ -1,12 +1,14 @@
 //! Standard output, standard error and exit codes.
 
+use std::fs::File;
 use std::io::{self, Write};
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
-use crate::config::ConfigError;
+use crate::config::{ConfigError, cannot};
 use crate::engine::StartError;
 use crate::protocol::{Refusal, text};
 use crate::store::StoreError;
@@ -141,6 +143,12 @@ impl Output {
         // With standard error gone, there is nowhere left to report that.
         let _ = io::stderr().write_all(format!("{}\n", text::printable(line)).as_bytes());
     }
+}
+
+/// Refuses to replace a file.
+pub fn create_file(path: &Path, content: &str) -> Result<(), Failure> {
+    let written = File::create_new(path).and_then(|mut new| new.write_all(content.as_bytes()));
+    written.map_err(|error| Failure::Usage(cannot("create", path)(error).to_string()))
 }
 
 pub fn warn(problems: &[String]) {

@@ -16,10 +16,8 @@ impl Stored {
     pub fn open(project: &Project) -> Result<Self, Failure> {
         let archive = Archive::new(project);
         let mut loaded = archive.load()?;
-        // A process that was killed could not record that it runs nothing any more.
         if !socket::has_owner(archive.layout()) {
-            let plans = loaded.state.plans.values_mut();
-            plans.filter(|plan| plan.progress().outcome.is_none()).for_each(Plan::interrupt);
+            loaded.state.interrupt();
         }
         Ok(Self { archive, loaded })
     }

@@ -23,6 +23,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
+use serde_json::{Map, Value};
+
 pub use dialect::Structure;
 pub use offers::{BuiltinOffer, Offer};
 pub use request::{Message, Request, Schema, ToolSpec};
@@ -37,9 +39,6 @@ use crate::config::{CLASSES, Config, ModelSettings};
 use crate::protocol::{Live, ModelReply};
 
 const HAS_BUILTIN: bool = cfg!(feature = "builtin-model");
-const NO_BUILTIN: &str = "this build has no built-in model, so it needs one configured: pass \
-    --model provider/name (such as ollama/qwen3:4b) or --api-base URL --model NAME, or set model \
-    in reyn.yaml";
 
 /// Where a call reports its progress.
 pub type Sink = Arc<dyn Fn(Live) + Send + Sync>;
@@ -70,7 +69,7 @@ pub struct Models {
 }
 
 enum Target {
-    Builtin(String),
+    Builtin(String, Map<String, Value>),
     Remote(Arc<Remote>),
 }
 
@@ -94,7 +93,7 @@ impl Models {
     /// The context size in tokens, for budgeting a prompt. `None` is the default model.
     pub fn context(&self, model: Option<&str>) -> usize {
         match self.target(model) {
-            Ok(Target::Builtin(model)) => self.builtin.context(&model),
+            Ok(Target::Builtin(..)) => builtin::CONTEXT,
             Ok(Target::Remote(remote)) => remote.context(),
             Err(_) => DEFAULT_CONTEXT,
         }
@@ -108,11 +107,11 @@ impl Models {
         // Boxed, so that every caller's future does not grow by the size of these.
         let reply = match self.target(request.model.as_deref()).map_err(LlmError::Failed)? {
             Target::Remote(remote) => Box::pin(remote.complete(request, sink)).await?,
-            Target::Builtin(model) => {
-                let budget = fit::budget(request, self.builtin.context(&model));
+            Target::Builtin(model, params) => {
+                let budget = fit::budget(request, builtin::CONTEXT);
                 let messages = fit::fit(&request.messages, budget).into_owned();
                 let request = Request { messages, ..request.clone() };
-                Box::pin(self.builtin.complete(&model, &request, sink)).await?
+                Box::pin(self.builtin.complete(&model, &params, &request, sink)).await?
             }
         };
         Ok(ModelReply { duration_ms: started.elapsed().as_millis() as u64, ..reply })
@@ -140,7 +139,7 @@ impl Models {
     }
 
     pub fn is_builtin(&self) -> bool {
-        matches!(self.target(None), Ok(Target::Builtin(_)))
+        matches!(self.target(None), Ok(Target::Builtin(..)))
     }
 
     pub fn builtin_offer(&self) -> Option<BuiltinOffer> {
@@ -153,13 +152,24 @@ impl Models {
 
     /// The bytes that must be downloaded before every class can answer.
     pub fn pending_download(&self) -> Option<u64> {
+        let models = self.in_process();
+        models.iter().filter_map(|model| self.builtin.download_bytes(model)).reduce(|a, b| a + b)
+    }
+
+    /// Downloads and loads whatever a class runs in this process.
+    pub async fn prepare(&self, sink: &Sink) -> Result<(), LlmError> {
+        for model in self.in_process() {
+            self.builtin.prepare(&model, sink).await?;
+        }
+        Ok(())
+    }
+
+    fn in_process(&self) -> BTreeSet<String> {
         let in_process = |model| match self.target(model) {
-            Ok(Target::Builtin(model)) => Some(model),
+            Ok(Target::Builtin(model, _)) => Some(model),
             _ => None,
         };
-        let models: BTreeSet<_> =
-            CLASSES.map(Some).into_iter().chain([None]).filter_map(in_process).collect();
-        models.iter().filter_map(|model| self.builtin.download_bytes(model)).reduce(|a, b| a + b)
+        CLASSES.map(Some).into_iter().chain([None]).filter_map(in_process).collect()
     }
 
     /// For later calls, a class becomes the default model, and any other name serves every class.
@@ -196,20 +206,16 @@ impl Models {
     }
 
     fn target(&self, model: Option<&str>) -> Result<Target, String> {
-        let in_process = |model: &str| {
-            if HAS_BUILTIN {
-                Ok(Target::Builtin(model.to_owned()))
-            } else {
-                Err(NO_BUILTIN.to_owned())
-            }
+        let in_process = |model: &str, params: &Map<String, Value>| {
+            self.builtin.check(model).map(|()| Target::Builtin(model.to_owned(), params.clone()))
         };
         let Some(settings) = self.settings(model) else {
-            return in_process(builtin::DEFAULT_MODEL);
+            return in_process(builtin::DEFAULT_MODEL, &Map::new());
         };
         match (settings.model.split_once('/'), &settings.api_base) {
-            (Some(("builtin" | "local", _)), None) => return in_process(&settings.model),
+            (Some(("builtin" | "local", _)), None) => return in_process(&settings.model, &settings.params),
             (None, None) if settings.model == "builtin" => {
-                return in_process(builtin::DEFAULT_MODEL);
+                return in_process(builtin::DEFAULT_MODEL, &settings.params);
             }
             _ => {}
         }
@@ -226,7 +232,7 @@ impl Models {
     fn remote(&self, model: Option<&str>) -> Option<Arc<Remote>> {
         match self.target(model).ok()? {
             Target::Remote(remote) => Some(remote),
-            Target::Builtin(_) => None,
+            Target::Builtin(..) => None,
         }
     }
 

@@ -2,11 +2,17 @@
 
 use std::sync::Arc;
 
+use serde_json::{Map, Value};
+
 use super::{LlmError, Request, Sink};
 use crate::config::Config;
 use crate::protocol::ModelReply;
 
 pub const DEFAULT_MODEL: &str = "builtin/HuggingFaceTB/SmolLM2-1.7B-Instruct";
+pub const CONTEXT: usize = super::DEFAULT_CONTEXT;
+const NO_BUILTIN: &str = "this build has no built-in model, so it needs one configured: pass \
+    --model provider/name (such as ollama/qwen3:4b) or --api-base URL --model NAME, or set model \
+    in reyn.yaml";
 
 pub struct Builtin;
 
@@ -16,12 +22,16 @@ impl Builtin {
         Self
     }
 
-    pub async fn complete(&self, _: &str, _: &Request, _: &Sink) -> Result<ModelReply, LlmError> {
-        Err(LlmError::Failed(super::NO_BUILTIN.to_owned()))
+    pub fn check(&self, _: &str) -> Result<(), String> {
+        Err(NO_BUILTIN.to_owned())
     }
 
-    pub fn context(&self, _: &str) -> usize {
-        super::DEFAULT_CONTEXT
+    pub async fn complete(&self, _: &str, _: &Map<String, Value>, _: &Request, _: &Sink) -> Result<ModelReply, LlmError> {
+        Err(LlmError::Failed(NO_BUILTIN.to_owned()))
+    }
+
+    pub async fn prepare(&self, _: &str, _: &Sink) -> Result<(), LlmError> {
+        Err(LlmError::Failed(NO_BUILTIN.to_owned()))
     }
 
     pub fn download_bytes(&self, _: &str) -> Option<u64> {

@@ -45,6 +45,13 @@ impl State {
         self.plans.insert(plan.header.id.clone(), plan);
     }
 
+    /// No process runs anything any more, and none could record that.
+    pub fn interrupt(&mut self) {
+        let plans = self.plans.values_mut();
+        plans.filter(|plan| plan.progress().outcome.is_none()).for_each(Plan::interrupt);
+        self.turns.values_mut().filter(|turn| turn.phase == Phase::Running).for_each(Turn::release_worker);
+    }
+
     /// The tape of a job that has not ended or been replaced.
     pub fn tape(&self, job: &Job) -> Option<&Tape> {
         match job {

@@ -1,5 +1,6 @@
 //! What the console needs from outside, besides the engine.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
@@ -33,9 +34,11 @@ pub struct ModelStatus {
 
 /// Methods that give no future may block, except for [`Host::model`] and [`Host::builtin_model`].
 pub trait Host: Send + Sync {
-    /// The last `limit` entries before `before`, oldest first.
-    fn chat(&self, agent: &AgentName, before: Seq, limit: usize) -> Result<Vec<ChatEntry>, Refusal>;
+    /// The last `limit` entries in `range`, oldest first.
+    fn chat(&self, agent: &AgentName, range: Range<Seq>, limit: usize) -> Result<Vec<ChatEntry>, Refusal>;
     fn events(&self, query: &EventQuery) -> Result<Vec<Event>, Refusal>;
+    /// Quicker than [`Host::plan`], but only right for a plan that the engine has let go of.
+    fn completed_plan(&self, id: &str) -> Option<Plan>;
     /// A stored plan, by id or unique prefix.
     fn plan(&self, prefix: &str) -> Result<Plan, Refusal>;
     fn step_prompt(&self, plan: &Plan, step: usize) -> String;
@@ -49,6 +52,7 @@ pub trait Host: Send + Sync {
 
     fn project_files(&self) -> Vec<String>;
     fn read_plan(&self, path: &str) -> Result<PlanSpec, Refusal>;
+    fn save_plan(&self, path: &str, spec: &PlanSpec) -> Result<(), Refusal>;
     /// Writes a new file. An existing one is refused.
     fn create_file(&self, path: &str, content: &str) -> Result<(), Refusal>;
     /// What was typed in earlier consoles, oldest first.

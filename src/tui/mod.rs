@@ -1,1 +1,19 @@
-//! The full-screen console.
+//! The full-screen console. It knows the engine only as commands, events and a [`Host`].
+
+mod app;
+mod host;
+mod input;
+mod overlay;
+mod panes;
+mod reports;
+mod scene;
+mod session;
+mod terminal;
+#[cfg(test)]
+mod tests;
+mod text;
+mod theme;
+
+pub use app::Options;
+pub use host::{Host, Listing, ModelStatus, Named};
+pub use session::{ask_trust, run};

@@ -6,6 +6,7 @@ use ratatui::style::{Color, Modifier, Style};
 use ratatui::text::Span;
 use ratatui::widgets::{Block, BorderType};
 
+use super::text::{Row, span};
 use crate::plan::StepState;
 use crate::state::Status;
 
@@ -64,4 +65,10 @@ pub fn frame(title: &str, focused: bool) -> Block<'static> {
 pub fn bar(done: u64, total: u64, width: usize, style: Style) -> [Span<'static>; 2] {
     let filled = (done.min(total) * width as u64 / total.max(1)) as usize;
     [Span::styled("━".repeat(filled), style), Span::styled("─".repeat(width - filled), DIM)]
+}
+
+/// `enter send · tab next pane`
+pub fn hints(hints: &[(String, String)]) -> Row {
+    let hint = |(key, what): &(String, String)| vec![span(key, BOLD), span(format!(" {what}"), DIM)];
+    hints.iter().map(hint).collect::<Vec<_>>().join(&span(" · ", DIM))
 }

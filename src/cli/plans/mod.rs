@@ -107,14 +107,14 @@ impl Action {
             Self::Result { id, step, attempt } => {
                 return view::result(&stored()?.plan(&id)?, &step, attempt, output);
             }
-            Self::Save { id, file } => return view::save(&stored()?.plan(&id)?, &file),
+            Self::Save { id, file } => return write_file(&file, stored()?.plan(&id)?.spec()),
             Self::Resume { id: Some(id), from: Some(step), preview: true } => {
                 return view::preview(&stored()?.plan(&id)?, &step, Scope::From, output);
             }
             Self::Retry { id, step, preview: true } => {
                 return view::preview(&stored()?.plan(&id)?, &step, Scope::Only, output);
             }
-            Self::Run { file } => Command::RunPlan { agent: known_agent(&config, agent)?, spec: read_plan(&file)? },
+            Self::Run { file } => Command::RunPlan { agent: known_agent(&config, agent)?, spec: read_file(&file)? },
             Self::New(goal) => {
                 Command::Send { agent: known_agent(&config, agent)?, text: goal.read()?, mode: Mode::Plan }
             }
@@ -144,7 +144,11 @@ impl Change {
     }
 }
 
-fn read_plan(file: &Path) -> Result<PlanSpec, Failure> {
+pub fn read_file(file: &Path) -> Result<PlanSpec, Failure> {
     plan::parse(&input::read_file(file)?)
         .map_err(|invalid| Failure::Usage(format!("{} is not a valid plan: {invalid}", file.display())))
+}
+
+pub fn write_file(file: &Path, spec: &PlanSpec) -> Result<(), Failure> {
+    super::output::create_file(file, &serde_yaml::to_string(spec).map_err(std::io::Error::other)?)
 }

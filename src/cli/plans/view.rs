@@ -210,9 +210,3 @@ pub fn preview(plan: &Plan, step: &str, scope: Scope, output: Output) -> Result<
     });
     Ok(output.item(&item, &lines)?)
 }
-
-pub fn save(plan: &Plan, file: &Path) -> Result<(), Failure> {
-    let yaml = serde_yaml::to_string(plan.spec()).map_err(io::Error::other)?;
-    let written = File::create_new(file).and_then(|mut new| new.write_all(yaml.as_bytes()));
-    written.map_err(|error| Failure::Usage(cannot("create", file)(error).to_string()))
-}

@@ -13,7 +13,7 @@ use crate::protocol::{
     AgentName, Ask, ChainId, Choice, Command, Kind, Mode, PlanHeader, PlanId, PlanSpec, Refusal,
     Rerun, Scope, Subject, Text, by_prefix, limits,
 };
-use crate::state::Phase;
+use crate::state::{Phase, Update};
 
 const BY_OPERATOR: &str = "by the operator";
 
@@ -142,7 +142,12 @@ impl Coordinator {
     /// Reads a completed plan from disk here, where no checkpoint can overtake the read.
     fn open_plan(&mut self, prefix: &str) -> Result<PlanId, Refusal> {
         match find_plan(&self.state, &self.unreadable, &self.services.archive, prefix)? {
-            Found::InState(id) => Ok(id),
+            Found::InState(id) if self.state.unfinished.contains_key(&id) => Ok(id),
+            // A console may have let go of it.
+            Found::InState(id) => {
+                self.post(Post::Update(Update::Plan(Box::new(self.state.plans[&id].clone()))));
+                Ok(id)
+            }
             Found::Stored(plan) => {
                 let id = plan.header.id.clone();
                 self.admit(plan);

@@ -19,8 +19,7 @@ mod writer;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Instant;
+use std::sync::{Arc, Mutex};
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -36,8 +35,8 @@ use crate::protocol::ModelReply;
 
 pub const DEFAULT_MODEL: &str = "builtin/HuggingFaceTB/SmolLM2-1.7B-Instruct";
 
-/// The most positions that any model is run with.
-const CONTEXT: usize = 8192;
+/// The most positions that any model is run with. One with fewer has its prompts shortened further.
+pub const CONTEXT: usize = 8192;
 
 pub struct Builtin {
     config: Arc<Config>,
@@ -74,12 +73,6 @@ impl Builtin {
         self.source(model).map(drop)
     }
 
-    /// In tokens. It does not depend on the model's file, so that it is the same before and after
-    /// loading; a model with less has its prompts shortened further.
-    pub fn context(_model: &str) -> usize {
-        CONTEXT
-    }
-
     /// What the default model still has to download. Makes no request.
     pub fn download_bytes(&self, model: &str) -> Option<u64> {
         match self.source(model).ok()? {
@@ -98,17 +91,20 @@ impl Builtin {
     ) -> std::result::Result<ModelReply, LlmError> {
         let options = Options::read(params)
             .map_err(|cause| LlmError::Failed(format!("the params of {model}: {cause}")))?;
-        let cell = {
-            let mut workers = self.workers.lock().unwrap_or_else(PoisonError::into_inner);
-            workers.entry(model.to_owned()).or_default().clone()
-        };
-        let worker = cell.get_or_try_init(|| self.start(model, sink)).await;
-        let worker = worker.map_err(LlmError::Failed)?;
-        let started = Instant::now();
+        let worker = self.worker(model, sink).await?;
         let reply = worker.complete(request.clone(), options, sink.clone()).await;
         let reply = reply.map_err(|cause| LlmError::Failed(format!("{model} failed: {cause}")))?;
-        let duration_ms = started.elapsed().as_millis() as u64;
-        Ok(ModelReply { model: model.to_owned(), duration_ms, ..reply })
+        Ok(ModelReply { model: model.to_owned(), ..reply })
+    }
+
+    /// Sets the model up and loads it ahead of its first call.
+    pub async fn prepare(&self, model: &str, sink: &Sink) -> std::result::Result<(), LlmError> {
+        self.worker(model, sink).await.map(drop)
+    }
+
+    async fn worker(&self, model: &str, sink: &Sink) -> std::result::Result<Worker, LlmError> {
+        let cell = super::lock(&self.workers).entry(model.to_owned()).or_default().clone();
+        cell.get_or_try_init(|| self.start(model, sink)).await.cloned().map_err(LlmError::Failed)
     }
 
     async fn start(&self, model: &str, sink: &Sink) -> std::result::Result<Worker, String> {
@@ -133,7 +129,6 @@ impl Builtin {
     }
 
     fn source<'a>(&'a self, model: &'a str) -> std::result::Result<Source<'a>, String> {
-        let model = if model == "builtin" { DEFAULT_MODEL } else { model };
         // Each part names a folder in the cache.
         let is_name = |part: &str| {
             part.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
@@ -178,5 +173,3 @@ async fn blocking<T: Send + 'static>(
     let check = move || if cancel.is_cancelled() { Err(Error::Cancelled) } else { Ok(()) };
     tokio::task::spawn_blocking(move || work(&check)).await.map_err(Error::from_library)?
 }
-#[cfg(test)]
-mod scratch;

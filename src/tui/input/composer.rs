@@ -70,6 +70,13 @@ impl Composer {
         text
     }
 
+    /// Brings back the last message, unless a new one has been begun.
+    pub fn restore(&mut self) {
+        if self.editor.is_empty() {
+            self.recall_older();
+        }
+    }
+
     /// Adds messages from before this console was opened.
     pub fn prepend_history(&mut self, earlier: Vec<String>) {
         if let Some((at, _)) = &mut self.recalled {

@@ -6,7 +6,7 @@ use ratatui::text::Span;
 
 use super::Border;
 use super::transcript::Transcript;
-use crate::protocol::Seq;
+use crate::protocol::{ChatEntry, Seq};
 use crate::protocol::text::one_line;
 use crate::state::{Phase, Turn};
 use crate::tui::input::{Action, Completion, Composer, Context, Editor};
@@ -25,6 +25,9 @@ pub struct Chat {
     pub search: Option<Search>,
     /// Stored entries before this event have yet to be read.
     pub unread_before: Option<Seq>,
+    pub is_reading: bool,
+    /// The event to show once the chat has been read that far back.
+    sought: Option<Seq>,
 }
 
 /// Takes the composer's place while the operator searches.
@@ -35,6 +38,40 @@ pub struct Search {
 }
 
 impl Chat {
+    /// Empties the transcript, and keeps the draft.
+    pub fn restart(&mut self, unread_before: Option<Seq>) {
+        *self = Self { composer: std::mem::take(&mut self.composer), unread_before, ..Self::default() };
+    }
+
+    /// Takes entries from before those on show. `has_more` where there are earlier ones still.
+    pub fn prepend(&mut self, entries: Vec<ChatEntry>, has_more: bool) {
+        self.unread_before = entries.first().filter(|_| has_more).map(|entry| entry.seq);
+        self.is_reading = false;
+        self.transcript.prepend(entries);
+        if self.search.as_ref().is_some_and(|search| search.missed) {
+            self.search_again();
+        }
+        if let Some(seq) = self.sought.take() {
+            self.show(seq);
+        }
+    }
+
+    pub fn show(&mut self, seq: Seq) {
+        self.sought = self.unread_before.is_some_and(|unread| seq < unread).then_some(seq);
+        self.transcript.show(seq);
+    }
+
+    /// Whether the operator is looking for something that may be anywhere in the history.
+    pub fn is_seeking(&self) -> bool {
+        self.search.is_some() || self.sought.is_some()
+    }
+
+    pub fn search_again(&mut self) {
+        if let Some(search) = &mut self.search {
+            search.missed = !self.transcript.search(&search.editor.text()) && !search.editor.is_empty();
+        }
+    }
+
     /// Gives the place of the caret.
     pub fn draw(
         &mut self,

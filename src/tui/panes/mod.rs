@@ -8,7 +8,7 @@ mod plans;
 mod timeline;
 mod transcript;
 
-pub use chat::Chat;
+pub use chat::{Chat, Search};
 pub use events::Events;
 pub use plans::{Plans, Target};
 use ratatui::buffer::Buffer;

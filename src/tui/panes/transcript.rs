@@ -44,9 +44,10 @@ impl Transcript {
         self.items.iter().filter(|item| !item.is_note).map(|item| &item.entry)
     }
 
-    pub fn push(&mut self, entry: ChatEntry) {
+    /// `is_replying` where the entry comes from the turn that is streaming.
+    pub fn push(&mut self, entry: ChatEntry, is_replying: bool) {
         let at = self.items.len();
-        let ends_stream = entry.role == Role::Agent && entry.meta.plan_id.is_none();
+        let ends_stream = is_replying && entry.role == Role::Agent;
         self.add(at, vec![entry], false);
         if ends_stream {
             self.reader.moved(at + 2, at);

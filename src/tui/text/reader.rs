@@ -77,6 +77,13 @@ impl Reader {
         }
     }
 
+    /// How many rows all the text takes at this width, up to `most`.
+    pub fn height(&mut self, width: u16, most: u16) -> u16 {
+        self.resize(Rect { width, ..self.area });
+        let first = self.settle(Place::default());
+        std::iter::successors(first, |place| self.after(*place)).take(most.into()).count() as u16
+    }
+
     pub fn page(&self) -> isize {
         (self.area.height as isize - 2).max(1)
     }

@@ -1,0 +1,171 @@
+//! The project's files and services, as the console sees them.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+
+use super::plans;
+use super::stored::Stored;
+use crate::agents::Roster;
+use crate::engine::{Services, step_prompt};
+use crate::memory::{self, Memory};
+use crate::plan::Plan;
+use crate::protocol::{AgentName, ChatEntry, Event, Live, PlanSpec, Refusal, Seq, text};
+use crate::state::EventQuery;
+use crate::tools;
+use crate::tui::{Host, Listing, ModelStatus, Named};
+
+const FILES_COMPLETED: usize = 50_000;
+const TYPED_KEPT: usize = 500;
+
+pub struct ProjectHost(pub Arc<Services>);
+
+fn refusal(error: impl ToString) -> Refusal {
+    Refusal(error.to_string())
+}
+
+impl ProjectHost {
+    fn typed_file(&self) -> io::Result<PathBuf> {
+        let path = self.0.archive.layout().state_dir().join("typed.jsonl");
+        self.0.config.project.refuse_links(&path).map(|()| path)
+    }
+}
+
+impl Host for ProjectHost {
+    fn chat(&self, agent: &AgentName, range: Range<Seq>, limit: usize) -> Result<Vec<ChatEntry>, Refusal> {
+        self.0.archive.last_chat(agent, range, limit, |_| true).map_err(refusal)
+    }
+
+    fn events(&self, query: &EventQuery) -> Result<Vec<Event>, Refusal> {
+        self.0.archive.events(query).map_err(refusal)
+    }
+
+    fn completed_plan(&self, id: &str) -> Option<Plan> {
+        self.0.archive.plan(&id.parse().ok()?).ok()?
+    }
+
+    fn plan(&self, prefix: &str) -> Result<Plan, Refusal> {
+        Stored::open(&self.0.config.project).map_err(refusal)?.plan(prefix)
+    }
+
+    fn step_prompt(&self, plan: &Plan, step: usize) -> String {
+        step_prompt(&self.0, plan, step)
+    }
+
+    fn skills(&self, agent: &AgentName) -> Listing {
+        let (roster, all) = (Roster::load(&self.0.config.project), self.0.skills.catalogue());
+        let allowed = roster.get(agent.as_ref()).ok().and_then(|profile| profile.allowed_skills.as_deref());
+        let skills = all.allowed(allowed).skills;
+        let items = skills.iter().map(|skill| Named { name: skill.name.clone(), detail: skill.description.clone() });
+        Listing { items: items.collect(), problems: all.problems.clone() }
+    }
+
+    fn agents(&self) -> Listing {
+        let Roster { profiles, problems, .. } = Roster::load(&self.0.config.project);
+        let items = profiles.into_iter().map(|profile| Named { name: profile.name.to_string(), detail: profile.role });
+        Listing { items: items.collect(), problems }
+    }
+
+    fn agent(&self, name: &str) -> Result<AgentName, Refusal> {
+        Ok(Roster::load(&self.0.config.project).get(name)?.name.clone())
+    }
+
+    fn memory(&self, agent: &AgentName) -> Listing {
+        let Memory { entries, problems, .. } = Memory::load(&self.0.config.project, agent);
+        let items = entries.into_iter().map(|entry| Named {
+            detail: format!("({}) {}", memory::label(entry.layer, agent), entry.body),
+            name: entry.name,
+        });
+        Listing { items: items.collect(), problems }
+    }
+
+    fn mcp_servers(&self) -> Listing {
+        let items = self.0.tools.mcp_status().into_iter().map(|server| {
+            let about = server.error.unwrap_or_else(|| format!("{} tools: {}", server.tools.len(), text::list(&server.tools)));
+            Named { name: server.name, detail: format!("{} · {about}", server.state) }
+        });
+        Listing { items: items.collect(), problems: Vec::new() }
+    }
+
+    fn project_files(&self) -> Vec<String> {
+        tools::project_files(&self.0.config, FILES_COMPLETED)
+    }
+
+    fn read_plan(&self, path: &str) -> Result<PlanSpec, Refusal> {
+        // Completion offers paths from the project's root, and `-` would read the keyboard.
+        let here = Path::new(".").join(path);
+        let path = if here.exists() { here } else { self.0.config.project.root.join(path) };
+        plans::read_file(&path).map_err(refusal)
+    }
+
+    fn save_plan(&self, path: &str, spec: &PlanSpec) -> Result<(), Refusal> {
+        plans::write_file(Path::new(path), spec).map_err(refusal)
+    }
+
+    fn create_file(&self, path: &str, content: &str) -> Result<(), Refusal> {
+        super::output::create_file(Path::new(path), content).map_err(refusal)
+    }
+
+    fn typed(&self) -> Vec<String> {
+        let Ok(path) = self.typed_file() else { return Vec::new() };
+        let stored = fs::read_to_string(&path).unwrap_or_default();
+        let lines: Vec<_> = stored.lines().collect();
+        let kept = &lines[lines.len().saturating_sub(TYPED_KEPT)..];
+        if lines.len() > 2 * TYPED_KEPT {
+            let _ = self.0.config.project.write(&path, &(kept.join("\n") + "\n"));
+        }
+        kept.iter().flat_map(|line| serde_json::from_str(line)).collect()
+    }
+
+    fn keep_typed(&self, text: &str) {
+        let append = || {
+            let mut file = File::options().append(true).create(true).open(self.typed_file()?)?;
+            file.write_all(format!("{}\n", serde_json::Value::from(text)).as_bytes())
+        };
+        if let Some(Err(error)) = (!text.trim().is_empty()).then(append) {
+            tracing::warn!("the composer's history was not saved: {error}");
+        }
+    }
+
+    fn model(&self) -> ModelStatus {
+        let models = &self.0.models;
+        let name = models.is_configured().then(|| models.name(None));
+        ModelStatus { name, is_builtin: models.is_builtin(), download: models.pending_download() }
+    }
+
+    fn builtin_model(&self) -> Option<ModelStatus> {
+        let offer = self.0.models.builtin_offer()?;
+        Some(ModelStatus { name: Some(offer.model), is_builtin: true, download: offer.download_bytes })
+    }
+
+    fn list_models(self: Arc<Self>, local: bool) -> BoxFuture<'static, Listing> {
+        async move {
+            let (models, mut listing) = (&self.0.models, Listing::default());
+            for (class, settings) in self.0.config.settings.models.iter().filter(|_| !local) {
+                listing.items.push(Named { name: class.clone(), detail: settings.model.clone() });
+            }
+            for offer in if local { models.local_offers().await } else { models.keyed_offers().await } {
+                match offer.models {
+                    Ok(names) => listing.items.extend(names.into_iter().map(|name| Named { name, detail: String::new() })),
+                    Err(problem) => listing.problems.push(format!("{}: {problem}", offer.provider)),
+                }
+            }
+            listing
+        }
+        .boxed()
+    }
+
+    fn choose_model(&self, name: &str) -> Result<(), Refusal> {
+        self.0.models.switch(name).map_err(Refusal)?;
+        self.0.config.user.save_model(name).map_err(|error| Refusal(format!("the choice was not saved: {error}")))
+    }
+
+    fn download_model(self: Arc<Self>, progress: Arc<dyn Fn(Live) + Send + Sync>) -> BoxFuture<'static, Result<(), Refusal>> {
+        async move { self.0.models.prepare(&progress).await.map_err(refusal) }.boxed()
+    }
+}

@@ -1,0 +1,183 @@
+//! What the operator can do, however it was asked for: by key, by command or in an overlay.
+
+use std::sync::Arc;
+
+use super::{App, Effect};
+use crate::plan::{Outcome, Plan};
+use crate::protocol::text::count;
+use crate::protocol::{Choice, Command, Event, QuestionId, Refusal, Scope, Text};
+use crate::state::{Phase, Status};
+use crate::tui::input::{Action, Context};
+use crate::tui::overlay::{Topic, dialogs, inbox, inspector, rerun};
+use crate::tui::panes::Target;
+
+#[derive(Debug, Clone)]
+pub enum Deed {
+    Nothing,
+    Quit,
+    Trust,
+    Request(Command),
+    /// A form's command. The form stays until the command is accepted, so that no text is lost.
+    Submit(Command),
+    On(Action, Target),
+    Preview(Target, Scope),
+    Question(QuestionId),
+    /// Asks for the words that go with this answer.
+    Explain(QuestionId, Choice),
+    Jump(Arc<Event>),
+    Copy(Text),
+    Editor(String),
+    ChooseModel(String),
+    ListLocalModels,
+    /// The download is accepted, and this command waited for it.
+    Download(Command),
+    Unsent(Command),
+}
+
+impl App {
+    pub(super) fn carry_out(&mut self, deed: Deed) {
+        match deed {
+            Deed::Nothing | Deed::Trust => {}
+            Deed::Quit => self.effects.push(Effect::Quit),
+            Deed::Request(command) => self.request(command),
+            Deed::Submit(command) => self.submit(command, |app, receipt| {
+                match (app.overlay.as_mut().filter(|overlay| overlay.is_submitted), receipt) {
+                    (Some(form), Err(Refusal(refusal))) => form.refuse(refusal),
+                    (Some(_), Ok(_)) => app.overlay = None,
+                    (None, receipt) => drop(app.or_complain(receipt)),
+                }
+            }),
+            Deed::On(action, target) => self.act_on(action, target),
+            Deed::Preview(target, scope) => {
+                let plan = self.scene.state.plans.get(&target.plan);
+                self.overlay = plan.map(|plan| rerun::preview(plan, target, scope));
+            }
+            Deed::Question(id) => self.overlay = inbox::question(&self.scene.state, &id, None),
+            Deed::Explain(id, choice) => {
+                self.overlay = inbox::question(&self.scene.state, &id, Some(choice));
+            }
+            Deed::Jump(event) => self.jump(&event),
+            Deed::Copy(text) => {
+                self.say(format!("Copied {} characters", count(text.chars().count() as u64)));
+                self.effects.push(Effect::Copy(text.to_string()));
+            }
+            Deed::Editor(text) => self.effects.push(Effect::Editor(text)),
+            Deed::ChooseModel(name) => self.choose_model(&name, true),
+            Deed::ListLocalModels => self.list_models(true),
+            Deed::Download(command) => {
+                self.start_download();
+                self.request(command);
+            }
+            Deed::Unsent(command) => self.take_back(&command),
+        }
+    }
+
+    pub(super) fn act_on(&mut self, action: Action, target: Target) {
+        let Some(plan) = self.scene.state.plans.get(&target.plan) else { return };
+        let id = target.plan.to_string();
+        match (action, target.step) {
+            (Action::Inspect, _) => self.inspect(target),
+            (Action::Rerun, _) => self.carry_out(Deed::Preview(target, Scope::From)),
+            (Action::Edit, Some(step)) => self.overlay = Some(rerun::edit(plan, step)),
+            (Action::ReplaceOutput, Some(step)) => self.overlay = Some(rerun::output(plan, step)),
+            (Action::Edit | Action::ReplaceOutput, None) => self.say("Select a step first"),
+            (Action::Pause, _) => match self.scene.state.status(plan) {
+                Status::Running | Status::Waiting => self.request(Command::Pause { plan: id }),
+                _ => self.request(Command::Resume { plan: id }),
+            },
+            (Action::Discard, step) => self.overlay = Some(dialogs::discard(plan, step)),
+            (Action::DiscardPlan, _) => self.overlay = Some(dialogs::discard(plan, None)),
+            (Action::Copy, step) => match result(plan, step) {
+                Some(text) => self.carry_out(Deed::Copy(text)),
+                None => self.say("There is no result yet"),
+            },
+            _ => {}
+        }
+    }
+
+    fn inspect(&mut self, target: Target) {
+        let Some(plan) = self.scene.state.plans.get(&target.plan).cloned() else { return };
+        self.overlay = Some(inspector::open(&plan, target.clone(), &self.scene));
+        let Some(step) = target.step else { return };
+        self.read(move |host| host.step_prompt(&plan, step), move |app, found| {
+            if let Some(overlay) = &mut app.overlay
+                && let Topic::Inspector { target: shown, prompt } = &mut overlay.topic
+                && *shown == target
+            {
+                (*prompt, overlay.is_stale) = (found.into(), true);
+            }
+        });
+    }
+
+    /// Opens the selected step's question if it has one, and else the oldest.
+    pub(super) fn open_inbox(&mut self) {
+        let state = &self.scene.state;
+        let target = self.plans.selected(state).filter(|_| self.focus == Context::Plans);
+        let own = target.and_then(|target| inbox::asked_by(state, &target));
+        match own.or_else(|| Some(state.questions.first()?.id.clone())) {
+            Some(id) => self.carry_out(Deed::Question(id)),
+            None => self.say("Nothing waits for you"),
+        }
+    }
+
+    /// Calls `then` with a plan that is in the state, which may take a read from disk.
+    pub(super) fn with_plan(
+        &mut self,
+        prefix: &str,
+        step: Option<&str>,
+        then: impl FnOnce(&mut Self, Target) + Send + 'static,
+    ) {
+        let (prefix, step) = (prefix.to_owned(), step.map(str::to_owned));
+        let found = move |app: &mut Self, plan: Result<Plan, Refusal>| {
+            let Some(plan) = app.or_complain(plan) else { return };
+            let Some(step) = app.or_complain(step.map(|step| plan.find_step(&step)).transpose()) else { return };
+            let target = Target { plan: plan.header.id.clone(), step };
+            app.scene.state.plans.entry(target.plan.clone()).or_insert(plan);
+            app.plans.select(target.clone());
+            app.link_panes();
+            then(app, target);
+        };
+        match self.scene.state.plans.get(prefix.as_str()).cloned() {
+            Some(plan) => found(self, Ok(plan)),
+            None => self.read(move |host| host.plan(&prefix), found),
+        }
+    }
+
+    fn jump(&mut self, event: &Event) {
+        let subject = &event.subject;
+        if let Some(plan) = &subject.plan_id {
+            let step = subject.step_id.as_ref().map(AsRef::as_ref);
+            return self.with_plan(plan.as_ref(), step, |app, _| app.set_focus(Context::Plans));
+        }
+        if subject.agent != self.scene.agent {
+            return self.say(format!("That is in another chat; see it with /attach {}", subject.agent));
+        }
+        self.set_focus(Context::Chat);
+        self.chat.show(subject.turn.unwrap_or(event.seq));
+    }
+
+    pub(super) fn pick_copy(&mut self) {
+        match dialogs::copy(self.chat.transcript.entries()) {
+            Some(menu) => self.overlay = Some(menu),
+            None => self.say("There is nothing to copy yet"),
+        }
+    }
+
+    pub(super) fn quit(&mut self) {
+        let state = &self.scene.state;
+        let plans = state.plans.values().filter(|plan| state.status(plan) == Status::Running).count();
+        let turns = state.turns.values().filter(|turn| turn.phase == Phase::Running).count();
+        if plans + turns == 0 || self.halted.is_some() {
+            self.effects.push(Effect::Quit);
+        } else {
+            self.overlay = Some(dialogs::quit(plans));
+        }
+    }
+}
+
+fn result(plan: &Plan, step: Option<usize>) -> Option<Text> {
+    match step {
+        Some(step) => plan.steps()[step].output().cloned(),
+        None => (plan.progress().outcome == Some(Outcome::Completed)).then(|| plan.answer()),
+    }
+}

@@ -1,0 +1,352 @@
+//! What keys, pastes and the mouse do, by what has the focus.
+
+use crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, MouseButton, MouseEvent, MouseEventKind};
+use ratatui::layout::Position;
+
+use super::{App, Deed, Effect};
+use crate::protocol::{Command, Mode, Refusal};
+use crate::tui::input::{Action, Completion, Context, Editor};
+use crate::tui::overlay::{Reaction, dialogs};
+use crate::tui::panes::Search;
+
+pub const PANES: [Context; 3] = [Context::Chat, Context::Plans, Context::Events];
+const WHEEL_ROWS: isize = 3;
+
+impl App {
+    pub fn on_input(&mut self, event: Event) {
+        match event {
+            Event::Key(key) if key.kind != KeyEventKind::Release => {
+                self.toast = None;
+                self.on_key(key);
+            }
+            Event::Paste(text) => self.on_paste(&text),
+            Event::Mouse(mouse) => self.on_mouse(mouse),
+            Event::Resize(..) => self.effects.push(Effect::Redraw),
+            _ => {}
+        }
+        self.leave_picker_for_message();
+        self.link_panes();
+    }
+
+    fn on_key(&mut self, key: KeyEvent) {
+        let is_typing = self.overlay.is_some() || self.events.editor.is_some();
+        let action = self.scene.keymap.action(key, if is_typing { Context::Chat } else { self.focus });
+        let was_leaving = std::mem::take(&mut self.is_leaving);
+        match action {
+            Some(Action::Suspend) => return self.effects.push(Effect::Suspend),
+            Some(Action::Redraw) => return self.effects.push(Effect::Redraw),
+            Some(Action::Mouse) => return self.toggle_mouse(),
+            Some(Action::Interrupt) => return self.interrupt(was_leaving),
+            _ => {}
+        }
+        if let Some(overlay) = &mut self.overlay {
+            let reaction = overlay.key(key, &self.scene.keymap);
+            return self.react(reaction);
+        }
+        let is_taken = match self.focus {
+            Context::Chat => self.search_key(key, action) || self.completion_key(key, action),
+            _ => self.filter_key(key),
+        };
+        match action {
+            _ if is_taken => {}
+            Some(action) => self.act(action),
+            None if self.focus == Context::Chat => {
+                self.chat.composer.key(key);
+                self.complete();
+            }
+            None => {}
+        }
+    }
+
+    fn react(&mut self, reaction: Reaction) {
+        match reaction {
+            Reaction::Stay => {}
+            Reaction::Keep(deed) => self.carry_out(deed),
+            Reaction::Do(deed) => {
+                self.overlay = None;
+                self.carry_out(deed);
+            }
+        }
+    }
+
+    fn interrupt(&mut self, is_second: bool) {
+        if let Some(mut overlay) = self.overlay.take() {
+            match overlay.interrupt() {
+                Deed::Quit => return self.effects.push(Effect::Quit),
+                deed => self.carry_out(deed),
+            }
+        } else if is_second {
+            return self.quit();
+        } else if !self.stop_turn() {
+            let draft = self.chat.composer.take();
+            self.host.keep_typed(&draft);
+            self.chat.completion = None;
+        }
+        self.is_leaving = true;
+        let key = self.scene.keymap.label(Action::Interrupt, Context::Chat);
+        self.say(format!("Press {key} again to quit"));
+    }
+
+    /// Gives whether there is one to stop.
+    fn stop_turn(&mut self) -> bool {
+        let agent = self.scene.agent.clone();
+        let has_turn = self.scene.state.turns.values().any(|turn| turn.agent == agent);
+        if has_turn {
+            self.request(Command::StopTurn { agent });
+        }
+        has_turn
+    }
+
+    fn act(&mut self, action: Action) {
+        let turn = |by| PANES[(PANES.iter().position(|p| *p == self.focus).unwrap_or(0) + by) % 3];
+        match action {
+            Action::NextPane => self.set_focus(turn(1)),
+            Action::PreviousPane => self.set_focus(turn(2)),
+            Action::Help => self.overlay = Some(dialogs::help(&self.scene.keymap)),
+            Action::Inbox => self.open_inbox(),
+            Action::Stop if self.is_zoomed => self.is_zoomed = false,
+            Action::Stop => drop(self.stop_turn()),
+            Action::Zoom => self.is_zoomed = !self.is_zoomed,
+            Action::PageUp => self.scroll(self.focus, -self.page()),
+            Action::PageDown => self.scroll(self.focus, self.page()),
+            Action::Up => self.scroll(self.focus, -1),
+            Action::Down => self.scroll(self.focus, 1),
+            _ if self.focus == Context::Chat => self.act_in_chat(action),
+            _ if self.focus == Context::Plans => self.act_in_plans(action),
+            _ => self.act_in_events(action),
+        }
+    }
+
+    pub(super) fn set_focus(&mut self, focus: Context) {
+        self.is_zoomed &= focus == self.focus;
+        self.events.editor = None;
+        self.focus = focus;
+    }
+
+    fn page(&self) -> isize {
+        match self.focus {
+            Context::Plans => self.plans.page(),
+            Context::Events => self.events.page(),
+            _ => self.chat.transcript.reader.page(),
+        }
+    }
+
+    fn scroll(&mut self, pane: Context, rows: isize) {
+        match pane {
+            Context::Plans => self.plans.move_by(&self.scene.state, rows),
+            Context::Events => self.events.move_by(rows),
+            _ => self.chat.transcript.reader.scroll(rows),
+        }
+    }
+
+    fn act_in_chat(&mut self, action: Action) {
+        match action {
+            Action::Send => self.send(),
+            Action::Newline => self.chat.composer.editor.insert("\n"),
+            Action::Editor => self.effects.push(Effect::Editor(self.chat.composer.text())),
+            Action::Search => self.search(""),
+            Action::Details => self.chat.transcript.toggle_details(),
+            Action::CopyMessage => self.pick_copy(),
+            _ => {}
+        }
+        self.chat.completion = None;
+    }
+
+    fn act_in_plans(&mut self, action: Action) {
+        match (action, self.plans.selected(&self.scene.state)) {
+            (_, None) => {}
+            (Action::First, _) => self.scroll(Context::Plans, isize::MIN),
+            (Action::Last, _) => self.scroll(Context::Plans, isize::MAX),
+            (Action::Fold | Action::Unfold, _) => {
+                self.plans.fold(&self.scene.state, action == Action::Fold);
+            }
+            (_, Some(target)) => self.act_on(action, target),
+        }
+    }
+
+    fn act_in_events(&mut self, action: Action) {
+        match (action, self.events.selected_event()) {
+            (Action::First, _) => self.events.show_first(),
+            (Action::Last, _) => self.events.follow(),
+            (Action::Follow, _) => self.events.toggle_follow(),
+            (Action::Filter, _) => self.events.editor = Some(Editor::new(self.events.words())),
+            (Action::AllEvents, _) => self.events.shows_all = !self.events.shows_all,
+            (Action::Record, Some(event)) => self.overlay = Some(dialogs::record(&event)),
+            (Action::Jump, Some(event)) => self.carry_out(Deed::Jump(event)),
+            _ => {}
+        }
+    }
+
+    /// The event log follows the selection, once the operator has shown an interest in one.
+    pub(super) fn link_panes(&mut self) {
+        let is_linked = !self.events.shows_all && (self.plans.chosen.is_some() || self.focus == Context::Plans);
+        let state = &self.scene.state;
+        let target = is_linked.then(|| self.plans.selected(state)).flatten();
+        let step = target.as_ref().and_then(|target| {
+            Some(state.plans.get(&target.plan)?.steps()[target.step?].id.clone())
+        });
+        self.events.narrow(target.map(|target| target.plan), step);
+    }
+
+    pub(super) fn send(&mut self) {
+        if self.chat.composer.text().trim().is_empty() {
+            return self.chat.transcript.reader.show_end();
+        }
+        let text = self.chat.composer.take();
+        self.host.keep_typed(&text);
+        self.chat.transcript.reader.show_end();
+        if !text.starts_with('/') {
+            let agent = self.scene.agent.clone();
+            return self.request(Command::Send { agent, text: text.into(), mode: Mode::Route });
+        }
+        let ran = self.run_slash(&text);
+        self.or_complain(ran);
+    }
+
+    pub(super) fn search(&mut self, words: &str) {
+        self.chat.search = Some(Search { editor: Editor::new(words), missed: false });
+        self.chat.search_again();
+    }
+
+    fn search_key(&mut self, key: KeyEvent, action: Option<Action>) -> bool {
+        let Some(search) = &mut self.chat.search else { return false };
+        let transcript = &mut self.chat.transcript;
+        match (action, key.code) {
+            (Some(Action::Stop), _) => {
+                transcript.search("");
+                self.chat.search = None;
+            }
+            (Some(Action::Send | Action::Search), _) | (_, KeyCode::Up) => drop(transcript.next_match(true)),
+            (_, KeyCode::Down) => drop(transcript.next_match(false)),
+            (Some(_), _) => return false,
+            (None, _) => {
+                search.editor.key(key);
+                self.chat.search_again();
+            }
+        }
+        true
+    }
+
+    fn completion_key(&mut self, key: KeyEvent, action: Option<Action>) -> bool {
+        let Some(completion) = &mut self.chat.completion else { return false };
+        let accepts = key.code == KeyCode::Tab || (action == Some(Action::Send) && completion.takes_enter);
+        match key.code {
+            KeyCode::Up => completion.step(-1),
+            KeyCode::Down => completion.step(1),
+            KeyCode::Esc => self.chat.completion = None,
+            _ if accepts => {
+                completion.accept(&mut self.chat.composer.editor);
+                self.complete();
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    fn complete(&mut self) {
+        match self.chat.composer.editor.around_caret().0 {
+            line if line.ends_with('@') || line == "/plan run " => {
+                self.read(|host| host.project_files(), |app, files| {
+                    app.names.files = files;
+                    app.find_completion();
+                });
+            }
+            "/skill " | "/attach " => {
+                let agent = self.scene.agent.clone();
+                self.read(move |host| (host.skills(&agent), host.agents()), |app, (skills, agents)| {
+                    (app.names.skills, app.names.agents) = (skills.items, agents.items);
+                    app.find_completion();
+                });
+            }
+            _ => {}
+        }
+        self.find_completion();
+    }
+
+    fn find_completion(&mut self) {
+        let composer = &self.chat.composer;
+        let found = Completion::find(&composer.editor, &self.scene.state, &self.names);
+        self.chat.completion = found.filter(|_| !composer.is_recalled());
+    }
+
+    fn filter_key(&mut self, key: KeyEvent) -> bool {
+        let Some(editor) = &mut self.events.editor else { return false };
+        let words = match key.code {
+            KeyCode::Esc => String::new(),
+            KeyCode::Enter | KeyCode::Tab => editor.text(),
+            _ => {
+                editor.key(key);
+                editor.text()
+            }
+        };
+        self.events.editor.take_if(|_| matches!(key.code, KeyCode::Esc | KeyCode::Enter | KeyCode::Tab));
+        self.events.filter_words(words);
+        true
+    }
+
+    fn on_paste(&mut self, text: &str) {
+        let line = || text.split_whitespace().collect::<Vec<_>>().join(" ");
+        if let Some(overlay) = &mut self.overlay {
+            overlay.paste(text);
+        } else if let Some(editor) = &mut self.events.editor {
+            editor.insert(&line());
+            let words = editor.text();
+            self.events.filter_words(words);
+        } else if let Some(search) = &mut self.chat.search {
+            search.editor.insert(&line());
+            self.chat.search_again();
+        } else {
+            self.set_focus(Context::Chat);
+            self.chat.composer.paste(text);
+            self.chat.completion = None;
+        }
+    }
+
+    pub fn on_edited(&mut self, edited: Result<String, String>) {
+        let Some(text) = self.or_complain(edited.map_err(Refusal)) else { return };
+        match self.overlay.as_mut().and_then(|overlay| overlay.field()) {
+            Some(field) => field.set(&text),
+            None => self.chat.composer.set(&text),
+        }
+    }
+
+    fn on_mouse(&mut self, mouse: MouseEvent) {
+        let rows = match mouse.kind {
+            MouseEventKind::ScrollUp => -WHEEL_ROWS,
+            MouseEventKind::ScrollDown => WHEEL_ROWS,
+            MouseEventKind::Down(MouseButton::Left) => 0,
+            _ => return,
+        };
+        let at = Position::new(mouse.column, mouse.row);
+        if let Some(overlay) = &mut self.overlay {
+            let reaction = overlay.mouse(at, rows);
+            return self.react(reaction);
+        }
+        let Some(&(pane, _)) = self.areas.iter().find(|(_, area)| area.contains(at)) else {
+            if rows == 0 && at.y == 0 && !self.scene.state.questions.is_empty() {
+                self.open_inbox();
+            }
+            return;
+        };
+        if rows != 0 {
+            return self.scroll(pane, rows);
+        }
+        self.set_focus(pane);
+        match pane {
+            Context::Plans if self.plans.click(at.y) => self.act(Action::Inspect),
+            Context::Events if self.events.click(at.y) => self.act(Action::Record),
+            Context::Chat => self.chat.transcript.click(at.y),
+            _ => {}
+        }
+    }
+
+    pub(super) fn toggle_mouse(&mut self) {
+        self.options.mouse = !self.options.mouse;
+        self.effects.push(Effect::Mouse(self.options.mouse));
+        self.say(if self.options.mouse {
+            "The mouse scrolls and selects again"
+        } else {
+            "The mouse is released, so the terminal can select text"
+        });
+    }
+}

@@ -1,0 +1,285 @@
+//! The console's state. It never waits: slow work runs elsewhere, and comes back as a [`Next`].
+
+mod deeds;
+mod keys;
+mod models;
+mod slash;
+mod updates;
+mod view;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use ratatui::layout::Rect;
+use ratatui::text::Span;
+use tokio::sync::{mpsc, oneshot};
+
+pub use deeds::Deed;
+
+use super::input::{Context, Keymap, Names};
+use super::overlay::Overlay;
+use super::panes::{Chat, Events, Plans};
+use super::scene::Scene;
+use super::text::{Painter, span};
+use super::theme::ACCENT;
+use super::{Host, ModelStatus};
+use crate::plan::StepState;
+use crate::protocol::{AgentName, ChatEntry, Command, Live, Meta, Refusal, Role, Text};
+use crate::state::{Phase, Request, State};
+
+const CHAT_PAGE: usize = 200;
+
+pub struct Options {
+    pub agent: AgentName,
+    pub keys: BTreeMap<String, Vec<String>>,
+    pub mouse: bool,
+    pub notify: bool,
+    pub warnings: Vec<String>,
+}
+
+/// What only the owner of the terminal can do.
+#[derive(Debug, PartialEq)]
+pub enum Effect {
+    Quit,
+    Suspend,
+    Redraw,
+    Mouse(bool),
+    Copy(String),
+    Notify(String),
+    Editor(String),
+}
+
+pub type Next = Box<dyn FnOnce(&mut App) + Send>;
+
+pub struct App {
+    pub scene: Scene,
+    pub effects: Vec<Effect>,
+    chat: Chat,
+    plans: Plans,
+    events: Events,
+    overlay: Option<Overlay>,
+    focus: Context,
+    is_zoomed: bool,
+    /// Where each pane was drawn last.
+    areas: Vec<(Context, Rect)>,
+    /// Takes the footer's place until the next key.
+    toast: Option<Span<'static>>,
+    /// The last key was the first of the two that quit.
+    is_leaving: bool,
+    halted: Option<String>,
+    names: Names,
+    model: ModelStatus,
+    may_download: bool,
+    download: Option<Live>,
+    options: Options,
+    host: Arc<dyn Host>,
+    requests: mpsc::UnboundedSender<Request>,
+    next: mpsc::UnboundedSender<Next>,
+}
+
+impl App {
+    pub fn new(
+        state: State,
+        requests: mpsc::UnboundedSender<Request>,
+        host: Arc<dyn Host>,
+        mut options: Options,
+    ) -> (Self, mpsc::UnboundedReceiver<Next>) {
+        let (keymap, warnings) = Keymap::new(&options.keys);
+        options.warnings.extend(warnings);
+        let (next, finished) = mpsc::unbounded_channel();
+        let scene = Scene {
+            state,
+            streams: HashMap::new(),
+            agent: options.agent.clone(),
+            keymap,
+            painter: Painter::default(),
+            now: Timestamp::now(),
+            zone: TimeZone::system(),
+        };
+        let app = Self {
+            scene,
+            effects: Vec::new(),
+            chat: Chat::default(),
+            plans: Plans::default(),
+            events: Events::default(),
+            overlay: None,
+            focus: Context::Chat,
+            is_zoomed: false,
+            areas: Vec::new(),
+            toast: None,
+            is_leaving: false,
+            halted: None,
+            names: Names::default(),
+            model: host.model(),
+            may_download: false,
+            download: None,
+            options,
+            host,
+            requests,
+            next,
+        };
+        (app, finished)
+    }
+
+    pub fn start(&mut self) {
+        self.attach(self.scene.agent.clone());
+        for warning in std::mem::take(&mut self.options.warnings) {
+            self.note(Role::Status, format!("warning: {warning}"));
+        }
+        let state = &self.scene.state;
+        let has_work = !state.unfinished.is_empty() || !state.turns.is_empty();
+        let recent = state.recent.clone();
+        if has_work {
+            self.request(Command::Recover);
+        } else if self.model.name.is_none() {
+            self.pick_model();
+        }
+        self.read(|host| host.typed(), |app, typed| app.chat.composer.prepend_history(typed));
+        self.read(
+            move |host| recent.iter().filter_map(|id| host.completed_plan(id.as_ref())).collect::<Vec<_>>(),
+            |app, plans| {
+                let state = &mut app.scene.state;
+                for plan in plans.into_iter().filter(|plan| state.recent.contains(&plan.header.id)) {
+                    state.plans.entry(plan.header.id.clone()).or_insert(plan);
+                }
+            },
+        );
+    }
+
+    fn attach(&mut self, agent: AgentName) {
+        self.scene.agent = agent;
+        self.chat.restart(Some(self.scene.state.seq + 1));
+        self.read_chat(CHAT_PAGE);
+    }
+
+    /// Asks for whatever the last frame came close to running out of.
+    pub fn read_ahead(&mut self) {
+        if self.chat.is_seeking() {
+            self.read_chat(usize::MAX);
+        } else if self.chat.transcript.reader.top_document().is_none_or(|top| top < CHAT_PAGE / 4) {
+            self.read_chat(CHAT_PAGE);
+        }
+        if let Some(wanted) = self.events.wanted(self.scene.state.seq) {
+            self.read(
+                |host| (host.events(&wanted.query), wanted),
+                |app, (page, wanted)| {
+                    let page = app.or_complain(page).unwrap_or_default();
+                    app.events.receive(&wanted, page, app.scene.state.seq);
+                },
+            );
+        }
+    }
+
+    fn read_chat(&mut self, limit: usize) {
+        let Some(before) = self.chat.unread_before.filter(|_| !self.chat.is_reading) else { return };
+        self.chat.is_reading = true;
+        let (agent, range) = (self.scene.agent.clone(), self.conversation_start()..before);
+        self.read(
+            move |host| (host.chat(&agent, range, limit), agent),
+            move |app, (entries, agent)| {
+                if agent != app.scene.agent || app.chat.unread_before != Some(before) {
+                    return;
+                }
+                let entries = app.or_complain(entries).unwrap_or_default();
+                let has_more = entries.len() == limit;
+                app.chat.prepend(entries, has_more);
+            },
+        );
+    }
+
+    fn conversation_start(&self) -> u64 {
+        let conversation = self.scene.state.conversations.get(&self.scene.agent);
+        conversation.map_or(0, |conversation| conversation.cleared + 1)
+    }
+
+    fn later<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+        then: impl FnOnce(&mut Self, T) + Send + 'static,
+    ) {
+        let next = self.next.clone();
+        tokio::spawn(async move {
+            let value = work.await;
+            let _ = next.send(Box::new(|app| then(app, value)));
+        });
+    }
+
+    /// As [`Self::later`], for work that blocks.
+    fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&dyn Host) -> T + Send + 'static,
+        then: impl FnOnce(&mut Self, T) + Send + 'static,
+    ) {
+        let (host, next) = (self.host.clone(), self.next.clone());
+        tokio::task::spawn_blocking(move || {
+            let value = work(&*host);
+            let _ = next.send(Box::new(|app| then(app, value)));
+        });
+    }
+
+    fn submit(&self, command: Command, then: impl FnOnce(&mut Self, Result<String, Refusal>) + Send + 'static) {
+        let (receipt, received) = oneshot::channel();
+        let _ = self.requests.send(Request { command, receipt });
+        let gone = |_| Err(Refusal("the engine has stopped".to_owned()));
+        self.later(async move { received.await.unwrap_or_else(gone) }, then);
+    }
+
+    fn request(&mut self, command: Command) {
+        if self.asks_to_download(&command) {
+            return;
+        }
+        let unsent = command.clone();
+        self.submit(command, move |app, receipt| match app.or_complain(receipt) {
+            Some(receipt) if receipt.is_empty() => {}
+            Some(receipt) => app.note(Role::Status, receipt),
+            None => app.take_back(&unsent),
+        });
+    }
+
+    /// Returns a message that was not sent to the composer. `Up` recalls it in any case.
+    fn take_back(&mut self, unsent: &Command) {
+        if matches!(unsent, Command::Send { .. }) {
+            self.chat.composer.restore();
+        }
+    }
+
+    /// Adds a line to the chat that is stored nowhere. [`Role::Agent`] takes Markdown.
+    fn note(&mut self, role: Role, text: impl Into<Text>) {
+        let (seq, ts, text) = (self.scene.state.seq, self.scene.now, text.into());
+        self.chat.transcript.push_note(ChatEntry { seq, ts, role, text, meta: Meta::default() });
+        self.chat.transcript.reader.show_end();
+    }
+
+    fn or_complain<T>(&mut self, result: Result<T, Refusal>) -> Option<T> {
+        let Refusal(refusal) = match result {
+            Ok(value) => return Some(value),
+            Err(refusal) => refusal,
+        };
+        if self.focus != Context::Chat {
+            self.toast = Some(span(&refusal, super::theme::BAD));
+        }
+        self.note(Role::Error, refusal);
+        None
+    }
+
+    fn say(&mut self, text: impl AsRef<str>) {
+        self.toast = Some(span(text, ACCENT));
+    }
+
+    /// Whether a spinner or a clock is on screen, which needs frames of its own.
+    pub fn is_animated(&self) -> bool {
+        let state = &self.scene.state;
+        let is_working = state.turns.values().any(|turn| turn.phase == Phase::Running)
+            || state.plans.values().any(|plan| plan.count(StepState::Running) > 0);
+        self.halted.is_none() && (is_working || self.download.is_some())
+    }
+
+    /// An unsent message can be recalled in the next console.
+    pub fn keep_draft(&self) {
+        if !self.chat.composer.is_recalled() {
+            self.host.keep_typed(&self.chat.composer.text());
+        }
+    }
+}

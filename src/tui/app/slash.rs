@@ -1,0 +1,101 @@
+//! Carries out slash commands. None of them reaches a model.
+
+use super::App;
+use crate::protocol::slash::{self, Invocation, Verb};
+use crate::protocol::{Command, Mode, Refusal, Rerun, Role, Scope};
+use crate::tui::input::Action;
+use crate::tui::overlay::dialogs;
+use crate::tui::{Host, Listing, reports};
+
+impl App {
+    pub(super) fn run_slash(&mut self, line: &str) -> Result<(), Refusal> {
+        let Invocation { verb, first, second } = slash::parse(line)?;
+        let (agent, word) = (self.scene.agent.clone(), first.unwrap_or_default().to_owned());
+        let again = |step: &str, scope| Command::Rerun {
+            plan: word.clone(),
+            step: step.to_owned(),
+            rerun: Rerun::Clear(scope),
+        };
+        let mut act_on = |action| self.with_plan(&word, second, move |app, target| app.act_on(action, target));
+        match (verb, second) {
+            (Verb::PlanShow, _) => act_on(Action::Inspect),
+            (Verb::PlanEdit, _) => act_on(Action::Edit),
+            (Verb::PlanOutput, _) => act_on(Action::ReplaceOutput),
+            (Verb::PlanCopy, _) => act_on(Action::Copy),
+            (Verb::PlanList, _) => self.note(Role::Agent, reports::plans(&self.scene.state)),
+            (Verb::PlanNew, _) => self.request(Command::Send { agent, text: word.into(), mode: Mode::Plan }),
+            (Verb::PlanRun, _) => self.read(move |host| host.read_plan(&word), |app, spec| {
+                if let Some(spec) = app.or_complain(spec) {
+                    app.request(Command::RunPlan { agent, spec });
+                }
+            }),
+            (Verb::PlanPause, _) => self.request(Command::Pause { plan: word }),
+            (Verb::PlanResume, None) => self.request(Command::Resume { plan: word }),
+            (Verb::PlanResume, Some(step)) => self.request(again(step, Scope::From)),
+            (Verb::PlanRetry, step) => self.request(again(step.unwrap_or_default(), Scope::Only)),
+            (Verb::PlanDiscard, step) => {
+                self.request(Command::Discard { plan: word, step: step.map(str::to_owned) });
+            }
+            (Verb::PlanSave, file) => self.save_plan(&word, file.unwrap_or_default().to_owned()),
+            (Verb::PlanPrune, _) => self.request(Command::Prune),
+            (Verb::Inbox, _) => self.open_inbox(),
+            (Verb::Skills, _) => self.list("Skills", "None.", move |host| host.skills(&agent)),
+            (Verb::Skill, text) => {
+                let text = text.unwrap_or_default().into();
+                self.request(Command::Send { agent, text, mode: Mode::Skill(word) });
+            }
+            (Verb::Agents, _) => self.list("Agents", "None.", |host| host.agents()),
+            (Verb::Attach, _) => self.attach(self.host.agent(&word)?),
+            (Verb::Memory, _) => {
+                self.list("Memory", "Nothing is remembered yet.", move |host| host.memory(&agent));
+            }
+            (Verb::Model, _) if word.is_empty() => self.pick_model(),
+            (Verb::Model, _) => self.choose_model(&word, false),
+            (Verb::Mcp, _) => {
+                let none = "None. Add one under `mcp.servers` in reyn.yaml, or in .mcp.json.";
+                self.list("MCP servers", none, |host| host.mcp_servers());
+            }
+            (Verb::Cost, _) => self.note(Role::Agent, reports::cost(&self.scene)),
+            (Verb::Search, _) => self.search(&word),
+            (Verb::Copy, _) => self.pick_copy(),
+            (Verb::Export, _) => self.export(first),
+            (Verb::Mouse, _) => self.toggle_mouse(),
+            (Verb::Clear, _) => self.request(Command::Clear { agent }),
+            (Verb::Help, _) => self.overlay = Some(dialogs::help(&self.scene.keymap)),
+            (Verb::Quit, _) => self.quit(),
+        }
+        Ok(())
+    }
+
+    fn list(&self, title: &'static str, none: &'static str, read: impl FnOnce(&dyn Host) -> Listing + Send + 'static) {
+        self.read(read, move |app, Listing { items, problems }| {
+            app.note(Role::Agent, reports::list(title, none, &items));
+            problems.into_iter().for_each(|problem| app.note(Role::Error, problem));
+        });
+    }
+
+    fn save_plan(&mut self, prefix: &str, file: String) {
+        self.with_plan(prefix, None, |app, target| {
+            let spec = app.scene.state.plans[&target.plan].spec().clone();
+            app.write(file, move |host, file| host.save_plan(file, &spec));
+        });
+    }
+
+    fn export(&mut self, file: Option<&str>) {
+        let stamp = self.scene.now.to_zoned(self.scene.zone.clone()).strftime("%Y%m%d-%H%M%S").to_string();
+        let file = file.map_or_else(|| format!("chat-{stamp}.md"), str::to_owned);
+        let (agent, start) = (self.scene.agent.clone(), self.conversation_start());
+        self.write(file, move |host, file| {
+            let entries = host.chat(&agent, start..u64::MAX, usize::MAX)?;
+            host.create_file(file, &reports::export(&agent, &entries))
+        });
+    }
+
+    fn write(&self, file: String, write: impl FnOnce(&dyn Host, &str) -> Result<(), Refusal> + Send + 'static) {
+        self.read(move |host| write(host, &file).map(|()| file), |app, written| {
+            if let Some(file) = app.or_complain(written) {
+                app.note(Role::Status, format!("Saved {file}"));
+            }
+        });
+    }
+}

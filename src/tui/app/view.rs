@@ -1,0 +1,159 @@
+//! The whole screen: header, panes, footer, and any overlay.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Constraint, Layout, Position, Rect};
+use ratatui::text::Span;
+
+use super::App;
+use crate::state::Status;
+use crate::tui::input::{Action, Context};
+use crate::tui::overlay;
+use crate::tui::text::{Row, columns, fit, put, row_width, span};
+use crate::tui::theme::{self, ACCENT, ATTENTION, BAD, BADGE, BOLD, DIM, HEADING, PLAIN};
+
+/// On a smaller screen, only the pane with the focus is shown.
+const COLUMNS_FOR_ALL: u16 = 64;
+const ROWS_FOR_ALL: u16 = 10;
+
+impl App {
+    /// Gives the place of the caret.
+    pub fn draw(&mut self, buffer: &mut Buffer) -> Option<Position> {
+        let bars = Constraint::Length(u16::from(buffer.area.height >= 6));
+        let [header, body, footer] = Layout::vertical([bars, Constraint::Fill(1), bars]).areas(buffer.area);
+        let room = usize::from(body.width).saturating_sub(1);
+        if body.width < 8 || body.height < 3 {
+            put(buffer, buffer.area, 0, &[span("reyn", HEADING)]);
+            return None;
+        }
+        self.link_panes();
+        self.areas = self.arrange(body);
+        let mut caret = None;
+        for &(pane, area) in &self.areas {
+            let focused = pane == self.focus && self.overlay.is_none();
+            match pane {
+                Context::Plans => self.plans.draw(buffer, area, &self.scene, focused, self.is_zoomed),
+                Context::Events => caret = caret.or(self.events.draw(buffer, area, &self.scene, focused)),
+                _ => caret = self.chat.draw(buffer, area, &self.scene, focused),
+            }
+        }
+        if let Some(open) = &mut self.overlay {
+            overlay::refresh(open, &self.scene);
+            caret = open.draw(buffer, body, &self.scene.painter);
+        }
+        put(buffer, header, 0, &self.header(room));
+        put(buffer, footer, 0, &self.footer(room));
+        caret
+    }
+
+    fn arrange(&self, body: Rect) -> Vec<(Context, Rect)> {
+        if self.is_zoomed || body.width < COLUMNS_FOR_ALL || body.height < ROWS_FOR_ALL {
+            return vec![(self.focus, body)];
+        }
+        let [chat, side] = Layout::horizontal([Constraint::Fill(1); 2]).areas(body);
+        let [plans, events] = Layout::vertical([Constraint::Fill(3), Constraint::Fill(2)]).areas(side);
+        vec![(Context::Chat, chat), (Context::Plans, plans), (Context::Events, events)]
+    }
+
+    fn header(&self, room: usize) -> Row {
+        let state = &self.scene.state;
+        let dot = || span(" · ", DIM);
+        let mut news = Row::new();
+        if let running @ 1.. = state.plans.values().filter(|p| state.status(p) == Status::Running).count() {
+            news.extend([dot(), span(format!("{running} running"), ACCENT)]);
+        }
+        if let asked @ 1.. = state.questions.len() {
+            news.extend([dot(), span(format!(" {asked} needs you "), BADGE)]);
+        }
+        if self.halted.is_some() {
+            news.extend([dot(), span("stopped: cannot write", BAD.patch(BOLD))]);
+        }
+        let model = match (&self.model.name, self.model.is_builtin) {
+            (_, true) => span("built-in model (small, English)", ATTENTION),
+            (Some(name), _) => span(name, PLAIN),
+            (None, _) => span("no model", ATTENTION),
+        };
+        let spent = vec![span(state.spend.total.to_string(), DIM)];
+        let names = vec![span(" reyn", HEADING), dot(), span(&self.scene.agent, PLAIN), dot(), model];
+        let names = fit(names, room.saturating_sub(row_width(&news) + row_width(&spent) + 1).max(5));
+        columns([names, news].concat(), spent, room)
+    }
+
+    fn footer(&self, room: usize) -> Row {
+        let indented = |row: Row| fit([vec![Span::raw(" ")], row].concat(), room);
+        if let Some(toast) = &self.toast {
+            return indented(vec![toast.clone()]);
+        }
+        if let Some(download) = &self.download {
+            return indented([vec![theme::spinner(self.scene.now), Span::raw(" ")], self.scene.delay(download)].concat());
+        }
+        if self.overlay.is_some() {
+            return Row::new();
+        }
+        // The last hint is kept, as it leads to all the others.
+        let mut hints = self.hints();
+        while hints.len() > 1 && row_width(&theme::hints(&hints)) >= room {
+            hints.remove(hints.len() - 2);
+        }
+        indented(theme::hints(&hints))
+    }
+
+    fn hints(&self) -> Vec<(String, String)> {
+        let fixed = |hints: &[(&str, &str)]| hints.iter().map(|(key, what)| ((*key).into(), (*what).into())).collect();
+        let state = &self.scene.state;
+        let mut actions = match self.focus {
+            Context::Chat if self.chat.search.is_some() => {
+                return fixed(&[("up", "older"), ("down", "newer"), ("esc", "close")]);
+            }
+            Context::Chat if self.chat.completion.is_some() => {
+                return fixed(&[("tab", "complete"), ("up down", "choose"), ("esc", "close")]);
+            }
+            Context::Events if self.events.editor.is_some() => {
+                return fixed(&[("enter", "keep the filter"), ("esc", "clear it")]);
+            }
+            Context::Plans => self.plan_hints(),
+            Context::Events => vec![
+                (Action::Record, "record"),
+                (Action::Filter, "filter"),
+                (Action::Follow, "follow"),
+                (Action::Jump, "go to"),
+                (Action::AllEvents, if self.events.shows_all { "selected plan" } else { "all plans" }),
+                (Action::NextPane, "next pane"),
+                (Action::Zoom, "zoom"),
+            ],
+            _ => vec![
+                (Action::Send, "send"),
+                (Action::NextPane, "next pane"),
+                (Action::Newline, "new line"),
+                (Action::Search, "search"),
+                (Action::CopyMessage, "copy"),
+                (Action::Details, "details"),
+                (Action::Editor, "editor"),
+            ],
+        };
+        if self.focus == Context::Chat && state.turns.values().any(|turn| turn.agent == self.scene.agent) {
+            actions.insert(0, (Action::Stop, "stop"));
+        }
+        if !state.questions.is_empty() {
+            actions.insert(0, (Action::Inbox, "answer"));
+        }
+        actions.push((Action::Help, "help"));
+        let hint = |(action, what): (Action, &str)| (self.scene.keymap.label(action, self.focus), what.to_owned());
+        actions.into_iter().map(hint).filter(|(key, _)| !key.is_empty()).collect()
+    }
+
+    fn plan_hints(&self) -> Vec<(Action, &'static str)> {
+        let state = &self.scene.state;
+        let Some(target) = self.plans.selected(state) else { return vec![(Action::NextPane, "next pane")] };
+        let mut actions = vec![(Action::Inspect, "inspect"), (Action::Rerun, "re-run")];
+        actions.extend(target.step.map(|_| (Action::Edit, "edit")));
+        match state.status(&state.plans[&target.plan]) {
+            Status::Running | Status::Waiting => actions.push((Action::Pause, "pause")),
+            Status::Completed => {}
+            _ => actions.push((Action::Pause, "continue")),
+        }
+        let zoom = if self.is_zoomed { "unzoom" } else { "timeline" };
+        actions.extend([(Action::Discard, "discard"), (Action::Zoom, zoom), (Action::NextPane, "next pane")]);
+        actions.push((Action::Copy, "copy"));
+        actions
+    }
+}

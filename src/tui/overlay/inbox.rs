@@ -1,0 +1,86 @@
+//! One question from the inbox. It opens only when asked for, and no answer is preselected, so a
+//! stray key grants nothing.
+
+use crossterm::event::KeyCode;
+
+use super::{Button, Controls, Form, Menu, Overlay, Topic};
+use crate::protocol::text::one_line;
+use crate::protocol::{Ask, Choice, Command, Question, QuestionId};
+use crate::state::State;
+use crate::tui::app::Deed;
+use crate::tui::panes::Target;
+use crate::tui::text::{Document, Format};
+use crate::tui::theme::{ACCENT, ATTENTION, BOLD, DIM, PLAIN};
+
+/// The oldest question of a plan or step.
+pub fn asked_by(state: &State, target: &Target) -> Option<QuestionId> {
+    let step = target.step.and_then(|step| Some(&state.plans.get(&target.plan)?.steps()[step].id));
+    let asked = state.questions.iter().find(|Question { origin, .. }| {
+        origin.plan_id.as_ref() == Some(&target.plan) && (step.is_none() || origin.step_id.as_ref() == step)
+    });
+    asked.map(|question| question.id.clone())
+}
+
+/// With `explained`, it asks for the words that go with that choice.
+pub fn question(state: &State, id: &QuestionId, explained: Option<Choice>) -> Option<Overlay> {
+    let questions = &state.questions;
+    let at = questions.iter().position(|question| question.id == *id)?;
+    let question = &questions[at];
+    let (name, count) = (id.to_string(), questions.len());
+    let answer = move |answer| Command::Answer { question: name.clone(), answer };
+    let controls = match (&question.ask, explained) {
+        (Ask::User { .. }, _) => Form::new([("Your answer", "")], move |texts| answer(texts[0].clone())),
+        (_, Some(choice)) => Form::new([("Why? The model reads this (optional)", "")], move |texts| {
+            answer(format!("{} {}", choice.name(), texts[0]))
+        }),
+        (ask, None) => {
+            let item = |&choice: &Choice| {
+                let (key, label) = wording(ask, choice);
+                let deed = match choice {
+                    Choice::Deny => Deed::Explain(id.clone(), choice),
+                    _ => Deed::Request(answer(choice.name().to_owned())),
+                };
+                Button::letter(key, label, deed)
+            };
+            Controls::Menu(Menu { items: ask.choices().iter().map(item).collect(), ..Menu::default() })
+        }
+    };
+    let next = Deed::Question(questions[(at + 1) % count].id.clone());
+    let buttons = (count > 1).then(|| Button::new(KeyCode::Tab, "next question", next));
+    let title = format!("Inbox {} of {count}", at + 1);
+    let overlay = Overlay::new(title, body(state, question), buttons.into_iter().collect());
+    Some(Overlay { topic: Topic::Question(id.clone()), controls, ..overlay })
+}
+
+fn wording(ask: &Ask, choice: Choice) -> (char, &'static str) {
+    match (choice, ask) {
+        (Choice::Allow, Ask::Review { .. }) => ('y', "Start the plan"),
+        (Choice::Allow, Ask::Limit { .. }) => ('y', "Allow it to go on"),
+        (Choice::Allow | Choice::Text, _) => ('y', "Allow once"),
+        (Choice::Always, _) => ('a', "Always allow exactly this command, path or tool in this project"),
+        (Choice::Deny, _) => ('n', "Deny, with a reason"),
+        (Choice::Rerun, _) => ('r', "Run it again"),
+        (Choice::Done, _) => ('m', "Mark it done: it took effect"),
+        (Choice::Discard, Ask::UnknownOutcome { .. }) => ('d', "Discard the step"),
+        (Choice::Discard, _) => ('d', "Discard the work"),
+    }
+}
+
+fn body(state: &State, Question { origin, ask, .. }: &Question) -> Vec<Document> {
+    let plan = origin.plan_id.as_ref().and_then(|id| state.plans.get(id));
+    let mut from = format!("from agent {}", origin.agent);
+    if let Some(plan) = plan {
+        let skill = plan.header.skill.iter().map(|skill| format!("skill {skill}"));
+        let parts = [from].into_iter().chain(skill).chain([origin.label(), one_line(&plan.spec().goal, 60)]);
+        from = parts.collect::<Vec<_>>().join(" · ");
+    }
+    let mut body = vec![Document::plain(ask.title(), BOLD), Document::plain(from, DIM)];
+    if let Ask::Approval(approval) = ask {
+        body.extend(approval.warning.iter().map(|w| Document::plain(w.as_str(), ATTENTION).marked("! ", ATTENTION)));
+    }
+    body.push(Document::plain(ask.body().clone(), PLAIN).ruled("┃ ", ACCENT).spaced());
+    if let Ask::Approval(approval) = ask {
+        body.extend(approval.diff.iter().map(|diff| Document::new(diff.clone(), Format::Diff).spaced()));
+    }
+    body
+}

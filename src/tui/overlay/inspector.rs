@@ -1,0 +1,172 @@
+//! All that is known about a plan or a step. It follows a running one live.
+
+use std::time::Duration;
+
+use crossterm::event::KeyCode;
+use similar::TextDiff;
+
+use super::dialogs::heading;
+use super::{Button, Overlay, Topic, inbox};
+use crate::plan::{Attempt, Entry, Plan, Step, StepState};
+use crate::protocol::text::{self, duration, one_line};
+use crate::protocol::{Text, ToolResult};
+use crate::tui::app::Deed;
+use crate::tui::input::{Action, Context};
+use crate::tui::panes::Target;
+use crate::tui::scene::Scene;
+use crate::tui::text::{Document, Format, Row, span};
+use crate::tui::theme::{self, ACCENT, ASIDE, BAD, BOLD, DIM, PLAIN, SPECIAL};
+
+const LIVE_LINES: usize = 12;
+const DIFF_TIME: Duration = Duration::from_millis(50);
+
+pub fn open(plan: &Plan, target: Target, scene: &Scene) -> Overlay {
+    let step = target.step.map(|step| format!(" {}", plan.steps()[step].id)).unwrap_or_default();
+    let overlay = Overlay::new(format!("Plan {}{step}", target.plan), vec![present(plan, target.step, scene)], Vec::new());
+    let topic = Topic::Inspector { target, prompt: Text::default() };
+    Overlay { topic, is_tall: true, is_stale: true, ..overlay }
+}
+
+pub(super) fn buttons(target: &Target, scene: &Scene) -> Vec<Button> {
+    let mut actions = vec![(Action::Rerun, "re-run"), (Action::Copy, "copy"), (Action::Discard, "discard")];
+    if target.step.is_some() {
+        actions.splice(1..1, [(Action::Edit, "edit"), (Action::ReplaceOutput, "replace output")]);
+    }
+    let button = |(action, label)| {
+        let letter = scene.keymap.label(action, Context::Plans).parse().ok()?;
+        Some(Button::letter(letter, label, Deed::On(action, target.clone())))
+    };
+    let question = inbox::asked_by(&scene.state, target);
+    let answer = question.map(|id| Button::new(KeyCode::Enter, "see its question", Deed::Question(id)));
+    answer.into_iter().chain(actions.into_iter().filter_map(button)).collect()
+}
+
+/// The part that changes between events.
+pub fn present(plan: &Plan, step: Option<usize>, scene: &Scene) -> Document {
+    let Some(at) = step else {
+        let (status, progress) = (scene.state.status(plan), plan.progress());
+        let done = plan.steps().len() - plan.unsettled();
+        let saved = Some(progress.saved).filter(|saved| saved.tokens() > 0);
+        let saved = saved.map(|saved| format!(" · replay saved {saved}")).unwrap_or_default();
+        let facts = format!(" · {done} of {} steps · {}{saved}", plan.steps().len(), progress.usage);
+        return Document::styled(vec![vec![span(status.name(), theme::status(status)), span(facts, DIM)]], 0);
+    };
+    let (step, job) = (&plan.steps()[at], plan.job(at));
+    let (time, usage) = (duration(step.elapsed_ms(scene.now)), step.current.usage);
+    let replayed = if step.replayed { " · replayed" } else { "" };
+    let mut rows = vec![vec![
+        theme::step_symbol(step.state, scene.now),
+        span(format!(" {}", step.state.name()), BOLD),
+        span(format!(" · attempt {} · {time} · {usage}{replayed}", step.current.number), DIM),
+    ]];
+    if step.state == StepState::Running {
+        rows.extend(scene.activity(&job));
+        let streamed = scene.streams.get(&job).map_or("", |stream| stream.latest());
+        let line = |line: &str| -> Row { vec![span(line, ASIDE)] };
+        let last: Vec<_> = streamed.lines().rev().take(LIVE_LINES).map(line).collect();
+        rows.extend(last.into_iter().rev());
+    }
+    Document::styled(rows, 0)
+}
+
+/// The part that only events change.
+pub fn record(plan: &Plan, step: Option<usize>, prompt: &Text, scene: &Scene) -> Vec<Document> {
+    let Some(at) = step else { return overview(plan, scene) };
+    let (step, spec) = (&plan.steps()[at], plan.step_spec(at));
+    let fact = |label: &str, value: String| vec![span(label, DIM), span(value, PLAIN)];
+    let mut facts = vec![fact("after", text::list(&spec.depends_on)), fact("tools", text::list(&spec.tools))];
+    facts.extend(spec.model.clone().map(|model| fact("model", model)));
+    facts.extend(spec.skill.clone().map(|skill| fact("skill", skill)));
+    facts.extend(spec.agent.as_ref().map(|agent| fact("agent", agent.to_string())));
+    let mut body = vec![Document::plain(spec.description.clone(), PLAIN).spaced(), Document::styled(facts, 7)];
+    if let Some(error) = &step.current.error {
+        body.push(Document::plain(error.clone(), BAD).marked("✗ ", BAD).spaced());
+    }
+    if let Some(output) = step.output() {
+        body.extend([heading("Output"), Document::new(output.clone(), Format::Markdown)]);
+    }
+    if !step.current.tape.is_empty() {
+        body.push(heading("Calls"));
+        body.extend(calls(&step.current));
+    }
+    body.extend(earlier(step));
+    if !prompt.is_empty() {
+        body.extend([heading("Prompt"), Document::plain(prompt.clone(), PLAIN).ruled("│ ", DIM)]);
+    }
+    body
+}
+
+fn overview(plan: &Plan, scene: &Scene) -> Vec<Document> {
+    let mut body = vec![Document::plain(plan.spec().goal.clone(), PLAIN).spaced()];
+    if plan.unsettled() == 0 {
+        body.extend([heading("Result"), Document::new(plan.answer(), Format::Markdown)]);
+    }
+    body.push(heading("Steps"));
+    for (step, spec) in plan.steps().iter().zip(&plan.spec().steps) {
+        let after = if spec.depends_on.is_empty() { String::new() } else { format!(" after {}", text::list(&spec.depends_on)) };
+        let row = vec![
+            theme::step_symbol(step.state, scene.now),
+            span(&step.id, ACCENT),
+            span(format!(" {}", one_line(&spec.description, 300)), PLAIN),
+            span(after, DIM),
+        ];
+        body.push(Document::styled(vec![row], 2));
+    }
+    body
+}
+
+fn calls(attempt: &Attempt) -> Vec<Document> {
+    let line = |name: &str, style, rest: String| Document::styled(vec![vec![span(name, style), span(rest, DIM)]], 0);
+    let quoted = |text: &Text, style| Document::plain(text.clone(), style).ruled("  │ ", DIM);
+    let result = |result: &ToolResult| quoted(&result.output, if result.is_error { BAD } else { PLAIN });
+    let mut body = Vec::new();
+    for entry in attempt.tape.entries() {
+        match entry {
+            Entry::Reply { reply, .. } => {
+                let (model, took, usage) = (&reply.model, duration(reply.duration_ms), reply.usage);
+                body.push(line("● model", PLAIN, format!(" {model} · {took} · {usage}")));
+                body.extend([quoted(&reply.reasoning, ASIDE), quoted(&reply.text, PLAIN)]);
+                let called = reply.tool_calls.iter().map(|call| format!("calls {} {}", call.name, call.arguments));
+                body.extend(called.map(|call| quoted(&call.into(), DIM)));
+            }
+            Entry::Intent { tool, action, .. } => {
+                body.push(line(&format!("▸ {tool}"), ACCENT, format!(" {}", one_line(action, 300))));
+            }
+            Entry::Result { tool, result: outcome, duration_ms } => {
+                let verb = if outcome.is_error { "failed" } else { "returned" };
+                body.extend([line("", PLAIN, format!("  {tool} {verb} after {}", duration(*duration_ms))), result(outcome)]);
+            }
+            Entry::Answer(answer) => body.push(line("? you", SPECIAL, format!(" {} {}", answer.choice.name(), answer.text))),
+            Entry::Child { name, result: outcome } => {
+                body.push(line(&format!("→ {name}"), ACCENT, String::new()));
+                body.extend(outcome.iter().map(result));
+            }
+            Entry::Revived => body.push(line("↻ resumed", SPECIAL, String::new())),
+            Entry::Posted => {}
+        }
+    }
+    body
+}
+
+/// Each earlier attempt, newest first, with what the one after it changed.
+fn earlier(step: &Step) -> Vec<Document> {
+    let mut body = Vec::new();
+    for (attempt, next) in step.earlier.iter().rev().zip(step.attempts().rev()) {
+        let (number, took, usage) = (attempt.number, duration(attempt.duration_ms), attempt.usage);
+        body.push(heading(&format!("Attempt {number} · {took} · {usage}")));
+        body.extend(attempt.error.iter().map(|error| Document::plain(error.clone(), BAD).marked("✗ ", BAD)));
+        match (&attempt.output, &next.output) {
+            (Some(old), Some(new)) if old == new => body.push(Document::plain("The same output.", DIM)),
+            (Some(old), Some(new)) => {
+                let diff = TextDiff::configure().timeout(DIFF_TIME).diff_lines(&**old, &**new);
+                let names = [number, next.number].map(|number| format!("attempt {number}"));
+                let diff = diff.unified_diff().missing_newline_hint(false).header(&names[0], &names[1]).to_string();
+                body.push(Document::new(diff, Format::Diff));
+            }
+            (Some(old), None) => body.push(Document::plain(old.clone(), PLAIN).ruled("│ ", DIM)),
+            (None, _) => {}
+        }
+        body.extend(calls(attempt));
+    }
+    body
+}

@@ -1,0 +1,277 @@
+//! Overlays: text that scrolls, above controls that always stay in view.
+
+pub mod dialogs;
+mod draw;
+pub mod inbox;
+pub mod inspector;
+pub mod picker;
+pub mod rerun;
+
+use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+use ratatui::layout::{Position, Rect};
+
+use super::app::Deed;
+use super::input::{Action, Composer, Context, Keymap};
+use super::panes::Target;
+use super::scene::Scene;
+use super::text::{Document, Reader};
+use crate::protocol::{Command, QuestionId, Scope, Text};
+
+pub struct Overlay {
+    title: String,
+    pub topic: Topic,
+    body: Reader,
+    controls: Controls,
+    /// Listed on the last row. Each works by its key alone.
+    buttons: Vec<Button>,
+    /// What closing it without an answer does.
+    dismissal: Deed,
+    /// It takes the whole height, because its text changes or is long.
+    is_tall: bool,
+    /// Its topic has changed since its text was written.
+    pub is_stale: bool,
+    pub is_submitted: bool,
+    error: Option<String>,
+    /// Where the menu's items were drawn, and the first of them.
+    listed: (Rect, usize),
+}
+
+/// What an overlay shows, where that can change while it is open.
+pub enum Topic {
+    Fixed,
+    Quit,
+    Models,
+    Question(QuestionId),
+    Inspector { target: Target, prompt: Text },
+    Preview(Target, Scope),
+}
+
+enum Controls {
+    None,
+    Menu(Menu),
+    Form(Form),
+}
+
+#[derive(Clone)]
+struct Button {
+    key: Option<KeyCode>,
+    label: String,
+    detail: String,
+    deed: Deed,
+}
+
+#[derive(Default)]
+struct Menu {
+    items: Vec<Button>,
+    /// Among those shown. Without one, `Enter` does nothing.
+    selected: Option<usize>,
+    /// Narrows the items, or names one that is not among them.
+    filter: Option<Composer>,
+}
+
+struct Form {
+    fields: Vec<(&'static str, Composer)>,
+    at: usize,
+    command: Box<dyn Fn(&[String]) -> Command>,
+}
+
+pub enum Reaction {
+    Stay,
+    /// Close, and do this.
+    Do(Deed),
+    /// Do this, and stay open.
+    Keep(Deed),
+}
+
+impl Button {
+    fn new(key: impl Into<Option<KeyCode>>, label: impl Into<String>, deed: Deed) -> Self {
+        Self { key: key.into(), label: label.into(), detail: String::new(), deed }
+    }
+
+    fn letter(letter: char, label: impl Into<String>, deed: Deed) -> Self {
+        Self::new(KeyCode::Char(letter), label, deed)
+    }
+
+    fn press(&self) -> Reaction {
+        match self.deed.clone() {
+            deed @ Deed::ListLocalModels => Reaction::Keep(deed),
+            deed => Reaction::Do(deed),
+        }
+    }
+}
+
+impl Overlay {
+    fn new(title: impl Into<String>, body: Vec<Document>, buttons: Vec<Button>) -> Self {
+        Self {
+            title: title.into(),
+            topic: Topic::Fixed,
+            body: Reader::from_top(body),
+            controls: Controls::None,
+            buttons,
+            dismissal: Deed::Nothing,
+            is_tall: false,
+            is_stale: false,
+            is_submitted: false,
+            error: None,
+            listed: Default::default(),
+        }
+    }
+
+    pub fn key(&mut self, key: KeyEvent, keymap: &Keymap) -> Reaction {
+        let context = if self.field().is_some() { Context::Chat } else { Context::Lists };
+        let action = keymap.action(key, context);
+        let items = match &self.controls {
+            Controls::Menu(menu) => &menu.items[..],
+            _ => &[],
+        };
+        let is_plain = (key.modifiers - KeyModifiers::SHIFT).is_empty();
+        let mut buttons = self.buttons.iter().chain(items);
+        if let Some(button) = buttons.find(|button| is_plain && button.key == Some(key.code)) {
+            return button.press();
+        }
+        match (&mut self.controls, action) {
+            (_, Some(Action::Stop)) => return Reaction::Do(self.dismissal.clone()),
+            (_, Some(Action::Interrupt)) => return Reaction::Do(Deed::Quit),
+            (_, Some(Action::PageUp)) => self.body.scroll(-self.body.page()),
+            (_, Some(Action::PageDown)) => self.body.scroll(self.body.page()),
+            (Controls::Menu(menu), _) => return menu.key(key, action),
+            (Controls::Form(_), Some(Action::Send)) if self.is_submitted => {}
+            (Controls::Form(form), _) => {
+                self.is_submitted |= action == Some(Action::Send);
+                return form.key(key, action);
+            }
+            (_, Some(Action::Up)) => self.body.scroll(-1),
+            (_, Some(Action::Down)) => self.body.scroll(1),
+            (_, Some(Action::First)) => self.body.show_start(),
+            (_, Some(Action::Last)) => self.body.show_end(),
+            _ => {}
+        }
+        Reaction::Stay
+    }
+
+    /// What the interrupt key does here.
+    pub fn interrupt(&mut self) -> Deed {
+        if matches!(self.topic, Topic::Quit) { Deed::Quit } else { self.dismissal.clone() }
+    }
+
+    /// The wheel turned by `rows`, or with 0 a click. Only a second click on an item chooses it.
+    pub fn mouse(&mut self, at: Position, rows: isize) -> Reaction {
+        let (area, first) = self.listed;
+        match &mut self.controls {
+            Controls::Menu(menu) if area.contains(at) && rows != 0 => menu.step(rows.signum()),
+            Controls::Menu(menu) if area.contains(at) => {
+                let item = first + usize::from(at.y - area.y);
+                if menu.selected.replace(item) == Some(item) {
+                    return menu.choose();
+                }
+            }
+            _ => self.body.scroll(rows),
+        }
+        Reaction::Stay
+    }
+
+    /// The text box that has the keyboard.
+    pub fn field(&mut self) -> Option<&mut Composer> {
+        match &mut self.controls {
+            Controls::None => None,
+            Controls::Menu(menu) => menu.filter.as_mut(),
+            Controls::Form(form) => Some(&mut form.fields[form.at].1),
+        }
+    }
+
+    pub fn paste(&mut self, text: &str) {
+        if let Some(field) = self.field() {
+            field.paste(text);
+        }
+    }
+
+    pub fn refuse(&mut self, reason: String) {
+        (self.error, self.is_submitted) = (Some(reason), false);
+    }
+}
+
+impl Menu {
+    fn shown(&self) -> Vec<&Button> {
+        let words = self.filter.as_ref().map(|filter| filter.text().to_lowercase()).unwrap_or_default();
+        self.items.iter().filter(|item| item.label.to_lowercase().contains(&words)).collect()
+    }
+
+    fn step(&mut self, by: isize) {
+        let count = self.shown().len().max(1) as isize;
+        let from = self.selected.map_or(if by > 0 { -1 } else { 0 }, |at| at as isize);
+        self.selected = Some((from + by).rem_euclid(count) as usize);
+    }
+
+    fn choose(&self) -> Reaction {
+        match (self.selected.and_then(|at| self.shown().get(at).copied()), &self.filter) {
+            (Some(item), _) => item.press(),
+            (None, Some(filter)) => Reaction::Do(Deed::ChooseModel(filter.text())),
+            (None, None) => Reaction::Stay,
+        }
+    }
+
+    fn key(&mut self, key: KeyEvent, action: Option<Action>) -> Reaction {
+        match (key.code, action, &mut self.filter) {
+            (KeyCode::Enter, ..) => return self.choose(),
+            (KeyCode::Up, ..) | (_, Some(Action::Up), _) => self.step(-1),
+            (KeyCode::Down, ..) | (_, Some(Action::Down), _) => self.step(1),
+            (_, None, Some(filter)) => {
+                filter.key(key);
+                self.selected = Some(0);
+            }
+            _ => {}
+        }
+        Reaction::Stay
+    }
+}
+
+impl Form {
+    fn new<const N: usize>(
+        fields: [(&'static str, &str); N],
+        command: impl Fn(&[String]) -> Command + 'static,
+    ) -> Controls {
+        let field = |(label, text)| {
+            let mut composer = Composer::default();
+            composer.set(text);
+            (label, composer)
+        };
+        Controls::Form(Self { fields: fields.map(field).into(), at: 0, command: Box::new(command) })
+    }
+
+    fn key(&mut self, key: KeyEvent, action: Option<Action>) -> Reaction {
+        let count = self.fields.len();
+        let field = &mut self.fields[self.at].1;
+        match action {
+            Some(Action::Send) => {
+                let texts: Vec<_> = self.fields.iter().map(|(_, field)| field.text()).collect();
+                return Reaction::Keep(Deed::Submit((self.command)(&texts)));
+            }
+            Some(Action::Editor) => return Reaction::Keep(Deed::Editor(field.text())),
+            Some(Action::Newline) => field.editor.insert("\n"),
+            Some(Action::NextPane) => self.at = (self.at + 1) % count,
+            Some(Action::PreviousPane) => self.at = (self.at + count - 1) % count,
+            Some(_) => {}
+            None => field.key(key),
+        }
+        Reaction::Stay
+    }
+}
+
+/// Brings the text up to date, and keeps the place that is being read.
+pub fn refresh(overlay: &mut Overlay, scene: &Scene) {
+    let is_stale = std::mem::take(&mut overlay.is_stale);
+    let (Topic::Inspector { target, .. } | Topic::Preview(target, _)) = &overlay.topic else { return };
+    let Some(plan) = scene.state.plans.get(&target.plan) else { return };
+    let documents = overlay.body.documents_mut();
+    match &overlay.topic {
+        Topic::Preview(_, scope) if is_stale => *documents = rerun::consequences(plan, target, *scope),
+        Topic::Inspector { prompt, .. } => {
+            if is_stale {
+                documents.splice(1.., inspector::record(plan, target.step, prompt, scene));
+                overlay.buttons = inspector::buttons(target, scene);
+            }
+            documents[0] = inspector::present(plan, target.step, scene);
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,80 @@
+//! What slash commands print, as Markdown.
+
+use std::fmt::Write;
+
+use super::Named;
+use super::scene::Scene;
+use crate::protocol::text::{self, count, one_line};
+use crate::protocol::{AgentName, ChatEntry, Role, Usage};
+use crate::state::State;
+
+/// Keeps text from being read as Markdown.
+pub fn literal(text: &str) -> String {
+    let escaped = |c: char| c.is_ascii_punctuation().then_some('\\').into_iter().chain([c]);
+    one_line(text, 200).chars().flat_map(escaped).collect()
+}
+
+pub fn plans(state: &State) -> String {
+    let mut headers: Vec<_> = state.unfinished.values().collect();
+    headers.sort_by_key(|header| header.created);
+    let lines = headers.iter().map(|header| {
+        let id = literal(header.id.as_ref());
+        let Some(plan) = state.plans.get(&header.id) else {
+            return format!("\n- **{id}** unreadable");
+        };
+        let (status, goal) = (state.status(plan).name(), literal(&one_line(&plan.spec().goal, 60)));
+        format!("\n- **{id}** {status} · active: {}  \n  {goal}", literal(&text::list(plan.active_steps())))
+    });
+    match lines.collect::<String>() {
+        lines if lines.is_empty() => "No unfinished plans.".to_owned(),
+        lines => format!("**Unfinished plans**\n{lines}"),
+    }
+}
+
+pub fn list(title: &str, none: &str, items: &[Named]) -> String {
+    if items.is_empty() {
+        return format!("**{title}**  \n{none}");
+    }
+    items.iter().fold(format!("**{title}**\n"), |mut list, Named { name, detail }| {
+        let _ = write!(list, "\n- **{}** {}", literal(name), literal(detail));
+        list
+    })
+}
+
+pub fn cost(scene: &Scene) -> String {
+    let (state, spend) = (&scene.state, &scene.state.spend);
+    let is_priced = spend.total.dollars.is_some();
+    let mut table = if is_priced { "|Tokens|in|out|$|\n|-|-:|-:|-:|" } else { "|Tokens|in|out|\n|-|-:|-:|" }.to_owned();
+    let mut row = |label: &str, usage: Usage| {
+        let _ = write!(table, "\n|{label}|{}|{}|", count(usage.input_tokens), count(usage.output_tokens));
+        if is_priced {
+            let _ = write!(table, "{}|", usage.dollars.map(|dollars| format!("{dollars:.4}")).unwrap_or_default());
+        }
+    };
+    row("**project**", spend.total);
+    row("today (UTC)", spend.today(scene.now));
+    row("this chat", state.conversations.get(&scene.agent).map(|chat| chat.usage).unwrap_or_default());
+    row("saved by replay", spend.saved);
+    spend.by_model.iter().for_each(|(model, usage)| row(&literal(model), *usage));
+    spend.by_purpose.iter().for_each(|(purpose, usage)| row(&format!("to {}", purpose.name()), *usage));
+    state.plans.iter().for_each(|(id, plan)| row(&format!("plan {}", literal(id.as_ref())), plan.progress().usage));
+    table
+}
+
+pub fn export(agent: &AgentName, entries: &[ChatEntry]) -> String {
+    let mut markdown = format!("# Chat with {agent}\n");
+    for ChatEntry { ts, role, text, meta, .. } in entries {
+        let speaker = match (role, &meta.from, &meta.plan_id) {
+            (Role::User, None, _) => "You".to_owned(),
+            (Role::User, Some(peer), _) => peer.to_string(),
+            (Role::Agent, _, Some(plan)) => format!("{agent}, plan {plan}"),
+            (Role::Agent, ..) => agent.to_string(),
+            _ => {
+                let _ = writeln!(markdown, "\n> {}", text.replace('\n', "\n> "));
+                continue;
+            }
+        };
+        let _ = writeln!(markdown, "\n## {speaker} ({})\n\n{text}", ts.strftime("%Y-%m-%d %H:%M UTC"));
+    }
+    markdown
+}
