@@ -90,7 +90,8 @@ impl Case {
         let kinds: [(_, _, BTreeSet<&str>); 2] =
             [("skill", &self.skill, skills.collect()), ("agent", &self.agent, agents.collect())];
         for (what, names, known) in kinds {
-            if let Some(name) = names.iter().flat_map(Names::set).find(|name| !known.contains(name)) {
+            if let Some(name) = names.iter().flat_map(Names::set).find(|name| !known.contains(name))
+            {
                 let (agent, known) = (&request.profile.name, text::list(&known));
                 return Err(format!("agent {agent} has no {what} {name:?}; it has: {known}"));
             }
@@ -168,7 +169,8 @@ impl Report {
         let columns = || intents.into_iter().chain(any_invalid.then_some(INVALID));
         let mut table = format!("{:<16}", "expected \\ got");
         table.extend(columns().map(|column| format!("  {column}")));
-        for (expected, row) in intents.iter().filter_map(|&name| self.confusion.get_key_value(name)) {
+        for (expected, row) in intents.iter().filter_map(|&name| self.confusion.get_key_value(name))
+        {
             let _ = write!(table, "\n{expected:<16}");
             for column in columns() {
                 let count = row.get(column).copied().unwrap_or_default();
@@ -196,7 +198,8 @@ pub async fn routing(
     let cases = read_cases(file, &source, &request)?;
 
     let (caller, settings) = (&mut Unrecorded(services), &services.config.settings);
-    let progress = ProgressBar::new(cases.len() as u64).with_finish(indicatif::ProgressFinish::AndClear);
+    let progress =
+        ProgressBar::new(cases.len() as u64).with_finish(indicatif::ProgressFinish::AndClear);
     let mut report = Report::default();
     for (line, case) in &cases {
         request.user_message = case.message.clone();

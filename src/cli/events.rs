@@ -34,9 +34,16 @@ pub struct Events {
 }
 
 impl Events {
-    pub fn print(&self, project: &Project, agent: Option<AgentName>, output: Output) -> Result<(), Failure> {
+    pub fn print(
+        &self,
+        project: &Project,
+        agent: Option<&AgentName>,
+        output: Output,
+    ) -> Result<(), Failure> {
         for kind in self.filter.iter().filter(|kind| !is_kind(kind)) {
-            Output::note(&format!("warning: no event has the kind {kind:?}; one is plan_step_completed"));
+            Output::note(&format!(
+                "warning: no event has the kind {kind:?}; one is plan_step_completed"
+            ));
         }
         let Some(file) = &self.file else {
             return self.print_log(project, agent.as_ref(), output);
@@ -48,7 +55,12 @@ impl Events {
         }
     }
 
-    fn print_log(&self, project: &Project, agent: Option<&AgentName>, output: Output) -> Result<(), Failure> {
+    fn print_log(
+        &self,
+        project: &Project,
+        agent: Option<&AgentName>,
+        output: Output,
+    ) -> Result<(), Failure> {
         let archive = Archive::new(project);
         archive.check_format()?;
         let mut query = EventQuery { after: Some(0), limit: PAGE, ..EventQuery::default() };
@@ -62,7 +74,12 @@ impl Events {
         }
     }
 
-    fn print_file(&self, path: &Path, agent: Option<&AgentName>, output: Output) -> Result<(), Failure> {
+    fn print_file(
+        &self,
+        path: &Path,
+        agent: Option<&AgentName>,
+        output: Output,
+    ) -> Result<(), Failure> {
         let unreadable = |error| Failure::Usage(cannot("read", path)(error).to_string());
         let mut reader = BufReader::new(File::open(path).map_err(unreadable)?);
         let (mut line, mut number) = (Vec::new(), 0);
@@ -78,7 +95,10 @@ impl Events {
                 // A blank line, or a last one that a crash cut short.
                 Err(error) if error.is_eof() && (is_last || line.trim_ascii().is_empty()) => {}
                 Err(error) => {
-                    return Err(Failure::Usage(format!("{}:{number} is not an event: {error}", path.display())));
+                    return Err(Failure::Usage(format!(
+                        "{}:{number} is not an event: {error}",
+                        path.display()
+                    )));
                 }
             }
             if is_last {
@@ -98,16 +118,21 @@ impl Events {
 
     fn show(&self, event: &Event, agent: Option<&AgentName>, output: Output) -> io::Result<()> {
         let (kind, subject) = (event.kind.name(), &event.subject);
-        let is_of_plan = |prefix| subject.plan_id.as_ref().is_some_and(|id| id.as_ref().starts_with(prefix));
+        let is_of_plan =
+            |prefix| subject.plan_id.as_ref().is_some_and(|id| id.as_ref().starts_with(prefix));
         let is_wanted = agent.is_none_or(|agent| *agent == subject.agent)
             && self.plan.as_deref().is_none_or(is_of_plan)
-            && (self.filter.is_empty() || self.filter.iter().any(|wanted| wanted.eq_ignore_ascii_case(kind)));
+            && (self.filter.is_empty()
+                || self.filter.iter().any(|wanted| wanted.eq_ignore_ascii_case(kind)));
         match (is_wanted, output.json) {
             (false, _) => Ok(()),
             (true, true) => Output::json_line(event),
             (true, false) => {
                 let time = TimeZone::system().to_datetime(event.ts).strftime("%F %T");
-                Output::line(format!("{time}  {kind:<21}  {}  {}", subject.label(), event.detail()).trim_end())
+                Output::line(
+                    format!("{time}  {kind:<21}  {}  {}", subject.label(), event.detail())
+                        .trim_end(),
+                )
             }
         }
     }
@@ -115,7 +140,8 @@ impl Events {
 
 /// Asks the parser, so that no second list of the kinds can fall behind.
 fn is_kind(name: &str) -> bool {
-    let parsed = serde_json::from_value::<Kind>(serde_json::json!({"kind": name.to_ascii_lowercase()}));
+    let parsed =
+        serde_json::from_value::<Kind>(serde_json::json!({"kind": name.to_ascii_lowercase()}));
     !parsed.is_err_and(|error| error.to_string().starts_with("unknown variant"))
 }
 

@@ -25,8 +25,8 @@ const TYPED_KEPT: usize = 500;
 
 pub struct ProjectHost(pub Arc<Services>);
 
-fn refusal(error: impl ToString) -> Refusal {
-    Refusal(error.to_string())
+fn refusal(error: impl std::fmt::Display) -> Refusal {
+    Refusal(format!("{error}"))
 }
 
 impl ProjectHost {
@@ -37,7 +37,12 @@ impl ProjectHost {
 }
 
 impl Host for ProjectHost {
-    fn chat(&self, agent: &AgentName, range: Range<Seq>, limit: usize) -> Result<Vec<ChatEntry>, Refusal> {
+    fn chat(
+        &self,
+        agent: &AgentName,
+        range: Range<Seq>,
+        limit: usize,
+    ) -> Result<Vec<ChatEntry>, Refusal> {
         self.0.archive.last_chat(agent, range, limit, |_| true).map_err(refusal)
     }
 
@@ -59,15 +64,20 @@ impl Host for ProjectHost {
 
     fn skills(&self, agent: &AgentName) -> Listing {
         let (roster, all) = (Roster::load(&self.0.config.project), self.0.skills.catalogue());
-        let allowed = roster.get(agent.as_ref()).ok().and_then(|profile| profile.allowed_skills.as_deref());
+        let allowed =
+            roster.get(agent.as_ref()).ok().and_then(|profile| profile.allowed_skills.as_deref());
         let skills = all.allowed(allowed).skills;
-        let items = skills.iter().map(|skill| Named { name: skill.name.clone(), detail: skill.description.clone() });
+        let items = skills
+            .iter()
+            .map(|skill| Named { name: skill.name.clone(), detail: skill.description.clone() });
         Listing { items: items.collect(), problems: all.problems.clone() }
     }
 
     fn agents(&self) -> Listing {
         let Roster { profiles, problems, .. } = Roster::load(&self.0.config.project);
-        let items = profiles.into_iter().map(|profile| Named { name: profile.name.to_string(), detail: profile.role });
+        let items = profiles
+            .into_iter()
+            .map(|profile| Named { name: profile.name.to_string(), detail: profile.role });
         Listing { items: items.collect(), problems }
     }
 
@@ -86,7 +96,9 @@ impl Host for ProjectHost {
 
     fn mcp_servers(&self) -> Listing {
         let items = self.0.tools.mcp_status().into_iter().map(|server| {
-            let about = server.error.unwrap_or_else(|| format!("{} tools: {}", server.tools.len(), text::list(&server.tools)));
+            let about = server.error.unwrap_or_else(|| {
+                format!("{} tools: {}", server.tools.len(), text::list(&server.tools))
+            });
             Named { name: server.name, detail: format!("{} · {about}", server.state) }
         });
         Listing { items: items.collect(), problems: Vec::new() }
@@ -140,7 +152,11 @@ impl Host for ProjectHost {
 
     fn builtin_model(&self) -> Option<ModelStatus> {
         let offer = self.0.models.builtin_offer()?;
-        Some(ModelStatus { name: Some(offer.model), is_builtin: true, download: offer.download_bytes })
+        Some(ModelStatus {
+            name: Some(offer.model),
+            is_builtin: true,
+            download: offer.download_bytes,
+        })
     }
 
     fn list_models(self: Arc<Self>, local: bool) -> BoxFuture<'static, Listing> {
@@ -149,9 +165,13 @@ impl Host for ProjectHost {
             for (class, settings) in self.0.config.settings.models.iter().filter(|_| !local) {
                 listing.items.push(Named { name: class.clone(), detail: settings.model.clone() });
             }
-            for offer in if local { models.local_offers().await } else { models.keyed_offers().await } {
+            for offer in
+                if local { models.local_offers().await } else { models.keyed_offers().await }
+            {
                 match offer.models {
-                    Ok(names) => listing.items.extend(names.into_iter().map(|name| Named { name, detail: String::new() })),
+                    Ok(names) => listing.items.extend(
+                        names.into_iter().map(|name| Named { name, detail: String::new() }),
+                    ),
                     Err(problem) => listing.problems.push(format!("{}: {problem}", offer.provider)),
                 }
             }
@@ -162,10 +182,17 @@ impl Host for ProjectHost {
 
     fn choose_model(&self, name: &str) -> Result<(), Refusal> {
         self.0.models.switch(name).map_err(Refusal)?;
-        self.0.config.user.save_model(name).map_err(|error| Refusal(format!("the choice was not saved: {error}")))
+        self.0
+            .config
+            .user
+            .save_model(name)
+            .map_err(|error| Refusal(format!("the choice was not saved: {error}")))
     }
 
-    fn download_model(self: Arc<Self>, progress: Arc<dyn Fn(Live) + Send + Sync>) -> BoxFuture<'static, Result<(), Refusal>> {
+    fn download_model(
+        self: Arc<Self>,
+        progress: Arc<dyn Fn(Live) + Send + Sync>,
+    ) -> BoxFuture<'static, Result<(), Refusal>> {
         async move { self.0.models.prepare(&progress).await.map_err(refusal) }.boxed()
     }
 }

@@ -62,7 +62,8 @@ pub fn describe(Question { id, origin, ask, .. }: &Question) -> String {
     // The bar keeps a model's text from passing for a line of reyn's own.
     let body: Vec<_> = parts.into_iter().flat_map(str::lines).collect();
     let choices: Vec<_> = ask.choices().iter().map(|choice| choice.name()).collect();
-    let choices = if ask.choices() == [Choice::Text] { "TEXT".to_owned() } else { choices.join("|") };
+    let choices =
+        if ask.choices() == [Choice::Text] { "TEXT".to_owned() } else { choices.join("|") };
     let (origin, title, body) = (origin.label(), ask.title(), body.join("\n  │ "));
     format!("{id}  [{origin}] {title}\n  │ {body}\n  reyn inbox answer {id} {choices}")
 }

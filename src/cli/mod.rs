@@ -67,7 +67,7 @@ async fn run(Arguments { action, global }: Arguments) -> Result<(), Failure> {
         }
         Action::Plan { action } => action.unwrap_or_default().run(config, agent, output).await,
         Action::Inbox { action } => action.unwrap_or_default().run(config, output).await,
-        Action::Events(events) => events.print(&config.project, global.agent, output),
+        Action::Events(events) => events.print(&config.project, global.agent.as_ref(), output),
         Action::Catalogue(catalogue) => catalogue.run(&config, &agent, output),
         Action::Eval(Eval::Routing { file }) => {
             eval::routing(&work::services_with_model(config)?, &agent, &file, output).await

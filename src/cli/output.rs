@@ -106,7 +106,7 @@ impl Output {
         let mut line = String::with_capacity(json.len() + 1);
         for c in json.chars() {
             if is_control(c) {
-                line.extend(format_args!("\\u{:04x}", u32::from(c)).to_string().chars());
+                line.push_str(&format_args!("\\u{:04x}", u32::from(c)).to_string());
             } else {
                 line.push(c);
             }

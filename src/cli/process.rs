@@ -18,7 +18,8 @@ use crate::config::User;
 /// The front end keeps this thread, and the engine gets one of its own, so neither delays the other.
 pub fn block_on(front_end: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
     allow_many_connections();
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
     let result = runtime.block_on(async {
         // With this handled, a file-size limit is a write error like a full disk, and does not kill.
         let _file_too_large = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?;
@@ -42,7 +43,8 @@ fn allow_many_connections() {
 /// Starts to listen at once, and gives the number of the first signal that asks reyn to end.
 pub fn ending_signal() -> io::Result<impl Future<Output = i32>> {
     let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
-    let [mut interrupt, mut terminate, mut hangup] = [signal(kinds[0])?, signal(kinds[1])?, signal(kinds[2])?];
+    let [mut interrupt, mut terminate, mut hangup] =
+        [signal(kinds[0])?, signal(kinds[1])?, signal(kinds[2])?];
     Ok(async move {
         let kind = tokio::select! {
             _ = interrupt.recv() => kinds[0],

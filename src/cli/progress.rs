@@ -11,7 +11,10 @@ use super::{Failure, Output, inbox};
 use crate::engine::{Outcome, Progress};
 use crate::protocol::{Event, Live, Role, text};
 
-pub async fn follow(mut updates: mpsc::UnboundedReceiver<Progress>, output: Output) -> Result<(), Failure> {
+pub async fn follow(
+    mut updates: mpsc::UnboundedReceiver<Progress>,
+    output: Output,
+) -> Result<(), Failure> {
     let mut setup = Setup::default();
     // The work is recorded whether or not it can be printed, so it goes on to its end.
     let mut printed = Ok(());
@@ -71,7 +74,10 @@ fn conclude(outcome: Outcome) -> Result<(), Failure> {
                 let _ = write!(message, "\n{}", inbox::describe(question));
             }
             for plan in paused {
-                let _ = write!(message, "\nplan {plan} is paused; go on with `reyn plan resume {plan}`");
+                let _ = write!(
+                    message,
+                    "\nplan {plan} is paused; go on with `reyn plan resume {plan}`"
+                );
             }
             Err(Failure::Waiting(message))
         }

@@ -7,10 +7,16 @@ use crate::engine::router::{self, RouteError};
 use crate::engine::{Services, Unrecorded, direct_reply};
 use crate::protocol::{AgentName, Text};
 
-pub async fn print(services: &Arc<Services>, agent: AgentName, message: Text, output: Output) -> Result<(), Failure> {
+pub async fn print(
+    services: &Arc<Services>,
+    agent: AgentName,
+    message: Text,
+    output: Output,
+) -> Result<(), Failure> {
     let request = services.routing_request(&agent, message.clone()).await?;
     super::output::warn(&services.take_problems());
-    let routed = router::route(&mut Unrecorded(services), &request, &services.config.settings).await;
+    let routed =
+        router::route(&mut Unrecorded(services), &request, &services.config.settings).await;
     let mut decision = routed.map_err(|error| match error {
         RouteError::Call(error) => Failure::Failed(error.to_string()),
         RouteError::Invalid(error) => Failure::Failed(error),

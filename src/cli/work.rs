@@ -18,7 +18,7 @@ const OWNER_PATIENCE: Duration = Duration::from_secs(30);
 
 pub async fn carry_out(config: Config, command: Command, output: Output) -> Result<(), Failure> {
     let layout = Layout::new(&config.project);
-    let mut ending = pin!(process::ending_signal()?);
+    let ending = pin!(process::ending_signal()?);
     let deadline = Instant::now() + OWNER_PATIENCE;
     let mut prepared = None;
     let mut engine = loop {
@@ -81,7 +81,10 @@ pub fn services_with_model(config: Config) -> Result<Arc<Services>, Failure> {
         );
     }
     if let Some(bytes) = models.pending_download() {
-        Output::note(&format!("Its first call downloads {} from Hugging Face.", DecimalBytes(bytes)));
+        Output::note(&format!(
+            "Its first call downloads {} from Hugging Face.",
+            DecimalBytes(bytes)
+        ));
     }
     Ok(services)
 }

@@ -15,7 +15,7 @@ use std::collections::BTreeSet;
 use std::env;
 use std::path::{Path, PathBuf};
 
-pub use document::{Node, read_text, read_yaml, split_front_matter};
+pub use document::{Node, read_text, split_front_matter};
 pub use project::{Project, cannot};
 pub use settings::*;
 pub use user::User;
@@ -53,6 +53,8 @@ pub struct Config {
     pub files: Vec<PathBuf>,
     /// The environment variables that `${VAR}` read. Any of them may hold a key.
     pub variables: BTreeSet<String>,
+    /// Those that models' keys come from, also where a flag has chosen another model.
+    pub key_variables: BTreeSet<String>,
     /// Fingerprints of the project's requests.
     requests: Vec<String>,
 }
@@ -121,6 +123,7 @@ impl Config {
             layers::overlay(&mut tree, layers::read(path)?);
         }
         files.extend(named);
+        let key_variables = variables::of_keys(&tree);
         layers::apply_flags(&mut tree, flags)?;
         let variables = variables::expand(&mut tree, lookup, &mut warnings)?;
         let settings = settle(&tree, &mut warnings)?;
@@ -134,6 +137,7 @@ impl Config {
             warnings,
             files,
             variables,
+            key_variables,
             requests,
         };
         if trusted && !was_trusted {

@@ -6,8 +6,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
 use super::document::Node;
-use super::user::fingerprint;
 use super::{Permission, variables};
+use crate::protocol::text::fingerprint;
 
 /// One thing that a project's file asks for.
 pub struct Request {

@@ -1,6 +1,5 @@
 //! The user's own files, which no project can change: settings, trust, grants and a secret.
 
-use std::fmt::Write as _;
 use std::fs;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -8,12 +7,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use ring::rand::{SecureRandom, SystemRandom};
-use ring::{digest, hmac};
+use ring::hmac;
 use serde::{Deserialize, Serialize};
 
 use super::project::{create_private_dir, write_durably};
 use super::{Node, Project, cannot, read_text};
 use crate::protocol::ChainId;
+use crate::protocol::text::fingerprint;
 
 const SECRET_BYTES: usize = 32;
 
@@ -150,14 +150,4 @@ fn create_secret(dir: &Path, path: &Path) -> io::Result<()> {
         Err(failed) if failed.error.kind() != io::ErrorKind::AlreadyExists => Err(failed.error),
         _ => fs::File::open(dir)?.sync_all(),
     }
-}
-
-pub(super) fn fingerprint(bytes: &[u8]) -> String {
-    digest::digest(&digest::SHA256, bytes).as_ref()[..16].iter().fold(
-        String::new(),
-        |mut hex, byte| {
-            let _ = write!(hex, "{byte:02x}");
-            hex
-        },
-    )
 }

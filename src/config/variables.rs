@@ -1,6 +1,6 @@
 //! `${VAR}` and `${VAR:-fallback}` in strings. `$${` is a literal `${`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::ConfigError;
 use super::document::{Node, Value};
@@ -31,6 +31,20 @@ pub fn expand(
         node.value = Value::Map(servers);
     }
     Ok(expander.names)
+}
+
+/// The names that the keys and headers of models read, whether or not they are set.
+pub fn of_keys(settings: &Node) -> BTreeSet<String> {
+    let mut expander = Expander { lookup: &|_| Some(String::new()), names: BTreeSet::new() };
+    for model in
+        settings.get(&["models"]).and_then(Node::entries).into_iter().flat_map(BTreeMap::values)
+    {
+        for secret in ["api_key", "headers"].into_iter().filter_map(|key| model.get(&[key])) {
+            // A malformed one is reported when it is used.
+            let _ = expander.node(&mut secret.clone(), "");
+        }
+    }
+    expander.names
 }
 
 pub fn reads_any(node: &Node) -> bool {

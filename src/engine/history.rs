@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use super::{Services, blocking};
 use crate::llm::{Message, Request, Sink};
-use crate::protocol::{AgentName, ChatEntry, Finish, Kind, Purpose, Refusal, Role, Seq, Text, text};
+use crate::protocol::{
+    AgentName, ChatEntry, Finish, Kind, Purpose, Refusal, Role, Seq, Text, text,
+};
 use crate::state::{Conversation, Turn};
 
 const SUMMARY: &str = include_str!("../../assets/prompts/summary.md");
@@ -22,7 +24,11 @@ pub struct Window {
 }
 
 /// The conversation before `turn`, with the answers that came while it was queued. Blocks.
-pub fn window(services: &Services, turn: &Turn, conversation: &Conversation) -> Result<Window, Refusal> {
+pub fn window(
+    services: &Services,
+    turn: &Turn,
+    conversation: &Conversation,
+) -> Result<Window, Refusal> {
     let wanted = |entry: &ChatEntry| match entry.role {
         Role::User => entry.seq < turn.id,
         role => role.is_conversation(),
@@ -47,7 +53,9 @@ impl Window {
             let said = text::abridge(&entry.text, longest);
             left = left.checked_sub(said.len())?;
             Some(match (entry.role, &entry.meta.from) {
-                (Role::User, Some(peer)) => Message::User(format!("[from agent {peer}] {said}").into()),
+                (Role::User, Some(peer)) => {
+                    Message::User(format!("[from agent {peer}] {said}").into())
+                }
                 (Role::User, None) => Message::User(said.into()),
                 _ => Message::assistant(said),
             })
@@ -59,7 +67,11 @@ impl Window {
 
 /// The events that bring the summary up to date; none if no message has left the tail unsummarised.
 /// A failure is left for the next turn to make good.
-pub async fn summarise(services: Arc<Services>, agent: AgentName, conversation: Conversation) -> Vec<Kind> {
+pub async fn summarise(
+    services: Arc<Services>,
+    agent: AgentName,
+    conversation: Conversation,
+) -> Vec<Kind> {
     let (reader, earlier) = (services.clone(), conversation.summary.clone());
     let due = blocking(move || due(&reader, &agent, &conversation)).await.unwrap_or_default();
     let Some(through) = due.last().map(|entry| entry.seq) else { return Vec::new() };
@@ -82,13 +94,18 @@ pub async fn summarise(services: Arc<Services>, agent: AgentName, conversation: 
         }
     };
     let is_whole = reply.finish == Finish::Stop && !reply.text.trim().is_empty();
-    let summarised = is_whole.then(|| Kind::HistorySummarised { summary: reply.text.clone(), through });
+    let summarised =
+        is_whole.then(|| Kind::HistorySummarised { summary: reply.text.clone(), through });
     let called = Kind::LlmCalled { purpose: Purpose::Summary, reply: Box::new(reply) };
     [called].into_iter().chain(summarised).collect()
 }
 
 /// Takes in the older half of the tail as well, so that not every turn needs a call.
-fn due(services: &Services, agent: &AgentName, conversation: &Conversation) -> io::Result<Vec<ChatEntry>> {
+fn due(
+    services: &Services,
+    agent: &AgentName,
+    conversation: &Conversation,
+) -> io::Result<Vec<ChatEntry>> {
     let (archive, sizes) = (&services.archive, services.config.settings.chat.compaction);
     let wanted = |entry: &ChatEntry| entry.role.is_conversation();
     let start = conversation.cleared + 1;

@@ -52,9 +52,11 @@ impl Engine {
         services.archive.check_format()?;
         services.config.project.create_dir()?;
         let layout = services.archive.layout().clone();
-        let lock = Lock::take(&layout)?.ok_or_else(|| StartError::Owned { pid: Lock::holder(&layout) })?;
+        let lock =
+            Lock::take(&layout)?.ok_or_else(|| StartError::Owned { pid: Lock::holder(&layout) })?;
         let (written, acknowledgements) = mpsc::unbounded_channel();
-        let (writer, loaded) = Writer::open(layout.clone(), lock, move |news| drop(written.send(news)))?;
+        let (writer, loaded) =
+            Writer::open(layout.clone(), lock, move |news| drop(written.send(news)))?;
         let (messages, inbox) = mpsc::unbounded_channel();
         let handle = Handle { messages: messages.clone() };
         let server = socket::Server::start(&layout, handle.clone())?;

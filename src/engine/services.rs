@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use super::blocking;
 use super::router::{Caller, RoutingRequest};
 use super::worker::{RUN_SKILL, engine_tools};
-use super::blocking;
 use crate::agents::Roster;
 use crate::config::Config;
 use crate::llm::{LlmError, Models, Request, Sink, ToolSpec};
@@ -61,7 +61,8 @@ impl Services {
             let (roster, memory) = (Roster::load(project), Memory::load(project, &agent));
             let profile = roster.get(agent.as_ref())?.clone();
             let catalogue = services.skills.catalogue();
-            services.note(catalogue.problems.iter().chain(&roster.problems).chain(&memory.problems));
+            services
+                .note(catalogue.problems.iter().chain(&roster.problems).chain(&memory.problems));
             Ok(RoutingRequest {
                 user_message: message,
                 available_skills: Arc::new(catalogue.allowed(profile.allowed_skills.as_deref())),
@@ -77,7 +78,8 @@ impl Services {
     }
 
     fn note<'a>(&self, found: impl Iterator<Item = &'a String>) {
-        let Problems { seen, untold } = &mut *self.problems.lock().unwrap_or_else(PoisonError::into_inner);
+        let Problems { seen, untold } =
+            &mut *self.problems.lock().unwrap_or_else(PoisonError::into_inner);
         untold.extend(found.filter(|&problem| seen.insert(problem.clone())).cloned());
     }
 
@@ -111,9 +113,11 @@ impl Services {
         if names.is_empty() {
             return Ok(Vec::new());
         }
-        let mut tools: Vec<_> = self.all_tools().filter(|tool| names.contains(&tool.name)).collect();
-        if let Some(name) = names.iter().find(|&name| !tools.iter().any(|tool| tool.name == *name)) {
-            return Err(Refusal(format!("the tool {name:?} is not available; is its MCP server running?")));
+        let mut tools: Vec<_> =
+            self.all_tools().filter(|tool| names.contains(&tool.name)).collect();
+        if let Some(name) = names.iter().find(|&name| !tools.iter().any(|tool| tool.name == *name))
+        {
+            return Err(self.with_mcp_failures(format!("the tool {name:?} is not available")));
         }
         if let Some(run_skill) = tools.iter_mut().find(|tool| tool.name == RUN_SKILL) {
             let skills = self.skills_of(agent)?.shortlist(task, SKILLS_SHOWN);
@@ -149,13 +153,18 @@ impl Services {
     }
 
     /// Refuses a plan that names a tool, skill, agent or model that `agent` does not have.
-    pub async fn check_plan(self: &Arc<Self>, agent: &AgentName, spec: &PlanSpec) -> Result<(), Refusal> {
+    pub async fn check_plan(
+        self: &Arc<Self>,
+        agent: &AgentName,
+        spec: &PlanSpec,
+    ) -> Result<(), Refusal> {
         let tools: BTreeSet<&String> = spec.steps.iter().flat_map(|step| &step.tools).collect();
         self.wait_for_tools(&tools.into_iter().cloned().collect::<Vec<_>>()).await;
         let mut known = self.known_tools();
         if spec.steps.iter().any(|step| step.skill.is_some() || step.agent.is_some()) {
             let (services, agent) = (self.clone(), agent.clone());
-            let (skills, peers) = blocking(move || (services.skills_of(&agent), services.peers(&agent))).await;
+            let (skills, peers) =
+                blocking(move || (services.skills_of(&agent), services.peers(&agent))).await;
             known.skills = skills?.skills.iter().map(|skill| skill.name.clone()).collect();
             known.agents = peers;
         }
@@ -167,9 +176,15 @@ impl Services {
     }
 
     pub(super) fn check_step(&self, step: &StepSpec, known: &Known) -> Result<(), Refusal> {
-        plan::check_names(step, known).map_err(|invalid| Refusal(invalid.0))?;
+        plan::check_names(step, known).map_err(|invalid| self.with_mcp_failures(invalid.0))?;
         let checked = step.model.as_deref().map_or(Ok(()), |model| self.models.check(model));
         checked.map_err(|fault| Refusal(format!("{}: {fault}", step.id)))
+    }
+
+    /// A server that is down is the likely reason for a missing tool.
+    fn with_mcp_failures(&self, fault: String) -> Refusal {
+        let failed = self.tools.mcp_status().into_iter().filter(|server| server.error.is_some());
+        Refusal(failed.fold(fault, |fault, server| format!("{fault}. MCP server {server}")))
     }
 
     pub(super) fn has_plan(&self, agent: &AgentName, plan: &PlanId) -> bool {

@@ -49,7 +49,10 @@ pub fn has_owner(layout: &Layout) -> bool {
 }
 
 /// `None` if no owner took the command.
-pub async fn submit(layout: &Layout, command: &Command) -> Option<mpsc::UnboundedReceiver<Progress>> {
+pub async fn submit(
+    layout: &Layout,
+    command: &Command,
+) -> Option<mpsc::UnboundedReceiver<Progress>> {
     let stream = connect(layout).ok()?;
     stream.set_nonblocking(true).ok()?;
     let (reader, mut writer) = UnixStream::from_std(stream).ok()?.into_split();
@@ -85,7 +88,8 @@ impl Server {
         })?;
         fs::set_permissions(&path, Permissions::from_mode(0o600))?;
         let (draining, closing) = (CancellationToken::new(), CancellationToken::new());
-        let serving = closing.clone().run_until_cancelled_owned(accept(listener, engine, draining.clone()));
+        let serving =
+            closing.clone().run_until_cancelled_owned(accept(listener, engine, draining.clone()));
         let task = tokio::spawn(async move {
             serving.await;
             let _ = fs::remove_file(path);
@@ -144,7 +148,8 @@ async fn serve(mut stream: UnixStream, engine: Handle) -> io::Result<()> {
     let mut updates = match serde_json::from_str(&line) {
         Ok(command) => engine.submit(command),
         Err(error) => {
-            let refusal = Refusal(format!("the running reyn cannot read this command ({error}); restart it"));
+            let refusal =
+                Refusal(format!("the running reyn cannot read this command ({error}); restart it"));
             return write_line(&mut writer, &Progress::Receipt(Err(refusal))).await;
         }
     };
@@ -154,7 +159,10 @@ async fn serve(mut stream: UnixStream, engine: Handle) -> io::Result<()> {
     Ok(())
 }
 
-async fn write_line(writer: &mut (impl AsyncWrite + Unpin), value: &impl Serialize) -> io::Result<()> {
+async fn write_line(
+    writer: &mut (impl AsyncWrite + Unpin),
+    value: &impl Serialize,
+) -> io::Result<()> {
     let mut line = serde_json::to_vec(value)?;
     line.push(b'\n');
     writer.write_all(&line).await

@@ -29,7 +29,10 @@ pub enum Progress {
 pub enum Outcome {
     Done,
     Failed,
-    Waiting { questions: Vec<Question>, paused: Vec<PlanId> },
+    Waiting {
+        questions: Vec<Question>,
+        paused: Vec<PlanId>,
+    },
     /// The engine has stopped with the work unfinished.
     Halted(String),
 }
@@ -50,7 +53,10 @@ impl Watcher {
     pub fn observe(&mut self, event: &Event, is_top: bool) {
         let is_failure = matches!(
             event.kind,
-            Kind::TurnFailed { .. } | Kind::TurnStopped { .. } | Kind::PlanFailed { .. } | Kind::PlanAborted { .. }
+            Kind::TurnFailed { .. }
+                | Kind::TurnStopped { .. }
+                | Kind::PlanFailed { .. }
+                | Kind::PlanAborted { .. }
         );
         self.failed |= is_top && is_failure;
     }
@@ -58,12 +64,15 @@ impl Watcher {
     pub fn outcome(&self, state: &State) -> Outcome {
         let asked = state.questions.iter().filter(|question| self.roots.contains(&question.root));
         let questions: Vec<Question> = asked.cloned().collect();
-        let is_asked = |id| questions.iter().any(|question| question.origin.plan_id.as_ref() == Some(id));
+        let is_asked =
+            |id| questions.iter().any(|question| question.origin.plan_id.as_ref() == Some(id));
         let paused: Vec<PlanId> = state
             .plans
             .iter()
             .filter(|(_, plan)| self.roots.contains(&plan.header.root))
-            .filter(|(id, plan)| plan.progress().paused && plan.progress().outcome.is_none() && !is_asked(id))
+            .filter(|(id, plan)| {
+                plan.progress().paused && plan.progress().outcome.is_none() && !is_asked(id)
+            })
             .map(|(id, _)| id.clone())
             .collect();
         if !questions.is_empty() || !paused.is_empty() {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use serde_json::json;
 
 use super::{Message, Request};
-use crate::protocol::Text;
+use crate::protocol::text::shorten;
 
 /// English has about 4 bytes to a token, and code and Japanese about 3.
 const BYTES_PER_TOKEN: usize = 3;
@@ -121,20 +121,6 @@ fn shorten_message(message: &mut Message, cap: usize) {
             }
         }
     }
-}
-
-fn shorten(text: &mut Text, cap: usize) {
-    if text.len() <= cap {
-        return;
-    }
-    let note = format!(
-        "\n[… shortened here to fit the model's context; the whole has {} bytes …]\n",
-        text.len()
-    );
-    let room = cap.saturating_sub(note.len());
-    let head = &text[..text.floor_char_boundary(room - room / 3)];
-    let tail = &text[text.ceil_char_boundary(text.len() - room / 3)..];
-    *text = format!("{head}{note}{tail}").into();
 }
 
 #[cfg(test)]

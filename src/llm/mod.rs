@@ -26,13 +26,13 @@ use std::time::Instant;
 use serde_json::{Map, Value};
 
 pub use dialect::Structure;
-pub use offers::{BuiltinOffer, Offer};
+pub use offers::BuiltinOffer;
 pub use request::{Message, Request, Schema, ToolSpec};
 pub use tls::install_crypto;
 
 use self::builtin::Builtin;
 use self::endpoint::Endpoint;
-use self::provider::{DEFAULT_CONTEXT, PROVIDERS};
+use self::provider::DEFAULT_CONTEXT;
 use self::remote::Remote;
 use self::server::Server;
 use crate::config::{CLASSES, Config, ModelSettings};
@@ -51,11 +51,6 @@ pub enum LlmError {
     Quota(String),
     #[error("{0}")]
     Failed(String),
-}
-
-/// The variables that providers' keys are read from, which no child process should inherit.
-pub fn key_variables() -> impl Iterator<Item = &'static str> {
-    PROVIDERS.iter().filter_map(|provider| provider.key_variable)
 }
 
 pub struct Models {
@@ -213,7 +208,9 @@ impl Models {
             return in_process(builtin::DEFAULT_MODEL, &Map::new());
         };
         match (settings.model.split_once('/'), &settings.api_base) {
-            (Some(("builtin" | "local", _)), None) => return in_process(&settings.model, &settings.params),
+            (Some(("builtin" | "local", _)), None) => {
+                return in_process(&settings.model, &settings.params);
+            }
             (None, None) if settings.model == "builtin" => {
                 return in_process(builtin::DEFAULT_MODEL, &settings.params);
             }

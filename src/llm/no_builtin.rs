@@ -26,7 +26,13 @@ impl Builtin {
         Err(NO_BUILTIN.to_owned())
     }
 
-    pub async fn complete(&self, _: &str, _: &Map<String, Value>, _: &Request, _: &Sink) -> Result<ModelReply, LlmError> {
+    pub async fn complete(
+        &self,
+        _: &str,
+        _: &Map<String, Value>,
+        _: &Request,
+        _: &Sink,
+    ) -> Result<ModelReply, LlmError> {
         Err(LlmError::Failed(NO_BUILTIN.to_owned()))
     }
 

@@ -14,6 +14,10 @@ pub struct Request {
     /// Asks for JSON of this shape. Never together with `tools`.
     pub schema: Option<Schema>,
     /// A person is waiting, so it goes before steps where calls have to queue.
+    #[cfg_attr(
+        not(feature = "builtin-model"),
+        expect(dead_code, reason = "only the built-in model queues")
+    )]
     pub urgent: bool,
 }
 

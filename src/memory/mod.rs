@@ -15,7 +15,7 @@ use crate::protocol::{AgentName, MemoryChange, MemoryKind, MemoryLayer, text};
 use crate::ranking::Ranking;
 
 const LAYERS: [MemoryLayer; 2] = [MemoryLayer::Shared, MemoryLayer::Agent];
-/// The index goes into every turn's prompt, so it lists only the newest entries past this size.
+/// The index goes into a prompt, so it lists only the newest entries past this size.
 const SECTION_BYTES: usize = 4096;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -36,15 +36,6 @@ impl Entry {
     }
 }
 
-/// `memory_index` in a routing request.
-#[derive(Debug, Clone, Default, PartialEq, Serialize)]
-pub struct Index {
-    /// `ok` or `empty`.
-    pub status: &'static str,
-    /// Markdown, with the sections `(shared)` and `(agent: NAME)`.
-    pub content: String,
-}
-
 /// One agent's view of both layers, as the files were when it was loaded.
 #[derive(Debug, Clone, Default)]
 pub struct Memory {
@@ -62,11 +53,12 @@ impl Memory {
         Self { agent: agent.clone(), entries: entries.into_iter().flatten().collect(), problems }
     }
 
-    pub fn index(&self) -> Index {
+    /// The merged index: Markdown, with the sections `(shared)` and `(agent: NAME)`.
+    pub fn index(&self) -> String {
         if self.entries.is_empty() {
-            return Index { status: "empty", content: String::new() };
+            return "Nothing is remembered from earlier conversations.".to_owned();
         }
-        Index { status: "ok", content: LAYERS.map(|layer| self.section(layer)).join("\n") }
+        LAYERS.map(|layer| self.section(layer)).join("\n")
     }
 
     fn section(&self, layer: MemoryLayer) -> String {

@@ -1,4 +1,4 @@
-//! Reading a plan and checking its shape.
+//! Checking a plan's shape.
 
 use std::collections::HashMap;
 
@@ -7,19 +7,6 @@ use crate::protocol::{AgentName, PlanSpec, StepId, StepSpec, limits, text};
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct InvalidPlan(pub String);
-
-/// Reads a plan file: YAML, or JSON.
-pub fn parse(source: &str) -> Result<PlanSpec, InvalidPlan> {
-    if source.trim().is_empty() {
-        return Err(InvalidPlan("it is empty; a plan has a goal and steps".into()));
-    }
-    // JSON goes first because YAML refuses its escaped surrogate pairs.
-    let spec = serde_json::from_str(source)
-        .or_else(|_| serde_yaml::from_str::<PlanSpec>(source))
-        .map_err(|error| InvalidPlan(error.to_string()))?;
-    Graph::new(&spec)?;
-    Ok(spec)
-}
 
 /// The edges of a valid plan, by position in plan order.
 #[derive(Debug, Clone)]

@@ -6,8 +6,7 @@ mod preview;
 mod step;
 mod tape;
 
-pub use graph::{Graph, InvalidPlan, Known, check_names, parse};
+pub use graph::{Graph, InvalidPlan, Known, check_names};
 pub use machine::{Outcome, Plan, Progress};
-pub use preview::Preview;
 pub use step::{Attempt, Step, StepState};
 pub use tape::{Entry, Tape};

@@ -93,6 +93,18 @@ pub struct Answer {
     /// The answer to `ask_user`, or a reason or note that the model reads.
     #[serde(default, skip_serializing_if = "str::is_empty")]
     pub text: Text,
+    /// The [`Approval::fingerprint`] of what the operator was shown.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approves: Option<String>,
+}
+
+impl Approval {
+    /// Changes with the target or the changed lines, but not when they only move within the file.
+    pub fn fingerprint(&self) -> String {
+        let diff = self.diff.as_deref().unwrap_or_default();
+        let changes = diff.split_inclusive('\n').filter(|line| line.starts_with(['+', '-']));
+        text::fingerprint(format!("{}\n{}", self.grant, changes.collect::<String>()).as_bytes())
+    }
 }
 
 impl Ask {
@@ -134,12 +146,14 @@ impl Ask {
             if typed.is_empty() {
                 return Err(Refusal("the answer is empty; type what the model should read".into()));
             }
-            return Ok(Answer { choice: Choice::Text, text: typed.into() });
+            return Ok(Answer { choice: Choice::Text, text: typed.into(), approves: None });
         }
         let (word, rest) = typed.split_once(char::is_whitespace).unwrap_or((typed, ""));
         let choices = self.choices();
+        let approves =
+            if let Self::Approval(shown) = self { Some(shown.fingerprint()) } else { None };
         match choices.iter().find(|choice| choice.name().eq_ignore_ascii_case(word)) {
-            Some(&choice) => Ok(Answer { choice, text: rest.trim().into() }),
+            Some(&choice) => Ok(Answer { choice, text: rest.trim().into(), approves }),
             None => Err(Refusal(format!(
                 "{word:?} does not answer this question; its choices are {}",
                 text::list(choices.iter().map(|choice| choice.name()))

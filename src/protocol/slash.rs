@@ -147,7 +147,8 @@ pub fn parse(line: &str) -> Result<Invocation<'_>, Refusal> {
         return command.read(rest).ok_or_else(|| Refusal(format!("usage: {}", command.usage())));
     }
     let (first, rest) = next_word(line);
-    let typed = if first == "/plan" { format!("/plan {}", next_word(rest).0) } else { first.into() };
+    let typed =
+        if first == "/plan" { format!("/plan {}", next_word(rest).0) } else { first.into() };
     let typed = super::text::one_line(&typed, 40);
     let distance = |command: &&Slash| strsim::damerau_levenshtein(command.name, &typed);
     let advice = match COMMANDS.iter().min_by_key(distance).filter(|c| distance(c) <= 2) {

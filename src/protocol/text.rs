@@ -1,8 +1,11 @@
 //! Text as it enters from files and leaves for terminals.
 
 use std::borrow::Cow;
+use std::fmt::Write;
 use std::io::{self, Read};
 use std::sync::Arc;
+
+use ring::digest;
 
 use super::limits::MIB;
 
@@ -62,6 +65,21 @@ pub fn abridge(text: &str, bytes: usize) -> Cow<'_, str> {
     format!("{}… ({} bytes in all)", &text[..text.floor_char_boundary(bytes)], text.len()).into()
 }
 
+/// Keeps both ends of `text` within `cap` bytes, around a note that tells the model so.
+pub fn shorten(text: &mut Text, cap: usize) {
+    if text.len() <= cap {
+        return;
+    }
+    let note = format!(
+        "\n[… shortened here to fit the model's context; the whole has {} bytes …]\n",
+        text.len()
+    );
+    let room = cap.saturating_sub(note.len());
+    let head = &text[..text.floor_char_boundary(room - room / 3)];
+    let tail = &text[text.ceil_char_boundary(text.len() - room / 3)..];
+    *text = format!("{head}{note}{tail}").into();
+}
+
 /// `a, b, c`, or `none`.
 pub fn list<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
     const SHOWN: usize = 50;
@@ -91,6 +109,16 @@ pub fn count(value: u64) -> String {
         1000..1_000_000 => format!("{:.1}k", value as f64 / 1e3),
         _ => format!("{:.1}M", value as f64 / 1e6),
     }
+}
+
+pub fn fingerprint(bytes: &[u8]) -> String {
+    digest::digest(&digest::SHA256, bytes).as_ref()[..16].iter().fold(
+        String::new(),
+        |mut hex, byte| {
+            let _ = write!(hex, "{byte:02x}");
+            hex
+        },
+    )
 }
 
 #[cfg(test)]

@@ -49,7 +49,10 @@ impl State {
     pub fn interrupt(&mut self) {
         let plans = self.plans.values_mut();
         plans.filter(|plan| plan.progress().outcome.is_none()).for_each(Plan::interrupt);
-        self.turns.values_mut().filter(|turn| turn.phase == Phase::Running).for_each(Turn::release_worker);
+        self.turns
+            .values_mut()
+            .filter(|turn| turn.phase == Phase::Running)
+            .for_each(Turn::release_worker);
     }
 
     /// The tape of a job that has not ended or been replaced.

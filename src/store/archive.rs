@@ -39,16 +39,6 @@ impl Archive {
         }
     }
 
-    /// The last `limit` lines of the agent's chat before `before`, oldest first.
-    pub fn chat(
-        &self,
-        agent: &AgentName,
-        before: Option<Seq>,
-        limit: usize,
-    ) -> io::Result<Vec<ChatEntry>> {
-        self.last_chat(agent, 0..before.unwrap_or(Seq::MAX), limit, |_| true)
-    }
-
     /// The last `limit` lines in `range` that are `wanted`, oldest first.
     pub fn last_chat(
         &self,
@@ -57,7 +47,7 @@ impl Archive {
         limit: usize,
         wanted: impl Fn(&ChatEntry) -> bool,
     ) -> io::Result<Vec<ChatEntry>> {
-        self.read_chat(agent, Page { range, limit, direction: Direction::Backward }, wanted)
+        self.read_chat(agent, &Page { range, limit, direction: Direction::Backward }, wanted)
     }
 
     /// The first `limit` lines in `range` that are `wanted`.
@@ -68,13 +58,13 @@ impl Archive {
         limit: usize,
         wanted: impl Fn(&ChatEntry) -> bool,
     ) -> io::Result<Vec<ChatEntry>> {
-        self.read_chat(agent, Page { range, limit, direction: Direction::Forward }, wanted)
+        self.read_chat(agent, &Page { range, limit, direction: Direction::Forward }, wanted)
     }
 
     fn read_chat(
         &self,
         agent: &AgentName,
-        page: Page,
+        page: &Page,
         wanted: impl Fn(&ChatEntry) -> bool,
     ) -> io::Result<Vec<ChatEntry>> {
         let from_log = |line: &[u8]| {
@@ -135,11 +125,6 @@ impl Archive {
         };
         self.layout.agents().into_iter().flat_map(of_agent).collect()
     }
-
-    #[expect(clippy::unnecessary_wraps, reason = "reads like the other lookups")]
-    pub fn plan_ids(&self) -> io::Result<Vec<PlanId>> {
-        Ok(self.stored_plan_ids().into_iter().collect())
-    }
 }
 
 struct Page {
@@ -183,7 +168,11 @@ impl Page {
         let mut items = Vec::new();
         let _ = lines.scan(range, self.direction, &mut |line| {
             items.extend(parse(line));
-            if items.len() < self.limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            if items.len() < self.limit {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            }
         })?;
         Ok(items)
     }

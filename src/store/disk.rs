@@ -36,7 +36,8 @@ impl RealDisk {
         let is_new = !path.exists();
         let no_links = OFlags::NOFOLLOW.bits() as i32;
         let mut options = File::options();
-        let file = options.append(true).create(true).mode(0o600).custom_flags(no_links).open(path)?;
+        let file =
+            options.append(true).create(true).mode(0o600).custom_flags(no_links).open(path)?;
         if is_new {
             File::open(dir)?.sync_all()?;
         }

@@ -123,7 +123,10 @@ impl<D: Disk> Journal<D> {
     }
 
     /// Carries committed events into the files that derive from the log.
-    pub fn project(&mut self, events: &[impl std::borrow::Borrow<Event>]) -> Result<(), StoreError> {
+    pub fn project(
+        &mut self,
+        events: &[impl std::borrow::Borrow<Event>],
+    ) -> Result<(), StoreError> {
         let mut files = BTreeMap::<PathBuf, Vec<u8>>::new();
         for event in events.iter().map(std::borrow::Borrow::borrow) {
             let subject = &event.subject;

@@ -43,7 +43,10 @@ pub fn load(layout: &Layout) -> Result<Loaded, StoreError> {
 fn load_once(layout: &Layout) -> Result<Loaded, StoreError> {
     let state = match versioned::read(&layout.checkpoint())? {
         Some(state) => state,
-        None => State { seq: first_seq(layout).map_err(StoreError::io(layout.dir()))?, ..State::default() },
+        None => State {
+            seq: first_seq(layout).map_err(StoreError::io(layout.dir()))?,
+            ..State::default()
+        },
     };
     let mut loaded = Loaded { checkpointed: state.seq, state, ..Loaded::default() };
     for header in loaded.state.unfinished.values().cloned().collect::<Vec<_>>() {

@@ -44,7 +44,8 @@ pub fn snapshot(dir: &Path, plan: &Plan, stored: Seq) -> Vec<(PathBuf, Vec<u8>)>
             let output = take_long_output(attempt).filter(|_| !path.exists());
             files.extend(output.map(|output| (path, output.as_bytes().to_vec())));
         }
-        let output = take_long_output(&mut step.current).filter(|_| step.current.output_seq > stored);
+        let output =
+            take_long_output(&mut step.current).filter(|_| step.current.output_seq > stored);
         files.extend(output.map(|output| (result_file(dir, &step.id), output.as_bytes().to_vec())));
     }
     let snapshot = Snapshot { header: plan.header.clone(), progress };

@@ -16,8 +16,13 @@ enum Task {
 #[derive(Debug)]
 pub enum Written {
     /// Every event up to `seq` is durable.
-    Synced { seq: Seq, log_bytes: u64 },
-    Checkpointed { bytes: u64 },
+    Synced {
+        seq: Seq,
+        log_bytes: u64,
+    },
+    Checkpointed {
+        bytes: u64,
+    },
     /// Nothing more will be written.
     Failed(StoreError),
 }

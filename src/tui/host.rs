@@ -35,7 +35,12 @@ pub struct ModelStatus {
 /// Methods that give no future may block, except for [`Host::model`] and [`Host::builtin_model`].
 pub trait Host: Send + Sync {
     /// The last `limit` entries in `range`, oldest first.
-    fn chat(&self, agent: &AgentName, range: Range<Seq>, limit: usize) -> Result<Vec<ChatEntry>, Refusal>;
+    fn chat(
+        &self,
+        agent: &AgentName,
+        range: Range<Seq>,
+        limit: usize,
+    ) -> Result<Vec<ChatEntry>, Refusal>;
     fn events(&self, query: &EventQuery) -> Result<Vec<Event>, Refusal>;
     /// Quicker than [`Host::plan`], but only right for a plan that the engine has let go of.
     fn completed_plan(&self, id: &str) -> Option<Plan>;

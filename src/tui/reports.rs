@@ -23,7 +23,10 @@ pub fn plans(state: &State) -> String {
             return format!("\n- **{id}** unreadable");
         };
         let (status, goal) = (state.status(plan).name(), literal(&one_line(&plan.spec().goal, 60)));
-        format!("\n- **{id}** {status} · active: {}  \n  {goal}", literal(&text::list(plan.active_steps())))
+        format!(
+            "\n- **{id}** {status} · active: {}  \n  {goal}",
+            literal(&text::list(plan.active_steps()))
+        )
     });
     match lines.collect::<String>() {
         lines if lines.is_empty() => "No unfinished plans.".to_owned(),
@@ -44,20 +47,39 @@ pub fn list(title: &str, none: &str, items: &[Named]) -> String {
 pub fn cost(scene: &Scene) -> String {
     let (state, spend) = (&scene.state, &scene.state.spend);
     let is_priced = spend.total.dollars.is_some();
-    let mut table = if is_priced { "|Tokens|in|out|$|\n|-|-:|-:|-:|" } else { "|Tokens|in|out|\n|-|-:|-:|" }.to_owned();
+    let mut table =
+        if is_priced { "|Tokens|in|out|$|\n|-|-:|-:|-:|" } else { "|Tokens|in|out|\n|-|-:|-:|" }
+            .to_owned();
     let mut row = |label: &str, usage: Usage| {
-        let _ = write!(table, "\n|{label}|{}|{}|", count(usage.input_tokens), count(usage.output_tokens));
+        let _ = write!(
+            table,
+            "\n|{label}|{}|{}|",
+            count(usage.input_tokens),
+            count(usage.output_tokens)
+        );
         if is_priced {
-            let _ = write!(table, "{}|", usage.dollars.map(|dollars| format!("{dollars:.4}")).unwrap_or_default());
+            let _ = write!(
+                table,
+                "{}|",
+                usage.dollars.map(|dollars| format!("{dollars:.4}")).unwrap_or_default()
+            );
         }
     };
     row("**project**", spend.total);
     row("today (UTC)", spend.today(scene.now));
-    row("this chat", state.conversations.get(&scene.agent).map(|chat| chat.usage).unwrap_or_default());
+    row(
+        "this chat",
+        state.conversations.get(&scene.agent).map(|chat| chat.usage).unwrap_or_default(),
+    );
     row("saved by replay", spend.saved);
     spend.by_model.iter().for_each(|(model, usage)| row(&literal(model), *usage));
-    spend.by_purpose.iter().for_each(|(purpose, usage)| row(&format!("to {}", purpose.name()), *usage));
-    state.plans.iter().for_each(|(id, plan)| row(&format!("plan {}", literal(id.as_ref())), plan.progress().usage));
+    spend
+        .by_purpose
+        .iter()
+        .for_each(|(purpose, usage)| row(&format!("to {}", purpose.name()), *usage));
+    state.plans.iter().for_each(|(id, plan)| {
+        row(&format!("plan {}", literal(id.as_ref())), plan.progress().usage);
+    });
     table
 }
 
@@ -74,7 +96,8 @@ pub fn export(agent: &AgentName, entries: &[ChatEntry]) -> String {
                 continue;
             }
         };
-        let _ = writeln!(markdown, "\n## {speaker} ({})\n\n{text}", ts.strftime("%Y-%m-%d %H:%M UTC"));
+        let _ =
+            writeln!(markdown, "\n## {speaker} ({})\n\n{text}", ts.strftime("%Y-%m-%d %H:%M UTC"));
     }
     markdown
 }

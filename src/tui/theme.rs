@@ -69,6 +69,7 @@ pub fn bar(done: u64, total: u64, width: usize, style: Style) -> [Span<'static>;
 
 /// `enter send · tab next pane`
 pub fn hints(hints: &[(String, String)]) -> Row {
-    let hint = |(key, what): &(String, String)| vec![span(key, BOLD), span(format!(" {what}"), DIM)];
+    let hint =
+        |(key, what): &(String, String)| vec![span(key, BOLD), span(format!(" {what}"), DIM)];
     hints.iter().map(hint).collect::<Vec<_>>().join(&span(" · ", DIM))
 }

@@ -112,9 +112,8 @@ fn creating_refuses_bad_input_and_overwrites_nothing() {
 fn removing_an_agent_keeps_its_history_and_refuses_while_it_has_work() {
     let model = routing::model(
         |_| Route::chitchat(),
-        |request| match request.contains("STALL") {
-            true => Reply::new().stall(),
-            false => Reply::text("Hello."),
+        |request| {
+            if request.contains("STALL") { Reply::new().stall() } else { Reply::text("Hello.") }
         },
     );
     let project = with_agents(Project::new(&model), &["a"]);
@@ -228,9 +227,8 @@ fn discarding_a_peers_plan_tells_the_agent_that_waits() {
         "via" => Route::chain("Work", &["STALL", "Finish"]),
         _ => relay(message),
     };
-    let model = routing::model(route, |request| match request.contains("STALL") {
-        true => Reply::new().stall(),
-        false => Reply::text(request.user()),
+    let model = routing::model(route, |request| {
+        if request.contains("STALL") { Reply::new().stall() } else { Reply::text(request.user()) }
     });
     let project = with_agents(Project::new(&model), &["a"]);
     let mut running = project.spawn(&["run", "via a", "--json"]);

@@ -3,10 +3,10 @@
 // Helpers fail a test by panicking, as the tests themselves do.
 #![allow(clippy::unwrap_used)]
 
-mod providers;
 mod agents;
 mod config;
 mod memory;
+mod providers;
 mod skills;
 mod support;
 mod tools;

@@ -174,9 +174,12 @@ const PHASES: &str = "steps:
 fn phases_run_in_order_and_a_crash_repeats_no_finished_one() {
     let gate = Gate::new();
     let held = gate.clone();
-    let model = by_first_word(move |request| match request.contains("POLISH") {
-        true => Reply::text("the polished text").after(&held),
-        false => Reply::text("the draft text"),
+    let model = by_first_word(move |request| {
+        if request.contains("POLISH") {
+            Reply::text("the polished text").after(&held)
+        } else {
+            Reply::text("the draft text")
+        }
     });
     let project = Project::new(&model);
     add(&project, "essay", PHASES, "Old rules");

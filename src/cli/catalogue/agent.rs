@@ -10,6 +10,7 @@ use crate::agents::{Profile, Roster, yaml_file};
 use crate::config::{Config, Project, cannot};
 use crate::protocol::{AgentName, text};
 use crate::skills::Skills;
+use crate::store::Archive;
 
 #[derive(Debug, Default, Subcommand)]
 pub enum Action {
@@ -135,6 +136,17 @@ fn remove(
     let joined = topologies(roster, name);
     if !joined.is_empty() {
         return refuse(&format!("take it out of the topology {} first", text::list(joined)));
+    }
+    let state = Archive::new(project).load()?.state;
+    let plans = state.unfinished.values().filter(|plan| plan.agent == *name);
+    let turns =
+        state.turns.values().filter(|turn| turn.agent == *name).map(|_| "a message".to_owned());
+    let work: Vec<_> = plans.map(|plan| format!("plan {}", plan.id)).chain(turns).collect();
+    if !work.is_empty() {
+        return refuse(&format!(
+            "it still works on {}; finish or discard that first",
+            text::list(work)
+        ));
     }
     project.refuse_links(&dir)?;
     fs::remove_file(&profile).map_err(cannot("remove", &profile))?;

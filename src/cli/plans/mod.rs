@@ -9,8 +9,8 @@ use clap::{Args, Subcommand};
 use super::args::Message;
 use super::stored::Stored;
 use super::{Failure, Output, input, known_agent, work};
-use crate::config::Config;
-use crate::plan;
+use crate::config::{Config, Node};
+use crate::plan::Graph;
 use crate::protocol::{AgentName, Command, Mode, PlanSpec, Rerun, Scope, StepEdit};
 
 /// A unique prefix of a plan's or step's id is enough.
@@ -98,7 +98,12 @@ impl Default for Action {
 }
 
 impl Action {
-    pub async fn run(self, config: Config, agent: AgentName, output: Output) -> Result<(), Failure> {
+    pub async fn run(
+        self,
+        config: Config,
+        agent: AgentName,
+        output: Output,
+    ) -> Result<(), Failure> {
         let stored = || Stored::open(&config.project);
         let again = |plan, step, scope| Command::Rerun { plan, step, rerun: Rerun::Clear(scope) };
         let command = match self {
@@ -114,15 +119,21 @@ impl Action {
             Self::Retry { id, step, preview: true } => {
                 return view::preview(&stored()?.plan(&id)?, &step, Scope::Only, output);
             }
-            Self::Run { file } => Command::RunPlan { agent: known_agent(&config, agent)?, spec: read_file(&file)? },
-            Self::New(goal) => {
-                Command::Send { agent: known_agent(&config, agent)?, text: goal.read()?, mode: Mode::Plan }
+            Self::Run { file } => {
+                Command::RunPlan { agent: known_agent(&config, agent)?, spec: read_file(&file)? }
             }
+            Self::New(goal) => Command::Send {
+                agent: known_agent(&config, agent)?,
+                text: goal.read()?,
+                mode: Mode::Plan,
+            },
             Self::Resume { id: None, .. } => Command::Recover,
             Self::Resume { id: Some(plan), from: None, .. } => Command::Resume { plan },
             Self::Resume { id: Some(id), from: Some(step), .. } => again(id, step, Scope::From),
             Self::Retry { id, step, .. } => again(id, step, Scope::Only),
-            Self::Edit { id, step, change } => Command::Rerun { plan: id, step, rerun: change.read()? },
+            Self::Edit { id, step, change } => {
+                Command::Rerun { plan: id, step, rerun: change.read()? }
+            }
             Self::Pause { id } => Command::Pause { plan: id },
             Self::Discard { id, step } => Command::Discard { plan: id, step },
             Self::Prune => Command::Prune,
@@ -137,7 +148,11 @@ impl Change {
             return Ok(Rerun::Output(input::read_file(&file)?.into()));
         }
         let named = |tools: Vec<String>| {
-            tools.iter().map(|tool| tool.trim().to_owned()).filter(|tool| !tool.is_empty()).collect()
+            tools
+                .iter()
+                .map(|tool| tool.trim().to_owned())
+                .filter(|tool| !tool.is_empty())
+                .collect()
         };
         let (description, tools) = (self.description.map(Into::into), self.tools.map(named));
         Ok(Rerun::Edit(StepEdit { description, tools, model: self.step_model }))
@@ -145,8 +160,15 @@ impl Change {
 }
 
 pub fn read_file(file: &Path) -> Result<PlanSpec, Failure> {
-    plan::parse(&input::read_file(file)?)
-        .map_err(|invalid| Failure::Usage(format!("{} is not a valid plan: {invalid}", file.display())))
+    let name = file.to_string_lossy();
+    let invalid = |cause| Failure::Usage(format!("{name} is not a valid plan: {cause}"));
+    let document = Node::parse(&input::read_file(file)?, &name)?;
+    if document.is_null() {
+        return Err(invalid("it is empty; a plan has a goal and steps".to_owned()));
+    }
+    let spec = document.read(&mut Vec::new())?;
+    Graph::new(&spec).map_err(|fault| invalid(fault.0))?;
+    Ok(spec)
 }
 
 pub fn write_file(file: &Path, spec: &PlanSpec) -> Result<(), Failure> {

@@ -1,9 +1,7 @@
 //! What the `plan` commands that only read print.
 
 use std::fmt::Write as _;
-use std::fs::File;
-use std::io::{self, IsTerminal, Write};
-use std::path::Path;
+use std::io::{self, IsTerminal};
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -12,7 +10,6 @@ use serde_json::json;
 use crate::cli::output::{table, warn};
 use crate::cli::stored::Stored;
 use crate::cli::{Failure, Output};
-use crate::config::cannot;
 use crate::engine::Found;
 use crate::plan::{Attempt, Plan, StepState};
 use crate::protocol::{AgentName, PlanHeader, PlanId, Scope, StepId, StepSpec, Text, Usage, text};
@@ -79,13 +76,16 @@ impl Summary {
 
 pub fn list(stored: &Stored, all: bool, output: Output) -> Result<(), Failure> {
     let (state, unreadable) = (&stored.loaded.state, &stored.loaded.unreadable);
-    let in_state = state.plans.values().filter(|plan| all || state.unfinished.contains_key(&plan.header.id));
+    let in_state =
+        state.plans.values().filter(|plan| all || state.unfinished.contains_key(&plan.header.id));
     let mut plans: Vec<_> = in_state.map(|plan| Summary::of(stored, plan)).collect();
     for (id, cause) in unreadable {
         plans.push(Summary::unreadable(&state.unfinished[id], Some(cause.to_string())));
     }
-    let on_disk = all.then(|| stored.archive.stored_plan_ids()).unwrap_or_default();
-    for id in on_disk.iter().filter(|&id| !state.plans.contains_key(id) && !unreadable.contains_key(id)) {
+    let on_disk = if all { stored.archive.stored_plan_ids() } else { std::collections::BTreeSet::new() };
+    for id in
+        on_disk.iter().filter(|&id| !state.plans.contains_key(id) && !unreadable.contains_key(id))
+    {
         match stored.archive.stored_plan(id)? {
             Some(Ok(plan)) => plans.push(Summary::of(stored, &plan)),
             Some(Err(cause)) => warn(&[Found::refusal(id, &cause).0]),
@@ -93,7 +93,8 @@ pub fn list(stored: &Stored, all: bool, output: Output) -> Result<(), Failure> {
         }
     }
     plans.sort_by_key(|plan| plan.created);
-    let when_empty = if all { "no plans" } else { "no unfinished plans; --all adds the completed ones" };
+    let when_empty =
+        if all { "no plans" } else { "no unfinished plans; --all adds the completed ones" };
     Ok(table(output, plans.iter().map(|plan| (plan, plan.cells())), when_empty)?)
 }
 
@@ -127,18 +128,27 @@ impl<'a> From<&'a Attempt> for AttemptItem<'a> {
 
 impl StepItem<'_> {
     fn describe(&self) -> String {
-        let (spec, AttemptItem { attempt, duration_ms, usage, output, error }) = (self.spec, &self.current);
+        let (spec, AttemptItem { attempt, duration_ms, usage, output, error }) =
+            (self.spec, &self.current);
         let mut facts = vec![self.status.name().to_owned()];
         if usage.tokens() > 0 || *duration_ms > 0 {
             facts.extend([text::duration(*duration_ms), usage.to_string()]);
         }
         facts.extend((*attempt > 1).then(|| format!("attempt {attempt}")));
-        facts.extend((!spec.depends_on.is_empty()).then(|| format!("after {}", text::list(&spec.depends_on))));
+        facts.extend(
+            (!spec.depends_on.is_empty())
+                .then(|| format!("after {}", text::list(&spec.depends_on))),
+        );
         facts.extend((!spec.tools.is_empty()).then(|| text::list(&spec.tools)));
         facts.extend(spec.skill.iter().map(|skill| format!("skill {skill}")));
         facts.extend(spec.agent.iter().map(|agent| format!("agent {agent}")));
         facts.extend(spec.model.clone());
-        let mut lines = format!("{}  {}\n  {}", spec.id, facts.join(" · "), text::one_line(&spec.description, 200));
+        let mut lines = format!(
+            "{}  {}\n  {}",
+            spec.id,
+            facts.join(" · "),
+            text::one_line(&spec.description, 200)
+        );
         if let Some(ending) = output.or(*error) {
             let _ = write!(lines, "\n  → {}", text::one_line(ending, 200));
         }
@@ -155,9 +165,17 @@ pub fn show(stored: &Stored, prefix: &str, output: Output) -> Result<(), Failure
     }
     let plan = stored.plan(prefix)?;
     let summary = Summary::of(stored, &plan);
-    let steps: Vec<_> = plan.steps().iter().zip(&plan.spec().steps).map(|(step, spec)| step_item(step, spec)).collect();
+    let steps: Vec<_> = plan
+        .steps()
+        .iter()
+        .zip(&plan.spec().steps)
+        .map(|(step, spec)| step_item(step, spec))
+        .collect();
     let [id, status, done, _, goal] = summary.cells();
-    let mut lines = format!("plan {id}  {status} · {done} · {} · agent {}\n{goal}\n", summary.usage, summary.agent);
+    let mut lines = format!(
+        "plan {id}  {status} · {done} · {} · agent {}\n{goal}\n",
+        summary.usage, summary.agent
+    );
     for step in &steps {
         let _ = write!(lines, "\n{}", step.describe());
     }
@@ -165,22 +183,32 @@ pub fn show(stored: &Stored, prefix: &str, output: Output) -> Result<(), Failure
 }
 
 fn step_item<'a>(step: &'a crate::plan::Step, spec: &'a StepSpec) -> StepItem<'a> {
-    let (current, earlier_attempts) = ((&step.current).into(), step.earlier.iter().map(Into::into).collect());
+    let (current, earlier_attempts) =
+        ((&step.current).into(), step.earlier.iter().map(Into::into).collect());
     StepItem { spec, status: step.state, replayed: step.replayed, current, earlier_attempts }
 }
 
-pub fn result(plan: &Plan, step: &str, attempt: Option<u32>, output: Output) -> Result<(), Failure> {
+pub fn result(
+    plan: &Plan,
+    step: &str,
+    attempt: Option<u32>,
+    output: Output,
+) -> Result<(), Failure> {
     let (id, step) = (&plan.header.id, &plan.steps()[plan.find_step(step)?]);
     let (name, last) = (&step.id, step.current.number);
     let number = attempt.unwrap_or(last);
     let found = step.attempts().find(|attempt| attempt.number == number);
-    let found = found.ok_or_else(|| Failure::Usage(format!("{name} of plan {id} has attempts 1 to {last}")))?;
+    let found = found
+        .ok_or_else(|| Failure::Usage(format!("{name} of plan {id} has attempts 1 to {last}")))?;
     let Some(result) = &found.output else {
-        let state = if number == last { step.state.name() } else { "an attempt that did not complete" };
+        let state =
+            if number == last { step.state.name() } else { "an attempt that did not complete" };
         return Err(Failure::Failed(format!("{name} of plan {id} has no result: it is {state}")));
     };
     let printed = if output.json {
-        Output::json_line(&json!({"plan_id": id, "step_id": name, "attempt": number, "output": result}))
+        Output::json_line(
+            &json!({"plan_id": id, "step_id": name, "attempt": number, "output": result}),
+        )
     } else if io::stdout().is_terminal() {
         Output::line(result)
     } else {
@@ -192,10 +220,14 @@ pub fn result(plan: &Plan, step: &str, attempt: Option<u32>, output: Output) -> 
 pub fn preview(plan: &Plan, step: &str, scope: Scope, output: Output) -> Result<(), Failure> {
     let preview = plan.preview(plan.find_step(step)?, scope);
     let id = |&at: &usize| &plan.steps()[at].id;
-    let (kept, cleared): (Vec<_>, Vec<_>) = (preview.kept.iter().map(id).collect(), preview.cleared.iter().map(id).collect());
+    let (kept, cleared): (Vec<_>, Vec<_>) =
+        (preview.kept.iter().map(id).collect(), preview.cleared.iter().map(id).collect());
     let (took, usage) = (text::duration(preview.duration_ms), preview.usage);
-    let mut lines =
-        format!("kept: {}\nruns again: {}\nlast time: {took} · {usage}", text::list(&kept), text::list(&cleared));
+    let mut lines = format!(
+        "kept: {}\nruns again: {}\nlast time: {took} · {usage}",
+        text::list(&kept),
+        text::list(&cleared)
+    );
     let mut side_effects = Vec::new();
     for (at, action) in &preview.side_effects {
         let _ = write!(lines, "\n{} may repeat: {}", id(at), text::one_line(action, 200));

@@ -15,20 +15,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use front_matter::split_front_matter;
-use serde::de::DeserializeOwned;
 pub use typed::fold;
 
 use super::ConfigError;
 use crate::protocol::limits::{FILE_BYTES, MIB};
-
-/// Reads a YAML or JSON file. An error names the file, the line and the key.
-pub fn read_yaml<T: DeserializeOwned>(path: &Path) -> Result<T, ConfigError> {
-    let node = Node::from_file(path)?;
-    if node.is_null() {
-        return Err(ConfigError(format!("{}: the file is empty", path.display())));
-    }
-    node.read(&mut Vec::new())
-}
 
 /// The text of a file that a user wrote, with `\n` line ends.
 pub fn read_text(path: &Path) -> Result<String, ConfigError> {

@@ -22,18 +22,22 @@ impl Coordinator {
             let reason = format!("stopped: {peer} no longer waits for the answer").into();
             Some((turn.subject(), Kind::TurnStopped { reason }))
         });
-        let plans = self.state.unfinished.values().filter(|header| header.awaited).filter_map(|header| {
-            let waiter = header.parent.as_ref().filter(|waiter| !self.is_waiting(waiter))?;
-            let ending = match waiter.job {
-                Job::Step { .. } => Kind::PlanAborted { reason: "the step that ran it has ended".into() },
-                Job::Turn { .. } => {
-                    let id = &header.id;
-                    let error = format!("nothing waits for it any more. Go on with `plan resume {id}`");
-                    Kind::PlanFailed { error: error.into() }
-                }
-            };
-            Some((Subject::plan(header), ending))
-        });
+        let plans =
+            self.state.unfinished.values().filter(|header| header.awaited).filter_map(|header| {
+                let waiter = header.parent.as_ref().filter(|waiter| !self.is_waiting(waiter))?;
+                let ending = match waiter.job {
+                    Job::Step { .. } => {
+                        Kind::PlanAborted { reason: "the step that ran it has ended".into() }
+                    }
+                    Job::Turn { .. } => {
+                        let id = &header.id;
+                        let error =
+                            format!("nothing waits for it any more. Go on with `plan resume {id}`");
+                        Kind::PlanFailed { error: error.into() }
+                    }
+                };
+                Some((Subject::plan(header), ending))
+            });
         for (subject, ending) in turns.chain(plans).collect::<Vec<_>>() {
             self.record(subject, ending);
         }
@@ -43,7 +47,8 @@ impl Coordinator {
     pub(super) fn time_out_chains(&mut self) {
         let seconds = self.services.config.settings.multi_agent.chain_timeout_seconds;
         let now = Instant::now();
-        let deadline = Duration::try_from_secs_f64(seconds).ok().and_then(|wait| now.checked_add(wait));
+        let deadline =
+            Duration::try_from_secs_f64(seconds).ok().and_then(|wait| now.checked_add(wait));
         let asked = self.state.turns.values().filter(|turn| self.awake.contains(&turn.root));
         let waiting = asked.filter_map(|turn| Some(&turn.from.as_ref()?.1.job));
         self.deadlines = waiting
@@ -55,7 +60,9 @@ impl Coordinator {
         let Some((job, _)) = overdue.min_by_key(|(_, deadline)| **deadline) else { return };
         let job = job.clone();
         self.deadlines.remove(&job);
-        let (Some(subject), Some(tape)) = (self.subject_of(&job), self.state.tape(&job)) else { return };
+        let (Some(subject), Some(tape)) = (self.subject_of(&job), self.state.tape(&job)) else {
+            return;
+        };
         let error = format!(
             "the chain timed out: no answer from {} within {seconds} seconds (multi_agent.chain_timeout_seconds)",
             text::list(tape.awaited())

@@ -73,20 +73,25 @@ impl Coordinator {
         let named = std::mem::take(&mut self.checkpoints.named);
         // A child's result changes the tape of a delegated step without naming its plan.
         let may_have_changed = |plan: &&crate::plan::Plan| {
-            named.contains(&plan.header.id) || (plan.delegates() && plan.progress().outcome.is_none())
+            named.contains(&plan.header.id)
+                || (plan.delegates() && plan.progress().outcome.is_none())
         };
         let changed = self.state.plans.values().filter(may_have_changed).cloned();
         self.writer.checkpoint(Checkpoint::new(&self.state, changed));
         let checkpoints = &mut self.checkpoints;
-        (checkpoints.taken, checkpoints.is_under_way, checkpoints.last_event) = (self.state.seq, true, None);
+        (checkpoints.taken, checkpoints.is_under_way, checkpoints.last_event) =
+            (self.state.seq, true, None);
     }
 
     /// Completed plans are on disk now, and leave memory.
     pub(super) fn on_checkpointed(&mut self, bytes: u64) {
         let checkpoints = &mut self.checkpoints;
-        (checkpoints.is_under_way, checkpoints.last_bytes, checkpoints.log_bytes) = (false, bytes, 0);
+        (checkpoints.is_under_way, checkpoints.last_bytes, checkpoints.log_bytes) =
+            (false, bytes, 0);
         let state = &mut self.state;
-        state.plans.retain(|id, _| state.unfinished.contains_key(id) || checkpoints.named.contains(id));
+        state
+            .plans
+            .retain(|id, _| state.unfinished.contains_key(id) || checkpoints.named.contains(id));
         let plans = state.unfinished.values().map(|header| &header.root);
         let open: BTreeSet<_> = plans.chain(state.turns.values().map(|turn| &turn.root)).collect();
         self.awake.retain(|root| open.contains(root));

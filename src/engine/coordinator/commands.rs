@@ -66,7 +66,11 @@ impl Coordinator {
         });
     }
 
-    fn serve(&mut self, requester: Requester, act: impl FnOnce(&mut Self) -> Result<Done, Refusal>) {
+    fn serve(
+        &mut self,
+        requester: Requester,
+        act: impl FnOnce(&mut Self) -> Result<Done, Refusal>,
+    ) {
         let first_event = self.commit.events.len();
         let done = self.halted.clone().map_or_else(|| act(self), |reason| Err(Refusal(reason)));
         let (receipt, wakes) = match done {
@@ -77,8 +81,12 @@ impl Coordinator {
         match requester {
             Requester::Console(to) => self.post(Post::Receipt(to, receipt)),
             Requester::Shell(to) => {
-                for event in self.commit.events[first_event..].to_vec() {
-                    self.post(Post::Progress(to.clone(), Progress::Event { event, is_answer: false }));
+                let recorded = self.commit.events[first_event..].to_vec();
+                for event in recorded {
+                    self.post(Post::Progress(
+                        to.clone(),
+                        Progress::Event { event, is_answer: false },
+                    ));
                 }
                 self.post(Post::Progress(to.clone(), Progress::Receipt(receipt)));
                 match wakes {
@@ -96,16 +104,24 @@ impl Coordinator {
             match (services.check_plan(&agent, &spec).await, requester) {
                 (Ok(()), requester) => drop(mailbox.send(Message::Checked(agent, spec, requester))),
                 (Err(refusal), Requester::Console(to)) => drop(to.send(Err(refusal))),
-                (Err(refusal), Requester::Shell(to)) => drop(to.send(Progress::Receipt(Err(refusal)))),
+                (Err(refusal), Requester::Shell(to)) => {
+                    drop(to.send(Progress::Receipt(Err(refusal))));
+                }
             }
         });
     }
 
-    pub(super) fn on_checked_plan(&mut self, agent: AgentName, spec: PlanSpec, requester: Requester) {
+    pub(super) fn on_checked_plan(
+        &mut self,
+        agent: AgentName,
+        spec: PlanSpec,
+        requester: Requester,
+    ) {
         self.serve(requester, |coordinator| {
             let root = coordinator.new_chain()?;
             let review = coordinator.services.config.settings.plan.review;
-            let header = PlanHeader { review, ..coordinator.services.new_header(agent, root.clone()) };
+            let header =
+                PlanHeader { review, ..coordinator.services.new_header(agent, root.clone()) };
             let plan = Plan::new(header, spec).map_err(|invalid| Refusal(invalid.0))?;
             coordinator.start_plan(Box::new(plan));
             Ok(Done::waking(root))
@@ -162,7 +178,10 @@ impl Coordinator {
         let id = self.open_plan(prefix)?;
         let header = &self.state.plans[&id].header;
         self.check_origin(&header.root)?;
-        self.services.archive.check_decomposition(header).map_err(|cause| Found::refusal(&id, &cause))?;
+        self.services
+            .archive
+            .check_decomposition(header)
+            .map_err(|cause| Found::refusal(&id, &cause))?;
         Ok((id, header.root.clone()))
     }
 
@@ -175,7 +194,9 @@ impl Coordinator {
         let plan = &self.state.plans[&id];
         let (subject, progress) = (Subject::plan(&plan.header), plan.progress());
         if progress.outcome == Some(plan::Outcome::Completed) {
-            return Ok(Done::saying(format!("plan {id} is complete; to run part of it again, add --from STEP")));
+            return Ok(Done::saying(format!(
+                "plan {id} is complete; to run part of it again, add --from STEP"
+            )));
         }
         if self.waits_at_limit(&id) {
             let receipt = format!("plan {id} is paused at a limit; answer its question to go on");
@@ -202,8 +223,12 @@ impl Coordinator {
         };
         if let Some(edit) = &edit {
             let step = edit.applied_to(plan.step_spec(at));
-            let (skills, agents) = (step.skill.iter().cloned().collect(), step.agent.iter().cloned().collect());
-            self.services.check_step(&step, &plan::Known { skills, agents, ..self.services.known_tools() })?;
+            let (skills, agents) =
+                (step.skill.iter().cloned().collect(), step.agent.iter().cloned().collect());
+            self.services.check_step(
+                &step,
+                &plan::Known { skills, agents, ..self.services.known_tools() },
+            )?;
         }
         let cleared = plan.cleared_by(at, scope).into_iter();
         let steps = cleared.map(|step| plan.steps()[step].id.clone()).collect();
@@ -233,14 +258,15 @@ impl Coordinator {
     }
 
     fn discard_plan(&mut self, prefix: &str) -> Result<Done, Refusal> {
-        let subject = match find_plan(&self.state, &self.unreadable, &self.services.archive, prefix)? {
-            Found::InState(id) => Subject::plan(&self.state.plans[&id].header),
-            Found::Stored(plan) => Subject::plan(&plan.header),
-            Found::Unreadable { id, agent, .. } => {
-                self.unreadable.remove(&id);
-                Subject { plan_id: Some(id), ..Subject::agent(agent) }
-            }
-        };
+        let subject =
+            match find_plan(&self.state, &self.unreadable, &self.services.archive, prefix)? {
+                Found::InState(id) => Subject::plan(&self.state.plans[&id].header),
+                Found::Stored(plan) => Subject::plan(&plan.header),
+                Found::Unreadable { id, agent, .. } => {
+                    self.unreadable.remove(&id);
+                    Subject { plan_id: Some(id), ..Subject::agent(agent) }
+                }
+            };
         self.record(subject, Kind::PlanAborted { reason: BY_OPERATOR.into() });
         Ok(Done::default())
     }
@@ -252,7 +278,9 @@ impl Coordinator {
         let (step, is_awake) = (&plan.steps()[at], self.awake.contains(&plan.header.root));
         if step.state.is_settled() {
             let (step, state) = (&step.id, step.state.name());
-            return Err(Refusal(format!("{step} of plan {id} is {state} already, so there is nothing to stop")));
+            return Err(Refusal(format!(
+                "{step} of plan {id} is {state} already, so there is nothing to stop"
+            )));
         }
         self.record(plan.subject(at), Kind::PlanStepDiscarded);
         let receipt = format!("the rest of the plan goes on with `plan resume {id}`");
@@ -261,7 +289,8 @@ impl Coordinator {
 
     fn prune(&mut self) -> Done {
         let layout = self.services.archive.layout();
-        let of_agent = |agent: AgentName| layout.plans(&agent).into_iter().map(move |id| (agent.clone(), id));
+        let of_agent =
+            |agent: AgentName| layout.plans(&agent).into_iter().map(move |id| (agent.clone(), id));
         let mut finished: Vec<_> = layout.agents().into_iter().flat_map(of_agent).collect();
         finished.retain(|(_, id)| !self.state.unfinished.contains_key(id));
         let receipt = format!("removed {} completed plans", finished.len());
@@ -272,12 +301,18 @@ impl Coordinator {
     }
 
     fn answer(&mut self, prefix: &str, typed: &str) -> Result<Done, Refusal> {
-        let id = by_prefix("question", prefix, self.state.questions.iter().map(|question| &question.id))?;
+        let id = by_prefix(
+            "question",
+            prefix,
+            self.state.questions.iter().map(|question| &question.id),
+        )?;
         let found = self.state.questions.iter().find(|question| question.id == *id).cloned();
         let question = found.ok_or_else(|| Refusal(format!("no question {prefix:?}")))?;
         let answer = question.ask.read_answer(typed)?;
         self.check_origin(&question.root)?;
-        if let Some((id, cause)) = question.origin.plan_id.as_ref().and_then(|id| self.unreadable.get_key_value(id)) {
+        if let Some((id, cause)) =
+            question.origin.plan_id.as_ref().and_then(|id| self.unreadable.get_key_value(id))
+        {
             return Err(Found::refusal(id, cause));
         }
         let origin = question.origin;

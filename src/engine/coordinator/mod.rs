@@ -128,8 +128,12 @@ impl Coordinator {
             Message::Request(Request { command, receipt }) => {
                 self.on_command(command, Requester::Console(receipt));
             }
-            Message::Watch(command, progress) => self.on_command(command, Requester::Shell(progress)),
-            Message::Checked(agent, spec, requester) => self.on_checked_plan(agent, spec, requester),
+            Message::Watch(command, progress) => {
+                self.on_command(command, Requester::Shell(progress));
+            }
+            Message::Checked(agent, spec, requester) => {
+                self.on_checked_plan(agent, spec, requester);
+            }
             Message::Report(worker, report) => self.on_report(&worker, report),
             Message::Summarised(agent, kinds) => self.on_summarised(&agent, kinds),
             Message::WhenIdle(reply) => self.idle_waiters.push(reply),
@@ -175,14 +179,17 @@ impl Coordinator {
     fn record(&mut self, subject: Subject, kind: Kind) {
         let is_top = self.answers_to_operator(&subject);
         let root = self.state.root(&subject).cloned();
-        let event = Arc::new(Event { seq: self.state.seq + 1, ts: jiff::Timestamp::now(), kind, subject });
+        let event =
+            Arc::new(Event { seq: self.state.seq + 1, ts: jiff::Timestamp::now(), kind, subject });
         self.state.apply(&event);
         self.is_stale = true;
         self.checkpoints.note(&event);
         self.workers.end_ousted(&event, &self.state);
         self.post(Post::Update(Update::Event(event.clone())));
 
-        let root = root.or_else(|| self.state.root(&event.subject).or(event.subject.chain_id.as_ref()).cloned());
+        let root = root.or_else(|| {
+            self.state.root(&event.subject).or(event.subject.chain_id.as_ref()).cloned()
+        });
         let is_answer = is_top && matches!(event.kind, Kind::AgentMessage { interim: false, .. });
         for watcher in &mut self.watchers {
             if root.as_ref().is_some_and(|root| watcher.roots.contains(root)) {
@@ -197,7 +204,9 @@ impl Coordinator {
     fn answers_to_operator(&self, subject: &Subject) -> bool {
         match (subject.turn, &subject.plan_id) {
             (Some(turn), _) => self.state.turns.get(&turn).is_some_and(|turn| turn.from.is_none()),
-            (_, Some(plan)) => self.state.unfinished.get(plan).is_some_and(|header| !header.awaited),
+            (_, Some(plan)) => {
+                self.state.unfinished.get(plan).is_some_and(|header| !header.awaited)
+            }
             (None, None) => false,
         }
     }
@@ -218,7 +227,10 @@ impl Coordinator {
         self.admit(plan);
         let (goal, steps) = (spec.goal.clone(), spec.steps.len());
         self.commit.plans.push((header.clone(), spec));
-        self.record(Subject::plan(&header), Kind::PlanStarted { goal, steps, header: Box::new(header) });
+        self.record(
+            Subject::plan(&header),
+            Kind::PlanStarted { goal, steps, header: Box::new(header) },
+        );
     }
 
     fn settle_watchers(&mut self) {

@@ -20,7 +20,9 @@ impl Coordinator {
         });
         let turns = self.state.turns.values().map(|turn| (&turn.root, &turn.tape));
         for (root, tape) in steps.chain(turns) {
-            if let Some(group) = tape.current_process().filter(|_| self.services.config.user.started(root)) {
+            if let Some(group) =
+                tape.current_process().filter(|_| self.services.config.user.started(root))
+            {
                 tools::end_orphan(group);
             }
         }
@@ -30,7 +32,9 @@ impl Coordinator {
     pub(super) fn interrupt_all(&mut self) {
         let plans = self
             .open_plans()
-            .filter(|plan| plan.count(StepState::Running) > 0 || self.state.status(plan) == Status::Running)
+            .filter(|plan| {
+                plan.count(StepState::Running) > 0 || self.state.status(plan) == Status::Running
+            })
             .map(|plan| (Subject::plan(&plan.header), Kind::PlanInterrupted));
         let turns = self.state.turns.values().filter(|turn| turn.phase == Phase::Running);
         let turns = turns.map(|turn| (turn.subject(), Kind::TurnSuspended));
@@ -55,7 +59,8 @@ impl Coordinator {
     /// Applies the resume policy, and gives the chains that may go on and a note on the others.
     pub(super) fn recover(&mut self) -> (HashSet<ChainId>, String) {
         let plans = self.state.unfinished.values().map(|header| &header.root);
-        let roots: HashSet<_> = plans.chain(self.state.turns.values().map(|turn| &turn.root)).cloned().collect();
+        let roots: HashSet<_> =
+            plans.chain(self.state.turns.values().map(|turn| &turn.root)).cloned().collect();
         let (own, foreign): (HashSet<_>, HashSet<_>) =
             roots.into_iter().partition(|root| self.check_origin(root).is_ok());
 

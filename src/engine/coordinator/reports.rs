@@ -15,7 +15,8 @@ use crate::state::Update;
 impl Coordinator {
     pub(super) fn on_report(&mut self, worker: &WorkerId, report: Report) {
         let Some(running) = self.workers.get(worker) else { return };
-        let (job, subject, root) = (&worker.job, running.subject.clone(), running.lineage.root.clone());
+        let (job, subject, root) =
+            (&worker.job, running.subject.clone(), running.lineage.root.clone());
         match report {
             Report::Live(live) => self.show(job, &root, live),
             Report::Record(kind) => {
@@ -60,7 +61,8 @@ impl Coordinator {
         }
         let limits = &self.services.config.settings.limits;
         let of_plan = plan.and_then(|plan| {
-            let reached = reached("plan", plan.progress().metered, limits.plan_tokens, limits.plan_dollars)?;
+            let reached =
+                reached("plan", plan.progress().metered, limits.plan_tokens, limits.plan_dollars)?;
             Some((Limit::PlanSpend, reached))
         });
         let (limit, reason) = of_plan.or_else(|| {
@@ -79,7 +81,9 @@ impl Coordinator {
             (Job::Step { .. }, Err(Stop::Failed(error))) => {
                 self.record(subject, Kind::PlanStepFailed { error });
             }
-            (Job::Step { .. }, Err(Stop::Suspended)) => self.record(subject, Kind::PlanStepSuspended),
+            (Job::Step { .. }, Err(Stop::Suspended)) => {
+                self.record(subject, Kind::PlanStepSuspended);
+            }
             // Its steps reach a spending limit together, and the plan asks once for all of them.
             (Job::Step { plan_id, .. }, Err(Stop::Ask(ask))) if is_spending(&ask) => {
                 self.record(subject, Kind::PlanStepSuspended);
@@ -94,7 +98,8 @@ impl Coordinator {
                 self.ask(subject, ask);
             }
             (Job::Turn { .. }, Ok(text)) => {
-                let answer = |text| Kind::AgentMessage { text, meta: Meta::default(), interim: false };
+                let answer =
+                    |text| Kind::AgentMessage { text, meta: Meta::default(), interim: false };
                 let agent = subject.agent.clone();
                 self.record(subject, text.map_or(Kind::TurnCompleted, answer));
                 self.summarise(agent);
@@ -136,13 +141,17 @@ impl Coordinator {
             }
             Child::Resumed(id) => self.await_again(&id, job, subject, waiter),
             Child::Message { to, text, hops } => {
-                self.record(subject, Kind::AgentMessageSent { to, text, reply_to: waiter, root, hops });
+                self.record(
+                    subject,
+                    Kind::AgentMessageSent { to, text, reply_to: waiter, root, hops },
+                );
             }
         }
     }
 
     fn await_again(&mut self, id: &PlanId, job: &Job, subject: Subject, waiter: Waiter) {
-        let unfinished = self.state.plans.get(id).filter(|_| self.state.unfinished.contains_key(id));
+        let unfinished =
+            self.state.plans.get(id).filter(|_| self.state.unfinished.contains_key(id));
         if let Some(plan) = unfinished {
             let is_failed = plan.progress().outcome == Some(Outcome::Failed);
             let resumed = Kind::PlanResumed { revive: is_failed, parent: Some(waiter) };
@@ -191,5 +200,7 @@ fn reached(scope: &str, spent: Usage, tokens: Option<u64>, dollars: Option<f64>)
     let limit = of_tokens
         .map(|limit| format!("{limit} tokens (limits.{scope}_tokens)"))
         .or_else(|| of_dollars.map(|limit| format!("${limit} (limits.{scope}_dollars)")))?;
-    Some(format!("the {scope} has used {spent}, and its limit is {limit}; allow grants as much again"))
+    Some(format!(
+        "the {scope} has used {spent}, and its limit is {limit}; allow grants as much again"
+    ))
 }

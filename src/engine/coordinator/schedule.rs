@@ -76,7 +76,8 @@ impl Coordinator {
 
     pub(super) fn record_replays(&mut self, id: &PlanId) {
         let plan = &self.state.plans[id];
-        let kept = plan.steps().iter().enumerate().filter(|(_, step)| step.state == StepState::Completed);
+        let kept =
+            plan.steps().iter().enumerate().filter(|(_, step)| step.state == StepState::Completed);
         let replays: Vec<_> = kept
             .map(|(at, step)| {
                 let replay = Kind::PlanStepCompleted {
@@ -106,7 +107,8 @@ impl Coordinator {
 
     pub(super) fn has_question(&self, plan: &PlanId, wanted: impl Fn(&Ask) -> bool) -> bool {
         let mut questions = self.state.questions.iter();
-        questions.any(|question| question.origin.plan_id.as_ref() == Some(plan) && wanted(&question.ask))
+        questions
+            .any(|question| question.origin.plan_id.as_ref() == Some(plan) && wanted(&question.ask))
     }
 
     /// Each agent works on its oldest message.
@@ -118,12 +120,13 @@ impl Coordinator {
             .filter(|turn| turn.phase == Phase::Queued && self.awake.contains(&turn.root))
             .filter(|turn| busy.insert(&turn.agent));
         for turn in next.cloned().collect::<Vec<_>>() {
-            let conversation = self.state.conversations.get(&turn.agent).cloned().unwrap_or_default();
+            let conversation =
+                self.state.conversations.get(&turn.agent).cloned().unwrap_or_default();
             let last_plan = conversation.last_plan.as_ref().and_then(|id| self.state.plans.get(id));
             let last_plan = last_plan.map(|plan| (plan.header.id.clone(), plan.spec().clone()));
             let subject = turn.subject();
             self.record(subject.clone(), Kind::TurnStarted);
-            self.spawn_worker(subject, Task::Turn(TurnTask { turn, conversation, last_plan }));
+            self.spawn_worker(subject, Task::Turn(Box::new(TurnTask { turn, conversation, last_plan })));
         }
     }
 
@@ -138,7 +141,7 @@ impl Coordinator {
             let Some((plan, step)) = next else { return };
             let (subject, task) = (plan.subject(step), StepTask::new(plan, step));
             self.record(subject.clone(), Kind::PlanStepStarted);
-            self.spawn_worker(subject, Task::Step(task));
+            self.spawn_worker(subject, Task::Step(Box::new(task)));
         }
     }
 
@@ -152,7 +155,11 @@ impl Coordinator {
             .open_plans()
             .filter(|plan| plan.count(StepState::Running) > 0 || self.next_step(plan).is_some())
             .map(|plan| &plan.header.root);
-        let turns = self.state.turns.values().filter(|turn| matches!(turn.phase, Phase::Queued | Phase::Running));
+        let turns = self
+            .state
+            .turns
+            .values()
+            .filter(|turn| matches!(turn.phase, Phase::Queued | Phase::Running));
         let roots = plans.chain(turns.map(|turn| &turn.root));
         roots.filter(|&root| self.awake.contains(root)).cloned().collect()
     }
@@ -165,7 +172,8 @@ fn outline(plan: &Plan) -> String {
         let skill = step.skill.iter().map(|skill| format!("skill {skill}"));
         let agent = step.agent.iter().map(|agent| format!("agent {agent}"));
         let after = step.depends_on.iter().map(|step| format!("after {step}"));
-        let notes: Vec<_> = after.chain(step.tools.iter().cloned()).chain(skill).chain(agent).collect();
+        let notes: Vec<_> =
+            after.chain(step.tools.iter().cloned()).chain(skill).chain(agent).collect();
         if !notes.is_empty() {
             let _ = write!(outline, " ({})", notes.join(", "));
         }

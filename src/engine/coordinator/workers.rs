@@ -13,8 +13,8 @@ use crate::protocol::{Event, Job, Kind, Subject};
 use crate::state::{Phase, State};
 
 pub enum Task {
-    Step(StepTask),
-    Turn(TurnTask),
+    Step(Box<StepTask>),
+    Turn(Box<TurnTask>),
 }
 
 pub struct Running {
@@ -80,7 +80,9 @@ impl Workers {
 
 fn is_running(state: &State, job: &Job) -> bool {
     match job {
-        Job::Turn { turn } => state.turns.get(turn).is_some_and(|turn| turn.phase == Phase::Running),
+        Job::Turn { turn } => {
+            state.turns.get(turn).is_some_and(|turn| turn.phase == Phase::Running)
+        }
         Job::Step { plan_id, .. } => state.plans.get(plan_id).is_some_and(|plan| {
             plan.current(job).is_some_and(|at| plan.steps()[at].state == StepState::Running)
         }),
@@ -99,14 +101,16 @@ impl Coordinator {
         self.workers.serial += 1;
         let id = WorkerId { job: job.clone(), serial: self.workers.serial };
         let mailbox = self.mailbox.clone();
-        let mut worker = Worker::new(id.clone(), lineage.clone(), tape, self.services.clone(), mailbox.clone());
+        let mut worker =
+            Worker::new(id.clone(), lineage.clone(), tape, self.services.clone(), mailbox.clone());
         let serial = id.serial;
         let abort = self.workers.spawn(async move {
             let work = match task {
                 Task::Step(step) => step.run(&mut worker).boxed(),
                 Task::Turn(turn) => turn.run(&mut worker).boxed(),
             };
-            let panicked = |_| Err(Stop::Failed("a bug in reyn ended it; see the diagnostics log".into()));
+            let panicked =
+                |_| Err(Stop::Failed("a bug in reyn ended it; see the diagnostics log".into()));
             let ended = AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(panicked);
             let _ = mailbox.send(Message::Report(id, Report::Ended(ended)));
         });

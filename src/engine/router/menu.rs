@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::{RoutingRequest, schema};
 use crate::protocol::{AgentName, text};
+use crate::ranking::Ranking;
 use crate::skills::Skill;
 
 /// A model with no more context than this is taken to be small, and gets a shorter menu.
@@ -168,8 +169,13 @@ pub fn most_relevant<'a, T>(
     limit: usize,
     words: impl Fn(&T) -> String,
 ) -> Vec<&'a T> {
-    let _ = (query, words);
-    items.iter().take(limit).collect()
+    if items.len() <= limit {
+        return items.iter().collect();
+    }
+    let positions: Vec<usize> = (0..items.len()).collect();
+    let mut best = Ranking::new(items.iter().map(words)).best(query, &positions, limit);
+    best.sort_unstable();
+    best.into_iter().map(|&at| &items[at]).collect()
 }
 
 /// The first of each, in order.

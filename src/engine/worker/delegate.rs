@@ -65,7 +65,9 @@ impl Worker {
         let nesting = self.lineage.nesting + 1;
         if nesting > limits::SKILL_NESTING {
             let limit = limits::SKILL_NESTING;
-            return Err(Refusal(format!("skill {name} was not run: the limit is skills nested {limit} deep")));
+            return Err(Refusal(format!(
+                "skill {name} was not run: the limit is skills nested {limit} deep"
+            )));
         }
         let (services, agent, wanted) =
             (self.services.clone(), self.lineage.agent.clone(), name.to_owned());
@@ -75,8 +77,12 @@ impl Worker {
         }
         let spec = skill.plan(input);
         let in_skill = |cause: String| Refusal(format!("skill {name}: {cause}"));
-        self.services.check_plan(&self.lineage.agent, &spec).await.map_err(|refusal| in_skill(refusal.0))?;
-        let header = PlanHeader { skill: Some(skill.name.clone()), nesting, ..self.child_header(awaited) };
+        self.services
+            .check_plan(&self.lineage.agent, &spec)
+            .await
+            .map_err(|refusal| in_skill(refusal.0))?;
+        let header =
+            PlanHeader { skill: Some(skill.name.clone()), nesting, ..self.child_header(awaited) };
         let plan = Plan::new(header, spec).map_err(|invalid| in_skill(invalid.0))?;
         Ok(Child::Plan { plan: Box::new(plan), replaces: None })
     }

@@ -152,7 +152,11 @@ impl Worker {
         posted && self.tape.next().is_some()
     }
 
-    async fn call_model(&mut self, purpose: Purpose, request: &Request) -> Result<ModelReply, Stop> {
+    async fn call_model(
+        &mut self,
+        purpose: Purpose,
+        request: &Request,
+    ) -> Result<ModelReply, Stop> {
         let recorded = self.tape.find_map(|entry| match entry {
             Entry::Reply { purpose: recorded, reply } if recorded == purpose => Some(*reply),
             _ => None,

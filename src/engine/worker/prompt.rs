@@ -2,9 +2,11 @@
 
 use std::fmt::Write;
 
+use crate::agents::Roster;
 use crate::config::Config;
 use crate::llm::ToolSpec;
-use crate::protocol::Text;
+use crate::protocol::text::shorten;
+use crate::protocol::{AgentName, Refusal, Text};
 use crate::{skills, tools};
 
 /// A prompt made of titled parts. Empty parts are left out.
@@ -21,6 +23,12 @@ impl Prompt {
         }
         prompt.part("Project instructions", &skills::project_instructions(config));
         prompt
+    }
+
+    pub fn for_agent(opening: &str, config: &Config, agent: &AgentName) -> Result<Self, Refusal> {
+        let mut prompt = Self::system(opening, config);
+        prompt.part("Your role", &Roster::load(&config.project).get(agent.as_ref())?.role);
+        Ok(prompt)
     }
 
     pub fn text(&mut self, text: &str) {
@@ -40,7 +48,8 @@ impl Prompt {
     /// Small models invent paths and dates unless they are told the real ones.
     pub fn surroundings(&mut self, offered: &[ToolSpec], config: &Config) {
         const FILES_SHOWN: usize = 30;
-        let offers = |names: &[&str]| offered.iter().any(|tool| names.contains(&tool.name.as_str()));
+        let offers =
+            |names: &[&str]| offered.iter().any(|tool| names.contains(&tool.name.as_str()));
         if offers(&["read_file", "edit_file", "write_file"]) {
             let files = tools::project_files(config, FILES_SHOWN).join("\n");
             self.part("Paths are relative to the project. Some of its files", &files);
@@ -70,14 +79,9 @@ pub fn share_out(texts: &[Text], bytes: usize) -> Vec<Text> {
         }
         left -= length;
     }
-    let shorten = |text: &Text| {
-        if text.len() <= longest {
-            return text.clone();
-        }
-        let start = &text[..text.floor_char_boundary(longest)];
-        format!("{start}\n[Shortened to fit the context: {} of {} bytes shown]", start.len(), text.len()).into()
-    };
-    texts.iter().map(shorten).collect()
+    let mut texts = texts.to_vec();
+    texts.iter_mut().for_each(|text| shorten(text, longest));
+    texts
 }
 
 #[cfg(test)]
@@ -87,9 +91,11 @@ mod tests {
     #[test]
     fn only_the_longest_texts_are_shortened() {
         let texts: Vec<Text> = vec!["語".repeat(100).into(), "short".into(), "b".repeat(50).into()];
-        let fitted = share_out(&texts, 125);
+        let fitted = share_out(&texts, 255);
         assert_eq!(fitted[1..], texts[1..]);
-        assert!(fitted[0].starts_with(&"語".repeat(23)) && fitted[0].contains("69 of 300 bytes"));
+        assert!(
+            fitted[0].len() <= 200 && fitted[0].ends_with('語') && fitted[0].contains("300 bytes")
+        );
         assert_eq!(share_out(&texts, 355), texts);
     }
 }

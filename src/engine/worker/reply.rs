@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use super::prompt::Prompt;
-use crate::agents::Roster;
 use crate::engine::history::Window;
 use crate::engine::router::Caller;
 use crate::engine::{Services, Unrecorded, blocking};
@@ -15,6 +14,7 @@ use crate::tools;
 const REPLY: &str = include_str!("../../../assets/prompts/reply.md");
 const CLARIFY: &str = include_str!("../../../assets/prompts/clarify.md");
 const RESEARCH: &str = include_str!("../../../assets/prompts/research.md");
+const RECALL_BYTES: usize = 16 * 1024;
 
 /// Only a message `from_user` can attach files. Blocks.
 pub fn request(
@@ -28,15 +28,20 @@ pub fn request(
     let config = &services.config;
     let names = match decision.intent {
         _ if decision.web_research => vec!["web_search".to_owned(), "web_fetch".to_owned()],
-        Intent::Task | Intent::FreshLookup => services.usable_tools().map(|tool| tool.name).collect(),
+        Intent::Task | Intent::FreshLookup => {
+            services.usable_tools().map(|tool| tool.name).collect()
+        }
         _ => Vec::new(),
     };
     let tools = services.tools_named(&names, agent, message)?;
     let context = services.models.context(None);
 
-    let mut system = Prompt::system(REPLY, config);
-    system.part("Your role", &Roster::load(&config.project).get(agent.as_ref())?.role);
-    let recalled = Memory::load(&config.project, agent).recall(message, context / 2);
+    let mut system = Prompt::for_agent(REPLY, config, agent)?;
+    let memory = Memory::load(&config.project, agent);
+    if decision.intent == Intent::MemoryRecall {
+        system.text(&memory.index());
+    }
+    let recalled = memory.recall(message, RECALL_BYTES.min(context / 2));
     system.part("What you remember from earlier conversations", &recalled);
     system.part("Summary of the middle of this conversation", &window.summary);
     system.surroundings(&tools, config);
@@ -64,7 +69,8 @@ pub async fn direct_reply(
     decision: Decision,
 ) -> Result<Option<Text>, LlmError> {
     let reader = services.clone();
-    let built = blocking(move || request(&reader, &agent, &message, true, &decision, Window::default()));
+    let built =
+        blocking(move || request(&reader, &agent, &message, true, &decision, Window::default()));
     let request = built.await.map_err(|refusal| LlmError::Failed(refusal.0))?;
     if !request.tools.is_empty() {
         return Ok(None);

@@ -69,10 +69,14 @@ impl StepTask {
         let exists = |id: &PlanId| worker.services.has_plan(&self.lineage.agent, id);
         let child = match (failed_plan.filter(exists), &self.step.agent, &self.step.skill) {
             (Some(plan), ..) => Child::Resumed(plan),
-            (_, Some(agent), _) => worker.message_child(agent, self.brief(usize::MAX).into()).await?,
+            (_, Some(agent), _) => {
+                worker.message_child(agent, self.brief(usize::MAX).into()).await?
+            }
             (_, _, skill) => {
                 let input = Text::from(self.brief(usize::MAX));
-                worker.skill_child(skill.as_deref().unwrap_or_default(), &input, true, false).await?
+                worker
+                    .skill_child(skill.as_deref().unwrap_or_default(), &input, true, false)
+                    .await?
             }
         };
         worker.start(child);
@@ -105,8 +109,11 @@ impl StepTask {
     /// The goal, the dependencies' results within `bytes`, and the step's own description.
     fn brief(&self, bytes: usize) -> Prompt {
         let discarded = || Text::from("(No result: the operator discarded this step.)");
-        let results: Vec<Text> =
-            self.inputs.iter().map(|(_, result)| result.clone().unwrap_or_else(discarded)).collect();
+        let results: Vec<Text> = self
+            .inputs
+            .iter()
+            .map(|(_, result)| result.clone().unwrap_or_else(discarded))
+            .collect();
         let mut brief = Prompt::default();
         brief.part("Goal", &self.goal);
         for ((id, _), result) in self.inputs.iter().zip(share_out(&results, bytes)) {

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::{Gate, Stop, Worker};
 use crate::llm::ToolSpec;
 use crate::plan::Entry;
-use crate::protocol::{Answer, Ask, Choice, Kind, Text, ToolCall, ToolResult, text};
+use crate::protocol::{Answer, Approval, Ask, Choice, Kind, Text, ToolCall, ToolResult, text};
 
 pub const ASK_USER: &str = "ask_user";
 pub const RUN_SKILL: &str = "run_skill";
@@ -28,8 +28,16 @@ pub fn engine_tools() -> [ToolSpec; 2] {
         }),
     };
     [
-        spec(ASK_USER, "Ask the user a question that only they can answer.", json!({"question": string})),
-        spec(RUN_SKILL, "Run a skill and get its result.", json!({"skill": string, "input": string})),
+        spec(
+            ASK_USER,
+            "Ask the user a question that only they can answer.",
+            json!({"question": string}),
+        ),
+        spec(
+            RUN_SKILL,
+            "Run a skill and get its result.",
+            json!({"skill": string, "input": string}),
+        ),
     ]
 }
 
@@ -54,9 +62,11 @@ impl Worker {
                 return Err(Stop::Ask(Ask::UnknownOutcome { tool, action }));
             }
             Some(Entry::Child { result, .. }) => result.ok_or(Stop::Suspended)?,
-            Some(Entry::Answer(answer)) => match result_of(&answer) {
-                Some(result) => result,
-                None => self.run_tool(call, readable, true).await?,
+            Some(Entry::Answer(answer)) => if let Some(result) = result_of(&answer) { result } else {
+                let covers = |now: &Approval| {
+                    answer.approves.is_none_or(|shown| shown == now.fingerprint())
+                };
+                self.run_tool(call, readable, covers).await?
             },
             _ if !offered.iter().any(|tool| tool.name == call.name) => {
                 let (name, tools) = (&call.name, text::list(offered.iter().map(|tool| &tool.name)));
@@ -65,10 +75,14 @@ impl Worker {
             _ if call.name == ASK_USER => self.ask_user(call)?,
             _ if call.name == RUN_SKILL => self.run_skill(call).await?,
             // A read-only tool that was cut short had any approval that it needed.
-            reached => self.run_tool(call, readable, reached.is_some()).await?,
+            reached => self.run_tool(call, readable, |_| reached.is_some()).await?,
         };
         let duration_ms = began.elapsed().as_millis() as u64;
-        self.record(Kind::ToolCompleted { tool: call.name.clone(), result: result.clone(), duration_ms });
+        self.record(Kind::ToolCompleted {
+            tool: call.name.clone(),
+            result: result.clone(),
+            duration_ms,
+        });
         Ok(result)
     }
 
@@ -76,7 +90,7 @@ impl Worker {
         &self,
         call: &ToolCall,
         readable: &[PathBuf],
-        approved: bool,
+        is_approved: impl FnOnce(&Approval) -> bool,
     ) -> Result<ToolResult, Stop> {
         self.pass(Gate::Action).await?;
         let mut prepared =
@@ -84,7 +98,7 @@ impl Worker {
                 Ok(prepared) => prepared,
                 Err(refused) => return Ok(refused),
             };
-        if let Some(approval) = prepared.approval.take().filter(|_| !approved) {
+        if let Some(approval) = prepared.approval.take().filter(|approval| !is_approved(approval)) {
             return Err(Stop::Ask(Ask::Approval(approval)));
         }
         let (action, side_effects) = (prepared.action.clone(), prepared.side_effects);
@@ -149,7 +163,7 @@ fn arguments<T: DeserializeOwned>(call: &ToolCall) -> Result<T, ToolResult> {
 }
 
 /// What the model reads in place of the tool's own result. `None` means that the tool is to run.
-fn result_of(Answer { choice, text }: &Answer) -> Option<ToolResult> {
+fn result_of(Answer { choice, text, .. }: &Answer) -> Option<ToolResult> {
     let note = if text.is_empty() { String::new() } else { format!(" They said: {text}") };
     match choice {
         Choice::Allow | Choice::Always | Choice::Rerun => None,

@@ -18,7 +18,8 @@ impl Worker {
         readable: &[PathBuf],
     ) -> Result<Text, Stop> {
         let settings = &self.services.config.settings;
-        let (max_turns, max_repeats) = (settings.plan.step_max_turns, settings.limits.repeated_calls);
+        let (max_turns, max_repeats) =
+            (settings.plan.step_max_turns, settings.limits.repeated_calls);
         let mut repeats = HashMap::new();
         let mut turns = 0;
         loop {
@@ -40,8 +41,11 @@ impl Worker {
                     self.stop_unless_resumed(|| brake(&call, max_repeats))?;
                     *count = 0;
                 }
-                let output =
-                    if result.is_error { format!("Error: {}", result.output).into() } else { result.output };
+                let output = if result.is_error {
+                    format!("Error: {}", result.output).into()
+                } else {
+                    result.output
+                };
                 request.messages.push(Message::Tool { call_id: call.id, output });
             }
             turns += 1;

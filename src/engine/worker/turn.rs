@@ -52,7 +52,9 @@ impl TurnTask {
             return Ok(None);
         }
         let is_from_peers = !decision.messages_to_agents.is_empty();
-        self.combine(worker, children, is_from_peers, notice.filter(|_| is_deferred)).await.map(Some)
+        self.combine(worker, children, is_from_peers, notice.filter(|_| is_deferred))
+            .await
+            .map(Some)
     }
 
     async fn route(&self, worker: &mut Worker) -> Result<Decision, Stop> {
@@ -71,8 +73,13 @@ impl TurnTask {
     }
 
     /// Blocks.
-    fn with_context(self, request: RoutingRequest, services: &Services) -> Result<RoutingRequest, Refusal> {
-        let stored = |id: PlanId| Some((id.clone(), services.archive.plan(&id).ok()??.spec().clone()));
+    fn with_context(
+        self,
+        request: RoutingRequest,
+        services: &Services,
+    ) -> Result<RoutingRequest, Refusal> {
+        let stored =
+            |id: PlanId| Some((id.clone(), services.archive.plan(&id).ok()??.spec().clone()));
         Ok(RoutingRequest {
             history: history::window(services, &self.turn, &self.conversation)?.tail,
             mode: self.turn.mode,
@@ -92,7 +99,8 @@ impl TurnTask {
             let (config, agent, change) =
                 (worker.services.config.clone(), self.turn.agent.clone(), change.clone());
             let changed = blocking(move || memory::apply(&config.project, &agent, &change)).await;
-            let summary = changed.unwrap_or_else(|error| format!("memory was not changed: {error}"));
+            let summary =
+                changed.unwrap_or_else(|error| format!("memory was not changed: {error}"));
             worker.record(Kind::MemoryChanged { summary });
         }
         Ok(())
@@ -124,7 +132,8 @@ impl TurnTask {
         awaited: bool,
     ) -> Result<Vec<Started>, Stop> {
         let mut started = Vec::new();
-        let mut is_new = |worker: &mut Worker| worker.started().map(|child| started.push(child)).is_none();
+        let mut is_new =
+            |worker: &mut Worker| worker.started().map(|child| started.push(child)).is_none();
         let mut new = Vec::<Child>::new();
         if let Some(spec) = decision.plan.clone().filter(|_| is_new(worker)) {
             new.push(worker.plan_child(spec, decision.replaces.clone(), awaited)?);
@@ -181,8 +190,8 @@ impl TurnTask {
             user.part(&format!("Answer of {name}"), &answer);
         }
         user.text(failures.trim_start());
-        let config = worker.services.config.clone();
-        let system = blocking(move || Prompt::system(COMBINE, &config)).await;
+        let (config, agent) = (worker.services.config.clone(), self.turn.agent.clone());
+        let system = blocking(move || Prompt::for_agent(COMBINE, &config, &agent)).await?;
         let messages = vec![Message::System(system.into()), Message::User(user.into())];
         let request = Request { messages, urgent: true, ..Request::default() };
         let combined = worker.tool_loop(Purpose::Reply, request, &[]).await?;

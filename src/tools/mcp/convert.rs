@@ -2,7 +2,6 @@
 
 use rmcp::model::{self, CallToolResult, ContentBlock, ResourceContents};
 use serde_json::{Map, Value, json};
-use sha2::{Digest, Sha256};
 
 use super::PREFIX;
 use crate::llm::ToolSpec;
@@ -67,9 +66,9 @@ fn public_name(server: &str, tool: &str) -> String {
     if plain.len() <= NAME_CHARS && plain.chars().all(is_allowed) && !is_ambiguous {
         return plain;
     }
-    let hash = Sha256::digest(json!([server, tool]).to_string());
+    let hash = crate::protocol::text::fingerprint(json!([server, tool]).to_string().as_bytes());
     let safe = plain.chars().map(|c| if is_allowed(c) { c } else { '_' }).take(NAME_CHARS - 9);
-    format!("{}_{}", safe.collect::<String>(), &format!("{hash:x}")[..8])
+    format!("{}_{}", safe.collect::<String>(), &hash[..8])
 }
 
 fn parameters(schema: &Map<String, Value>) -> Value {

@@ -24,6 +24,7 @@ pub fn without_keys(config: &Config) -> impl Iterator<Item = (OsString, OsString
             if is_expanded { secret.contains(value.trim()) } else { secret.trim() == value.trim() }
         };
         !KEY_NAME_ENDINGS.iter().any(|ending| name.to_uppercase().ends_with(ending))
+            && !config.key_variables.contains(&*name)
             && (value.is_empty() || !secrets.iter().any(is_in))
     })
 }

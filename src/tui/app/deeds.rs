@@ -99,14 +99,17 @@ impl App {
         let Some(plan) = self.scene.state.plans.get(&target.plan).cloned() else { return };
         self.overlay = Some(inspector::open(&plan, target.clone(), &self.scene));
         let Some(step) = target.step else { return };
-        self.read(move |host| host.step_prompt(&plan, step), move |app, found| {
-            if let Some(overlay) = &mut app.overlay
-                && let Topic::Inspector { target: shown, prompt } = &mut overlay.topic
-                && *shown == target
-            {
-                (*prompt, overlay.is_stale) = (found.into(), true);
-            }
-        });
+        self.read(
+            move |host| host.step_prompt(&plan, step),
+            move |app, found| {
+                if let Some(overlay) = &mut app.overlay
+                    && let Topic::Inspector { target: shown, prompt } = &mut overlay.topic
+                    && *shown == target
+                {
+                    (*prompt, overlay.is_stale) = (found.into(), true);
+                }
+            },
+        );
     }
 
     /// Opens the selected step's question if it has one, and else the oldest.
@@ -130,7 +133,10 @@ impl App {
         let (prefix, step) = (prefix.to_owned(), step.map(str::to_owned));
         let found = move |app: &mut Self, plan: Result<Plan, Refusal>| {
             let Some(plan) = app.or_complain(plan) else { return };
-            let Some(step) = app.or_complain(step.map(|step| plan.find_step(&step)).transpose()) else { return };
+            let Some(step) = app.or_complain(step.map(|step| plan.find_step(&step)).transpose())
+            else {
+                return;
+            };
             let target = Target { plan: plan.header.id.clone(), step };
             app.scene.state.plans.entry(target.plan.clone()).or_insert(plan);
             app.plans.select(target.clone());
@@ -150,7 +156,8 @@ impl App {
             return self.with_plan(plan.as_ref(), step, |app, _| app.set_focus(Context::Plans));
         }
         if subject.agent != self.scene.agent {
-            return self.say(format!("That is in another chat; see it with /attach {}", subject.agent));
+            return self
+                .say(format!("That is in another chat; see it with /attach {}", subject.agent));
         }
         self.set_focus(Context::Chat);
         self.chat.show(subject.turn.unwrap_or(event.seq));
@@ -165,7 +172,8 @@ impl App {
 
     pub(super) fn quit(&mut self) {
         let state = &self.scene.state;
-        let plans = state.plans.values().filter(|plan| state.status(plan) == Status::Running).count();
+        let plans =
+            state.plans.values().filter(|plan| state.status(plan) == Status::Running).count();
         let turns = state.turns.values().filter(|turn| turn.phase == Phase::Running).count();
         if plans + turns == 0 || self.halted.is_some() {
             self.effects.push(Effect::Quit);

@@ -1,6 +1,8 @@
 //! What keys, pastes and the mouse do, by what has the focus.
 
-use crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, MouseButton, MouseEvent, MouseEventKind};
+use crossterm::event::{
+    Event, KeyCode, KeyEvent, KeyEventKind, MouseButton, MouseEvent, MouseEventKind,
+};
 use ratatui::layout::Position;
 
 use super::{App, Deed, Effect};
@@ -30,7 +32,8 @@ impl App {
 
     fn on_key(&mut self, key: KeyEvent) {
         let is_typing = self.overlay.is_some() || self.events.editor.is_some();
-        let action = self.scene.keymap.action(key, if is_typing { Context::Chat } else { self.focus });
+        let action =
+            self.scene.keymap.action(key, if is_typing { Context::Chat } else { self.focus });
         let was_leaving = std::mem::take(&mut self.is_leaving);
         match action {
             Some(Action::Suspend) => return self.effects.push(Effect::Suspend),
@@ -105,7 +108,7 @@ impl App {
             Action::Help => self.overlay = Some(dialogs::help(&self.scene.keymap)),
             Action::Inbox => self.open_inbox(),
             Action::Stop if self.is_zoomed => self.is_zoomed = false,
-            Action::Stop => drop(self.stop_turn()),
+            Action::Stop => _ = self.stop_turn(),
             Action::Zoom => self.is_zoomed = !self.is_zoomed,
             Action::PageUp => self.scroll(self.focus, -self.page()),
             Action::PageDown => self.scroll(self.focus, self.page()),
@@ -179,7 +182,8 @@ impl App {
 
     /// The event log follows the selection, once the operator has shown an interest in one.
     pub(super) fn link_panes(&mut self) {
-        let is_linked = !self.events.shows_all && (self.plans.chosen.is_some() || self.focus == Context::Plans);
+        let is_linked =
+            !self.events.shows_all && (self.plans.chosen.is_some() || self.focus == Context::Plans);
         let state = &self.scene.state;
         let target = is_linked.then(|| self.plans.selected(state)).flatten();
         let step = target.as_ref().and_then(|target| {
@@ -216,8 +220,10 @@ impl App {
                 transcript.search("");
                 self.chat.search = None;
             }
-            (Some(Action::Send | Action::Search), _) | (_, KeyCode::Up) => drop(transcript.next_match(true)),
-            (_, KeyCode::Down) => drop(transcript.next_match(false)),
+            (Some(Action::Send | Action::Search), _) | (_, KeyCode::Up) => {
+                transcript.next_match(true);
+            }
+            (_, KeyCode::Down) => _ = transcript.next_match(false),
             (Some(_), _) => return false,
             (None, _) => {
                 search.editor.key(key);
@@ -229,7 +235,8 @@ impl App {
 
     fn completion_key(&mut self, key: KeyEvent, action: Option<Action>) -> bool {
         let Some(completion) = &mut self.chat.completion else { return false };
-        let accepts = key.code == KeyCode::Tab || (action == Some(Action::Send) && completion.takes_enter);
+        let accepts =
+            key.code == KeyCode::Tab || (action == Some(Action::Send) && completion.takes_enter);
         match key.code {
             KeyCode::Up => completion.step(-1),
             KeyCode::Down => completion.step(1),
@@ -246,17 +253,23 @@ impl App {
     fn complete(&mut self) {
         match self.chat.composer.editor.around_caret().0 {
             line if line.ends_with('@') || line == "/plan run " => {
-                self.read(|host| host.project_files(), |app, files| {
-                    app.names.files = files;
-                    app.find_completion();
-                });
+                self.read(
+                    |host| host.project_files(),
+                    |app, files| {
+                        app.names.files = files;
+                        app.find_completion();
+                    },
+                );
             }
             "/skill " | "/attach " => {
                 let agent = self.scene.agent.clone();
-                self.read(move |host| (host.skills(&agent), host.agents()), |app, (skills, agents)| {
-                    (app.names.skills, app.names.agents) = (skills.items, agents.items);
-                    app.find_completion();
-                });
+                self.read(
+                    move |host| (host.skills(&agent), host.agents()),
+                    |app, (skills, agents)| {
+                        (app.names.skills, app.names.agents) = (skills.items, agents.items);
+                        app.find_completion();
+                    },
+                );
             }
             _ => {}
         }
@@ -279,7 +292,9 @@ impl App {
                 editor.text()
             }
         };
-        self.events.editor.take_if(|_| matches!(key.code, KeyCode::Esc | KeyCode::Enter | KeyCode::Tab));
+        self.events
+            .editor
+            .take_if(|_| matches!(key.code, KeyCode::Esc | KeyCode::Enter | KeyCode::Tab));
         self.events.filter_words(words);
         true
     }

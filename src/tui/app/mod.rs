@@ -138,10 +138,13 @@ impl App {
         }
         self.read(|host| host.typed(), |app, typed| app.chat.composer.prepend_history(typed));
         self.read(
-            move |host| recent.iter().filter_map(|id| host.completed_plan(id.as_ref())).collect::<Vec<_>>(),
+            move |host| {
+                recent.iter().filter_map(|id| host.completed_plan(id.as_ref())).collect::<Vec<_>>()
+            },
             |app, plans| {
                 let state = &mut app.scene.state;
-                for plan in plans.into_iter().filter(|plan| state.recent.contains(&plan.header.id)) {
+                for plan in plans.into_iter().filter(|plan| state.recent.contains(&plan.header.id))
+                {
                     state.plans.entry(plan.header.id.clone()).or_insert(plan);
                 }
             },
@@ -173,7 +176,9 @@ impl App {
     }
 
     fn read_chat(&mut self, limit: usize) {
-        let Some(before) = self.chat.unread_before.filter(|_| !self.chat.is_reading) else { return };
+        let Some(before) = self.chat.unread_before.filter(|_| !self.chat.is_reading) else {
+            return;
+        };
         self.chat.is_reading = true;
         let (agent, range) = (self.scene.agent.clone(), self.conversation_start()..before);
         self.read(
@@ -219,7 +224,11 @@ impl App {
         });
     }
 
-    fn submit(&self, command: Command, then: impl FnOnce(&mut Self, Result<String, Refusal>) + Send + 'static) {
+    fn submit(
+        &self,
+        command: Command,
+        then: impl FnOnce(&mut Self, Result<String, Refusal>) + Send + 'static,
+    ) {
         let (receipt, received) = oneshot::channel();
         let _ = self.requests.send(Request { command, receipt });
         let gone = |_| Err(Refusal("the engine has stopped".to_owned()));

@@ -10,13 +10,14 @@ const ABOUT_BUILTIN: &str = "This is a small English model, for trying reyn. Swi
 
 impl App {
     pub(super) fn pick_model(&mut self) {
-        self.overlay = Some(picker::open(&self.model, self.host.builtin_model()));
+        self.overlay = Some(picker::open(&self.model, self.host.builtin_model().as_ref()));
         self.list_models(false);
     }
 
     pub(super) fn list_models(&mut self, local: bool) {
         self.later(self.host.clone().list_models(local), move |app, listing| {
-            if let Some(overlay) = app.overlay.as_mut().filter(|o| matches!(o.topic, Topic::Models)) {
+            if let Some(overlay) = app.overlay.as_mut().filter(|o| matches!(o.topic, Topic::Models))
+            {
                 picker::add(overlay, listing, local);
             }
         });
@@ -54,7 +55,11 @@ impl App {
     pub(super) fn asks_to_download(&mut self, command: &Command) -> bool {
         let calls_model = !matches!(
             command,
-            Command::StopTurn { .. } | Command::Clear { .. } | Command::Pause { .. } | Command::Discard { .. } | Command::Prune
+            Command::StopTurn { .. }
+                | Command::Clear { .. }
+                | Command::Pause { .. }
+                | Command::Discard { .. }
+                | Command::Prune
         );
         let bytes = self.model.download.filter(|_| calls_model && !self.may_download);
         if let Some(bytes) = bytes {
@@ -68,10 +73,13 @@ impl App {
             return;
         }
         self.may_download = true;
-        self.download = Some(Live::Setup { stage: "Setting up the model".into(), done: 0, total: 0 });
+        self.download =
+            Some(Live::Setup { stage: "Setting up the model".into(), done: 0, total: 0 });
         let next = self.next.clone();
         let progress = Arc::new(move |live| {
-            let _ = next.send(Box::new(|app: &mut Self| app.download = app.download.take().and(Some(live))));
+            let _ = next.send(Box::new(|app: &mut Self| {
+                app.download = app.download.take().and(Some(live));
+            }));
         });
         self.later(self.host.clone().download_model(progress), |app, result| {
             (app.download, app.model) = (None, app.host.model());

@@ -16,19 +16,25 @@ impl App {
             step: step.to_owned(),
             rerun: Rerun::Clear(scope),
         };
-        let mut act_on = |action| self.with_plan(&word, second, move |app, target| app.act_on(action, target));
+        let mut act_on =
+            |action| self.with_plan(&word, second, move |app, target| app.act_on(action, target));
         match (verb, second) {
             (Verb::PlanShow, _) => act_on(Action::Inspect),
             (Verb::PlanEdit, _) => act_on(Action::Edit),
             (Verb::PlanOutput, _) => act_on(Action::ReplaceOutput),
             (Verb::PlanCopy, _) => act_on(Action::Copy),
             (Verb::PlanList, _) => self.note(Role::Agent, reports::plans(&self.scene.state)),
-            (Verb::PlanNew, _) => self.request(Command::Send { agent, text: word.into(), mode: Mode::Plan }),
-            (Verb::PlanRun, _) => self.read(move |host| host.read_plan(&word), |app, spec| {
-                if let Some(spec) = app.or_complain(spec) {
-                    app.request(Command::RunPlan { agent, spec });
-                }
-            }),
+            (Verb::PlanNew, _) => {
+                self.request(Command::Send { agent, text: word.into(), mode: Mode::Plan });
+            }
+            (Verb::PlanRun, _) => self.read(
+                move |host| host.read_plan(&word),
+                |app, spec| {
+                    if let Some(spec) = app.or_complain(spec) {
+                        app.request(Command::RunPlan { agent, spec });
+                    }
+                },
+            ),
             (Verb::PlanPause, _) => self.request(Command::Pause { plan: word }),
             (Verb::PlanResume, None) => self.request(Command::Resume { plan: word }),
             (Verb::PlanResume, Some(step)) => self.request(again(step, Scope::From)),
@@ -67,7 +73,12 @@ impl App {
         Ok(())
     }
 
-    fn list(&self, title: &'static str, none: &'static str, read: impl FnOnce(&dyn Host) -> Listing + Send + 'static) {
+    fn list(
+        &self,
+        title: &'static str,
+        none: &'static str,
+        read: impl FnOnce(&dyn Host) -> Listing + Send + 'static,
+    ) {
         self.read(read, move |app, Listing { items, problems }| {
             app.note(Role::Agent, reports::list(title, none, &items));
             problems.into_iter().for_each(|problem| app.note(Role::Error, problem));
@@ -82,7 +93,12 @@ impl App {
     }
 
     fn export(&mut self, file: Option<&str>) {
-        let stamp = self.scene.now.to_zoned(self.scene.zone.clone()).strftime("%Y%m%d-%H%M%S").to_string();
+        let stamp = self
+            .scene
+            .now
+            .to_zoned_datetime(self.scene.zone.clone())
+            .strftime("%Y%m%d-%H%M%S")
+            .to_string();
         let file = file.map_or_else(|| format!("chat-{stamp}.md"), str::to_owned);
         let (agent, start) = (self.scene.agent.clone(), self.conversation_start());
         self.write(file, move |host, file| {
@@ -91,11 +107,18 @@ impl App {
         });
     }
 
-    fn write(&self, file: String, write: impl FnOnce(&dyn Host, &str) -> Result<(), Refusal> + Send + 'static) {
-        self.read(move |host| write(host, &file).map(|()| file), |app, written| {
-            if let Some(file) = app.or_complain(written) {
-                app.note(Role::Status, format!("Saved {file}"));
-            }
-        });
+    fn write(
+        &self,
+        file: String,
+        write: impl FnOnce(&dyn Host, &str) -> Result<(), Refusal> + Send + 'static,
+    ) {
+        self.read(
+            move |host| write(host, &file).map(|()| file),
+            |app, written| {
+                if let Some(file) = app.or_complain(written) {
+                    app.note(Role::Status, format!("Saved {file}"));
+                }
+            },
+        );
     }
 }

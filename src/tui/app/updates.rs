@@ -30,7 +30,10 @@ impl App {
         }
         // Until there is a decision, a turn streams the router's JSON.
         if let Job::Turn { turn } = &job
-            && state.turns.get(turn).is_some_and(|t| t.agent == self.scene.agent && t.decision.is_some())
+            && state
+                .turns
+                .get(turn)
+                .is_some_and(|t| t.agent == self.scene.agent && t.decision.is_some())
         {
             self.chat.transcript.stream(&live);
         }
@@ -45,7 +48,9 @@ impl App {
         });
         self.scene.state.apply(event);
         self.events.add(event);
-        if let Some(job) = event.subject.job().filter(|_| !matches!(event.kind, Kind::ToolStarted { .. })) {
+        if let Some(job) =
+            event.subject.job().filter(|_| !matches!(event.kind, Kind::ToolStarted { .. }))
+        {
             self.scene.streams.remove(&job);
         }
         if is_replying {
@@ -57,7 +62,9 @@ impl App {
                 _ => self.chat.transcript.end_stream(),
             }
         }
-        for (_, entry) in event.chat_entries().into_iter().filter(|(to, _)| **to == self.scene.agent) {
+        for (_, entry) in
+            event.chat_entries().into_iter().filter(|(to, _)| **to == self.scene.agent)
+        {
             match event.kind {
                 Kind::HistoryCleared => self.chat.restart(None),
                 _ => self.chat.transcript.push(entry, is_replying),
@@ -82,7 +89,9 @@ impl App {
 
     /// Of several at once, only the first rings.
     fn notify(&mut self, message: String) {
-        if self.options.notify && !self.effects.iter().any(|effect| matches!(effect, Effect::Notify(_))) {
+        if self.options.notify
+            && !self.effects.iter().any(|effect| matches!(effect, Effect::Notify(_)))
+        {
             self.effects.push(Effect::Notify(message));
         }
     }

@@ -19,7 +19,8 @@ impl App {
     /// Gives the place of the caret.
     pub fn draw(&mut self, buffer: &mut Buffer) -> Option<Position> {
         let bars = Constraint::Length(u16::from(buffer.area.height >= 6));
-        let [header, body, footer] = Layout::vertical([bars, Constraint::Fill(1), bars]).areas(buffer.area);
+        let [header, body, footer] =
+            Layout::vertical([bars, Constraint::Fill(1), bars]).areas(buffer.area);
         let room = usize::from(body.width).saturating_sub(1);
         if body.width < 8 || body.height < 3 {
             put(buffer, buffer.area, 0, &[span("reyn", HEADING)]);
@@ -31,8 +32,12 @@ impl App {
         for &(pane, area) in &self.areas {
             let focused = pane == self.focus && self.overlay.is_none();
             match pane {
-                Context::Plans => self.plans.draw(buffer, area, &self.scene, focused, self.is_zoomed),
-                Context::Events => caret = caret.or(self.events.draw(buffer, area, &self.scene, focused)),
+                Context::Plans => {
+                    self.plans.draw(buffer, area, &self.scene, focused, self.is_zoomed);
+                }
+                Context::Events => {
+                    caret = caret.or(self.events.draw(buffer, area, &self.scene, focused));
+                }
                 _ => caret = self.chat.draw(buffer, area, &self.scene, focused),
             }
         }
@@ -50,7 +55,8 @@ impl App {
             return vec![(self.focus, body)];
         }
         let [chat, side] = Layout::horizontal([Constraint::Fill(1); 2]).areas(body);
-        let [plans, events] = Layout::vertical([Constraint::Fill(3), Constraint::Fill(2)]).areas(side);
+        let [plans, events] =
+            Layout::vertical([Constraint::Fill(3), Constraint::Fill(2)]).areas(side);
         vec![(Context::Chat, chat), (Context::Plans, plans), (Context::Events, events)]
     }
 
@@ -58,7 +64,9 @@ impl App {
         let state = &self.scene.state;
         let dot = || span(" · ", DIM);
         let mut news = Row::new();
-        if let running @ 1.. = state.plans.values().filter(|p| state.status(p) == Status::Running).count() {
+        if let running @ 1.. =
+            state.plans.values().filter(|p| state.status(p) == Status::Running).count()
+        {
             news.extend([dot(), span(format!("{running} running"), ACCENT)]);
         }
         if let asked @ 1.. = state.questions.len() {
@@ -73,8 +81,10 @@ impl App {
             (None, _) => span("no model", ATTENTION),
         };
         let spent = vec![span(state.spend.total.to_string(), DIM)];
-        let names = vec![span(" reyn", HEADING), dot(), span(&self.scene.agent, PLAIN), dot(), model];
-        let names = fit(names, room.saturating_sub(row_width(&news) + row_width(&spent) + 1).max(5));
+        let names =
+            vec![span(" reyn", HEADING), dot(), span(&self.scene.agent, PLAIN), dot(), model];
+        let names =
+            fit(names, room.saturating_sub(row_width(&news) + row_width(&spent) + 1).max(5));
         columns([names, news].concat(), spent, room)
     }
 
@@ -84,7 +94,10 @@ impl App {
             return indented(vec![toast.clone()]);
         }
         if let Some(download) = &self.download {
-            return indented([vec![theme::spinner(self.scene.now), Span::raw(" ")], self.scene.delay(download)].concat());
+            return indented(
+                [vec![theme::spinner(self.scene.now), Span::raw(" ")], self.scene.delay(download)]
+                    .concat(),
+            );
         }
         if self.overlay.is_some() {
             return Row::new();
@@ -98,7 +111,9 @@ impl App {
     }
 
     fn hints(&self) -> Vec<(String, String)> {
-        let fixed = |hints: &[(&str, &str)]| hints.iter().map(|(key, what)| ((*key).into(), (*what).into())).collect();
+        let fixed = |hints: &[(&str, &str)]| {
+            hints.iter().map(|(key, what)| ((*key).into(), (*what).into())).collect()
+        };
         let state = &self.scene.state;
         let mut actions = match self.focus {
             Context::Chat if self.chat.search.is_some() => {
@@ -116,7 +131,10 @@ impl App {
                 (Action::Filter, "filter"),
                 (Action::Follow, "follow"),
                 (Action::Jump, "go to"),
-                (Action::AllEvents, if self.events.shows_all { "selected plan" } else { "all plans" }),
+                (
+                    Action::AllEvents,
+                    if self.events.shows_all { "selected plan" } else { "all plans" },
+                ),
                 (Action::NextPane, "next pane"),
                 (Action::Zoom, "zoom"),
             ],
@@ -130,20 +148,26 @@ impl App {
                 (Action::Editor, "editor"),
             ],
         };
-        if self.focus == Context::Chat && state.turns.values().any(|turn| turn.agent == self.scene.agent) {
+        if self.focus == Context::Chat
+            && state.turns.values().any(|turn| turn.agent == self.scene.agent)
+        {
             actions.insert(0, (Action::Stop, "stop"));
         }
         if !state.questions.is_empty() {
             actions.insert(0, (Action::Inbox, "answer"));
         }
         actions.push((Action::Help, "help"));
-        let hint = |(action, what): (Action, &str)| (self.scene.keymap.label(action, self.focus), what.to_owned());
+        let hint = |(action, what): (Action, &str)| {
+            (self.scene.keymap.label(action, self.focus), what.to_owned())
+        };
         actions.into_iter().map(hint).filter(|(key, _)| !key.is_empty()).collect()
     }
 
     fn plan_hints(&self) -> Vec<(Action, &'static str)> {
         let state = &self.scene.state;
-        let Some(target) = self.plans.selected(state) else { return vec![(Action::NextPane, "next pane")] };
+        let Some(target) = self.plans.selected(state) else {
+            return vec![(Action::NextPane, "next pane")];
+        };
         let mut actions = vec![(Action::Inspect, "inspect"), (Action::Rerun, "re-run")];
         actions.extend(target.step.map(|_| (Action::Edit, "edit")));
         match state.status(&state.plans[&target.plan]) {
@@ -152,7 +176,11 @@ impl App {
             _ => actions.push((Action::Pause, "continue")),
         }
         let zoom = if self.is_zoomed { "unzoom" } else { "timeline" };
-        actions.extend([(Action::Discard, "discard"), (Action::Zoom, zoom), (Action::NextPane, "next pane")]);
+        actions.extend([
+            (Action::Discard, "discard"),
+            (Action::Zoom, zoom),
+            (Action::NextPane, "next pane"),
+        ]);
         actions.push((Action::Copy, "copy"));
         actions
     }

@@ -49,7 +49,8 @@ impl Completion {
             (_, known) => (line, commands(line), known.is_none()),
         };
         candidates.truncate(MOST);
-        let completion = Self { typed: typed.chars().count(), candidates, selected: 0, takes_enter };
+        let completion =
+            Self { typed: typed.chars().count(), candidates, selected: 0, takes_enter };
         (!completion.candidates.is_empty()).then_some(completion)
     }
 
@@ -74,7 +75,13 @@ fn commands(typed: &str) -> Vec<Candidate> {
     matching.map(|c| Candidate { label: c.usage(), ..candidate(c.name, c.help) }).collect()
 }
 
-fn arguments(command: &Slash, rest: &str, word: &str, state: &State, names: &Names) -> Vec<Candidate> {
+fn arguments(
+    command: &Slash,
+    rest: &str,
+    word: &str,
+    state: &State,
+    names: &Names,
+) -> Vec<Candidate> {
     let earlier: Vec<_> = rest[..rest.len() - word.len()].split_whitespace().collect();
     let named = |all: &[Named]| all.iter().map(|one| candidate(&one.name, &one.detail)).collect();
     let mut all: Vec<Candidate> = match command.parameters().nth(earlier.len()) {
@@ -107,7 +114,8 @@ fn files(names: &Names, typed: &str) -> Vec<Candidate> {
         let starts = lower.rsplit('/').next()?.starts_with(&typed) || lower.starts_with(&typed);
         lower.contains(&typed).then_some((!starts, path.len()))
     };
-    let mut ranked: Vec<_> = names.files.iter().filter_map(|path| Some((rank(path)?, path))).collect();
+    let mut ranked: Vec<_> =
+        names.files.iter().filter_map(|path| Some((rank(path)?, path))).collect();
     ranked.sort_unstable_by_key(|(rank, _)| *rank);
     ranked.into_iter().take(MOST).map(|(_, path)| candidate(path, "")).collect()
 }

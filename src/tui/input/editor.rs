@@ -67,8 +67,9 @@ impl Editor {
     }
 
     pub fn delete_before(&mut self, characters: usize) {
-        self.step(CursorMove::Back, characters);
-        self.area.delete_str(characters);
+        for _ in 0..characters {
+            self.area.delete_char();
+        }
     }
 
     /// Gives false if the key neither moved the caret nor changed the text.
@@ -95,10 +96,10 @@ impl Editor {
         } else if control && matches!(key.code, KeyCode::Char('_' | '7' | '/' | '-')) {
             changed = self.area.undo();
         } else if is(KeyCode::Left, 'b') {
-            self.step(CursorMove::Back, previous);
+            self.step(-(previous as isize));
             changed = false;
         } else if is(KeyCode::Right, 'f') {
-            self.step(CursorMove::Forward, next);
+            self.step(next as isize);
             changed = false;
         } else {
             changed = self.area.input(KeyEvent::new(key.code, modifiers));
@@ -107,8 +108,17 @@ impl Editor {
         changed || caret != self.area.cursor()
     }
 
-    fn step(&mut self, direction: CursorMove, characters: usize) {
-        (0..characters).for_each(|_| self.area.move_cursor(direction));
+    /// The text area's own steps go by cells, and so miss characters that have no width.
+    fn step(&mut self, characters: isize) {
+        let DataCursor(row, column) = self.area.cursor();
+        let (row, column) = match column.checked_add_signed(characters) {
+            Some(column) if column <= self.area.lines()[row].chars().count() => (row, column),
+            Some(_) if row + 1 < self.area.lines().len() => (row + 1, 0),
+            None if row > 0 => (row - 1, usize::MAX),
+            _ => return,
+        };
+        let clamped = |place| u16::try_from(place).unwrap_or(u16::MAX);
+        self.area.move_cursor(CursorMove::Jump(clamped(row), clamped(column)));
     }
 
     /// Moving by rows or words, or joining two pieces, can leave the caret inside a grapheme.
@@ -121,7 +131,9 @@ impl Editor {
             }
             boundary += grapheme.chars().count();
         }
-        self.step(CursorMove::Forward, boundary.saturating_sub(column));
+        if boundary > column {
+            self.step((boundary - column) as isize);
+        }
     }
 
     /// Lays the text out in at most `most` rows. The last column is kept free for the caret.
@@ -138,7 +150,8 @@ impl Editor {
             self.area.render(bounds, &mut cells);
             height += back;
         }
-        let row = (self.area.screen_cursor().row as u16).saturating_sub(self.area.scroll_offset().0);
+        let row =
+            (self.area.screen_cursor().row as u16).saturating_sub(self.area.scroll_offset().0);
         let marked = bounds.positions().find(|at| cells[*at].modifier.contains(CARET));
         cells.content.iter_mut().for_each(|cell| cell.modifier.remove(CARET));
         Laid { cells, caret: marked.unwrap_or(Position::new(bounds.width, row)), height }

@@ -59,7 +59,8 @@ pub enum Context {
 }
 
 impl Context {
-    pub const ALL: [Self; 5] = [Self::Everywhere, Self::Chat, Self::Lists, Self::Plans, Self::Events];
+    pub const ALL: [Self; 5] =
+        [Self::Everywhere, Self::Chat, Self::Lists, Self::Plans, Self::Events];
 
     pub fn title(self) -> &'static str {
         match self {
@@ -164,8 +165,11 @@ const NAMED_KEYS: [(&str, KeyCode); 14] = [
     ("pagedown", KeyCode::PageDown),
 ];
 
-const MODIFIERS: [(&str, KeyModifiers); 3] =
-    [("ctrl+", KeyModifiers::CONTROL), ("alt+", KeyModifiers::ALT), ("shift+", KeyModifiers::SHIFT)];
+const MODIFIERS: [(&str, KeyModifiers); 3] = [
+    ("ctrl+", KeyModifiers::CONTROL),
+    ("alt+", KeyModifiers::ALT),
+    ("shift+", KeyModifiers::SHIFT),
+];
 
 /// A key, in one form however a terminal reports it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -200,8 +204,9 @@ impl FromStr for Key {
         let function = || rest.strip_prefix(['f', 'F'])?.parse().ok().map(KeyCode::F);
         let character = || rest.parse().ok().map(KeyCode::Char);
         let code = named.map(|(_, code)| *code).or_else(function).or_else(character);
-        code.map(|code| KeyEvent::new(code, modifiers).into())
-            .ok_or_else(|| format!("{written:?} is not a key; write one like x, ctrl+x, enter or f5"))
+        code.map(|code| KeyEvent::new(code, modifiers).into()).ok_or_else(|| {
+            format!("{written:?} is not a key; write one like x, ctrl+x, enter or f5")
+        })
     }
 }
 

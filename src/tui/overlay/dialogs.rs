@@ -23,9 +23,13 @@ pub fn help(keymap: &Keymap) -> Overlay {
     let mut body = Vec::new();
     for context in Context::ALL {
         let bindings = BINDINGS.iter().filter(|binding| binding.context == context);
-        let rows = bindings.map(|binding| row(keymap.keys(binding.action).join(", "), binding.help));
+        let rows =
+            bindings.map(|binding| row(keymap.keys(binding.action).join(", "), binding.help));
         let title = Document::plain(context.title(), BOLD);
-        body.extend([if body.is_empty() { title } else { title.spaced() }, Document::styled(rows.collect(), HANG)]);
+        body.extend([
+            if body.is_empty() { title } else { title.spaced() },
+            Document::styled(rows.collect(), HANG),
+        ]);
     }
     let commands = slash::COMMANDS.iter().map(|command| row(command.usage(), command.help));
     body.extend([heading("Commands"), Document::styled(commands.collect(), HANG)]);
@@ -54,12 +58,20 @@ pub fn copy<'a>(entries: impl DoubleEndedIterator<Item = &'a ChatEntry>) -> Opti
         items.push(item("", if entry.role == Role::User { "you" } else { "reply" }, &entry.text));
         items.extend(code_blocks(&entry.text).iter().map(|code| item("  ", "code", code)));
     }
-    let controls = (!items.is_empty()).then_some(Controls::Menu(Menu { items, selected: Some(0), filter: None }))?;
+    let controls = (!items.is_empty()).then_some(Controls::Menu(Menu {
+        items,
+        selected: Some(0),
+        filter: None,
+    }))?;
     Some(Overlay { controls, ..Overlay::new("Copy", Vec::new(), Vec::new()) })
 }
 
 fn confirm(title: String, body: Vec<Document>, [yes, no]: [&str; 2], deed: Deed) -> Overlay {
-    Overlay::new(title, body, vec![Button::letter('y', yes, deed), Button::letter('n', no, Deed::Nothing)])
+    Overlay::new(
+        title,
+        body,
+        vec![Button::letter('y', yes, deed), Button::letter('n', no, Deed::Nothing)],
+    )
 }
 
 pub fn discard(plan: &Plan, step: Option<usize>) -> Overlay {
@@ -76,8 +88,10 @@ pub fn discard(plan: &Plan, step: Option<usize>) -> Overlay {
             "Its steps stop, and all its results are deleted. This cannot be undone.",
         ),
     };
-    let body = vec![Document::plain(one_line(what, 200), BOLD), Document::plain(effect, PLAIN).spaced()];
-    let command = Command::Discard { plan: id.to_string(), step: spec.map(|step| step.id.to_string()) };
+    let body =
+        vec![Document::plain(one_line(what, 200), BOLD), Document::plain(effect, PLAIN).spaced()];
+    let command =
+        Command::Discard { plan: id.to_string(), step: spec.map(|step| step.id.to_string()) };
     confirm(title, body, ["discard", "keep"], Deed::Request(command))
 }
 
@@ -97,8 +111,15 @@ pub fn quit(plans: usize) -> Overlay {
 
 pub fn trust(requests: &[String]) -> Overlay {
     let mut body = vec![Document::plain("Its files ask to:", BOLD)];
-    body.extend(requests.iter().map(|line| Document::plain(line.as_str(), ATTENTION).marked("• ", DIM)));
+    body.extend(
+        requests.iter().map(|line| Document::plain(line.as_str(), ATTENTION).marked("• ", DIM)),
+    );
     let advice = "Trust it only if you know who wrote these. You are asked again when they change.";
     body.push(Document::plain(advice, PLAIN).spaced());
-    confirm("Trust this project?".to_owned(), body, ["trust it", "go on without these"], Deed::Trust)
+    confirm(
+        "Trust this project?".to_owned(),
+        body,
+        ["trust it", "go on without these"],
+        Deed::Trust,
+    )
 }

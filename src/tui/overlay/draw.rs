@@ -17,10 +17,16 @@ const MENU_ROWS: usize = 12;
 
 impl Overlay {
     /// Gives the place of the caret.
-    pub fn draw(&mut self, buffer: &mut Buffer, within: Rect, painter: &Painter) -> Option<Position> {
+    pub fn draw(
+        &mut self,
+        buffer: &mut Buffer,
+        within: Rect,
+        painter: &Painter,
+    ) -> Option<Position> {
         let width = within.width.min(if self.is_tall { TALL_WIDTH } else { WIDTH });
         let (room, most) = (width.saturating_sub(4), within.height.saturating_sub(2));
-        let mut closing: Vec<Row> = self.error.iter().flat_map(|e| wrap(&[span(e, BAD)], room.into())).collect();
+        let mut closing: Vec<Row> =
+            self.error.iter().flat_map(|e| wrap(&[span(e, BAD)], room.into())).collect();
         closing.extend(self.hints(room.into()));
         let left = most.saturating_sub(closing.len() as u16 + 1);
         let controls = self.controls.height(room, left * 2 / 3);
@@ -33,11 +39,17 @@ impl Overlay {
 
         clear(buffer, within, area);
         let inner = area.inner(ratatui::layout::Margin::new(2, 1));
-        let [body, _, middle, _, bottom] = Layout::vertical(rows.map(Constraint::Length)).areas(inner);
+        let [body, _, middle, _, bottom] =
+            Layout::vertical(rows.map(Constraint::Length)).areas(inner);
         self.body.draw(buffer, body, painter);
         let more = if self.body.has_more_below() { "↓ more: pagedown" } else { "" };
-        Border { title: &self.title, focused: true, corner: vec![span(more, ACCENT)], ..Border::default() }
-            .draw(buffer, area);
+        Border {
+            title: &self.title,
+            focused: true,
+            corner: vec![span(more, ACCENT)],
+            ..Border::default()
+        }
+        .draw(buffer, area);
         for (line, row) in closing.iter().enumerate() {
             put(buffer, bottom, line, row);
         }
@@ -52,10 +64,15 @@ impl Overlay {
         let own: &[(&str, &str)] = match &self.controls {
             Controls::None => &[],
             Controls::Menu(_) => &[("up down", "choose"), ("enter", "confirm")],
-            Controls::Form(form) if form.fields.len() > 1 => {
-                &[("enter", "confirm"), ("tab", "next field"), ("ctrl+j", "new line"), ("ctrl+g", "editor")]
+            Controls::Form(form) if form.fields.len() > 1 => &[
+                ("enter", "confirm"),
+                ("tab", "next field"),
+                ("ctrl+j", "new line"),
+                ("ctrl+g", "editor"),
+            ],
+            Controls::Form(_) => {
+                &[("enter", "confirm"), ("ctrl+j", "new line"), ("ctrl+g", "editor")]
             }
-            Controls::Form(_) => &[("enter", "confirm"), ("ctrl+j", "new line"), ("ctrl+g", "editor")],
         };
         let own = own.iter().map(|(key, what)| ((*key).to_owned(), (*what).to_owned()));
         let buttons = self.buttons.iter().map(|button| (button.key_name(), button.label.clone()));
@@ -63,7 +80,9 @@ impl Overlay {
         let close = (!closes).then(|| ("esc".to_owned(), "close".to_owned()));
         let mut rows: Vec<Vec<_>> = Vec::new();
         for hint in own.chain(buttons).chain(close) {
-            let fits = |row: &&mut Vec<_>| row_width(&theme::hints(&[&row[..], std::slice::from_ref(&hint)].concat())) <= room;
+            let fits = |row: &&mut Vec<_>| {
+                row_width(&theme::hints(&[&row[..], std::slice::from_ref(&hint)].concat())) <= room
+            };
             match rows.last_mut().filter(fits) {
                 Some(row) => row.push(hint),
                 None => rows.push(vec![hint]),
@@ -95,24 +114,40 @@ impl Controls {
             Self::Form(form) => {
                 let share = (most.saturating_sub(3 * (form.fields.len() as u16 - 1))).max(2) - 1;
                 let fields = form.fields.iter_mut();
-                fields.map(|(_, field)| field.editor.lay_out(room.saturating_sub(2), share).height + 1).sum()
+                fields
+                    .map(|(_, field)| {
+                        field.editor.lay_out(room.saturating_sub(2), share).height + 1
+                    })
+                    .sum()
             }
         }
     }
 }
 
 impl Menu {
-    fn draw(&mut self, buffer: &mut Buffer, area: Rect, listed: &mut (Rect, usize)) -> Option<Position> {
+    fn draw(
+        &mut self,
+        buffer: &mut Buffer,
+        area: Rect,
+        listed: &mut (Rect, usize),
+    ) -> Option<Position> {
         let input = Constraint::Length(self.filter.is_some().into());
         let [input, list] = Layout::vertical([input, Constraint::Fill(1)]).areas(area);
         let first = (self.selected.unwrap_or(0) + 1).saturating_sub(list.height.into());
         *listed = (list, first);
         let shown = self.shown();
         for (at, item) in shown.iter().enumerate().skip(first).take(list.height.into()) {
-            let (mark, style) = if self.selected == Some(at) { ("› ", HEADING) } else { ("  ", PLAIN) };
+            let (mark, style) =
+                if self.selected == Some(at) { ("› ", HEADING) } else { ("  ", PLAIN) };
             let key = item.key.map(|_| span(format!("{}  ", item.key_name()), HEADING));
-            let label = [span(mark, style)].into_iter().chain(key).chain([span(&item.label, style)]);
-            put(buffer, list, at - first, &columns(label.collect(), vec![span(&item.detail, DIM)], list.width.into()));
+            let label =
+                [span(mark, style)].into_iter().chain(key).chain([span(&item.label, style)]);
+            put(
+                buffer,
+                list,
+                at - first,
+                &columns(label.collect(), vec![span(&item.detail, DIM)], list.width.into()),
+            );
         }
         if shown.is_empty() {
             put(buffer, list, 0, &[span("  Not listed; enter uses it as typed", DIM)]);
@@ -132,16 +167,23 @@ impl Form {
             let is_active = at == self.at;
             put(buffer, area, 0, &[span(label, if is_active { BOLD } else { DIM })]);
             let height = area.height.saturating_sub(1 + 2 * (count - 1 - at) as u16);
-            let (used, place) = text_box(buffer, Rect { y: area.y + 1, height, ..area }, field, is_active);
+            let (used, place) =
+                text_box(buffer, Rect { y: area.y + 1, height, ..area }, field, is_active);
             caret = caret.or(place.filter(|_| is_active));
-            area = Rect { y: area.y + used + 1, height: area.height.saturating_sub(used + 1), ..area };
+            area =
+                Rect { y: area.y + used + 1, height: area.height.saturating_sub(used + 1), ..area };
         }
         caret
     }
 }
 
 /// Gives the rows that it took, and the place of its caret.
-fn text_box(buffer: &mut Buffer, area: Rect, field: &mut Composer, is_active: bool) -> (u16, Option<Position>) {
+fn text_box(
+    buffer: &mut Buffer,
+    area: Rect,
+    field: &mut Composer,
+    is_active: bool,
+) -> (u16, Option<Position>) {
     let text = Rect { x: area.x + 2, width: area.width.saturating_sub(2), ..area };
     let laid = field.editor.lay_out(text.width, text.height);
     put(buffer, area, 0, &[span("❯ ", if is_active { HEADING } else { DIM })]);

@@ -16,7 +16,8 @@ use crate::tui::theme::{ACCENT, ATTENTION, BOLD, DIM, PLAIN};
 pub fn asked_by(state: &State, target: &Target) -> Option<QuestionId> {
     let step = target.step.and_then(|step| Some(&state.plans.get(&target.plan)?.steps()[step].id));
     let asked = state.questions.iter().find(|Question { origin, .. }| {
-        origin.plan_id.as_ref() == Some(&target.plan) && (step.is_none() || origin.step_id.as_ref() == step)
+        origin.plan_id.as_ref() == Some(&target.plan)
+            && (step.is_none() || origin.step_id.as_ref() == step)
     });
     asked.map(|question| question.id.clone())
 }
@@ -29,10 +30,14 @@ pub fn question(state: &State, id: &QuestionId, explained: Option<Choice>) -> Op
     let (name, count) = (id.to_string(), questions.len());
     let answer = move |answer| Command::Answer { question: name.clone(), answer };
     let controls = match (&question.ask, explained) {
-        (Ask::User { .. }, _) => Form::new([("Your answer", "")], move |texts| answer(texts[0].clone())),
-        (_, Some(choice)) => Form::new([("Why? The model reads this (optional)", "")], move |texts| {
-            answer(format!("{} {}", choice.name(), texts[0]))
-        }),
+        (Ask::User { .. }, _) => {
+            Form::controls([("Your answer", "")], move |texts| answer(texts[0].clone()))
+        }
+        (_, Some(choice)) => {
+            Form::controls([("Why? The model reads this (optional)", "")], move |texts| {
+                answer(format!("{} {}", choice.name(), texts[0]))
+            })
+        }
         (ask, None) => {
             let item = |&choice: &Choice| {
                 let (key, label) = wording(ask, choice);
@@ -42,7 +47,10 @@ pub fn question(state: &State, id: &QuestionId, explained: Option<Choice>) -> Op
                 };
                 Button::letter(key, label, deed)
             };
-            Controls::Menu(Menu { items: ask.choices().iter().map(item).collect(), ..Menu::default() })
+            Controls::Menu(Menu {
+                items: ask.choices().iter().map(item).collect(),
+                ..Menu::default()
+            })
         }
     };
     let next = Deed::Question(questions[(at + 1) % count].id.clone());
@@ -57,7 +65,9 @@ fn wording(ask: &Ask, choice: Choice) -> (char, &'static str) {
         (Choice::Allow, Ask::Review { .. }) => ('y', "Start the plan"),
         (Choice::Allow, Ask::Limit { .. }) => ('y', "Allow it to go on"),
         (Choice::Allow | Choice::Text, _) => ('y', "Allow once"),
-        (Choice::Always, _) => ('a', "Always allow exactly this command, path or tool in this project"),
+        (Choice::Always, _) => {
+            ('a', "Always allow exactly this command, path or tool in this project")
+        }
         (Choice::Deny, _) => ('n', "Deny, with a reason"),
         (Choice::Rerun, _) => ('r', "Run it again"),
         (Choice::Done, _) => ('m', "Mark it done: it took effect"),
@@ -71,16 +81,26 @@ fn body(state: &State, Question { origin, ask, .. }: &Question) -> Vec<Document>
     let mut from = format!("from agent {}", origin.agent);
     if let Some(plan) = plan {
         let skill = plan.header.skill.iter().map(|skill| format!("skill {skill}"));
-        let parts = [from].into_iter().chain(skill).chain([origin.label(), one_line(&plan.spec().goal, 60)]);
+        let parts = [from]
+            .into_iter()
+            .chain(skill)
+            .chain([origin.label(), one_line(&plan.spec().goal, 60)]);
         from = parts.collect::<Vec<_>>().join(" · ");
     }
     let mut body = vec![Document::plain(ask.title(), BOLD), Document::plain(from, DIM)];
     if let Ask::Approval(approval) = ask {
-        body.extend(approval.warning.iter().map(|w| Document::plain(w.as_str(), ATTENTION).marked("! ", ATTENTION)));
+        body.extend(
+            approval
+                .warning
+                .iter()
+                .map(|w| Document::plain(w.as_str(), ATTENTION).marked("! ", ATTENTION)),
+        );
     }
     body.push(Document::plain(ask.body().clone(), PLAIN).ruled("┃ ", ACCENT).spaced());
     if let Ask::Approval(approval) = ask {
-        body.extend(approval.diff.iter().map(|diff| Document::new(diff.clone(), Format::Diff).spaced()));
+        body.extend(
+            approval.diff.iter().map(|diff| Document::new(diff.clone(), Format::Diff).spaced()),
+        );
     }
     body
 }

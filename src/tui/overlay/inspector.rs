@@ -22,13 +22,18 @@ const DIFF_TIME: Duration = Duration::from_millis(50);
 
 pub fn open(plan: &Plan, target: Target, scene: &Scene) -> Overlay {
     let step = target.step.map(|step| format!(" {}", plan.steps()[step].id)).unwrap_or_default();
-    let overlay = Overlay::new(format!("Plan {}{step}", target.plan), vec![present(plan, target.step, scene)], Vec::new());
+    let overlay = Overlay::new(
+        format!("Plan {}{step}", target.plan),
+        vec![present(plan, target.step, scene)],
+        Vec::new(),
+    );
     let topic = Topic::Inspector { target, prompt: Text::default() };
     Overlay { topic, is_tall: true, is_stale: true, ..overlay }
 }
 
 pub(super) fn buttons(target: &Target, scene: &Scene) -> Vec<Button> {
-    let mut actions = vec![(Action::Rerun, "re-run"), (Action::Copy, "copy"), (Action::Discard, "discard")];
+    let mut actions =
+        vec![(Action::Rerun, "re-run"), (Action::Copy, "copy"), (Action::Discard, "discard")];
     if target.step.is_some() {
         actions.splice(1..1, [(Action::Edit, "edit"), (Action::ReplaceOutput, "replace output")]);
     }
@@ -37,7 +42,8 @@ pub(super) fn buttons(target: &Target, scene: &Scene) -> Vec<Button> {
         Some(Button::letter(letter, label, Deed::On(action, target.clone())))
     };
     let question = inbox::asked_by(&scene.state, target);
-    let answer = question.map(|id| Button::new(KeyCode::Enter, "see its question", Deed::Question(id)));
+    let answer =
+        question.map(|id| Button::new(KeyCode::Enter, "see its question", Deed::Question(id)));
     answer.into_iter().chain(actions.into_iter().filter_map(button)).collect()
 }
 
@@ -48,8 +54,12 @@ pub fn present(plan: &Plan, step: Option<usize>, scene: &Scene) -> Document {
         let done = plan.steps().len() - plan.unsettled();
         let saved = Some(progress.saved).filter(|saved| saved.tokens() > 0);
         let saved = saved.map(|saved| format!(" · replay saved {saved}")).unwrap_or_default();
-        let facts = format!(" · {done} of {} steps · {}{saved}", plan.steps().len(), progress.usage);
-        return Document::styled(vec![vec![span(status.name(), theme::status(status)), span(facts, DIM)]], 0);
+        let facts =
+            format!(" · {done} of {} steps · {}{saved}", plan.steps().len(), progress.usage);
+        return Document::styled(
+            vec![vec![span(status.name(), theme::status(status)), span(facts, DIM)]],
+            0,
+        );
     };
     let (step, job) = (&plan.steps()[at], plan.job(at));
     let (time, usage) = (duration(step.elapsed_ms(scene.now)), step.current.usage);
@@ -74,11 +84,13 @@ pub fn record(plan: &Plan, step: Option<usize>, prompt: &Text, scene: &Scene) ->
     let Some(at) = step else { return overview(plan, scene) };
     let (step, spec) = (&plan.steps()[at], plan.step_spec(at));
     let fact = |label: &str, value: String| vec![span(label, DIM), span(value, PLAIN)];
-    let mut facts = vec![fact("after", text::list(&spec.depends_on)), fact("tools", text::list(&spec.tools))];
+    let mut facts =
+        vec![fact("after", text::list(&spec.depends_on)), fact("tools", text::list(&spec.tools))];
     facts.extend(spec.model.clone().map(|model| fact("model", model)));
     facts.extend(spec.skill.clone().map(|skill| fact("skill", skill)));
     facts.extend(spec.agent.as_ref().map(|agent| fact("agent", agent.to_string())));
-    let mut body = vec![Document::plain(spec.description.clone(), PLAIN).spaced(), Document::styled(facts, 7)];
+    let mut body =
+        vec![Document::plain(spec.description.clone(), PLAIN).spaced(), Document::styled(facts, 7)];
     if let Some(error) = &step.current.error {
         body.push(Document::plain(error.clone(), BAD).marked("✗ ", BAD).spaced());
     }
@@ -103,7 +115,11 @@ fn overview(plan: &Plan, scene: &Scene) -> Vec<Document> {
     }
     body.push(heading("Steps"));
     for (step, spec) in plan.steps().iter().zip(&plan.spec().steps) {
-        let after = if spec.depends_on.is_empty() { String::new() } else { format!(" after {}", text::list(&spec.depends_on)) };
+        let after = if spec.depends_on.is_empty() {
+            String::new()
+        } else {
+            format!(" after {}", text::list(&spec.depends_on))
+        };
         let row = vec![
             theme::step_symbol(step.state, scene.now),
             span(&step.id, ACCENT),
@@ -116,9 +132,12 @@ fn overview(plan: &Plan, scene: &Scene) -> Vec<Document> {
 }
 
 fn calls(attempt: &Attempt) -> Vec<Document> {
-    let line = |name: &str, style, rest: String| Document::styled(vec![vec![span(name, style), span(rest, DIM)]], 0);
+    let line = |name: &str, style, rest: String| {
+        Document::styled(vec![vec![span(name, style), span(rest, DIM)]], 0)
+    };
     let quoted = |text: &Text, style| Document::plain(text.clone(), style).ruled("  │ ", DIM);
-    let result = |result: &ToolResult| quoted(&result.output, if result.is_error { BAD } else { PLAIN });
+    let result =
+        |result: &ToolResult| quoted(&result.output, if result.is_error { BAD } else { PLAIN });
     let mut body = Vec::new();
     for entry in attempt.tape.entries() {
         match entry {
@@ -126,17 +145,31 @@ fn calls(attempt: &Attempt) -> Vec<Document> {
                 let (model, took, usage) = (&reply.model, duration(reply.duration_ms), reply.usage);
                 body.push(line("● model", PLAIN, format!(" {model} · {took} · {usage}")));
                 body.extend([quoted(&reply.reasoning, ASIDE), quoted(&reply.text, PLAIN)]);
-                let called = reply.tool_calls.iter().map(|call| format!("calls {} {}", call.name, call.arguments));
+                let called = reply
+                    .tool_calls
+                    .iter()
+                    .map(|call| format!("calls {} {}", call.name, call.arguments));
                 body.extend(called.map(|call| quoted(&call.into(), DIM)));
             }
             Entry::Intent { tool, action, .. } => {
-                body.push(line(&format!("▸ {tool}"), ACCENT, format!(" {}", one_line(action, 300))));
+                body.push(line(
+                    &format!("▸ {tool}"),
+                    ACCENT,
+                    format!(" {}", one_line(action, 300)),
+                ));
             }
             Entry::Result { tool, result: outcome, duration_ms } => {
                 let verb = if outcome.is_error { "failed" } else { "returned" };
-                body.extend([line("", PLAIN, format!("  {tool} {verb} after {}", duration(*duration_ms))), result(outcome)]);
+                body.extend([
+                    line("", PLAIN, format!("  {tool} {verb} after {}", duration(*duration_ms))),
+                    result(outcome),
+                ]);
             }
-            Entry::Answer(answer) => body.push(line("? you", SPECIAL, format!(" {} {}", answer.choice.name(), answer.text))),
+            Entry::Answer(answer) => body.push(line(
+                "? you",
+                SPECIAL,
+                format!(" {} {}", answer.choice.name(), answer.text),
+            )),
             Entry::Child { name, result: outcome } => {
                 body.push(line(&format!("→ {name}"), ACCENT, String::new()));
                 body.extend(outcome.iter().map(result));
@@ -154,13 +187,21 @@ fn earlier(step: &Step) -> Vec<Document> {
     for (attempt, next) in step.earlier.iter().rev().zip(step.attempts().rev()) {
         let (number, took, usage) = (attempt.number, duration(attempt.duration_ms), attempt.usage);
         body.push(heading(&format!("Attempt {number} · {took} · {usage}")));
-        body.extend(attempt.error.iter().map(|error| Document::plain(error.clone(), BAD).marked("✗ ", BAD)));
+        body.extend(
+            attempt.error.iter().map(|error| Document::plain(error.clone(), BAD).marked("✗ ", BAD)),
+        );
         match (&attempt.output, &next.output) {
-            (Some(old), Some(new)) if old == new => body.push(Document::plain("The same output.", DIM)),
+            (Some(old), Some(new)) if old == new => {
+                body.push(Document::plain("The same output.", DIM));
+            }
             (Some(old), Some(new)) => {
                 let diff = TextDiff::configure().timeout(DIFF_TIME).diff_lines(&**old, &**new);
                 let names = [number, next.number].map(|number| format!("attempt {number}"));
-                let diff = diff.unified_diff().missing_newline_hint(false).header(&names[0], &names[1]).to_string();
+                let diff = diff
+                    .unified_diff()
+                    .missing_newline_hint(false)
+                    .header(&names[0], &names[1])
+                    .to_string();
                 body.push(Document::new(diff, Format::Diff));
             }
             (Some(old), None) => body.push(Document::plain(old.clone(), PLAIN).ruled("│ ", DIM)),

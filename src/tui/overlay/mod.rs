@@ -66,14 +66,16 @@ struct Menu {
     /// Among those shown. Without one, `Enter` does nothing.
     selected: Option<usize>,
     /// Narrows the items, or names one that is not among them.
-    filter: Option<Composer>,
+    filter: Option<Box<Composer>>,
 }
 
 struct Form {
     fields: Vec<(&'static str, Composer)>,
     at: usize,
-    command: Box<dyn Fn(&[String]) -> Command>,
+    command: Box<FromTexts>,
 }
+
+type FromTexts = dyn Fn(&[String]) -> Command;
 
 pub enum Reaction {
     Stay,
@@ -174,7 +176,7 @@ impl Overlay {
     pub fn field(&mut self) -> Option<&mut Composer> {
         match &mut self.controls {
             Controls::None => None,
-            Controls::Menu(menu) => menu.filter.as_mut(),
+            Controls::Menu(menu) => menu.filter.as_deref_mut(),
             Controls::Form(form) => Some(&mut form.fields[form.at].1),
         }
     }
@@ -192,7 +194,8 @@ impl Overlay {
 
 impl Menu {
     fn shown(&self) -> Vec<&Button> {
-        let words = self.filter.as_ref().map(|filter| filter.text().to_lowercase()).unwrap_or_default();
+        let words =
+            self.filter.as_ref().map(|filter| filter.text().to_lowercase()).unwrap_or_default();
         self.items.iter().filter(|item| item.label.to_lowercase().contains(&words)).collect()
     }
 
@@ -226,7 +229,7 @@ impl Menu {
 }
 
 impl Form {
-    fn new<const N: usize>(
+    fn controls<const N: usize>(
         fields: [(&'static str, &str); N],
         command: impl Fn(&[String]) -> Command + 'static,
     ) -> Controls {
@@ -260,11 +263,15 @@ impl Form {
 /// Brings the text up to date, and keeps the place that is being read.
 pub fn refresh(overlay: &mut Overlay, scene: &Scene) {
     let is_stale = std::mem::take(&mut overlay.is_stale);
-    let (Topic::Inspector { target, .. } | Topic::Preview(target, _)) = &overlay.topic else { return };
+    let (Topic::Inspector { target, .. } | Topic::Preview(target, _)) = &overlay.topic else {
+        return;
+    };
     let Some(plan) = scene.state.plans.get(&target.plan) else { return };
     let documents = overlay.body.documents_mut();
     match &overlay.topic {
-        Topic::Preview(_, scope) if is_stale => *documents = rerun::consequences(plan, target, *scope),
+        Topic::Preview(_, scope) if is_stale => {
+            *documents = rerun::consequences(plan, target, *scope);
+        }
         Topic::Inspector { prompt, .. } => {
             if is_stale {
                 documents.splice(1.., inspector::record(plan, target.step, prompt, scene));

@@ -6,7 +6,6 @@ use indicatif::DecimalBytes;
 use super::{Button, Controls, Menu, Overlay, Topic};
 use crate::protocol::Command;
 use crate::tui::app::Deed;
-use crate::tui::input::Composer;
 use crate::tui::text::Document;
 use crate::tui::theme::{BOLD, DIM, PLAIN};
 use crate::tui::{Listing, ModelStatus, Named};
@@ -18,19 +17,30 @@ fn offer(Named { name, detail }: Named) -> Button {
     Button { detail, ..Button::new(None, name.clone(), Deed::ChooseModel(name)) }
 }
 
-pub fn open(current: &ModelStatus, builtin: Option<ModelStatus>) -> Overlay {
-    let now = current.name.as_ref().map_or_else(|| "Welcome to reyn.".to_owned(), |name| format!("Now: {name}"));
-    let keys = "A provider is listed once its key is set, such as OPENAI_API_KEY. Your choice is saved.";
+pub fn open(current: &ModelStatus, builtin: Option<&ModelStatus>) -> Overlay {
+    let now = current
+        .name
+        .as_ref()
+        .map_or_else(|| "Welcome to reyn.".to_owned(), |name| format!("Now: {name}"));
+    let keys =
+        "A provider is listed once its key is set, such as OPENAI_API_KEY. Your choice is saved.";
     let mut body = vec![Document::plain(now, BOLD), Document::plain(keys, PLAIN)];
     let mut items = Vec::new();
     if let Some(ModelStatus { download, .. }) = builtin {
         body.push(Document::plain(ABOUT_BUILTIN, PLAIN).spaced());
-        let detail = download.map_or_else(|| "ready".to_owned(), |bytes| format!("downloads {}", DecimalBytes(bytes)));
-        items.push(Button { label: "built-in model".to_owned(), ..offer(Named { name: "builtin".to_owned(), detail }) });
+        let detail = download.map_or_else(
+            || "ready".to_owned(),
+            |bytes| format!("downloads {}", DecimalBytes(bytes)),
+        );
+        items.push(Button {
+            label: "built-in model".to_owned(),
+            ..offer(Named { name: "builtin".to_owned(), detail })
+        });
     }
     let local = Button::new(None, "look for local servers…", Deed::ListLocalModels);
     items.push(Button { detail: "Ollama, llama.cpp, LM Studio, vLLM".to_owned(), ..local });
-    let controls = Controls::Menu(Menu { items, selected: Some(0), filter: Some(Composer::default()) });
+    let controls =
+        Controls::Menu(Menu { items, selected: Some(0), filter: Some(Box::default()) });
     Overlay { topic: Topic::Models, controls, ..Overlay::new("Choose a model", body, Vec::new()) }
 }
 
@@ -38,14 +48,19 @@ pub fn open(current: &ModelStatus, builtin: Option<ModelStatus>) -> Overlay {
 pub fn add(picker: &mut Overlay, Listing { items, problems }: Listing, local: bool) {
     let Controls::Menu(menu) = &mut picker.controls else { return };
     let known = menu.items.len();
-    let new: Vec<_> = items.into_iter().filter(|new| menu.items.iter().all(|old| old.label != new.name)).collect();
+    let new: Vec<_> = items
+        .into_iter()
+        .filter(|new| menu.items.iter().all(|old| old.label != new.name))
+        .collect();
     menu.items.extend(new.into_iter().map(offer));
     if local && menu.items.len() > known {
-        (menu.selected, menu.filter, picker.error) = (Some(known), Some(Composer::default()), None);
+        (menu.selected, menu.filter, picker.error) = (Some(known), Some(Box::default()), None);
     } else if local {
-        picker.error = Some("No local server offers another model. Start one, or use --api-base.".to_owned());
+        picker.error =
+            Some("No local server offers another model. Start one, or use --api-base.".to_owned());
     } else {
-        let problems = problems.into_iter().map(|problem| Document::plain(problem, DIM).marked("! ", DIM));
+        let problems =
+            problems.into_iter().map(|problem| Document::plain(problem, DIM).marked("! ", DIM));
         picker.body.documents_mut().extend(problems);
     }
 }
@@ -54,5 +69,8 @@ pub fn download(bytes: u64, waiting: &Command) -> Overlay {
     let size = format!("It downloads {} from Hugging Face, once.", DecimalBytes(bytes));
     let body = vec![Document::plain(size, BOLD), Document::plain(ABOUT_BUILTIN, PLAIN).spaced()];
     let buttons = vec![Button::new(KeyCode::Enter, "download", Deed::Download(waiting.clone()))];
-    Overlay { dismissal: Deed::Unsent(waiting.clone()), ..Overlay::new("Use the built-in model?", body, buttons) }
+    Overlay {
+        dismissal: Deed::Unsent(waiting.clone()),
+        ..Overlay::new("Use the built-in model?", body, buttons)
+    }
 }

@@ -24,11 +24,19 @@ pub fn preview(plan: &Plan, target: Target, scope: Scope) -> Overlay {
     let step = target.step.unwrap_or(0);
     let id = &plan.steps()[step].id;
     let (title, other, label) = match scope {
-        Scope::From => (format!("Re-run from {id}"), Scope::Only, "only this step and its dependents"),
-        Scope::Only => (format!("Re-run {id} and its dependents"), Scope::From, "every later step too"),
+        Scope::From => {
+            (format!("Re-run from {id}"), Scope::Only, "only this step and its dependents")
+        }
+        Scope::Only => {
+            (format!("Re-run {id} and its dependents"), Scope::From, "every later step too")
+        }
     };
     let buttons = vec![
-        Button::new(KeyCode::Enter, "re-run", Deed::Request(command(plan, step)(Rerun::Clear(scope)))),
+        Button::new(
+            KeyCode::Enter,
+            "re-run",
+            Deed::Request(command(plan, step)(Rerun::Clear(scope))),
+        ),
         Button::new(KeyCode::Tab, label, Deed::Preview(target.clone(), other)),
     ];
     let overlay = Overlay::new(title, consequences(plan, &target, scope), buttons);
@@ -46,16 +54,26 @@ pub fn consequences(plan: &Plan, target: &Target, scope: Scope) -> Vec<Document>
     if let more @ 1.. = preview.cleared.len().saturating_sub(STEPS_SHOWN) {
         again.push(vec![span(format!("  and {more} more"), DIM)]);
     }
-    let last_time = format!("Last time these took {} and {}.", duration(preview.duration_ms), preview.usage);
-    let mut body = vec![Document::plain("Runs again", BOLD), Document::styled(again, 0), Document::plain(last_time, DIM)];
+    let last_time =
+        format!("Last time these took {} and {}.", duration(preview.duration_ms), preview.usage);
+    let mut body = vec![
+        Document::plain("Runs again", BOLD),
+        Document::styled(again, 0),
+        Document::plain(last_time, DIM),
+    ];
     body.push(heading("Side effects that may repeat"));
     let effect = |(step, effect): &(usize, String)| {
-        Document::plain(format!("{}: {}", id(*step), one_line(effect, 300)), ATTENTION).marked("! ", ATTENTION)
+        Document::plain(format!("{}: {}", id(*step), one_line(effect, 300)), ATTENTION)
+            .marked("! ", ATTENTION)
     };
     body.extend(preview.side_effects.iter().map(effect));
     body.extend(preview.side_effects.is_empty().then(|| Document::plain("none", DIM)));
     let kept = text::list(preview.kept.iter().map(|&step| id(step)));
-    let kept = if preview.kept.is_empty() { Document::plain(kept, DIM) } else { Document::plain(kept, PLAIN).marked("✓ ", GOOD) };
+    let kept = if preview.kept.is_empty() {
+        Document::plain(kept, DIM)
+    } else {
+        Document::plain(kept, PLAIN).marked("✓ ", GOOD)
+    };
     body.extend([heading("Kept, at no cost"), kept]);
     body
 }
@@ -63,9 +81,14 @@ pub fn consequences(plan: &Plan, target: &Target, scope: Scope) -> Vec<Document>
 /// `cleared` are the steps that would run again.
 fn warning(plan: &Plan, cleared: &[usize], step: usize) -> Vec<Document> {
     let again = text::list(cleared.iter().map(|&at| &plan.steps()[at].id));
-    let effects = plan.preview(step, Scope::Only).side_effects.into_iter().filter(|(at, _)| cleared.contains(at));
+    let effects = plan
+        .preview(step, Scope::Only)
+        .side_effects
+        .into_iter()
+        .filter(|(at, _)| cleared.contains(at));
     let effects = effects.map(|(_, effect)| {
-        Document::plain(format!("may repeat: {}", one_line(&effect, 300)), ATTENTION).marked("! ", ATTENTION)
+        Document::plain(format!("may repeat: {}", one_line(&effect, 300)), ATTENTION)
+            .marked("! ", ATTENTION)
     });
     [Document::plain(format!("Runs again: {again}"), DIM)].into_iter().chain(effects).collect()
 }
@@ -75,9 +98,12 @@ pub fn edit(plan: &Plan, step: usize) -> Overlay {
     let fields = [
         ("Description", &*spec.description),
         ("Tools, with commas", &spec.tools.join(", ")),
-        ("Model: a class or provider/name; empty for the default", spec.model.as_deref().unwrap_or("")),
+        (
+            "Model: a class or provider/name; empty for the default",
+            spec.model.as_deref().unwrap_or(""),
+        ),
     ];
-    let controls = Form::new(fields, move |texts| {
+    let controls = Form::controls(fields, move |texts| {
         let tools = texts[1].split([',', ' ', '\n']).filter(|tool| !tool.is_empty());
         command(Rerun::Edit(StepEdit {
             description: Some(texts[0].as_str().into()),
@@ -92,7 +118,7 @@ pub fn edit(plan: &Plan, step: usize) -> Overlay {
 pub fn output(plan: &Plan, step: usize) -> Overlay {
     let (state, command) = (&plan.steps()[step], command(plan, step));
     let fields = [("Output", state.output().map_or("", AsRef::as_ref))];
-    let controls = Form::new(fields, move |texts| command(Rerun::Output(texts[0].as_str().into())));
+    let controls = Form::controls(fields, move |texts| command(Rerun::Output(texts[0].as_str().into())));
     let mut dependents = plan.cleared_by(step, Scope::Only);
     dependents.retain(|&at| at != step);
     let title = format!("Replace the output of {}", state.id);

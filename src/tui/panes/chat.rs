@@ -6,8 +6,8 @@ use ratatui::text::Span;
 
 use super::Border;
 use super::transcript::Transcript;
-use crate::protocol::{ChatEntry, Seq};
 use crate::protocol::text::one_line;
+use crate::protocol::{ChatEntry, Seq};
 use crate::state::{Phase, Turn};
 use crate::tui::input::{Action, Completion, Composer, Context, Editor};
 use crate::tui::scene::Scene;
@@ -40,7 +40,8 @@ pub struct Search {
 impl Chat {
     /// Empties the transcript, and keeps the draft.
     pub fn restart(&mut self, unread_before: Option<Seq>) {
-        *self = Self { composer: std::mem::take(&mut self.composer), unread_before, ..Self::default() };
+        *self =
+            Self { composer: std::mem::take(&mut self.composer), unread_before, ..Self::default() };
     }
 
     /// Takes entries from before those on show. `has_more` where there are earlier ones still.
@@ -68,7 +69,8 @@ impl Chat {
 
     pub fn search_again(&mut self) {
         if let Some(search) = &mut self.search {
-            search.missed = !self.transcript.search(&search.editor.text()) && !search.editor.is_empty();
+            search.missed =
+                !self.transcript.search(&search.editor.text()) && !search.editor.is_empty();
         }
     }
 
@@ -139,7 +141,8 @@ fn candidates(completion: &Completion, room: usize) -> Vec<Row> {
     let shown = || completion.candidates.iter().enumerate().skip(first).take(SHOWN_CANDIDATES);
     let labels = shown().map(|(_, candidate)| width(&candidate.label)).max().unwrap_or(0);
     let rows = shown().map(|(at, candidate)| {
-        let (mark, style) = if at == completion.selected { ("› ", HEADING) } else { ("  ", PLAIN) };
+        let (mark, style) =
+            if at == completion.selected { ("› ", HEADING) } else { ("  ", PLAIN) };
         let mut row = pad(vec![span(mark, style), span(&candidate.label, style)], labels + 2);
         if labels + 12 < room {
             row.push(span(format!("  {}", candidate.detail), DIM));

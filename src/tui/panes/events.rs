@@ -13,14 +13,13 @@ use crate::state::EventQuery;
 use crate::tui::input::Editor;
 use crate::tui::scene::Scene;
 use crate::tui::text::{Row, fit, put, span};
-use crate::tui::theme::{
-    ACCENT, ATTENTION, BAD, CHOSEN, DIM, GOOD, HEADING, PLAIN, SPECIAL,
-};
+use crate::tui::theme::{ACCENT, ATTENTION, BAD, CHOSEN, DIM, GOOD, HEADING, PLAIN, SPECIAL};
 
 const PAGE: usize = 300;
 const WINDOW: usize = 4 * PAGE;
 
 #[derive(Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each can hold with any of the others")]
 pub struct Events {
     /// Consecutive matches of `filter`.
     window: BTreeMap<Seq, Arc<Event>>,
@@ -93,9 +92,14 @@ impl Events {
         }
         let drops_oldest = self.newer().count() < self.window.len() / 2;
         while self.window.len() > WINDOW {
-            if drops_oldest { self.window.pop_first() } else { self.window.pop_last() };
+            if drops_oldest {
+                self.window.pop_first()
+            } else {
+                self.window.pop_last()
+            };
         }
-        (self.at_start, self.detached) = (self.at_start && !drops_oldest, self.detached || !drops_oldest);
+        (self.at_start, self.detached) =
+            (self.at_start && !drops_oldest, self.detached || !drops_oldest);
         self.generation += 1;
     }
 
@@ -194,11 +198,18 @@ impl Events {
     }
 
     /// Gives the place of the caret while the filter is typed.
-    pub fn draw(&mut self, buffer: &mut Buffer, area: Rect, scene: &Scene, focused: bool) -> Option<Position> {
+    pub fn draw(
+        &mut self,
+        buffer: &mut Buffer,
+        area: Rect,
+        scene: &Scene,
+        focused: bool,
+    ) -> Option<Position> {
         let selected = self.selected_event().map_or(0, |event| event.seq);
         let place = format!("not following · {selected} of {}", scene.state.seq);
         let corner = self.selected.map(|_| span(place, ATTENTION)).into_iter().collect();
-        let inner = Border { title: "Events", focused, note: self.note(), corner }.draw(buffer, area);
+        let inner =
+            Border { title: "Events", focused, note: self.note(), corner }.draw(buffer, area);
         let height = inner.height.saturating_sub(self.editor.is_some().into());
         self.area = Rect { x: inner.x.saturating_sub(1), width: inner.width + 1, height, ..inner };
         self.area = self.area.intersection(area);
@@ -213,7 +224,13 @@ impl Events {
             put(buffer, self.area, line, &fit(row, self.area.width.into()));
         }
         if self.window.is_empty() {
-            let text = if self.loading { "Reading…" } else if self.note().is_empty() { "No events yet." } else { "No event matches." };
+            let text = if self.loading {
+                "Reading…"
+            } else if self.note().is_empty() {
+                "No events yet."
+            } else {
+                "No event matches."
+            };
             put(buffer, inner, 0, &[span(text, DIM)]);
         }
 
@@ -224,12 +241,15 @@ impl Events {
     }
 
     fn row(&self, event: &Event, scene: &Scene, selected: bool) -> Row {
-        let time = event.ts.to_zoned(scene.zone.clone()).strftime("%H:%M:%S").to_string();
+        let time = event.ts.to_zoned_datetime(scene.zone.clone()).strftime("%H:%M:%S").to_string();
         let is_wide = self.area.width >= 64;
         let mut row = vec![
             span(if selected { "›" } else { " " }, HEADING),
             span(time, if selected { CHOSEN } else { DIM }),
-            span(format!(" {:1$} ", event.kind.name(), if is_wide { 21 } else { 0 }), style(&event.kind)),
+            span(
+                format!(" {:1$} ", event.kind.name(), if is_wide { 21 } else { 0 }),
+                style(&event.kind),
+            ),
         ];
         let subject = &event.subject;
         if subject.agent != scene.agent {
@@ -251,8 +271,12 @@ fn style(kind: &Kind) -> Style {
         | Kind::ChainTimeout { .. }
         | Kind::PlanStepFailed { .. }
         | Kind::PlanFailed { .. } => BAD,
-        Kind::PlanStepCompleted { .. } | Kind::PlanCompleted { .. } | Kind::AgentMessage { .. } => GOOD,
-        Kind::QuestionAsked { .. } | Kind::QuestionAnswered { .. } | Kind::ToolOutcomeUnknown { .. } => SPECIAL,
+        Kind::PlanStepCompleted { .. } | Kind::PlanCompleted { .. } | Kind::AgentMessage { .. } => {
+            GOOD
+        }
+        Kind::QuestionAsked { .. }
+        | Kind::QuestionAnswered { .. }
+        | Kind::ToolOutcomeUnknown { .. } => SPECIAL,
         Kind::PlanPaused
         | Kind::PlanInterrupted
         | Kind::PlanAborted { .. }

@@ -73,7 +73,8 @@ fn draw(row: &[Crossing], node: usize) -> LaneRow {
     let (first, last) = (joined().min().unwrap_or(node), joined().max().unwrap_or(node));
     let mut drawn = LaneRow::default();
     for (column, crossing) in row.iter().enumerate() {
-        let (from_left, to_right) = (first < column && column <= last, first <= column && column < last);
+        let (from_left, to_right) =
+            (first < column && column <= last, first <= column && column < last);
         let symbol = match (crossing.joins, crossing.below, from_left, to_right) {
             (true, true, true, true) => '┼',
             (true, true, true, false) => '┤',

@@ -36,7 +36,8 @@ impl Border<'_> {
         let mut block = theme::frame(self.title, self.focused);
         let spaced = |row: Row, room: usize| {
             let row = [vec![Span::raw(" ")], fit(row, room), vec![Span::raw(" ")]].concat();
-            let reset = |span: Span<'static>| Span::styled(span.content, Style::reset().patch(span.style));
+            let reset =
+                |span: Span<'static>| Span::styled(span.content, Style::reset().patch(span.style));
             row.into_iter().map(reset).collect::<Line>()
         };
         if !self.note.is_empty() {

@@ -24,7 +24,13 @@ pub struct PlanRows<'a> {
 }
 
 impl<'a> PlanRows<'a> {
-    pub fn new(plan: &'a Plan, lanes: &'a Lanes, scene: &'a Scene, room: usize, zoom: bool) -> Self {
+    pub fn new(
+        plan: &'a Plan,
+        lanes: &'a Lanes,
+        scene: &'a Scene,
+        room: usize,
+        zoom: bool,
+    ) -> Self {
         let ids = plan.steps().iter().map(|step| step.id.as_ref().len());
         let id_width = ids.max().unwrap_or(0).min(room / 3);
         let timeline = zoom.then(|| Timeline::new(plan, scene.now));
@@ -65,7 +71,10 @@ impl<'a> PlanRows<'a> {
     fn figures(&self, ms: u64, tokens: u64) -> Span<'static> {
         let time = if ms < 1000 { format!("0.{}s", ms / 100) } else { duration(ms) };
         let tokens = if tokens > 0 { count(tokens) } else { String::new() };
-        span(if self.room >= WIDE { format!(" {time:>6} {tokens:>6}") } else { format!(" {time}") }, DIM)
+        span(
+            if self.room >= WIDE { format!(" {time:>6} {tokens:>6}") } else { format!(" {time}") },
+            DIM,
+        )
     }
 
     pub fn step(&self, at: usize, id_style: ratatui::style::Style) -> Row {
@@ -98,7 +107,8 @@ impl<'a> PlanRows<'a> {
 
     /// What a step that has not begun is waiting for.
     fn awaited(&self, at: usize) -> Option<Span<'static>> {
-        let dependencies = self.plan.graph().dependencies(at).iter().map(|&on| &self.plan.steps()[on]);
+        let dependencies =
+            self.plan.graph().dependencies(at).iter().map(|&on| &self.plan.steps()[on]);
         let mut open = dependencies.filter(|step| !step.state.is_settled());
         let text = match (open.next(), open.count()) {
             (None, _) if self.plan.may_run() => "queued".to_owned(),

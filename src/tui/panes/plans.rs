@@ -49,7 +49,11 @@ enum Part {
     /// Stands for this many settled steps.
     Skipped(usize),
     Step(usize),
-    Detail { step: usize, line: usize, lines: usize },
+    Detail {
+        step: usize,
+        line: usize,
+        lines: usize,
+    },
 }
 
 impl Part {
@@ -134,7 +138,8 @@ impl Plans {
     /// A completed plan folds away once there is a newer one.
     fn is_unfolded(&self, at: usize, plan: &Plan) -> bool {
         let id = &plan.header.id;
-        let holds_selection = self.chosen.as_ref().is_some_and(|c| c.plan == *id && c.step.is_some());
+        let holds_selection =
+            self.chosen.as_ref().is_some_and(|c| c.plan == *id && c.step.is_some());
         let by_default = at == 0 || plan.progress().outcome != Some(Outcome::Completed);
         holds_selection || self.unfolded.get(id).copied().unwrap_or(by_default)
     }
@@ -144,7 +149,8 @@ impl Plans {
         let mut slots = Vec::new();
         for (at, plan) in plans.iter().enumerate() {
             let unfolded = self.is_unfolded(at, plan);
-            let lanes = self.lanes.entry(plan.header.id.clone()).or_insert_with(|| Lanes::new(plan));
+            let lanes =
+                self.lanes.entry(plan.header.id.clone()).or_insert_with(|| Lanes::new(plan));
             let mut push = |part| slots.push(Slot { plan: at, part });
             push(Part::Title);
             for &step in lanes.order.iter().take_while(|_| unfolded) {
@@ -184,7 +190,14 @@ impl Plans {
         slots
     }
 
-    pub fn draw(&mut self, buffer: &mut Buffer, area: Rect, scene: &Scene, focused: bool, zoom: bool) {
+    pub fn draw(
+        &mut self,
+        buffer: &mut Buffer,
+        area: Rect,
+        scene: &Scene,
+        focused: bool,
+        zoom: bool,
+    ) {
         let plans = self.listed(&scene.state);
         let inner = area.inner(ratatui::layout::Margin::new(1, 1));
         self.area = Rect { width: inner.width.saturating_sub(1), ..inner };
@@ -194,8 +207,10 @@ impl Plans {
         self.top = self.top.max((selected + 2).min(slots.len()).saturating_sub(height));
 
         let below = slots.len().saturating_sub(self.top + height);
-        let corner = vec![span(if below > 0 { format!("↓ {below} more") } else { String::new() }, DIM)];
-        let note = if zoom && !plans.is_empty() { "timeline · ■ critical path" } else { "" }.to_owned();
+        let corner =
+            vec![span(if below > 0 { format!("↓ {below} more") } else { String::new() }, DIM)];
+        let note =
+            if zoom && !plans.is_empty() { "timeline · ■ critical path" } else { "" }.to_owned();
         let padded = Border { title: "Plans", focused, note, corner }.draw(buffer, area);
         if plans.is_empty() {
             Reader::from_top(empty()).draw(buffer, padded, &scene.painter);
@@ -218,7 +233,9 @@ impl Plans {
             };
             let row: Row = match part {
                 Part::Title => rows.title(self.is_unfolded(slot.plan, plan), id_style),
-                Part::Skipped(steps) => vec![span("  ✓ ", GOOD), span(format!("{steps} steps"), DIM)],
+                Part::Skipped(steps) => {
+                    vec![span("  ✓ ", GOOD), span(format!("{steps} steps"), DIM)]
+                }
                 Part::Step(step) => rows.step(step, id_style),
                 Part::Detail { step, line, lines } => rows.detail(step, line, lines),
             };

@@ -192,7 +192,8 @@ impl Item {
             }
             (Role::Reasoning, ..) if self.unfolded => plain(ASIDE).marked("  ▾ ", DIM),
             (Role::Reasoning, ..) => {
-                let title = format!("reasoning · {} characters", count(text.chars().count() as u64));
+                let title =
+                    format!("reasoning · {} characters", count(text.chars().count() as u64));
                 Document::plain(title, ASIDE).marked("  ▸ ", DIM)
             }
         }

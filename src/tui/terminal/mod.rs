@@ -168,7 +168,8 @@ async fn run_editor(text: &str) -> io::Result<String> {
     let file = tempfile::Builder::new().prefix("reyn-").suffix(".md").tempfile()?;
     fs::write(&file, text)?;
     let mut shell = Command::new("sh");
-    let status = shell.arg("-c").arg(format!("{editor} \"$1\"")).arg("sh").arg(file.path()).status();
+    let status =
+        shell.arg("-c").arg(format!("{editor} \"$1\"")).arg("sh").arg(file.path()).status();
     let status = status.await?;
     if !status.success() {
         return Err(io::Error::other(format!("{editor} ended with {status}")));

@@ -272,7 +272,8 @@ fn next_line(text: &str) -> &str {
 
 fn opens_fence(line: &str) -> bool {
     let line = line.trim();
-    line.starts_with("~~~") || (line.starts_with("```") && !line.trim_start_matches('`').contains('`'))
+    line.starts_with("~~~")
+        || (line.starts_with("```") && !line.trim_start_matches('`').contains('`'))
 }
 
 fn closes(fence: &str, line: &str) -> bool {
@@ -288,13 +289,16 @@ mod tests {
     fn lines(document: &mut Document) -> Vec<String> {
         let text = |row: &Row| row.iter().map(|span| &*span.content).collect::<String>();
         let blocks = 0..document.block_count();
-        blocks.flat_map(|at| document.rows(at, 40, None).iter().map(text).collect::<Vec<_>>()).collect()
+        blocks
+            .flat_map(|at| document.rows(at, 40, None).iter().map(text).collect::<Vec<_>>())
+            .collect()
     }
 
     #[test]
     fn streamed_text_ends_up_as_if_it_had_come_whole() {
         let code = "let x = 1; // **not bold**\n\n".repeat(100);
-        let text = format!("# 題\n\n1. a\n\n   b\n\n2. c\n\n```rust\n{code}```\n\n|a|b|\n|-|-|\n|1|2|\n");
+        let text =
+            format!("# 題\n\n1. a\n\n   b\n\n2. c\n\n```rust\n{code}```\n\n|a|b|\n|-|-|\n|1|2|\n");
         let mut streamed = Document::growing(Format::Markdown);
         for character in text.chars() {
             streamed.push(&character.to_string());

@@ -9,7 +9,8 @@ use super::{Row, highlight, row_width, span, width, wrap};
 use crate::tui::theme::{ACCENT, ASIDE, BOLD, DIM, GOOD, HEADING, PLAIN};
 
 fn parser(source: &str) -> Parser<'_> {
-    let options = Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS;
+    let options =
+        Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS;
     Parser::new_ext(source, options)
 }
 

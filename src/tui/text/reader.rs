@@ -149,7 +149,8 @@ impl Reader {
             *seen += weight(row);
             Some(*seen)
         });
-        let row = if top.row == 0 && offset == 0 { 0 } else { ends.filter(|end| *end <= offset).count() };
+        let row =
+            if top.row == 0 && offset == 0 { 0 } else { ends.filter(|end| *end <= offset).count() };
         self.top = Some(Place { row, ..top });
     }
 

@@ -122,7 +122,8 @@ fn slice(row: &[Span<'static>], range: &Range<usize>) -> Row {
         let (start, end) = (offset, offset + span.content.len());
         offset = end;
         let (from, to) = (range.start.max(start), range.end.min(end));
-        (from < to).then(|| Span::styled(span.content[from - start..to - start].to_owned(), span.style))
+        (from < to)
+            .then(|| Span::styled(span.content[from - start..to - start].to_owned(), span.style))
     });
     pieces.collect()
 }

@@ -21,7 +21,8 @@ impl Table {
         let Some(widths) = self.widths(room) else { return self.as_list(room) };
         let mut rows = Vec::new();
         for (at, record) in self.records.iter().enumerate() {
-            let cells: Vec<_> = record.iter().zip(&widths).map(|(cell, &w)| wrap(cell, w)).collect();
+            let cells: Vec<_> =
+                record.iter().zip(&widths).map(|(cell, &w)| wrap(cell, w)).collect();
             for line in 0..cells.iter().map(Vec::len).max().unwrap_or(0) {
                 let parts = cells.iter().zip(&widths).zip(&self.alignments);
                 let parts = parts.map(|((cell, &width), &alignment)| {
@@ -46,7 +47,8 @@ impl Table {
         let natural: Vec<usize> = (0..self.alignments.len()).map(natural).collect();
         let room = room.checked_sub(GAP * natural.len().saturating_sub(1))?;
         let capped = |cap: usize| natural.iter().map(move |&width| width.min(cap));
-        let cap = (NARROWEST_COLUMN..=room).rev().find(|&cap| capped(cap).sum::<usize>() <= room)?;
+        let cap =
+            (NARROWEST_COLUMN..=room).rev().find(|&cap| capped(cap).sum::<usize>() <= room)?;
         Some(capped(cap).collect())
     }
 

@@ -33,7 +33,8 @@ fn a_refused_schema_gives_way_to_json_mode_and_then_to_the_prompt() {
         Project::new(&model).run(&["route", "Hello"]).success().stdout_has("chitchat");
 
         let requests = model.requests();
-        assert_eq!(requests.iter().map(format).collect::<Value>(), expected);
+        let (_reply, routing) = requests.split_last().unwrap();
+        assert_eq!(routing.iter().map(format).collect::<Value>(), expected);
         assert_eq!(requests[refused].system().contains("JSON Schema"), refused > 0);
     }
 }

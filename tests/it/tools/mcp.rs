@@ -25,7 +25,8 @@ fn official(name: &str) -> Option<String> {
     let need = "needs Node and `npm ci --prefix tests/mcp`";
     assert!(env::var("REYN_TEST_MCP").as_deref() != Ok("required"), "this test {need}");
     // Not `eprintln!`, which the test harness hides when a test passes.
-    writeln!(io::stderr(), "skipped {}: it {need}", thread::current().name().unwrap()).unwrap();
+    let note = format!("skipped {}: it {need}", thread::current().name().unwrap());
+    writeln!(io::stderr().lock(), "{note}").ok();
     None
 }
 

@@ -58,6 +58,7 @@ impl Bench {
 
     /// What the model reads back from calls that ask nothing.
     #[track_caller]
+    #[expect(clippy::needless_pass_by_value, reason = "callers write the calls in place")]
     fn run<const N: usize>(&self, calls: [Call; N]) -> [String; N] {
         self.start(&calls).wait().success();
         self.results().try_into().unwrap()
