@@ -12,6 +12,8 @@ mod ranking;
 mod skills;
 mod state;
 mod store;
+#[cfg(test)]
+mod testing;
 mod tools;
 mod tui;
 

@@ -46,12 +46,12 @@ impl Events {
             ));
         }
         let Some(file) = &self.file else {
-            return self.print_log(project, agent.as_ref(), output);
+            return self.print_log(project, agent, output);
         };
         // An agent's own file may lag behind the write-ahead log, so both are read.
         match owner_of(file) {
             Some((project, agent)) => self.print_log(&project, Some(&agent), output),
-            None => self.print_file(file, agent.as_ref(), output),
+            None => self.print_file(file, agent, output),
         }
     }
 

@@ -5,6 +5,8 @@ mod machine;
 mod preview;
 mod step;
 mod tape;
+#[cfg(test)]
+mod tests;
 
 pub use graph::{Graph, InvalidPlan, Known, check_names};
 pub use machine::{Outcome, Plan, Progress};

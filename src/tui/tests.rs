@@ -1,1 +1,275 @@
+//! A snapshot of each pane and overlay, drawn from a fixed history, and the manual's tables.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use crossterm::event::{Event as Input, KeyCode, KeyEvent};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use insta::assert_snapshot;
+use jiff::tz::TimeZone;
+use ratatui::buffer::{Buffer, CellWidth};
+use ratatui::layout::Rect;
+use tokio::sync::mpsc;
+
+use super::app::App;
+use super::input::{BINDINGS, Keymap};
+use super::overlay::{Overlay, dialogs};
+use super::{Host, Listing, ModelStatus, Options};
+use crate::plan::Plan;
+use crate::protocol::{
+    AgentName, Approval, Ask, ChatEntry, Decision, Event, Intent, Kind, Live, Meta, Mode, PlanSpec,
+    Refusal, Seq, Subject, ToolResult, slash,
+};
+use crate::state::{EventQuery, State, Update};
+use crate::testing::{History, completed, replied, spec};
+
+/// A project with nothing on disk, whose built-in model has yet to be downloaded.
+struct Empty;
+
+impl Host for Empty {
+    fn chat(&self, _: &AgentName, _: Range<Seq>, _: usize) -> Result<Vec<ChatEntry>, Refusal> {
+        Ok(Vec::new())
+    }
+    fn events(&self, _: &EventQuery) -> Result<Vec<Event>, Refusal> {
+        Ok(Vec::new())
+    }
+    fn completed_plan(&self, _: &str) -> Option<Plan> {
+        None
+    }
+    fn plan(&self, _: &str) -> Result<Plan, Refusal> {
+        Err(Refusal("no plan".into()))
+    }
+    fn step_prompt(&self, _: &Plan, _: usize) -> String {
+        String::new()
+    }
+    fn skills(&self, _: &AgentName) -> Listing {
+        Listing::default()
+    }
+    fn agents(&self) -> Listing {
+        Listing::default()
+    }
+    fn agent(&self, _: &str) -> Result<AgentName, Refusal> {
+        Ok(AgentName::default())
+    }
+    fn memory(&self, _: &AgentName) -> Listing {
+        Listing::default()
+    }
+    fn mcp_servers(&self) -> Listing {
+        Listing::default()
+    }
+    fn project_files(&self) -> Vec<String> {
+        Vec::new()
+    }
+    fn read_plan(&self, _: &str) -> Result<PlanSpec, Refusal> {
+        Err(Refusal("no file".into()))
+    }
+    fn save_plan(&self, _: &str, _: &PlanSpec) -> Result<(), Refusal> {
+        Ok(())
+    }
+    fn create_file(&self, _: &str, _: &str) -> Result<(), Refusal> {
+        Ok(())
+    }
+    fn typed(&self) -> Vec<String> {
+        Vec::new()
+    }
+    fn keep_typed(&self, _: &str) {}
+    fn model(&self) -> ModelStatus {
+        ModelStatus { name: Some("ollama/qwen3".into()), ..ModelStatus::default() }
+    }
+    fn builtin_model(&self) -> Option<ModelStatus> {
+        Some(ModelStatus { name: None, is_builtin: true, download: Some(3_400_000_000) })
+    }
+    fn list_models(self: Arc<Self>, _: bool) -> BoxFuture<'static, Listing> {
+        async { Listing::default() }.boxed()
+    }
+    fn choose_model(&self, _: &str) -> Result<(), Refusal> {
+        Ok(())
+    }
+    fn download_model(
+        self: Arc<Self>,
+        _: Arc<dyn Fn(Live) + Send + Sync>,
+    ) -> BoxFuture<'static, Result<(), Refusal>> {
+        async { Ok(()) }.boxed()
+    }
+}
+
+const PLAN: &str = "goal: Choose a database
+steps:
+  - {id: sqlite, description: Describe SQLite, tools: [shell]}
+  - {id: postgres, description: PostgreSQLを説明する}
+  - {id: costs, description: Work out the costs, depends_on: [sqlite], tools: [write_file]}
+  - {id: pick, description: Recommend one, depends_on: [postgres, costs]}";
+
+fn history() -> History {
+    let mut history = History::default();
+    let asked = Subject { chain_id: "c".parse().ok(), ..Subject::default() };
+    history.record(
+        asked.clone(),
+        Kind::UserMessageReceived { text: "What is a WAL?".into(), mode: Mode::Route },
+    );
+    let turn = Subject { turn: Some(1), ..asked };
+    history.record(
+        turn.clone(),
+        Kind::RoutingDecided(Box::new(Decision::new(Intent::StableKnowledge, 0.93))),
+    );
+    let text = "A **write-ahead log**:\n\n- append\n- sync\n\n|step|ms|\n|-|-:|\n|sync|1|\n\n```rust\nlog.sync()?;\n```";
+    history.record(
+        turn,
+        Kind::AgentMessage { text: text.into(), meta: Meta::default(), interim: false },
+    );
+
+    history.start_plan("abc1", spec(PLAN));
+    history.run_step("abc1", 0, "SQLite is a server.");
+    let steps = vec!["sqlite".parse().unwrap()];
+    history.on_step("abc1", 0, Kind::PlanStepsCleared { steps, edit: None, output: None });
+    let (tool, action) = (String::from("shell"), "sqlite3 --version".into());
+    for kind in [
+        Kind::PlanStepStarted,
+        Kind::ToolStarted { tool: tool.clone(), action, side_effects: true, process: None },
+        Kind::ToolCompleted { tool, result: ToolResult::ok("3.50.4"), duration_ms: 12 },
+        replied("SQLite is a file."),
+        completed("SQLite is a file."),
+    ] {
+        history.on_step("abc1", 0, kind);
+    }
+    history.on_step("abc1", 1, Kind::PlanStepStarted);
+    history.on_step("abc1", 2, Kind::PlanStepStarted);
+    let diff = Some("--- costs.md\n+++ costs.md\n@@ -1 +1 @@\n-unknown\n+free\n".into());
+    let ask = Ask::Approval(Approval {
+        tool: "write_file".into(),
+        action: "costs.md".into(),
+        diff,
+        ..Approval::default()
+    });
+    let (question_id, root) = ("q1".parse().unwrap(), "abc1".parse().unwrap());
+    history.on_step("abc1", 2, Kind::QuestionAsked { question_id, root, ask });
+    let job = history.plan("abc1").job(1);
+    history.updates.push(Update::Live(job, Live::Text("PostgreSQLはサーバーとして動く".into())));
+    history
+}
+
+fn console(history: History) -> App {
+    let options = Options {
+        agent: AgentName::default(),
+        keys: BTreeMap::new(),
+        mouse: true,
+        notify: true,
+        warnings: Vec::new(),
+    };
+    let (mut app, _) =
+        App::new(State::default(), mpsc::unbounded_channel().0, Arc::new(Empty), options);
+    (app.scene.now, app.scene.zone) = (history.now(), TimeZone::UTC);
+    history.updates.into_iter().for_each(|update| app.on_update(update));
+    app
+}
+
+fn press(app: &mut App, keys: &str) {
+    for key in keys.chars() {
+        let code = match key {
+            '\t' => KeyCode::Tab,
+            '\n' => KeyCode::Enter,
+            key => KeyCode::Char(key),
+        };
+        app.on_input(Input::Key(KeyEvent::from(code)));
+    }
+}
+
+fn text(buffer: &Buffer) -> String {
+    let line = |y| {
+        let next = |&x: &u16| {
+            Some(x + buffer[(x, y)].cell_width().max(1)).filter(|x| *x < buffer.area.width)
+        };
+        let line: String =
+            std::iter::successors(Some(0), next).map(|x| buffer[(x, y)].symbol()).collect();
+        line.trim_end().to_owned()
+    };
+    (0..buffer.area.height).map(line).collect::<Vec<_>>().join("\n")
+}
+
+fn screen(app: &mut App, width: u16, height: u16) -> String {
+    let mut buffer = Buffer::empty(Rect::new(0, 0, width, height));
+    app.draw(&mut buffer);
+    text(&buffer)
+}
+
+const VIEWS: [(&str, &str); 19] = [
+    ("panes", ""),
+    ("completion", "/plan re"),
+    ("plan_list", "/plan list\n"),
+    ("cost", "/cost\n"),
+    ("search", "/search sync\n"),
+    ("copy", "/copy\n"),
+    ("models", "/model\n"),
+    ("quit", "/quit\n"),
+    ("help", "\t?"),
+    ("timeline", "\tz"),
+    ("inbox", "\ti"),
+    ("deny", "\tin"),
+    ("plan_inspector", "\t\n"),
+    ("step_inspector", "\tj\n"),
+    ("rerun", "\tjr"),
+    ("edit", "\tje"),
+    ("output", "\tjo"),
+    ("discard", "\td"),
+    ("events", "\t\tz"),
+];
+
+#[tokio::test]
+async fn each_pane_and_overlay_looks_right_at_80x24() {
+    for (name, keys) in VIEWS.into_iter().chain([("record", "\t\tk\n")]) {
+        let mut app = console(history());
+        press(&mut app, keys);
+        assert_snapshot!(name, screen(&mut app, 80, 24));
+    }
+    assert_snapshot!("wide", screen(&mut console(history()), 160, 48));
+    assert_snapshot!("first_screen", screen(&mut console(History::default()), 80, 24));
+
+    let alone = |mut overlay: Overlay| {
+        let mut buffer = Buffer::empty(Rect::new(0, 0, 80, 12));
+        let area = buffer.area;
+        overlay.draw(&mut buffer, area, &super::text::Painter::default());
+        text(&buffer)
+    };
+    assert_snapshot!(
+        "trust",
+        alone(dialogs::trust(&["loosen a permission: permissions.shell".into()]))
+    );
+    let waiting = crate::protocol::Command::Recover;
+    assert_snapshot!("download", alone(super::overlay::picker::download(3_400_000_000, &waiting)));
+}
+
+#[tokio::test]
+async fn every_view_draws_within_any_size() {
+    for (name, keys) in VIEWS {
+        let mut app = console(history());
+        press(&mut app, keys);
+        for width in [1, 5, 8, 9, 13, 20, 33, 63, 64, 65, 300] {
+            for height in [1, 2, 3, 4, 5, 6, 7, 9, 12, 13, 70] {
+                assert!(
+                    !screen(&mut app, width, height).trim().is_empty(),
+                    "{name} at {width}x{height}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn the_manual_lists_every_key_and_command() {
+    let (manual, keymap) = (include_str!("../../docs/console.md"), Keymap::new(&BTreeMap::new()).0);
+    let keys = BINDINGS.iter().map(|binding| {
+        let (keys, context) = (keymap.keys(binding.action).join("`, `"), binding.context.title());
+        format!("| {context} | `{keys}` | {} | `{}` |\n", binding.help, binding.name)
+    });
+    let commands = slash::COMMANDS
+        .iter()
+        .map(|command| format!("| `{}` | {} |\n", command.usage(), command.help));
+    for table in [keys.collect::<String>(), commands.collect()] {
+        assert!(
+            manual.contains(&format!("-|\n{table}\n")),
+            "docs/console.md should have:\n{table}"
+        );
+    }
+}

@@ -5,8 +5,11 @@
 
 mod agents;
 mod config;
+mod console;
 mod memory;
+mod plans;
 mod providers;
+mod router;
 mod skills;
 mod support;
 mod tools;

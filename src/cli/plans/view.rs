@@ -82,7 +82,8 @@ pub fn list(stored: &Stored, all: bool, output: Output) -> Result<(), Failure> {
     for (id, cause) in unreadable {
         plans.push(Summary::unreadable(&state.unfinished[id], Some(cause.to_string())));
     }
-    let on_disk = if all { stored.archive.stored_plan_ids() } else { std::collections::BTreeSet::new() };
+    let on_disk =
+        if all { stored.archive.stored_plan_ids() } else { std::collections::BTreeSet::new() };
     for id in
         on_disk.iter().filter(|&id| !state.plans.contains_key(id) && !unreadable.contains_key(id))
     {

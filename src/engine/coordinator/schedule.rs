@@ -126,7 +126,10 @@ impl Coordinator {
             let last_plan = last_plan.map(|plan| (plan.header.id.clone(), plan.spec().clone()));
             let subject = turn.subject();
             self.record(subject.clone(), Kind::TurnStarted);
-            self.spawn_worker(subject, Task::Turn(Box::new(TurnTask { turn, conversation, last_plan })));
+            self.spawn_worker(
+                subject,
+                Task::Turn(Box::new(TurnTask { turn, conversation, last_plan })),
+            );
         }
     }
 

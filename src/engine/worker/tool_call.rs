@@ -62,12 +62,16 @@ impl Worker {
                 return Err(Stop::Ask(Ask::UnknownOutcome { tool, action }));
             }
             Some(Entry::Child { result, .. }) => result.ok_or(Stop::Suspended)?,
-            Some(Entry::Answer(answer)) => if let Some(result) = result_of(&answer) { result } else {
-                let covers = |now: &Approval| {
-                    answer.approves.is_none_or(|shown| shown == now.fingerprint())
-                };
-                self.run_tool(call, readable, covers).await?
-            },
+            Some(Entry::Answer(answer)) => {
+                if let Some(result) = result_of(&answer) {
+                    result
+                } else {
+                    let covers = |now: &Approval| {
+                        answer.approves.is_none_or(|shown| shown == now.fingerprint())
+                    };
+                    self.run_tool(call, readable, covers).await?
+                }
+            }
             _ if !offered.iter().any(|tool| tool.name == call.name) => {
                 let (name, tools) = (&call.name, text::list(offered.iter().map(|tool| &tool.name)));
                 ToolResult::error(format!("unknown tool {name:?}; the tools here are: {tools}"))

@@ -184,14 +184,13 @@ pub fn unix_lines(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
     const GRAPHEMES: [&str; 8] = ["a", " ", "語", "ｶﾞ", "か\u{3099}", "👩‍👩‍👧", "🇯🇵", "\n"];
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), ..ProptestConfig::default() })]
+        #![proptest_config(crate::testing::seeded())]
 
         #[test]
         fn editing_treats_each_grapheme_as_one(keys in prop::collection::vec(0usize..12, 0..40)) {

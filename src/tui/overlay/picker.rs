@@ -39,8 +39,7 @@ pub fn open(current: &ModelStatus, builtin: Option<&ModelStatus>) -> Overlay {
     }
     let local = Button::new(None, "look for local servers…", Deed::ListLocalModels);
     items.push(Button { detail: "Ollama, llama.cpp, LM Studio, vLLM".to_owned(), ..local });
-    let controls =
-        Controls::Menu(Menu { items, selected: Some(0), filter: Some(Box::default()) });
+    let controls = Controls::Menu(Menu { items, selected: Some(0), filter: Some(Box::default()) });
     Overlay { topic: Topic::Models, controls, ..Overlay::new("Choose a model", body, Vec::new()) }
 }
 

@@ -118,7 +118,8 @@ pub fn edit(plan: &Plan, step: usize) -> Overlay {
 pub fn output(plan: &Plan, step: usize) -> Overlay {
     let (state, command) = (&plan.steps()[step], command(plan, step));
     let fields = [("Output", state.output().map_or("", AsRef::as_ref))];
-    let controls = Form::controls(fields, move |texts| command(Rerun::Output(texts[0].as_str().into())));
+    let controls =
+        Form::controls(fields, move |texts| command(Rerun::Output(texts[0].as_str().into())));
     let mut dependents = plan.cleared_by(step, Scope::Only);
     dependents.retain(|&at| at != step);
     let title = format!("Replace the output of {}", state.id);

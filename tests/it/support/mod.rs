@@ -1,8 +1,10 @@
 //! What the tests stand on: a scripted model behind real HTTP, and a project for the real binary.
 
 pub mod model;
+pub mod plans;
 pub mod project;
 pub mod routing;
+pub mod terminal;
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -11,7 +13,7 @@ pub use model::{Gate, Model, Reply, Request};
 pub use project::{Project, Run, Running};
 
 /// Long enough for a loaded machine. Only a failing test waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const PATIENCE: Duration = Duration::from_secs(15);
 
 /// Polls until `probe` finds something, and fails the test if it never does.
 #[track_caller]

@@ -1,0 +1,65 @@
+//! Typing, pasting and completing.
+
+use super::chatting;
+use crate::support::terminal::ESC;
+use crate::support::{Model, Project, Reply};
+
+fn sent(model: &Model) -> String {
+    model.wait_for(|request| request.schema().is_none()).user().to_owned()
+}
+
+#[test]
+fn a_paste_sends_nothing_before_enter_and_then_exactly_its_text() {
+    let lines: Vec<_> = (0..200).map(|line| format!("/line {line}\t語")).collect();
+    for ending in ["\n", "\r", "\r\n"] {
+        let model = chatting(|_| Reply::text("ok"));
+        let project = Project::new(&model);
+        let mut console = project.console(100, 30);
+        console.press("see ").paste(&lines.join(ending)).press(" end").wait_for("200 lines] end");
+        assert!(model.requests().is_empty());
+        console.press("\r");
+        assert_eq!(sent(&model), format!("see {} end", lines.join("\n")));
+    }
+}
+
+#[test]
+fn backspace_removes_a_whole_grapheme_and_three_keys_add_a_line() {
+    let model = chatting(|_| Reply::text("ok"));
+    let project = Project::new(&model);
+    let mut console = project.console(100, 30);
+    console.press("語👩‍👩‍👧\x7fｶﾞ\x7f\na\x1b\rb\x1b[13;2uc\r");
+    assert_eq!(sent(&model), "語\na\nb\nc");
+}
+
+#[test]
+fn a_completed_file_is_attached() {
+    let model = chatting(|_| Reply::text("ok"));
+    let project = Project::new(&model);
+    let mut console = project.write("docs/notes.md", "the content").console(100, 30);
+    console.press("read @not").wait_for("docs/notes.md");
+    console.press("\t\r");
+    assert!(
+        sent(&model).starts_with("read @docs/notes.md") && sent(&model).contains("the content")
+    );
+    console.press("/he\t\r").wait_for("Go to the next pane");
+}
+
+#[test]
+fn the_editor_gets_the_draft_and_gives_back_its_text() {
+    let model = chatting(|_| Reply::text("ok"));
+    let project = Project::new(&model).with_env("EDITOR", "echo ' and more' >>");
+    let mut console = project.console(100, 30);
+    console.press("draft\x07").wait_for("draft and more");
+    console.press("\r");
+    assert_eq!(sent(&model), "draft and more");
+}
+
+#[test]
+fn a_key_can_be_rebound_and_a_wrong_name_is_pointed_out() {
+    let model = chatting(|_| Reply::text("ok"));
+    let project = Project::new(&model);
+    let mut console = project.config("keys: {help: ctrl+y, zom: x}").console(160, 30);
+    assert!(console.wait_for("did you mean zoom").contains("ctrl+y help"));
+    console.press("\x19").wait_for("Go to the next pane");
+    console.press(ESC).wait_without("Go to the next pane");
+}

@@ -1,0 +1,61 @@
+//! State that released versions wrote. `docs/formats.md` says how each folder was made.
+
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::support::plans::output;
+use crate::support::{Model, Project};
+
+fn with_state(project: Project, format: &str) -> Project {
+    let fixture = format!("{}/tests/fixtures/{format}", env!("CARGO_MANIFEST_DIR"));
+    assert!(
+        Command::new("cp")
+            .arg("-R")
+            .arg(fixture)
+            .arg(project.path(".reyn"))
+            .status()
+            .unwrap()
+            .success()
+    );
+    project
+}
+
+#[test]
+fn format_1_opens_whole_and_its_work_goes_on() {
+    let model = Model::start(output);
+    let project = with_state(Project::new(&model), "format-1");
+    let plans = project.plans();
+    let statuses: Vec<_> = plans.iter().map(|plan| plan["status"].clone()).collect();
+    assert_eq!(statuses, ["completed", "failed", "waiting", "interrupted"]);
+    let id = |at: usize| plans[at]["plan_id"].as_str().unwrap();
+    let result = |attempt| {
+        project.run(&["plan", "result", id(0), "long", "--attempt", attempt]).success().stdout
+    };
+    assert_eq!([result("1"), result("2")], ["語".repeat(11_000), "語".repeat(11_000)]);
+    project.run(&["memory", "list"]).success().stdout_has("city");
+    project.run(&["agent", "list"]).success().stdout_has("helper");
+    let seqs: Vec<Value> = project.events().iter().map(|event| event["seq"].clone()).collect();
+    assert_eq!(seqs, Vec::from_iter(1..=seqs.len()));
+
+    project.run(&["plan", "resume"]).exits(3).stdout_has("out-last");
+    project.run(&["plan", "resume", id(1)]).success().stdout_has("out-fails");
+    let question = project.run(&["inbox", "--json"]).success().json().remove(0);
+    project.run(&["inbox", "answer", question["id"].as_str().unwrap(), "allow"]).success();
+    assert_eq!(project.read("note.txt"), "approved");
+    assert_eq!(model.steps(), ["cut", "last", "fails", "writes"]);
+    assert_eq!(project.answers()[0], "Noted.");
+}
+
+#[test]
+fn a_newer_format_is_refused_untouched() {
+    let model = Model::start(output);
+    let project = with_state(Project::new(&model), "format-1");
+    let (checkpoint, log) = (".reyn/state/checkpoint.json", ".reyn/state/wal.jsonl");
+    let newer = project.read(checkpoint).replacen("\"format\":1", "\"format\":99", 1);
+    let before = project.write(checkpoint, &newer).read(log);
+    for command in ["list", "resume", "prune"] {
+        project.run(&["plan", command]).exits(2).stderr_has("format 99").stderr_has("upgrade reyn");
+    }
+    assert_eq!((project.read(checkpoint), project.read(log)), (newer, before));
+}

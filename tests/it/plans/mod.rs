@@ -1,0 +1,9 @@
+//! Plans from the command line: running, controlling and recovering them.
+
+mod control;
+mod formats;
+mod input;
+mod owner;
+mod recovery;
+mod running;
+mod soak;
