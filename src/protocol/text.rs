@@ -40,9 +40,9 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     }
     let visible = |c| match c {
         '\r' => None,
-        '\u{1b}' => Some('␛'),
-        c if is_unsafe(c) => Some(char::REPLACEMENT_CHARACTER),
-        c => Some(c),
+        c if !is_unsafe(c) => Some(c),
+        '\0'..' ' => char::from_u32(u32::from('␀') + u32::from(c)),
+        _ => Some('␦'),
     };
     text.chars().filter_map(visible).collect()
 }
@@ -127,7 +127,7 @@ mod tests {
 
     #[test]
     fn control_codes_become_visible_text() {
-        assert_eq!(printable("a\x1b[2Jb\r\n\u{9b}c\u{202e}"), "a␛[2Jb\n\u{fffd}c\u{fffd}");
+        assert_eq!(printable("a\x1b[2Jb\r\n\u{9b}c\u{202e}"), "a␛[2Jb\n␦c␦");
     }
 
     #[test]

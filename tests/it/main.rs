@@ -4,6 +4,8 @@
 #![allow(clippy::unwrap_used)]
 
 mod agents;
+#[cfg(feature = "builtin-model")]
+mod builtin;
 mod config;
 mod console;
 mod memory;

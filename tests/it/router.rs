@@ -147,7 +147,7 @@ fn a_japanese_request_runs_as_search_analyse_write() {
     );
     assert!(model.requests()[0].contains(REQUEST));
     let last = model.wait_for_step("執筆");
-    assert!(last.contains("https://example.org/概要") && last.contains("out-分析"));
+    assert!(last.contains("https://example.org/three") && last.contains("out-分析"));
 }
 
 #[test]
@@ -166,7 +166,7 @@ fn a_fresh_lookup_is_researched_and_told_to_cite() {
 
 /// The model's server stands in for a search service too.
 fn with_search(model: &Model) -> Project {
-    model.serve("/search", json!({"results": [{"title": "三つ", "url": "https://example.org/概要", "content": "本文"}]}));
+    model.serve("/search", json!({"results": [{"title": "三つ", "url": "https://example.org/three", "content": "本文"}]}));
     let project = Project::new(model);
     project.config(&format!(
         "web: {{search: {{backend: searxng, url: '{}'}}}}",

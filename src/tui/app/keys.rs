@@ -333,6 +333,7 @@ impl App {
             _ => return,
         };
         let at = Position::new(mouse.column, mouse.row);
+        self.toast = None;
         if let Some(overlay) = &mut self.overlay {
             let reaction = overlay.mouse(at, rows);
             return self.react(reaction);

@@ -117,6 +117,10 @@ impl Editor {
             None if row > 0 => (row - 1, usize::MAX),
             _ => return,
         };
+        self.jump(row, column);
+    }
+
+    fn jump(&mut self, row: usize, column: usize) {
         let clamped = |place| u16::try_from(place).unwrap_or(u16::MAX);
         self.area.move_cursor(CursorMove::Jump(clamped(row), clamped(column)));
     }
@@ -145,7 +149,10 @@ impl Editor {
         let mut height = self.rows_from(top, bounds.height);
         if top > 0 && height < bounds.height {
             let back = top.min(bounds.height - height);
+            // Scrolling puts the caret back by its cell, which misplaces it after joined characters.
+            let DataCursor(row, column) = self.area.cursor();
             self.area.scroll((-(back as i16), 0));
+            self.jump(row, column);
             cells.reset();
             self.area.render(bounds, &mut cells);
             height += back;

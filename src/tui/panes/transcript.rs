@@ -12,6 +12,8 @@ struct Item {
     /// Made by this console, such as a command's output, and stored nowhere.
     is_note: bool,
     unfolded: bool,
+    /// It comes right after a reply, from which a blank row sets it off.
+    after_reply: bool,
 }
 
 /// The reader holds a document for each item, then the live reasoning, then the live reply.
@@ -68,7 +70,11 @@ impl Transcript {
     }
 
     fn add(&mut self, at: usize, entries: Vec<ChatEntry>, is_note: bool) {
-        let item = |entry| Item { entry, is_note, unfolded: self.unfolded };
+        let mut last = at.checked_sub(1).map(|before| self.items[before].entry.role);
+        let item = |entry: ChatEntry| {
+            let after_reply = last.replace(entry.role) == Some(Role::Agent);
+            Item { entry, is_note, unfolded: self.unfolded, after_reply }
+        };
         let items: Vec<_> = entries.into_iter().map(item).collect();
         self.reader.insert(at, items.iter().map(Item::document));
         self.items.splice(at..at, items);
@@ -169,6 +175,10 @@ fn live_reply() -> Document {
 
 impl Item {
     fn document(&self) -> Document {
+        if self.after_reply { self.content().spaced() } else { self.content() }
+    }
+
+    fn content(&self) -> Document {
         let ChatEntry { role, text, meta, .. } = &self.entry;
         let markdown = || Document::new(text.clone(), Format::Markdown).spaced();
         let plain = |style| Document::plain(text.clone(), style);

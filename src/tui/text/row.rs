@@ -7,6 +7,7 @@ use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::Span;
 use textwrap::WordSeparator;
+use textwrap::core::Word;
 use unicode_segmentation::UnicodeSegmentation;
 
 use crate::protocol::text::printable;
@@ -94,7 +95,7 @@ fn breaks(text: &str, room: usize) -> Vec<Range<usize>> {
     let mut rows = Vec::new();
     let (mut start, mut at, mut used) = (0, 0, 0);
     if width(text) > room {
-        for word in WordSeparator::UnicodeBreakProperties.find_words(text) {
+        for word in words(text) {
             let needed = width(word.word);
             if used > 0 && used + needed > room && (needed <= room || used >= room) {
                 rows.push(start..start + text[start..at].trim_end().len());
@@ -114,6 +115,17 @@ fn breaks(text: &str, room: usize) -> Vec<Range<usize>> {
     }
     rows.push(start..start + text[start..].trim_end().len());
     rows
+}
+
+/// A leading mark stays with its word, as in `/plan` or `--from`.
+fn words(text: &str) -> impl Iterator<Item = Word<'_>> {
+    let (mut start, mut end) = (0, 0);
+    WordSeparator::UnicodeBreakProperties.find_words(text).filter_map(move |word| {
+        end += word.word.len() + word.whitespace.len();
+        let is_mark =
+            text[start..end].trim_start_matches(['/', '-']).is_empty() && end < text.len();
+        (!is_mark).then(|| Word::from(&text[std::mem::replace(&mut start, end)..end]))
+    })
 }
 
 fn slice(row: &[Span<'static>], range: &Range<usize>) -> Row {

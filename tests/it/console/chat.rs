@@ -107,7 +107,7 @@ fn the_chat_can_be_searched_exported_and_cleared() {
     console.press(ESC).send("/export out.md").wait_for("Saved out.md");
     assert!(project.read("out.md").contains("\nNEEDLE\n"));
     console.send("/clear").wait_for("Ask for anything");
-    console.send("fresh").wait_for("filler");
+    console.send("fresh").wait_for("FRESH");
     assert!(!model.requests().pop().unwrap().contains("needle"));
 }
 

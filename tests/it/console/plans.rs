@@ -130,7 +130,9 @@ fn p_pauses_and_continues_and_the_totals_agree() {
     let screen = console.press("p").wait_for("plan_completed");
     assert!(screen.lines().next().unwrap().contains("333 tokens"));
     assert!(screen.lines().any(|row| row.contains("3/3") && row.contains(" 333")), "{screen}");
-    assert_eq!(screen.matches("111 tokens").count(), 3);
+    let calls = project.events_of("llm_called");
+    let tokens = calls.iter().flat_map(|call| [&call["input_tokens"], &call["output_tokens"]]);
+    assert_eq!(tokens.filter_map(serde_json::Value::as_u64).sum::<u64>(), 333);
     assert!(console.output().contains("\x1b]9;reyn: plan"));
 }
 

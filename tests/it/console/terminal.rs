@@ -191,7 +191,8 @@ fn no_text_from_a_model_or_a_tool_drives_the_terminal() {
     let mut console = project.console(120, 40);
     console.send("go").send("/plan run plan.json").wait_for("plan_completed");
     console.press("\tj\r").wait_for("shell returned");
-    console.press(ESC).press("\tk\r").wait_for("\"kind\"");
+    console.press(ESC).wait_for("plan_step_started");
+    console.press("\tk\r").wait_for("\"kind\"");
     let headless = project.run(&["plan", "run", "plan.json"]).success();
     for output in
         [console.output(), headless.stdout, headless.stderr, project.run(&["events"]).stdout]

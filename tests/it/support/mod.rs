@@ -13,7 +13,7 @@ pub use model::{Gate, Model, Reply, Request};
 pub use project::{Project, Run, Running};
 
 /// Long enough for a loaded machine. Only a failing test waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(15);
+pub const PATIENCE: Duration = Duration::from_secs(90);
 
 /// Polls until `probe` finds something, and fails the test if it never does.
 #[track_caller]

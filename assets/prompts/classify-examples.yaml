@@ -1,0 +1,126 @@
+# Model-labelled messages. The few that are most like a new one are shown beside it.
+chitchat:
+  - hey, how are you doing
+  - good morning to you
+  - hello again
+  - what's up, buddy
+  - how has your day been
+  - thank you for the answer
+  - I really appreciate your help
+  - I'm grateful, that was useful
+  - great job
+  - goodbye for now
+  - bye, have a good one
+  - see you next week
+  - it was nice talking with you
+  - I have to go, later
+  - that's all for today
+  - what do you enjoy in your spare time
+  - do you have a favourite hobby
+  - who made you, and what is your name
+  - are you a real person
+  - what can you do for me
+  - sorry about that
+  - my name is Ren
+  - I live by the sea and I use Vim
+  - remember that I like tea
+  - forget what I told you about my job
+  - おはようございます
+  - どうもありがとう
+  - 私は看護師です
+memory_recall:
+  - do you still remember my name
+  - what name do you have for me
+  - what am I called
+  - who am I, again
+  - tell me what you know of me
+  - which city do I live in
+  - what did I say about the deadline
+  - what did I tell you earlier
+  - what is my favourite colour
+  - remind me which language I prefer
+  - 私の仕事を覚えていますか
+  - さっき私は何と言いましたか
+stable_knowledge:
+  - what does the word arid mean
+  - define entropy for me
+  - I'd like the definition of a monad
+  - what is a hash table
+  - explain how vaccines work
+  - why do leaves fall in autumn
+  - who painted the Mona Lisa
+  - when did the Roman empire end
+  - what is the capital of Kenya
+  - how many grams are in a pound
+  - convert 30 celsius to fahrenheit
+  - how do I change litres into pints
+  - how long does rice keep in the fridge
+  - are leftovers still good to eat after a week
+  - when does opened juice go bad
+  - what sockets and currency do they use in Chile
+  - do I need a power adapter abroad
+  - which side of the road do they drive on in India
+  - how do I boil an egg
+  - what is the difference between a process and a thread
+  - 光合成とは何ですか
+  - 日本で一番長い川はどこですか
+fresh_lookup:
+  - will it snow tomorrow
+  - what is the weather forecast for the weekend
+  - how hot is it outside now
+  - is there traffic on the ring road
+  - how long will the drive to the office take today
+  - is my train on time or delayed
+  - when is my plane due to land or board
+  - what's the status of my parcel
+  - give me an update on flight 12
+  - is it safe to travel to the islands this month
+  - are there any alerts or warnings for the coast
+  - what is the latest news on the election
+  - what is the newest version of Python
+  - how much is gold worth right now
+  - what's the exchange rate for the yen
+  - who won the game yesterday
+  - is the pharmacy still open
+  - is the website down at the moment
+  - 明日の天気はどうですか
+  - 最新のニュースを教えて
+task:
+  - write a poem about rain
+  - draft an email to my landlord
+  - write a report on heat pumps
+  - summarise this file
+  - translate this note into German
+  - review the changes in my branch
+  - check this document for mistakes
+  - read main.py and tell me what it does
+  - create a file with the results
+  - fix the bug in the login code
+  - run the tests
+  - work out the total cost of these items
+  - first explain tea, then coffee, then pick one
+  - list some ideas, rank them, and then write up the best
+  - compare three laptops step by step
+  - research the market and give me a summary
+  - merge the first two steps of the plan
+  - ask the designer what they think
+  - add batteries to my list
+  - take the dentist off my list
+  - we're out of soap, put it on the order
+  - I no longer need to do the ironing, cross it out
+  - book me a seat on a flight to Oslo
+  - I need a table for two on Friday
+  - can you set up a meeting with the team at noon
+  - find me a free room for Tuesday
+  - remind me to call the bank
+  - cancel my subscription
+  - この文章を要約してください
+  - まず調べて、次に比較して、最後にまとめを書いて
+clarification:
+  - do that
+  - that one
+  - fix it
+  - what about the thing
+  - you know what I mean
+  - qwerty
+  - それをやって

@@ -1,0 +1,98 @@
+//! The built-in model, with real inference on its smallest relative.
+
+use std::path::PathBuf;
+use std::sync::LazyLock;
+use std::{env, fs};
+
+use serde_json::json;
+
+use crate::support::project::BINARY;
+use crate::support::terminal::ESC;
+use crate::support::{Model, Project, Reply, wait_until};
+
+const SMALL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+
+/// The quantised model. The first test run downloads it from the hub, as reyn does for any user.
+static FILE: LazyLock<PathBuf> = LazyLock::new(|| {
+    let cache = PathBuf::from(env!("CARGO_TARGET_TMPDIR"));
+    let project = Project::bare();
+    project.plan("a").config("models: {standard: {model: builtin/HuggingFaceTB/SmolLM2-135M-Instruct, params: {max_tokens: 1}}}");
+    let mut command = project.command(&["--trust", "plan", "run", "plan.json"]);
+    let is_for_hub = |name: &str| {
+        ["HF_", "SSL_"].iter().any(|start| name.starts_with(start))
+            || name.to_lowercase().ends_with("_proxy")
+    };
+    command.envs(env::vars().filter(|(name, _)| is_for_hub(name))).env("XDG_CACHE_HOME", &cache);
+    let stderr = command.output().unwrap().stderr;
+    let file = cache.join(format!("reyn/models/{SMALL}/model.gguf"));
+    assert!(file.exists(), "{}", String::from_utf8_lossy(&stderr));
+    file
+});
+
+fn project(max_tokens: usize) -> Project {
+    let model = json!({"model": format!("local/{}", FILE.display()), "params": {"temperature": 0, "max_tokens": max_tokens}});
+    let project = Project::bare();
+    project.write_home(".reyn/config.yaml", json!({"models": {"standard": model}}).to_string());
+    project
+}
+
+#[test]
+fn real_inference_answers_a_step_and_keeps_to_a_schema() {
+    let project = project(40);
+    project.write(
+        "plan.yaml",
+        "goal: Answer a question\nsteps: [{id: a, description: What is the capital of France?}]",
+    );
+    let call = project.run(&["plan", "run", "plan.yaml", "--json"]).events("llm_called").remove(0);
+    assert!(call["text"].as_str().unwrap().contains("Paris"), "{call}");
+    assert!(call["input_tokens"].as_u64() > Some(20));
+
+    project.write("cases.jsonl", json!({"message": "hello", "intent": "chitchat"}).to_string());
+    let report =
+        project.run(&["eval", "routing", "cases.jsonl", "--json"]).success().json().remove(0);
+    assert!(
+        report["total"] == 1 && report["confusion"]["chitchat"]["invalid"].is_null(),
+        "{report}"
+    );
+}
+
+#[test]
+fn a_file_that_is_no_model_is_named() {
+    let project = project(1);
+    project
+        .plan("a")
+        .write("cut.gguf", &fs::read(&*FILE).unwrap()[..5_000_000])
+        .write("text.gguf", "hello");
+    for file in ["cut.gguf", "text.gguf", "absent.gguf"] {
+        project
+            .run(&["--model", &format!("local/{file}"), "plan", "run", "plan.json"])
+            .exits(1)
+            .stderr_has(file);
+    }
+}
+
+#[test]
+fn the_console_asks_before_it_downloads_and_keeps_a_declined_message() {
+    let hub = Model::replies([Reply::new()]);
+    let project = Project::bare().with_env("HF_ENDPOINT", hub.url());
+    let mut console = project.in_terminal(&[BINARY], 120, 30);
+    console.wait_for("downloads 3.42 GB");
+    console.send("hello there").wait_for("It downloads 3.42 GB");
+    console.press(ESC).wait_for("❯ hello there");
+    assert_eq!(hub.connections(), 0);
+    console.press("\r").wait_for("It downloads");
+    console.press("\r").wait_for("cannot set up");
+    wait_until("a request to the hub", || hub.connections() > 0);
+}
+
+#[test]
+fn a_headless_command_announces_the_download_and_goes_ahead() {
+    let hub = Model::replies([Reply::new()]);
+    let project = Project::bare().with_env("HF_ENDPOINT", hub.url());
+    project
+        .run(&["run", "hello"])
+        .exits(1)
+        .stderr_has("small English model")
+        .stderr_has("3.42 GB")
+        .stderr_has("404");
+}
