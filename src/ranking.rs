@@ -26,21 +26,18 @@ impl Ranking {
         Self { embedder, scorer }
     }
 
-    /// The positions of the texts that share a term with `message`, best first.
-    pub fn matches(&self, message: &str) -> Vec<usize> {
-        let query = Vec::from_iter(BTreeSet::from_iter(terms(message))).join(" ");
-        let mut found = self.scorer.matches(&self.embedder.embed(&query));
-        found.sort_by(|a, b| b.score.total_cmp(&a.score).then(a.id.cmp(&b.id)));
-        found.into_iter().map(|found| found.id).collect()
-    }
-
     /// The first `limit` of `items`, which stand in the order of the texts: best first, and then
     /// those that share no term with `message`, as it may mean them in other words.
     pub fn best<'a, T>(&self, message: &str, items: &'a [T], limit: usize) -> Vec<&'a T> {
-        let matches = self.matches(message);
-        let matched = BTreeSet::from_iter(matches.clone());
-        let others = (0..items.len()).filter(|at| !matched.contains(at));
-        matches.into_iter().chain(others).filter_map(|at| items.get(at)).take(limit).collect()
+        let query = Vec::from_iter(BTreeSet::from_iter(terms(message))).join(" ");
+        let mut scored: Vec<_> = items.iter().map(|item| (0.0, item)).collect();
+        for found in self.scorer.matches(&self.embedder.embed(&query)) {
+            if let Some((score, _)) = scored.get_mut(found.id) {
+                *score = found.score;
+            }
+        }
+        scored.sort_by(|(a, _), (b, _)| f32::total_cmp(b, a));
+        scored.into_iter().take(limit).map(|(_, item)| item).collect()
     }
 }
 

@@ -1,24 +1,18 @@
 //! The first phase: what kind of message is this? It sees no skills, which would draw greetings to
 //! them.
 
-use std::collections::BTreeMap;
-use std::sync::LazyLock;
-
 use serde::Deserialize;
 use serde_json::json;
 
 use super::prompt::Prompt;
 use super::{Caller, Routed, Router, schema};
 use crate::protocol::{Intent, Purpose};
-use crate::ranking::Ranking;
 
 const CLASSIFY: Prompt = Prompt {
     name: "classify",
     purpose: Purpose::Classify,
     file: include_str!("../../../assets/prompts/classify.md"),
 };
-const EXAMPLES: &str = include_str!("../../../assets/prompts/classify-examples.yaml");
-const EXAMPLES_SHOWN: usize = 4;
 const MESSAGE_BYTES: usize = 1500;
 
 #[derive(Debug, Deserialize)]
@@ -41,9 +35,11 @@ pub enum MemoryWish {
 
 impl<C: Caller> Router<'_, C> {
     pub(super) async fn classify(&mut self) -> Routed<Label, C> {
-        let (earlier, message) = (self.request.earlier(), self.request.message(MESSAGE_BYTES));
-        let question = format!("{earlier}{}Message: {message}", examples_like(&message));
+        let question =
+            format!("{}Message: {}", self.request.earlier(), self.request.message(MESSAGE_BYTES));
         let schema = schema::object([
+            // Never read. A small model that first says what the user does picks far better.
+            ("user", schema::string()),
             ("intent", schema::one_of(Intent::ALL.map(Intent::name))),
             ("confidence", json!({"type": "number"})),
             ("memory", schema::one_of(["none", "save", "forget"])),
@@ -54,24 +50,6 @@ impl<C: Caller> Router<'_, C> {
         }
         Ok(label)
     }
-}
-
-/// A small model tells intents apart far better beside a few similar messages, and these cost
-/// fewer tokens than a prompt with examples of everything.
-fn examples_like(message: &str) -> String {
-    static BANK: LazyLock<(Vec<String>, Ranking)> = LazyLock::new(|| {
-        let by_intent: BTreeMap<Intent, Vec<String>> =
-            serde_yaml::from_str(EXAMPLES).expect("the examples are valid");
-        let all = || {
-            by_intent.iter().flat_map(|(intent, messages)| {
-                messages.iter().map(move |message| (message, intent))
-            })
-        };
-        let lines = all().map(|(message, intent)| format!("\"{message}\": {}\n", intent.name()));
-        (lines.collect(), Ranking::new(all().map(|(message, _)| message.clone())))
-    });
-    let (lines, ranking) = &*BANK;
-    ranking.matches(message).into_iter().take(EXAMPLES_SHOWN).map(|at| lines[at].as_str()).collect()
 }
 
 fn check(label: Label) -> Result<Label, String> {

@@ -207,7 +207,7 @@ impl Route {
                     (true, false) => "save",
                     (true, true) => "none",
                 };
-                json!({"intent": self.intent, "confidence": self.confidence, "memory": memory})
+                json!({"user": "asks", "intent": self.intent, "confidence": self.confidence, "memory": memory})
             }
             REMEMBER => json!({"forget": self.forget, "save": self.save}),
             MATCH => json!({"use": self.uses, "follow_up": self.follow_up}),
