@@ -23,6 +23,9 @@ pub struct Dialect {
     pub structure: Structure,
     /// The prompt shows the schema, because nothing else is known to enforce it.
     pub describes_schema: bool,
+    /// Ollama samples at temperature 1 unless told otherwise, which makes decisions erratic. Others
+    /// may refuse a temperature, so only Ollama is sent one.
+    pub is_ollama: bool,
     pub omits_stream_options: bool,
     pub tools_without_reasoning: bool,
     /// Every past tool call needs a signature, even one from another model.

@@ -64,6 +64,7 @@ impl Remote {
             ));
         }
         let describes_schema = endpoint.provider.is_some_and(|provider| provider.ignores_schema);
+        let is_ollama = endpoint.provider.is_some_and(|provider| provider.name == OLLAMA);
         Ok(Self {
             label: settings.model.trim().to_owned(),
             name: name.to_owned(),
@@ -73,7 +74,7 @@ impl Remote {
             limits: limits.clone(),
             server: server_for(&endpoint),
             api: OnceCell::new(),
-            dialect: Mutex::new(Dialect { describes_schema, ..Dialect::default() }),
+            dialect: Mutex::new(Dialect { describes_schema, is_ollama, ..Dialect::default() }),
             context: Mutex::new(settings.context),
             endpoint,
         })
@@ -182,9 +183,23 @@ impl Remote {
         dialect: Dialect,
         sink: &Sink,
     ) -> Result<ModelReply, Fault> {
-        let recipient =
-            Recipient { model: &self.name, origin: &self.origin, params: &self.params, dialect };
-        let assembler = self.stream(recipient.body(request, messages), sink).await?;
+        let assembler = loop {
+            let dialect = Dialect { is_ollama: self.dialect().is_ollama, ..dialect };
+            let recipient = Recipient {
+                model: &self.name,
+                origin: &self.origin,
+                params: &self.params,
+                dialect,
+            };
+            let needs_temperature = request.schema.is_some()
+                && !dialect.is_ollama
+                && !self.params.contains_key("temperature");
+            if let Some(assembler) =
+                self.stream(recipient.body(request, messages), needs_temperature, sink).await?
+            {
+                break assembler;
+            }
+        };
         let written = assembler.bytes();
         let (reply, usage) = assembler.finish(sink)?;
         // Token limits have to hold on a server that reports no usage, too.
@@ -196,7 +211,14 @@ impl Remote {
         Ok(ModelReply { usage, ..reply })
     }
 
-    async fn stream(&self, body: Body<'_>, sink: &Sink) -> Result<Assembler, Fault> {
+    /// Gives up at the first chunk if the server turns out to be Ollama and the request
+    /// `needs_temperature`. It has cached the prompt by then, so asking again costs little.
+    async fn stream(
+        &self,
+        body: Body<'_>,
+        needs_temperature: bool,
+        sink: &Sink,
+    ) -> Result<Option<Assembler>, Fault> {
         let connect = async || {
             Ok::<_, Fault>(http::api(self.server.client().await?.clone(), self.endpoint.clone()))
         };
@@ -210,6 +232,10 @@ impl Remote {
         loop {
             let limit = if reply.is_finished() { patience.min(USAGE_WAIT) } else { patience };
             match timeout_at(last_output + limit, chunks.next()).await {
+                Ok(Some(Ok(chunk))) if needs_temperature && chunk.is_from_ollama() => {
+                    lock(&self.dialect).is_ollama = true;
+                    return Ok(None);
+                }
                 Ok(Some(Ok(chunk))) => {
                     let before = (reply.bytes(), reply.is_finished());
                     reply.push(chunk, sink)?;
@@ -219,8 +245,8 @@ impl Remote {
                     }
                 }
                 Ok(Some(Err(OpenAIError::JSONDeserialize(_, data)))) if data.trim().is_empty() => {}
-                Ok(None) => return Ok(reply),
-                _ if reply.is_finished() => return Ok(reply),
+                Ok(None) => return Ok(Some(reply)),
+                _ if reply.is_finished() => return Ok(Some(reply)),
                 Ok(Some(Err(error))) => return Err(error.into()),
                 Err(_) => {
                     let busy =

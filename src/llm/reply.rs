@@ -20,6 +20,13 @@ pub struct Chunk {
     error: Value,
     /// Without `choices`, this is an error that has no envelope.
     message: Option<String>,
+    system_fingerprint: Value,
+}
+
+impl Chunk {
+    pub fn is_from_ollama(&self) -> bool {
+        self.system_fingerprint == "fp_ollama"
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]

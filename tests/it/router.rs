@@ -59,6 +59,22 @@ fn an_invalid_choice_goes_back_twice_and_then_fails_visibly() {
 }
 
 #[test]
+fn a_plan_for_one_step_is_chosen_again_without_that_option() {
+    let model = Model::start(|request| match request.schema() {
+        Some(routing::MATCH) if request.user().contains("- plan:") => {
+            Reply::json(&json!({"steps": 1, "use": ["plan"]}))
+        }
+        _ => Route::skill("review-diff").answer(request).unwrap(),
+    });
+    let decision =
+        Project::new(&model).run(&["route", "check it", "--json"]).success().json().remove(0);
+    assert_eq!(
+        (&decision["plan"], &decision["skills_to_run"][0]["skill"]),
+        (&Value::Null, &json!("review-diff"))
+    );
+}
+
+#[test]
 fn a_dependency_on_a_later_step_is_outside_the_schema_and_is_sent_back() {
     let steps = || [Step::new("one"), Step::new("two").after(&[3]), Step::new("three")];
     let model = routing::model(move |_| Route::plan("goal", steps()), output);

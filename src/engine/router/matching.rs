@@ -17,6 +17,7 @@ const MESSAGE_BYTES: usize = 2000;
 
 #[derive(Deserialize)]
 struct Choice {
+    steps: Option<i64>,
     #[serde(rename = "use")]
     labels: Vec<String>,
     /// Whether the request makes sense only with the messages before it.
@@ -53,22 +54,42 @@ impl<C: Caller> Router<'_, C> {
         Ok(decision)
     }
 
+    /// A small model often picks a plan for what it has just counted as one step. It is then asked
+    /// again without that option.
     async fn choose(&mut self, intent: Intent) -> Routed<(Vec<Target>, bool), C> {
+        let (mut targets, mut choice) = self.choose_from(intent, true).await?;
+        if choice.steps == Some(1) && targets == [Target::Way(Way::Plan)] {
+            (targets, choice) = self.choose_from(intent, false).await?;
+        }
+        Ok((targets, choice.follow_up))
+    }
+
+    async fn choose_from(
+        &mut self,
+        intent: Intent,
+        may_plan: bool,
+    ) -> Routed<(Vec<Target>, Choice), C> {
         let (message, earlier) = (self.request.message(MESSAGE_BYTES), self.request.earlier());
-        let menu = menu(self.request, &message, intent);
+        let menu = menu(self.request, &message, intent, may_plan);
         let question = format!("{menu}{earlier}Request: {message}");
+        // `work` is never read. Naming it first helps a small model to choose.
+        let fields = [
+            ("work", schema::string()),
+            ("steps", json!({"type": "integer"})),
+            ("use", menu.schema(1)),
+        ];
         let follow_up = (!earlier.is_empty()).then(|| ("follow_up", json!({"type": "boolean"})));
-        let schema = schema::object([("use", menu.schema(1))].into_iter().chain(follow_up));
+        let schema = schema::object(fields.into_iter().chain(follow_up));
         let check = |choice: Choice| match menu.pick(&choice.labels)? {
             targets if targets.is_empty() => Err("choose at least one option".to_owned()),
-            targets => Ok((targets, choice.follow_up)),
+            targets => Ok((targets, choice)),
         };
         self.ask(&MATCH, &question, schema, check).await
     }
 }
 
 /// In order of preference.
-fn menu(request: &RoutingRequest, message: &str, intent: Intent) -> Menu {
+fn menu(request: &RoutingRequest, message: &str, intent: Intent, may_plan: bool) -> Menu {
     let mut menu =
         Menu::new(|target| if matches!(target, Target::Way(_)) { 1 } else { usize::MAX });
     let mut skills = request.available_skills.shortlist(message, Menu::room(request));
@@ -80,7 +101,9 @@ fn menu(request: &RoutingRequest, message: &str, intent: Intent) -> Menu {
     menu.add_agents(request, message);
 
     let mut offer = |way, about: &str| menu.add(Target::Way(way), about.to_owned());
-    offer(Way::Plan, "three or more steps, a stated number of steps, or long research");
+    if may_plan {
+        offer(Way::Plan, "three or more steps, a stated number of steps, or long research");
+    }
     if let Some((_, plan)) = &request.last_plan {
         let goal = text::one_line(&plan.goal, 80);
         offer(Way::RevisePlan, &format!("merge, split, add or drop steps of the plan \"{goal}\""));

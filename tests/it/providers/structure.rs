@@ -51,3 +51,24 @@ fn a_schema_that_is_ignored_is_shown_in_the_next_prompt() {
     Project::new(&model).run(&["route", "Hello"]).success().stdout_has("chitchat");
     assert_has(&model.requests()[1].system(), "\"confidence\"");
 }
+
+#[test]
+fn only_ollama_is_sent_a_temperature_and_only_for_decisions() {
+    for (fingerprint, expected) in
+        [("fp_other", json!([null, null])), ("fp_ollama", json!([null, 0, null]))]
+    {
+        let model = Model::start(move |request| {
+            let text = if request.schema().is_some() {
+                r#"{"intent": "chitchat", "confidence": 1}"#
+            } else {
+                "Hi"
+            };
+            Reply::new()
+                .chunk(&json!({"system_fingerprint": fingerprint, "choices": []}))
+                .more(text)
+        });
+        Project::new(&model).run(&["run", "Hello"]).success().stdout_has("Hi");
+        let sent = model.requests().into_iter().map(|request| request.body["temperature"].clone());
+        assert_eq!(sent.collect::<Value>(), expected);
+    }
+}
