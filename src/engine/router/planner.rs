@@ -131,7 +131,9 @@ fn step_menu(request: &RoutingRequest, query: &str) -> Menu {
 fn wiring_schema(steps: &[StepSpec], menu: &Menu) -> Value {
     schema::object(steps.iter().enumerate().map(|(at, step)| {
         let earlier = schema::one_of(steps[..at].iter().map(|step| &step.id));
-        let depends_on = (at > 0).then(|| ("depends_on", schema::list(&earlier, 0, at)));
+        // The last step gives the answer, so it builds on something.
+        let least = usize::from(at + 1 == steps.len());
+        let depends_on = (at > 0).then(|| ("depends_on", schema::list(&earlier, least, at)));
         let uses = (!menu.is_empty()).then(|| ("use", menu.schema(0)));
         (step.id.as_ref(), schema::object(depends_on.into_iter().chain(uses)))
     }))

@@ -99,11 +99,15 @@ impl Chat {
         ])
         .areas(inner);
 
-        if self.transcript.is_empty() && self.unread_before.is_none() {
-            Reader::from_top(welcome(scene)).draw(buffer, messages, &scene.painter);
-        } else {
-            self.transcript.reader.draw(buffer, messages, &scene.painter);
+        // Until the first message, the examples get whatever room the notes leave.
+        let is_new = self.transcript.entries().next().is_none() && self.unread_before.is_none();
+        let reader = &mut self.transcript.reader;
+        let used = if is_new { reader.height(messages.width, messages.height) } else { messages.height };
+        let [examples, messages] = Layout::vertical([Constraint::Fill(1), Constraint::Length(used)]).areas(messages);
+        if is_new {
+            Reader::from_top(welcome(scene)).draw(buffer, examples, &scene.painter);
         }
+        reader.draw(buffer, messages, &scene.painter);
         for (line, row) in status.iter().enumerate() {
             put(buffer, above, line, row);
         }

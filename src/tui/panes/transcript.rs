@@ -37,10 +37,6 @@ impl Default for Transcript {
 }
 
 impl Transcript {
-    pub fn is_empty(&self) -> bool {
-        self.items.is_empty()
-    }
-
     /// The stored entries that have been loaded, oldest first.
     pub fn entries(&self) -> impl DoubleEndedIterator<Item = &ChatEntry> {
         self.items.iter().filter(|item| !item.is_note).map(|item| &item.entry)

@@ -61,3 +61,41 @@ pub fn restore_on_panic() {
         }));
     });
 }
+
+#[cfg(test)]
+mod tests {
+    use std::env;
+    use std::io::Read;
+
+    use portable_pty::{CommandBuilder, PtySize, native_pty_system};
+
+    /// No input makes the binary panic, so this test runs itself on a terminal, and panics there.
+    #[test]
+    fn a_panic_restores_the_modes_before_its_message() {
+        const INSIDE: &str = "REYN_TEST_PANIC";
+        if env::var_os(INSIDE).is_some() {
+            super::restore_on_panic();
+            super::enter(true).unwrap();
+            std::thread::spawn(|| panic!("a worker's fault")).join().unwrap_err();
+            panic!("the console's fault");
+        }
+        let mut command = CommandBuilder::new(env::current_exe().unwrap());
+        command.args(["a_panic_restores_the_modes", "--nocapture"]);
+        command.env(INSIDE, "1");
+        let pty = native_pty_system().openpty(PtySize::default()).unwrap();
+        let modes = pty.master.get_termios();
+        let mut child = pty.slave.spawn_command(command).unwrap();
+        drop(pty.slave);
+        let mut output = String::new();
+        pty.master.try_clone_reader().unwrap().read_to_string(&mut output).unwrap();
+        assert!(!child.wait().unwrap().success() && pty.master.get_termios() == modes);
+
+        let (before, _) = output.split_once("the console's fault").unwrap();
+        let mut emulator = vt100::Parser::default();
+        emulator.process(before.as_bytes());
+        let screen = emulator.screen();
+        assert!(before.contains("\x1b[?1049h") && !output.contains("a worker's fault"));
+        assert!(!screen.alternate_screen() && !screen.bracketed_paste());
+        assert_eq!(screen.mouse_protocol_mode(), vt100::MouseProtocolMode::None);
+    }
+}
