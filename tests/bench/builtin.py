@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 TASK = "Write a long story about a lighthouse keeper."
-FILLER = "The sea was calm and the lamp turned slowly. " * 40
+FILLER = "The sea was calm and the lamp turned slowly. " * 20
 
 
 def calls(
@@ -49,8 +49,8 @@ def main() -> None:
     served = {"model": arguments.model, "api_base": arguments.api_base}
     for name, model in {"built-in": {"model": "builtin"}, "server": served}.items():
         # The first call loads the model, and leaves its prompt in the cache for the others.
-        _, *written = calls(binary, model, [TASK] * 4, 100)
-        first, *read = calls(binary, model, ["Hi", *(f"{at}. {FILLER}" for at in range(3))], 1)
+        _, *written = calls(binary, model, [TASK] * 3, 60)
+        first, *read = calls(binary, model, ["Hi", *(f"{at}. {FILLER}" for at in range(2))], 1)
         output = statistics.median(
             1e3 * call["output_tokens"] / call["duration_ms"] for call in written
         )

@@ -190,7 +190,8 @@ impl Rounded {
             #[inline(always)]
             || {
                 // Magnitudes order as their bits do, and integers compare in parallel.
-                let largest = block.iter().fold(0, |largest, value| value.abs().to_bits().max(largest));
+                let largest =
+                    block.iter().fold(0, |largest, value| value.abs().to_bits().max(largest));
                 let step = (f32::from_bits(largest) / 127.0).max(f32::MIN_POSITIVE);
                 let (mut values, mut sums) = ([[0_i8; 32]; 8], [0_i16; 8]);
                 for (group, floats) in block.as_chunks::<32>().0.iter().enumerate() {
@@ -215,7 +216,8 @@ mod tests {
     fn products_equal_candles() {
         let mut random = fastrand::Rng::with_seed(7);
         let mut noise = |rows: usize, width| {
-            let values = (0..rows * width).map(|at| (random.f32() - 0.4) * (1 + at / 32 % 7) as f32);
+            let values =
+                (0..rows * width).map(|at| (random.f32() - 0.4) * (1 + at / 32 % 7) as f32);
             Tensor::from_vec(values.collect(), (rows, width), &Device::Cpu).unwrap()
         };
         let matrix = QTensor::quantize(&noise(128, 768), GgmlDType::Q4K).unwrap();

@@ -1,7 +1,7 @@
 //! The forward pass of the Llama architecture, over several sequences at once.
 //!
-//! Activations are plain rows of `f32`. Nearly all of the time goes to candle's quantised matrix
-//! products, which choose their instruction set at run time.
+//! Activations are plain rows of `f32`. Nearly all of the time goes to the quantised matrix
+//! products.
 
 use candle_core::quantized::QTensor;
 use candle_core::{Device, Tensor};
@@ -9,6 +9,7 @@ use candle_core::{Device, Tensor};
 use super::attention::Sequence;
 use super::error::{Result, ensure};
 use super::gguf::{Gguf, Shape};
+use super::matrix::{Matrix, product};
 
 pub struct Llama {
     pub shape: Shape,
@@ -21,14 +22,14 @@ pub struct Llama {
 
 struct Layer {
     attention_norm: Vec<f32>,
-    query: QTensor,
-    key: QTensor,
-    value: QTensor,
-    attention_output: QTensor,
+    query: Matrix,
+    key: Matrix,
+    value: Matrix,
+    attention_output: Matrix,
     feed_forward_norm: Vec<f32>,
-    gate: QTensor,
-    up: QTensor,
-    down: QTensor,
+    gate: Matrix,
+    up: Matrix,
+    down: Matrix,
 }
 
 /// Tokens to append to a sequence.
@@ -55,14 +56,14 @@ impl Llama {
             let mut take = |name: &str, dims: &[usize]| take(&format!("blk.{index}.{name}"), dims);
             layers.push(Layer {
                 attention_norm: floats(&take("attn_norm", &[width])?)?,
-                query: take("attn_q", &[width, width])?,
-                key: take("attn_k", &[shape.kv_width(), width])?,
-                value: take("attn_v", &[shape.kv_width(), width])?,
-                attention_output: take("attn_output", &[width, width])?,
+                query: Matrix::new(take("attn_q", &[width, width])?),
+                key: Matrix::new(take("attn_k", &[shape.kv_width(), width])?),
+                value: Matrix::new(take("attn_v", &[shape.kv_width(), width])?),
+                attention_output: Matrix::new(take("attn_output", &[width, width])?),
                 feed_forward_norm: floats(&take("ffn_norm", &[width])?)?,
-                gate: take("ffn_gate", &[feed_forward, width])?,
-                up: take("ffn_up", &[feed_forward, width])?,
-                down: take("ffn_down", &[width, feed_forward])?,
+                gate: Matrix::new(take("ffn_gate", &[feed_forward, width])?),
+                up: Matrix::new(take("ffn_up", &[feed_forward, width])?),
+                down: Matrix::new(take("ffn_down", &[width, feed_forward])?),
             });
         }
         let embedding = take("token_embd", &[rows, width])?;
@@ -89,9 +90,9 @@ impl Llama {
 
         for (index, layer) in self.layers.iter().enumerate() {
             let normed = self.normalise(&state, &layer.attention_norm);
-            let mut queries = product(&layer.query, &normed)?;
-            let mut keys = product(&layer.key, &normed)?;
-            let values = product(&layer.value, &normed)?;
+            let mut queries = layer.query.product(&normed)?;
+            let mut keys = layer.key.product(&normed)?;
+            let values = layer.value.product(&normed)?;
             rotate(&mut queries, &rotations);
             rotate(&mut keys, &rotations);
             let mut attended = Vec::with_capacity(state.len());
@@ -101,14 +102,14 @@ impl Llama {
                 input.sequence.store(&self.shape, index, keys, values);
                 attended.extend(input.sequence.attend(&self.shape, index, &queries[rows(width)]));
             }
-            add(&mut state, &product(&layer.attention_output, &attended)?);
+            add(&mut state, &layer.attention_output.product(&attended)?);
 
             let normed = self.normalise(&state, &layer.feed_forward_norm);
-            let mut hidden = product(&layer.up, &normed)?;
-            for (value, gate) in hidden.iter_mut().zip(product(&layer.gate, &normed)?) {
+            let mut hidden = layer.up.product(&normed)?;
+            for (value, gate) in hidden.iter_mut().zip(layer.gate.product(&normed)?) {
                 *value *= gate / (1.0 + (-gate).exp());
             }
-            add(&mut state, &product(&layer.down, &hidden)?);
+            add(&mut state, &layer.down.product(&hidden)?);
         }
         Ok(spans.iter().map(|span| state[(span.end - 1) * width..][..width].to_vec()).collect())
     }
@@ -139,12 +140,6 @@ impl Llama {
 
 fn floats(tensor: &QTensor) -> Result<Vec<f32>> {
     Ok(tensor.dequantize(&Device::Cpu)?.to_vec1()?)
-}
-
-fn product(matrix: &QTensor, rows: &[f32]) -> Result<Vec<f32>> {
-    let (_, width) = matrix.shape().dims2()?;
-    let rows = Tensor::from_slice(rows, (rows.len() / width, width), &Device::Cpu)?;
-    Ok(rows.apply_op1_no_bwd(matrix)?.flatten_all()?.to_vec1()?)
 }
 
 fn rotate(rows: &mut [f32], rotations: &[Vec<(f32, f32)>]) {

@@ -3,12 +3,15 @@
 //! [`setup`] downloads and quantises it once. [`worker`] then runs it on a thread of its own.
 
 mod attention;
+#[cfg(target_arch = "x86_64")]
+mod avx2;
 mod convert;
 mod error;
 mod gguf;
 mod grammar;
 mod hub;
 mod llama;
+mod matrix;
 mod prefixes;
 mod prompt;
 mod sampler;

@@ -102,8 +102,10 @@ impl Chat {
         // Until the first message, the examples get whatever room the notes leave.
         let is_new = self.transcript.entries().next().is_none() && self.unread_before.is_none();
         let reader = &mut self.transcript.reader;
-        let used = if is_new { reader.height(messages.width, messages.height) } else { messages.height };
-        let [examples, messages] = Layout::vertical([Constraint::Fill(1), Constraint::Length(used)]).areas(messages);
+        let used =
+            if is_new { reader.height(messages.width, messages.height) } else { messages.height };
+        let [examples, messages] =
+            Layout::vertical([Constraint::Fill(1), Constraint::Length(used)]).areas(messages);
         if is_new {
             Reader::from_top(welcome(scene)).draw(buffer, examples, &scene.painter);
         }
