@@ -5,9 +5,9 @@
 
 use std::sync::{Arc, OnceLock};
 
-use candle_core::quantized::GgmlType;
 use candle_core::utils::barrier_pool;
 use half::f16;
+use half::slice::HalfFloatSliceExt;
 
 use super::gguf::Shape;
 
@@ -17,12 +17,12 @@ pub const PAGE: usize = 128;
 /// One tile for each layer and key head.
 type Page = Vec<Tile>;
 
-/// Laid out so that both products of attention are dot products of contiguous values.
+/// Laid out so that both products of attention are weighted sums of contiguous rows.
 #[derive(Clone)]
 struct Tile {
-    /// By position, then dimension.
-    keys: Vec<f16>,
     /// By dimension, then position.
+    keys: Vec<f16>,
+    /// By position, then dimension.
     values: Vec<f16>,
 }
 
@@ -69,9 +69,9 @@ impl Sequence {
             let (position, head) = (first + index / shape.kv_heads, index % shape.kv_heads);
             let page = Arc::make_mut(&mut self.pages[position / PAGE]);
             let (tile, slot) = (&mut page[layer * shape.kv_heads + head], position % PAGE);
-            tile.keys[slot * head_width..][..head_width].copy_from_slice(key);
-            for (dimension, value) in value.iter().enumerate() {
-                tile.values[dimension * PAGE + slot] = *value;
+            tile.values[slot * head_width..][..head_width].copy_from_slice(value);
+            for (dimension, key) in key.iter().enumerate() {
+                tile.keys[dimension * PAGE + slot] = *key;
             }
         }
     }
@@ -79,51 +79,81 @@ impl Sequence {
     /// What each of the last positions draws from itself and those before it.
     pub fn attend(&self, shape: &Shape, layer: usize, queries: &[f32]) -> Vec<f32> {
         let head_width = shape.head_width();
-        let rows = queries.len() / shape.width;
-        let first = self.tokens.len() - rows;
-        let queries = halve(queries);
-        let results = vec![OnceLock::new(); shape.heads * rows];
-        // By head first, so that a thread stays on the same tiles.
-        barrier_pool().execute_chunked(results.len(), |indices| {
-            for index in indices {
-                let (head, row) = (index / rows, index % rows);
-                let query = &queries[row * shape.width + head * head_width..][..head_width];
+        let results = vec![OnceLock::new(); shape.heads];
+        barrier_pool().execute_chunked(shape.heads, |heads| {
+            for head in heads {
+                let queries: Vec<_> =
+                    queries.chunks_exact(head_width).skip(head).step_by(shape.heads).collect();
                 let tile = layer * shape.kv_heads + head * shape.kv_heads / shape.heads;
-                results[row * shape.heads + head]
-                    .get_or_init(|| self.attend_one(query, tile, first + row + 1));
+                results[head].get_or_init(|| self.attend_head(&queries, tile));
             }
         });
-        results.into_iter().filter_map(OnceLock::into_inner).collect::<Vec<_>>().concat()
+        let heads: Vec<_> = results.into_iter().filter_map(OnceLock::into_inner).collect();
+        let rows = 0..queries.len() / shape.width;
+        rows.flat_map(|row| heads.iter().flat_map(move |head| &head[row])).copied().collect()
     }
 
-    fn attend_one(&self, query: &[f16], tile: usize, positions: usize) -> Vec<f32> {
-        let width = query.len();
-        let tiles = self.pages.iter().map(|page| &page[tile]);
-        let keys = tiles.clone().flat_map(|tile| tile.keys.chunks_exact(width)).take(positions);
-        let mut weights: Vec<f32> = keys.map(|key| f16::vec_dot(width, key, query)).collect();
-
-        let scale = (width as f32).sqrt().recip();
-        let highest = weights.iter().copied().fold(f32::MIN, f32::max);
-        let mut total = 0.0;
-        for weight in &mut weights {
-            *weight = ((*weight - highest) * scale).exp();
-            total += *weight;
-        }
-        // Zeros fill the last page, where whole vectors are quicker than a ragged end.
-        weights.resize(positions.next_multiple_of(PAGE), 0.0);
-
-        let mut result = vec![0.0; width];
-        for (tile, weights) in tiles.zip(halve(&weights).chunks_exact(PAGE)) {
-            for (sum, values) in result.iter_mut().zip(tile.values.chunks_exact(PAGE)) {
-                *sum += f16::vec_dot(PAGE, values, weights) / total;
+    /// Each tile is widened once for all queries: arithmetic on halves is slow unless the whole
+    /// program is built for one processor.
+    fn attend_head(&self, queries: &[&[f32]], tile: usize) -> Vec<Vec<f32>> {
+        let width = queries[0].len();
+        let tiles = || self.pages.iter().map(|page| &page[tile]).enumerate();
+        let mut widened = vec![0.0; PAGE * width];
+        let mut weights = vec![vec![0.0; self.pages.len() * PAGE]; queries.len()];
+        for (page, tile) in tiles() {
+            tile.keys.convert_to_f32_slice(&mut widened);
+            for (query, weights) in queries.iter().zip(&mut weights) {
+                add_weighted(&mut weights[page * PAGE..][..PAGE], query, &widened);
             }
         }
-        result
+        let first = self.tokens.len() - queries.len();
+        for (row, weights) in weights.iter_mut().enumerate() {
+            let (seen, later) = weights.split_at_mut(first + row + 1);
+            softmax(seen, (width as f32).sqrt().recip());
+            later.fill(0.0);
+        }
+        let mut results = vec![vec![0.0; width]; queries.len()];
+        for (page, tile) in tiles() {
+            tile.values.convert_to_f32_slice(&mut widened);
+            for (result, weights) in results.iter_mut().zip(&weights) {
+                add_weighted(result, &weights[page * PAGE..][..PAGE], &widened);
+            }
+        }
+        results
     }
+}
+
+/// Adds each of `rows`, times its weight, to `sums`.
+fn add_weighted(sums: &mut [f32], weights: &[f32], rows: &[f32]) {
+    /// As many sums as stay in registers.
+    const HELD: usize = 32;
+    let width = sums.len();
+    let (blocks, rest) = sums.as_chunks_mut::<HELD>();
+    for (block, sums) in blocks.iter_mut().enumerate() {
+        let mut held = *sums;
+        for (row, weight) in rows.chunks_exact(width).zip(weights) {
+            let values = &row.as_chunks::<HELD>().0[block];
+            held.iter_mut().zip(values).for_each(|(sum, value)| *sum += weight * value);
+        }
+        *sums = held;
+    }
+    for (row, weight) in rows.chunks_exact(width).zip(weights) {
+        rest.iter_mut()
+            .zip(row.as_chunks::<HELD>().1)
+            .for_each(|(sum, value)| *sum += weight * value);
+    }
+}
+
+fn softmax(scores: &mut [f32], scale: f32) {
+    let highest = scores.iter().copied().fold(f32::MIN, f32::max);
+    // The floor keeps weights clear of subnormal numbers, which processors multiply slowly.
+    scores.iter_mut().for_each(|score| *score = ((*score - highest) * scale).max(-40.0).exp());
+    let share = scores.iter().sum::<f32>().recip();
+    scores.iter_mut().for_each(|score| *score *= share);
 }
 
 fn halve(values: &[f32]) -> Vec<f16> {
     let mut halves = vec![f16::ZERO; values.len()];
-    f16::from_float(values, &mut halves);
+    halves.convert_from_f32_slice(values);
     halves
 }
