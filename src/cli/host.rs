@@ -97,7 +97,8 @@ impl Host for ProjectHost {
     fn mcp_servers(&self) -> Listing {
         let items = self.0.tools.mcp_status().into_iter().map(|server| {
             let about = server.error.unwrap_or_else(|| {
-                format!("{} tools: {}", server.tools.len(), text::list(&server.tools))
+                let count = text::counted(server.tools.len(), "tool");
+                format!("{count}: {}", text::list(&server.tools))
             });
             Named { name: server.name, detail: format!("{} · {about}", server.state) }
         });

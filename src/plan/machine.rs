@@ -70,7 +70,7 @@ impl Plan {
         }
         let mut counts = [0; 7];
         for (spec, step) in spec.steps.iter_mut().zip(&progress.steps) {
-            *spec = step.edits.iter().fold(spec.clone(), |spec, edit| edit.applied_to(&spec));
+            step.edits.iter().for_each(|edit| *spec = edit.applied_to(spec));
             counts[step.state as usize] += 1;
         }
         let spec = Arc::new(spec);

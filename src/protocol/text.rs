@@ -92,6 +92,11 @@ pub fn list<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
     }
 }
 
+/// `1 step`, `2 steps`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// `850ms`, `3.1s`, `2m05s`, `1h02m`.
 pub fn duration(ms: u64) -> String {
     match ms {

@@ -149,8 +149,11 @@ impl<'de> Visitor<'de> for &Builder<'_> {
         let mut start = None;
         let mut entries: BTreeMap<String, Node> = BTreeMap::new();
         while let Some(key) = access.next_key_seed(self)? {
-            let name = key.text().map_or_else(|| key.to_json().to_string(), str::to_owned);
             let node = key.with(access.next_value_seed(self)?.value);
+            let name = match key.value {
+                Value::Text(name) => name,
+                _ => key.to_json().to_string(),
+            };
             if let Some(first) = entries.get(&name) {
                 let (first, second) = (first.place.line, key.place.line);
                 let message =

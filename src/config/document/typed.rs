@@ -15,9 +15,10 @@ use crate::protocol::text;
 impl Node {
     /// Adds a warning for each key that `T` does not know, unless `T` refuses those.
     pub fn read<T: DeserializeOwned>(&self, warnings: &mut Vec<String>) -> Result<T, ConfigError> {
-        let warnings = RefCell::new(warnings);
-        let reader = Reader { node: self, key: String::new(), warnings: &warnings };
-        T::deserialize(reader).map_err(|fault| match fault {
+        let found = RefCell::default();
+        let read = T::deserialize(Reader { node: self, key: Key::Root, warnings: &found });
+        warnings.append(&mut found.take());
+        read.map_err(|fault| match fault {
             Fault::Placed(error) => error,
             fault => self.error("", fault),
         })
@@ -64,29 +65,42 @@ fn unknown_key(key: &str, known: &[&str]) -> String {
     }
 }
 
-#[derive(Clone)]
-struct Reader<'a, 'w> {
+/// As in `steps[2].tools`. It becomes text only for a message, as a large plan has many keys.
+#[derive(Clone, Copy)]
+enum Key<'k> {
+    Root,
+    Name(&'k Self, &'k str),
+    Index(&'k Self, usize),
+}
+
+impl fmt::Display for Key<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Root => Ok(()),
+            Self::Name(Self::Root, name) => f.write_str(&text::one_line(name, 80)),
+            Self::Name(parent, name) => write!(f, "{parent}.{}", text::one_line(name, 80)),
+            Self::Index(parent, index) => write!(f, "{parent}[{index}]"),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Reader<'a, 'k> {
     node: &'a Node,
-    /// As in `steps[2].tools`.
-    key: String,
-    warnings: &'a RefCell<&'w mut Vec<String>>,
+    key: Key<'k>,
+    warnings: &'k RefCell<Vec<String>>,
 }
 
 impl<'a> Reader<'a, '_> {
-    fn child(&self, name: &str, node: &'a Node) -> Self {
-        let dot = if self.key.is_empty() { "" } else { "." };
-        Self { node, key: format!("{}{dot}{}", self.key, text::one_line(name, 80)), ..*self }
-    }
-
     /// Pins an error to this node, unless one further down has claimed it.
     fn place<T>(&self, result: Result<T, Fault>) -> Result<T, Fault> {
         result.map_err(|fault| {
             Fault::Placed(match fault {
                 Fault::Placed(error) => error,
-                Fault::Value(message) => self.node.error(&self.key, message),
+                Fault::Value(message) => self.node.error(self.key, message),
                 Fault::Key(name, message) => {
-                    let at = self.child(&name, self.node.get(&[&name]).unwrap_or(self.node));
-                    at.node.error(at.key, message)
+                    let node = self.node.get(&[&name]).unwrap_or(self.node);
+                    node.error(Key::Name(&self.key, &name), message)
                 }
             })
         })
@@ -122,14 +136,13 @@ impl<'a> Reader<'a, '_> {
             return self.expected("keys with values");
         }
         let entries = self.node.entries().into_iter().flatten().map(|(name, node)| {
-            let child = self.child(name, node);
-            let field = fields.iter().copied().find(|field| *field == fold(name));
+            let key = Key::Name(&self.key, name);
+            let named = |name: &str| fields.iter().copied().find(|field| *field == name);
+            let field = named(name).or_else(|| named(&fold(name)));
             if field.is_none() && !fields.is_empty() {
-                self.warnings
-                    .borrow_mut()
-                    .push(node.error(&child.key, unknown_key(name, fields)).0);
+                self.warnings.borrow_mut().push(node.error(key, unknown_key(name, fields)).0);
             }
-            (field.unwrap_or(name), child)
+            (field.unwrap_or(name), Reader { node, key, ..self })
         });
         self.place(visitor.visit_map(MapDeserializer::new(entries)))
     }
@@ -158,7 +171,7 @@ impl<'a> Deserializer<'a> for Reader<'a, '_> {
         if self.node.is_null() {
             visitor.visit_none()
         } else {
-            self.place(visitor.visit_some(self.clone()))
+            self.place(visitor.visit_some(self))
         }
     }
 
@@ -207,7 +220,7 @@ impl<'a> Deserializer<'a> for Reader<'a, '_> {
             Value::Map(_) => return self.expected("a list, with \"- \" before each item"),
             _ => std::slice::from_ref(self.node),
         };
-        let item = |(index, node)| Self { node, key: format!("{}[{index}]", self.key), ..self };
+        let item = |(index, node)| Reader { node, key: Key::Index(&self.key, index), ..self };
         self.place(visitor.visit_seq(SeqDeserializer::new(items.iter().enumerate().map(item))))
     }
 

@@ -11,7 +11,7 @@ use crate::engine::{Found, Outcome, Progress, find_plan};
 use crate::plan::{self, Plan, StepState};
 use crate::protocol::{
     AgentName, Ask, ChainId, Choice, Command, Kind, Mode, PlanHeader, PlanId, PlanSpec, Refusal,
-    Rerun, Scope, Subject, Text, by_prefix, limits,
+    Rerun, Scope, Subject, Text, by_prefix, limits, text,
 };
 use crate::state::{Phase, Update};
 
@@ -293,7 +293,7 @@ impl Coordinator {
             |agent: AgentName| layout.plans(&agent).into_iter().map(move |id| (agent.clone(), id));
         let mut finished: Vec<_> = layout.agents().into_iter().flat_map(of_agent).collect();
         finished.retain(|(_, id)| !self.state.unfinished.contains_key(id));
-        let receipt = format!("removed {} completed plans", finished.len());
+        let receipt = format!("removed {}", text::counted(finished.len(), "completed plan"));
         for (agent, id) in finished {
             self.record(Subject { plan_id: Some(id), ..Subject::agent(agent) }, Kind::PlanPruned);
         }

@@ -91,7 +91,8 @@ pub fn page(text: &str, first: usize, most: usize) -> Fallible<String> {
         return Ok("[the file is empty]".to_owned());
     }
     if first > total {
-        return Err(format!("offset {first} is past the end; the file has {total} lines"));
+        let lines = text::counted(total, "line");
+        return Err(format!("offset {first} is past the end; the file has {lines}"));
     }
     let (mut page, mut last) = (String::new(), first - 1);
     for line in text.split_inclusive('\n').skip(last).take(most) {
@@ -120,7 +121,7 @@ mod tests {
             "b\n[lines 2-2 of 3; read on with offset 3]"
         );
         assert_eq!(page("a\nb\nc", 2, 9).unwrap(), "b\nc");
-        assert!(page("a\n", 2, 9).unwrap_err().contains("has 1 lines"));
+        assert!(page("a\n", 2, 9).unwrap_err().ends_with("has 1 line"));
     }
 
     #[test]

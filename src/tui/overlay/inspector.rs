@@ -54,8 +54,8 @@ pub fn present(plan: &Plan, step: Option<usize>, scene: &Scene) -> Document {
         let done = plan.steps().len() - plan.unsettled();
         let saved = Some(progress.saved).filter(|saved| saved.tokens() > 0);
         let saved = saved.map(|saved| format!(" · replay saved {saved}")).unwrap_or_default();
-        let facts =
-            format!(" · {done} of {} steps · {}{saved}", plan.steps().len(), progress.usage);
+        let steps = text::counted(plan.steps().len(), "step");
+        let facts = format!(" · {done} of {steps} · {}{saved}", progress.usage);
         return Document::styled(
             vec![vec![span(status.name(), theme::status(status)), span(facts, DIM)]],
             0,

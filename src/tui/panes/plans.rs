@@ -10,7 +10,7 @@ use super::Border;
 use super::lanes::Lanes;
 use super::plan_rows::PlanRows;
 use crate::plan::{Outcome, Plan, StepState};
-use crate::protocol::PlanId;
+use crate::protocol::{PlanId, text};
 use crate::state::State;
 use crate::tui::scene::Scene;
 use crate::tui::text::{Document, Reader, Row, put, span};
@@ -234,7 +234,7 @@ impl Plans {
             let row: Row = match part {
                 Part::Title => rows.title(self.is_unfolded(slot.plan, plan), id_style),
                 Part::Skipped(steps) => {
-                    vec![span("  ✓ ", GOOD), span(format!("{steps} steps"), DIM)]
+                    vec![span("  ✓ ", GOOD), span(text::counted(steps, "step"), DIM)]
                 }
                 Part::Step(step) => rows.step(step, id_style),
                 Part::Detail { step, line, lines } => rows.detail(step, line, lines),
