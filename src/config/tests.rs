@@ -176,7 +176,7 @@ fn mcp_json_joins_the_servers_and_a_missing_variable_costs_only_one() {
         Files::new(&[("project/.mcp.json", json), (SHARED, "mcp: {servers: {own: {command: x}}}")])
             .trusted();
     let servers = &config.settings.mcp.servers;
-    assert_eq!(Vec::from_iter(servers.keys()), ["My-Files", "own"]);
+    assert_eq!(servers.keys().collect::<Vec<_>>(), ["My-Files", "own"]);
     assert_eq!(servers["My-Files"].args, ["-p", "80"]);
     assert_eq!(servers["My-Files"].env["Mixed-Case"], "7");
     assert!(
@@ -229,7 +229,7 @@ fn the_manual_lists_every_key() {
     fn check(node: &Node, key: &str) {
         match node.entries().filter(|entries| !entries.is_empty()) {
             Some(entries) => {
-                entries.iter().for_each(|(name, node)| check(node, &format!("{key}.{name}")))
+                entries.iter().for_each(|(name, node)| check(node, &format!("{key}.{name}")));
             }
             None => assert!(
                 include_str!("../../docs/configuration.md").contains(&format!("| `{}", &key[1..])),

@@ -161,7 +161,7 @@ proptest! {
 
     #[test]
     fn any_graph_under_any_events_follows_the_model_and_can_finish(
-        order in (1usize..9).prop_flat_map(|steps| Just(Vec::from_iter(0..steps)).prop_shuffle()),
+        order in (1usize..9).prop_flat_map(|steps| Just((0..steps).collect::<Vec<_>>()).prop_shuffle()),
         edges in prop::collection::vec(any::<(Index, Index)>(), 0..24),
         actions in prop::collection::vec((0u8..16, any::<Index>()), 0..120),
     ) {

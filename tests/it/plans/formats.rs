@@ -36,7 +36,7 @@ fn format_1_opens_whole_and_its_work_goes_on() {
     project.run(&["memory", "list"]).success().stdout_has("city");
     project.run(&["agent", "list"]).success().stdout_has("helper");
     let seqs: Vec<Value> = project.events().iter().map(|event| event["seq"].clone()).collect();
-    assert_eq!(seqs, Vec::from_iter(1..=seqs.len()));
+    assert_eq!(seqs, (1..=seqs.len()).collect::<Vec<_>>());
 
     project.run(&["plan", "resume"]).exits(3).stdout_has("out-last");
     project.run(&["plan", "resume", id(1)]).success().stdout_has("out-fails");
