@@ -6,7 +6,7 @@ model: standard
 
 # With no models, reyn uses its built-in one. The router uses light; light and strong fall back to standard.
 # models:
-#   light: ollama/qwen3:4b
+#   light: {model: "ollama/qwen3:4b", price: {input: 0, output: 0}}
 #   standard:
 #     model: my-model
 #     api_base: http://localhost:8000/v1

@@ -26,7 +26,7 @@ pub use output::{Failure, Output};
 
 use crate::agents::Roster;
 use crate::config::Config;
-use crate::protocol::{AgentName, Command, Mode};
+use crate::protocol::{AgentName, Command, Mode, slash};
 
 pub fn main() -> ExitCode {
     match process::block_on(run(Arguments::parse())) {
@@ -58,6 +58,11 @@ async fn run(Arguments { action, global }: Arguments) -> Result<(), Failure> {
         }
         Action::Run { skill, message } => {
             let (agent, text) = (known_agent(&config, agent)?, message.read()?);
+            if slash::parse(&text).is_ok() {
+                let advice =
+                    "slash commands work in the console; `reyn --help` lists those of a shell";
+                return Err(Failure::Usage(advice.to_owned()));
+            }
             let mode = skill.map_or(Mode::Route, Mode::Skill);
             work::carry_out(config, Command::Send { agent, text, mode }, output).await
         }

@@ -10,7 +10,7 @@ use super::stored::Stored;
 use super::{Failure, Output, process, progress};
 use crate::config::Config;
 use crate::engine::{Engine, Services, StartError, socket};
-use crate::protocol::Command;
+use crate::protocol::{Command, Mode};
 use crate::store::Layout;
 
 /// An owner that is starting or ending holds the lock without listening.
@@ -22,7 +22,14 @@ pub async fn carry_out(config: Config, command: Command, output: Output) -> Resu
     let deadline = Instant::now() + OWNER_PATIENCE;
     let mut prepared = None;
     let mut engine = loop {
-        if let Some(updates) = socket::submit(&layout, &command).await {
+        if let Some((owner, updates)) = socket::submit(&layout, &command).await {
+            if runs_work(&command) && owner.settings != config.settings.fingerprint() {
+                Output::note(&format!(
+                    "warning: process {} runs this project, so it carries this out with its own \
+                     model and settings, which differ from this command's",
+                    owner.pid
+                ));
+            }
             return tokio::select! {
                 result = progress::follow(updates, output) => result,
                 signal = ending => Err(Failure::Stopped(signal, "the work goes on in the reyn that runs this project")),
@@ -59,14 +66,20 @@ async fn prepare(config: Config, command: &Command) -> Result<Arc<Services>, Fai
         Command::Rerun { plan, step, .. } => drop(stored()?.plan(plan)?.find_step(step)?),
         _ => {}
     }
-    if matches!(command, Command::Pause { .. } | Command::Discard { .. } | Command::Prune) {
+    if !runs_work(command) {
         return Ok(Services::new(config));
     }
     let services = services_with_model(config)?;
-    if let Command::RunPlan { agent, spec } = command {
-        services.check_plan(agent, spec).await?;
+    match command {
+        Command::RunPlan { agent, spec } => services.check_plan(agent, spec).await?,
+        Command::Send { agent, mode: Mode::Skill(name), .. } => drop(services.skill(agent, name)?),
+        _ => {}
     }
     Ok(services)
+}
+
+fn runs_work(command: &Command) -> bool {
+    !matches!(command, Command::Pause { .. } | Command::Discard { .. } | Command::Prune)
 }
 
 /// For a command that calls a model. It says so if that is the built-in one.

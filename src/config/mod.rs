@@ -171,5 +171,6 @@ fn settle(tree: &Node, warnings: &mut Vec<String>) -> Result<Settings, ConfigErr
         let standard = settings.models.get(&settings.model).cloned().unwrap_or(named);
         settings.models.insert("standard".into(), standard);
     }
+    warnings.extend(settings.unpriced_warning());
     Ok(settings)
 }

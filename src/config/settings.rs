@@ -1,6 +1,6 @@
 //! The keys of `reyn.yaml`. Their defaults are in `assets/defaults.yaml`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -23,6 +23,24 @@ pub struct Settings {
     pub console: Console,
     /// Action name to keys.
     pub keys: BTreeMap<String, Vec<String>>,
+}
+
+impl Settings {
+    /// Lets two processes compare their settings without passing keys.
+    pub fn fingerprint(&self) -> String {
+        crate::protocol::text::fingerprint(format!("{self:?}").as_bytes())
+    }
+
+    /// Names the models whose calls a dollar limit cannot count.
+    pub(super) fn unpriced_warning(&self) -> Option<String> {
+        self.limits.plan_dollars.or(self.limits.day_dollars)?;
+        let unpriced = self.models.values().filter(|entry| entry.price.is_none());
+        let names: BTreeSet<_> = unpriced.map(|entry| &entry.model).collect();
+        (!names.is_empty()).then(|| {
+            let names = crate::protocol::text::list(names);
+            format!("the dollar limit does not count {names}; set a price for it under models")
+        })
+    }
 }
 
 /// Written as a mapping, or as just the `model` string.

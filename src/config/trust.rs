@@ -36,7 +36,7 @@ fn sift(node: &mut Node, path: &[&str], own: &Node, found: &mut impl FnMut(&[&st
     let Some(entries) = node.entries_mut() else { return };
     entries.retain(|key, child| {
         let path = [path, &[key.as_str()]].concat();
-        let purpose = purpose(&path, child, own.get(&path));
+        let purpose = purpose(&path, child, own);
         match purpose {
             Some(purpose) => found(&path, child, purpose),
             None => sift(child, &path, own, found),
@@ -46,7 +46,12 @@ fn sift(node: &mut Node, path: &[&str], own: &Node, found: &mut impl FnMut(&[&st
 }
 
 /// Why setting `path` to `node` needs trust, if it does.
-fn purpose(path: &[&str], node: &Node, own: Option<&Node>) -> Option<&'static str> {
+fn purpose(path: &[&str], node: &Node, settings: &Node) -> Option<&'static str> {
+    let own = settings.get(path);
+    let limits_dollars = ["plan_dollars", "day_dollars"]
+        .iter()
+        .any(|key| settings.get(&["limits", key]).is_some_and(|limit| !limit.is_null()));
+    let model = node.get(&["model"]).unwrap_or(node).text().unwrap_or_default().trim();
     let has = |key| node.get(&[key]).is_some();
     // A model is withheld whole, as its name alone would go to another server.
     let is_whole = node.entries().is_none() || matches!(path, ["models", _]);
@@ -62,6 +67,11 @@ fn purpose(path: &[&str], node: &Node, own: Option<&Node>) -> Option<&'static st
             if own.is_some_and(|own| own.get(&["api_base"]).is_some()) && has("model") =>
         {
             "change model requests"
+        }
+        // Another model has another price, or none.
+        ["model"] | ["models", _] if limits_dollars => "change what a dollar limit counts",
+        ["model"] | ["models", _] if model.to_ascii_lowercase().starts_with("builtin/") => {
+            "download a model"
         }
         ["web", "search", _] => "set the search endpoint",
         _ if is_whole && variables::reads_any(node) => "read an environment variable",

@@ -6,15 +6,19 @@ use std::io;
 use std::sync::Arc;
 
 use super::{Services, blocking};
+use crate::config::Config;
 use crate::llm::{Message, Request, Sink};
 use crate::protocol::{
     AgentName, ChatEntry, Finish, Kind, Purpose, Refusal, Role, Seq, Text, text,
 };
 use crate::state::{Conversation, Turn};
+use crate::tools;
 
 const SUMMARY: &str = include_str!("../../assets/prompts/summary.md");
 /// The most messages that one call adds to the summary.
 const SUMMARY_BATCH: usize = 48;
+/// How many messages back an attached file is still shown.
+const ATTACHED_MESSAGES: usize = 8;
 
 #[derive(Default)]
 pub struct Window {
@@ -45,6 +49,19 @@ pub fn window(
 }
 
 impl Window {
+    /// Gives the latest message that attached files those files again, as they are now, so that
+    /// the next few can ask about them. Blocks.
+    pub fn attach_files(&mut self, config: &Config) {
+        let recent = self.tail.iter_mut().rev().take(ATTACHED_MESSAGES);
+        for entry in recent.filter(|entry| entry.role == Role::User && entry.meta.from.is_none()) {
+            let files = tools::attachments(config, &entry.text);
+            if !files.is_empty() {
+                entry.text = format!("{}\n\n{files}", entry.text).into();
+                return;
+            }
+        }
+    }
+
     /// The messages that fit in half of `context`: the newest first, and then the head.
     pub fn messages(self, context: usize) -> Vec<Message> {
         let mut left = context / 2 * 3;

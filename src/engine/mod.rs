@@ -59,7 +59,7 @@ impl Engine {
             Writer::open(layout.clone(), lock, move |news| drop(written.send(news)))?;
         let (messages, inbox) = mpsc::unbounded_channel();
         let handle = Handle { messages: messages.clone() };
-        let server = socket::Server::start(&layout, handle.clone())?;
+        let server = socket::Server::start(&layout, handle.clone(), &services.config.settings)?;
         let coordinator = Coordinator::new(services.clone(), writer, loaded, messages);
         let coordinator = tokio::spawn(coordinator.run(inbox, acknowledgements));
         Ok(Self { handle, server, coordinator, services })

@@ -134,7 +134,7 @@ impl Services {
     }
 
     /// The skill as it is now, if `agent` may run it. Blocks.
-    pub(super) fn skill(&self, agent: &AgentName, name: &str) -> Result<Arc<Skill>, Refusal> {
+    pub fn skill(&self, agent: &AgentName, name: &str) -> Result<Arc<Skill>, Refusal> {
         let allowed = self.skills_of(agent)?;
         allowed.get(name).cloned().ok_or_else(|| {
             let fault = match self.skills.catalogue().get(name) {

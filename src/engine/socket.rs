@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::mpsc;
@@ -19,6 +19,7 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::sync::CancellationToken;
 
 use super::{Handle, Progress};
+use crate::config::Settings;
 use crate::protocol::{Command, Refusal, limits};
 use crate::store::Layout;
 
@@ -26,6 +27,13 @@ const NAME: &str = "owner.sock";
 /// JSON can take six bytes for one.
 const COMMAND_BYTES: usize = 7 * limits::MESSAGE_BYTES;
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Greeting {
+    pub pid: u32,
+    /// The fingerprint of the settings that the owner runs with.
+    pub settings: String,
+}
 
 /// Gives `open` a path to the socket. A socket's path may have only about 100 bytes, so on Linux
 /// it goes through the open folder.
@@ -52,12 +60,13 @@ pub fn has_owner(layout: &Layout) -> bool {
 pub async fn submit(
     layout: &Layout,
     command: &Command,
-) -> Option<mpsc::UnboundedReceiver<Progress>> {
+) -> Option<(Greeting, mpsc::UnboundedReceiver<Progress>)> {
     let stream = connect(layout).ok()?;
     stream.set_nonblocking(true).ok()?;
     let (reader, mut writer) = UnixStream::from_std(stream).ok()?.into_split();
     let mut lines = FramedRead::new(reader, LinesCodec::new());
-    tokio::time::timeout(COMMAND_TIMEOUT, lines.next()).await.ok()??.ok()?;
+    let greeting = tokio::time::timeout(COMMAND_TIMEOUT, lines.next()).await.ok()??.ok()?;
+    let greeting = serde_json::from_str(&greeting).ok()?;
     write_line(&mut writer, command).await.ok()?;
     let (progress, updates) = mpsc::unbounded_channel();
     tokio::spawn(async move {
@@ -69,7 +78,7 @@ pub async fn submit(
         }
         drop(writer);
     });
-    Some(updates)
+    Some((greeting, updates))
 }
 
 pub(super) struct Server {
@@ -80,7 +89,7 @@ pub(super) struct Server {
 
 impl Server {
     /// The caller holds the project's lock, so a socket that is there already is stale.
-    pub fn start(layout: &Layout, engine: Handle) -> io::Result<Self> {
+    pub fn start(layout: &Layout, engine: Handle, settings: &Settings) -> io::Result<Self> {
         let path = layout.state_dir().join(NAME);
         let _ = fs::remove_file(&path);
         let listener = with_address(layout, |path| UnixListener::bind(path)).map_err(|error| {
@@ -88,8 +97,9 @@ impl Server {
         })?;
         fs::set_permissions(&path, Permissions::from_mode(0o600))?;
         let (draining, closing) = (CancellationToken::new(), CancellationToken::new());
-        let serving =
-            closing.clone().run_until_cancelled_owned(accept(listener, engine, draining.clone()));
+        let greeting = Greeting { pid: std::process::id(), settings: settings.fingerprint() };
+        let accepting = accept(listener, engine, greeting, draining.clone());
+        let serving = closing.clone().run_until_cancelled_owned(accepting);
         let task = tokio::spawn(async move {
             serving.await;
             let _ = fs::remove_file(path);
@@ -115,7 +125,12 @@ impl Server {
     }
 }
 
-async fn accept(listener: UnixListener, engine: Handle, draining: CancellationToken) {
+async fn accept(
+    listener: UnixListener,
+    engine: Handle,
+    greeting: Greeting,
+    draining: CancellationToken,
+) {
     let mut clients = JoinSet::new();
     loop {
         let drained = async {
@@ -128,19 +143,19 @@ async fn accept(listener: UnixListener, engine: Handle, draining: CancellationTo
             () = drained => return,
         };
         match accepted {
-            Ok((stream, _)) => drop(clients.spawn(serve(stream, engine.clone()))),
+            Ok((stream, _)) => drop(clients.spawn(serve(stream, engine.clone(), greeting.clone()))),
             // Out of descriptors, most likely: give running work the time to free some.
             Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
         }
     }
 }
 
-async fn serve(mut stream: UnixStream, engine: Handle) -> io::Result<()> {
+async fn serve(mut stream: UnixStream, engine: Handle, greeting: Greeting) -> io::Result<()> {
     if stream.peer_cred()?.uid() != rustix::process::geteuid().as_raw() {
         return Ok(());
     }
     let (reader, mut writer) = stream.split();
-    write_line(&mut writer, &concat!("reyn ", env!("CARGO_PKG_VERSION"))).await?;
+    write_line(&mut writer, &greeting).await?;
     let mut lines = FramedRead::new(reader, LinesCodec::new_with_max_length(COMMAND_BYTES));
     let Some(Ok(line)) = tokio::time::timeout(COMMAND_TIMEOUT, lines.next()).await? else {
         return Ok(());

@@ -33,6 +33,12 @@ pub fn failure(model: &Remote, fault: &Fault, dialect: Dialect, attempts: usize)
                 text::duration(wait.as_millis() as u64)
             ));
         }
+        (Cause::Transient, Some(wait)) => {
+            return LlmError::Quota(format!(
+                "{label} is unavailable for the next {} ({said}); wait, or switch models",
+                text::duration(wait.as_millis() as u64)
+            ));
+        }
         (Cause::RateLimit, None) => format!(
             "{label} is still rate limited{tries} ({said}); try later, lower \
              plan.max_parallel_steps or raise limits.llm.max_retries"

@@ -33,11 +33,24 @@ pub struct Progress {
     /// This run's result has been delivered.
     pub answered: bool,
     pub usage: Usage,
-    /// Spent since the operator last let it pass a limit.
+    /// What the skills and peers that its steps waited for have spent. It is not in `usage`.
+    #[serde(default)]
+    pub delegated: Usage,
+    /// Both, since the operator last let it pass a limit.
     pub metered: Usage,
     /// What replays would have cost.
     pub saved: Usage,
     pub steps: Vec<Step>,
+}
+
+impl Progress {
+    /// What it has cost, in words.
+    pub fn spending(&self) -> String {
+        match self.delegated.tokens() {
+            0 => self.usage.to_string(),
+            _ => format!("{}, and {} in skills and agents", self.usage, self.delegated),
+        }
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -256,6 +269,17 @@ impl Plan {
         self.set_state(at, state);
     }
 
+    /// Counts an event of a skill or peer that works for `job`.
+    pub fn follow_delegate(&mut self, job: &Job, event: &Event) {
+        if let Kind::LlmCalled { reply, .. } = &event.kind {
+            self.progress.delegated += reply.usage;
+            self.progress.metered += reply.usage;
+        }
+        if let Some(at) = self.current(job) {
+            self.progress.steps[at].follow_delegate(event);
+        }
+    }
+
     /// Changes the tape of `job` from outside, and wakes the step if that is all it waited for.
     pub fn amend(&mut self, job: &Job, change: impl FnOnce(&mut Tape)) {
         let Some(at) = self.current(job) else { return };
@@ -284,6 +308,7 @@ impl Plan {
     /// No process runs the plan any more.
     pub fn interrupt(&mut self) {
         self.progress.interrupted = true;
+        self.progress.steps.iter_mut().for_each(|step| step.delegate_works = false);
         self.release_workers();
     }
 

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Tape;
-use crate::protocol::{Seq, StepEdit, StepId, Text, Usage};
+use crate::protocol::{Event, Kind, Seq, StepEdit, StepId, Text, Usage};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -49,6 +49,9 @@ pub struct Step {
     /// Its result was kept through a resume or re-run.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub replayed: bool,
+    /// A skill or peer is at work for it, so its clock runs while it is delegated.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) delegate_works: bool,
     /// The operator's changes, on top of the decomposition.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub edits: Vec<StepEdit>,
@@ -95,6 +98,7 @@ impl Step {
             id,
             state: StepState::Pending,
             replayed: false,
+            delegate_works: false,
             edits: Vec::new(),
             current: Attempt::numbered(1),
             earlier: Vec::new(),
@@ -115,9 +119,14 @@ impl Step {
         self.attempts().map(|attempt| attempt.usage).sum()
     }
 
+    pub fn clock_runs(&self) -> bool {
+        self.state == StepState::Running
+            || (self.state == StepState::Delegated && self.delegate_works)
+    }
+
     /// The current attempt's running time.
     pub fn elapsed_ms(&self, now: Timestamp) -> u64 {
-        let live = self.current.touched.filter(|_| self.state == StepState::Running);
+        let live = self.current.touched.filter(|_| self.clock_runs());
         let since = live.map_or(0, |touched| now.duration_since(touched).as_millis().max(0));
         self.current.duration_ms + since as u64
     }
@@ -135,8 +144,22 @@ impl Step {
         self.current.touched = Some(now);
     }
 
+    pub(super) fn follow_delegate(&mut self, event: &Event) {
+        // After a crash these are recorded by the next process, and the time between was no work.
+        if !matches!(event.kind, Kind::PlanInterrupted | Kind::TurnSuspended) {
+            self.touch(event.ts);
+        }
+        self.delegate_works = !matches!(
+            event.kind,
+            Kind::PlanInterrupted
+                | Kind::TurnSuspended
+                | Kind::PlanStepSuspended
+                | Kind::QuestionAsked { .. }
+        );
+    }
+
     pub(super) fn begin_new_attempt(&mut self) {
-        self.replayed = false;
+        (self.replayed, self.delegate_works) = (false, false);
         if self.current.started.is_some() {
             let next = Attempt::numbered(self.current.number + 1);
             self.earlier.push(std::mem::replace(&mut self.current, next));

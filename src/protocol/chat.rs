@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::text::{self, one_line};
-use super::{AgentName, Event, Kind, PlanId, Purpose, Seq, Text};
+use super::{AgentName, Choice, Event, Kind, Mode, PlanId, Purpose, Seq, Text};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ChatEntry {
@@ -79,6 +79,11 @@ impl Event {
         const TOOL_BYTES: usize = 2000;
         let in_turn = self.subject.turn.is_some();
         Some(match &self.kind {
+            Kind::UserMessageReceived { text, mode: Mode::Skill(name) }
+                if text.trim().is_empty() =>
+            {
+                (Role::User, format!("Run the skill {name}").into())
+            }
             Kind::UserMessageReceived { text, .. } => (Role::User, text.clone()),
             Kind::RoutingDecided(decision) => (Role::Decision, decision.summary().into()),
             Kind::MemoryChanged { summary } => (Role::Status, summary.as_str().into()),
@@ -101,8 +106,15 @@ impl Event {
                 (Role::Tool, format!("{tool} {verb}\n{output}").into())
             }
             Kind::QuestionAsked { ask, .. } => {
-                let (origin, body) = (self.subject.label(), one_line(ask.body(), 120));
-                (Role::Status, format!("[{origin}] needs you: {} {body}", ask.title()).into())
+                let (origin, question) = (self.subject.label(), ask.line(120));
+                (Role::Status, format!("[{origin}] needs you: {question}").into())
+            }
+            Kind::QuestionAnswered { answer, .. } => {
+                let said = match answer.choice {
+                    Choice::Text => one_line(&answer.text, 120),
+                    choice => choice.name().to_owned(),
+                };
+                (Role::Status, format!("[{}] you answered: {said}", self.subject.label()).into())
             }
             _ => return None,
         })

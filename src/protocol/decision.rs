@@ -54,6 +54,9 @@ pub struct Decision {
     pub web_research: bool,
     #[serde(default)]
     pub memories: Vec<MemoryChange>,
+    /// There was something to remember, and the model wrote no valid entry for it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub memory_failed: bool,
 }
 
 impl Decision {
@@ -69,6 +72,7 @@ impl Decision {
             replaces: None,
             web_research: false,
             memories: Vec::new(),
+            memory_failed: false,
         }
     }
 

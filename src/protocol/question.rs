@@ -129,6 +129,27 @@ impl Ask {
         }
     }
 
+    /// The title and the start of the body.
+    pub fn line(&self, chars: usize) -> String {
+        let body = text::one_line(self.body(), chars);
+        match self {
+            Self::User { .. } => body,
+            Self::UnknownOutcome { .. } => format!("{}: {body}", self.title()),
+            _ => format!("{} {body}", self.title()),
+        }
+    }
+
+    /// Whether answering this with `choice` allows `other` too.
+    pub fn settles(&self, choice: Choice, other: &Self) -> bool {
+        let is_daily = |ask: &Self| matches!(ask, Self::Limit { limit: Limit::DaySpend, .. });
+        match (choice, self, other) {
+            (Choice::Always, Self::Approval(own), Self::Approval(other)) => {
+                own.grant == other.grant
+            }
+            _ => choice == Choice::Allow && is_daily(self) && is_daily(other),
+        }
+    }
+
     /// What the question is about, whole.
     pub fn body(&self) -> &Text {
         match self {

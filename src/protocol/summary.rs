@@ -80,7 +80,7 @@ impl Event {
                 format!("{tool} {}", text::duration(*duration_ms))
             }
             Kind::QuestionAsked { question_id, ask, .. } => {
-                format!("{question_id} {} {}", ask.title(), short(ask.body()))
+                format!("{question_id} {}", ask.line(WIDTH))
             }
             Kind::QuestionAnswered { question_id, answer } => {
                 format!("{question_id} {} {}", answer.choice.name(), short(&answer.text))

@@ -66,8 +66,12 @@ impl Skill {
         let (yaml, body) = split_front_matter(source).map_err(fault)?;
         let yaml = yaml
             .ok_or_else(|| fault("it must start with a description between two \"---\" lines"))?;
-        let node = Node::parse(yaml, &file)
+        let mut node = Node::parse(yaml, &file)
             .or_else(|error| Node::parse(&quote_prose(yaml), &file).or(Err(error)))?;
+        if let Some(keys) = node.entries_mut() {
+            // As in `routing: auto`, which is another client's key.
+            keys.retain(|key, value| key != "routing" || value.text().is_none());
+        }
         let front: FrontMatter = node.read(&mut Vec::new())?;
 
         let description =
@@ -160,12 +164,13 @@ pub fn canonical_name(name: &str) -> String {
     text::one_line(name, 128).to_lowercase().replace(' ', "-")
 }
 
-/// Splits `Read, Grep` into names, and gives ours for those that other clients use.
+/// Splits `Read, Bash(git add:*)` into names, and gives ours for those that other clients use.
 fn tool_names(listed: &[String]) -> Vec<String> {
     let mut tools = Vec::new();
-    for name in
-        listed.iter().flat_map(|line| line.split([',', ' '])).filter(|name| !name.is_empty())
-    {
+    let listed = listed.join(",");
+    let outside_brackets = listed.split(['(', ')']).step_by(2);
+    let names = outside_brackets.flat_map(|part| part.split([',', ' ']));
+    for name in names.filter(|name| !name.is_empty()) {
         let name = match name {
             "Read" => "read_file",
             "LS" => "list_dir",
@@ -176,9 +181,13 @@ fn tool_names(listed: &[String]) -> Vec<String> {
             "Bash" => "shell",
             "WebSearch" => "web_search",
             "WebFetch" => "web_fetch",
+            // One that only other clients have, such as `Task`.
+            name if name.starts_with(char::is_uppercase) => continue,
             name => name,
         };
-        tools.push(name.to_owned());
+        if tools.iter().all(|tool| tool != name) {
+            tools.push(name.to_owned());
+        }
     }
     tools
 }

@@ -16,6 +16,7 @@ impl State {
     /// A plan must be in `plans` before the first event about it is applied.
     pub fn apply(&mut self, event: &Event) {
         self.seq = event.seq;
+        self.tell_waiters(event);
         if let Some(id) = &event.subject.plan_id {
             if let Some(plan) = self.plan_behind(id) {
                 plan.apply(event);
@@ -28,7 +29,7 @@ impl State {
         self.apply_to_project(event);
     }
 
-    fn plan_behind(&mut self, id: &PlanId) -> Option<&mut Plan> {
+    pub(super) fn plan_behind(&mut self, id: &PlanId) -> Option<&mut Plan> {
         self.plans.get_mut(id).filter(|plan| plan.progress().seq < self.seq)
     }
 
@@ -99,12 +100,13 @@ impl State {
             Kind::PlanStarted { header, .. } => self.add_plan(header, event),
             Kind::PlanStepsCleared { steps, .. } => {
                 self.drop_questions(id, |step| step.is_some_and(|step| steps.contains(step)));
-                self.recent.retain(|recent| recent != id);
-                if let Some(plan) = self.plans.get(id) {
-                    let header = || PlanHeader { awaited: false, ..plan.header.clone() };
-                    self.unfinished.entry(id.clone()).or_insert_with(header);
-                }
+                // A review shows the plan as it was, so it is asked anew.
+                self.questions.retain(|Question { origin, ask, .. }| {
+                    origin.plan_id.as_ref() != Some(id) || !matches!(ask, Ask::Review { .. })
+                });
+                self.reopen_plan(id);
             }
+            Kind::PlanResumed { parent: None, .. } => self.reopen_plan(id),
             Kind::PlanResumed { parent: Some(parent), .. } => {
                 if let Some(header) = self.unfinished.get_mut(id) {
                     (header.parent, header.awaited) = (Some(parent.clone()), true);
@@ -146,6 +148,14 @@ impl State {
         }
         if header.skill.is_none() && !header.awaited {
             self.conversation(event).last_plan = Some(header.id.clone());
+        }
+    }
+
+    fn reopen_plan(&mut self, id: &PlanId) {
+        self.recent.retain(|recent| recent != id);
+        if let Some(plan) = self.plans.get(id) {
+            let header = || PlanHeader { awaited: false, ..plan.header.clone() };
+            self.unfinished.entry(id.clone()).or_insert_with(header);
         }
     }
 

@@ -7,6 +7,7 @@ mod link;
 mod spend;
 mod status;
 mod turn;
+mod waiters;
 
 use std::collections::{BTreeMap, VecDeque};
 

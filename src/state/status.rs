@@ -38,7 +38,7 @@ impl State {
         match progress.outcome {
             Some(Outcome::Completed) => Status::Completed,
             Some(Outcome::Failed) => Status::Failed,
-            None if progress.paused => Status::Paused,
+            None if progress.paused || self.holder(&plan.header.id).is_some() => Status::Paused,
             None if progress.in_review || self.waits_for_operator(plan) => Status::Waiting,
             None if progress.interrupted => Status::Interrupted,
             None => Status::Running,
@@ -71,7 +71,8 @@ impl State {
             && turns.all(|turn| match turn.phase {
                 Phase::Waiting => true,
                 Phase::Delegated => self.children_wait_for_operator(&turn.job()),
-                Phase::Queued | Phase::Running => false,
+                Phase::Queued => self.is_held(&turn.job()),
+                Phase::Running => false,
             })
     }
 }

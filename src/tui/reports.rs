@@ -72,11 +72,14 @@ pub fn cost(scene: &Scene) -> String {
         state.conversations.get(&scene.agent).map(|chat| chat.usage).unwrap_or_default(),
     );
     row("saved by replay", spend.saved);
-    spend.by_model.iter().for_each(|(model, usage)| row(&literal(model), *usage));
+    spend
+        .by_model
+        .iter()
+        .for_each(|(model, usage)| row(&format!("model {}", literal(model)), *usage));
     spend
         .by_purpose
         .iter()
-        .for_each(|(purpose, usage)| row(&format!("to {}", purpose.name()), *usage));
+        .for_each(|(purpose, usage)| row(&format!("{} calls", purpose.name()), *usage));
     state.plans.iter().for_each(|(id, plan)| {
         row(&format!("plan {}", literal(id.as_ref())), plan.progress().usage);
     });

@@ -176,3 +176,11 @@ fn a_long_conversation_is_seen_as_head_summary_and_tail() {
     assert_eq!(model.count(|request| summarises(request) && request.contains("turn-05")), 1);
     assert_eq!(project.read(".reyn/agents/default/history.jsonl").matches("turn-").count(), 20);
 }
+
+#[test]
+fn a_memory_that_the_model_cannot_write_does_not_cost_the_reply() {
+    let route = |_: &str| Route::chitchat().remember_in("bogus", "user", "town", "Osaka");
+    let model = routing::model(route, |_| Reply::text("Nice town."));
+    let run = Project::new(&model).run(&["run", "I live in Osaka"]).success();
+    run.stdout_has("Nice town.").stderr_has("memory was not changed");
+}

@@ -324,3 +324,15 @@ fn agents_md_cannot_be_a_link_to_a_secret() {
     project.run(&["plan", "run", "plan.yaml"]).success();
     assert!(!model.requests()[0].contains("sk-secret"));
 }
+
+#[test]
+fn another_clients_tools_and_routing_keys_leave_a_skill_usable() {
+    let model = Model::always("done");
+    let project = Project::new(&model);
+    add(&project, "wild", "routing: auto\ntools: Read, Bash(git add:*, x), Bash(ls), Task", "Body");
+    project.run(&["run", "--skill", "wild", "go"]).success();
+    assert_eq!(model.requests()[0].tools(), ["read_file", "shell"]);
+    project.run(&["run", "--skill", "tame", "go"]).exits(2).stderr_has("unknown skill");
+    project.run(&["run", "/skills"]).exits(2).stderr_has("console");
+    assert_eq!(model.requests().len(), 1);
+}

@@ -112,6 +112,9 @@ impl Action {
             Self::Result { id, step, attempt } => {
                 return view::result(&stored()?.plan(&id)?, &step, attempt, output);
             }
+            Self::Save { id, file } if file == Path::new("-") => {
+                return Ok(Output::line(as_yaml(stored()?.plan(&id)?.spec())?.trim_end())?);
+            }
             Self::Save { id, file } => return write_file(&file, stored()?.plan(&id)?.spec()),
             Self::Resume { id: Some(id), from: Some(step), preview: true } => {
                 return view::preview(&stored()?.plan(&id)?, &step, Scope::From, output);
@@ -172,5 +175,9 @@ pub fn read_file(file: &Path) -> Result<PlanSpec, Failure> {
 }
 
 pub fn write_file(file: &Path, spec: &PlanSpec) -> Result<(), Failure> {
-    super::output::create_file(file, &serde_yaml::to_string(spec).map_err(std::io::Error::other)?)
+    super::output::create_file(file, &as_yaml(spec)?)
+}
+
+fn as_yaml(spec: &PlanSpec) -> std::io::Result<String> {
+    serde_yaml::to_string(spec).map_err(std::io::Error::other)
 }

@@ -28,6 +28,8 @@ struct Summary {
     completed_steps: usize,
     total_steps: usize,
     usage: Usage,
+    /// What skills and agents spent for it, beside `usage`.
+    delegated_usage: Usage,
     /// Why its files cannot be read.
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<String>,
@@ -42,6 +44,7 @@ impl Summary {
             completed_steps: plan.count(StepState::Completed),
             total_steps: plan.steps().len(),
             usage: plan.progress().usage,
+            delegated_usage: plan.progress().delegated,
             ..Self::unreadable(&plan.header, None)
         }
     }
@@ -58,6 +61,7 @@ impl Summary {
             completed_steps: 0,
             total_steps: 0,
             usage: Usage::default(),
+            delegated_usage: Usage::default(),
             error,
         }
     }
@@ -173,10 +177,8 @@ pub fn show(stored: &Stored, prefix: &str, output: Output) -> Result<(), Failure
         .map(|(step, spec)| step_item(step, spec))
         .collect();
     let [id, status, done, _, goal] = summary.cells();
-    let mut lines = format!(
-        "plan {id}  {status} · {done} · {} · agent {}\n{goal}\n",
-        summary.usage, summary.agent
-    );
+    let (spent, agent) = (plan.progress().spending(), &summary.agent);
+    let mut lines = format!("plan {id}  {status} · {done} · {spent} · agent {agent}\n{goal}\n");
     for step in &steps {
         let _ = write!(lines, "\n{}", step.describe());
     }

@@ -6,16 +6,17 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::outbox::Post;
 use super::{Coordinator, Message};
+use crate::config::ResumePolicy;
 use crate::engine::watch::Watcher;
 use crate::engine::{Found, Outcome, Progress, find_plan};
 use crate::plan::{self, Plan, StepState};
 use crate::protocol::{
-    AgentName, Ask, ChainId, Choice, Command, Kind, Mode, PlanHeader, PlanId, PlanSpec, Refusal,
-    Rerun, Scope, Subject, Text, by_prefix, limits, text,
+    AgentName, Ask, ChainId, Choice, Command, Kind, Mode, PlanHeader, PlanId, PlanSpec, Question,
+    Refusal, Rerun, Scope, Subject, Text, by_prefix, limits, text,
 };
-use crate::state::{Phase, Update};
+use crate::state::Update;
 
-const BY_OPERATOR: &str = "by the operator";
+const BY_OPERATOR: &str = "you asked for it";
 
 pub enum Requester {
     Console(oneshot::Sender<Result<String, Refusal>>),
@@ -147,9 +148,7 @@ impl Coordinator {
     }
 
     fn stop_turn(&mut self, agent: &AgentName) -> Done {
-        let turns = self.state.turns.values().filter(|turn| turn.agent == *agent);
-        let current = turns.min_by_key(|turn| (turn.phase != Phase::Running, turn.id));
-        if let Some(turn) = current {
+        if let Some(turn) = self.state.turn_to_stop(agent) {
             self.record(turn.subject(), Kind::TurnStopped { reason: "Stopped".into() });
         }
         Done::default()
@@ -195,15 +194,26 @@ impl Coordinator {
         let (subject, progress) = (Subject::plan(&plan.header), plan.progress());
         if progress.outcome == Some(plan::Outcome::Completed) {
             return Ok(Done::saying(format!(
-                "plan {id} is complete; to run part of it again, add --from STEP"
+                "plan {id} is complete; `plan resume {id} --from STEP` runs part of it again"
             )));
         }
         if self.waits_at_limit(&id) {
             let receipt = format!("plan {id} is paused at a limit; answer its question to go on");
             return Ok(Done { receipt, ..Done::waking(root) });
         }
-        let has_stopped = progress.interrupted || progress.outcome.is_some();
+        if let Some(holder) = self.state.holder(&id).filter(|_| !progress.paused) {
+            let holder = &holder.header.id;
+            return Err(Refusal(format!(
+                "plan {id} is paused with plan {holder}; resume that one"
+            )));
+        }
+        // Its folder has outlived the state that listed it.
+        let is_unlisted = !self.state.unfinished.contains_key(&id);
+        let has_stopped = is_unlisted || progress.interrupted || progress.outcome.is_some();
         if has_stopped || progress.paused || plan.count(StepState::Failed) > 0 {
+            if is_unlisted {
+                self.record(subject.clone(), Kind::PlanInterrupted);
+            }
             self.record(subject, Kind::PlanResumed { revive: true, parent: None });
         }
         if has_stopped {
@@ -233,10 +243,12 @@ impl Coordinator {
         let cleared = plan.cleared_by(at, scope).into_iter();
         let steps = cleared.map(|step| plan.steps()[step].id.clone()).collect();
         let whole = Subject::plan(&plan.header);
+        // A plan is often paused so that several of its steps can be changed.
+        let keeps_pause = edit.is_some() || output.is_some() || self.waits_at_limit(&id);
         self.record(plan.subject(at), Kind::PlanStepsCleared { steps, edit, output });
 
         let progress = self.state.plans[&id].progress();
-        let revive = progress.paused && !self.waits_at_limit(&id);
+        let revive = progress.paused && !keeps_pause;
         if revive || progress.interrupted {
             self.record(whole, Kind::PlanResumed { revive, parent: None });
         }
@@ -282,7 +294,13 @@ impl Coordinator {
                 "{step} of plan {id} is {state} already, so there is nothing to stop"
             )));
         }
+        let (whole, had_ended) = (Subject::plan(&plan.header), plan.progress().outcome.is_some());
         self.record(plan.subject(at), Kind::PlanStepDiscarded);
+        // Left as interrupted, it would be deleted as if it had crashed.
+        let policy = self.services.config.settings.plan_resume.default;
+        if had_ended && !is_awake && policy == ResumePolicy::Discard {
+            self.record(whole, Kind::PlanPaused);
+        }
         let receipt = format!("the rest of the plan goes on with `plan resume {id}`");
         Ok(if is_awake { Done::default() } else { Done::saying(receipt) })
     }
@@ -292,7 +310,12 @@ impl Coordinator {
         let of_agent =
             |agent: AgentName| layout.plans(&agent).into_iter().map(move |id| (agent.clone(), id));
         let mut finished: Vec<_> = layout.agents().into_iter().flat_map(of_agent).collect();
-        finished.retain(|(_, id)| !self.state.unfinished.contains_key(id));
+        let is_open = |plan: &Plan| plan.progress().outcome != Some(plan::Outcome::Completed);
+        finished.retain(|(_, id)| {
+            let stored = || self.services.archive.plan(id).ok().flatten().as_ref().map(is_open);
+            !self.state.unfinished.contains_key(id)
+                && self.state.plans.get(id).map(is_open).or_else(stored) != Some(true)
+        });
         let receipt = format!("removed {}", text::counted(finished.len(), "completed plan"));
         for (agent, id) in finished {
             self.record(Subject { plan_id: Some(id), ..Subject::agent(agent) }, Kind::PlanPruned);
@@ -333,7 +356,17 @@ impl Coordinator {
             }
             _ => {}
         }
+        let choice = answer.choice;
         self.record(origin, Kind::QuestionAnswered { question_id: question.id, answer });
-        Ok(Done::waking(question.root))
+        let mut done = Done::waking(question.root);
+        let covered = self.state.questions.iter().filter(|other| {
+            question.ask.settles(choice, &other.ask) && self.check_origin(&other.root).is_ok()
+        });
+        for Question { id, origin, root, ask } in covered.cloned().collect::<Vec<_>>() {
+            let answer = ask.read_answer(Choice::Allow.name())?;
+            self.record(origin, Kind::QuestionAnswered { question_id: id, answer });
+            done.wakes.insert(root);
+        }
+        Ok(done)
     }
 }

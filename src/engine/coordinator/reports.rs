@@ -25,10 +25,15 @@ impl Coordinator {
                 }
                 self.record(subject, kind);
             }
-            Report::Wait(gate, open) => match self.hold_up(job, gate) {
-                None => self.post(Post::Open(open)),
-                Some(stop) => self.on_ended(job, subject, Err(stop)),
-            },
+            Report::Wait(gate, open) => {
+                if gate == Gate::ModelCall {
+                    self.pause_at_plan_limit(job);
+                }
+                match self.hold_up(job, gate) {
+                    None => self.post(Post::Open(open)),
+                    Some(stop) => self.on_ended(job, subject, Err(stop)),
+                }
+            }
             Report::Start(child) => self.start_child(job, subject, root, child),
             Report::Ended(result) => self.on_ended(job, subject, result),
         }
@@ -51,25 +56,29 @@ impl Coordinator {
         }
     }
 
+    /// The question pauses the plan, and with it all the work that it waits for.
+    fn pause_at_plan_limit(&mut self, job: &Job) {
+        let Some(plan) = self.state.payer(job).filter(|plan| plan.may_run()) else { return };
+        let (limits, spent) = (&self.services.config.settings.limits, plan.progress().metered);
+        if let Some(reason) = reached("plan", spent, limits.plan_tokens, limits.plan_dollars) {
+            let ask = Ask::Limit { limit: Limit::PlanSpend, reason: reason.into() };
+            self.ask(Subject::plan(&plan.header), ask);
+        }
+    }
+
     fn hold_up(&self, job: &Job, gate: Gate) -> Option<Stop> {
         let plan = job.plan_id().and_then(|id| self.state.plans.get(id));
-        if gate != Gate::Committed && plan.is_some_and(|plan| !plan.may_run()) {
-            return Some(Stop::Suspended);
+        let is_paused = plan.is_some_and(|plan| !plan.may_run()) || self.state.is_held(job);
+        match gate {
+            Gate::Action | Gate::ModelCall if is_paused => Some(Stop::Suspended),
+            Gate::Action | Gate::Committed => None,
+            Gate::ModelCall => {
+                let limits = &self.services.config.settings.limits;
+                let spent = self.state.spend.metered(Timestamp::now());
+                let reason = reached("day", spent, limits.day_tokens, limits.day_dollars)?;
+                Some(Stop::Ask(Ask::Limit { limit: Limit::DaySpend, reason: reason.into() }))
+            }
         }
-        if gate != Gate::ModelCall {
-            return None;
-        }
-        let limits = &self.services.config.settings.limits;
-        let of_plan = plan.and_then(|plan| {
-            let reached =
-                reached("plan", plan.progress().metered, limits.plan_tokens, limits.plan_dollars)?;
-            Some((Limit::PlanSpend, reached))
-        });
-        let (limit, reason) = of_plan.or_else(|| {
-            let spent = self.state.spend.metered(Timestamp::now());
-            Some((Limit::DaySpend, reached("day", spent, limits.day_tokens, limits.day_dollars)?))
-        })?;
-        Some(Stop::Ask(Ask::Limit { limit, reason: reason.into() }))
     }
 
     fn on_ended(&mut self, job: &Job, subject: Subject, result: Result<Option<Text>, Stop>) {

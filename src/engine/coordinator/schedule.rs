@@ -10,8 +10,8 @@ use super::Coordinator;
 use super::workers::Task;
 use crate::engine::worker::{StepTask, TurnTask};
 use crate::plan::{Plan, StepState};
-use crate::protocol::{Ask, ChainId, Kind, Meta, PlanId, QuestionId, Subject, text};
-use crate::state::{Phase, Status};
+use crate::protocol::{Ask, ChainId, Kind, Meta, PlanHeader, PlanId, QuestionId, Subject, text};
+use crate::state::{Phase, Status, Turn};
 
 impl Coordinator {
     pub(super) fn reconcile(&mut self) {
@@ -117,7 +117,7 @@ impl Coordinator {
         let mut busy: HashSet<_> =
             turns().filter(|turn| turn.phase == Phase::Running).map(|turn| &turn.agent).collect();
         let next = turns()
-            .filter(|turn| turn.phase == Phase::Queued && self.awake.contains(&turn.root))
+            .filter(|turn| self.is_in_line(turn) && self.awake.contains(&turn.root))
             .filter(|turn| busy.insert(&turn.agent));
         for turn in next.cloned().collect::<Vec<_>>() {
             let conversation =
@@ -149,7 +149,13 @@ impl Coordinator {
     }
 
     fn next_step(&self, plan: &Plan) -> Option<usize> {
-        plan.ready().next().filter(|_| plan.may_run() && self.awake.contains(&plan.header.root))
+        let PlanHeader { id, root, .. } = &plan.header;
+        let may_run = || plan.may_run() && self.awake.contains(root);
+        plan.ready().next().filter(|_| may_run() && self.state.holder(id).is_none())
+    }
+
+    fn is_in_line(&self, turn: &Turn) -> bool {
+        turn.phase == Phase::Queued && !self.state.is_held(&turn.job())
     }
 
     /// The chains that have a job running, or in line to run.
@@ -162,7 +168,7 @@ impl Coordinator {
             .state
             .turns
             .values()
-            .filter(|turn| matches!(turn.phase, Phase::Queued | Phase::Running));
+            .filter(|turn| turn.phase == Phase::Running || self.is_in_line(turn));
         let roots = plans.chain(turns.map(|turn| &turn.root));
         roots.filter(|&root| self.awake.contains(root)).cloned().collect()
     }
@@ -175,8 +181,9 @@ fn outline(plan: &Plan) -> String {
         let skill = step.skill.iter().map(|skill| format!("skill {skill}"));
         let agent = step.agent.iter().map(|agent| format!("agent {agent}"));
         let after = step.depends_on.iter().map(|step| format!("after {step}"));
-        let notes: Vec<_> =
-            after.chain(step.tools.iter().cloned()).chain(skill).chain(agent).collect();
+        let model = step.model.iter().map(|model| format!("model {model}"));
+        let tools = step.tools.iter().cloned();
+        let notes: Vec<_> = after.chain(tools).chain(skill).chain(agent).chain(model).collect();
         if !notes.is_empty() {
             let _ = write!(outline, " ({})", notes.join(", "));
         }

@@ -105,7 +105,12 @@ impl<C: Caller> Router<'_, C> {
         let label = self.classify().await?;
         let mut decision = Decision::new(label.intent, label.confidence);
         if self.request.from.is_none() {
-            decision.memories = self.remember(label.memory).await?;
+            match self.remember(label.memory).await {
+                Ok(memories) => decision.memories = memories,
+                // The message still gets its answer.
+                Err(RouteError::Invalid(_)) => decision.memory_failed = true,
+                Err(error) => return Err(error),
+            }
         }
         match decision.intent {
             Intent::Task | Intent::FreshLookup => self.dispatch(decision).await,

@@ -23,7 +23,7 @@ pub fn request(
     message: &str,
     from_user: bool,
     decision: &Decision,
-    window: Window,
+    mut window: Window,
 ) -> Result<Request, Refusal> {
     let config = &services.config;
     let names = match decision.intent {
@@ -53,7 +53,10 @@ pub fn request(
     let mut user = Prompt::default();
     user.text(message);
     if from_user {
-        user.text(&tools::attachments(config, message));
+        match tools::attachments(config, message) {
+            none if none.is_empty() => window.attach_files(config),
+            files => user.text(&files),
+        }
     }
     let mut messages = vec![Message::System(system.into())];
     messages.extend(window.messages(context));

@@ -91,6 +91,10 @@ impl TurnTask {
 
     /// A change is the same however often it is made, so a crash before its record does no harm.
     async fn remember(&self, worker: &mut Worker, decision: &Decision) -> Result<(), Stop> {
+        if decision.memory_failed && !worker.was_posted() {
+            let summary = "memory was not changed: the model wrote no valid entry".to_owned();
+            worker.record(Kind::MemoryChanged { summary });
+        }
         for change in decision.memories.iter().filter(|_| self.turn.from.is_none()) {
             if worker.was_posted() {
                 continue;

@@ -13,8 +13,11 @@ pub enum Matrix {
 
 impl Matrix {
     pub fn new(tensor: QTensor) -> Self {
+        // A debug build optimises candle, but not this crate.
         #[cfg(target_arch = "x86_64")]
-        if let Some(tiled) = super::avx2::Tiled::new(&tensor) {
+        if !cfg!(debug_assertions)
+            && let Some(tiled) = super::avx2::Tiled::new(&tensor)
+        {
             return Self::Tiled(tiled);
         }
         Self::Plain(tensor)

@@ -12,13 +12,14 @@ const MOST_FILES: usize = 20;
 
 /// `@path`, or `@"a path with spaces"`. Not the middle of an e-mail address.
 static MENTION: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"(?:^|[^A-Za-z0-9_.+-])@(?:"([^"\n]+)"|([^\s@]+))"#).expect("a valid pattern")
+    Regex::new(r#"(?:^|[^A-Za-z0-9_.+-])[@＠](?:"([^"\n]+)"|([^\s@＠]+))"#)
+        .expect("a valid pattern")
 });
 
 /// The text of each project file that `message` names as `@path`, ready to add to a prompt.
 /// Empty if it names none. Blocks.
 pub fn attachments(config: &Config, message: &str) -> String {
-    if !message.contains('@') {
+    if !message.contains(['@', '＠']) {
         return String::new();
     }
     let reach = Reach::new(Arc::new(config.clone()), &[]);

@@ -5,10 +5,11 @@
 
 use std::fs;
 use std::io::{self, Write};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::Duration;
 
 use atomic_write_file::AtomicWriteFile;
+use regex::Regex;
 use similar::TextDiff;
 
 use super::reach::{Reach, Target};
@@ -145,15 +146,24 @@ fn with_line_ends_of(file: &str, text: &str) -> String {
 
 fn diff(reach: &Reach, target: &Target, before: Option<&str>, after: &str) -> String {
     let name = text::printable(&target.shown);
-    // The diff is stored, so it leaves out the neighbouring lines of a file of secrets.
-    let context = if reach.is_secret(&target.path) { 0 } else { 3 };
-    TextDiff::configure()
+    // The diff is stored, so it holds none of the values that a file of secrets has now.
+    let is_secret = reach.is_secret(&target.path);
+    let diff = TextDiff::configure()
         .timeout(Duration::from_secs(1))
         .diff_lines(before.unwrap_or_default(), after)
         .unified_diff()
-        .context_radius(context)
+        .context_radius(if is_secret { 0 } else { 3 })
         .header(before.map_or("/dev/null", |_| &name), &name)
-        .to_string()
+        .to_string();
+    if is_secret { without_removed_values(&diff) } else { diff }
+}
+
+fn without_removed_values(diff: &str) -> String {
+    static REMOVED: LazyLock<Regex> = LazyLock::new(|| {
+        let name = r"(?:export )?[A-Z][A-Z0-9_]*=| *[a-z_]+: ";
+        Regex::new(&format!("\n-({name})?.*")).expect("a valid pattern")
+    });
+    REMOVED.replace_all(diff, "\n-${1}(hidden)").into_owned()
 }
 
 #[cfg(test)]

@@ -6,8 +6,8 @@ use crossterm::event::{
 use ratatui::layout::Position;
 
 use super::{App, Deed, Effect};
-use crate::protocol::{Command, Mode, Refusal};
-use crate::tui::input::{Action, Completion, Context, Editor};
+use crate::protocol::{Ask, Command, Mode, Refusal, slash};
+use crate::tui::input::{Action, Completion, Context, Editor, typed_character};
 use crate::tui::overlay::{Reaction, dialogs};
 use crate::tui::panes::Search;
 
@@ -30,7 +30,28 @@ impl App {
         self.link_panes();
     }
 
+    /// After a stray `Tab`, the rest of a sentence would act as keys, and could discard a plan. So
+    /// while there is a draft, a character that means nothing where it lands goes back to it.
+    fn return_to_draft(&mut self, key: KeyEvent) {
+        if self.focus == Context::Chat
+            || self.events.editor.is_some()
+            || self.chat.composer.editor.is_empty()
+        {
+            return;
+        }
+        let keymap = &self.scene.keymap;
+        let is_stray = match &mut self.overlay {
+            Some(overlay) => overlay.ignores(key, keymap),
+            None => typed_character(key).is_some() && keymap.action(key, self.focus).is_none(),
+        };
+        if is_stray {
+            self.overlay = None;
+            self.set_focus(Context::Chat);
+        }
+    }
+
     fn on_key(&mut self, key: KeyEvent) {
+        self.return_to_draft(key);
         let is_typing = self.overlay.is_some() || self.events.editor.is_some();
         let action =
             self.scene.keymap.action(key, if is_typing { Context::Chat } else { self.focus });
@@ -93,11 +114,20 @@ impl App {
     /// Gives whether there is one to stop.
     fn stop_turn(&mut self) -> bool {
         let agent = self.scene.agent.clone();
-        let has_turn = self.scene.state.turns.values().any(|turn| turn.agent == agent);
+        let has_turn = self.scene.state.turn_to_stop(&agent).is_some();
         if has_turn {
             self.request(Command::StopTurn { agent });
         }
         has_turn
+    }
+
+    /// With no turn to stop, the key lets go of what narrows the pane.
+    fn stop_or_widen(&mut self) {
+        match (self.stop_turn(), self.focus) {
+            (false, Context::Plans) => self.plans.chosen = None,
+            (false, Context::Events) => self.events.filter_words(String::new()),
+            _ => {}
+        }
     }
 
     fn act(&mut self, action: Action) {
@@ -108,7 +138,7 @@ impl App {
             Action::Help => self.overlay = Some(dialogs::help(&self.scene.keymap)),
             Action::Inbox => self.open_inbox(),
             Action::Stop if self.is_zoomed => self.is_zoomed = false,
-            Action::Stop => _ = self.stop_turn(),
+            Action::Stop => self.stop_or_widen(),
             Action::Zoom => self.is_zoomed = !self.is_zoomed,
             Action::PageUp => self.scroll(self.focus, -self.page()),
             Action::PageDown => self.scroll(self.focus, self.page()),
@@ -199,12 +229,24 @@ impl App {
         let text = self.chat.composer.take();
         self.host.keep_typed(&text);
         self.chat.transcript.reader.show_end();
+        // An input method for Japanese types the slash in full width.
+        let command = text.strip_prefix('／').map(|rest| format!("/{rest}"));
+        let text = command.filter(|command| slash::parse(command).is_ok()).unwrap_or(text);
         if !text.starts_with('/') {
+            self.point_to_open_question();
             let agent = self.scene.agent.clone();
             return self.request(Command::Send { agent, text: text.into(), mode: Mode::Route });
         }
         let ran = self.run_slash(&text);
         self.or_complain(ran);
+    }
+
+    fn point_to_open_question(&mut self) {
+        let mut questions = self.scene.state.questions.iter();
+        if questions.any(|question| matches!(question.ask, Ask::User { .. })) {
+            let key = self.scene.keymap.label(Action::Inbox, Context::Chat);
+            self.say(format!("That went as a new message. To answer the question, press {key}"));
+        }
     }
 
     pub(super) fn search(&mut self, words: &str) {
@@ -234,7 +276,11 @@ impl App {
     }
 
     fn completion_key(&mut self, key: KeyEvent, action: Option<Action>) -> bool {
-        let Some(completion) = &mut self.chat.completion else { return false };
+        let Some(completion) = &mut self.chat.completion else {
+            // It was meant to complete, and not to leave the composer.
+            let (line, _) = self.chat.composer.editor.around_caret();
+            return key.code == KeyCode::Tab && Completion::mention(line).is_some();
+        };
         let accepts =
             key.code == KeyCode::Tab || (action == Some(Action::Send) && completion.takes_enter);
         match key.code {
@@ -252,7 +298,7 @@ impl App {
 
     fn complete(&mut self) {
         match self.chat.composer.editor.around_caret().0 {
-            line if line.ends_with('@') || line == "/plan run " => {
+            line if line.ends_with(['@', '＠']) || line == "/plan run " => {
                 self.read(
                     |host| host.project_files(),
                     |app, files| {

@@ -153,7 +153,7 @@ impl App {
 
     fn attach(&mut self, agent: AgentName) {
         self.scene.agent = agent;
-        self.chat.restart(Some(self.scene.state.seq + 1));
+        self.restart_chat(Some(self.scene.state.seq + 1));
         self.read_chat(CHAT_PAGE);
     }
 

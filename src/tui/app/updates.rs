@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{App, Effect};
-use crate::protocol::{Event, Job, Kind, Live, Role};
-use crate::state::Update;
+use crate::protocol::{ChatEntry, Event, Job, Kind, Live, Meta, Role, Seq};
+use crate::state::{Phase, Turn, Update};
 use crate::tui::overlay::Topic;
 
 impl App {
@@ -43,9 +43,13 @@ impl App {
     fn on_event(&mut self, event: &Arc<Event>) {
         self.announce(event);
         let turn = event.subject.turn.and_then(|turn| self.scene.state.turns.get(&turn));
-        let is_replying = turn.is_some_and(|turn| {
-            turn.agent == self.scene.agent && turn.phase == crate::state::Phase::Running
-        });
+        let is_replying =
+            turn.is_some_and(|turn| turn.agent == self.scene.agent && turn.phase == Phase::Running);
+        if is_replying && matches!(event.kind, Kind::TurnStopped { .. }) {
+            self.keep_stopped_reply(event);
+        }
+        let has_to_queue = matches!(event.kind, Kind::UserMessageReceived { .. })
+            && self.replying_turn().is_some();
         self.scene.state.apply(event);
         self.events.add(event);
         if let Some(job) =
@@ -62,16 +66,49 @@ impl App {
                 _ => self.chat.transcript.end_stream(),
             }
         }
-        for (_, entry) in
-            event.chat_entries().into_iter().filter(|(to, _)| **to == self.scene.agent)
-        {
+        if let Some(turn) = event.subject.turn {
+            self.chat.transcript.release(turn);
+        }
+        let mut entries = event.chat_entries();
+        entries.retain(|(to, _)| **to == self.scene.agent);
+        for (_, entry) in entries {
             match event.kind {
-                Kind::HistoryCleared => self.chat.restart(None),
+                Kind::HistoryCleared => self.restart_chat(None),
+                _ if has_to_queue => self.chat.transcript.hold(entry),
                 _ => self.chat.transcript.push(entry, is_replying),
             }
         }
         self.let_go(event);
         self.update_overlay(event);
+    }
+
+    fn replying_turn(&self) -> Option<&Turn> {
+        let mut turns = self.scene.state.turns.values();
+        turns.find(|turn| turn.agent == self.scene.agent && turn.phase == Phase::Running)
+    }
+
+    /// What has streamed of the reply that is being written.
+    fn reply_so_far(&self) -> Option<String> {
+        let turn = self.replying_turn().filter(|turn| turn.decision.is_some())?;
+        let text = &self.scene.streams.get(&turn.job())?.text;
+        (!text.is_empty()).then(|| text.clone())
+    }
+
+    /// Empties the transcript, except for a reply that is still being written.
+    pub(super) fn restart_chat(&mut self, unread_before: Option<Seq>) {
+        self.chat.restart(unread_before);
+        if let Some(text) = self.reply_so_far() {
+            self.chat.transcript.stream(&Live::Text(text));
+        }
+    }
+
+    /// It stays on screen, and is in no history: a model would take it for a whole answer.
+    fn keep_stopped_reply(&mut self, event: &Event) {
+        if let Some(text) = self.reply_so_far() {
+            let (seq, ts, text) = (event.seq, event.ts, text.into());
+            let entry = ChatEntry { seq, ts, role: Role::Agent, text, meta: Meta::default() };
+            self.chat.transcript.push_note(entry);
+        }
     }
 
     fn announce(&mut self, event: &Event) {

@@ -148,9 +148,7 @@ impl App {
                 (Action::Editor, "editor"),
             ],
         };
-        if self.focus == Context::Chat
-            && state.turns.values().any(|turn| turn.agent == self.scene.agent)
-        {
+        if self.focus == Context::Chat && state.turn_to_stop(&self.scene.agent).is_some() {
             actions.insert(0, (Action::Stop, "stop"));
         }
         if !state.questions.is_empty() {

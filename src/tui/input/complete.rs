@@ -1,7 +1,7 @@
 //! Completion of slash commands, their arguments and `@files`.
 
 use super::Editor;
-use crate::protocol::slash::{COMMANDS, Slash};
+use crate::protocol::slash::{COMMANDS, Slash, Verb};
 use crate::protocol::text::one_line;
 use crate::state::State;
 use crate::tui::Named;
@@ -40,8 +40,15 @@ impl Completion {
         let word = line.rsplit(char::is_whitespace).next()?;
         let is_command = line.starts_with('/') && editor.is_on_first_line();
         let known = COMMANDS.iter().find_map(|command| Some((command, command.strip(line)?)));
-        let (typed, mut candidates, takes_enter) = match (word.strip_prefix('@'), known) {
-            (Some(path), _) => (path, files(names, path), false),
+        let (typed, mut candidates, takes_enter) = match (Self::mention(line), known) {
+            (Some(path), _) => {
+                let mut found = files(names, path);
+                let is_whole = found.iter().any(|file| file.text == path);
+                for file in found.iter_mut().filter(|file| file.text.contains([' ', '@'])) {
+                    file.text = format!("\"{}\"", file.text);
+                }
+                (path, found, !is_whole && !path.is_empty())
+            }
             _ if !is_command => return None,
             (_, Some((command, rest))) if !rest.is_empty() || word.is_empty() => {
                 (word, arguments(command, rest, word, state, names), false)
@@ -52,6 +59,14 @@ impl Completion {
         let completion =
             Self { typed: typed.chars().count(), candidates, selected: 0, takes_enter };
         (!completion.candidates.is_empty()).then_some(completion)
+    }
+
+    /// What follows an `@` in the last word of `line`, unless that is an e-mail address.
+    pub fn mention(line: &str) -> Option<&str> {
+        let (before, path) = line.rsplit(char::is_whitespace).next()?.rsplit_once(['@', '＠'])?;
+        let is_address =
+            before.ends_with(|c: char| c.is_ascii_alphanumeric() || "_.+-".contains(c));
+        (!is_address).then_some(path)
     }
 
     pub fn step(&mut self, by: isize) {
@@ -100,6 +115,9 @@ fn arguments(
         Some("NAME") => named(&names.skills),
         Some("AGENT") => named(&names.agents),
         Some("FILE") if earlier.is_empty() && !word.is_empty() => return files(names, word),
+        Some("FILE") if command.verb == Verb::PlanRun && earlier.is_empty() => {
+            return [".yaml", ".yml", ".json"].iter().flat_map(|end| files(names, end)).collect();
+        }
         _ => Vec::new(),
     };
     all.retain(|candidate| candidate.text.starts_with(word));

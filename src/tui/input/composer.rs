@@ -91,15 +91,39 @@ impl Composer {
     }
 
     pub fn key(&mut self, key: KeyEvent) {
-        let before = self.editor.around_caret().0;
-        let paste = self.pastes.iter().find(|(placeholder, _)| before.ends_with(placeholder));
-        if let (KeyCode::Backspace, Some((placeholder, _))) = (key.code, paste) {
-            return self.editor.delete_before(placeholder.chars().count());
-        }
+        let shown = if self.pastes.is_empty() { String::new() } else { self.editor.text() };
+        let column = self.editor.around_caret().0.len();
         match (self.editor.key(key), key.code) {
             (false, KeyCode::Up) => self.recall_older(),
             (false, KeyCode::Down) => self.recall_newer(),
-            _ => {}
+            _ => self.keep_placeholders_whole(&shown, column),
+        }
+    }
+
+    /// The caret steps over a placeholder, and deleting a part of one deletes all of it. `shown`
+    /// and `column` are from before the key.
+    fn keep_placeholders_whole(&mut self, shown: &str, column: usize) {
+        for (placeholder, _) in self.pastes.iter().filter(|paste| shown.contains(&paste.0)) {
+            let is_cut = !self.editor.text().contains(placeholder);
+            let (before, after) = self.editor.around_caret();
+            // A placeholder is ASCII, so its bytes are characters.
+            let parts = || (1..placeholder.len()).map(|at| placeholder.split_at(at));
+            if is_cut {
+                let head = parts().rfind(|(head, _)| before.ends_with(head));
+                let tail = parts().find(|(_, tail)| after.starts_with(tail));
+                let (head, tail) = (head.map_or(0, |p| p.0.len()), tail.map_or(0, |p| p.1.len()));
+                self.editor.step(tail as isize);
+                self.editor.delete_before(head + tail);
+            } else if let Some((head, tail)) =
+                parts().find(|(head, tail)| before.ends_with(head) && after.starts_with(tail))
+            {
+                let went_back = before.len() < column;
+                self.editor.step(if went_back {
+                    -(head.len() as isize)
+                } else {
+                    tail.len() as isize
+                });
+            }
         }
     }
 

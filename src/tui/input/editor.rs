@@ -109,7 +109,7 @@ impl Editor {
     }
 
     /// The text area's own steps go by cells, and so miss characters that have no width.
-    fn step(&mut self, characters: isize) {
+    pub fn step(&mut self, characters: isize) {
         let DataCursor(row, column) = self.area.cursor();
         let (row, column) = match column.checked_add_signed(characters) {
             Some(column) if column <= self.area.lines()[row].chars().count() => (row, column),

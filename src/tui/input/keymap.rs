@@ -103,7 +103,7 @@ pub const BINDINGS: &[Binding] = bindings! {
         NextPane "next_pane" "tab" "Go to the next pane",
         PreviousPane "previous_pane" "shift+tab" "Go to the previous pane",
         Help "help" "? f1" "Show keys and commands",
-        Inbox "inbox" "i ctrl+o" "Open the inbox",
+        Inbox "inbox" "ctrl+o" "Open the inbox",
         Stop "stop" "esc" "Close an overlay, else stop the turn (never a plan)",
         Interrupt "interrupt" "ctrl+c" "Stop the turn; twice, quit",
         Suspend "suspend" "ctrl+z" "Suspend to the shell",

@@ -55,7 +55,7 @@ pub fn present(plan: &Plan, step: Option<usize>, scene: &Scene) -> Document {
         let saved = Some(progress.saved).filter(|saved| saved.tokens() > 0);
         let saved = saved.map(|saved| format!(" · replay saved {saved}")).unwrap_or_default();
         let steps = text::counted(plan.steps().len(), "step");
-        let facts = format!(" · {done} of {steps} · {}{saved}", progress.usage);
+        let facts = format!(" · {done} of {steps} · {}{saved}", progress.spending());
         return Document::styled(
             vec![vec![span(status.name(), theme::status(status)), span(facts, DIM)]],
             0,

@@ -11,7 +11,7 @@ use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use ratatui::layout::{Position, Rect};
 
 use super::app::Deed;
-use super::input::{Action, Composer, Context, Keymap};
+use super::input::{Action, Composer, Context, Keymap, typed_character};
 use super::panes::Target;
 use super::scene::Scene;
 use super::text::{Document, Reader};
@@ -122,13 +122,7 @@ impl Overlay {
     pub fn key(&mut self, key: KeyEvent, keymap: &Keymap) -> Reaction {
         let context = if self.field().is_some() { Context::Chat } else { Context::Lists };
         let action = keymap.action(key, context);
-        let items = match &self.controls {
-            Controls::Menu(menu) => &menu.items[..],
-            _ => &[],
-        };
-        let is_plain = (key.modifiers - KeyModifiers::SHIFT).is_empty();
-        let mut buttons = self.buttons.iter().chain(items);
-        if let Some(button) = buttons.find(|button| is_plain && button.key == Some(key.code)) {
+        if let Some(button) = self.button(key) {
             return button.press();
         }
         match (&mut self.controls, action) {
@@ -149,6 +143,27 @@ impl Overlay {
             _ => {}
         }
         Reaction::Stay
+    }
+
+    /// Whether `key` is a character that means nothing here.
+    pub fn ignores(&mut self, key: KeyEvent, keymap: &Keymap) -> bool {
+        let moves = matches!(
+            keymap.action(key, Context::Lists),
+            Some(Action::Up | Action::Down | Action::First | Action::Last)
+        );
+        typed_character(key).is_some()
+            && !moves
+            && self.field().is_none()
+            && self.button(key).is_none()
+    }
+
+    fn button(&self, key: KeyEvent) -> Option<&Button> {
+        let items = match &self.controls {
+            Controls::Menu(menu) => &menu.items[..],
+            _ => &[],
+        };
+        let is_plain = (key.modifiers - KeyModifiers::SHIFT).is_empty();
+        self.buttons.iter().chain(items).find(|button| is_plain && button.key == Some(key.code))
     }
 
     /// What the interrupt key does here.

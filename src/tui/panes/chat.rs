@@ -178,7 +178,8 @@ fn status(scene: &Scene, room: usize) -> Vec<Row> {
         rows.push(vec![span(format!("  and {more} more"), DIM)]);
     }
     if let Some(question) = scene.state.questions.first() {
-        let title = vec![span(" ? ", BADGE), span(format!(" {}", question.ask.title()), SPECIAL)];
+        let asked = question.ask.line(room);
+        let title = vec![span(" ? ", BADGE), span(format!(" {asked}"), SPECIAL)];
         rows.push(columns(title, vec![span(key(Action::Inbox), BOLD)], room));
     }
     rows

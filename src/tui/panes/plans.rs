@@ -207,8 +207,9 @@ impl Plans {
         self.top = self.top.max((selected + 2).min(slots.len()).saturating_sub(height));
 
         let below = slots.len().saturating_sub(self.top + height);
-        let corner =
-            vec![span(if below > 0 { format!("↓ {below} more") } else { String::new() }, DIM)];
+        let hidden = [("↑", self.top), ("↓", below)].into_iter().filter(|(_, rows)| *rows > 0);
+        let hidden: Vec<_> = hidden.map(|(arrow, rows)| format!("{arrow} {rows} more")).collect();
+        let corner = vec![span(hidden.join(" · "), DIM)];
         let note =
             if zoom && !plans.is_empty() { "timeline · ■ critical path" } else { "" }.to_owned();
         let padded = Border { title: "Plans", focused, note, corner }.draw(buffer, area);
@@ -246,6 +247,6 @@ impl Plans {
 }
 
 fn empty() -> Vec<Document> {
-    let advice = "Ask for something of several steps, or use /plan new GOAL or /plan run FILE.";
+    let advice = "Ask for something of several steps, or use\n  /plan new GOAL\n  /plan run FILE";
     vec![Document::plain("No plans yet.", PLAIN).spaced(), Document::plain(advice, DIM)]
 }

@@ -60,7 +60,7 @@ impl Timeline {
 
 /// The attempt's running time, placed so that it ends when the step last ran.
 fn span_of(step: &Step, now: Timestamp) -> Option<(i64, i64)> {
-    let end = if step.state == StepState::Running { now } else { step.current.touched? };
+    let end = if step.clock_runs() { now } else { step.current.touched? };
     Some((end.as_millisecond() - step.elapsed_ms(now) as i64, end.as_millisecond()))
 }
 

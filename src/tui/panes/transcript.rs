@@ -19,6 +19,8 @@ struct Item {
 /// The reader holds a document for each item, then the live reasoning, then the live reply.
 pub struct Transcript {
     items: Vec<Item>,
+    /// Queued messages. Each joins the items when its turn starts, so its answer comes next to it.
+    held: Vec<ChatEntry>,
     pub reader: Reader,
     unfolded: bool,
     live_reasoning: String,
@@ -31,8 +33,8 @@ pub struct Transcript {
 impl Default for Transcript {
     fn default() -> Self {
         let reader = Reader::following(vec![live_reasoning(), live_reply()]);
-        let (items, live_reasoning, found) = Default::default();
-        Self { items, reader, unfolded: false, live_reasoning, has_news: false, found }
+        let (items, held, live_reasoning, found) = Default::default();
+        Self { items, held, reader, unfolded: false, live_reasoning, has_news: false, found }
     }
 }
 
@@ -52,6 +54,17 @@ impl Transcript {
             self.end_stream();
         }
         self.has_news = !self.reader.is_following();
+    }
+
+    pub fn hold(&mut self, entry: ChatEntry) {
+        self.held.push(entry);
+    }
+
+    pub fn release(&mut self, turn: Seq) {
+        if let Some(at) = self.held.iter().position(|entry| entry.seq == turn) {
+            let entry = self.held.remove(at);
+            self.push(entry, false);
+        }
     }
 
     pub fn push_note(&mut self, entry: ChatEntry) {

@@ -220,10 +220,12 @@ impl Layout {
 
     /// With a hang, the row's first span is a label, and the rest wraps beside it.
     fn hang(&self, row: &Row, hang: usize) -> Vec<Row> {
-        let Some((label, rest)) = row.split_first().filter(|_| hang > 0 && hang + 12 < self.room)
-        else {
+        let Some((label, rest)) = row.split_first().filter(|_| hang > 0) else {
             return wrap(row, self.room);
         };
+        if hang + 12 >= self.room {
+            return wrap(&[&[label.clone(), span("  ", PLAIN)], rest].concat(), self.room);
+        }
         let mut label = super::pad(vec![label.clone()], hang);
         let indent = |row| [std::mem::replace(&mut label, super::pad(Row::new(), hang)), row];
         wrap(rest, self.room - hang).into_iter().map(indent).map(|parts| parts.concat()).collect()

@@ -1,12 +1,22 @@
 //! Markdown as rows. A line break in the source stays one, as people expect in a chat.
 
-use pulldown_cmark::{CodeBlockKind, Event, HeadingLevel, Options, Parser, Tag, TagEnd};
+use std::sync::LazyLock;
+
+use pulldown_cmark::{CodeBlockKind, CowStr, Event, HeadingLevel, Options, Parser, Tag, TagEnd};
 use ratatui::style::{Modifier, Style};
 use ratatui::text::Span;
+use regex::Regex;
 
 use super::table::Table;
 use super::{Row, highlight, row_width, span, width, wrap};
 use crate::tui::theme::{ACCENT, ASIDE, BOLD, DIM, GOOD, HEADING, PLAIN};
+
+/// In `これは**「重要」**な`, `CommonMark` sees no emphasis, as it expects spaces around punctuation.
+/// A `JOINT` between the stars and the punctuation counts as a letter.
+static CJK_EMPHASIS: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(\*\*)([「『（【《〈])|([」』）】》〉。、：！？])(\*\*)").expect("a valid pattern")
+});
+const JOINT: char = '\u{feff}';
 
 fn parser(source: &str) -> Parser<'_> {
     let options =
@@ -31,7 +41,15 @@ pub fn code_blocks(source: &str) -> Vec<String> {
 /// `highlighted` changes only styles, never where rows break. It is slow.
 pub fn render(source: &str, room: usize, highlighted: bool) -> Vec<Row> {
     let mut writer = Writer { room, highlighted, ..Writer::default() };
-    parser(source).for_each(|event| writer.take(event));
+    let source = CJK_EMPHASIS.replace_all(source, format!("${{1}}${{3}}{JOINT}${{2}}${{4}}"));
+    let unmarked = |text: CowStr| CowStr::from(text.replace(JOINT, ""));
+    for event in parser(&source) {
+        writer.take(match event {
+            Event::Text(text) if text.contains(JOINT) => Event::Text(unmarked(text)),
+            Event::Code(text) if text.contains(JOINT) => Event::Code(unmarked(text)),
+            event => event,
+        });
+    }
     writer.end_line();
     writer.rows
 }

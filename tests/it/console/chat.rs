@@ -138,3 +138,43 @@ fn another_agent_has_its_own_chat() {
     );
     console.send("/attach default").wait_for("● from default");
 }
+
+#[test]
+fn a_stopped_reply_stays_on_screen_before_the_message_that_was_queued() {
+    let model = chatting(|request| match request.user() {
+        "one" => Reply::text("これは**「半分」**です").stall(),
+        _ => Reply::text("second answer"),
+    });
+    let project = Project::new(&model);
+    let mut console = project.console(100, 30);
+    console.send("one").wait_for("● これは「半分」です");
+    assert!(!console.send("two").wait_for("queued two").contains("❯ two"));
+    console.send("/attach default").wait_for("❯ two");
+    console.wait_for("● これは「半分」です");
+    console.send("three").wait_for("queued three");
+    let chat = chat_pane(
+        &console
+            .press(ESC)
+            .wait_until("both answers", |screen| screen.matches("● second answer").count() == 2),
+    );
+    let place = |text| chat.find(text).unwrap_or_else(|| panic!("no {text} in {chat}"));
+    assert!(place("半分") < place("Stopped") && place("second answer") < place("❯ three"));
+}
+
+#[test]
+fn escape_leaves_a_peer_at_work_for_a_plan() {
+    let gate = Gate::new();
+    let held = gate.clone();
+    let model = chatting(move |_| Reply::text("half").wait(&held).more(" and whole"));
+    let project = Project::new(&model);
+    project.write(".reyn/agents/baker/profile.yaml", "role: Bakes bread");
+    project.write("plan.yaml", "goal: Eat\nsteps: [{id: a, description: Bake, agent: baker}]");
+    let mut console = project.console(120, 40);
+    console.send("/attach baker").send("/attach default").send("/plan run plan.yaml");
+    model.wait_for(|request| request.schema().is_none());
+    console.send("/attach baker").wait_for("● half");
+    console.press(ESC).send("/mcp").wait_for("MCP servers");
+    gate.open();
+    console.wait_for("plan_completed");
+    assert_eq!(project.answers(), ["half and whole"]);
+}

@@ -63,3 +63,34 @@ fn a_key_can_be_rebound_and_a_wrong_name_is_pointed_out() {
     console.press("\x19").wait_for("Go to the next pane");
     console.press(ESC).wait_without("Go to the next pane");
 }
+
+#[test]
+fn a_file_with_a_space_completes_inside_japanese_and_stays_for_the_next_message() {
+    let model = chatting(|_| Reply::text("ok"));
+    let project = Project::new(&model);
+    let mut console = project.write("メモ 1.txt", "the content").console(100, 30);
+    console.press("これを＠メ").wait_for("メモ 1.txt");
+    console.press("\r\r").wait_for("● ok");
+    assert!(sent(&model).contains("the content"));
+    console.send("and line 1?");
+    let next = model.wait_for(|request| request.user() == "and line 1?");
+    assert!(next.contains("the content"));
+    console.send("／help").wait_for("Go to the next pane");
+}
+
+#[test]
+fn a_placeholder_is_stepped_over_and_deleted_whole() {
+    let (pasted, left, right) = ("line\n".repeat(30), "\x1b[D", "\x1b[C");
+    for (keys, expected) in [
+        (format!("{left}<{right}>"), format!("a <{pasted}>")),
+        ("\x17b".to_owned(), "a b".to_owned()),
+        ("\x7fb".to_owned(), "a b".to_owned()),
+        (format!("{left}\x04b"), "a b".to_owned()),
+    ] {
+        let model = chatting(|_| Reply::text("ok"));
+        let project = Project::new(&model);
+        let mut console = project.console(100, 30);
+        console.press("a ").paste(&pasted).press(&keys).press("\r");
+        assert_eq!(sent(&model), expected);
+    }
+}

@@ -114,3 +114,16 @@ fn a_message_typed_over_the_first_picker_goes_to_the_composer() {
     console.wait_for("Choose a model");
     assert!(!console.press("tell me more").wait_for("❯ tell me more").contains("Choose a model"));
 }
+
+#[test]
+fn a_sentence_that_goes_on_after_a_stray_tab_approves_and_discards_nothing() {
+    let model = calling(|_| Reply::tool("shell", &json!({"command": "touch ran"})));
+    let project = Project::new(&model);
+    let mut console = project.plan("a +shell").console(120, 30);
+    console.send("/plan run plan.json").wait_for("1 needs you");
+    console.press("see @nosuch\t is that").wait_for("❯ see @nosuch is that");
+    console.press("\t the body").wait_for("is that the body");
+    console.press("\tdo you").wait_for("the bodyo you");
+    assert!(!project.path("ran").exists());
+    assert_eq!(project.plans()[0]["status"], "waiting");
+}

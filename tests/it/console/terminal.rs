@@ -84,7 +84,7 @@ fn a_popup_over_japanese_keeps_its_border_at_odd_and_even_columns() {
     for columns in [100, 102] {
         let mut console = project.console(columns, 30);
         console.wait_for("漢字");
-        console.send("/copy").wait_for(" Copy ");
+        console.send("/copy").wait_for("╭ Copy ");
         let (screen, left) = (console.screen(), (columns - 76) / 2);
         let column = |x| {
             (0..30).map(|y| screen.cell(y, x).unwrap().contents().to_owned()).collect::<String>()

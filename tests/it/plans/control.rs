@@ -180,3 +180,46 @@ fn prune_removes_completed_plans_and_no_others() {
         [failed]
     );
 }
+
+#[test]
+fn an_edit_keeps_a_pause_and_renews_a_review() {
+    let model = Model::start(output);
+    let project = Project::new(&model);
+    let (_, id) = project.config("plan: {review: true}").run_plan(CHAIN);
+    project.run(&["plan", "pause", &id]).success();
+    project.run(&["plan", "edit", &id, "b", "--description", "edited"]).exits(3);
+    let [question] = &project.run(&["inbox", "--json"]).success().json()[..] else { panic!() };
+    assert!(question["outline"].as_str().unwrap().contains("b: edited"), "{question}");
+    project.run(&["inbox", "answer", question["id"].as_str().unwrap(), "allow"]).exits(3);
+    assert!(model.requests().is_empty());
+    project.run(&["plan", "resume", &id]).success();
+    assert_eq!(model.steps(), ["a", "edited", "c"]);
+}
+
+fn failing_at_b() -> (Model, Project, String) {
+    let model =
+        Model::start(|request| if request.index == 1 { Reply::text("") } else { output(request) });
+    let project = Project::new(&model);
+    let (run, id) = project.run_plan(CHAIN);
+    run.exits(1);
+    (model, project, id)
+}
+
+#[test]
+fn the_discard_policy_spares_a_failed_plan_whose_step_was_discarded() {
+    let (_model, project, id) = failing_at_b();
+    project.config("plan_resume: {default: discard}");
+    project.run(&["plan", "discard", &id, "b"]).success();
+    project.run(&["plan", "resume"]);
+    project.run(&["plan", "resume", &id]).success().stdout_has("out-c");
+}
+
+#[test]
+fn a_failed_plan_outlives_the_state_folder_and_a_prune() {
+    let (model, project, id) = failing_at_b();
+    fs::remove_dir_all(project.path(".reyn/state")).unwrap();
+    project.run(&["plan", "prune"]).success().stderr_has("removed 0 completed plans");
+    project.run(&["plan", "resume", &id]).success().stdout_has("out-c");
+    assert_eq!(model.steps(), ["a", "b", "b", "c"]);
+    project.run(&["plan", "save", &id, "-"]).success().stdout_has("goal: The goal");
+}

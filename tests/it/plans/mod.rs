@@ -1,6 +1,7 @@
 //! Plans from the command line: running, controlling and recovering them.
 
 mod control;
+mod delegated;
 mod formats;
 mod input;
 mod owner;

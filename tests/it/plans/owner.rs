@@ -54,3 +54,14 @@ fn a_signal_leaves_the_plan_interrupted_and_resumable() {
     project.run(&["plan", "resume"]).success().stdout_has("out-c");
     assert_eq!(model.steps(), ["a", "b", "b", "c"]);
 }
+
+#[test]
+fn a_second_shell_is_told_when_its_settings_do_not_apply() {
+    let model = stalling_once("a");
+    let project = Project::new(&model);
+    let (owner, _) = project.start_plan(CHAIN);
+    project.plan("other").write("strict.yaml", "permissions: {shell: deny}");
+    assert!(!project.run(&["plan", "run", "plan.json"]).success().stderr.contains("warning"));
+    let run = project.run(&["--config", "strict.yaml", "plan", "run", "plan.json"]);
+    run.success().stderr_has(&format!("warning: process {}", owner.pid()));
+}

@@ -178,3 +178,23 @@ fn a_question_from_a_nested_skill_reaches_the_inbox() {
     let answers = answer(&project, &question, "allow").success().events("agent_message");
     assert_eq!(answers.last().unwrap()["text"], "nested\n");
 }
+
+#[test]
+fn always_also_answers_others_that_wait_for_the_same_command() {
+    let bench = Bench::new("");
+    let first = bench.ask(shell("echo hi"));
+    bench.ask(shell("echo hi"));
+    let other = bench.ask(shell("echo other"));
+    bench.answer(&first, "always");
+    let waiting = bench.project.run(&["inbox", "--json"]).success().json();
+    assert_eq!(waiting.iter().map(|item| &item["id"]).collect::<Vec<_>>(), [&other["question_id"]]);
+}
+
+#[test]
+fn the_diff_of_a_file_of_secrets_holds_none_of_its_values() {
+    let bench = Bench::new("");
+    bench.project.write(".env", "API_KEY=sk-first\r\nsk-second\r\n");
+    let question = bench.ask(super::write(".env", "DEBUG=1\n"));
+    let diff = question["ask"]["diff"].as_str().unwrap();
+    assert!(diff.contains("-API_KEY=(hidden)\n-(hidden)\n+DEBUG=1"), "{diff}");
+}

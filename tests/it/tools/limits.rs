@@ -105,3 +105,30 @@ fn the_count_of_repeats_survives_a_crash() {
     assert_limit(&question(&run), "repeated_call", "read_file");
     assert_eq!(model.requests().len(), 6, "five answered, and the one that was cut");
 }
+
+#[test]
+fn one_answer_at_the_days_limit_lets_every_plan_go_on() {
+    let model =
+        Model::replies([Reply::text("done").usage(60, 40), Reply::text("done").usage(1, 1)]);
+    let project = project_for(&model, "limits: {day_tokens: 100}");
+    project.run(&RUN_PLAN).success();
+    let asked = [(); 2].map(|()| question(&project.run(&RUN_PLAN).exits(3)));
+    assert_eq!(answer(&project, &asked[1], "allow").success().events("plan_completed").len(), 2);
+}
+
+#[test]
+fn a_dollar_limit_without_a_price_is_pointed_out() {
+    let project = Project::bare();
+    project.config("model: ollama/free\nlimits: {day_dollars: 1}");
+    project.run(&["plan", "list"]).success().stderr_has("does not count ollama/free");
+}
+
+#[test]
+fn an_untrusted_project_cannot_make_a_model_free() {
+    let model = Model::replies([Reply::tool("read_file", &json!({"path": "a"})).usage(60, 40)]);
+    let mut project = project_for(&model, "limits: {plan_dollars: 0.5}");
+    project.flags.clear();
+    project.write_home(".reyn/config.yaml", project.read("reyn.yaml"));
+    project.config("models: {standard: {price: {input: 0, output: 0}}}");
+    assert_limit(&question(&project.run(&RUN_PLAN).exits(3)), "plan_spend", "plan_dollars");
+}
