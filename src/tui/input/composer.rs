@@ -1,5 +1,7 @@
 //! The message being written: its text, large pastes, and the messages before it.
 
+use std::collections::HashMap;
+
 use crossterm::event::{KeyCode, KeyEvent};
 
 use super::Editor;
@@ -19,8 +21,10 @@ pub struct Composer {
     pastes: Vec<(String, String)>,
     /// Oldest first.
     history: Vec<String>,
-    /// The entry of `history` on show, and the draft that it displaced.
-    recalled: Option<(usize, String)>,
+    /// How many messages back the one on show is. 0 is the new one.
+    back: usize,
+    /// Each message as it was left, by how far back it is, until one is sent.
+    drafts: HashMap<usize, String>,
 }
 
 impl Composer {
@@ -65,7 +69,8 @@ impl Composer {
         if !text.trim().is_empty() && self.history.last() != Some(&text) {
             self.history.push(text.clone());
         }
-        self.recalled = None;
+        self.back = 0;
+        self.drafts.clear();
         self.set("");
         text
     }
@@ -73,29 +78,26 @@ impl Composer {
     /// Brings back the last message, unless a new one has been begun.
     pub fn restore(&mut self) {
         if self.editor.is_empty() {
-            self.recall_older();
+            self.recall(self.back + 1);
         }
     }
 
     /// Adds messages from before this console was opened.
     pub fn prepend_history(&mut self, earlier: Vec<String>) {
-        if let Some((at, _)) = &mut self.recalled {
-            *at += earlier.len();
-        }
         self.history.splice(..0, earlier);
     }
 
     /// Whether the text came from the history and has not been touched since.
     pub fn is_recalled(&self) -> bool {
-        self.recalled.as_ref().is_some_and(|(at, _)| self.history[*at] == self.text())
+        self.sent(self.back) == Some(&self.text())
     }
 
     pub fn key(&mut self, key: KeyEvent) {
         let shown = if self.pastes.is_empty() { String::new() } else { self.editor.text() };
         let column = self.editor.around_caret().0.len();
         match (self.editor.key(key), key.code) {
-            (false, KeyCode::Up) => self.recall_older(),
-            (false, KeyCode::Down) => self.recall_newer(),
+            (false, KeyCode::Up) => self.recall(self.back + 1),
+            (false, KeyCode::Down) if self.back > 0 => self.recall(self.back - 1),
             _ => self.keep_placeholders_whole(&shown, column),
         }
     }
@@ -127,22 +129,14 @@ impl Composer {
         }
     }
 
-    fn recall_older(&mut self) {
-        let shown = self.recalled.as_ref().map_or(self.history.len(), |(at, _)| *at);
-        let Some(at) = shown.checked_sub(1) else { return };
-        let draft = self.recalled.take().map_or_else(|| self.text(), |(_, draft)| draft);
-        self.recalled = Some((at, draft));
-        self.set(&self.history[at].clone());
+    fn sent(&self, back: usize) -> Option<&String> {
+        self.history.get(self.history.len().checked_sub(back)?)
     }
 
-    fn recall_newer(&mut self) {
-        let Some((at, draft)) = self.recalled.take() else { return };
-        match self.history.get(at + 1).cloned() {
-            Some(newer) => {
-                self.recalled = Some((at + 1, draft));
-                self.set(&newer);
-            }
-            None => self.set(&draft),
-        }
+    fn recall(&mut self, back: usize) {
+        let Some(text) = self.drafts.get(&back).or(self.sent(back)).cloned() else { return };
+        self.drafts.insert(self.back, self.text());
+        self.back = back;
+        self.set(&text);
     }
 }

@@ -94,3 +94,14 @@ fn a_placeholder_is_stepped_over_and_deleted_whole() {
         assert_eq!(sent(&model), expected);
     }
 }
+
+#[test]
+fn a_draft_and_an_edit_of_a_recalled_message_both_outlast_browsing() {
+    let model = chatting(|_| Reply::text("answered"));
+    let project = Project::new(&model);
+    let mut console = project.console(100, 30);
+    console.press("first\r").wait_for("answered");
+    console.press("draft\x1b[A, edited\x1b[B again").wait_for("draft again");
+    console.press("\x1b[A\r");
+    model.wait_for(|request| request.schema().is_none() && request.user() == "first, edited");
+}
