@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -49,6 +50,8 @@ def with_finished_plans(rig: Rig, count: int) -> Sample:
         for at in range(count - 1):
             snapshot = shutil.copytree(plan, plan.with_name(f"p{at}")) / "snapshot.json"
             snapshot.write_text(snapshot.read_text().replace(f'"{plan.name}"', f'"p{at}"'))
+        # Otherwise reyn's first sync would wait for these copies.
+        os.sync()
         return rig.time(rig.command("reyn", folder, "chain:200:16"), folder)
 
 
