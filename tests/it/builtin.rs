@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::{env, fs};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::project::BINARY;
 use crate::support::terminal::ESC;
@@ -36,24 +36,29 @@ fn project(max_tokens: usize) -> Project {
     project
 }
 
+/// It has no deadline, as inference in a debug build is slow beside other tests.
+fn json_lines(project: &Project, arguments: &[&str]) -> Vec<Value> {
+    let stdout = project.command(arguments).arg("--json").output().unwrap().stdout;
+    serde_json::Deserializer::from_slice(&stdout).into_iter().map(Result::unwrap).collect()
+}
+
 #[test]
 fn real_inference_answers_a_step_and_keeps_to_a_schema() {
-    let project = project(40);
+    let project = project(16);
     project.write(
         "plan.yaml",
         "goal: Answer a question\nsteps: [{id: a, description: What is the capital of France?}]",
     );
-    let call = project.run(&["plan", "run", "plan.yaml", "--json"]).events("llm_called").remove(0);
+    let events = json_lines(&project, &["plan", "run", "plan.yaml"]);
+    let call = events.iter().find(|event| event["kind"] == "llm_called").unwrap();
     assert!(call["text"].as_str().unwrap().contains("Paris"), "{call}");
     assert!(call["input_tokens"].as_u64() > Some(20));
 
-    project.write("cases.jsonl", json!({"message": "hello", "intent": "chitchat"}).to_string());
-    let report =
-        project.run(&["eval", "routing", "cases.jsonl", "--json"]).success().json().remove(0);
-    assert!(
-        report["total"] == 1 && report["confusion"]["chitchat"]["invalid"].is_null(),
-        "{report}"
-    );
+    let checks = json_lines(&project, &["doctor"]);
+    for name in ["streaming", "schema"] {
+        let passed = |check: &Value| check["check"] == name && check["status"] == "ok";
+        assert!(checks.iter().any(passed), "{checks:?}");
+    }
 }
 
 #[test]
