@@ -85,6 +85,18 @@ fn a_dependency_on_a_later_step_is_outside_the_schema_and_is_sent_back() {
 }
 
 #[test]
+fn the_last_step_gets_every_result_that_no_other_step_uses() {
+    let steps = [
+        Step::new("one"),
+        Step::new("two").after(&[1]),
+        Step::new("three"),
+        Step::new("choose").after(&[3]),
+    ];
+    let (_, decision) = decide(Route::plan("goal", steps));
+    assert_eq!(decision["plan"]["steps"][3]["depends_on"], json!(["step_2", "step_3"]));
+}
+
+#[test]
 fn a_revision_sees_the_last_plan_and_replaces_it() {
     let route = |message: &str| match message {
         "merge them" => Route::chain("Goal", &["both", "end"]).revising(),

@@ -161,6 +161,20 @@ fn wired(
             }
         }
     }
+    gather_loose_ends(&mut plan.steps);
     Graph::new(&plan).map_err(|invalid| invalid.0)?;
     Ok(plan)
+}
+
+/// A last step that builds on others gives the answer, so it gets every result that no step uses.
+/// Small models often name only the first.
+fn gather_loose_ends(steps: &mut [StepSpec]) {
+    let Some((last, earlier)) = steps.split_last_mut() else { return };
+    if last.depends_on.is_empty() {
+        return;
+    }
+    let is_used = |id| earlier.iter().any(|step| step.depends_on.contains(id));
+    let ids = earlier.iter().map(|step| &step.id);
+    last.depends_on =
+        ids.filter(|id| last.depends_on.contains(id) || !is_used(id)).cloned().collect();
 }
