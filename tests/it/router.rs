@@ -75,6 +75,21 @@ fn a_plan_for_one_step_is_chosen_again_without_that_option() {
 }
 
 #[test]
+fn match_is_told_of_listed_steps_and_its_plan_then_stands() {
+    let model = Model::start(|request| match request.schema() {
+        Some(routing::CLASSIFY) => {
+            Reply::json(&json!({"intent": "task", "confidence": 0.9, "steps": 3}))
+        }
+        Some(routing::MATCH) => Reply::json(&json!({"steps": 1, "use": ["plan"]})),
+        _ => Route::chain("Goal", &["a", "b", "c"]).answer(request).unwrap(),
+    });
+    let decision =
+        Project::new(&model).run(&["route", "a, b, c", "--json"]).success().json().remove(0);
+    assert_eq!(decision["plan"]["steps"][2]["description"], "c");
+    assert!(model.requests()[1].user().ends_with("It lists several steps.\nRequest: a, b, c"));
+}
+
+#[test]
 fn a_dependency_on_a_later_step_is_outside_the_schema_and_is_sent_back() {
     let steps = || [Step::new("one"), Step::new("two").after(&[3]), Step::new("three")];
     let model = routing::model(move |_| Route::plan("goal", steps()), output);

@@ -21,6 +21,9 @@ pub struct Label {
     pub confidence: f64,
     #[serde(default)]
     pub memory: MemoryWish,
+    /// How many steps the message lists. A small model overlooks them once it has seen the skills.
+    #[serde(default)]
+    pub steps: i64,
 }
 
 /// Only a flag, so that the many messages with nothing to remember cost no more tokens for it.
@@ -43,6 +46,7 @@ impl<C: Caller> Router<'_, C> {
             ("intent", schema::one_of(Intent::ALL.map(Intent::name))),
             ("confidence", json!({"type": "number"})),
             ("memory", schema::one_of(["none", "save", "forget"])),
+            ("steps", json!({"type": "integer"})),
         ]);
         let mut label = self.ask(&CLASSIFY, &question, schema, check).await?;
         if label.confidence < self.settings.router.min_confidence {

@@ -26,9 +26,13 @@ struct Choice {
 }
 
 impl<C: Caller> Router<'_, C> {
-    pub(super) async fn dispatch(&mut self, mut decision: Decision) -> Routed<Decision, C> {
+    pub(super) async fn dispatch(
+        &mut self,
+        mut decision: Decision,
+        lists_steps: bool,
+    ) -> Routed<Decision, C> {
         let request = self.request;
-        let (targets, follow_up) = self.choose(decision.intent).await?;
+        let (targets, follow_up) = self.choose(decision.intent, lists_steps).await?;
         let mut peers = Vec::new();
         for target in targets {
             match target {
@@ -56,10 +60,16 @@ impl<C: Caller> Router<'_, C> {
 
     /// A small model often picks a plan for what it has just counted as one step. It is then asked
     /// again without that option.
-    async fn choose(&mut self, intent: Intent) -> Routed<(Vec<Target>, bool), C> {
-        let (mut targets, mut choice) = self.choose_from(intent, true).await?;
-        if choice.steps == Some(1) && targets == [Target::Way(Way::Plan)] {
-            (targets, choice) = self.choose_from(intent, false).await?;
+    async fn choose(
+        &mut self,
+        intent: Intent,
+        lists_steps: bool,
+    ) -> Routed<(Vec<Target>, bool), C> {
+        // No number, as a small model tells one from several far better than two from three.
+        let hint = if lists_steps { "It lists several steps.\n" } else { "" };
+        let (mut targets, mut choice) = self.choose_from(intent, hint, true).await?;
+        if !lists_steps && choice.steps == Some(1) && targets == [Target::Way(Way::Plan)] {
+            (targets, choice) = self.choose_from(intent, hint, false).await?;
         }
         Ok((targets, choice.follow_up))
     }
@@ -67,15 +77,16 @@ impl<C: Caller> Router<'_, C> {
     async fn choose_from(
         &mut self,
         intent: Intent,
+        hint: &str,
         may_plan: bool,
     ) -> Routed<(Vec<Target>, Choice), C> {
         let (message, earlier) = (self.request.message(MESSAGE_BYTES), self.request.earlier());
         let menu = menu(self.request, &message, intent, may_plan);
-        let question = format!("{menu}{earlier}Request: {message}");
+        let question = format!("{menu}{earlier}{hint}Request: {message}");
         // `work` is never read. Naming it first helps a small model to choose.
         let fields = [
-            ("work", schema::string()),
             ("steps", json!({"type": "integer"})),
+            ("work", schema::string()),
             ("use", menu.schema(1)),
         ];
         let follow_up = (!earlier.is_empty()).then(|| ("follow_up", json!({"type": "boolean"})));

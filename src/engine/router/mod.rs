@@ -113,7 +113,7 @@ impl<C: Caller> Router<'_, C> {
             }
         }
         match decision.intent {
-            Intent::Task | Intent::FreshLookup => self.dispatch(decision).await,
+            Intent::Task | Intent::FreshLookup => self.dispatch(decision, label.steps > 1).await,
             _ => Ok(decision),
         }
     }
