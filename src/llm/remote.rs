@@ -191,7 +191,7 @@ impl Remote {
                 params: &self.params,
                 dialect,
             };
-            let needs_temperature = request.schema.is_some()
+            let needs_temperature = request.is_decision()
                 && !dialect.is_ollama
                 && !self.params.contains_key("temperature");
             if let Some(assembler) =

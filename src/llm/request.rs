@@ -50,3 +50,10 @@ pub struct Schema {
     /// A JSON Schema in the strict subset: every property required, and no others allowed.
     pub schema: Value,
 }
+
+impl Request {
+    /// Whether the model chooses something, and does not only write.
+    pub(super) fn is_decision(&self) -> bool {
+        self.schema.is_some() || !self.tools.is_empty()
+    }
+}

@@ -9,7 +9,8 @@ pub const CHAIN: &str = "a; b a; c b";
 
 /// The description of the step that a request is for.
 pub fn step(request: &Request) -> &str {
-    request.user().rsplit_once("Your step:\n").unwrap_or_default().1
+    let step = request.user().rsplit_once("Your step:\n").unwrap_or_default().1;
+    step.split("\n\nStart with a call to").next().unwrap_or_default()
 }
 
 /// `out-a`, for the step `a`.
