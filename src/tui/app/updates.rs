@@ -42,14 +42,13 @@ impl App {
 
     fn on_event(&mut self, event: &Arc<Event>) {
         self.announce(event);
-        let turn = event.subject.turn.and_then(|turn| self.scene.state.turns.get(&turn));
-        let is_replying =
-            turn.is_some_and(|turn| turn.agent == self.scene.agent && turn.phase == Phase::Running);
+        let replying = self.replying_turn().map(|turn| turn.id);
+        let is_replying = replying.is_some() && replying == event.subject.turn;
         if is_replying && matches!(event.kind, Kind::TurnStopped { .. }) {
             self.keep_stopped_reply(event);
         }
-        let has_to_queue = matches!(event.kind, Kind::UserMessageReceived { .. })
-            && self.replying_turn().is_some();
+        let has_to_queue =
+            matches!(event.kind, Kind::UserMessageReceived { .. }) && replying.is_some();
         self.scene.state.apply(event);
         self.events.add(event);
         if let Some(job) =
