@@ -7,6 +7,7 @@ mod decision;
 mod event;
 mod ids;
 pub mod limits;
+pub mod mention;
 mod plan;
 mod question;
 pub mod slash;

@@ -1,31 +1,23 @@
 //! Files that a message names as `@path`.
 
-use std::sync::{Arc, LazyLock};
-
-use regex::Regex;
+use std::sync::Arc;
 
 use super::reach::{Reach, Target};
 use super::read::{PAGE_LINES, page, read_text};
 use crate::config::Config;
+use crate::protocol::mention;
 
 const MOST_FILES: usize = 20;
-
-/// `@path`, or `@"a path with spaces"`. Not the middle of an e-mail address.
-static MENTION: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"(?:^|[^A-Za-z0-9_.+-])[@＠](?:"([^"\n]+)"|([^\s@＠]+))"#)
-        .expect("a valid pattern")
-});
 
 /// The text of each project file that `message` names as `@path`, ready to add to a prompt.
 /// Empty if it names none. Blocks.
 pub fn attachments(config: &Config, message: &str) -> String {
-    if !message.contains(['@', '＠']) {
+    if !message.contains(mention::SIGNS) {
         return String::new();
     }
     let reach = Reach::new(Arc::new(config.clone()), &[]);
     let mut targets: Vec<Target> = Vec::new();
-    for mention in MENTION.captures_iter(message).take(1000) {
-        let (_, [word]) = mention.extract();
+    for word in mention::all(message).take(1000) {
         if let Some(target) = named_file(&reach, word)
             && targets.iter().all(|seen| seen.path != target.path)
         {

@@ -6,7 +6,7 @@ use crossterm::event::{
 use ratatui::layout::Position;
 
 use super::{App, Deed, Effect};
-use crate::protocol::{Ask, Command, Mode, Refusal, slash};
+use crate::protocol::{Ask, Command, Mode, Refusal, mention, slash};
 use crate::tui::input::{Action, Completion, Context, Editor, typed_character};
 use crate::tui::overlay::{Reaction, dialogs};
 use crate::tui::panes::Search;
@@ -279,7 +279,7 @@ impl App {
         let Some(completion) = &mut self.chat.completion else {
             // It was meant to complete, and not to leave the composer.
             let (line, _) = self.chat.composer.editor.around_caret();
-            return key.code == KeyCode::Tab && Completion::mention(line).is_some();
+            return key.code == KeyCode::Tab && mention::unfinished(line).is_some();
         };
         let accepts =
             key.code == KeyCode::Tab || (action == Some(Action::Send) && completion.takes_enter);

@@ -1,6 +1,7 @@
 //! Completion of slash commands, their arguments and `@files`.
 
 use super::Editor;
+use crate::protocol::mention;
 use crate::protocol::slash::{COMMANDS, Slash, Verb};
 use crate::protocol::text::one_line;
 use crate::state::State;
@@ -40,7 +41,7 @@ impl Completion {
         let word = line.rsplit(char::is_whitespace).next()?;
         let is_command = line.starts_with('/') && editor.is_on_first_line();
         let known = COMMANDS.iter().find_map(|command| Some((command, command.strip(line)?)));
-        let (typed, mut candidates, takes_enter) = match (Self::mention(line), known) {
+        let (typed, mut candidates, takes_enter) = match (mention::unfinished(line), known) {
             (Some(path), _) => {
                 let mut found = files(names, path);
                 let is_whole = found.iter().any(|file| file.text == path);
@@ -59,14 +60,6 @@ impl Completion {
         let completion =
             Self { typed: typed.chars().count(), candidates, selected: 0, takes_enter };
         (!completion.candidates.is_empty()).then_some(completion)
-    }
-
-    /// What follows an `@` in the last word of `line`, unless that is an e-mail address.
-    pub fn mention(line: &str) -> Option<&str> {
-        let (before, path) = line.rsplit(char::is_whitespace).next()?.rsplit_once(['@', '＠'])?;
-        let is_address =
-            before.ends_with(|c: char| c.is_ascii_alphanumeric() || "_.+-".contains(c));
-        (!is_address).then_some(path)
     }
 
     pub fn step(&mut self, by: isize) {
