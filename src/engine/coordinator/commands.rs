@@ -12,7 +12,7 @@ use crate::engine::{Found, Outcome, Progress, find_plan};
 use crate::plan::{self, Plan, StepState};
 use crate::protocol::{
     AgentName, Ask, ChainId, Choice, Command, Kind, Mode, PlanHeader, PlanId, PlanSpec, Question,
-    Refusal, Rerun, Scope, Subject, Text, by_prefix, limits, text,
+    Refusal, Rerun, Scope, Subject, Text, by_prefix, limits,
 };
 use crate::state::Update;
 
@@ -24,14 +24,14 @@ pub enum Requester {
 }
 
 #[derive(Default)]
-struct Done {
+pub(super) struct Done {
     receipt: String,
     /// The chains that may now run in this process.
     wakes: HashSet<ChainId>,
 }
 
 impl Done {
-    fn saying(receipt: String) -> Self {
+    pub(super) fn saying(receipt: String) -> Self {
         Self { receipt, ..Self::default() }
     }
 
@@ -42,8 +42,10 @@ impl Done {
 
 impl Coordinator {
     pub(super) fn on_command(&mut self, command: Command, requester: Requester) {
-        if let Command::RunPlan { agent, spec } = command {
-            return self.check_plan(agent, spec, requester);
+        match command {
+            Command::RunPlan { agent, spec } => return self.check_plan(agent, spec, requester),
+            Command::Prune => return self.survey_plans(requester),
+            _ => {}
         }
         self.serve(requester, |coordinator| match command {
             Command::Send { agent, text, mode } => coordinator.send(agent, text, mode),
@@ -61,13 +63,12 @@ impl Coordinator {
             Command::Pause { plan } => coordinator.pause(&plan),
             Command::Discard { plan, step: None } => coordinator.discard_plan(&plan),
             Command::Discard { plan, step: Some(step) } => coordinator.discard_step(&plan, &step),
-            Command::Prune => Ok(coordinator.prune()),
             Command::Answer { question, answer } => coordinator.answer(&question, &answer),
-            Command::RunPlan { .. } => Ok(Done::default()),
+            Command::RunPlan { .. } | Command::Prune => Ok(Done::default()),
         });
     }
 
-    fn serve(
+    pub(super) fn serve(
         &mut self,
         requester: Requester,
         act: impl FnOnce(&mut Self) -> Result<Done, Refusal>,
@@ -303,24 +304,6 @@ impl Coordinator {
         }
         let receipt = format!("the rest of the plan goes on with `plan resume {id}`");
         Ok(if is_awake { Done::default() } else { Done::saying(receipt) })
-    }
-
-    fn prune(&mut self) -> Done {
-        let layout = self.services.archive.layout();
-        let of_agent =
-            |agent: AgentName| layout.plans(&agent).into_iter().map(move |id| (agent.clone(), id));
-        let mut finished: Vec<_> = layout.agents().into_iter().flat_map(of_agent).collect();
-        let is_open = |plan: &Plan| plan.progress().outcome != Some(plan::Outcome::Completed);
-        finished.retain(|(_, id)| {
-            let stored = || self.services.archive.plan(id).ok().flatten().as_ref().map(is_open);
-            !self.state.unfinished.contains_key(id)
-                && self.state.plans.get(id).map(is_open).or_else(stored) != Some(true)
-        });
-        let receipt = format!("removed {}", text::counted(finished.len(), "completed plan"));
-        for (agent, id) in finished {
-            self.record(Subject { plan_id: Some(id), ..Subject::agent(agent) }, Kind::PlanPruned);
-        }
-        Done::saying(receipt)
     }
 
     fn answer(&mut self, prefix: &str, typed: &str) -> Result<Done, Refusal> {

@@ -7,6 +7,7 @@ mod chains;
 mod checkpoints;
 mod commands;
 mod outbox;
+mod prune;
 mod recovery;
 mod reports;
 mod schedule;
@@ -37,6 +38,7 @@ pub enum Message {
     Watch(Command, mpsc::UnboundedSender<Progress>),
     /// A plan whose names have been checked, which can take a while.
     Checked(AgentName, PlanSpec, Requester),
+    Surveyed(Vec<prune::Stored>, Requester),
     Report(WorkerId, Report),
     Summarised(AgentName, Vec<Kind>),
     WhenIdle(oneshot::Sender<()>),
@@ -134,6 +136,7 @@ impl Coordinator {
             Message::Checked(agent, spec, requester) => {
                 self.on_checked_plan(agent, spec, requester);
             }
+            Message::Surveyed(stored, requester) => self.prune(stored, requester),
             Message::Report(worker, report) => self.on_report(&worker, report),
             Message::Summarised(agent, kinds) => self.on_summarised(&agent, kinds),
             Message::WhenIdle(reply) => self.idle_waiters.push(reply),
