@@ -24,7 +24,7 @@ pub struct Dialect {
     /// The prompt shows the schema, because nothing else is known to enforce it.
     pub describes_schema: bool,
     /// Ollama samples at temperature 1 unless told otherwise, which makes decisions erratic. Others
-    /// may refuse a temperature, so only Ollama is sent one.
+    /// may refuse a temperature, so only Ollama is sent one. See also [`super::first_call`].
     pub is_ollama: bool,
     pub omits_stream_options: bool,
     pub tools_without_reasoning: bool,

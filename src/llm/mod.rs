@@ -6,6 +6,7 @@ mod dialect;
 mod endpoint;
 mod explain;
 mod fault;
+mod first_call;
 mod fit;
 mod http;
 mod offers;
@@ -103,10 +104,13 @@ impl Models {
         let reply = match self.target(request.model.as_deref()).map_err(LlmError::Failed)? {
             Target::Remote(remote) => Box::pin(remote.complete(request, sink)).await?,
             Target::Builtin(model, params) => {
-                let budget = fit::budget(request, builtin::CONTEXT);
-                let messages = fit::fit(&request.messages, budget).into_owned();
-                let request = Request { messages, ..request.clone() };
-                Box::pin(self.builtin.complete(&model, &params, &request, sink)).await?
+                let (model, params) = (&model, &params);
+                let ask = |mut request: Request, sink| async move {
+                    let budget = fit::budget(&request, builtin::CONTEXT);
+                    request.messages = fit::fit(&request.messages, budget).into_owned();
+                    self.builtin.complete(model, params, &request, &sink).await
+                };
+                Box::pin(first_call::complete(request, sink, ask)).await?
             }
         };
         Ok(ModelReply { duration_ms: started.elapsed().as_millis() as u64, ..reply })

@@ -19,7 +19,7 @@ use super::provider::{DEFAULT_CONTEXT, OLLAMA};
 use super::reply::{Assembler, Chunk};
 use super::server::{Server, count_down};
 use super::wire::{Body, Recipient};
-use super::{LlmError, Message, Request, Sink, explain, fit, lock};
+use super::{LlmError, Message, Request, Sink, explain, first_call, fit, lock};
 use crate::config::{LlmLimits, ModelSettings, Price};
 use crate::protocol::{Finish, ModelReply, Usage};
 
@@ -91,14 +91,32 @@ impl Remote {
 
     pub async fn complete(&self, request: &Request, sink: &Sink) -> Result<ModelReply, LlmError> {
         self.ask_ollama_for_context().await;
+        let dialect = self.dialect();
+        if !dialect.is_ollama
+            && let Some(reply) = self.call(request, dialect, sink).await?
+        {
+            return Ok(reply);
+        }
+        let ask = |request, sink| async move {
+            Ok(self.call(&request, self.dialect(), &sink).await?.unwrap_or_default())
+        };
+        Box::pin(first_call::complete(request, sink, ask)).await
+    }
+
+    /// `None` if the server has just turned out to be Ollama, which is asked in its own way.
+    async fn call(
+        &self,
+        request: &Request,
+        mut dialect: Dialect,
+        sink: &Sink,
+    ) -> Result<Option<ModelReply>, LlmError> {
         let mut messages = fit::fit(&request.messages, fit::budget(request, self.context()));
-        let mut dialect = self.dialect();
         let mut delays = BACKOFF.with_max_times(self.limits.max_retries).build();
         let (mut retries, mut compactions) = (0, 0);
         loop {
             self.server.wait_for_turn(sink).await;
             let fault = match self.attempt(request, &messages, dialect, sink).await {
-                Ok(reply) => return Ok(self.accept(reply, request, dialect)),
+                Ok(reply) => return Ok(reply.map(|reply| self.accept(reply, request, dialect))),
                 Err(fault) => fault,
             };
             let reason = explain::briefly(self, &fault);
@@ -162,7 +180,7 @@ impl Remote {
     }
 
     fn accept(&self, mut reply: ModelReply, request: &Request, mut dialect: Dialect) -> ModelReply {
-        if let Some(schema) = &request.schema {
+        if let Some(schema) = request.schema.as_ref().filter(|_| reply.tool_calls.is_empty()) {
             dialect.describes_schema |=
                 reply.finish == Finish::Stop && dialect::ignored(schema, &reply.text);
             reply.text = dialect::json_in(&reply.text).unwrap_or(&reply.text).into();
@@ -182,23 +200,13 @@ impl Remote {
         messages: &[Message],
         dialect: Dialect,
         sink: &Sink,
-    ) -> Result<ModelReply, Fault> {
-        let assembler = loop {
-            let dialect = Dialect { is_ollama: self.dialect().is_ollama, ..dialect };
-            let recipient = Recipient {
-                model: &self.name,
-                origin: &self.origin,
-                params: &self.params,
-                dialect,
-            };
-            let needs_temperature = request.is_decision()
-                && !dialect.is_ollama
-                && !self.params.contains_key("temperature");
-            if let Some(assembler) =
-                self.stream(recipient.body(request, messages), needs_temperature, sink).await?
-            {
-                break assembler;
-            }
+    ) -> Result<Option<ModelReply>, Fault> {
+        let recipient =
+            Recipient { model: &self.name, origin: &self.origin, params: &self.params, dialect };
+        let stops_at_ollama = request.is_decision() && !dialect.is_ollama;
+        let body = recipient.body(request, messages);
+        let Some(assembler) = self.stream(body, stops_at_ollama, sink).await? else {
+            return Ok(None);
         };
         let written = assembler.bytes();
         let (reply, usage) = assembler.finish(sink)?;
@@ -208,15 +216,15 @@ impl Remote {
             output_tokens: fit::estimate_tokens(written),
             dollars: None,
         });
-        Ok(ModelReply { usage, ..reply })
+        Ok(Some(ModelReply { usage, ..reply }))
     }
 
-    /// Gives up at the first chunk if the server turns out to be Ollama and the request
-    /// `needs_temperature`. It has cached the prompt by then, so asking again costs little.
+    /// With `stops_at_ollama`, gives up at a first chunk from Ollama that is not a tool call. It
+    /// has cached the prompt by then, so asking again costs little.
     async fn stream(
         &self,
         body: Body<'_>,
-        needs_temperature: bool,
+        mut stops_at_ollama: bool,
         sink: &Sink,
     ) -> Result<Option<Assembler>, Fault> {
         let connect = async || {
@@ -232,11 +240,13 @@ impl Remote {
         loop {
             let limit = if reply.is_finished() { patience.min(USAGE_WAIT) } else { patience };
             match timeout_at(last_output + limit, chunks.next()).await {
-                Ok(Some(Ok(chunk))) if needs_temperature && chunk.is_from_ollama() => {
-                    lock(&self.dialect).is_ollama = true;
-                    return Ok(None);
-                }
                 Ok(Some(Ok(chunk))) => {
+                    if chunk.is_from_ollama() {
+                        lock(&self.dialect).is_ollama = true;
+                        if std::mem::take(&mut stops_at_ollama) && !chunk.has_tool_call() {
+                            return Ok(None);
+                        }
+                    }
                     let before = (reply.bytes(), reply.is_finished());
                     reply.push(chunk, sink)?;
                     if before != (reply.bytes(), reply.is_finished()) {

@@ -27,6 +27,12 @@ impl Chunk {
     pub fn is_from_ollama(&self) -> bool {
         self.system_fingerprint == "fp_ollama"
     }
+
+    pub fn has_tool_call(&self) -> bool {
+        let choices = self.choices.iter().flatten();
+        let mut deltas = choices.flat_map(|choice| choice.delta.iter().chain(&choice.message));
+        deltas.any(|delta| delta.tool_calls.as_ref().is_some_and(|calls| !calls.is_empty()))
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -267,11 +273,7 @@ impl From<Call> for ToolCall {
     fn from(call: Call) -> Self {
         let signature = Some(call.extra_content).filter(|content| !content.is_null());
         Self {
-            id: if call.id.is_empty() {
-                format!("call_{:016x}", fastrand::u64(..))
-            } else {
-                call.id
-            },
+            id: if call.id.is_empty() { new_call_id() } else { call.id },
             name: call.name,
             arguments: if call.arguments.trim().is_empty() {
                 "{}".into()
@@ -281,6 +283,10 @@ impl From<Call> for ToolCall {
             echo: signature.map(|content| ("extra_content".into(), content)).into_iter().collect(),
         }
     }
+}
+
+pub fn new_call_id() -> String {
+    format!("call_{:016x}", fastrand::u64(..))
 }
 
 pub fn is_json_object(text: &str) -> bool {

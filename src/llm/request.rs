@@ -11,7 +11,7 @@ pub struct Request {
     pub model: Option<String>,
     pub messages: Vec<Message>,
     pub tools: Vec<ToolSpec>,
-    /// Asks for JSON of this shape. Never together with `tools`.
+    /// Asks for JSON of this shape. Only local models take it together with `tools`.
     pub schema: Option<Schema>,
     /// A person is waiting, so it goes before steps where calls have to queue.
     #[cfg_attr(
@@ -47,7 +47,7 @@ pub struct ToolSpec {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Schema {
     pub name: &'static str,
-    /// A JSON Schema in the strict subset: every property required, and no others allowed.
+    /// For hosted models, in the strict subset: every property required, and no others allowed.
     pub schema: Value,
 }
 

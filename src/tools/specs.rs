@@ -7,8 +7,9 @@ use crate::llm::ToolSpec;
 /// A name, a JSON type and a description. A name that ends in `?` is optional.
 type Parameter = (&'static str, &'static str, &'static str);
 
-const PATH: Parameter = ("path", "string", "Relative to the project folder");
-const FOLDER: Parameter = ("path?", "string", "Folder, relative to the project; default .");
+/// Told that a path is "relative to the project", a small model makes up the project's own path.
+const PATH: Parameter = ("path", "string", "File name, such as README.md or src/app.py");
+const FOLDER: Parameter = ("path?", "string", "Folder name, such as docs; default .");
 
 const TOOLS: &[(&str, &str, &[Parameter])] = &[
     (

@@ -52,7 +52,7 @@ impl Prompt {
             |names: &[&str]| offered.iter().any(|tool| names.contains(&tool.name.as_str()));
         if offers(&["read_file", "edit_file", "write_file"]) {
             let files = tools::project_files(config, FILES_SHOWN).join("\n");
-            self.part("Paths are relative to the project. Some of its files", &files);
+            self.part("Some of the files here", &files);
         }
         if offers(&["web_search", "web_fetch"]) {
             self.text(&format!("Today is {}.", jiff::ZonedDateTime::now().date()));

@@ -11,10 +11,6 @@ use crate::protocol::{PlanId, Purpose, Refusal, StepId, StepSpec, Text};
 use crate::tools;
 
 const SYSTEM: &str = include_str!("../../../assets/prompts/step.md");
-/// Asks for no explanation, which a small model would give in place of a call.
-const SYSTEM_WITH_TOOLS: &str = include_str!("../../../assets/prompts/step-with-tools.md");
-/// A step with no more tools than this was given them to use, and not just in case.
-const NAMED_TOOLS: usize = 3;
 /// Two thirds of the context, at about three bytes a token.
 const INPUT_BYTES_PER_TOKEN: usize = 2;
 
@@ -90,8 +86,7 @@ impl StepTask {
     /// The first request, from the files as they are now, and the skill's folder. Blocks.
     fn request(&self, services: &Services) -> Result<(Request, Option<PathBuf>), Refusal> {
         let (config, agent) = (&services.config, &self.lineage.agent);
-        let opening = if self.step.tools.is_empty() { SYSTEM } else { SYSTEM_WITH_TOOLS };
-        let mut system = Prompt::system(opening, config);
+        let mut system = Prompt::system(SYSTEM, config);
         let mut readable = None;
         if let Some(name) = &self.skill {
             let skill = services.skill(agent, name)?;
@@ -106,11 +101,6 @@ impl StepTask {
             user.text(&tools::attachments(config, &self.goal));
         }
         user.text(&Text::from(self.brief(context.saturating_mul(INPUT_BYTES_PER_TOKEN))));
-        // A small model otherwise makes up what the tool would have said.
-        if (1..=NAMED_TOOLS).contains(&tools.len()) {
-            let names: Vec<_> = tools.iter().map(|tool| tool.name.as_str()).collect();
-            user.text(&format!("Start with a call to {}.", names.join(" or ")));
-        }
         let messages = vec![Message::System(system.into()), Message::User(user.into())];
         let model = self.step.model.clone();
         Ok((Request { model, messages, tools, ..Request::default() }, readable))

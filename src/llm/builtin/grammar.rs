@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::error::{Error, Result};
 use super::vocabulary::Vocabulary;
 use crate::llm::ToolSpec;
+use crate::llm::first_call::call_schemas;
 
 pub struct Grammars(ParserFactory);
 
@@ -27,24 +28,7 @@ impl Grammars {
 
     /// What follows [`super::prompt::TOOL_CALL`]: one call of one of `tools`.
     pub fn tool_call(&self, tools: &[ToolSpec]) -> Result<Matcher> {
-        let call = |tool: &ToolSpec| {
-            // One tool's schema that cannot be compiled must not cost the others.
-            let usable = self.json(&tool.parameters).is_ok();
-            let mut arguments = if usable { tool.parameters.clone() } else { json!({}) };
-            if let Some(arguments) = arguments.as_object_mut() {
-                arguments.entry("type").or_insert(json!("object"));
-                if arguments.contains_key("properties") {
-                    arguments.entry("additionalProperties").or_insert(json!(false));
-                }
-            }
-            json!({
-                "type": "object",
-                "properties": {"name": {"const": tool.name}, "arguments": arguments},
-                "required": ["name", "arguments"],
-                "additionalProperties": false,
-            })
-        };
-        let schema = with_options(json!({"anyOf": tools.iter().map(call).collect::<Value>()}));
+        let schema = with_options(json!({"anyOf": call_schemas(tools)}));
         self.matcher(TopLevelGrammar::from_lark(format!(
             "start: \">[\" call\ncall: %json {schema}"
         )))

@@ -191,7 +191,7 @@ impl<'a> Scheduler<'a> {
                 run.unread.extend(tokens);
                 self.running.push(run);
             }
-            _ => _ = run.reply.send(written.and_then(|_| run.writer.into_reply(run.prompt_tokens))),
+            _ => _ = run.reply.send(written.map(|_| run.writer.into_reply(run.prompt_tokens))),
         }
     }
 }

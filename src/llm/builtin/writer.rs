@@ -2,15 +2,14 @@
 
 use encoding_rs::{Decoder, UTF_8};
 use llguidance::Matcher;
-use serde::Deserialize;
-use serde_json::Value;
 
 use super::error::{Error, Result};
 use super::prompt::TOOL_CALL;
 use super::worker::Model;
 use super::{Options, sampler};
+use crate::llm::first_call::read_call;
 use crate::llm::{Request, Sink, ToolSpec};
-use crate::protocol::{Finish, Live, ModelReply, ToolCall, Usage};
+use crate::protocol::{Finish, Live, ModelReply, Usage};
 
 /// Tokens that may repeat freely. The items of a JSON list have more in common than sentences do.
 const PROSE_REPEAT: usize = 8;
@@ -121,30 +120,18 @@ impl Writer {
     }
 
     /// A tool call that was cut short is left out.
-    pub fn into_reply(mut self, prompt_tokens: usize) -> Result<ModelReply> {
-        #[derive(Deserialize)]
-        struct Call {
-            name: String,
-            arguments: Value,
-        }
+    pub fn into_reply(mut self, prompt_tokens: usize) -> ModelReply {
         let finish = self.finish.unwrap_or(Finish::Length);
         let end = self.call.unwrap_or(self.text.len());
         self.stream(end);
-        let mut tool_calls = Vec::new();
-        if let Some((_, json)) = self.text[end..].split_once('[').filter(|_| finish == Finish::Stop)
-        {
-            let Call { name, arguments } =
-                serde_json::from_str(json).map_err(Error::from_library)?;
-            let id = format!("call_{:016x}", fastrand::u64(..));
-            let arguments = arguments.to_string().into();
-            tool_calls.push(ToolCall { id, name, arguments, ..ToolCall::default() });
-        }
+        let call = self.text[end..].split_once('[').filter(|_| finish == Finish::Stop);
+        let tool_calls = Vec::from_iter(call.and_then(|(_, json)| read_call(json, &self.tools)));
         let usage = Usage {
             input_tokens: prompt_tokens as u64,
             output_tokens: self.tokens.len() as u64,
             dollars: None,
         };
         let text = self.text[..end].into();
-        Ok(ModelReply { text, tool_calls, finish, usage, ..ModelReply::default() })
+        ModelReply { text, tool_calls, finish, usage, ..ModelReply::default() }
     }
 }

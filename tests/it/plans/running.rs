@@ -152,11 +152,3 @@ fn the_log_does_not_grow_with_history() {
     assert!(project.read(".reyn/state/wal.jsonl").len() < 64 * 1024);
     assert_eq!(project.events_of("plan_step_completed").len(), 9);
 }
-
-#[test]
-fn only_a_step_with_tools_is_told_to_start_with_one() {
-    let model = Model::start(output);
-    Project::new(&model).run_plan("a +read_file; b a").0.success();
-    assert!(model.wait_for_step("a").user().ends_with("Start with a call to read_file."));
-    assert!(!model.wait_for_step("b").contains("Start with"));
-}

@@ -3,6 +3,7 @@
 mod context;
 mod doctor;
 mod errors;
+mod first_call;
 mod history;
 mod setup;
 mod streams;

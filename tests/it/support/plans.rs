@@ -9,8 +9,7 @@ pub const CHAIN: &str = "a; b a; c b";
 
 /// The description of the step that a request is for.
 pub fn step(request: &Request) -> &str {
-    let step = request.user().rsplit_once("Your step:\n").unwrap_or_default().1;
-    step.split("\n\nStart with a call to").next().unwrap_or_default()
+    request.user().rsplit_once("Your step:\n").unwrap_or_default().1
 }
 
 /// `out-a`, for the step `a`.
