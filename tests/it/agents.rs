@@ -163,6 +163,32 @@ fn two_peers_work_at_once_and_the_user_gets_one_combined_answer() {
 }
 
 #[test]
+fn the_split_may_add_a_peer_and_gives_each_peer_one_message() {
+    let parts = [("a", "left"), ("b", "middle"), ("a", "right"), ("a", "left")];
+    let model = routing::model(move |_| Route::agents(&parts).using(&["a"]), wrap);
+    let project = with_agents(Project::new(&model), &["a", "b"]);
+    assert_eq!(
+        project.run(&["route", "all", "--json"]).success().json()[0]["messages_to_agents"],
+        json!([{"to": "a", "request": "left\nright"}, {"to": "b", "request": "middle"}])
+    );
+}
+
+#[test]
+fn a_split_is_refused_if_it_is_empty_or_names_a_peer_out_of_reach() {
+    for (parts, reason) in [
+        (&[][..], "at least one part"),
+        (&[("a", " ")], "the request to a is empty"),
+        (&[("a", "left"), ("b", "right")], "\"b\" is not an agent; the agents are: a"),
+    ] {
+        let model = routing::model(move |_| Route::agents(parts).using(&["a"]), wrap);
+        let project = with_agents(Project::new(&model), &["a", "b"]);
+        project.write(".reyn/topologies/line.yaml", "kind: pipeline\nmembers: [default, a, b]");
+        project.run(&["run", "all"]).exits(1).stderr_has(reason);
+        assert!(project.events_of("agent_message_sent").is_empty());
+    }
+}
+
+#[test]
 fn a_peer_replies_only_after_its_own_peers_even_in_a_pipeline() {
     let model = routing::model(relay, wrap);
     let project = with_agents(Project::new(&model), &["a", "b"]);

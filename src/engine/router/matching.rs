@@ -33,14 +33,14 @@ impl<C: Caller> Router<'_, C> {
     ) -> Routed<Decision, C> {
         let request = self.request;
         let (targets, follow_up) = self.choose(decision.intent, lists_steps).await?;
-        let mut peers = Vec::new();
+        let mut peers = 0;
         for target in targets {
             match target {
                 Target::Skill(skill) => {
                     let input = request.with_referents(&request.user_message, follow_up).into();
                     decision.skills_to_run.push(SkillRun { skill, input });
                 }
-                Target::Agent(peer) => peers.push(peer),
+                Target::Agent(_) => peers += 1,
                 Target::Way(Way::Plan) => decision.plan = Some(self.plan(follow_up, None).await?),
                 Target::Way(Way::RevisePlan) => {
                     let (id, last) = request.last_plan.clone().unzip();
@@ -51,9 +51,9 @@ impl<C: Caller> Router<'_, C> {
                 Target::Way(Way::Reply) | Target::Tool(_) => {}
             }
         }
-        if !peers.is_empty() {
+        if peers > 0 {
             (decision.reply_text, decision.messages_to_agents) =
-                self.delegate(&peers, follow_up).await?;
+                self.delegate(peers, follow_up).await?;
         }
         Ok(decision)
     }
@@ -123,6 +123,6 @@ fn menu(request: &RoutingRequest, message: &str, intent: Intent, may_plan: bool)
     if intent == Intent::FreshLookup && can_search {
         offer(Way::WebResearch, "look up current facts");
     }
-    offer(Way::Reply, "any other small request");
+    offer(Way::Reply, "read or write a file, or any other small request");
     menu
 }

@@ -6,6 +6,7 @@ use std::mem::discriminant;
 use serde_json::Value;
 
 use super::{RoutingRequest, schema};
+use crate::agents::Profile;
 use crate::protocol::{AgentName, text};
 use crate::ranking::Ranking;
 use crate::skills::Skill;
@@ -92,11 +93,14 @@ impl Menu {
         self.add(Target::Skill(skill.name.clone()), about);
     }
 
-    pub fn add_agents(&mut self, request: &RoutingRequest, query: &str) {
-        let peers = most_relevant(&request.available_agents, query, Self::room(request), |peer| {
+    pub fn peers<'a>(request: &'a RoutingRequest, query: &str) -> Vec<&'a Profile> {
+        most_relevant(&request.available_agents, query, Self::room(request), |peer| {
             format!("{} {}", peer.name, peer.role)
-        });
-        for peer in peers {
+        })
+    }
+
+    pub fn add_agents(&mut self, request: &RoutingRequest, query: &str) {
+        for peer in Self::peers(request, query) {
             self.add(Target::Agent(peer.name.clone()), text::one_line(&peer.role, ABOUT_CHARS));
         }
     }

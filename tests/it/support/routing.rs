@@ -10,7 +10,7 @@
 //! );
 //! ```
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::{Model, Reply, Request};
 
@@ -106,7 +106,7 @@ pub struct Route {
     confidence: f64,
     uses: Vec<String>,
     follow_up: bool,
-    requests: Map<String, Value>,
+    parts: Vec<Value>,
     reply_text: String,
     goal: String,
     steps: Vec<Step>,
@@ -141,8 +141,8 @@ impl Route {
     /// Pairs of agent and request.
     pub fn agents(requests: &[(&str, &str)]) -> Self {
         let uses = requests.iter().map(|&(to, _)| to.into()).collect();
-        let requests = requests.iter().map(|&(to, request)| (to.into(), request.into())).collect();
-        Self { uses, requests, ..Self::direct() }
+        let part = |(to, request): &(&str, &str)| json!({"request": request, "to": to});
+        Self { uses, parts: requests.iter().map(part).collect(), ..Self::direct() }
     }
 
     /// Takes at least two steps.
@@ -211,7 +211,7 @@ impl Route {
             }
             REMEMBER => json!({"forget": self.forget, "save": self.save}),
             MATCH => json!({"use": self.uses, "follow_up": self.follow_up}),
-            DELEGATE => json!({"requests": self.requests, "reply_text": self.reply_text}),
+            DELEGATE => json!({"parts": self.parts, "reply_text": self.reply_text}),
             OUTLINE => {
                 let steps: Vec<_> = self.steps.iter().map(|step| &step.description).collect();
                 json!({"goal": self.goal, "step_count": steps.len(), "steps": steps})
