@@ -101,7 +101,8 @@ pub async fn summarise(
     let newer: String = due.iter().map(line).collect();
     let user = format!("Summary so far:\n{earlier}\n\nNewer messages:\n{newer}");
     let messages = vec![Message::System(SUMMARY.trim_end().into()), Message::User(user.into())];
-    let request = Request { model: Some("light".to_owned()), messages, ..Request::default() };
+    let request =
+        Request { model: Some("light".to_owned()), messages, restates: true, ..Request::default() };
     let quiet: Sink = Arc::new(|_| {});
     let reply = match services.models.complete(&request, &quiet).await {
         Ok(reply) => reply,

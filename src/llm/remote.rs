@@ -203,7 +203,7 @@ impl Remote {
     ) -> Result<Option<ModelReply>, Fault> {
         let recipient =
             Recipient { model: &self.name, origin: &self.origin, params: &self.params, dialect };
-        let stops_at_ollama = request.is_decision() && !dialect.is_ollama;
+        let stops_at_ollama = request.wants_steadiness() && !dialect.is_ollama;
         let body = recipient.body(request, messages);
         let Some(assembler) = self.stream(body, stops_at_ollama, sink).await? else {
             return Ok(None);

@@ -13,6 +13,8 @@ pub struct Request {
     pub tools: Vec<ToolSpec>,
     /// Asks for JSON of this shape. Only local models take it together with `tools`.
     pub schema: Option<Schema>,
+    /// The reply restates what the prompt holds, so variety can only lose some of it.
+    pub restates: bool,
     /// A person is waiting, so it goes before steps where calls have to queue.
     #[cfg_attr(
         not(feature = "builtin-model"),
@@ -52,8 +54,8 @@ pub struct Schema {
 }
 
 impl Request {
-    /// Whether the model chooses something, and does not only write.
-    pub(super) fn is_decision(&self) -> bool {
-        self.schema.is_some() || !self.tools.is_empty()
+    /// Whether the model chooses or restates something, and does not write freely.
+    pub(super) fn wants_steadiness(&self) -> bool {
+        self.restates || self.schema.is_some() || !self.tools.is_empty()
     }
 }

@@ -89,7 +89,7 @@ impl<'a> Recipient<'a> {
         } else if self.dialect.tools_without_reasoning {
             options.insert("reasoning_effort".into(), "none".into());
         }
-        if self.dialect.is_ollama && request.is_decision() {
+        if self.dialect.is_ollama && request.wants_steadiness() {
             options.entry("temperature").or_insert(0.into());
         }
         let format = request.schema.as_ref().and_then(|schema| match self.dialect.structure {

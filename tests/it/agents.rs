@@ -163,6 +163,16 @@ fn two_peers_work_at_once_and_the_user_gets_one_combined_answer() {
 }
 
 #[test]
+fn on_ollama_answers_are_combined_at_temperature_0() {
+    let ollama = json!({"system_fingerprint": "fp_ollama", "choices": []});
+    let model = routing::model(relay, move |_| Reply::new().chunk(&ollama).more("found"));
+    with_agents(Project::new(&model), &["a"]).run(&["run", "via a"]).success();
+    let combining = model.requests().pop().unwrap();
+    assert!(combining.contains("Answer of a"));
+    assert_eq!(combining.body["temperature"], 0);
+}
+
+#[test]
 fn the_split_may_add_a_peer_and_gives_each_peer_one_message() {
     let parts = [("a", "left"), ("b", "middle"), ("a", "right"), ("a", "left")];
     let model = routing::model(move |_| Route::agents(&parts).using(&["a"]), wrap);

@@ -197,7 +197,7 @@ impl TurnTask {
         let (config, agent) = (worker.services.config.clone(), self.turn.agent.clone());
         let system = blocking(move || Prompt::for_agent(COMBINE, &config, &agent)).await?;
         let messages = vec![Message::System(system.into()), Message::User(user.into())];
-        let request = Request { messages, urgent: true, ..Request::default() };
+        let request = Request { messages, restates: true, urgent: true, ..Request::default() };
         let combined = worker.tool_loop(Purpose::Reply, request, &[]).await?;
         Ok(format!("{combined}{failures}").into())
     }
