@@ -92,7 +92,7 @@ impl Plan {
         Ok(plan)
     }
 
-    pub fn spec(&self) -> &PlanSpec {
+    pub fn spec(&self) -> &Arc<PlanSpec> {
         &self.spec
     }
 

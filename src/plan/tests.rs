@@ -98,7 +98,8 @@ impl Trial {
         let plan = self.plan();
         let stored =
             serde_json::from_str(&serde_json::to_string(plan.progress()).unwrap()).unwrap();
-        let restored = Plan::restore(plan.header.clone(), plan.spec().clone(), stored).unwrap();
+        let restored =
+            Plan::restore(plan.header.clone(), PlanSpec::clone(plan.spec()), stored).unwrap();
         assert_eq!(restored.progress(), plan.progress());
         self.history.state.insert_plan(restored);
         self.history.on_plan(ID, Kind::PlanInterrupted);

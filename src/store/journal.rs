@@ -20,7 +20,7 @@ const TRIM_BYTES: u64 = 64 * 1024;
 #[derive(Debug, Default)]
 pub struct Commit {
     /// The plans that these events start.
-    pub plans: Vec<(PlanHeader, PlanSpec)>,
+    pub plans: Vec<(PlanHeader, Arc<PlanSpec>)>,
     pub events: Vec<Arc<Event>>,
 }
 

@@ -115,7 +115,7 @@ impl Store {
         for event in events(updates).filter(|event| event.seq > loaded.state.seq) {
             let mut commit = Commit { events: vec![event.clone().into()], ..Commit::default() };
             if let Kind::PlanStarted { header, .. } = &event.kind {
-                commit.plans.push(((**header).clone(), spec(PLAN)));
+                commit.plans.push(((**header).clone(), spec(PLAN).into()));
             }
             journal.commit(&commit)?;
             *acknowledged = event.seq;

@@ -138,7 +138,8 @@ impl<'de> Visitor<'de> for &Builder<'_> {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Node, A::Error> {
         let start = self.node(Value::Null)?;
-        let mut items = Vec::new();
+        // Most lists in a plan name one step, and the default room is for four.
+        let mut items = Vec::with_capacity(1);
         while let Some(item) = access.next_element_seed(self)? {
             items.push(item);
         }

@@ -44,7 +44,7 @@ impl<C: Caller> Router<'_, C> {
                 Target::Way(Way::Plan) => decision.plan = Some(self.plan(follow_up, None).await?),
                 Target::Way(Way::RevisePlan) => {
                     let (id, last) = request.last_plan.clone().unzip();
-                    decision.plan = Some(self.plan(false, last.as_ref()).await?);
+                    decision.plan = Some(self.plan(false, last.as_deref()).await?);
                     decision.replaces = id;
                 }
                 Target::Way(Way::WebResearch) => decision.web_research = true,

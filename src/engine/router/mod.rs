@@ -52,7 +52,7 @@ pub struct RoutingRequest {
     pub available_tools: Vec<ToolSpec>,
     pub memory: Memory,
     /// The plan that a request to revise refers to.
-    pub last_plan: Option<(PlanId, PlanSpec)>,
+    pub last_plan: Option<(PlanId, Arc<PlanSpec>)>,
     /// The default model's context, in tokens.
     pub context: usize,
 }

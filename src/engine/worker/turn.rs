@@ -1,6 +1,7 @@
 //! One turn: route the message, then carry out the decision.
 
 use std::fmt::Write;
+use std::sync::Arc;
 
 use super::delegate::Started;
 use super::prompt::{Prompt, share_out};
@@ -21,7 +22,7 @@ pub struct TurnTask {
     pub turn: Turn,
     pub conversation: Conversation,
     /// The plan that a request to revise refers to, if it is in memory.
-    pub last_plan: Option<(PlanId, PlanSpec)>,
+    pub last_plan: Option<(PlanId, Arc<PlanSpec>)>,
 }
 
 impl TurnTask {
