@@ -7,10 +7,13 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{LlmError, Message, Request, Schema, Sink, ToolSpec};
-use crate::protocol::{Finish, Live, ModelReply, ToolCall};
+use crate::protocol::{Finish, Live, ModelReply, ToolCall, text};
 
 const QUESTION: &str = include_str!("../../assets/prompts/first-call.md");
 const NO_CALL: &str = "none";
+/// So few tools were given to be used, and a small model passes over one that it does not know,
+/// such as an MCP server's, unless the question names it. Of many, it would call one needlessly.
+const MOST_NAMED: usize = 3;
 const JSON_TYPES: [&str; 7] = ["string", "integer", "number", "boolean", "array", "object", "null"];
 
 /// Answers `request` through `ask`, which is first asked which tool it needs, if none has run yet.
@@ -39,7 +42,12 @@ pub async fn complete<F: Future<Output = Result<ModelReply, LlmError>>>(
 /// It starts as `request` does, so the model has read most of that by the time that it is sent.
 fn question(request: &Request) -> Request {
     let mut question = request.clone();
-    question.messages.push(Message::User(QUESTION.trim_end().into()));
+    let functions = match request.tools.len() {
+        ..=MOST_NAMED => format!("of {}", text::list(request.tools.iter().map(|tool| &tool.name))),
+        _ => "function".to_owned(),
+    };
+    let words = QUESTION.trim_end().replace("{functions}", &functions);
+    question.messages.push(Message::User(words.into()));
     let mut choices = call_schemas(&request.tools);
     choices.push(closed_object(json!({"name": {"const": NO_CALL}}), &["name"]));
     question.schema = Some(Schema { name: "first_call", schema: json!({"anyOf": choices}) });

@@ -67,3 +67,18 @@ fn a_call_that_ollama_makes_by_itself_is_kept() {
     run(&model).1.stdout_has("done");
     assert!(model.requests()[1].tool_results()[0].contains("alpha"));
 }
+
+#[test]
+fn the_question_names_the_tools_only_when_they_are_few() {
+    for (tools, asked) in [
+        ("[read_file, grep]", "Which of read_file, grep does"),
+        ("[read_file, grep, glob, list_dir]", "Which function does"),
+    ] {
+        let model = small_model("fp_ollama", &read_a());
+        let project = with_plan(Project::new(&model));
+        let plan = format!("{{goal: g, steps: [{{id: a, description: d, tools: {tools}}}]}}");
+        project.write("plan.yaml", plan).run(&["plan", "run", "plan.yaml"]).success();
+        let question = model.wait_for(|request| request.schema().is_some());
+        assert!(question.user().starts_with(asked), "{}", question.user());
+    }
+}
