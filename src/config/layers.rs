@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::document::{Node, Place, Value, fold};
+use super::document::{Entries, Node, Place, Value, fold};
 use super::{CLASSES, ConfigError, Flags};
 
 pub fn defaults() -> Result<Node, ConfigError> {
@@ -26,7 +26,10 @@ pub fn read_mcp_json(path: &Path) -> Result<Node, ConfigError> {
 }
 
 fn under(key: &str, node: Node) -> Node {
-    Node { place: node.place.clone(), value: Value::Map([(key.to_owned(), node)].into()) }
+    Node {
+        place: node.place.clone(),
+        value: Value::Map(Entries::from_iter([(key.to_owned(), node)])),
+    }
 }
 
 /// Gives each key one spelling, so that merging and the trust rules see all of them.
@@ -51,18 +54,20 @@ fn fold_keys(node: &mut Node, key: &str, depth: usize) -> Result<(), ConfigError
     let is_free_form = depth > 2 && matches!(key, "headers" | "env" | "params");
     let Some(entries) = node.entries_mut().filter(|_| !is_free_form) else { return Ok(()) };
     let holds_names = matches!((depth, key), (1, "models") | (2, "servers"));
+    let mut renamed = BTreeMap::<String, Node>::new();
     for (name, mut child) in std::mem::take(entries) {
         let folded = fold(&name);
         fold_keys(&mut child, if holds_names { "" } else { &folded }, depth + 1)?;
         let is_class = key == "models" && CLASSES.contains(&folded.as_str());
         let name = if holds_names && !is_class { name } else { folded };
-        if let Some(other) = entries.get(&name) {
+        if let Some(other) = renamed.get(&name) {
             return Err(
                 child.error(name, format_args!("it is set at {} too; keep one", other.place))
             );
         }
-        entries.insert(name, child);
+        renamed.insert(name, child);
     }
+    entries.extend(renamed);
     Ok(())
 }
 
@@ -92,12 +97,14 @@ fn merge(below: &mut Node, over: Node) {
     match (&mut below.value, over.value) {
         (Value::Map(_), Value::Null) => {}
         (Value::Map(entries), Value::Map(changes)) => {
+            let mut added = Vec::new();
             for (key, node) in changes {
                 match entries.get_mut(&key) {
                     Some(entry) => merge(entry, node),
-                    None => drop(entries.insert(key, node)),
+                    None => added.push((key, node)),
                 }
             }
+            entries.extend(added);
         }
         (_, value) => *below = Node { value, place: over.place },
     }
@@ -158,7 +165,7 @@ pub fn apply_flags(settings: &mut Node, flags: &Flags) -> Result<(), ConfigError
         let keeps_server = flags.api_base.is_some() || !(name.contains('/') || name == "builtin");
         let server = configured(default)
             .filter(|entry| keeps_server && text_of(entry, "api_base").is_some());
-        same_model.or(server).cloned().unwrap_or_else(|| node(Value::Map(BTreeMap::new())))
+        same_model.or(server).cloned().unwrap_or_else(|| node(Value::Map(Entries::new())))
     };
     let changes =
         [("model", Some(name).filter(|_| !is_class)), ("api_base", flags.api_base.as_deref())];

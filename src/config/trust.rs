@@ -5,7 +5,7 @@
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
-use super::document::Node;
+use super::document::{Node, retain_mut};
 use super::{Permission, variables};
 use crate::protocol::text::fingerprint;
 
@@ -34,8 +34,8 @@ pub fn withhold(layer: &mut Node, file: &str, own: &Node) -> Vec<Request> {
 
 fn sift(node: &mut Node, path: &[&str], own: &Node, found: &mut impl FnMut(&[&str], &Node, &str)) {
     let Some(entries) = node.entries_mut() else { return };
-    entries.retain(|key, child| {
-        let path = [path, &[key.as_str()]].concat();
+    retain_mut(entries, |key, child| {
+        let path = [path, &[key]].concat();
         let purpose = purpose(&path, child, own);
         match purpose {
             Some(purpose) => found(&path, child, purpose),

@@ -1,9 +1,9 @@
 //! `${VAR}` and `${VAR:-fallback}` in strings. `$${` is a literal `${`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use super::ConfigError;
-use super::document::{Node, Value};
+use super::document::{Entries, Node, Value, retain_mut};
 use crate::protocol::text;
 
 pub type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
@@ -20,7 +20,7 @@ pub fn expand(
         settings.get_mut(&["mcp", "servers"]).and_then(Node::entries_mut).map(std::mem::take);
     expander.node(settings, "")?;
     if let Some(servers) = &mut servers {
-        servers.retain(|name, server| {
+        retain_mut(servers, |name, server| {
             let result = expander.node(server, &format!(".mcp.servers.{name}"));
             result
                 .map_err(|error| warnings.push(format!("{error}; this server is left out")))
@@ -37,7 +37,7 @@ pub fn expand(
 pub fn of_keys(settings: &Node) -> BTreeSet<String> {
     let mut expander = Expander { lookup: &|_| Some(String::new()), names: BTreeSet::new() };
     for model in
-        settings.get(&["models"]).and_then(Node::entries).into_iter().flat_map(BTreeMap::values)
+        settings.get(&["models"]).and_then(Node::entries).into_iter().flat_map(Entries::values)
     {
         for secret in ["api_key", "headers"].into_iter().filter_map(|key| model.get(&[key])) {
             // A malformed one is reported when it is used.

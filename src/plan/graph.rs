@@ -8,12 +8,15 @@ use crate::protocol::{AgentName, PlanSpec, StepId, StepSpec, limits, text};
 #[error("{0}")]
 pub struct InvalidPlan(pub String);
 
+/// Most steps have one or two.
+type Edges = smallvec::SmallVec<[usize; 2]>;
+
 /// The edges of a valid plan, by position in plan order.
 #[derive(Debug, Clone)]
 pub struct Graph {
     positions: HashMap<StepId, usize>,
-    dependencies: Vec<Vec<usize>>,
-    dependents: Vec<Vec<usize>>,
+    dependencies: Vec<Edges>,
+    dependents: Vec<Edges>,
 }
 
 impl Graph {
@@ -33,8 +36,8 @@ impl Graph {
                 return Err(InvalidPlan(format!("duplicate step id \"{}\"", step.id)));
             }
         }
-        let mut dependencies = vec![Vec::new(); count];
-        let mut dependents = vec![Vec::new(); count];
+        let mut dependencies = vec![Edges::new(); count];
+        let mut dependents = vec![Edges::new(); count];
         for (position, step) in spec.steps.iter().enumerate() {
             for id in &step.depends_on {
                 let &dependency = positions.get(id).ok_or_else(|| {
@@ -87,7 +90,7 @@ impl Graph {
 
     /// Each step after its dependencies. Steps in or behind a cycle are left out.
     pub fn topological_order(&self) -> Vec<usize> {
-        let mut unmet: Vec<usize> = self.dependencies.iter().map(Vec::len).collect();
+        let mut unmet: Vec<usize> = self.dependencies.iter().map(Edges::len).collect();
         let mut order: Vec<usize> = (0..unmet.len()).filter(|&step| unmet[step] == 0).collect();
         let mut next = 0;
         while let Some(&step) = order.get(next) {

@@ -170,8 +170,6 @@ pub fn read_file(file: &Path) -> Result<PlanSpec, Failure> {
         return Err(invalid("it is empty; a plan has a goal and steps".to_owned()));
     }
     let spec = document.read(&mut Vec::new())?;
-    // Freeing a large plan's tree would hold up its first step.
-    std::thread::spawn(move || drop(document));
     Graph::new(&spec).map_err(|fault| invalid(fault.0))?;
     Ok(spec)
 }

@@ -7,7 +7,6 @@ mod front_matter;
 mod parse;
 mod typed;
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::fs::File;
 use std::io::Read;
@@ -59,7 +58,17 @@ pub enum Value {
     Number(serde_json::Number),
     Text(String),
     List(Vec<Node>),
-    Map(BTreeMap<String, Node>),
+    Map(Entries),
+}
+
+/// A sorted list, as a large plan has many small mappings, and a B-tree takes 1 KiB for each. One
+/// insertion can move all entries, so add many through `extend` or `collect`.
+pub type Entries = litemap::LiteMap<String, Node>;
+
+pub fn retain_mut(entries: &mut Entries, mut keeps: impl FnMut(&str, &mut Node) -> bool) {
+    let mut kept = std::mem::take(entries).into_tuple_vec();
+    kept.retain_mut(|(key, node)| keeps(key, node));
+    entries.extend(kept);
 }
 
 #[derive(Debug, Clone)]
@@ -96,11 +105,11 @@ impl Node {
         if let Value::Text(text) = &self.value { Some(text) } else { None }
     }
 
-    pub fn entries(&self) -> Option<&BTreeMap<String, Self>> {
+    pub fn entries(&self) -> Option<&Entries> {
         if let Value::Map(entries) = &self.value { Some(entries) } else { None }
     }
 
-    pub fn entries_mut(&mut self) -> Option<&mut BTreeMap<String, Self>> {
+    pub fn entries_mut(&mut self) -> Option<&mut Entries> {
         if let Value::Map(entries) = &mut self.value { Some(entries) } else { None }
     }
 

@@ -175,7 +175,7 @@ impl<'de> Visitor<'de> for &Builder<'_> {
                 }
             }
         }
-        let node = self.node(Value::Map(entries))?;
+        let node = self.node(Value::Map(entries.into_iter().collect()))?;
         Ok(Node { place: start.unwrap_or(node.place), value: node.value })
     }
 }

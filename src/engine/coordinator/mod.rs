@@ -221,8 +221,10 @@ impl Coordinator {
 
     /// Brings a plan into the state, here and in every console.
     fn admit(&mut self, plan: Box<Plan>) {
-        self.state.insert_plan((*plan).clone());
-        self.post(Post::Update(Update::Plan(plan)));
+        if self.outbox.has_consoles() {
+            self.post(Post::Update(Update::Plan(plan.clone())));
+        }
+        self.state.insert_plan(*plan);
     }
 
     fn start_plan(&mut self, plan: Box<Plan>) {

@@ -23,16 +23,25 @@ pub struct Outbox {
     synced: Seq,
     held: VecDeque<(Seq, Post)>,
     consoles: Vec<mpsc::UnboundedSender<Update>>,
+    /// Set as soon as one asks to connect, as it needs every update from then on.
+    has_consoles: bool,
     halted: Option<String>,
 }
 
 impl Outbox {
     pub fn new(synced: Seq) -> Self {
-        Self { synced, held: VecDeque::new(), consoles: Vec::new(), halted: None }
+        Self {
+            synced,
+            held: VecDeque::new(),
+            consoles: Vec::new(),
+            has_consoles: false,
+            halted: None,
+        }
     }
 
     /// Sends `post` when the event `after` is on disk.
     pub fn post(&mut self, after: Seq, post: Post) {
+        self.has_consoles |= matches!(post, Post::Link(..));
         match self.halted.clone() {
             Some(reason) => self.refuse(post, reason),
             None if after <= self.synced => self.send(post),
@@ -41,7 +50,7 @@ impl Outbox {
     }
 
     pub fn has_consoles(&self) -> bool {
-        !self.consoles.is_empty()
+        self.has_consoles
     }
 
     /// For streamed text, which is never stored.
