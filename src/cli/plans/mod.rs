@@ -175,7 +175,12 @@ pub fn read_file(file: &Path) -> Result<PlanSpec, Failure> {
 }
 
 pub fn write_file(file: &Path, spec: &PlanSpec) -> Result<(), Failure> {
-    super::output::create_file(file, &as_yaml(spec)?)
+    let content = if file.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("json")) {
+        serde_json::to_string_pretty(spec).map_err(std::io::Error::from)? + "\n"
+    } else {
+        as_yaml(spec)?
+    };
+    super::output::create_file(file, &content)
 }
 
 fn as_yaml(spec: &PlanSpec) -> std::io::Result<String> {

@@ -38,7 +38,7 @@ pub enum Message {
     Watch(Command, mpsc::UnboundedSender<Progress>),
     /// A plan whose names have been checked, which can take a while.
     Checked(AgentName, PlanSpec, Requester),
-    Surveyed(Vec<prune::Stored>, Requester),
+    Surveyed(prune::Survey, Requester),
     Report(WorkerId, Report),
     Summarised(AgentName, Vec<Kind>),
     WhenIdle(oneshot::Sender<()>),

@@ -4,7 +4,7 @@ use super::commands::{Done, Requester};
 use super::{Coordinator, Message};
 use crate::engine::blocking;
 use crate::plan::{Outcome, Plan};
-use crate::protocol::{AgentName, Kind, PlanId, Subject, text};
+use crate::protocol::{AgentName, Kind, PlanId, Refusal, Subject, text};
 use crate::store::Archive;
 
 /// A plan's folder, as it was a moment ago.
@@ -13,6 +13,8 @@ pub struct Stored {
     id: PlanId,
     is_open: bool,
 }
+
+pub type Survey = Result<Vec<Stored>, Refusal>;
 
 impl Coordinator {
     pub(super) fn survey_plans(&mut self, requester: Requester) {
@@ -23,9 +25,9 @@ impl Coordinator {
         });
     }
 
-    pub(super) fn prune(&mut self, mut stored: Vec<Stored>, requester: Requester) {
+    pub(super) fn prune(&mut self, survey: Survey, requester: Requester) {
         self.serve(requester, |coordinator| {
-            let state = &coordinator.state;
+            let (mut stored, state) = (survey?, &coordinator.state);
             stored.retain(|plan| {
                 !state.unfinished.contains_key(&plan.id)
                     && !state.plans.get(&plan.id).map_or(plan.is_open, is_open)
@@ -40,16 +42,17 @@ impl Coordinator {
     }
 }
 
-fn survey(archive: &Archive) -> Vec<Stored> {
-    let layout = archive.layout();
-    let of_agent = |agent: AgentName| {
-        layout.plans(&agent).into_iter().map(move |id| Stored {
-            is_open: archive.plan(&id).ok().flatten().as_ref().is_some_and(is_open),
-            agent: agent.clone(),
-            id,
-        })
-    };
-    layout.agents().into_iter().flat_map(of_agent).collect()
+/// A plan that is in a newer format, or cannot be opened now, may be unfinished.
+fn survey(archive: &Archive) -> Survey {
+    let (layout, mut stored) = (archive.layout(), Vec::new());
+    for agent in layout.agents() {
+        for id in layout.plans(&agent) {
+            let read = archive.stored_plan(&id).map_err(|error| Refusal(error.to_string()))?;
+            let is_open = read.and_then(Result::ok).as_ref().is_some_and(is_open);
+            stored.push(Stored { agent: agent.clone(), id, is_open });
+        }
+    }
+    Ok(stored)
 }
 
 fn is_open(plan: &Plan) -> bool {

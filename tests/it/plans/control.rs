@@ -223,3 +223,24 @@ fn a_failed_plan_outlives_the_state_folder_and_a_prune() {
     assert_eq!(model.steps(), ["a", "b", "b", "c"]);
     project.run(&["plan", "save", &id, "-"]).success().stdout_has("goal: The goal");
 }
+
+#[test]
+fn prune_leaves_a_plan_in_a_newer_format_untouched() {
+    let model = Model::start(output);
+    let project = Project::new(&model);
+    let (_, id) = project.run_plan("a");
+    let file = format!("{}/snapshot.json", folder(&id));
+    let newer = project.read(&file).replacen("\"format\":1", "\"format\":99", 1);
+    project.write(&file, &newer).run(&["plan", "prune"]).exits(2).stderr_has("format 99");
+    assert_eq!(project.read(&file), newer);
+}
+
+#[test]
+fn a_plan_is_saved_as_json_if_the_name_says_so() {
+    let model = Model::start(output);
+    let project = Project::new(&model);
+    let (_, id) = project.run_plan("a");
+    project.run(&["plan", "save", &id, "saved.JSON"]).success();
+    let saved: Value = serde_json::from_str(&project.read("saved.JSON")).unwrap();
+    assert_eq!(saved["steps"][0]["id"], "a");
+}
