@@ -181,6 +181,9 @@ fn the_split_may_add_a_peer_and_gives_each_peer_one_message() {
         project.run(&["route", "all", "--json"]).success().json()[0]["messages_to_agents"],
         json!([{"to": "a", "request": "left\nright"}, {"to": "b", "request": "middle"}])
     );
+    let split = model.wait_for(|request| request.schema() == Some(routing::DELEGATE));
+    let schema = &split.body["response_format"]["json_schema"]["schema"];
+    assert!(schema["properties"]["parts"]["maxItems"].as_u64().unwrap() >= 4, "{schema}");
 }
 
 #[test]

@@ -16,6 +16,8 @@ const DELEGATE: Prompt = Prompt {
 };
 const MESSAGE_BYTES: usize = 4000;
 const ROLE_CHARS: usize = 200;
+/// A peer may have several parts. With no limit, a small model can repeat itself without end.
+const SPARE_PARTS: usize = 6;
 
 #[derive(Deserialize)]
 struct Split {
@@ -53,7 +55,7 @@ impl<C: Caller> Router<'_, C> {
 
         let names: Vec<_> = peers.iter().map(|peer| &peer.name).collect();
         let part = schema::object([("request", schema::string()), ("to", schema::one_of(&names))]);
-        let parts = schema::list(&part, least_parts, names.len());
+        let parts = schema::list(&part, least_parts, names.len() + SPARE_PARTS);
         let schema = schema::object([("parts", parts), ("reply_text", schema::string())]);
         let check = |split: Split| {
             let messages = briefs(&split.parts, &names)?.into_iter().map(|(to, brief)| {

@@ -195,9 +195,11 @@ impl TurnTask {
             user.part(&format!("Answer of {name}"), &answer);
         }
         user.text(failures.trim_start());
-        // A small model otherwise keeps only the last answer.
+        // A small model otherwise keeps only the last answer, or rewrites one.
         let peers = names.join(" and ");
-        user.text(&format!("Tell the user what {peers} answered, and leave nothing out."));
+        user.text(&format!(
+            "Tell the user what {peers} answered, in their own words, and leave nothing out."
+        ));
         let (config, agent) = (worker.services.config.clone(), self.turn.agent.clone());
         let system = blocking(move || Prompt::for_agent(COMBINE, &config, &agent)).await?;
         let messages = vec![Message::System(system.into()), Message::User(user.into())];
