@@ -15,7 +15,7 @@ use std::collections::BTreeSet;
 use std::env;
 use std::path::{Path, PathBuf};
 
-pub use document::{Node, read_text, split_front_matter};
+pub use document::{Node, parse_front_matter, read_text, split_front_matter};
 pub use project::{Project, cannot};
 pub use settings::*;
 pub use user::User;
@@ -119,6 +119,7 @@ impl Config {
             layers::overlay(&mut tree, if trusted { whole } else { harmless });
         }
 
+        warnings.extend(files.iter().filter_map(|file| misnamed(file, named.as_deref())));
         if let Some(path) = &flags.config {
             layers::overlay(&mut tree, layers::read(path)?);
         }
@@ -157,6 +158,14 @@ impl Config {
         Self::load_from(project, user, &Flags { trust: true, ..Flags::default() }, &|_| None)
             .unwrap()
     }
+}
+
+/// Its owner would otherwise believe that a `.yml` file's settings hold.
+fn misnamed(file: &Path, named: Option<&Path>) -> Option<String> {
+    let twin = file.with_extension("yml");
+    let name = file.file_name().filter(|_| file.extension() == Some("yaml".as_ref()))?;
+    (twin.is_file() && named != Some(&twin))
+        .then(|| format!("{} is not read; its name must be {}", twin.display(), name.display()))
 }
 
 fn settle(tree: &Node, warnings: &mut Vec<String>) -> Result<Settings, ConfigError> {

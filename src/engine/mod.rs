@@ -19,7 +19,7 @@ use coordinator::{Coordinator, Message};
 pub use lookup::{Found, find_plan};
 pub use services::{Services, Unrecorded};
 pub use watch::{Outcome, Progress};
-pub use worker::{direct_reply, step_prompt};
+pub use worker::{direct_reply, engine_tools, step_prompt};
 
 use crate::protocol::Command;
 use crate::state::Link;

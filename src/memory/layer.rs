@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::Entry;
-use crate::config::{ConfigError, Node, Project, cannot, read_text, split_front_matter};
+use crate::config::{
+    ConfigError, Project, cannot, parse_front_matter, read_text, split_front_matter,
+};
 use crate::protocol::{AgentName, MemoryKind, MemoryLayer, text};
 
 const INDEX_FILE: &str = "MEMORY.md";
@@ -72,7 +74,8 @@ impl<'a> Layer<'a> {
         let source = read_text(&path)?;
         let (yaml, body) = split_front_matter(&source).map_err(fault)?;
         let front: FrontMatter =
-            Node::parse(yaml.unwrap_or_default(), &path.to_string_lossy())?.read(&mut Vec::new())?;
+            parse_front_matter(yaml.unwrap_or_default(), &path.to_string_lossy())?
+                .read(&mut Vec::new())?;
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
         Ok(Entry {
             name: line_or(&front.name.unwrap_or_default(), &stem, NAME_CHARS),

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use crate::config::{ConfigError, Node, split_front_matter};
+use crate::config::{ConfigError, parse_front_matter, split_front_matter};
 use crate::plan::Graph;
 use crate::protocol::{PlanSpec, StepId, StepSpec, Text, limits, text};
 
@@ -66,8 +66,7 @@ impl Skill {
         let (yaml, body) = split_front_matter(source).map_err(fault)?;
         let yaml = yaml
             .ok_or_else(|| fault("it must start with a description between two \"---\" lines"))?;
-        let mut node = Node::parse(yaml, &file)
-            .or_else(|error| Node::parse(&quote_prose(yaml), &file).or(Err(error)))?;
+        let mut node = parse_front_matter(yaml, &file)?;
         if let Some(keys) = node.entries_mut() {
             // As in `routing: auto`, which is another client's key.
             keys.retain(|key, value| key != "routing" || value.text().is_none());
@@ -190,18 +189,6 @@ fn tool_names(listed: &[String]) -> Vec<String> {
         }
     }
     tools
-}
-
-/// Other clients accept `description: Use when: asked` and `argument-hint: [a] [b]`. YAML does not.
-fn quote_prose(yaml: &str) -> String {
-    let quoted = |line: &str| {
-        let (key, value) = line.split_once(": ")?;
-        let is_prose = matches!(key, "description" | "when_to_use")
-            && !value.trim_start().starts_with(['"', '\'', '[', '{', '|', '>']);
-        (is_prose || key == "argument-hint")
-            .then(|| format!("{key}: '{}'", value.replace('\'', "''")))
-    };
-    yaml.lines().map(|line| quoted(line).unwrap_or_else(|| line.to_owned()) + "\n").collect()
 }
 
 /// Replaces `$ARGUMENTS` with `input`, and `$ARGUMENTS[0]` with its first word. Past `room` bytes

@@ -21,6 +21,7 @@ use futures_util::future::BoxFuture;
 pub use files::{attachments, project_files};
 pub use mcp::McpStatus;
 pub use shell::end_orphan;
+pub use specs::built_in;
 
 use self::arguments::Arguments;
 use crate::config::{Config, Permission};

@@ -177,3 +177,27 @@ fn oversized_files_and_runaway_aliases_are_refused() {
     project.config(&deep).run(&["skills"]).exits(2).stderr_has("reyn.yaml");
     project.config(&"[".repeat(50_000)).run(&["skills"]).exits(2).stderr_has("reyn.yaml");
 }
+
+#[test]
+fn settings_that_would_go_unread_are_pointed_out() {
+    for (file, content, warning) in [
+        ("reyn.yml", "plan: {review: true}", "reyn.yml is not read; its name must be reyn.yaml"),
+        ("reyn.yaml", "plan.max_steps: 3", "\"max_steps\" on a line of its own, indented under"),
+    ] {
+        project().write(file, content).run(&["skills"]).success().stderr_has(warning);
+    }
+    let project = project();
+    let named = project.write("reyn.yml", "").run(&["--config", "reyn.yml", "skills"]).success();
+    assert_eq!(named.stderr, "");
+}
+
+#[test]
+fn a_closing_rule_is_accepted_and_a_second_document_or_a_json_comment_is_explained() {
+    let project = project();
+    project.config("---\nplan: {reviw: true}\n---\n\n");
+    project.run(&["skills"]).success().stderr_has("reyn.yaml:2: plan.reviw");
+    project.config("plan: {review: true}\n---\nmodel: light\n");
+    project.run(&["skills"]).exits(2).stderr_has("remove the \"---\" line");
+    project.config("").write(".mcp.json", "{\n  // none yet\n  \"mcpServers\": {}\n}");
+    project.run(&["skills"]).exits(2).stderr_has(".mcp.json:2").stderr_has("cannot hold comments");
+}

@@ -86,9 +86,10 @@ fn files_written_in_an_editor_are_picked_up_and_a_broken_one_is_named() {
         "\u{feff}---\r\nName: Pet\r\ntype: User\r\n---\r\nHas a cat named Mochi\r\n",
     );
     project.write(".reyn/memory/plain.md", "Deploys on Fridays");
+    project.write(".reyn/memory/colon.md", "---\ndescription: Likes: tea\n---\nDrinks sencha");
     project.write(".reyn/memory/bad.md", "---\ntype: gossip\n---\nx");
     let text = prompt(&project, &model, "default", "What do you know?");
-    assert!(text.contains("Mochi") && text.contains("Fridays"), "{text}");
+    assert!(["Mochi", "Fridays", "sencha"].iter().all(|fact| text.contains(fact)), "{text}");
     project.run(&["memory"]).success().stderr_has("bad.md:2: type: expected one of user, feedback");
 
     project.run(&["memory", "new", "PET", "Has a dog"]).success();

@@ -336,3 +336,12 @@ fn another_clients_tools_and_routing_keys_leave_a_skill_usable() {
     project.run(&["run", "/skills"]).exits(2).stderr_has("console");
     assert_eq!(model.requests().len(), 1);
 }
+
+#[test]
+fn the_list_warns_of_a_tool_that_does_not_exist() {
+    let project = Project::bare();
+    add(&project, "fine", "tools: [read_file, ask_user, mcp__files__read]", "Body");
+    assert_eq!(project.run(&["skills"]).success().stderr, "");
+    add(&project, "typo", "tools: [read_fil]", "Body");
+    project.run(&["skills"]).success().stderr_has("skill typo names the unknown tool \"read_fil\"");
+}

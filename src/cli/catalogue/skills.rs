@@ -3,6 +3,7 @@
 use std::fs;
 use std::io::Write;
 use std::path::Path;
+use std::sync::Arc;
 
 use clap::Subcommand;
 use serde_json::{Value, json};
@@ -10,8 +11,10 @@ use serde_json::{Value, json};
 use super::{Failure, Output, table, to_yaml, warn};
 use crate::agents::Roster;
 use crate::config::{Config, cannot};
+use crate::engine::engine_tools;
 use crate::protocol::{AgentName, text};
 use crate::skills::{Catalogue, Skill, Skills};
+use crate::tools;
 
 #[derive(Debug, Default, Subcommand)]
 pub enum Action {
@@ -40,6 +43,7 @@ impl Action {
         match self {
             Self::List => {
                 warn(&catalogue.problems);
+                warn(&unknown_tools(&catalogue));
                 let roster = Roster::load(&config.project);
                 let allowed =
                     catalogue.allowed(roster.get(agent.as_ref())?.allowed_skills.as_deref());
@@ -58,6 +62,18 @@ impl Action {
             Self::Rm { name } => remove(find(&catalogue, &name)?, config, output),
         }
     }
+}
+
+/// An MCP server's tools are known only once it runs, so those are checked at launch.
+fn unknown_tools(catalogue: &Catalogue) -> Vec<String> {
+    let known: Vec<_> = tools::built_in().chain(engine_tools()).map(|tool| tool.name).collect();
+    let fault = |skill: &Arc<Skill>| {
+        let mut named = skill.plan("").steps.into_iter().flat_map(|step| step.tools);
+        let tool = named.find(|tool| !known.contains(tool) && !tool.starts_with("mcp__"))?;
+        let (name, known) = (&skill.name, text::list(&known));
+        Some(format!("skill {name} names the unknown tool {tool:?}; the tools are {known}"))
+    };
+    catalogue.skills.iter().filter_map(fault).collect()
 }
 
 fn find<'a>(catalogue: &'a Catalogue, name: &str) -> Result<&'a Skill, Failure> {

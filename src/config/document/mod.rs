@@ -13,7 +13,7 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use front_matter::split_front_matter;
+pub use front_matter::{parse_front_matter, split_front_matter};
 pub use typed::fold;
 
 use super::ConfigError;

@@ -23,7 +23,9 @@ impl Node {
                 Err(error) => json_error = Some(error),
             }
         }
-        let yaml = serde_yaml::Deserializer::from_str(source);
+        // People close a file as they would front matter, which to YAML opens a second document.
+        let closed = source.trim_end().strip_suffix("---").filter(|rest| rest.ends_with('\n'));
+        let yaml = serde_yaml::Deserializer::from_str(closed.unwrap_or(source));
         Builder::new(source, &file).deserialize(yaml).map_err(|error| {
             let is_json = file.to_ascii_lowercase().ends_with(".json");
             let (line, message) = match json_error.filter(|_| is_json) {
@@ -35,6 +37,10 @@ impl Node {
                 "; indent with spaces, not tabs"
             } else if message.starts_with("mapping values are not allowed") {
                 "; check the indentation, and put quotes around text that holds \": \""
+            } else if message.contains("more than one document") {
+                "; remove the \"---\" line between them"
+            } else if typed.trim_start().starts_with("//") && is_json {
+                "; JSON cannot hold comments"
             } else if typed.contains("${") && !is_json {
                 "; put quotes around a value that holds ${…}"
             } else {

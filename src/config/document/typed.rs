@@ -56,6 +56,11 @@ impl de::Error for Fault {
 
 fn unknown_key(key: &str, known: &[&str]) -> String {
     let key = fold(&text::one_line(key, 80));
+    if let Some((outer, inner)) = key.split_once('.').filter(|(outer, _)| known.contains(outer)) {
+        return format!(
+            "unknown key; put {inner:?} on a line of its own, indented under {outer:?}"
+        );
+    }
     let likeness = |name: &&str| (strsim::jaro_winkler(&key, name) * 1000.0) as u32;
     match known.iter().copied().max_by_key(likeness) {
         Some(nearest) if likeness(&nearest) >= 750 => {

@@ -103,6 +103,9 @@ pub fn page(text: &str, first: usize, most: usize) -> Fallible<String> {
         last += 1;
     }
     let mut page = page.replace("\r\n", "\n");
+    if page.contains(char::REPLACEMENT_CHARACTER) {
+        page.push_str("\n[each \u{fffd} stands for bytes that are not UTF-8]\n");
+    }
     if last < total {
         let next = last + 1;
         _ = write!(page, "[lines {first}-{last} of {total}; read on with offset {next}]");
@@ -122,6 +125,12 @@ mod tests {
         );
         assert_eq!(page("a\nb\nc", 2, 9).unwrap(), "b\nc");
         assert!(page("a\n", 2, 9).unwrap_err().ends_with("has 1 line"));
+    }
+
+    #[test]
+    fn a_page_in_another_encoding_says_so() {
+        let page = page(&text::decode(b"caf\xe9"), 1, 9).unwrap();
+        assert_eq!(page, "caf\u{fffd}\n[each \u{fffd} stands for bytes that are not UTF-8]\n");
     }
 
     #[test]
