@@ -26,7 +26,7 @@ pub use output::{Failure, Output};
 
 use crate::agents::Roster;
 use crate::config::Config;
-use crate::protocol::{AgentName, Command, Mode, slash};
+use crate::protocol::{AgentName, Command, Mode, Text, slash};
 
 pub fn main() -> ExitCode {
     match process::block_on(run(Arguments::parse())) {
@@ -57,17 +57,12 @@ async fn run(Arguments { action, global }: Arguments) -> Result<(), Failure> {
             console::open(config, &flags, agent).await
         }
         Action::Run { skill, message } => {
-            let (agent, text) = (known_agent(&config, agent)?, message.read()?);
-            if slash::parse(&text).is_ok() {
-                let advice =
-                    "slash commands work in the console; `reyn --help` lists those of a shell";
-                return Err(Failure::Usage(advice.to_owned()));
-            }
+            let (agent, text) = (known_agent(&config, agent)?, for_a_model(message.read()?)?);
             let mode = skill.map_or(Mode::Route, Mode::Skill);
             work::carry_out(config, Command::Send { agent, text, mode }, output).await
         }
         Action::Route(message) => {
-            let message = message.read()?;
+            let message = for_a_model(message.read()?)?;
             route::print(&work::services_with_model(config)?, agent, message, output).await
         }
         Action::Plan { action } => action.unwrap_or_default().run(config, agent, output).await,
@@ -79,6 +74,14 @@ async fn run(Arguments { action, global }: Arguments) -> Result<(), Failure> {
         }
         Action::Completions { .. } | Action::Doctor => Ok(()),
     }
+}
+
+fn for_a_model(message: Text) -> Result<Text, Failure> {
+    if slash::parse(&message).is_ok() {
+        let advice = "slash commands work in the console; `reyn --help` lists those of a shell";
+        return Err(Failure::Usage(advice.to_owned()));
+    }
+    Ok(message)
 }
 
 fn completions(shell: clap_complete::Shell) -> Result<(), Failure> {

@@ -24,9 +24,12 @@ pub fn all(message: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// The mention that `line` ends in, as far as it has been typed.
+/// The mention that `line` ends in, as far as it has been typed, with its opening quote.
 pub fn unfinished(line: &str) -> Option<&str> {
-    openings(line).next_back().filter(|rest| !rest.contains(ends_word))
+    openings(line).next_back().filter(|rest| match rest.strip_prefix('"') {
+        Some(quoted) => !quoted.contains('"'),
+        None => !rest.contains(ends_word),
+    })
 }
 
 #[cfg(test)]
@@ -39,5 +42,6 @@ mod tests {
         assert_eq!(all(message).collect::<Vec<_>>(), ["a.md,", "b c.md", "d.md", "\"open"]);
         let typed = ["see @sr", "see @", "me@ex", "@a.md and", "@a@b"].map(unfinished);
         assert_eq!(typed, [Some("sr"), Some(""), None, None, None]);
+        assert_eq!(["@\"my n", "@\"my n.md\""].map(unfinished), [Some("\"my n"), None]);
     }
 }

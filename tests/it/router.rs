@@ -248,3 +248,31 @@ fn eval_counts_intents_and_targets_and_names_a_bad_line() {
     project.write("cases.jsonl", "\n{\"message\": \"hi\", \"intent\": \"greeting\"}");
     project.run(&["eval", "routing", "cases.jsonl"]).exits(2).stderr_has("cases.jsonl:2");
 }
+
+#[test]
+fn a_file_named_with_either_sign_reaches_a_plan_whose_goal_leaves_it_out() {
+    for message in ["study @notes.md", "study ＠notes.md"] {
+        let route = |_: &str| Route::chain("Study", &["one", "two", "three"]);
+        let model = routing::model(route, |_| Reply::text("ok"));
+        Project::new(&model).write("notes.md", "the content").run(&["run", message]).success();
+        assert!(model.requests().pop().unwrap().contains("the content"), "{message}");
+    }
+}
+
+#[test]
+fn an_earlier_file_does_not_stand_in_for_a_mistyped_one() {
+    let model = routing::model(|_| Route::chitchat(), |_| Reply::text("ok"));
+    let project = Project::new(&model);
+    project.write("old.md", "the content").run(&["run", "see @old.md"]).success();
+    project.run(&["run", "see @nwe.md"]).success();
+    assert!(!model.requests().pop().unwrap().contains("the content"));
+}
+
+#[test]
+fn a_slash_command_from_a_shell_reaches_no_model() {
+    let model = Model::always("unused");
+    for command in ["run", "route"] {
+        Project::new(&model).run(&[command, "/plan list"]).exits(2).stderr_has("in the console");
+    }
+    assert!(model.requests().is_empty());
+}

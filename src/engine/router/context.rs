@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::{Router, RoutingRequest};
-use crate::protocol::{ChatEntry, Role, text};
+use crate::protocol::{ChatEntry, Role, mention, text};
 
 /// A message up to this long, on one line, can be restated by a model without loss.
 const RESTATABLE_BYTES: usize = 300;
@@ -51,7 +51,9 @@ impl RoutingRequest {
     /// pasted text or an attached file.
     pub(super) fn with_material(&self, restated: &str, follow_up: bool) -> String {
         let message = self.user_message.trim();
-        let is_plain = message.len() <= RESTATABLE_BYTES && !message.contains(['\n', '@']);
+        let is_plain = message.len() <= RESTATABLE_BYTES
+            && !message.contains('\n')
+            && !message.contains(mention::SIGNS);
         if is_plain || restated.contains(message) {
             return self.with_referents(restated, follow_up);
         }

@@ -8,7 +8,7 @@ use crate::engine::router::Caller;
 use crate::engine::{Services, Unrecorded, blocking};
 use crate::llm::{LlmError, Message, Request};
 use crate::memory::Memory;
-use crate::protocol::{AgentName, Decision, Intent, Purpose, Refusal, Text};
+use crate::protocol::{AgentName, Decision, Intent, Purpose, Refusal, Text, mention};
 use crate::tools;
 
 const REPLY: &str = include_str!("../../../assets/prompts/reply.md");
@@ -53,9 +53,10 @@ pub fn request(
     let mut user = Prompt::default();
     user.text(message);
     if from_user {
-        match tools::attachments(config, message) {
-            none if none.is_empty() => window.attach_files(config),
-            files => user.text(&files),
+        // After a mistyped name, an earlier file would be taken for the one that was meant.
+        match mention::all(message).next() {
+            Some(_) => user.text(&tools::attachments(config, message)),
+            None => window.attach_files(config),
         }
     }
     let mut messages = vec![Message::System(system.into())];

@@ -42,13 +42,14 @@ impl Completion {
         let is_command = line.starts_with('/') && editor.is_on_first_line();
         let known = COMMANDS.iter().find_map(|command| Some((command, command.strip(line)?)));
         let (typed, mut candidates, takes_enter) = match (mention::unfinished(line), known) {
-            (Some(path), _) => {
+            (Some(typed), _) => {
+                let path = typed.trim_start_matches('"');
                 let mut found = files(names, path);
-                let is_whole = found.iter().any(|file| file.text == path);
+                let is_whole = found.iter().any(|file| file.text == typed);
                 for file in found.iter_mut().filter(|file| file.text.contains([' ', '@'])) {
                     file.text = format!("\"{}\"", file.text);
                 }
-                (path, found, !is_whole && !path.is_empty())
+                (typed, found, !is_whole && !path.is_empty())
             }
             _ if !is_command => return None,
             (_, Some((command, rest))) if !rest.is_empty() || word.is_empty() => {

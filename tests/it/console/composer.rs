@@ -105,3 +105,15 @@ fn a_draft_and_an_edit_of_a_recalled_message_both_outlast_browsing() {
     console.press("\x1b[A\r");
     model.wait_for(|request| request.schema().is_none() && request.user() == "first, edited");
 }
+
+#[test]
+fn a_file_completes_after_an_opening_quote() {
+    let model = chatting(|_| Reply::text("ok"));
+    let project = Project::new(&model);
+    let mut console = project.write("my notes.md", "the content").console(100, 30);
+    console.press("see @\"my n").wait_for("my notes.md");
+    console.press("\t\r").wait_for("● ok");
+    assert!(
+        sent(&model).starts_with("see @\"my notes.md\"") && sent(&model).contains("the content")
+    );
+}
