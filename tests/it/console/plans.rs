@@ -10,7 +10,8 @@ use crate::support::{Gate, Model, Project, Reply, wait_until};
 
 fn run_plan(project: &Project, steps: &str) -> Console {
     let mut console = project.plan(steps).console(140, 40);
-    console.send("/plan run plan.json");
+    // The model can see a step before the console sees its plan, when a key would still do nothing.
+    console.send("/plan run plan.json").wait_for("] started: ");
     console
 }
 
