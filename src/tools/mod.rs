@@ -19,7 +19,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 
 pub use files::{attachments, project_files};
-pub use mcp::McpStatus;
+pub use mcp::{McpStatus, PREFIX as MCP_PREFIX};
 pub use shell::end_orphan;
 pub use specs::built_in;
 

@@ -69,7 +69,8 @@ fn unknown_tools(catalogue: &Catalogue) -> Vec<String> {
     let known: Vec<_> = tools::built_in().chain(engine_tools()).map(|tool| tool.name).collect();
     let fault = |skill: &Arc<Skill>| {
         let mut named = skill.plan("").steps.into_iter().flat_map(|step| step.tools);
-        let tool = named.find(|tool| !known.contains(tool) && !tool.starts_with("mcp__"))?;
+        let tool =
+            named.find(|tool| !known.contains(tool) && !tool.starts_with(tools::MCP_PREFIX))?;
         let (name, known) = (&skill.name, text::list(&known));
         Some(format!("skill {name} names the unknown tool {tool:?}; the tools are {known}"))
     };

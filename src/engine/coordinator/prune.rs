@@ -47,8 +47,8 @@ fn survey(archive: &Archive) -> Survey {
     let (layout, mut stored) = (archive.layout(), Vec::new());
     for agent in layout.agents() {
         for id in layout.plans(&agent) {
-            let read = archive.stored_plan(&id).map_err(|error| Refusal(error.to_string()))?;
-            let is_open = read.and_then(Result::ok).as_ref().is_some_and(is_open);
+            let plan = archive.plan(&id).map_err(|error| Refusal(error.to_string()))?;
+            let is_open = plan.as_ref().is_some_and(is_open);
             stored.push(Stored { agent: agent.clone(), id, is_open });
         }
     }
