@@ -1,15 +1,14 @@
 //! The command line. Help and shell completion both come from here.
 
-use std::path::PathBuf;
+use std::path::{self, PathBuf};
 
 use clap::{Args, Parser, Subcommand};
 
 use super::catalogue::Catalogue;
 use super::events::Events;
-use super::inbox;
-use super::plans;
-use crate::config::Flags;
-use crate::protocol::AgentName;
+use super::{Failure, inbox, plans};
+use crate::config::{Config, Project};
+use crate::protocol::{AgentName, Flags, Launch};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -57,13 +56,19 @@ pub struct Global {
 }
 
 impl Global {
-    pub fn flags(&self) -> Flags {
-        Flags {
-            config: self.config.clone(),
+    /// Finds the project from the current folder, and reads its settings.
+    pub fn load(&self) -> Result<Config, Failure> {
+        let lost = |error| Failure::Usage(format!("cannot open the current folder: {error}"));
+        let config = self.config.as_deref().map(path::absolute).transpose().map_err(lost)?;
+        let flags = Flags {
+            config: config.map(PathBuf::into_os_string),
             model: self.model.clone(),
             api_base: self.api_base.clone(),
-            trust: self.trust,
-        }
+            ..Flags::default()
+        };
+        let launch = Launch::of_this_process(flags).map_err(lost)?;
+        let project = Project::find(launch.folder()).map_err(lost)?;
+        Ok(Config::load(project, launch, self.trust)?)
     }
 }
 

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use super::Failure;
 use super::host::ProjectHost;
-use crate::config::{Config, Flags};
+use crate::config::Config;
 use crate::engine::{Engine, Services, StartError, socket};
 use crate::protocol::AgentName;
 use crate::store::{Layout, Lock};
 use crate::tui::{self, Options};
 
-pub async fn open(mut config: Config, flags: &Flags, agent: AgentName) -> Result<(), Failure> {
+pub async fn open(mut config: Config, agent: AgentName) -> Result<(), Failure> {
     let layout = Layout::new(&config.project);
     if socket::has_owner(&layout) {
         return Err(StartError::Owned { pid: Lock::holder(&layout) }.into());
@@ -24,7 +24,7 @@ pub async fn open(mut config: Config, flags: &Flags, agent: AgentName) -> Result
         let Some(trusts) = tui::ask_trust(&config.withheld).await? else { return Ok(()) };
         if trusts {
             config.trust()?;
-            config = Config::load(flags)?;
+            config = Config::load(config.project, config.launch, false)?;
         }
     }
     let withheld = config.withheld.iter().map(|request| format!("not trusted to {request}"));

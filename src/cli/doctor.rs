@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Failure, Output};
-use crate::config::{CLASSES, Config, Flags};
+use crate::config::{CLASSES, Config};
 use crate::llm::{LlmError, Message, Models, Request, Schema, Sink, Structure, ToolSpec};
 use crate::protocol::{Live, ModelReply, text};
 
@@ -44,8 +44,7 @@ impl Report {
     }
 }
 
-pub async fn run(flags: &Flags, output: Output) -> Result<(), Failure> {
-    let mut config = Config::load(flags)?;
+pub async fn run(mut config: Config, output: Output) -> Result<(), Failure> {
     // A fault should show at once, not after it has been waited out.
     config.settings.limits.llm.max_retries = 0;
     let config = Arc::new(config);
@@ -68,7 +67,7 @@ fn configuration(config: &Config) -> Vec<Finding> {
     let files =
         config.files.iter().filter(|file| file.is_file()).map(|file| file.to_string_lossy());
     let summary =
-        format!("project {}; files: {}", config.project.root.display(), text::list(files));
+        format!("project {}; files: {}", config.project.root().display(), text::list(files));
     let withheld = config.withheld.iter().map(|line| format!("ignored until --trust: {line}"));
     let warnings =
         config.warnings.iter().cloned().chain(withheld).map(|line| (Status::Warning, line));

@@ -148,8 +148,9 @@ fn is_kind(name: &str) -> bool {
 /// The project and agent of `PROJECT/.reyn/agents/NAME/events.jsonl`.
 fn owner_of(file: &Path) -> Option<(Project, AgentName)> {
     let file = path::absolute(file).ok()?;
+    let file = file.parent()?.canonicalize().ok()?.join(file.file_name()?);
     let agent = file.parent()?.file_name()?.to_str()?.parse().ok()?;
-    let project = Project { root: file.ancestors().nth(4)?.to_owned() };
+    let project = Project::at(file.ancestors().nth(4)?).ok()?;
     let layout = crate::store::Layout::new(&project);
     (layout.events(&agent) == file && file.parent()?.is_dir()).then_some((project, agent))
 }

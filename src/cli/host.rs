@@ -112,7 +112,7 @@ impl Host for ProjectHost {
     fn read_plan(&self, path: &str) -> Result<PlanSpec, Refusal> {
         // Completion offers paths from the project's root, and `-` would read the keyboard.
         let here = Path::new(".").join(path);
-        let path = if here.exists() { here } else { self.0.config.project.root.join(path) };
+        let path = if here.exists() { here } else { self.0.config.project.root().join(path) };
         plans::read_file(&path).map_err(refusal)
     }
 

@@ -39,13 +39,13 @@ pub fn main() -> ExitCode {
 }
 
 async fn run(Arguments { action, global }: Arguments) -> Result<(), Failure> {
-    let (flags, output) = (global.flags(), Output { json: global.json });
+    let output = Output { json: global.json };
     let action = match action.unwrap_or(Action::Chat { name: None }) {
         Action::Completions { shell } => return completions(shell),
-        Action::Doctor => return doctor::run(&flags, output).await,
+        Action::Doctor => return doctor::run(global.load()?, output).await,
         action => action,
     };
-    let config = Config::load(&flags)?;
+    let config = global.load()?;
     let _diagnostics = process::log_diagnostics(&config.user);
     let agent = global.agent.clone().unwrap_or_default();
     if !matches!(action, Action::Chat { .. }) {
@@ -54,7 +54,7 @@ async fn run(Arguments { action, global }: Arguments) -> Result<(), Failure> {
     match action {
         Action::Chat { name } => {
             let agent = known_agent(&config, name.unwrap_or(agent))?;
-            console::open(config, &flags, agent).await
+            console::open(config, agent).await
         }
         Action::Run { skill, message } => {
             let (agent, text) = (known_agent(&config, agent)?, for_a_model(message.read()?)?);

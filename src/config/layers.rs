@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::document::{Entries, Node, Place, Value, fold};
-use super::{CLASSES, ConfigError, Flags};
+use super::{CLASSES, ConfigError};
+use crate::protocol::Flags;
 
 pub fn defaults() -> Result<Node, ConfigError> {
     Node::parse(include_str!("../../assets/defaults.yaml"), "built-in defaults")

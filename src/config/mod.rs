@@ -12,13 +12,16 @@ mod user;
 mod variables;
 
 use std::collections::BTreeSet;
-use std::env;
 use std::path::{Path, PathBuf};
 
 pub use document::{Node, parse_front_matter, read_text, split_front_matter};
-pub use project::{Project, cannot};
+pub use project::{Identity, Project, cannot};
 pub use settings::*;
 pub use user::User;
+
+#[cfg(test)]
+use crate::protocol::Flags;
+use crate::protocol::Launch;
 
 /// The model classes that exist without being configured.
 pub const CLASSES: [&str; 3] = ["light", "standard", "strong"];
@@ -30,18 +33,11 @@ const PROJECT_FILES: [&str; 3] = [".mcp.json", "reyn.yaml", "reyn.local.yaml"];
 #[error("{0}")]
 pub struct ConfigError(pub String);
 
-/// What the command line adds on top of the files.
-#[derive(Debug, Clone, Default)]
-pub struct Flags {
-    pub config: Option<PathBuf>,
-    pub model: Option<String>,
-    pub api_base: Option<String>,
-    pub trust: bool,
-}
-
 #[derive(Debug, Clone)]
 pub struct Config {
     pub settings: Settings,
+    /// The command whose flags and environment these settings were read with.
+    pub launch: Launch,
     pub project: Project,
     pub user: User,
     /// Whether the user has trusted the project as its files are now.
@@ -60,15 +56,11 @@ pub struct Config {
 }
 
 impl Config {
-    /// Finds the project from the current folder and reads every layer. `flags.trust` saves trust.
-    pub fn load(flags: &Flags) -> Result<Self, ConfigError> {
-        let project = Project::find(Path::new("."))
-            .map_err(|error| ConfigError(format!("cannot open the current folder: {error}")))?;
-        let home = env::home_dir().filter(|home| home.is_absolute());
-        let home =
-            home.ok_or_else(|| ConfigError("cannot find your home folder; set HOME".into()))?;
-        let user = User::new(home, env::var_os("XDG_DATA_HOME").map(PathBuf::from));
-        Self::load_from(project, user, flags, &|name| env::var(name).ok())
+    /// Reads every layer of `project`. With `trusts`, the user trusts it as it is now, and that is
+    /// saved.
+    pub fn load(project: Project, launch: Launch, trusts: bool) -> Result<Self, ConfigError> {
+        let user = User::of(&launch.env)?;
+        Self::load_as(user, project, launch, trusts)
     }
 
     /// Trusts exactly what `withheld` lists, even if the files have changed since. Load again after it.
@@ -83,24 +75,26 @@ impl Config {
         !self.settings.models.is_empty()
     }
 
-    fn load_from(
-        project: Project,
+    fn load_as(
         user: User,
-        flags: &Flags,
-        lookup: variables::Lookup<'_>,
+        project: Project,
+        launch: Launch,
+        trusts: bool,
     ) -> Result<Self, ConfigError> {
+        let flags = &launch.flags;
+        let given = flags.config.as_deref().map(Path::new);
         let mut tree = layers::defaults()?;
         let mut files = vec![user.config_file()];
         if files[0].is_file() {
             layers::overlay(&mut tree, layers::read(&files[0])?);
         }
-        let named = flags.config.as_deref().map(|path| path.canonicalize().unwrap_or(path.into()));
+        let named = given.map(|path| path.canonicalize().unwrap_or(path.into()));
 
         let mut warnings = Vec::new();
         let mut requests = Vec::new();
         let mut project_layers = Vec::new();
         for name in PROJECT_FILES {
-            let path = project.root.join(name);
+            let path = project.root().join(name);
             if path.is_file() && named.as_ref() != Some(&path) {
                 let read = if name == ".mcp.json" { layers::read_mcp_json } else { layers::read };
                 let whole = read(&path)?;
@@ -113,24 +107,26 @@ impl Config {
         let (mut withheld, requests): (Vec<_>, Vec<_>) =
             requests.into_iter().map(|request| (request.line, request.fingerprint)).unzip();
         let was_trusted = user.trusts(&project, &requests);
-        let trusted = was_trusted || flags.trust;
+        let trusted = was_trusted || trusts;
         withheld.retain(|_| !trusted);
         for (whole, harmless) in project_layers {
             layers::overlay(&mut tree, if trusted { whole } else { harmless });
         }
 
         warnings.extend(files.iter().filter_map(|file| misnamed(file, named.as_deref())));
-        if let Some(path) = &flags.config {
+        if let Some(path) = given {
             layers::overlay(&mut tree, layers::read(path)?);
         }
         files.extend(named);
         let key_variables = variables::of_keys(&tree);
         layers::apply_flags(&mut tree, flags)?;
-        let variables = variables::expand(&mut tree, lookup, &mut warnings)?;
+        let lookup = |name: &str| launch.env.text(name).map(str::to_owned);
+        let variables = variables::expand(&mut tree, &lookup, &mut warnings)?;
         let settings = settle(&tree, &mut warnings)?;
 
         let config = Self {
             settings,
+            launch,
             project,
             user,
             trusted,
@@ -154,9 +150,10 @@ impl Config {
         let root = dir.join("project");
         std::fs::create_dir_all(&root).unwrap();
         std::fs::write(root.join("reyn.yaml"), yaml).unwrap();
-        let (project, user) = (Project::find(&root).unwrap(), User::new(dir.join("home"), None));
-        Self::load_from(project, user, &Flags { trust: true, ..Flags::default() }, &|_| None)
-            .unwrap()
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let env = [("HOME", dir.join("home").into()), ("PATH", path)].into_iter().collect();
+        let launch = Launch::new(Flags::default(), env, root.clone());
+        Self::load(Project::find(&root).unwrap(), launch, true).unwrap()
     }
 }
 

@@ -35,8 +35,14 @@ impl Files {
     }
 
     fn load(&self, flags: &Flags) -> Result<Config, ConfigError> {
+        self.load_trusting(flags, false)
+    }
+
+    fn load_trusting(&self, flags: &Flags, trusts: bool) -> Result<Config, ConfigError> {
         let project = Project::find(&self.0.path().join("project")).unwrap();
-        Config::load_from(project, self.user(), flags, &|name| (name == "SET").then(|| "7".into()))
+        let launch =
+            Launch::new(flags.clone(), [("SET", "7")].into_iter().collect(), project.root());
+        Config::load_as(self.user(), project, launch, trusts)
     }
 
     fn config(&self) -> Config {
@@ -44,7 +50,7 @@ impl Files {
     }
 
     fn trusted(&self) -> Config {
-        self.load(&Flags { trust: true, ..Flags::default() }).unwrap()
+        self.load_trusting(&Flags::default(), true).unwrap()
     }
 }
 

@@ -11,9 +11,9 @@ use ring::rand::{SecureRandom, SystemRandom};
 use serde::{Deserialize, Serialize};
 
 use super::project::{create_private_dir, write_durably};
-use super::{Node, Project, cannot, read_text};
-use crate::protocol::ChainId;
+use super::{ConfigError, Node, Project, cannot, read_text};
 use crate::protocol::text::fingerprint;
+use crate::protocol::{ChainId, Env};
 
 const SECRET_BYTES: usize = 32;
 
@@ -32,6 +32,15 @@ struct Trust {
 }
 
 impl User {
+    /// The user whose home folder `env` names.
+    pub fn of(env: &Env) -> Result<Self, ConfigError> {
+        let named = env.get("HOME").filter(|home| !home.is_empty()).map(PathBuf::from);
+        let home = named.or_else(std::env::home_dir).filter(|home| home.is_absolute());
+        let home =
+            home.ok_or_else(|| ConfigError("cannot find your home folder; set HOME".into()))?;
+        Ok(Self::new(home, env.get("XDG_DATA_HOME").map(PathBuf::from)))
+    }
+
     /// `data_home` is `$XDG_DATA_HOME`, which counts only if it is absolute.
     pub(super) fn new(home: PathBuf, data_home: Option<PathBuf>) -> Self {
         let data_home = data_home.filter(|dir| dir.is_absolute());
@@ -76,7 +85,7 @@ impl User {
     }
 
     fn project_dir(&self, project: &Project) -> PathBuf {
-        self.data_dir.join("projects").join(fingerprint(project.root.as_os_str().as_bytes()))
+        self.data_dir.join("projects").join(fingerprint(project.root().as_os_str().as_bytes()))
     }
 
     /// One file for each grant, so that two processes cannot lose each other's.
@@ -102,7 +111,7 @@ impl User {
 
     pub(super) fn trust(&self, project: &Project, requests: &[String]) -> io::Result<()> {
         let trust =
-            Trust { project: project.root.display().to_string(), requests: requests.into() };
+            Trust { project: project.root().display().to_string(), requests: requests.into() };
         let path = self.project_dir(project).join("trust.json");
         write_durably(&path, &serde_json::to_string_pretty(&trust)?)
     }

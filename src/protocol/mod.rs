@@ -6,6 +6,7 @@ mod command;
 mod decision;
 mod event;
 mod ids;
+mod launch;
 pub mod limits;
 pub mod mention;
 mod plan;
@@ -22,6 +23,7 @@ pub use decision::{
 };
 pub use event::{Event, Kind, Subject};
 pub use ids::{AgentName, ChainId, Job, PlanId, QuestionId, Seq, StepId, Waiter, by_prefix};
+pub use launch::{Env, Flags, Launch};
 pub use plan::{PlanHeader, PlanSpec, StepEdit, StepSpec};
 pub use question::{Answer, Approval, Ask, Choice, Limit, Question};
 pub use text::Text;

@@ -91,7 +91,7 @@ struct Loaded {
 impl Skills {
     /// Reads nothing yet.
     pub fn new(config: &Config) -> Self {
-        let roots = [&config.project.root, &config.user.home]
+        let roots = [config.project.root(), config.user.home.clone()]
             .into_iter()
             .flat_map(|base| [base.join(".agents/skills"), base.join(".claude/skills")]);
         let permissions = &config.settings.permissions;
@@ -106,7 +106,7 @@ impl Skills {
         ];
         let usable = groups.into_iter().filter(|(permission, _)| *permission != Permission::Deny);
         Self {
-            project: config.project.root.clone(),
+            project: config.project.root(),
             roots: roots.collect(),
             default_tools: usable
                 .flat_map(|(_, tools)| tools)
@@ -180,7 +180,7 @@ impl Skills {
 
 /// The project's `AGENTS.md`, or nothing. Cheap enough to call for every step. Blocks.
 pub fn project_instructions(config: &Config) -> String {
-    let root = &config.project.root;
+    let root = &config.project.root();
     // A link to `CLAUDE.md` is common. One to `.env` or out of the project would give away secrets.
     let is_safe = |path: &PathBuf| {
         path.starts_with(root)

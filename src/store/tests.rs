@@ -94,7 +94,7 @@ struct Store {
 impl Store {
     fn new() -> Self {
         let dir = TempDir::new().unwrap();
-        Self { archive: Archive::new(&Project { root: dir.path().to_owned() }), dir }
+        Self { archive: Archive::new(&Project::at(dir.path()).unwrap()), dir }
     }
 
     fn layout(&self) -> Layout {

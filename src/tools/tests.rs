@@ -19,7 +19,7 @@ impl Bench {
     fn new(files: &[(&str, &str)]) -> Self {
         let folder = TempDir::new().unwrap();
         let config = Arc::new(Config::for_tests(folder.path(), ""));
-        let root = config.project.root.clone();
+        let root = config.project.root();
         for (name, text) in files {
             fs::create_dir_all(root.join(name).parent().unwrap()).unwrap();
             fs::write(root.join(name), text).unwrap();

@@ -88,7 +88,7 @@ fn find<'a>(catalogue: &'a Catalogue, name: &str) -> Result<&'a Skill, Failure> 
 fn source(skill: &Skill, config: &Config) -> &'static str {
     match &skill.folder {
         None => "built-in",
-        Some(folder) if folder.starts_with(&config.project.root) => "project",
+        Some(folder) if folder.starts_with(&config.project.root()) => "project",
         Some(_) => "user",
     }
 }
@@ -129,7 +129,7 @@ fn create(
         let rule = "use up to 64 lower-case letters, digits and single hyphens";
         return Err(Failure::Usage(format!("{name:?} is not a valid skill name; {rule}")));
     }
-    let folder = config.project.root.join(".agents/skills").join(name);
+    let folder = config.project.root().join(".agents/skills").join(name);
     let path = folder.join("SKILL.md");
     if path.exists() {
         return Err(Failure::Usage(format!("{} exists already; edit it there", path.display())));
@@ -153,7 +153,7 @@ fn remove(skill: &Skill, config: &Config, output: Output) -> Result<(), Failure>
         return Err(Failure::Usage(format!("{name} is built in; {advice}")));
     };
     let is_own =
-        |root| folder.parent().is_some_and(|parent| parent.starts_with(project.root.join(root)));
+        |root| folder.parent().is_some_and(|parent| parent.starts_with(project.root().join(root)));
     if !(is_own(".agents/skills") || is_own(".claude/skills")) {
         let folder = folder.display();
         return Err(Failure::Usage(format!(

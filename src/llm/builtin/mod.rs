@@ -146,7 +146,7 @@ impl Builtin {
             Some(("local", path)) if !path.is_empty() => {
                 Ok(Source::File(match path.strip_prefix("~/") {
                     Some(path) => self.config.user.home.join(path),
-                    None => self.config.project.root.join(path),
+                    None => self.config.project.root().join(path),
                 }))
             }
             _ => Err(format!(

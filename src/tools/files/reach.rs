@@ -21,6 +21,7 @@ const SECRET: &str = "This file may hold keys or passwords.";
 #[derive(Clone)]
 pub struct Reach {
     config: Arc<Config>,
+    root: PathBuf,
     readable: Vec<PathBuf>,
     settings_files: Vec<PathBuf>,
 }
@@ -36,11 +37,12 @@ pub struct Target {
 impl Reach {
     pub fn new(config: Arc<Config>, readable: &[PathBuf]) -> Self {
         let resolved = |paths: &[PathBuf]| paths.iter().flat_map(|path| resolve(path)).collect();
-        Self { readable: resolved(readable), settings_files: resolved(&config.files), config }
+        let (root, settings_files) = (config.project.root(), resolved(&config.files));
+        Self { root, readable: resolved(readable), settings_files, config }
     }
 
     pub fn root(&self) -> &Path {
-        &self.config.project.root
+        &self.root
     }
 
     /// Something that exists. A relative path that the project lacks is tried in each readable

@@ -61,7 +61,7 @@ pub fn grep(reach: &Reach, arguments: &Arguments) -> Fallible<Call> {
 
 /// Project files as relative paths, leaving out ignored ones. Blocks.
 pub fn project_files(config: &Config, limit: usize) -> Vec<String> {
-    let root = &config.project.root;
+    let root = &config.project.root();
     let relative = |entry: DirEntry| Some(entry.path().strip_prefix(root).ok()?.to_str()?.into());
     files(root, None, &CancellationToken::new()).filter_map(relative).take(limit).collect()
 }

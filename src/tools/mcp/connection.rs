@@ -54,7 +54,7 @@ impl Connection {
                 }
                 (_, Some(program), None) => {
                     let mut command = Command::new(program);
-                    command.args(&settings.args).current_dir(&config.project.root);
+                    command.args(&settings.args).current_dir(&config.project.root());
                     over_stdio(name, command, settings, client, lifecycle).await
                 }
                 (_, None, Some(url)) => over_http(url, settings, client, lifecycle).await,

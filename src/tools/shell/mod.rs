@@ -102,7 +102,7 @@ impl Launch {
         let Config { project, settings, .. } = &*self.shell.config;
         let scratch = self.shell.scratch()?;
         let mut command = Command::new("/bin/sh");
-        command.args(["-c", LEADER, "reyn", &self.command]).current_dir(&project.root);
+        command.args(["-c", LEADER, "reyn", &self.command]).current_dir(&project.root());
         command
             .env_clear()
             .envs(environment::without_keys(&self.shell.config))
@@ -112,7 +112,7 @@ impl Launch {
         let mut command = CommandWrap::from(command);
         command.wrap(ProcessSession);
         let runtime = tokio::runtime::Handle::current();
-        let mut child = sandbox::confined(&[&project.root, &scratch], || {
+        let mut child = sandbox::confined(&[&project.root(), &scratch], || {
             let _runtime = runtime.enter();
             command.spawn()
         })?;

@@ -1,0 +1,104 @@
+//! How a command was started. Its work runs with this, whichever process owns the project.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{env, fmt, io};
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Launch {
+    pub flags: Flags,
+    pub env: Env,
+    /// The folder that the command was started in. A path that is not UTF-8 has no JSON form.
+    folder: OsString,
+}
+
+impl Launch {
+    pub fn new(flags: Flags, env: Env, folder: PathBuf) -> Self {
+        Self { flags, env, folder: folder.into() }
+    }
+
+    pub fn of_this_process(flags: Flags) -> io::Result<Self> {
+        Ok(Self::new(flags, env::vars_os().collect(), env::current_dir()?))
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.as_ref()
+    }
+}
+
+/// What the command line adds on top of the files.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Flags {
+    /// An absolute path.
+    pub config: Option<OsString>,
+    pub model: Option<String>,
+    pub api_base: Option<String>,
+    /// The operator's choice with `/model`, which counts over the other two.
+    pub chosen: Option<String>,
+    pub unattended: Option<bool>,
+}
+
+impl Flags {
+    /// Each flag that `self` has, and the others from `saved`.
+    pub fn over(&self, saved: &Self) -> Self {
+        let (given, saved) = (self.clone(), saved.clone());
+        let names_model = given.model.is_some() || given.api_base.is_some();
+        Self {
+            config: given.config.or(saved.config),
+            model: given.model.or(saved.model),
+            api_base: given.api_base.or(saved.api_base),
+            chosen: given.chosen.or(saved.chosen.filter(|_| !names_model)),
+            unattended: given.unattended.or(saved.unattended),
+        }
+    }
+}
+
+/// A process's environment variables. They hold keys, so they are never stored or printed.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Vec<(OsString, OsString)>", into = "Vec<(OsString, OsString)>")]
+pub struct Env(Arc<BTreeMap<OsString, OsString>>);
+
+impl Env {
+    pub fn get(&self, name: &str) -> Option<&OsStr> {
+        self.0.get(OsStr::new(name)).map(OsString::as_os_str)
+    }
+
+    /// `None` also for a value that is not UTF-8.
+    pub fn text(&self, name: &str) -> Option<&str> {
+        self.get(name)?.to_str()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
+        self.0.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str()))
+    }
+}
+
+impl<N: Into<OsString>, V: Into<OsString>> FromIterator<(N, V)> for Env {
+    fn from_iter<I: IntoIterator<Item = (N, V)>>(variables: I) -> Self {
+        let owned = variables.into_iter().map(|(name, value)| (name.into(), value.into()));
+        Self(Arc::new(owned.collect()))
+    }
+}
+
+impl From<Vec<(OsString, OsString)>> for Env {
+    fn from(variables: Vec<(OsString, OsString)>) -> Self {
+        variables.into_iter().collect()
+    }
+}
+
+impl From<Env> for Vec<(OsString, OsString)> {
+    fn from(env: Env) -> Self {
+        Arc::unwrap_or_clone(env.0).into_iter().collect()
+    }
+}
+
+impl fmt::Debug for Env {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.0.keys()).finish()
+    }
+}
