@@ -12,6 +12,7 @@ mod ranking;
 mod skills;
 mod state;
 mod store;
+mod tape;
 #[cfg(test)]
 mod testing;
 mod tools;

@@ -23,7 +23,8 @@ impl History {
         start + SignedDuration::from_millis(1300 * self.state.seq as i64)
     }
 
-    pub fn record(&mut self, subject: Subject, kind: Kind) {
+    pub fn record(&mut self, mut subject: Subject, kind: Kind) {
+        subject.conversation_id.get_or_insert(self.state.current_id(&subject.agent));
         let event = Event { seq: self.state.seq + 1, ts: self.now(), kind, subject };
         self.state.apply(&event);
         self.updates.push(Update::Event(Arc::new(event)));
@@ -34,20 +35,8 @@ impl History {
     }
 
     pub fn start_plan(&mut self, id: &str, spec: PlanSpec) {
-        let header = PlanHeader {
-            id: id.parse().unwrap(),
-            agent: AgentName::default(),
-            chain_id: id.parse().unwrap(),
-            parent_chain_id: None,
-            root: id.parse().unwrap(),
-            parent: None,
-            awaited: false,
-            skill: None,
-            hops: 0,
-            nesting: 0,
-            review: false,
-            created: self.now(),
-        };
+        let (plan_id, root) = (id.parse().unwrap(), id.parse().unwrap());
+        let header = PlanHeader::new(plan_id, AgentName::default(), root, self.now());
         let (goal, steps) = (spec.goal.clone(), spec.steps.len());
         let plan = Plan::new(header.clone(), spec).unwrap();
         self.updates.push(Update::Plan(Box::new(plan.clone())));

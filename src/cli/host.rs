@@ -16,7 +16,7 @@ use crate::engine::{Services, step_prompt};
 use crate::memory::{self, Memory};
 use crate::plan::Plan;
 use crate::protocol::{AgentName, ChatEntry, Event, Live, PlanSpec, Refusal, Seq, text};
-use crate::state::EventQuery;
+use crate::state::{Conversation, EventQuery};
 use crate::tools;
 use crate::tui::{Host, Listing, ModelStatus, Named};
 
@@ -39,11 +39,11 @@ impl ProjectHost {
 impl Host for ProjectHost {
     fn chat(
         &self,
-        agent: &AgentName,
+        conversation: &Conversation,
         range: Range<Seq>,
         limit: usize,
     ) -> Result<Vec<ChatEntry>, Refusal> {
-        self.0.archive.last_chat(agent, range, limit, |_| true).map_err(refusal)
+        self.0.archive.last_chat(conversation, range, limit, |_| true).map_err(refusal)
     }
 
     fn events(&self, query: &EventQuery) -> Result<Vec<Event>, Refusal> {

@@ -8,9 +8,7 @@ use std::sync::Arc;
 use super::{Services, blocking};
 use crate::config::Config;
 use crate::llm::{Message, Request, Sink};
-use crate::protocol::{
-    AgentName, ChatEntry, Finish, Kind, Purpose, Refusal, Role, Seq, Text, text,
-};
+use crate::protocol::{ChatEntry, Finish, Kind, Purpose, Refusal, Role, Seq, Text, text};
 use crate::state::{Conversation, Turn};
 use crate::tools;
 
@@ -31,18 +29,18 @@ pub struct Window {
 pub fn window(
     services: &Services,
     turn: &Turn,
-    conversation: &Conversation,
+    conversation: Option<&Conversation>,
 ) -> Result<Window, Refusal> {
+    let Some(conversation) = conversation else { return Ok(Window::default()) };
     let wanted = |entry: &ChatEntry| match entry.role {
         Role::User => entry.seq < turn.id,
         role => role.is_conversation(),
     };
     let read = || {
         let (archive, sizes) = (&services.archive, services.config.settings.chat.compaction);
-        let start = conversation.cleared + 1;
-        let tail = archive.last_chat(&turn.agent, start..Seq::MAX, sizes.tail_size, wanted)?;
-        let before_tail = start..tail.first().map_or(Seq::MAX, |entry| entry.seq);
-        let head = archive.first_chat(&turn.agent, before_tail, sizes.head_size, wanted)?;
+        let tail = archive.last_chat(conversation, 0..Seq::MAX, sizes.tail_size, wanted)?;
+        let before_tail = 0..tail.first().map_or(Seq::MAX, |entry| entry.seq);
+        let head = archive.first_chat(conversation, before_tail, sizes.head_size, wanted)?;
         Ok(Window { head, summary: conversation.summary.clone(), tail })
     };
     read().map_err(|error: io::Error| Refusal(format!("cannot read the history: {error}")))
@@ -84,13 +82,9 @@ impl Window {
 
 /// The events that bring the summary up to date; none if no message has left the tail unsummarised.
 /// A failure is left for the next turn to make good.
-pub async fn summarise(
-    services: Arc<Services>,
-    agent: AgentName,
-    conversation: Conversation,
-) -> Vec<Kind> {
+pub async fn summarise(services: Arc<Services>, conversation: Conversation) -> Vec<Kind> {
     let (reader, earlier) = (services.clone(), conversation.summary.clone());
-    let due = blocking(move || due(&reader, &agent, &conversation)).await.unwrap_or_default();
+    let due = blocking(move || due(&reader, &conversation)).await.unwrap_or_default();
     let Some(through) = due.last().map(|entry| entry.seq) else { return Vec::new() };
 
     let longest = services.models.context(Some("light")).saturating_mul(2) / due.len();
@@ -119,18 +113,14 @@ pub async fn summarise(
 }
 
 /// Takes in the older half of the tail as well, so that not every turn needs a call.
-fn due(
-    services: &Services,
-    agent: &AgentName,
-    conversation: &Conversation,
-) -> io::Result<Vec<ChatEntry>> {
+fn due(services: &Services, conversation: &Conversation) -> io::Result<Vec<ChatEntry>> {
     let (archive, sizes) = (&services.archive, services.config.settings.chat.compaction);
     let wanted = |entry: &ChatEntry| entry.role.is_conversation();
-    let start = conversation.cleared + 1;
-    let head = archive.first_chat(agent, start..Seq::MAX, sizes.head_size, wanted)?;
-    let after_head = head.last().map_or(start, |entry| entry.seq + 1);
+    let head = archive.first_chat(conversation, 0..Seq::MAX, sizes.head_size, wanted)?;
+    let after_head = head.last().map_or(0, |entry| entry.seq + 1);
     let open = after_head.max(conversation.summarised + 1)..Seq::MAX;
-    let mut messages = archive.first_chat(agent, open, SUMMARY_BATCH + sizes.tail_size, wanted)?;
+    let mut messages =
+        archive.first_chat(conversation, open, SUMMARY_BATCH + sizes.tail_size, wanted)?;
     let count = messages.len();
     messages.truncate(if count > sizes.tail_size { count - sizes.tail_size / 2 } else { 0 });
     Ok(messages)

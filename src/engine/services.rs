@@ -197,20 +197,7 @@ impl Services {
         while self.archive.layout().agent_of(&id).is_some() {
             id = PlanId::random();
         }
-        PlanHeader {
-            id,
-            agent,
-            chain_id: root.clone(),
-            parent_chain_id: None,
-            root,
-            parent: None,
-            awaited: false,
-            skill: None,
-            hops: 0,
-            nesting: 0,
-            review: false,
-            created: jiff::Timestamp::now(),
-        }
+        PlanHeader::new(id, agent, root, jiff::Timestamp::now())
     }
 }
 

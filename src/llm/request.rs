@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::protocol::{ModelReply, Text};
+pub use crate::protocol::Message;
 
 #[derive(Debug, Clone, Default)]
 pub struct Request {
@@ -21,21 +21,6 @@ pub struct Request {
         expect(dead_code, reason = "only the built-in model queues")
     )]
     pub urgent: bool,
-}
-
-#[derive(Debug, Clone)]
-pub enum Message {
-    System(Text),
-    User(Text),
-    Assistant(Box<ModelReply>),
-    Tool { call_id: String, output: Text },
-}
-
-impl Message {
-    /// An earlier answer, from the history or an example.
-    pub fn assistant(text: impl Into<Text>) -> Self {
-        Self::Assistant(Box::new(ModelReply { text: text.into(), ..ModelReply::default() }))
-    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]

@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
-use super::{Entry, Graph, InvalidPlan, Step, StepState, Tape};
+use super::{Graph, InvalidPlan, Step, StepState};
 use crate::protocol::{
     Ask, Event, Job, Kind, Limit, PlanHeader, PlanSpec, Refusal, Seq, StepEdit, StepId, StepSpec,
     Subject, Text, Usage, by_prefix, text,
 };
+use crate::tape::{Entry, Tape};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -25,6 +26,9 @@ pub enum Outcome {
 pub struct Progress {
     /// Events up to this one are included already.
     pub seq: Seq,
+    /// The event that began this run: the plan's start, or what last reopened it.
+    #[serde(default)]
+    pub began: Seq,
     pub outcome: Option<Outcome>,
     pub ended: Option<Timestamp>,
     pub in_review: bool,
@@ -53,7 +57,8 @@ impl Progress {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "(PlanHeader, PlanSpec, Progress)")]
 pub struct Plan {
     pub header: PlanHeader,
     /// With the operator's edits applied.
@@ -63,6 +68,20 @@ pub struct Plan {
     /// Kept up to date as steps change, so that a step costs the same in a plan of any size.
     ready: BTreeSet<usize>,
     counts: [usize; 7],
+}
+
+impl Serialize for Plan {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        (&self.header, &self.spec, &self.progress).serialize(serializer)
+    }
+}
+
+impl TryFrom<(PlanHeader, PlanSpec, Progress)> for Plan {
+    type Error = InvalidPlan;
+
+    fn try_from(parts: (PlanHeader, PlanSpec, Progress)) -> Result<Self, InvalidPlan> {
+        Self::restore(parts.0, parts.1, parts.2)
+    }
 }
 
 impl Plan {
@@ -84,7 +103,7 @@ impl Plan {
         let mut counts = [0; 7];
         for (spec, step) in spec.steps.iter_mut().zip(&progress.steps) {
             step.edits.iter().for_each(|edit| *spec = edit.applied_to(spec));
-            counts[step.state as usize] += 1;
+            counts[step.unit.state as usize] += 1;
         }
         let spec = Arc::new(spec);
         let mut plan = Self { header, spec, graph, progress, ready: BTreeSet::new(), counts };
@@ -140,14 +159,8 @@ impl Plan {
             && alive.into_iter().all(|state| self.count(state) == 0)
     }
 
-    /// Whether a step has handed work to a skill or a peer in its current attempt.
-    pub fn delegates(&self) -> bool {
-        let mut entries = self.steps().iter().flat_map(|step| step.current.tape.entries());
-        entries.any(|entry| matches!(entry, Entry::Child { .. }))
-    }
-
     pub fn active_steps(&self) -> impl Iterator<Item = &StepId> {
-        self.steps().iter().filter(|step| step.is_active()).map(|step| &step.id)
+        self.steps().iter().filter(|step| step.unit.is_active()).map(|step| &step.id)
     }
 
     /// The position of the step with this id or unique prefix.
@@ -165,7 +178,7 @@ impl Plan {
         let step = &self.steps()[step];
         Subject {
             step_id: Some(step.id.clone()),
-            attempt: Some(step.current.number),
+            attempt: Some(step.unit.current.number),
             ..Subject::plan(&self.header)
         }
     }
@@ -173,7 +186,7 @@ impl Plan {
     pub fn job(&self, step: usize) -> Job {
         let step = &self.steps()[step];
         let (plan_id, step_id) = (self.header.id.clone(), step.id.clone());
-        Job::Step { plan_id, step_id, attempt: step.current.number }
+        Job::Step { plan_id, step_id, attempt: step.unit.current.number }
     }
 
     /// The position of the step that `job` works on, unless it has ended or been re-run since.
@@ -181,7 +194,7 @@ impl Plan {
         let Job::Step { step_id, attempt, .. } = job else { return None };
         let position = self.graph.position(step_id.as_ref())?;
         let step = &self.steps()[position];
-        (step.current.number == *attempt && !step.state.is_settled()).then_some(position)
+        (step.unit.current.number == *attempt && !step.unit.state.is_settled()).then_some(position)
     }
 
     /// The outputs of the terminal steps, in plan order.
@@ -202,12 +215,21 @@ impl Plan {
     }
 
     pub fn apply(&mut self, event: &Event) {
+        let had_ended = self.progress.outcome.is_some();
+        self.follow(event);
+        let is_start = matches!(event.kind, Kind::PlanStarted { .. });
+        if is_start || (had_ended && self.progress.outcome.is_none()) {
+            self.progress.began = event.seq;
+        }
+    }
+
+    fn follow(&mut self, event: &Event) {
         let step = event.subject.job().and_then(|job| self.current(&job));
         match (&event.kind, step) {
             (Kind::PlanStepCompleted { memo_replay: true, usage, .. }, _) => {
                 self.progress.saved += *usage;
                 if let Some(step) = self.named(event) {
-                    self.progress.steps[step].replayed = true;
+                    self.progress.steps[step].unit.replayed = true;
                 }
             }
             (Kind::PlanStepsCleared { steps, edit, output }, _) => {
@@ -232,10 +254,10 @@ impl Plan {
 
     fn apply_to_step(&mut self, at: usize, event: &Event) {
         let step = &mut self.progress.steps[at];
-        if event.kind == Kind::PlanStepStarted || step.state == StepState::Running {
-            step.touch(event.ts);
+        if event.kind == Kind::PlanStepStarted || step.unit.state == StepState::Running {
+            step.unit.touch(event.ts);
         }
-        let attempt = &mut step.current;
+        let attempt = &mut step.unit.current;
         attempt.tape.record(&event.kind);
         let state = match &event.kind {
             Kind::PlanStepStarted => StepState::Running,
@@ -251,7 +273,6 @@ impl Plan {
             }
             Kind::PlanStepSuspended | Kind::ChainTimeout { .. } => without_worker(&attempt.tape),
             Kind::PlanStepCompleted { output, .. } => {
-                attempt.tape.shed(output);
                 attempt.output = Some(output.clone());
                 attempt.output_seq = event.seq;
                 StepState::Completed
@@ -276,7 +297,7 @@ impl Plan {
             self.progress.metered += reply.usage;
         }
         if let Some(at) = self.current(job) {
-            self.progress.steps[at].follow_delegate(event);
+            self.progress.steps[at].unit.follow_delegate(event);
         }
     }
 
@@ -284,9 +305,9 @@ impl Plan {
     pub fn amend(&mut self, job: &Job, change: impl FnOnce(&mut Tape)) {
         let Some(at) = self.current(job) else { return };
         let step = &mut self.progress.steps[at];
-        change(&mut step.current.tape);
-        if matches!(step.state, StepState::Waiting | StepState::Delegated) {
-            let state = without_worker(&step.current.tape);
+        change(&mut step.unit.current.tape);
+        if matches!(step.unit.state, StepState::Waiting | StepState::Delegated) {
+            let state = without_worker(&step.unit.current.tape);
             self.set_state(at, state);
         }
     }
@@ -308,7 +329,7 @@ impl Plan {
     /// No process runs the plan any more.
     pub fn interrupt(&mut self) {
         self.progress.interrupted = true;
-        self.progress.steps.iter_mut().for_each(|step| step.delegate_works = false);
+        self.progress.steps.iter_mut().for_each(|step| step.unit.delegate_works = false);
         self.release_workers();
     }
 
@@ -327,7 +348,7 @@ impl Plan {
         self.progress.answered = false;
         for id in steps {
             if let Some(step) = self.graph.position(id.as_ref()) {
-                self.progress.steps[step].begin_new_attempt();
+                self.progress.steps[step].unit.begin_new_attempt();
                 self.set_state(step, StepState::Pending);
             }
         }
@@ -339,9 +360,9 @@ impl Plan {
         }
         if let Some(output) = output {
             let step = &mut self.progress.steps[at];
-            step.touch(event.ts);
-            step.current.output = Some(output.clone());
-            step.current.output_seq = event.seq;
+            step.unit.touch(event.ts);
+            step.unit.current.output = Some(output.clone());
+            step.unit.current.output_seq = event.seq;
             self.set_state(at, StepState::Completed);
         }
     }
@@ -355,9 +376,9 @@ impl Plan {
         self.progress.paused = false;
         for at in 0..self.steps().len() {
             let step = &mut self.progress.steps[at];
-            if step.state == StepState::Failed {
-                step.current.error = None;
-                step.current.tape.push(Entry::Revived);
+            if step.unit.state == StepState::Failed {
+                step.unit.current.error = None;
+                step.unit.current.tape.push(Entry::Revived);
                 self.set_state(at, StepState::Pending);
             }
         }
@@ -377,14 +398,14 @@ impl Plan {
     fn release_workers(&mut self) {
         for at in 0..self.steps().len() {
             let step = &self.steps()[at];
-            if step.state == StepState::Running {
-                self.set_state(at, without_worker(&step.current.tape));
+            if step.unit.state == StepState::Running {
+                self.set_state(at, without_worker(&step.unit.current.tape));
             }
         }
     }
 
     fn set_state(&mut self, step: usize, state: StepState) {
-        let before = std::mem::replace(&mut self.progress.steps[step].state, state);
+        let before = std::mem::replace(&mut self.progress.steps[step].unit.state, state);
         self.counts[before as usize] -= 1;
         self.counts[state as usize] += 1;
         self.update_ready(step);
@@ -399,8 +420,8 @@ impl Plan {
         let steps = &self.progress.steps;
         // Backwards, because the last dependency of a wide join tends to end last.
         let mut dependencies = self.graph.dependencies(step).iter().rev();
-        if steps[step].state == StepState::Pending
-            && dependencies.all(|&dependency| steps[dependency].state.is_settled())
+        if steps[step].unit.state == StepState::Pending
+            && dependencies.all(|&dependency| steps[dependency].unit.state.is_settled())
         {
             self.ready.insert(step);
         } else {

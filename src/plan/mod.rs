@@ -4,11 +4,9 @@ mod graph;
 mod machine;
 mod preview;
 mod step;
-mod tape;
 #[cfg(test)]
 mod tests;
 
 pub use graph::{Graph, InvalidPlan, Known, check_names};
 pub use machine::{Outcome, Plan, Progress};
 pub use step::{Attempt, Step, StepState};
-pub use tape::{Entry, Tape};

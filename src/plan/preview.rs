@@ -1,7 +1,8 @@
 //! What a re-run would do, worked out before the operator commits to it.
 
-use super::{Entry, Plan, StepState};
+use super::{Plan, StepState};
 use crate::protocol::{Scope, Usage};
+use crate::tape::Entry;
 
 /// Steps are given by position.
 #[derive(Debug, Clone, PartialEq)]
@@ -27,16 +28,17 @@ impl Plan {
 
     pub fn preview(&self, step: usize, scope: Scope) -> Preview {
         let cleared = self.cleared_by(step, scope);
-        let attempts = || cleared.iter().map(|&at| (at, &self.steps()[at].current));
+        let attempts = || cleared.iter().map(|&at| (at, &self.steps()[at].unit.current));
         let kept = (0..self.steps().len()).filter(|at| {
-            self.steps()[*at].state == StepState::Completed && cleared.binary_search(at).is_err()
+            self.steps()[*at].unit.state == StepState::Completed
+                && cleared.binary_search(at).is_err()
         });
         let side_effects = attempts().flat_map(|(at, attempt)| {
             attempt.tape.entries().iter().filter_map(move |entry| match entry {
                 Entry::Intent { tool, action, side_effects: true, .. } => {
                     Some((at, format!("{tool} {action}")))
                 }
-                Entry::Child { name, .. } => Some((at, format!("whatever {name} did"))),
+                Entry::Child { child, .. } => Some((at, format!("whatever {child} did"))),
                 _ => None,
             })
         });

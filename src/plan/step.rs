@@ -1,10 +1,10 @@
-//! One step's progress, and its attempts.
+//! One step's progress: its unit of work, and the attempts at that.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Tape;
 use crate::protocol::{Event, Kind, Seq, StepEdit, StepId, Text, Usage};
+use crate::tape::Tape;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -45,6 +45,15 @@ impl StepState {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Step {
     pub id: StepId,
+    /// The operator's changes, on top of the decomposition.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub edits: Vec<StepEdit>,
+    pub unit: Unit,
+}
+
+/// What is run, retried and paid for as one.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Unit {
     pub state: StepState,
     /// Its result was kept through a resume or re-run.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -52,9 +61,6 @@ pub struct Step {
     /// A skill or peer is at work for it, so its clock runs while it is delegated.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) delegate_works: bool,
-    /// The operator's changes, on top of the decomposition.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub edits: Vec<StepEdit>,
     pub current: Attempt,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub earlier: Vec<Attempt>,
@@ -74,7 +80,6 @@ pub struct Attempt {
     /// Time spent running, up to `touched`.
     pub duration_ms: u64,
     pub usage: Usage,
-    /// The last reply's text is left out here when it is the same as `output`.
     #[serde(skip_serializing_if = "Tape::is_empty")]
     pub tape: Tape,
     /// Always whole in memory, whether it is stored inline or in a file of its own.
@@ -94,21 +99,22 @@ impl Attempt {
 
 impl Step {
     pub(super) fn new(id: StepId) -> Self {
-        Self {
-            id,
+        let unit = Unit {
             state: StepState::Pending,
             replayed: false,
             delegate_works: false,
-            edits: Vec::new(),
             current: Attempt::numbered(1),
             earlier: Vec::new(),
-        }
+        };
+        Self { id, edits: Vec::new(), unit }
     }
 
     pub fn output(&self) -> Option<&Text> {
-        self.current.output.as_ref()
+        self.unit.current.output.as_ref()
     }
+}
 
+impl Unit {
     /// Oldest first, ending with the current one.
     pub fn attempts(&self) -> impl DoubleEndedIterator<Item = &Attempt> {
         self.earlier.iter().chain([&self.current])

@@ -147,7 +147,7 @@ impl Trial {
         let found: Vec<_> = plan
             .steps()
             .iter()
-            .map(|step| (step.state, step.output().map(ToString::to_string)))
+            .map(|step| (step.unit.state, step.output().map(ToString::to_string)))
             .collect();
         assert_eq!(found, self.expected);
         assert_eq!(plan.ready().collect::<Vec<_>>(), self.ready());

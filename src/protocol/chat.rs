@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::text::{self, one_line};
-use super::{AgentName, Choice, Event, Kind, Mode, PlanId, Purpose, Seq, Text};
+use super::{AgentName, Choice, ConversationId, Event, Kind, PlanId, Purpose, Seq, Text};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ChatEntry {
@@ -15,6 +15,18 @@ pub struct ChatEntry {
     pub text: Text,
     #[serde(default)]
     pub meta: Meta,
+    /// Absent in format 1, for unattended work, and for a line that is only on screen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conversation_id: Option<ConversationId>,
+}
+
+impl ChatEntry {
+    /// The text of the line that parts one conversation from the next.
+    pub const NEW_CONVERSATION: &str = "New conversation";
+
+    pub fn new(seq: Seq, ts: Timestamp, role: Role, text: Text) -> Self {
+        Self { seq, ts, role, text, meta: Meta::default(), conversation_id: None }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,18 +64,24 @@ pub struct Meta {
 impl Event {
     /// The lines that this event adds, each with the agent whose chat it joins.
     pub fn chat_entries(&self) -> Vec<(&AgentName, ChatEntry)> {
-        let entry = |role, text, meta| ChatEntry { seq: self.seq, ts: self.ts, role, text, meta };
+        let entry = |role, text, meta| ChatEntry {
+            meta,
+            conversation_id: self.subject.conversation_id.clone(),
+            ..ChatEntry::new(self.seq, self.ts, role, text)
+        };
         let agent = &self.subject.agent;
         match &self.kind {
             Kind::AgentMessage { text, meta, .. } => {
                 vec![(agent, entry(Role::Agent, text.clone(), meta.clone()))]
             }
-            Kind::AgentMessageSent { to, text, .. } => {
+            Kind::AgentMessageSent { to, text, to_conversation_id, .. } => {
                 let sent = format!("asked {to}: {}", one_line(text, 200));
                 let from = Meta { from: Some(agent.clone()), ..Meta::default() };
+                let (asked, conversation_id) =
+                    (entry(Role::User, text.clone(), from), to_conversation_id.clone());
                 vec![
                     (agent, entry(Role::Status, sent.into(), Meta::default())),
-                    (to, entry(Role::User, text.clone(), from)),
+                    (to, ChatEntry { conversation_id, ..asked }),
                 ]
             }
             _ => self
@@ -79,12 +97,7 @@ impl Event {
         const TOOL_BYTES: usize = 2000;
         let in_turn = self.subject.turn.is_some();
         Some(match &self.kind {
-            Kind::UserMessageReceived { text, mode: Mode::Skill(name) }
-                if text.trim().is_empty() =>
-            {
-                (Role::User, format!("Run the skill {name}").into())
-            }
-            Kind::UserMessageReceived { text, .. } => (Role::User, text.clone()),
+            Kind::UserMessageReceived { text, mode } => (Role::User, mode.wording(text)),
             Kind::RoutingDecided(decision) => (Role::Decision, decision.summary().into()),
             Kind::MemoryChanged { summary } => (Role::Status, summary.as_str().into()),
             Kind::TurnFailed { error } | Kind::ChainTimeout { error } => {
@@ -93,7 +106,7 @@ impl Event {
             Kind::TurnStopped { reason: text } | Kind::Notice { text } => {
                 (Role::Status, text.clone())
             }
-            Kind::HistoryCleared => (Role::Status, "New conversation".into()),
+            Kind::HistoryCleared => (Role::Status, ChatEntry::NEW_CONVERSATION.into()),
             Kind::LlmCalled { purpose: Purpose::Reply, reply } if !reply.reasoning.is_empty() => {
                 (Role::Reasoning, reply.reasoning.clone())
             }
@@ -121,7 +134,7 @@ impl Event {
     }
 
     fn plan_line(&self) -> Option<(Role, Text)> {
-        let plan = self.subject.plan_id.as_ref()?;
+        let plan = self.subject.own_plan()?;
         let step = self.subject.step_id.as_ref().map_or("", AsRef::as_ref);
         let (role, line) = match &self.kind {
             Kind::PlanStarted { goal, steps, header } if header.skill.is_none() || *steps > 1 => {

@@ -64,6 +64,16 @@ pub enum Mode {
     Skill(String),
 }
 
+impl Mode {
+    /// A message as the chat shows it. A skill can be run with no words.
+    pub fn wording(&self, text: &Text) -> Text {
+        match self {
+            Self::Skill(name) if text.trim().is_empty() => format!("Run the skill {name}").into(),
+            _ => text.clone(),
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Rerun {

@@ -7,9 +7,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AgentName, Answer, Ask, ChainId, Decision, Job, Meta, Mode, ModelReply, PlanHeader, PlanId,
-    ProcessGroup, Purpose, QuestionId, Seq, StepEdit, StepId, Text, ToolResult, Usage, Waiter,
-    text,
+    AgentName, Answer, Ask, ChainId, ConversationId, Decision, Job, Meta, Mode, ModelReply,
+    PlanHeader, PlanId, ProcessGroup, Purpose, QuestionId, Seq, StepEdit, StepId, Text, ToolResult,
+    Usage, Waiter, text,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -36,6 +36,12 @@ pub struct Subject {
     pub attempt: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub turn: Option<Seq>,
+    /// Absent for unattended work.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub conversation_id: Option<ConversationId>,
+    /// On a question of delegated work: the outermost plan that waits for it, if that is another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent_plan_id: Option<PlanId>,
 }
 
 impl Subject {
@@ -51,6 +57,11 @@ impl Subject {
         }
     }
 
+    /// The plan that the event changes. A turn's question only names the step that it serves.
+    pub fn own_plan(&self) -> Option<&PlanId> {
+        self.plan_id.as_ref().filter(|_| self.turn.is_none())
+    }
+
     pub fn job(&self) -> Option<Job> {
         if let Some(turn) = self.turn {
             return Some(Job::Turn { turn });
@@ -62,6 +73,9 @@ impl Subject {
     /// `plan abc1 step_2`, `plan abc1` or `agent default`.
     pub fn label(&self) -> String {
         match (&self.plan_id, &self.step_id) {
+            (Some(plan), Some(step)) if self.turn.is_some() => {
+                format!("agent {} for plan {plan} {step}", self.agent)
+            }
             (Some(plan), Some(step)) => format!("plan {plan} {step}"),
             (Some(plan), None) => format!("plan {plan}"),
             (None, _) => format!("agent {}", self.agent),
@@ -84,6 +98,8 @@ pub enum Kind {
         reply_to: Waiter,
         root: ChainId,
         hops: u32,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        to_conversation_id: Option<ConversationId>,
     },
     TurnStarted,
     RoutingDecided(Box<Decision>),
@@ -114,7 +130,10 @@ pub enum Kind {
         summary: Text,
         through: Seq,
     },
+    /// The event's conversation is new, and becomes the agent's current one.
     HistoryCleared,
+    ConversationResumed,
+    ConversationRemoved,
 
     LlmCalled {
         purpose: Purpose,

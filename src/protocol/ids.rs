@@ -5,6 +5,8 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use fastrand::Rng;
+use ring::digest;
 use serde::{Deserialize, Serialize};
 
 use super::{Refusal, text};
@@ -70,6 +72,7 @@ name!(AgentName, "agent name");
 name!(PlanId, "plan id");
 name!(StepId, "step id");
 name!(QuestionId, "question id");
+name!(ConversationId, "conversation id");
 name!(
     /// Ties together the work that one user message or one plan sets off.
     ChainId,
@@ -77,13 +80,17 @@ name!(
 );
 
 /// A letter first, so that YAML never reads it as a number, and no look-alike characters.
-fn random_name(length: usize) -> Arc<str> {
+fn name_from(length: usize, mut pick: impl FnMut(usize) -> usize) -> Arc<str> {
     const ALPHABET: &[u8] = b"abcdefghjkmnpqrstuvwxyz23456789";
-    let pick = |position| {
+    let letter = |position| {
         let choices = if position == 0 { ALPHABET.len() - 8 } else { ALPHABET.len() };
-        char::from(ALPHABET[fastrand::usize(..choices)])
+        char::from(ALPHABET[pick(choices)])
     };
-    (0..length).map(pick).collect::<String>().into()
+    (0..length).map(letter).collect::<String>().into()
+}
+
+fn random_name(random: &mut Rng, length: usize) -> Arc<str> {
+    name_from(length, |choices| random.usize(..choices))
 }
 
 impl Default for AgentName {
@@ -94,7 +101,7 @@ impl Default for AgentName {
 
 impl PlanId {
     pub fn random() -> Self {
-        Self(random_name(6))
+        Self(random_name(&mut Rng::new(), 6))
     }
 }
 
@@ -106,14 +113,24 @@ impl StepId {
 }
 
 impl QuestionId {
-    pub fn random() -> Self {
-        Self(random_name(6))
+    pub fn random(random: &mut Rng) -> Self {
+        Self(random_name(random, 6))
+    }
+}
+
+impl ConversationId {
+    /// The id of the conversation of `agent` that the event `seq` begins; 0 for its first. Ids that
+    /// are stored nowhere yet depend on this, so it must never change.
+    pub fn begun(agent: &AgentName, seq: Seq) -> Self {
+        let digest = digest::digest(&digest::SHA256, format!("{agent} {seq}").as_bytes());
+        let mut bytes = digest.as_ref().iter();
+        Self(name_from(8, |choices| bytes.next().map_or(0, |&byte| usize::from(byte) % choices)))
     }
 }
 
 impl ChainId {
     pub fn random() -> Self {
-        Self(random_name(10))
+        Self(random_name(&mut Rng::new(), 10))
     }
 
     /// This id with `seal` appended; see `config::User::new_chain`.
@@ -123,7 +140,7 @@ impl ChainId {
 }
 
 /// A piece of work that has its own recorded calls.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Job {
     Step {

@@ -9,6 +9,7 @@ mod ids;
 mod launch;
 pub mod limits;
 pub mod mention;
+mod message;
 mod plan;
 mod question;
 pub mod slash;
@@ -22,8 +23,11 @@ pub use decision::{
     AgentRequest, Decision, Intent, MemoryChange, MemoryKind, MemoryLayer, SkillRun,
 };
 pub use event::{Event, Kind, Subject};
-pub use ids::{AgentName, ChainId, Job, PlanId, QuestionId, Seq, StepId, Waiter, by_prefix};
+pub use ids::{
+    AgentName, ChainId, ConversationId, Job, PlanId, QuestionId, Seq, StepId, Waiter, by_prefix,
+};
 pub use launch::{Env, Flags, Launch};
+pub use message::Message;
 pub use plan::{PlanHeader, PlanSpec, StepEdit, StepSpec};
 pub use question::{Answer, Approval, Ask, Choice, Limit, Question};
 pub use text::Text;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{AgentName, ChainId, PlanId, StepId, Text, Waiter};
+use super::{AgentName, ChainId, ConversationId, PlanId, StepId, Text, Waiter};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -91,4 +91,36 @@ pub struct PlanHeader {
     /// Whether it waits for the operator before it starts.
     pub review: bool,
     pub created: jiff::Timestamp,
+    /// Where it answers. Without one, or once that is removed, it answers in the current one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conversation_id: Option<ConversationId>,
+    /// It joins no conversation, and goes on only when it is named.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unattended: bool,
+    /// The folder that its command was started in, from the project's root.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub folder: String,
+}
+
+impl PlanHeader {
+    /// Of a plan that the operator starts.
+    pub fn new(id: PlanId, agent: AgentName, root: ChainId, created: jiff::Timestamp) -> Self {
+        Self {
+            id,
+            agent,
+            chain_id: root.clone(),
+            parent_chain_id: None,
+            root,
+            parent: None,
+            awaited: false,
+            skill: None,
+            hops: 0,
+            nesting: 0,
+            review: false,
+            created,
+            conversation_id: None,
+            unattended: false,
+            folder: String::new(),
+        }
+    }
 }

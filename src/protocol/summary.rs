@@ -20,6 +20,8 @@ impl Kind {
             Self::ChainTimeout { .. } => "chain_timeout",
             Self::HistorySummarised { .. } => "history_summarised",
             Self::HistoryCleared => "history_cleared",
+            Self::ConversationResumed => "conversation_resumed",
+            Self::ConversationRemoved => "conversation_removed",
             Self::LlmCalled { .. } => "llm_called",
             Self::ToolStarted { .. } => "tool_started",
             Self::ToolCompleted { .. } => "tool_completed",
@@ -96,6 +98,8 @@ impl Event {
             | Kind::TurnSuspended
             | Kind::TurnCompleted
             | Kind::HistoryCleared
+            | Kind::ConversationResumed
+            | Kind::ConversationRemoved
             | Kind::PlanStepStarted
             | Kind::PlanStepSuspended
             | Kind::PlanStepDiscarded

@@ -3,12 +3,13 @@
 //! After a crash a plan's snapshot may be ahead of the checkpoint. So nothing outside a plan is
 //! derived from a plan's progress, and a plan skips the events that it includes already.
 
-use super::{Conversation, Phase, State, Turn};
-use crate::plan::{Entry, Plan, Tape};
+use super::{Phase, State, Turn};
+use crate::plan::Plan;
 use crate::protocol::{
     Answer, Ask, ChainId, Choice, Event, Job, Kind, Limit, Mode, PlanHeader, PlanId, Question,
     QuestionId, Text, ToolResult,
 };
+use crate::tape::{Child, Entry, Tape};
 
 const RECENT_PLANS: usize = 20;
 
@@ -17,7 +18,7 @@ impl State {
     pub fn apply(&mut self, event: &Event) {
         self.seq = event.seq;
         self.tell_waiters(event);
-        if let Some(id) = &event.subject.plan_id {
+        if let Some(id) = event.subject.own_plan() {
             if let Some(plan) = self.plan_behind(id) {
                 plan.apply(event);
             }
@@ -26,11 +27,16 @@ impl State {
         if let Some(id) = event.subject.turn {
             self.apply_to_turn(id, event);
         }
+        if let Some(id) = &event.subject.conversation_id {
+            self.apply_to_conversation(id, event);
+        }
         self.apply_to_project(event);
     }
 
     pub(super) fn plan_behind(&mut self, id: &PlanId) -> Option<&mut Plan> {
-        self.plans.get_mut(id).filter(|plan| plan.progress().seq < self.seq)
+        let plan = self.plans.get_mut(id).filter(|plan| plan.progress().seq < self.seq)?;
+        self.changed.insert(id.clone());
+        Some(plan)
     }
 
     fn apply_to_project(&mut self, event: &Event) {
@@ -42,27 +48,19 @@ impl State {
                     self.turns.insert(turn.id, turn);
                 }
             }
-            Kind::AgentMessageSent { to, text, reply_to, root, hops } => {
+            Kind::AgentMessageSent { to, text, reply_to, root, hops, to_conversation_id } => {
                 let from = Some((subject.agent.clone(), reply_to.clone()));
-                let turn =
-                    Turn { agent: to.clone(), from, hops: *hops, ..new_turn(event, text, root) };
+                let turn = Turn {
+                    agent: to.clone(),
+                    conversation_id: to_conversation_id.clone(),
+                    from,
+                    hops: *hops,
+                    ..new_turn(event, text, root)
+                };
                 self.turns.insert(turn.id, turn);
             }
-            Kind::LlmCalled { purpose, reply } => {
-                self.spend.add(event.ts, *purpose, reply);
-                self.conversation(event).usage += reply.usage;
-            }
+            Kind::LlmCalled { purpose, reply } => self.spend.add(event.ts, *purpose, reply),
             Kind::PlanStepCompleted { memo_replay: true, usage, .. } => self.spend.saved += *usage,
-            Kind::HistorySummarised { summary, through } => {
-                let conversation = self.conversation(event);
-                if *through > conversation.cleared {
-                    (conversation.summary, conversation.summarised) = (summary.clone(), *through);
-                }
-            }
-            Kind::HistoryCleared => {
-                *self.conversation(event) =
-                    Conversation { cleared: event.seq, ..Conversation::default() };
-            }
             Kind::QuestionAsked { question_id, root, ask } => self.questions.push(Question {
                 id: question_id.clone(),
                 origin: subject.clone(),
@@ -72,10 +70,6 @@ impl State {
             Kind::QuestionAnswered { question_id, answer } => self.answer(question_id, answer),
             _ => {}
         }
-    }
-
-    fn conversation(&mut self, event: &Event) -> &mut Conversation {
-        self.conversations.entry(event.subject.agent.clone()).or_default()
     }
 
     fn apply_to_turn(&mut self, id: u64, event: &Event) {
@@ -97,7 +91,7 @@ impl State {
 
     fn apply_to_plan_index(&mut self, id: &PlanId, event: &Event) {
         match &event.kind {
-            Kind::PlanStarted { header, .. } => self.add_plan(header, event),
+            Kind::PlanStarted { header, .. } => self.add_plan(header),
             Kind::PlanStepsCleared { steps, .. } => {
                 self.drop_questions(id, |step| step.is_some_and(|step| steps.contains(step)));
                 // A review shows the plan as it was, so it is asked anew.
@@ -111,12 +105,13 @@ impl State {
                 if let Some(header) = self.unfinished.get_mut(id) {
                     (header.parent, header.awaited) = (Some(parent.clone()), true);
                 }
-                let child = Entry::Child { name: format!("plan {id}"), result: None };
+                let child = Entry::Child { child: Child::Plan(id.clone()), result: None };
                 self.amend(&parent.job, |tape| tape.push(child));
             }
             Kind::PlanStepDiscarded => {
                 self.drop_questions(id, |step| step == event.subject.step_id.as_ref());
             }
+            Kind::AgentMessage { .. } => self.completions += 1,
             Kind::PlanResultReturned { text } => self.hand_back(id, &ToolResult::ok(text.clone())),
             Kind::PlanFailed { error } => {
                 self.hand_back(id, &ToolResult::error(format!("plan {id} failed: {error}")));
@@ -132,22 +127,19 @@ impl State {
             Kind::PlanAborted { reason } => {
                 let notice = format!("plan {id} was discarded: {reason}");
                 self.hand_back(id, &ToolResult::error(notice));
-                self.forget_plan(id, event);
+                self.forget_plan(id);
             }
-            Kind::PlanPruned => self.forget_plan(id, event),
+            Kind::PlanPruned => self.forget_plan(id),
             _ => {}
         }
     }
 
-    fn add_plan(&mut self, header: &PlanHeader, event: &Event) {
+    fn add_plan(&mut self, header: &PlanHeader) {
         self.unfinished.insert(header.id.clone(), header.clone());
         if let Some(parent) = &header.parent {
             let result = (!header.awaited).then(ToolResult::default);
-            let child = Entry::Child { name: format!("plan {}", header.id), result };
+            let child = Entry::Child { child: Child::Plan(header.id.clone()), result };
             self.amend(&parent.job, |tape| tape.push(child));
-        }
-        if header.skill.is_none() && !header.awaited {
-            self.conversation(event).last_plan = Some(header.id.clone());
         }
     }
 
@@ -159,12 +151,12 @@ impl State {
         }
     }
 
-    fn forget_plan(&mut self, id: &PlanId, event: &Event) {
+    fn forget_plan(&mut self, id: &PlanId) {
         self.drop_questions(id, |_| true);
         self.unfinished.remove(id);
         self.plans.remove(id);
         self.recent.retain(|recent| recent != id);
-        self.conversation(event).last_plan.take_if(|last| last == id);
+        self.changed.remove(id);
     }
 
     fn drop_questions(
@@ -173,7 +165,7 @@ impl State {
         of_step: impl Fn(Option<&crate::protocol::StepId>) -> bool,
     ) {
         self.questions.retain(|Question { origin, .. }| {
-            origin.plan_id.as_ref() != Some(plan) || !of_step(origin.step_id.as_ref())
+            origin.own_plan() != Some(plan) || !of_step(origin.step_id.as_ref())
         });
     }
 
@@ -196,7 +188,7 @@ impl State {
             if let Ask::Limit { limit: Limit::DaySpend, .. } = ask {
                 self.spend.renew_day();
             }
-            if let Some(plan) = origin.plan_id.as_ref().and_then(|id| self.plan_behind(id)) {
+            if let Some(plan) = origin.own_plan().and_then(|id| self.plan_behind(id)) {
                 plan.allow(&ask);
             }
         }
@@ -234,6 +226,7 @@ fn new_turn(event: &Event, text: &Text, root: &ChainId) -> Turn {
         agent: event.subject.agent.clone(),
         chain_id: event.subject.chain_id.as_ref().unwrap_or(root).clone(),
         root: root.clone(),
+        conversation_id: event.subject.conversation_id.clone(),
         text: text.clone(),
         mode: Mode::Route,
         from: None,
@@ -249,10 +242,7 @@ fn advance_turn(turn: &mut Turn, kind: &Kind) {
         Kind::TurnStarted => turn.phase = Phase::Running,
         Kind::TurnSuspended | Kind::ChainTimeout { .. } => turn.release_worker(),
         Kind::QuestionAsked { .. } => turn.phase = Phase::Waiting,
-        Kind::RoutingDecided(decision) => {
-            turn.decision = Some((**decision).clone());
-            turn.tape = Tape::default();
-        }
+        Kind::RoutingDecided(decision) => turn.decision = Some((**decision).clone()),
         _ => {}
     }
 }

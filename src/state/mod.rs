@@ -3,23 +3,28 @@
 //! The engine, replay and the console each hold a [`State`] and feed it the same events.
 
 mod apply;
+mod conversation;
 mod link;
 mod spend;
 mod status;
 mod turn;
 mod waiters;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
+pub use conversation::Conversation;
 pub use link::{EventQuery, Link, Request, Update};
 pub use spend::Spend;
 pub use status::Status;
-pub use turn::{Conversation, Phase, Turn};
+pub use turn::{Phase, Turn};
 
-use crate::plan::{Plan, Tape};
-use crate::protocol::{AgentName, ChainId, Job, PlanHeader, PlanId, Question, Seq, Subject};
+use crate::plan::Plan;
+use crate::protocol::{
+    AgentName, ChainId, ConversationId, Job, PlanHeader, PlanId, Question, Seq, Subject,
+};
+use crate::tape::Tape;
 
 /// Serialised, this is the checkpoint. Plans are stored apart, each in its own folder.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -30,14 +35,23 @@ pub struct State {
     pub unfinished: BTreeMap<PlanId, PlanHeader>,
     /// The last few plans to complete, oldest first.
     pub recent: VecDeque<PlanId>,
+    /// How often a plan has completed with an answer for the operator.
+    #[serde(default)]
+    pub completions: u64,
     /// The plans in memory: the readable unfinished ones, and completed ones that are in use.
     #[serde(skip)]
     pub plans: BTreeMap<PlanId, Plan>,
+    /// The plans that events may have changed since this was last taken. A child's result changes a
+    /// plan that its event does not name.
+    #[serde(skip)]
+    pub changed: BTreeSet<PlanId>,
     /// Messages that have not been answered, oldest first. They are the agents' inboxes.
     pub turns: BTreeMap<Seq, Turn>,
     /// The operator's inbox, oldest first.
     pub questions: Vec<Question>,
-    pub conversations: BTreeMap<AgentName, Conversation>,
+    pub conversations: BTreeMap<ConversationId, Conversation>,
+    /// An agent that is not listed is still in its first conversation.
+    pub current: BTreeMap<AgentName, ConversationId>,
     pub spend: Spend,
 }
 
@@ -62,7 +76,7 @@ impl State {
             Job::Turn { turn } => Some(&self.turns.get(turn)?.tape),
             Job::Step { plan_id, .. } => {
                 let plan = self.plans.get(plan_id)?;
-                Some(&plan.steps()[plan.current(job)?].current.tape)
+                Some(&plan.steps()[plan.current(job)?].unit.current.tape)
             }
         }
     }

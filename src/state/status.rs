@@ -52,8 +52,8 @@ impl State {
         if plan.count(StepState::Delegated) == 0 {
             return plan.count(StepState::Waiting) > 0;
         }
-        let mut delegated =
-            (0..plan.steps().len()).filter(|&at| plan.steps()[at].state == StepState::Delegated);
+        let mut delegated = (0..plan.steps().len())
+            .filter(|&at| plan.steps()[at].unit.state == StepState::Delegated);
         delegated.all(|at| self.children_wait_for_operator(&plan.job(at)))
     }
 

@@ -1,21 +1,21 @@
-//! A message that an agent has yet to answer, and what an agent keeps between messages.
+//! A message that an agent has yet to answer.
 
 use serde::{Deserialize, Serialize};
 
-use crate::plan::Tape;
 use crate::protocol::{
-    AgentName, ChainId, Decision, Job, Mode, PlanId, Seq, Subject, Text, Usage, Waiter,
+    AgentName, ChainId, ConversationId, Decision, Job, Mode, Seq, Subject, Text, Waiter,
 };
+use crate::tape::Tape;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Phase {
-    /// In line for its agent, which works on one turn at a time.
+    /// In line for its conversation, which has one turn at a time.
     Queued,
     Running,
-    /// Has asked the operator. Its agent is free meanwhile.
+    /// Has asked the operator. Its conversation is free meanwhile.
     Waiting,
-    /// Waits for peers or plans. Its agent is free meanwhile, so agents cannot deadlock.
+    /// Waits for peers or plans. Its conversation is free meanwhile, so agents cannot deadlock.
     Delegated,
 }
 
@@ -25,6 +25,8 @@ pub struct Turn {
     pub agent: AgentName,
     pub chain_id: ChainId,
     pub root: ChainId,
+    /// Absent for unattended work.
+    pub conversation_id: Option<ConversationId>,
     pub text: Text,
     pub mode: Mode,
     /// The peer that sent the message, and where its answer goes. Absent for the operator.
@@ -32,7 +34,6 @@ pub struct Turn {
     pub hops: u32,
     pub phase: Phase,
     pub decision: Option<Decision>,
-    /// The router's calls until there is a decision, and then the calls that carry it out.
     pub tape: Tape,
 }
 
@@ -45,6 +46,7 @@ impl Turn {
         Subject {
             chain_id: Some(self.chain_id.clone()),
             turn: Some(self.id),
+            conversation_id: self.conversation_id.clone(),
             ..Subject::agent(self.agent.clone())
         }
     }
@@ -53,16 +55,4 @@ impl Turn {
         let awaits = self.tape.awaited().next().is_some();
         self.phase = if awaits { Phase::Delegated } else { Phase::Queued };
     }
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Conversation {
-    /// Messages up to here belong to an earlier conversation.
-    pub cleared: Seq,
-    /// The rolling summary of the messages between the head and `summarised`.
-    pub summary: Text,
-    pub summarised: Seq,
-    /// The plan that a request to revise refers to.
-    pub last_plan: Option<PlanId>,
-    pub usage: Usage,
 }

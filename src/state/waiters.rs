@@ -5,7 +5,7 @@ use std::iter;
 
 use super::{Phase, State, Turn};
 use crate::plan::Plan;
-use crate::protocol::{AgentName, Event, Job, PlanId};
+use crate::protocol::{ConversationId, Event, Job, PlanId};
 
 impl State {
     fn waiter_of_plan(&self, id: &PlanId) -> Option<&Job> {
@@ -30,6 +30,11 @@ impl State {
         self.upward(first).filter_map(|job| self.plans.get(job.plan_id()?))
     }
 
+    /// The nearest step that waits for `job`.
+    pub fn step_served<'a>(&'a self, job: &Job) -> Option<&'a Job> {
+        self.upward(self.waiter_of(job)).find(|job| job.plan_id().is_some())
+    }
+
     /// The outermost plan that `job` works for, which may be its own.
     pub fn payer(&self, job: &Job) -> Option<&Plan> {
         self.plans_of(self.waiter_of(job)).last().or_else(|| self.plans.get(job.plan_id()?))
@@ -46,9 +51,10 @@ impl State {
     }
 
     /// The turn that the stop key ends. One that a plan waits for is part of that plan.
-    pub fn turn_to_stop(&self, agent: &AgentName) -> Option<&Turn> {
-        let turns = self.turns.values().filter(|turn| turn.agent == *agent);
+    pub fn turn_to_stop(&self, conversation: &ConversationId) -> Option<&Turn> {
+        let turns = self.turns.values();
         turns
+            .filter(|turn| turn.conversation_id.as_ref() == Some(conversation))
             .filter(|turn| self.payer(&turn.job()).is_none())
             .min_by_key(|turn| (turn.phase != Phase::Running, turn.id))
     }

@@ -4,14 +4,12 @@ use std::collections::BTreeSet;
 use std::io;
 use std::ops::{ControlFlow, Range};
 
-use serde::de::IgnoredAny;
-
-use super::lines::{Direction, Lines};
+use super::lines::{self, Direction, Lines};
 use super::{Layout, Loaded, StoreError, Unreadable, load, plans, versioned};
 use crate::config::Project;
 use crate::plan::Plan;
 use crate::protocol::{AgentName, ChatEntry, Event, PlanHeader, PlanId, Seq};
-use crate::state::EventQuery;
+use crate::state::{Conversation, EventQuery};
 
 #[derive(Debug, Clone)]
 pub struct Archive {
@@ -33,7 +31,7 @@ impl Archive {
 
     /// Refuses state of a newer format, without reading all of it.
     pub fn check_format(&self) -> Result<(), StoreError> {
-        match versioned::read::<IgnoredAny>(&self.layout.checkpoint()) {
+        match versioned::read(&self.layout.checkpoint()) {
             Err(newer @ StoreError::Newer { .. }) => Err(newer),
             _ => Ok(()),
         }
@@ -42,37 +40,46 @@ impl Archive {
     /// The last `limit` lines in `range` that are `wanted`, oldest first.
     pub fn last_chat(
         &self,
-        agent: &AgentName,
+        conversation: &Conversation,
         range: Range<Seq>,
         limit: usize,
         wanted: impl Fn(&ChatEntry) -> bool,
     ) -> io::Result<Vec<ChatEntry>> {
-        self.read_chat(agent, &Page { range, limit, direction: Direction::Backward }, wanted)
+        self.read_chat(conversation, Page { range, limit, direction: Direction::Backward }, wanted)
     }
 
     /// The first `limit` lines in `range` that are `wanted`.
     pub fn first_chat(
         &self,
-        agent: &AgentName,
+        conversation: &Conversation,
         range: Range<Seq>,
         limit: usize,
         wanted: impl Fn(&ChatEntry) -> bool,
     ) -> io::Result<Vec<ChatEntry>> {
-        self.read_chat(agent, &Page { range, limit, direction: Direction::Forward }, wanted)
+        self.read_chat(conversation, Page { range, limit, direction: Direction::Forward }, wanted)
     }
 
     fn read_chat(
         &self,
-        agent: &AgentName,
-        page: &Page,
+        conversation: &Conversation,
+        mut page: Page,
         wanted: impl Fn(&ChatEntry) -> bool,
     ) -> io::Result<Vec<ChatEntry>> {
-        let from_log = |line: &[u8]| {
-            let event: Event = serde_json::from_slice(line).ok()?;
-            let mut entries = event.chat_entries().into_iter();
-            entries.find(|(to, _)| *to == agent).map(|(_, entry)| entry).filter(&wanted)
+        let Conversation { id, agent, first, last, unnamed, .. } = conversation;
+        page.range = page.range.start.max(*first)..page.range.end.min(last + 1);
+        let wanted = |entry: &ChatEntry| conversation.holds(entry) && wanted(entry);
+        // Looking for the id is much quicker than parsing each line of other conversations.
+        let may_hold = |line: &[u8]| {
+            lines::seq_of(line).is_some_and(|seq| seq <= *unnamed)
+                || str::from_utf8(line).is_ok_and(|line| line.contains(id.as_ref()))
         };
-        let from_file = |line: &[u8]| serde_json::from_slice(line).ok().filter(&wanted);
+        let from_log = |line: &[u8]| {
+            let event: Event = may_hold(line).then(|| serde_json::from_slice(line).ok())??;
+            let mut entries = event.chat_entries().into_iter();
+            entries.find(|(to, _)| *to == agent).map(|(_, entry)| entry).filter(wanted)
+        };
+        let from_file =
+            |line: &[u8]| may_hold(line).then(|| serde_json::from_slice(line).ok())?.filter(wanted);
         let files = [self.layout.history(agent)];
         page.read(&self.layout, &files, from_log, from_file, |entry| entry.seq)
     }

@@ -65,8 +65,8 @@ impl<D: Disk> Journal<D> {
         };
         let checkpoint = journal.layout.checkpoint();
         if !checkpoint.exists() {
-            let empty = State { seq: loaded.checkpointed, ..State::default() };
-            journal.replace(&checkpoint, &versioned::to_bytes(&empty))?;
+            let start = if loaded.tail.is_empty() { &loaded.state } else { &State::default() };
+            journal.replace(&checkpoint, &versioned::to_bytes(start))?;
         }
         let log = journal.layout.log();
         journal.end_log_at(&log, loaded.log_length).map_err(StoreError::io(&log))?;
@@ -76,6 +76,12 @@ impl<D: Disk> Journal<D> {
             }
         }
         journal.project(&loaded.tail)?;
+        // The log has no version, so the checkpoint must turn an older reyn away before it grows.
+        if loaded.is_old {
+            let plans = loaded.state.plans.values().cloned();
+            journal.begin_checkpoint(Checkpoint::new(&loaded.state, plans));
+            while journal.advance_checkpoint()?.is_none() {}
+        }
         Ok(journal)
     }
 
@@ -132,7 +138,8 @@ impl<D: Disk> Journal<D> {
             let subject = &event.subject;
             let lines = files.entry(self.layout.events(&subject.agent)).or_default();
             versioned::push_line(lines, &event.abridged());
-            for (agent, entry) in event.chat_entries() {
+            let chat = event.chat_entries().into_iter();
+            for (agent, entry) in chat.filter(|(_, entry)| entry.conversation_id.is_some()) {
                 versioned::push_line(files.entry(self.layout.history(agent)).or_default(), &entry);
             }
             if let (Kind::PlanAborted { .. } | Kind::PlanPruned, Some(id)) =

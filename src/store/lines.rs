@@ -92,7 +92,7 @@ fn seq_at(file: &File, offset: u64) -> io::Result<Option<Seq>> {
     Ok(seq_of(&head[..read]))
 }
 
-fn seq_of(line: &[u8]) -> Option<Seq> {
+pub fn seq_of(line: &[u8]) -> Option<Seq> {
     let rest = line.strip_prefix(b"{\"seq\":")?;
     let digits = rest.iter().position(|&byte| byte == b',')?;
     str::from_utf8(&rest[..digits]).ok()?.parse().ok()

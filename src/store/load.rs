@@ -9,7 +9,7 @@ use std::path::Path;
 use serde::de::IgnoredAny;
 
 use super::lines::Lines;
-use super::{Layout, StoreError, Unreadable, plans, versioned};
+use super::{Layout, StoreError, Unreadable, conversations, plans, upgrade, versioned};
 use crate::protocol::{AgentName, Event, Kind, PlanHeader, PlanId, Seq};
 use crate::state::State;
 
@@ -22,6 +22,8 @@ pub struct Loaded {
     pub checkpointed: Seq,
     /// The events after it.
     pub tail: Vec<Event>,
+    /// The checkpoint is in format 1, and so is the log.
+    pub(super) is_old: bool,
     /// Where the log's last whole record ends; 0 if the log has to start afresh.
     pub(super) log_length: u64,
 }
@@ -41,14 +43,17 @@ pub fn load(layout: &Layout) -> Result<Loaded, StoreError> {
 }
 
 fn load_once(layout: &Layout) -> Result<Loaded, StoreError> {
-    let state = match versioned::read(&layout.checkpoint())? {
-        Some(state) => state,
-        None => State {
-            seq: first_seq(layout).map_err(StoreError::io(layout.dir()))?,
-            ..State::default()
-        },
+    let file = versioned::read(&layout.checkpoint())?;
+    let is_old = file.as_ref().is_some_and(|file| file.format == 1);
+    let state = match file {
+        Some(file) if is_old => {
+            let upgraded = upgrade::checkpoint(layout, file.parse()?);
+            file.or_damaged(upgraded.map_err(StoreError::io(layout.dir()))?)?
+        }
+        Some(file) => file.parse()?,
+        None => without_checkpoint(layout).map_err(StoreError::io(layout.dir()))?,
     };
-    let mut loaded = Loaded { checkpointed: state.seq, state, ..Loaded::default() };
+    let mut loaded = Loaded { checkpointed: state.seq, state, is_old, ..Loaded::default() };
     for header in loaded.state.unfinished.values().cloned().collect::<Vec<_>>() {
         loaded.read_plan(layout, &header.agent, &header.id, None)?;
     }
@@ -57,32 +62,40 @@ fn load_once(layout: &Layout) -> Result<Loaded, StoreError> {
         loaded.log_length = length;
     }
     events.retain(|event| event.seq > loaded.checkpointed);
-    for event in &events {
+    for event in &mut events {
         if event.seq != loaded.state.seq + 1 {
             let cause = format!("event {} follows event {}", event.seq, loaded.state.seq);
             return Err(StoreError::damaged(&layout.log(), &cause));
         }
-        if let Some(id) = &event.subject.plan_id {
+        if let Some(id) = event.subject.own_plan() {
             let started = match &event.kind {
                 Kind::PlanStarted { header, .. } => Some(&**header),
                 _ => None,
             };
             loaded.read_plan(layout, &event.subject.agent, id, started)?;
         }
-        loaded.state.apply(event);
+        if is_old {
+            upgrade::apply(&mut loaded.state, event);
+        } else {
+            loaded.state.apply(event);
+        }
     }
     loaded.unreadable.retain(|id, _| loaded.state.unfinished.contains_key(id));
     loaded.tail = events;
     Ok(loaded)
 }
 
-/// Where to count from without a checkpoint. If `state/` was deleted, the histories must stay.
-fn first_seq(layout: &Layout) -> io::Result<Seq> {
-    if Lines::open(&layout.log())?.length() > 0 {
-        return Ok(0);
+/// If `state/` was deleted, the histories stay, and events are counted on from them.
+fn without_checkpoint(layout: &Layout) -> io::Result<State> {
+    let mut state = State::default();
+    if Lines::open(&layout.log())?.length() == 0 {
+        for agent in layout.agents() {
+            let last = Lines::open(&layout.events(&agent))?.last_seq()?;
+            state.seq = state.seq.max(last.unwrap_or(0));
+        }
+        conversations::find(layout, &mut state)?;
     }
-    let last = |agent| Lines::open(&layout.events(&agent))?.last_seq();
-    layout.agents().into_iter().try_fold(0, |seq, agent| Ok(seq.max(last(agent)?.unwrap_or(0))))
+    Ok(state)
 }
 
 impl Loaded {

@@ -4,6 +4,7 @@
 //! which the log before that event can go. `docs/formats.md` describes each file.
 
 mod archive;
+mod conversations;
 mod disk;
 mod journal;
 mod layout;
@@ -13,6 +14,7 @@ mod lock;
 mod plans;
 #[cfg(test)]
 mod tests;
+mod upgrade;
 mod versioned;
 mod writer;
 

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{StoreError, versioned};
+use super::versioned::{self, Versioned};
+use super::{StoreError, upgrade};
 use crate::plan::{Attempt, Plan, Progress};
 use crate::protocol::{PlanHeader, PlanSpec, Seq, StepId, StepSpec, Text};
 
@@ -38,14 +39,15 @@ pub fn snapshot(dir: &Path, plan: &Plan, stored: Seq) -> Vec<(PathBuf, Vec<u8>)>
     let mut progress = plan.progress().clone();
     let mut files = Vec::new();
     for step in &mut progress.steps {
+        step.unit.earlier.iter_mut().chain([&mut step.unit.current]).for_each(drop_repeated_words);
         // An earlier attempt gets its own file before a later one takes `step_results`.
-        for attempt in &mut step.earlier {
+        for attempt in &mut step.unit.earlier {
             let path = attempt_file(dir, &step.id, attempt);
             let output = take_long_output(attempt).filter(|_| !path.exists());
             files.extend(output.map(|output| (path, output.as_bytes().to_vec())));
         }
-        let output =
-            take_long_output(&mut step.current).filter(|_| step.current.output_seq > stored);
+        let output = take_long_output(&mut step.unit.current)
+            .filter(|_| step.unit.current.output_seq > stored);
         files.extend(output.map(|output| (result_file(dir, &step.id), output.as_bytes().to_vec())));
     }
     let snapshot = Snapshot { header: plan.header.clone(), progress };
@@ -59,7 +61,10 @@ pub fn read(
     dir: &Path,
     started: Option<&PlanHeader>,
 ) -> Result<Result<Plan, Unreadable>, StoreError> {
-    let snapshot = read_part::<Snapshot>(&dir.join(SNAPSHOT))?;
+    let snapshot = read_part(&dir.join(SNAPSHOT), |file| match file.format {
+        1 => file.or_damaged(serde_json::from_value(upgrade::snapshot(file.parse()?))),
+        _ => file.parse(),
+    })?;
     let spec = match read_spec(dir)? {
         Ok(spec) => spec,
         Err(cause) => return Ok(Err(cause)),
@@ -78,12 +83,16 @@ pub fn read_spec(dir: &Path) -> Result<Result<PlanSpec, Unreadable>, StoreError>
         goal: Text,
         steps: Vec<StepSpec>,
     }
-    let read = read_part(&dir.join(DECOMPOSITION))?.map_err(Unreadable::Decomposition);
+    let read =
+        read_part(&dir.join(DECOMPOSITION), Versioned::parse)?.map_err(Unreadable::Decomposition);
     Ok(read.map(|Decomposition { goal, steps }| PlanSpec { goal, steps }))
 }
 
-fn read_part<T: serde::de::DeserializeOwned>(path: &Path) -> Result<Result<T, String>, StoreError> {
-    match versioned::read(path) {
+fn read_part<T>(
+    path: &Path,
+    parse: impl FnOnce(&Versioned) -> Result<T, StoreError>,
+) -> Result<Result<T, String>, StoreError> {
+    match versioned::read(path).and_then(|file| file.as_ref().map(parse).transpose()) {
         Ok(part) => Ok(part.ok_or_else(|| "is missing".to_owned())),
         Err(StoreError::Damaged { cause, .. }) => Ok(Err(format!("is corrupt ({cause})"))),
         // A file that cannot be opened now may be whole, and must not get its plan discarded.
@@ -93,18 +102,31 @@ fn read_part<T: serde::de::DeserializeOwned>(path: &Path) -> Result<Result<T, St
 
 fn with_long_outputs(dir: &Path, mut snapshot: Snapshot) -> Result<Snapshot, String> {
     for step in &mut snapshot.progress.steps {
-        for attempt in step.earlier.iter_mut().chain([&mut step.current]) {
-            if attempt.output.is_some() || attempt.output_seq == 0 {
-                continue;
+        for attempt in step.unit.earlier.iter_mut().chain([&mut step.unit.current]) {
+            if attempt.output.is_none() && attempt.output_seq > 0 {
+                let own = attempt_file(dir, &step.id, attempt);
+                let path = if own.exists() { own } else { result_file(dir, &step.id) };
+                let output = fs::read_to_string(&path)
+                    .map_err(|error| format!("needs {} ({error})", path.display()))?;
+                attempt.output = Some(output.into());
             }
-            let own = attempt_file(dir, &step.id, attempt);
-            let path = if own.exists() { own } else { result_file(dir, &step.id) };
-            let output = fs::read_to_string(&path)
-                .map_err(|error| format!("needs {} ({error})", path.display()))?;
-            attempt.output = Some(output.into());
+            if let Some((words, output)) = attempt.tape.last_words().zip(attempt.output.as_ref())
+                && words.is_empty()
+            {
+                *words = output.clone();
+            }
         }
     }
     Ok(snapshot)
+}
+
+/// An output that is the model's last reply is stored once.
+fn drop_repeated_words(attempt: &mut Attempt) {
+    if let Some(words) = attempt.tape.last_words()
+        && attempt.output.as_ref() == Some(words)
+    {
+        *words = Text::default();
+    }
 }
 
 fn take_long_output(attempt: &mut Attempt) -> Option<Text> {

@@ -152,10 +152,10 @@ impl Store {
             .events(&EventQuery { limit: usize::MAX, ..EventQuery::default() })
             .unwrap();
         assert!(log.iter().map(|event| event.seq).eq(1..=seq), "at event {seq}");
-        let chat = self
-            .archive
-            .last_chat(&AgentName::default(), 0..Seq::MAX, usize::MAX, |_| true)
-            .unwrap();
+        let agent = AgentName::default();
+        let conversation = loaded.state.conversation(&agent, &loaded.state.current_id(&agent));
+        let chat =
+            self.archive.last_chat(&conversation, 0..Seq::MAX, usize::MAX, |_| true).unwrap();
         assert!(
             chat.into_iter().eq(recorded().flat_map(Event::chat_entries).map(|(_, entry)| entry))
         );

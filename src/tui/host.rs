@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 
 use crate::plan::Plan;
 use crate::protocol::{AgentName, ChatEntry, Event, Live, PlanSpec, Refusal, Seq};
-use crate::state::EventQuery;
+use crate::state::{Conversation, EventQuery};
 
 /// One item of a list, such as a skill.
 #[derive(Debug, Clone, Default)]
@@ -37,7 +37,7 @@ pub trait Host: Send + Sync {
     /// The last `limit` entries in `range`, oldest first.
     fn chat(
         &self,
-        agent: &AgentName,
+        conversation: &Conversation,
         range: Range<Seq>,
         limit: usize,
     ) -> Result<Vec<ChatEntry>, Refusal>;

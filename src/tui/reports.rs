@@ -67,10 +67,7 @@ pub fn cost(scene: &Scene) -> String {
     };
     row("**project**", spend.total);
     row("today (UTC)", spend.today(scene.now));
-    row(
-        "this chat",
-        state.conversations.get(&scene.agent).map(|chat| chat.usage).unwrap_or_default(),
-    );
+    row("this chat", scene.conversation().usage);
     row("saved by replay", spend.saved);
     spend
         .by_model

@@ -9,10 +9,10 @@ use ratatui::text::Span;
 use super::input::Keymap;
 use super::text::{Painter, Row, span};
 use super::theme::{self, ACCENT, ATTENTION, DIM};
-use crate::plan::Tape;
 use crate::protocol::text::one_line;
-use crate::protocol::{AgentName, Job, Live};
-use crate::state::State;
+use crate::protocol::{AgentName, ConversationId, Job, Live};
+use crate::state::{Conversation, State};
+use crate::tape::Tape;
 
 /// How much of a stream's end is kept. Its event brings the whole text.
 const TAIL_BYTES: usize = 16 * 1024;
@@ -65,6 +65,15 @@ impl Stream {
 }
 
 impl Scene {
+    /// The chat shows its agent's current conversation.
+    pub fn conversation_id(&self) -> ConversationId {
+        self.state.current_id(&self.agent)
+    }
+
+    pub fn conversation(&self) -> Conversation {
+        self.state.conversation(&self.agent, &self.conversation_id())
+    }
+
     /// The delay or tool that a running job is busy with, if it is not simply waiting for a model.
     pub fn activity(&self, job: &Job) -> Option<Row> {
         if let Some(delay) = self.streams.get(job).and_then(|stream| stream.delay.as_ref()) {

@@ -22,14 +22,14 @@ use crate::protocol::{
     AgentName, Approval, Ask, ChatEntry, Decision, Event, Intent, Kind, Live, Meta, Mode, PlanSpec,
     Refusal, Seq, Subject, ToolResult, slash,
 };
-use crate::state::{EventQuery, State, Update};
+use crate::state::{Conversation, EventQuery, State, Update};
 use crate::testing::{History, completed, replied, spec};
 
 /// A project with nothing on disk, whose built-in model has yet to be downloaded.
 struct Empty;
 
 impl Host for Empty {
-    fn chat(&self, _: &AgentName, _: Range<Seq>, _: usize) -> Result<Vec<ChatEntry>, Refusal> {
+    fn chat(&self, _: &Conversation, _: Range<Seq>, _: usize) -> Result<Vec<ChatEntry>, Refusal> {
         Ok(Vec::new())
     }
     fn events(&self, _: &EventQuery) -> Result<Vec<Event>, Refusal> {

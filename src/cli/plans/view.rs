@@ -187,8 +187,14 @@ pub fn show(stored: &Stored, prefix: &str, output: Output) -> Result<(), Failure
 
 fn step_item<'a>(step: &'a crate::plan::Step, spec: &'a StepSpec) -> StepItem<'a> {
     let (current, earlier_attempts) =
-        ((&step.current).into(), step.earlier.iter().map(Into::into).collect());
-    StepItem { spec, status: step.state, replayed: step.replayed, current, earlier_attempts }
+        ((&step.unit.current).into(), step.unit.earlier.iter().map(Into::into).collect());
+    StepItem {
+        spec,
+        status: step.unit.state,
+        replayed: step.unit.replayed,
+        current,
+        earlier_attempts,
+    }
 }
 
 pub fn result(
@@ -198,14 +204,17 @@ pub fn result(
     output: Output,
 ) -> Result<(), Failure> {
     let (id, step) = (&plan.header.id, &plan.steps()[plan.find_step(step)?]);
-    let (name, last) = (&step.id, step.current.number);
+    let (name, last) = (&step.id, step.unit.current.number);
     let number = attempt.unwrap_or(last);
-    let found = step.attempts().find(|attempt| attempt.number == number);
+    let found = step.unit.attempts().find(|attempt| attempt.number == number);
     let found = found
         .ok_or_else(|| Failure::Usage(format!("{name} of plan {id} has attempts 1 to {last}")))?;
     let Some(result) = &found.output else {
-        let state =
-            if number == last { step.state.name() } else { "an attempt that did not complete" };
+        let state = if number == last {
+            step.unit.state.name()
+        } else {
+            "an attempt that did not complete"
+        };
         return Err(Failure::Failed(format!("{name} of plan {id} has no result: it is {state}")));
     };
     let printed = if output.json {

@@ -65,7 +65,7 @@ impl Coordinator {
         };
         let error = format!(
             "the chain timed out: no answer from {} within {seconds} seconds (multi_agent.chain_timeout_seconds)",
-            text::list(tape.awaited())
+            text::list(tape.awaited().map(ToString::to_string))
         );
         self.workers.end(&job);
         self.record(subject, Kind::ChainTimeout { error: error.into() });

@@ -70,13 +70,9 @@ impl Coordinator {
     }
 
     fn checkpoint(&mut self) {
-        let named = std::mem::take(&mut self.checkpoints.named);
-        // A child's result changes the tape of a delegated step without naming its plan.
-        let may_have_changed = |plan: &&crate::plan::Plan| {
-            named.contains(&plan.header.id)
-                || (plan.delegates() && plan.progress().outcome.is_none())
-        };
-        let changed = self.state.plans.values().filter(may_have_changed).cloned();
+        self.checkpoints.named.clear();
+        let changed = std::mem::take(&mut self.state.changed);
+        let changed = changed.iter().filter_map(|id| self.state.plans.get(id)).cloned();
         self.writer.checkpoint(Checkpoint::new(&self.state, changed));
         let checkpoints = &mut self.checkpoints;
         (checkpoints.taken, checkpoints.is_under_way, checkpoints.last_event) =

@@ -149,7 +149,7 @@ impl Coordinator {
     }
 
     fn stop_turn(&mut self, agent: &AgentName) -> Done {
-        if let Some(turn) = self.state.turn_to_stop(agent) {
+        if let Some(turn) = self.state.turn_to_stop(&self.state.current_id(agent)) {
             self.record(turn.subject(), Kind::TurnStopped { reason: "Stopped".into() });
         }
         Done::default()
@@ -289,8 +289,8 @@ impl Coordinator {
         let plan = &self.state.plans[&id];
         let at = plan.find_step(step)?;
         let (step, is_awake) = (&plan.steps()[at], self.awake.contains(&plan.header.root));
-        if step.state.is_settled() {
-            let (step, state) = (&step.id, step.state.name());
+        if step.unit.state.is_settled() {
+            let (step, state) = (&step.id, step.unit.state.name());
             return Err(Refusal(format!(
                 "{step} of plan {id} is {state} already, so there is nothing to stop"
             )));

@@ -179,7 +179,12 @@ impl Coordinator {
     }
 
     /// The only way that the state changes.
-    fn record(&mut self, subject: Subject, kind: Kind) {
+    fn record(&mut self, mut subject: Subject, kind: Kind) {
+        if kind == Kind::HistoryCleared {
+            subject.conversation_id =
+                Some(crate::protocol::ConversationId::begun(&subject.agent, self.state.seq + 1));
+        }
+        subject.conversation_id.get_or_insert_with(|| self.state.current_id(&subject.agent));
         let is_top = self.answers_to_operator(&subject);
         let root = self.state.root(&subject).cloned();
         let event =

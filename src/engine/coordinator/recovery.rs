@@ -15,8 +15,8 @@ impl Coordinator {
     /// could name any process, so only this user's own counts.
     pub(super) fn end_orphans(&self) {
         let steps = self.open_plans().flat_map(|plan| {
-            let running = plan.steps().iter().filter(|step| step.state == StepState::Running);
-            running.map(|step| (&plan.header.root, &step.current.tape))
+            let running = plan.steps().iter().filter(|step| step.unit.state == StepState::Running);
+            running.map(|step| (&plan.header.root, &step.unit.current.tape))
         });
         let turns = self.state.turns.values().map(|turn| (&turn.root, &turn.tape));
         for (root, tape) in steps.chain(turns) {

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::outbox::Post;
 use super::{Coordinator, Message};
-use crate::engine::worker::{Child, Gate, Report, Stop, WorkerId};
+use crate::engine::worker::{Gate, Handover as Child, Report, Stop, WorkerId};
 use crate::engine::{Progress, history};
 use crate::plan::Outcome;
 use crate::protocol::{
@@ -127,9 +127,9 @@ impl Coordinator {
         let step = &plan.steps()[at];
         let completed = Kind::PlanStepCompleted {
             output,
-            duration_ms: step.elapsed_ms(Timestamp::now()),
+            duration_ms: step.unit.elapsed_ms(Timestamp::now()),
             memo_replay: false,
-            usage: step.current.usage,
+            usage: step.unit.current.usage,
             last: plan.unsettled() == 1,
             quiet: plan.header.skill.is_some() && plan.steps().len() == 1,
         };
@@ -152,7 +152,14 @@ impl Coordinator {
             Child::Message { to, text, hops } => {
                 self.record(
                     subject,
-                    Kind::AgentMessageSent { to, text, reply_to: waiter, root, hops },
+                    Kind::AgentMessageSent {
+                        to_conversation_id: Some(self.state.current_id(&to)),
+                        to,
+                        text,
+                        reply_to: waiter,
+                        root,
+                        hops,
+                    },
                 );
             }
         }
@@ -178,13 +185,13 @@ impl Coordinator {
         if !self.summarising.insert(agent.clone()) {
             return;
         }
-        let conversation = self.state.conversations.get(&agent).cloned().unwrap_or_default();
+        let conversation = self.state.conversation(&agent, &self.state.current_id(&agent));
         let (services, mailbox) = (self.services.clone(), self.mailbox.clone());
         let (open, synced) = tokio::sync::oneshot::channel();
         self.post(Post::Open(open));
         self.workers.spawn(async move {
             if synced.await.is_ok() {
-                let kinds = history::summarise(services, agent.clone(), conversation).await;
+                let kinds = history::summarise(services, conversation).await;
                 let _ = mailbox.send(Message::Summarised(agent, kinds));
             }
         });

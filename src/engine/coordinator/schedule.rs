@@ -76,15 +76,18 @@ impl Coordinator {
 
     pub(super) fn record_replays(&mut self, id: &PlanId) {
         let plan = &self.state.plans[id];
-        let kept =
-            plan.steps().iter().enumerate().filter(|(_, step)| step.state == StepState::Completed);
+        let kept = plan
+            .steps()
+            .iter()
+            .enumerate()
+            .filter(|(_, step)| step.unit.state == StepState::Completed);
         let replays: Vec<_> = kept
             .map(|(at, step)| {
                 let replay = Kind::PlanStepCompleted {
                     output: "".into(),
                     duration_ms: 0,
                     memo_replay: true,
-                    usage: step.current.usage,
+                    usage: step.unit.current.usage,
                     last: false,
                     quiet: true,
                 };
@@ -98,9 +101,9 @@ impl Coordinator {
 
     pub(super) fn ask(&mut self, subject: Subject, ask: Ask) {
         let Some(root) = self.state.root(&subject).cloned() else { return };
-        let mut question_id = QuestionId::random();
+        let mut question_id = QuestionId::random(&mut fastrand::Rng::new());
         while self.state.questions.iter().any(|question| question.id == question_id) {
-            question_id = QuestionId::random();
+            question_id = QuestionId::random(&mut fastrand::Rng::new());
         }
         self.record(subject, Kind::QuestionAsked { question_id, root, ask });
     }
@@ -121,8 +124,9 @@ impl Coordinator {
             .filter(|turn| busy.insert(&turn.agent));
         for turn in next.cloned().collect::<Vec<_>>() {
             let conversation =
-                self.state.conversations.get(&turn.agent).cloned().unwrap_or_default();
-            let last_plan = conversation.last_plan.as_ref().and_then(|id| self.state.plans.get(id));
+                turn.conversation_id.as_ref().map(|id| self.state.conversation(&turn.agent, id));
+            let last_plan =
+                conversation.as_ref().and_then(|own| self.state.plans.get(own.last_plan.as_ref()?));
             let last_plan = last_plan.map(|plan| (plan.header.id.clone(), plan.spec().clone()));
             let subject = turn.subject();
             self.record(subject.clone(), Kind::TurnStarted);
@@ -192,10 +196,11 @@ fn outline(plan: &Plan) -> String {
 }
 
 fn failure(plan: &Plan) -> String {
-    let failed = || plan.steps().iter().filter(|step| step.state == StepState::Failed);
+    let failed = || plan.steps().iter().filter(|step| step.unit.state == StepState::Failed);
     let (id, steps) = (&plan.header.id, text::list(failed().map(|step| &step.id)));
     if plan.header.awaited {
-        let cause = failed().find_map(|step| step.current.error.as_deref()).unwrap_or_default();
+        let cause =
+            failed().find_map(|step| step.unit.current.error.as_deref()).unwrap_or_default();
         return format!("{steps}: {cause}");
     }
     format!("{steps} failed, and the rest is kept. Go on with `plan resume {id}`")

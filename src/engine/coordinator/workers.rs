@@ -84,7 +84,7 @@ fn is_running(state: &State, job: &Job) -> bool {
             state.turns.get(turn).is_some_and(|turn| turn.phase == Phase::Running)
         }
         Job::Step { plan_id, .. } => state.plans.get(plan_id).is_some_and(|plan| {
-            plan.current(job).is_some_and(|at| plan.steps()[at].state == StepState::Running)
+            plan.current(job).is_some_and(|at| plan.steps()[at].unit.state == StepState::Running)
         }),
     }
 }

@@ -22,8 +22,8 @@ use crate::protocol::{
 };
 use crate::skills::Catalogue;
 
-/// How the router reaches a model. In a turn, calls are recorded and replayed by position, so the
-/// router must make the same calls in the same order when it is given the same replies.
+/// How the router reaches a model. A turn gives it the replies on its tape first, so the router
+/// must make the same calls when it is given the same replies.
 pub trait Caller: Send {
     type Error;
 

@@ -2,12 +2,12 @@
 
 use super::{Report, Stop, Worker};
 use crate::engine::blocking;
-use crate::plan::{Entry, Plan};
+use crate::plan::Plan;
 use crate::protocol::{
-    AgentName, ChainId, PlanHeader, PlanId, PlanSpec, Refusal, Text, ToolResult, limits, text,
+    AgentName, ChainId, PlanHeader, PlanId, PlanSpec, Refusal, Text, limits, text,
 };
 
-pub enum Child {
+pub enum Handover {
     Plan {
         plan: Box<Plan>,
         /// The plan that it revises, which is discarded if it has not ended.
@@ -22,24 +22,9 @@ pub enum Child {
     },
 }
 
-/// A child as the tape has it.
-pub struct Started {
-    /// `plan ID` or `agent NAME`.
-    pub name: String,
-    pub result: Option<ToolResult>,
-}
-
 impl Worker {
-    pub(super) fn start(&self, child: Child) {
+    pub(super) fn start(&self, child: Handover) {
         self.report(Report::Start(child));
-    }
-
-    /// The next child on the tape.
-    pub(super) fn started(&mut self) -> Option<Started> {
-        self.tape.find_map(|entry| match entry {
-            Entry::Child { name, result } => Some(Started { name, result }),
-            _ => None,
-        })
     }
 
     pub(super) fn plan_child(
@@ -47,11 +32,11 @@ impl Worker {
         spec: PlanSpec,
         replaces: Option<PlanId>,
         awaited: bool,
-    ) -> Result<Child, Stop> {
+    ) -> Result<Handover, Stop> {
         let review = self.services.config.settings.plan.review;
         let header = PlanHeader { review, ..self.child_header(awaited) };
         let plan = Plan::new(header, spec).map_err(|invalid| Stop::failed(invalid.0))?;
-        Ok(Child::Plan { plan: Box::new(plan), replaces })
+        Ok(Handover::Plan { plan: Box::new(plan), replaces })
     }
 
     /// `by_model` where a model named the skill, and not a person or a plan file.
@@ -61,7 +46,7 @@ impl Worker {
         input: &str,
         awaited: bool,
         by_model: bool,
-    ) -> Result<Child, Refusal> {
+    ) -> Result<Handover, Refusal> {
         let nesting = self.lineage.nesting + 1;
         if nesting > limits::SKILL_NESTING {
             let limit = limits::SKILL_NESTING;
@@ -84,10 +69,14 @@ impl Worker {
         let header =
             PlanHeader { skill: Some(skill.name.clone()), nesting, ..self.child_header(awaited) };
         let plan = Plan::new(header, spec).map_err(|invalid| in_skill(invalid.0))?;
-        Ok(Child::Plan { plan: Box::new(plan), replaces: None })
+        Ok(Handover::Plan { plan: Box::new(plan), replaces: None })
     }
 
-    pub(super) async fn message_child(&self, to: &AgentName, text: Text) -> Result<Child, Refusal> {
+    pub(super) async fn message_child(
+        &self,
+        to: &AgentName,
+        text: Text,
+    ) -> Result<Handover, Refusal> {
         let (from, hops) = (self.lineage.agent.clone(), self.lineage.hops + 1);
         let limit = self.services.config.settings.multi_agent.max_hop_depth;
         if hops > limit {
@@ -102,7 +91,7 @@ impl Worker {
             let peers = text::list(peers);
             return Err(Refusal(format!("{from} may not write to {to}; it can reach: {peers}")));
         }
-        Ok(Child::Message { to: to.clone(), text, hops })
+        Ok(Handover::Message { to: to.clone(), text, hops })
     }
 
     /// The coordinator sets `parent`, as it knows the place on the tape.

@@ -1,7 +1,7 @@
 //! A worker does one job: a turn, or one attempt at a step.
 //!
-//! It always starts from the top, and takes what its tape holds instead of calling again. So it
-//! never waits for the operator or for other work: it ends, and a new one is started later.
+//! It folds the job's tape, and makes the move that follows from it. So it never waits for the
+//! operator or for other work: it ends, and a new one is started later.
 
 mod delegate;
 mod prompt;
@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use tokio::sync::{mpsc, oneshot};
 
-pub use delegate::Child;
+pub use delegate::Handover;
 pub use reply::direct_reply;
 pub use step::{StepTask, step_prompt};
 pub use tool_call::{RUN_SKILL, engine_tools};
@@ -23,12 +23,11 @@ pub use turn::TurnTask;
 
 use super::Services;
 use super::coordinator::Message;
-use super::router::Caller;
 use crate::llm::{LlmError, Request, Sink};
-use crate::plan::{Entry, Tape};
 use crate::protocol::{
     AgentName, Ask, ChainId, Job, Kind, Limit, Live, ModelReply, Purpose, Refusal, Text,
 };
+use crate::tape::{Entry, Fold, Tape};
 
 /// Tells a worker from an earlier one that had the same job.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -42,7 +41,7 @@ pub enum Report {
     Live(Live),
     /// Answered once all that came before is on disk. The coordinator may end the worker instead.
     Wait(Gate, oneshot::Sender<()>),
-    Start(Child),
+    Start(Handover),
     /// A turn that only started plans has no text of its own.
     Ended(Result<Option<Text>, Stop>),
 }
@@ -105,8 +104,7 @@ pub struct Worker {
     lineage: Lineage,
     services: Arc<Services>,
     coordinator: mpsc::UnboundedSender<Message>,
-    /// What is left to replay.
-    tape: std::vec::IntoIter<Entry>,
+    fold: Fold,
 }
 
 impl Worker {
@@ -117,14 +115,15 @@ impl Worker {
         services: Arc<Services>,
         coordinator: mpsc::UnboundedSender<Message>,
     ) -> Self {
-        Self { id, lineage, services, coordinator, tape: Vec::from(tape.entries()).into_iter() }
+        Self { id, lineage, services, coordinator, fold: Fold::of(tape) }
     }
 
     fn report(&self, report: Report) {
         let _ = self.coordinator.send(Message::Report(self.id.clone(), report));
     }
 
-    fn record(&self, kind: Kind) {
+    fn record(&mut self, kind: Kind) {
+        Entry::of(&kind).into_iter().for_each(|entry| self.fold.add(entry));
         self.report(Report::Record(kind));
     }
 
@@ -141,40 +140,14 @@ impl Worker {
         })
     }
 
-    /// Stops, unless the tape goes on: then the job has stopped here before, and was resumed.
-    fn stop_unless_resumed(&self, stop: impl FnOnce() -> Stop) -> Result<(), Stop> {
-        if self.tape.as_slice().is_empty() { Err(stop()) } else { Ok(()) }
-    }
-
-    /// Whether the tape shows that the next chat line was posted already.
-    fn was_posted(&mut self) -> bool {
-        let posted = matches!(self.tape.as_slice().first(), Some(Entry::Posted));
-        posted && self.tape.next().is_some()
-    }
-
     async fn call_model(
         &mut self,
         purpose: Purpose,
         request: &Request,
     ) -> Result<ModelReply, Stop> {
-        let recorded = self.tape.find_map(|entry| match entry {
-            Entry::Reply { purpose: recorded, reply } if recorded == purpose => Some(*reply),
-            _ => None,
-        });
-        if let Some(reply) = recorded {
-            return Ok(reply);
-        }
         self.pass(Gate::ModelCall).await?;
         let reply = self.services.models.complete(request, &self.sink()).await?;
         self.record(Kind::LlmCalled { purpose, reply: Box::new(reply.clone()) });
         Ok(reply)
-    }
-}
-
-impl Caller for Worker {
-    type Error = Stop;
-
-    async fn call(&mut self, purpose: Purpose, request: Request) -> Result<ModelReply, Stop> {
-        self.call_model(purpose, &request).await
     }
 }

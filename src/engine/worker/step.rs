@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 
 use super::prompt::{Prompt, share_out};
-use super::{Child, Gate, Lineage, Stop, Worker};
+use super::{Gate, Handover, Lineage, Stop, Worker};
 use crate::engine::{Services, blocking};
 use crate::llm::{Message, Request};
 use crate::plan::Plan;
-use crate::protocol::{PlanId, Purpose, Refusal, StepId, StepSpec, Text};
+use crate::protocol::{PlanId, Purpose, Refusal, StepId, StepSpec, Text, ToolResult};
+use crate::tape::Child;
 use crate::tools;
 
 const SYSTEM: &str = include_str!("../../../assets/prompts/step.md");
@@ -56,19 +57,20 @@ impl StepTask {
     }
 
     async fn delegate(&self, worker: &mut Worker) -> Result<Text, Stop> {
-        let mut failed_plan = None;
-        while let Some(child) = worker.started() {
-            let result = child.result.ok_or(Stop::Suspended)?;
-            if !result.is_error {
-                return Ok(result.output);
+        let failed_plan = match worker.fold.children().last().cloned() {
+            None => None,
+            Some((_, None)) => return Err(Stop::Suspended),
+            Some((_, Some(ToolResult { output, is_error: false }))) => return Ok(output),
+            Some((_, Some(failure))) if !worker.fold.is_revived() => {
+                return Err(Stop::Failed(failure.output));
             }
-            worker.stop_unless_resumed(|| Stop::Failed(result.output))?;
-            failed_plan = child.name.strip_prefix("plan ").and_then(|id| id.parse::<PlanId>().ok());
-        }
+            Some((Child::Plan(id), _)) => Some(id),
+            Some((Child::Agent(_), _)) => None,
+        };
         worker.pass(Gate::Action).await?;
         let exists = |id: &PlanId| worker.services.has_plan(&self.lineage.agent, id);
         let child = match (failed_plan.filter(exists), &self.step.agent, &self.step.skill) {
-            (Some(plan), ..) => Child::Resumed(plan),
+            (Some(plan), ..) => Handover::Resumed(plan),
             (_, Some(agent), _) => {
                 worker.message_child(agent, self.brief(usize::MAX).into()).await?
             }

@@ -9,8 +9,8 @@ use serde_json::json;
 
 use super::{Gate, Stop, Worker};
 use crate::llm::ToolSpec;
-use crate::plan::Entry;
 use crate::protocol::{Answer, Approval, Ask, Choice, Kind, Text, ToolCall, ToolResult, text};
+use crate::tape::Stage;
 
 pub const ASK_USER: &str = "ask_user";
 pub const RUN_SKILL: &str = "run_skill";
@@ -45,24 +45,17 @@ impl Worker {
     pub(super) async fn call_tool(
         &mut self,
         call: &ToolCall,
+        stage: Stage,
         offered: &[ToolSpec],
         readable: &[PathBuf],
-    ) -> Result<ToolResult, Stop> {
-        let mut reached = None;
-        for entry in self.tape.by_ref() {
-            match entry {
-                Entry::Result { result, .. } => return Ok(result),
-                Entry::Revived => {}
-                entry => reached = Some(entry),
-            }
-        }
+    ) -> Result<(), Stop> {
         let began = Instant::now();
-        let result = match reached {
-            Some(Entry::Intent { tool, action, side_effects: true, .. }) => {
+        let result = match stage {
+            Stage::Begun { tool, action, side_effects: true } => {
                 return Err(Stop::Ask(Ask::UnknownOutcome { tool, action }));
             }
-            Some(Entry::Child { result, .. }) => result.ok_or(Stop::Suspended)?,
-            Some(Entry::Answer(answer)) => {
+            Stage::Handed(result) => result.ok_or(Stop::Suspended)?,
+            Stage::Answered(answer) => {
                 if let Some(result) = result_of(&answer) {
                     result
                 } else {
@@ -79,19 +72,15 @@ impl Worker {
             _ if call.name == ASK_USER => self.ask_user(call)?,
             _ if call.name == RUN_SKILL => self.run_skill(call).await?,
             // A read-only tool that was cut short had any approval that it needed.
-            reached => self.run_tool(call, readable, |_| reached.is_some()).await?,
+            stage => self.run_tool(call, readable, |_| stage != Stage::New).await?,
         };
         let duration_ms = began.elapsed().as_millis() as u64;
-        self.record(Kind::ToolCompleted {
-            tool: call.name.clone(),
-            result: result.clone(),
-            duration_ms,
-        });
-        Ok(result)
+        self.record(Kind::ToolCompleted { tool: call.name.clone(), result, duration_ms });
+        Ok(())
     }
 
     async fn run_tool(
-        &self,
+        &mut self,
         call: &ToolCall,
         readable: &[PathBuf],
         is_approved: impl FnOnce(&Approval) -> bool,
@@ -118,7 +107,7 @@ impl Worker {
         Ok(armed.run(&self.sink()).await)
     }
 
-    fn ask_user(&self, call: &ToolCall) -> Result<ToolResult, Stop> {
+    fn ask_user(&mut self, call: &ToolCall) -> Result<ToolResult, Stop> {
         #[derive(Deserialize)]
         struct Arguments {
             question: Text,
@@ -132,7 +121,7 @@ impl Worker {
         }
     }
 
-    async fn run_skill(&self, call: &ToolCall) -> Result<ToolResult, Stop> {
+    async fn run_skill(&mut self, call: &ToolCall) -> Result<ToolResult, Stop> {
         #[derive(Deserialize)]
         struct Arguments {
             #[serde(alias = "name")]
@@ -155,7 +144,7 @@ impl Worker {
         }
     }
 
-    fn record_start(&self, call: &ToolCall, action: Text) {
+    fn record_start(&mut self, call: &ToolCall, action: Text) {
         let tool = call.name.clone();
         self.record(Kind::ToolStarted { tool, action, side_effects: false, process: None });
     }

@@ -1,17 +1,18 @@
 //! One turn: route the message, then carry out the decision.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::sync::Arc;
 
-use super::delegate::Started;
 use super::prompt::{Prompt, share_out};
-use super::{Child, Gate, Lineage, Stop, Worker, reply};
-use crate::engine::router::{self, RouteError, RoutingRequest};
+use super::{Gate, Handover, Lineage, Stop, Worker, reply};
+use crate::engine::router::{self, Caller, RouteError, RoutingRequest};
 use crate::engine::{Services, blocking, history};
 use crate::llm::{Message, Request};
 use crate::memory;
 use crate::protocol::{
-    Decision, Intent, Kind, Meta, Mode, PlanId, PlanSpec, Purpose, Refusal, Text, ToolResult,
+    AgentRequest, Decision, Intent, Kind, Meta, Mode, ModelReply, PlanId, PlanSpec, Purpose,
+    Refusal, SkillRun, Text, ToolResult,
 };
 use crate::state::{Conversation, Turn};
 
@@ -20,9 +21,36 @@ const COMBINE: &str = include_str!("../../../assets/prompts/combine.md");
 #[derive(Debug, Clone)]
 pub struct TurnTask {
     pub turn: Turn,
-    pub conversation: Conversation,
+    /// Absent for unattended work.
+    pub conversation: Option<Conversation>,
     /// The plan that a request to revise refers to, if it is in memory.
     pub last_plan: Option<(PlanId, Arc<PlanSpec>)>,
+}
+
+enum Wanted<'a> {
+    Plan(&'a PlanSpec),
+    Skill(&'a SkillRun),
+    Peer(&'a AgentRequest),
+}
+
+/// Gives the router the replies that it has had already, before it calls a model for more.
+struct Routing<'a> {
+    worker: &'a mut Worker,
+    calls: BTreeMap<Purpose, usize>,
+}
+
+impl Caller for Routing<'_> {
+    type Error = Stop;
+
+    async fn call(&mut self, purpose: Purpose, request: Request) -> Result<ModelReply, Stop> {
+        let made = self.calls.entry(purpose).or_default();
+        let recorded = self.worker.fold.routing(purpose).nth(*made).cloned();
+        *made += 1;
+        match recorded {
+            Some(reply) => Ok(reply),
+            None => self.worker.call_model(purpose, &request).await,
+        }
+    }
 }
 
 impl TurnTask {
@@ -38,24 +66,23 @@ impl TurnTask {
             Some(decision) => decision.clone(),
             None => self.route(worker).await?,
         };
-        self.remember(worker, &decision).await?;
+        let remembered = self.remember(worker, &decision).await?;
         if decision.is_direct() {
             return self.reply(worker, decision).await.map(Some);
         }
         let is_deferred = self.turn.from.is_some();
         let notice = decision.reply_text.clone().filter(|text| !text.trim().is_empty());
-        if let Some(text) = notice.clone().filter(|_| !is_deferred && !worker.was_posted()) {
+        let is_unposted = worker.fold.posted() == remembered;
+        if let Some(text) = notice.clone().filter(|_| !is_deferred && is_unposted) {
             worker.record(Kind::AgentMessage { text, meta: Meta::default(), interim: true });
         }
         let awaited = is_deferred || !decision.messages_to_agents.is_empty();
-        let children = self.delegate(worker, &decision, awaited).await?;
+        self.delegate(worker, &decision, awaited).await?;
         if !awaited {
             return Ok(None);
         }
         let is_from_peers = !decision.messages_to_agents.is_empty();
-        self.combine(worker, children, is_from_peers, notice.filter(|_| is_deferred))
-            .await
-            .map(Some)
+        self.combine(worker, is_from_peers, notice.filter(|_| is_deferred)).await.map(Some)
     }
 
     async fn route(&self, worker: &mut Worker) -> Result<Decision, Stop> {
@@ -63,13 +90,13 @@ impl TurnTask {
         let request = services.routing_request(&self.turn.agent, self.turn.text.clone()).await?;
         let request = blocking(move || task.with_context(request, &services)).await?;
         let config = worker.services.config.clone();
-        let decision = match router::route(worker, &request, &config.settings).await {
+        let mut routing = Routing { worker, calls: BTreeMap::new() };
+        let decision = match router::route(&mut routing, &request, &config.settings).await {
             Ok(decision) => decision,
             Err(RouteError::Call(stop)) => return Err(stop),
             Err(RouteError::Invalid(error)) => return Err(Stop::failed(error)),
         };
         worker.record(Kind::RoutingDecided(Box::new(decision.clone())));
-        worker.tape = std::vec::IntoIter::default();
         Ok(decision)
     }
 
@@ -82,33 +109,35 @@ impl TurnTask {
         let stored =
             |id: PlanId| Some((id.clone(), services.archive.plan(&id).ok()??.spec().clone()));
         Ok(RoutingRequest {
-            history: history::window(services, &self.turn, &self.conversation)?.tail,
+            history: history::window(services, &self.turn, self.conversation.as_ref())?.tail,
             mode: self.turn.mode,
             from: self.turn.from.map(|(peer, _)| peer),
-            last_plan: self.last_plan.or_else(|| self.conversation.last_plan.and_then(stored)),
+            last_plan: self.last_plan.or_else(|| self.conversation?.last_plan.and_then(stored)),
             ..request
         })
     }
 
-    /// A change is the same however often it is made, so a crash before its record does no harm.
-    async fn remember(&self, worker: &mut Worker, decision: &Decision) -> Result<(), Stop> {
-        if decision.memory_failed && !worker.was_posted() {
-            let summary = "memory was not changed: the model wrote no valid entry".to_owned();
-            worker.record(Kind::MemoryChanged { summary });
-        }
-        for change in decision.memories.iter().filter(|_| self.turn.from.is_none()) {
-            if worker.was_posted() {
-                continue;
-            }
-            worker.pass(Gate::Action).await?;
-            let (config, agent, change) =
-                (worker.services.config.clone(), self.turn.agent.clone(), change.clone());
-            let changed = blocking(move || memory::apply(&config.project, &agent, &change)).await;
+    /// Gives the number of lines that tell of it. A change is the same however often it is made, so
+    /// a crash before its line does no harm.
+    async fn remember(&self, worker: &mut Worker, decision: &Decision) -> Result<usize, Stop> {
+        let failure = decision.memory_failed.then_some(None);
+        let changes = decision.memories.iter().filter(|_| self.turn.from.is_none()).map(Some);
+        let lines: Vec<_> = failure.into_iter().chain(changes).collect();
+        for change in lines.iter().skip(worker.fold.posted()) {
+            let changed = match change.cloned() {
+                None => Err("the model wrote no valid entry".to_owned()),
+                Some(change) => {
+                    worker.pass(Gate::Action).await?;
+                    let (config, agent) = (worker.services.config.clone(), self.turn.agent.clone());
+                    let applied = blocking(move || memory::apply(&config.project, &agent, &change));
+                    applied.await.map_err(|error| error.to_string())
+                }
+            };
             let summary =
                 changed.unwrap_or_else(|error| format!("memory was not changed: {error}"));
             worker.record(Kind::MemoryChanged { summary });
         }
-        Ok(())
+        Ok(lines.len())
     }
 
     async fn reply(self, worker: &mut Worker, decision: Decision) -> Result<Text, Stop> {
@@ -122,58 +151,53 @@ impl TurnTask {
         }
         let request = blocking(move || {
             let Turn { agent, text, from, .. } = &self.turn;
-            let window = history::window(&services, &self.turn, &self.conversation)?;
+            let window = history::window(&services, &self.turn, self.conversation.as_ref())?;
             reply::request(&services, agent, text, from.is_none(), &decision, window)
         })
         .await?;
         worker.tool_loop(Purpose::Reply, request, &[]).await
     }
 
-    /// Starts the children that are not on the tape yet, and gives all of them.
+    /// Starts the work that is not on the tape yet.
     async fn delegate(
         &self,
         worker: &mut Worker,
         decision: &Decision,
         awaited: bool,
-    ) -> Result<Vec<Started>, Stop> {
-        let mut started = Vec::new();
-        let mut is_new =
-            |worker: &mut Worker| worker.started().map(|child| started.push(child)).is_none();
-        let mut new = Vec::<Child>::new();
-        if let Some(spec) = decision.plan.clone().filter(|_| is_new(worker)) {
-            new.push(worker.plan_child(spec, decision.replaces.clone(), awaited)?);
-        }
-        for run in &decision.skills_to_run {
-            if is_new(worker) {
-                let by_model = !matches!(self.turn.mode, Mode::Skill(_));
-                new.push(worker.skill_child(&run.skill, &run.input, awaited, by_model).await?);
-            }
-        }
-        for request in &decision.messages_to_agents {
-            if is_new(worker) {
-                new.push(worker.message_child(&request.to, request.request.clone()).await?);
-            }
+    ) -> Result<(), Stop> {
+        let plan = decision.plan.iter().map(Wanted::Plan);
+        let skills = decision.skills_to_run.iter().map(Wanted::Skill);
+        let wanted = plan.chain(skills).chain(decision.messages_to_agents.iter().map(Wanted::Peer));
+        let by_model = !matches!(self.turn.mode, Mode::Skill(_));
+        let mut new = Vec::<Handover>::new();
+        for wanted in wanted.skip(worker.fold.children().len()).collect::<Vec<_>>() {
+            new.push(match wanted {
+                Wanted::Plan(spec) => {
+                    worker.plan_child(spec.clone(), decision.replaces.clone(), awaited)?
+                }
+                Wanted::Skill(run) => {
+                    worker.skill_child(&run.skill, &run.input, awaited, by_model).await?
+                }
+                Wanted::Peer(ask) => worker.message_child(&ask.to, ask.request.clone()).await?,
+            });
         }
         let must_wait = awaited && !new.is_empty();
-        for child in new {
-            worker.start(child);
-        }
-        if must_wait { Err(Stop::Suspended) } else { Ok(started) }
+        new.into_iter().for_each(|child| worker.start(child));
+        if must_wait { Err(Stop::Suspended) } else { Ok(()) }
     }
 
     /// One answer from the children's results. A child that failed is named in it.
     async fn combine(
         &self,
         worker: &mut Worker,
-        children: Vec<Started>,
         is_from_peers: bool,
         deferred: Option<Text>,
     ) -> Result<Text, Stop> {
         let (mut names, mut answers, mut failures) = (Vec::new(), Vec::new(), String::new());
-        for Started { name, result } in children {
-            match result.ok_or(Stop::Suspended)? {
+        for (name, result) in worker.fold.children() {
+            match result.clone().ok_or(Stop::Suspended)? {
                 ToolResult { output, is_error: false } => {
-                    names.push(name);
+                    names.push(name.to_string());
                     answers.push(output);
                 }
                 ToolResult { output, .. } => {

@@ -114,7 +114,7 @@ impl App {
     /// Gives whether there is one to stop.
     fn stop_turn(&mut self) -> bool {
         let agent = self.scene.agent.clone();
-        let has_turn = self.scene.state.turn_to_stop(&agent).is_some();
+        let has_turn = self.scene.state.turn_to_stop(&self.scene.conversation_id()).is_some();
         if has_turn {
             self.request(Command::StopTurn { agent });
         }

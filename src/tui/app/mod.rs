@@ -26,7 +26,7 @@ use super::text::{Painter, span};
 use super::theme::ACCENT;
 use super::{Host, ModelStatus};
 use crate::plan::StepState;
-use crate::protocol::{AgentName, ChatEntry, Command, Live, Meta, Refusal, Role, Text};
+use crate::protocol::{AgentName, ChatEntry, Command, Live, Refusal, Role, Text};
 use crate::state::{Phase, Request, State};
 
 const CHAT_PAGE: usize = 200;
@@ -180,11 +180,11 @@ impl App {
             return;
         };
         self.chat.is_reading = true;
-        let (agent, range) = (self.scene.agent.clone(), self.conversation_start()..before);
+        let conversation = self.scene.conversation();
         self.read(
-            move |host| (host.chat(&agent, range, limit), agent),
-            move |app, (entries, agent)| {
-                if agent != app.scene.agent || app.chat.unread_before != Some(before) {
+            move |host| (host.chat(&conversation, 0..before, limit), conversation.id),
+            move |app, (entries, id)| {
+                if id != app.scene.conversation_id() || app.chat.unread_before != Some(before) {
                     return;
                 }
                 let entries = app.or_complain(entries).unwrap_or_default();
@@ -192,11 +192,6 @@ impl App {
                 app.chat.prepend(entries, has_more);
             },
         );
-    }
-
-    fn conversation_start(&self) -> u64 {
-        let conversation = self.scene.state.conversations.get(&self.scene.agent);
-        conversation.map_or(0, |conversation| conversation.cleared + 1)
     }
 
     fn later<T: Send + 'static>(
@@ -257,7 +252,7 @@ impl App {
     /// Adds a line to the chat that is stored nowhere. [`Role::Agent`] takes Markdown.
     fn note(&mut self, role: Role, text: impl Into<Text>) {
         let (seq, ts, text) = (self.scene.state.seq, self.scene.now, text.into());
-        self.chat.transcript.push_note(ChatEntry { seq, ts, role, text, meta: Meta::default() });
+        self.chat.transcript.push_note(ChatEntry::new(seq, ts, role, text));
         self.chat.transcript.reader.show_end();
     }
 

@@ -100,10 +100,10 @@ impl App {
             .strftime("%Y%m%d-%H%M%S")
             .to_string();
         let file = file.map_or_else(|| format!("chat-{stamp}.md"), str::to_owned);
-        let (agent, start) = (self.scene.agent.clone(), self.conversation_start());
+        let conversation = self.scene.conversation();
         self.write(file, move |host, file| {
-            let entries = host.chat(&agent, start..u64::MAX, usize::MAX)?;
-            host.create_file(file, &reports::export(&agent, &entries))
+            let entries = host.chat(&conversation, 0..u64::MAX, usize::MAX)?;
+            host.create_file(file, &reports::export(&conversation.agent, &entries))
         });
     }
 

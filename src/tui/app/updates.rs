@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{App, Effect};
-use crate::protocol::{ChatEntry, Event, Job, Kind, Live, Meta, Role, Seq};
+use crate::protocol::{ChatEntry, Event, Job, Kind, Live, Role, Seq};
 use crate::state::{Phase, Turn, Update};
 use crate::tui::overlay::Topic;
 
@@ -105,7 +105,7 @@ impl App {
     fn keep_stopped_reply(&mut self, event: &Event) {
         if let Some(text) = self.reply_so_far() {
             let (seq, ts, text) = (event.seq, event.ts, text.into());
-            let entry = ChatEntry { seq, ts, role: Role::Agent, text, meta: Meta::default() };
+            let entry = ChatEntry::new(seq, ts, Role::Agent, text);
             self.chat.transcript.push_note(entry);
         }
     }

@@ -148,7 +148,9 @@ impl App {
                 (Action::Editor, "editor"),
             ],
         };
-        if self.focus == Context::Chat && state.turn_to_stop(&self.scene.agent).is_some() {
+        if self.focus == Context::Chat
+            && state.turn_to_stop(&self.scene.conversation_id()).is_some()
+        {
             actions.insert(0, (Action::Stop, "stop"));
         }
         if !state.questions.is_empty() {

@@ -7,9 +7,10 @@ use similar::TextDiff;
 
 use super::dialogs::heading;
 use super::{Button, Overlay, Topic, inbox};
-use crate::plan::{Attempt, Entry, Plan, Step, StepState};
+use crate::plan::{Attempt, Plan, Step, StepState};
 use crate::protocol::text::{self, duration, one_line};
 use crate::protocol::{Text, ToolResult};
+use crate::tape::Entry;
 use crate::tui::app::Deed;
 use crate::tui::input::{Action, Context};
 use crate::tui::panes::Target;
@@ -62,14 +63,14 @@ pub fn present(plan: &Plan, step: Option<usize>, scene: &Scene) -> Document {
         );
     };
     let (step, job) = (&plan.steps()[at], plan.job(at));
-    let (time, usage) = (duration(step.elapsed_ms(scene.now)), step.current.usage);
-    let replayed = if step.replayed { " · replayed" } else { "" };
+    let (time, usage) = (duration(step.unit.elapsed_ms(scene.now)), step.unit.current.usage);
+    let replayed = if step.unit.replayed { " · replayed" } else { "" };
     let mut rows = vec![vec![
-        theme::step_symbol(step.state, scene.now),
-        span(format!(" {}", step.state.name()), BOLD),
-        span(format!(" · attempt {} · {time} · {usage}{replayed}", step.current.number), DIM),
+        theme::step_symbol(step.unit.state, scene.now),
+        span(format!(" {}", step.unit.state.name()), BOLD),
+        span(format!(" · attempt {} · {time} · {usage}{replayed}", step.unit.current.number), DIM),
     ]];
-    if step.state == StepState::Running {
+    if step.unit.state == StepState::Running {
         rows.extend(scene.activity(&job));
         let streamed = scene.streams.get(&job).map_or("", |stream| stream.latest());
         let line = |line: &str| -> Row { vec![span(line, ASIDE)] };
@@ -91,15 +92,15 @@ pub fn record(plan: &Plan, step: Option<usize>, prompt: &Text, scene: &Scene) ->
     facts.extend(spec.agent.as_ref().map(|agent| fact("agent", agent.to_string())));
     let mut body =
         vec![Document::plain(spec.description.clone(), PLAIN).spaced(), Document::styled(facts, 7)];
-    if let Some(error) = &step.current.error {
+    if let Some(error) = &step.unit.current.error {
         body.push(Document::plain(error.clone(), BAD).marked("✗ ", BAD).spaced());
     }
     if let Some(output) = step.output() {
         body.extend([heading("Output"), Document::new(output.clone(), Format::Markdown)]);
     }
-    if !step.current.tape.is_empty() {
+    if !step.unit.current.tape.is_empty() {
         body.push(heading("Calls"));
-        body.extend(calls(&step.current));
+        body.extend(calls(&step.unit.current));
     }
     body.extend(earlier(step));
     if !prompt.is_empty() {
@@ -121,7 +122,7 @@ fn overview(plan: &Plan, scene: &Scene) -> Vec<Document> {
             format!(" after {}", text::list(&spec.depends_on))
         };
         let row = vec![
-            theme::step_symbol(step.state, scene.now),
+            theme::step_symbol(step.unit.state, scene.now),
             span(&step.id, ACCENT),
             span(format!(" {}", one_line(&spec.description, 300)), PLAIN),
             span(after, DIM),
@@ -144,7 +145,11 @@ fn calls(attempt: &Attempt) -> Vec<Document> {
             Entry::Reply { reply, .. } => {
                 let (model, took, usage) = (&reply.model, duration(reply.duration_ms), reply.usage);
                 body.push(line("● model", PLAIN, format!(" {model} · {took} · {usage}")));
-                body.extend([quoted(&reply.reasoning, ASIDE), quoted(&reply.text, PLAIN)]);
+                body.push(quoted(&reply.reasoning, ASIDE));
+                // The output has a heading of its own.
+                if attempt.output.as_ref() != Some(&reply.text) {
+                    body.push(quoted(&reply.text, PLAIN));
+                }
                 let called = reply
                     .tool_calls
                     .iter()
@@ -170,8 +175,8 @@ fn calls(attempt: &Attempt) -> Vec<Document> {
                 SPECIAL,
                 format!(" {} {}", answer.choice.name(), answer.text),
             )),
-            Entry::Child { name, result: outcome } => {
-                body.push(line(&format!("→ {name}"), ACCENT, String::new()));
+            Entry::Child { child, result: outcome } => {
+                body.push(line(&format!("→ {child}"), ACCENT, String::new()));
                 body.extend(outcome.iter().map(result));
             }
             Entry::Revived => body.push(line("↻ resumed", SPECIAL, String::new())),
@@ -184,7 +189,7 @@ fn calls(attempt: &Attempt) -> Vec<Document> {
 /// Each earlier attempt, newest first, with what the one after it changed.
 fn earlier(step: &Step) -> Vec<Document> {
     let mut body = Vec::new();
-    for (attempt, next) in step.earlier.iter().rev().zip(step.attempts().rev()) {
+    for (attempt, next) in step.unit.earlier.iter().rev().zip(step.unit.attempts().rev()) {
         let (number, took, usage) = (attempt.number, duration(attempt.duration_ms), attempt.usage);
         body.push(heading(&format!("Attempt {number} · {took} · {usage}")));
         body.extend(

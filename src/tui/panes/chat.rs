@@ -189,7 +189,10 @@ fn doing(scene: &Scene, turn: &Turn) -> Row {
     let stream = scene.streams.get(&turn.job());
     let doing = match stream {
         _ if turn.phase == Phase::Delegated => {
-            format!("waiting for {}", crate::protocol::text::list(turn.tape.awaited()))
+            format!(
+                "waiting for {}",
+                crate::protocol::text::list(turn.tape.awaited().map(ToString::to_string))
+            )
         }
         _ if turn.decision.is_none() => "routing".to_owned(),
         Some(stream) if stream.text.is_empty() && !stream.reasoning.is_empty() => {

@@ -79,10 +79,10 @@ impl<'a> PlanRows<'a> {
 
     pub fn step(&self, at: usize, id_style: ratatui::style::Style) -> Row {
         let (step, lane) = (&self.plan.steps()[at], &self.lanes.rows[at]);
-        let style = if step.state == StepState::Discarded { DIM } else { PLAIN };
+        let style = if step.unit.state == StepState::Discarded { DIM } else { PLAIN };
         let mut left = vec![
             span(format!("  {}", lane.left), DIM),
-            theme::step_symbol(step.state, self.scene.now),
+            theme::step_symbol(step.unit.state, self.scene.now),
             span(format!("{} ", lane.right), DIM),
         ];
         left.extend(pad(vec![span(&step.id, id_style)], self.id_width));
@@ -90,26 +90,29 @@ impl<'a> PlanRows<'a> {
         left.push(span(format!(" {description}"), style));
 
         let mut right = Row::new();
-        if step.replayed && self.timeline.is_none() {
+        if step.unit.replayed && self.timeline.is_none() {
             right.push(span("replayed", DIM));
-        } else if step.current.started.is_none() && step.state == StepState::Pending {
+        } else if step.unit.current.started.is_none() && step.unit.state == StepState::Pending {
             right.extend(self.awaited(at).filter(|_| self.room >= WIDE || self.timeline.is_some()));
         }
-        if step.current.started.is_some() && (right.is_empty() || self.room >= WIDE) {
-            right.push(self.figures(step.elapsed_ms(self.scene.now), step.usage().tokens()));
+        if step.unit.current.started.is_some() && (right.is_empty() || self.room >= WIDE) {
+            right.push(
+                self.figures(step.unit.elapsed_ms(self.scene.now), step.unit.usage().tokens()),
+            );
         }
         let Some(timeline) = &self.timeline else { return columns(left, right, self.room) };
         let chart = self.room * 2 / 5;
         let text = self.room.saturating_sub(chart + 16);
         let right = columns(Row::new(), fit(right, 14), 15);
-        [pad(left, text), vec![Span::raw(" ")], timeline.bar(at, step.state, chart), right].concat()
+        [pad(left, text), vec![Span::raw(" ")], timeline.bar(at, step.unit.state, chart), right]
+            .concat()
     }
 
     /// What a step that has not begun is waiting for.
     fn awaited(&self, at: usize) -> Option<Span<'static>> {
         let dependencies =
             self.plan.graph().dependencies(at).iter().map(|&on| &self.plan.steps()[on]);
-        let mut open = dependencies.filter(|step| !step.state.is_settled());
+        let mut open = dependencies.filter(|step| !step.unit.state.is_settled());
         let text = match (open.next(), open.count()) {
             (None, _) if self.plan.may_run() => "queued".to_owned(),
             (None, _) => return None,
@@ -123,9 +126,9 @@ impl<'a> PlanRows<'a> {
     pub fn detail(&self, at: usize, line: usize, lines: usize) -> Row {
         let (step, job) = (&self.plan.steps()[at], self.plan.job(at));
         let room = self.room.saturating_sub(self.lanes.width + 3);
-        let mut rows = match step.state {
+        let mut rows = match step.unit.state {
             StepState::Failed => {
-                let error = step.current.error.as_deref().unwrap_or("failed");
+                let error = step.unit.current.error.as_deref().unwrap_or("failed");
                 let mut rows = wrap(&[span(one_line(error, 400), BAD)], room);
                 let rest = rows.split_off((lines - 1).min(rows.len())).join(&Span::raw(" "));
                 rows.push(rest);
@@ -138,7 +141,7 @@ impl<'a> PlanRows<'a> {
                 vec![vec![span(format!("needs you: {title}"), SPECIAL)]]
             }
             StepState::Delegated => {
-                let awaited = text::list(step.current.tape.awaited());
+                let awaited = text::list(step.unit.current.tape.awaited().map(ToString::to_string));
                 vec![vec![span(format!("waits for {awaited}"), DIM)]]
             }
             StepState::Running => {

@@ -155,7 +155,7 @@ impl Plans {
             push(Part::Title);
             for &step in lanes.order.iter().take_while(|_| unfolded) {
                 push(Part::Step(step));
-                let lines = match plan.steps()[step].state {
+                let lines = match plan.steps()[step].unit.state {
                     StepState::Running => lines,
                     StepState::Failed => lines.clamp(1, 2),
                     StepState::Waiting | StepState::Delegated => 1,
@@ -179,7 +179,7 @@ impl Plans {
         // Left alone, a long plan keeps its working edge in view.
         let first_plan = slots.iter().take_while(|slot| slot.plan == 0).count();
         if self.chosen.is_none() && first_plan > height {
-            let is_settled = |step: usize| plans[0].steps()[step].state.is_settled();
+            let is_settled = |step: usize| plans[0].steps()[step].unit.state.is_settled();
             let steps = slots[1..first_plan].iter();
             let settled = steps.take_while(|slot| slot.part.step().is_some_and(is_settled)).count();
             let skipped = settled.min(first_plan - height + 1);

@@ -60,8 +60,8 @@ impl Timeline {
 
 /// The attempt's running time, placed so that it ends when the step last ran.
 fn span_of(step: &Step, now: Timestamp) -> Option<(i64, i64)> {
-    let end = if step.clock_runs() { now } else { step.current.touched? };
-    Some((end.as_millisecond() - step.elapsed_ms(now) as i64, end.as_millisecond()))
+    let end = if step.unit.clock_runs() { now } else { step.unit.current.touched? };
+    Some((end.as_millisecond() - step.unit.elapsed_ms(now) as i64, end.as_millisecond()))
 }
 
 /// How long any of the plan's steps has been running.

@@ -230,7 +230,7 @@ fn prune_leaves_a_plan_in_a_newer_format_untouched() {
     let project = Project::new(&model);
     let (_, id) = project.run_plan("a");
     let file = format!("{}/snapshot.json", folder(&id));
-    let newer = project.read(&file).replacen("\"format\":1", "\"format\":99", 1);
+    let newer = project.read(&file).replacen("\"format\":2", "\"format\":99", 1);
     project.write(&file, &newer).run(&["plan", "prune"]).exits(2).stderr_has("format 99");
     assert_eq!(project.read(&file), newer);
 }

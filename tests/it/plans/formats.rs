@@ -4,8 +4,9 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::support::plans::output;
-use crate::support::{Model, Project};
+use crate::support::plans::{output, step};
+use crate::support::routing::{self, Route};
+use crate::support::{Model, Project, Reply, Request};
 
 fn with_state(project: Project, format: &str) -> Project {
     let fixture = format!("{}/tests/fixtures/{format}", env!("CARGO_MANIFEST_DIR"));
@@ -45,6 +46,35 @@ fn format_1_opens_whole_and_its_work_goes_on() {
     assert_eq!(project.read("note.txt"), "approved");
     assert_eq!(model.steps(), ["cut", "last", "fails", "writes"]);
     assert_eq!(project.answers()[0], "Noted.");
+}
+
+#[test]
+fn format_1_with_delegated_work_goes_on_and_repeats_nothing() {
+    let model = routing::model(
+        |_| Route::chitchat(),
+        |request| match step(request) {
+            "last" => Reply::text(format!("last of {}", request.user().lines().nth(1).unwrap())),
+            _ if request.user().contains("Answer of agent scribe:\nminutes") => {
+                Reply::text("combined")
+            }
+            _ if request.user() == "Write the minutes" => Reply::text("minutes"),
+            _ => Reply::text("handed back"),
+        },
+    );
+    let project = with_state(Project::new(&model), "format-1-delegated");
+    let resumed = project.run(&["plan", "resume"]).success();
+    let mut answers: Vec<_> = resumed.stdout.lines().collect();
+    answers.sort_unstable();
+    assert_eq!(answers, ["combined", "last of peer", "last of skill"]);
+    let requests = model.requests();
+    assert!(!requests.iter().any(routing::is_routing), "every decision was recorded");
+    let is_given_result = |request: &&Request| request.contains("Result of handed:\nhanded back");
+    assert_eq!((requests.len(), requests.iter().filter(is_given_result).count()), (6, 2));
+    assert!(project.read(".reyn/state/checkpoint.json").starts_with("{\"format\":2,"));
+
+    project.run(&["run", "and now?"]).success();
+    let next = model.requests().pop().unwrap();
+    assert!(next.contains("About herons") && !next.contains("otters"), "{}", next.text());
 }
 
 #[test]

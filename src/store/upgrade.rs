@@ -1,0 +1,92 @@
+//! Reads format 1 as format 2. Nothing here writes: the owner's first checkpoint does that.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Layout, conversations};
+use crate::protocol::{AgentName, ConversationId, Event, Kind, PlanId, Seq, Text, Usage};
+use crate::state::State;
+use crate::tape::Tape;
+
+/// An agent had one conversation at a time, and the checkpoint knew only that one.
+#[derive(Deserialize)]
+struct OnlyConversation {
+    summary: Text,
+    summarised: Seq,
+    last_plan: Option<PlanId>,
+    usage: Usage,
+}
+
+pub fn checkpoint(layout: &Layout, mut old: Value) -> io::Result<serde_json::Result<State>> {
+    let only = old.get_mut("conversations").map(|only| std::mem::replace(only, json!({})));
+    if let Some(fields) = old.as_object_mut() {
+        fields.insert("current".into(), json!({}));
+    }
+    for turn in old.get_mut("turns").and_then(Value::as_object_mut).into_iter().flatten() {
+        tape(turn.1);
+    }
+    let read = serde_json::from_value(old)
+        .and_then(|state| Ok((state, serde_json::from_value(only.unwrap_or_default())?)));
+    let (mut state, only): (State, BTreeMap<AgentName, OnlyConversation>) = match read {
+        Ok(read) => read,
+        Err(error) => return Ok(Err(error)),
+    };
+    conversations::find(layout, &mut state)?;
+    for (agent, only) in only {
+        let id = state.current_id(&agent);
+        if let Some(current) = state.conversations.get_mut(&id) {
+            (current.summary, current.summarised) = (only.summary, only.summarised);
+            (current.last_plan, current.usage) = (only.last_plan, only.usage);
+        }
+    }
+    let mut turns = std::mem::take(&mut state.turns);
+    turns.values_mut().for_each(|turn| turn.conversation_id = Some(state.current_id(&turn.agent)));
+    Ok(Ok(State { turns, ..state }))
+}
+
+/// Applies an event of a format-1 log, and gives it the conversations that it would name now.
+pub fn apply(state: &mut State, event: &mut Event) {
+    let agent = &event.subject.agent;
+    let mut touched = vec![match event.kind {
+        Kind::HistoryCleared => ConversationId::begun(agent, event.seq),
+        _ => state.current_id(agent),
+    }];
+    event.subject.conversation_id = touched.first().cloned();
+    if let Kind::AgentMessageSent { to, to_conversation_id, .. } = &mut event.kind {
+        touched.push(to_conversation_id.insert(state.current_id(to)).clone());
+    }
+    state.apply(event);
+    for id in touched {
+        state.conversations.entry(id).and_modify(|conversation| conversation.unnamed = event.seq);
+    }
+    // A decision began the turn's tape anew, and later events count their slots from there.
+    if let (Kind::RoutingDecided(_), Some(turn)) = (&event.kind, event.subject.turn) {
+        state.turns.entry(turn).and_modify(|turn| turn.tape = Tape::default());
+    }
+}
+
+/// A step held its state and attempts itself.
+pub fn snapshot(mut old: Value) -> Value {
+    let steps = old.pointer_mut("/progress/steps").and_then(Value::as_array_mut);
+    for step in steps.into_iter().flatten() {
+        let mut unit = step.take();
+        unit.get_mut("current").into_iter().for_each(tape);
+        unit.get_mut("earlier").and_then(Value::as_array_mut).into_iter().flatten().for_each(tape);
+        let edits = unit.get("edits").cloned().unwrap_or_else(|| json!([]));
+        *step = json!({"id": unit["id"], "edits": edits, "unit": unit});
+    }
+    old
+}
+
+/// A child was named in words, as `plan ID` or `agent NAME`.
+fn tape(job: &mut Value) {
+    for entry in job.get_mut("tape").and_then(Value::as_array_mut).into_iter().flatten() {
+        let named = entry["name"].as_str().and_then(|name| name.split_once(' '));
+        if let Some((kind, name)) = named.filter(|_| entry["entry"] == "child") {
+            entry["child"] = json!({kind: name});
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! What a job has done, in order, and what follows from that. Nothing here touches tokio, a file or
+//! the clock. `docs/architecture.md` gives the grammar.
+
+mod fold;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+pub use fold::{Fold, Halt, Next, Rules, Stage};
+
+use crate::protocol::{
+    AgentName, Answer, Kind, ModelReply, PlanId, ProcessGroup, Purpose, Text, ToolResult,
+};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "entry", rename_all = "snake_case")]
+pub enum Entry {
+    Reply {
+        purpose: Purpose,
+        #[serde(flatten)]
+        reply: Box<ModelReply>,
+    },
+    /// A tool began. With `side_effects` and nothing after it, its outcome is unknown.
+    Intent {
+        tool: String,
+        action: Text,
+        side_effects: bool,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        process: Option<ProcessGroup>,
+    },
+    Result {
+        tool: String,
+        #[serde(flatten)]
+        result: ToolResult,
+        duration_ms: u64,
+    },
+    /// The operator's answer to a question of this job.
+    Answer(Answer),
+    /// Work that this job started, and what came back.
+    Child { child: Child, result: Option<ToolResult> },
+    /// A line was posted to the chat.
+    Posted,
+    /// The job failed or was braked here, and the operator told it to go on.
+    Revived,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Child {
+    Plan(PlanId),
+    /// A turn of this peer.
+    Agent(AgentName),
+}
+
+impl fmt::Display for Child {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Plan(id) => write!(f, "plan {id}"),
+            Self::Agent(name) => write!(f, "agent {name}"),
+        }
+    }
+}
+
+impl Entry {
+    /// What one of a job's own events adds to its tape.
+    pub fn of(kind: &Kind) -> Option<Self> {
+        Some(match kind {
+            Kind::LlmCalled { purpose, reply } => {
+                Self::Reply { purpose: *purpose, reply: reply.clone() }
+            }
+            Kind::ToolStarted { tool, action, side_effects, process } => Self::Intent {
+                tool: tool.clone(),
+                action: action.clone(),
+                side_effects: *side_effects,
+                process: process.clone(),
+            },
+            Kind::ToolCompleted { tool, result, duration_ms } => Self::Result {
+                tool: tool.clone(),
+                result: result.clone(),
+                duration_ms: *duration_ms,
+            },
+            Kind::AgentMessageSent { to, .. } => {
+                Self::Child { child: Child::Agent(to.clone()), result: None }
+            }
+            Kind::MemoryChanged { .. } | Kind::AgentMessage { interim: true, .. } => Self::Posted,
+            _ => return None,
+        })
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tape(Vec<Entry>);
+
+impl Tape {
+    pub fn entries(&self) -> &[Entry] {
+        &self.0
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn push(&mut self, entry: Entry) {
+        self.0.push(entry);
+    }
+
+    /// Takes in one of the job's own events.
+    pub fn record(&mut self, kind: &Kind) {
+        self.0.extend(Entry::of(kind));
+        if let Kind::ChainTimeout { error } = kind {
+            for slot in 0..self.0.len() {
+                self.fill(slot, &ToolResult::error(error.clone()));
+            }
+        }
+    }
+
+    /// Takes a child's result, unless it has one already.
+    pub fn fill(&mut self, slot: usize, result: &ToolResult) {
+        if let Some(Entry::Child { result: open @ None, .. }) = self.0.get_mut(slot) {
+            *open = Some(result.clone());
+        }
+    }
+
+    pub fn is_open(&self, slot: usize) -> bool {
+        matches!(self.0.get(slot), Some(Entry::Child { result: None, .. }))
+    }
+
+    /// The children that have not answered.
+    pub fn awaited(&self) -> impl Iterator<Item = &Child> {
+        self.0.iter().filter_map(|entry| match entry {
+            Entry::Child { child, result: None } => Some(child),
+            _ => None,
+        })
+    }
+
+    /// The tool that has begun and not ended, and its action.
+    pub fn current_tool(&self) -> Option<(&str, &str)> {
+        match self.0.last() {
+            Some(Entry::Intent { tool, action, .. }) => Some((tool, action)),
+            _ => None,
+        }
+    }
+
+    /// The processes of a command that has begun and not ended.
+    pub fn current_process(&self) -> Option<&ProcessGroup> {
+        match self.0.last() {
+            Some(Entry::Intent { process, .. }) => process.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// The text of the reply that ends the tape. A step's output is usually the same, and the store
+    /// keeps only one of the two.
+    pub fn last_words(&mut self) -> Option<&mut Text> {
+        match self.0.last_mut()? {
+            Entry::Reply { reply, .. } => Some(&mut reply.text),
+            _ => None,
+        }
+    }
+}
