@@ -2,6 +2,7 @@
 
 mod agents;
 mod cli;
+mod clock;
 mod config;
 mod engine;
 mod llm;

@@ -52,7 +52,7 @@ pub async fn run(mut config: Config, output: Output) -> Result<(), Failure> {
     for finding in configuration(&config) {
         report.add("configuration", None, finding)?;
     }
-    let models = Models::new(&config);
+    let models = Models::new(&config, &Arc::default());
     for classes in classes_by_model(&config, &models) {
         Patient { models: &models, classes }.examine(&mut report).await?;
     }

@@ -182,7 +182,7 @@ impl Host for ProjectHost {
     }
 
     fn choose_model(&self, name: &str) -> Result<(), Refusal> {
-        self.0.models.switch(name).map_err(Refusal)?;
+        self.0.models.check(name).map_err(Refusal)?;
         self.0
             .config
             .user

@@ -92,7 +92,7 @@ impl Engine {
     pub async fn shut_down(self) {
         self.server.close().await;
         self.handle.send(Message::ShutDown);
-        let (_ended, ()) = tokio::join!(self.coordinator, self.services.tools.shut_down());
+        let (_ended, ()) = tokio::join!(self.coordinator, self.services.tool_pool.shut_down());
     }
 }
 

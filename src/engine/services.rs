@@ -17,12 +17,13 @@ use crate::protocol::{
 };
 use crate::skills::{Catalogue, Skill, Skills};
 use crate::store::Archive;
-use crate::tools::Tools;
+use crate::tools::{self, Tools};
 
 pub struct Services {
     pub config: Arc<Config>,
     pub models: Models,
     pub tools: Tools,
+    pub tool_pool: Arc<tools::Pool>,
     pub skills: Skills,
     pub archive: Archive,
     problems: Mutex<Problems>,
@@ -38,9 +39,13 @@ struct Problems {
 impl Services {
     pub fn new(config: Config) -> Arc<Self> {
         let config = Arc::new(config);
+        let tool_pool = Arc::default();
+        let tools = Tools::new(&config, &tool_pool);
+        tools.start();
         Arc::new(Self {
-            models: Models::new(&config),
-            tools: Tools::start(&config),
+            models: Models::new(&config, &Arc::default()),
+            tools,
+            tool_pool,
             skills: Skills::new(&config),
             archive: Archive::new(&config.project),
             problems: Mutex::default(),

@@ -9,7 +9,7 @@ use url::Url;
 
 use super::provider::{Hosting, PROVIDERS, Provider};
 use crate::config::ModelSettings;
-use crate::protocol::text;
+use crate::protocol::{Env, text};
 
 #[derive(Clone)]
 pub struct Endpoint {
@@ -24,14 +24,14 @@ pub struct Endpoint {
 
 impl Endpoint {
     /// The endpoint of a model, and the name by which it knows that model.
-    pub fn of(settings: &ModelSettings) -> Result<(Self, &str), String> {
+    pub fn of<'a>(settings: &'a ModelSettings, env: &Env) -> Result<(Self, &'a str), String> {
         let written = settings.model.trim();
         let preset = written
             .split_once('/')
             .and_then(|(provider, name)| Some((Provider::named(provider)?, name)));
         let (provider, url, name) = match (settings.api_base.as_deref(), preset) {
             (None, None) => return Err(unknown_model(written)),
-            (None, Some((provider, name))) => (Some(provider), address_of(provider)?, name),
+            (None, Some((provider, name))) => (Some(provider), address_of(provider, env)?, name),
             (Some(base), preset) => {
                 let url = parse_base(base)?;
                 let resident = Provider::at(&url);
@@ -47,21 +47,22 @@ impl Endpoint {
         if name.is_empty() {
             return Err(format!("model {written:?} has no name; write it as provider/name"));
         }
-        Ok((Self::new(provider, url, settings)?, name))
+        Ok((Self::new(provider, url, settings, env)?, name))
     }
 
     /// A provider at its usual address, with the key from the environment.
-    pub fn preset(provider: &'static Provider) -> Result<Self, String> {
-        Self::new(Some(provider), address_of(provider)?, &ModelSettings::default())
+    pub fn preset(provider: &'static Provider, env: &Env) -> Result<Self, String> {
+        Self::new(Some(provider), address_of(provider, env)?, &ModelSettings::default(), env)
     }
 
     fn new(
         provider: Option<&'static Provider>,
         url: Url,
         settings: &ModelSettings,
+        env: &Env,
     ) -> Result<Self, String> {
         let configured = settings.api_key.as_deref().map(str::trim).filter(|key| !key.is_empty());
-        let (key, key_source) = match (configured, provider.and_then(Provider::key)) {
+        let (key, key_source) = match (configured, provider.and_then(|it| it.key(env))) {
             (Some(key), _) => (Some(key.to_owned()), Some("api_key")),
             (None, Some(key)) => (Some(key), provider.and_then(|provider| provider.key_variable)),
             (None, None) => (None, None),
@@ -152,9 +153,9 @@ impl async_openai::config::Config for Endpoint {
     }
 }
 
-fn address_of(provider: &Provider) -> Result<Url, String> {
+fn address_of(provider: &Provider, env: &Env) -> Result<Url, String> {
     let variable = provider.base_variable.map_or("", |(variable, _)| variable);
-    let address = provider.address().ok_or_else(|| {
+    let address = provider.address(env).ok_or_else(|| {
         format!("{} needs an address: set {variable}, or api_base for this model", provider.name)
     })?;
     parse_base(&address).map_err(|error| error.replacen("api_base", variable, 1))
@@ -201,7 +202,7 @@ mod tests {
             api_key: Some("secret-key".into()),
             ..ModelSettings::default()
         };
-        let (endpoint, name) = Endpoint::of(&settings).unwrap();
+        let (endpoint, name) = Endpoint::of(&settings, &Env::default()).unwrap();
         (endpoint.provider.map(|p| p.name), name.into(), Config::url(&endpoint, "/models"))
     }
 

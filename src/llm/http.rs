@@ -13,11 +13,10 @@ use reqwest::{Body, Method, Response, redirect};
 use serde_json::Value;
 use tokio_util::codec::{AnyDelimiterCodec, AnyDelimiterCodecError, FramedRead};
 use tokio_util::io::StreamReader;
-use url::Url;
 
 use super::endpoint::Endpoint;
 use super::fault::{Cause, Fault};
-use super::provider::is_loopback;
+use super::network::Network;
 use crate::protocol::limits::{MIB, RESULT_BYTES};
 use crate::protocol::text;
 
@@ -31,20 +30,13 @@ const ERROR_BYTES: usize = 64 * 1024;
 const LINE_TOO_LONG: &str = "line too long";
 
 /// Blocks for https, while it loads the certificates of the system.
-pub fn client(url: &Url) -> reqwest::Result<reqwest::Client> {
-    super::install_crypto();
-    let mut builder = reqwest::Client::builder()
-        .user_agent(concat!("reyn/", env!("CARGO_PKG_VERSION")))
+pub fn client(network: &Network) -> reqwest::Result<reqwest::Client> {
+    network
+        .client()
         .connect_timeout(CONNECT_TIMEOUT)
         // A redirect would take the prompt and custom key headers to another host.
-        .redirect(redirect::Policy::none());
-    if url.scheme() == "http" {
-        builder = builder.tls_certs_only([]);
-    }
-    if is_loopback(url) {
-        builder = builder.no_proxy();
-    }
-    builder.build()
+        .redirect(redirect::Policy::none())
+        .build()
 }
 
 pub fn api(client: reqwest::Client, endpoint: Endpoint) -> Api {

@@ -9,33 +9,33 @@ mod fault;
 mod first_call;
 mod fit;
 mod http;
+mod network;
 mod offers;
+mod pool;
 mod provider;
 mod remote;
 mod reply;
 mod request;
 mod server;
 mod think;
-mod tls;
 mod wire;
 
 use std::borrow::Cow;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use serde_json::{Map, Value};
 
 pub use dialect::Structure;
+pub use network::Network;
 pub use offers::BuiltinOffer;
+pub use pool::Pool;
 pub use request::{Message, Request, Schema, ToolSpec};
-pub use tls::install_crypto;
 
 use self::builtin::Builtin;
-use self::endpoint::Endpoint;
 use self::provider::DEFAULT_CONTEXT;
 use self::remote::Remote;
-use self::server::Server;
 use crate::config::{CLASSES, Config, ModelSettings};
 use crate::protocol::{Live, ModelReply};
 
@@ -54,14 +54,12 @@ pub enum LlmError {
     Failed(String),
 }
 
+/// The models as one configuration names them, with its keys and limits.
 pub struct Models {
     config: Arc<Config>,
+    pool: Arc<Pool>,
     builtin: Builtin,
-    /// The operator's choice with `/model`.
-    chosen: Mutex<Option<String>>,
-    /// Each keeps what it has learnt about its model.
     remotes: Mutex<Vec<(ModelSettings, Arc<Remote>)>>,
-    servers: Mutex<HashMap<String, Arc<Server>>>,
 }
 
 enum Target {
@@ -71,13 +69,12 @@ enum Target {
 
 impl Models {
     /// Does no I/O, and loads no certificates.
-    pub fn new(config: &Arc<Config>) -> Self {
+    pub fn new(config: &Arc<Config>, pool: &Arc<Pool>) -> Self {
         Self {
             config: Arc::clone(config),
-            builtin: Builtin::new(config),
-            chosen: Mutex::default(),
+            pool: Arc::clone(pool),
+            builtin: Builtin::new(config, &pool.loaded),
             remotes: Mutex::default(),
-            servers: Mutex::default(),
         }
     }
 
@@ -171,18 +168,12 @@ impl Models {
         CLASSES.map(Some).into_iter().chain([None]).filter_map(in_process).collect()
     }
 
-    /// For later calls, a class becomes the default model, and any other name serves every class.
-    pub fn switch(&self, model: &str) -> Result<(), String> {
-        let model = model.trim();
-        let previous = lock(&self.chosen).replace(model.to_owned());
-        self.check(model).inspect_err(|_| *lock(&self.chosen) = previous)
-    }
-
     /// `None` when nothing is configured for a class.
     fn settings(&self, model: Option<&str>) -> Option<Cow<'_, ModelSettings>> {
         let models = &self.config.settings.models;
-        let chosen = lock(&self.chosen).clone();
-        let default = chosen.as_deref().unwrap_or(&self.config.settings.model);
+        // With `/model`, a class becomes the default model, and any other name serves every class.
+        let chosen = self.config.launch.flags.chosen.as_deref().map(str::trim);
+        let default = chosen.unwrap_or(&self.config.settings.model);
         let name = match model {
             Some(class)
                 if CLASSES.contains(&class) && chosen.is_some() && !CLASSES.contains(&default) =>
@@ -224,8 +215,7 @@ impl Models {
         if let Some((_, remote)) = remotes.iter().find(|(known, _)| *known == *settings) {
             return Ok(Target::Remote(Arc::clone(remote)));
         }
-        let limits = &self.config.settings.limits.llm;
-        let remote = Arc::new(Remote::new(&settings, limits, |endpoint| self.server(endpoint))?);
+        let remote = Arc::new(Remote::new(&settings, &self.config, &self.pool)?);
         remotes.push((settings.into_owned(), Arc::clone(&remote)));
         Ok(Target::Remote(remote))
     }
@@ -235,11 +225,6 @@ impl Models {
             Target::Remote(remote) => Some(remote),
             Target::Builtin(..) => None,
         }
-    }
-
-    fn server(&self, endpoint: &Endpoint) -> Arc<Server> {
-        let new = || Arc::new(Server::new(endpoint.url.clone()));
-        Arc::clone(lock(&self.servers).entry(endpoint.to_string()).or_insert_with(new))
     }
 }
 

@@ -14,11 +14,14 @@ const NO_BUILTIN: &str = "this build has no built-in model, so it needs one conf
     --model provider/name (such as ollama/qwen3:4b) or --api-base URL --model NAME, or set model \
     in reyn.yaml";
 
+#[derive(Default)]
+pub struct Loaded;
+
 pub struct Builtin;
 
 #[expect(clippy::unused_self, clippy::unused_async, reason = "mirrors the real one")]
 impl Builtin {
-    pub fn new(_: &Arc<Config>) -> Self {
+    pub fn new(_: &Arc<Config>, _: &Arc<Loaded>) -> Self {
         Self
     }
 

@@ -44,7 +44,9 @@ pub struct BuiltinOffer {
 impl Models {
     /// Asks each provider whose key is in the environment.
     pub async fn keyed_offers(&self) -> Vec<Offer> {
-        self.offers(|provider| provider.hosting != Hosting::Local && provider.key().is_some()).await
+        let env = &self.config.launch.env;
+        self.offers(|provider| provider.hosting != Hosting::Local && provider.key(env).is_some())
+            .await
     }
 
     /// Tries the usual port of each local server, so call it only when the user asks.
@@ -52,14 +54,15 @@ impl Models {
         self.offers(|provider| provider.hosting == Hosting::Local).await
     }
 
-    async fn offers(&self, wanted: fn(&Provider) -> bool) -> Vec<Offer> {
+    async fn offers(&self, wanted: impl Fn(&Provider) -> bool) -> Vec<Offer> {
         let providers = PROVIDERS.iter().filter(|provider| wanted(provider));
         let asked: Vec<_> = providers.map(|provider| self.offer(provider)).collect();
         join_all(asked).await
     }
 
     async fn offer(&self, provider: &'static Provider) -> Offer {
-        let models = async { self.list(&Endpoint::preset(provider)?).await }.await;
+        let env = &self.config.launch.env;
+        let models = async { self.list(&Endpoint::preset(provider, env)?).await }.await;
         Offer { provider: provider.name, models }
     }
 
@@ -70,7 +73,7 @@ impl Models {
 
     async fn list(&self, endpoint: &Endpoint) -> Result<Vec<String>, String> {
         let ask = async {
-            let client = self.server(endpoint).client().await?.clone();
+            let client = self.pool.server(endpoint, &self.config.launch).client().await?.clone();
             Ok(http::api(client, endpoint.for_listing()).models().list_byot().await?)
         };
         let late = Fault::new(Cause::Unreachable, "timed out");

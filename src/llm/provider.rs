@@ -1,8 +1,8 @@
 //! The providers that `provider/name` can name: where each is, and where its key comes from.
 
-use std::env;
-
 use url::{Host, Url};
+
+use crate::protocol::Env;
 
 /// Assumed until the configuration or the server says otherwise.
 pub const DEFAULT_CONTEXT: usize = 128_000;
@@ -113,13 +113,13 @@ impl Provider {
         })
     }
 
-    pub fn key(&self) -> Option<String> {
-        variable(self.key_variable?)
+    pub fn key(&self, env: &Env) -> Option<String> {
+        variable(env, self.key_variable?)
     }
 
-    pub fn address(&self) -> Option<String> {
+    pub fn address(&self, env: &Env) -> Option<String> {
         let from_environment = self.base_variable.and_then(|(name, path)| {
-            let mut address = variable(name)?.trim_end_matches('/').to_owned();
+            let mut address = variable(env, name)?.trim_end_matches('/').to_owned();
             if self.name == OLLAMA && !address.contains("://") {
                 let port = if address.contains(':') { "" } else { ":11434" };
                 address = format!("http://{address}{port}");
@@ -130,8 +130,8 @@ impl Provider {
     }
 }
 
-fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+fn variable(env: &Env, name: &str) -> Option<String> {
+    env.text(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
 pub fn is_loopback(url: &Url) -> bool {

@@ -15,12 +15,13 @@ use super::dialect::{self, Dialect};
 use super::endpoint::Endpoint;
 use super::fault::{Cause, Fault};
 use super::http::{self, Api};
+use super::pool::{Learnt, Pool};
 use super::provider::{DEFAULT_CONTEXT, OLLAMA};
 use super::reply::{Assembler, Chunk};
 use super::server::{Server, count_down};
 use super::wire::{Body, Recipient};
 use super::{LlmError, Message, Request, Sink, explain, first_call, fit, lock};
-use crate::config::{LlmLimits, ModelSettings, Price};
+use crate::config::{Config, LlmLimits, ModelSettings, Price};
 use crate::protocol::{Finish, ModelReply, Usage};
 
 /// A server that asks for more than this has run out of quota, whatever it calls it.
@@ -45,48 +46,40 @@ pub struct Remote {
     limits: LlmLimits,
     server: Arc<Server>,
     api: OnceCell<Api>,
-    dialect: Mutex<Dialect>,
-    /// From the configuration or from the server.
-    context: Mutex<Option<usize>>,
+    learnt: Arc<Mutex<Learnt>>,
 }
 
 impl Remote {
-    pub fn new(
-        settings: &ModelSettings,
-        limits: &LlmLimits,
-        server_for: impl FnOnce(&Endpoint) -> Arc<Server>,
-    ) -> Result<Self, String> {
-        let (endpoint, name) = Endpoint::of(settings)?;
+    pub fn new(settings: &ModelSettings, config: &Config, pool: &Pool) -> Result<Self, String> {
+        let (endpoint, name) = Endpoint::of(settings, &config.launch.env)?;
         let own_fields = ["model", "messages", "tools"];
         if let Some(field) = own_fields.iter().find(|field| settings.params.contains_key(**field)) {
             return Err(format!(
                 "params of {name} cannot set {field}, which reyn fills in; remove it"
             ));
         }
-        let describes_schema = endpoint.provider.is_some_and(|provider| provider.ignores_schema);
-        let is_ollama = endpoint.provider.is_some_and(|provider| provider.name == OLLAMA);
+        let origin = format!("{name}@{endpoint}");
         Ok(Self {
             label: settings.model.trim().to_owned(),
             name: name.to_owned(),
-            origin: format!("{name}@{endpoint}"),
             params: settings.params.clone(),
             price: settings.price,
-            limits: limits.clone(),
-            server: server_for(&endpoint),
+            limits: config.settings.limits.llm.clone(),
+            server: pool.server(&endpoint, &config.launch),
             api: OnceCell::new(),
-            dialect: Mutex::new(Dialect { describes_schema, is_ollama, ..Dialect::default() }),
-            context: Mutex::new(settings.context),
+            learnt: pool.learnt(&origin, &endpoint, settings),
+            origin,
             endpoint,
         })
     }
 
     pub fn context(&self) -> usize {
         let usual = self.endpoint.provider.map_or(DEFAULT_CONTEXT, |provider| provider.context);
-        lock(&self.context).unwrap_or(usual)
+        lock(&self.learnt).context.unwrap_or(usual)
     }
 
     pub fn dialect(&self) -> Dialect {
-        *lock(&self.dialect)
+        lock(&self.learnt).dialect
     }
 
     pub async fn complete(&self, request: &Request, sink: &Sink) -> Result<ModelReply, LlmError> {
@@ -172,7 +165,7 @@ impl Remote {
 
     fn budget_after(&self, overflow: &Fault, request: &Request, sent: usize) -> usize {
         if let Some(stated) = overflow.stated_context().filter(|stated| *stated < self.context()) {
-            *lock(&self.context) = Some(stated);
+            lock(&self.learnt).context = Some(stated);
         }
         Some(fit::budget(request, self.context()))
             .filter(|budget| *budget < sent / 10 * 9)
@@ -186,7 +179,7 @@ impl Remote {
             reply.text = dialect::json_in(&reply.text).unwrap_or(&reply.text).into();
         }
         // Only now, so that a change that did not help is not kept.
-        lock(&self.dialect).learn(dialect);
+        lock(&self.learnt).dialect.learn(dialect);
         let Usage { input_tokens, output_tokens, .. } = reply.usage;
         reply.usage.dollars = self.price.map(|price| {
             (input_tokens as f64 * price.input + output_tokens as f64 * price.output) / 1e6
@@ -242,7 +235,7 @@ impl Remote {
             match timeout_at(last_output + limit, chunks.next()).await {
                 Ok(Some(Ok(chunk))) => {
                     if chunk.is_from_ollama() {
-                        lock(&self.dialect).is_ollama = true;
+                        lock(&self.learnt).dialect.is_ollama = true;
                         if std::mem::take(&mut stops_at_ollama) && !chunk.has_tool_call() {
                             return Ok(None);
                         }
@@ -276,7 +269,7 @@ impl Remote {
     /// Ollama never reports an overflow, but it tells the context of a model that it has loaded.
     async fn ask_ollama_for_context(&self) {
         let is_ollama = self.endpoint.provider.is_some_and(|provider| provider.name == OLLAMA);
-        if !is_ollama || lock(&self.context).is_some() {
+        if !is_ollama || lock(&self.learnt).context.is_some() {
             return;
         }
         let ask = async {
@@ -290,7 +283,7 @@ impl Remote {
             loaded["models"].as_array()?.iter().find(is_ours)?["context_length"].as_u64()
         };
         if let Ok(Some(context @ 1..)) = timeout(Duration::from_secs(2), ask).await {
-            *lock(&self.context) = Some(context as usize);
+            lock(&self.learnt).context = Some(context as usize);
         }
     }
 }

@@ -9,12 +9,14 @@ use tokio::time::{Instant, sleep};
 use url::Url;
 
 use super::fault::{Cause, Fault};
+use super::network::Network;
 use super::provider::is_loopback;
 use super::{Sink, http, lock};
 use crate::protocol::Live;
 
 pub struct Server {
-    url: Url,
+    network: Network,
+    is_local: bool,
     client: OnceCell<reqwest::Client>,
     /// No call starts before this time, for this reason.
     hold: Mutex<Option<(Instant, String)>>,
@@ -22,8 +24,14 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(url: Url) -> Self {
-        Self { url, client: OnceCell::new(), hold: Mutex::default(), last_output: Mutex::default() }
+    pub fn new(url: &Url, network: Network) -> Self {
+        Self {
+            network,
+            is_local: is_loopback(url),
+            client: OnceCell::new(),
+            hold: Mutex::default(),
+            last_output: Mutex::default(),
+        }
     }
 
     pub async fn client(&self) -> Result<&reqwest::Client, Fault> {
@@ -32,8 +40,8 @@ impl Server {
             Fault::new(Cause::Unreachable, format!("no HTTP client could be set up: {cause}"))
         };
         let build = async || {
-            let url = self.url.clone();
-            let client = tokio::task::spawn_blocking(move || http::client(&url)).await;
+            let network = self.network.clone();
+            let client = tokio::task::spawn_blocking(move || http::client(&network)).await;
             client.map_err(|error| unusable(&error))?.map_err(|error| unusable(&error))
         };
         self.client.get_or_try_init(build).await
@@ -70,7 +78,7 @@ impl Server {
     /// A server on this machine often serves one call at a time. While it works on another of
     /// ours, a call that has had no answer is queued rather than stalled.
     pub fn busy_at(&self) -> Option<Instant> {
-        lock(&self.last_output).filter(|_| is_loopback(&self.url))
+        lock(&self.last_output).filter(|_| self.is_local)
     }
 }
 

@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use discovery::{Found, Search};
 pub use skill::{Skill, canonical_name};
 
-use crate::config::{Config, Permission, read_text};
+use crate::config::{Config, Permission, Project, read_text};
 use crate::protocol::text;
 use crate::ranking::Ranking;
 
@@ -75,9 +75,8 @@ impl Catalogue {
 }
 
 pub struct Skills {
-    project: PathBuf,
-    /// An earlier one wins.
-    roots: Vec<PathBuf>,
+    project: Project,
+    home: PathBuf,
     default_tools: Vec<String>,
     last: Mutex<Option<Loaded>>,
 }
@@ -91,9 +90,6 @@ struct Loaded {
 impl Skills {
     /// Reads nothing yet.
     pub fn new(config: &Config) -> Self {
-        let roots = [config.project.root(), config.user.home.clone()]
-            .into_iter()
-            .flat_map(|base| [base.join(".agents/skills"), base.join(".claude/skills")]);
         let permissions = &config.settings.permissions;
         let groups: [(Permission, &[&str]); 4] = [
             (
@@ -106,8 +102,8 @@ impl Skills {
         ];
         let usable = groups.into_iter().filter(|(permission, _)| *permission != Permission::Deny);
         Self {
-            project: config.project.root(),
-            roots: roots.collect(),
+            project: config.project.clone(),
+            home: config.user.home.clone(),
             default_tools: usable
                 .flat_map(|(_, tools)| tools)
                 .map(|&tool| tool.to_owned())
@@ -119,7 +115,7 @@ impl Skills {
     /// The skills as they are now; only changed files are read again. Blocks.
     pub fn catalogue(&self) -> Arc<Catalogue> {
         let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
-        let search = Search::run(&self.roots);
+        let search = Search::run(&self.roots());
         if let Some(loaded) = last.as_ref().filter(|loaded| loaded.search == search) {
             return Arc::clone(&loaded.catalogue);
         }
@@ -157,13 +153,20 @@ impl Skills {
         catalogue
     }
 
+    /// An earlier one wins.
+    fn roots(&self) -> Vec<PathBuf> {
+        let within = |base: &PathBuf| [base.join(".agents/skills"), base.join(".claude/skills")];
+        [&self.project.root(), &self.home].into_iter().flat_map(within).collect()
+    }
+
     fn read(&self, path: &Path) -> Result<Arc<Skill>, String> {
         let real = path
             .canonicalize()
             .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
         // Its folder becomes readable unasked, so a link may leave the project only for a skill.
         let is_skill = real.file_name().is_some_and(|name| name.eq_ignore_ascii_case("SKILL.md"));
-        if !is_skill && path.starts_with(&self.project) && !real.starts_with(&self.project) {
+        let project = self.project.root();
+        if !is_skill && path.starts_with(&project) && !real.starts_with(&project) {
             return Err(format!(
                 "{}: it links outside the project to a file that is not a SKILL.md",
                 path.display()

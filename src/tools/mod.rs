@@ -6,6 +6,7 @@
 mod arguments;
 mod files;
 mod mcp;
+mod pool;
 mod shell;
 mod specs;
 #[cfg(test)]
@@ -13,13 +14,14 @@ mod tests;
 mod web;
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
 pub use files::{attachments, project_files};
 pub use mcp::{McpStatus, PREFIX as MCP_PREFIX};
+pub use pool::Pool;
 pub use shell::end_orphan;
 pub use specs::built_in;
 
@@ -32,6 +34,8 @@ use crate::protocol::{Approval, ProcessGroup, Text, ToolResult, text};
 /// An error is a sentence for the model, which says what went wrong and what to try.
 type Fallible<T> = Result<T, String>;
 
+/// The tools as one configuration permits them. Dropping it removes its commands' temporary
+/// folder, and lets go of its MCP servers.
 pub struct Tools {
     config: Arc<Config>,
     shell: Arc<shell::Shell>,
@@ -39,13 +43,16 @@ pub struct Tools {
 }
 
 impl Tools {
-    /// Starts MCP servers in the background, and waits for nothing.
-    pub fn start(config: &Arc<Config>) -> Self {
-        Self {
-            config: Arc::clone(config),
-            shell: Arc::new(shell::Shell::new(config)),
-            mcp: mcp::Servers::start(config),
-        }
+    /// Starts nothing.
+    pub fn new(config: &Arc<Config>, pool: &Arc<Pool>) -> Self {
+        let shell = Arc::new(shell::Shell::new(config));
+        pool.watch(&shell);
+        Self { config: Arc::clone(config), shell, mcp: mcp::Servers::new(config, &pool.mcp) }
+    }
+
+    /// Starts the MCP servers in the background, if it has not yet, and waits for nothing.
+    pub fn start(&self) {
+        self.mcp.start();
     }
 
     /// The built-in tools, and those that MCP servers have listed so far.
@@ -53,7 +60,7 @@ impl Tools {
         specs::built_in().chain(self.mcp.specs()).collect()
     }
 
-    /// Waits until each MCP server has listed its tools or failed. At once if there are none.
+    /// Starts the MCP servers if need be, and waits until each has listed its tools or failed.
     pub async fn settled(&self) {
         self.mcp.settled().await;
     }
@@ -93,12 +100,6 @@ impl Tools {
             grant,
         });
         Ok(Prepared { action, side_effects, approval, work })
-    }
-
-    /// Ends the MCP servers, and removes the commands' temporary folder.
-    pub async fn shut_down(&self) {
-        self.mcp.shut_down().await;
-        self.shell.clean_up();
     }
 
     /// The key under `permissions` that governs a tool, and its value.
@@ -232,6 +233,11 @@ fn too_large(what: &str) -> String {
 
 fn seconds(setting: f64) -> Duration {
     Duration::try_from_secs_f64(setting).unwrap_or(Duration::MAX)
+}
+
+/// Nothing here is left half changed under a lock, so a panic elsewhere does not spoil it.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 async fn blocking<T: Send + 'static>(

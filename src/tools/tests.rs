@@ -24,7 +24,7 @@ impl Bench {
             fs::create_dir_all(root.join(name).parent().unwrap()).unwrap();
             fs::write(root.join(name), text).unwrap();
         }
-        Self { tools: Tools::start(&config), root, folder }
+        Self { tools: Tools::new(&config, &Arc::default()), root, folder }
     }
 
     async fn arm(&self, tool: &str, arguments: Value) -> Armed {

@@ -1,24 +1,29 @@
 //! Fetches a model's files from the Hugging Face hub, going on from where an earlier try stopped.
 //!
-//! hf-hub supplies the address, the token and the client. The transfer is done here, because its
-//! own has no time limit, cannot be cancelled, and needs headers that mirrors send only for `HEAD`.
+//! hf-hub supplies only the saved token. Its own transfer has no time limit, cannot be cancelled,
+//! takes its proxy from the process, and needs headers that mirrors send only for `HEAD`.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{env, fs, io};
+use std::{fs, io};
 
 use hf_hub::Cache;
-use hf_hub::api::tokio::{Api, ApiBuilder};
-use hub_reqwest::header::{CONTENT_LENGTH, ETAG, RANGE};
-use hub_reqwest::{RequestBuilder, Response, StatusCode};
+use reqwest::header::{CONTENT_LENGTH, ETAG, RANGE};
+use reqwest::{Client, RequestBuilder, Response, StatusCode};
 use tokio::io::AsyncWriteExt;
 
 use super::error::{Error, Result, ensure};
 use crate::config::LlmLimits;
+use crate::llm::Network;
+use crate::protocol::Launch;
+
+const ENDPOINT: &str = "https://huggingface.co";
 
 pub struct Hub {
-    api: Api,
-    repo: String,
+    client: Client,
+    /// The address of the folder that holds the model's files.
+    files: String,
+    token: Option<String>,
     patience: Duration,
     retries: usize,
 }
@@ -41,18 +46,13 @@ pub fn bytes_fetched(folder: &Path, file: &str) -> u64 {
 }
 
 impl Hub {
-    pub fn new(cache: Cache, repo: &str, limits: &LlmLimits) -> Result<Self> {
-        let setting = |name| env::var(name).ok().filter(|value| !value.trim().is_empty());
-        let mut api = ApiBuilder::from_cache(cache);
-        if let Some(endpoint) = setting("HF_ENDPOINT") {
-            api = api.with_endpoint(endpoint.trim_end_matches('/').to_owned());
-        }
-        if let Some(token) = setting("HF_TOKEN") {
-            api = api.with_token(Some(token.trim().to_owned()));
-        }
+    pub fn new(cache: &Cache, repo: &str, launch: &Launch, limits: &LlmLimits) -> Result<Self> {
+        let setting = |name| launch.env.text(name).map(str::trim).filter(|value| !value.is_empty());
+        let endpoint = setting("HF_ENDPOINT").unwrap_or(ENDPOINT).trim_end_matches('/');
         Ok(Self {
-            api: api.build().map_err(Error::from_library)?,
-            repo: repo.to_owned(),
+            client: Network::of(launch).client().build().map_err(Error::from_library)?,
+            files: format!("{endpoint}/{repo}/resolve/main"),
+            token: setting("HF_TOKEN").map(str::to_owned).or_else(|| cache.token()),
             patience: Duration::try_from_secs_f64(limits.timeout).unwrap_or(Duration::MAX),
             retries: limits.max_retries,
         })
@@ -94,8 +94,8 @@ impl Hub {
         folder: &Path,
         progress: &impl Fn(u64, u64),
     ) -> std::result::Result<(), Failure> {
-        let url = self.api.model(self.repo.clone()).url(file);
-        let head = self.send(file, self.api.client().head(&url)).await?;
+        let url = format!("{}/{file}", self.files);
+        let head = self.send(file, self.client.head(&url)).await?;
         let header = |name| head.headers().get(name).and_then(|value| value.to_str().ok());
         let total: u64 = header(CONTENT_LENGTH)
             .and_then(|length| length.parse().ok())
@@ -114,7 +114,7 @@ impl Hub {
 
         progress(done, total);
         if done < total {
-            let request = self.api.client().get(&url).header(RANGE, format!("bytes={done}-"));
+            let request = self.client.get(&url).header(RANGE, format!("bytes={done}-"));
             let mut response = self.send(file, request).await?;
             if response.status() != StatusCode::PARTIAL_CONTENT {
                 output.set_len(0).await?;
@@ -141,6 +141,7 @@ impl Hub {
         file: &str,
         request: RequestBuilder,
     ) -> std::result::Result<Response, Failure> {
+        let request = self.token.iter().fold(request, RequestBuilder::bearer_auth);
         let response = self.patiently(request.send()).await?;
         match response.status() {
             status if status.is_success() => Ok(response),
@@ -156,7 +157,7 @@ impl Hub {
 
     async fn patiently<T>(
         &self,
-        action: impl Future<Output = hub_reqwest::Result<T>>,
+        action: impl Future<Output = reqwest::Result<T>>,
     ) -> std::result::Result<T, Failure> {
         let result = tokio::time::timeout(self.patience, action).await;
         let result =

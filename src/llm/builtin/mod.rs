@@ -21,6 +21,7 @@ mod worker;
 mod writer;
 
 use std::collections::HashMap;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
@@ -43,7 +44,18 @@ pub const CONTEXT: usize = 8192;
 
 pub struct Builtin {
     config: Arc<Config>,
-    workers: Mutex<HashMap<String, Arc<OnceCell<Worker>>>>,
+    loaded: Arc<Loaded>,
+}
+
+/// The models in memory, whichever configuration asked for them.
+#[derive(Default)]
+pub struct Loaded(Mutex<HashMap<Origin, Arc<OnceCell<Worker>>>>);
+
+#[derive(PartialEq, Eq, Hash)]
+enum Origin {
+    Hub(String),
+    /// By device and inode, so that a renamed project loads no second copy.
+    File(Option<(u64, u64)>),
 }
 
 /// The `params` of a model that apply here.
@@ -67,8 +79,8 @@ enum Source<'a> {
 }
 
 impl Builtin {
-    pub fn new(config: &Arc<Config>) -> Self {
-        Self { config: config.clone(), workers: Mutex::default() }
+    pub fn new(config: &Arc<Config>, loaded: &Arc<Loaded>) -> Self {
+        Self { config: config.clone(), loaded: loaded.clone() }
     }
 
     /// Refuses a name that is neither `builtin/OWNER/NAME` nor `local/PATH`.
@@ -106,7 +118,11 @@ impl Builtin {
     }
 
     async fn worker(&self, model: &str, sink: &Sink) -> std::result::Result<Worker, LlmError> {
-        let cell = super::lock(&self.workers).entry(model.to_owned()).or_default().clone();
+        let origin = match self.source(model).map_err(LlmError::Failed)? {
+            Source::Hub(_) => Origin::Hub(model.to_owned()),
+            Source::File(path) => Origin::File(path.metadata().ok().map(|it| (it.dev(), it.ino()))),
+        };
+        let cell = super::lock(&self.loaded.0).entry(origin).or_default().clone();
         cell.get_or_try_init(|| self.start(model, sink)).await.cloned().map_err(LlmError::Failed)
     }
 

@@ -33,7 +33,8 @@ pub struct Setup<'a> {
 
 impl<'a> Setup<'a> {
     pub fn new(config: &'a Config, repo: &'a str) -> Self {
-        let folder = |name| std::env::var_os(name).map(PathBuf::from).filter(|p| p.is_absolute());
+        let folder =
+            |name| config.launch.env.get(name).map(PathBuf::from).filter(|p| p.is_absolute());
         let cache = folder("XDG_CACHE_HOME").unwrap_or_else(|| config.user.home.join(".cache"));
         let shared = folder("HF_HOME").unwrap_or_else(|| cache.join("huggingface")).join("hub");
         let folder = cache.join("reyn/models").join(repo);
@@ -92,9 +93,10 @@ impl<'a> Setup<'a> {
         let (work, target) = (self.work_folder(), self.model_file());
         fs::create_dir_all(&work)?;
         let (cache, repo) = (self.shared.clone(), self.repo.to_owned());
-        let limits = self.config.settings.limits.llm.clone();
+        let (launch, limits) =
+            (self.config.launch.clone(), self.config.settings.limits.llm.clone());
         // Loading the system's certificates blocks.
-        let hub = blocking(move |_| Hub::new(cache, &repo, &limits)).await?;
+        let hub = blocking(move |_| Hub::new(&cache, &repo, &launch, &limits)).await?;
 
         Stage::new(format!("Looking up {}", self.repo), sink).report(0, 0);
         let config = self.fetch(&hub, "config.json", |_, _| {}).await?;

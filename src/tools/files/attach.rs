@@ -24,7 +24,7 @@ pub fn attachments(config: &Config, message: &str) -> String {
             targets.push(target);
         }
     }
-    let blocks = targets.iter().enumerate().map(|(index, Target { path, shown, caution })| {
+    let blocks = targets.iter().enumerate().map(|(index, Target { path, shown, caution, .. })| {
         // A message may be pasted or come from an agent, so naming a file is not approving it.
         let text = match caution {
             Some(_) => Err("it needs the operator's approval; use read_file".to_owned()),

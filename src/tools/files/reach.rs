@@ -10,14 +10,14 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use super::search;
-use crate::config::Config;
+use crate::config::{Config, Project};
 use crate::protocol::text;
 use crate::tools::{Caution, Fallible};
 
 const OUTSIDE: &str = "This is outside the project.";
 const SECRET: &str = "This file may hold keys or passwords.";
 
-/// What one call can get at without asking.
+/// What one call can get at without asking, with the project where it was when this was made.
 #[derive(Clone)]
 pub struct Reach {
     config: Arc<Config>,
@@ -32,13 +32,26 @@ pub struct Target {
     /// Relative to the project if it is inside, else absolute.
     pub shown: String,
     pub caution: Option<Caution>,
+    project: Project,
+    /// Where the project was when `path` was resolved.
+    root: PathBuf,
 }
 
 impl Reach {
     pub fn new(config: Arc<Config>, readable: &[PathBuf]) -> Self {
-        let resolved = |paths: &[PathBuf]| paths.iter().flat_map(|path| resolve(path)).collect();
-        let (root, settings_files) = (config.project.root(), resolved(&config.files));
-        Self { root, readable: resolved(readable), settings_files, config }
+        let root = config.project.root();
+        // The project may have been renamed since its settings and skills were read.
+        let in_project = config.files.iter().find(|file| file.ends_with(".mcp.json"));
+        let loaded_at = in_project.and_then(|file| file.parent()).unwrap_or(&root);
+        let resolved = |paths: &[PathBuf]| {
+            paths.iter().flat_map(|path| resolve(&moved(path, loaded_at, &root))).collect()
+        };
+        Self { readable: resolved(readable), settings_files: resolved(&config.files), root, config }
+    }
+
+    /// For work that runs some time after its call was checked.
+    pub fn renewed(self) -> Self {
+        Self::new(self.config, &self.readable)
     }
 
     pub fn root(&self) -> &Path {
@@ -116,7 +129,8 @@ impl Reach {
         } else {
             None
         };
-        Target { shown: self.show(&path), path, caution }
+        let (project, root) = (self.config.project.clone(), self.root.clone());
+        Target { shown: self.show(&path), path, caution, project, root }
     }
 
     /// Names are compared without case, as many file systems do.
@@ -150,12 +164,33 @@ impl Reach {
 }
 
 impl Target {
-    /// Time passes between a check and its use, in which a folder can become a link.
-    pub fn confirm(&self) -> Fallible<()> {
-        match resolve(&self.path) {
-            Ok(path) if path == self.path => Ok(()),
+    /// Time passes between a check and its use, in which the project can be renamed, and a folder
+    /// can become a link.
+    pub fn confirm(self) -> Fallible<Self> {
+        let root = self.project.root();
+        let path = moved(&self.path, &self.root, &root);
+        match resolve(&path) {
+            Ok(resolved) if resolved == path => Ok(Self { path, root, ..self }),
             _ => Err(format!("{} now leads somewhere else; nothing was done", self.shown)),
         }
+    }
+
+    /// Creates only folders inside the project, so one that has just been renamed never comes back.
+    pub fn create_folders(&self) -> io::Result<()> {
+        let is_inside = |folder: &&Path| folder.starts_with(&self.root) && *folder != self.root;
+        let folders: Vec<_> = self.path.ancestors().skip(1).take_while(is_inside).collect();
+        folders.iter().rev().try_for_each(|folder| match fs::create_dir(folder) {
+            Err(_) if folder.is_dir() => Ok(()),
+            created => created,
+        })
+    }
+}
+
+/// Where `path` is, now that the folder `from` is at `to`.
+fn moved(path: &Path, from: &Path, to: &Path) -> PathBuf {
+    match path.strip_prefix(from) {
+        Ok(inside) if !path.starts_with(to) => to.iter().chain(inside).collect(),
+        _ => path.to_owned(),
     }
 }
 

@@ -51,7 +51,7 @@ pub fn reading(
     let work = async move {
         let unwanted = CancellationToken::new();
         let _guard = unwanted.clone().drop_guard();
-        blocking(move || target.confirm().and_then(|()| work(&target, &unwanted))).await
+        blocking(move || work(&target.confirm()?, &unwanted)).await
     };
     Call { caution, ..Call::new(action, grant, work) }
 }

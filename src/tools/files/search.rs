@@ -27,6 +27,7 @@ pub fn glob(reach: &Reach, arguments: &Arguments) -> Fallible<Call> {
     let matcher = matcher(pattern, pattern == given)?;
     let reach = reach.clone();
     Ok(reading(target, Some(pattern), move |target, unwanted| {
+        let reach = reach.renewed();
         let found = files(&target.path, Some(matcher), unwanted);
         let paths = found.map(|entry| reach.show(entry.path()));
         Ok(first(paths, FILES).unwrap_or_else(|| "no file matches".to_owned()))
@@ -42,6 +43,7 @@ pub fn grep(reach: &Reach, arguments: &Arguments) -> Fallible<Call> {
     let target = reach.to_read(arguments.optional("path")?.as_deref().unwrap_or("."))?;
     let reach = reach.clone();
     Ok(reading(target, Some(&pattern), move |target, unwanted| {
+        let reach = reach.renewed();
         let found = if target.path.is_dir() {
             let texts = files(&target.path, only, unwanted)
                 .filter(|entry| !entry.path_is_symlink() && !reach.is_secret(entry.path()))

@@ -5,7 +5,7 @@
 
 use std::fs;
 use std::io::{self, Write};
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
 use atomic_write_file::AtomicWriteFile;
@@ -17,7 +17,7 @@ use super::read::read_bytes;
 use crate::protocol::limits::RESULT_BYTES;
 use crate::protocol::text;
 use crate::tools::arguments::Arguments;
-use crate::tools::{Call, Fallible, blocking, too_large};
+use crate::tools::{Call, Fallible, blocking, lock, too_large};
 
 const BOM: char = '\u{feff}';
 
@@ -108,8 +108,8 @@ fn writing(
 ) -> Call {
     let Target { shown, caution, .. } = target.clone();
     let work = blocking(move || {
-        let _lock = WRITING.lock().unwrap_or_else(PoisonError::into_inner);
-        target.confirm()?;
+        let _lock = lock(&WRITING);
+        let target = target.confirm()?;
         let text = change(current(&target)?).map_err(|problem| unchanged(&target, &problem))?;
         replace(&target, &text).map_err(|error| unchanged(&target, &error.to_string()))?;
         Ok(format!("wrote {} ({} bytes)", target.shown, text.len()))
@@ -133,7 +133,7 @@ fn current(target: &Target) -> Fallible<Option<Vec<u8>>> {
 
 /// Keeps the mode and owner of a file that exists.
 fn replace(target: &Target, text: &str) -> io::Result<()> {
-    target.path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    target.create_folders()?;
     let mut file = AtomicWriteFile::open(&target.path)?;
     file.write_all(text.as_bytes())?;
     file.commit()

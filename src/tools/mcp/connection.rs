@@ -1,6 +1,7 @@
 //! Reaching a server over stdio or Streamable HTTP, in either generation of the protocol.
 
-use std::env;
+use std::collections::BTreeMap;
+use std::convert::identity;
 use std::process::Stdio;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -18,16 +19,14 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 use url::Url;
 
+use super::recipe::{Recipe, Transport};
 use super::server::Server;
-use crate::config::{Config, McpServer};
+use crate::llm::Network;
 use crate::protocol::limits::RESULT_BYTES;
 use crate::protocol::text;
 use crate::tools::shell::Leader;
 use crate::tools::{Fallible, web};
 
-/// All that a server inherits. Anything else has to be in its `env`.
-const INHERITED: [&str; 10] =
-    ["HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER"];
 /// How long a server has to exit by itself once its input is closed.
 const EXIT_TIME: Duration = Duration::from_secs(1);
 
@@ -44,21 +43,20 @@ struct Process {
 }
 
 impl Connection {
-    pub async fn open(config: &Config, name: &str, server: &Arc<Server>) -> Fallible<Self> {
-        let settings = &config.settings.mcp.servers[name];
+    pub async fn open(server: &Arc<Server>) -> Fallible<Self> {
+        let Recipe { name, project, transport } = &server.recipe;
+        let transport = transport.as_ref()?;
         let attempt = async |lifecycle| {
             let client = Client(Arc::downgrade(server));
-            match (settings.transport.as_deref(), &settings.command, &settings.url) {
-                (Some(kind @ ("sse" | "ws")), ..) => {
-                    Err(format!("type {kind} is not supported; use stdio or Streamable HTTP"))
-                }
-                (_, Some(program), None) => {
+            match transport {
+                Transport::Stdio { program, args, env } => {
                     let mut command = Command::new(program);
-                    command.args(&settings.args).current_dir(&config.project.root());
-                    over_stdio(name, command, settings, client, lifecycle).await
+                    command.args(args).env_clear().envs(env).current_dir(project.root());
+                    over_stdio(name, command, client, lifecycle).await
                 }
-                (_, None, Some(url)) => over_http(url, settings, client, lifecycle).await,
-                _ => Err("it needs either a command or a url".to_owned()),
+                Transport::Http { url, headers, network } => {
+                    over_http(url, headers, network, client, lifecycle).await
+                }
             }
         };
         let either_generation = ClientLifecycleMode::Auto {
@@ -95,12 +93,9 @@ impl Process {
 async fn over_stdio(
     name: &str,
     mut command: Command,
-    settings: &McpServer,
     client: Client,
     lifecycle: ClientLifecycleMode,
 ) -> Fallible<Connection> {
-    let inherited = INHERITED.iter().filter_map(|name| Some((name, env::var_os(name)?)));
-    command.env_clear().envs(inherited).envs(&settings.env);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let program = command.as_std().get_program().display().to_string();
     let cannot_run = |error| format!("cannot run {program}: {error}");
@@ -139,22 +134,22 @@ async fn log(server: String, stderr: ChildStderr, complaint: watch::Sender<Strin
 }
 
 async fn over_http(
-    address: &str,
-    settings: &McpServer,
+    url: &Url,
+    headers: &BTreeMap<String, String>,
+    network: &Network,
     client: Client,
     lifecycle: ClientLifecycleMode,
 ) -> Fallible<Connection> {
-    let url = Url::parse(address).map_err(|error| format!("its url is not valid: {error}"))?;
-    let headers = settings.headers.iter().map(|(name, value)| {
+    let headers = headers.iter().map(|(name, value)| {
         let header = name.parse().ok().zip(value.trim().parse().ok());
         header.ok_or_else(|| format!("its header {name:?} is not valid"))
     });
-    let config = StreamableHttpClientTransportConfig::with_uri(address)
+    let config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
         .custom_headers(headers.collect::<Fallible<_>>()?)
         .max_sse_event_size(RESULT_BYTES)
         .max_json_response_size(RESULT_BYTES);
-    let transport =
-        StreamableHttpClientTransport::with_client(web::client_for(&url).await?, config);
+    let http = web::client(network.clone(), identity).await?;
+    let transport = StreamableHttpClientTransport::with_client(http, config);
     let service = client.serve_with_lifecycle(transport, lifecycle).await.map_err(|error| {
         // The address may hold a key.
         let cause = web::cause(&error).replace(url.as_str(), "its url");

@@ -2,18 +2,23 @@
 
 mod connection;
 mod convert;
+mod recipe;
+mod running;
 mod server;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use futures_util::future::join_all;
 use serde_json::Value;
 
-use self::server::Server;
-use super::Call;
+pub use running::Running;
+
+use self::recipe::Recipe;
+use self::running::Lease;
 use super::arguments::Arguments;
-use crate::config::Config;
+use super::{Call, seconds};
+use crate::config::{Config, Permission};
 use crate::llm::ToolSpec;
 use crate::protocol::text;
 
@@ -23,7 +28,7 @@ pub const PREFIX: &str = "mcp__";
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct McpStatus {
     pub name: String,
-    /// `starting`, `ready`, `stopped` or `failed`.
+    /// `not started`, `starting`, `ready`, `stopped` or `failed`.
     pub state: &'static str,
     /// By the names that plans and models use.
     pub tools: Vec<String>,
@@ -41,47 +46,71 @@ impl fmt::Display for McpStatus {
     }
 }
 
-pub struct Servers(Vec<Arc<Server>>);
+/// The servers that one configuration names.
+pub struct Servers {
+    config: Arc<Config>,
+    running: Arc<Running>,
+    leases: OnceLock<Vec<Arc<Lease>>>,
+}
 
 impl Servers {
-    pub fn start(config: &Arc<Config>) -> Self {
-        let is_denied = config.settings.permissions.mcp == crate::config::Permission::Deny;
-        let names = config.settings.mcp.servers.keys().filter(|_| !is_denied);
-        Self(names.map(|name| Server::start(config, name)).collect())
+    pub fn new(config: &Arc<Config>, running: &Arc<Running>) -> Self {
+        Self { config: Arc::clone(config), running: Arc::clone(running), leases: OnceLock::new() }
+    }
+
+    pub fn start(&self) -> &[Arc<Lease>] {
+        let lease = |name| Arc::new(self.running.lease(Recipe::of(&self.config, name)));
+        self.leases.get_or_init(|| self.names().map(lease).collect())
     }
 
     pub fn specs(&self) -> impl Iterator<Item = ToolSpec> {
-        self.0.iter().flat_map(|server| server.tools()).map(|tool| tool.spec.clone())
+        let leases = self.leases.get().into_iter().flatten();
+        leases.flat_map(|lease| lease.server.tools()).map(|tool| tool.spec.clone())
     }
 
     pub fn status(&self) -> Vec<McpStatus> {
-        self.0.iter().map(|server| server.status()).collect()
+        let not_started = |name: &str| McpStatus {
+            name: name.to_owned(),
+            state: "not started",
+            tools: Vec::new(),
+            error: None,
+        };
+        match self.leases.get() {
+            Some(leases) => leases.iter().map(|lease| lease.server.status()).collect(),
+            None => self.names().map(not_started).collect(),
+        }
     }
 
     pub async fn settled(&self) {
-        join_all(self.0.iter().map(|server| server.settled())).await;
+        join_all(self.start().iter().map(|lease| lease.server.settled())).await;
     }
 
     /// `None` if no server has this tool.
     pub async fn call(&self, name: &str, arguments: Arguments) -> Option<Call> {
+        if !name.starts_with(PREFIX) {
+            return None;
+        }
         let find = || {
-            self.0.iter().find_map(|server| {
-                let tool = server.tools().into_iter().find(|tool| tool.spec.name == name)?;
-                Some((Arc::clone(server), tool))
+            self.start().iter().find_map(|lease| {
+                let tool = lease.server.tools().into_iter().find(|tool| tool.spec.name == name)?;
+                Some((Arc::clone(lease), tool))
             })
         };
         // A resumed step can ask before its server is up.
-        if find().is_none() && name.starts_with(PREFIX) {
+        if find().is_none() {
             self.settled().await;
         }
-        let (server, tool) = find()?;
+        let (lease, tool) = find()?;
         let action = Value::from(arguments.fields.clone()).to_string();
         let side_effects = !tool.is_read_only;
-        let work = async move { server.call(&tool.name, arguments.fields).await };
+        let limit = seconds(self.config.settings.limits.mcp_timeout);
+        let work = async move { lease.server.call(&tool.name, arguments.fields, limit).await };
         Some(Call { side_effects, ..Call::new(action, format!("call {name}"), work) })
     }
 
-    pub async fn shut_down(&self) {
-        join_all(self.0.iter().map(|server| server.shut_down())).await;
+    fn names(&self) -> impl Iterator<Item = &str> {
+        let settings = &self.config.settings;
+        let is_denied = settings.permissions.mcp == Permission::Deny;
+        settings.mcp.servers.keys().map(String::as_str).filter(move |_| !is_denied)
     }
 }

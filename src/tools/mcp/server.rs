@@ -12,17 +12,16 @@ use tokio_util::sync::CancellationToken;
 use super::McpStatus;
 use super::connection::Connection;
 use super::convert::{self, Tool};
-use crate::config::Config;
+use super::recipe::Recipe;
 use crate::protocol::text;
+use crate::tools::Fallible;
 use crate::tools::web::cause;
-use crate::tools::{Fallible, seconds};
 
 /// Generous, because `npx` and `uvx` download a server before they start it.
 const START_TIME: Duration = Duration::from_mins(1);
 
 pub struct Server {
-    name: String,
-    config: Arc<Config>,
+    pub recipe: Recipe,
     /// Locked while it starts, so that parallel calls start it once.
     connection: Mutex<Option<Arc<Connection>>>,
     state: watch::Sender<State>,
@@ -38,17 +37,30 @@ enum State {
 }
 
 impl Server {
-    pub fn start(config: &Arc<Config>, name: &str) -> Arc<Self> {
+    pub fn start(recipe: Recipe, closing: CancellationToken) -> Arc<Self> {
         let server = Arc::new(Self {
-            name: name.to_owned(),
-            config: Arc::clone(config),
+            recipe,
             connection: Mutex::default(),
             state: watch::Sender::new(State::Starting),
             tools: watch::Sender::default(),
-            closing: CancellationToken::new(),
+            closing,
         });
         tokio::spawn(Arc::clone(&server).connect());
         server
+    }
+
+    pub fn start_again_if_failed(self: &Arc<Self>) {
+        // The state changes at once, so that `settled` waits for this start.
+        let restart = |state: &mut State| {
+            let has_failed = matches!(state, State::Failed(_));
+            if has_failed {
+                *state = State::Starting;
+            }
+            has_failed
+        };
+        if self.state.send_if_modified(restart) {
+            tokio::spawn(Arc::clone(self).connect());
+        }
     }
 
     pub fn tools(&self) -> Vec<Arc<Tool>> {
@@ -63,7 +75,7 @@ impl Server {
             State::Failed(error) => ("failed", Some(error.clone())),
         };
         let tools = self.tools().iter().map(|tool| tool.spec.name.clone()).collect();
-        McpStatus { name: self.name.clone(), state, tools, error }
+        McpStatus { name: self.recipe.name.clone(), state, tools, error }
     }
 
     pub async fn settled(&self) {
@@ -71,13 +83,17 @@ impl Server {
     }
 
     /// A call is never sent twice: one that broke off may have acted.
-    pub async fn call(self: Arc<Self>, tool: &str, arguments: JsonObject) -> Fallible<String> {
-        let failed = |problem: &str| format!("MCP server {}: {problem}", self.name);
+    pub async fn call(
+        self: &Arc<Self>,
+        tool: &str,
+        arguments: JsonObject,
+        limit: Duration,
+    ) -> Fallible<String> {
+        let failed = |problem: &str| format!("MCP server {}: {problem}", self.recipe.name);
         // In a task of its own, so that a cancelled call leaves no server half started.
-        let connection = tokio::spawn(Arc::clone(&self).connect()).await;
+        let connection = tokio::spawn(Arc::clone(self).connect()).await;
         let connection = connection.unwrap_or_else(|error| Err(error.to_string()));
         let connection = connection.map_err(|error| failed(&error))?;
-        let limit = seconds(self.config.settings.limits.mcp_timeout);
         let request = CallToolRequestParams::new(tool.to_owned()).with_arguments(arguments);
         match timeout(limit, connection.service.call_tool(request)).await {
             Ok(Ok(result)) => convert::result(&result),
@@ -103,12 +119,12 @@ impl Server {
             Some(info) if info.capabilities.tools.is_none() => Vec::new(),
             _ => peer.list_all_tools().await.map_err(|error| format!("no tool list: {error}"))?,
         };
-        let tools = listed.iter().map(|tool| Arc::new(convert::tool(&self.name, tool)));
+        let tools = listed.iter().map(|tool| Arc::new(convert::tool(&self.recipe.name, tool)));
         self.tools.send_replace(tools.collect());
         Ok(())
     }
 
-    pub async fn shut_down(&self) {
+    pub async fn shut_down(self: Arc<Self>) {
         self.closing.cancel();
         if let Some(connection) = self.connection.lock().await.take() {
             connection.close().await;
@@ -123,7 +139,7 @@ impl Server {
         *current = None;
         self.state.send_replace(State::Starting);
         let open = async {
-            let connection = Connection::open(&self.config, &self.name, &self).await?;
+            let connection = Connection::open(&self).await?;
             self.list_tools(connection.service.peer()).await?;
             Ok(Arc::new(connection))
         };
@@ -135,7 +151,7 @@ impl Server {
         self.state.send_replace(match &opened {
             Ok(connection) => State::Connected(Arc::downgrade(connection)),
             Err(error) => {
-                tracing::warn!(server = self.name, "MCP server failed: {error}");
+                tracing::warn!(server = self.recipe.name, "MCP server failed: {error}");
                 State::Failed(error.clone())
             }
         });

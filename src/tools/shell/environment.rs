@@ -1,7 +1,6 @@
 //! The environment of a command: the user's own, less the keys to models and search services.
 
-use std::env;
-use std::ffi::OsString;
+use std::ffi::OsStr;
 
 use crate::config::Config;
 
@@ -9,7 +8,7 @@ const KEY_NAME_ENDINGS: [&str; 6] =
     ["API_KEY", "APIKEY", "API_TOKEN", "_ADMIN_KEY", "HF_TOKEN", "ANTHROPIC_AUTH_TOKEN"];
 
 /// A configured key can come from a variable of any name, so it is also found by its value.
-pub fn without_keys(config: &Config) -> impl Iterator<Item = (OsString, OsString)> {
+pub fn without_keys(config: &Config) -> impl Iterator<Item = (&OsStr, &OsStr)> {
     let settings = &config.settings;
     let models = settings.models.values();
     let of_models = models.flat_map(|model| model.api_key.iter().chain(model.headers.values()));
@@ -17,7 +16,7 @@ pub fn without_keys(config: &Config) -> impl Iterator<Item = (OsString, OsString
     let secrets = of_models.chain(of_servers).chain(&settings.web.search.api_key);
     let secrets = secrets.chain(settings.mcp.servers.values().flat_map(|server| &server.url));
     let secrets: Vec<_> = secrets.collect();
-    env::vars_os().filter(move |(name, value)| {
+    config.launch.env.iter().filter(move |(name, value)| {
         let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
         let is_expanded = config.variables.iter().any(|variable| *variable == name);
         let is_in = |secret: &&String| {

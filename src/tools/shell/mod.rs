@@ -10,7 +10,7 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Stdio;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use process_wrap::tokio::{CommandWrap, ProcessSession};
@@ -22,7 +22,7 @@ pub use group::{Leader, end_orphan};
 
 use self::output::{Ending, Output};
 use super::arguments::Arguments;
-use super::{Call, Caution, Fallible, Work, seconds, too_large};
+use super::{Call, Caution, Fallible, Work, lock, seconds, too_large};
 use crate::config::Config;
 use crate::llm::Sink;
 use crate::protocol::{ProcessGroup, text};
@@ -73,17 +73,21 @@ impl Shell {
     }
 
     pub fn clean_up(&self) {
-        self.scratch.lock().unwrap_or_else(PoisonError::into_inner).take();
+        lock(&self.scratch).take();
     }
 
     fn scratch(&self) -> io::Result<PathBuf> {
-        let mut scratch = self.scratch.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut scratch = lock(&self.scratch);
         // A command or a cleaner of temporary files may have removed it.
         if let Some(path) = scratch.as_ref().map(TempDir::path).filter(|path| path.is_dir()) {
             return Ok(path.to_owned());
         }
         let private = Permissions::from_mode(0o700);
-        let folder = tempfile::Builder::new().prefix("reyn-").permissions(private).tempdir()?;
+        let launch = &self.config.launch;
+        let given = launch.env.get("TMPDIR").filter(|folder| !folder.is_empty());
+        let parent = launch.folder().join(given.unwrap_or("/tmp".as_ref()));
+        let folder =
+            tempfile::Builder::new().prefix("reyn-").permissions(private).tempdir_in(parent)?;
         Ok(scratch.insert(folder).path().to_owned())
     }
 }
@@ -100,9 +104,9 @@ impl Launch {
 
     fn spawn(self) -> io::Result<Gated> {
         let Config { project, settings, .. } = &*self.shell.config;
-        let scratch = self.shell.scratch()?;
+        let (root, scratch) = (project.root(), self.shell.scratch()?);
         let mut command = Command::new("/bin/sh");
-        command.args(["-c", LEADER, "reyn", &self.command]).current_dir(&project.root());
+        command.args(["-c", LEADER, "reyn", &self.command]).current_dir(&root);
         command
             .env_clear()
             .envs(environment::without_keys(&self.shell.config))
@@ -112,7 +116,7 @@ impl Launch {
         let mut command = CommandWrap::from(command);
         command.wrap(ProcessSession);
         let runtime = tokio::runtime::Handle::current();
-        let mut child = sandbox::confined(&[&project.root(), &scratch], || {
+        let mut child = sandbox::confined(&[&root, &scratch], || {
             let _runtime = runtime.enter();
             command.spawn()
         })?;
@@ -121,7 +125,7 @@ impl Launch {
             return Err(io::ErrorKind::BrokenPipe.into());
         };
         let timeout = seconds(settings.limits.shell_timeout);
-        Ok(Gated { leader: Leader::new(child)?, gate, output, status, timeout })
+        Ok(Gated { leader: Leader::new(child)?, gate, output, status, timeout, shell: self.shell })
     }
 }
 
@@ -132,6 +136,8 @@ pub struct Gated {
     output: ChildStdout,
     status: ChildStderr,
     timeout: Duration,
+    /// Keeps `$TMPDIR` for as long as the command runs.
+    shell: Arc<Shell>,
 }
 
 impl Gated {
@@ -147,7 +153,7 @@ impl Gated {
     }
 
     pub async fn run(self, sink: &Sink) -> Fallible<String> {
-        let Self { leader, mut gate, output, mut status, timeout } = self;
+        let Self { leader, mut gate, output, mut status, timeout, shell: _shell } = self;
         gate.write_all(b"\n").await.map_err(|error| format!("the shell has gone: {error}"))?;
         let mut output = Output::new(output, sink);
         let mut report = String::new();

@@ -9,6 +9,7 @@ use url::Url;
 
 use super::{address, as_data, body, client, in_time, page, refusal, unreachable};
 use crate::config::Config;
+use crate::llm::Network;
 use crate::protocol::text;
 use crate::tools::arguments::Arguments;
 use crate::tools::{Call, Fallible, blocking};
@@ -20,16 +21,16 @@ pub fn fetch(config: &Arc<Config>, arguments: &Arguments) -> Fallible<Call> {
     let grant = format!("fetch {}", url.origin().ascii_serialization());
     let config = Arc::clone(config);
     Ok(Call::new(url.to_string(), grant, async move {
-        let page = in_time(&config, follow(url.clone(), &config.settings.web.allow_hosts)).await;
+        let page = in_time(&config, follow(url.clone(), &config)).await;
         page.map_err(|problem| {
             format!("cannot fetch {}: {problem}", text::abridge(url.as_str(), 500))
         })
     }))
 }
 
-async fn follow(mut url: Url, allow_hosts: &[String]) -> Fallible<String> {
+async fn follow(mut url: Url, config: &Config) -> Fallible<String> {
     for _ in 0..=REDIRECTS {
-        let response = get(&url, allow_hosts).await?;
+        let response = get(&url, config).await?;
         match header(&response, LOCATION) {
             Some(next) if response.status().is_redirection() => {
                 url = url.join(&next).map_err(|error| format!("a redirect is broken: {error}"))?;
@@ -50,7 +51,7 @@ async fn follow(mut url: Url, allow_hosts: &[String]) -> Fallible<String> {
 }
 
 /// Connects to the very addresses that were checked, so a second lookup cannot change them.
-async fn get(url: &Url, allow_hosts: &[String]) -> Fallible<Response> {
+async fn get(url: &Url, config: &Config) -> Fallible<Response> {
     let host = url.host_str().unwrap_or_default().to_owned();
     let sockets: Vec<SocketAddr> = match address::literal(url) {
         Some(address) => vec![(address, 0).into()],
@@ -64,12 +65,11 @@ async fn get(url: &Url, allow_hosts: &[String]) -> Fallible<Response> {
         },
     };
     let addresses: Vec<_> = sockets.iter().map(SocketAddr::ip).collect();
-    address::check(url, &addresses, allow_hosts)?;
+    address::check(url, &addresses, &config.settings.web.allow_hosts)?;
     let is_public = addresses.into_iter().all(address::is_public);
-    let client = client(move |builder| {
-        let builder = builder.resolve_to_addrs(&host, &sockets);
-        if is_public { builder } else { builder.no_proxy() }
-    });
+    let network = Network::of(&config.launch);
+    let network = if is_public { network } else { network.without_proxy() };
+    let client = client(network, move |builder| builder.resolve_to_addrs(&host, &sockets));
     let request = client.await?.get(url.clone()).header(ACCEPT, "text/html, text/*, */*;q=0.5");
     request.send().await.map_err(|error| unreachable(&error))
 }

@@ -17,27 +17,27 @@ pub use search::search;
 
 use super::{Fallible, blocking, seconds, too_large};
 use crate::config::Config;
+use crate::llm::Network;
 use crate::protocol::limits::RESULT_BYTES;
 use crate::protocol::text;
 
 /// A client that follows no redirect: each new address needs checking, and must not get a key.
 pub async fn client(
+    network: Network,
     adjust: impl FnOnce(ClientBuilder) -> ClientBuilder + Send + 'static,
 ) -> Fallible<Client> {
     // Building one reads the system's certificates.
-    blocking(|| {
-        crate::llm::install_crypto();
-        let agent = concat!("reyn/", env!("CARGO_PKG_VERSION"));
-        let builder = Client::builder().user_agent(agent).redirect(Policy::none());
+    blocking(move || {
+        let builder = network.client().redirect(Policy::none());
         adjust(builder).build().map_err(|error| format!("cannot set up HTTP: {}", cause(&error)))
     })
     .await
 }
 
-/// A client for an address that the user configured. A proxy cannot reach this machine for them.
-pub async fn client_for(url: &url::Url) -> Fallible<Client> {
-    let is_local = address::is_plainly_private(url);
-    client(move |builder| if is_local { builder.no_proxy() } else { builder }).await
+/// The way to an address that the user configured. A proxy cannot reach this machine for them.
+pub fn network_to(config: &Config, url: &url::Url) -> Network {
+    let network = Network::of(&config.launch);
+    if address::is_plainly_private(url) { network.without_proxy() } else { network }
 }
 
 /// The innermost error, which is the one that names what happened.

@@ -1,13 +1,13 @@
 //! `web_search`.
 
-use std::env;
+use std::convert::identity;
 use std::sync::Arc;
 
 use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
 use url::Url;
 
-use super::{as_data, body, client_for, in_time, page, refusal, unreachable};
+use super::{as_data, body, client, in_time, network_to, page, refusal, unreachable};
 use crate::config::{Config, Search, SearchBackend};
 use crate::protocol::text;
 use crate::tools::arguments::Arguments;
@@ -25,8 +25,9 @@ pub fn search(config: &Arc<Config>, arguments: &Arguments) -> Fallible<Call> {
     let config = Arc::clone(config);
     Ok(Call::new(query.clone(), "search".to_owned(), async move {
         let mut problems = Vec::new();
-        for service in services(&config.settings.web.search, |name| env::var(name).ok()) {
-            match in_time(&config, service.ask(&query)).await {
+        let variable = |name: &str| config.launch.env.text(name).map(str::to_owned);
+        for service in services(&config.settings.web.search, variable) {
+            match in_time(&config, service.ask(&config, &query)).await {
                 Ok(found) => return Ok([problems, vec![found]].concat().join("\n")),
                 Err(problem) => problems.push(format!("{} failed: {problem}.", service.name())),
             }
@@ -77,9 +78,10 @@ impl Service {
         }
     }
 
-    async fn ask(&self, query: &str) -> Fallible<String> {
+    async fn ask(&self, config: &Config, query: &str) -> Fallible<String> {
         let url = self.endpoint(query)?;
-        let request = self.request(&client_for(&url).await?, url.clone(), query)?;
+        let client = client(network_to(config, &url), identity).await?;
+        let request = self.request(&client, url.clone(), query)?;
         let response = request.send().await.map_err(|error| unreachable(&error.without_url()))?;
         match (response.status(), self.backend) {
             (status, _) if status.is_success() => {}
