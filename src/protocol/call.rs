@@ -147,6 +147,10 @@ pub struct ProcessGroup {
     pub id: i32,
     /// Tells this group from a later one that was given the same id.
     pub birth: String,
+    /// The device and inode of the project's folder, since a copy of the project has this record
+    /// too. Older records lack it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project: Option<(u64, u64)>,
 }
 
 /// Progress inside a call. It is shown and never stored: the call's event holds the whole result.

@@ -23,7 +23,7 @@ impl Coordinator {
             if let Some(group) =
                 tape.current_process().filter(|_| self.services.config.user.started(root))
             {
-                tools::end_orphan(group);
+                tools::end_orphan(group, &self.services.config.project);
             }
         }
     }

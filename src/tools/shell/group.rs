@@ -5,35 +5,40 @@ use std::io;
 use process_wrap::tokio::ChildWrapper;
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
+use crate::config::Project;
 use crate::protocol::ProcessGroup;
 
 /// The first process of a group. It is not waited for before the drop, which keeps its id taken.
 pub struct Leader {
-    group: ProcessGroup,
+    id: i32,
+    birth: String,
     _child: Box<dyn ChildWrapper>,
 }
 
 impl Leader {
     pub fn new(child: Box<dyn ChildWrapper>) -> io::Result<Self> {
         let id = child.id().ok_or(io::ErrorKind::NotFound)? as i32;
-        let group = ProcessGroup { id, birth: system::birth(id).unwrap_or_default() };
-        Ok(Self { group, _child: child })
+        Ok(Self { id, birth: system::birth(id).unwrap_or_default(), _child: child })
     }
 
-    pub fn group(&self) -> &ProcessGroup {
-        &self.group
+    pub fn group(&self, project: &Project) -> ProcessGroup {
+        ProcessGroup { id: self.id, birth: self.birth.clone(), project: Some(project.identity()) }
     }
 }
 
 impl Drop for Leader {
     fn drop(&mut self) {
-        end(self.group.id);
+        end(self.id);
     }
 }
 
-/// Ends what is left of a command that an earlier process started.
-pub fn end_orphan(group: &ProcessGroup) {
-    if system::birth(group.id).is_some_and(|birth| birth == group.birth) {
+/// Ends what is left of a command that an earlier process started in this very folder.
+pub fn end_orphan(group: &ProcessGroup, project: &Project) {
+    // A leader never leaves the folder that it was started in.
+    let started_in = group.project.or_else(|| system::working_folder(group.id));
+    if started_in == Some(project.identity())
+        && system::birth(group.id).is_some_and(|birth| birth == group.birth)
+    {
         end(group.id);
     }
 }
@@ -54,6 +59,9 @@ fn end(leader: i32) {
 #[cfg(target_os = "linux")]
 mod system {
     use std::fs;
+    use std::os::unix::fs::MetadataExt;
+
+    use crate::config::Identity;
 
     const SESSION: usize = 6;
     const START_TIME: usize = 22;
@@ -61,6 +69,10 @@ mod system {
     pub fn birth(pid: i32) -> Option<String> {
         let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
         Some(format!("{} {}", boot.trim(), stat(pid, START_TIME)?))
+    }
+
+    pub fn working_folder(pid: i32) -> Option<Identity> {
+        fs::metadata(format!("/proc/{pid}/cwd")).ok().map(|folder| (folder.dev(), folder.ino()))
     }
 
     pub fn session(leader: i32) -> Vec<i32> {
@@ -81,11 +93,17 @@ mod system {
 mod system {
     use std::process::Command;
 
+    use crate::config::Identity;
+
     pub fn birth(pid: i32) -> Option<String> {
         let mut ps = Command::new("/bin/ps");
         ps.args(["-o", "lstart=", "-p", &pid.to_string()]).env("LC_ALL", "C").env("TZ", "UTC");
         let started = String::from_utf8(ps.output().ok()?.stdout).ok()?.trim().to_owned();
         (!started.is_empty()).then_some(started)
+    }
+
+    pub fn working_folder(_pid: i32) -> Option<Identity> {
+        None
     }
 
     pub fn session(_leader: i32) -> Vec<i32> {
@@ -101,25 +119,36 @@ mod tests {
 
     use super::*;
 
-    /// How a waiting process ends, once `end_orphan` has been told that it was born at `birth`.
-    fn fate(birth: impl Fn(i32) -> String) -> ExitStatus {
+    /// How a process that waits in `/` ends, once the project at `root` has been given its record
+    /// with this `change`.
+    fn fate(root: &str, change: impl Fn(&mut ProcessGroup)) -> ExitStatus {
         let mut shell = Command::new("/bin/sh");
         let waiting = shell.args(["-c", "read -r _"]).stdin(Stdio::piped()).process_group(0);
-        let mut child = waiting.spawn().unwrap();
-        let id = child.id() as i32;
-        end_orphan(&ProcessGroup { id, birth: birth(id) });
+        let mut child = waiting.current_dir("/").spawn().unwrap();
+        let at = |root: &str| Project::at(root.as_ref()).unwrap();
+        let (id, project) = (child.id() as i32, Some(at("/").identity()));
+        let mut group = ProcessGroup { id, birth: system::birth(id).unwrap(), project };
+        change(&mut group);
+        end_orphan(&group, &at(root));
         _ = child.stdin.take().unwrap().write_all(b"\n");
         child.wait().unwrap()
     }
 
     #[test]
     fn an_orphan_is_ended() {
-        assert_eq!(fate(|id| system::birth(id).unwrap()).signal(), Some(9));
+        assert_eq!(fate("/", |_| {}).signal(), Some(9));
     }
 
     #[test]
     fn a_later_process_with_the_same_id_is_left_alone() {
-        assert!(fate(|id| format!("{}0", system::birth(id).unwrap())).success());
-        assert!(fate(|_| String::new()).success());
+        assert!(fate("/", |group| group.birth.push('0')).success());
+        assert!(fate("/", |group| group.birth.clear()).success());
+    }
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn a_record_that_names_no_project_goes_by_the_working_folder() {
+        assert_eq!(fate("/", |group| group.project = None).signal(), Some(9));
+        assert!(fate("/usr", |group| group.project = None).success());
     }
 }

@@ -142,7 +142,7 @@ pub struct Gated {
 
 impl Gated {
     pub fn group(&self) -> ProcessGroup {
-        self.leader.group().clone()
+        self.leader.group(&self.shell.config.project)
     }
 
     /// Closes the gate as reyn's death would, and waits for the shell to end by itself.

@@ -1,4 +1,5 @@
 use std::fs;
+use std::process::Command;
 
 use rustix::process::Signal;
 
@@ -165,4 +166,22 @@ fn discarding_a_crashed_plan_ends_its_orphan() {
     running.kill();
     bench.project.run(&["plan", "discard", plan["plan_id"].as_str().unwrap()]).success();
     wait_for_end(&pid);
+}
+
+#[test]
+fn a_copy_of_the_project_leaves_the_originals_command_alone() {
+    let bench = Bench::new(ALLOW_ALL);
+    let waits = "touch started; until [ -e go ]; do sleep 0.01; done; echo survived";
+    let running = bench.start(&[shell(waits)]);
+    wait_until("the command", || bench.project.path("started").exists());
+    let (original, copy) = (&bench.project.root, bench.project.path("../copy"));
+    // It complains of a socket on some systems, and copies the rest.
+    Command::new("cp").arg("-R").args([original, &copy]).output().unwrap();
+    assert!(copy.join(".reyn").is_dir());
+
+    Running::start(bench.project.command(&["plan", "prune"]).current_dir(&copy)).wait().success();
+
+    bench.project.write("go", "");
+    running.wait().success();
+    assert_eq!(bench.results(), ["survived\n"]);
 }
