@@ -3,6 +3,7 @@
 #[cfg_attr(not(feature = "builtin-model"), path = "no_builtin.rs")]
 mod builtin;
 mod dialect;
+mod echo;
 mod endpoint;
 mod explain;
 mod fault;

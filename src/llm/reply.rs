@@ -5,6 +5,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
 use super::Sink;
+use super::echo::pack;
 use super::fault::{Cause, Fault};
 use super::think::Thinking;
 use crate::protocol::limits::RESULT_BYTES;
@@ -254,7 +255,7 @@ impl Assembler {
                 ("thinking_blocks", self.thinking_blocks),
             ];
             for (field, list) in lists.into_iter().filter(|(_, list)| !list.is_empty()) {
-                echo.insert(field.into(), list.into());
+                echo.insert(field.into(), pack(list.into()));
             }
         }
         let reply = ModelReply {
@@ -280,7 +281,10 @@ impl From<Call> for ToolCall {
             } else {
                 call.arguments.into()
             },
-            echo: signature.map(|content| ("extra_content".into(), content)).into_iter().collect(),
+            echo: signature
+                .map(|content| ("extra_content".into(), pack(content)))
+                .into_iter()
+                .collect(),
         }
     }
 }

@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::dialect::{Dialect, Structure};
+use super::echo::unpack;
 use super::reply::is_json_object;
 use super::{Message, Request, Schema, ToolSpec};
 use crate::protocol::{ModelReply, ToolCall};
@@ -128,7 +129,7 @@ impl<'a> Recipient<'a> {
         }
         message.content = message.content.filter(|text| !text.trim().is_empty());
         message.tool_calls = reply.tool_calls.iter().map(|call| self.call(call, is_own)).collect();
-        message.echo = is_own.then_some(Cow::Borrowed(&reply.echo));
+        message.echo = is_own.then(|| unpack(&reply.echo));
         match self.dialect.reasoning_content {
             Some(true) => {
                 let echo = message.echo.get_or_insert_default().to_mut();
@@ -144,7 +145,7 @@ impl<'a> Recipient<'a> {
 
     fn call(&self, call: &'a ToolCall, is_own: bool) -> WireCall<'a> {
         let echo = if is_own {
-            Some(Cow::Borrowed(&call.echo))
+            Some(unpack(&call.echo))
         } else {
             self.dialect.needs_signatures.then(|| {
                 let signature = json!({"google": {"thought_signature": NO_SIGNATURE}});

@@ -1,6 +1,7 @@
 //! Each provider's documented behaviour, played by the scripted server to the real binary.
 
 mod context;
+mod deep;
 mod doctor;
 mod errors;
 mod first_call;
