@@ -13,10 +13,13 @@ use reqwest::{Body, Method, Response, redirect};
 use serde_json::Value;
 use tokio_util::codec::{AnyDelimiterCodec, AnyDelimiterCodecError, FramedRead};
 use tokio_util::io::StreamReader;
+use tower::BoxError;
+use tower::util::MapFutureLayer;
 
 use super::endpoint::Endpoint;
 use super::fault::{Cause, Fault};
 use super::network::Network;
+use crate::clock;
 use crate::protocol::limits::{MIB, RESULT_BYTES};
 use crate::protocol::text;
 
@@ -33,10 +36,17 @@ const LINE_TOO_LONG: &str = "line too long";
 pub fn client(network: &Network) -> reqwest::Result<reqwest::Client> {
     network
         .client()
-        .connect_timeout(CONNECT_TIMEOUT)
+        .connector_layer(MapFutureLayer::new(connect_in_time))
         // A redirect would take the prompt and custom key headers to another host.
         .redirect(redirect::Policy::none())
         .build()
+}
+
+/// In place of reqwest's own limit, which runs while the process is suspended.
+async fn connect_in_time<T>(
+    connect: impl Future<Output = Result<T, BoxError>>,
+) -> Result<T, BoxError> {
+    clock::timeout(CONNECT_TIMEOUT, connect).await.unwrap_or_else(|| Err("timed out".into()))
 }
 
 pub fn api(client: reqwest::Client, endpoint: Endpoint) -> Api {
@@ -118,7 +128,7 @@ fn lines(response: Response) -> impl Stream<Item = io::Result<String>> {
                 let line = text::decode(&line);
                 if line.strip_prefix("data:").is_some_and(|data| data.trim() == "[DONE]") {
                     // Only a connection whose body was read to its end is used again.
-                    tokio::spawn(tokio::time::timeout(Duration::from_secs(1), lines.count()));
+                    tokio::spawn(clock::timeout(Duration::from_secs(1), lines.count()));
                     return Some((Ok("\n".to_owned()), None));
                 }
                 Some((Ok(format!("{line}\n")), Some(lines)))

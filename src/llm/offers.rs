@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde_json::Value;
-use tokio::time::timeout;
 
 use super::endpoint::Endpoint;
 use super::fault::{Cause, Fault};
 use super::provider::{Hosting, PROVIDERS, Provider};
 use super::{Models, explain, http};
+use crate::clock::timeout;
 
 const LIST_TIMEOUT: Duration = Duration::from_secs(10);
 

@@ -9,7 +9,6 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use futures_util::{StreamExt, TryFutureExt};
 use serde_json::{Map, Value};
 use tokio::sync::OnceCell;
-use tokio::time::{Instant, timeout, timeout_at};
 
 use super::dialect::{self, Dialect};
 use super::endpoint::Endpoint;
@@ -21,6 +20,7 @@ use super::reply::{Assembler, Chunk};
 use super::server::{Server, count_down};
 use super::wire::{Body, Recipient};
 use super::{LlmError, Message, Request, Sink, explain, first_call, fit, lock};
+use crate::clock::{Moment, timeout, timeout_at};
 use crate::config::{Config, LlmLimits, ModelSettings, Price};
 use crate::protocol::{Finish, ModelReply, Usage};
 
@@ -229,11 +229,11 @@ impl Remote {
         let patience = Duration::from_secs_f64(self.limits.timeout.clamp(0.0, 1e9));
         let mut reply = Assembler::default();
         // Only output counts, since keep-alives and empty chunks can go on for ever.
-        let mut last_output = Instant::now();
+        let mut last_output = Moment::now();
         loop {
             let limit = if reply.is_finished() { patience.min(USAGE_WAIT) } else { patience };
             match timeout_at(last_output + limit, chunks.next()).await {
-                Ok(Some(Ok(chunk))) => {
+                Some(Some(Ok(chunk))) => {
                     if chunk.is_from_ollama() {
                         lock(&self.learnt).dialect.is_ollama = true;
                         if std::mem::take(&mut stops_at_ollama) && !chunk.has_tool_call() {
@@ -243,15 +243,16 @@ impl Remote {
                     let before = (reply.bytes(), reply.is_finished());
                     reply.push(chunk, sink)?;
                     if before != (reply.bytes(), reply.is_finished()) {
-                        last_output = Instant::now();
+                        last_output = Moment::now();
                         self.server.note_output();
                     }
                 }
-                Ok(Some(Err(OpenAIError::JSONDeserialize(_, data)))) if data.trim().is_empty() => {}
-                Ok(None) => return Ok(Some(reply)),
+                Some(Some(Err(OpenAIError::JSONDeserialize(_, data))))
+                    if data.trim().is_empty() => {}
+                Some(None) => return Ok(Some(reply)),
                 _ if reply.is_finished() => return Ok(Some(reply)),
-                Ok(Some(Err(error))) => return Err(error.into()),
-                Err(_) => {
+                Some(Some(Err(error))) => return Err(error.into()),
+                None => {
                     let busy =
                         self.server.busy_at().filter(|at| reply.bytes() == 0 && *at > last_output);
                     last_output = busy.ok_or_else(|| {
@@ -282,7 +283,7 @@ impl Remote {
             };
             loaded["models"].as_array()?.iter().find(is_ours)?["context_length"].as_u64()
         };
-        if let Ok(Some(context @ 1..)) = timeout(Duration::from_secs(2), ask).await {
+        if let Some(Some(context @ 1..)) = timeout(Duration::from_secs(2), ask).await {
             lock(&self.learnt).context = Some(context as usize);
         }
     }

@@ -12,6 +12,7 @@ use super::fault::{Cause, Fault};
 use super::network::Network;
 use super::provider::is_loopback;
 use super::{Sink, http, lock};
+use crate::clock::Moment;
 use crate::protocol::Live;
 
 pub struct Server {
@@ -20,7 +21,7 @@ pub struct Server {
     client: OnceCell<reqwest::Client>,
     /// No call starts before this time, for this reason.
     hold: Mutex<Option<(Instant, String)>>,
-    last_output: Mutex<Option<Instant>>,
+    last_output: Mutex<Option<Moment>>,
 }
 
 impl Server {
@@ -68,7 +69,7 @@ impl Server {
     }
 
     pub fn note_output(&self) {
-        *lock(&self.last_output) = Some(Instant::now());
+        *lock(&self.last_output) = Some(Moment::now());
     }
 
     pub fn has_answered(&self) -> bool {
@@ -77,7 +78,7 @@ impl Server {
 
     /// A server on this machine often serves one call at a time. While it works on another of
     /// ours, a call that has had no answer is queued rather than stalled.
-    pub fn busy_at(&self) -> Option<Instant> {
+    pub fn busy_at(&self) -> Option<Moment> {
         lock(&self.last_output).filter(|_| self.is_local)
     }
 }

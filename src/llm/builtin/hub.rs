@@ -13,6 +13,7 @@ use reqwest::{Client, RequestBuilder, Response, StatusCode};
 use tokio::io::AsyncWriteExt;
 
 use super::error::{Error, Result, ensure};
+use crate::clock;
 use crate::config::LlmLimits;
 use crate::llm::Network;
 use crate::protocol::Launch;
@@ -159,9 +160,9 @@ impl Hub {
         &self,
         action: impl Future<Output = reqwest::Result<T>>,
     ) -> std::result::Result<T, Failure> {
-        let result = tokio::time::timeout(self.patience, action).await;
+        let result = clock::timeout(self.patience, action).await;
         let result =
-            result.map_err(|_| Failure::Passing("the hub stopped answering".to_owned()))?;
+            result.ok_or_else(|| Failure::Passing("the hub stopped answering".to_owned()))?;
         result.map_err(|error| {
             // The address of a download is signed, so it stays out of messages.
             let error = error.without_url();

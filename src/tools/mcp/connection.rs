@@ -16,11 +16,11 @@ use rmcp::{ClientHandler, RoleClient};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::{ChildStderr, Command};
 use tokio::sync::watch;
-use tokio::time::timeout;
 use url::Url;
 
 use super::recipe::{Recipe, Transport};
 use super::server::Server;
+use crate::clock::timeout;
 use crate::llm::Network;
 use crate::protocol::limits::RESULT_BYTES;
 use crate::protocol::text;
@@ -76,7 +76,7 @@ impl Connection {
 
     pub async fn close(self: Arc<Self>) {
         let Some(Self { mut service, process }) = Arc::into_inner(self) else { return };
-        _ = service.close_with_timeout(EXIT_TIME).await;
+        timeout(EXIT_TIME, service.close()).await;
         if let Some(process) = process {
             process.last_complaint().await;
         }
@@ -85,7 +85,7 @@ impl Connection {
 
 impl Process {
     async fn last_complaint(mut self) -> String {
-        _ = timeout(EXIT_TIME, self.complaint.wait_for(|_| false)).await;
+        timeout(EXIT_TIME, self.complaint.wait_for(|_| false)).await;
         self.complaint.borrow().clone()
     }
 }

@@ -6,13 +6,13 @@ use std::time::Duration;
 use rmcp::model::{CallToolRequestParams, JsonObject};
 use rmcp::{Peer, RoleClient, ServiceError};
 use tokio::sync::{Mutex, watch};
-use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::McpStatus;
 use super::connection::Connection;
 use super::convert::{self, Tool};
 use super::recipe::Recipe;
+use crate::clock::timeout;
 use crate::protocol::text;
 use crate::tools::Fallible;
 use crate::tools::web::cause;
@@ -96,9 +96,9 @@ impl Server {
         let connection = connection.map_err(|error| failed(&error))?;
         let request = CallToolRequestParams::new(tool.to_owned()).with_arguments(arguments);
         match timeout(limit, connection.service.call_tool(request)).await {
-            Ok(Ok(result)) => convert::result(&result),
-            Ok(Err(ServiceError::McpError(error))) => Err(failed(&error.message)),
-            Ok(Err(error @ (ServiceError::TransportClosed | ServiceError::TransportSend(_)))) => {
+            Some(Ok(result)) => convert::result(&result),
+            Some(Err(ServiceError::McpError(error))) => Err(failed(&error.message)),
+            Some(Err(error @ (ServiceError::TransportClosed | ServiceError::TransportSend(_)))) => {
                 self.connection.lock().await.take_if(|now| Arc::ptr_eq(now, &connection));
                 Err(failed(&format!(
                     "it stopped during the call, which may or may not have acted ({}); the next \
@@ -106,8 +106,8 @@ impl Server {
                     cause(&error)
                 )))
             }
-            Ok(Err(error)) => Err(failed(&error.to_string())),
-            Err(_) => Err(failed(&format!(
+            Some(Err(error)) => Err(failed(&error.to_string())),
+            None => Err(failed(&format!(
                 "the call timed out after {} (limits.mcp_timeout), and may or may not have acted",
                 text::duration(limit.as_millis() as u64)
             ))),
@@ -144,8 +144,8 @@ impl Server {
             Ok(Arc::new(connection))
         };
         let opened = match self.closing.run_until_cancelled(timeout(START_TIME, open)).await {
-            Some(Ok(opened)) => opened,
-            Some(Err(_)) => Err(format!("it did not start within {}s", START_TIME.as_secs())),
+            Some(Some(opened)) => opened,
+            Some(None) => Err(format!("it did not start within {}s", START_TIME.as_secs())),
             None => Err("reyn is closing".to_owned()),
         };
         self.state.send_replace(match &opened {

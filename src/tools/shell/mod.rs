@@ -23,6 +23,7 @@ pub use group::{Leader, end_orphan};
 use self::output::{Ending, Output};
 use super::arguments::Arguments;
 use super::{Call, Caution, Fallible, Work, lock, seconds, too_large};
+use crate::clock;
 use crate::config::Config;
 use crate::llm::Sink;
 use crate::protocol::{ProcessGroup, text};
@@ -157,7 +158,7 @@ impl Gated {
         gate.write_all(b"\n").await.map_err(|error| format!("the shell has gone: {error}"))?;
         let mut output = Output::new(output, sink);
         let mut report = String::new();
-        let exit = tokio::time::timeout(timeout, status.read_to_string(&mut report));
+        let exit = clock::timeout(timeout, status.read_to_string(&mut report));
         let ending = output.read_until(exit).await;
         drop(leader);
         let printed = output.finish().await;
@@ -166,7 +167,7 @@ impl Gated {
                 let start = text::abridge(&printed, 2000);
                 return Err(format!("{}, so it was stopped:\n{start}", too_large("the output")));
             }
-            (Ending::Done(Err(_)), _) => format!(
+            (Ending::Done(None), _) => format!(
                 "timed out after {} (limits.shell_timeout), and was stopped",
                 text::duration(timeout.as_millis() as u64)
             ),

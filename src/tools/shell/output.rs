@@ -6,8 +6,9 @@ use std::time::Duration;
 use encoding_rs::{Decoder, UTF_8};
 use tokio::io::AsyncReadExt;
 use tokio::process::ChildStdout;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until};
 
+use crate::clock;
 use crate::llm::Sink;
 use crate::protocol::Live;
 use crate::protocol::limits::RESULT_BYTES;
@@ -55,14 +56,12 @@ impl<'a> Output<'a> {
 
     /// All of the output, once the processes have been ended.
     pub async fn finish(mut self) -> String {
-        let mut deadline = pin!(sleep(LAST_WORDS));
-        while self.is_open && self.text.len() <= RESULT_BYTES {
-            tokio::select! {
-                biased;
-                () = self.read() => {}
-                () = &mut deadline => break,
+        let rest = async {
+            while self.is_open && self.text.len() <= RESULT_BYTES {
+                self.read().await;
             }
-        }
+        };
+        clock::timeout(LAST_WORDS, rest).await;
         self.show();
         self.text
     }

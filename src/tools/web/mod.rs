@@ -16,6 +16,7 @@ pub use fetch::fetch;
 pub use search::search;
 
 use super::{Fallible, blocking, seconds, too_large};
+use crate::clock;
 use crate::config::Config;
 use crate::llm::Network;
 use crate::protocol::limits::RESULT_BYTES;
@@ -48,7 +49,7 @@ pub fn cause(error: &(dyn Error + 'static)) -> String {
 
 async fn in_time<T>(config: &Config, work: impl Future<Output = Fallible<T>>) -> Fallible<T> {
     let limit = seconds(config.settings.limits.web_timeout);
-    tokio::time::timeout(limit, work).await.unwrap_or_else(|_| {
+    clock::timeout(limit, work).await.unwrap_or_else(|| {
         let limit = text::duration(limit.as_millis() as u64);
         Err(format!("timed out after {limit} (limits.web_timeout)"))
     })

@@ -136,7 +136,7 @@ fn a_server_that_dies_in_a_call_is_started_again_by_the_next() {
 }
 
 /// Speaks only the stateless protocol, and has one tool, which gives back the header `x-key`.
-fn modern() -> Site {
+pub(super) fn modern_routes() -> Router {
     let answer = async |headers: HeaderMap, Json(request): Json<Value>| {
         let mut result = match request["method"].as_str().unwrap() {
             "server/discover" => {
@@ -159,7 +159,11 @@ fn modern() -> Site {
         result["cacheScope"] = "private".into();
         Json(json!({"jsonrpc": "2.0", "id": request["id"], "result": result}))
     };
-    Site::serve(Router::new().route("/mcp", post(answer)))
+    Router::new().route("/mcp", post(answer))
+}
+
+fn modern() -> Site {
+    Site::serve(modern_routes())
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod files;
 mod limits;
 mod mcp;
 mod shell;
+mod suspension;
 mod trust;
 mod web;
 
