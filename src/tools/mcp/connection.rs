@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::convert::identity;
 use std::process::Stdio;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use process_wrap::tokio::{CommandWrap, ProcessSession};
 use rmcp::model::{ClientCapabilities, ClientConfig, Implementation, ProtocolVersion};
@@ -20,7 +20,7 @@ use url::Url;
 
 use super::recipe::{Recipe, Transport};
 use super::server::Server;
-use crate::clock::timeout;
+use crate::clock::{Moment, timeout};
 use crate::llm::Network;
 use crate::protocol::limits::RESULT_BYTES;
 use crate::protocol::text;
@@ -29,6 +29,8 @@ use crate::tools::{Fallible, web};
 
 /// How long a server has to exit by itself once its input is closed.
 const EXIT_TIME: Duration = Duration::from_secs(1);
+/// A process that has missed this much time was stopped, and not just busy.
+const SUSPENSION: Duration = Duration::from_secs(1);
 
 /// Dropping it ends the server's processes.
 pub struct Connection {
@@ -44,6 +46,16 @@ struct Process {
 
 impl Connection {
     pub async fn open(server: &Arc<Server>) -> Fallible<Self> {
+        let (began, began_running) = (Instant::now(), Moment::now());
+        let was_suspended = || Moment::now() + SUSPENSION < began_running + began.elapsed();
+        match Self::in_either_generation(server).await {
+            // rmcp has a timer of its own for the first answer, which runs on through a suspension.
+            Err(_) if was_suspended() => Self::in_either_generation(server).await,
+            opened => opened,
+        }
+    }
+
+    async fn in_either_generation(server: &Arc<Server>) -> Fallible<Self> {
         let Recipe { name, project, transport } = &server.recipe;
         let transport = transport.as_ref()?;
         let attempt = async |lifecycle| {

@@ -143,11 +143,12 @@ impl Server {
             self.list_tools(connection.service.peer()).await?;
             Ok(Arc::new(connection))
         };
-        let opened = match self.closing.run_until_cancelled(timeout(START_TIME, open)).await {
-            Some(Some(opened)) => opened,
-            Some(None) => Err(format!("it did not start within {}s", START_TIME.as_secs())),
-            None => Err("reyn is closing".to_owned()),
-        };
+        let opened =
+            match self.closing.run_until_cancelled(timeout(START_TIME, Box::pin(open))).await {
+                Some(Some(opened)) => opened,
+                Some(None) => Err(format!("it did not start within {}s", START_TIME.as_secs())),
+                None => Err("reyn is closing".to_owned()),
+            };
         self.state.send_replace(match &opened {
             Ok(connection) => State::Connected(Arc::downgrade(connection)),
             Err(error) => {
