@@ -121,3 +121,32 @@ async fn mentions_attach_project_files_and_nothing_guarded() {
     let guarded = attach("@.env @../outside");
     assert!(!guarded.contains("KEY") && guarded.matches("not attached").count() == 2, "{guarded}");
 }
+
+#[tokio::test]
+async fn calls_checked_before_the_project_was_renamed_act_at_its_new_place() {
+    let bench = Bench::new(&[("old.txt", "kept")]);
+    let write = bench.arm("write_file", json!({"path": "deep/er/new.txt", "content": "x"})).await;
+    let grep = bench.arm("grep", json!({"pattern": "kept"})).await;
+    let moved = bench.root.with_file_name("moved");
+    fs::rename(&bench.root, &moved).unwrap();
+    assert!(!run(write).await.is_error);
+    assert_eq!(&*run(grep).await.output, "old.txt:1:kept");
+    assert!(moved.join("deep/er/new.txt").exists() && !bench.root.exists());
+}
+
+#[tokio::test]
+async fn each_configuration_has_its_own_environment_and_temporary_folder() {
+    let (bench, pool) = (Bench::new(&[]), Arc::default());
+    for name in ["one", "two"] {
+        let (mut config, temporary) = ((*bench.tools.config).clone(), bench.root.join(name));
+        fs::create_dir(&temporary).unwrap();
+        config.launch.env = [("WHO", name), ("TMPDIR", name)].into_iter().collect();
+        let tools = Tools::new(&Arc::new(config), &pool);
+        let command = tools.prepare("shell", r#"{"command": "echo $WHO $TMPDIR"}"#, &[]).await;
+        let printed = run(command.unwrap().arm().unwrap()).await.output;
+        assert!(printed.starts_with(&format!("{name} {}/reyn-", temporary.display())), "{printed}");
+        assert_eq!(fs::read_dir(&temporary).unwrap().count(), 1);
+        drop(tools);
+        assert_eq!(fs::read_dir(&temporary).unwrap().count(), 0);
+    }
+}

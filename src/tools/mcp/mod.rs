@@ -5,6 +5,8 @@ mod convert;
 mod recipe;
 mod running;
 mod server;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};

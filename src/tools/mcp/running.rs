@@ -13,7 +13,7 @@ use super::server::Server;
 use crate::tools::lock;
 
 /// How long a server outlasts its last user, so that the next command finds it running.
-const GRACE: Duration =
+pub const GRACE: Duration =
     if cfg!(test) { Duration::from_millis(50) } else { Duration::from_secs(10) };
 
 #[derive(Default)]

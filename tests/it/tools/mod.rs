@@ -4,6 +4,7 @@ mod approvals;
 mod files;
 mod limits;
 mod mcp;
+mod renamed;
 mod shell;
 mod suspension;
 mod trust;
