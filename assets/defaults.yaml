@@ -18,7 +18,7 @@ multi_agent:
   chain_timeout_seconds: 600
 permissions: {write: ask, shell: ask, web: allow, mcp: ask}
 limits:
-  llm: {timeout: 120, max_retries: 3}
+  llm: {timeout: 120, max_retries: null, outage: 3600}
   plan_tokens: 2000000
   plan_dollars: null
   day_tokens: 20000000

@@ -46,7 +46,7 @@ impl Report {
 
 pub async fn run(mut config: Config, output: Output) -> Result<(), Failure> {
     // A fault should show at once, not after it has been waited out.
-    config.settings.limits.llm.max_retries = 0;
+    config.settings.limits.llm.max_retries = Some(0);
     let config = Arc::new(config);
     let mut report = Report { output, failures: 0 };
     for finding in configuration(&config) {

@@ -17,6 +17,7 @@ const RANGES: &[(&str, f64, f64)] = &[
     ("multi_agent.chain_timeout_seconds", SHORTEST_SECONDS, LONGEST_SECONDS),
     ("limits.llm.timeout", SHORTEST_SECONDS, LONGEST_SECONDS),
     ("limits.llm.max_retries", 0.0, 10_000.0),
+    ("limits.llm.outage", 0.0, LONGEST_SECONDS),
     ("limits.plan_tokens", 1.0, f64::INFINITY),
     ("limits.day_tokens", 1.0, f64::INFINITY),
     ("limits.plan_dollars", 0.0, f64::INFINITY),

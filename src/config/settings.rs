@@ -143,7 +143,21 @@ pub struct Limits {
 pub struct LlmLimits {
     /// The longest silence, in seconds, before a call is given up and tried again.
     pub timeout: f64,
-    pub max_retries: usize,
+    /// Where it is set, it ends an outage too.
+    pub max_retries: Option<usize>,
+    /// How long an outage is waited out, in seconds.
+    pub outage: f64,
+}
+
+impl LlmLimits {
+    /// For a fault that is no outage.
+    pub fn retries(&self) -> usize {
+        self.max_retries.unwrap_or(3)
+    }
+
+    pub fn outage(&self) -> std::time::Duration {
+        std::time::Duration::from_secs_f64(self.outage)
+    }
 }
 
 #[derive(Debug, Clone, Deserialize)]

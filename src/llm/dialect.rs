@@ -44,7 +44,7 @@ impl Dialect {
             fault.mentions(&["response_format", "json_schema", "json_object", "grammar"]);
         let refuses_format = match fault.cause {
             Cause::Rejected => names_format || fault.mentions(&["schema", "json", "structured"]),
-            Cause::Transient | Cause::NotFound => names_format,
+            Cause::Transient | Cause::Overloaded | Cause::NotFound => names_format,
             _ => false,
         };
         let refuses = |field| fault.cause == Cause::Rejected && fault.mentions(&[field]);

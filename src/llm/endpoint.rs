@@ -115,6 +115,13 @@ impl Endpoint {
         endpoint
     }
 
+    /// Tells one set of credentials from another, and gives none away.
+    pub fn account(&self) -> String {
+        let values = self.headers.values().map(HeaderValue::as_bytes);
+        let parts: Vec<_> = values.chain([self.url.as_str().as_bytes()]).collect();
+        text::fingerprint(&parts.join(&b'\n'))
+    }
+
     /// Servers quote keys in their errors, and errors are shown and stored.
     pub fn redact(&self, text: &str) -> String {
         self.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[hidden]"))

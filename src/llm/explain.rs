@@ -3,59 +3,89 @@
 use super::LlmError;
 use super::dialect::Dialect;
 use super::endpoint::Endpoint;
-use super::fault::{Cause, Fault};
+use super::fault::{Cause, Fault, LONG_WAIT};
 use super::provider::{Hosting, OLLAMA};
-use super::remote::{LONGEST_WAIT, Remote};
+use super::remote::Remote;
 use crate::protocol::limits::{MIB, RESULT_BYTES};
 use crate::protocol::text;
 
 /// For the countdown to the next attempt.
 pub fn briefly(model: &Remote, fault: &Fault) -> String {
     let said = said(&model.endpoint, fault, 100);
-    if fault.cause == Cause::RateLimit { format!("rate limited ({said})") } else { said }
+    match fault.cause {
+        Cause::RateLimit => format!("rate limited ({said})"),
+        Cause::Quota => format!("the quota is used up ({said})"),
+        Cause::Unreachable => format!("cannot connect to {} ({said})", model.endpoint),
+        _ => said,
+    }
+}
+
+/// For an outage that has lasted as long as the settings allow.
+pub fn outlasted(model: &Remote, fault: &Fault) -> LlmError {
+    if let Some(pause) = pause(model, fault) {
+        return pause;
+    }
+    let Remote { label, endpoint, limits, .. } = model;
+    let (state, advice) = match fault.cause {
+        Cause::RateLimit => ("rate limited", "lower plan.max_parallel_steps".to_owned()),
+        Cause::Unreachable | Cause::HungUp => ("unreachable", format!("check {endpoint}")),
+        _ => ("unavailable", "switch models".to_owned()),
+    };
+    LlmError::Failed(format!(
+        "{label} is still {state} after {} ({}); try later, {advice} or raise limits.llm.outage",
+        text::duration(limits.outage().as_millis() as u64),
+        said(endpoint, fault, 500),
+    ))
+}
+
+/// Where the work should pause and ask, rather than fail.
+fn pause(model: &Remote, fault: &Fault) -> Option<LlmError> {
+    let Remote { label, endpoint, limits, .. } = model;
+    let said = said(endpoint, fault, 500);
+    let longest =
+        if fault.cause == Cause::Transient { LONG_WAIT } else { LONG_WAIT.min(limits.outage()) };
+    let long_wait = fault.wait.filter(|wait| *wait > longest);
+    let long_wait = long_wait.map(|wait| text::duration(wait.as_millis() as u64));
+    Some(LlmError::Quota(match (fault.cause, long_wait) {
+        (Cause::Quota, _) => format!(
+            "the quota or credit for {label} is used up ({said}); add credit, wait for it to \
+             renew, or switch models"
+        ),
+        (Cause::RateLimit, Some(wait)) => format!(
+            "the quota for {label} is used up for the next {wait} ({said}); wait, or switch models"
+        ),
+        (Cause::Transient | Cause::Overloaded, Some(wait)) => {
+            format!("{label} is unavailable for the next {wait} ({said}); wait, or switch models")
+        }
+        _ => return None,
+    }))
 }
 
 pub fn failure(model: &Remote, fault: &Fault, dialect: Dialect, attempts: usize) -> LlmError {
+    if let Some(pause) = pause(model, fault) {
+        return pause;
+    }
     let Remote { label, endpoint, .. } = model;
     let said = said(endpoint, fault, 500);
     let tries = if attempts > 1 { format!(" after {attempts} attempts") } else { String::new() };
-    let long_wait = fault.wait.filter(|wait| *wait > LONGEST_WAIT);
-    LlmError::Failed(match (fault.cause, long_wait) {
-        (Cause::Quota, _) => {
-            return LlmError::Quota(format!(
-                "the quota or credit for {label} is used up ({said}); add credit, wait for it to \
-                 renew, or switch models"
-            ));
-        }
-        (Cause::RateLimit, Some(wait)) => {
-            return LlmError::Quota(format!(
-                "the quota for {label} is used up for the next {} ({said}); wait, or switch models",
-                text::duration(wait.as_millis() as u64)
-            ));
-        }
-        (Cause::Transient, Some(wait)) => {
-            return LlmError::Quota(format!(
-                "{label} is unavailable for the next {} ({said}); wait, or switch models",
-                text::duration(wait.as_millis() as u64)
-            ));
-        }
-        (Cause::RateLimit, None) => format!(
+    LlmError::Failed(match fault.cause {
+        Cause::RateLimit => format!(
             "{label} is still rate limited{tries} ({said}); try later, lower \
              plan.max_parallel_steps or raise limits.llm.max_retries"
         ),
-        (Cause::OverAllowance, _) => format!(
+        Cause::OverAllowance => format!(
             "this one request is over the rate limit of {label} for a whole minute ({said}); set \
              its context below that limit, or switch models"
         ),
-        (Cause::Overflow, _) => format!(
+        Cause::Overflow => format!(
             "the prompt does not fit the context of {label} even when shortened ({said}); offer \
              fewer tools, or use a model with a larger context"
         ),
-        (Cause::TooLarge, _) => format!(
+        Cause::TooLarge => format!(
             "the reply of {label} is over the limit of {} MiB; ask for less",
             RESULT_BYTES / MIB
         ),
-        (Cause::Rejected, _)
+        Cause::Rejected
             if dialect.tools_without_reasoning && fault.mentions(&["reasoning_effort"]) =>
         {
             format!(
@@ -63,25 +93,32 @@ pub fn failure(model: &Remote, fault: &Fault, dialect: Dialect, attempts: usize)
              ({said}); use another model, or a gateway that translates"
             )
         }
-        (Cause::Rejected, _)
+        Cause::Rejected
             if fault.mentions(&["support tools", "enable-auto-tool-choice", "--jinja"]) =>
         {
             format!(
                 "{label} cannot call tools ({said}); use another model for work that needs them"
             )
         }
-        (Cause::Rejected, _) => format!("{label} refused the request ({said})"),
-        (Cause::NotFound, _) if endpoint.provider.is_some_and(|p| p.name == OLLAMA) => {
+        Cause::Rejected => format!("{label} refused the request ({said})"),
+        Cause::NotFound if endpoint.provider.is_some_and(|p| p.name == OLLAMA) => {
             format!(
                 "{endpoint} has no model {label} ({said}); check the name, or get it with `ollama pull`"
             )
         }
-        (Cause::NotFound, _) => format!(
+        Cause::NotFound => format!(
             "{endpoint} has no model {label} ({said}); check the name, and that the address is \
              whole (most end in /v1)"
         ),
-        (Cause::Transient | Cause::BadGeneration, _) => format!("{label} failed{tries}: {said}"),
-        (Cause::Unreachable | Cause::Key | Cause::Foreign, _) => about_endpoint(endpoint, fault),
+        Cause::Transient | Cause::Overloaded | Cause::HungUp if attempts > 1 => {
+            format!("{label} failed{tries}: {said}; try later, or raise limits.llm.max_retries")
+        }
+        Cause::Transient
+        | Cause::Overloaded
+        | Cause::HungUp
+        | Cause::BadGeneration
+        | Cause::Quota => format!("{label} failed{tries}: {said}"),
+        Cause::Unreachable | Cause::Key | Cause::Foreign => about_endpoint(endpoint, fault),
     })
 }
 

@@ -6,10 +6,16 @@ use jiff::Timestamp;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
+/// A server that asks for more than this has run out of quota, whatever it calls it.
+pub const LONG_WAIT: Duration = Duration::from_mins(2);
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Cause {
     /// No connection was made.
     Unreachable,
+    /// The connection closed before any answer, as a tunnel's does while its server is down.
+    HungUp,
+    Overloaded,
     /// The server or the stream broke, which may pass.
     Transient,
     RateLimit,
@@ -100,9 +106,13 @@ impl Fault {
             status: status
                 .or(code.filter(|code| (400..600).contains(code)).map(|code| code as u16)),
             message: message.unwrap_or(body).to_owned(),
-            wait: wait.or_else(|| retry_delay(error)),
+            wait,
             evidence: body.to_lowercase(),
         };
+        // Gemini gives a delay of seconds even for a day's quota, so that is no time of reset.
+        if !fault.mentions(&QUOTA) {
+            fault.wait = wait.or_else(|| retry_delay(error));
+        }
         fault.cause = fault.judge();
         fault
     }
@@ -123,7 +133,9 @@ impl Fault {
             _ if self.mentions(&BAD_KEY) => Cause::Key,
             _ if self.mentions(&["tool_use_failed"]) => Cause::BadGeneration,
             Some(404 | 405) => Cause::NotFound,
-            None | Some(408 | 409 | 425 | 500 | 502..) => Cause::Transient,
+            Some(502..=504 | 529) => Cause::Overloaded,
+            None if self.mentions(&["overloaded"]) => Cause::Overloaded,
+            None | Some(408 | 409 | 425 | 500 | 505..) => Cause::Transient,
             Some(_) => Cause::Rejected,
         }
     }

@@ -143,7 +143,11 @@ fn lines(response: Response) -> impl Stream<Item = io::Result<String>> {
 
 impl From<reqwest::Error> for Fault {
     fn from(error: reqwest::Error) -> Self {
-        let cause = if error.is_connect() { Cause::Unreachable } else { Cause::Transient };
+        let cause = match (error.is_connect(), error.is_request()) {
+            (true, _) => Cause::Unreachable,
+            (false, true) => Cause::HungUp,
+            (false, false) => Cause::Transient,
+        };
         let error = error.without_url();
         let chain = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
         Self::new(cause, chain.last().map(ToString::to_string).unwrap_or_default())

@@ -12,12 +12,16 @@ mod fit;
 mod http;
 mod network;
 mod offers;
+mod outage;
+mod patience;
 mod pool;
 mod provider;
 mod remote;
 mod reply;
 mod request;
 mod server;
+#[cfg(test)]
+mod tests;
 mod think;
 mod wire;
 

@@ -7,25 +7,25 @@ use std::time::Duration;
 use async_openai::error::OpenAIError;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use futures_util::{StreamExt, TryFutureExt};
+use jiff::Timestamp;
 use serde_json::{Map, Value};
 use tokio::sync::OnceCell;
 
 use super::dialect::{self, Dialect};
 use super::endpoint::Endpoint;
-use super::fault::{Cause, Fault};
+use super::fault::{Cause, Fault, LONG_WAIT};
 use super::http::{self, Api};
+use super::patience::{Outages, Patience};
 use super::pool::{Learnt, Pool};
 use super::provider::{DEFAULT_CONTEXT, OLLAMA};
 use super::reply::{Assembler, Chunk};
-use super::server::{Server, count_down};
+use super::server::Server;
 use super::wire::{Body, Recipient};
 use super::{LlmError, Message, Request, Sink, explain, first_call, fit, lock};
 use crate::clock::{Moment, timeout, timeout_at};
 use crate::config::{Config, LlmLimits, ModelSettings, Price};
-use crate::protocol::{Finish, ModelReply, Usage};
+use crate::protocol::{Finish, Live, ModelReply, Usage};
 
-/// A server that asks for more than this has run out of quota, whatever it calls it.
-pub const LONGEST_WAIT: Duration = Duration::from_mins(2);
 /// How long a finished reply waits for its token counts.
 const USAGE_WAIT: Duration = Duration::from_secs(3);
 /// Each halves the prompt, so this covers a context 64 times smaller than was assumed.
@@ -43,8 +43,11 @@ pub struct Remote {
     origin: String,
     params: Map<String, Value>,
     price: Option<Price>,
-    limits: LlmLimits,
-    server: Arc<Server>,
+    pub limits: LlmLimits,
+    pub server: Arc<Server>,
+    pub outages: Outages,
+    /// When this configuration first asked for the model.
+    pub first_needed: Moment,
     api: OnceCell<Api>,
     learnt: Arc<Mutex<Learnt>>,
 }
@@ -59,13 +62,16 @@ impl Remote {
             ));
         }
         let origin = format!("{name}@{endpoint}");
+        let server = pool.server(&endpoint, &config.launch);
         Ok(Self {
             label: settings.model.trim().to_owned(),
             name: name.to_owned(),
             params: settings.params.clone(),
             price: settings.price,
             limits: config.settings.limits.llm.clone(),
-            server: pool.server(&endpoint, &config.launch),
+            outages: server.outages(&endpoint.account(), name),
+            server,
+            first_needed: Moment::now(),
             api: OnceCell::new(),
             learnt: pool.learnt(&origin, &endpoint, settings),
             origin,
@@ -104,20 +110,42 @@ impl Remote {
         sink: &Sink,
     ) -> Result<Option<ModelReply>, LlmError> {
         let mut messages = fit::fit(&request.messages, fit::budget(request, self.context()));
-        let mut delays = BACKOFF.with_max_times(self.limits.max_retries).build();
-        let (mut retries, mut compactions) = (0, 0);
+        let mut delays = BACKOFF.with_max_times(self.limits.retries()).build();
+        let mut patience = Patience::new(self, sink);
+        let outlasted = |fault| explain::outlasted(self, &fault);
+        let (mut retries, mut compactions, mut has_broken) = (0, 0, false);
         loop {
-            self.server.wait_for_turn(sink).await;
-            let fault = match self.attempt(request, &messages, dialect, sink).await {
-                Ok(reply) => return Ok(reply.map(|reply| self.accept(reply, request, dialect))),
+            patience.wait_for_turn().await.map_err(outlasted)?;
+            let fault = match self.attempt(request, &messages, dialect, &mut patience, sink).await {
+                Ok(reply) => {
+                    patience.got_whole_reply();
+                    return Ok(reply.map(|reply| self.accept(reply, request, dialect)));
+                }
                 Err(fault) => fault,
             };
+            if fault.status.is_some() || matches!(fault.cause, Cause::Overloaded | Cause::RateLimit)
+            {
+                self.server.note_answer();
+            }
             let reason = explain::briefly(self, &fault);
             tracing::warn!(model = self.label, "{reason}");
 
-            if let Some(next) = dialect.after(&fault, request) {
+            let other_dialect = dialect.after(&fault, request);
+            let may_retry = self.limits.max_retries.is_none_or(|most| retries < most);
+            if let Some(scope) = patience.scope_of(&fault).filter(|_| other_dialect.is_none()) {
+                if !may_retry || !patience.can_wait_for(&fault) {
+                    patience.give_up(scope, &fault);
+                    return Err(explain::failure(self, &fault, dialect, retries + 1));
+                }
+                retries += 1;
+                patience.refused(scope, fault).map_err(outlasted)?;
+                continue;
+            }
+            patience.got_through();
+
+            if let Some(next) = other_dialect {
                 dialect = next;
-                if fault.cause == Cause::Transient {
+                if matches!(fault.cause, Cause::Transient | Cause::Overloaded) {
                     count_down(Duration::ZERO, reason, sink).await;
                 }
                 continue;
@@ -136,31 +164,14 @@ impl Remote {
                     continue;
                 }
             }
-            let Some(wait) =
-                delays.next().and_then(|delay| self.wait_after(&fault, retries, delay))
-            else {
+            let delay = delays.next().filter(|_| may_retry);
+            let is_first = !std::mem::replace(&mut has_broken, true);
+            let Some(wait) = delay.and_then(|delay| wait_after(&fault, is_first, delay)) else {
                 return Err(explain::failure(self, &fault, dialect, retries + 1));
             };
             retries += 1;
-            if fault.cause == Cause::RateLimit {
-                self.server.hold(wait, reason.clone());
-            }
             count_down(wait, reason, sink).await;
         }
-    }
-
-    /// `None` where trying again cannot help.
-    fn wait_after(&self, fault: &Fault, retries: usize, delay: Duration) -> Option<Duration> {
-        let usual = match fault.cause {
-            Cause::Transient => delay,
-            // Limits are counted by the minute, so they take longer to pass.
-            Cause::RateLimit => delay * 4,
-            Cause::BadGeneration if retries == 0 => delay,
-            // A server that has answered may be restarting. Otherwise the address is likely wrong.
-            Cause::Unreachable if self.server.has_answered() => delay * 2,
-            _ => return None,
-        };
-        Some(fault.wait.unwrap_or(usual)).filter(|wait| *wait <= LONGEST_WAIT)
     }
 
     fn budget_after(&self, overflow: &Fault, request: &Request, sent: usize) -> usize {
@@ -192,13 +203,14 @@ impl Remote {
         request: &Request,
         messages: &[Message],
         dialect: Dialect,
+        patience: &mut Patience<'_>,
         sink: &Sink,
     ) -> Result<Option<ModelReply>, Fault> {
         let recipient =
             Recipient { model: &self.name, origin: &self.origin, params: &self.params, dialect };
         let stops_at_ollama = request.wants_steadiness() && !dialect.is_ollama;
         let body = recipient.body(request, messages);
-        let Some(assembler) = self.stream(body, stops_at_ollama, sink).await? else {
+        let Some(assembler) = self.stream(body, stops_at_ollama, patience, sink).await? else {
             return Ok(None);
         };
         let written = assembler.bytes();
@@ -218,6 +230,7 @@ impl Remote {
         &self,
         body: Body<'_>,
         mut stops_at_ollama: bool,
+        patience: &mut Patience<'_>,
         sink: &Sink,
     ) -> Result<Option<Assembler>, Fault> {
         let connect = async || {
@@ -226,12 +239,12 @@ impl Remote {
         let chat = self.api.get_or_try_init(connect).await?.chat();
         let mut chunks = pin!(chat.create_stream_byot::<_, Chunk>(body).try_flatten_stream());
 
-        let patience = Duration::from_secs_f64(self.limits.timeout.clamp(0.0, 1e9));
+        let silence = Duration::from_secs_f64(self.limits.timeout.clamp(0.0, 1e9));
         let mut reply = Assembler::default();
         // Only output counts, since keep-alives and empty chunks can go on for ever.
         let mut last_output = Moment::now();
         loop {
-            let limit = if reply.is_finished() { patience.min(USAGE_WAIT) } else { patience };
+            let limit = if reply.is_finished() { silence.min(USAGE_WAIT) } else { silence };
             match timeout_at(last_output + limit, chunks.next()).await {
                 Some(Some(Ok(chunk))) => {
                     if chunk.is_from_ollama() {
@@ -245,6 +258,7 @@ impl Remote {
                     if before != (reply.bytes(), reply.is_finished()) {
                         last_output = Moment::now();
                         self.server.note_output();
+                        patience.got_through();
                     }
                 }
                 Some(Some(Err(OpenAIError::JSONDeserialize(_, data))))
@@ -287,4 +301,19 @@ impl Remote {
             lock(&self.learnt).context = Some(context as usize);
         }
     }
+}
+
+/// For a fault that is no outage. `None` where trying again cannot help.
+fn wait_after(fault: &Fault, is_first: bool, delay: Duration) -> Option<Duration> {
+    let may_pass = match fault.cause {
+        Cause::Transient | Cause::HungUp => true,
+        Cause::BadGeneration => is_first,
+        _ => false,
+    };
+    Some(fault.wait.unwrap_or(delay)).filter(|wait| may_pass && *wait <= LONG_WAIT)
+}
+
+async fn count_down(wait: Duration, reason: String, sink: &Sink) {
+    sink(Live::Retry { reason, at: Timestamp::now() + wait });
+    tokio::time::sleep(wait).await;
 }

@@ -306,14 +306,15 @@ fn refuse_error(error: &Value) -> Result<(), Fault> {
 }
 
 fn finish(reason: &str) -> Result<Finish, Fault> {
+    let broken =
+        |cause| Err(Fault::new(cause, format!("the server ended the reply with {reason:?}")));
     match reason.to_ascii_lowercase().as_str() {
         "length" | "max_tokens" | "model_length" | "model_context_window_exceeded" => {
             Ok(Finish::Length)
         }
         "content_filter" | "safety" | "recitation" | "refusal" => Ok(Finish::Filtered),
-        "error" | "abort" | "aborted" | "insufficient_system_resource" => {
-            Err(Fault::new(Cause::Transient, format!("the server ended the reply with {reason:?}")))
-        }
+        "error" | "abort" | "aborted" => broken(Cause::Transient),
+        "insufficient_system_resource" => broken(Cause::Overloaded),
         _ => Ok(Finish::Stop),
     }
 }

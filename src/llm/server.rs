@@ -1,26 +1,30 @@
-//! What all calls to one address share: its connections, and its rate limit.
+//! What all calls to one address share: its connections, and its outages.
 
-use std::sync::Mutex;
-use std::time::Duration;
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
-use jiff::Timestamp;
 use tokio::sync::OnceCell;
-use tokio::time::{Instant, sleep};
 use url::Url;
 
 use super::fault::{Cause, Fault};
 use super::network::Network;
+use super::outage::Outage;
+use super::patience::Outages;
 use super::provider::is_loopback;
-use super::{Sink, http, lock};
+use super::{http, lock};
 use crate::clock::Moment;
-use crate::protocol::Live;
+
+type Allowance = (String, Option<String>);
 
 pub struct Server {
     network: Network,
     is_local: bool,
     client: OnceCell<reqwest::Client>,
-    /// No call starts before this time, for this reason.
-    hold: Mutex<Option<(Instant, String)>>,
+    outage: Arc<Outage>,
+    /// Rate limits and quotas, by account and by the model that they concern, if only one.
+    allowances: Mutex<HashMap<Allowance, Arc<Outage>>>,
+    has_answered: AtomicBool,
     last_output: Mutex<Option<Moment>>,
 }
 
@@ -30,7 +34,9 @@ impl Server {
             network,
             is_local: is_loopback(url),
             client: OnceCell::new(),
-            hold: Mutex::default(),
+            outage: Arc::default(),
+            allowances: Mutex::default(),
+            has_answered: AtomicBool::new(false),
             last_output: Mutex::default(),
         }
     }
@@ -48,32 +54,24 @@ impl Server {
         self.client.get_or_try_init(build).await
     }
 
-    /// Makes every call wait, because the others would only meet the same limit.
-    pub fn hold(&self, wait: Duration, reason: String) {
-        let until = Instant::now() + wait;
-        let mut hold = lock(&self.hold);
-        if hold.as_ref().is_none_or(|(current, _)| *current < until) {
-            *hold = Some((until, reason));
-        }
-    }
-
-    pub async fn wait_for_turn(&self, sink: &Sink) {
-        loop {
-            let hold = lock(&self.hold).clone().filter(|(until, _)| *until > Instant::now());
-            let Some((until, reason)) = hold else { return };
-            let wait = until.saturating_duration_since(Instant::now());
-            // Spread out, so that the waiting calls do not all arrive in the same moment.
-            let spread = (wait / 4).min(Duration::from_secs(2)).mul_f64(fastrand::f64());
-            count_down(wait + spread, reason, sink).await;
-        }
+    pub fn outages(&self, account: &str, model: &str) -> Outages {
+        let mut allowances = lock(&self.allowances);
+        let mut of = |model| Arc::clone(allowances.entry((account.to_owned(), model)).or_default());
+        [of(Some(model.to_owned())), of(None), Arc::clone(&self.outage)]
     }
 
     pub fn note_output(&self) {
+        self.note_answer();
         *lock(&self.last_output) = Some(Moment::now());
     }
 
+    /// A refusal too shows that the address is right.
+    pub fn note_answer(&self) {
+        self.has_answered.store(true, Ordering::Relaxed);
+    }
+
     pub fn has_answered(&self) -> bool {
-        lock(&self.last_output).is_some()
+        self.has_answered.load(Ordering::Relaxed)
     }
 
     /// A server on this machine often serves one call at a time. While it works on another of
@@ -81,9 +79,4 @@ impl Server {
     pub fn busy_at(&self) -> Option<Moment> {
         lock(&self.last_output).filter(|_| self.is_local)
     }
-}
-
-pub async fn count_down(wait: Duration, reason: String, sink: &Sink) {
-    sink(Live::Retry { reason, at: Timestamp::now() + wait });
-    sleep(wait).await;
 }

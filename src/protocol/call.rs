@@ -160,7 +160,8 @@ pub enum Live {
     Text(String),
     Reasoning(String),
     ToolOutput(String),
-    /// The call failed and starts again at `at`; what it has streamed so far is void.
+    /// The call failed or is held back, and waits until `at` or longer. What it has streamed so far
+    /// is void.
     Retry {
         reason: String,
         at: Timestamp,

@@ -55,7 +55,7 @@ impl Hub {
             files: format!("{endpoint}/{repo}/resolve/main"),
             token: setting("HF_TOKEN").map(str::to_owned).or_else(|| cache.token()),
             patience: Duration::try_from_secs_f64(limits.timeout).unwrap_or(Duration::MAX),
-            retries: limits.max_retries,
+            retries: limits.retries(),
         })
     }
 

@@ -6,6 +6,8 @@ mod doctor;
 mod errors;
 mod first_call;
 mod history;
+mod outages;
+mod proxies;
 mod setup;
 mod streams;
 mod structure;

@@ -311,10 +311,19 @@ impl Model {
 
     /// `script` runs on the server's only thread, so it must not block: use a [`Gate`].
     pub fn start(script: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
+        Self::start_at(([127, 0, 0, 1], 0).into(), script)
+    }
+
+    /// For a server that comes back at the address of an earlier one.
+    pub fn start_at(
+        address: SocketAddr,
+        script: impl Fn(&Request) -> Reply + Send + Sync + 'static,
+    ) -> Self {
         let shared = Arc::new(Shared { script: Box::new(script), log: Mutex::default() });
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let socket = tokio::net::TcpSocket::new_v4().unwrap();
-        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        socket.set_reuseaddr(true).unwrap();
+        socket.bind(address).unwrap();
         let address = socket.local_addr().unwrap();
         let counted = Arc::clone(&shared);
         let listener =
@@ -348,6 +357,10 @@ impl Model {
     pub fn replies(replies: impl IntoIterator<Item = Reply>) -> Self {
         let replies: Vec<_> = replies.into_iter().collect();
         Self::start(move |request| replies[request.index.min(replies.len() - 1)].clone())
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
     }
 
     /// The value for `--api-base`.
