@@ -33,4 +33,6 @@ web:
 mcp:
   servers: {}
 console: {mouse: true, notify: true}
+engine: {idle_seconds: 10}
+notify: {command: null}
 keys: {}

@@ -2,9 +2,11 @@
 
 mod agents;
 mod cli;
+mod client;
 mod clock;
 mod config;
 mod engine;
+mod link;
 mod llm;
 mod memory;
 mod plan;

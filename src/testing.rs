@@ -4,16 +4,17 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
+use crate::link::ToClient;
 use crate::plan::Plan;
 use crate::protocol::{
     AgentName, Event, Kind, Meta, ModelReply, PlanHeader, PlanSpec, Purpose, Subject, Usage,
 };
-use crate::state::{State, Update};
+use crate::state::State;
 
 #[derive(Default)]
 pub struct History {
     pub state: State,
-    pub updates: Vec<Update>,
+    pub updates: Vec<ToClient>,
 }
 
 impl History {
@@ -27,7 +28,7 @@ impl History {
         subject.conversation_id.get_or_insert(self.state.current_id(&subject.agent));
         let event = Event { seq: self.state.seq + 1, ts: self.now(), kind, subject };
         self.state.apply(&event);
-        self.updates.push(Update::Event(Arc::new(event)));
+        self.updates.push(ToClient::Event(Arc::new(event)));
     }
 
     pub fn plan(&self, id: &str) -> &Plan {
@@ -39,7 +40,7 @@ impl History {
         let header = PlanHeader::new(plan_id, AgentName::default(), root, self.now());
         let (goal, steps) = (spec.goal.clone(), spec.steps.len());
         let plan = Plan::new(header.clone(), spec).unwrap();
-        self.updates.push(Update::Plan(Box::new(plan.clone())));
+        self.updates.push(ToClient::Plan(Box::new(plan.clone())));
         self.state.insert_plan(plan);
         self.on_plan(id, Kind::PlanStarted { goal, steps, header: Box::new(header) });
     }

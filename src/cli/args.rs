@@ -1,14 +1,18 @@
 //! The command line. Help and shell completion both come from here.
 
-use std::path::{self, PathBuf};
+use std::io;
+use std::path::{self, Path, PathBuf};
 
 use clap::{Args, Parser, Subcommand};
 
 use super::catalogue::Catalogue;
 use super::events::Events;
-use super::{Failure, inbox, plans};
+use super::{Failure, Output, inbox, plans};
+use crate::agents::Roster;
 use crate::config::{Config, Project};
-use crate::protocol::{AgentName, Flags, Launch};
+use crate::protocol::{Addressee, AgentName, ConversationId, Flags, Launch};
+use crate::state::Conversation;
+use crate::store::Archive;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -16,6 +20,7 @@ Examples:
   reyn --model ollama/qwen3:4b               Open it on a model of your own
   reyn run \"Summarise README.md\"             One turn; the answer goes to standard output
   reyn plan run plan.yaml                    Run a plan file to its end
+  reyn plan run plan.yaml --detach           Leave it to run in the background
   reyn plan resume                           Go on with whatever a crash cut short
   reyn plan resume abc1 --from step_2        Run a plan again from a step
   reyn events --filter plan_step_completed   Read the event log
@@ -50,25 +55,71 @@ pub struct Global {
     /// Trust this project's files, now and until what they ask for changes
     #[arg(long, global = true)]
     trust: bool,
+    /// Use this conversation, without making it the current one
+    #[arg(long, global = true, value_name = "ID", conflicts_with_all = ["new", "unattended"])]
+    conversation: Option<String>,
+    /// Use a new conversation, without making it the current one
+    #[arg(long, global = true, conflicts_with = "unattended")]
+    new: bool,
+    /// Return once the work is recorded, print its id, and leave it to an engine
+    #[arg(long, global = true)]
+    pub detach: bool,
+    /// For cron and CI: a question fails its step, and the work joins no conversation
+    #[arg(long, global = true, value_name = "false", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "true", hide_possible_values = true)]
+    unattended: Option<bool>,
     /// Print one JSON object per line
     #[arg(long, global = true)]
     pub json: bool,
 }
 
+fn lost(error: io::Error) -> Failure {
+    Failure::Usage(format!("cannot open the current folder: {error}"))
+}
+
 impl Global {
+    pub fn output(&self) -> Output {
+        Output { json: self.json }
+    }
+
+    pub fn project(&self) -> Result<Project, Failure> {
+        Project::find(Path::new(".")).map_err(lost)
+    }
+
+    /// Whom new work is for. A conversation that is named brings its own agent.
+    pub fn addressee(
+        &self,
+        config: &Config,
+        named: Option<AgentName>,
+    ) -> Result<Addressee, Failure> {
+        let mut agent = named.or_else(|| self.agent.clone());
+        let mut conversation = self.new.then(ConversationId::random);
+        if let Some(prefix) = &self.conversation {
+            let state = Archive::new(&config.project).load()?.state;
+            let Conversation { id, agent: theirs, .. } = state.find_conversation(prefix)?;
+            if let Some(other) = agent.replace(theirs.clone()).filter(|agent| agent != theirs) {
+                let refusal = format!("conversation {id} is with the agent {theirs}, not {other}");
+                return Err(Failure::Usage(refusal));
+            }
+            conversation = Some(id.clone());
+        }
+        let agent = agent.unwrap_or_default();
+        Roster::load(&config.project).get(agent.as_ref())?;
+        Ok(Addressee { agent, conversation })
+    }
+
     /// Finds the project from the current folder, and reads its settings.
     pub fn load(&self) -> Result<Config, Failure> {
-        let lost = |error| Failure::Usage(format!("cannot open the current folder: {error}"));
         let config = self.config.as_deref().map(path::absolute).transpose().map_err(lost)?;
         let flags = Flags {
             config: config.map(PathBuf::into_os_string),
             model: self.model.clone(),
             api_base: self.api_base.clone(),
-            ..Flags::default()
+            chosen: None,
+            unattended: self.unattended,
         };
         let launch = Launch::of_this_process(flags).map_err(lost)?;
-        let project = Project::find(launch.folder()).map_err(lost)?;
-        Ok(Config::load(project, launch, self.trust)?)
+        Ok(Config::load(self.project()?, launch, self.trust)?)
     }
 }
 
@@ -101,6 +152,11 @@ pub enum Action {
         #[command(subcommand)]
         action: Option<inbox::Action>,
     },
+    /// End the engine; its plans become interrupted
+    Stop,
+    /// Run this project's engine. A console, or --detach, starts it when it is needed
+    #[command(hide = true)]
+    Engine,
     /// Read the event log
     Events(Events),
     #[command(flatten)]

@@ -1,20 +1,18 @@
-//! Opens the console on this project's engine.
+//! Opens the console on this project's engine, which it starts if need be.
 
 use std::io::{self, IsTerminal};
 use std::sync::Arc;
 
-use super::Failure;
 use super::host::ProjectHost;
+use super::{Failure, Output};
+use crate::client;
 use crate::config::Config;
-use crate::engine::{Engine, Services, StartError, socket};
-use crate::protocol::AgentName;
-use crate::store::{Layout, Lock};
+use crate::protocol::Addressee;
 use crate::tui::{self, Options};
 
-pub async fn open(mut config: Config, agent: AgentName) -> Result<(), Failure> {
-    let layout = Layout::new(&config.project);
-    if socket::has_owner(&layout) {
-        return Err(StartError::Owned { pid: Lock::holder(&layout) }.into());
+pub async fn open(mut config: Config, to: Addressee) -> Result<(), Failure> {
+    if config.launch.flags.unattended == Some(true) {
+        return Err(Failure::Usage("--unattended is for `reyn run` and `reyn plan`".into()));
     }
     if !io::stdout().is_terminal() || !io::stdin().is_terminal() {
         let advice = "the console needs a terminal. In a script or pipe, use `reyn run MESSAGE`";
@@ -29,15 +27,17 @@ pub async fn open(mut config: Config, agent: AgentName) -> Result<(), Failure> {
     }
     let withheld = config.withheld.iter().map(|request| format!("not trusted to {request}"));
     let options = Options {
-        agent,
+        to,
         keys: config.settings.keys.clone(),
         mouse: config.settings.console.mouse,
         notify: config.settings.console.notify,
         warnings: config.warnings.iter().cloned().chain(withheld).collect(),
     };
-    let services = Services::new(config);
-    let engine = Engine::start(services.clone())?;
-    let closed = tui::run(engine.link().await, Arc::new(ProjectHost(services)), options).await;
-    engine.shut_down().await;
-    Ok(closed?)
+    let link = client::console::open(config.project.clone(), config.launch.clone()).await?;
+    if tui::run(link, Arc::new(ProjectHost::new(config)), options).await? {
+        Output::note(
+            "The work goes on in the background. See it with `reyn status`, or end it with `reyn stop`.",
+        );
+    }
+    Ok(())
 }

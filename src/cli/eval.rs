@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{Failure, Output};
 use crate::config;
 use crate::engine::router::{self, RouteError, RoutingRequest};
-use crate::engine::{Services, Unrecorded};
+use crate::engine::{Context, Unrecorded};
 use crate::protocol::{AgentName, Decision, Intent, Text, text};
 
 /// Stands in the table for an intent where the model never gave a valid answer.
@@ -187,17 +187,17 @@ fn score(correct: usize, total: usize) -> String {
 
 /// Routes each case as the first message of a conversation, and acts on nothing.
 pub async fn routing(
-    services: &Arc<Services>,
+    context: &Arc<Context>,
     agent: &AgentName,
     file: &Path,
     output: Output,
 ) -> Result<(), Failure> {
     let source = config::read_text(file)?;
-    let request = services.routing_request(agent, "".into()).await?;
+    let request = context.routing_request(agent, "".into()).await?;
     let mut request = RoutingRequest { history: Vec::new(), last_plan: None, ..request };
     let cases = read_cases(file, &source, &request)?;
 
-    let (caller, settings) = (&mut Unrecorded(services), &services.config.settings);
+    let (caller, settings) = (&mut Unrecorded(context), &context.config.settings);
     let progress =
         ProgressBar::new(cases.len() as u64).with_finish(indicatif::ProgressFinish::AndClear);
     let mut report = Report::default();

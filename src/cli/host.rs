@@ -1,10 +1,10 @@
-//! The project's files and services, as the console sees them.
+//! The project's files and context, as the console sees them.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -12,10 +12,11 @@ use futures_util::future::BoxFuture;
 use super::plans;
 use super::stored::Stored;
 use crate::agents::Roster;
-use crate::engine::{Services, step_prompt};
+use crate::config::Config;
+use crate::engine::{Context, Pools};
 use crate::memory::{self, Memory};
 use crate::plan::Plan;
-use crate::protocol::{AgentName, ChatEntry, Event, Live, PlanSpec, Refusal, Seq, text};
+use crate::protocol::{AgentName, ChatEntry, Event, PlanSpec, Refusal, Seq};
 use crate::state::{Conversation, EventQuery};
 use crate::tools;
 use crate::tui::{Host, Listing, ModelStatus, Named};
@@ -23,16 +24,25 @@ use crate::tui::{Host, Listing, ModelStatus, Named};
 const FILES_COMPLETED: usize = 50_000;
 const TYPED_KEPT: usize = 500;
 
-pub struct ProjectHost(pub Arc<Services>);
+/// Its context calls no model and starts no server: the engine has its own for that.
+pub struct ProjectHost(Mutex<Arc<Context>>);
 
 fn refusal(error: impl std::fmt::Display) -> Refusal {
     Refusal(format!("{error}"))
 }
 
 impl ProjectHost {
+    pub fn new(config: Config) -> Self {
+        Self(Mutex::new(Context::new(config, &Pools::default())))
+    }
+
+    fn context(&self) -> Arc<Context> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
     fn typed_file(&self) -> io::Result<PathBuf> {
-        let path = self.0.archive.layout().state_dir().join("typed.jsonl");
-        self.0.config.project.refuse_links(&path).map(|()| path)
+        let path = self.context().archive.layout().state_dir().join("typed.jsonl");
+        self.context().config.project.refuse_links(&path).map(|()| path)
     }
 }
 
@@ -43,27 +53,24 @@ impl Host for ProjectHost {
         range: Range<Seq>,
         limit: usize,
     ) -> Result<Vec<ChatEntry>, Refusal> {
-        self.0.archive.last_chat(conversation, range, limit, |_| true).map_err(refusal)
+        self.context().archive.last_chat(conversation, range, limit, |_| true).map_err(refusal)
     }
 
     fn events(&self, query: &EventQuery) -> Result<Vec<Event>, Refusal> {
-        self.0.archive.events(query).map_err(refusal)
+        self.context().archive.events(query).map_err(refusal)
     }
 
     fn completed_plan(&self, id: &str) -> Option<Plan> {
-        self.0.archive.plan(&id.parse().ok()?).ok()?
+        self.context().archive.plan(&id.parse().ok()?).ok()?
     }
 
     fn plan(&self, prefix: &str) -> Result<Plan, Refusal> {
-        Stored::open(&self.0.config.project).map_err(refusal)?.plan(prefix)
-    }
-
-    fn step_prompt(&self, plan: &Plan, step: usize) -> String {
-        step_prompt(&self.0, plan, step)
+        Stored::open(&self.context().config.project).map_err(refusal)?.plan(prefix)
     }
 
     fn skills(&self, agent: &AgentName) -> Listing {
-        let (roster, all) = (Roster::load(&self.0.config.project), self.0.skills.catalogue());
+        let (roster, all) =
+            (Roster::load(&self.context().config.project), self.context().skills.catalogue());
         let allowed =
             roster.get(agent.as_ref()).ok().and_then(|profile| profile.allowed_skills.as_deref());
         let skills = all.allowed(allowed).skills;
@@ -74,7 +81,7 @@ impl Host for ProjectHost {
     }
 
     fn agents(&self) -> Listing {
-        let Roster { profiles, problems, .. } = Roster::load(&self.0.config.project);
+        let Roster { profiles, problems, .. } = Roster::load(&self.context().config.project);
         let items = profiles
             .into_iter()
             .map(|profile| Named { name: profile.name.to_string(), detail: profile.role });
@@ -82,11 +89,11 @@ impl Host for ProjectHost {
     }
 
     fn agent(&self, name: &str) -> Result<AgentName, Refusal> {
-        Ok(Roster::load(&self.0.config.project).get(name)?.name.clone())
+        Ok(Roster::load(&self.context().config.project).get(name)?.name.clone())
     }
 
     fn memory(&self, agent: &AgentName) -> Listing {
-        let Memory { entries, problems, .. } = Memory::load(&self.0.config.project, agent);
+        let Memory { entries, problems, .. } = Memory::load(&self.context().config.project, agent);
         let items = entries.into_iter().map(|entry| Named {
             detail: format!("({}) {}", memory::label(entry.layer, agent), entry.body),
             name: entry.name,
@@ -94,25 +101,15 @@ impl Host for ProjectHost {
         Listing { items: items.collect(), problems }
     }
 
-    fn mcp_servers(&self) -> Listing {
-        let items = self.0.tools.mcp_status().into_iter().map(|server| {
-            let about = server.error.unwrap_or_else(|| {
-                let count = text::counted(server.tools.len(), "tool");
-                format!("{count}: {}", text::list(&server.tools))
-            });
-            Named { name: server.name, detail: format!("{} · {about}", server.state) }
-        });
-        Listing { items: items.collect(), problems: Vec::new() }
-    }
-
     fn project_files(&self) -> Vec<String> {
-        tools::project_files(&self.0.config, FILES_COMPLETED)
+        tools::project_files(&self.context().config, FILES_COMPLETED)
     }
 
     fn read_plan(&self, path: &str) -> Result<PlanSpec, Refusal> {
         // Completion offers paths from the project's root, and `-` would read the keyboard.
         let here = Path::new(".").join(path);
-        let path = if here.exists() { here } else { self.0.config.project.root().join(path) };
+        let path =
+            if here.exists() { here } else { self.context().config.project.root().join(path) };
         plans::read_file(&path).map_err(refusal)
     }
 
@@ -130,7 +127,7 @@ impl Host for ProjectHost {
         let lines: Vec<_> = stored.lines().collect();
         let kept = &lines[lines.len().saturating_sub(TYPED_KEPT)..];
         if lines.len() > 2 * TYPED_KEPT {
-            let _ = self.0.config.project.write(&path, &(kept.join("\n") + "\n"));
+            let _ = self.context().config.project.write(&path, &(kept.join("\n") + "\n"));
         }
         kept.iter().flat_map(|line| serde_json::from_str(line)).collect()
     }
@@ -146,13 +143,13 @@ impl Host for ProjectHost {
     }
 
     fn model(&self) -> ModelStatus {
-        let models = &self.0.models;
+        let models = &self.context().models;
         let name = models.is_configured().then(|| models.name(None));
         ModelStatus { name, is_builtin: models.is_builtin(), download: models.pending_download() }
     }
 
     fn builtin_model(&self) -> Option<ModelStatus> {
-        let offer = self.0.models.builtin_offer()?;
+        let offer = self.context().models.builtin_offer()?;
         Some(ModelStatus {
             name: Some(offer.model),
             is_builtin: true,
@@ -162,8 +159,9 @@ impl Host for ProjectHost {
 
     fn list_models(self: Arc<Self>, local: bool) -> BoxFuture<'static, Listing> {
         async move {
-            let (models, mut listing) = (&self.0.models, Listing::default());
-            for (class, settings) in self.0.config.settings.models.iter().filter(|_| !local) {
+            let context = self.context();
+            let (models, mut listing) = (&context.models, Listing::default());
+            for (class, settings) in context.config.settings.models.iter().filter(|_| !local) {
                 listing.items.push(Named { name: class.clone(), detail: settings.model.clone() });
             }
             for offer in
@@ -182,18 +180,11 @@ impl Host for ProjectHost {
     }
 
     fn choose_model(&self, name: &str) -> Result<(), Refusal> {
-        self.0.models.check(name).map_err(Refusal)?;
-        self.0
-            .config
-            .user
-            .save_model(name)
-            .map_err(|error| Refusal(format!("the choice was not saved: {error}")))
-    }
-
-    fn download_model(
-        self: Arc<Self>,
-        progress: Arc<dyn Fn(Live) + Send + Sync>,
-    ) -> BoxFuture<'static, Result<(), Refusal>> {
-        async move { self.0.models.prepare(&progress).await.map_err(refusal) }.boxed()
+        let chosen = Context::new(self.context().config.choosing(name), &Pools::default());
+        chosen.models.check(name.trim()).map_err(Refusal)?;
+        let saved = chosen.config.user.save_model(name);
+        saved.map_err(|error| Refusal(format!("the choice was not saved: {error}")))?;
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = chosen;
+        Ok(())
     }
 }

@@ -3,6 +3,7 @@
 use clap::Subcommand;
 use serde::Serialize;
 
+use super::args::Global;
 use super::stored::Stored;
 use super::{Failure, Output, work};
 use crate::config::Config;
@@ -35,11 +36,12 @@ struct Item<'a> {
 }
 
 impl Action {
-    pub async fn run(self, config: Config, output: Output) -> Result<(), Failure> {
+    pub async fn run(self, config: Config, global: &Global) -> Result<(), Failure> {
         if let Self::Answer { id, choice } = self {
             let command = Command::Answer { question: id, answer: choice.join(" ") };
-            return work::carry_out(config, command, output).await;
+            return work::carry_out(config, command, global).await;
         }
+        let output = global.output();
         let questions = Stored::open(&config.project)?.loaded.state.questions;
         if questions.is_empty() {
             Output::note("nothing waits for you");

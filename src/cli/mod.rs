@@ -4,6 +4,7 @@ mod args;
 mod catalogue;
 mod console;
 mod doctor;
+mod engine;
 mod eval;
 mod events;
 mod host;
@@ -24,14 +25,17 @@ use clap::{CommandFactory, Parser};
 use args::{Action, Arguments, Eval};
 pub use output::{Failure, Output};
 
-use crate::agents::Roster;
 use crate::config::Config;
-use crate::protocol::{AgentName, Command, Mode, Text, slash};
+use crate::engine::Pools;
+use crate::protocol::{Command, Mode, Text, slash};
 
 pub fn main() -> ExitCode {
     match process::block_on(run(Arguments::parse())) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
+            if let Failure::Stopped(..) = failure {
+                process::exit_soon(failure.exit_code());
+            }
             failure.report();
             failure.exit_code().into()
         }
@@ -39,10 +43,13 @@ pub fn main() -> ExitCode {
 }
 
 async fn run(Arguments { action, global }: Arguments) -> Result<(), Failure> {
-    let output = Output { json: global.json };
+    let output = global.output();
     let action = match action.unwrap_or(Action::Chat { name: None }) {
         Action::Completions { shell } => return completions(shell),
         Action::Doctor => return doctor::run(global.load()?, output).await,
+        Action::Engine => return engine::serve().await,
+        // Broken settings must not keep an engine from being stopped.
+        Action::Stop => return engine::stop(&global.project()?, output).await,
         action => action,
     };
     let config = global.load()?;
@@ -53,26 +60,38 @@ async fn run(Arguments { action, global }: Arguments) -> Result<(), Failure> {
     }
     match action {
         Action::Chat { name } => {
-            let agent = known_agent(&config, name.unwrap_or(agent))?;
-            console::open(config, agent).await
+            let to = global.addressee(&config, name)?;
+            console::open(config, to).await
         }
         Action::Run { skill, message } => {
-            let (agent, text) = (known_agent(&config, agent)?, for_a_model(message.read()?)?);
+            let (to, text) = (global.addressee(&config, None)?, for_a_model(message.read()?)?);
             let mode = skill.map_or(Mode::Route, Mode::Skill);
-            work::carry_out(config, Command::Send { agent, text, mode }, output).await
+            work::carry_out(config, Command::Send { to, text, mode }, &global).await
         }
         Action::Route(message) => {
             let message = for_a_model(message.read()?)?;
-            route::print(&work::services_with_model(config)?, agent, message, output).await
+            route::print(
+                &work::context_with_model(config, &Pools::default())?,
+                agent,
+                message,
+                output,
+            )
+            .await
         }
-        Action::Plan { action } => action.unwrap_or_default().run(config, agent, output).await,
-        Action::Inbox { action } => action.unwrap_or_default().run(config, output).await,
+        Action::Plan { action } => action.unwrap_or_default().run(config, &global).await,
+        Action::Inbox { action } => action.unwrap_or_default().run(config, &global).await,
         Action::Events(events) => events.print(&config.project, global.agent.as_ref(), output),
         Action::Catalogue(catalogue) => catalogue.run(&config, &agent, output),
         Action::Eval(Eval::Routing { file }) => {
-            eval::routing(&work::services_with_model(config)?, &agent, &file, output).await
+            eval::routing(
+                &work::context_with_model(config, &Pools::default())?,
+                &agent,
+                &file,
+                output,
+            )
+            .await
         }
-        Action::Completions { .. } | Action::Doctor => Ok(()),
+        Action::Completions { .. } | Action::Doctor | Action::Engine | Action::Stop => Ok(()),
     }
 }
 
@@ -88,11 +107,6 @@ fn completions(shell: clap_complete::Shell) -> Result<(), Failure> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Arguments::command(), "reyn", &mut script);
     Ok(Output::bytes(&script)?)
-}
-
-fn known_agent(config: &Config, agent: AgentName) -> Result<AgentName, Failure> {
-    Roster::load(&config.project).get(agent.as_ref())?;
-    Ok(agent)
 }
 
 fn warn_about(config: &Config) {

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
+use crate::client::ClientError;
 use crate::config::{ConfigError, cannot};
 use crate::engine::StartError;
 use crate::protocol::{Refusal, text};
@@ -62,9 +63,18 @@ impl From<StoreError> for Failure {
 impl From<StartError> for Failure {
     fn from(error: StartError) -> Self {
         match error {
-            StartError::Owned { .. } => Self::Usage(error.to_string()),
+            StartError::Owned => Self::Failed(error.to_string()),
             StartError::Store(error) => error.into(),
             StartError::Io(error) => error.into(),
+        }
+    }
+}
+
+impl From<ClientError> for Failure {
+    fn from(error: ClientError) -> Self {
+        match error {
+            ClientError::Refused(reason) => Self::Usage(reason),
+            ClientError::Failed(reason) => Self::Failed(reason),
         }
     }
 }

@@ -1,9 +1,12 @@
 //! What is set up once for the whole process: its threads, limits, signals and diagnostics.
 
-use std::fs::DirBuilder;
-use std::io;
+use std::fs::{self, DirBuilder};
 use std::os::unix::fs::DirBuilderExt;
+use std::time::Duration;
+use std::{io, thread};
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use rustix::process::{Resource, Signal, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
@@ -40,19 +43,42 @@ fn allow_many_connections() {
     }
 }
 
-/// Starts to listen at once, and gives the number of the first signal that asks reyn to end.
+/// Starts to listen at once, and gives the number of the first signal that asks reyn to end. One
+/// that was ignored at the start, as under `nohup`, stays ignored.
 pub fn ending_signal() -> io::Result<impl Future<Output = i32>> {
+    let ignored = ignored_signals();
     let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
-    let [mut interrupt, mut terminate, mut hangup] =
-        [signal(kinds[0])?, signal(kinds[1])?, signal(kinds[2])?];
+    let mut arrivals = FuturesUnordered::new();
+    for kind in kinds.into_iter().filter(|kind| ignored >> (kind.as_raw_value() - 1) & 1 == 0) {
+        let mut listener = signal(kind)?;
+        arrivals.push(async move { listener.recv().await.map(|()| kind.as_raw_value()) });
+    }
     Ok(async move {
-        let kind = tokio::select! {
-            _ = interrupt.recv() => kinds[0],
-            _ = terminate.recv() => kinds[1],
-            _ = hangup.recv() => kinds[2],
-        };
-        kind.as_raw_value()
+        match arrivals.next().await.flatten() {
+            Some(number) => number,
+            None => std::future::pending().await,
+        }
     })
+}
+
+/// A bit for each signal, from the lowest. Only Linux tells without `unsafe`.
+fn ignored_signals() -> u64 {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).unwrap_or(0)
+}
+
+/// Ends the process even if its last words wait on a pipe that nobody reads.
+pub fn exit_soon(code: u8) {
+    thread::spawn(move || {
+        thread::sleep(Duration::from_secs(1));
+        std::process::exit(code.into());
+    });
+}
+
+/// An engine has no standard error.
+pub fn log_panics() {
+    std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
 }
 
 /// Logs to `logs/` in the user's data folder until the guard is dropped. No command needs the log,

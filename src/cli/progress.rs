@@ -8,40 +8,42 @@ use jiff::Timestamp;
 use tokio::sync::mpsc;
 
 use super::{Failure, Output, inbox};
-use crate::engine::{Outcome, Progress};
+use crate::client::follow::{Followed, Rest};
+use crate::link::Waiting;
 use crate::protocol::{Event, Live, Role, text};
 
-pub async fn follow(
-    mut updates: mpsc::UnboundedReceiver<Progress>,
+/// Prints on a thread of its own, so that a pipe that nobody reads holds up neither work nor signals.
+pub async fn shown(
     output: Output,
+    follow: impl AsyncFnOnce(mpsc::UnboundedSender<Followed>) -> Result<Rest, Failure>,
 ) -> Result<(), Failure> {
+    let (shown, followed) = mpsc::unbounded_channel();
+    let printer = tokio::task::spawn_blocking(move || print(followed, output));
+    let rest = follow(shown).await;
+    let printed = printer.await.map_err(io::Error::from);
+    conclude(rest?).and(Ok(printed??))
+}
+
+fn print(mut followed: mpsc::UnboundedReceiver<Followed>, output: Output) -> io::Result<()> {
     let mut setup = Setup::default();
     // The work is recorded whether or not it can be printed, so it goes on to its end.
     let mut printed = Ok(());
-    while let Some(update) = updates.recv().await {
-        match update {
-            Progress::Event { event, is_answer } => {
+    while let Some(next) = followed.blocking_recv() {
+        match next {
+            Followed::Event { event, is_answer } => {
                 setup.bar = None;
                 printed = printed.and(show(&event, is_answer, output));
             }
-            Progress::Live(Live::Retry { reason, at }) => {
+            Followed::Delay(Live::Retry { reason, at }) => {
                 let wait = at.duration_since(Timestamp::now()).as_millis().max(0) as u64;
                 Output::note(&format!("{reason}; trying again in {}", text::duration(wait)));
             }
-            Progress::Live(Live::Setup { stage, done, total }) => setup.show(stage, done, total),
-            Progress::Live(_) => {}
-            Progress::Receipt(receipt) => {
-                let receipt = receipt?;
-                if !receipt.is_empty() {
-                    Output::note(&receipt);
-                }
-            }
-            Progress::Settled(outcome) => return conclude(outcome).and(Ok(printed?)),
+            Followed::Delay(Live::Setup { stage, done, total }) => setup.show(stage, done, total),
+            Followed::Note(note) if !note.is_empty() => Output::note(&note),
+            Followed::Delay(_) | Followed::Note(_) => {}
         }
     }
-    Err(Failure::Failed(
-        "the reyn that ran this work has ended. All recorded work is kept; go on with `reyn plan resume`".into(),
-    ))
+    printed
 }
 
 fn show(event: &Event, is_answer: bool, output: Output) -> io::Result<()> {
@@ -63,25 +65,24 @@ fn show(event: &Event, is_answer: bool, output: Output) -> io::Result<()> {
     Ok(())
 }
 
-fn conclude(outcome: Outcome) -> Result<(), Failure> {
-    match outcome {
-        Outcome::Done => Ok(()),
-        Outcome::Failed => Err(Failure::Failed(String::new())),
-        Outcome::Halted(reason) => Err(Failure::Failed(reason)),
-        Outcome::Waiting { questions, paused } => {
-            let mut message = "waiting for you".to_owned();
-            for question in &questions {
-                let _ = write!(message, "\n{}", inbox::describe(question));
-            }
-            for plan in paused {
-                let _ = write!(
-                    message,
-                    "\nplan {plan} is paused; go on with `reyn plan resume {plan}`"
-                );
-            }
-            Err(Failure::Waiting(message))
-        }
+fn conclude(Rest { has_failed, waiting, .. }: Rest) -> Result<(), Failure> {
+    let Waiting { questions, paused, is_interrupted } = waiting;
+    if is_interrupted {
+        return Err(Failure::Failed(
+            "the reyn that ran this work has ended. All recorded work is kept; go on with `reyn plan resume`".into(),
+        ));
     }
+    if questions.is_empty() && paused.is_empty() {
+        return if has_failed { Err(Failure::Failed(String::new())) } else { Ok(()) };
+    }
+    let mut message = "waiting for you".to_owned();
+    for question in &questions {
+        let _ = write!(message, "\n{}", inbox::describe(question));
+    }
+    for plan in paused {
+        let _ = write!(message, "\nplan {plan} is paused; go on with `reyn plan resume {plan}`");
+    }
+    Err(Failure::Waiting(message))
 }
 
 /// The built-in model's download and conversion: a line for each stage, and in a terminal a bar.

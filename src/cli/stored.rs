@@ -2,7 +2,8 @@
 
 use super::Failure;
 use crate::config::Project;
-use crate::engine::{Found, find_plan, socket};
+use crate::engine::find_plan;
+use crate::link::socket;
 use crate::plan::Plan;
 use crate::protocol::Refusal;
 use crate::store::{Archive, Loaded};
@@ -16,7 +17,7 @@ impl Stored {
     pub fn open(project: &Project) -> Result<Self, Failure> {
         let archive = Archive::new(project);
         let mut loaded = archive.load()?;
-        if !socket::has_owner(archive.layout()) {
+        if !socket::has_owner(project) {
             loaded.state.interrupt();
         }
         Ok(Self { archive, loaded })
@@ -24,10 +25,6 @@ impl Stored {
 
     pub fn plan(&self, prefix: &str) -> Result<Plan, Refusal> {
         let Loaded { state, unreadable, .. } = &self.loaded;
-        match find_plan(state, unreadable, &self.archive, prefix)? {
-            Found::InState(id) => Ok(state.plans[&id].clone()),
-            Found::Stored(plan) => Ok(*plan),
-            Found::Unreadable { id, cause, .. } => Err(Found::refusal(&id, &cause)),
-        }
+        find_plan(state, unreadable, &self.archive, prefix)?.plan()
     }
 }

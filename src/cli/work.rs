@@ -2,102 +2,180 @@
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use indicatif::DecimalBytes;
+use serde_json::json;
+use tokio::sync::mpsc;
 
+use super::args::Global;
 use super::stored::Stored;
 use super::{Failure, Output, process, progress};
+use crate::client::follow::{Followed, Follower, Rest};
+use crate::client::{self, Connection, Pacing};
 use crate::config::Config;
-use crate::engine::{Engine, Services, StartError, socket};
+use crate::engine::{Context, Engine, Parting, Pools, StartError};
+use crate::link::{Farewell, Role};
 use crate::protocol::{Command, Mode};
-use crate::store::Layout;
 
-/// An owner that is starting or ending holds the lock without listening.
-const OWNER_PATIENCE: Duration = Duration::from_secs(30);
+const GOES_ON: &str = "the work goes on in the reyn that runs this project";
 
-pub async fn carry_out(config: Config, command: Command, output: Output) -> Result<(), Failure> {
-    let layout = Layout::new(&config.project);
-    let ending = pin!(process::ending_signal()?);
-    let deadline = Instant::now() + OWNER_PATIENCE;
-    let mut prepared = None;
-    let mut engine = loop {
-        if let Some((owner, updates)) = socket::submit(&layout, &command).await {
-            if runs_work(&command) && owner.settings != config.settings.fingerprint() {
-                Output::note(&format!(
-                    "warning: process {} runs this project, so it carries this out with its own \
-                     model and settings, which differ from this command's",
-                    owner.pid
-                ));
-            }
-            return tokio::select! {
-                result = progress::follow(updates, output) => result,
-                signal = ending => Err(Failure::Stopped(signal, "the work goes on in the reyn that runs this project")),
-            };
-        }
-        let services = match prepared.take() {
-            Some(services) => services,
-            None => prepare(config.clone(), &command).await?,
-        };
-        match Engine::start(services.clone()) {
-            Err(StartError::Owned { .. }) if Instant::now() < deadline => prepared = Some(services),
-            started => break started?,
-        }
-        tokio::time::sleep(Duration::from_millis(20)).await;
-    };
-    let work = async {
-        let result = progress::follow(engine.submit(command), output).await;
-        engine.drain().await;
-        result
-    };
+pub async fn carry_out(config: Config, command: Command, global: &Global) -> Result<(), Failure> {
+    if global.detach && command.runs_work() {
+        return detach(&config, command, global.output()).await;
+    }
+    let mut ending = pin!(process::ending_signal()?);
+    let mut own = None;
+    let work = progress::shown(global.output(), async |shown| {
+        give(&config, &command, &mut own, shown).await
+    });
     let result = tokio::select! {
-        result = work => result,
-        signal = ending => Err(Failure::Stopped(signal, "all recorded work is kept; go on with `reyn plan resume`")),
+        result = work => Ok(result),
+        signal = &mut ending => Err(signal),
     };
-    engine.shut_down().await;
-    result
+    let Some(mut engine) = own else {
+        return result.unwrap_or_else(|signal| Err(Failure::Stopped(signal, GOES_ON)));
+    };
+    // It stays for the work of other clients too.
+    let signal = match result {
+        Err(signal) => signal,
+        Ok(result) => tokio::select! {
+            parting = engine.ended() => return result.and(check(parting)),
+            signal = ending => signal,
+        },
+    };
+    engine.close();
+    hand_over(&config, engine.ended().await).await;
+    Err(Failure::Stopped(signal, "all recorded work is kept; go on with `reyn plan resume`"))
+}
+
+/// `reyn plan wait`
+pub async fn wait(config: &Config, prefix: &str, output: Output) -> Result<(), Failure> {
+    let ending = process::ending_signal()?;
+    let plan = Stored::open(&config.project)?.plan(prefix)?;
+    let work =
+        progress::shown(output, async |shown| Ok(Follower::new(config, shown).plan(&plan).await?));
+    tokio::select! {
+        result = work => result,
+        signal = ending => Err(Failure::Stopped(signal, "the plan is left as it is")),
+    }
+}
+
+/// `own` becomes the engine that this process runs, if it has to.
+async fn give(
+    config: &Config,
+    command: &Command,
+    own: &mut Option<Engine>,
+    shown: mpsc::UnboundedSender<Followed>,
+) -> Result<Rest, Failure> {
+    let Config { project, launch, user, .. } = config;
+    let (mut pacing, pools, mut prepared) = (Pacing::default(), Pools::default(), None);
+    while own.is_none() {
+        let mut connection = client::connect(project, launch, Role::Shell).await?;
+        if connection.is_none() {
+            let context = match prepared.take() {
+                Some(context) => context,
+                None => prepare(Context::new(config.clone(), &pools), command).await?,
+            };
+            match Engine::start(project, user, &pools, false) {
+                Err(StartError::Owned) => prepared = Some(context),
+                started => {
+                    connection = Some(Connection::local(own.insert(started?).connect(context)))
+                }
+            }
+        }
+        if let Some(connection) = connection {
+            let follower = Follower::new(config, shown.clone());
+            if let Some(rest) = follower.command(connection, command.clone()).await? {
+                return Ok(rest);
+            }
+        }
+        pacing.wait(project).await?;
+    }
+    Err(Failure::Failed("this was stopped before it began".into()))
 }
 
 /// Refuses what it can before the project is taken over, so that a refusal changes no file.
-async fn prepare(config: Config, command: &Command) -> Result<Arc<Services>, Failure> {
-    let stored = || Stored::open(&config.project);
+async fn prepare(context: Arc<Context>, command: &Command) -> Result<Arc<Context>, Failure> {
+    let stored = || Stored::open(&context.config.project);
     match command {
         Command::Resume { plan } | Command::Pause { plan } => drop(stored()?.plan(plan)?),
-        Command::Rerun { plan, step, .. } => drop(stored()?.plan(plan)?.find_step(step)?),
+        Command::Rerun { plan, steps, .. } => drop(stored()?.plan(plan)?.find_steps(steps)?),
+        Command::Send { to, mode, .. } => {
+            context.check_model()?;
+            if let Mode::Skill(name) = mode {
+                context.skill(&to.agent, name)?;
+            }
+        }
+        Command::RunPlan { to, spec } => {
+            context.check_model()?;
+            context.check_steps(&to.agent, &spec.steps).await?;
+        }
         _ => {}
     }
-    if !runs_work(command) {
-        return Ok(Services::new(config));
-    }
-    let services = services_with_model(config)?;
-    match command {
-        Command::RunPlan { agent, spec } => services.check_plan(agent, spec).await?,
-        Command::Send { agent, mode: Mode::Skill(name), .. } => drop(services.skill(agent, name)?),
-        _ => {}
-    }
-    Ok(services)
+    Ok(context)
 }
 
-fn runs_work(command: &Command) -> bool {
-    !matches!(command, Command::Pause { .. } | Command::Discard { .. } | Command::Prune)
+fn check(parting: Parting) -> Result<(), Failure> {
+    match parting.farewell {
+        Farewell::Halted(reason) => Err(Failure::Failed(reason)),
+        _ => Ok(()),
+    }
 }
 
-/// For a command that calls a model. It says so if that is the built-in one.
-pub fn services_with_model(config: Config) -> Result<Arc<Services>, Failure> {
-    let services = Services::new(config);
-    let models = &services.models;
-    models.check(&services.config.settings.model).map_err(Failure::Usage)?;
-    if !models.is_configured() {
-        Output::note(
-            "No model is configured, so the built-in one answers: a small English model, for trying \
-             reyn. Switch with --model provider/name, or with /model in the console.",
-        );
+async fn detach(config: &Config, command: Command, output: Output) -> Result<(), Failure> {
+    let (shown, mut notes) = mpsc::unbounded_channel();
+    let rest = leave_with_engine(config, &command, &shown).await?;
+    let mut conversation = None;
+    while let Ok(followed) = notes.try_recv() {
+        match followed {
+            Followed::Note(note) if !note.is_empty() => Output::note(&note),
+            Followed::Event { event, .. } => {
+                conversation.clone_from(&event.subject.conversation_id)
+            }
+            _ => {}
+        }
     }
-    if let Some(bytes) = models.pending_download() {
-        Output::note(&format!(
-            "Its first call downloads {} from Hugging Face.",
-            DecimalBytes(bytes)
-        ));
+    for turn in rest.work.turns {
+        let conversation =
+            conversation.as_ref().filter(|_| matches!(command, Command::Send { .. }));
+        output.item(&json!({"turn": turn, "conversation_id": conversation}), &turn.to_string())?;
     }
-    Ok(services)
+    for plan in rest.work.plans {
+        output.item(&json!({"plan_id": plan}), plan.as_ref())?;
+    }
+    Ok(())
+}
+
+async fn leave_with_engine(
+    config: &Config,
+    command: &Command,
+    shown: &mpsc::UnboundedSender<Followed>,
+) -> Result<Rest, Failure> {
+    let mut pacing = Pacing::default();
+    loop {
+        let connection = client::attach(&config.project, &config.launch, Role::Detached).await?;
+        let follower = Follower::new(config, shown.clone());
+        match follower.command(connection, command.clone()).await? {
+            Some(rest) => return Ok(rest),
+            None => pacing.wait(&config.project).await?,
+        }
+    }
+}
+
+/// Work that other commands detached is not this one's to end.
+async fn hand_over(config: &Config, parting: Parting) {
+    for (root, launch) in parting.stranded {
+        let theirs = Config::load(config.project.clone(), launch, false).map_err(Failure::from);
+        let (command, (unheard, _)) = (Command::Continue { root }, mpsc::unbounded_channel());
+        if let Err(failure) = async { leave_with_engine(&theirs?, &command, &unheard).await }.await
+        {
+            Output::note(&format!("warning: detached work was interrupted too: {failure}"));
+        }
+    }
+}
+
+/// For a command that calls a model itself. It says so if that is the built-in one.
+pub fn context_with_model(config: Config, pools: &Pools) -> Result<Arc<Context>, Failure> {
+    let context = Context::new(config, pools);
+    context.check_model()?.iter().for_each(|note| Output::note(note));
+    Ok(context)
 }

@@ -15,6 +15,7 @@ const RANGES: &[(&str, f64, f64)] = &[
     ("plan.max_parallel_steps", 1.0, 10_000.0),
     ("plan.step_max_turns", 1.0, f64::INFINITY),
     ("multi_agent.chain_timeout_seconds", SHORTEST_SECONDS, LONGEST_SECONDS),
+    ("engine.idle_seconds", 0.0, LONGEST_SECONDS),
     ("limits.llm.timeout", SHORTEST_SECONDS, LONGEST_SECONDS),
     ("limits.llm.max_retries", 0.0, 10_000.0),
     ("limits.llm.outage", 0.0, LONGEST_SECONDS),

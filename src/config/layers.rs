@@ -43,7 +43,7 @@ pub fn normalised(mut layer: Node) -> Result<Node, ConfigError> {
     }
     fold_keys(&mut layer, "", 0)?;
     // A plain value would wipe out the section below it, and the layer above could hide that.
-    for section in ["models", "permissions", "plan", "limits", "web"] {
+    for section in ["models", "permissions", "plan", "limits", "web", "notify"] {
         if let Some(node) = layer.get(&[section]).filter(|node| is_plain(node)) {
             return Err(node.error(section, "expected keys with values"));
         }

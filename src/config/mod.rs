@@ -2,8 +2,10 @@
 
 mod check;
 mod document;
+mod engines;
 mod layers;
 mod project;
+mod saved_flags;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -68,6 +70,13 @@ impl Config {
         self.user
             .trust(&self.project, &self.requests)
             .map_err(|error| ConfigError(error.to_string()))
+    }
+
+    /// The same settings, with the operator's choice of model on top.
+    pub fn choosing(&self, model: &str) -> Self {
+        let mut config = self.clone();
+        config.launch.flags.chosen = Some(model.trim().to_owned());
+        config
     }
 
     /// Whether any file or flag names a model.

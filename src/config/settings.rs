@@ -21,16 +21,13 @@ pub struct Settings {
     pub web: Web,
     pub mcp: Mcp,
     pub console: Console,
+    pub engine: EngineSettings,
+    pub notify: Notify,
     /// Action name to keys.
     pub keys: BTreeMap<String, Vec<String>>,
 }
 
 impl Settings {
-    /// Lets two processes compare their settings without passing keys.
-    pub fn fingerprint(&self) -> String {
-        crate::protocol::text::fingerprint(format!("{self:?}").as_bytes())
-    }
-
     /// Names the models whose calls a dollar limit cannot count.
     pub(super) fn unpriced_warning(&self) -> Option<String> {
         self.limits.plan_dollars.or(self.limits.day_dollars)?;
@@ -206,4 +203,15 @@ pub struct McpServer {
 pub struct Console {
     pub mouse: bool,
     pub notify: bool,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct EngineSettings {
+    pub idle_seconds: f64,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct Notify {
+    /// One line for the shell, or a program and its arguments.
+    pub command: Option<Vec<String>>,
 }

@@ -204,7 +204,10 @@ fn saving_a_model_keeps_the_rest_of_the_file() {
 #[test]
 fn chains_and_grants_belong_to_one_user() {
     let (mine, theirs) = (Files::new(&[]), Files::new(&[]));
-    let (own, foreign) = (mine.user().new_chain().unwrap(), theirs.user().new_chain().unwrap());
+    let (own, foreign) = (
+        mine.user().new_chain(&Flags::default()).unwrap(),
+        theirs.user().new_chain(&Flags::default()).unwrap(),
+    );
     assert!(mine.user().started(&own));
     assert!(!mine.user().started(&foreign));
 

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::project::{create_private_dir, write_durably};
 use super::{ConfigError, Node, Project, cannot, read_text};
 use crate::protocol::text::fingerprint;
-use crate::protocol::{ChainId, Env};
+use crate::protocol::{ChainId, Env, Flags};
 
 const SECRET_BYTES: usize = 32;
 
@@ -57,9 +57,13 @@ impl User {
         self.home.join(".reyn/config.yaml")
     }
 
-    /// A chain id that only this user could have made.
-    pub fn new_chain(&self) -> io::Result<ChainId> {
-        Ok(seal(self.secret(true)?, &ChainId::random()))
+    /// A chain id that only this user could have made, and that names the flags to run it with.
+    pub fn new_chain(&self, flags: &Flags) -> io::Result<ChainId> {
+        let chain = match self.save_flags(flags)? {
+            Some(name) => ChainId::random().marked(name),
+            None => ChainId::random(),
+        };
+        Ok(seal(self.secret(true)?, &chain))
     }
 
     /// Whether `chain` came from this user's [`Self::new_chain`], and not from a cloned folder.
@@ -84,7 +88,7 @@ impl User {
         Ok(self.secret.get_or_init(|| hmac::Key::new(hmac::HMAC_SHA256, &bytes)))
     }
 
-    fn project_dir(&self, project: &Project) -> PathBuf {
+    pub(super) fn project_dir(&self, project: &Project) -> PathBuf {
         self.data_dir.join("projects").join(fingerprint(project.root().as_os_str().as_bytes()))
     }
 
@@ -143,7 +147,8 @@ impl User {
 
 fn seal(key: &hmac::Key, chain: &ChainId) -> ChainId {
     let tag = hmac::sign(key, chain.as_ref().as_bytes());
-    chain.sealed(tag.as_ref()[..8].iter().fold(0, |seal, &byte| seal << 8 | u64::from(byte)))
+    let seal = tag.as_ref()[..8].iter().fold(0, |seal, &byte| seal << 8 | u64::from(byte));
+    chain.marked(format_args!("{seal:016x}"))
 }
 
 /// Of two processes that start at once, the first one's secret stands.

@@ -5,7 +5,7 @@
 use std::io;
 use std::sync::Arc;
 
-use super::{Services, blocking};
+use super::{Context, blocking};
 use crate::config::Config;
 use crate::llm::{Message, Request, Sink};
 use crate::protocol::{ChatEntry, Finish, Kind, Purpose, Refusal, Role, Seq, Text, text};
@@ -27,7 +27,7 @@ pub struct Window {
 
 /// The conversation before `turn`, with the answers that came while it was queued. Blocks.
 pub fn window(
-    services: &Services,
+    context: &Context,
     turn: &Turn,
     conversation: Option<&Conversation>,
 ) -> Result<Window, Refusal> {
@@ -37,7 +37,7 @@ pub fn window(
         role => role.is_conversation(),
     };
     let read = || {
-        let (archive, sizes) = (&services.archive, services.config.settings.chat.compaction);
+        let (archive, sizes) = (&context.archive, context.config.settings.chat.compaction);
         let tail = archive.last_chat(conversation, 0..Seq::MAX, sizes.tail_size, wanted)?;
         let before_tail = 0..tail.first().map_or(Seq::MAX, |entry| entry.seq);
         let head = archive.first_chat(conversation, before_tail, sizes.head_size, wanted)?;
@@ -82,12 +82,12 @@ impl Window {
 
 /// The events that bring the summary up to date; none if no message has left the tail unsummarised.
 /// A failure is left for the next turn to make good.
-pub async fn summarise(services: Arc<Services>, conversation: Conversation) -> Vec<Kind> {
-    let (reader, earlier) = (services.clone(), conversation.summary.clone());
+pub async fn summarise(context: Arc<Context>, conversation: Conversation) -> Vec<Kind> {
+    let (reader, earlier) = (context.clone(), conversation.summary.clone());
     let due = blocking(move || due(&reader, &conversation)).await.unwrap_or_default();
     let Some(through) = due.last().map(|entry| entry.seq) else { return Vec::new() };
 
-    let longest = services.models.context(Some("light")).saturating_mul(2) / due.len();
+    let longest = context.models.context(Some("light")).saturating_mul(2) / due.len();
     let line = |entry: &ChatEntry| {
         let speaker = if entry.role == Role::User { "user" } else { "assistant" };
         format!("{speaker}: {}\n", text::abridge(&entry.text, longest.min(4000)))
@@ -98,7 +98,7 @@ pub async fn summarise(services: Arc<Services>, conversation: Conversation) -> V
     let request =
         Request { model: Some("light".to_owned()), messages, restates: true, ..Request::default() };
     let quiet: Sink = Arc::new(|_| {});
-    let reply = match services.models.complete(&request, &quiet).await {
+    let reply = match context.models.complete(&request, &quiet).await {
         Ok(reply) => reply,
         Err(error) => {
             tracing::warn!("the history was not summarised: {error}");
@@ -113,8 +113,8 @@ pub async fn summarise(services: Arc<Services>, conversation: Conversation) -> V
 }
 
 /// Takes in the older half of the tail as well, so that not every turn needs a call.
-fn due(services: &Services, conversation: &Conversation) -> io::Result<Vec<ChatEntry>> {
-    let (archive, sizes) = (&services.archive, services.config.settings.chat.compaction);
+fn due(context: &Context, conversation: &Conversation) -> io::Result<Vec<ChatEntry>> {
+    let (archive, sizes) = (&context.archive, context.config.settings.chat.compaction);
     let wanted = |entry: &ChatEntry| entry.role.is_conversation();
     let head = archive.first_chat(conversation, 0..Seq::MAX, sizes.head_size, wanted)?;
     let after_head = head.last().map_or(0, |entry| entry.seq + 1);

@@ -1,6 +1,6 @@
 //! Finds a plan by a prefix of its id, in the state or among the completed plans on disk.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::plan::Plan;
 use crate::protocol::{AgentName, PlanId, Refusal, by_prefix};
@@ -8,8 +8,7 @@ use crate::state::State;
 use crate::store::{Archive, Unreadable};
 
 pub enum Found {
-    InState(PlanId),
-    Stored(Box<Plan>),
+    Plan(Box<Plan>),
     Unreadable { id: PlanId, agent: AgentName, cause: Unreadable },
 }
 
@@ -20,31 +19,60 @@ impl Found {
             "plan {id} cannot be used: {cause}. Remove it with `reyn plan discard {id}`, and ask again"
         ))
     }
+
+    pub fn plan(self) -> Result<Plan, Refusal> {
+        match self {
+            Self::Plan(plan) => Ok(*plan),
+            Self::Unreadable { id, cause, .. } => Err(Self::refusal(&id, &cause)),
+        }
+    }
 }
 
-/// Blocks, unless `prefix` is the whole id of a plan in the state.
+/// Blocks.
 pub fn find_plan(
     state: &State,
     unreadable: &BTreeMap<PlanId, Unreadable>,
     archive: &Archive,
     prefix: &str,
 ) -> Result<Found, Refusal> {
-    if let Some((id, _)) = state.plans.get_key_value(prefix) {
-        return Ok(Found::InState(id.clone()));
+    let id = whole_id(ids_in(state), archive, prefix)?;
+    in_memory(state, unreadable, &id).map_or_else(|| on_disk(archive, &id), Ok)
+}
+
+pub(super) fn ids_in(state: &State) -> BTreeSet<PlanId> {
+    state.plans.keys().chain(state.unfinished.keys()).cloned().collect()
+}
+
+/// Blocks, unless `prefix` is one of the `known` ids.
+pub(super) fn whole_id(
+    mut known: BTreeSet<PlanId>,
+    archive: &Archive,
+    prefix: &str,
+) -> Result<PlanId, Refusal> {
+    if !known.contains(prefix) {
+        known.extend(archive.stored_plan_ids());
     }
-    let mut ids = archive.stored_plan_ids();
-    ids.extend(state.plans.keys().chain(state.unfinished.keys()).cloned());
-    let id = by_prefix("plan", prefix, ids)?;
-    if state.plans.contains_key(&id) {
-        return Ok(Found::InState(id));
+    by_prefix("plan", prefix, known)
+}
+
+pub(super) fn in_memory(
+    state: &State,
+    unreadable: &BTreeMap<PlanId, Unreadable>,
+    id: &PlanId,
+) -> Option<Found> {
+    if let Some(plan) = state.plans.get(id) {
+        return Some(Found::Plan(Box::new(plan.clone())));
     }
-    if let (Some(cause), Some(header)) = (unreadable.get(&id), state.unfinished.get(&id)) {
-        return Ok(Found::Unreadable { id, agent: header.agent.clone(), cause: cause.clone() });
-    }
-    let stored = archive.stored_plan(&id).map_err(|error| Refusal(error.to_string()))?;
-    match (stored, archive.layout().agent_of(&id)) {
-        (Some(Ok(plan)), _) => Ok(Found::Stored(Box::new(plan))),
-        (Some(Err(cause)), Some(agent)) => Ok(Found::Unreadable { id, agent, cause }),
-        _ => Err(Refusal(format!("no plan {prefix:?}; it has just been removed"))),
+    let (agent, cause) = (state.unfinished.get(id)?.agent.clone(), unreadable.get(id)?.clone());
+    Some(Found::Unreadable { id: id.clone(), agent, cause })
+}
+
+/// Blocks.
+pub(super) fn on_disk(archive: &Archive, id: &PlanId) -> Result<Found, Refusal> {
+    let stored = archive.stored_plan(id).map_err(|error| Refusal(error.to_string()))?;
+    match (stored, archive.layout().agent_of(id)) {
+        (Some(Ok(plan)), _) => Ok(Found::Plan(Box::new(plan))),
+        (Some(Err(cause)), Some(agent)) => Ok(Found::Unreadable { id: id.clone(), agent, cause }),
+        _ => Err(Refusal(format!("no plan \"{id}\"; it has just been removed"))),
     }
 }

@@ -1,37 +1,38 @@
-//! The actors that do the work: one coordinator, a worker for each running job, and the journal's
-//! writer. Front ends hold an [`Engine`], or reach another process's through its socket.
+//! What does the work: a pure coordinator, the runtime that carries out its effects, a worker for
+//! each running job, and a session for each client.
 
+mod admission;
+mod context;
 mod coordinator;
 mod history;
 mod lookup;
+mod notify;
 pub mod router;
-mod services;
-pub mod socket;
-mod watch;
+mod runtime;
+mod server;
+mod session;
 mod worker;
 
 use std::sync::Arc;
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
-use coordinator::{Coordinator, Message};
+pub use context::{Context, Pools, Unrecorded};
+use coordinator::{Input, Tenure};
 pub use lookup::{Found, find_plan};
-pub use services::{Services, Unrecorded};
-pub use watch::{Outcome, Progress};
-pub use worker::{direct_reply, engine_tools, step_prompt};
+pub use runtime::Parting;
+use runtime::{Handle, Runtime};
+pub use worker::{direct_reply, engine_tools};
 
-use crate::protocol::Command;
-use crate::state::Link;
-use crate::store::{Lock, StoreError, Writer};
+use crate::config::{Project, User};
+use crate::link::{Farewell, Role, ToClient, ToEngine};
+use crate::store::StoreError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
-    #[error(
-        "another reyn{} runs this project. Quit it first; `reyn plan`, `reyn inbox` and `reyn run` work beside it",
-        .pid.map(|pid| format!(" (process {pid})")).unwrap_or_default()
-    )]
-    Owned { pid: Option<u32> },
+    #[error("another process holds the project's lock")]
+    Owned,
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(transparent)]
@@ -41,82 +42,43 @@ pub enum StartError {
 /// The project's one runner. It resumes nothing until a command asks it to.
 pub struct Engine {
     handle: Handle,
-    server: socket::Server,
-    coordinator: JoinHandle<()>,
-    services: Arc<Services>,
+    runtime: JoinHandle<Parting>,
 }
 
 impl Engine {
-    /// Blocks while it reads the state.
-    pub fn start(services: Arc<Services>) -> Result<Self, StartError> {
-        services.archive.check_format()?;
-        services.config.project.create_dir()?;
-        let layout = services.archive.layout().clone();
-        let lock =
-            Lock::take(&layout)?.ok_or_else(|| StartError::Owned { pid: Lock::holder(&layout) })?;
-        let (written, acknowledgements) = mpsc::unbounded_channel();
-        let (writer, loaded) =
-            Writer::open(layout.clone(), lock, move |news| drop(written.send(news)))?;
-        let (messages, inbox) = mpsc::unbounded_channel();
-        let handle = Handle { messages: messages.clone() };
-        let server = socket::Server::start(&layout, handle.clone(), &services.config.settings)?;
-        let coordinator = Coordinator::new(services.clone(), writer, loaded, messages);
-        let coordinator = tokio::spawn(coordinator.run(inbox, acknowledgements));
-        Ok(Self { handle, server, coordinator, services })
+    /// One that is not in the background stays only for its work and for shells. Blocks while it
+    /// reads the state.
+    pub fn start(
+        project: &Project,
+        user: &User,
+        pools: &Pools,
+        is_background: bool,
+    ) -> Result<Self, StartError> {
+        let (runtime, handle) = Runtime::start(project, user, pools, Tenure::new(is_background))?;
+        Ok(Self { handle, runtime: tokio::spawn(runtime.run()) })
     }
 
-    pub async fn link(&self) -> Link {
-        let (requests, mut incoming) = mpsc::unbounded_channel();
-        let (reply, replied) = oneshot::channel();
-        self.handle.send(Message::Link(reply));
-        let handle = self.handle.clone();
-        tokio::spawn(async move {
-            while let Some(request) = incoming.recv().await {
-                handle.send(Message::Request(request));
-            }
-        });
-        let (state, updates) = replied.await.expect("the coordinator runs until it is shut down");
-        Link { state, requests, updates }
-    }
-
-    pub fn submit(&self, command: Command) -> mpsc::UnboundedReceiver<Progress> {
-        self.handle.submit(command)
-    }
-
-    /// Waits until no work is left, also that of other shells, and then takes no more.
-    pub async fn drain(&mut self) {
-        self.server.drain().await;
+    /// The two ends of a shell's link, for the command that runs this engine.
+    pub fn connect(
+        &self,
+        context: Arc<Context>,
+    ) -> (mpsc::UnboundedSender<ToEngine>, mpsc::UnboundedReceiver<ToClient>) {
+        session::open(&self.handle, Role::Shell, context)
     }
 
     /// Ends every worker and its processes. Running plans are left interrupted.
-    pub async fn shut_down(self) {
-        self.server.close().await;
-        self.handle.send(Message::ShutDown);
-        let (_ended, ()) = tokio::join!(self.coordinator, self.services.tool_pool.shut_down());
-    }
-}
-
-#[derive(Clone)]
-struct Handle {
-    messages: mpsc::UnboundedSender<Message>,
-}
-
-impl Handle {
-    /// If the coordinator has gone, whoever waits for a reply sees its channel close.
-    fn send(&self, message: Message) {
-        let _ = self.messages.send(message);
+    pub fn close(&self) {
+        self.handle.input(Input::Close(Farewell::Left));
     }
 
-    fn submit(&self, command: Command) -> mpsc::UnboundedReceiver<Progress> {
-        let (progress, updates) = mpsc::unbounded_channel();
-        self.send(Message::Watch(command, progress));
-        updates
-    }
-
-    async fn idle(&self) {
-        let (reply, replied) = oneshot::channel();
-        self.send(Message::WhenIdle(reply));
-        let _ = replied.await;
+    /// Waits until it has let go of the project.
+    pub async fn ended(&mut self) -> Parting {
+        (&mut self.runtime).await.unwrap_or_else(|_| Parting {
+            farewell: Farewell::Halted(
+                "a bug in reyn ended its engine; see the diagnostics log".into(),
+            ),
+            stranded: Vec::new(),
+        })
     }
 }
 

@@ -173,6 +173,10 @@ impl Plan {
         })
     }
 
+    pub fn find_steps(&self, prefixes: &[String]) -> Result<Vec<usize>, Refusal> {
+        prefixes.iter().map(|prefix| self.find_step(prefix)).collect()
+    }
+
     /// The step's current attempt, as the subject of an event.
     pub fn subject(&self, step: usize) -> Subject {
         let step = &self.steps()[step];

@@ -18,16 +18,18 @@ pub struct Preview {
 }
 
 impl Plan {
-    /// The steps that a re-run of `step` clears, in plan order.
-    pub fn cleared_by(&self, step: usize, scope: Scope) -> Vec<usize> {
+    /// The steps that a re-run of `steps` clears, in plan order.
+    pub fn cleared_by(&self, steps: &[usize], scope: Scope) -> Vec<usize> {
         match scope {
-            Scope::From => self.graph().with_dependents(step..self.steps().len()),
-            Scope::Only => self.graph().with_dependents([step]),
+            Scope::From => self
+                .graph()
+                .with_dependents(steps.iter().flat_map(|&step| step..self.steps().len())),
+            Scope::Only => self.graph().with_dependents(steps.iter().copied()),
         }
     }
 
-    pub fn preview(&self, step: usize, scope: Scope) -> Preview {
-        let cleared = self.cleared_by(step, scope);
+    pub fn preview(&self, steps: &[usize], scope: Scope) -> Preview {
+        let cleared = self.cleared_by(steps, scope);
         let attempts = || cleared.iter().map(|&at| (at, &self.steps()[at].unit.current));
         let kept = (0..self.steps().len()).filter(|at| {
             self.steps()[*at].unit.state == StepState::Completed

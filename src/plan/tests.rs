@@ -90,7 +90,8 @@ impl Trial {
             self.cancel(at);
             self.expected[at] = (StepState::Pending, None);
         }
-        let steps = self.plan().cleared_by(from, scope).into_iter().map(StepId::numbered).collect();
+        let steps =
+            self.plan().cleared_by(&[from], scope).into_iter().map(StepId::numbered).collect();
         self.history.on_step(ID, from, Kind::PlanStepsCleared { steps, edit: None, output: None });
     }
 

@@ -173,3 +173,10 @@ pub enum Live {
         total: u64,
     },
 }
+
+impl Live {
+    /// Whether it holds the call up, and is none of its output.
+    pub fn is_delay(&self) -> bool {
+        matches!(self, Self::Retry { .. } | Self::Setup { .. })
+    }
+}

@@ -1,39 +1,55 @@
 //! What a front end can ask the engine to do. Ids are as typed: a unique prefix is enough.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
-use super::{AgentName, PlanSpec, StepEdit, Text};
+use super::{AgentName, ChainId, ConversationId, PlanSpec, StepEdit, Text};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "command", rename_all = "snake_case")]
+#[serde(rename_all = "snake_case")]
 pub enum Command {
     /// `@path` in `text` attaches that project file.
     Send {
-        agent: AgentName,
+        to: Addressee,
         text: Text,
         mode: Mode,
     },
-    /// Stops the agent's current turn, never a plan.
-    StopTurn {
-        agent: AgentName,
+    RunPlan {
+        to: Addressee,
+        spec: PlanSpec,
     },
-    /// Starts a new conversation. `history.jsonl` keeps the old one.
+    /// Stops the conversation's current turn, never a plan.
+    StopTurn {
+        conversation: ConversationId,
+    },
+    /// Starts a new conversation, which becomes the agent's current one.
     Clear {
         agent: AgentName,
     },
-    RunPlan {
-        agent: AgentName,
-        spec: PlanSpec,
+    ResumeConversation {
+        conversation: String,
+    },
+    RemoveConversation {
+        conversation: String,
     },
     /// Applies the resume policy to everything that an earlier process left unfinished.
     Recover,
+    /// Takes over a chain from an owner that has just left.
+    Continue {
+        root: ChainId,
+    },
+    /// Changes nothing, and wakes nothing.
+    Follow {
+        roots: BTreeSet<ChainId>,
+    },
     /// Continues a paused, interrupted or failed plan, keeping every recorded call.
     Resume {
         plan: String,
     },
     Rerun {
         plan: String,
-        step: String,
+        steps: Vec<String>,
         rerun: Rerun,
     },
     Pause {
@@ -43,13 +59,56 @@ pub enum Command {
         plan: String,
         step: Option<String>,
     },
-    /// Deletes the completed plans.
-    Prune,
+    Prune(Prune),
     /// `answer` is a choice with an optional reason, or text; see `Ask::read_answer`.
     Answer {
         question: String,
         answer: String,
     },
+    /// For the work that this client starts or continues from now on.
+    ChooseModel {
+        name: String,
+    },
+    /// Downloads and loads the models that run in the engine's own process.
+    PrepareModel,
+    ListServers,
+    /// The receipt's note is the prompt that the step would get now.
+    ShowPrompt {
+        plan: String,
+        step: String,
+    },
+}
+
+impl Command {
+    /// Whether it can lead to a model call.
+    pub fn runs_work(&self) -> bool {
+        matches!(
+            self,
+            Self::Send { .. }
+                | Self::RunPlan { .. }
+                | Self::Recover
+                | Self::Continue { .. }
+                | Self::Resume { .. }
+                | Self::Rerun { .. }
+                | Self::Answer { .. }
+        )
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Addressee {
+    pub agent: AgentName,
+    /// The agent's current one if it is absent. One that does not exist begins here.
+    pub conversation: Option<ConversationId>,
+}
+
+/// Which plans to delete: the completed ones, with these changes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Prune {
+    /// The failed ones too.
+    pub failed: bool,
+    /// Only those that ended at least this long ago.
+    pub older_than_days: Option<f64>,
 }
 
 /// How a message is routed.

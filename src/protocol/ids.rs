@@ -119,6 +119,10 @@ impl QuestionId {
 }
 
 impl ConversationId {
+    pub fn random() -> Self {
+        Self(random_name(&mut Rng::new(), 8))
+    }
+
     /// The id of the conversation of `agent` that the event `seq` begins; 0 for its first. Ids that
     /// are stored nowhere yet depend on this, so it must never change.
     pub fn begun(agent: &AgentName, seq: Seq) -> Self {
@@ -133,9 +137,9 @@ impl ChainId {
         Self(random_name(&mut Rng::new(), 10))
     }
 
-    /// This id with `seal` appended; see `config::User::new_chain`.
-    pub fn sealed(&self, seal: u64) -> Self {
-        Self(format!("{self}-{seal:016x}").into())
+    /// This id with `mark` appended; see `config::User::new_chain`.
+    pub fn marked(&self, mark: impl fmt::Display) -> Self {
+        Self(format!("{self}-{mark}").into())
     }
 }
 

@@ -12,13 +12,14 @@ pub mod mention;
 mod message;
 mod plan;
 mod question;
+mod server;
 pub mod slash;
 mod summary;
 pub mod text;
 
 pub use call::{Finish, Live, ModelReply, ProcessGroup, Purpose, ToolCall, ToolResult, Usage};
 pub use chat::{ChatEntry, Meta, Role};
-pub use command::{Command, Mode, Refusal, Rerun, Scope};
+pub use command::{Addressee, Command, Mode, Prune, Refusal, Rerun, Scope};
 pub use decision::{
     AgentRequest, Decision, Intent, MemoryChange, MemoryKind, MemoryLayer, SkillRun,
 };
@@ -30,4 +31,5 @@ pub use launch::{Env, Flags, Launch};
 pub use message::Message;
 pub use plan::{PlanHeader, PlanSpec, StepEdit, StepSpec};
 pub use question::{Answer, Approval, Ask, Choice, Limit, Question};
+pub use server::McpStatus;
 pub use text::Text;

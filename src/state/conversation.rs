@@ -114,7 +114,7 @@ impl State {
             Kind::PlanStarted { header, .. } if header.skill.is_none() && !header.awaited => {
                 conversation.last_plan = Some(header.id.clone());
             }
-            Kind::PlanAborted { .. } | Kind::PlanPruned => {
+            Kind::PlanAborted { .. } => {
                 conversation.last_plan.take_if(|last| event.subject.own_plan() == Some(last));
             }
             _ => {}

@@ -4,7 +4,8 @@
 
 mod apply;
 mod conversation;
-mod link;
+mod news;
+mod query;
 mod spend;
 mod status;
 mod turn;
@@ -15,7 +16,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use serde::{Deserialize, Serialize};
 
 pub use conversation::Conversation;
-pub use link::{EventQuery, Link, Request, Update};
+pub use news::Seen;
+pub use query::EventQuery;
 pub use spend::Spend;
 pub use status::Status;
 pub use turn::{Phase, Turn};
@@ -81,12 +83,33 @@ impl State {
         }
     }
 
+    /// The subject of the events of a job that has not ended or been replaced.
+    pub fn subject(&self, job: &Job) -> Option<Subject> {
+        match job {
+            Job::Turn { turn } => Some(self.turns.get(turn)?.subject()),
+            Job::Step { plan_id, .. } => {
+                let plan = self.plans.get(plan_id)?;
+                Some(plan.subject(plan.current(job)?))
+            }
+        }
+    }
+
+    /// Whether all that is left of a chain is plans that have failed.
+    pub fn has_ended(&self, root: &ChainId) -> bool {
+        let mut plans = self.plans.values().filter(|plan| plan.header.root == *root);
+        plans.all(|plan| plan.progress().outcome.is_some())
+            && self.turns.values().all(|turn| turn.root != *root)
+    }
+
+    pub fn header(&self, id: &PlanId) -> Option<&PlanHeader> {
+        self.unfinished.get(id).or_else(|| Some(&self.plans.get(id)?.header))
+    }
+
     /// The chain of the operator's message or command that `subject` serves.
     pub fn root(&self, subject: &Subject) -> Option<&ChainId> {
         if let Some(turn) = subject.turn {
             return Some(&self.turns.get(&turn)?.root);
         }
-        let id = subject.plan_id.as_ref()?;
-        Some(&self.unfinished.get(id).or_else(|| Some(&self.plans.get(id)?.header))?.root)
+        Some(&self.header(subject.plan_id.as_ref()?)?.root)
     }
 }

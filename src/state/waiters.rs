@@ -22,12 +22,18 @@ impl State {
 
     /// `first`, the job that waits for it, and so on. Stored state may be damaged into a ring.
     fn upward<'a>(&'a self, first: Option<&'a Job>) -> impl Iterator<Item = &'a Job> {
-        let most = self.unfinished.len() + self.turns.len();
+        let most = self.unfinished.len() + self.turns.len() + 1;
         iter::successors(first, |job| self.waiter_of(job)).take(most)
     }
 
     fn plans_of<'a>(&'a self, first: Option<&'a Job>) -> impl Iterator<Item = &'a Plan> {
         self.upward(first).filter_map(|job| self.plans.get(job.plan_id()?))
+    }
+
+    /// The jobs that wait for a peer's turn, where that turn is `job` or waits for it.
+    pub fn askers<'a>(&'a self, job: &'a Job) -> impl Iterator<Item = &'a Job> {
+        let turns = self.upward(Some(job)).filter(|job| matches!(job, Job::Turn { .. }));
+        turns.filter_map(|turn| self.waiter_of(turn))
     }
 
     /// The nearest step that waits for `job`.

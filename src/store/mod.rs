@@ -12,6 +12,7 @@ mod lines;
 mod load;
 mod lock;
 mod plans;
+mod seen;
 #[cfg(test)]
 mod tests;
 mod upgrade;

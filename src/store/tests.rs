@@ -13,8 +13,9 @@ use super::disk::Disk;
 use super::journal::Journal;
 use super::{Archive, Checkpoint, Commit, Layout, StoreError};
 use crate::config::Project;
+use crate::link::ToClient;
 use crate::protocol::{AgentName, Event, Kind, Seq};
-use crate::state::{EventQuery, State, Update};
+use crate::state::{EventQuery, State};
 use crate::testing::{History, spec};
 
 const PLAN: &str =
@@ -106,7 +107,7 @@ impl Store {
     fn write(
         &self,
         disk: &RefCell<Flaky>,
-        updates: &[Update],
+        updates: &[ToClient],
         interval: u64,
         acknowledged: &mut Seq,
     ) -> Result<(), StoreError> {
@@ -130,7 +131,7 @@ impl Store {
     }
 
     /// The state, the event log and the chat are exactly those of some whole prefix of `updates`.
-    fn whole_prefix(&self, updates: &[Update]) -> Seq {
+    fn whole_prefix(&self, updates: &[ToClient]) -> Seq {
         let mut loaded = self.archive.load().unwrap();
         let seq = loaded.state.seq;
         let expected = replay(updates, seq);
@@ -163,19 +164,19 @@ impl Store {
     }
 }
 
-fn events(updates: &[Update]) -> impl Iterator<Item = &Event> {
-    updates
-        .iter()
-        .filter_map(|update| if let Update::Event(event) = update { Some(&**event) } else { None })
+fn events(updates: &[ToClient]) -> impl Iterator<Item = &Event> {
+    updates.iter().filter_map(|update| {
+        if let ToClient::Event(event) = update { Some(&**event) } else { None }
+    })
 }
 
-fn replay(updates: &[Update], through: Seq) -> State {
+fn replay(updates: &[ToClient], through: Seq) -> State {
     let mut state = State::default();
     for update in updates {
         match update {
             _ if state.seq == through => break,
-            Update::Plan(plan) => state.insert_plan((**plan).clone()),
-            Update::Event(event) => state.apply(event),
+            ToClient::Plan(plan) => state.insert_plan((**plan).clone()),
+            ToClient::Event(event) => state.apply(event),
             _ => {}
         }
     }
@@ -192,7 +193,7 @@ fn describe(state: &State) -> Value {
 }
 
 /// A plan that completes, is run again from its first step, and one beside it that is discarded.
-fn history(output: &str) -> Vec<Update> {
+fn history(output: &str) -> Vec<ToClient> {
     let mut history = History::default();
     history.start_plan("kept", spec(PLAN));
     history.run_step("kept", 0, output);

@@ -20,7 +20,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 
 pub use files::{attachments, project_files};
-pub use mcp::{McpStatus, PREFIX as MCP_PREFIX};
+pub use mcp::PREFIX as MCP_PREFIX;
 pub use pool::Pool;
 pub use shell::end_orphan;
 pub use specs::built_in;
@@ -29,7 +29,7 @@ use self::arguments::Arguments;
 use crate::config::{Config, Permission};
 use crate::llm::{Sink, ToolSpec};
 use crate::protocol::limits::{MIB, RESULT_BYTES};
-use crate::protocol::{Approval, ProcessGroup, Text, ToolResult, text};
+use crate::protocol::{Approval, McpStatus, ProcessGroup, Text, ToolResult, text};
 
 /// An error is a sentence for the model, which says what went wrong and what to try.
 type Fallible<T> = Result<T, String>;

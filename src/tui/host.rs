@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 
 use crate::plan::Plan;
-use crate::protocol::{AgentName, ChatEntry, Event, Live, PlanSpec, Refusal, Seq};
+use crate::protocol::{AgentName, ChatEntry, Event, PlanSpec, Refusal, Seq};
 use crate::state::{Conversation, EventQuery};
 
 /// One item of a list, such as a skill.
@@ -46,14 +46,12 @@ pub trait Host: Send + Sync {
     fn completed_plan(&self, id: &str) -> Option<Plan>;
     /// A stored plan, by id or unique prefix.
     fn plan(&self, prefix: &str) -> Result<Plan, Refusal>;
-    fn step_prompt(&self, plan: &Plan, step: usize) -> String;
 
     fn skills(&self, agent: &AgentName) -> Listing;
     fn agents(&self) -> Listing;
     /// The agent of this name, if it exists and its profile is sound.
     fn agent(&self, name: &str) -> Result<AgentName, Refusal>;
     fn memory(&self, agent: &AgentName) -> Listing;
-    fn mcp_servers(&self) -> Listing;
 
     fn project_files(&self) -> Vec<String>;
     fn read_plan(&self, path: &str) -> Result<PlanSpec, Refusal>;
@@ -69,10 +67,6 @@ pub trait Host: Send + Sync {
     fn builtin_model(&self) -> Option<ModelStatus>;
     /// The models of the providers whose keys are set, or else of the servers on this machine.
     fn list_models(self: Arc<Self>, local: bool) -> BoxFuture<'static, Listing>;
-    /// Uses `name` for later calls, and saves the choice.
+    /// Checks `name`, saves the choice, and reports it from now on.
     fn choose_model(&self, name: &str) -> Result<(), Refusal>;
-    fn download_model(
-        self: Arc<Self>,
-        progress: Arc<dyn Fn(Live) + Send + Sync>,
-    ) -> BoxFuture<'static, Result<(), Refusal>>;
 }

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use super::Named;
 use super::scene::Scene;
 use crate::protocol::text::{self, count, one_line};
-use crate::protocol::{AgentName, ChatEntry, Role, Usage};
+use crate::protocol::{AgentName, ChatEntry, McpStatus, Role, Usage};
 use crate::state::State;
 
 /// Keeps text from being read as Markdown.
@@ -42,6 +42,17 @@ pub fn list(title: &str, none: &str, items: &[Named]) -> String {
         let _ = write!(list, "\n- **{}** {}", literal(name), literal(detail));
         list
     })
+}
+
+pub fn servers(servers: Vec<McpStatus>) -> String {
+    let named = |server: McpStatus| {
+        let about = server.error.unwrap_or_else(|| {
+            format!("{}: {}", text::counted(server.tools.len(), "tool"), text::list(&server.tools))
+        });
+        Named { name: server.name, detail: format!("{} · {about}", server.state) }
+    };
+    let none = "None. Add one under `mcp.servers` in reyn.yaml, or in .mcp.json.";
+    list("MCP servers", none, &servers.into_iter().map(named).collect::<Vec<_>>())
 }
 
 pub fn cost(scene: &Scene) -> String {

@@ -10,8 +10,8 @@ use super::input::Keymap;
 use super::text::{Painter, Row, span};
 use super::theme::{self, ACCENT, ATTENTION, DIM};
 use crate::protocol::text::one_line;
-use crate::protocol::{AgentName, ConversationId, Job, Live};
-use crate::state::{Conversation, State};
+use crate::protocol::{Addressee, AgentName, ConversationId, Job, Live};
+use crate::state::{Conversation, State, Turn};
 use crate::tape::Tape;
 
 /// How much of a stream's end is kept. Its event brings the whole text.
@@ -22,6 +22,8 @@ pub struct Scene {
     pub streams: HashMap<Job, Stream>,
     /// The agent whose chat is shown.
     pub agent: AgentName,
+    /// The conversation that the command line named, in place of the agent's current one.
+    pub pinned: Option<ConversationId>,
     pub keymap: Keymap,
     pub painter: Painter,
     /// The time of the frame being drawn.
@@ -65,9 +67,19 @@ impl Stream {
 }
 
 impl Scene {
-    /// The chat shows its agent's current conversation.
+    /// The one that the chat shows.
     pub fn conversation_id(&self) -> ConversationId {
-        self.state.current_id(&self.agent)
+        self.pinned.clone().unwrap_or_else(|| self.state.current_id(&self.agent))
+    }
+
+    pub fn addressee(&self) -> Addressee {
+        Addressee { agent: self.agent.clone(), conversation: self.pinned.clone() }
+    }
+
+    /// The open turns of the chat's conversation, oldest first.
+    pub fn turns(&self) -> impl Iterator<Item = &Turn> {
+        let shown = Some(self.conversation_id());
+        self.state.turns.values().filter(move |turn| turn.conversation_id == shown)
     }
 
     pub fn conversation(&self) -> Conversation {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crossterm::event::Event;
 use jiff::Timestamp;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::Host;
 use super::app::{App, Deed, Effect, Options};
@@ -16,17 +16,19 @@ use super::overlay::{Reaction, dialogs};
 use super::terminal::{self, Input, Terminal};
 use super::text::Painter;
 use super::theme::TICK_MS;
-use crate::state::Link;
+use crate::link::Link;
 
 /// Streams are drawn at most this often. A key is drawn at once.
 const FRAME: Duration = Duration::from_millis(25);
 /// The most updates taken between two looks at the keyboard.
 const BATCH: usize = 256;
+const LAST_RECEIPTS: Duration = Duration::from_secs(1);
 
-pub async fn run(link: Link, host: Arc<dyn Host>, options: Options) -> io::Result<()> {
-    let Link { state, requests, mut updates } = link;
+/// Gives whether it leaves work running.
+pub async fn run(link: Link, host: Arc<dyn Host>, options: Options) -> io::Result<bool> {
+    let Link { state, commands, mut updates } = link;
     let mut terminal = Terminal::open(options.mouse)?;
-    let (mut app, mut finished) = App::new(state, requests, host, options);
+    let (mut app, mut finished) = App::new(state, commands, host, options);
     app.start();
     let painter = app.scene.painter.clone();
     let (mut drawn, mut due) = (Instant::now(), Some(Instant::now()));
@@ -55,7 +57,7 @@ pub async fn run(link: Link, host: Arc<dyn Host>, options: Options) -> io::Resul
             () = sleep_until(due.unwrap_or(drawn)), if due.is_some() => {}
             count = updates.recv_many(&mut batch, BATCH) => {
                 if count == 0 {
-                    return Err(io::Error::other("the engine has stopped; see the diagnostics log"));
+                    return Err(io::Error::other("the link to the engine has broken; see the diagnostics log"));
                 }
                 batch.drain(..).for_each(|update| app.on_update(update));
             }
@@ -66,7 +68,15 @@ pub async fn run(link: Link, host: Arc<dyn Host>, options: Options) -> io::Resul
         }
     }
     app.keep_draft();
-    Ok(())
+    drop(terminal);
+    // What was typed just before quitting must still reach the engine.
+    let deadline = Instant::now() + LAST_RECEIPTS;
+    while app.awaits_receipt()
+        && let Ok(Some(update)) = timeout_at(deadline, updates.recv()).await
+    {
+        app.on_update(update);
+    }
+    Ok(app.work_in_progress() != (0, 0))
 }
 
 /// Gives whether the console stays open.

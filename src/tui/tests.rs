@@ -17,12 +17,13 @@ use super::app::App;
 use super::input::{BINDINGS, Keymap};
 use super::overlay::{Overlay, dialogs};
 use super::{Host, Listing, ModelStatus, Options};
+use crate::link::ToClient;
 use crate::plan::Plan;
 use crate::protocol::{
-    AgentName, Approval, Ask, ChatEntry, Decision, Event, Intent, Kind, Live, Meta, Mode, PlanSpec,
-    Refusal, Seq, Subject, ToolResult, slash,
+    Addressee, AgentName, Approval, Ask, ChatEntry, Decision, Event, Intent, Kind, Live, Meta,
+    Mode, PlanSpec, Refusal, Seq, Subject, ToolResult, slash,
 };
-use crate::state::{Conversation, EventQuery, State, Update};
+use crate::state::{Conversation, EventQuery, State};
 use crate::testing::{History, completed, replied, spec};
 
 /// A project with nothing on disk, whose built-in model has yet to be downloaded.
@@ -41,9 +42,6 @@ impl Host for Empty {
     fn plan(&self, _: &str) -> Result<Plan, Refusal> {
         Err(Refusal("no plan".into()))
     }
-    fn step_prompt(&self, _: &Plan, _: usize) -> String {
-        String::new()
-    }
     fn skills(&self, _: &AgentName) -> Listing {
         Listing::default()
     }
@@ -54,9 +52,6 @@ impl Host for Empty {
         Ok(AgentName::default())
     }
     fn memory(&self, _: &AgentName) -> Listing {
-        Listing::default()
-    }
-    fn mcp_servers(&self) -> Listing {
         Listing::default()
     }
     fn project_files(&self) -> Vec<String> {
@@ -86,12 +81,6 @@ impl Host for Empty {
     }
     fn choose_model(&self, _: &str) -> Result<(), Refusal> {
         Ok(())
-    }
-    fn download_model(
-        self: Arc<Self>,
-        _: Arc<dyn Fn(Live) + Send + Sync>,
-    ) -> BoxFuture<'static, Result<(), Refusal>> {
-        async { Ok(()) }.boxed()
     }
 }
 
@@ -146,13 +135,13 @@ fn history() -> History {
     let (question_id, root) = ("q1".parse().unwrap(), "abc1".parse().unwrap());
     history.on_step("abc1", 2, Kind::QuestionAsked { question_id, root, ask });
     let job = history.plan("abc1").job(1);
-    history.updates.push(Update::Live(job, Live::Text("PostgreSQLはサーバーとして動く".into())));
+    history.updates.push(ToClient::Live(job, Live::Text("PostgreSQLはサーバーとして動く".into())));
     history
 }
 
 fn console(history: History) -> App {
     let options = Options {
-        agent: AgentName::default(),
+        to: Addressee::default(),
         keys: BTreeMap::new(),
         mouse: true,
         notify: true,

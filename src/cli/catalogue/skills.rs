@@ -88,7 +88,7 @@ fn find<'a>(catalogue: &'a Catalogue, name: &str) -> Result<&'a Skill, Failure> 
 fn source(skill: &Skill, config: &Config) -> &'static str {
     match &skill.folder {
         None => "built-in",
-        Some(folder) if folder.starts_with(&config.project.root()) => "project",
+        Some(folder) if folder.starts_with(config.project.root()) => "project",
         Some(_) => "user",
     }
 }

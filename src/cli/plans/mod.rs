@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
 
-use super::args::Message;
+use super::args::{Global, Message};
 use super::stored::Stored;
-use super::{Failure, Output, input, known_agent, work};
+use super::{Failure, Output, input, work};
 use crate::config::{Config, Node};
 use crate::plan::Graph;
-use crate::protocol::{AgentName, Command, Mode, PlanSpec, Rerun, Scope, StepEdit};
+use crate::protocol::{Command, Mode, PlanSpec, Prune, Rerun, Scope, StepEdit};
 
 /// A unique prefix of a plan's or step's id is enough.
 #[derive(Debug, Subcommand)]
@@ -51,10 +51,13 @@ pub enum Action {
         #[arg(long, requires = "from")]
         preview: bool,
     },
-    /// Run one step again, with what depends on it
+    /// Follow a plan to its end, as `plan run` does; ending this leaves the plan running
+    Wait { id: String },
+    /// Run steps again, with what depends on them
     Retry {
         id: String,
-        step: String,
+        #[arg(value_name = "STEP", required = true)]
+        steps: Vec<String>,
         /// Only show what would be kept and what would run again
         #[arg(long)]
         preview: bool,
@@ -71,7 +74,19 @@ pub enum Action {
     /// Stop a plan and delete it, or stop one step and let the rest go on
     Discard { id: String, step: Option<String> },
     /// Delete the completed plans
-    Prune,
+    Prune {
+        /// Only those that ended at least this long ago
+        #[arg(long, value_name = "DAYS", value_parser = days)]
+        older_than: Option<f64>,
+        /// The failed ones too
+        #[arg(long)]
+        failed: bool,
+    },
+}
+
+fn days(typed: &str) -> Result<f64, &'static str> {
+    let days = typed.trim().parse::<f64>().ok().filter(|days| days.is_finite() && *days >= 0.0);
+    days.ok_or("expected a number of days, such as 7 or 0.5")
 }
 
 #[derive(Debug, Args)]
@@ -98,15 +113,12 @@ impl Default for Action {
 }
 
 impl Action {
-    pub async fn run(
-        self,
-        config: Config,
-        agent: AgentName,
-        output: Output,
-    ) -> Result<(), Failure> {
-        let stored = || Stored::open(&config.project);
-        let again = |plan, step, scope| Command::Rerun { plan, step, rerun: Rerun::Clear(scope) };
+    pub async fn run(self, config: Config, global: &Global) -> Result<(), Failure> {
+        let (output, stored) = (global.output(), || Stored::open(&config.project));
+        let to = || global.addressee(&config, None);
+        let again = |plan, steps, scope| Command::Rerun { plan, steps, rerun: Rerun::Clear(scope) };
         let command = match self {
+            Self::Wait { id } => return work::wait(&config, &id, output).await,
             Self::List { all } => return view::list(&stored()?, all, output),
             Self::Show { id } => return view::show(&stored()?, &id, output),
             Self::Result { id, step, attempt } => {
@@ -117,31 +129,29 @@ impl Action {
             }
             Self::Save { id, file } => return write_file(&file, stored()?.plan(&id)?.spec()),
             Self::Resume { id: Some(id), from: Some(step), preview: true } => {
-                return view::preview(&stored()?.plan(&id)?, &step, Scope::From, output);
+                return view::preview(&stored()?.plan(&id)?, &[step], Scope::From, output);
             }
-            Self::Retry { id, step, preview: true } => {
-                return view::preview(&stored()?.plan(&id)?, &step, Scope::Only, output);
+            Self::Retry { id, steps, preview: true } => {
+                return view::preview(&stored()?.plan(&id)?, &steps, Scope::Only, output);
             }
-            Self::Run { file } => {
-                Command::RunPlan { agent: known_agent(&config, agent)?, spec: read_file(&file)? }
-            }
-            Self::New(goal) => Command::Send {
-                agent: known_agent(&config, agent)?,
-                text: goal.read()?,
-                mode: Mode::Plan,
-            },
+            Self::Run { file } => Command::RunPlan { to: to()?, spec: read_file(&file)? },
+            Self::New(goal) => Command::Send { to: to()?, text: goal.read()?, mode: Mode::Plan },
             Self::Resume { id: None, .. } => Command::Recover,
             Self::Resume { id: Some(plan), from: None, .. } => Command::Resume { plan },
-            Self::Resume { id: Some(id), from: Some(step), .. } => again(id, step, Scope::From),
-            Self::Retry { id, step, .. } => again(id, step, Scope::Only),
+            Self::Resume { id: Some(id), from: Some(step), .. } => {
+                again(id, vec![step], Scope::From)
+            }
+            Self::Retry { id, steps, .. } => again(id, steps, Scope::Only),
             Self::Edit { id, step, change } => {
-                Command::Rerun { plan: id, step, rerun: change.read()? }
+                Command::Rerun { plan: id, steps: vec![step], rerun: change.read()? }
             }
             Self::Pause { id } => Command::Pause { plan: id },
             Self::Discard { id, step } => Command::Discard { plan: id, step },
-            Self::Prune => Command::Prune,
+            Self::Prune { older_than, failed } => {
+                Command::Prune(Prune { failed, older_than_days: older_than })
+            }
         };
-        work::carry_out(config, command, output).await
+        work::carry_out(config, command, global).await
     }
 }
 

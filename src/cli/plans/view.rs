@@ -229,8 +229,8 @@ pub fn result(
     Ok(printed?)
 }
 
-pub fn preview(plan: &Plan, step: &str, scope: Scope, output: Output) -> Result<(), Failure> {
-    let preview = plan.preview(plan.find_step(step)?, scope);
+pub fn preview(plan: &Plan, steps: &[String], scope: Scope, output: Output) -> Result<(), Failure> {
+    let preview = plan.preview(&plan.find_steps(steps)?, scope);
     let id = |&at: &usize| &plan.steps()[at].id;
     let (kept, cleared): (Vec<_>, Vec<_>) =
         (preview.kept.iter().map(id).collect(), preview.cleared.iter().map(id).collect());

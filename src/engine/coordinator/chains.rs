@@ -1,13 +1,47 @@
 //! Ends chains that take too long, and work that nothing waits for any more.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use tokio::time::Instant;
+use jiff::Timestamp;
 
-use super::Coordinator;
+use super::{Coordinator, Terms};
 use crate::protocol::{Job, Kind, Subject, Waiter, text};
 
-impl Coordinator {
+const TICK: Duration = Duration::from_millis(250);
+/// Of a longer gap between two looks at the time, the process was suspended for the rest.
+const LONGEST_TICK: Duration = Duration::from_millis(500);
+
+/// How much longer each job waits for its peers. One runs only while a peer works for that job: not
+/// in a queue, an outage, a suspended process or the operator's inbox.
+#[derive(Default)]
+pub struct Stopwatches {
+    left: BTreeMap<Job, Duration>,
+    running: BTreeSet<Job>,
+}
+
+impl Stopwatches {
+    /// Gives whether one has run out.
+    pub fn advance(&mut self, from: Timestamp, to: Timestamp) -> bool {
+        let passed = Duration::try_from(to.duration_since(from)).unwrap_or_default();
+        for job in &self.running {
+            if let Some(left) = self.left.get_mut(job) {
+                *left = left.saturating_sub(passed.min(LONGEST_TICK));
+            }
+        }
+        self.shortest() == Some(Duration::ZERO)
+    }
+
+    pub fn alarm(&self, now: Timestamp) -> Option<Timestamp> {
+        Some(now + self.shortest()?.min(TICK))
+    }
+
+    fn shortest(&self) -> Option<Duration> {
+        self.running.iter().filter_map(|job| self.left.get(job)).min().copied()
+    }
+}
+
+impl<C: AsRef<Terms>> Coordinator<C> {
     fn is_waiting(&self, waiter: &Waiter) -> bool {
         match self.state.tape(&waiter.job) {
             Some(tape) => tape.is_open(waiter.slot),
@@ -43,40 +77,33 @@ impl Coordinator {
         }
     }
 
-    /// The clock runs only in a live process, and not while the operator is being waited for.
     pub(super) fn time_out_chains(&mut self) {
-        let seconds = self.services.config.settings.multi_agent.chain_timeout_seconds;
-        let now = Instant::now();
-        let deadline =
-            Duration::try_from_secs_f64(seconds).ok().and_then(|wait| now.checked_add(wait));
-        let asked = self.state.turns.values().filter(|turn| self.awake.contains(&turn.root));
-        let waiting = asked.filter_map(|turn| Some(&turn.from.as_ref()?.1.job));
-        self.deadlines = waiting
-            .filter(|job| !self.state.children_wait_for_operator(job))
-            .filter_map(|job| Some((job.clone(), self.deadlines.get(job).copied().or(deadline)?)))
-            .collect();
-
-        let overdue = self.deadlines.iter().filter(|(_, deadline)| **deadline <= now);
-        let Some((job, _)) = overdue.min_by_key(|(_, deadline)| **deadline) else { return };
-        let job = job.clone();
-        self.deadlines.remove(&job);
-        let (Some(subject), Some(tape)) = (self.subject_of(&job), self.state.tape(&job)) else {
-            return;
-        };
+        let state = &self.state;
+        let left = &mut self.stopwatches.left;
+        left.retain(|job, _| state.tape(job).is_some_and(|tape| tape.awaited().next().is_some()));
+        let Some((job, _)) = left.extract_if(.., |_, left| left.is_zero()).next() else { return };
+        let (Some(subject), Some(tape)) = (state.subject(&job), state.tape(&job)) else { return };
+        let terms = state.root(&subject).and_then(|root| self.terms(root));
         let error = format!(
-            "the chain timed out: no answer from {} within {seconds} seconds (multi_agent.chain_timeout_seconds)",
-            text::list(tape.awaited().map(ToString::to_string))
+            "the chain timed out: no answer from {} within {} seconds (multi_agent.chain_timeout_seconds)",
+            text::list(tape.awaited().map(ToString::to_string)),
+            terms.map_or(0.0, |terms| terms.chain_timeout_seconds),
         );
-        self.workers.end(&job);
+        self.cancel(&job);
         self.record(subject, Kind::ChainTimeout { error: error.into() });
     }
 
-    fn subject_of(&self, job: &Job) -> Option<Subject> {
-        match job {
-            Job::Turn { turn } => Some(self.state.turns.get(turn)?.subject()),
-            Job::Step { plan_id, .. } => {
-                let plan = self.state.plans.get(plan_id)?;
-                Some(plan.subject(plan.current(job)?))
+    pub(super) fn set_stopwatches(&mut self) {
+        self.stopwatches.running.clear();
+        if self.state.turns.is_empty() {
+            return;
+        }
+        for (job, running) in self.running.iter().filter(|(_, running)| running.delay.is_none()) {
+            let Some(terms) = self.terms(&running.root) else { continue };
+            let limit = Duration::from_secs_f64(terms.chain_timeout_seconds);
+            for asker in self.state.askers(job) {
+                self.stopwatches.left.entry(asker.clone()).or_insert(limit);
+                self.stopwatches.running.insert(asker.clone());
             }
         }
     }

@@ -1,13 +1,11 @@
-//! When to take a checkpoint: when the log is long, or when little is happening.
+//! When to take a checkpoint: when the log is long, when little is happening, and at the end.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
-use tokio::time::Instant;
+use jiff::Timestamp;
 
-use super::Coordinator;
-use crate::protocol::{Event, PlanId, Seq};
-use crate::store::{Checkpoint, Loaded};
+use super::{Coordinator, Effect, Terms};
+use crate::protocol::Seq;
 
 /// A longer log is slow to replay. It may also grow to the size of the last checkpoint, which
 /// keeps the cost per event flat however large the plans are.
@@ -16,80 +14,66 @@ const QUIET: Duration = Duration::from_millis(300);
 
 pub struct Checkpoints {
     pub log_bytes: u64,
+    pub last_event: Timestamp,
+    /// The files have been deleted, so the next one writes them all.
+    pub is_lost: bool,
     /// The last event of the latest checkpoint, done or under way.
     taken: Seq,
-    is_under_way: bool,
+    under_way: usize,
     last_bytes: u64,
-    /// The plans that events have named since.
-    named: BTreeSet<PlanId>,
-    last_event: Option<Instant>,
 }
 
 impl Checkpoints {
-    pub fn new(loaded: &Loaded) -> Self {
-        let mut checkpoints = Self {
-            log_bytes: 0,
-            taken: loaded.checkpointed,
-            is_under_way: false,
-            last_bytes: 0,
-            named: BTreeSet::new(),
-            last_event: None,
-        };
-        loaded.tail.iter().for_each(|event| checkpoints.note(event));
-        checkpoints
+    pub fn new(taken: Seq, now: Timestamp) -> Self {
+        Self { log_bytes: 0, last_event: now, is_lost: false, taken, under_way: 0, last_bytes: 0 }
     }
 
-    pub fn note(&mut self, event: &Event) {
-        self.last_event = Some(Instant::now());
-        self.named.extend(event.subject.plan_id.clone());
+    pub fn is_under_way(&self) -> bool {
+        self.under_way > 0
     }
 
-    /// A large checkpoint waits for a longer quiet: a second for each megabyte.
-    pub fn due(&self) -> Option<Instant> {
-        let last_event = self.last_event.filter(|_| !self.is_under_way)?;
-        if self.log_bytes > LOG_BYTES.max(self.last_bytes) {
-            return Some(last_event);
-        }
-        Some(last_event + QUIET + Duration::from_micros(self.last_bytes))
+    /// Nothing more will be written.
+    pub fn abandon(&mut self) {
+        (self.taken, self.under_way, self.is_lost) = (Seq::MAX, 0, false);
     }
 }
 
-impl Coordinator {
+impl<C: AsRef<Terms>> Coordinator<C> {
+    /// A large checkpoint waits for a longer quiet: a second for each megabyte.
+    pub(super) fn checkpoint_due(&self) -> Option<Timestamp> {
+        let Checkpoints { log_bytes, last_event, taken, last_bytes, .. } = self.checkpoints;
+        if self.checkpoints.is_under_way() || taken >= self.state.seq {
+            return None;
+        }
+        if self.closing.is_some() || log_bytes > LOG_BYTES.max(last_bytes) {
+            return Some(self.now);
+        }
+        Some(last_event.min(self.now) + QUIET + Duration::from_micros(last_bytes))
+    }
+
     pub(super) fn checkpoint_if_due(&mut self) {
-        if self.checkpoints.due().is_some_and(|due| due <= Instant::now()) {
-            self.checkpoint();
+        let is_lost = std::mem::take(&mut self.checkpoints.is_lost);
+        if !is_lost && self.checkpoint_due().is_none_or(|due| due > self.now) {
+            return;
         }
-    }
-
-    /// Whether there is still a checkpoint to wait for.
-    pub(super) fn checkpoint_for_closing(&mut self) -> bool {
-        if !self.checkpoints.is_under_way && self.checkpoints.taken < self.state.seq {
-            self.checkpoint();
-        }
-        self.checkpoints.is_under_way
-    }
-
-    fn checkpoint(&mut self) {
-        self.checkpoints.named.clear();
         let changed = std::mem::take(&mut self.state.changed);
         let changed = changed.iter().filter_map(|id| self.state.plans.get(id)).cloned();
-        self.writer.checkpoint(Checkpoint::new(&self.state, changed));
-        let checkpoints = &mut self.checkpoints;
-        (checkpoints.taken, checkpoints.is_under_way, checkpoints.last_event) =
-            (self.state.seq, true, None);
+        self.effects.push(Effect::Checkpoint((!is_lost).then(|| changed.collect())));
+        self.checkpoints.taken = self.state.seq;
+        self.checkpoints.under_way += 1;
+        self.mark_seen();
     }
 
     /// Completed plans are on disk now, and leave memory.
     pub(super) fn on_checkpointed(&mut self, bytes: u64) {
         let checkpoints = &mut self.checkpoints;
-        (checkpoints.is_under_way, checkpoints.last_bytes, checkpoints.log_bytes) =
-            (false, bytes, 0);
-        let state = &mut self.state;
-        state
-            .plans
-            .retain(|id, _| state.unfinished.contains_key(id) || checkpoints.named.contains(id));
-        let plans = state.unfinished.values().map(|header| &header.root);
-        let open: BTreeSet<_> = plans.chain(state.turns.values().map(|turn| &turn.root)).collect();
-        self.awake.retain(|root| open.contains(root));
+        checkpoints.under_way = checkpoints.under_way.saturating_sub(1);
+        (checkpoints.last_bytes, checkpoints.log_bytes) = (bytes, 0);
+        if !checkpoints.is_under_way() && !checkpoints.is_lost {
+            let state = &mut self.state;
+            state
+                .plans
+                .retain(|id, _| state.unfinished.contains_key(id) || state.changed.contains(id));
+        }
     }
 }

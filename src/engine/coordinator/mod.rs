@@ -1,238 +1,283 @@
-//! The actor that owns the state. It decides, records and spawns, and awaits only its mailboxes.
+//! Decides what happens next, and does none of it. It reads no file and no clock, so a simulation
+//! can drive it through any order of inputs; [`super::runtime`] carries out its effects.
 //!
 //! An event changes the state at once, so that the next decision sees it. But nothing outside hears
-//! of it, and no worker acts on it, until the writer has synced it: see [`Outbox`].
+//! of it, and no worker acts on it, until the writer has synced it: see [`Coordinator::post`].
 
 mod chains;
 mod checkpoints;
-mod commands;
-mod outbox;
-mod prune;
+mod clients;
+mod control;
+mod conversations;
+mod ending;
+mod orders;
+mod questions;
 mod recovery;
 mod reports;
 mod schedule;
-mod workers;
+mod terms;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
-use tokio::sync::{mpsc, oneshot};
-use tokio::time::Instant;
+use fastrand::Rng;
+use jiff::Timestamp;
 
+use chains::Stopwatches;
 use checkpoints::Checkpoints;
-use commands::Requester;
-use outbox::{Outbox, Post};
-use workers::Workers;
+use clients::Client;
+pub use clients::ClientId;
+pub use ending::Tenure;
+pub use orders::{Action, Control, Order, Surveyed};
+use reports::Running;
+pub use terms::Terms;
 
-use super::watch::Watcher;
-use super::worker::{Report, WorkerId};
-use super::{Outcome, Progress, Services};
+use super::Found;
+use super::worker::{Report, Task, WorkerId};
+use crate::link::{Farewell, Role, ToClient};
 use crate::plan::Plan;
-use crate::protocol::{AgentName, ChainId, Command, Event, Job, Kind, PlanId, PlanSpec, Subject};
-use crate::state::{Request, State, Update};
-use crate::store::{Commit, Loaded, Unreadable, Writer, Written};
+use crate::protocol::{
+    AgentName, ChainId, ConversationId, Event, Job, Kind, PlanId, Refusal, Seq, Subject,
+};
+use crate::state::{Conversation, Seen, State};
+use crate::store::{Commit, Unreadable};
 
-pub enum Message {
-    Link(oneshot::Sender<(State, mpsc::UnboundedReceiver<Update>)>),
-    Request(Request),
-    Watch(Command, mpsc::UnboundedSender<Progress>),
-    /// A plan whose names have been checked, which can take a while.
-    Checked(AgentName, PlanSpec, Requester),
-    Surveyed(prune::Survey, Requester),
+/// `C` is what a chain runs with. The coordinator reads its [`Terms`], and hands the rest on.
+pub enum Input<C> {
+    /// `idle` is how long the client's settings let an engine stay with nothing to do.
+    Attached {
+        client: ClientId,
+        role: Role,
+        idle: Duration,
+    },
+    Detached(ClientId),
+    /// A client's command by its number: checked against the world, or refused by that check.
+    Order(ClientId, u64, Result<Order<C>, Refusal>),
     Report(WorkerId, Report),
-    Summarised(AgentName, Vec<Kind>),
-    WhenIdle(oneshot::Sender<()>),
-    ShutDown,
+    Summarised(ConversationId, AgentName, Vec<Kind>),
+    Loaded(PlanId, Result<Found, Refusal>),
+    /// Every event up to `seq` is durable.
+    Synced {
+        seq: Seq,
+        log_bytes: u64,
+    },
+    Checkpointed {
+        bytes: u64,
+    },
+    /// The project's files were deleted under the engine.
+    Vanished,
+    WriteFailed(String),
+    Close(Farewell),
+    /// Close, if nothing would be cut short.
+    Retire,
 }
 
-pub struct Coordinator {
-    services: Arc<Services>,
+pub enum Effect<C> {
+    Commit(Commit),
+    /// Of the state as it is now, with these plans; `None` means that every file is written anew.
+    Checkpoint(Option<Vec<Plan>>),
+    /// Read a plan that is not in memory.
+    Load(PlanId),
+    Spawn(WorkerId, Arc<C>, Task),
+    /// Let a worker through the gate that it waits at.
+    Open(WorkerId),
+    Cancel(WorkerId),
+    Summarise(Arc<C>, Conversation),
+    Notify(Arc<C>, Arc<Event>),
+    Send(ClientId, ToClient),
+    /// Nothing more will be sent to this client.
+    Dismiss(ClientId),
+    MarkSeen(Seen),
+    /// Call [`Coordinator::handle`] by then, even with no input. It replaces the last one.
+    WakeAt(Option<Timestamp>),
+    /// The last effect.
+    Leave(Farewell),
+}
+
+pub struct Coordinator<C> {
     state: State,
     unreadable: BTreeMap<PlanId, Unreadable>,
-    writer: Writer,
+    now: Timestamp,
+    random: Rng,
+    effects: Vec<Effect<C>>,
     /// What has not been given to the writer yet.
     commit: Commit,
+    synced: Seq,
+    /// Effects that wait for an event to be synced.
+    outbox: VecDeque<(Seq, Effect<C>)>,
     checkpoints: Checkpoints,
-    outbox: Outbox,
-    mailbox: mpsc::UnboundedSender<Message>,
-    workers: Workers,
-    /// The chains that this process may work on. Others are left as they were found.
-    awake: HashSet<ChainId>,
-    /// When each job that waits for a peer gives up.
-    deadlines: HashMap<Job, Instant>,
-    summarising: HashSet<AgentName>,
-    watchers: Vec<Watcher>,
-    idle_waiters: Vec<oneshot::Sender<()>>,
+    /// The chains that this process may work on, each with what it runs with. Others are left as
+    /// they were found.
+    awake: BTreeMap<ChainId, Arc<C>>,
+    running: BTreeMap<Job, Running>,
+    workers_started: u64,
+    stopwatches: Stopwatches,
+    summarising: BTreeSet<ConversationId>,
+    clients: BTreeMap<ClientId, Client>,
+    /// Orders that wait for their plan to be read.
+    parked: BTreeMap<PlanId, Vec<(ClientId, u64, Order<C>)>>,
+    tenure: Tenure,
     /// Set by whatever may let work start or end.
     is_stale: bool,
-    /// Why no more can be written.
-    halted: Option<String>,
-    is_closing: bool,
+    closing: Option<Farewell>,
 }
 
-impl Coordinator {
+impl<C: AsRef<Terms>> Coordinator<C> {
+    /// `state` holds the events up to `checkpointed`, and any later ones from the log. `seed` draws
+    /// the ids of questions.
     pub fn new(
-        services: Arc<Services>,
-        writer: Writer,
-        loaded: Loaded,
-        mailbox: mpsc::UnboundedSender<Message>,
+        state: State,
+        unreadable: BTreeMap<PlanId, Unreadable>,
+        checkpointed: Seq,
+        tenure: Tenure,
+        (now, seed): (Timestamp, u64),
     ) -> Self {
         let mut coordinator = Self {
-            checkpoints: Checkpoints::new(&loaded),
-            outbox: Outbox::new(loaded.state.seq),
-            state: loaded.state,
-            unreadable: loaded.unreadable,
-            services,
-            writer,
+            checkpoints: Checkpoints::new(checkpointed, now),
+            synced: state.seq,
+            state,
+            unreadable,
+            now,
+            random: Rng::with_seed(seed),
+            effects: Vec::new(),
             commit: Commit::default(),
-            mailbox,
-            workers: Workers::default(),
-            awake: HashSet::new(),
-            deadlines: HashMap::new(),
-            summarising: HashSet::new(),
-            watchers: Vec::new(),
-            idle_waiters: Vec::new(),
+            outbox: VecDeque::new(),
+            awake: BTreeMap::new(),
+            running: BTreeMap::new(),
+            workers_started: 0,
+            stopwatches: Stopwatches::default(),
+            summarising: BTreeSet::new(),
+            clients: BTreeMap::new(),
+            parked: BTreeMap::new(),
+            tenure,
             is_stale: false,
-            halted: None,
-            is_closing: false,
+            closing: None,
         };
-        coordinator.end_orphans();
         coordinator.interrupt_all();
         coordinator
     }
 
-    pub async fn run(
-        mut self,
-        mut messages: mpsc::UnboundedReceiver<Message>,
-        mut written: mpsc::UnboundedReceiver<Written>,
-    ) {
-        while !self.is_closing {
-            let alarm = self.deadlines.values().copied().chain(self.checkpoints.due()).min();
-            tokio::select! {
-                biased;
-                Some(news) = written.recv() => self.on_written(news),
-                Some(message) = messages.recv() => self.on_message(message),
-                () = sleep_until(alarm.filter(|_| self.halted.is_none())) => self.is_stale = true,
-            }
-            // Whatever else has arrived joins the same sync.
-            while let Ok(message) = messages.try_recv() {
-                self.on_message(message);
-            }
-            self.advance();
-        }
-        self.close(written).await;
-    }
-
-    fn on_message(&mut self, message: Message) {
-        self.is_stale |= !matches!(message, Message::Report(_, Report::Live(_) | Report::Wait(..)));
-        match message {
-            Message::Link(reply) => self.post(Post::Link(Box::new(self.state.clone()), reply)),
-            Message::Request(Request { command, receipt }) => {
-                self.on_command(command, Requester::Console(receipt));
-            }
-            Message::Watch(command, progress) => {
-                self.on_command(command, Requester::Shell(progress));
-            }
-            Message::Checked(agent, spec, requester) => {
-                self.on_checked_plan(agent, spec, requester);
-            }
-            Message::Surveyed(stored, requester) => self.prune(stored, requester),
-            Message::Report(worker, report) => self.on_report(&worker, report),
-            Message::Summarised(agent, kinds) => self.on_summarised(&agent, kinds),
-            Message::WhenIdle(reply) => self.idle_waiters.push(reply),
-            Message::ShutDown => self.is_closing = true,
-        }
-    }
-
-    fn on_written(&mut self, news: Written) {
-        match news {
-            Written::Synced { seq, log_bytes } => {
-                self.checkpoints.log_bytes = log_bytes;
-                self.outbox.release(seq);
-            }
-            Written::Checkpointed { bytes } => self.on_checkpointed(bytes),
-            Written::Failed(error) => self.halt(format!(
-                "work has stopped because a write failed: {error}. Nothing that was shown as done is \
-                 lost. Free some space or fix the cause, and start reyn again"
-            )),
-        }
-    }
-
-    fn advance(&mut self) {
-        if self.halted.is_some() {
-            self.idle_waiters.clear();
-            return;
-        }
-        if !self.is_closing && std::mem::take(&mut self.is_stale) {
+    /// Inputs that come together share one sync.
+    pub fn handle(
+        &mut self,
+        now: Timestamp,
+        inputs: impl IntoIterator<Item = Input<C>>,
+    ) -> Vec<Effect<C>> {
+        self.is_stale |= self.stopwatches.advance(self.now, now);
+        self.now = now;
+        inputs.into_iter().for_each(|input| self.take(input));
+        if self.closing.is_none() && self.is_stale {
             self.reconcile();
-            self.settle_watchers();
+            self.settle_followers();
+            self.let_ended_chains_sleep();
             self.is_stale = false;
         }
-        self.flush();
+        self.close_if_idle();
+        if !self.commit.events.is_empty() {
+            self.effects.push(Effect::Commit(std::mem::take(&mut self.commit)));
+        }
         self.checkpoint_if_due();
+        let last = self.leaving().map_or_else(|| Effect::WakeAt(self.alarm()), Effect::Leave);
+        self.effects.push(last);
+        std::mem::take(&mut self.effects)
     }
 
-    fn flush(&mut self) {
-        if !self.commit.events.is_empty() {
-            self.writer.commit(std::mem::take(&mut self.commit));
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    pub fn unreadable(&self) -> &BTreeMap<PlanId, Unreadable> {
+        &self.unreadable
+    }
+
+    /// What a chain runs with, if it is awake.
+    pub fn context(&self, root: &ChainId) -> Option<&Arc<C>> {
+        self.awake.get(root)
+    }
+
+    fn terms(&self, root: &ChainId) -> Option<&Terms> {
+        self.awake.get(root).map(|context| (**context).as_ref())
+    }
+
+    fn take(&mut self, input: Input<C>) {
+        match input {
+            Input::Synced { seq, log_bytes } => self.on_synced(seq, log_bytes),
+            Input::Checkpointed { bytes } => self.on_checkpointed(bytes),
+            Input::Vanished => self.on_vanished(),
+            Input::WriteFailed(error) => self.halt(&error),
+            Input::Attached { client, role, idle } => self.attach(client, role, idle),
+            Input::Detached(client) => self.detach(client),
+            _ if self.closing.is_some() => {}
+            Input::Order(client, number, order) => self.on_order(client, number, order),
+            Input::Report(worker, report) => self.on_report(&worker, report),
+            Input::Summarised(id, agent, kinds) => self.on_summarised(&id, agent, kinds),
+            Input::Loaded(id, found) => self.on_loaded(&id, found),
+            Input::Close(farewell) => self.close(farewell),
+            Input::Retire if self.is_idle() => self.close(Farewell::Left),
+            Input::Retire => {}
         }
+    }
+
+    fn alarm(&self) -> Option<Timestamp> {
+        let alarms = [self.checkpoint_due(), self.stopwatches.alarm(self.now), self.tenure.end()];
+        alarms.into_iter().flatten().min()
     }
 
     /// The only way that the state changes.
     fn record(&mut self, mut subject: Subject, kind: Kind) {
-        if kind == Kind::HistoryCleared {
-            subject.conversation_id =
-                Some(crate::protocol::ConversationId::begun(&subject.agent, self.state.seq + 1));
-        }
-        subject.conversation_id.get_or_insert_with(|| self.state.current_id(&subject.agent));
+        subject.conversation_id = self.conversation_of(&subject, &kind);
         let is_top = self.answers_to_operator(&subject);
         let root = self.state.root(&subject).cloned();
-        let event =
-            Arc::new(Event { seq: self.state.seq + 1, ts: jiff::Timestamp::now(), kind, subject });
+        let event = Arc::new(Event { seq: self.state.seq + 1, ts: self.now, kind, subject });
         self.state.apply(&event);
         self.is_stale = true;
-        self.checkpoints.note(&event);
-        self.workers.end_ousted(&event, &self.state);
-        self.post(Post::Update(Update::Event(event.clone())));
-
-        let root = root.or_else(|| {
-            self.state.root(&event.subject).or(event.subject.chain_id.as_ref()).cloned()
-        });
-        let is_answer = is_top && matches!(event.kind, Kind::AgentMessage { interim: false, .. });
-        for watcher in &mut self.watchers {
-            if root.as_ref().is_some_and(|root| watcher.roots.contains(root)) {
-                watcher.observe(&event, is_top);
-                let progress = Progress::Event { event: event.clone(), is_answer };
-                self.outbox.post(event.seq, Post::Progress(watcher.progress.clone(), progress));
+        self.checkpoints.last_event = self.now;
+        self.cancel_ousted(&event.kind);
+        let root = root.as_ref().or(self.state.root(&event.subject)).cloned();
+        let root = root.as_ref().or(event.subject.chain_id.as_ref());
+        self.publish(&event, root);
+        let is_news = match event.kind {
+            Kind::PlanCompleted { .. } | Kind::PlanFailed { .. } | Kind::PlanAborted { .. } => {
+                is_top
             }
+            Kind::QuestionAsked { .. } => true,
+            _ => false,
+        };
+        if let Some(context) = root.filter(|_| is_news).and_then(|root| self.awake.get(root)) {
+            self.post(Effect::Notify(context.clone(), event.clone()));
         }
         self.commit.events.push(event);
     }
 
     fn answers_to_operator(&self, subject: &Subject) -> bool {
-        match (subject.turn, &subject.plan_id) {
-            (Some(turn), _) => self.state.turns.get(&turn).is_some_and(|turn| turn.from.is_none()),
-            (_, Some(plan)) => {
-                self.state.unfinished.get(plan).is_some_and(|header| !header.awaited)
-            }
-            (None, None) => false,
+        let header = subject.own_plan().and_then(|id| self.state.unfinished.get(id));
+        header.is_some_and(|header| !header.awaited)
+    }
+
+    /// Holds `effect` back until all that has been recorded so far is on disk.
+    fn post(&mut self, effect: Effect<C>) {
+        if self.state.seq <= self.synced {
+            self.effects.push(effect);
+        } else {
+            self.outbox.push_back((self.state.seq, effect));
         }
     }
 
-    /// Sends `post` once all that has been recorded so far is on disk.
-    fn post(&mut self, post: Post) {
-        self.outbox.post(self.state.seq, post);
+    fn on_synced(&mut self, seq: Seq, log_bytes: u64) {
+        (self.synced, self.checkpoints.log_bytes) = (seq, log_bytes);
+        while let Some((_, effect)) = self.outbox.pop_front_if(|(after, _)| *after <= seq) {
+            self.effects.push(effect);
+        }
     }
 
     /// Brings a plan into the state, here and in every console.
-    fn admit(&mut self, plan: Box<Plan>) {
-        if self.outbox.has_consoles() {
-            self.post(Post::Update(Update::Plan(plan.clone())));
-        }
-        self.state.insert_plan(*plan);
+    fn admit(&mut self, plan: Plan) {
+        self.show_plan(&plan);
+        self.state.insert_plan(plan);
     }
 
-    fn start_plan(&mut self, plan: Box<Plan>) {
+    fn start_plan(&mut self, plan: Plan) {
         let (header, spec) = (plan.header.clone(), plan.spec().clone());
         self.admit(plan);
         let (goal, steps) = (spec.goal.clone(), spec.steps.len());
@@ -241,53 +286,5 @@ impl Coordinator {
             Subject::plan(&header),
             Kind::PlanStarted { goal, steps, header: Box::new(header) },
         );
-    }
-
-    fn settle_watchers(&mut self) {
-        if self.watchers.is_empty() && self.idle_waiters.is_empty() {
-            return;
-        }
-        let busy = self.busy_roots();
-        for watcher in self.watchers.extract_if(.., |watcher| watcher.roots.is_disjoint(&busy)) {
-            let settled = Progress::Settled(watcher.outcome(&self.state));
-            self.outbox.post(self.state.seq, Post::Progress(watcher.progress, settled));
-        }
-        if busy.is_empty() && self.summarising.is_empty() {
-            for waiter in std::mem::take(&mut self.idle_waiters) {
-                self.post(Post::Open(waiter));
-            }
-        }
-    }
-
-    fn halt(&mut self, reason: String) {
-        tracing::error!("{reason}");
-        self.workers.end_all();
-        self.outbox.halt(&reason);
-        for watcher in self.watchers.drain(..) {
-            let _ = watcher.progress.send(Progress::Settled(Outcome::Halted(reason.clone())));
-        }
-        self.halted = Some(reason);
-    }
-
-    async fn close(mut self, mut written: mpsc::UnboundedReceiver<Written>) {
-        self.workers.shut_down().await;
-        if self.halted.is_none() {
-            self.interrupt_all();
-            self.flush();
-        }
-        while self.halted.is_none() && self.checkpoint_for_closing() {
-            let Some(news) = written.recv().await else { break };
-            self.on_written(news);
-        }
-        drop(self.writer);
-        // The writer lets go of the lock before it closes this channel.
-        while written.recv().await.is_some() {}
-    }
-}
-
-async fn sleep_until(alarm: Option<Instant>) {
-    match alarm {
-        Some(alarm) => tokio::time::sleep_until(alarm).await,
-        None => std::future::pending().await,
     }
 }

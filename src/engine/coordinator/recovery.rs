@@ -1,33 +1,17 @@
 //! What an earlier process left behind, and what this one leaves for the next.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use super::Coordinator;
-use crate::config::ResumePolicy;
+use super::orders::Done;
+use super::{Coordinator, Terms};
+use crate::engine::Found;
 use crate::plan::StepState;
-use crate::protocol::{ChainId, Kind, Refusal, Subject};
+use crate::protocol::{ChainId, Kind, Subject};
 use crate::state::{Phase, Status};
 use crate::store::Unreadable;
-use crate::tools;
 
-impl Coordinator {
-    /// Ends the commands that outlived the last process. State that came with a cloned project
-    /// could name any process, so only this user's own counts.
-    pub(super) fn end_orphans(&self) {
-        let steps = self.open_plans().flat_map(|plan| {
-            let running = plan.steps().iter().filter(|step| step.unit.state == StepState::Running);
-            running.map(|step| (&plan.header.root, &step.unit.current.tape))
-        });
-        let turns = self.state.turns.values().map(|turn| (&turn.root, &turn.tape));
-        for (root, tape) in steps.chain(turns) {
-            if let Some(group) =
-                tape.current_process().filter(|_| self.services.config.user.started(root))
-            {
-                tools::end_orphan(group, &self.services.config.project);
-            }
-        }
-    }
-
+impl<C: AsRef<Terms>> Coordinator<C> {
     /// Records that nothing has a worker.
     pub(super) fn interrupt_all(&mut self) {
         let plans = self
@@ -36,47 +20,53 @@ impl Coordinator {
                 plan.count(StepState::Running) > 0 || self.state.status(plan) == Status::Running
             })
             .map(|plan| (Subject::plan(&plan.header), Kind::PlanInterrupted));
-        let turns = self.state.turns.values().filter(|turn| turn.phase == Phase::Running);
-        let turns = turns.map(|turn| (turn.subject(), Kind::TurnSuspended));
+        let turns = self.state.turns.values().filter_map(|turn| {
+            let ending = match (&turn.conversation_id, &turn.from) {
+                // Unattended work goes on only when it is named, and a message cannot be.
+                (None, None) => Kind::TurnStopped { reason: "Interrupted while unattended".into() },
+                _ if turn.phase == Phase::Running => Kind::TurnSuspended,
+                _ => return None,
+            };
+            Some((turn.subject(), ending))
+        });
         for (subject, kind) in plans.chain(turns).collect::<Vec<_>>() {
             self.record(subject, kind);
         }
     }
 
-    /// Refuses work that may have come with a cloned project: its tape could approve anything.
-    pub(super) fn check_origin(&self, root: &ChainId) -> Result<(), Refusal> {
-        let config = &self.services.config;
-        if config.trusted || self.awake.contains(root) || config.user.started(root) {
-            return Ok(());
-        }
-        Err(Refusal(
-            "this work was not started by you, and the project is not trusted. Run it with --trust, \
-             or discard it"
-                .to_owned(),
-        ))
+    /// The chains that have a turn or plan to finish, and whether each is unattended.
+    pub fn open_chains(&self) -> BTreeMap<ChainId, bool> {
+        let plans = self.state.unfinished.values().map(|plan| (&plan.root, plan.unattended));
+        let turns =
+            self.state.turns.values().map(|turn| (&turn.root, turn.conversation_id.is_none()));
+        plans.chain(turns).map(|(root, is_unattended)| (root.clone(), is_unattended)).collect()
     }
 
-    /// Applies the resume policy, and gives the chains that may go on and a note on the others.
-    pub(super) fn recover(&mut self) -> (HashSet<ChainId>, String) {
+    /// Lets go of their settings, and so of their keys and servers.
+    pub(super) fn let_ended_chains_sleep(&mut self) {
         let plans = self.state.unfinished.values().map(|header| &header.root);
-        let roots: HashSet<_> =
-            plans.chain(self.state.turns.values().map(|turn| &turn.root)).cloned().collect();
-        let (own, foreign): (HashSet<_>, HashSet<_>) =
-            roots.into_iter().partition(|root| self.check_origin(root).is_ok());
+        let open: BTreeSet<_> =
+            plans.chain(self.state.turns.values().map(|turn| &turn.root)).collect();
+        self.awake.retain(|root, _| open.contains(root));
+    }
 
-        let discards = self.services.config.settings.plan_resume.default == ResumePolicy::Discard;
-        let headers = self.state.unfinished.values().filter(|header| own.contains(&header.root));
-        let endings = headers.filter_map(|header| {
-            let id = &header.id;
+    /// Applies each chain's own resume policy.
+    pub(super) fn recover(&mut self, contexts: &BTreeMap<ChainId, Arc<C>>) -> Done {
+        let endings = self.state.unfinished.values().filter_map(|header| {
+            let (id, terms) = (&header.id, (**contexts.get(&header.root)?).as_ref());
             let is_interrupted = |plan| self.state.status(plan) == Status::Interrupted;
             let ending = match self.unreadable.get(id) {
                 Some(cause @ Unreadable::Decomposition(_)) => {
                     Kind::PlanAborted { reason: format!("{cause}. Please ask again").into() }
                 }
-                Some(cause) => Kind::Notice { text: crate::engine::Found::refusal(id, cause).0.into() },
-                None if discards && self.state.plans.get(id).is_some_and(is_interrupted) => Kind::PlanAborted {
-                    reason: "it was interrupted, and plan_resume.default is discard. Please ask again".into(),
-                },
+                Some(cause) => Kind::Notice { text: Found::refusal(id, cause).0.into() },
+                None if terms.discards_interrupted
+                    && self.state.plans.get(id).is_some_and(is_interrupted) =>
+                {
+                    let reason =
+                        "it was interrupted, and plan_resume.default is discard. Please ask again";
+                    Kind::PlanAborted { reason: reason.into() }
+                }
                 None => return None,
             };
             Some((Subject::plan(header), ending))
@@ -85,11 +75,6 @@ impl Coordinator {
             self.record(subject, ending);
         }
         self.unreadable.retain(|id, _| self.state.unfinished.contains_key(id));
-        let note = if foreign.is_empty() {
-            ""
-        } else {
-            "Work that you did not start was not resumed, as the project is not trusted. Use --trust to run it."
-        };
-        (own, note.to_owned())
+        Done { roots: contexts.keys().cloned().collect(), ..Done::default() }
     }
 }

@@ -1,88 +1,133 @@
-//! Turns what workers report into events.
+//! The running workers, and the events that their reports become.
 
-use jiff::Timestamp;
+use super::{Coordinator, Effect, Terms};
+use crate::engine::worker::{Gate, Handover, Report, Stop, Task, WorkerId};
+use crate::plan::{Outcome, Plan, StepState};
+use crate::protocol::{Ask, ChainId, Job, Kind, Limit, Live, Meta, PlanId, Subject, Text, Waiter};
+use crate::state::{Phase, State};
 
-use super::outbox::Post;
-use super::{Coordinator, Message};
-use crate::engine::worker::{Gate, Handover as Child, Report, Stop, WorkerId};
-use crate::engine::{Progress, history};
-use crate::plan::Outcome;
-use crate::protocol::{
-    AgentName, Ask, ChainId, Job, Kind, Limit, Live, Meta, PlanId, Subject, Text, Usage, Waiter,
-};
-use crate::state::Update;
+/// A job's worker.
+pub struct Running {
+    serial: u64,
+    subject: Subject,
+    pub root: ChainId,
+    /// What holds its call up, if that is the last that it has reported.
+    pub delay: Option<Live>,
+}
 
-impl Coordinator {
+impl Running {
+    pub fn id(&self, job: Job) -> WorkerId {
+        WorkerId { job, serial: self.serial }
+    }
+}
+
+impl<C: AsRef<Terms>> Coordinator<C> {
+    /// The worker starts at once, so that it builds its prompt while its start is being synced.
+    pub(super) fn spawn(&mut self, subject: Subject, task: Task) {
+        let root = task.lineage().root;
+        let Some((job, context)) = subject.job().zip(self.awake.get(&root)) else { return };
+        self.workers_started += 1;
+        let running = Running { serial: self.workers_started, subject, root, delay: None };
+        self.effects.push(Effect::Spawn(running.id(job.clone()), context.clone(), task));
+        self.running.insert(job, running);
+    }
+
+    pub(super) fn cancel(&mut self, job: &Job) {
+        if let Some(running) = self.running.remove(job) {
+            self.effects.push(Effect::Cancel(running.id(job.clone())));
+        }
+    }
+
+    /// Ends the workers whose jobs an event of this kind has taken away.
+    pub(super) fn cancel_ousted(&mut self, kind: &Kind) {
+        let can_oust = matches!(
+            kind,
+            Kind::PlanStepsCleared { .. }
+                | Kind::PlanStepDiscarded
+                | Kind::PlanAborted { .. }
+                | Kind::PlanFailed { .. }
+                | Kind::PlanInterrupted
+                | Kind::TurnStopped { .. }
+        );
+        if can_oust {
+            let ousted = self.running.extract_if(.., |job, _| !is_running(&self.state, job));
+            self.effects.extend(ousted.map(|(job, running)| Effect::Cancel(running.id(job))));
+        }
+    }
+
+    /// A late report of a worker that was ended is dropped.
     pub(super) fn on_report(&mut self, worker: &WorkerId, report: Report) {
-        let Some(running) = self.workers.get(worker) else { return };
-        let (job, subject, root) =
-            (&worker.job, running.subject.clone(), running.lineage.root.clone());
+        let job = &worker.job;
+        let Some(running) = self.running.get_mut(job).filter(|own| own.serial == worker.serial)
+        else {
+            return;
+        };
+        let delay = if let Report::Live(live) = &report {
+            live.is_delay().then(|| live.clone())
+        } else {
+            None
+        };
+        self.is_stale |= running.delay.is_some() != delay.is_some();
+        running.delay = delay;
+        let root = running.root.clone();
+        if let Report::Live(live) = &report {
+            return self.show_live(job, &root, live);
+        }
+        let subject = running.subject.clone();
         match report {
-            Report::Live(live) => self.show(job, &root, live),
-            Report::Record(kind) => {
-                if matches!(kind, Kind::RoutingDecided(_)) {
-                    self.tell_problems(&subject);
-                }
-                self.record(subject, kind);
-            }
-            Report::Wait(gate, open) => {
-                if gate == Gate::ModelCall {
-                    self.pause_at_plan_limit(job);
-                }
-                match self.hold_up(job, gate) {
-                    None => self.post(Post::Open(open)),
-                    Some(stop) => self.on_ended(job, subject, Err(stop)),
-                }
-            }
+            Report::Live(_) => {}
+            Report::Record(kind) => self.record(subject, kind),
+            Report::Wait(gate) => match self.hold_up(job, &root, gate) {
+                None => self.post(Effect::Open(worker.clone())),
+                Some(stop) => self.on_ended(job, subject, &root, Err(stop)),
+            },
             Report::Start(child) => self.start_child(job, subject, root, child),
-            Report::Ended(result) => self.on_ended(job, subject, result),
+            Report::Ended(result) => self.on_ended(job, subject, &root, result),
         }
     }
 
-    fn show(&mut self, job: &Job, root: &ChainId, live: Live) {
-        if matches!(live, Live::Retry { .. } | Live::Setup { .. }) {
-            for watcher in self.watchers.iter().filter(|watcher| watcher.roots.contains(root)) {
-                let _ = watcher.progress.send(Progress::Live(live.clone()));
-            }
-        }
-        if self.outbox.has_consoles() {
-            self.outbox.publish(&Update::Live(job.clone(), live));
-        }
-    }
-
-    fn tell_problems(&mut self, subject: &Subject) {
-        for problem in self.services.take_problems() {
-            self.record(subject.clone(), Kind::Notice { text: problem.into() });
-        }
-    }
-
-    /// The question pauses the plan, and with it all the work that it waits for.
-    fn pause_at_plan_limit(&mut self, job: &Job) {
-        let Some(plan) = self.state.payer(job).filter(|plan| plan.may_run()) else { return };
-        let (limits, spent) = (&self.services.config.settings.limits, plan.progress().metered);
-        if let Some(reason) = reached("plan", spent, limits.plan_tokens, limits.plan_dollars) {
+    fn hold_up(&mut self, job: &Job, root: &ChainId, gate: Gate) -> Option<Stop> {
+        let Terms { plan_budget, day_budget, unattended, .. } = *self.terms(root)?;
+        if gate == Gate::ModelCall
+            && let Some(plan) = self.state.payer(job).filter(|plan| plan.may_run())
+            && let Some(reason) = plan_budget.reached("plan", plan.progress().metered)
+        {
             let ask = Ask::Limit { limit: Limit::PlanSpend, reason: reason.into() };
+            if unattended {
+                return Some(Stop::Ask(ask));
+            }
+            // The question pauses the plan, and with it all the work that it waits for.
             self.ask(Subject::plan(&plan.header), ask);
         }
-    }
-
-    fn hold_up(&self, job: &Job, gate: Gate) -> Option<Stop> {
         let plan = job.plan_id().and_then(|id| self.state.plans.get(id));
         let is_paused = plan.is_some_and(|plan| !plan.may_run()) || self.state.is_held(job);
         match gate {
             Gate::Action | Gate::ModelCall if is_paused => Some(Stop::Suspended),
             Gate::Action | Gate::Committed => None,
             Gate::ModelCall => {
-                let limits = &self.services.config.settings.limits;
-                let spent = self.state.spend.metered(Timestamp::now());
-                let reason = reached("day", spent, limits.day_tokens, limits.day_dollars)?;
+                let reason = day_budget.reached("day", self.state.spend.metered(self.now))?;
                 Some(Stop::Ask(Ask::Limit { limit: Limit::DaySpend, reason: reason.into() }))
             }
         }
     }
 
-    fn on_ended(&mut self, job: &Job, subject: Subject, result: Result<Option<Text>, Stop>) {
-        self.workers.end(job);
+    fn on_ended(
+        &mut self,
+        job: &Job,
+        subject: Subject,
+        root: &ChainId,
+        mut result: Result<Option<Text>, Stop>,
+    ) {
+        self.cancel(job);
+        if let Err(Stop::Ask(ask)) = &result {
+            if let Ask::UnknownOutcome { tool, action } = ask.clone() {
+                let subject = self.with_origin(subject.clone());
+                self.record(subject, Kind::ToolOutcomeUnknown { tool, action });
+            }
+            if let Some(error) = self.unanswerable(root, ask) {
+                result = Err(Stop::Failed(error));
+            }
+        }
         match (job, result) {
             (Job::Step { plan_id, .. }, Ok(output)) => {
                 self.complete_step(plan_id, job, output.unwrap_or_default());
@@ -100,21 +145,15 @@ impl Coordinator {
                     self.ask(Subject::plan(&self.state.plans[plan_id].header), ask);
                 }
             }
-            (_, Err(Stop::Ask(ask))) => {
-                if let Ask::UnknownOutcome { tool, action } = ask.clone() {
-                    self.record(subject.clone(), Kind::ToolOutcomeUnknown { tool, action });
-                }
-                self.ask(subject, ask);
-            }
+            (_, Err(Stop::Ask(ask))) => self.ask(subject, ask),
             (Job::Turn { .. }, Ok(text)) => {
                 let answer =
                     |text| Kind::AgentMessage { text, meta: Meta::default(), interim: false };
-                let agent = subject.agent.clone();
+                let conversation = subject.conversation_id.clone();
                 self.record(subject, text.map_or(Kind::TurnCompleted, answer));
-                self.summarise(agent);
+                conversation.iter().for_each(|id| self.summarise(id, root));
             }
             (Job::Turn { .. }, Err(Stop::Failed(error))) => {
-                self.tell_problems(&subject);
                 self.record(subject, Kind::TurnFailed { error });
             }
             (Job::Turn { .. }, Err(Stop::Suspended)) => self.record(subject, Kind::TurnSuspended),
@@ -127,7 +166,7 @@ impl Coordinator {
         let step = &plan.steps()[at];
         let completed = Kind::PlanStepCompleted {
             output,
-            duration_ms: step.unit.elapsed_ms(Timestamp::now()),
+            duration_ms: step.unit.elapsed_ms(self.now),
             memo_replay: false,
             usage: step.unit.current.usage,
             last: plan.unsettled() == 1,
@@ -136,24 +175,30 @@ impl Coordinator {
         self.record(plan.subject(at), completed);
     }
 
-    fn start_child(&mut self, job: &Job, subject: Subject, root: ChainId, child: Child) {
+    fn start_child(&mut self, job: &Job, subject: Subject, root: ChainId, child: Handover) {
         let Some(tape) = self.state.tape(job) else { return };
         let waiter = Waiter { job: job.clone(), slot: tape.entries().len() };
         match child {
-            Child::Plan { mut plan, replaces } => {
+            Handover::Plan { mut plan, replaces } => {
                 if let Some(old) = replaces.and_then(|id| self.state.unfinished.get(&id)) {
                     let reason = format!("replaced by plan {}", plan.header.id).into();
                     self.record(Subject::plan(old), Kind::PlanAborted { reason });
                 }
                 plan.header.parent = Some(waiter);
-                self.start_plan(plan);
+                self.start_plan(*plan);
             }
-            Child::Resumed(id) => self.await_again(&id, job, subject, waiter),
-            Child::Message { to, text, hops } => {
+            Handover::Resumed { id, answer } => {
+                if let Some(ended) = self.await_again(&id, waiter, answer) {
+                    self.on_ended(job, subject, &root, ended.map(Some));
+                }
+            }
+            Handover::Message { to, text, hops } => {
+                let is_attended = self.conversation_of(&subject, &Kind::TurnStarted).is_some();
+                let to_conversation_id = is_attended.then(|| self.state.current_id(&to));
                 self.record(
                     subject,
                     Kind::AgentMessageSent {
-                        to_conversation_id: Some(self.state.current_id(&to)),
+                        to_conversation_id,
                         to,
                         text,
                         reply_to: waiter,
@@ -165,58 +210,37 @@ impl Coordinator {
         }
     }
 
-    fn await_again(&mut self, id: &PlanId, job: &Job, subject: Subject, waiter: Waiter) {
-        let unfinished =
-            self.state.plans.get(id).filter(|_| self.state.unfinished.contains_key(id));
-        if let Some(plan) = unfinished {
+    /// Gives the step's result if there is nothing to wait for. `stored` is the plan's answer on disk.
+    fn await_again(
+        &mut self,
+        id: &PlanId,
+        waiter: Waiter,
+        stored: Option<Text>,
+    ) -> Option<Result<Text, Stop>> {
+        let plan = self.state.plans.get(id);
+        if let Some(plan) = plan.filter(|_| self.state.unfinished.contains_key(id)) {
             let is_failed = plan.progress().outcome == Some(Outcome::Failed);
             let resumed = Kind::PlanResumed { revive: is_failed, parent: Some(waiter) };
             self.record(Subject::plan(&plan.header), resumed);
-            return;
+            return None;
         }
         // The operator has resumed it to its end meanwhile.
-        let stored = || self.services.archive.plan(id).ok().flatten().map(|plan| plan.answer());
-        let answer = self.state.plans.get(id).map(crate::plan::Plan::answer).or_else(stored);
         let gone = || Stop::Failed(format!("plan {id} cannot be read; use `plan retry`").into());
-        self.on_ended(job, subject, answer.map(Some).ok_or_else(gone));
+        Some(plan.map(Plan::answer).or(stored).ok_or_else(gone))
     }
+}
 
-    fn summarise(&mut self, agent: AgentName) {
-        if !self.summarising.insert(agent.clone()) {
-            return;
+fn is_running(state: &State, job: &Job) -> bool {
+    match job {
+        Job::Turn { turn } => {
+            state.turns.get(turn).is_some_and(|turn| turn.phase == Phase::Running)
         }
-        let conversation = self.state.conversation(&agent, &self.state.current_id(&agent));
-        let (services, mailbox) = (self.services.clone(), self.mailbox.clone());
-        let (open, synced) = tokio::sync::oneshot::channel();
-        self.post(Post::Open(open));
-        self.workers.spawn(async move {
-            if synced.await.is_ok() {
-                let kinds = history::summarise(services, conversation).await;
-                let _ = mailbox.send(Message::Summarised(agent, kinds));
-            }
-        });
-    }
-
-    pub(super) fn on_summarised(&mut self, agent: &AgentName, kinds: Vec<Kind>) {
-        self.summarising.remove(agent);
-        for kind in kinds {
-            self.record(Subject::agent(agent.clone()), kind);
-        }
+        Job::Step { plan_id, .. } => state.plans.get(plan_id).is_some_and(|plan| {
+            plan.current(job).is_some_and(|at| plan.steps()[at].unit.state == StepState::Running)
+        }),
     }
 }
 
 fn is_spending(ask: &Ask) -> bool {
     matches!(ask, Ask::Limit { limit, .. } if *limit != Limit::RepeatedCall)
-}
-
-/// Which limit on a `plan` or a `day` has been reached, in words.
-fn reached(scope: &str, spent: Usage, tokens: Option<u64>, dollars: Option<f64>) -> Option<String> {
-    let of_tokens = tokens.filter(|&limit| spent.tokens() >= limit);
-    let of_dollars = dollars.filter(|&limit| spent.dollars.is_some_and(|spent| spent >= limit));
-    let limit = of_tokens
-        .map(|limit| format!("{limit} tokens (limits.{scope}_tokens)"))
-        .or_else(|| of_dollars.map(|limit| format!("${limit} (limits.{scope}_dollars)")))?;
-    Some(format!(
-        "the {scope} has used {spent}, and its limit is {limit}; allow grants as much again"
-    ))
 }

@@ -3,17 +3,16 @@
 //! It looks only at the state and never at what led to it, so a log that a crash cut at any event
 //! goes on just as a live one does.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
-use super::Coordinator;
-use super::workers::Task;
-use crate::engine::worker::{StepTask, TurnTask};
+use super::{Coordinator, Terms};
+use crate::engine::worker::{StepTask, Task, TurnTask};
 use crate::plan::{Plan, StepState};
-use crate::protocol::{Ask, ChainId, Kind, Meta, PlanHeader, PlanId, QuestionId, Subject, text};
+use crate::protocol::{Ask, ChainId, Kind, Meta, PlanHeader, PlanId, Subject, text};
 use crate::state::{Phase, Status, Turn};
 
-impl Coordinator {
+impl<C: AsRef<Terms>> Coordinator<C> {
     pub(super) fn reconcile(&mut self) {
         loop {
             let before = self.state.seq;
@@ -28,6 +27,7 @@ impl Coordinator {
         }
         self.start_turns();
         self.start_steps();
+        self.set_stopwatches();
     }
 
     pub(super) fn open_plans(&self) -> impl Iterator<Item = &Plan> {
@@ -38,7 +38,7 @@ impl Coordinator {
     fn advance_plan(&mut self, id: &PlanId) {
         let Some(plan) = self.state.plans.get(id) else { return };
         let (subject, progress) = (Subject::plan(&plan.header), plan.progress());
-        if !self.awake.contains(&plan.header.root) {
+        if !self.awake.contains_key(&plan.header.root) {
             if self.state.status(plan) == Status::Running {
                 self.record(subject, Kind::PlanInterrupted);
             }
@@ -47,7 +47,11 @@ impl Coordinator {
             self.record_replays(id);
         } else if progress.in_review {
             if !self.has_question(id, |ask| matches!(ask, Ask::Review { .. })) {
-                self.ask(subject, Ask::Review { outline: outline(plan).into() });
+                let ask = Ask::Review { outline: outline(plan).into() };
+                match self.unanswerable(&plan.header.root, &ask) {
+                    Some(error) => self.record(subject, Kind::PlanFailed { error }),
+                    None => self.ask(subject, ask),
+                }
             }
         } else if plan.unsettled() == 0 {
             self.deliver(id);
@@ -99,29 +103,15 @@ impl Coordinator {
         }
     }
 
-    pub(super) fn ask(&mut self, subject: Subject, ask: Ask) {
-        let Some(root) = self.state.root(&subject).cloned() else { return };
-        let mut question_id = QuestionId::random(&mut fastrand::Rng::new());
-        while self.state.questions.iter().any(|question| question.id == question_id) {
-            question_id = QuestionId::random(&mut fastrand::Rng::new());
-        }
-        self.record(subject, Kind::QuestionAsked { question_id, root, ask });
-    }
-
-    pub(super) fn has_question(&self, plan: &PlanId, wanted: impl Fn(&Ask) -> bool) -> bool {
-        let mut questions = self.state.questions.iter();
-        questions
-            .any(|question| question.origin.plan_id.as_ref() == Some(plan) && wanted(&question.ask))
-    }
-
-    /// Each agent works on its oldest message.
+    /// Each conversation works on its oldest message. An unattended one waits for no other.
     fn start_turns(&mut self) {
         let turns = || self.state.turns.values();
-        let mut busy: HashSet<_> =
-            turns().filter(|turn| turn.phase == Phase::Running).map(|turn| &turn.agent).collect();
+        let running = turns().filter(|turn| turn.phase == Phase::Running);
+        let mut busy: BTreeSet<_> =
+            running.filter_map(|turn| turn.conversation_id.as_ref()).collect();
         let next = turns()
-            .filter(|turn| self.is_in_line(turn) && self.awake.contains(&turn.root))
-            .filter(|turn| busy.insert(&turn.agent));
+            .filter(|turn| self.is_in_line(turn) && self.awake.contains_key(&turn.root))
+            .filter(|turn| turn.conversation_id.as_ref().is_none_or(|id| busy.insert(id)));
         for turn in next.cloned().collect::<Vec<_>>() {
             let conversation =
                 turn.conversation_id.as_ref().map(|id| self.state.conversation(&turn.agent, id));
@@ -130,31 +120,32 @@ impl Coordinator {
             let last_plan = last_plan.map(|plan| (plan.header.id.clone(), plan.spec().clone()));
             let subject = turn.subject();
             self.record(subject.clone(), Kind::TurnStarted);
-            self.spawn_worker(
-                subject,
-                Task::Turn(Box::new(TurnTask { turn, conversation, last_plan })),
-            );
+            self.spawn(subject, Task::Turn(Box::new(TurnTask { turn, conversation, last_plan })));
         }
     }
 
     /// A free place goes to the plan with the fewest running steps, so a wide plan starves no other.
     fn start_steps(&mut self) {
         let running: usize = self.open_plans().map(|plan| plan.count(StepState::Running)).sum();
-        for _ in running..self.services.config.settings.plan.max_parallel_steps {
+        for running in running.. {
             let next = self
                 .open_plans()
+                .filter(|plan| {
+                    self.terms(&plan.header.root)
+                        .is_some_and(|terms| running < terms.max_parallel_steps)
+                })
                 .filter_map(|plan| Some((plan, self.next_step(plan)?)))
                 .min_by_key(|(plan, _)| (plan.count(StepState::Running), plan.header.created));
             let Some((plan, step)) = next else { return };
             let (subject, task) = (plan.subject(step), StepTask::new(plan, step));
             self.record(subject.clone(), Kind::PlanStepStarted);
-            self.spawn_worker(subject, Task::Step(Box::new(task)));
+            self.spawn(subject, Task::Step(Box::new(task)));
         }
     }
 
     fn next_step(&self, plan: &Plan) -> Option<usize> {
         let PlanHeader { id, root, .. } = &plan.header;
-        let may_run = || plan.may_run() && self.awake.contains(root);
+        let may_run = || plan.may_run() && self.awake.contains_key(root);
         plan.ready().next().filter(|_| may_run() && self.state.holder(id).is_none())
     }
 
@@ -163,7 +154,7 @@ impl Coordinator {
     }
 
     /// The chains that have a job running, or in line to run.
-    pub(super) fn busy_roots(&self) -> HashSet<ChainId> {
+    pub fn busy_roots(&self) -> BTreeSet<ChainId> {
         let plans = self
             .open_plans()
             .filter(|plan| plan.count(StepState::Running) > 0 || self.next_step(plan).is_some())
@@ -174,7 +165,7 @@ impl Coordinator {
             .values()
             .filter(|turn| turn.phase == Phase::Running || self.is_in_line(turn));
         let roots = plans.chain(turns.map(|turn| &turn.root));
-        roots.filter(|&root| self.awake.contains(root)).cloned().collect()
+        roots.filter(|&root| self.awake.contains_key(root)).cloned().collect()
     }
 }
 

@@ -14,7 +14,11 @@ pub enum Handover {
         replaces: Option<PlanId>,
     },
     /// A failed plan that this job waited for before, and now resumes.
-    Resumed(PlanId),
+    Resumed {
+        id: PlanId,
+        /// Its stored answer, if it has completed since.
+        answer: Option<Text>,
+    },
     Message {
         to: AgentName,
         text: Text,
@@ -33,7 +37,7 @@ impl Worker {
         replaces: Option<PlanId>,
         awaited: bool,
     ) -> Result<Handover, Stop> {
-        let review = self.services.config.settings.plan.review;
+        let review = self.context.config.settings.plan.review;
         let header = PlanHeader { review, ..self.child_header(awaited) };
         let plan = Plan::new(header, spec).map_err(|invalid| Stop::failed(invalid.0))?;
         Ok(Handover::Plan { plan: Box::new(plan), replaces })
@@ -54,16 +58,16 @@ impl Worker {
                 "skill {name} was not run: the limit is skills nested {limit} deep"
             )));
         }
-        let (services, agent, wanted) =
-            (self.services.clone(), self.lineage.agent.clone(), name.to_owned());
-        let skill = blocking(move || services.skill(&agent, &wanted)).await?;
+        let (context, agent, wanted) =
+            (self.context.clone(), self.lineage.agent.clone(), name.to_owned());
+        let skill = blocking(move || context.skill(&agent, &wanted)).await?;
         if by_model && !skill.for_models {
             return Err(Refusal(format!("skill {name} can only be started by the user")));
         }
         let spec = skill.plan(input);
         let in_skill = |cause: String| Refusal(format!("skill {name}: {cause}"));
-        self.services
-            .check_plan(&self.lineage.agent, &spec)
+        self.context
+            .check_steps(&self.lineage.agent, &spec.steps)
             .await
             .map_err(|refusal| in_skill(refusal.0))?;
         let header =
@@ -78,15 +82,15 @@ impl Worker {
         text: Text,
     ) -> Result<Handover, Refusal> {
         let (from, hops) = (self.lineage.agent.clone(), self.lineage.hops + 1);
-        let limit = self.services.config.settings.multi_agent.max_hop_depth;
+        let limit = self.context.config.settings.multi_agent.max_hop_depth;
         if hops > limit {
             return Err(Refusal(format!(
                 "{from} did not write to {to}: the chain is at its limit of {limit} hops \
                  (multi_agent.max_hop_depth)"
             )));
         }
-        let (services, sender) = (self.services.clone(), from.clone());
-        let peers = blocking(move || services.peers(&sender)).await;
+        let (context, sender) = (self.context.clone(), from.clone());
+        let peers = blocking(move || context.peers(&sender)).await;
         if !peers.contains(to) {
             let peers = text::list(peers);
             return Err(Refusal(format!("{from} may not write to {to}; it can reach: {peers}")));
@@ -103,7 +107,9 @@ impl Worker {
             awaited,
             hops: lineage.hops,
             nesting: lineage.nesting,
-            ..self.services.new_header(lineage.agent.clone(), lineage.root.clone())
+            conversation_id: lineage.conversation_id.clone(),
+            unattended: lineage.unattended,
+            ..self.context.new_header(lineage.agent.clone(), lineage.root.clone())
         }
     }
 }

@@ -11,9 +11,11 @@ mod tool_call;
 mod tool_loop;
 mod turn;
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use tokio::sync::{mpsc, oneshot};
+use futures_util::FutureExt;
+use tokio::sync::Notify;
 
 pub use delegate::Handover;
 pub use reply::direct_reply;
@@ -21,16 +23,16 @@ pub use step::{StepTask, step_prompt};
 pub use tool_call::{RUN_SKILL, engine_tools};
 pub use turn::TurnTask;
 
-use super::Services;
-use super::coordinator::Message;
+use super::Context;
 use crate::llm::{LlmError, Request, Sink};
 use crate::protocol::{
-    AgentName, Ask, ChainId, Job, Kind, Limit, Live, ModelReply, Purpose, Refusal, Text,
+    AgentName, Ask, ChainId, ConversationId, Job, Kind, Limit, Live, ModelReply, Purpose, Refusal,
+    Text,
 };
 use crate::tape::{Entry, Fold, Tape};
 
 /// Tells a worker from an earlier one that had the same job.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct WorkerId {
     pub job: Job,
     pub serial: u64,
@@ -40,7 +42,7 @@ pub enum Report {
     Record(Kind),
     Live(Live),
     /// Answered once all that came before is on disk. The coordinator may end the worker instead.
-    Wait(Gate, oneshot::Sender<()>),
+    Wait(Gate),
     Start(Handover),
     /// A turn that only started plans has no text of its own.
     Ended(Result<Option<Text>, Stop>),
@@ -62,7 +64,7 @@ pub enum Gate {
 pub enum Stop {
     Failed(Text),
     Ask(Ask),
-    /// It waits for its children, or the engine has gone.
+    /// It waits for its children, or for a pause to end.
     Suspended,
 }
 
@@ -97,29 +99,58 @@ pub struct Lineage {
     pub root: ChainId,
     pub hops: u32,
     pub nesting: u32,
+    pub conversation_id: Option<ConversationId>,
+    pub unattended: bool,
 }
 
-pub struct Worker {
-    id: WorkerId,
+pub enum Task {
+    Step(Box<StepTask>),
+    Turn(Box<TurnTask>),
+}
+
+impl Task {
+    pub fn lineage(&self) -> Lineage {
+        match self {
+            Self::Step(step) => step.lineage.clone(),
+            Self::Turn(turn) => turn.lineage(),
+        }
+    }
+
+    pub fn tape(&self) -> &Tape {
+        match self {
+            Self::Step(step) => &step.tape,
+            Self::Turn(turn) => &turn.turn.tape,
+        }
+    }
+}
+
+/// How a worker reaches the coordinator.
+pub type Reporter = Arc<dyn Fn(Report) + Send + Sync>;
+
+struct Worker {
     lineage: Lineage,
-    services: Arc<Services>,
-    coordinator: mpsc::UnboundedSender<Message>,
+    context: Arc<Context>,
+    reporter: Reporter,
+    gate: Arc<Notify>,
     fold: Fold,
 }
 
-impl Worker {
-    pub fn new(
-        id: WorkerId,
-        lineage: Lineage,
-        tape: &Tape,
-        services: Arc<Services>,
-        coordinator: mpsc::UnboundedSender<Message>,
-    ) -> Self {
-        Self { id, lineage, services, coordinator, fold: Fold::of(tape) }
-    }
+/// Does `task`, and reports its end. `gate` is told when a [`Report::Wait`] is granted.
+pub async fn work(task: Task, context: Arc<Context>, reporter: Reporter, gate: Arc<Notify>) {
+    let (lineage, fold) = (task.lineage(), Fold::of(task.tape()));
+    let mut worker = Worker { lineage, context, reporter, gate, fold };
+    let work = match task {
+        Task::Step(step) => step.run(&mut worker).boxed(),
+        Task::Turn(turn) => turn.run(&mut worker).boxed(),
+    };
+    let panicked = |_| Err(Stop::failed("a bug in reyn ended it; see the diagnostics log"));
+    let ended = AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(panicked);
+    worker.report(Report::Ended(ended));
+}
 
+impl Worker {
     fn report(&self, report: Report) {
-        let _ = self.coordinator.send(Message::Report(self.id.clone(), report));
+        (self.reporter)(report);
     }
 
     fn record(&mut self, kind: Kind) {
@@ -127,17 +158,15 @@ impl Worker {
         self.report(Report::Record(kind));
     }
 
-    async fn pass(&self, gate: Gate) -> Result<(), Stop> {
-        let (open, opened) = oneshot::channel();
-        self.report(Report::Wait(gate, open));
-        opened.await.map_err(|_| Stop::Suspended)
+    /// If the coordinator refuses, it ends the worker here.
+    async fn pass(&self, gate: Gate) {
+        self.report(Report::Wait(gate));
+        self.gate.notified().await;
     }
 
     fn sink(&self) -> Sink {
-        let (id, coordinator) = (self.id.clone(), self.coordinator.clone());
-        Arc::new(move |live| {
-            let _ = coordinator.send(Message::Report(id.clone(), Report::Live(live)));
-        })
+        let reporter = self.reporter.clone();
+        Arc::new(move |live| reporter(Report::Live(live)))
     }
 
     async fn call_model(
@@ -145,8 +174,8 @@ impl Worker {
         purpose: Purpose,
         request: &Request,
     ) -> Result<ModelReply, Stop> {
-        self.pass(Gate::ModelCall).await?;
-        let reply = self.services.models.complete(request, &self.sink()).await?;
+        self.pass(Gate::ModelCall).await;
+        let reply = self.context.models.complete(request, &self.sink()).await?;
         self.record(Kind::LlmCalled { purpose, reply: Box::new(reply.clone()) });
         Ok(reply)
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::prompt::Prompt;
 use crate::engine::history::Window;
 use crate::engine::router::Caller;
-use crate::engine::{Services, Unrecorded, blocking};
+use crate::engine::{Context, Unrecorded, blocking};
 use crate::llm::{LlmError, Message, Request};
 use crate::memory::Memory;
 use crate::protocol::{AgentName, Decision, Intent, Purpose, Refusal, Text, mention};
@@ -18,30 +18,30 @@ const RECALL_BYTES: usize = 16 * 1024;
 
 /// Only a message `from_user` can attach files. Blocks.
 pub fn request(
-    services: &Services,
+    context: &Context,
     agent: &AgentName,
     message: &str,
     from_user: bool,
     decision: &Decision,
     mut window: Window,
 ) -> Result<Request, Refusal> {
-    let config = &services.config;
+    let config = &context.config;
     let names = match decision.intent {
         _ if decision.web_research => vec!["web_search".to_owned(), "web_fetch".to_owned()],
         Intent::Task | Intent::FreshLookup => {
-            services.usable_tools().map(|tool| tool.name).collect()
+            context.usable_tools().map(|tool| tool.name).collect()
         }
         _ => Vec::new(),
     };
-    let tools = services.tools_named(&names, agent, message)?;
-    let context = services.models.context(None);
+    let tools = context.tools_named(&names, agent, message)?;
+    let tokens = context.models.context(None);
 
     let mut system = Prompt::for_agent(REPLY, config, agent)?;
     let memory = Memory::load(&config.project, agent);
     if decision.intent == Intent::MemoryRecall {
         system.text(&memory.index());
     }
-    let recalled = memory.recall(message, RECALL_BYTES.min(context / 2));
+    let recalled = memory.recall(message, RECALL_BYTES.min(tokens / 2));
     system.part("What you remember from earlier conversations", &recalled);
     system.part("Summary of the middle of this conversation", &window.summary);
     system.surroundings(&tools, config);
@@ -60,24 +60,24 @@ pub fn request(
         }
     }
     let mut messages = vec![Message::System(system.into())];
-    messages.extend(window.messages(context));
+    messages.extend(window.messages(tokens));
     messages.push(Message::User(user.into()));
     Ok(Request { messages, tools, urgent: true, ..Request::default() })
 }
 
 /// The reply that `decision` leads to, recording nothing. `None` where it would need tools.
 pub async fn direct_reply(
-    services: &Arc<Services>,
+    context: &Arc<Context>,
     agent: AgentName,
     message: Text,
     decision: Decision,
 ) -> Result<Option<Text>, LlmError> {
-    let reader = services.clone();
+    let reader = context.clone();
     let built =
         blocking(move || request(&reader, &agent, &message, true, &decision, Window::default()));
     let request = built.await.map_err(|refusal| LlmError::Failed(refusal.0))?;
     if !request.tools.is_empty() {
         return Ok(None);
     }
-    Ok(Some(Unrecorded(services).call(Purpose::Reply, request).await?.text))
+    Ok(Some(Unrecorded(context).call(Purpose::Reply, request).await?.text))
 }

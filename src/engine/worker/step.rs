@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use super::prompt::{Prompt, share_out};
 use super::{Gate, Handover, Lineage, Stop, Worker};
-use crate::engine::{Services, blocking};
+use crate::engine::{Context, blocking};
 use crate::llm::{Message, Request};
-use crate::plan::Plan;
-use crate::protocol::{PlanId, Purpose, Refusal, StepId, StepSpec, Text, ToolResult};
-use crate::tape::Child;
+use crate::plan::{Outcome, Plan};
+use crate::protocol::{AgentName, PlanId, Purpose, Refusal, StepId, StepSpec, Text, ToolResult};
+use crate::tape::{Child, Tape};
 use crate::tools;
 
 const SYSTEM: &str = include_str!("../../../assets/prompts/step.md");
@@ -19,6 +19,7 @@ const INPUT_BYTES_PER_TOKEN: usize = 2;
 #[derive(Debug, Clone)]
 pub struct StepTask {
     pub lineage: Lineage,
+    pub tape: Tape,
     goal: Text,
     /// The skill that the plan is a run of.
     skill: Option<String>,
@@ -38,7 +39,10 @@ impl StepTask {
                 root: header.root.clone(),
                 hops: header.hops,
                 nesting: header.nesting,
+                conversation_id: header.conversation_id.clone(),
+                unattended: header.unattended,
             },
+            tape: plan.steps()[step].unit.current.tape.clone(),
             goal: plan.spec().goal.clone(),
             skill: header.skill.clone(),
             step: plan.step_spec(step).clone(),
@@ -46,13 +50,13 @@ impl StepTask {
         }
     }
 
-    pub async fn run(self, worker: &mut Worker) -> Result<Option<Text>, Stop> {
+    pub(super) async fn run(self, worker: &mut Worker) -> Result<Option<Text>, Stop> {
         if self.step.skill.is_some() || self.step.agent.is_some() {
             return self.delegate(worker).await.map(Some);
         }
-        let services = worker.services.clone();
-        services.wait_for_tools(&self.step.tools).await;
-        let (request, readable) = blocking(move || self.request(&services)).await?;
+        let context = worker.context.clone();
+        context.wait_for_tools(&self.step.tools).await;
+        let (request, readable) = blocking(move || self.request(&context)).await?;
         worker.tool_loop(Purpose::Step, request, readable.as_slice()).await.map(Some)
     }
 
@@ -67,10 +71,14 @@ impl StepTask {
             Some((Child::Plan(id), _)) => Some(id),
             Some((Child::Agent(_), _)) => None,
         };
-        worker.pass(Gate::Action).await?;
-        let exists = |id: &PlanId| worker.services.has_plan(&self.lineage.agent, id);
-        let child = match (failed_plan.filter(exists), &self.step.agent, &self.step.skill) {
-            (Some(plan), ..) => Handover::Resumed(plan),
+        worker.pass(Gate::Action).await;
+        let (context, agent) = (worker.context.clone(), self.lineage.agent.clone());
+        let resumed = match failed_plan {
+            Some(id) => blocking(move || resumed(&context, &agent, id)).await,
+            None => None,
+        };
+        let child = match (resumed, &self.step.agent, &self.step.skill) {
+            (Some(resumed), ..) => resumed,
             (_, Some(agent), _) => {
                 worker.message_child(agent, self.brief(usize::MAX).into()).await?
             }
@@ -86,23 +94,23 @@ impl StepTask {
     }
 
     /// The first request, from the files as they are now, and the skill's folder. Blocks.
-    fn request(&self, services: &Services) -> Result<(Request, Option<PathBuf>), Refusal> {
-        let (config, agent) = (&services.config, &self.lineage.agent);
+    fn request(&self, context: &Context) -> Result<(Request, Option<PathBuf>), Refusal> {
+        let (config, agent) = (&context.config, &self.lineage.agent);
         let mut system = Prompt::system(SYSTEM, config);
         let mut readable = None;
         if let Some(name) = &self.skill {
-            let skill = services.skill(agent, name)?;
+            let skill = context.skill(agent, name)?;
             system.part(&format!("Follow the skill {name}"), &skill.instructions(&self.goal));
             readable.clone_from(&skill.folder);
         }
-        let tools = services.tools_named(&self.step.tools, agent, &self.step.description)?;
+        let tools = context.tools_named(&self.step.tools, agent, &self.step.description)?;
         system.surroundings(&tools, config);
-        let context = services.models.context(self.step.model.as_deref());
+        let tokens = context.models.context(self.step.model.as_deref());
         let mut user = Prompt::default();
         if self.lineage.hops == 0 && self.lineage.nesting <= 1 {
             user.text(&tools::attachments(config, &self.goal));
         }
-        user.text(&Text::from(self.brief(context.saturating_mul(INPUT_BYTES_PER_TOKEN))));
+        user.text(&Text::from(self.brief(tokens.saturating_mul(INPUT_BYTES_PER_TOKEN))));
         let messages = vec![Message::System(system.into()), Message::User(user.into())];
         let model = self.step.model.clone();
         Ok((Request { model, messages, tools, ..Request::default() }, readable))
@@ -126,13 +134,22 @@ impl StepTask {
     }
 }
 
+/// `None` if the plan has been deleted. Blocks.
+fn resumed(context: &Context, agent: &AgentName, id: PlanId) -> Option<Handover> {
+    let archive = &context.archive;
+    let stored = archive.plan(&id).ok().flatten();
+    let completed = stored.filter(|plan| plan.progress().outcome == Some(Outcome::Completed));
+    let answer = completed.map(|plan| plan.answer());
+    archive.layout().plan_dir(agent, &id).exists().then_some(Handover::Resumed { id, answer })
+}
+
 /// The prompt that the step gets if it runs now. Blocks.
-pub fn step_prompt(services: &Services, plan: &Plan, step: usize) -> String {
+pub fn step_prompt(context: &Context, plan: &Plan, step: usize) -> String {
     let task = StepTask::new(plan, step);
     if task.step.skill.is_some() || task.step.agent.is_some() {
         return Text::from(task.brief(usize::MAX)).to_string();
     }
-    let messages = match task.request(services) {
+    let messages = match task.request(context) {
         Ok((request, _)) => request.messages,
         Err(refusal) => return refusal.0,
     };

@@ -85,9 +85,9 @@ impl Worker {
         readable: &[PathBuf],
         is_approved: impl FnOnce(&Approval) -> bool,
     ) -> Result<ToolResult, Stop> {
-        self.pass(Gate::Action).await?;
+        self.pass(Gate::Action).await;
         let mut prepared =
-            match self.services.tools.prepare(&call.name, &call.arguments, readable).await {
+            match self.context.tools.prepare(&call.name, &call.arguments, readable).await {
                 Ok(prepared) => prepared,
                 Err(refused) => return Ok(refused),
             };
@@ -102,7 +102,7 @@ impl Worker {
         let (tool, process) = (call.name.clone(), armed.process());
         self.record(Kind::ToolStarted { tool, action, side_effects, process });
         if side_effects {
-            self.pass(Gate::Committed).await?;
+            self.pass(Gate::Committed).await;
         }
         Ok(armed.run(&self.sink()).await)
     }
@@ -133,7 +133,7 @@ impl Worker {
             Ok(arguments) => arguments,
             Err(invalid) => return Ok(invalid),
         };
-        self.pass(Gate::Action).await?;
+        self.pass(Gate::Action).await;
         match self.skill_child(&skill, &input, true, true).await {
             Ok(child) => {
                 self.record_start(call, format!("{skill} {input}").into());

@@ -16,7 +16,7 @@ impl Worker {
         mut request: Request,
         readable: &[PathBuf],
     ) -> Result<Text, Stop> {
-        let settings = &self.services.config.settings;
+        let settings = &self.context.config.settings;
         let rules = Rules {
             max_rounds: settings.plan.step_max_turns,
             max_repeats: settings.limits.repeated_calls,

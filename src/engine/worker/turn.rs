@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::prompt::{Prompt, share_out};
 use super::{Gate, Handover, Lineage, Stop, Worker, reply};
 use crate::engine::router::{self, Caller, RouteError, RoutingRequest};
-use crate::engine::{Services, blocking, history};
+use crate::engine::{Context, blocking, history};
 use crate::llm::{Message, Request};
 use crate::memory;
 use crate::protocol::{
@@ -55,13 +55,21 @@ impl Caller for Routing<'_> {
 
 impl TurnTask {
     pub fn lineage(&self) -> Lineage {
-        let Turn { agent, chain_id, root, hops, .. } = self.turn.clone();
-        Lineage { agent, chain_id, root, hops, nesting: 0 }
+        let Turn { agent, chain_id, root, hops, conversation_id, .. } = &self.turn;
+        Lineage {
+            agent: agent.clone(),
+            chain_id: chain_id.clone(),
+            root: root.clone(),
+            hops: *hops,
+            nesting: 0,
+            conversation_id: conversation_id.clone(),
+            unattended: conversation_id.is_none(),
+        }
     }
 
-    pub async fn run(self, worker: &mut Worker) -> Result<Option<Text>, Stop> {
+    pub(super) async fn run(self, worker: &mut Worker) -> Result<Option<Text>, Stop> {
         // The history is read from disk, so the answer before this one must be there.
-        worker.pass(Gate::Action).await?;
+        worker.pass(Gate::Action).await;
         let decision = match &self.turn.decision {
             Some(decision) => decision.clone(),
             None => self.route(worker).await?,
@@ -86,12 +94,16 @@ impl TurnTask {
     }
 
     async fn route(&self, worker: &mut Worker) -> Result<Decision, Stop> {
-        let (services, task) = (worker.services.clone(), self.clone());
-        let request = services.routing_request(&self.turn.agent, self.turn.text.clone()).await?;
-        let request = blocking(move || task.with_context(request, &services)).await?;
-        let config = worker.services.config.clone();
+        let (context, task) = (worker.context.clone(), self.clone());
+        let request = context.routing_request(&self.turn.agent, self.turn.text.clone()).await?;
+        let request = blocking(move || task.with_context(request, &context)).await?;
+        let config = worker.context.config.clone();
         let mut routing = Routing { worker, calls: BTreeMap::new() };
-        let decision = match router::route(&mut routing, &request, &config.settings).await {
+        let routed = router::route(&mut routing, &request, &config.settings).await;
+        for problem in worker.context.take_problems() {
+            worker.record(Kind::Notice { text: problem.into() });
+        }
+        let decision = match routed {
             Ok(decision) => decision,
             Err(RouteError::Call(stop)) => return Err(stop),
             Err(RouteError::Invalid(error)) => return Err(Stop::failed(error)),
@@ -104,12 +116,12 @@ impl TurnTask {
     fn with_context(
         self,
         request: RoutingRequest,
-        services: &Services,
+        context: &Context,
     ) -> Result<RoutingRequest, Refusal> {
         let stored =
-            |id: PlanId| Some((id.clone(), services.archive.plan(&id).ok()??.spec().clone()));
+            |id: PlanId| Some((id.clone(), context.archive.plan(&id).ok()??.spec().clone()));
         Ok(RoutingRequest {
-            history: history::window(services, &self.turn, self.conversation.as_ref())?.tail,
+            history: history::window(context, &self.turn, self.conversation.as_ref())?.tail,
             mode: self.turn.mode,
             from: self.turn.from.map(|(peer, _)| peer),
             last_plan: self.last_plan.or_else(|| self.conversation?.last_plan.and_then(stored)),
@@ -127,8 +139,8 @@ impl TurnTask {
             let changed = match change.cloned() {
                 None => Err("the model wrote no valid entry".to_owned()),
                 Some(change) => {
-                    worker.pass(Gate::Action).await?;
-                    let (config, agent) = (worker.services.config.clone(), self.turn.agent.clone());
+                    worker.pass(Gate::Action).await;
+                    let (config, agent) = (worker.context.config.clone(), self.turn.agent.clone());
                     let applied = blocking(move || memory::apply(&config.project, &agent, &change));
                     applied.await.map_err(|error| error.to_string())
                 }
@@ -145,14 +157,14 @@ impl TurnTask {
         if let Some(text) = text.filter(|text| !text.trim().is_empty() && !decision.web_research) {
             return Ok(text);
         }
-        let services = worker.services.clone();
+        let context = worker.context.clone();
         if decision.intent == Intent::Task {
-            services.tools.settled().await;
+            context.tools.settled().await;
         }
         let request = blocking(move || {
             let Turn { agent, text, from, .. } = &self.turn;
-            let window = history::window(&services, &self.turn, self.conversation.as_ref())?;
-            reply::request(&services, agent, text, from.is_none(), &decision, window)
+            let window = history::window(&context, &self.turn, self.conversation.as_ref())?;
+            reply::request(&context, agent, text, from.is_none(), &decision, window)
         })
         .await?;
         worker.tool_loop(Purpose::Reply, request, &[]).await
@@ -214,7 +226,7 @@ impl TurnTask {
         let mut user = Prompt::default();
         user.part("Request", &self.turn.text);
         user.part("Your own first reply", &deferred.unwrap_or_default());
-        let bytes = worker.services.models.context(None).saturating_mul(2);
+        let bytes = worker.context.models.context(None).saturating_mul(2);
         for (name, answer) in names.iter().zip(share_out(&answers, bytes)) {
             user.part(&format!("Answer of {name}"), &answer);
         }
@@ -224,7 +236,7 @@ impl TurnTask {
         user.text(&format!(
             "Tell the user what {peers} answered, in their own words, and leave nothing out."
         ));
-        let (config, agent) = (worker.services.config.clone(), self.turn.agent.clone());
+        let (config, agent) = (worker.context.config.clone(), self.turn.agent.clone());
         let system = blocking(move || Prompt::for_agent(COMBINE, &config, &agent)).await?;
         let messages = vec![Message::System(system.into()), Message::User(user.into())];
         let request = Request { messages, restates: true, urgent: true, ..Request::default() };

@@ -8,7 +8,6 @@ mod server;
 #[cfg(test)]
 mod tests;
 
-use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use futures_util::future::join_all;
@@ -22,31 +21,9 @@ use super::arguments::Arguments;
 use super::{Call, seconds};
 use crate::config::{Config, Permission};
 use crate::llm::ToolSpec;
-use crate::protocol::text;
+use crate::protocol::McpStatus;
 
 pub const PREFIX: &str = "mcp__";
-
-/// One server, as `/mcp` shows it.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct McpStatus {
-    pub name: String,
-    /// `not started`, `starting`, `ready`, `stopped` or `failed`.
-    pub state: &'static str,
-    /// By the names that plans and models use.
-    pub tools: Vec<String>,
-    pub error: Option<String>,
-}
-
-impl fmt::Display for McpStatus {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.name, self.state)?;
-        match &self.error {
-            Some(error) => write!(f, ": {error}"),
-            None if self.tools.is_empty() => Ok(()),
-            None => write!(f, ", with {}", text::list(&self.tools)),
-        }
-    }
-}
 
 /// The servers that one configuration names.
 pub struct Servers {
@@ -73,7 +50,7 @@ impl Servers {
     pub fn status(&self) -> Vec<McpStatus> {
         let not_started = |name: &str| McpStatus {
             name: name.to_owned(),
-            state: "not started",
+            state: "not started".to_owned(),
             tools: Vec::new(),
             error: None,
         };

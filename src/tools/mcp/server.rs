@@ -75,7 +75,7 @@ impl Server {
             State::Failed(error) => ("failed", Some(error.clone())),
         };
         let tools = self.tools().iter().map(|tool| tool.spec.name.clone()).collect();
-        McpStatus { name: self.recipe.name.clone(), state, tools, error }
+        McpStatus { name: self.recipe.name.clone(), state: state.to_owned(), tools, error }
     }
 
     pub async fn settled(&self) {

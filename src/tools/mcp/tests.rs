@@ -92,11 +92,11 @@ async fn equal_servers_are_shared_under_each_configurations_own_rules() {
 async fn a_server_outlasts_its_last_user_only_briefly() {
     let bench = Bench::new();
     let (first, next) = (bench.started("", ("A", "")).await, bench.tools("", ("A", "")));
-    assert_eq!(next.mcp_status()[0].state, "not started");
+    assert_eq!(next.mcp_status()[0].state.as_str(), "not started");
     drop(first);
     next.start();
     tokio::time::sleep(2 * running::GRACE).await;
-    assert_eq!((next.mcp_status()[0].state, bench.pids().len()), ("ready", 1));
+    assert_eq!((next.mcp_status()[0].state.as_str(), bench.pids().len()), ("ready", 1));
     drop(next);
     wait_for_end(bench.pids()[0]).await;
 }

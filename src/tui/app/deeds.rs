@@ -6,7 +6,7 @@ use super::{App, Effect};
 use crate::plan::{Outcome, Plan};
 use crate::protocol::text::count;
 use crate::protocol::{Choice, Command, Event, QuestionId, Refusal, Scope, Text};
-use crate::state::{Phase, Status};
+use crate::state::Status;
 use crate::tui::input::{Action, Context};
 use crate::tui::overlay::{Topic, dialogs, inbox, inspector, rerun};
 use crate::tui::panes::Target;
@@ -15,6 +15,7 @@ use crate::tui::panes::Target;
 pub enum Deed {
     Nothing,
     Quit,
+    StopAndQuit,
     Trust,
     Request(Command),
     /// A form's command. The form stays until the command is accepted, so that no text is lost.
@@ -39,6 +40,7 @@ impl App {
         match deed {
             Deed::Nothing | Deed::Trust => {}
             Deed::Quit => self.effects.push(Effect::Quit),
+            Deed::StopAndQuit => self.stop_and_quit(),
             Deed::Request(command) => self.request(command),
             Deed::Submit(command) => self.submit(command, |app, receipt| {
                 match (app.overlay.as_mut().filter(|overlay| overlay.is_submitted), receipt) {
@@ -99,17 +101,16 @@ impl App {
         let Some(plan) = self.scene.state.plans.get(&target.plan).cloned() else { return };
         self.overlay = Some(inspector::open(&plan, target.clone(), &self.scene));
         let Some(step) = target.step else { return };
-        self.read(
-            move |host| host.step_prompt(&plan, step),
-            move |app, found| {
-                if let Some(overlay) = &mut app.overlay
-                    && let Topic::Inspector { target: shown, prompt } = &mut overlay.topic
-                    && *shown == target
-                {
-                    (*prompt, overlay.is_stale) = (found.into(), true);
-                }
-            },
-        );
+        let (id, step) = (target.plan.to_string(), plan.steps()[step].id.to_string());
+        self.submit(Command::ShowPrompt { plan: id, step }, move |app, receipt| {
+            let found = receipt.map_or_else(|refusal| refusal.0, |receipt| receipt.note);
+            if let Some(overlay) = &mut app.overlay
+                && let Topic::Inspector { target: shown, prompt } = &mut overlay.topic
+                && *shown == target
+            {
+                (*prompt, overlay.is_stale) = (found.into(), true);
+            }
+        });
     }
 
     /// Opens the selected step's question if it has one, and else the oldest.
@@ -159,6 +160,9 @@ impl App {
             return self
                 .say(format!("That is in another chat; see it with /attach {}", subject.agent));
         }
+        if subject.conversation_id.as_ref().is_some_and(|id| *id != self.scene.conversation_id()) {
+            return self.say("That is in another conversation; see it with /resume");
+        }
         self.set_focus(Context::Chat);
         self.chat.show(subject.turn.unwrap_or(event.seq));
     }
@@ -171,11 +175,8 @@ impl App {
     }
 
     pub(super) fn quit(&mut self) {
-        let state = &self.scene.state;
-        let plans =
-            state.plans.values().filter(|plan| state.status(plan) == Status::Running).count();
-        let turns = state.turns.values().filter(|turn| turn.phase == Phase::Running).count();
-        if plans + turns == 0 || self.halted.is_some() {
+        let (plans, turns) = self.work_in_progress();
+        if plans + turns == 0 {
             self.effects.push(Effect::Quit);
         } else {
             self.overlay = Some(dialogs::quit(plans));

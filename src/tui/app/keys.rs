@@ -113,10 +113,10 @@ impl App {
 
     /// Gives whether there is one to stop.
     fn stop_turn(&mut self) -> bool {
-        let agent = self.scene.agent.clone();
-        let has_turn = self.scene.state.turn_to_stop(&self.scene.conversation_id()).is_some();
+        let conversation = self.scene.conversation_id();
+        let has_turn = self.scene.state.turn_to_stop(&conversation).is_some();
         if has_turn {
-            self.request(Command::StopTurn { agent });
+            self.request(Command::StopTurn { conversation });
         }
         has_turn
     }
@@ -234,8 +234,8 @@ impl App {
         let text = command.filter(|command| slash::parse(command).is_ok()).unwrap_or(text);
         if !text.starts_with('/') {
             self.point_to_open_question();
-            let agent = self.scene.agent.clone();
-            return self.request(Command::Send { agent, text: text.into(), mode: Mode::Route });
+            let to = self.scene.addressee();
+            return self.request(Command::Send { to, text: text.into(), mode: Mode::Route });
         }
         let ran = self.run_slash(&text);
         self.or_complain(ran);

@@ -1,6 +1,7 @@
 //! The console's state. It never waits: slow work runs elsewhere, and comes back as a [`Next`].
 
 mod deeds;
+mod engine;
 mod keys;
 mod models;
 mod slash;
@@ -14,9 +15,10 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use ratatui::layout::Rect;
 use ratatui::text::Span;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 
 pub use deeds::Deed;
+use engine::Engine;
 
 use super::input::{Context, Keymap, Names};
 use super::overlay::Overlay;
@@ -25,14 +27,15 @@ use super::scene::Scene;
 use super::text::{Painter, span};
 use super::theme::ACCENT;
 use super::{Host, ModelStatus};
+use crate::link::ToEngine;
 use crate::plan::StepState;
-use crate::protocol::{AgentName, ChatEntry, Command, Live, Refusal, Role, Text};
-use crate::state::{Phase, Request, State};
+use crate::protocol::{Addressee, AgentName, ChatEntry, Live, Refusal, Role, Text};
+use crate::state::{Phase, State};
 
 const CHAT_PAGE: usize = 200;
 
 pub struct Options {
-    pub agent: AgentName,
+    pub to: Addressee,
     pub keys: BTreeMap<String, Vec<String>>,
     pub mouse: bool,
     pub notify: bool,
@@ -68,21 +71,20 @@ pub struct App {
     toast: Option<Span<'static>>,
     /// The last key was the first of the two that quit.
     is_leaving: bool,
-    halted: Option<String>,
+    engine: Engine,
     names: Names,
     model: ModelStatus,
     may_download: bool,
     download: Option<Live>,
     options: Options,
     host: Arc<dyn Host>,
-    requests: mpsc::UnboundedSender<Request>,
     next: mpsc::UnboundedSender<Next>,
 }
 
 impl App {
     pub fn new(
         state: State,
-        requests: mpsc::UnboundedSender<Request>,
+        commands: mpsc::UnboundedSender<ToEngine>,
         host: Arc<dyn Host>,
         mut options: Options,
     ) -> (Self, mpsc::UnboundedReceiver<Next>) {
@@ -92,7 +94,8 @@ impl App {
         let scene = Scene {
             state,
             streams: HashMap::new(),
-            agent: options.agent.clone(),
+            agent: options.to.agent.clone(),
+            pinned: options.to.conversation.clone(),
             keymap,
             painter: Painter::default(),
             now: Timestamp::now(),
@@ -110,33 +113,32 @@ impl App {
             areas: Vec::new(),
             toast: None,
             is_leaving: false,
-            halted: None,
+            engine: Engine::new(commands),
             names: Names::default(),
             model: host.model(),
             may_download: false,
             download: None,
             options,
             host,
-            requests,
             next,
         };
         (app, finished)
     }
 
     pub fn start(&mut self) {
-        self.attach(self.scene.agent.clone());
+        self.show_conversation();
         for warning in std::mem::take(&mut self.options.warnings) {
             self.note(Role::Status, format!("warning: {warning}"));
         }
-        let state = &self.scene.state;
-        let has_work = !state.unfinished.is_empty() || !state.turns.is_empty();
-        let recent = state.recent.clone();
-        if has_work {
-            self.request(Command::Recover);
-        } else if self.model.name.is_none() {
+        if !self.recover() && self.model.name.is_none() {
             self.pick_model();
         }
         self.read(|host| host.typed(), |app, typed| app.chat.composer.prepend_history(typed));
+        self.read_recent_plans();
+    }
+
+    fn read_recent_plans(&self) {
+        let recent = self.scene.state.recent.clone();
         self.read(
             move |host| {
                 recent.iter().filter_map(|id| host.completed_plan(id.as_ref())).collect::<Vec<_>>()
@@ -152,7 +154,11 @@ impl App {
     }
 
     fn attach(&mut self, agent: AgentName) {
-        self.scene.agent = agent;
+        (self.scene.agent, self.scene.pinned) = (agent, None);
+        self.show_conversation();
+    }
+
+    fn show_conversation(&mut self) {
         self.restart_chat(Some(self.scene.state.seq + 1));
         self.read_chat(CHAT_PAGE);
     }
@@ -219,36 +225,6 @@ impl App {
         });
     }
 
-    fn submit(
-        &self,
-        command: Command,
-        then: impl FnOnce(&mut Self, Result<String, Refusal>) + Send + 'static,
-    ) {
-        let (receipt, received) = oneshot::channel();
-        let _ = self.requests.send(Request { command, receipt });
-        let gone = |_| Err(Refusal("the engine has stopped".to_owned()));
-        self.later(async move { received.await.unwrap_or_else(gone) }, then);
-    }
-
-    fn request(&mut self, command: Command) {
-        if self.asks_to_download(&command) {
-            return;
-        }
-        let unsent = command.clone();
-        self.submit(command, move |app, receipt| match app.or_complain(receipt) {
-            Some(receipt) if receipt.is_empty() => {}
-            Some(receipt) => app.note(Role::Status, receipt),
-            None => app.take_back(&unsent),
-        });
-    }
-
-    /// Returns a message that was not sent to the composer. `Up` recalls it in any case.
-    fn take_back(&mut self, unsent: &Command) {
-        if matches!(unsent, Command::Send { .. }) {
-            self.chat.composer.restore();
-        }
-    }
-
     /// Adds a line to the chat that is stored nowhere. [`Role::Agent`] takes Markdown.
     fn note(&mut self, role: Role, text: impl Into<Text>) {
         let (seq, ts, text) = (self.scene.state.seq, self.scene.now, text.into());
@@ -277,7 +253,7 @@ impl App {
         let state = &self.scene.state;
         let is_working = state.turns.values().any(|turn| turn.phase == Phase::Running)
             || state.plans.values().any(|plan| plan.count(StepState::Running) > 0);
-        self.halted.is_none() && (is_working || self.download.is_some())
+        self.engine.absence.is_none() && (is_working || self.download.is_some())
     }
 
     /// An unsent message can be recalled in the next console.

@@ -1,7 +1,5 @@
 //! Choosing a model, and asking before the built-in one is downloaded.
 
-use std::sync::Arc;
-
 use super::App;
 use crate::protocol::{Command, Live, Role};
 use crate::tui::overlay::{Topic, picker};
@@ -43,6 +41,7 @@ impl App {
         if self.or_complain(chosen).is_none() {
             return;
         }
+        self.request(Command::ChooseModel { name: name.trim().to_owned() });
         self.model = self.host.model();
         let about = if self.model.is_builtin { ABOUT_BUILTIN } else { "" };
         self.note(Role::Status, format!("The model is now {name}. {about}"));
@@ -53,15 +52,7 @@ impl App {
 
     /// Holds back a command that would download the model unasked.
     pub(super) fn asks_to_download(&mut self, command: &Command) -> bool {
-        let calls_model = !matches!(
-            command,
-            Command::StopTurn { .. }
-                | Command::Clear { .. }
-                | Command::Pause { .. }
-                | Command::Discard { .. }
-                | Command::Prune
-        );
-        let bytes = self.model.download.filter(|_| calls_model && !self.may_download);
+        let bytes = self.model.download.filter(|_| command.runs_work() && !self.may_download);
         if let Some(bytes) = bytes {
             self.overlay = Some(picker::download(bytes, command));
         }
@@ -75,13 +66,7 @@ impl App {
         self.may_download = true;
         self.download =
             Some(Live::Setup { stage: "Setting up the model".into(), done: 0, total: 0 });
-        let next = self.next.clone();
-        let progress = Arc::new(move |live| {
-            let _ = next.send(Box::new(|app: &mut Self| {
-                app.download = app.download.take().and(Some(live));
-            }));
-        });
-        self.later(self.host.clone().download_model(progress), |app, result| {
+        self.submit(Command::PrepareModel, |app, result| {
             (app.download, app.model) = (None, app.host.model());
             if app.or_complain(result).is_some() {
                 app.say("The model is ready");

@@ -2,7 +2,7 @@
 
 use super::App;
 use crate::protocol::slash::{self, Invocation, Verb};
-use crate::protocol::{Command, Mode, Refusal, Rerun, Role, Scope};
+use crate::protocol::{Command, Mode, Prune, Refusal, Rerun, Role, Scope};
 use crate::tui::input::Action;
 use crate::tui::overlay::dialogs;
 use crate::tui::{Host, Listing, reports};
@@ -11,9 +11,10 @@ impl App {
     pub(super) fn run_slash(&mut self, line: &str) -> Result<(), Refusal> {
         let Invocation { verb, first, second } = slash::parse(line)?;
         let (agent, word) = (self.scene.agent.clone(), first.unwrap_or_default().to_owned());
+        let to = self.scene.addressee();
         let again = |step: &str, scope| Command::Rerun {
             plan: word.clone(),
-            step: step.to_owned(),
+            steps: vec![step.to_owned()],
             rerun: Rerun::Clear(scope),
         };
         let mut act_on =
@@ -25,13 +26,13 @@ impl App {
             (Verb::PlanCopy, _) => act_on(Action::Copy),
             (Verb::PlanList, _) => self.note(Role::Agent, reports::plans(&self.scene.state)),
             (Verb::PlanNew, _) => {
-                self.request(Command::Send { agent, text: word.into(), mode: Mode::Plan });
+                self.request(Command::Send { to, text: word.into(), mode: Mode::Plan });
             }
             (Verb::PlanRun, _) => self.read(
                 move |host| host.read_plan(&word),
                 |app, spec| {
                     if let Some(spec) = app.or_complain(spec) {
-                        app.request(Command::RunPlan { agent, spec });
+                        app.request(Command::RunPlan { to, spec });
                     }
                 },
             ),
@@ -43,12 +44,12 @@ impl App {
                 self.request(Command::Discard { plan: word, step: step.map(str::to_owned) });
             }
             (Verb::PlanSave, file) => self.save_plan(&word, file.unwrap_or_default().to_owned()),
-            (Verb::PlanPrune, _) => self.request(Command::Prune),
+            (Verb::PlanPrune, _) => self.request(Command::Prune(Prune::default())),
             (Verb::Inbox, _) => self.open_inbox(),
             (Verb::Skills, _) => self.list("Skills", "None.", move |host| host.skills(&agent)),
             (Verb::Skill, text) => {
                 let text = text.unwrap_or_default().into();
-                self.request(Command::Send { agent, text, mode: Mode::Skill(word) });
+                self.request(Command::Send { to, text, mode: Mode::Skill(word) });
             }
             (Verb::Agents, _) => self.list("Agents", "None.", |host| host.agents()),
             (Verb::Attach, _) => self.attach(self.host.agent(&word)?),
@@ -57,16 +58,22 @@ impl App {
             }
             (Verb::Model, _) if word.is_empty() => self.pick_model(),
             (Verb::Model, _) => self.choose_model(&word, false),
-            (Verb::Mcp, _) => {
-                let none = "None. Add one under `mcp.servers` in reyn.yaml, or in .mcp.json.";
-                self.list("MCP servers", none, |host| host.mcp_servers());
-            }
+            (Verb::Mcp, _) => self.submit(Command::ListServers, |app, receipt| {
+                if let Some(receipt) = app.or_complain(receipt) {
+                    app.note(Role::Agent, reports::servers(receipt.servers));
+                }
+            }),
             (Verb::Cost, _) => self.note(Role::Agent, reports::cost(&self.scene)),
             (Verb::Search, _) => self.search(&word),
             (Verb::Copy, _) => self.pick_copy(),
             (Verb::Export, _) => self.export(first),
             (Verb::Mouse, _) => self.toggle_mouse(),
-            (Verb::Clear, _) => self.request(Command::Clear { agent }),
+            (Verb::Clear, _) => {
+                if self.scene.pinned.is_some() {
+                    self.attach(agent.clone());
+                }
+                self.request(Command::Clear { agent });
+            }
             (Verb::Help, _) => self.overlay = Some(dialogs::help(&self.scene.keymap)),
             (Verb::Quit, _) => self.quit(),
         }

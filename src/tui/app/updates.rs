@@ -3,23 +3,22 @@
 use std::sync::Arc;
 
 use super::{App, Effect};
+use crate::link::ToClient;
 use crate::protocol::{ChatEntry, Event, Job, Kind, Live, Role, Seq};
-use crate::state::{Phase, Turn, Update};
+use crate::state::{Phase, Turn};
 use crate::tui::overlay::Topic;
 
 impl App {
-    pub fn on_update(&mut self, update: Update) {
+    pub fn on_update(&mut self, update: ToClient) {
         match update {
-            Update::Event(event) => self.on_event(&event),
-            Update::Plan(plan) => self.scene.state.insert_plan(*plan),
-            Update::Live(job, live) => self.on_live(job, live),
-            Update::Halted(reason) => {
-                self.scene.state.interrupt();
-                self.scene.streams.clear();
-                self.note(Role::Error, reason.as_str());
-                self.notify(reason.clone());
-                self.halted = Some(reason);
-            }
+            ToClient::State(snapshot) => self.on_state((*snapshot).into()),
+            ToClient::Event(event) => self.on_event(&event),
+            ToClient::Plan(plan) => self.scene.state.insert_plan(*plan),
+            ToClient::Live(job, live) => self.on_live(job, live),
+            ToClient::Preparing(live) => self.download = self.download.take().and(Some(live)),
+            ToClient::Receipt(number, receipt) => self.on_receipt(number, receipt),
+            ToClient::Bye(farewell) => self.on_farewell(farewell),
+            ToClient::Welcome | ToClient::Pong | ToClient::Settled(_) => {}
         }
     }
 
@@ -30,10 +29,7 @@ impl App {
         }
         // Until there is a decision, a turn streams the router's JSON.
         if let Job::Turn { turn } = &job
-            && state
-                .turns
-                .get(turn)
-                .is_some_and(|t| t.agent == self.scene.agent && t.decision.is_some())
+            && self.scene.turns().any(|shown| shown.id == *turn && shown.decision.is_some())
         {
             self.chat.transcript.stream(&live);
         }
@@ -49,6 +45,7 @@ impl App {
         }
         let has_to_queue =
             matches!(event.kind, Kind::UserMessageReceived { .. }) && replying.is_some();
+        let shown = self.scene.conversation_id();
         self.scene.state.apply(event);
         self.events.add(event);
         if let Some(job) =
@@ -68,22 +65,27 @@ impl App {
         if let Some(turn) = event.subject.turn {
             self.chat.transcript.release(turn);
         }
-        let mut entries = event.chat_entries();
-        entries.retain(|(to, _)| **to == self.scene.agent);
-        for (_, entry) in entries {
-            match event.kind {
-                Kind::HistoryCleared => self.restart_chat(None),
-                _ if has_to_queue => self.chat.transcript.hold(entry),
-                _ => self.chat.transcript.push(entry, is_replying),
+        if event.kind == Kind::ConversationRemoved {
+            self.scene.pinned.take_if(|id| event.subject.conversation_id.as_ref() == Some(id));
+        }
+        if self.scene.conversation_id() == shown {
+            let entries = event.chat_entries().into_iter().map(|(_, entry)| entry);
+            for entry in entries.filter(|entry| entry.conversation_id.as_ref() == Some(&shown)) {
+                if has_to_queue {
+                    self.chat.transcript.hold(entry);
+                } else {
+                    self.chat.transcript.push(entry, is_replying);
+                }
             }
+        } else {
+            self.show_conversation();
         }
         self.let_go(event);
         self.update_overlay(event);
     }
 
     fn replying_turn(&self) -> Option<&Turn> {
-        let mut turns = self.scene.state.turns.values();
-        turns.find(|turn| turn.agent == self.scene.agent && turn.phase == Phase::Running)
+        self.scene.turns().find(|turn| turn.phase == Phase::Running)
     }
 
     /// What has streamed of the reply that is being written.
@@ -124,7 +126,7 @@ impl App {
     }
 
     /// Of several at once, only the first rings.
-    fn notify(&mut self, message: String) {
+    pub(super) fn notify(&mut self, message: String) {
         if self.options.notify
             && !self.effects.iter().any(|effect| matches!(effect, Effect::Notify(_)))
         {
@@ -155,20 +157,25 @@ impl App {
     }
 
     fn update_overlay(&mut self, event: &Event) {
+        self.close_overlay_of_what_is_gone();
         let Some(overlay) = &mut self.overlay else { return };
-        let state = &self.scene.state;
         match &overlay.topic {
-            Topic::Question(id) if !state.questions.iter().any(|question| question.id == *id) => {
-                self.overlay = None;
-            }
             Topic::Inspector { target, .. } | Topic::Preview(target, _) => {
-                if state.plans.contains_key(&target.plan) {
-                    overlay.is_stale |= event.subject.plan_id.as_ref() == Some(&target.plan);
-                } else {
-                    self.overlay = None;
-                }
+                overlay.is_stale |= event.subject.plan_id.as_ref() == Some(&target.plan);
             }
+            Topic::Question(_) => overlay.is_stale = true,
             _ => {}
         }
+    }
+
+    pub(super) fn close_overlay_of_what_is_gone(&mut self) {
+        let state = &self.scene.state;
+        self.overlay.take_if(|overlay| match &overlay.topic {
+            Topic::Question(id) => !state.questions.iter().any(|question| question.id == *id),
+            Topic::Inspector { target, .. } | Topic::Preview(target, _) => {
+                !state.plans.contains_key(&target.plan)
+            }
+            _ => false,
+        });
     }
 }

@@ -72,8 +72,8 @@ impl App {
         if let asked @ 1.. = state.questions.len() {
             news.extend([dot(), span(format!(" {asked} needs you "), BADGE)]);
         }
-        if self.halted.is_some() {
-            news.extend([dot(), span("stopped: cannot write", BAD.patch(BOLD))]);
+        if let Some(trouble) = self.engine.trouble() {
+            news.extend([dot(), span(trouble, BAD.patch(BOLD))]);
         }
         let model = match (&self.model.name, self.model.is_builtin) {
             (_, true) => span("built-in model (small, English)", ATTENTION),

@@ -101,11 +101,17 @@ pub fn quit(plans: usize) -> Overlay {
         1 => "1 plan is still running.".to_owned(),
         _ => format!("{plans} plans are still running."),
     };
-    let effect = "Work goes on at the next start, and nothing recorded is repeated. A command that is \
-                  cut short has an unknown outcome, and you will be asked about it.";
+    let effect = "Left running, it goes on in the background, and the next console shows what happened. \
+                  Stopped, it goes on at the next start, and you are asked about any command that was \
+                  cut short.";
     let body = vec![Document::plain(running, BOLD), Document::plain(effect, PLAIN).spaced()];
-    let mut dialog = confirm("Quit?".to_owned(), body, ["quit", "stay"], Deed::Quit);
-    dialog.buttons.insert(1, Button::new(KeyCode::Enter, "quit", Deed::Quit));
+    let buttons = vec![
+        Button::new(KeyCode::Enter, "leave it running", Deed::Quit),
+        Button::letter('y', "", Deed::Quit),
+        Button::letter('s', "stop it", Deed::StopAndQuit),
+        Button::letter('n', "stay", Deed::Nothing),
+    ];
+    let dialog = Overlay::new("Quit?", body, buttons);
     Overlay { topic: Topic::Quit, ..dialog }
 }
 

@@ -75,7 +75,8 @@ impl Overlay {
             }
         };
         let own = own.iter().map(|(key, what)| ((*key).to_owned(), (*what).to_owned()));
-        let buttons = self.buttons.iter().map(|button| (button.key_name(), button.label.clone()));
+        let labelled = self.buttons.iter().filter(|button| !button.label.is_empty());
+        let buttons = labelled.map(|button| (button.key_name(), button.label.clone()));
         let closes = self.buttons.iter().any(|button| matches!(button.deed, Deed::Nothing));
         let close = (!closes).then(|| ("esc".to_owned(), "close".to_owned()));
         let mut rows: Vec<Vec<_>> = Vec::new();

@@ -24,10 +24,8 @@ pub fn asked_by(state: &State, target: &Target) -> Option<QuestionId> {
 
 /// With `explained`, it asks for the words that go with that choice.
 pub fn question(state: &State, id: &QuestionId, explained: Option<Choice>) -> Option<Overlay> {
-    let questions = &state.questions;
-    let at = questions.iter().position(|question| question.id == *id)?;
-    let question = &questions[at];
-    let (name, count) = (id.to_string(), questions.len());
+    let question = state.questions.iter().find(|question| question.id == *id)?;
+    let name = id.to_string();
     let answer = move |answer| Command::Answer { question: name.clone(), answer };
     let controls = match (&question.ask, explained) {
         (Ask::User { .. }, _) => {
@@ -53,11 +51,18 @@ pub fn question(state: &State, id: &QuestionId, explained: Option<Choice>) -> Op
             })
         }
     };
+    let (title, buttons) = place(state, id)?;
+    let overlay = Overlay::new(title, body(state, question), buttons);
+    Some(Overlay { topic: Topic::Question(id.clone()), controls, ..overlay })
+}
+
+/// The title and the way to the next question, which change as others come and go.
+pub(super) fn place(state: &State, id: &QuestionId) -> Option<(String, Vec<Button>)> {
+    let (questions, count) = (&state.questions, state.questions.len());
+    let at = questions.iter().position(|question| question.id == *id)?;
     let next = Deed::Question(questions[(at + 1) % count].id.clone());
     let buttons = (count > 1).then(|| Button::new(KeyCode::Tab, "next question", next));
-    let title = format!("Inbox {} of {count}", at + 1);
-    let overlay = Overlay::new(title, body(state, question), buttons.into_iter().collect());
-    Some(Overlay { topic: Topic::Question(id.clone()), controls, ..overlay })
+    Some((format!("Inbox {} of {count}", at + 1), buttons.into_iter().collect()))
 }
 
 fn wording(ask: &Ask, choice: Choice) -> (char, &'static str) {

@@ -22,7 +22,7 @@ pub struct Overlay {
     pub topic: Topic,
     body: Reader,
     controls: Controls,
-    /// Listed on the last row. Each works by its key alone.
+    /// Listed on the last row, if they have a label. Each works by its key alone.
     buttons: Vec<Button>,
     /// What closing it without an answer does.
     dismissal: Deed,
@@ -278,6 +278,12 @@ impl Form {
 /// Brings the text up to date, and keeps the place that is being read.
 pub fn refresh(overlay: &mut Overlay, scene: &Scene) {
     let is_stale = std::mem::take(&mut overlay.is_stale);
+    if let Topic::Question(id) = &overlay.topic
+        && is_stale
+        && let Some((title, buttons)) = inbox::place(&scene.state, id)
+    {
+        (overlay.title, overlay.buttons) = (title, buttons);
+    }
     let (Topic::Inspector { target, .. } | Topic::Preview(target, _)) = &overlay.topic else {
         return;
     };

@@ -16,7 +16,7 @@ const STEPS_SHOWN: usize = 8;
 
 fn command(plan: &Plan, step: usize) -> impl Fn(Rerun) -> Command + use<> {
     let (plan, step) = (plan.header.id.to_string(), plan.steps()[step].id.to_string());
-    move |rerun| Command::Rerun { plan: plan.clone(), step: step.clone(), rerun }
+    move |rerun| Command::Rerun { plan: plan.clone(), steps: vec![step.clone()], rerun }
 }
 
 /// On a plan's own row, the re-run is from its first step.
@@ -44,7 +44,7 @@ pub fn preview(plan: &Plan, target: Target, scope: Scope) -> Overlay {
 }
 
 pub fn consequences(plan: &Plan, target: &Target, scope: Scope) -> Vec<Document> {
-    let preview = plan.preview(target.step.unwrap_or(0), scope);
+    let preview = plan.preview(&[target.step.unwrap_or(0)], scope);
     let id = |step: usize| &plan.steps()[step].id;
     let step = |&step: &usize| {
         let description = one_line(&plan.step_spec(step).description, 50);
@@ -82,7 +82,7 @@ pub fn consequences(plan: &Plan, target: &Target, scope: Scope) -> Vec<Document>
 fn warning(plan: &Plan, cleared: &[usize], step: usize) -> Vec<Document> {
     let again = text::list(cleared.iter().map(|&at| &plan.steps()[at].id));
     let effects = plan
-        .preview(step, Scope::Only)
+        .preview(&[step], Scope::Only)
         .side_effects
         .into_iter()
         .filter(|(at, _)| cleared.contains(at));
@@ -111,7 +111,7 @@ pub fn edit(plan: &Plan, step: usize) -> Overlay {
             model: Some(texts[2].trim().to_owned()),
         }))
     });
-    let body = warning(plan, &plan.cleared_by(step, Scope::Only), step);
+    let body = warning(plan, &plan.cleared_by(&[step], Scope::Only), step);
     Overlay { controls, ..Overlay::new(format!("Edit {}", spec.id), body, Vec::new()) }
 }
 
@@ -120,7 +120,7 @@ pub fn output(plan: &Plan, step: usize) -> Overlay {
     let fields = [("Output", state.output().map_or("", AsRef::as_ref))];
     let controls =
         Form::controls(fields, move |texts| command(Rerun::Output(texts[0].as_str().into())));
-    let mut dependents = plan.cleared_by(step, Scope::Only);
+    let mut dependents = plan.cleared_by(&[step], Scope::Only);
     dependents.retain(|&at| at != step);
     let title = format!("Replace the output of {}", state.id);
     Overlay { controls, ..Overlay::new(title, warning(plan, &dependents, step), Vec::new()) }

@@ -161,7 +161,7 @@ fn candidates(completion: &Completion, room: usize) -> Vec<Row> {
 /// What the agent is doing, the messages in line behind that, and what waits for the operator.
 fn status(scene: &Scene, room: usize) -> Vec<Row> {
     let key = |action| scene.keymap.label(action, Context::Chat);
-    let turns = || scene.state.turns.values().filter(|turn| turn.agent == scene.agent);
+    let turns = || scene.turns();
     let mut rows = Vec::new();
     for turn in turns().filter(|turn| matches!(turn.phase, Phase::Running | Phase::Delegated)) {
         let doing = scene.activity(&turn.job()).unwrap_or_else(|| doing(scene, turn));

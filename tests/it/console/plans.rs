@@ -47,6 +47,7 @@ fn a_request_becomes_a_plan_that_survives_a_kill_while_chat_goes_on() {
         before.contains("task → plan of 3 steps (0.90)") && before.contains("step_1 completed")
     );
     drop(console);
+    project.kill_engine();
 
     let console = project.console(140, 40);
     let after = chat_pane(&console.wait_for("resumed"));
@@ -155,14 +156,15 @@ fn slash_commands_control_a_plan_and_never_reach_the_model() {
 }
 
 #[test]
-fn quitting_with_work_running_asks_first() {
+fn quitting_with_work_running_offers_to_stop_it() {
     let model = stalling_once("b");
     let project = Project::new(&model);
     let mut console = run_plan(&project, CHAIN);
     console.wait_for("partial words");
     console.press(ESC).press("\x03\x03").wait_for("1 plan is still running");
     assert_eq!(model.live().len(), 1);
-    assert_eq!(console.press("y").wait(), 0);
+    assert_eq!(console.press("s").wait(), 0);
+    assert_eq!((project.owner(), &project.plans()[0]["status"]), (None, &"interrupted".into()));
     project.console(140, 40).wait_for("out-c");
 }
 

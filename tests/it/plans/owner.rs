@@ -5,7 +5,6 @@ use std::os::unix::fs::PermissionsExt;
 use rustix::process::Signal;
 
 use crate::support::plans::{CHAIN, output, stalling_once, step};
-use crate::support::project::BINARY;
 use crate::support::{Gate, Model, Project};
 
 #[test]
@@ -31,13 +30,10 @@ fn plans_from_two_shells_answer_in_the_order_in_which_they_finish() {
 }
 
 #[test]
-fn a_console_is_refused_with_the_owners_process_id() {
+fn the_state_and_the_socket_are_private() {
     let model = stalling_once("a");
     let project = Project::new(&model);
-    let (owner, _) = project.start_plan(CHAIN);
-    let mut second = project.in_terminal(&[BINARY], 200, 24);
-    second.wait_for(&format!("(process {})", owner.pid()));
-    assert_eq!(second.wait(), 2);
+    let _owner = project.start_plan(CHAIN);
     for private in [".reyn", ".reyn/state/owner.sock"] {
         assert_eq!(project.path(private).metadata().unwrap().permissions().mode() & 0o77, 0);
     }
@@ -53,15 +49,4 @@ fn a_signal_leaves_the_plan_interrupted_and_resumable() {
     running.wait().exits(130).stderr_has("reyn plan resume");
     project.run(&["plan", "resume"]).success().stdout_has("out-c");
     assert_eq!(model.steps(), ["a", "b", "b", "c"]);
-}
-
-#[test]
-fn a_second_shell_is_told_when_its_settings_do_not_apply() {
-    let model = stalling_once("a");
-    let project = Project::new(&model);
-    let (owner, _) = project.start_plan(CHAIN);
-    project.plan("other").write("strict.yaml", "permissions: {shell: deny}");
-    assert!(!project.run(&["plan", "run", "plan.json"]).success().stderr.contains("warning"));
-    let run = project.run(&["--config", "strict.yaml", "plan", "run", "plan.json"]);
-    run.success().stderr_has(&format!("warning: process {}", owner.pid()));
 }

@@ -12,6 +12,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::{NamedTempFile, TempDir};
 
+use super::engine::{Reaper, SOCKET};
 use super::{Model, PATIENCE};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_reyn");
@@ -24,6 +25,7 @@ pub struct Project {
     pub flags: Vec<String>,
     /// The whole environment of every command.
     pub env: BTreeMap<String, OsString>,
+    pub reaper: Reaper,
     scratch: TempDir,
 }
 
@@ -52,7 +54,7 @@ impl Project {
             ("XDG_RUNTIME_DIR", home.join("run").into()),
         ];
         let env = env.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
-        Self { root, home, flags: Vec::new(), env, scratch }
+        Self { reaper: Reaper(root.join(SOCKET)), root, home, flags: Vec::new(), env, scratch }
     }
 
     #[must_use]

@@ -1,38 +1,6 @@
-//! A front end's connection to the engine.
+//! A question put to the event log.
 
-use std::sync::Arc;
-
-use tokio::sync::{mpsc, oneshot};
-
-use super::State;
-use crate::plan::Plan;
-use crate::protocol::{Command, Event, Job, Live, PlanId, Refusal, Seq, StepId};
-
-/// The state at the moment of connecting, and all that happens after it.
-pub struct Link {
-    pub state: State,
-    pub requests: mpsc::UnboundedSender<Request>,
-    pub updates: mpsc::UnboundedReceiver<Update>,
-}
-
-/// A command, and where its receipt goes once what it changed is on disk. The receipt is a line
-/// for the operator, empty when the events say it all.
-pub struct Request {
-    pub command: Command,
-    pub receipt: oneshot::Sender<Result<String, Refusal>>,
-}
-
-#[derive(Debug, Clone)]
-pub enum Update {
-    /// On disk already. Give it to [`State::apply`].
-    Event(Arc<Event>),
-    /// A plan that later events are about. Give it to [`State::insert_plan`].
-    Plan(Box<Plan>),
-    /// What a running job has streamed since its last event.
-    Live(Job, Live),
-    /// A write failed, so all work has stopped and every command is refused.
-    Halted(String),
-}
+use crate::protocol::{Event, PlanId, Seq, StepId};
 
 /// A page of the event log, over all agents.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

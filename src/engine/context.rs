@@ -1,32 +1,54 @@
-//! The outside things that workers use, and the checks of names against them.
+//! What a chain runs with: its settings, and the outside things that its workers use. It holds keys,
+//! so it lives in memory only.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use indicatif::DecimalBytes;
+
 use super::blocking;
+use super::coordinator::Terms;
 use super::router::{Caller, RoutingRequest};
 use super::worker::{RUN_SKILL, engine_tools};
 use crate::agents::Roster;
 use crate::config::Config;
-use crate::llm::{LlmError, Models, Request, Sink, ToolSpec};
+use crate::llm::{self, LlmError, Models, Request, Sink, ToolSpec};
 use crate::memory::Memory;
 use crate::plan::{self, Known};
 use crate::protocol::{
-    AgentName, ChainId, ModelReply, PlanHeader, PlanId, PlanSpec, Purpose, Refusal, StepSpec, Text,
-    text,
+    AgentName, ChainId, ModelReply, PlanHeader, PlanId, Purpose, Refusal, StepSpec, Text, text,
 };
 use crate::skills::{Catalogue, Skill, Skills};
 use crate::store::Archive;
 use crate::tools::{self, Tools};
 
-pub struct Services {
+/// What the contexts of one process share: connections, loaded models and MCP servers.
+#[derive(Clone, Default)]
+pub struct Pools {
+    models: Arc<llm::Pool>,
+    tools: Arc<tools::Pool>,
+}
+
+impl Pools {
+    pub async fn shut_down(&self) {
+        self.tools.shut_down().await;
+    }
+}
+
+pub struct Context {
     pub config: Arc<Config>,
     pub models: Models,
     pub tools: Tools,
-    pub tool_pool: Arc<tools::Pool>,
     pub skills: Skills,
     pub archive: Archive,
+    terms: Terms,
     problems: Mutex<Problems>,
+}
+
+impl AsRef<Terms> for Context {
+    fn as_ref(&self) -> &Terms {
+        &self.terms
+    }
 }
 
 /// Broken skills, profiles and memories. Each is told to the operator once.
@@ -36,21 +58,35 @@ struct Problems {
     untold: Vec<String>,
 }
 
-impl Services {
-    pub fn new(config: Config) -> Arc<Self> {
+impl Context {
+    /// Reads no file, and starts no server.
+    pub fn new(config: Config, pools: &Pools) -> Arc<Self> {
         let config = Arc::new(config);
-        let tool_pool = Arc::default();
-        let tools = Tools::new(&config, &tool_pool);
-        tools.start();
         Arc::new(Self {
-            models: Models::new(&config, &Arc::default()),
-            tools,
-            tool_pool,
+            models: Models::new(&config, &pools.models),
+            tools: Tools::new(&config, &pools.tools),
             skills: Skills::new(&config),
             archive: Archive::new(&config.project),
+            terms: Terms::of(&config),
             problems: Mutex::default(),
             config,
         })
+    }
+
+    /// Refuses a default model that cannot be used. Else it gives what a shell should say of the
+    /// built-in one.
+    pub fn check_model(&self) -> Result<Vec<String>, Refusal> {
+        let models = &self.models;
+        models.check(&self.config.settings.model).map_err(Refusal)?;
+        let unconfigured = (!models.is_configured()).then(|| {
+            "No model is configured, so the built-in one answers: a small English model, for trying \
+             reyn. Switch with --model provider/name, or with /model in the console."
+                .to_owned()
+        });
+        let download = models.pending_download().map(|bytes| {
+            format!("Its first call downloads {} from Hugging Face.", DecimalBytes(bytes))
+        });
+        Ok(unconfigured.into_iter().chain(download).collect())
     }
 
     /// A request to route `message` as the first of a conversation.
@@ -59,21 +95,20 @@ impl Services {
         agent: &AgentName,
         message: Text,
     ) -> Result<RoutingRequest, Refusal> {
-        let (services, agent) = (self.clone(), agent.clone());
+        let (context, agent) = (self.clone(), agent.clone());
         self.tools.settled().await;
         blocking(move || {
-            let project = &services.config.project;
+            let project = &context.config.project;
             let (roster, memory) = (Roster::load(project), Memory::load(project, &agent));
             let profile = roster.get(agent.as_ref())?.clone();
-            let catalogue = services.skills.catalogue();
-            services
-                .note(catalogue.problems.iter().chain(&roster.problems).chain(&memory.problems));
+            let catalogue = context.skills.catalogue();
+            context.note(catalogue.problems.iter().chain(&roster.problems).chain(&memory.problems));
             Ok(RoutingRequest {
                 user_message: message,
                 available_skills: Arc::new(catalogue.allowed(profile.allowed_skills.as_deref())),
                 available_agents: roster.reachable(&agent).into_iter().cloned().collect(),
-                available_tools: services.usable_tools().collect(),
-                context: services.models.context(None),
+                available_tools: context.usable_tools().collect(),
+                context: context.models.context(None),
                 profile,
                 memory,
                 ..RoutingRequest::default()
@@ -157,30 +192,30 @@ impl Services {
         roster.reachable(agent).into_iter().map(|profile| profile.name.clone()).collect()
     }
 
-    /// Refuses a plan that names a tool, skill, agent or model that `agent` does not have.
-    pub async fn check_plan(
+    /// Refuses steps that name a tool, skill, agent or model that `agent` does not have.
+    pub async fn check_steps(
         self: &Arc<Self>,
         agent: &AgentName,
-        spec: &PlanSpec,
+        steps: &[StepSpec],
     ) -> Result<(), Refusal> {
-        let tools: BTreeSet<&String> = spec.steps.iter().flat_map(|step| &step.tools).collect();
+        let tools: BTreeSet<&String> = steps.iter().flat_map(|step| &step.tools).collect();
         self.wait_for_tools(&tools.into_iter().cloned().collect::<Vec<_>>()).await;
         let mut known = self.known_tools();
-        if spec.steps.iter().any(|step| step.skill.is_some() || step.agent.is_some()) {
-            let (services, agent) = (self.clone(), agent.clone());
+        if steps.iter().any(|step| step.skill.is_some() || step.agent.is_some()) {
+            let (context, agent) = (self.clone(), agent.clone());
             let (skills, peers) =
-                blocking(move || (services.skills_of(&agent), services.peers(&agent))).await;
+                blocking(move || (context.skills_of(&agent), context.peers(&agent))).await;
             known.skills = skills?.skills.iter().map(|skill| skill.name.clone()).collect();
             known.agents = peers;
         }
-        spec.steps.iter().try_for_each(|step| self.check_step(step, &known))
+        steps.iter().try_for_each(|step| self.check_step(step, &known))
     }
 
-    pub(super) fn known_tools(&self) -> Known {
+    fn known_tools(&self) -> Known {
         Known { tools: self.all_tools().map(|tool| tool.name).collect(), ..Known::default() }
     }
 
-    pub(super) fn check_step(&self, step: &StepSpec, known: &Known) -> Result<(), Refusal> {
+    fn check_step(&self, step: &StepSpec, known: &Known) -> Result<(), Refusal> {
         plan::check_names(step, known).map_err(|invalid| self.with_mcp_failures(invalid.0))?;
         let checked = step.model.as_deref().map_or(Ok(()), |model| self.models.check(model));
         checked.map_err(|fault| Refusal(format!("{}: {fault}", step.id)))
@@ -192,22 +227,22 @@ impl Services {
         Refusal(failed.fold(fault, |fault, server| format!("{fault}. MCP server {server}")))
     }
 
-    pub(super) fn has_plan(&self, agent: &AgentName, plan: &PlanId) -> bool {
-        self.archive.layout().plan_dir(agent, plan).exists()
-    }
-
     /// The header of a plan that the operator starts, under an id that no stored plan has.
     pub(super) fn new_header(&self, agent: AgentName, root: ChainId) -> PlanHeader {
         let mut id = PlanId::random();
         while self.archive.layout().agent_of(&id).is_some() {
             id = PlanId::random();
         }
-        PlanHeader::new(id, agent, root, jiff::Timestamp::now())
+        let folder = self.config.launch.folder().strip_prefix(self.config.project.root());
+        PlanHeader {
+            folder: folder.map(|folder| folder.to_string_lossy().into_owned()).unwrap_or_default(),
+            ..PlanHeader::new(id, agent, root, jiff::Timestamp::now())
+        }
     }
 }
 
 /// Calls the model and records nothing, for commands that act on nothing.
-pub struct Unrecorded<'a>(pub &'a Services);
+pub struct Unrecorded<'a>(pub &'a Context);
 
 impl Caller for Unrecorded<'_> {
     type Error = LlmError;

@@ -1,0 +1,237 @@
+//! Turns a command into an order: it does all the reading, checking and saving that the coordinator
+//! may not wait for, and finds what the work is to run with.
+
+mod continuing;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use continuing::Occasion;
+
+use super::coordinator::{Action, ClientId, Control, Input, Order, Surveyed};
+use super::runtime::{Handle, Message};
+use super::{Context, Found, blocking, lookup};
+use crate::link::Role;
+use crate::plan::Plan;
+use crate::protocol::{
+    Addressee, Ask, ChainId, Choice, Command, Limit, Mode, PlanHeader, PlanId, PlanSpec, Prune,
+    Question, Refusal, Rerun, Text, by_prefix, limits,
+};
+use crate::store::Archive;
+
+#[derive(Clone)]
+pub struct Admission {
+    pub engine: Handle,
+    pub role: Role,
+    /// What the client's own new work runs with.
+    pub own: Arc<Context>,
+}
+
+type Admitted = Result<Order<Context>, Refusal>;
+
+fn plain(action: Action) -> Order<Context> {
+    Order { action, contexts: BTreeMap::new(), note: String::new() }
+}
+
+impl Admission {
+    pub async fn admit(&self, command: Command) -> Admitted {
+        Ok(match command {
+            Command::Send { to, text, mode } => self.send(to, text, mode).await?,
+            Command::RunPlan { to, spec } => self.run_plan(to, spec).await?,
+            Command::StopTurn { conversation } => plain(Action::StopTurn(conversation)),
+            Command::Clear { agent } => plain(Action::NewConversation(agent)),
+            Command::ResumeConversation { conversation } => {
+                plain(Action::ResumeConversation(conversation))
+            }
+            Command::RemoveConversation { conversation } => {
+                plain(Action::RemoveConversation(conversation))
+            }
+            Command::Recover => self.recover().await?,
+            Command::Continue { root } => {
+                let context = self.continuing(&root, Occasion::Incidental).await?;
+                self.waking(Action::Continue, root, context)?
+            }
+            Command::Follow { roots } => plain(Action::Follow(roots)),
+            Command::Resume { plan } => self.control(&plan, Control::Resume).await?,
+            Command::Rerun { plan, steps, rerun } => {
+                self.control(&plan, Control::Rerun { steps, rerun }).await?
+            }
+            Command::Pause { plan } => {
+                plain(Action::Control(self.id(&plan).await?, Control::Pause))
+            }
+            Command::Discard { plan, step: None } => {
+                plain(Action::Control(self.id(&plan).await?, Control::Discard))
+            }
+            Command::Discard { plan, step: Some(step) } => self.discard_step(&plan, step).await?,
+            Command::Prune(prune) => {
+                let archive = self.own.archive.clone();
+                plain(Action::Prune(prune, blocking(move || survey(&archive, &prune)).await?))
+            }
+            Command::Answer { question, answer } => self.answer(&question, &answer).await?,
+            Command::ChooseModel { .. }
+            | Command::PrepareModel
+            | Command::ListServers
+            | Command::ShowPrompt { .. } => plain(Action::Continue),
+        })
+    }
+
+    pub fn submit(&self, client: ClientId, number: u64, order: Admitted) {
+        let roots = order.iter().flat_map(|order| order.contexts.keys()).cloned();
+        let detached: Vec<_> = roots.filter(|_| self.role == Role::Detached).collect();
+        self.engine.input(Input::Order(client, number, order));
+        if !detached.is_empty() {
+            self.engine.send(Message::Detached(detached));
+        }
+    }
+
+    pub fn choose_model(&mut self, name: String) -> Result<(), Refusal> {
+        let chosen = Context::new(self.own.config.choosing(&name), &self.engine.pools);
+        chosen.models.check(name.trim()).map_err(Refusal)?;
+        chosen.tools.start();
+        self.own = chosen;
+        Ok(())
+    }
+
+    /// A shell is refused a model that cannot be used. In a console, the failure shows in the chat.
+    fn waking(&self, action: Action, root: ChainId, context: Arc<Context>) -> Admitted {
+        let notes = if self.role == Role::Console { Vec::new() } else { context.check_model()? };
+        context.tools.start();
+        Ok(Order { action, contexts: [(root, context)].into(), note: notes.join("\n") })
+    }
+
+    async fn new_chain(&self) -> Result<ChainId, Refusal> {
+        let config = self.own.config.clone();
+        let chain = blocking(move || config.user.new_chain(&config.launch.flags)).await;
+        chain.map_err(|error| Refusal(error.to_string()))
+    }
+
+    async fn send(&self, to: Addressee, text: Text, mode: Mode) -> Admitted {
+        if text.len() > limits::MESSAGE_BYTES {
+            let limit = limits::MESSAGE_BYTES / limits::MIB;
+            return Err(Refusal(format!("the message is over the limit of {limit} MiB")));
+        }
+        match &mode {
+            Mode::Skill(name) if self.role != Role::Console => {
+                let (own, agent, name) = (self.own.clone(), to.agent.clone(), name.clone());
+                blocking(move || own.skill(&agent, &name)).await?;
+            }
+            Mode::Route | Mode::Plan if text.trim().is_empty() => {
+                return Err(Refusal("the message is empty".to_owned()));
+            }
+            _ => {}
+        }
+        let (Addressee { agent, conversation }, root) = (to, self.new_chain().await?);
+        let action = Action::Send { root: root.clone(), agent, conversation, text, mode };
+        self.waking(action, root, self.own.clone())
+    }
+
+    async fn run_plan(&self, to: Addressee, spec: PlanSpec) -> Admitted {
+        self.own.check_steps(&to.agent, &spec.steps).await?;
+        let root = self.new_chain().await?;
+        let header = PlanHeader {
+            review: self.own.config.settings.plan.review,
+            conversation_id: to.conversation,
+            ..self.own.new_header(to.agent, root.clone())
+        };
+        let plan = Plan::new(header, spec).map_err(|invalid| Refusal(invalid.0))?;
+        self.waking(Action::RunPlan(Box::new(plan)), root, self.own.clone())
+    }
+
+    async fn id(&self, prefix: &str) -> Result<PlanId, Refusal> {
+        let known = self.engine.peek(|own| lookup::ids_in(own.state())).await;
+        let (archive, prefix) = (self.own.archive.clone(), prefix.to_owned());
+        blocking(move || lookup::whole_id(known, &archive, &prefix)).await
+    }
+
+    pub async fn find(&self, prefix: &str) -> Result<Found, Refusal> {
+        let id = self.id(prefix).await?;
+        let (archive, wanted) = (self.own.archive.clone(), id.clone());
+        match self
+            .engine
+            .peek(move |own| lookup::in_memory(own.state(), own.unreadable(), &id))
+            .await
+        {
+            Some(found) => Ok(found),
+            None => blocking(move || lookup::on_disk(&archive, &wanted)).await,
+        }
+    }
+
+    /// For a control that makes the plan run.
+    async fn control(&self, prefix: &str, control: Control) -> Admitted {
+        let plan = self.find(prefix).await?.plan()?;
+        let (header, archive) = (plan.header.clone(), self.own.archive.clone());
+        let whole = blocking(move || archive.check_decomposition(&header)).await;
+        let PlanHeader { id, agent, root, .. } = plan.header.clone();
+        whole.map_err(|cause| Found::refusal(&id, &cause))?;
+        let context = self.continuing(&root, Occasion::Named).await?;
+        if let Control::Rerun { steps, rerun: Rerun::Edit(edit) } = &control {
+            let edited =
+                plan.find_steps(steps)?.into_iter().map(|at| edit.applied_to(plan.step_spec(at)));
+            context.check_steps(&agent, &edited.collect::<Vec<_>>()).await?;
+        }
+        self.waking(Action::Control(id, control), root, context)
+    }
+
+    /// Only a console stays to run the rest of a plan that was not running.
+    async fn discard_step(&self, prefix: &str, step: String) -> Admitted {
+        let PlanHeader { id, root, .. } = self.find(prefix).await?.plan()?.header;
+        let context = self.continuing(&root, Occasion::Incidental).await.ok();
+        let wakes = self.role == Role::Console && context.is_some();
+        let contexts = context.map(|context| (root, context)).into_iter().collect();
+        Ok(Order { contexts, ..plain(Action::Control(id, Control::DiscardStep { step, wakes })) })
+    }
+
+    async fn answer(&self, prefix: &str, typed: &str) -> Admitted {
+        let questions = self.engine.peek(|own| own.state().questions.clone()).await;
+        let id = by_prefix("question", prefix, questions.iter().map(|question| &question.id))?;
+        let found = questions.iter().find(|question| question.id == *id);
+        let Question { root, ask, .. } =
+            found.ok_or_else(|| Refusal(format!("no question {prefix:?}")))?;
+        let answer = ask.read_answer(typed)?;
+        // The way past a used-up quota is often another model.
+        let is_named =
+            self.role != Role::Console || matches!(ask, Ask::Limit { limit: Limit::Quota, .. });
+        let occasion = if is_named { Occasion::Named } else { Occasion::Incidental };
+        let context = self.continuing(root, occasion).await?;
+        if let (Choice::Always, Ask::Approval(approval)) = (answer.choice, ask) {
+            let (config, grant) = (context.config.clone(), approval.grant.clone());
+            let saved = blocking(move || config.user.grant(&config.project, &grant)).await;
+            saved.map_err(|error| Refusal(format!("cannot save the approval: {error}")))?;
+        }
+        let covered = questions.iter().filter(|other| ask.settles(answer.choice, &other.ask));
+        let others =
+            covered.map(|other| other.root.clone()).filter(|other| other != root).collect();
+        let (others, _) = self.continuing_all(others, Occasion::Incidental).await;
+        let mut order = self.waking(Action::Answer(id.clone(), answer), root.clone(), context)?;
+        order.contexts.extend(others);
+        Ok(order)
+    }
+
+    async fn recover(&self) -> Admitted {
+        let chains = self.engine.peek(|own| own.open_chains()).await.into_iter();
+        let roots = chains.filter(|(_, is_unattended)| !is_unattended).map(|(root, _)| root);
+        let (contexts, mut notes) = self.continuing_all(roots.collect(), Occasion::Recovery).await;
+        for context in contexts.values().filter(|_| self.role != Role::Console) {
+            notes.extend(context.check_model()?);
+        }
+        let note = notes.into_iter().collect::<Vec<_>>().join("\n");
+        Ok(Order { action: Action::Recover, contexts, note })
+    }
+}
+
+/// A plan that is in a newer format, or cannot be opened now, may be unfinished. Blocks.
+fn survey(archive: &Archive, prune: &Prune) -> Result<Vec<Surveyed>, Refusal> {
+    let (layout, now, mut stored) = (archive.layout(), Timestamp::now(), Vec::new());
+    for agent in layout.agents() {
+        for id in layout.plans(&agent) {
+            let plan = archive.plan(&id).map_err(|error| Refusal(error.to_string()))?;
+            // What a crash left of a folder has no age.
+            let is_wanted =
+                plan.map_or(prune.older_than_days.is_none(), |plan| prune.wants(&plan, now));
+            stored.push(Surveyed { agent: agent.clone(), id, is_wanted });
+        }
+    }
+    Ok(stored)
+}

@@ -1,0 +1,156 @@
+//! What the operator can do to a plan: continue, re-run, pause and discard it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::orders::Done;
+use super::{Control, Coordinator, Terms};
+use crate::engine::Found;
+use crate::plan::{Outcome, StepState};
+use crate::protocol::{Ask, ChainId, Kind, PlanId, Refusal, Rerun, Scope, Subject};
+
+impl<C: AsRef<Terms>> Coordinator<C> {
+    /// The plan is in memory, or is unfinished and unreadable.
+    pub(super) fn control(
+        &mut self,
+        id: &PlanId,
+        control: Control,
+        contexts: &BTreeMap<ChainId, Arc<C>>,
+    ) -> Result<Done, Refusal> {
+        let Some(header) = self.state.header(id).cloned() else {
+            return Err(Refusal(format!("no plan \"{id}\"; it has just been removed")));
+        };
+        if let Control::Discard = control {
+            self.unreadable.remove(id);
+            self.abort(Subject::plan(&header));
+            return Ok(Done::default());
+        }
+        if let Some(cause) = self.unreadable.get(id) {
+            return Err(Found::refusal(id, cause));
+        }
+        if !self.state.unfinished.contains_key(id) {
+            // A console may have let go of it, or never have had it.
+            self.show_plan(&self.state.plans[id].clone());
+        }
+        match control {
+            Control::Resume => self.resume(id, header.root),
+            Control::Rerun { steps, rerun } => {
+                self.rerun(id, &steps, rerun).map(|()| Done::waking(header.root))
+            }
+            Control::Pause => self.pause(id).map(|()| Done::default()),
+            Control::DiscardStep { step, wakes } => {
+                let terms = contexts.get(&header.root).map(|context| (**context).as_ref());
+                let discards = terms.is_some_and(|terms| terms.discards_interrupted);
+                let done = self.discard_step(id, &step, wakes, discards)?;
+                Ok(if wakes { Done::waking(header.root) } else { done })
+            }
+            Control::Discard => Ok(Done::default()),
+        }
+    }
+
+    pub(super) fn abort(&mut self, plan: Subject) {
+        self.record(plan, Kind::PlanAborted { reason: "you asked for it".into() });
+    }
+
+    fn waits_at_limit(&self, id: &PlanId) -> bool {
+        self.has_question(id, |ask| matches!(ask, Ask::Limit { .. }))
+    }
+
+    fn resume(&mut self, id: &PlanId, root: ChainId) -> Result<Done, Refusal> {
+        let plan = &self.state.plans[id];
+        let (subject, progress) = (Subject::plan(&plan.header), plan.progress());
+        if progress.outcome == Some(Outcome::Completed) {
+            return Ok(Done::saying(format!(
+                "plan {id} is complete; `plan resume {id} --from STEP` runs part of it again"
+            )));
+        }
+        if self.waits_at_limit(id) {
+            let note = format!("plan {id} is paused at a limit; answer its question to go on");
+            return Ok(Done { note, ..Done::waking(root) });
+        }
+        if let Some(holder) = self.state.holder(id).filter(|_| !progress.paused) {
+            let holder = &holder.header.id;
+            return Err(Refusal(format!(
+                "plan {id} is paused with plan {holder}; resume that one"
+            )));
+        }
+        // Its folder has outlived the state that listed it.
+        let is_unlisted = !self.state.unfinished.contains_key(id);
+        let has_stopped = is_unlisted || progress.interrupted || progress.outcome.is_some();
+        if has_stopped || progress.paused || plan.count(StepState::Failed) > 0 {
+            if is_unlisted {
+                self.record(subject.clone(), Kind::PlanInterrupted);
+            }
+            self.record(subject, Kind::PlanResumed { revive: true, parent: None });
+        }
+        if has_stopped {
+            self.record_replays(id);
+        }
+        Ok(Done::waking(root))
+    }
+
+    fn rerun(&mut self, id: &PlanId, named: &[String], rerun: Rerun) -> Result<(), Refusal> {
+        let plan = &self.state.plans[id];
+        let named = plan.find_steps(named)?;
+        let Some(&first) = named.first() else { return Err(Refusal("name a step".into())) };
+        let (scope, edit, output) = match rerun {
+            Rerun::Clear(scope) => (scope, None, None),
+            Rerun::Edit(edit) => (Scope::Only, Some(edit), None),
+            Rerun::Output(output) => (Scope::Only, None, Some(output)),
+        };
+        let cleared = plan.cleared_by(&named, scope).into_iter();
+        let steps = cleared.map(|step| plan.steps()[step].id.clone()).collect();
+        let whole = Subject::plan(&plan.header);
+        // A plan is often paused so that several of its steps can be changed.
+        let keeps_pause = edit.is_some() || output.is_some() || self.waits_at_limit(id);
+        self.record(plan.subject(first), Kind::PlanStepsCleared { steps, edit, output });
+        let progress = self.state.plans[id].progress();
+        let revive = progress.paused && !keeps_pause;
+        if revive || progress.interrupted {
+            self.record(whole, Kind::PlanResumed { revive, parent: None });
+        }
+        self.record_replays(id);
+        Ok(())
+    }
+
+    fn pause(&mut self, id: &PlanId) -> Result<(), Refusal> {
+        let plan = &self.state.plans[id];
+        if plan.progress().outcome.is_some() {
+            let status = self.state.status(plan).name();
+            return Err(Refusal(format!("plan {id} has {status}, so there is nothing to pause")));
+        }
+        if !plan.progress().paused {
+            self.record(Subject::plan(&plan.header), Kind::PlanPaused);
+        }
+        Ok(())
+    }
+
+    fn discard_step(
+        &mut self,
+        id: &PlanId,
+        step: &str,
+        wakes: bool,
+        discards: bool,
+    ) -> Result<Done, Refusal> {
+        let plan = &self.state.plans[id];
+        let at = plan.find_step(step)?;
+        let (step, goes_on) =
+            (&plan.steps()[at], wakes || self.awake.contains_key(&plan.header.root));
+        if step.unit.state.is_settled() {
+            let (step, state) = (&step.id, step.unit.state.name());
+            return Err(Refusal(format!(
+                "{step} of plan {id} is {state} already, so there is nothing to stop"
+            )));
+        }
+        let (whole, had_ended) = (Subject::plan(&plan.header), plan.progress().outcome.is_some());
+        self.record(plan.subject(at), Kind::PlanStepDiscarded);
+        if goes_on {
+            return Ok(Done::default());
+        }
+        // Left as interrupted, it would be deleted as if it had crashed.
+        if had_ended && discards {
+            self.record(whole, Kind::PlanPaused);
+        }
+        Ok(Done::saying(format!("the rest of the plan goes on with `plan resume {id}`")))
+    }
+}

@@ -1,0 +1,292 @@
+//! The actor around the coordinator. It gives it inputs and the time, and carries out its effects.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::task::{AbortHandle, JoinSet};
+
+use super::coordinator::{ClientId, Coordinator, Effect, Input, Tenure};
+use super::server::Server;
+use super::worker::{self, Task, WorkerId};
+use super::{Context, Pools, StartError, blocking, history, lookup, notify};
+use crate::config::{Project, User};
+use crate::link::{Farewell, ToClient};
+use crate::plan::StepState;
+use crate::protocol::{ChainId, Launch};
+use crate::state::State;
+use crate::store::{Archive, Checkpoint, Lock, Writer, Written};
+use crate::tools;
+
+/// The most inputs between two looks at the clock, so that a flood of them delays no alarm.
+const BATCH: usize = 1024;
+
+pub enum Message {
+    Input(Input<Context>),
+    /// Where a client's messages go. It comes before the client's `Attached`.
+    Join(ClientId, mpsc::UnboundedSender<ToClient>),
+    Peek(Box<dyn FnOnce(&Coordinator<Context>) + Send>),
+    /// The command that woke these chains does not wait for them.
+    Detached(Vec<ChainId>),
+    Written(Written),
+}
+
+/// What sessions and workers hold of the engine.
+#[derive(Clone)]
+pub struct Handle {
+    messages: mpsc::UnboundedSender<Message>,
+    pub project: Project,
+    pub pools: Pools,
+}
+
+impl Handle {
+    /// If the runtime has gone, whoever waits for a reply sees its channel close.
+    pub fn send(&self, message: Message) {
+        let _ = self.messages.send(message);
+    }
+
+    pub fn input(&self, input: Input<Context>) {
+        self.send(Message::Input(input));
+    }
+
+    /// What it sees may have changed by the time that an order based on it arrives. It never ends if
+    /// the engine has, as its client is then told so.
+    pub async fn peek<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(&Coordinator<Context>) -> T + Send + 'static,
+    ) -> T {
+        let (reply, replied) = oneshot::channel();
+        self.send(Message::Peek(Box::new(|coordinator| drop(reply.send(look(coordinator))))));
+        match replied.await {
+            Ok(seen) => seen,
+            Err(_) => std::future::pending().await,
+        }
+    }
+}
+
+/// How an engine ended.
+pub struct Parting {
+    pub farewell: Farewell,
+    /// Detached work that it cut short, with what each was started with.
+    pub stranded: Vec<(ChainId, Launch)>,
+}
+
+pub struct Runtime {
+    coordinator: Coordinator<Context>,
+    messages: mpsc::UnboundedReceiver<Message>,
+    handle: Handle,
+    user: User,
+    archive: Archive,
+    writer: Writer,
+    /// Closes when the writer has let go of the lock.
+    writer_ended: mpsc::Receiver<()>,
+    server: Server,
+    clients: HashMap<ClientId, mpsc::UnboundedSender<ToClient>>,
+    workers: BTreeMap<WorkerId, (AbortHandle, Arc<Notify>)>,
+    tasks: JoinSet<()>,
+    notifications: JoinSet<()>,
+    detached: BTreeSet<ChainId>,
+    stranded: Vec<(ChainId, Launch)>,
+}
+
+impl Runtime {
+    pub fn start(
+        project: &Project,
+        user: &User,
+        pools: &Pools,
+        tenure: Tenure,
+    ) -> Result<(Self, Handle), StartError> {
+        let archive = Archive::new(project);
+        archive.check_format()?;
+        project.create_dir()?;
+        let lock = Lock::take(archive.layout())?.ok_or(StartError::Owned)?;
+        let (sender, messages) = mpsc::unbounded_channel();
+        let handle = Handle { messages: sender, project: project.clone(), pools: pools.clone() };
+        let (reports, (alive, writer_ended)) = (handle.clone(), mpsc::channel(1));
+        let (writer, loaded) = Writer::open(archive.layout().clone(), lock, move |news| {
+            let _alive = &alive;
+            reports.send(Message::Written(news));
+        })?;
+        let server = Server::start(&handle)?;
+        user.list_engine(project);
+        end_orphans(&loaded.state, project, user);
+        let chance = (Timestamp::now(), fastrand::u64(..));
+        let runtime = Self {
+            coordinator: Coordinator::new(
+                loaded.state,
+                loaded.unreadable,
+                loaded.checkpointed,
+                tenure,
+                chance,
+            ),
+            messages,
+            handle: handle.clone(),
+            user: user.clone(),
+            archive,
+            writer,
+            writer_ended,
+            server,
+            clients: HashMap::new(),
+            workers: BTreeMap::new(),
+            tasks: JoinSet::new(),
+            notifications: JoinSet::new(),
+            detached: BTreeSet::new(),
+            stranded: Vec::new(),
+        };
+        Ok((runtime, handle))
+    }
+
+    pub async fn run(mut self) -> Parting {
+        let (mut batch, mut alarm) = (Vec::new(), None);
+        loop {
+            let inputs: Vec<_> = batch.drain(..).filter_map(|message| self.take(message)).collect();
+            for effect in self.coordinator.handle(Timestamp::now(), inputs) {
+                match effect {
+                    Effect::WakeAt(at) => alarm = at,
+                    Effect::Leave(farewell) => return self.leave(farewell).await,
+                    effect => self.carry_out(effect),
+                }
+            }
+            tokio::select! {
+                biased;
+                _ = self.messages.recv_many(&mut batch, BATCH) => {}
+                () = sleep_until(alarm) => {}
+            }
+        }
+    }
+
+    fn take(&mut self, message: Message) -> Option<Input<Context>> {
+        match message {
+            Message::Input(input) => {
+                if matches!(input, Input::Close(Farewell::Left)) {
+                    self.note_stranded();
+                }
+                return Some(input);
+            }
+            Message::Join(client, outgoing) => drop(self.clients.insert(client, outgoing)),
+            Message::Peek(look) => look(&self.coordinator),
+            Message::Detached(roots) => self.detached.extend(roots),
+            Message::Written(Written::Synced { seq, log_bytes }) => {
+                return Some(Input::Synced { seq, log_bytes });
+            }
+            Message::Written(Written::Checkpointed { bytes }) => {
+                return Some(Input::Checkpointed { bytes });
+            }
+            Message::Written(Written::Failed(error)) => {
+                tracing::error!("a write failed: {error}");
+                return Some(Input::WriteFailed(error.to_string()));
+            }
+        }
+        None
+    }
+
+    fn note_stranded(&mut self) {
+        let busy = self.coordinator.busy_roots();
+        let cut = std::mem::take(&mut self.detached).into_iter().filter(|root| busy.contains(root));
+        self.stranded.extend(cut.filter_map(|root| {
+            let launch = self.coordinator.context(&root)?.config.launch.clone();
+            Some((root, launch))
+        }));
+    }
+
+    fn carry_out(&mut self, effect: Effect<Context>) {
+        let (state, handle) = (self.coordinator.state(), &self.handle);
+        match effect {
+            Effect::Commit(commit) => self.writer.commit(commit),
+            Effect::Checkpoint(Some(plans)) => {
+                self.writer.checkpoint(Checkpoint::new(state, plans))
+            }
+            Effect::Checkpoint(None) => self.writer.checkpoint(Checkpoint::new(state, [])),
+            Effect::Load(id) => {
+                let (archive, handle, wanted) = (self.archive.clone(), handle.clone(), id.clone());
+                self.tasks.spawn(async move {
+                    let found = blocking(move || lookup::on_disk(&archive, &wanted)).await;
+                    handle.input(Input::Loaded(id, found));
+                });
+            }
+            Effect::Spawn(worker, context, task) => self.spawn(worker, context, task),
+            Effect::Open(worker) => {
+                self.workers.get(&worker).into_iter().for_each(|(_, gate)| gate.notify_one());
+            }
+            // Dropping a worker closes its request and ends its processes.
+            Effect::Cancel(worker) => {
+                self.workers.remove(&worker).into_iter().for_each(|(task, _)| task.abort());
+            }
+            Effect::Summarise(context, conversation) => {
+                let handle = handle.clone();
+                self.tasks.spawn(async move {
+                    let (id, agent) = (conversation.id.clone(), conversation.agent.clone());
+                    let kinds = history::summarise(context, conversation).await;
+                    handle.input(Input::Summarised(id, agent, kinds));
+                });
+            }
+            Effect::Notify(context, event) if context.config.settings.notify.command.is_some() => {
+                while self.notifications.try_join_next().is_some() {}
+                self.notifications.spawn(notify::run(context.config.clone(), event));
+            }
+            Effect::Send(client, message) => {
+                // A send fails only when its client has gone.
+                let _ = self.clients.get(&client).map(|outgoing| outgoing.send(message));
+            }
+            Effect::Dismiss(client) => drop(self.clients.remove(&client)),
+            Effect::MarkSeen(seen) => drop(self.archive.mark_seen(&seen)),
+            Effect::Notify(..) | Effect::WakeAt(_) | Effect::Leave(_) => {}
+        }
+    }
+
+    fn spawn(&mut self, worker: WorkerId, context: Arc<Context>, task: Task) {
+        while self.tasks.try_join_next().is_some() {}
+        let (handle, id, gate) = (self.handle.clone(), worker.clone(), Arc::new(Notify::new()));
+        let reporter = Arc::new(move |report| handle.input(Input::Report(id.clone(), report)));
+        let task = self.tasks.spawn(worker::work(task, context, reporter, gate.clone()));
+        self.workers.insert(worker, (task, gate));
+    }
+
+    async fn leave(mut self, farewell: Farewell) -> Parting {
+        self.tasks.shutdown().await;
+        // Both go before the lock does, or they could be those of the next owner.
+        self.server.stop_listening();
+        self.user.unlist_engine(&self.handle.project);
+        drop(self.writer);
+        self.writer_ended.recv().await;
+        self.messages.close();
+        while let Ok(message) = self.messages.try_recv() {
+            if let Message::Join(client, outgoing) = message {
+                self.clients.insert(client, outgoing);
+            }
+        }
+        for (_, outgoing) in self.clients {
+            let _ = outgoing.send(ToClient::Bye(farewell.clone()));
+        }
+        drop(self.coordinator);
+        tokio::join!(
+            self.server.ended(),
+            self.notifications.join_all(),
+            self.handle.pools.shut_down()
+        );
+        Parting { farewell, stranded: self.stranded }
+    }
+}
+
+/// Ends the commands that outlived the last process. State that came with a cloned project could
+/// name any process, so only this user's own counts.
+fn end_orphans(state: &State, project: &Project, user: &User) {
+    let steps = state.plans.values().flat_map(|plan| {
+        let running = plan.steps().iter().filter(|step| step.unit.state == StepState::Running);
+        running.map(|step| (&plan.header.root, &step.unit.current.tape))
+    });
+    let turns = state.turns.values().map(|turn| (&turn.root, &turn.tape));
+    for (root, tape) in steps.chain(turns) {
+        if let Some(group) = tape.current_process().filter(|_| user.started(root)) {
+            tools::end_orphan(group, project);
+        }
+    }
+}
+
+async fn sleep_until(alarm: Option<Timestamp>) {
+    let Some(alarm) = alarm else { return std::future::pending().await };
+    let wait = Duration::try_from(alarm.duration_since(Timestamp::now()));
+    tokio::time::sleep(wait.unwrap_or_default()).await;
+}

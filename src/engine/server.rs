@@ -1,0 +1,174 @@
+//! Serves clients on the project's socket.
+
+use std::io;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use serde_json::json;
+use tokio::io::AsyncWriteExt;
+use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::mpsc;
+use tokio_util::codec::{FramedRead, LinesCodec};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+
+use super::coordinator::Input;
+use super::runtime::Handle;
+use super::{Context, blocking, session};
+use crate::clock;
+use crate::config::Config;
+use crate::link::{Farewell, Greeting, ToClient, ToEngine, Version, socket};
+use crate::protocol::limits;
+
+/// JSON can take six bytes for one.
+const LINE_BYTES: usize = 7 * limits::RESULT_BYTES;
+const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
+/// A client that takes no byte for this long, or falls this far behind, is dropped.
+const STALL: Duration = Duration::from_secs(5);
+const BACKLOG: usize = 200_000;
+/// How many messages share a write.
+const BATCH: usize = 256;
+
+type Lines = FramedRead<OwnedReadHalf, LinesCodec>;
+
+pub struct Server {
+    engine: Handle,
+    accepting: Option<AbortOnDropHandle<()>>,
+    connections: TaskTracker,
+    closing: CancellationToken,
+}
+
+impl Server {
+    pub fn start(engine: &Handle) -> io::Result<Self> {
+        let (connections, closing) = (TaskTracker::new(), CancellationToken::new());
+        let mut server = Self { engine: engine.clone(), accepting: None, connections, closing };
+        server.listen()?;
+        Ok(server)
+    }
+
+    pub fn listen(&mut self) -> io::Result<()> {
+        let listener = UnixListener::from_std(socket::listen(&self.engine.project)?)?;
+        let (engine, connections) = (self.engine.clone(), self.connections.clone());
+        let closing = self.closing.clone();
+        self.accepting = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+            loop {
+                match listener.accept().await {
+                    Ok((stream, _)) => {
+                        connections.spawn(serve(stream, engine.clone(), closing.clone()));
+                    }
+                    // Out of descriptors, most likely: give running work the time to free some.
+                    Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+                }
+            }
+        })));
+        Ok(())
+    }
+
+    pub fn stop_listening(&mut self) {
+        self.accepting = None;
+        self.closing.cancel();
+        socket::remove(&self.engine.project);
+    }
+
+    /// Waits until every client has been sent its last message, or has been dropped.
+    pub async fn ended(&self) {
+        self.connections.close();
+        self.connections.wait().await;
+    }
+}
+
+async fn serve(stream: UnixStream, engine: Handle, closing: CancellationToken) -> io::Result<()> {
+    if stream.peer_cred()?.uid() != rustix::process::geteuid().as_raw() {
+        return Ok(());
+    }
+    let (reader, mut writer) = stream.into_split();
+    let mut lines = FramedRead::new(reader, LinesCodec::new_with_max_length(LINE_BYTES));
+    let opening = clock::timeout(HELLO_TIMEOUT, greet(&engine, &mut lines, &mut writer));
+    let Some(first) = closing.run_until_cancelled(opening).await.flatten().flatten() else {
+        return Ok(());
+    };
+    let (role, launch) = match serde_json::from_str(&first) {
+        Ok(ToEngine::Hello { version, role, launch }) if version == Version::own() => {
+            (role, launch)
+        }
+        Ok(ToEngine::Stop) => {
+            engine.input(Input::Close(Farewell::Stopped));
+            // The end of this process closes it, and that is what the client waits for.
+            std::mem::forget((lines, writer));
+            return Ok(());
+        }
+        Ok(ToEngine::Retire) => {
+            engine.input(Input::Retire);
+            return Ok(());
+        }
+        _ => return writer.write_all(&socket::line(&refusal_of_other_version())).await,
+    };
+    let project = engine.project.clone();
+    let config = match blocking(move || Config::load(project, launch, false)).await {
+        Ok(config) => config,
+        Err(error) => {
+            let refusal = ToClient::Bye(Farewell::Refused(error.0));
+            return writer.write_all(&socket::line(&refusal)).await;
+        }
+    };
+    let (incoming, outgoing) = session::open(&engine, role, Context::new(config, &engine.pools));
+    tokio::select! {
+        biased;
+        () = read(lines, incoming) => Ok(()),
+        written = write(writer, outgoing) => written,
+    }
+}
+
+/// Gives the client's first line.
+async fn greet(engine: &Handle, lines: &mut Lines, writer: &mut OwnedWriteHalf) -> Option<String> {
+    let (consoles, is_idle) = engine.peek(|own| (own.consoles(), own.is_idle())).await;
+    let greeting = Greeting {
+        pid: std::process::id(),
+        version: Version::own(),
+        project: Some(engine.project.identity()),
+        consoles,
+        is_idle,
+        ..Greeting::default()
+    };
+    writer.write_all(&socket::line(&greeting)).await.ok()?;
+    lines.next().await?.ok()
+}
+
+/// In the form that release 0.1 reads. Later ones see the version in the greeting.
+fn refusal_of_other_version() -> serde_json::Value {
+    let (pid, version) = (std::process::id(), Version::own());
+    let refusal = format!(
+        "process {pid} runs this project with {version}, which is not this version; use that reyn, \
+         or end it with its `reyn stop`"
+    );
+    json!({"receipt": {"Err": refusal}})
+}
+
+async fn read(mut lines: Lines, incoming: mpsc::UnboundedSender<ToEngine>) {
+    while let Some(Ok(line)) = lines.next().await {
+        match serde_json::from_str(&line) {
+            Ok(message) => drop(incoming.send(message)),
+            // The error could quote the line, and so a key.
+            Err(_) => return tracing::warn!("a client sent a line that is no message"),
+        }
+    }
+}
+
+async fn write(
+    mut writer: OwnedWriteHalf,
+    mut outgoing: mpsc::UnboundedReceiver<ToClient>,
+) -> io::Result<()> {
+    let mut messages = Vec::new();
+    while outgoing.recv_many(&mut messages, BATCH).await > 0 {
+        let mut bytes = Vec::new();
+        messages.drain(..).for_each(|message| socket::push_line(&mut bytes, &message));
+        let mut rest = bytes.as_slice();
+        while !rest.is_empty() {
+            let written = clock::timeout(STALL, writer.write(rest)).await;
+            let written = written.filter(|_| outgoing.len() < BACKLOG);
+            rest = &rest[written.ok_or(io::ErrorKind::TimedOut)??..];
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,123 @@
+//! One client, from its `Hello` until it leaves, on a socket or in this process.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use super::admission::Admission;
+use super::coordinator::{ClientId, Input};
+use super::runtime::{Handle, Message};
+use super::worker::step_prompt;
+use super::{Context, blocking};
+use crate::link::{Farewell, Receipt, Role, ToClient, ToEngine};
+use crate::protocol::{Command, Refusal};
+
+#[derive(Clone)]
+struct Session {
+    client: ClientId,
+    admission: Admission,
+    /// Weak, so that the runtime alone decides when the client has been told all.
+    outgoing: mpsc::WeakUnboundedSender<ToClient>,
+}
+
+/// Gives the client's two ends. It has left once it drops the first.
+pub fn open(
+    engine: &Handle,
+    role: Role,
+    own: Arc<Context>,
+) -> (mpsc::UnboundedSender<ToEngine>, mpsc::UnboundedReceiver<ToClient>) {
+    static CLIENTS: AtomicU64 = AtomicU64::new(0);
+    let client = CLIENTS.fetch_add(1, Ordering::Relaxed);
+    let ((to_engine, incoming), (outgoing, to_client)) =
+        (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+    let idle = Duration::from_secs_f64(own.config.settings.engine.idle_seconds);
+    if role == Role::Console {
+        own.tools.start();
+    }
+    let admission = Admission { engine: engine.clone(), role, own };
+    let session = Session { client, admission, outgoing: outgoing.downgrade() };
+    engine.send(Message::Join(client, outgoing));
+    engine.input(Input::Attached { client, role, idle });
+    tokio::spawn(session.run(incoming));
+    (to_engine, to_client)
+}
+
+impl Session {
+    /// Pings are answered at once, however long a command takes to be admitted.
+    async fn run(self, mut incoming: mpsc::UnboundedReceiver<ToEngine>) {
+        let (queue, commands) = mpsc::unbounded_channel();
+        let engine = &self.admission.engine;
+        let listen = async {
+            let queue = queue;
+            while let Some(message) = incoming.recv().await {
+                match message {
+                    ToEngine::Do(number, command) => drop(queue.send((number, command))),
+                    ToEngine::Ping => self.tell(ToClient::Pong),
+                    ToEngine::Stop => engine.input(Input::Close(Farewell::Stopped)),
+                    ToEngine::Hello { .. } | ToEngine::Retire => {}
+                }
+            }
+        };
+        tokio::join!(listen, self.clone().serve(commands));
+        engine.input(Input::Detached(self.client));
+    }
+
+    /// In order, except that what may wait for a server or a download holds up nothing else.
+    async fn serve(mut self, mut commands: mpsc::UnboundedReceiver<(u64, Command)>) {
+        let mut slow = JoinSet::new();
+        while let Some((number, command)) = commands.recv().await {
+            while slow.try_join_next().is_some() {}
+            match command {
+                Command::ChooseModel { name } => {
+                    let chosen = self.admission.choose_model(name);
+                    self.tell(ToClient::Receipt(number, chosen.map(|()| Receipt::default())));
+                }
+                Command::RunPlan { .. } | Command::PrepareModel | Command::ShowPrompt { .. } => {
+                    let session = self.clone();
+                    slow.spawn(async move { session.carry_out(number, command).await });
+                }
+                command => self.carry_out(number, command).await,
+            }
+        }
+        slow.join_all().await;
+    }
+
+    async fn carry_out(&self, number: u64, command: Command) {
+        let own = &self.admission.own;
+        let receipt = match command {
+            Command::ListServers => {
+                Ok(Receipt { servers: own.tools.mcp_status(), ..Receipt::default() })
+            }
+            Command::PrepareModel => self.prepare_model().await,
+            Command::ShowPrompt { plan, step } => self.prompt(&plan, &step).await,
+            command => {
+                let order = self.admission.admit(command).await;
+                return self.admission.submit(self.client, number, order);
+            }
+        };
+        self.tell(ToClient::Receipt(number, receipt));
+    }
+
+    async fn prepare_model(&self) -> Result<Receipt, Refusal> {
+        let session = self.clone();
+        let sink: crate::llm::Sink = Arc::new(move |live| session.tell(ToClient::Preparing(live)));
+        let prepared = self.admission.own.models.prepare(&sink).await;
+        prepared.map(|()| Receipt::default()).map_err(|error| Refusal(error.to_string()))
+    }
+
+    async fn prompt(&self, plan: &str, step: &str) -> Result<Receipt, Refusal> {
+        let plan = self.admission.find(plan).await?.plan()?;
+        let (at, root) = (plan.find_step(step)?, plan.header.root.clone());
+        let awake = self.admission.engine.peek(move |own| own.context(&root).cloned()).await;
+        let context = awake.unwrap_or_else(|| self.admission.own.clone());
+        let note = blocking(move || step_prompt(&context, &plan, at)).await;
+        Ok(Receipt { note, ..Receipt::default() })
+    }
+
+    fn tell(&self, message: ToClient) {
+        let _ = self.outgoing.upgrade().map(|outgoing| outgoing.send(message));
+    }
+}

@@ -1,0 +1,63 @@
+//! An owner's first line. Every version must read it, so it only ever gains fields.
+
+use std::cmp::Ordering;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::Identity;
+
+/// Raise this with any change to the messages, or to the events, commands and state inside them.
+const PROTOCOL: u32 = 2;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Greeting {
+    pub pid: u32,
+    pub version: Version,
+    pub project: Option<Identity>,
+    pub consoles: usize,
+    /// It has no work and no client.
+    pub is_idle: bool,
+    /// Empty. A client of release 0.1 takes no greeting without it, and so could not be told why it
+    /// is refused.
+    pub settings: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Version {
+    pub release: String,
+    protocol: u32,
+}
+
+impl Version {
+    pub fn own() -> Self {
+        Self { release: env!("CARGO_PKG_VERSION").to_owned(), protocol: PROTOCOL }
+    }
+
+    pub fn compare(&self, other: &Self) -> Ordering {
+        let rank = |version: &Self| {
+            let numbers = version.release.split('.').map(|part| part.parse::<u64>().ok());
+            (numbers.collect::<Vec<_>>(), version.protocol)
+        };
+        rank(self).cmp(&rank(other))
+    }
+
+    /// Whether it takes `Stop` and `Retire`.
+    pub fn takes_requests(&self) -> bool {
+        *self != Self::default()
+    }
+}
+
+/// That of the release whose greeting had none.
+impl Default for Version {
+    fn default() -> Self {
+        Self { release: "0.1.0".to_owned(), protocol: 1 }
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "reyn {} (protocol {})", self.release, self.protocol)
+    }
+}

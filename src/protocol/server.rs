@@ -1,0 +1,29 @@
+//! The state of an MCP server.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::text;
+
+/// One server, as `/mcp` shows it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct McpStatus {
+    pub name: String,
+    /// `not started`, `starting`, `ready`, `stopped` or `failed`.
+    pub state: String,
+    /// By the names that plans and models use.
+    pub tools: Vec<String>,
+    pub error: Option<String>,
+}
+
+impl fmt::Display for McpStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.name, self.state)?;
+        match &self.error {
+            Some(error) => write!(f, ": {error}"),
+            None if self.tools.is_empty() => Ok(()),
+            None => write!(f, ", with {}", text::list(&self.tools)),
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! The process that owns a test's project. None outlives its test.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+use super::{Project, wait_for, wait_until};
+
+pub const SOCKET: &str = ".reyn/state/owner.sock";
+
+impl Project {
+    /// The owner's process id, from its greeting.
+    pub fn owner(&self) -> Option<u32> {
+        let mut greeting = String::new();
+        BufReader::new(UnixStream::connect(self.path(SOCKET)).ok()?)
+            .read_line(&mut greeting)
+            .ok()?;
+        serde_json::from_str::<Value>(&greeting).ok()?["pid"].as_u64().map(|pid| pid as u32)
+    }
+
+    #[track_caller]
+    pub fn wait_for_owner(&self) -> u32 {
+        wait_for("an owner", || self.owner())
+    }
+
+    /// `kill -9`. It has let go of the project on return.
+    #[track_caller]
+    pub fn kill_engine(&self) -> u32 {
+        let pid = self.wait_for_owner();
+        signal(pid, Signal::KILL);
+        wait_until("the engine's end", || !is_alive(pid));
+        pid
+    }
+}
+
+/// Kills whatever listens on this socket when it is dropped.
+pub struct Reaper(pub PathBuf);
+
+impl Drop for Reaper {
+    /// It asks the system and not the owner, which a test may have suspended.
+    fn drop(&mut self) {
+        let owner = UnixStream::connect(&self.0)
+            .ok()
+            .and_then(|socket| Some(rustix::net::sockopt::socket_peercred(socket).ok()?.pid));
+        if let Some(pid) = owner.filter(|pid| *pid != rustix::process::getpid()) {
+            let _ = kill_process(pid, Signal::KILL);
+        }
+    }
+}
+
+pub fn signal(pid: u32, signal: Signal) {
+    kill_process(Pid::from_raw(pid.cast_signed()).unwrap(), signal).unwrap();
+}
+
+/// A zombie is not, once all its threads have gone.
+pub fn is_alive(pid: u32) -> bool {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+    !(status.is_empty() || (status.contains("State:\tZ") && status.contains("Threads:\t1\n")))
+}
