@@ -32,6 +32,10 @@ plan_resume:
 #   plan_tokens: 2000000
 #   day_dollars: 10
 
+# Runs when a plan ends or something waits for you, with the event as JSON on standard input. Needs your trust.
+# notify:
+#   command: cat >> notifications.jsonl
+
 # mcp:
 #   servers:
 #     files: {command: npx, args: [-y, "@modelcontextprotocol/server-filesystem", .]}

@@ -1,7 +1,8 @@
-"""The console on a pseudo-terminal: launch, idling, and the time from a key to its echo."""
+"""The console on a pseudo-terminal, and its engine: launch, idling, and the time from a key to its echo."""
 
 from __future__ import annotations
 
+import json
 import os
 import select
 import statistics
@@ -24,6 +25,7 @@ KEYS = 500
 class Console:
     process: Process
     terminal: int
+    launch_ms: float = 0
 
     def frame_with(self, text: str) -> None:
         seen = b""
@@ -38,15 +40,34 @@ class Console:
     def press(self, keys: str) -> None:
         os.write(self.terminal, keys.encode())
 
-    def cpu_ms(self) -> float:
-        threads = Path(f"/proc/{self.process.pid}/task").glob("*/schedstat")
-        return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e6
+
+def cpu_ms(pid: int) -> float:
+    threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
+    return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e6
+
+
+def ask(rig: Rig, folder: Path, *words: str) -> bytes:
+    return subprocess.check_output(rig.reyn(*words, "--json"), cwd=folder, env=rig.environment())
+
+
+def engine_of(rig: Rig, folder: Path) -> int:
+    return int(json.loads(ask(rig, folder, "status"))["pid"])
+
+
+@contextmanager
+def project(rig: Rig) -> Iterator[Path]:
+    with rig.folder() as folder:
+        try:
+            yield folder
+        finally:
+            ask(rig, folder, "stop")
 
 
 @contextmanager
 def opened(rig: Rig, folder: Path) -> Iterator[Console]:
     terminal, line = os.openpty()
     termios.tcsetwinsize(line, (48, 160))
+    started = time.monotonic()
     with subprocess.Popen(
         rig.reyn(),
         cwd=folder,
@@ -56,9 +77,8 @@ def opened(rig: Rig, folder: Path) -> Iterator[Console]:
         start_new_session=True,
     ) as process:
         try:
-            console = Console(process, terminal)
-            console.frame_with("Chat")
-            yield console
+            Console(process, terminal).frame_with("Chat")
+            yield Console(process, terminal, 1e3 * (time.monotonic() - started))
         finally:
             process.kill()
     os.close(terminal)
@@ -66,36 +86,37 @@ def opened(rig: Rig, folder: Path) -> Iterator[Console]:
 
 
 def idle(rig: Rig) -> Sample:
-    with rig.folder() as folder:
-        started = time.monotonic()
-        with opened(rig, folder) as console:
-            launch = 1e3 * (time.monotonic() - started)
-            # Helper threads end after ten seconds without work, and take their counts with them.
-            console.watch(11)
-            before = console.cpu_ms()
-            console.watch(3)
-            return {
-                "launch_ms": launch,
-                "rss_mib": memory_mib(console.process, "VmRSS"),
-                "cpu_ms_in_3s": console.cpu_ms() - before,
-            }
+    """The console starts the engine."""
+    with project(rig) as folder, opened(rig, folder) as console:
+        pids = {"console": console.process.pid, "engine": engine_of(rig, folder)}
+        # Helper threads end after ten seconds without work, and take their counts with them.
+        console.watch(11)
+        before = {name: cpu_ms(pid) for name, pid in pids.items()}
+        console.watch(3)
+        return {
+            "launch_ms": console.launch_ms,
+            **{f"{name}_mib": memory_mib(pid, "VmRSS") for name, pid in pids.items()},
+            "together_mib": sum(memory_mib(pid, "Pss", "smaps_rollup") for pid in pids.values()),
+            **{f"{name}_cpu_ms_in_3s": cpu_ms(pid) - before[name] for name, pid in pids.items()},
+        }
 
 
 def busy(rig: Rig) -> Sample:
-    with rig.folder() as folder:
+    """One console starts the engine and the plan. A second attaches, and is typed into."""
+    with project(rig) as folder:
         add_history(folder, 10_000, 1_000_000)
         write_plan(folder, "streaming:100")
         os.sync()
-        started = time.monotonic()
+        rig.log()
+        with opened(rig, folder) as first:
+            first.press("/plan run plan.json\r")
+            first.watch(2)
+        streams, delays = len(rig.log()), []
         with opened(rig, folder) as console:
-            launch = 1e3 * (time.monotonic() - started)
             # A search loads the whole chat.
             console.press("\x12no such text")
             console.watch(1)
-            rig.log()
-            console.press("\x1b[27u/plan run plan.json\r")
-            console.watch(2)
-            streams, delays = len(rig.log()), []
+            console.press("\x1b[27u")
             for _ in range(KEYS):
                 pressed = time.monotonic()
                 console.press("Ж")
@@ -104,11 +125,13 @@ def busy(rig: Rig) -> Sample:
                 console.press("\x7f")
                 console.watch(0.03)
             cuts = statistics.quantiles(delays, n=100)
-            memory = memory_mib(console.process, "VmRSS")
             return {
-                "launch_ms": launch,
+                "launch_ms": first.launch_ms,
+                "attach_ms": console.launch_ms,
                 "streams": streams,
+                "still_running": json.loads(ask(rig, folder, "status"))["running"],
                 "p50_ms": cuts[49],
                 "p99_ms": cuts[98],
-                "rss_mib": memory,
+                "console_mib": memory_mib(console.process.pid, "VmRSS"),
+                "engine_mib": memory_mib(engine_of(rig, folder), "VmRSS"),
             }

@@ -104,9 +104,9 @@ def write_plan(folder: Path, name: str) -> None:
     (folder / "plan.json").write_text(json.dumps({"goal": name, "steps": steps}))
 
 
-def memory_mib(process: Process, field: str) -> float:
+def memory_mib(pid: int, field: str, file: str = "status") -> float:
     """0 once the process has ended."""
-    status = Path(f"/proc/{process.pid}/status").read_text()
+    status = Path(f"/proc/{pid}/{file}").read_text()
     return int((status.partition(f"{field}:")[2].split() or ["0"])[0]) / 1024
 
 
@@ -114,7 +114,7 @@ def peak_mib(process: Process) -> float:
     """Waits for the end. The figure that `wait4` gives would include this process's own size."""
     peak = 0.0
     while process.poll() is None:
-        peak = max(peak, memory_mib(process, "VmHWM"))
+        peak = max(peak, memory_mib(process.pid, "VmHWM"))
         time.sleep(0.002)
     if process.returncode:
         raise RuntimeError(f"{process.args!r} failed")

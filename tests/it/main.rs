@@ -8,6 +8,7 @@ mod agents;
 mod builtin;
 mod config;
 mod console;
+mod engine;
 mod memory;
 mod plans;
 mod providers;

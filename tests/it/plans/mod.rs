@@ -7,4 +7,3 @@ mod input;
 mod owner;
 mod recovery;
 mod running;
-mod soak;

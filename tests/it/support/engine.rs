@@ -13,13 +13,17 @@ use super::{Project, wait_for, wait_until};
 pub const SOCKET: &str = ".reyn/state/owner.sock";
 
 impl Project {
-    /// The owner's process id, from its greeting.
-    pub fn owner(&self) -> Option<u32> {
+    pub fn greeting(&self) -> Option<Value> {
         let mut greeting = String::new();
         BufReader::new(UnixStream::connect(self.path(SOCKET)).ok()?)
             .read_line(&mut greeting)
             .ok()?;
-        serde_json::from_str::<Value>(&greeting).ok()?["pid"].as_u64().map(|pid| pid as u32)
+        serde_json::from_str(&greeting).ok()
+    }
+
+    /// The owner's process id.
+    pub fn owner(&self) -> Option<u32> {
+        self.greeting()?["pid"].as_u64().map(|pid| pid as u32)
     }
 
     #[track_caller]

@@ -1,0 +1,155 @@
+//! Work runs with the settings, flags and environment of the command that started it.
+
+use serde_json::json;
+
+use super::{ALLOW_SHELL, model};
+use crate::support::plans::{CHAIN, output, stalling_once, step};
+use crate::support::routing::{self, Route};
+use crate::support::{Gate, Model, Project, Reply, Request};
+
+fn models(model: &Model) -> Vec<String> {
+    model.requests().iter().map(|request| request.model().to_owned()).collect()
+}
+
+#[test]
+fn a_second_shell_runs_with_its_own_permissions_model_and_environment() {
+    let gate = Gate::new();
+    let (theirs, ours) = (model(&gate), model(&gate));
+    let mut project = Project::new(&theirs).with_env("WHO", "owner");
+    project.config(ALLOW_SHELL).write("strict.yaml", "permissions: {shell: deny}");
+    let (owner, _) = project.start_plan("held +shell");
+    theirs.wait_for_step("held");
+    project.flags[2] = ours.url();
+    let project = project.with_env("WHO", "second");
+    let strict =
+        project.plan("denied +shell").run(&["--config", "strict.yaml", "plan", "run", "plan.json"]);
+    strict.success().stdout_has("denied by the setting");
+    project.run_plan("allowed +shell").0.success();
+    gate.open();
+    owner.wait().success();
+    assert_eq!(project.read("who"), "allowed second\nheld owner\n");
+    assert_eq!((theirs.requests().len(), ours.requests().len()), (2, 4));
+}
+
+#[test]
+fn in_a_new_process_work_has_its_own_flags_and_the_new_files_and_environment() {
+    let gate = Gate::new();
+    let model = model(&gate);
+    let mut project = Project::new(&model).with_env("WHO", "first-secret");
+    project.write("mine.yaml", "permissions: {shell: deny}");
+    let id = project.detach("held +shell", &["--config", "mine.yaml"]);
+    model.wait_for_step("held");
+    project.kill_engine();
+    gate.open();
+    project.write("mine.yaml", ALLOW_SHELL).write("sub/folder", "");
+    project.flags.clear();
+    let project = project.with_env("WHO", "second-secret");
+    let mut resume = project.command(&["plan", "resume", &id]);
+    let resumed = crate::support::Running::start(resume.current_dir(project.path("sub"))).wait();
+    assert!(!resumed.success().stderr.contains("built-in"));
+    assert_eq!(project.read("who"), "held second-secret\n");
+    assert_eq!(models(&model), [Model::NAME; 3]);
+
+    let finds = |text: &str, folder| {
+        std::process::Command::new("grep")
+            .args(["-rqF", text])
+            .arg(folder)
+            .status()
+            .unwrap()
+            .success()
+    };
+    assert!(!finds("api_base", project.path(".reyn")) && finds("api_base", project.home.clone()));
+    assert!(!finds("-secret", project.path(".reyn")) && !finds("-secret", project.home.clone()));
+}
+
+#[test]
+fn a_flag_on_the_continuing_command_replaces_the_saved_one_for_good() {
+    let model = stalling_once("b");
+    let mut project = Project::new(&model);
+    let (running, id) = project.start_plan(CHAIN);
+    model.wait_for_step("b");
+    running.kill();
+    project.flags.clear();
+    project.run(&["plan", "resume", "--model", "other"]).success();
+    project.run(&["plan", "retry", &id, "c"]).success();
+    assert_eq!(models(&model), [Model::NAME, Model::NAME, "other", "other", "other"]);
+}
+
+#[test]
+fn neither_an_answer_nor_a_console_changes_what_held_work_runs_with() {
+    let model = model(&Gate::new());
+    let mut project = Project::new(&model).with_env("WHO", "starter");
+    project.config("engine: {idle_seconds: 600}");
+    let id = project.detach("one +shell; two one +shell", &[]);
+    let question = project.wait_for_question();
+    project.flags.clear();
+    let mut project = project.with_env("WHO", "other");
+    project.run(&["inbox", "answer", &question, "allow"]).exits(3);
+    project.flags =
+        ["--api-base", "http://127.0.0.1:1/v1", "--model", "theirs"].map(String::from).into();
+    let mut console = project.console(140, 40);
+    console.press("\x0f").wait_for("Inbox 1 of 1");
+    console.press("y");
+    project.wait_for_status(&id, "completed");
+    assert_eq!(project.read("who"), "one starter\ntwo starter\n");
+    assert_eq!(models(&model), [Model::NAME; 4]);
+}
+
+#[test]
+fn a_failed_plan_is_resumed_with_the_key_of_the_command_that_resumes_it() {
+    let model = Model::start(|request| match request.header("authorization") {
+        Some("Bearer mended-key") => output(request),
+        _ => Reply::error(401, "bad key"),
+    });
+    let mut project = Project::new(&model).with_env("KEY", "wrong-key");
+    project.flags = vec!["--trust".into()];
+    let standard = json!({"model": "m", "api_base": model.url(), "api_key": "${KEY}"});
+    project.config(
+        &json!({"models": {"standard": standard}, "engine": {"idle_seconds": 600}}).to_string(),
+    );
+    let id = project.detach("a", &[]);
+    project.wait_for_status(&id, "failed");
+    let engine = project.owner();
+    let project = project.with_env("KEY", "mended-key");
+    project.run(&["plan", "resume", &id]).success().stdout_has("out-a");
+    assert_eq!(project.owner(), engine);
+}
+
+#[test]
+fn a_model_chosen_in_a_console_serves_its_new_work_and_not_what_runs() {
+    let gate = Gate::new();
+    let held = gate.clone();
+    let (first, second) = (
+        Model::start(move |request| output(request).after(&held)),
+        routing::model(
+            |_| Route::chitchat(),
+            |request: &Request| Reply::text(format!("I am {}", request.model())),
+        ),
+    );
+    let mut project = Project::bare();
+    project.flags = vec!["--trust".into()];
+    let class = |model: &Model, name| json!({"model": name, "api_base": model.url()});
+    let classes = json!({"standard": class(&first, "first"), "other": class(&second, "second")});
+    project.config(&json!({"models": classes}).to_string()).plan("a; b a");
+    let mut console = project.console(140, 40);
+    console.send("/plan run plan.json");
+    first.wait_for_step("a");
+    console.send("/model other").send("hello").wait_for("I am second");
+    gate.open();
+    console.wait_for("out-b");
+    assert_eq!(first.steps(), ["a", "b"]);
+}
+
+#[test]
+fn a_shared_limit_counts_the_whole_project_against_each_plans_own_setting() {
+    let gate = Gate::new();
+    let model = model(&gate);
+    let project = Project::new(&model);
+    project.write("two.yaml", "plan: {max_parallel_steps: 2}");
+    project.detach("held1; held2; held3", &[]);
+    let narrow = project.detach("narrow", &["--config", "two.yaml"]);
+    project.run_plan("wide").0.success();
+    assert_eq!(model.count(|request| step(request) == "narrow"), 0);
+    gate.open();
+    project.run(&["plan", "wait", &narrow]).success();
+}
