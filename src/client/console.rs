@@ -17,6 +17,8 @@ const DEATHS_WITHIN: Duration = Duration::from_mins(10);
 /// How often a console with no engine looks whether another client has started one.
 const LOOK: Duration = Duration::from_secs(1);
 
+type Attached = (Connection, Box<Snapshot>);
+
 pub async fn open(project: Project, launch: Launch) -> Result<Link, ClientError> {
     let (connection, snapshot) = attach(&project, &launch).await?;
     let ((commands, requests), (screen, updates)) =
@@ -26,25 +28,28 @@ pub async fn open(project: Project, launch: Launch) -> Result<Link, ClientError>
     Ok(Link { state: (*snapshot).into(), commands, updates })
 }
 
-async fn attach(
-    project: &Project,
-    launch: &Launch,
-) -> Result<(Connection, Box<Snapshot>), ClientError> {
+async fn attach(project: &Project, launch: &Launch) -> Result<Attached, ClientError> {
     let mut pacing = super::Pacing::default();
     loop {
         let connection = super::attach(project, launch, Role::Console).await?;
-        match with_state(connection).await {
+        match with_state(connection).await? {
             Some(attached) => return Ok(attached),
             None => pacing.wait(project).await?,
         }
     }
 }
 
-async fn with_state(mut connection: Connection) -> Option<(Connection, Box<Snapshot>)> {
+/// `None` if the engine has left meanwhile.
+async fn with_state(mut connection: Connection) -> Result<Option<Attached>, ClientError> {
     loop {
-        // Streamed text waits for no sync, so it can come before the state that it belongs to.
-        if let ToClient::State(snapshot) = connection.next().await.ok()?? {
-            return Some((connection, snapshot));
+        match connection.next().await? {
+            Some(ToClient::State(snapshot)) => return Ok(Some((connection, snapshot))),
+            Some(ToClient::Bye(Farewell::Halted(reason))) => {
+                return Err(ClientError::Failed(reason));
+            }
+            None => return Ok(None),
+            // Streamed text waits for no sync, so it can come before the state that it belongs to.
+            Some(_) => {}
         }
     }
 }
@@ -125,11 +130,7 @@ impl Keeper {
         Some(())
     }
 
-    async fn reconnect(
-        &mut self,
-        pid: Option<u32>,
-        mut farewell: Farewell,
-    ) -> Option<(Connection, Box<Snapshot>)> {
+    async fn reconnect(&mut self, pid: Option<u32>, mut farewell: Farewell) -> Option<Attached> {
         match &farewell {
             // It carried none of them out, so they go to the next engine.
             Farewell::Left => {}
@@ -171,8 +172,10 @@ impl Keeper {
     }
 
     /// Attaches only if the project has an owner.
-    async fn look(&self) -> Option<(Connection, Box<Snapshot>)> {
-        with_state(super::connect(&self.project, &self.launch, Role::Console).await.ok()??).await
+    async fn look(&self) -> Option<Attached> {
+        with_state(super::connect(&self.project, &self.launch, Role::Console).await.ok()??)
+            .await
+            .ok()?
     }
 
     fn after_death(&mut self) -> Farewell {

@@ -12,12 +12,13 @@ use crate::protocol::text::fingerprint;
 use crate::protocol::{ChainId, Flags};
 
 const NAME_LENGTH: usize = 10;
+const NO_FLAGS: &str = "0";
 
 impl User {
-    /// Gives their name, unless there are none.
-    pub(super) fn save_flags(&self, flags: &Flags) -> io::Result<Option<String>> {
+    /// Gives their name.
+    pub(super) fn save_flags(&self, flags: &Flags) -> io::Result<String> {
         if *flags == Flags::default() {
-            return Ok(None);
+            return Ok(NO_FLAGS.to_owned());
         }
         let json = serde_json::to_string(flags)?;
         let name = fingerprint(json.as_bytes())[..NAME_LENGTH].to_owned();
@@ -25,18 +26,19 @@ impl User {
         if !path.exists() {
             write_durably(&path, &json)?;
         }
-        Ok(Some(name))
+        Ok(name)
     }
 
-    /// None for work that another user or machine started.
-    pub fn flags_of(&self, project: &Project, root: &ChainId) -> io::Result<Flags> {
+    /// `None` for work that another user, another machine or format 1 started.
+    pub fn flags_of(&self, project: &Project, root: &ChainId) -> io::Result<Option<Flags>> {
         if let Some(replaced) = read(&self.replaced_file(project, root))? {
-            return Ok(replaced);
+            return Ok(Some(replaced));
         }
-        let [_, name, _seal] = root.as_ref().split('-').collect::<Vec<_>>()[..] else {
-            return Ok(Flags::default());
-        };
-        Ok(read(&self.flags_file(name))?.unwrap_or_default())
+        match root.as_ref().split('-').collect::<Vec<_>>()[..] {
+            [_, NO_FLAGS, _seal] => Ok(Some(Flags::default())),
+            [_, name, _seal] => read(&self.flags_file(name)),
+            _ => Ok(None),
+        }
     }
 
     pub fn replace_flags(

@@ -59,10 +59,7 @@ impl User {
 
     /// A chain id that only this user could have made, and that names the flags to run it with.
     pub fn new_chain(&self, flags: &Flags) -> io::Result<ChainId> {
-        let chain = match self.save_flags(flags)? {
-            Some(name) => ChainId::random().marked(name),
-            None => ChainId::random(),
-        };
+        let chain = ChainId::random().marked(self.save_flags(flags)?);
         Ok(seal(self.secret(true)?, &chain))
     }
 

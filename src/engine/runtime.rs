@@ -18,10 +18,11 @@ use crate::plan::StepState;
 use crate::protocol::{ChainId, Launch};
 use crate::state::State;
 use crate::store::{Archive, Checkpoint, Lock, Writer, Written};
-use crate::tools;
+use crate::{clock, tools};
 
 /// The most inputs between two looks at the clock, so that a flood of them delays no alarm.
 const BATCH: usize = 1024;
+const LAST_WORDS: Duration = Duration::from_secs(5);
 
 pub enum Message {
     Input(Input<Context>),
@@ -261,9 +262,11 @@ impl Runtime {
             let _ = outgoing.send(ToClient::Bye(farewell.clone()));
         }
         drop(self.coordinator);
+        // `reyn stop` waits for this process, and not for long.
+        let patience = if farewell == Farewell::Stopped { LAST_WORDS } else { Duration::MAX };
         tokio::join!(
             self.server.ended(),
-            self.notifications.join_all(),
+            clock::timeout(patience, self.notifications.join_all()),
             self.handle.pools.shut_down()
         );
         Parting { farewell, stranded: self.stranded }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::Admission;
 use crate::config::Config;
 use crate::engine::{Context, blocking};
-use crate::link::Role;
+use crate::link::{Role, Waiting};
 use crate::protocol::{ChainId, Flags, Launch, Refusal};
 
 const FOREIGN: &str = "this work was not started by you, and the project is not trusted. Run it with \
@@ -20,7 +20,7 @@ const FOREIGN: &str = "this work was not started by you, and the project is not 
 pub enum Occasion {
     /// The command names the work, so they do.
     Named,
-    /// They do for the work that was interrupted, and not for what is running.
+    /// They do for the work that was interrupted, and not for what runs, waits or has failed.
     Recovery,
     /// The work goes on as a side effect, so they never do.
     Incidental,
@@ -45,7 +45,7 @@ impl Admission {
         for root in roots {
             match self.context_for(&root, occasion, &mut loaded).await {
                 Ok(context) => drop(contexts.insert(root, context)),
-                Err(refusal) => drop(notes.insert(format!("Some work was not resumed: {refusal}"))),
+                Err(refusal) => drop(notes.insert(not_resumed(&refusal))),
             }
         }
         (contexts, notes)
@@ -58,21 +58,30 @@ impl Admission {
         occasion: Occasion,
         loaded: &mut Vec<Arc<Context>>,
     ) -> Result<Arc<Context>, Refusal> {
+        let roots = BTreeSet::from([root.clone()]);
         let chain = root.clone();
-        let look = self
-            .engine
-            .peek(move |own| (own.context(&chain).cloned(), own.state().has_ended(&chain)));
-        let (held, has_ended) = look.await;
+        let look = self.engine.peek(move |own| {
+            let (state, held) = (own.state(), own.context(&chain).cloned());
+            let is_interrupted = held.is_none() && Waiting::of(state, &roots).is_interrupted;
+            (held, state.has_ended(&chain), is_interrupted)
+        });
+        let (held, has_ended, is_interrupted) = look.await;
         let (config, chain) = (self.own.config.clone(), root.clone());
         let saved = match &held {
-            Some(held) => held.config.launch.flags.clone(),
+            Some(held) => Some(held.config.launch.flags.clone()),
             None => blocking(move || saved_flags(&config, &chain)).await?,
         };
-        let flags = self.given(occasion, held.is_some(), &saved).over(&saved);
+        let is_named = occasion == Occasion::Named;
+        let flags = match saved.clone() {
+            None => self.own.config.launch.flags.clone(),
+            Some(saved) if is_named || (occasion == Occasion::Recovery && is_interrupted) => {
+                self.given(held.is_some(), &saved).over(&saved)
+            }
+            Some(saved) => saved,
+        };
+        let is_changed = saved.is_some_and(|saved| saved != flags);
         // After a failure the operator mends a file or a key, and expects that to count.
-        if let Some(held) =
-            held.filter(|_| flags == saved && !(has_ended && occasion == Occasion::Named))
-        {
+        if let Some(held) = held.filter(|_| !(is_changed || (has_ended && is_named))) {
             return Ok(held);
         }
         let known =
@@ -81,7 +90,7 @@ impl Admission {
             Some(known) => known,
             None => self.load(flags.clone()).await.inspect(|new| loaded.push(new.clone()))?,
         };
-        if flags != saved {
+        if is_changed {
             let (config, root) = (context.config.clone(), root.clone());
             let saved = blocking(move || config.user.replace_flags(&config.project, &root, &flags));
             saved.await.map_err(|error| Refusal(error.to_string()))?;
@@ -91,15 +100,11 @@ impl Admission {
 
     /// A console's flags were given for its own work, long before. Of work that the engine holds it
     /// changes only the model, and only if the operator has chosen one there.
-    fn given(&self, occasion: Occasion, is_held: bool, saved: &Flags) -> Flags {
-        let own = self.own.config.launch.flags.clone();
-        let given = match (occasion, is_held, self.role) {
-            (Occasion::Incidental, ..) | (Occasion::Recovery, true, _) => return Flags::default(),
-            (Occasion::Named, true, Role::Console) => {
-                Flags { chosen: own.chosen, ..Flags::default() }
-            }
-            _ => own,
-        };
+    fn given(&self, is_held: bool, saved: &Flags) -> Flags {
+        let mut given = self.own.config.launch.flags.clone();
+        if is_held && self.role == Role::Console {
+            given = Flags { chosen: given.chosen, ..Flags::default() };
+        }
         let is_attended = self.role == Role::Console && saved.unattended.is_some();
         Flags { unattended: given.unattended.or(is_attended.then_some(false)), ..given }
     }
@@ -113,8 +118,12 @@ impl Admission {
     }
 }
 
+pub fn not_resumed(refusal: &Refusal) -> String {
+    format!("Some work was not resumed: {refusal}")
+}
+
 /// Refuses work that may have come with a cloned project: its tape could approve anything. Blocks.
-fn saved_flags(config: &Config, root: &ChainId) -> Result<Flags, Refusal> {
+fn saved_flags(config: &Config, root: &ChainId) -> Result<Option<Flags>, Refusal> {
     if !config.trusted && !config.user.started(root) {
         return Err(Refusal(FOREIGN.to_owned()));
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use continuing::Occasion;
+use continuing::{Occasion, not_resumed};
 
 use super::coordinator::{Action, ClientId, Control, Input, Order, Surveyed};
 use super::runtime::{Handle, Message};
@@ -212,9 +212,18 @@ impl Admission {
     async fn recover(&self) -> Admitted {
         let chains = self.engine.peek(|own| own.open_chains()).await.into_iter();
         let roots = chains.filter(|(_, is_unattended)| !is_unattended).map(|(root, _)| root);
-        let (contexts, mut notes) = self.continuing_all(roots.collect(), Occasion::Recovery).await;
-        for context in contexts.values().filter(|_| self.role != Role::Console) {
-            notes.extend(context.check_model()?);
+        let (mut contexts, mut notes) =
+            self.continuing_all(roots.collect(), Occasion::Recovery).await;
+        // A shell leaves work whose model it cannot use, as for want of a key, to one that can.
+        let mut refusal = None;
+        contexts.retain(|_, context| {
+            let checked =
+                if self.role == Role::Console { Ok(Vec::new()) } else { context.check_model() };
+            checked.map(|said| notes.extend(said)).map_err(|fault| refusal = Some(fault)).is_ok()
+        });
+        match refusal {
+            Some(refusal) if contexts.is_empty() => return Err(refusal),
+            refusal => notes.extend(refusal.map(|refusal| not_resumed(&refusal))),
         }
         let note = notes.into_iter().collect::<Vec<_>>().join("\n");
         Ok(Order { action: Action::Recover, contexts, note })

@@ -35,11 +35,11 @@ impl<C: AsRef<Terms>> Coordinator<C> {
             return;
         }
         self.clients.insert(client, Client { role, roots: BTreeSet::new() });
+        // Not held back: it tells of no event, and must come before any streamed text.
+        self.effects.push(Effect::Send(client, ToClient::Welcome));
         if role != Role::Console {
-            // Not held back, as it tells of no event, and its command can join the next sync.
-            return self.effects.push(Effect::Send(client, ToClient::Welcome));
+            return;
         }
-        self.post(Effect::Send(client, ToClient::Welcome));
         self.post(Effect::Send(client, ToClient::State(Snapshot::of(&self.state).into())));
         let delays = self
             .running

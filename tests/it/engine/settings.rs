@@ -96,6 +96,19 @@ fn neither_an_answer_nor_a_console_changes_what_held_work_runs_with() {
 }
 
 #[test]
+fn opening_a_console_leaves_the_flags_of_work_that_waits() {
+    let model = model(&Gate::new());
+    let mut project = Project::new(&model);
+    let (_, id) = project.run_plan("acts +shell");
+    project.flags[4] = "theirs".into();
+    let mut console = project.console(140, 40);
+    console.press("\x0f").wait_for("Inbox 1 of 1");
+    console.press("y");
+    project.wait_for_status(&id, "completed");
+    assert_eq!(models(&model), [Model::NAME; 2]);
+}
+
+#[test]
 fn a_failed_plan_is_resumed_with_the_key_of_the_command_that_resumes_it() {
     let model = Model::start(|request| match request.header("authorization") {
         Some("Bearer mended-key") => output(request),

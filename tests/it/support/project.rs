@@ -25,7 +25,7 @@ pub struct Project {
     pub flags: Vec<String>,
     /// The whole environment of every command.
     pub env: BTreeMap<String, OsString>,
-    pub reaper: Reaper,
+    pub _reaper: Reaper,
     scratch: TempDir,
 }
 
@@ -54,7 +54,7 @@ impl Project {
             ("XDG_RUNTIME_DIR", home.join("run").into()),
         ];
         let env = env.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
-        Self { reaper: Reaper(root.join(SOCKET)), root, home, flags: Vec::new(), env, scratch }
+        Self { _reaper: Reaper(root.join(SOCKET)), root, home, flags: Vec::new(), env, scratch }
     }
 
     #[must_use]
