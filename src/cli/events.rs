@@ -13,7 +13,7 @@ use super::{Failure, Output};
 use crate::config::{Project, cannot};
 use crate::protocol::{AgentName, Event, Kind, text};
 use crate::state::EventQuery;
-use crate::store::Archive;
+use crate::store::{self, Archive, Layout};
 
 const PAGE: usize = 4096;
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
@@ -25,7 +25,7 @@ pub struct Events {
     /// Only events of this kind; give it again, or a list with commas, for several
     #[arg(long, value_name = "KIND", value_delimiter = ',')]
     filter: Vec<String>,
-    /// Only the events of this plan
+    /// Only the events of this plan, and the questions of work that it waits for
     #[arg(long, value_name = "ID")]
     plan: Option<String>,
     /// Wait for new events
@@ -92,6 +92,7 @@ impl Events {
             number += 1;
             match serde_json::from_str(&text::decode(&line)) {
                 Ok(event) => self.show(&event, agent, output)?,
+                Err(error) if store::unknown_name(&error).is_some() => {}
                 // A blank line, or a last one that a crash cut short.
                 Err(error) if error.is_eof() && (is_last || line.trim_ascii().is_empty()) => {}
                 Err(error) => {
@@ -118,8 +119,9 @@ impl Events {
 
     fn show(&self, event: &Event, agent: Option<&AgentName>, output: Output) -> io::Result<()> {
         let (kind, subject) = (event.kind.name(), &event.subject);
+        let plans = [&subject.plan_id, &subject.parent_plan_id];
         let is_of_plan =
-            |prefix| subject.plan_id.as_ref().is_some_and(|id| id.as_ref().starts_with(prefix));
+            |prefix| plans.into_iter().flatten().any(|id| id.as_ref().starts_with(prefix));
         let is_wanted = agent.is_none_or(|agent| *agent == subject.agent)
             && self.plan.as_deref().is_none_or(is_of_plan)
             && (self.filter.is_empty()
@@ -142,7 +144,7 @@ impl Events {
 fn is_kind(name: &str) -> bool {
     let parsed =
         serde_json::from_value::<Kind>(serde_json::json!({"kind": name.to_ascii_lowercase()}));
-    !parsed.is_err_and(|error| error.to_string().starts_with("unknown variant"))
+    !parsed.is_err_and(|error| store::unknown_name(&error).is_some())
 }
 
 /// The project and agent of `PROJECT/.reyn/agents/NAME/events.jsonl`.
@@ -151,6 +153,6 @@ fn owner_of(file: &Path) -> Option<(Project, AgentName)> {
     let file = file.parent()?.canonicalize().ok()?.join(file.file_name()?);
     let agent = file.parent()?.file_name()?.to_str()?.parse().ok()?;
     let project = Project::at(file.ancestors().nth(4)?).ok()?;
-    let layout = crate::store::Layout::new(&project);
+    let layout = Layout::new(&project);
     (layout.events(&agent) == file && file.parent()?.is_dir()).then_some((project, agent))
 }

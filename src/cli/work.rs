@@ -10,13 +10,27 @@ use super::stored::Stored;
 use super::{Failure, Output, process, progress};
 use crate::config::Config;
 use crate::engine::{Engine, Services, StartError, socket};
+use crate::plan::{Outcome, Plan};
 use crate::protocol::{Command, Mode};
-use crate::store::Layout;
+use crate::store::{self, Layout};
 
 /// An owner that is starting or ending holds the lock without listening.
 const OWNER_PATIENCE: Duration = Duration::from_secs(30);
 
 pub async fn carry_out(config: Config, command: Command, output: Output) -> Result<(), Failure> {
+    let layout = Layout::new(&config.project);
+    match attempt(config.clone(), command.clone(), output).await {
+        Err(Failure::Failed(_)) if command == Command::Prune => {
+            let is_completed = |plan: &Plan| plan.progress().outcome == Some(Outcome::Completed);
+            let freed = store::free_space(&layout, is_completed)?;
+            Output::note(&format!("removed {freed} to free space"));
+            attempt(config, command, output).await
+        }
+        result => result,
+    }
+}
+
+async fn attempt(config: Config, command: Command, output: Output) -> Result<(), Failure> {
     let layout = Layout::new(&config.project);
     let ending = pin!(process::ending_signal()?);
     let deadline = Instant::now() + OWNER_PATIENCE;

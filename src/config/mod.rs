@@ -2,6 +2,7 @@
 
 mod check;
 mod document;
+pub mod folder;
 mod layers;
 mod project;
 mod settings;
@@ -15,7 +16,8 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 pub use document::{Node, parse_front_matter, read_text, split_front_matter};
-pub use project::{Identity, Project, cannot};
+pub use folder::Identity;
+pub use project::{Project, cannot};
 pub use settings::*;
 pub use user::User;
 

@@ -1,26 +1,27 @@
 //! Where the project is, and its `.reyn/` folder.
 
-use std::fs::{self, DirBuilder, File, Metadata};
+use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use atomic_write_file::AtomicWriteFile;
+use rustix::fs::OFlags;
 
+use super::folder::{self, Folder, Identity, identity};
 use crate::protocol::AgentName;
+
+const DIR: &str = ".reyn";
 
 /// Holds the project's folder open, and so follows it when it is renamed.
 #[derive(Debug, Clone)]
 pub struct Project {
-    folder: Arc<File>,
+    folder: Arc<Folder>,
     /// Canonical.
     opened_at: PathBuf,
     identity: Identity,
 }
-
-/// Tells a folder from its copies: its device and inode.
-pub type Identity = (u64, u64);
 
 impl Project {
     /// The nearest folder from `start` upward that holds `reyn.yaml` or `.git`, else `start`.
@@ -32,8 +33,8 @@ impl Project {
     }
 
     pub fn at(root: &Path) -> io::Result<Self> {
-        let folder = File::open(root)?;
-        let identity = identity(&folder.metadata()?);
+        let folder = Folder::open(root)?;
+        let identity = identity(&folder.as_file().metadata()?);
         Ok(Self { folder: Arc::new(folder), opened_at: root.canonicalize()?, identity })
     }
 
@@ -42,11 +43,25 @@ impl Project {
         if self.is_at(&self.opened_at) {
             return self.opened_at.clone();
         }
-        path_of(&self.folder).unwrap_or_else(|_| self.opened_at.clone())
+        self.folder.path().unwrap_or_else(|_| self.opened_at.clone())
     }
 
     pub fn identity(&self) -> Identity {
         self.identity
+    }
+
+    pub fn folder(&self) -> &Folder {
+        &self.folder
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.folder.as_file().metadata().is_ok_and(|found| found.nlink() == 0)
+    }
+
+    /// A path in `.reyn/` as it is from [`Self::folder`], wherever the project was when it was made.
+    pub fn within(path: &Path) -> &Path {
+        let root = path.ancestors().find(|part| part.ends_with(DIR)).and_then(Path::parent);
+        root.and_then(|root| path.strip_prefix(root).ok()).unwrap_or(path)
     }
 
     fn is_at(&self, path: &Path) -> bool {
@@ -55,7 +70,7 @@ impl Project {
 
     /// `.reyn/`
     pub fn dir(&self) -> PathBuf {
-        self.root().join(".reyn")
+        self.root().join(DIR)
     }
 
     pub fn agent_dir(&self, agent: &AgentName) -> PathBuf {
@@ -64,21 +79,23 @@ impl Project {
 
     /// Creates `.reyn/`, readable by this user only and ignoring itself in git. Refuses a link.
     pub fn create_dir(&self) -> io::Result<()> {
-        use std::os::unix::fs::PermissionsExt;
-
-        let dir = self.dir();
-        self.refuse_links(&dir)?;
-        create_private_dir(&dir)?;
+        let path = self.dir();
+        self.refuse_links(&path)?;
+        let dir =
+            self.folder.create(DIR.as_ref(), |_, _| Ok(())).map_err(cannot("create", &path))?;
         // A folder made by hand or by git is open to others.
-        if fs::metadata(&dir)?.permissions().mode() & 0o077 != 0 {
-            fs::set_permissions(&dir, fs::Permissions::from_mode(0o700))
-                .map_err(cannot("restrict", &dir))?;
+        if dir.as_file().metadata()?.permissions().mode() & 0o077 != 0 {
+            let private = Permissions::from_mode(0o700);
+            dir.as_file().set_permissions(private).map_err(cannot("restrict", &path))?;
         }
-        let ignore = dir.join(".gitignore");
-        match File::create_new(&ignore).and_then(|mut file| file.write_all(b"*\n")) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
-            result => result.map_err(cannot("write", &ignore)),
-        }
+        let name = ".gitignore".as_ref();
+        let written = match dir.file(name, OFlags::CREATE | OFlags::EXCL) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(()),
+            // An empty one, from a full disk, would stay and ignore nothing.
+            Ok(mut file) => file.write_all(b"*\n").inspect_err(|_| drop(dir.remove(name))),
+            Err(error) => Err(error),
+        };
+        written.map_err(cannot("write", &path.join(name)))
     }
 
     /// Refuses a path in the project that is or passes through a link, which a cloned project
@@ -96,25 +113,17 @@ impl Project {
 
     /// Replaces a file under `.reyn/` atomically and durably, creating its folders.
     pub fn write(&self, path: &Path, content: &str) -> io::Result<()> {
-        self.refuse_links(path)?;
+        let (dir, name) = folder::split(Self::within(path))?;
+        let path = self.root().join(dir).join(name);
+        self.refuse_links(&path)?;
         self.create_dir()?;
-        write_durably(path, content)
+        // Other processes write these files too.
+        let temporary = format!(".{:016x}.tmp", fastrand::u64(..));
+        let fill = |file: &mut fs::File| file.write_all(content.as_bytes());
+        let dir = self.folder.create(dir, |grown, _| grown.sync());
+        let written = dir.and_then(|dir| dir.replace(name, temporary.as_ref(), fill));
+        written.map(drop).map_err(cannot("write", &path))
     }
-}
-
-fn identity(found: &Metadata) -> Identity {
-    (found.dev(), found.ino())
-}
-
-#[cfg(target_os = "linux")]
-fn path_of(folder: &File) -> io::Result<PathBuf> {
-    fs::read_link(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(folder)))
-}
-
-#[cfg(not(target_os = "linux"))]
-fn path_of(folder: &File) -> io::Result<PathBuf> {
-    use std::os::unix::ffi::OsStringExt;
-    Ok(std::ffi::OsString::from_vec(rustix::fs::getpath(folder)?.into_bytes()).into())
 }
 
 pub(super) fn create_private_dir(dir: &Path) -> io::Result<()> {

@@ -23,7 +23,7 @@ pub use worker::{direct_reply, engine_tools, step_prompt};
 
 use crate::protocol::Command;
 use crate::state::Link;
-use crate::store::{Lock, StoreError, Writer};
+use crate::store::{Lock, StoreError, Writer, Written};
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -50,16 +50,19 @@ impl Engine {
     /// Blocks while it reads the state.
     pub fn start(services: Arc<Services>) -> Result<Self, StartError> {
         services.archive.check_format()?;
-        services.config.project.create_dir()?;
         let layout = services.archive.layout().clone();
         let lock =
             Lock::take(&layout)?.ok_or_else(|| StartError::Owned { pid: Lock::holder(&layout) })?;
         let (written, acknowledgements) = mpsc::unbounded_channel();
-        let (writer, loaded) =
-            Writer::open(layout.clone(), lock, move |news| drop(written.send(news)))?;
+        let (checked, relisten) = mpsc::unbounded_channel();
+        let (writer, loaded) = Writer::open(layout.clone(), lock, move |news| match news {
+            Written::Checked => drop(checked.send(())),
+            news => drop(written.send(news)),
+        })?;
         let (messages, inbox) = mpsc::unbounded_channel();
         let handle = Handle { messages: messages.clone() };
-        let server = socket::Server::start(&layout, handle.clone(), &services.config.settings)?;
+        let server =
+            socket::Server::start(&layout, handle.clone(), &services.config.settings, relisten)?;
         let coordinator = Coordinator::new(services.clone(), writer, loaded, messages);
         let coordinator = tokio::spawn(coordinator.run(inbox, acknowledgements));
         Ok(Self { handle, server, coordinator, services })

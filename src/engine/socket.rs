@@ -89,20 +89,21 @@ pub(super) struct Server {
 
 impl Server {
     /// The caller holds the project's lock, so a socket that is there already is stale.
-    pub fn start(layout: &Layout, engine: Handle, settings: &Settings) -> io::Result<Self> {
-        let path = layout.state_dir().join(NAME);
-        let _ = fs::remove_file(&path);
-        let listener = with_address(layout, |path| UnixListener::bind(path)).map_err(|error| {
-            io::Error::new(error.kind(), format!("cannot listen on {}: {error}", path.display()))
-        })?;
-        fs::set_permissions(&path, Permissions::from_mode(0o600))?;
+    pub fn start(
+        layout: &Layout,
+        engine: Handle,
+        settings: &Settings,
+        relisten: mpsc::UnboundedReceiver<()>,
+    ) -> io::Result<Self> {
+        let (listener, layout) = (listen(layout)?, layout.clone());
         let (draining, closing) = (CancellationToken::new(), CancellationToken::new());
         let greeting = Greeting { pid: std::process::id(), settings: settings.fingerprint() };
-        let accepting = accept(listener, engine, greeting, draining.clone());
+        let accepting =
+            accept(listener, layout.clone(), relisten, engine, greeting, draining.clone());
         let serving = closing.clone().run_until_cancelled_owned(accepting);
         let task = tokio::spawn(async move {
             serving.await;
-            let _ = fs::remove_file(path);
+            let _ = fs::remove_file(layout.socket());
         });
         Ok(Self { draining, closing, task: Some(task) })
     }
@@ -125,8 +126,20 @@ impl Server {
     }
 }
 
+fn listen(layout: &Layout) -> io::Result<UnixListener> {
+    let path = layout.state_dir().join(NAME);
+    let _ = fs::remove_file(&path);
+    let listener = with_address(layout, |path| UnixListener::bind(path)).map_err(|error| {
+        io::Error::new(error.kind(), format!("cannot listen on {}: {error}", path.display()))
+    })?;
+    fs::set_permissions(&path, Permissions::from_mode(0o600))?;
+    Ok(listener)
+}
+
 async fn accept(
-    listener: UnixListener,
+    mut listener: UnixListener,
+    layout: Layout,
+    mut relisten: mpsc::UnboundedReceiver<()>,
     engine: Handle,
     greeting: Greeting,
     draining: CancellationToken,
@@ -140,6 +153,10 @@ async fn accept(
         };
         let accepted = tokio::select! {
             accepted = listener.accept() => accepted,
+            Some(()) = relisten.recv() => {
+                listener = listen(&layout).unwrap_or(listener);
+                continue;
+            }
             () = drained => return,
         };
         match accepted {

@@ -57,7 +57,7 @@ impl EventQuery {
                 format!("{kind} {} {label} {}", subject.agent, event.detail()).to_lowercase();
             self.words.to_lowercase().split_whitespace().all(|word| line.contains(word))
         };
-        (self.plan.is_none() || self.plan == subject.plan_id)
+        (self.plan.is_none() || [&subject.plan_id, &subject.parent_plan_id].contains(&&self.plan))
             && (self.step.is_none() || self.step == subject.step_id)
             && (self.words.is_empty() || has_words())
     }

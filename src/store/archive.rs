@@ -31,7 +31,7 @@ impl Archive {
 
     /// Refuses state of a newer format, without reading all of it.
     pub fn check_format(&self) -> Result<(), StoreError> {
-        match versioned::read(&self.layout.checkpoint()) {
+        match versioned::read(&self.layout, &self.layout.checkpoint()) {
             Err(newer @ StoreError::Newer { .. }) => Err(newer),
             _ => Ok(()),
         }
@@ -84,7 +84,7 @@ impl Archive {
         page.read(&self.layout, &files, from_log, from_file, |entry| entry.seq)
     }
 
-    /// A page of the events of all agents, abridged, oldest first.
+    /// A page of the events of all agents, abridged, oldest first. Unknown kinds are passed over.
     pub fn events(&self, query: &EventQuery) -> io::Result<Vec<Event>> {
         let page = Page {
             range: query.after.map_or(0, |after| after + 1)..query.before.unwrap_or(Seq::MAX),
@@ -110,15 +110,15 @@ impl Archive {
 
     pub fn stored_plan(&self, id: &PlanId) -> Result<Option<Result<Plan, Unreadable>>, StoreError> {
         let dir = self.layout.agent_of(id).map(|agent| self.layout.plan_dir(&agent, id));
-        dir.map(|dir| plans::read(&dir, None)).transpose()
+        dir.map(|dir| plans::read(&self.layout, &dir, None)).transpose()
     }
 
     /// Whether the decomposition of a plan that is in memory is still whole on disk, where the next
     /// process will need it. A plan that has only just started has no folder yet.
     pub fn check_decomposition(&self, header: &PlanHeader) -> Result<(), Unreadable> {
         let dir = self.layout.plan_dir(&header.agent, &header.id);
-        match plans::read_spec(&dir) {
-            Ok(Err(cause)) if dir.exists() => Err(cause),
+        match plans::read_spec(&self.layout, &dir) {
+            Ok(Err(cause)) if self.layout.exists(&dir) => Err(cause),
             _ => Ok(()),
         }
     }
@@ -127,7 +127,9 @@ impl Archive {
     pub fn stored_plan_ids(&self) -> BTreeSet<PlanId> {
         let of_agent = |agent: AgentName| {
             let mut ids = self.layout.plans(&agent);
-            ids.retain(|id| self.layout.plan_dir(&agent, id).join(plans::SNAPSHOT).exists());
+            ids.retain(|id| {
+                self.layout.exists(&self.layout.plan_dir(&agent, id).join(plans::SNAPSHOT))
+            });
             ids
         };
         self.layout.agents().into_iter().flat_map(of_agent).collect()
@@ -150,12 +152,12 @@ impl Page {
         from_file: impl Fn(&[u8]) -> Option<T>,
         seq: impl Fn(&T) -> Seq,
     ) -> io::Result<Vec<T>> {
-        let log = Lines::open(&layout.log())?;
+        let log = Lines::open(layout, &layout.log())?;
         let older = self.range.start..self.range.end.min(log.first_seq()?.unwrap_or(Seq::MAX));
         let mut items = self.take(&log, self.range.clone(), &from_log)?;
         if self.direction == Direction::Forward || items.len() < self.limit {
             for path in files {
-                items.extend(self.take(&Lines::open(path)?, older.clone(), &from_file)?);
+                items.extend(self.take(&Lines::open(layout, path)?, older.clone(), &from_file)?);
             }
         }
         items.sort_by_key(seq);

@@ -11,7 +11,7 @@ use crate::state::State;
 /// Adds those that the histories hold up to `state.seq`.
 pub fn find(layout: &Layout, state: &mut State) -> io::Result<()> {
     for agent in layout.agents() {
-        let history = Lines::open(&layout.history(&agent))?;
+        let history = Lines::open(layout, &layout.history(&agent))?;
         let _ = history.scan(0..state.seq + 1, Direction::Forward, &mut |line| {
             if let Ok(entry) = serde_json::from_slice(line) {
                 add(state, &agent, entry);
@@ -22,12 +22,18 @@ pub fn find(layout: &Layout, state: &mut State) -> io::Result<()> {
     Ok(())
 }
 
+/// The conversation that `entry` begins. Lines of format 1 belong to the last one begun.
+pub fn begun_by(agent: &AgentName, entry: &ChatEntry) -> Option<ConversationId> {
+    let begins = entry.role == Role::Status && *entry.text == *ChatEntry::NEW_CONVERSATION;
+    let unnamed = || ConversationId::begun(agent, entry.seq);
+    begins.then(|| entry.conversation_id.clone().unwrap_or_else(unnamed))
+}
+
 fn add(state: &mut State, agent: &AgentName, entry: ChatEntry) {
-    let ChatEntry { seq, ts, role, text, conversation_id: named, .. } = entry;
-    if role == Role::Status && *text == *ChatEntry::NEW_CONVERSATION {
-        let id = named.unwrap_or_else(|| ConversationId::begun(agent, seq));
+    if let Some(id) = begun_by(agent, &entry) {
         return drop(state.current.insert(agent.clone(), id));
     }
+    let ChatEntry { seq, ts, role, text, conversation_id: named, .. } = entry;
     let id = named.clone().unwrap_or_else(|| state.current_id(agent));
     let conversation = state.open_conversation(agent, &id);
     let goal = text.split_once("] started: ").filter(|_| role == Role::Status);

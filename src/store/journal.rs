@@ -1,15 +1,13 @@
 //! Every write to the store, in the order that makes a crash at any point harmless.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
-use std::path::{Path, PathBuf};
+use std::borrow::Borrow;
+use std::io;
+use std::path::Path;
 use std::sync::Arc;
 
 use super::disk::Disk;
-use super::lines::Lines;
-use super::{Layout, Loaded, StoreError, plans, versioned};
-use crate::plan::Plan;
+use super::projections::Projections;
+use super::{Checkpoint, Layout, Loaded, StoreError, forget, plans, space, versioned};
 use crate::protocol::{Event, Kind, PlanHeader, PlanSpec, Seq};
 use crate::state::State;
 
@@ -24,86 +22,60 @@ pub struct Commit {
     pub events: Vec<Arc<Event>>,
 }
 
-/// The state as of one event, which must have been committed before.
-pub struct Checkpoint {
-    seq: Seq,
-    state: Vec<u8>,
-    plans: VecDeque<Plan>,
-}
-
-impl Checkpoint {
-    /// `changed` are the plans with events since the last checkpoint.
-    pub fn new(state: &State, changed: impl IntoIterator<Item = Plan>) -> Self {
-        let mut plans: VecDeque<Plan> = changed.into_iter().collect();
-        plans.iter_mut().for_each(|plan| plan.stamp(state.seq));
-        Self { seq: state.seq, state: versioned::to_bytes(state), plans }
+impl Commit {
+    /// Whether its events delete files.
+    pub(super) fn removes(&self) -> bool {
+        self.events.iter().any(|event| {
+            matches!(
+                event.kind,
+                Kind::PlanAborted { .. } | Kind::PlanPruned | Kind::ConversationRemoved
+            )
+        })
     }
 }
 
 pub struct Journal<D> {
-    disk: D,
+    pub disk: D,
     layout: Layout,
+    projections: Projections,
     log_length: u64,
     checkpointed: Seq,
-    /// Projections with lines that have not been synced.
-    unsynced: BTreeSet<PathBuf>,
+    /// Up to this event, the log may hold the words of a removed conversation.
+    last_removal: Option<Seq>,
     checkpoint: Option<Checkpoint>,
     checkpoint_bytes: u64,
 }
 
 impl<D: Disk> Journal<D> {
     /// Cuts a torn record, and brings the projections up to the end of the log.
-    pub fn open(disk: D, layout: Layout, loaded: &Loaded) -> Result<Self, StoreError> {
+    pub fn open(mut disk: D, layout: Layout, loaded: &Loaded) -> Result<Self, StoreError> {
+        let (checkpoint, log) = (layout.checkpoint(), layout.log());
+        if !layout.exists(&checkpoint) {
+            let start = if loaded.tail.is_empty() { &loaded.state } else { &State::default() };
+            let bytes = versioned::to_bytes(start);
+            disk.replace(&checkpoint, &bytes).map_err(StoreError::io(&checkpoint))?;
+        }
         let mut journal = Self {
+            log_length: end_log_at(&mut disk, &log, loaded.log_length)
+                .map_err(StoreError::io(&log))?,
+            projections: Projections::open(&mut disk, &layout, loaded.checkpointed)?,
             disk,
             layout,
-            log_length: 0,
             checkpointed: loaded.checkpointed,
-            unsynced: BTreeSet::new(),
+            last_removal: loaded.last_removal,
             checkpoint: None,
             checkpoint_bytes: 0,
         };
-        let checkpoint = journal.layout.checkpoint();
-        if !checkpoint.exists() {
-            let start = if loaded.tail.is_empty() { &loaded.state } else { &State::default() };
-            journal.replace(&checkpoint, &versioned::to_bytes(start))?;
-        }
-        let log = journal.layout.log();
-        journal.end_log_at(&log, loaded.log_length).map_err(StoreError::io(&log))?;
-        for agent in journal.layout.agents() {
-            for path in [journal.layout.events(&agent), journal.layout.history(&agent)] {
-                journal.rewind_projection(&path).map_err(StoreError::io(&path))?;
-            }
-        }
         journal.project(&loaded.tail)?;
+        if journal.owes_erasure() {
+            journal.trim()?;
+        }
         // The log has no version, so the checkpoint must turn an older reyn away before it grows.
         if loaded.is_old {
-            let plans = loaded.state.plans.values().cloned();
-            journal.begin_checkpoint(Checkpoint::new(&loaded.state, plans));
-            while journal.advance_checkpoint()?.is_none() {}
+            journal.begin_checkpoint(Checkpoint::whole(&loaded.state));
+            journal.finish_checkpoint()?;
         }
         Ok(journal)
-    }
-
-    /// Also syncs: the last process may have written records that it never synced.
-    fn end_log_at(&mut self, log: &Path, last_record_end: u64) -> io::Result<()> {
-        self.disk.truncate(log, last_record_end)?;
-        if last_record_end > 0 {
-            self.disk.append(log, b"\n")?;
-            self.log_length = last_record_end + 1;
-        }
-        self.disk.sync(log)
-    }
-
-    /// Lines after the checkpoint were never synced, so they are made again from the log.
-    fn rewind_projection(&mut self, path: &Path) -> io::Result<()> {
-        let lines = Lines::open(path)?;
-        let synced = lines.offset_of(self.checkpointed + 1)?;
-        if synced < lines.length() {
-            self.disk.truncate(path, synced)?;
-            self.unsynced.insert(path.to_owned());
-        }
-        Ok(())
     }
 
     /// On return, the events are durable. After an error, nothing more may be written.
@@ -129,82 +101,116 @@ impl<D: Disk> Journal<D> {
     }
 
     /// Carries committed events into the files that derive from the log.
-    pub fn project(
-        &mut self,
-        events: &[impl std::borrow::Borrow<Event>],
-    ) -> Result<(), StoreError> {
-        let mut files = BTreeMap::<PathBuf, Vec<u8>>::new();
-        for event in events.iter().map(std::borrow::Borrow::borrow) {
+    pub fn project(&mut self, events: &[impl Borrow<Event>]) -> Result<(), StoreError> {
+        let mut removed_plans = Vec::new();
+        for event in events.iter().map(Borrow::borrow) {
+            self.projections.add(event);
             let subject = &event.subject;
-            let lines = files.entry(self.layout.events(&subject.agent)).or_default();
-            versioned::push_line(lines, &event.abridged());
-            let chat = event.chat_entries().into_iter();
-            for (agent, entry) in chat.filter(|(_, entry)| entry.conversation_id.is_some()) {
-                versioned::push_line(files.entry(self.layout.history(agent)).or_default(), &entry);
-            }
-            if let (Kind::PlanAborted { .. } | Kind::PlanPruned, Some(id)) =
-                (&event.kind, &subject.plan_id)
-            {
-                if let Some(checkpoint) = &mut self.checkpoint {
-                    checkpoint.plans.retain(|plan| plan.header.id != *id);
+            match (&event.kind, &subject.plan_id, &subject.conversation_id) {
+                (Kind::PlanAborted { .. } | Kind::PlanPruned, Some(id), _) => {
+                    self.checkpoint.iter_mut().for_each(|checkpoint| checkpoint.leave_out(id));
+                    let dir = self.layout.plan_dir(&subject.agent, id);
+                    self.disk.remove(&dir).map_err(StoreError::io(&dir))?;
+                    removed_plans.push(dir);
                 }
-                let dir = self.layout.plan_dir(&subject.agent, id);
-                self.disk.remove_dir(&dir).map_err(StoreError::io(&dir))?;
+                (Kind::ConversationRemoved, _, Some(id)) => {
+                    self.projections.write(&mut self.disk)?;
+                    forget::conversation(&mut self.disk, &self.layout, &subject.agent, id)?;
+                    self.last_removal = self.last_removal.max(Some(event.seq));
+                }
+                _ => {}
             }
         }
-        for (path, lines) in files {
-            self.disk.append(&path, &lines).map_err(StoreError::io(&path))?;
-            self.unsynced.insert(path);
+        // A power cut must not bring back a plan whose blobs have gone.
+        for dir in &removed_plans {
+            self.disk.sync(dir).map_err(StoreError::io(dir))?;
         }
-        Ok(())
+        if !removed_plans.is_empty() {
+            self.sweep()?;
+        }
+        self.projections.write(&mut self.disk)
     }
 
-    /// The one before must have ended.
+    /// One that is under way is given up, which only a whole one makes up for.
     pub fn begin_checkpoint(&mut self, checkpoint: Checkpoint) {
-        self.checkpoint_bytes = checkpoint.state.len() as u64;
+        self.checkpoint_bytes = 0;
         self.checkpoint = Some(checkpoint);
     }
 
-    pub fn is_checkpointing(&self) -> bool {
-        self.checkpoint.is_some()
+    pub fn checkpoint(&self) -> Option<&Checkpoint> {
+        self.checkpoint.as_ref()
     }
 
-    /// Does one piece, so that commits need not wait for all of it. After the last, it gives the
+    /// Writes one file, so that commits need not wait for all of them. After the last, it gives the
     /// checkpoint's size.
     pub fn advance_checkpoint(&mut self) -> Result<Option<u64>, StoreError> {
-        if let Some(plan) = self.checkpoint.as_mut().and_then(|open| open.plans.pop_front()) {
-            let dir = self.layout.plan_dir(&plan.header.agent, &plan.header.id);
-            for (path, bytes) in plans::snapshot(&dir, &plan, self.checkpointed) {
-                self.replace(&path, &bytes)?;
-                self.checkpoint_bytes += bytes.len() as u64;
-            }
+        let Some(checkpoint) = &mut self.checkpoint else { return Ok(None) };
+        if let Some((path, bytes)) = checkpoint.next_file(&self.layout, self.checkpointed) {
+            self.replace(&path, &bytes)?;
+            self.checkpoint_bytes += bytes.len() as u64;
             return Ok(None);
         }
-        let Some(Checkpoint { seq, state, .. }) = self.checkpoint.take() else { return Ok(None) };
-        for path in std::mem::take(&mut self.unsynced) {
-            self.disk.sync(&path).map_err(StoreError::io(&path))?;
+        let (seq, state) = (checkpoint.seq, std::mem::take(&mut checkpoint.state));
+        let has_news = checkpoint.is_whole || seq > self.checkpointed;
+        self.checkpoint = None;
+        if has_news {
+            self.projections.sync(&mut self.disk)?;
+            self.replace(&self.layout.checkpoint(), &state)?;
+            self.checkpointed = seq;
+            self.trim()?;
         }
-        self.replace(&self.layout.checkpoint(), &state)?;
-        self.checkpointed = seq;
-        let log = self.layout.log();
-        self.trim(&log).map_err(StoreError::io(&log))?;
-        Ok(Some(self.checkpoint_bytes))
+        Ok(Some(self.checkpoint_bytes + state.len() as u64))
     }
 
-    fn trim(&mut self, log: &Path) -> io::Result<()> {
-        let start = Lines::open(log)?.offset_of(self.checkpointed + 1)?;
-        if start < TRIM_BYTES {
-            return Ok(());
+    pub fn finish_checkpoint(&mut self) -> Result<u64, StoreError> {
+        let mut bytes = None;
+        while self.checkpoint.is_some() {
+            bytes = self.advance_checkpoint()?;
         }
-        let (mut file, mut rest) = (File::open(log)?, Vec::new());
-        file.seek(SeekFrom::Start(start))?;
-        file.read_to_end(&mut rest)?;
-        self.disk.replace(log, &rest)?;
-        self.log_length = rest.len() as u64;
-        Ok(())
+        Ok(bytes.unwrap_or(0))
+    }
+
+    fn owes_erasure(&self) -> bool {
+        self.last_removal.is_some_and(|seq| seq <= self.checkpointed)
+    }
+
+    /// Drops the events that the checkpoint includes.
+    fn trim(&mut self) -> Result<(), StoreError> {
+        let erases = self.owes_erasure();
+        // Blobs first: after a crash, only the log recalls that there was a removal.
+        if erases {
+            self.sweep()?;
+            self.last_removal = None;
+        }
+        let log = self.layout.log();
+        let mut trim = || {
+            let lines = self.disk.lines(&log)?;
+            let start = lines.offset_of(self.checkpointed + 1)?;
+            if erases || start >= TRIM_BYTES {
+                self.disk.replace(&log, &lines.bytes_from(start)?)?;
+                self.log_length = lines.length() - start;
+            }
+            Ok(())
+        };
+        trim().map_err(StoreError::io(&log))
+    }
+
+    fn sweep(&mut self) -> Result<(), StoreError> {
+        let unwritten = self.checkpoint.iter().flat_map(Checkpoint::unwritten);
+        let swept = space::sweep(&mut self.disk, &self.layout, unwritten);
+        swept.map_err(StoreError::io(&self.layout.blobs_dir()))
     }
 
     fn replace(&mut self, path: &Path, bytes: &[u8]) -> Result<(), StoreError> {
         self.disk.replace(path, bytes).map_err(StoreError::io(path))
     }
+}
+
+/// Gives the log's length. It also syncs: the last process may have left records unsynced.
+fn end_log_at(disk: &mut impl Disk, log: &Path, last_record_end: u64) -> io::Result<u64> {
+    disk.truncate(log, last_record_end)?;
+    let line_end = if last_record_end > 0 { &b"\n"[..] } else { &[] };
+    disk.append(log, line_end)?;
+    disk.sync(log)?;
+    Ok(last_record_end + line_end.len() as u64)
 }

@@ -8,6 +8,7 @@ use std::ops::{ControlFlow, Range};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use super::Layout;
 use crate::protocol::Seq;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -23,14 +24,19 @@ pub struct Lines {
 }
 
 impl Lines {
-    pub fn open(path: &Path) -> io::Result<Self> {
-        match File::open(path) {
-            Ok(file) => Ok(Self { length: file.metadata()?.len(), file: Some(file) }),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                Ok(Self { file: None, length: 0 })
-            }
-            Err(error) => Err(error),
-        }
+    pub fn open(layout: &Layout, path: &Path) -> io::Result<Self> {
+        Self::of(layout.open(path)?)
+    }
+
+    pub fn of(file: Option<File>) -> io::Result<Self> {
+        let length = file.as_ref().map(File::metadata).transpose()?.map_or(0, |found| found.len());
+        Ok(Self { file, length })
+    }
+
+    pub fn bytes_from(&self, offset: u64) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; (self.length - offset) as usize];
+        self.file.as_ref().map_or(Ok(()), |file| file.read_exact_at(&mut bytes, offset))?;
+        Ok(bytes)
     }
 
     pub fn length(&self) -> u64 {

@@ -1,15 +1,12 @@
 //! Rebuilds the state from the checkpoint and the log. It changes no file, so any process may.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::io;
 
 use serde::de::IgnoredAny;
 
-use super::lines::Lines;
-use super::{Layout, StoreError, Unreadable, conversations, plans, upgrade, versioned};
+use super::lines::{self, Lines};
+use super::{Layout, StoreError, Unreadable, blobs, conversations, plans, upgrade, versioned};
 use crate::protocol::{AgentName, Event, Kind, PlanHeader, PlanId, Seq};
 use crate::state::State;
 
@@ -26,6 +23,8 @@ pub struct Loaded {
     pub(super) is_old: bool,
     /// Where the log's last whole record ends; 0 if the log has to start afresh.
     pub(super) log_length: u64,
+    /// The last removal of a conversation in the log, which may hold its words too.
+    pub(super) last_removal: Option<Seq>,
 }
 
 pub fn load(layout: &Layout) -> Result<Loaded, StoreError> {
@@ -33,7 +32,7 @@ pub fn load(layout: &Layout) -> Result<Loaded, StoreError> {
     loop {
         // The checkpoint is read first, so the log reaches at least as far. If the log was trimmed
         // meanwhile it has a new inode, and may start after that checkpoint.
-        let inode = || path.metadata().map(|found| found.ino()).ok();
+        let inode = || layout.identity(&path);
         let before = inode();
         let loaded = load_once(layout);
         if inode() == before {
@@ -43,25 +42,12 @@ pub fn load(layout: &Layout) -> Result<Loaded, StoreError> {
 }
 
 fn load_once(layout: &Layout) -> Result<Loaded, StoreError> {
-    let file = versioned::read(&layout.checkpoint())?;
-    let is_old = file.as_ref().is_some_and(|file| file.format == 1);
-    let state = match file {
-        Some(file) if is_old => {
-            let upgraded = upgrade::checkpoint(layout, file.parse()?);
-            file.or_damaged(upgraded.map_err(StoreError::io(layout.dir()))?)?
-        }
-        Some(file) => file.parse()?,
-        None => without_checkpoint(layout).map_err(StoreError::io(layout.dir()))?,
-    };
+    let (state, is_old) = read_checkpoint(layout)?;
     let mut loaded = Loaded { checkpointed: state.seq, state, is_old, ..Loaded::default() };
     for header in loaded.state.unfinished.values().cloned().collect::<Vec<_>>() {
         loaded.read_plan(layout, &header.agent, &header.id, None)?;
     }
-    let (mut events, length) = read_log(&layout.log())?;
-    if events.last().is_some_and(|last| last.seq >= loaded.checkpointed) {
-        loaded.log_length = length;
-    }
-    events.retain(|event| event.seq > loaded.checkpointed);
+    let mut events = loaded.read_log(layout)?;
     for event in &mut events {
         if event.seq != loaded.state.seq + 1 {
             let cause = format!("event {} follows event {}", event.seq, loaded.state.seq);
@@ -85,12 +71,31 @@ fn load_once(layout: &Layout) -> Result<Loaded, StoreError> {
     Ok(loaded)
 }
 
+/// Also says whether it is in format 1.
+fn read_checkpoint(layout: &Layout) -> Result<(State, bool), StoreError> {
+    let dir = layout.dir();
+    loop {
+        let Some(file) = versioned::read(layout, &layout.checkpoint())? else {
+            return Ok((without_checkpoint(layout).map_err(StoreError::io(&dir))?, false));
+        };
+        if file.format == 1 {
+            let upgraded = upgrade::checkpoint(layout, file.parse()?);
+            return Ok((file.or_refused(upgraded.map_err(StoreError::io(&dir))?)?, true));
+        }
+        let mut state: State = file.parse()?;
+        let tapes = state.turns.values_mut().map(|turn| &mut turn.tape);
+        if blobs::fetch(layout, tapes)? || !file.is_stale(layout) {
+            return Ok((state, false));
+        }
+    }
+}
+
 /// If `state/` was deleted, the histories stay, and events are counted on from them.
 fn without_checkpoint(layout: &Layout) -> io::Result<State> {
     let mut state = State::default();
-    if Lines::open(&layout.log())?.length() == 0 {
+    if Lines::open(layout, &layout.log())?.length() == 0 {
         for agent in layout.agents() {
-            let last = Lines::open(&layout.events(&agent))?.last_seq()?;
+            let last = Lines::open(layout, &layout.events(&agent))?.last_seq()?;
             state.seq = state.seq.max(last.unwrap_or(0));
         }
         conversations::find(layout, &mut state)?;
@@ -107,41 +112,48 @@ impl Loaded {
         started: Option<&PlanHeader>,
     ) -> Result<(), StoreError> {
         if !self.state.plans.contains_key(id) && !self.unreadable.contains_key(id) {
-            match plans::read(&layout.plan_dir(agent, id), started)? {
+            match plans::read(layout, &layout.plan_dir(agent, id), started)? {
                 Ok(plan) => self.state.insert_plan(plan),
                 Err(cause) => drop(self.unreadable.insert(id.clone(), cause)),
             }
         }
         Ok(())
     }
-}
 
-/// The log's whole records, and where the last of them ends, without its line end.
-fn read_log(path: &Path) -> Result<(Vec<Event>, u64), StoreError> {
-    let mut bytes = Vec::new();
-    match File::open(path).and_then(|mut file| file.read_to_end(&mut bytes)) {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => {
-            return Err(StoreError::io(path)(error));
+    /// The log's whole records after the checkpoint.
+    fn read_log(&mut self, layout: &Layout) -> Result<Vec<Event>, StoreError> {
+        let path = layout.log();
+        let bytes = layout.read(&path).map_err(StoreError::io(&path))?.unwrap_or_default();
+        let (mut tail, mut offset) = (Vec::new(), 0);
+        let lines = bytes.trim_ascii_end().split(|&byte| byte == b'\n');
+        let mut lines = lines.enumerate().peekable();
+        while let Some((index, line)) = lines.next() {
+            let end = offset + line.len() as u64;
+            offset = end + 1;
+            let is_torn = || serde_json::from_slice::<IgnoredAny>(line).is_err();
+            let seq = match serde_json::from_slice::<Event>(line) {
+                Ok(event) => {
+                    let seq = event.seq;
+                    if matches!(event.kind, Kind::ConversationRemoved) {
+                        self.last_removal = Some(seq);
+                    }
+                    tail.extend((seq > self.checkpointed).then_some(event));
+                    seq
+                }
+                Err(_) if line.trim_ascii().is_empty() || (lines.peek().is_none() && is_torn()) => {
+                    continue;
+                }
+                Err(error) => {
+                    let Some(newer) = versioned::newer(&path, &error) else {
+                        let cause = format!("line {} is not an event ({error})", index + 1);
+                        return Err(StoreError::damaged(&path, &cause));
+                    };
+                    // Whatever it meant, the checkpoint may include it already.
+                    lines::seq_of(line).filter(|&seq| seq <= self.checkpointed).ok_or(newer)?
+                }
+            };
+            self.log_length = if seq >= self.checkpointed { end } else { 0 };
         }
-        _ => {}
+        Ok(tail)
     }
-    let (mut events, mut offset, mut whole) = (Vec::new(), 0, 0);
-    let lines = bytes.trim_ascii_end().split(|&byte| byte == b'\n');
-    let mut lines = lines.enumerate().peekable();
-    while let Some((index, line)) = lines.next() {
-        let is_torn = || serde_json::from_slice::<IgnoredAny>(line).is_err();
-        match serde_json::from_slice(line) {
-            Ok(event) => {
-                events.push(event);
-                whole = offset + line.len();
-            }
-            Err(_) if line.trim_ascii().is_empty() || (lines.peek().is_none() && is_torn()) => {}
-            Err(error) => {
-                let cause = format!("line {} is not an event ({error})", index + 1);
-                return Err(StoreError::damaged(path, &cause));
-            }
-        }
-        offset += line.len() + 1;
-    }
-    Ok((events, whole as u64))
 }

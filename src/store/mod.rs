@@ -4,29 +4,39 @@
 //! which the log before that event can go. `docs/formats.md` describes each file.
 
 mod archive;
+mod blobs;
+mod checkpoint;
 mod conversations;
+mod deletion;
 mod disk;
+mod forget;
 mod journal;
 mod layout;
 mod lines;
 mod load;
 mod lock;
 mod plans;
+mod projections;
+mod space;
 #[cfg(test)]
 mod tests;
 mod upgrade;
 mod versioned;
+mod watch;
 mod writer;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
 pub use archive::Archive;
-pub use journal::{Checkpoint, Commit};
+pub use checkpoint::Checkpoint;
+pub use journal::Commit;
 pub use layout::Layout;
 pub use load::Loaded;
 pub use lock::Lock;
 pub use plans::Unreadable;
+pub use space::free_space;
+pub use versioned::unknown_name;
 pub use writer::{Writer, Written};
 
 #[derive(Debug, thiserror::Error)]
@@ -35,12 +45,8 @@ pub enum StoreError {
     Io { path: PathBuf, source: io::Error },
     #[error("{} is damaged: {cause}. It was left as it is; restore it from a backup", path.display())]
     Damaged { path: PathBuf, cause: String },
-    #[error(
-        "{} has format {found}, and this reyn reads up to format {}. It was left as it is; upgrade reyn",
-        path.display(),
-        versioned::FORMAT
-    )]
-    Newer { path: PathBuf, found: u64 },
+    #[error("{} was written by a newer reyn: {cause}. It was left as it is; upgrade reyn", path.display())]
+    Newer { path: PathBuf, cause: String },
 }
 
 impl StoreError {

@@ -1,14 +1,16 @@
 //! A plan's folder: its decomposition, its snapshot, and outputs too long to be inline.
 
-use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::versioned::{self, Versioned};
-use super::{StoreError, upgrade};
+use super::{Layout, StoreError, blobs, upgrade};
+use crate::config::Project;
 use crate::plan::{Attempt, Plan, Progress};
 use crate::protocol::{PlanHeader, PlanSpec, Seq, StepId, StepSpec, Text};
+use crate::tape::Tape;
 
 const INLINE_BYTES: usize = 32 * 1024;
 pub const DECOMPOSITION: &str = "decomposition.json";
@@ -35,7 +37,7 @@ pub fn decomposition(spec: &PlanSpec) -> Vec<u8> {
 
 /// The files of a snapshot, in the order in which to write them. Long outputs up to `stored` are
 /// in their files already.
-pub fn snapshot(dir: &Path, plan: &Plan, stored: Seq) -> Vec<(PathBuf, Vec<u8>)> {
+pub fn snapshot(layout: &Layout, dir: &Path, plan: &Plan, stored: Seq) -> Vec<(PathBuf, Vec<u8>)> {
     let mut progress = plan.progress().clone();
     let mut files = Vec::new();
     for step in &mut progress.steps {
@@ -43,56 +45,83 @@ pub fn snapshot(dir: &Path, plan: &Plan, stored: Seq) -> Vec<(PathBuf, Vec<u8>)>
         // An earlier attempt gets its own file before a later one takes `step_results`.
         for attempt in &mut step.unit.earlier {
             let path = attempt_file(dir, &step.id, attempt);
-            let output = take_long_output(attempt).filter(|_| !path.exists());
+            let output = take_long_output(attempt).filter(|_| !layout.exists(&path));
             files.extend(output.map(|output| (path, output.as_bytes().to_vec())));
         }
         let output = take_long_output(&mut step.unit.current)
             .filter(|_| step.unit.current.output_seq > stored);
         files.extend(output.map(|output| (result_file(dir, &step.id), output.as_bytes().to_vec())));
     }
+    files.extend(blobs::stow(layout, tapes(&mut progress)));
     let snapshot = Snapshot { header: plan.header.clone(), progress };
     files.push((dir.join(SNAPSHOT), versioned::to_bytes(&snapshot)));
     files
 }
 
 /// `started` is the plan's header when the log holds all of its events, so that it needs no
-/// snapshot. Only a newer format is an error.
+/// snapshot. Only the work of a newer reyn, and a file that cannot be opened, are errors.
 pub fn read(
+    layout: &Layout,
     dir: &Path,
     started: Option<&PlanHeader>,
 ) -> Result<Result<Plan, Unreadable>, StoreError> {
-    let snapshot = read_part(&dir.join(SNAPSHOT), |file| match file.format {
-        1 => file.or_damaged(serde_json::from_value(upgrade::snapshot(file.parse()?))),
-        _ => file.parse(),
-    })?;
-    let spec = match read_spec(dir)? {
+    let snapshot = read_snapshot(layout, dir)?;
+    let spec = match read_spec(layout, dir)? {
         Ok(spec) => spec,
         Err(cause) => return Ok(Err(cause)),
     };
-    let plan = match (started, snapshot.and_then(|snapshot| with_long_outputs(dir, snapshot))) {
-        (_, Ok(Snapshot { header, progress })) => Plan::restore(header, spec, progress),
-        (Some(header), Err(_)) => Plan::new(header.clone(), spec),
-        (None, Err(fault)) => return Ok(Err(Unreadable::Snapshot(fault))),
-    };
+    let plan =
+        match (started, snapshot.and_then(|snapshot| with_long_outputs(layout, dir, snapshot))) {
+            (_, Ok(Snapshot { header, progress })) => Plan::restore(header, spec, progress),
+            (Some(header), Err(_)) => Plan::new(header.clone(), spec),
+            (None, Err(fault)) => return Ok(Err(Unreadable::Snapshot(fault))),
+        };
     Ok(plan.map_err(|invalid| Unreadable::Decomposition(format!("is corrupt ({invalid})"))))
 }
 
-pub fn read_spec(dir: &Path) -> Result<Result<PlanSpec, Unreadable>, StoreError> {
+/// Whether both of its JSON files make sense to this reyn. It reads no long text.
+pub fn is_readable(layout: &Layout, dir: &Path) -> bool {
+    matches!(read_part(layout, &dir.join(SNAPSHOT), parse_snapshot), Ok(Ok(_)))
+        && matches!(read_spec(layout, dir), Ok(Ok(_)))
+}
+
+fn parse_snapshot(file: &Versioned) -> Result<Snapshot, StoreError> {
+    match file.format {
+        1 => file.or_refused(serde_json::from_value(upgrade::snapshot(file.parse()?))),
+        _ => file.parse(),
+    }
+}
+
+fn read_snapshot(layout: &Layout, dir: &Path) -> Result<Result<Snapshot, String>, StoreError> {
+    loop {
+        let read = read_part(layout, &dir.join(SNAPSHOT), |file| {
+            let mut snapshot = parse_snapshot(file)?;
+            let is_whole = file.format == 1 || blobs::fetch(layout, tapes(&mut snapshot.progress))?;
+            Ok((is_whole || !file.is_stale(layout)).then_some(snapshot))
+        })?;
+        if let Some(read) = read.transpose() {
+            return Ok(read);
+        }
+    }
+}
+
+pub fn read_spec(layout: &Layout, dir: &Path) -> Result<Result<PlanSpec, Unreadable>, StoreError> {
     #[derive(Deserialize)]
     struct Decomposition {
         goal: Text,
         steps: Vec<StepSpec>,
     }
-    let read =
-        read_part(&dir.join(DECOMPOSITION), Versioned::parse)?.map_err(Unreadable::Decomposition);
+    let read = read_part(layout, &dir.join(DECOMPOSITION), Versioned::parse)?
+        .map_err(Unreadable::Decomposition);
     Ok(read.map(|Decomposition { goal, steps }| PlanSpec { goal, steps }))
 }
 
 fn read_part<T>(
+    layout: &Layout,
     path: &Path,
     parse: impl FnOnce(&Versioned) -> Result<T, StoreError>,
 ) -> Result<Result<T, String>, StoreError> {
-    match versioned::read(path).and_then(|file| file.as_ref().map(parse).transpose()) {
+    match versioned::read(layout, path).and_then(|file| file.as_ref().map(parse).transpose()) {
         Ok(part) => Ok(part.ok_or_else(|| "is missing".to_owned())),
         Err(StoreError::Damaged { cause, .. }) => Ok(Err(format!("is corrupt ({cause})"))),
         // A file that cannot be opened now may be whole, and must not get its plan discarded.
@@ -100,13 +129,21 @@ fn read_part<T>(
     }
 }
 
-fn with_long_outputs(dir: &Path, mut snapshot: Snapshot) -> Result<Snapshot, String> {
+fn with_long_outputs(
+    layout: &Layout,
+    dir: &Path,
+    mut snapshot: Snapshot,
+) -> Result<Snapshot, String> {
     for step in &mut snapshot.progress.steps {
         for attempt in step.unit.earlier.iter_mut().chain([&mut step.unit.current]) {
             if attempt.output.is_none() && attempt.output_seq > 0 {
                 let own = attempt_file(dir, &step.id, attempt);
-                let path = if own.exists() { own } else { result_file(dir, &step.id) };
-                let output = fs::read_to_string(&path)
+                let path = if layout.exists(&own) { own } else { result_file(dir, &step.id) };
+                let output = layout
+                    .project()
+                    .folder()
+                    .read(Project::within(&path))
+                    .and_then(io::read_to_string)
                     .map_err(|error| format!("needs {} ({error})", path.display()))?;
                 attempt.output = Some(output.into());
             }
@@ -118,6 +155,12 @@ fn with_long_outputs(dir: &Path, mut snapshot: Snapshot) -> Result<Snapshot, Str
         }
     }
     Ok(snapshot)
+}
+
+fn tapes(progress: &mut Progress) -> impl Iterator<Item = &mut Tape> {
+    let units = progress.steps.iter_mut().map(|step| &mut step.unit);
+    let attempts = units.flat_map(|unit| unit.earlier.iter_mut().chain([&mut unit.current]));
+    attempts.map(|attempt| &mut attempt.tape)
 }
 
 /// An output that is the model's last reply is stored once.

@@ -1,12 +1,11 @@
-//! JSON files that carry the format version.
+//! JSON files that carry the format version, and how a newer reyn's work is told from damage.
 
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::StoreError;
+use super::{Layout, StoreError};
 
 /// Raise this with any change that an older reyn would misread, and migrate in [`super::upgrade`].
 pub const FORMAT: u64 = 2;
@@ -37,28 +36,48 @@ pub struct Versioned {
 
 impl Versioned {
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, StoreError> {
-        self.or_damaged(serde_json::from_slice(&self.bytes))
+        self.or_refused(serde_json::from_slice(&self.bytes))
     }
 
-    pub fn or_damaged<T>(&self, read: serde_json::Result<T>) -> Result<T, StoreError> {
-        read.map_err(|error| StoreError::damaged(&self.path, &error))
+    pub fn or_refused<T>(&self, read: serde_json::Result<T>) -> Result<T, StoreError> {
+        read.map_err(|error| {
+            newer(&self.path, &error).unwrap_or_else(|| StoreError::damaged(&self.path, &error))
+        })
+    }
+
+    /// Whether the owner has replaced or removed the file since it was read.
+    pub fn is_stale(&self, layout: &Layout) -> bool {
+        layout.read(&self.path).is_ok_and(|now| now.as_ref() != Some(&self.bytes))
     }
 }
 
+/// The kind, variant or step key that `error` is about, if this reyn merely does not know it.
+pub fn unknown_name(error: &serde_json::Error) -> Option<String> {
+    // serde has no other way to tell. Only types whose every field has a meaning deny unknown ones.
+    let message = error.to_string();
+    let rest = ["unknown variant `", "unknown field `"]
+        .iter()
+        .find_map(|start| message.strip_prefix(start));
+    Some(rest?.split_once('`')?.0.to_owned())
+}
+
+pub fn newer(path: &Path, error: &serde_json::Error) -> Option<StoreError> {
+    let cause = format!("it holds {:?}, which this one does not know", unknown_name(error)?);
+    Some(StoreError::Newer { path: path.to_owned(), cause })
+}
+
 /// `None` if there is no such file.
-pub fn read(path: &Path) -> Result<Option<Versioned>, StoreError> {
+pub fn read(layout: &Layout, path: &Path) -> Result<Option<Versioned>, StoreError> {
     #[derive(Deserialize)]
     struct Version {
         format: u64,
     }
-    let bytes = match fs::read(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-        result => result.map_err(StoreError::io(path))?,
-    };
+    let Some(bytes) = layout.read(path).map_err(StoreError::io(path))? else { return Ok(None) };
     let file = Versioned { format: FORMAT, path: path.to_owned(), bytes };
     let Version { format } = file.parse()?;
     if format > FORMAT {
-        return Err(StoreError::Newer { path: path.to_owned(), found: format });
+        let cause = format!("it has format {format}, and this one reads up to format {FORMAT}");
+        return Err(StoreError::Newer { path: path.to_owned(), cause });
     }
     Ok(Some(Versioned { format, ..file }))
 }

@@ -1,28 +1,37 @@
 //! The one thread that writes. Commits that arrive while it syncs share its next sync.
+//!
+//! It looks before it writes, so that it neither writes to a deleted log nor gets in the way of the
+//! command that deletes it.
 
-use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
-use std::thread;
+use std::panic::{self, AssertUnwindSafe};
+use std::path::PathBuf;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::{io, mem, thread};
 
 use super::disk::RealDisk;
 use super::journal::Journal;
-use super::{Checkpoint, Commit, Layout, Loaded, Lock, StoreError, load};
-use crate::protocol::{Kind, Seq};
+use super::watch::Watch;
+use super::{Checkpoint, Commit, Layout, Loaded, Lock, StoreError, deletion, load};
+use crate::protocol::Seq;
 
 enum Task {
     Commit(Commit),
-    Checkpoint(Checkpoint),
+    Checkpoint(Box<Checkpoint>),
+    Look { has_name_gone: bool },
+    Close,
 }
 
 #[derive(Debug)]
 pub enum Written {
     /// Every event up to `seq` is durable.
-    Synced {
-        seq: Seq,
-        log_bytes: u64,
-    },
-    Checkpointed {
-        bytes: u64,
-    },
+    Synced { seq: Seq, log_bytes: u64 },
+    /// One for each checkpoint.
+    Checkpointed { bytes: u64 },
+    /// Someone has deleted the state. Nothing is written or acknowledged until [`Checkpoint::whole`]
+    /// arrives, and so nothing comes back if the writer is dropped instead.
+    Vanished,
+    /// Something in `state/` was deleted, or the project was moved, and all is in order again.
+    Checked,
     /// Nothing more will be written.
     Failed(StoreError),
 }
@@ -36,19 +45,31 @@ impl Writer {
     /// `report` is dropped when the thread has ended.
     pub fn open(
         layout: Layout,
-        lock: Lock,
+        mut lock: Lock,
         report: impl Fn(Written) + Send + 'static,
     ) -> Result<(Self, Loaded), StoreError> {
         let loaded = load::load(&layout)?;
-        let mut journal = Journal::open(RealDisk::new(layout.dir()), layout, &loaded)?;
+        lock.sign();
+        let mut disk = RealDisk::new(&layout);
+        disk.hold_folders()?;
+        let journal = Journal::open(disk, layout.clone(), &loaded)?;
         let (tasks, queue) = mpsc::channel();
+        let alarms = tasks.clone();
         thread::spawn(move || {
-            if let Err(error) = write(&mut journal, &queue, &report) {
-                report(Written::Failed(error));
-                // The lock is kept for as long as the engine shows its state.
-                queue.iter().for_each(drop);
-            }
-            drop(lock);
+            let alarm = move |has_name_gone| drop(alarms.send(Task::Look { has_name_gone }));
+            let scribe = Scribe {
+                watch: Watch::start(&layout, alarm),
+                root: layout.project().root(),
+                layout,
+                journal,
+                lock,
+                report: &report,
+                group: Commit::default(),
+                unacknowledged: 0,
+                has_vanished: false,
+                is_closing: false,
+            };
+            scribe.serve(&queue);
         });
         Ok((Self { tasks }, loaded))
     }
@@ -57,58 +78,215 @@ impl Writer {
         let _ = self.tasks.send(Task::Commit(commit));
     }
 
-    /// One at a time: wait for [`Written::Checkpointed`] before the next.
+    /// Wait for [`Written::Checkpointed`] before the next, unless that is a whole one. One with
+    /// nothing new writes nothing, and still notices a deletion: always end with one.
     pub fn checkpoint(&self, checkpoint: Checkpoint) {
-        let _ = self.tasks.send(Task::Checkpoint(checkpoint));
+        let _ = self.tasks.send(Task::Checkpoint(Box::new(checkpoint)));
     }
 }
 
-fn write(
-    journal: &mut Journal<RealDisk>,
-    queue: &Receiver<Task>,
-    report: &impl Fn(Written),
-) -> Result<(), StoreError> {
-    loop {
-        let first = if journal.is_checkpointing() {
-            queue.try_recv()
-        } else {
-            queue.recv().map_err(|_| TryRecvError::Disconnected)
-        };
-        if first.is_err() && !journal.is_checkpointing() {
-            return Ok(());
-        }
-        let mut group = Commit::default();
-        for task in first.into_iter().chain(queue.try_iter()) {
-            match task {
-                Task::Commit(commit) => {
-                    group.plans.extend(commit.plans);
-                    group.events.extend(commit.events);
-                }
-                Task::Checkpoint(checkpoint) => journal.begin_checkpoint(checkpoint),
+impl Drop for Writer {
+    fn drop(&mut self) {
+        let _ = self.tasks.send(Task::Close);
+    }
+}
+
+/// The thread's side of a [`Writer`].
+struct Scribe<'a> {
+    layout: Layout,
+    /// Where the project was when it was last in order.
+    root: PathBuf,
+    journal: Journal<RealDisk>,
+    lock: Lock,
+    watch: Watch,
+    report: &'a dyn Fn(Written),
+    /// The commits that have arrived since the last sync.
+    group: Commit,
+    /// How many checkpoints.
+    unacknowledged: usize,
+    has_vanished: bool,
+    is_closing: bool,
+}
+
+impl Scribe<'_> {
+    fn serve(mut self, queue: &Receiver<Task>) {
+        let ended = panic::catch_unwind(AssertUnwindSafe(|| self.write(queue)));
+        let ended = ended.unwrap_or_else(|panic| {
+            let message = panic.downcast_ref::<String>().map(String::as_str);
+            let message = message.or(panic.downcast_ref().copied()).unwrap_or("no message");
+            let source =
+                io::Error::other(format!("the writer crashed, which is a bug ({message})"));
+            Err(StoreError::Io { path: self.layout.log(), source })
+        });
+        if let Err(error) = ended {
+            (self.report)(Written::Failed(error));
+            // The lock is kept for as long as the engine shows its state.
+            if !self.is_closing {
+                queue.iter().find(|task| matches!(task, Task::Close));
             }
         }
-        commit(journal, &group, report)?;
-        if let Some(bytes) = journal.advance_checkpoint()? {
-            report(Written::Checkpointed { bytes });
+    }
+
+    fn write(&mut self, queue: &Receiver<Task>) -> Result<(), StoreError> {
+        loop {
+            let is_idle = self.has_vanished || self.journal.checkpoint().is_none();
+            if is_idle && self.is_closing {
+                return Ok(());
+            }
+            let first = if is_idle { queue.recv().ok() } else { None };
+            let mut alarm = None;
+            for task in first.into_iter().chain(queue.try_iter()) {
+                match task {
+                    Task::Commit(commit) => {
+                        self.group.plans.extend(commit.plans);
+                        self.group.events.extend(commit.events);
+                    }
+                    Task::Checkpoint(checkpoint) => self.begin_checkpoint(*checkpoint)?,
+                    Task::Look { has_name_gone } => alarm = alarm.max(Some(has_name_gone)),
+                    Task::Close => self.is_closing = true,
+                }
+            }
+            if let Some(has_name_gone) = alarm.filter(|_| !self.is_closing && !self.has_vanished) {
+                self.look(has_name_gone)?;
+            }
+            self.commit_if_intact()?;
+            self.advance_checkpoint()?;
         }
     }
-}
 
-fn commit(
-    journal: &mut Journal<RealDisk>,
-    group: &Commit,
-    report: &impl Fn(Written),
-) -> Result<(), StoreError> {
-    let Some(last) = group.events.last() else { return Ok(()) };
-    journal.commit(group)?;
-    let synced = Written::Synced { seq: last.seq, log_bytes: journal.log_length() };
-    // Work goes on before the projections are written, unless it is told that a folder has gone.
-    let removes = |kind: &Kind| matches!(kind, Kind::PlanAborted { .. } | Kind::PlanPruned);
-    if group.events.iter().any(|event| removes(&event.kind)) {
-        let projected = journal.project(&group.events);
-        report(synced);
-        return projected;
+    fn commit_if_intact(&mut self) -> Result<(), StoreError> {
+        if !self.has_vanished && !self.group.events.is_empty() {
+            // Appending creates no name, so a deletion that has yet to reach the log does no harm.
+            let only_appends = self.group.plans.is_empty() && !self.group.removes();
+            if !only_appends || self.journal.disk.has_lost_state() {
+                self.look(false)?;
+            }
+        }
+        if self.has_vanished { Ok(()) } else { self.commit(self.report) }
     }
-    report(synced);
-    journal.project(&group.events)
+
+    fn commit(&mut self, report: &dyn Fn(Written)) -> Result<(), StoreError> {
+        let group = mem::take(&mut self.group);
+        let Some(last) = group.events.last() else { return Ok(()) };
+        self.journal.commit(&group)?;
+        let synced = Written::Synced { seq: last.seq, log_bytes: self.journal.log_length() };
+        // Work goes on before the projections are written, unless it is told that files have gone.
+        if group.removes() {
+            let projected = self.journal.project(&group.events);
+            report(synced);
+            return projected;
+        }
+        report(synced);
+        self.journal.project(&group.events)
+    }
+
+    fn begin_checkpoint(&mut self, checkpoint: Checkpoint) -> Result<(), StoreError> {
+        if checkpoint.is_whole {
+            self.unacknowledged += 1;
+            return self.restore(checkpoint);
+        }
+        while !self.has_vanished && self.journal.checkpoint().is_some() {
+            self.commit_if_intact()?;
+            self.advance_checkpoint()?;
+        }
+        self.unacknowledged += 1;
+        self.journal.begin_checkpoint(checkpoint);
+        Ok(())
+    }
+
+    fn advance_checkpoint(&mut self) -> Result<(), StoreError> {
+        let checkpoint = self.journal.checkpoint().filter(|_| !self.has_vanished);
+        let Some(checkpoint) = checkpoint else { return Ok(()) };
+        if checkpoint.next_plan_dir(&self.layout).is_some_and(|dir| !self.layout.exists(&dir)) {
+            self.wait_out_deletion()?;
+            self.vanish();
+        } else {
+            self.look(false)?;
+        }
+        if !self.has_vanished
+            && let Some(bytes) = self.journal.advance_checkpoint()?
+        {
+            self.acknowledge(bytes)?;
+        }
+        Ok(())
+    }
+
+    /// The engine lets go of completed plans on this, so their files must still be there.
+    fn acknowledge(&mut self, bytes: u64) -> Result<(), StoreError> {
+        self.look(false)?;
+        if !self.has_vanished {
+            for _ in 0..mem::take(&mut self.unacknowledged) {
+                (self.report)(Written::Checkpointed { bytes });
+            }
+        }
+        Ok(())
+    }
+
+    /// Mends what needs no help from the engine, and reports the rest.
+    fn look(&mut self, mut has_changed: bool) -> Result<(), StoreError> {
+        let has_lost_any = self.has_lost_state()
+            || self.lock.is_lost(&self.layout)
+            || !self.journal.disk.lost_files().is_empty();
+        if has_lost_any {
+            self.wait_out_deletion()?;
+            if self.has_lost_state() {
+                self.vanish();
+                return Ok(());
+            }
+            // Only an agent's own files have gone, as after `reyn agent rm`: that was meant.
+            for path in self.journal.disk.lost_files() {
+                self.journal.disk.let_go(&path);
+            }
+            has_changed |= self.lock.is_lost(&self.layout);
+        }
+        if has_changed || self.root != self.layout.project().root() {
+            self.lock.renew(&self.layout)?;
+            self.report_checked();
+        }
+        Ok(())
+    }
+
+    fn has_lost_state(&self) -> bool {
+        self.journal.disk.has_lost_state()
+            || self.journal.disk.has_lost(&self.layout.blobs_dir())
+            || !self.layout.exists(&self.layout.checkpoint())
+    }
+
+    fn wait_out_deletion(&self) -> Result<(), StoreError> {
+        let source = |source| StoreError::Io { path: self.root.clone(), source };
+        if self.is_closing { Ok(()) } else { deletion::wait_out(&self.layout).map_err(source) }
+    }
+
+    fn vanish(&mut self) {
+        self.has_vanished = true;
+        (self.report)(Written::Vanished);
+    }
+
+    fn report_checked(&mut self) {
+        self.root = self.layout.project().root();
+        (self.report)(Written::Checked);
+    }
+
+    /// The log comes back last: without its checkpoint it would read as damaged.
+    fn restore(&mut self, whole: Checkpoint) -> Result<(), StoreError> {
+        self.lock.renew(&self.layout)?;
+        self.journal.disk.hold_folders()?;
+        self.watch.renew();
+        let log = self.layout.log();
+        for path in
+            self.journal.disk.lost_files().iter().filter(|path| !path.ends_with("wal.jsonl"))
+        {
+            self.journal.disk.put_back(path).map_err(StoreError::io(path))?;
+        }
+        self.journal.begin_checkpoint(whole);
+        let synced = std::cell::Cell::new(None);
+        self.commit(&|news| synced.set(Some(news)))?;
+        let bytes = self.journal.finish_checkpoint()?;
+        self.journal.disk.put_back(&log).map_err(StoreError::io(&log))?;
+        synced.take().into_iter().for_each(self.report);
+        if mem::take(&mut self.has_vanished) {
+            self.report_checked();
+        }
+        self.acknowledge(bytes)
+    }
 }

@@ -152,6 +152,24 @@ impl Tape {
         }
     }
 
+    /// The texts that can be long, which the store keeps in files of their own.
+    pub fn texts(&mut self) -> Vec<&mut Text> {
+        let mut texts = Vec::new();
+        for entry in &mut self.0 {
+            match entry {
+                Entry::Reply { reply, .. } => {
+                    texts.extend([&mut reply.text, &mut reply.reasoning]);
+                    texts.extend(reply.tool_calls.iter_mut().map(|call| &mut call.arguments));
+                }
+                Entry::Result { result, .. } | Entry::Child { result: Some(result), .. } => {
+                    texts.push(&mut result.output);
+                }
+                _ => {}
+            }
+        }
+        texts
+    }
+
     /// The text of the reply that ends the tape. A step's output is usually the same, and the store
     /// keeps only one of the two.
     pub fn last_words(&mut self) -> Option<&mut Text> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::Coordinator;
-use crate::protocol::{Event, PlanId, Seq};
+use crate::protocol::{Event, PlanId};
 use crate::store::{Checkpoint, Loaded};
 
 /// A longer log is slow to replay. It may also grow to the size of the last checkpoint, which
@@ -16,9 +16,7 @@ const QUIET: Duration = Duration::from_millis(300);
 
 pub struct Checkpoints {
     pub log_bytes: u64,
-    /// The last event of the latest checkpoint, done or under way.
-    taken: Seq,
-    is_under_way: bool,
+    pub under_way: usize,
     last_bytes: u64,
     /// The plans that events have named since.
     named: BTreeSet<PlanId>,
@@ -29,8 +27,7 @@ impl Checkpoints {
     pub fn new(loaded: &Loaded) -> Self {
         let mut checkpoints = Self {
             log_bytes: 0,
-            taken: loaded.checkpointed,
-            is_under_way: false,
+            under_way: 0,
             last_bytes: 0,
             named: BTreeSet::new(),
             last_event: None,
@@ -46,7 +43,7 @@ impl Checkpoints {
 
     /// A large checkpoint waits for a longer quiet: a second for each megabyte.
     pub fn due(&self) -> Option<Instant> {
-        let last_event = self.last_event.filter(|_| !self.is_under_way)?;
+        let last_event = self.last_event.filter(|_| self.under_way == 0)?;
         if self.log_bytes > LOG_BYTES.max(self.last_bytes) {
             return Some(last_event);
         }
@@ -61,29 +58,29 @@ impl Coordinator {
         }
     }
 
-    /// Whether there is still a checkpoint to wait for.
-    pub(super) fn checkpoint_for_closing(&mut self) -> bool {
-        if !self.checkpoints.is_under_way && self.checkpoints.taken < self.state.seq {
-            self.checkpoint();
-        }
-        self.checkpoints.is_under_way
+    pub(super) fn checkpoint_whole(&mut self) {
+        self.flush();
+        self.checkpoints.under_way += 1;
+        self.writer.checkpoint(Checkpoint::whole(&self.state));
     }
 
-    fn checkpoint(&mut self) {
+    pub(super) fn checkpoint(&mut self) {
         self.checkpoints.named.clear();
         let changed = std::mem::take(&mut self.state.changed);
         let changed = changed.iter().filter_map(|id| self.state.plans.get(id)).cloned();
         self.writer.checkpoint(Checkpoint::new(&self.state, changed));
         let checkpoints = &mut self.checkpoints;
-        (checkpoints.taken, checkpoints.is_under_way, checkpoints.last_event) =
-            (self.state.seq, true, None);
+        (checkpoints.under_way, checkpoints.last_event) = (checkpoints.under_way + 1, None);
     }
 
     /// Completed plans are on disk now, and leave memory.
     pub(super) fn on_checkpointed(&mut self, bytes: u64) {
         let checkpoints = &mut self.checkpoints;
-        (checkpoints.is_under_way, checkpoints.last_bytes, checkpoints.log_bytes) =
-            (false, bytes, 0);
+        (checkpoints.last_bytes, checkpoints.log_bytes) = (bytes, 0);
+        checkpoints.under_way -= 1;
+        if checkpoints.under_way > 0 {
+            return;
+        }
         let state = &mut self.state;
         state
             .plans

@@ -151,6 +151,8 @@ impl Coordinator {
                 self.outbox.release(seq);
             }
             Written::Checkpointed { bytes } => self.on_checkpointed(bytes),
+            Written::Vanished => self.checkpoint_whole(),
+            Written::Checked => {}
             Written::Failed(error) => self.halt(format!(
                 "work has stopped because a write failed: {error}. Nothing that was shown as done is \
                  lost. Free some space or fix the cause, and start reyn again"
@@ -275,7 +277,10 @@ impl Coordinator {
             self.interrupt_all();
             self.flush();
         }
-        while self.halted.is_none() && self.checkpoint_for_closing() {
+        if self.halted.is_none() {
+            self.checkpoint();
+        }
+        while self.halted.is_none() && self.checkpoints.under_way > 0 {
             let Some(news) = written.recv().await else { break };
             self.on_written(news);
         }

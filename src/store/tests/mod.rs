@@ -1,90 +1,29 @@
 //! The store under torn records, failing writes and power cuts.
 
+mod blobs;
+mod flaky;
+mod removal;
+mod upgrade;
+mod writer;
+
 use std::cell::RefCell;
-use std::collections::HashMap;
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::collections::BTreeMap;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::disk::Disk;
+use self::flaky::Flaky;
 use super::journal::Journal;
 use super::{Archive, Checkpoint, Commit, Layout, StoreError};
 use crate::config::Project;
-use crate::protocol::{AgentName, Event, Kind, Seq};
+use crate::protocol::{AgentName, Event, Kind, Meta, Mode, Purpose, Seq, Subject, ToolResult};
 use crate::state::{EventQuery, State, Update};
-use crate::testing::{History, spec};
+use crate::testing::{History, replied, spec};
 
 const PLAN: &str =
     "goal: 目標\nsteps: [{id: a, description: A}, {id: b, description: B, depends_on: [a]}]";
-
-/// Counts its operations, fails one of them, and knows what a power cut would leave.
-#[derive(Default)]
-struct Flaky {
-    operations: usize,
-    fails_at: Option<usize>,
-    synced: HashMap<PathBuf, u64>,
-}
-
-impl Flaky {
-    fn operate(&mut self) -> io::Result<()> {
-        self.operations += 1;
-        // A disk that has failed goes on failing.
-        match self.fails_at {
-            Some(at) if self.operations > at => Err(io::ErrorKind::StorageFull.into()),
-            _ => Ok(()),
-        }
-    }
-
-    fn open(&mut self, path: &Path) -> File {
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        let file = File::options().create(true).append(true).open(path).unwrap();
-        self.synced.entry(path.to_owned()).or_insert(file.metadata().unwrap().len());
-        file
-    }
-
-    fn cut_power(&self) {
-        for (path, &synced) in self.synced.iter().filter(|(path, _)| path.exists()) {
-            let file = File::options().write(true).open(path).unwrap();
-            file.set_len(synced.min(file.metadata().unwrap().len())).unwrap();
-        }
-    }
-}
-
-impl Disk for &RefCell<Flaky> {
-    fn append(&mut self, path: &Path, bytes: &[u8]) -> io::Result<()> {
-        let result = self.borrow_mut().operate();
-        let written = if result.is_ok() { bytes } else { &bytes[..bytes.len() / 2] };
-        self.borrow_mut().open(path).write_all(written).and(result)
-    }
-
-    fn sync(&mut self, path: &Path) -> io::Result<()> {
-        let mut disk = self.borrow_mut();
-        disk.operate()?;
-        let length = disk.open(path).metadata()?.len();
-        disk.synced.insert(path.to_owned(), length);
-        Ok(())
-    }
-
-    fn truncate(&mut self, path: &Path, length: u64) -> io::Result<()> {
-        self.borrow_mut().operate()?;
-        self.borrow_mut().open(path).set_len(length)
-    }
-
-    fn replace(&mut self, path: &Path, bytes: &[u8]) -> io::Result<()> {
-        self.borrow_mut().operate()?;
-        self.borrow_mut().open(path);
-        self.borrow_mut().synced.insert(path.to_owned(), bytes.len() as u64);
-        fs::write(path, bytes)
-    }
-
-    fn remove_dir(&mut self, path: &Path) -> io::Result<()> {
-        self.borrow_mut().operate()?;
-        fs::remove_dir_all(path).or(Ok(()))
-    }
-}
 
 struct Store {
     dir: TempDir,
@@ -121,12 +60,46 @@ impl Store {
             *acknowledged = event.seq;
             journal.project(&commit.events)?;
             journal.advance_checkpoint()?;
-            if event.seq % interval == 0 && !journal.is_checkpointing() {
+            if event.seq % interval == 0 && journal.checkpoint().is_none() {
                 let state = replay(updates, event.seq);
                 journal.begin_checkpoint(Checkpoint::new(&state, state.plans.values().cloned()));
             }
         }
         Ok(())
+    }
+
+    /// Opens it as an owner would, and leaves it with nothing after its checkpoint.
+    fn settle(&self, disk: &RefCell<Flaky>) -> Result<(), StoreError> {
+        let loaded = self.archive.load()?;
+        let mut journal = Journal::open(disk, self.layout(), &loaded)?;
+        journal
+            .begin_checkpoint(Checkpoint::new(&loaded.state, loaded.state.plans.values().cloned()));
+        journal.finish_checkpoint().map(drop)
+    }
+
+    /// The content of each file under `.reyn/`, by its path from there.
+    fn files(&self) -> BTreeMap<String, String> {
+        let dir = self.layout().dir();
+        let read = |path: PathBuf| {
+            let name = path.strip_prefix(&dir).unwrap().display().to_string();
+            (name, String::from_utf8_lossy(&fs::read(path).unwrap()).into_owned())
+        };
+        files_under(&dir).into_iter().map(read).collect()
+    }
+
+    fn files_with(&self, words: &str) -> Vec<String> {
+        self.files()
+            .into_iter()
+            .filter(|(_, text)| text.contains(words))
+            .map(|(name, _)| name)
+            .collect()
+    }
+
+    /// The files that grow with each event.
+    fn projections(&self) -> BTreeMap<String, String> {
+        let mut files = self.files();
+        files.retain(|name, _| name.starts_with("agents/") && name.contains(".jsonl"));
+        files
     }
 
     /// The state, the event log and the chat are exactly those of some whole prefix of `updates`.
@@ -163,6 +136,32 @@ impl Store {
     }
 }
 
+fn files_under(dir: &Path) -> Vec<PathBuf> {
+    let paths = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
+    paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
+}
+
+/// Does `work` on a new store for each operation of it that can fail, with and without a power cut
+/// afterwards, and gives `check` what is left and what `work` had acknowledged.
+fn after_each_failure(
+    new_store: impl Fn() -> Store,
+    work: impl Fn(&Store, &RefCell<Flaky>, &mut Seq) -> Result<(), StoreError>,
+    check: impl Fn(&Store, Seq, usize),
+) {
+    let sound = RefCell::default();
+    work(&new_store(), &sound, &mut 0).unwrap();
+    for operation in 0..sound.into_inner().operations {
+        for loses_power in [false, true] {
+            let (store, disk, mut acknowledged) = (new_store(), Flaky::failing_at(operation), 0);
+            work(&store, &disk, &mut acknowledged).unwrap_err();
+            if loses_power {
+                disk.borrow().cut_power();
+            }
+            check(&store, acknowledged, operation);
+        }
+    }
+}
+
 fn events(updates: &[Update]) -> impl Iterator<Item = &Event> {
     updates
         .iter()
@@ -191,16 +190,54 @@ fn describe(state: &State) -> Value {
     json!([state, plans])
 }
 
-/// A plan that completes, is run again from its first step, and one beside it that is discarded.
+fn tool_result(output: &str) -> Kind {
+    Kind::ToolCompleted { tool: "shell".into(), result: ToolResult::ok(output), duration_ms: 1 }
+}
+
+/// Opens a turn in the current conversation, up to its tool's result.
+fn begin_turn(history: &mut History, words: &str, result: &str) -> Subject {
+    let chain = Subject { chain_id: "chain".parse().ok(), ..Subject::default() };
+    history.record(chain, Kind::UserMessageReceived { text: words.into(), mode: Mode::Route });
+    let turn = history.state.turns[&history.state.seq].subject();
+    let Kind::LlmCalled { reply, .. } = replied(words) else { unreachable!() };
+    for kind in [
+        Kind::LlmCalled { purpose: Purpose::Classify, reply: reply.clone() },
+        Kind::LlmCalled { purpose: Purpose::Reply, reply },
+        Kind::ToolStarted {
+            tool: "shell".into(),
+            action: words.into(),
+            side_effects: true,
+            process: None,
+        },
+        tool_result(result),
+    ] {
+        history.record(turn.clone(), kind);
+    }
+    turn
+}
+
+fn end_turn(history: &mut History, turn: Subject, words: &str) {
+    history.record(
+        turn,
+        Kind::AgentMessage { text: words.into(), meta: Meta::default(), interim: false },
+    );
+}
+
+/// A turn, and a plan that completes, is run again from its first step, and one beside it that is discarded.
 fn history(output: &str) -> Vec<Update> {
     let mut history = History::default();
     history.start_plan("kept", spec(PLAN));
+    let for_blob = |word: &str| word.repeat(3300);
+    let turn = begin_turn(&mut history, "question", &for_blob("turn "));
+    history.on_step("kept", 0, tool_result(&for_blob("kept ")));
     history.run_step("kept", 0, output);
     history.start_plan("gone", spec(PLAN));
+    history.on_step("gone", 0, tool_result(&for_blob("gone ")));
     history.run_step("gone", 0, "dropped");
     history.run_step("kept", 1, "answer");
     history.deliver("kept");
     history.on_plan("gone", Kind::PlanAborted { reason: "test".into() });
+    end_turn(&mut history, turn, "reply");
     let steps = ["a", "b"].map(|id| id.parse().unwrap()).into();
     history.on_step("kept", 0, Kind::PlanStepsCleared { steps, edit: None, output: None });
     history.run_step("kept", 0, &format!("{output} again"));
@@ -216,9 +253,14 @@ fn a_log_cut_at_any_byte_opens_with_every_whole_record() {
     history.run_step("kept", 0, "結果\n\"one\"");
     history.run_step("kept", 1, "answer");
     history.deliver("kept");
+    history.record(
+        Subject::default(),
+        Kind::UserMessageReceived { text: "hi".into(), mode: Mode::Route },
+    );
     let updates = &history.updates;
     store.write(&RefCell::default(), updates, Seq::MAX, &mut 0).unwrap();
     let (log, whole) = (store.layout().log(), fs::read(store.layout().log()).unwrap());
+    let projections = store.projections();
 
     for length in 0..=whole.len() {
         fs::write(&log, &whole[..length]).unwrap();
@@ -227,6 +269,7 @@ fn a_log_cut_at_any_byte_opens_with_every_whole_record() {
         assert_eq!(store.archive.load().unwrap().state.seq, records as Seq, "cut at {length}");
         store.write(&RefCell::default(), updates, Seq::MAX, &mut 0).unwrap();
         assert_eq!(fs::read(&log).unwrap(), whole, "cut at {length}");
+        assert_eq!(store.projections(), projections, "cut at {length}");
     }
     assert_eq!(store.whole_prefix(updates), history.state.seq);
 }
@@ -234,8 +277,8 @@ fn a_log_cut_at_any_byte_opens_with_every_whole_record() {
 #[test]
 fn no_failed_write_or_power_cut_loses_an_acknowledged_event() {
     let updates = history(&"long enough for a file of its own ".repeat(1000));
-    let (clean, sound) = (Store::new(), RefCell::<Flaky>::default());
-    clean.write(&sound, &updates, 4, &mut 0).unwrap();
+    let clean = Store::new();
+    clean.write(&RefCell::default(), &updates, 4, &mut 0).unwrap();
     let last = clean.whole_prefix(&updates);
     assert!(
         !fs::read(clean.layout().log()).unwrap().starts_with(b"{\"seq\":1,"),
@@ -245,19 +288,19 @@ fn no_failed_write_or_power_cut_loses_an_acknowledged_event() {
         clean.dir.path().join(".reyn/agents/default/state/plans/kept/step_results/a.txt").exists()
     );
 
-    for fails_at in 0..sound.into_inner().operations {
-        for loses_power in [false, true] {
-            let (store, mut acknowledged) = (Store::new(), 0);
-            let disk = RefCell::new(Flaky { fails_at: Some(fails_at), ..Flaky::default() });
-            store.write(&disk, &updates, 4, &mut acknowledged).unwrap_err();
-            if loses_power {
-                disk.borrow().cut_power();
-            }
-            assert!(store.whole_prefix(&updates) >= acknowledged, "operation {fails_at}");
-            store.write(&RefCell::default(), &updates, Seq::MAX, &mut acknowledged).unwrap();
-            assert_eq!(store.whole_prefix(&updates), last, "operation {fails_at}");
-        }
-    }
+    assert_eq!(clean.files_with("reyn-blob:").len(), 1, "the snapshot names a blob");
+
+    let projections = clean.projections();
+    after_each_failure(
+        Store::new,
+        |store, disk, acknowledged| store.write(disk, &updates, 4, acknowledged),
+        |store, acknowledged, operation| {
+            assert!(store.whole_prefix(&updates) >= acknowledged, "operation {operation}");
+            store.write(&RefCell::default(), &updates, Seq::MAX, &mut 0).unwrap();
+            assert_eq!(store.whole_prefix(&updates), last, "operation {operation}");
+            assert!(store.projections() == projections, "operation {operation}");
+        },
+    );
 }
 
 #[test]
