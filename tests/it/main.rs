@@ -13,5 +13,6 @@ mod plans;
 mod providers;
 mod router;
 mod skills;
+mod store;
 mod support;
 mod tools;
