@@ -3,6 +3,7 @@
 use std::pin::pin;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use serde_json::json;
 use tokio::sync::mpsc;
 
@@ -14,7 +15,8 @@ use crate::client::{self, Connection, Pacing};
 use crate::config::Config;
 use crate::engine::{Context, Engine, Parting, Pools, StartError};
 use crate::link::{Farewell, Role};
-use crate::protocol::{Command, Mode};
+use crate::protocol::{Command, Mode, text};
+use crate::store::{self, Layout};
 
 const GOES_ON: &str = "the work goes on in the reyn that runs this project";
 
@@ -22,11 +24,25 @@ pub async fn carry_out(config: Config, command: Command, global: &Global) -> Res
     if global.detach && command.runs_work() {
         return detach(&config, command, global.output()).await;
     }
+    match (attend(&config, &command, global.output()).await, &command) {
+        // On a full disk a prune cannot be recorded until it has made room.
+        (Err(Failure::Failed(cause)), Command::Prune(prune)) => {
+            let (layout, now) = (Layout::new(&config.project), Timestamp::now());
+            let freed = store::free_space(&layout, |plan| prune.wants(plan, now))?;
+            if freed == 0 {
+                return Err(Failure::Failed(cause));
+            }
+            Output::note(&format!("removed {} to free space", text::counted(freed, "plan")));
+            attend(&config, &command, global.output()).await
+        }
+        (result, _) => result,
+    }
+}
+
+async fn attend(config: &Config, command: &Command, output: Output) -> Result<(), Failure> {
     let mut ending = pin!(process::ending_signal()?);
     let mut own = None;
-    let work = progress::shown(global.output(), async |shown| {
-        give(&config, &command, &mut own, shown).await
-    });
+    let work = progress::shown(output, async |shown| give(config, command, &mut own, shown).await);
     let result = tokio::select! {
         result = work => Ok(result),
         signal = &mut ending => Err(signal),
@@ -38,12 +54,12 @@ pub async fn carry_out(config: Config, command: Command, global: &Global) -> Res
     let signal = match result {
         Err(signal) => signal,
         Ok(result) => tokio::select! {
-            parting = engine.ended() => return result.and(check(parting)),
+            parting = engine.ended() => return result.inspect(|()| warn_of(parting)),
             signal = ending => signal,
         },
     };
     engine.close();
-    hand_over(&config, engine.ended().await).await;
+    hand_over(config, engine.ended().await).await;
     Err(Failure::Stopped(signal, "all recorded work is kept; go on with `reyn plan resume`"))
 }
 
@@ -114,10 +130,10 @@ async fn prepare(context: Arc<Context>, command: &Command) -> Result<Arc<Context
     Ok(context)
 }
 
-fn check(parting: Parting) -> Result<(), Failure> {
-    match parting.farewell {
-        Farewell::Halted(reason) => Err(Failure::Failed(reason)),
-        _ => Ok(()),
+/// The command's own work is recorded, whatever failed after it.
+fn warn_of(parting: Parting) {
+    if let Farewell::Halted(reason) = parting.farewell {
+        Output::note(&format!("warning: {reason}"));
     }
 }
 

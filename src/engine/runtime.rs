@@ -101,7 +101,6 @@ impl Runtime {
     ) -> Result<(Self, Handle), StartError> {
         let archive = Archive::new(project);
         archive.check_format()?;
-        project.create_dir()?;
         let lock = Lock::take(archive.layout())?.ok_or(StartError::Owned)?;
         let (sender, messages) = mpsc::unbounded_channel();
         let handle = Handle { messages: sender, project: project.clone(), pools: pools.clone() };
@@ -175,6 +174,13 @@ impl Runtime {
             Message::Written(Written::Checkpointed { bytes }) => {
                 return Some(Input::Checkpointed { bytes });
             }
+            Message::Written(Written::Vanished) => return Some(Input::Vanished),
+            Message::Written(Written::Checked) => {
+                self.user.list_engine(&self.handle.project);
+                if let Err(error) = self.server.listen_if_lost() {
+                    tracing::error!("{error}");
+                }
+            }
             Message::Written(Written::Failed(error)) => {
                 tracing::error!("a write failed: {error}");
                 return Some(Input::WriteFailed(error.to_string()));
@@ -199,7 +205,7 @@ impl Runtime {
             Effect::Checkpoint(Some(plans)) => {
                 self.writer.checkpoint(Checkpoint::new(state, plans))
             }
-            Effect::Checkpoint(None) => self.writer.checkpoint(Checkpoint::new(state, [])),
+            Effect::Checkpoint(None) => self.writer.checkpoint(Checkpoint::whole(state)),
             Effect::Load(id) => {
                 let (archive, handle, wanted) = (self.archive.clone(), handle.clone(), id.clone());
                 self.tasks.spawn(async move {

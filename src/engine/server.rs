@@ -47,7 +47,11 @@ impl Server {
         Ok(server)
     }
 
-    pub fn listen(&mut self) -> io::Result<()> {
+    pub fn listen_if_lost(&mut self) -> io::Result<()> {
+        if socket::is_there(&self.engine.project) { Ok(()) } else { self.listen() }
+    }
+
+    fn listen(&mut self) -> io::Result<()> {
         let listener = UnixListener::from_std(socket::listen(&self.engine.project)?)?;
         let (engine, connections) = (self.engine.clone(), self.connections.clone());
         let closing = self.closing.clone();

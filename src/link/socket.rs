@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use crate::config::Project;
 
-const NAME: &str = "owner.sock";
+pub const NAME: &str = "owner.sock";
 
 fn folder(project: &Project) -> PathBuf {
     project.dir().join("state")

@@ -17,6 +17,8 @@ pub struct Checkpoints {
     pub last_event: Timestamp,
     /// The files have been deleted, so the next one writes them all.
     pub is_lost: bool,
+    /// The last one is taken even with nothing new, as the writer then notices a deletion.
+    pub is_last_owed: bool,
     /// The last event of the latest checkpoint, done or under way.
     taken: Seq,
     under_way: usize,
@@ -25,7 +27,15 @@ pub struct Checkpoints {
 
 impl Checkpoints {
     pub fn new(taken: Seq, now: Timestamp) -> Self {
-        Self { log_bytes: 0, last_event: now, is_lost: false, taken, under_way: 0, last_bytes: 0 }
+        Self {
+            log_bytes: 0,
+            last_event: now,
+            is_lost: false,
+            is_last_owed: false,
+            taken,
+            under_way: 0,
+            last_bytes: 0,
+        }
     }
 
     pub fn is_under_way(&self) -> bool {
@@ -34,7 +44,7 @@ impl Checkpoints {
 
     /// Nothing more will be written.
     pub fn abandon(&mut self) {
-        (self.taken, self.under_way, self.is_lost) = (Seq::MAX, 0, false);
+        *self = Self::new(Seq::MAX, self.last_event);
     }
 }
 
@@ -42,7 +52,9 @@ impl<C: AsRef<Terms>> Coordinator<C> {
     /// A large checkpoint waits for a longer quiet: a second for each megabyte.
     pub(super) fn checkpoint_due(&self) -> Option<Timestamp> {
         let Checkpoints { log_bytes, last_event, taken, last_bytes, .. } = self.checkpoints;
-        if self.checkpoints.is_under_way() || taken >= self.state.seq {
+        if self.checkpoints.is_under_way()
+            || (taken >= self.state.seq && !self.checkpoints.is_last_owed)
+        {
             return None;
         }
         if self.closing.is_some() || log_bytes > LOG_BYTES.max(last_bytes) {
@@ -61,6 +73,7 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         self.effects.push(Effect::Checkpoint((!is_lost).then(|| changed.collect())));
         self.checkpoints.taken = self.state.seq;
         self.checkpoints.under_way += 1;
+        self.checkpoints.is_last_owed = false;
         self.mark_seen();
     }
 

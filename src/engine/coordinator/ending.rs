@@ -65,6 +65,7 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         self.cancel_all();
         self.interrupt_all();
         self.mark_seen();
+        self.checkpoints.is_last_owed = true;
         self.closing = Some(farewell);
     }
 
