@@ -7,7 +7,7 @@ use clap::{Args, Parser, Subcommand};
 
 use super::catalogue::Catalogue;
 use super::events::Events;
-use super::{Failure, Output, inbox, plans};
+use super::{Failure, Output, conversations, inbox, plans};
 use crate::agents::Roster;
 use crate::config::{Config, Project};
 use crate::protocol::{Addressee, AgentName, ConversationId, Flags, Launch};
@@ -21,6 +21,7 @@ Examples:
   reyn run \"Summarise README.md\"             One turn; the answer goes to standard output
   reyn plan run plan.yaml                    Run a plan file to its end
   reyn plan run plan.yaml --detach           Leave it to run in the background
+  reyn status                                See what has happened, and what waits
   reyn plan resume                           Go on with whatever a crash cut short
   reyn plan resume abc1 --from step_2        Run a plan again from a step
   reyn events --filter plan_step_completed   Read the event log
@@ -151,6 +152,18 @@ pub enum Action {
     Inbox {
         #[command(subcommand)]
         action: Option<inbox::Action>,
+    },
+    /// List, print or delete conversations
+    #[command(alias = "conversations")]
+    Conversation {
+        #[command(subcommand)]
+        action: Option<conversations::Action>,
+    },
+    /// Show the engine, what has happened since a console was last open, and what waits
+    Status {
+        /// For every project in which you have an engine
+        #[arg(long)]
+        all: bool,
     },
     /// End the engine; its plans become interrupted
     Stop,

@@ -8,6 +8,7 @@ use super::{Failure, Output};
 use crate::client;
 use crate::config::Config;
 use crate::protocol::Addressee;
+use crate::store::Archive;
 use crate::tui::{self, Options};
 
 pub async fn open(mut config: Config, to: Addressee) -> Result<(), Failure> {
@@ -26,8 +27,12 @@ pub async fn open(mut config: Config, to: Addressee) -> Result<(), Failure> {
         }
     }
     let withheld = config.withheld.iter().map(|request| format!("not trusted to {request}"));
+    // Attaching moves the mark, and a console that is open has shown all there is.
+    let is_watched = client::greeting(&config.project).await?.is_some_and(|own| own.consoles > 0);
+    let seen = (!is_watched).then(|| Archive::new(&config.project).seen());
     let options = Options {
         to,
+        seen,
         keys: config.settings.keys.clone(),
         mouse: config.settings.console.mouse,
         notify: config.settings.console.notify,

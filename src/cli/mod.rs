@@ -3,6 +3,7 @@
 mod args;
 mod catalogue;
 mod console;
+mod conversations;
 mod doctor;
 mod engine;
 mod eval;
@@ -15,6 +16,7 @@ mod plans;
 mod process;
 mod progress;
 mod route;
+mod status;
 mod stored;
 mod work;
 
@@ -48,7 +50,8 @@ async fn run(Arguments { action, global }: Arguments) -> Result<(), Failure> {
         Action::Completions { shell } => return completions(shell),
         Action::Doctor => return doctor::run(global.load()?, output).await,
         Action::Engine => return engine::serve().await,
-        // Broken settings must not keep an engine from being stopped.
+        // Broken settings must not keep an engine from being seen or stopped.
+        Action::Status { all } => return status::print(&global, all).await,
         Action::Stop => return engine::stop(&global.project()?, output).await,
         action => action,
     };
@@ -80,6 +83,7 @@ async fn run(Arguments { action, global }: Arguments) -> Result<(), Failure> {
         }
         Action::Plan { action } => action.unwrap_or_default().run(config, &global).await,
         Action::Inbox { action } => action.unwrap_or_default().run(config, &global).await,
+        Action::Conversation { action } => action.unwrap_or_default().run(config, &global).await,
         Action::Events(events) => events.print(&config.project, global.agent.as_ref(), output),
         Action::Catalogue(catalogue) => catalogue.run(&config, &agent, output),
         Action::Eval(Eval::Routing { file }) => {
@@ -91,7 +95,11 @@ async fn run(Arguments { action, global }: Arguments) -> Result<(), Failure> {
             )
             .await
         }
-        Action::Completions { .. } | Action::Doctor | Action::Engine | Action::Stop => Ok(()),
+        Action::Completions { .. }
+        | Action::Doctor
+        | Action::Engine
+        | Action::Status { .. }
+        | Action::Stop => Ok(()),
     }
 }
 

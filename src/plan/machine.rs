@@ -48,6 +48,11 @@ pub struct Progress {
 }
 
 impl Progress {
+    /// With what its skills and agents spent.
+    pub fn cost(&self) -> Usage {
+        [self.usage, self.delegated].into_iter().sum()
+    }
+
     /// What it has cost, in words.
     pub fn spending(&self) -> String {
         match self.delegated.tokens() {

@@ -23,6 +23,13 @@ impl Usage {
     pub fn tokens(self) -> u64 {
         self.input_tokens.saturating_add(self.output_tokens)
     }
+
+    /// `$1.20`, where the model has a price.
+    pub fn price(self) -> Option<String> {
+        let dollars = self.dollars?;
+        let decimals = if dollars > 0.0 && dollars < 0.01 { 4 } else { 2 };
+        Some(format!("${dollars:.decimals$}"))
+    }
 }
 
 impl AddAssign for Usage {
@@ -45,11 +52,7 @@ impl Sum for Usage {
 impl fmt::Display for Usage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} tokens", text::count(self.tokens()))?;
-        match self.dollars {
-            Some(dollars) if dollars > 0.0 && dollars < 0.01 => write!(f, " · ${dollars:.4}"),
-            Some(dollars) => write!(f, " · ${dollars:.2}"),
-            None => Ok(()),
-        }
+        self.price().map_or(Ok(()), |price| write!(f, " · {price}"))
     }
 }
 

@@ -27,6 +27,17 @@ impl ChatEntry {
     pub fn new(seq: Seq, ts: Timestamp, role: Role, text: Text) -> Self {
         Self { seq, ts, role, text, meta: Meta::default(), conversation_id: None }
     }
+
+    /// Who wrote it in the chat of `agent`, if it is a message.
+    pub fn speaker(&self, agent: &AgentName) -> Option<String> {
+        Some(match (self.role, &self.meta.from, &self.meta.plan_id) {
+            (Role::User, None, _) => "You".to_owned(),
+            (Role::User, Some(peer), _) => peer.to_string(),
+            (Role::Agent, _, Some(plan)) => format!("{agent}, plan {plan}"),
+            (Role::Agent, ..) => agent.to_string(),
+            _ => return None,
+        })
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

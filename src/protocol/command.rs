@@ -111,6 +111,13 @@ pub struct Prune {
     pub older_than_days: Option<f64>,
 }
 
+impl Prune {
+    pub fn days(typed: &str) -> Result<f64, &'static str> {
+        let days = typed.trim().parse::<f64>().ok().filter(|days| days.is_finite() && *days >= 0.0);
+        days.ok_or("expected a number of days, such as 7 or 0.5")
+    }
+}
+
 /// How a message is routed.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -1,6 +1,6 @@
 //! Slash commands. One table gives their parsing, completion, help and documentation.
 
-use super::Refusal;
+use super::{Prune, Refusal};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Verb {
@@ -18,6 +18,8 @@ pub enum Verb {
     PlanSave,
     PlanPrune,
     Inbox,
+    Status,
+    Stop,
     Skills,
     Skill,
     Agents,
@@ -31,6 +33,7 @@ pub enum Verb {
     Export,
     Mouse,
     Clear,
+    Resume,
     Help,
     Quit,
 }
@@ -39,7 +42,7 @@ pub enum Verb {
 pub struct Slash {
     pub verb: Verb,
     pub name: &'static str,
-    /// Optional ones are in brackets. A last `FILE`, `GOAL` or `TEXT` takes the rest of the line.
+    /// Optional ones are in brackets. A last `FILE`, `GOAL`, `TEXT` or `STEP…` takes the rest.
     pub arguments: &'static str,
     pub help: &'static str,
 }
@@ -60,14 +63,21 @@ pub const COMMANDS: &[Slash] = &[
     slash(Verb::PlanShow, "/plan show", "ID [STEP]", "Inspect a plan or step"),
     slash(Verb::PlanPause, "/plan pause", "ID", "Pause a plan"),
     slash(Verb::PlanResume, "/plan resume", "ID [--from STEP]", "Continue, or re-run from a step"),
-    slash(Verb::PlanRetry, "/plan retry", "ID STEP", "Re-run a step and its dependents"),
+    slash(Verb::PlanRetry, "/plan retry", "ID STEP…", "Re-run steps and their dependents"),
     slash(Verb::PlanEdit, "/plan edit", "ID STEP", "Edit a step and re-run it"),
     slash(Verb::PlanOutput, "/plan output", "ID STEP", "Replace a step's output"),
     slash(Verb::PlanDiscard, "/plan discard", "ID [STEP]", "Discard a plan or step"),
     slash(Verb::PlanCopy, "/plan copy", "ID [STEP]", "Copy a result"),
     slash(Verb::PlanSave, "/plan save", "ID FILE", "Save a plan as a file"),
-    slash(Verb::PlanPrune, "/plan prune", "", "Delete the completed plans"),
+    slash(
+        Verb::PlanPrune,
+        "/plan prune",
+        "[--older-than DAYS] [--failed]",
+        "Delete the completed plans, or the failed too",
+    ),
     slash(Verb::Inbox, "/inbox", "", "Answer what waits for you"),
+    slash(Verb::Status, "/status", "", "Show what has happened and what waits"),
+    slash(Verb::Stop, "/stop", "", "End the engine, and interrupt its plans"),
     slash(Verb::Skills, "/skills", "", "List the skills"),
     slash(Verb::Skill, "/skill", "NAME [TEXT]", "Run a skill, without routing"),
     slash(Verb::Agents, "/agents", "", "List the agents"),
@@ -80,7 +90,9 @@ pub const COMMANDS: &[Slash] = &[
     slash(Verb::Copy, "/copy", "", "Copy a message or code block"),
     slash(Verb::Export, "/export", "[FILE]", "Save the chat as Markdown"),
     slash(Verb::Mouse, "/mouse", "", "Release or capture the mouse"),
-    slash(Verb::Clear, "/clear", "", "Start a new conversation"),
+    slash(Verb::Clear, "/new", "", "Start a new conversation"),
+    slash(Verb::Clear, "/clear", "", "The same as /new"),
+    slash(Verb::Resume, "/resume", "[TEXT]", "Go back to an earlier conversation"),
     slash(Verb::Help, "/help", "", "Show keys and commands"),
     slash(Verb::Quit, "/quit", "", "Quit"),
 ];
@@ -112,6 +124,13 @@ impl Slash {
     }
 
     fn read<'a>(&self, mut rest: &'a str) -> Option<Invocation<'a>> {
+        if self.verb == Verb::PlanPrune {
+            return prune(rest).map(|_| Invocation {
+                verb: self.verb,
+                first: Some(rest),
+                second: None,
+            });
+        }
         let mut required = self.arguments.split('[').next()?.split_whitespace().count();
         let mut values = Vec::new();
         for parameter in self.parameters() {
@@ -122,7 +141,7 @@ impl Slash {
                 let after = rest.strip_prefix(parameter)?;
                 rest = after.strip_prefix(|c: char| c == '=' || c.is_whitespace())?.trim_start();
                 required += 1;
-            } else if matches!(parameter, "FILE" | "GOAL" | "TEXT") {
+            } else if matches!(parameter, "FILE" | "GOAL" | "TEXT" | "STEP…") {
                 values.push(std::mem::take(&mut rest).trim_end());
             } else {
                 let word;
@@ -134,6 +153,20 @@ impl Slash {
         let complete = rest.is_empty() && values.len() >= required;
         complete.then_some(Invocation { verb: self.verb, first, second })
     }
+}
+
+/// Reads the flags of `/plan prune`, in any order.
+pub fn prune(flags: &str) -> Option<Prune> {
+    let mut words = flags.split_whitespace().flat_map(|word| word.splitn(2, '='));
+    let mut prune = Prune::default();
+    while let Some(word) = words.next() {
+        match word {
+            "--failed" => prune.failed = true,
+            "--older-than" => prune.older_than_days = Some(Prune::days(words.next()?).ok()?),
+            _ => return None,
+        }
+    }
+    Some(prune)
 }
 
 fn next_word(text: &str) -> (&str, &str) {
@@ -182,6 +215,18 @@ mod tests {
             assert_eq!(parse(line).unwrap_err().0, "usage: /plan resume ID [--from STEP]");
         }
         assert_eq!(parse("/quit now").unwrap_err().0, "usage: /quit");
+    }
+
+    #[test]
+    fn prune_takes_its_flags_in_any_order_and_nothing_else() {
+        let both = Some(Prune { failed: true, older_than_days: Some(0.5) });
+        assert_eq!(
+            [prune("--failed --older-than 0.5"), prune("--older-than=.5 --failed")],
+            [both; 2]
+        );
+        for flags in ["--older-than", "--older-than -1", "--failed=no", "7"] {
+            assert!(parse(&format!("/plan prune {flags}")).unwrap_err().0.starts_with("usage"));
+        }
     }
 
     #[test]

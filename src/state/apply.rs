@@ -73,6 +73,9 @@ impl State {
     }
 
     fn apply_to_turn(&mut self, id: u64, event: &Event) {
+        if let Kind::TurnFailed { error } = &event.kind {
+            self.remember_failure(event, error);
+        }
         let Some(turn) = self.turns.get_mut(&id) else { return };
         turn.tape.record(&event.kind);
         let result = match &event.kind {

@@ -95,7 +95,10 @@ impl State {
             Kind::HistoryCleared | Kind::ConversationResumed => {
                 return drop(self.current.insert(agent.clone(), id.clone()));
             }
-            Kind::ConversationRemoved => return drop(self.conversations.remove(id)),
+            Kind::ConversationRemoved => {
+                self.forget_failures(id);
+                return drop(self.conversations.remove(id));
+            }
             Kind::AgentMessageSent { to, text, to_conversation_id: Some(theirs), .. } => {
                 self.open_conversation(to, theirs).extend(event.seq, event.ts, text);
                 ""

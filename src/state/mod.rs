@@ -3,6 +3,7 @@
 //! The engine, replay and the console each hold a [`State`] and feed it the same events.
 
 mod apply;
+mod bulletin;
 mod conversation;
 mod news;
 mod query;
@@ -15,8 +16,9 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
+pub use bulletin::{Medium, Tone};
 pub use conversation::Conversation;
-pub use news::Seen;
+pub use news::{FailedTurn, News, Seen};
 pub use query::EventQuery;
 pub use spend::Spend;
 pub use status::Status;
@@ -40,6 +42,9 @@ pub struct State {
     /// How often a plan has completed with an answer for the operator.
     #[serde(default)]
     pub completions: u64,
+    /// The last few, oldest first.
+    #[serde(default, skip_serializing_if = "VecDeque::is_empty")]
+    pub failed_turns: VecDeque<FailedTurn>,
     /// The plans in memory: the readable unfinished ones, and completed ones that are in use.
     #[serde(skip)]
     pub plans: BTreeMap<PlanId, Plan>,

@@ -4,9 +4,8 @@ use std::fmt::Write;
 
 use super::Named;
 use super::scene::Scene;
-use crate::protocol::text::{self, count, one_line};
-use crate::protocol::{AgentName, ChatEntry, McpStatus, Role, Usage};
-use crate::state::State;
+use crate::protocol::text::{self, count, duration, one_line};
+use crate::protocol::{AgentName, ChatEntry, McpStatus, Usage};
 
 /// Keeps text from being read as Markdown.
 pub fn literal(text: &str) -> String {
@@ -14,7 +13,7 @@ pub fn literal(text: &str) -> String {
     one_line(text, 200).chars().flat_map(escaped).collect()
 }
 
-pub fn plans(state: &State) -> String {
+pub fn plans(Scene { state, now, .. }: &Scene) -> String {
     let mut headers: Vec<_> = state.unfinished.values().collect();
     headers.sort_by_key(|header| header.created);
     let lines = headers.iter().map(|header| {
@@ -23,10 +22,12 @@ pub fn plans(state: &State) -> String {
             return format!("\n- **{id}** unreadable");
         };
         let (status, goal) = (state.status(plan).name(), literal(&one_line(&plan.spec().goal, 60)));
-        format!(
-            "\n- **{id}** {status} · active: {}  \n  {goal}",
-            literal(&text::list(plan.active_steps()))
-        )
+        let active = literal(&text::list(plan.active_steps()));
+        let skill = header.skill.as_ref().map(|skill| format!("skill {} · ", literal(skill)));
+        let (time, cost) = (duration(plan.busy_ms(*now)), literal(&plan.progress().cost().to_string()));
+        let reason = plan.reason().map(|reason| format!("  \n  ✗ {}", literal(&reason)));
+        let (skill, reason) = (skill.unwrap_or_default(), reason.unwrap_or_default());
+        format!("\n- **{id}** {status} · active: {active}  \n  {goal}  \n  {skill}{time} · {cost}{reason}")
     });
     match lines.collect::<String>() {
         lines if lines.is_empty() => "No unfinished plans.".to_owned(),
@@ -96,16 +97,10 @@ pub fn cost(scene: &Scene) -> String {
 
 pub fn export(agent: &AgentName, entries: &[ChatEntry]) -> String {
     let mut markdown = format!("# Chat with {agent}\n");
-    for ChatEntry { ts, role, text, meta, .. } in entries {
-        let speaker = match (role, &meta.from, &meta.plan_id) {
-            (Role::User, None, _) => "You".to_owned(),
-            (Role::User, Some(peer), _) => peer.to_string(),
-            (Role::Agent, _, Some(plan)) => format!("{agent}, plan {plan}"),
-            (Role::Agent, ..) => agent.to_string(),
-            _ => {
-                let _ = writeln!(markdown, "\n> {}", text.replace('\n', "\n> "));
-                continue;
-            }
+    for entry @ ChatEntry { ts, text, .. } in entries {
+        let Some(speaker) = entry.speaker(agent) else {
+            let _ = writeln!(markdown, "\n> {}", text.replace('\n', "\n> "));
+            continue;
         };
         let _ =
             writeln!(markdown, "\n## {speaker} ({})\n\n{text}", ts.strftime("%Y-%m-%d %H:%M UTC"));

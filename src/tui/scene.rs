@@ -9,7 +9,7 @@ use ratatui::text::Span;
 use super::input::Keymap;
 use super::text::{Painter, Row, span};
 use super::theme::{self, ACCENT, ATTENTION, DIM};
-use crate::protocol::text::one_line;
+use crate::protocol::text::{duration, one_line};
 use crate::protocol::{Addressee, AgentName, ConversationId, Job, Live};
 use crate::state::{Conversation, State, Turn};
 use crate::tape::Tape;
@@ -95,13 +95,27 @@ impl Scene {
         Some(vec![span(tool, ACCENT), span(format!(" {}", one_line(action, 200)), DIM)])
     }
 
+    /// When the first of the calls that a provider holds up is tried again.
+    pub fn next_retry(&self) -> Option<String> {
+        let times = self.streams.values().filter_map(|stream| match stream.delay {
+            Some(Live::Retry { at, .. }) => Some(at),
+            _ => None,
+        });
+        times.min().map(|at| self.countdown(at))
+    }
+
+    fn countdown(&self, at: Timestamp) -> String {
+        match at.duration_since(self.now).as_secs_f64().ceil() as u64 {
+            0 => "retrying".to_owned(),
+            seconds @ ..60 => format!("retry in {seconds}s"),
+            seconds => format!("retry in {}", duration(seconds.saturating_mul(1000))),
+        }
+    }
+
     pub fn delay(&self, delay: &Live) -> Row {
         match delay {
             Live::Retry { reason, at } => {
-                let when = match at.duration_since(self.now).as_secs_f64().ceil() {
-                    seconds if seconds > 0.0 => format!("retry in {seconds}s"),
-                    _ => "retrying".to_owned(),
-                };
+                let when = self.countdown(*at);
                 vec![span(when, ATTENTION), span(format!(" · {}", one_line(reason, 200)), DIM)]
             }
             Live::Setup { stage, done, total } if *total > 0 => {

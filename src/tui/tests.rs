@@ -23,7 +23,7 @@ use crate::protocol::{
     Addressee, AgentName, Approval, Ask, ChatEntry, Decision, Event, Intent, Kind, Live, Meta,
     Mode, PlanSpec, Refusal, Seq, Subject, ToolResult, slash,
 };
-use crate::state::{Conversation, EventQuery, State};
+use crate::state::{Conversation, EventQuery, Seen, State};
 use crate::testing::{History, completed, replied, spec};
 
 /// A project with nothing on disk, whose built-in model has yet to be downloaded.
@@ -142,6 +142,7 @@ fn history() -> History {
 fn console(history: History) -> App {
     let options = Options {
         to: Addressee::default(),
+        seen: Some(Seen::default()),
         keys: BTreeMap::new(),
         mouse: true,
         notify: true,
@@ -181,6 +182,62 @@ fn screen(app: &mut App, width: u16, height: u16) -> String {
     let mut buffer = Buffer::empty(Rect::new(0, 0, width, height));
     app.draw(&mut buffer);
     text(&buffer)
+}
+
+/// After dozens of plans: many completed, one failed of two causes, and one that asks.
+fn morning() -> History {
+    let mut history = history();
+    for at in 0..30 {
+        let id = format!("done{at:02}");
+        history.start_plan(
+            &id,
+            spec(&format!("{{goal: 章{at}を訳す, steps: [{{id: a, description: A}}]}}")),
+        );
+        history.run_step(&id, 0, "done");
+        history.deliver(&id);
+    }
+    let steps: Vec<_> = (0..200).map(|at| format!("{{id: m{at}, description: Port it}}")).collect();
+    let goal = "Port every module under src/ to the new API, and keep the tests green";
+    history.start_plan("port42", spec(&format!("goal: {goal}\nsteps: [{}]", steps.join(", "))));
+    for at in 0..200 {
+        let error = match at % 10 {
+            1 => format!(
+                "gpt refused the request (HTTP 400: src/m{at}.rs holds {at}000 tokens, which is too many)"
+            ),
+            2 if at < 40 => format!("m{at} did not finish in 200 turns"),
+            _ => {
+                history.run_step("port42", at, "ported");
+                continue;
+            }
+        };
+        history.on_step("port42", at, Kind::PlanStepStarted);
+        history.on_step("port42", at, Kind::PlanStepFailed { error: error.into() });
+    }
+    history.on_plan("port42", Kind::PlanFailed { error: "24 steps".into() });
+    for (id, words) in [("otter234", "How do otters sleep?"), ("heron567", "鷺について教えて")]
+    {
+        let (chain_id, conversation_id) = (id.parse().ok(), id.parse().ok());
+        let asked = Subject { chain_id, conversation_id, ..Subject::default() };
+        let turn = Subject { turn: Some(history.state.seq + 1), ..asked.clone() };
+        history.record(asked, Kind::UserMessageReceived { text: words.into(), mode: Mode::Route });
+        history.record(turn, Kind::TurnCompleted);
+    }
+    history
+}
+
+#[tokio::test]
+async fn the_morning_fits_80x24_and_draws_within_any_size() {
+    for (name, keys) in [
+        ("summary", "/status\n"),
+        ("causes", "\t"),
+        ("causes_inspector", "\t\n"),
+        ("conversations", "/resume\n"),
+    ] {
+        let mut app = console(morning());
+        press(&mut app, keys);
+        assert_snapshot!(name, screen(&mut app, 80, 24));
+        assert_draws_within_any_size(name, &mut app);
+    }
 }
 
 const VIEWS: [(&str, &str); 19] = [
@@ -234,13 +291,14 @@ async fn every_view_draws_within_any_size() {
     for (name, keys) in VIEWS {
         let mut app = console(history());
         press(&mut app, keys);
-        for width in [1, 5, 8, 9, 13, 20, 33, 63, 64, 65, 300] {
-            for height in [1, 2, 3, 4, 5, 6, 7, 9, 12, 13, 70] {
-                assert!(
-                    !screen(&mut app, width, height).trim().is_empty(),
-                    "{name} at {width}x{height}"
-                );
-            }
+        assert_draws_within_any_size(name, &mut app);
+    }
+}
+
+fn assert_draws_within_any_size(name: &str, app: &mut App) {
+    for width in [1, 5, 8, 9, 13, 20, 33, 63, 64, 65, 300] {
+        for height in [1, 2, 3, 4, 5, 6, 7, 9, 12, 13, 70] {
+            assert!(!screen(app, width, height).trim().is_empty(), "{name} at {width}x{height}");
         }
     }
 }

@@ -24,12 +24,12 @@ pub enum Action {
     },
     /// Show a plan and its steps
     Show { id: String },
-    /// Print the exact output of a step
+    /// Print a plan's exact answer, or the output of one step
     Result {
         id: String,
-        step: String,
+        step: Option<String>,
         /// That of an earlier attempt, from 1
-        #[arg(long, value_name = "N")]
+        #[arg(long, value_name = "N", requires = "step")]
         attempt: Option<u32>,
     },
     /// Write a plan to a new file, which `plan run` takes
@@ -76,17 +76,12 @@ pub enum Action {
     /// Delete the completed plans
     Prune {
         /// Only those that ended at least this long ago
-        #[arg(long, value_name = "DAYS", value_parser = days)]
+        #[arg(long, value_name = "DAYS", value_parser = Prune::days)]
         older_than: Option<f64>,
         /// The failed ones too
         #[arg(long)]
         failed: bool,
     },
-}
-
-fn days(typed: &str) -> Result<f64, &'static str> {
-    let days = typed.trim().parse::<f64>().ok().filter(|days| days.is_finite() && *days >= 0.0);
-    days.ok_or("expected a number of days, such as 7 or 0.5")
 }
 
 #[derive(Debug, Args)]
@@ -121,7 +116,8 @@ impl Action {
             Self::Wait { id } => return work::wait(&config, &id, output).await,
             Self::List { all } => return view::list(&stored()?, all, output),
             Self::Show { id } => return view::show(&stored()?, &id, output),
-            Self::Result { id, step, attempt } => {
+            Self::Result { id, step: None, .. } => return view::answer(&stored()?, &id, output),
+            Self::Result { id, step: Some(step), attempt } => {
                 return view::result(&stored()?.plan(&id)?, &step, attempt, output);
             }
             Self::Save { id, file } if file == Path::new("-") => {

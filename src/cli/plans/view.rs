@@ -11,7 +11,7 @@ use crate::cli::output::{table, warn};
 use crate::cli::stored::Stored;
 use crate::cli::{Failure, Output};
 use crate::engine::Found;
-use crate::plan::{Attempt, Plan, StepState};
+use crate::plan::{Attempt, Cause, Plan, StepState};
 use crate::protocol::{AgentName, PlanHeader, PlanId, Scope, StepId, StepSpec, Text, Usage, text};
 use crate::state::Status;
 
@@ -30,13 +30,30 @@ struct Summary {
     usage: Usage,
     /// What skills and agents spent for it, beside `usage`.
     delegated_usage: Usage,
+    /// How long any of its steps has been running.
+    duration_ms: u64,
+    ended: Option<Timestamp>,
+    /// Why it failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<String>,
+    causes: Vec<CauseItem>,
     /// Why its files cannot be read.
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<String>,
 }
 
+#[derive(Serialize)]
+struct CauseItem {
+    error: Text,
+    steps: Vec<StepId>,
+}
+
 impl Summary {
     fn of(stored: &Stored, plan: &Plan) -> Self {
+        let cause = |Cause { error, hits }: Cause<usize>| CauseItem {
+            error,
+            steps: hits.into_iter().map(|at| plan.steps()[at].id.clone()).collect(),
+        };
         Self {
             status: stored.loaded.state.status(plan),
             active_steps: plan.active_steps().cloned().collect(),
@@ -45,6 +62,10 @@ impl Summary {
             total_steps: plan.steps().len(),
             usage: plan.progress().usage,
             delegated_usage: plan.progress().delegated,
+            duration_ms: plan.busy_ms(Timestamp::now()),
+            ended: plan.progress().ended,
+            reason: plan.reason(),
+            causes: plan.causes().into_iter().map(cause).collect(),
             ..Self::unreadable(&plan.header, None)
         }
     }
@@ -62,18 +83,26 @@ impl Summary {
             total_steps: 0,
             usage: Usage::default(),
             delegated_usage: Usage::default(),
+            duration_ms: 0,
+            ended: None,
+            reason: None,
+            causes: Vec::new(),
             error,
         }
     }
 
-    fn cells(&self) -> [String; 5] {
+    fn cells(&self) -> [String; 8] {
         let active: Vec<&str> = self.active_steps.iter().map(AsRef::as_ref).collect();
+        let skill = self.skill.as_ref().map(|skill| format!("{skill}: ")).unwrap_or_default();
         [
             self.plan_id.to_string(),
             self.status.name().to_owned(),
             format!("{}/{}", self.completed_steps, self.total_steps),
+            text::duration(self.duration_ms),
+            [self.usage, self.delegated_usage].into_iter().sum::<Usage>().to_string(),
             active.join(","),
-            self.error.clone().unwrap_or_else(|| self.goal.to_string()),
+            self.error.clone().unwrap_or_else(|| format!("{skill}{}", self.goal)),
+            self.reason.as_ref().map(|reason| format!("✗ {reason}")).unwrap_or_default(),
         ]
     }
 }
@@ -176,9 +205,14 @@ pub fn show(stored: &Stored, prefix: &str, output: Output) -> Result<(), Failure
         .zip(&plan.spec().steps)
         .map(|(step, spec)| step_item(step, spec))
         .collect();
-    let [id, status, done, _, goal] = summary.cells();
+    let [id, status, done, time, _, _, goal, _] = summary.cells();
     let (spent, agent) = (plan.progress().spending(), &summary.agent);
-    let mut lines = format!("plan {id}  {status} · {done} · {spent} · agent {agent}\n{goal}\n");
+    let mut lines =
+        format!("plan {id}  {status} · {done} · {time} · {spent} · agent {agent}\n{goal}\n");
+    for CauseItem { error, steps } in &summary.causes {
+        let (count, error) = (text::counted(steps.len(), "step"), text::one_line(error, 600));
+        let _ = writeln!(lines, "\n✗ {count} failed: {error}\n  {}", text::list(steps));
+    }
     for step in &steps {
         let _ = write!(lines, "\n{}", step.describe());
     }
@@ -217,16 +251,35 @@ pub fn result(
         };
         return Err(Failure::Failed(format!("{name} of plan {id} has no result: it is {state}")));
     };
-    let printed = if output.json {
-        Output::json_line(
-            &json!({"plan_id": id, "step_id": name, "attempt": number, "output": result}),
-        )
-    } else if io::stdout().is_terminal() {
-        Output::line(result)
-    } else {
-        Output::bytes(result.as_bytes())
+    let item = json!({"plan_id": id, "step_id": name, "attempt": number, "output": result});
+    print_exactly(result, &item, output)
+}
+
+pub fn answer(stored: &Stored, prefix: &str, output: Output) -> Result<(), Failure> {
+    let plan = stored.plan(prefix)?;
+    let (id, status) = (&plan.header.id, stored.loaded.state.status(&plan));
+    let is_answer =
+        |at| plan.graph().dependents(at).is_empty() && plan.steps()[at].output().is_some();
+    let lack = match plan.reason() {
+        Some(reason) => format!("it failed ({reason})"),
+        None if status != Status::Completed => format!("it is {}", status.name()),
+        None if !(0..plan.steps().len()).any(is_answer) => "its last step was discarded".to_owned(),
+        None => {
+            let answer = plan.answer();
+            return print_exactly(&answer, &json!({"plan_id": id, "output": answer}), output);
+        }
     };
-    Ok(printed?)
+    Err(Failure::Failed(format!(
+        "plan {id} has no answer: {lack}. `reyn plan result {id} STEP` prints a step's output"
+    )))
+}
+
+/// Only a terminal gets it changed, so that no text can drive one.
+fn print_exactly(result: &str, item: &impl Serialize, output: Output) -> Result<(), Failure> {
+    if output.json || io::stdout().is_terminal() {
+        return Ok(output.item(item, result)?);
+    }
+    Ok(Output::bytes(result.as_bytes())?)
 }
 
 pub fn preview(plan: &Plan, steps: &[String], scope: Scope, output: Output) -> Result<(), Failure> {

@@ -8,7 +8,7 @@ use std::fmt::Write;
 
 use super::{Coordinator, Terms};
 use crate::engine::worker::{StepTask, Task, TurnTask};
-use crate::plan::{Plan, StepState};
+use crate::plan::{Cause, Plan, StepState};
 use crate::protocol::{Ask, ChainId, Kind, Meta, PlanHeader, PlanId, Subject, text};
 use crate::state::{Phase, Status, Turn};
 
@@ -186,13 +186,23 @@ fn outline(plan: &Plan) -> String {
     outline
 }
 
+/// One line for each cause, with the steps that it hit.
 fn failure(plan: &Plan) -> String {
-    let failed = || plan.steps().iter().filter(|step| step.unit.state == StepState::Failed);
-    let (id, steps) = (&plan.header.id, text::list(failed().map(|step| &step.id)));
-    if plan.header.awaited {
-        let cause =
-            failed().find_map(|step| step.unit.current.error.as_deref()).unwrap_or_default();
-        return format!("{steps}: {cause}");
+    const CAUSES_NAMED: usize = 5;
+    const STEPS_NAMED: usize = 8;
+    let (PlanHeader { id, awaited, .. }, causes) = (&plan.header, plan.causes());
+    let mut lines = Vec::new();
+    if causes.len() > 1 {
+        let failed = plan.count(StepState::Failed);
+        lines.push(format!("{failed} steps, of {} causes", causes.len()));
     }
-    format!("{steps} failed, and the rest is kept. Go on with `plan resume {id}`")
+    for Cause { error, hits } in causes.iter().take(CAUSES_NAMED) {
+        // The model that waits for it has no other way to read the error.
+        let error = if *awaited { error.to_string() } else { text::one_line(error, 300) };
+        lines.push(format!("{}: {error}", plan.names(hits, STEPS_NAMED)));
+    }
+    if !awaited {
+        lines.push(format!("The rest is kept. Go on with `plan resume {id}`"));
+    }
+    lines.join("\n")
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{App, Effect};
 use crate::plan::{Outcome, Plan};
 use crate::protocol::text::count;
-use crate::protocol::{Choice, Command, Event, QuestionId, Refusal, Scope, Text};
+use crate::protocol::{Choice, Command, ConversationId, Event, QuestionId, Refusal, Scope, Text};
 use crate::state::Status;
 use crate::tui::input::{Action, Context};
 use crate::tui::overlay::{Topic, dialogs, inbox, inspector, rerun};
@@ -26,6 +26,7 @@ pub enum Deed {
     /// Asks for the words that go with this answer.
     Explain(QuestionId, Choice),
     Jump(Arc<Event>),
+    Resume(ConversationId),
     Copy(Text),
     Editor(String),
     ChooseModel(String),
@@ -59,6 +60,7 @@ impl App {
                 self.overlay = inbox::question(&self.scene.state, &id, Some(choice));
             }
             Deed::Jump(event) => self.jump(&event),
+            Deed::Resume(id) => self.resume_conversation(&id),
             Deed::Copy(text) => {
                 self.say(format!("Copied {} characters", count(text.chars().count() as u64)));
                 self.effects.push(Effect::Copy(text.to_string()));
@@ -160,8 +162,9 @@ impl App {
             return self
                 .say(format!("That is in another chat; see it with /attach {}", subject.agent));
         }
-        if subject.conversation_id.as_ref().is_some_and(|id| *id != self.scene.conversation_id()) {
-            return self.say("That is in another conversation; see it with /resume");
+        let shown = self.scene.conversation_id();
+        if let Some(id) = subject.conversation_id.as_ref().filter(|id| **id != shown) {
+            return self.say(format!("That is in another conversation; see it with /resume {id}"));
         }
         self.set_focus(Context::Chat);
         self.chat.show(subject.turn.unwrap_or(event.seq));

@@ -99,6 +99,13 @@ impl App {
         (plans.count(), turns.count())
     }
 
+    pub(super) fn stop_engine(&mut self) {
+        if self.engine.absence.is_some() {
+            return self.note(Role::Status, "No engine runs this project.");
+        }
+        let _ = self.engine.commands.send(ToEngine::Stop);
+    }
+
     pub(super) fn stop_and_quit(&mut self) {
         self.engine.is_stopping = true;
         let _ = self.engine.commands.send(ToEngine::Stop);

@@ -137,6 +137,7 @@ impl App {
             Action::PreviousPane => self.set_focus(turn(2)),
             Action::Help => self.overlay = Some(dialogs::help(&self.scene.keymap)),
             Action::Inbox => self.open_inbox(),
+            Action::Stop if self.summary.is_some() => self.summary = None,
             Action::Stop if self.is_zoomed => self.is_zoomed = false,
             Action::Stop => self.stop_or_widen(),
             Action::Zoom => self.is_zoomed = !self.is_zoomed,
@@ -152,6 +153,7 @@ impl App {
 
     pub(super) fn set_focus(&mut self, focus: Context) {
         self.is_zoomed &= focus == self.focus;
+        self.summary.take_if(|_| focus != Context::Chat);
         self.events.editor = None;
         self.focus = focus;
     }
@@ -226,6 +228,7 @@ impl App {
         if self.chat.composer.text().trim().is_empty() {
             return self.chat.transcript.reader.show_end();
         }
+        self.summary = None;
         let text = self.chat.composer.take();
         self.host.keep_typed(&text);
         self.chat.transcript.reader.show_end();

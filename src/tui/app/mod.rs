@@ -1,5 +1,6 @@
 //! The console's state. It never waits: slow work runs elsewhere, and comes back as a [`Next`].
 
+mod conversations;
 mod deeds;
 mod engine;
 mod keys;
@@ -22,7 +23,7 @@ use engine::Engine;
 
 use super::input::{Context, Keymap, Names};
 use super::overlay::Overlay;
-use super::panes::{Chat, Events, Plans};
+use super::panes::{Chat, Events, Plans, Summary};
 use super::scene::Scene;
 use super::text::{Painter, span};
 use super::theme::ACCENT;
@@ -30,12 +31,14 @@ use super::{Host, ModelStatus};
 use crate::link::ToEngine;
 use crate::plan::StepState;
 use crate::protocol::{Addressee, AgentName, ChatEntry, Live, Refusal, Role, Text};
-use crate::state::{Phase, State};
+use crate::state::{Phase, Seen, State};
 
 const CHAT_PAGE: usize = 200;
 
 pub struct Options {
     pub to: Addressee,
+    /// What the last console saw. Absent if one is still open.
+    pub seen: Option<Seen>,
     pub keys: BTreeMap<String, Vec<String>>,
     pub mouse: bool,
     pub notify: bool,
@@ -62,6 +65,9 @@ pub struct App {
     chat: Chat,
     plans: Plans,
     events: Events,
+    summary: Option<Summary>,
+    /// Where the summary starts.
+    seen: Seen,
     overlay: Option<Overlay>,
     focus: Context,
     is_zoomed: bool,
@@ -101,12 +107,16 @@ impl App {
             now: Timestamp::now(),
             zone: TimeZone::system(),
         };
+        let seen = options.seen.take().unwrap_or_else(|| Seen::of(&scene.state, scene.now));
+        let summary = Some(Summary::new(seen.clone(), &scene)).filter(Summary::is_worth_showing);
         let app = Self {
             scene,
             effects: Vec::new(),
             chat: Chat::default(),
             plans: Plans::default(),
             events: Events::default(),
+            summary,
+            seen,
             overlay: None,
             focus: Context::Chat,
             is_zoomed: false,

@@ -2,9 +2,10 @@
 
 use super::App;
 use crate::protocol::slash::{self, Invocation, Verb};
-use crate::protocol::{Command, Mode, Prune, Refusal, Rerun, Role, Scope};
+use crate::protocol::{Command, Mode, Refusal, Rerun, Role, Scope};
 use crate::tui::input::Action;
 use crate::tui::overlay::dialogs;
+use crate::tui::panes::Summary;
 use crate::tui::{Host, Listing, reports};
 
 impl App {
@@ -12,9 +13,9 @@ impl App {
         let Invocation { verb, first, second } = slash::parse(line)?;
         let (agent, word) = (self.scene.agent.clone(), first.unwrap_or_default().to_owned());
         let to = self.scene.addressee();
-        let again = |step: &str, scope| Command::Rerun {
+        let again = |steps: &str, scope| Command::Rerun {
             plan: word.clone(),
-            steps: vec![step.to_owned()],
+            steps: steps.split_whitespace().map(str::to_owned).collect(),
             rerun: Rerun::Clear(scope),
         };
         let mut act_on =
@@ -24,7 +25,7 @@ impl App {
             (Verb::PlanEdit, _) => act_on(Action::Edit),
             (Verb::PlanOutput, _) => act_on(Action::ReplaceOutput),
             (Verb::PlanCopy, _) => act_on(Action::Copy),
-            (Verb::PlanList, _) => self.note(Role::Agent, reports::plans(&self.scene.state)),
+            (Verb::PlanList, _) => self.note(Role::Agent, reports::plans(&self.scene)),
             (Verb::PlanNew, _) => {
                 self.request(Command::Send { to, text: word.into(), mode: Mode::Plan });
             }
@@ -39,13 +40,17 @@ impl App {
             (Verb::PlanPause, _) => self.request(Command::Pause { plan: word }),
             (Verb::PlanResume, None) => self.request(Command::Resume { plan: word }),
             (Verb::PlanResume, Some(step)) => self.request(again(step, Scope::From)),
-            (Verb::PlanRetry, step) => self.request(again(step.unwrap_or_default(), Scope::Only)),
+            (Verb::PlanRetry, steps) => self.request(again(steps.unwrap_or_default(), Scope::Only)),
             (Verb::PlanDiscard, step) => {
                 self.request(Command::Discard { plan: word, step: step.map(str::to_owned) });
             }
             (Verb::PlanSave, file) => self.save_plan(&word, file.unwrap_or_default().to_owned()),
-            (Verb::PlanPrune, _) => self.request(Command::Prune(Prune::default())),
+            (Verb::PlanPrune, _) => {
+                self.request(Command::Prune(slash::prune(&word).unwrap_or_default()))
+            }
             (Verb::Inbox, _) => self.open_inbox(),
+            (Verb::Status, _) => self.summary = Some(Summary::new(self.seen.clone(), &self.scene)),
+            (Verb::Stop, _) => self.stop_engine(),
             (Verb::Skills, _) => self.list("Skills", "None.", move |host| host.skills(&agent)),
             (Verb::Skill, text) => {
                 let text = text.unwrap_or_default().into();
@@ -68,12 +73,8 @@ impl App {
             (Verb::Copy, _) => self.pick_copy(),
             (Verb::Export, _) => self.export(first),
             (Verb::Mouse, _) => self.toggle_mouse(),
-            (Verb::Clear, _) => {
-                if self.scene.pinned.is_some() {
-                    self.attach(agent.clone());
-                }
-                self.request(Command::Clear { agent });
-            }
+            (Verb::Clear, _) => self.begin_conversation(),
+            (Verb::Resume, _) => self.find_conversation(&word)?,
             (Verb::Help, _) => self.overlay = Some(dialogs::help(&self.scene.keymap)),
             (Verb::Quit, _) => self.quit(),
         }

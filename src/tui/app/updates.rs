@@ -38,6 +38,7 @@ impl App {
 
     fn on_event(&mut self, event: &Arc<Event>) {
         self.announce(event);
+        self.point_to_other_conversation(event);
         let replying = self.replying_turn().map(|turn| turn.id);
         let is_replying = replying.is_some() && replying == event.subject.turn;
         if is_replying && matches!(event.kind, Kind::TurnStopped { .. }) {

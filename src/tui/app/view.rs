@@ -27,7 +27,9 @@ impl App {
             return None;
         }
         self.link_panes();
-        self.areas = self.arrange(body);
+        let summary = self.summary.as_mut();
+        let panes = summary.map_or(body, |summary| summary.draw(buffer, body, &self.scene));
+        self.areas = self.arrange(panes);
         let mut caret = None;
         for &(pane, area) in &self.areas {
             let focused = pane == self.focus && self.overlay.is_none();
@@ -71,6 +73,10 @@ impl App {
         }
         if let asked @ 1.. = state.questions.len() {
             news.extend([dot(), span(format!(" {asked} needs you "), BADGE)]);
+        }
+        // The pane says so under each step, but only if it has the room.
+        if let Some(retry) = self.scene.next_retry() {
+            news.extend([dot(), span(retry, ATTENTION)]);
         }
         if let Some(trouble) = self.engine.trouble() {
             news.extend([dot(), span(trouble, BAD.patch(BOLD))]);

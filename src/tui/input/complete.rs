@@ -93,13 +93,23 @@ fn arguments(
 ) -> Vec<Candidate> {
     let earlier: Vec<_> = rest[..rest.len() - word.len()].split_whitespace().collect();
     let named = |all: &[Named]| all.iter().map(|one| candidate(&one.name, &one.detail)).collect();
-    let mut all: Vec<Candidate> = match command.parameters().nth(earlier.len()) {
+    let repeated = || command.parameters().last().filter(|last| last.ends_with('…'));
+    let parameter = command.parameters().nth(earlier.len()).or_else(repeated);
+    let mut all: Vec<Candidate> = match parameter {
+        _ if command.verb == Verb::PlanPrune && earlier.last() != Some(&"--older-than") => {
+            let flags = [
+                ("--older-than", "only those older than DAYS"),
+                ("--failed", "the failed ones too"),
+            ];
+            let unused = flags.into_iter().filter(|(flag, _)| !earlier.contains(flag));
+            unused.map(|(flag, help)| candidate(flag, help)).collect()
+        }
         Some("ID") => {
             let mut plans: Vec<_> = state.plans.values().collect();
             plans.sort_by_key(|plan| std::cmp::Reverse(plan.header.created));
             plans.iter().map(|plan| candidate(plan.header.id.as_ref(), &plan.spec().goal)).collect()
         }
-        Some("STEP") => {
+        Some("STEP" | "STEP…") => {
             let plan = state.plans.iter().find(|(id, _)| id.as_ref().starts_with(earlier[0]));
             let steps = plan.iter().flat_map(|(_, plan)| &plan.spec().steps);
             let steps = steps.filter(|step| step.id.as_ref().starts_with(word)).take(MOST);

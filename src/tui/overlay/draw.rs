@@ -150,12 +150,15 @@ impl Menu {
                 &columns(label.collect(), vec![span(&item.detail, DIM)], list.width.into()),
             );
         }
-        if shown.is_empty() {
-            put(buffer, list, 0, &[span("  Not listed; enter uses it as typed", DIM)]);
-        }
+        let is_empty = shown.is_empty();
         let filter = self.filter.as_mut()?;
-        let caret = text_box(buffer, input, filter, true).1;
-        let hint = if filter.editor.is_empty() { "Filter, or type provider/name" } else { "" };
+        if is_empty {
+            let advice =
+                filter.unlisted.map_or("Nothing fits", |_| "Not listed; enter uses it as typed");
+            put(buffer, list, 0, &[span(format!("  {advice}"), DIM)]);
+        }
+        let caret = text_box(buffer, input, &mut filter.field, true).1;
+        let hint = if filter.field.editor.is_empty() { filter.hint } else { "" };
         put(buffer, input, 0, &[span("❯ ", HEADING), span(hint, DIM)]);
         caret
     }

@@ -7,7 +7,7 @@ use similar::TextDiff;
 
 use super::dialogs::heading;
 use super::{Button, Overlay, Topic, inbox};
-use crate::plan::{Attempt, Plan, Step, StepState};
+use crate::plan::{Attempt, Cause, Plan, Step, StepState};
 use crate::protocol::text::{self, duration, one_line};
 use crate::protocol::{Text, ToolResult};
 use crate::tape::Entry;
@@ -19,6 +19,7 @@ use crate::tui::text::{Document, Format, Row, span};
 use crate::tui::theme::{self, ACCENT, ASIDE, BAD, BOLD, DIM, PLAIN, SPECIAL};
 
 const LIVE_LINES: usize = 12;
+const STEPS_NAMED: usize = 30;
 const DIFF_TIME: Duration = Duration::from_millis(50);
 
 pub fn open(plan: &Plan, target: Target, scene: &Scene) -> Overlay {
@@ -113,6 +114,13 @@ fn overview(plan: &Plan, scene: &Scene) -> Vec<Document> {
     let mut body = vec![Document::plain(plan.spec().goal.clone(), PLAIN).spaced()];
     if plan.unsettled() == 0 {
         body.extend([heading("Result"), Document::new(plan.answer(), Format::Markdown)]);
+    }
+    for Cause { error, hits } in plan.causes() {
+        body.extend([
+            heading(&format!("{} failed", text::counted(hits.len(), "step"))),
+            Document::plain(error, BAD).marked("✗ ", BAD),
+            Document::plain(plan.names(&hits, STEPS_NAMED), DIM).marked("  ", DIM),
+        ]);
     }
     body.push(heading("Steps"));
     for (step, spec) in plan.steps().iter().zip(&plan.spec().steps) {

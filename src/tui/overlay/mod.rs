@@ -1,5 +1,6 @@
 //! Overlays: text that scrolls, above controls that always stay in view.
 
+pub mod conversations;
 pub mod dialogs;
 mod draw;
 pub mod inbox;
@@ -57,6 +58,8 @@ struct Button {
     key: Option<KeyCode>,
     label: String,
     detail: String,
+    /// A filter finds it by the start of this too.
+    alias: String,
     deed: Deed,
 }
 
@@ -65,8 +68,21 @@ struct Menu {
     items: Vec<Button>,
     /// Among those shown. Without one, `Enter` does nothing.
     selected: Option<usize>,
-    /// Narrows the items, or names one that is not among them.
-    filter: Option<Box<Composer>>,
+    filter: Option<Filter>,
+}
+
+/// Narrows a menu's items.
+struct Filter {
+    field: Box<Composer>,
+    hint: &'static str,
+    /// What text that no item fits does.
+    unlisted: Option<fn(String) -> Deed>,
+}
+
+impl Filter {
+    fn new(hint: &'static str, unlisted: Option<fn(String) -> Deed>) -> Self {
+        Self { field: Box::default(), hint, unlisted }
+    }
 }
 
 struct Form {
@@ -87,7 +103,8 @@ pub enum Reaction {
 
 impl Button {
     fn new(key: impl Into<Option<KeyCode>>, label: impl Into<String>, deed: Deed) -> Self {
-        Self { key: key.into(), label: label.into(), detail: String::new(), deed }
+        let (detail, alias) = Default::default();
+        Self { key: key.into(), label: label.into(), detail, alias, deed }
     }
 
     fn letter(letter: char, label: impl Into<String>, deed: Deed) -> Self {
@@ -191,7 +208,7 @@ impl Overlay {
     pub fn field(&mut self) -> Option<&mut Composer> {
         match &mut self.controls {
             Controls::None => None,
-            Controls::Menu(menu) => menu.filter.as_deref_mut(),
+            Controls::Menu(menu) => menu.filter.as_mut().map(|filter| &mut *filter.field),
             Controls::Form(form) => Some(&mut form.fields[form.at].1),
         }
     }
@@ -209,9 +226,15 @@ impl Overlay {
 
 impl Menu {
     fn shown(&self) -> Vec<&Button> {
-        let words =
-            self.filter.as_ref().map(|filter| filter.text().to_lowercase()).unwrap_or_default();
-        self.items.iter().filter(|item| item.label.to_lowercase().contains(&words)).collect()
+        let words = self
+            .filter
+            .as_ref()
+            .map(|filter| filter.field.text().to_lowercase())
+            .unwrap_or_default();
+        let fits = |item: &&Button| {
+            item.label.to_lowercase().contains(&words) || item.alias.starts_with(&words)
+        };
+        self.items.iter().filter(fits).collect()
     }
 
     fn step(&mut self, by: isize) {
@@ -223,8 +246,10 @@ impl Menu {
     fn choose(&self) -> Reaction {
         match (self.selected.and_then(|at| self.shown().get(at).copied()), &self.filter) {
             (Some(item), _) => item.press(),
-            (None, Some(filter)) => Reaction::Do(Deed::ChooseModel(filter.text())),
-            (None, None) => Reaction::Stay,
+            (None, Some(Filter { field, unlisted: Some(deed), .. })) => {
+                Reaction::Do(deed(field.text()))
+            }
+            (None, _) => Reaction::Stay,
         }
     }
 
@@ -234,7 +259,7 @@ impl Menu {
             (KeyCode::Up, ..) | (_, Some(Action::Up), _) => self.step(-1),
             (KeyCode::Down, ..) | (_, Some(Action::Down), _) => self.step(1),
             (_, None, Some(filter)) => {
-                filter.key(key);
+                filter.field.key(key);
                 self.selected = Some(0);
             }
             _ => {}

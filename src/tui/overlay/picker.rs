@@ -3,7 +3,7 @@
 use crossterm::event::KeyCode;
 use indicatif::DecimalBytes;
 
-use super::{Button, Controls, Menu, Overlay, Topic};
+use super::{Button, Controls, Filter, Menu, Overlay, Topic};
 use crate::protocol::Command;
 use crate::tui::app::Deed;
 use crate::tui::text::Document;
@@ -15,6 +15,10 @@ const ABOUT_BUILTIN: &str = "The built-in model needs no key. It is small and En
 
 fn offer(Named { name, detail }: Named) -> Button {
     Button { detail, ..Button::new(None, name.clone(), Deed::ChooseModel(name)) }
+}
+
+fn filter() -> Filter {
+    Filter::new("Filter, or type provider/name", Some(Deed::ChooseModel))
 }
 
 pub fn open(current: &ModelStatus, builtin: Option<&ModelStatus>) -> Overlay {
@@ -39,7 +43,7 @@ pub fn open(current: &ModelStatus, builtin: Option<&ModelStatus>) -> Overlay {
     }
     let local = Button::new(None, "look for local servers…", Deed::ListLocalModels);
     items.push(Button { detail: "Ollama, llama.cpp, LM Studio, vLLM".to_owned(), ..local });
-    let controls = Controls::Menu(Menu { items, selected: Some(0), filter: Some(Box::default()) });
+    let controls = Controls::Menu(Menu { items, selected: Some(0), filter: Some(filter()) });
     Overlay { topic: Topic::Models, controls, ..Overlay::new("Choose a model", body, Vec::new()) }
 }
 
@@ -53,7 +57,7 @@ pub fn add(picker: &mut Overlay, Listing { items, problems }: Listing, local: bo
         .collect();
     menu.items.extend(new.into_iter().map(offer));
     if local && menu.items.len() > known {
-        (menu.selected, menu.filter, picker.error) = (Some(known), Some(Box::default()), None);
+        (menu.selected, menu.filter, picker.error) = (Some(known), Some(filter()), None);
     } else if local {
         picker.error =
             Some("No local server offers another model. Start one, or use --api-base.".to_owned());

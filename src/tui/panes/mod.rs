@@ -1,10 +1,12 @@
-//! The three panes.
+//! The three panes, and the summary above them.
 
 mod chat;
 mod events;
+mod failures;
 mod lanes;
 mod plan_rows;
 mod plans;
+mod summary;
 mod timeline;
 mod transcript;
 
@@ -16,6 +18,7 @@ use ratatui::layout::{Margin, Rect};
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use ratatui::widgets::Widget;
+pub use summary::Summary;
 
 use super::text::{Row, fit, row_width, span, width};
 use super::theme;

@@ -3,7 +3,7 @@
 use ratatui::text::Span;
 
 use super::lanes::Lanes;
-use super::timeline::{Timeline, busy_ms};
+use super::timeline::Timeline;
 use crate::plan::{Plan, StepState};
 use crate::protocol::text::{self, count, duration, one_line};
 use crate::state::Status;
@@ -63,7 +63,7 @@ impl<'a> PlanRows<'a> {
         }
         right.push(span(format!(" {done}/{total}"), style));
         if self.room >= WIDE || matches!(status, Status::Running | Status::Completed) {
-            right.push(self.figures(busy_ms(plan, self.scene.now), plan.progress().usage.tokens()));
+            right.push(self.figures(plan.busy_ms(self.scene.now), plan.progress().usage.tokens()));
         }
         columns(left, right, self.room)
     }
@@ -77,7 +77,13 @@ impl<'a> PlanRows<'a> {
         )
     }
 
-    pub fn step(&self, at: usize, id_style: ratatui::style::Style) -> Row {
+    /// `cause` is the letter of the cause that it failed of.
+    pub fn step(
+        &self,
+        at: usize,
+        id_style: ratatui::style::Style,
+        cause: Option<Span<'static>>,
+    ) -> Row {
         let (step, lane) = (&self.plan.steps()[at], &self.lanes.rows[at]);
         let style = if step.unit.state == StepState::Discarded { DIM } else { PLAIN };
         let mut left = vec![
@@ -87,6 +93,7 @@ impl<'a> PlanRows<'a> {
         ];
         left.extend(pad(vec![span(&step.id, id_style)], self.id_width));
         let description = one_line(&self.plan.step_spec(at).description, self.room);
+        left.extend(cause.into_iter().flat_map(|letter| [Span::raw(" "), letter]));
         left.push(span(format!(" {description}"), style));
 
         let mut right = Row::new();

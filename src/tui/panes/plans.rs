@@ -7,6 +7,7 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 
 use super::Border;
+use super::failures::Failures;
 use super::lanes::Lanes;
 use super::plan_rows::PlanRows;
 use crate::plan::{Outcome, Plan, StepState};
@@ -30,6 +31,7 @@ pub struct Plans {
     /// The operator's own folding, over the default.
     unfolded: HashMap<PlanId, bool>,
     lanes: HashMap<PlanId, Lanes>,
+    failures: HashMap<PlanId, Failures>,
     top: usize,
     area: Rect,
     /// What each row of the last frame belongs to.
@@ -46,6 +48,8 @@ struct Slot {
 #[derive(Clone, Copy, PartialEq)]
 enum Part {
     Title,
+    /// This row of the causes of its failures.
+    Cause(usize),
     /// Stands for this many settled steps.
     Skipped(usize),
     Step(usize),
@@ -59,7 +63,7 @@ enum Part {
 impl Part {
     fn step(self) -> Option<usize> {
         match self {
-            Self::Title | Self::Skipped(_) => None,
+            Self::Title | Self::Cause(_) | Self::Skipped(_) => None,
             Self::Step(step) | Self::Detail { step, .. } => Some(step),
         }
     }
@@ -96,6 +100,7 @@ impl Plans {
         self.chosen.take_if(|chosen| chosen.plan == *plan);
         self.unfolded.remove(plan);
         self.lanes.remove(plan);
+        self.failures.remove(plan);
     }
 
     pub fn fold(&mut self, state: &State, folded: bool) {
@@ -144,20 +149,30 @@ impl Plans {
         holds_selection || self.unfolded.get(id).copied().unwrap_or(by_default)
     }
 
+    /// What a row has beside the selection's mark.
+    fn room(&self) -> usize {
+        usize::from(self.area.width).saturating_sub(1)
+    }
+
     /// Every row, with `lines` rows under each step that has something to show.
     fn slots(&mut self, plans: &[&Plan], lines: usize) -> Vec<Slot> {
-        let mut slots = Vec::new();
+        let (mut slots, room) = (Vec::new(), self.room());
         for (at, plan) in plans.iter().enumerate() {
             let unfolded = self.is_unfolded(at, plan);
             let lanes =
                 self.lanes.entry(plan.header.id.clone()).or_insert_with(|| Lanes::new(plan));
             let mut push = |part| slots.push(Slot { plan: at, part });
             push(Part::Title);
+            let failures = self.failures.entry(plan.header.id.clone()).or_default();
+            if unfolded {
+                failures.refresh(plan, room);
+                (0..failures.rows.len()).for_each(|row| push(Part::Cause(row)));
+            }
             for &step in lanes.order.iter().take_while(|_| unfolded) {
                 push(Part::Step(step));
                 let lines = match plan.steps()[step].unit.state {
                     StepState::Running => lines,
-                    StepState::Failed => lines.clamp(1, 2),
+                    StepState::Failed if failures.letter(step).is_none() => lines.clamp(1, 2),
                     StepState::Waiting | StepState::Delegated => 1,
                     _ => 0,
                 };
@@ -180,11 +195,16 @@ impl Plans {
         let first_plan = slots.iter().take_while(|slot| slot.plan == 0).count();
         if self.chosen.is_none() && first_plan > height {
             let is_settled = |step: usize| plans[0].steps()[step].unit.state.is_settled();
-            let steps = slots[1..first_plan].iter();
+            let start =
+                slots[..first_plan].iter().take_while(|slot| slot.part.step().is_none()).count();
+            let steps = slots[start..first_plan].iter();
             let settled = steps.take_while(|slot| slot.part.step().is_some_and(is_settled)).count();
             let skipped = settled.min(first_plan - height + 1);
             if skipped > 1 {
-                slots.splice(1..=skipped, [Slot { plan: 0, part: Part::Skipped(skipped) }]);
+                slots.splice(
+                    start..start + skipped,
+                    [Slot { plan: 0, part: Part::Skipped(skipped) }],
+                );
             }
         }
         slots
@@ -218,12 +238,12 @@ impl Plans {
         }
 
         self.shown.clear();
-        let room = usize::from(self.area.width).saturating_sub(1);
+        let room = self.room();
         let mut rows: Option<PlanRows> = None;
         for (at, &slot) in slots.iter().enumerate().skip(self.top).take(height) {
             let plan = plans[slot.plan];
             rows.take_if(|rows| rows.plan.header.id != plan.header.id);
-            let lanes = &self.lanes[&plan.header.id];
+            let (lanes, failures) = (&self.lanes[&plan.header.id], &self.failures[&plan.header.id]);
             let rows = rows.get_or_insert_with(|| PlanRows::new(plan, lanes, scene, room, zoom));
             // The top row always names its plan.
             let part = if at == self.top && at != selected { Part::Title } else { slot.part };
@@ -234,10 +254,11 @@ impl Plans {
             };
             let row: Row = match part {
                 Part::Title => rows.title(self.is_unfolded(slot.plan, plan), id_style),
+                Part::Cause(row) => failures.rows[row].clone(),
                 Part::Skipped(steps) => {
                     vec![span("  ✓ ", GOOD), span(text::counted(steps, "step"), DIM)]
                 }
-                Part::Step(step) => rows.step(step, id_style),
+                Part::Step(step) => rows.step(step, id_style, failures.letter(step)),
                 Part::Detail { step, line, lines } => rows.detail(step, line, lines),
             };
             put(buffer, self.area, at - self.top, &[vec![mark], row].concat());

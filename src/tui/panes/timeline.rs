@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use ratatui::text::Span;
 
-use crate::plan::{Plan, Step, StepState};
+use crate::plan::{Plan, StepState};
 use crate::tui::text::Row;
 use crate::tui::theme::{ACCENT, BAD, DIM, GOOD};
 
@@ -16,16 +16,7 @@ pub struct Timeline {
 
 impl Timeline {
     pub fn new(plan: &Plan, now: Timestamp) -> Self {
-        let mut spans: Vec<_> = plan.steps().iter().map(|step| span_of(step, now)).collect();
-        let mut by_start: Vec<_> = spans.iter_mut().flatten().collect();
-        by_start.sort_unstable();
-        let (mut idle, mut busy_until) = (0, 0);
-        for (start, end) in by_start {
-            idle += (*start - busy_until).max(0);
-            busy_until = busy_until.max(*end);
-            (*start, *end) = (*start - idle, *end - idle);
-        }
-
+        let spans = plan.spans(now);
         let ends_last = |steps: &mut dyn Iterator<Item = usize>| {
             steps.filter_map(|at| Some((spans[at]?.1, at))).max().map(|(_, at)| at)
         };
@@ -35,7 +26,8 @@ impl Timeline {
             critical[step] = true;
             next = ends_last(&mut plan.graph().dependencies(step).iter().copied());
         }
-        Self { spans, total: (busy_until - idle).max(1), critical }
+        let total = spans.iter().flatten().map(|(_, end)| *end).max().unwrap_or(0).max(1);
+        Self { spans, total, critical }
     }
 
     /// The step's bar in `room` cells. The critical path is drawn solid.
@@ -56,15 +48,4 @@ impl Timeline {
         let symbol = if self.critical[step] { "■" } else { "─" };
         vec![track(from), Span::styled(symbol.repeat(to - from), style), track(room - to)]
     }
-}
-
-/// The attempt's running time, placed so that it ends when the step last ran.
-fn span_of(step: &Step, now: Timestamp) -> Option<(i64, i64)> {
-    let end = if step.unit.clock_runs() { now } else { step.unit.current.touched? };
-    Some((end.as_millisecond() - step.unit.elapsed_ms(now) as i64, end.as_millisecond()))
-}
-
-/// How long any of the plan's steps has been running.
-pub fn busy_ms(plan: &Plan, now: Timestamp) -> u64 {
-    Timeline::new(plan, now).total as u64
 }

@@ -223,7 +223,7 @@ impl Layout {
         let Some((label, rest)) = row.split_first().filter(|_| hang > 0) else {
             return wrap(row, self.room);
         };
-        if hang + 12 >= self.room {
+        if hang + 12 >= self.room || width(&label.content) > hang {
             return wrap(&[&[label.clone(), span("  ", PLAIN)], rest].concat(), self.room);
         }
         let mut label = super::pad(vec![label.clone()], hang);

@@ -2,6 +2,8 @@
 
 mod chat;
 mod composer;
+mod conversations;
+mod news;
 mod plans;
 mod questions;
 mod terminal;
