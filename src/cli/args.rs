@@ -1,6 +1,6 @@
 //! The command line. Help and shell completion both come from here.
 
-use std::io;
+use std::fmt::Display;
 use std::path::{self, Path, PathBuf};
 
 use clap::{Args, Parser, Subcommand};
@@ -40,6 +40,7 @@ pub struct Arguments {
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Global options")]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub struct Global {
     /// Read these settings on top of all other files
     #[arg(long, global = true, value_name = "FILE")]
@@ -74,7 +75,7 @@ pub struct Global {
     pub json: bool,
 }
 
-fn lost(error: io::Error) -> Failure {
+fn lost(error: impl Display) -> Failure {
     Failure::Usage(format!("cannot open the current folder: {error}"))
 }
 
@@ -83,7 +84,7 @@ impl Global {
         Output { json: self.json }
     }
 
-    pub fn project(&self) -> Result<Project, Failure> {
+    pub fn project() -> Result<Project, Failure> {
         Project::find(Path::new(".")).map_err(lost)
     }
 
@@ -120,7 +121,7 @@ impl Global {
             unattended: self.unattended,
         };
         let launch = Launch::of_this_process(flags).map_err(lost)?;
-        Ok(Config::load(self.project()?, launch, self.trust)?)
+        Ok(Config::load(Self::project()?, launch, self.trust)?)
     }
 }
 

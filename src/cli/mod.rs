@@ -24,7 +24,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-use args::{Action, Arguments, Eval};
+use args::{Action, Arguments, Eval, Global};
 pub use output::{Failure, Output};
 
 use crate::config::Config;
@@ -51,8 +51,8 @@ async fn run(Arguments { action, global }: Arguments) -> Result<(), Failure> {
         Action::Doctor => return doctor::run(global.load()?, output).await,
         Action::Engine => return engine::serve().await,
         // Broken settings must not keep an engine from being seen or stopped.
-        Action::Status { all } => return status::print(&global, all).await,
-        Action::Stop => return engine::stop(&global.project()?, output).await,
+        Action::Status { all } => return status::print(all, output).await,
+        Action::Stop => return engine::stop(&Global::project()?, output).await,
         action => action,
     };
     let config = global.load()?;

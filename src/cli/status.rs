@@ -30,13 +30,13 @@ struct Report {
     news: News,
 }
 
-pub async fn print(global: &Global, all: bool) -> Result<(), Failure> {
+pub async fn print(all: bool, output: Output) -> Result<(), Failure> {
     if all {
-        return print_all(global.output()).await;
+        return print_all(output).await;
     }
-    let project = global.project()?;
+    let project = Global::project()?;
     let report = Report::of(&project, client::greeting(&project).await?)?;
-    Ok(global.output().item(&report, &report.describe())?)
+    Ok(output.item(&report, &report.describe())?)
 }
 
 async fn print_all(output: Output) -> Result<(), Failure> {

@@ -46,7 +46,7 @@ impl App {
             }
             (Verb::PlanSave, file) => self.save_plan(&word, file.unwrap_or_default().to_owned()),
             (Verb::PlanPrune, _) => {
-                self.request(Command::Prune(slash::prune(&word).unwrap_or_default()))
+                self.request(Command::Prune(slash::prune(&word).unwrap_or_default()));
             }
             (Verb::Inbox, _) => self.open_inbox(),
             (Verb::Status, _) => self.summary = Some(Summary::new(self.seen.clone(), &self.scene)),
