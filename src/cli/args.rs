@@ -1,13 +1,13 @@
 //! The command line. Help and shell completion both come from here.
 
-use std::io;
+use std::fmt::Display;
 use std::path::{self, Path, PathBuf};
 
 use clap::{Args, Parser, Subcommand};
 
 use super::catalogue::Catalogue;
 use super::events::Events;
-use super::{Failure, Output, inbox, plans};
+use super::{Failure, Output, conversations, inbox, plans};
 use crate::agents::Roster;
 use crate::config::{Config, Project};
 use crate::protocol::{Addressee, AgentName, ConversationId, Flags, Launch};
@@ -21,6 +21,7 @@ Examples:
   reyn run \"Summarise README.md\"             One turn; the answer goes to standard output
   reyn plan run plan.yaml                    Run a plan file to its end
   reyn plan run plan.yaml --detach           Leave it to run in the background
+  reyn status                                See what has happened, and what waits
   reyn plan resume                           Go on with whatever a crash cut short
   reyn plan resume abc1 --from step_2        Run a plan again from a step
   reyn events --filter plan_step_completed   Read the event log
@@ -39,6 +40,7 @@ pub struct Arguments {
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Global options")]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub struct Global {
     /// Read these settings on top of all other files
     #[arg(long, global = true, value_name = "FILE")]
@@ -73,7 +75,7 @@ pub struct Global {
     pub json: bool,
 }
 
-fn lost(error: io::Error) -> Failure {
+fn lost(error: impl Display) -> Failure {
     Failure::Usage(format!("cannot open the current folder: {error}"))
 }
 
@@ -82,7 +84,7 @@ impl Global {
         Output { json: self.json }
     }
 
-    pub fn project(&self) -> Result<Project, Failure> {
+    pub fn project() -> Result<Project, Failure> {
         Project::find(Path::new(".")).map_err(lost)
     }
 
@@ -119,7 +121,7 @@ impl Global {
             unattended: self.unattended,
         };
         let launch = Launch::of_this_process(flags).map_err(lost)?;
-        Ok(Config::load(self.project()?, launch, self.trust)?)
+        Ok(Config::load(Self::project()?, launch, self.trust)?)
     }
 }
 
@@ -151,6 +153,18 @@ pub enum Action {
     Inbox {
         #[command(subcommand)]
         action: Option<inbox::Action>,
+    },
+    /// List, print or delete conversations
+    #[command(alias = "conversations")]
+    Conversation {
+        #[command(subcommand)]
+        action: Option<conversations::Action>,
+    },
+    /// Show the engine, what has happened since a console was last open, and what waits
+    Status {
+        /// For every project in which you have an engine
+        #[arg(long)]
+        all: bool,
     },
     /// End the engine; its plans become interrupted
     Stop,
