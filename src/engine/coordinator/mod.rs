@@ -16,6 +16,8 @@ mod recovery;
 mod reports;
 mod schedule;
 mod terms;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -220,7 +222,9 @@ impl<C: AsRef<Terms>> Coordinator<C> {
     }
 
     fn alarm(&self) -> Option<Timestamp> {
-        let alarms = [self.checkpoint_due(), self.stopwatches.alarm(self.now), self.tenure.end()];
+        // Once its time is up, the engine waits only for the writer.
+        let end = self.tenure.end().filter(|&end| end > self.now);
+        let alarms = [self.checkpoint_due(), self.stopwatches.alarm(self.now), end];
         alarms.into_iter().flatten().min()
     }
 
