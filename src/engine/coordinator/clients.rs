@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::{Coordinator, Effect, Terms};
 use crate::link::{Farewell, Receipt, Role, Snapshot, ToClient, Waiting};
 use crate::plan::Plan;
-use crate::protocol::{ChainId, Event, Job, Live, Refusal};
+use crate::protocol::{ChainId, Event, Job, Live, Refusal, Seq};
 use crate::state::Seen;
 
 pub type ClientId = u64;
@@ -16,6 +16,8 @@ pub struct Client {
     role: Role,
     /// The chains that a shell follows.
     roots: BTreeSet<ChainId>,
+    /// A console's state, or a shell's receipt, is held back until this event is synced.
+    introduced: Seq,
 }
 
 impl Client {
@@ -34,7 +36,8 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         if self.closing.is_some() {
             return;
         }
-        self.clients.insert(client, Client { role, roots: BTreeSet::new() });
+        let introduced = self.state.seq;
+        self.clients.insert(client, Client { role, roots: BTreeSet::new(), introduced });
         if role != Role::Console {
             // Not held back, as it tells of no event, and its command can join the next sync.
             return self.effects.push(Effect::Send(client, ToClient::Welcome));
@@ -81,10 +84,18 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         }
     }
 
-    /// It is never stored, so it waits for no sync. A shell shows only what holds a call up.
+    /// It is never stored, so it waits only for what tells a client of the job. A shell shows only
+    /// what holds a call up.
     pub(super) fn show_live(&mut self, job: &Job, root: &ChainId, live: &Live) {
         for client in self.audience(live.is_delay().then_some(root)) {
-            self.effects.push(Effect::Send(client, ToClient::Live(job.clone(), live.clone())));
+            let effect = Effect::Send(client, ToClient::Live(job.clone(), live.clone()));
+            let introduced = self.clients[&client].introduced;
+            if introduced <= self.synced {
+                self.effects.push(effect);
+            } else {
+                let place = self.outbox.partition_point(|(after, _)| *after <= introduced);
+                self.outbox.insert(place, (introduced, effect));
+            }
         }
     }
 
@@ -100,6 +111,9 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         let follows = receipt.as_ref().ok().filter(|_| client.role == Role::Shell);
         client.roots = follows.map(|receipt| receipt.work.roots.clone()).unwrap_or_default();
         let (is_console, is_done) = (client.role == Role::Console, client.roots.is_empty());
+        if !is_console {
+            client.introduced = self.state.seq;
+        }
         self.post(Effect::Send(id, ToClient::Receipt(number, receipt)));
         if is_console {
             return;

@@ -1,6 +1,8 @@
 //! Short cases of faults that the simulation has found.
 
 use super::*;
+use crate::protocol::Live;
+use crate::testing::{History, spec};
 
 struct Settings(Terms);
 
@@ -29,10 +31,39 @@ fn order(action: Action) -> Input<Settings> {
     Input::Order(0, 0, Ok(Order { action, contexts, note: String::new() }))
 }
 
+/// The plan `p`, of two steps that can run side by side.
+fn with_plan() -> History {
+    let mut history = History::default();
+    let steps = "{goal: g, steps: [{id: a, description: d}, {id: b, description: d}]}";
+    history.start_plan("p", spec(steps));
+    history
+}
+
+fn resume() -> Input<Settings> {
+    order(Action::Control("p".parse().unwrap(), Control::Resume))
+}
+
+fn spawned(effects: Effects) -> Vec<WorkerId> {
+    let worker = |effect| if let Effect::Spawn(id, ..) = effect { Some(id) } else { None };
+    effects.into_iter().filter_map(worker).collect()
+}
+
 #[test]
 fn an_engine_sleeps_while_it_writes_its_last_checkpoint() {
     let begin = order(Action::NewConversation(AgentName::default()));
     let effects: Effects =
         started(State::default()).handle(NOW, [console(), begin, Input::Detached(0)]);
     assert!(matches!(effects[..], [.., Effect::Checkpoint(_), Effect::WakeAt(None)]));
+}
+
+#[test]
+fn a_console_is_welcomed_before_anything_is_streamed_to_it() {
+    let mut coordinator = started(with_plan().state);
+    let worker = spawned(coordinator.handle(NOW, [resume()])).remove(0);
+    let streamed = Input::Report(worker, Report::Live(Live::Text("so".into())));
+    let synced = Input::Synced { seq: coordinator.state.seq, log_bytes: 0 };
+    let effects = coordinator.handle(NOW, [console(), streamed, synced]).into_iter();
+    let message = |effect| if let Effect::Send(_, sent) = effect { Some(sent) } else { None };
+    let sent: Vec<_> = effects.filter_map(message).collect();
+    assert!(matches!(sent[..], [ToClient::Welcome, ToClient::State(_), ToClient::Live(..)]));
 }
