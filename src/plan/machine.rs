@@ -239,7 +239,7 @@ impl Plan {
             (Kind::PlanStepsCleared { steps, edit, output }, _) => {
                 self.clear(event, steps, edit.as_ref(), output.as_ref());
             }
-            (Kind::PlanPaused, _) => self.progress.paused = true,
+            (Kind::PlanPaused, _) => self.pause(),
             (Kind::PlanInterrupted, _) => self.interrupt(),
             (Kind::PlanResumed { revive, .. }, _) => self.resume(*revive),
             (Kind::AgentMessage { .. } | Kind::PlanResultReturned { .. }, _) => {
@@ -328,6 +328,10 @@ impl Plan {
             }
             _ => {}
         }
+    }
+
+    pub fn pause(&mut self) {
+        self.progress.paused = true;
     }
 
     /// No process runs the plan any more.

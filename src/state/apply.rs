@@ -31,6 +31,20 @@ impl State {
             self.apply_to_conversation(id, event);
         }
         self.apply_to_project(event);
+        if let (Kind::PlanResumed { .. } | Kind::QuestionAnswered { .. }, Some(id)) =
+            (&event.kind, event.subject.own_plan())
+        {
+            self.keep_paused_at_limit(id);
+        }
+    }
+
+    /// A plan asks once about a limit, so its steps would start and stop at that for ever.
+    fn keep_paused_at_limit(&mut self, id: &PlanId) {
+        if self.waits_at_limit(id)
+            && let Some(plan) = self.plan_behind(id)
+        {
+            plan.pause();
+        }
     }
 
     pub(super) fn plan_behind(&mut self, id: &PlanId) -> Option<&mut Plan> {

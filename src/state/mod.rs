@@ -24,7 +24,7 @@ pub use turn::{Phase, Turn};
 
 use crate::plan::Plan;
 use crate::protocol::{
-    AgentName, ChainId, ConversationId, Job, PlanHeader, PlanId, Question, Seq, Subject,
+    AgentName, Ask, ChainId, ConversationId, Job, PlanHeader, PlanId, Question, Seq, Subject,
 };
 use crate::tape::Tape;
 
@@ -99,6 +99,12 @@ impl State {
         let mut plans = self.plans.values().filter(|plan| plan.header.root == *root);
         plans.all(|plan| plan.progress().outcome.is_some())
             && self.turns.values().all(|turn| turn.root != *root)
+    }
+
+    pub fn waits_at_limit(&self, id: &PlanId) -> bool {
+        self.questions.iter().any(|Question { origin, ask, .. }| {
+            origin.own_plan() == Some(id) && matches!(ask, Ask::Limit { .. })
+        })
     }
 
     pub fn header(&self, id: &PlanId) -> Option<&PlanHeader> {

@@ -7,7 +7,7 @@ use super::orders::Done;
 use super::{Control, Coordinator, Terms};
 use crate::engine::Found;
 use crate::plan::{Outcome, StepState};
-use crate::protocol::{Ask, ChainId, Kind, PlanId, Refusal, Rerun, Scope, Subject};
+use crate::protocol::{ChainId, Kind, PlanId, Refusal, Rerun, Scope, Subject};
 
 impl<C: AsRef<Terms>> Coordinator<C> {
     /// The plan is in memory, or is unfinished and unreadable.
@@ -52,10 +52,6 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         self.record(plan, Kind::PlanAborted { reason: "you asked for it".into() });
     }
 
-    fn waits_at_limit(&self, id: &PlanId) -> bool {
-        self.has_question(id, |ask| matches!(ask, Ask::Limit { .. }))
-    }
-
     fn resume(&mut self, id: &PlanId, root: ChainId) -> Result<Done, Refusal> {
         let plan = &self.state.plans[id];
         let (subject, progress) = (Subject::plan(&plan.header), plan.progress());
@@ -64,7 +60,7 @@ impl<C: AsRef<Terms>> Coordinator<C> {
                 "plan {id} is complete; `plan resume {id} --from STEP` runs part of it again"
             )));
         }
-        if self.waits_at_limit(id) {
+        if self.state.waits_at_limit(id) {
             let note = format!("plan {id} is paused at a limit; answer its question to go on");
             return Ok(Done { note, ..Done::waking(root) });
         }
@@ -102,7 +98,7 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         let steps = cleared.map(|step| plan.steps()[step].id.clone()).collect();
         let whole = Subject::plan(&plan.header);
         // A plan is often paused so that several of its steps can be changed.
-        let keeps_pause = edit.is_some() || output.is_some() || self.waits_at_limit(id);
+        let keeps_pause = edit.is_some() || output.is_some() || self.state.waits_at_limit(id);
         self.record(plan.subject(first), Kind::PlanStepsCleared { steps, edit, output });
         let progress = self.state.plans[id].progress();
         let revive = progress.paused && !keeps_pause;

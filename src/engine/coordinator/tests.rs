@@ -1,7 +1,8 @@
 //! Short cases of faults that the simulation has found.
 
 use super::*;
-use crate::protocol::Live;
+use crate::engine::worker::Stop;
+use crate::protocol::{Ask, Limit, Live, Question};
 use crate::testing::{History, spec};
 
 struct Settings(Terms);
@@ -66,4 +67,21 @@ fn a_console_is_welcomed_before_anything_is_streamed_to_it() {
     let message = |effect| if let Effect::Send(_, sent) = effect { Some(sent) } else { None };
     let sent: Vec<_> = effects.filter_map(message).collect();
     assert!(matches!(sent[..], [ToClient::Welcome, ToClient::State(_), ToClient::Live(..)]));
+}
+
+fn answer(question: &Question, typed: &str) -> Input<Settings> {
+    order(Action::Answer(question.id.clone(), question.ask.read_answer(typed).unwrap()))
+}
+
+#[test]
+fn a_plan_stays_paused_until_its_last_limit_is_answered() {
+    let mut coordinator = started(with_plan().state);
+    let workers = spawned(coordinator.handle(NOW, [console(), resume()]));
+    for (worker, limit) in workers.into_iter().zip([Limit::RepeatedCall, Limit::Quota]) {
+        let stop = Stop::Ask(Ask::Limit { limit, reason: "enough".into() });
+        coordinator.handle(NOW, [Input::Report(worker, Report::Ended(Err(stop)))]);
+    }
+    let questions = coordinator.state.questions.clone();
+    let mut allow = |at| spawned(coordinator.handle(NOW, [answer(&questions[at], "allow")])).len();
+    assert_eq!([allow(0), allow(1)], [0, 2]);
 }
