@@ -52,7 +52,7 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         contexts: &BTreeMap<ChainId, Arc<C>>,
     ) -> Result<Done, Refusal> {
         let found = self.state.questions.iter().find(|question| question.id == *id).cloned();
-        let Question { id, origin, root, ask } =
+        let Question { id, mut origin, root, ask } =
             found.ok_or_else(|| Refusal(format!("question {id} is no longer open")))?;
         if let Some((id, cause)) =
             origin.own_plan().and_then(|id| self.unreadable.get_key_value(id))
@@ -60,6 +60,8 @@ impl<C: AsRef<Terms>> Coordinator<C> {
             return Err(Found::refusal(id, cause));
         }
         let choice = answer.choice;
+        // Its conversation may have been removed, and a discarded plan cannot say where else to go.
+        origin.conversation_id = self.conversation_of(&origin, &Kind::TurnStarted);
         // These take the question with them, so a crash cannot leave it answered and not obeyed.
         match (choice, origin.turn, &ask) {
             (Choice::Discard, Some(_), _) => {

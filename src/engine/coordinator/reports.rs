@@ -185,6 +185,8 @@ impl<C: AsRef<Terms>> Coordinator<C> {
                     self.record(Subject::plan(old), Kind::PlanAborted { reason });
                 }
                 plan.header.parent = Some(waiter);
+                // The conversation of a plan that had failed may have been removed since.
+                plan.header.conversation_id = self.conversation_of(&subject, &Kind::TurnStarted);
                 self.start_plan(*plan);
             }
             Handover::Resumed { id, answer } => {

@@ -1,8 +1,8 @@
 //! Short cases of faults that the simulation has found.
 
 use super::*;
-use crate::engine::worker::Stop;
-use crate::protocol::{Ask, Limit, Live, Question};
+use crate::engine::worker::{Handover, Stop};
+use crate::protocol::{Ask, Limit, Live, PlanHeader, Question};
 use crate::testing::{History, spec};
 
 struct Settings(Terms);
@@ -84,4 +84,38 @@ fn a_plan_stays_paused_until_its_last_limit_is_answered() {
     let questions = coordinator.state.questions.clone();
     let mut allow = |at| spawned(coordinator.handle(NOW, [answer(&questions[at], "allow")])).len();
     assert_eq!([allow(0), allow(1)], [0, 2]);
+}
+
+/// The plan `p` has failed, and its conversation has been removed.
+fn without_conversation(mut history: History) -> (Coordinator<Settings>, ConversationId) {
+    let id = history.state.current_id(&AgentName::default());
+    history.on_plan("p", Kind::PlanFailed { error: "no".into() });
+    let mut coordinator = started(history.state);
+    coordinator.handle(NOW, [console(), order(Action::RemoveConversation(id.to_string()))]);
+    assert!(!coordinator.state.conversations.contains_key(&id));
+    (coordinator, id)
+}
+
+#[test]
+fn a_skill_does_not_bring_a_removed_conversation_back() {
+    let (mut coordinator, removed) = without_conversation(with_plan());
+    let worker = spawned(coordinator.handle(NOW, [resume()])).remove(0);
+    let parent = &coordinator.state.plans["p"];
+    let (id, conversation_id) = ("skill".parse().unwrap(), Some(removed.clone()));
+    let header = PlanHeader { id, conversation_id, ..parent.header.clone() };
+    let plan = Box::new(Plan::new(header, (**parent.spec()).clone()).unwrap());
+    let start = Report::Start(Handover::Plan { plan, replaces: None });
+    coordinator.handle(NOW, [Input::Report(worker, start)]);
+    assert!(!coordinator.state.conversations.contains_key(&removed));
+}
+
+#[test]
+fn a_discarding_answer_does_not_bring_a_removed_conversation_back() {
+    let mut history = with_plan();
+    let (question_id, root) = ("q".parse().unwrap(), "p".parse().unwrap());
+    let ask = Ask::Review { outline: "g".into() };
+    history.on_plan("p", Kind::QuestionAsked { question_id, root, ask });
+    let (mut coordinator, removed) = without_conversation(history);
+    coordinator.handle(NOW, [answer(&coordinator.state.questions[0], "discard")]);
+    assert!(!coordinator.state.conversations.contains_key(&removed));
 }
