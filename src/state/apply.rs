@@ -7,7 +7,7 @@ use super::{Phase, State, Turn};
 use crate::plan::Plan;
 use crate::protocol::{
     Answer, Ask, ChainId, Choice, Event, Job, Kind, Limit, Mode, PlanHeader, PlanId, Question,
-    QuestionId, Text, ToolResult,
+    QuestionId, Text, ToolResult, Waiter,
 };
 use crate::tape::{Child, Entry, Tape};
 
@@ -116,11 +116,7 @@ impl State {
             }
             Kind::PlanResumed { parent: None, .. } => self.reopen_plan(id),
             Kind::PlanResumed { parent: Some(parent), .. } => {
-                if let Some(header) = self.unfinished.get_mut(id) {
-                    (header.parent, header.awaited) = (Some(parent.clone()), true);
-                }
-                let child = Entry::Child { child: Child::Plan(id.clone()), result: None };
-                self.amend(&parent.job, |tape| tape.push(child));
+                self.await_again(id, parent, event);
             }
             Kind::PlanStepDiscarded => {
                 self.drop_questions(id, |step| step == event.subject.step_id.as_ref());
@@ -155,6 +151,22 @@ impl State {
             let child = Entry::Child { child: Child::Plan(header.id.clone()), result };
             self.amend(&parent.job, |tape| tape.push(child));
         }
+    }
+
+    fn await_again(&mut self, id: &PlanId, parent: &Waiter, event: &Event) {
+        // In a replay, a later event may have deleted the folder of a plan that was reopened after the
+        // checkpoint. A stand-in for its header takes its result to the step.
+        let step = self.subject(&parent.job);
+        if let Some(root) = step.and_then(|step| self.root(&step).cloned()) {
+            let stand_in =
+                || PlanHeader::new(id.clone(), event.subject.agent.clone(), root, event.ts);
+            self.unfinished.entry(id.clone()).or_insert_with(stand_in);
+        }
+        if let Some(header) = self.unfinished.get_mut(id) {
+            (header.parent, header.awaited) = (Some(parent.clone()), true);
+        }
+        let child = Entry::Child { child: Child::Plan(id.clone()), result: None };
+        self.amend(&parent.job, |tape| tape.push(child));
     }
 
     fn reopen_plan(&mut self, id: &PlanId) {

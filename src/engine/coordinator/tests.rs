@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::engine::worker::{Handover, Stop};
-use crate::protocol::{Ask, Limit, Live, PlanHeader, Question};
+use crate::protocol::{Ask, Limit, Live, PlanHeader, Question, Waiter};
 use crate::testing::{History, spec};
 
 struct Settings(Terms);
@@ -118,4 +118,28 @@ fn a_discarding_answer_does_not_bring_a_removed_conversation_back() {
     let (mut coordinator, removed) = without_conversation(history);
     coordinator.handle(NOW, [answer(&coordinator.state.questions[0], "discard")]);
     assert!(!coordinator.state.conversations.contains_key(&removed));
+}
+
+#[test]
+fn a_replay_tells_a_step_of_a_reopened_plan_whose_folder_has_gone() {
+    let mut history = with_plan();
+    history.start_plan("skill", spec("{goal: g, steps: [{id: a, description: d}]}"));
+    history.run_step("skill", 0, "first");
+    history.deliver("skill");
+    let mut replayed = history.state.clone();
+    replayed.plans.remove("skill");
+    history.updates.clear();
+
+    let (steps, job) = (vec!["a".parse().unwrap()], history.plan("p").job(0));
+    history.on_step("skill", 0, Kind::PlanStepsCleared { steps, edit: None, output: None });
+    let parent = Some(Waiter { job: job.clone(), slot: 0 });
+    history.on_plan("skill", Kind::PlanResumed { revive: false, parent });
+    history.on_plan("skill", Kind::PlanAborted { reason: "unwanted".into() });
+    for update in &history.updates {
+        if let ToClient::Event(event) = update {
+            replayed.apply(event);
+        }
+    }
+    assert_eq!(replayed.tape(&job), history.state.tape(&job));
+    assert_eq!(replayed.unfinished, history.state.unfinished);
 }
