@@ -140,6 +140,12 @@ impl State {
                 self.forget_plan(id);
             }
             Kind::PlanPruned => self.forget_plan(id),
+            // It comes after the discarding, and a replay has read the plan again for it.
+            Kind::QuestionAnswered { answer, .. }
+                if answer.choice == Choice::Discard && !self.unfinished.contains_key(id) =>
+            {
+                self.forget_plan(id);
+            }
             _ => {}
         }
     }

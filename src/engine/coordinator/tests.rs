@@ -143,3 +143,15 @@ fn a_replay_tells_a_step_of_a_reopened_plan_whose_folder_has_gone() {
     assert_eq!(replayed.tape(&job), history.state.tape(&job));
     assert_eq!(replayed.unfinished, history.state.unfinished);
 }
+
+#[test]
+fn a_replay_does_not_bring_back_a_plan_that_an_answer_discarded() {
+    let mut history = with_plan();
+    let plan = history.plan("p").clone();
+    history.on_plan("p", Kind::PlanAborted { reason: "unwanted".into() });
+    // A crash has spared its folder, and a replay reads the plan of each event.
+    history.state.insert_plan(plan);
+    let answer = Ask::Review { outline: "g".into() }.read_answer("discard").unwrap();
+    history.on_plan("p", Kind::QuestionAnswered { question_id: "q".parse().unwrap(), answer });
+    assert!(history.state.plans.is_empty());
+}
