@@ -48,7 +48,7 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         if self.closing.is_some() || log_bytes > LOG_BYTES.max(last_bytes) {
             return Some(self.now);
         }
-        Some(last_event.min(self.now) + QUIET + Duration::from_micros(last_bytes))
+        Some(last_event + QUIET + Duration::from_micros(last_bytes))
     }
 
     pub(super) fn checkpoint_if_due(&mut self) {

@@ -31,6 +31,10 @@ impl Tenure {
         self.idle_since = None;
     }
 
+    pub(super) fn note_time(&mut self, now: Timestamp) {
+        self.idle_since = self.idle_since.map(|since| since.min(now));
+    }
+
     pub(super) fn end(&self) -> Option<Timestamp> {
         self.idle_since?.checked_add(self.idle.unwrap_or(FIRST_CLIENT)).ok()
     }

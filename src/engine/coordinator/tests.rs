@@ -155,3 +155,15 @@ fn a_replay_does_not_bring_back_a_plan_that_an_answer_discarded() {
     history.on_plan("p", Kind::QuestionAnswered { question_id: "q".parse().unwrap(), answer });
     assert!(history.state.plans.is_empty());
 }
+
+#[test]
+fn a_clock_that_is_set_back_delays_neither_a_checkpoint_nor_the_end() {
+    let (mut coordinator, second) = (started(with_plan().state), Duration::from_secs(1));
+    coordinator.handle(NOW, []);
+    let earlier = NOW - 3600 * second;
+    coordinator.handle(earlier, []);
+    coordinator.handle(earlier + second, []);
+    assert!(coordinator.checkpoints.is_under_way());
+    coordinator.handle(earlier + 11 * second, []);
+    assert_eq!(coordinator.closing, Some(Farewell::Left));
+}
