@@ -15,6 +15,8 @@ mod questions;
 mod recovery;
 mod reports;
 mod schedule;
+#[cfg(test)]
+mod simulation;
 mod terms;
 #[cfg(test)]
 mod tests;

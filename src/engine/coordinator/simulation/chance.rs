@@ -1,0 +1,126 @@
+//! Everything that a schedule draws from its number.
+
+use std::fmt::Debug;
+use std::str::FromStr;
+
+use fastrand::Rng;
+
+use crate::engine::coordinator::Terms;
+use crate::protocol::{AgentName, PlanSpec, StepId, StepSpec};
+
+/// What a simulated chain runs with.
+#[derive(Debug)]
+pub struct Settings {
+    pub terms: Terms,
+    pub reviews: bool,
+}
+
+impl AsRef<Terms> for Settings {
+    fn as_ref(&self) -> &Terms {
+        &self.terms
+    }
+}
+
+/// How often things happen, in percent. Each schedule has its own, with many at zero: a rare
+/// coincidence is likelier where little else goes on.
+#[derive(Debug, Default)]
+pub struct Rates {
+    pub crashes: u8,
+    pub failures: u8,
+    pub delegations: u8,
+    pub tools: u8,
+    pub limits: u8,
+    pub unattended: u8,
+}
+
+pub struct Chance {
+    pub random: Rng,
+    /// All zero once the faults have stopped.
+    pub rates: Rates,
+    names: u32,
+}
+
+impl Chance {
+    pub fn new(number: u64) -> Self {
+        let mut chance = Self { random: Rng::with_seed(number), rates: Rates::default(), names: 0 };
+        chance.rates = Rates {
+            crashes: chance.one_of([0, 1, 2, 5]),
+            failures: chance.one_of([0, 10, 40]),
+            delegations: chance.one_of([0, 30, 70]),
+            tools: chance.one_of([0, 40, 70]),
+            limits: chance.one_of([0, 0, 15, 50]),
+            unattended: chance.one_of([0, 0, 0, 40]),
+        };
+        chance
+    }
+
+    pub fn percent(&mut self, rate: u8) -> bool {
+        self.random.u8(..100) < rate
+    }
+
+    pub fn one_of<T: Copy, const N: usize>(&mut self, choices: [T; N]) -> T {
+        choices[self.random.usize(..N)]
+    }
+
+    pub fn among<T>(&mut self, choices: impl IntoIterator<Item = T>) -> Option<T> {
+        self.random.choice(choices.into_iter().collect::<Vec<_>>())
+    }
+
+    pub fn weighted<T: Copy>(&mut self, choices: &[(u32, T)]) -> T {
+        let mut left = self.random.u32(..choices.iter().map(|(weight, _)| weight).sum::<u32>());
+        for &(weight, choice) in choices {
+            if left < weight {
+                return choice;
+            }
+            left -= weight;
+        }
+        unreachable!()
+    }
+
+    /// Unique, and like real ids not in the order of their making.
+    pub fn name<T: FromStr<Err: Debug>>(&mut self) -> T {
+        self.names += 1;
+        format!("{}{}", self.random.lowercase(), self.names).parse().unwrap()
+    }
+
+    pub fn agent(&mut self) -> AgentName {
+        if self.percent(80) { AgentName::default() } else { peer_of(&AgentName::default()) }
+    }
+
+    pub fn settings(&mut self, unattended: bool) -> Settings {
+        let mut terms = Terms {
+            max_parallel_steps: self.one_of([1, 2, 4]),
+            chain_timeout_seconds: if self.percent(self.rates.failures) { 0.2 } else { 600.0 },
+            discards_interrupted: self.percent(self.rates.failures / 2),
+            unattended,
+            ..Terms::default()
+        };
+        for budget in [&mut terms.plan_budget, &mut terms.day_budget] {
+            budget.tokens = self.percent(self.rates.limits).then(|| self.one_of([10, 20, 40]));
+        }
+        Settings { terms, reviews: self.percent(self.rates.limits / 2) }
+    }
+
+    /// A plan that is not `may_delegate` ends the recursion.
+    pub fn plan(&mut self, agent: &AgentName, most_steps: usize, may_delegate: bool) -> PlanSpec {
+        let count = self.random.usize(1..=most_steps);
+        let step = |number| {
+            let mut step = StepSpec::new(StepId::numbered(number), "work");
+            step.depends_on =
+                (1..number).filter(|_| self.percent(35)).map(StepId::numbered).collect();
+            if may_delegate && self.percent(self.rates.delegations) {
+                if self.percent(65) {
+                    step.skill = Some("skill".to_owned());
+                } else {
+                    step.agent = Some(peer_of(agent));
+                }
+            }
+            step
+        };
+        PlanSpec { goal: "goal".into(), steps: (1..=count).map(step).collect() }
+    }
+}
+
+pub fn peer_of(agent: &AgentName) -> AgentName {
+    if agent.as_ref() == "peer" { AgentName::default() } else { "peer".parse().unwrap() }
+}
