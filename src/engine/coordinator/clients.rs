@@ -132,10 +132,11 @@ impl<C: AsRef<Terms>> Coordinator<C> {
             return;
         }
         let busy = self.busy_roots();
-        let settled = self.clients.iter().filter_map(|(&id, Client { roots, .. })| {
-            (!roots.is_empty() && roots.is_disjoint(&busy))
-                .then(|| (id, Waiting::of(&self.state, roots)))
-        });
+        let settled = self
+            .clients
+            .iter()
+            .filter(|(_, Client { roots, .. })| !roots.is_empty() && roots.is_disjoint(&busy))
+            .map(|(&id, Client { roots, .. })| (id, Waiting::of(&self.state, roots)));
         for (id, waiting) in settled.collect::<Vec<_>>() {
             self.release(id, waiting);
         }
