@@ -15,7 +15,11 @@ mod questions;
 mod recovery;
 mod reports;
 mod schedule;
+#[cfg(test)]
+mod simulation;
 mod terms;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -166,6 +170,9 @@ impl<C: AsRef<Terms>> Coordinator<C> {
     ) -> Vec<Effect<C>> {
         self.is_stale |= self.stopwatches.advance(self.now, now);
         self.now = now;
+        // If the clock has been set back, a wait starts afresh and does not grow by as much.
+        self.checkpoints.last_event = self.checkpoints.last_event.min(now);
+        self.tenure.note_time(now);
         inputs.into_iter().for_each(|input| self.take(input));
         if self.closing.is_none() && self.is_stale {
             self.reconcile();
@@ -220,7 +227,9 @@ impl<C: AsRef<Terms>> Coordinator<C> {
     }
 
     fn alarm(&self) -> Option<Timestamp> {
-        let alarms = [self.checkpoint_due(), self.stopwatches.alarm(self.now), self.tenure.end()];
+        // Once its time is up, the engine waits only for the writer.
+        let end = self.tenure.end().filter(|&end| end > self.now);
+        let alarms = [self.checkpoint_due(), self.stopwatches.alarm(self.now), end];
         alarms.into_iter().flatten().min()
     }
 
