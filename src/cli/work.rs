@@ -94,7 +94,7 @@ async fn give(
             match Engine::start(project, user, &pools, false) {
                 Err(StartError::Owned) => prepared = Some(context),
                 started => {
-                    connection = Some(Connection::local(own.insert(started?).connect(context)))
+                    connection = Some(Connection::local(own.insert(started?).connect(context)));
                 }
             }
         }
@@ -145,7 +145,7 @@ async fn detach(config: &Config, command: Command, output: Output) -> Result<(),
         match followed {
             Followed::Note(note) if !note.is_empty() => Output::note(&note),
             Followed::Event { event, .. } => {
-                conversation.clone_from(&event.subject.conversation_id)
+                conversation.clone_from(&event.subject.conversation_id);
             }
             _ => {}
         }

@@ -137,7 +137,7 @@ impl Keeper {
             Farewell::Halted(reason) => self.refuse_pending(&reason.clone()).await?,
             _ => {
                 self.refuse_pending("the engine did not answer; check whether this was done")
-                    .await?
+                    .await?;
             }
         }
         if farewell == Farewell::Lost {

@@ -24,11 +24,13 @@ use crate::{clock, tools};
 const BATCH: usize = 1024;
 const LAST_WORDS: Duration = Duration::from_secs(5);
 
+type Look = Box<dyn FnOnce(&Coordinator<Context>) + Send>;
+
 pub enum Message {
     Input(Input<Context>),
     /// Where a client's messages go. It comes before the client's `Attached`.
     Join(ClientId, mpsc::UnboundedSender<ToClient>),
-    Peek(Box<dyn FnOnce(&Coordinator<Context>) + Send>),
+    Peek(Look),
     /// The command that woke these chains does not wait for them.
     Detached(Vec<ChainId>),
     Written(Written),
@@ -203,7 +205,7 @@ impl Runtime {
         match effect {
             Effect::Commit(commit) => self.writer.commit(commit),
             Effect::Checkpoint(Some(plans)) => {
-                self.writer.checkpoint(Checkpoint::new(state, plans))
+                self.writer.checkpoint(Checkpoint::new(state, plans));
             }
             Effect::Checkpoint(None) => self.writer.checkpoint(Checkpoint::whole(state)),
             Effect::Load(id) => {
@@ -235,7 +237,9 @@ impl Runtime {
             }
             Effect::Send(client, message) => {
                 // A send fails only when its client has gone.
-                let _ = self.clients.get(&client).map(|outgoing| outgoing.send(message));
+                if let Some(outgoing) = self.clients.get(&client) {
+                    let _ = outgoing.send(message);
+                }
             }
             Effect::Dismiss(client) => drop(self.clients.remove(&client)),
             Effect::MarkSeen(seen) => drop(self.archive.mark_seen(&seen)),

@@ -72,7 +72,7 @@ impl Session {
             while slow.try_join_next().is_some() {}
             match command {
                 Command::ChooseModel { name } => {
-                    let chosen = self.admission.choose_model(name);
+                    let chosen = self.admission.choose_model(&name);
                     self.tell(ToClient::Receipt(number, chosen.map(|()| Receipt::default())));
                 }
                 Command::RunPlan { .. } | Command::PrepareModel | Command::ShowPrompt { .. } => {
@@ -118,6 +118,8 @@ impl Session {
     }
 
     fn tell(&self, message: ToClient) {
-        let _ = self.outgoing.upgrade().map(|outgoing| outgoing.send(message));
+        if let Some(outgoing) = self.outgoing.upgrade() {
+            let _ = outgoing.send(message);
+        }
     }
 }

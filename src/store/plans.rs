@@ -107,13 +107,16 @@ fn read_snapshot(layout: &Layout, dir: &Path) -> Result<Result<Snapshot, String>
 
 pub fn read_spec(layout: &Layout, dir: &Path) -> Result<Result<PlanSpec, Unreadable>, StoreError> {
     #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
     struct Decomposition {
+        #[serde(rename = "format")]
+        _format: u64,
         goal: Text,
         steps: Vec<StepSpec>,
     }
     let read = read_part(layout, &dir.join(DECOMPOSITION), Versioned::parse)?
         .map_err(Unreadable::Decomposition);
-    Ok(read.map(|Decomposition { goal, steps }| PlanSpec { goal, steps }))
+    Ok(read.map(|Decomposition { goal, steps, .. }| PlanSpec { goal, steps }))
 }
 
 fn read_part<T>(

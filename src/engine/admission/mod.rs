@@ -10,7 +10,7 @@ use jiff::Timestamp;
 
 use continuing::{Occasion, not_resumed};
 
-use super::coordinator::{Action, ClientId, Control, Input, Order, Surveyed};
+use super::coordinator::{Action, ClientId, Control, Coordinator, Input, Order, Surveyed};
 use super::runtime::{Handle, Message};
 use super::{Context, Found, blocking, lookup};
 use crate::link::Role;
@@ -86,8 +86,8 @@ impl Admission {
         }
     }
 
-    pub fn choose_model(&mut self, name: String) -> Result<(), Refusal> {
-        let chosen = Context::new(self.own.config.choosing(&name), &self.engine.pools);
+    pub fn choose_model(&mut self, name: &str) -> Result<(), Refusal> {
+        let chosen = Context::new(self.own.config.choosing(name), &self.engine.pools);
         chosen.models.check(name.trim()).map_err(Refusal)?;
         chosen.tools.start();
         self.own = chosen;
@@ -210,7 +210,7 @@ impl Admission {
     }
 
     async fn recover(&self) -> Admitted {
-        let chains = self.engine.peek(|own| own.open_chains()).await.into_iter();
+        let chains = self.engine.peek(Coordinator::open_chains).await.into_iter();
         let roots = chains.filter(|(_, is_unattended)| !is_unattended).map(|(root, _)| root);
         let (mut contexts, mut notes) =
             self.continuing_all(roots.collect(), Occasion::Recovery).await;

@@ -20,19 +20,17 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         let Some(header) = self.state.header(id).cloned() else {
             return Err(Refusal(format!("no plan \"{id}\"; it has just been removed")));
         };
-        if let Control::Discard = control {
-            self.unreadable.remove(id);
-            self.abort(Subject::plan(&header));
-            return Ok(Done::default());
-        }
-        if let Some(cause) = self.unreadable.get(id) {
-            return Err(Found::refusal(id, cause));
-        }
         if !self.state.unfinished.contains_key(id) {
             // A console may have let go of it, or never have had it.
             self.show_plan(&self.state.plans[id].clone());
         }
         match control {
+            Control::Discard => {
+                self.unreadable.remove(id);
+                self.abort(Subject::plan(&header));
+                Ok(Done::default())
+            }
+            _ if let Some(cause) = self.unreadable.get(id) => Err(Found::refusal(id, cause)),
             Control::Resume => self.resume(id, header.root),
             Control::Rerun { steps, rerun } => {
                 self.rerun(id, &steps, rerun).map(|()| Done::waking(header.root))
@@ -44,7 +42,6 @@ impl<C: AsRef<Terms>> Coordinator<C> {
                 let done = self.discard_step(id, &step, wakes, discards)?;
                 Ok(if wakes { Done::waking(header.root) } else { done })
             }
-            Control::Discard => Ok(Done::default()),
         }
     }
 

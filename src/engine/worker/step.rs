@@ -62,14 +62,13 @@ impl StepTask {
 
     async fn delegate(&self, worker: &mut Worker) -> Result<Text, Stop> {
         let failed_plan = match worker.fold.children().last().cloned() {
-            None => None,
             Some((_, None)) => return Err(Stop::Suspended),
             Some((_, Some(ToolResult { output, is_error: false }))) => return Ok(output),
             Some((_, Some(failure))) if !worker.fold.is_revived() => {
                 return Err(Stop::Failed(failure.output));
             }
             Some((Child::Plan(id), _)) => Some(id),
-            Some((Child::Agent(_), _)) => None,
+            Some((Child::Agent(_), _)) | None => None,
         };
         worker.pass(Gate::Action).await;
         let (context, agent) = (worker.context.clone(), self.lineage.agent.clone());

@@ -4,6 +4,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 use super::*;
+use crate::link::socket;
 use crate::protocol::ConversationId;
 use crate::store::{Lock, Writer, Written, free_space};
 
@@ -22,7 +23,7 @@ impl Owner {
     fn with(store: &Store, on_report: impl Fn(&Written) + Send + 'static) -> Self {
         let (sender, reports) = mpsc::channel();
         let lock = Lock::take(&store.layout()).unwrap().unwrap();
-        fs::write(store.layout().socket(), "").unwrap();
+        fs::write(store.layout().state_dir().join(socket::NAME), "").unwrap();
         let report = move |news| {
             on_report(&news);
             drop(sender.send(news));
@@ -144,9 +145,9 @@ fn an_idle_writer_tells_of_a_deleted_socket_and_of_a_move() {
     let store = Store::new();
     let owner = Owner::of(&store);
     for _ in 0..2 {
-        fs::remove_file(store.layout().socket()).unwrap();
+        fs::remove_file(store.layout().state_dir().join(socket::NAME)).unwrap();
         owner.expect(&["Checked"]);
-        fs::write(store.layout().socket(), "").unwrap();
+        fs::write(store.layout().state_dir().join(socket::NAME), "").unwrap();
     }
     let elsewhere = TempDir::new().unwrap();
     fs::rename(store.dir.path(), elsewhere.path().join("moved")).unwrap();

@@ -49,7 +49,11 @@ fn format_1_opens_whole_and_its_work_goes_on() {
 }
 
 #[test]
-fn format_1_with_delegated_work_goes_on_and_repeats_nothing() {
+fn delegated_work_of_each_format_goes_on_and_repeats_nothing() {
+    ["format-1-delegated", "format-2-delegated"].into_iter().for_each(delegated_work_goes_on);
+}
+
+fn delegated_work_goes_on(fixture: &str) {
     let model = routing::model(
         |_| Route::chitchat(),
         |request| match step(request) {
@@ -61,7 +65,7 @@ fn format_1_with_delegated_work_goes_on_and_repeats_nothing() {
             _ => Reply::text("handed back"),
         },
     );
-    let project = with_state(Project::new(&model), "format-1-delegated");
+    let project = with_state(Project::new(&model), fixture);
     let resumed = project.run(&["plan", "resume"]).success();
     let mut answers: Vec<_> = resumed.stdout.lines().collect();
     answers.sort_unstable();

@@ -44,6 +44,7 @@ fn an_unknown_step_key_or_variant_is_refused_by_name() {
         ["decomposition", "snapshot"].map(|name| format!("{}/{name}.json", folder(&id)));
     for (file, old, new, name) in [
         (&*decomposition, r#""description":"c""#, r#""hover":"c""#, "hover"),
+        (&decomposition, r#""goal":"#, r#""dials":1,"goal":"#, "dials"),
         (&snapshot, r#""entry":"reply""#, r#""entry":"dreamt""#, "dreamt"),
         (&snapshot, r#""state":"pending""#, r#""state":"asleep""#, "asleep"),
         (&snapshot, r#""finish":"stop""#, r#""finish":"bored""#, "bored"),
@@ -75,11 +76,8 @@ fn unknown_fields_and_a_kind_that_the_checkpoint_includes_are_passed_over() {
     let (model, project, id) = waiting();
     change(&project, LOG, r#""kind":"plan_step_started""#, r#""kind":"plan_sang""#);
     change(&project, LOG, r#""kind":"question_asked""#, r#""kind":"question_sung""#);
-    let [decomposition, snapshot] =
-        ["decomposition", "snapshot"].map(|name| format!("{}/{name}.json", folder(&id)));
-    for (file, field) in
-        [(LOG, "kind"), (CHECKPOINT, "grant"), (&decomposition, "goal"), (&snapshot, "entry")]
-    {
+    let snapshot = format!("{}/snapshot.json", folder(&id));
+    for (file, field) in [(LOG, "kind"), (CHECKPOINT, "grant"), (&snapshot, "entry")] {
         change(&project, file, &format!("\"{field}\":"), &format!("\"colour\":[1],\"{field}\":"));
     }
     let question = project.run(&["inbox", "--json"]).success().json().remove(0);
