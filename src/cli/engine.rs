@@ -36,10 +36,15 @@ pub async fn serve() -> Result<(), Failure> {
         .map_err(std::io::Error::from)?;
     let Some(mut engine) = engine else { return Ok(()) };
     tokio::select! {
-        _ = engine.ended() => return Ok(()),
-        _ = &mut ending => engine.close(),
+        parting = engine.ended() => tokio::select! {
+            () = parting.notified(false) => {}
+            _ = ending => {}
+        },
+        _ = &mut ending => {
+            engine.close();
+            engine.ended().await.notified(true).await;
+        }
     }
-    engine.ended().await;
     Ok(())
 }
 

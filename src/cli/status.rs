@@ -13,7 +13,7 @@ use super::{Failure, Output};
 use crate::client;
 use crate::config::{Project, User};
 use crate::link::Greeting;
-use crate::protocol::text::counted;
+use crate::protocol::text::{counted, one_line};
 use crate::protocol::{Flags, Launch};
 use crate::state::{Medium, News, Seen};
 
@@ -26,6 +26,7 @@ struct Report {
     pid: Option<u32>,
     version: Option<String>,
     consoles: usize,
+    delay: Option<String>,
     #[serde(flatten)]
     news: News,
 }
@@ -74,6 +75,7 @@ impl Report {
         Ok(Self {
             project: project.root().to_string_lossy().into_owned(),
             pid: owner.as_ref().map(|owner| owner.pid),
+            delay: owner.as_ref().and_then(|owner| owner.delay.clone()),
             version: owner.map(|owner| owner.version.release),
             consoles,
             news: News::of(&state, &seen, now),
@@ -90,6 +92,9 @@ impl Report {
         let mut text = format!("{}\n{engine}", self.project);
         if self.consoles == 0 && self.news.is_worth_showing {
             let _ = write!(text, " · {}", self.news.period(&TimeZone::system()));
+        }
+        if let Some(reason) = &self.delay {
+            let _ = write!(text, "\nwaiting for the model: {}", one_line(reason, 200));
         }
         for line in self.news.lines(&SHELL) {
             text.push('\n');

@@ -15,7 +15,7 @@ use crate::client::{self, Connection, Pacing};
 use crate::config::Config;
 use crate::engine::{Context, Engine, Parting, Pools, StartError};
 use crate::link::{Farewell, Role};
-use crate::protocol::{Command, Mode, text};
+use crate::protocol::{ChainId, Command, Launch, Mode, text};
 use crate::store::{self, Layout};
 
 const GOES_ON: &str = "the work goes on in the reyn that runs this project";
@@ -54,17 +54,27 @@ async fn attend(config: &Config, command: &Command, output: Output) -> Result<()
     let signal = match result {
         Err(signal) => signal,
         Ok(result) => tokio::select! {
-            parting = engine.ended() => return result.inspect(|()| warn_of(parting)),
-            signal = ending => signal,
+            parting = engine.ended() => {
+                let result = result.inspect(|()| warn_of(&parting));
+                tokio::select! {
+                    () = parting.notified(false) => return result,
+                    _ = ending => return result,
+                }
+            }
+            signal = &mut ending => signal,
         },
     };
     engine.close();
-    hand_over(config, engine.ended().await).await;
+    let mut parting = engine.ended().await;
+    hand_over(config, std::mem::take(&mut parting.stranded)).await;
+    parting.notified(true).await;
     Err(Failure::Stopped(signal, "all recorded work is kept; go on with `reyn plan resume`"))
 }
 
 /// `reyn plan wait`
 pub async fn wait(config: &Config, prefix: &str, output: Output) -> Result<(), Failure> {
+    // An owner may be writing deleted files back.
+    client::greeting(&config.project).await?;
     let ending = process::ending_signal()?;
     let plan = Stored::open(&config.project)?.plan(prefix)?;
     let work =
@@ -131,8 +141,8 @@ async fn prepare(context: Arc<Context>, command: &Command) -> Result<Arc<Context
 }
 
 /// The command's own work is recorded, whatever failed after it.
-fn warn_of(parting: Parting) {
-    if let Farewell::Halted(reason) = parting.farewell {
+fn warn_of(parting: &Parting) {
+    if let Farewell::Halted(reason) = &parting.farewell {
         Output::note(&format!("warning: {reason}"));
     }
 }
@@ -178,8 +188,8 @@ async fn leave_with_engine(
 }
 
 /// Work that other commands detached is not this one's to end.
-async fn hand_over(config: &Config, parting: Parting) {
-    for (root, launch) in parting.stranded {
+async fn hand_over(config: &Config, stranded: Vec<(ChainId, Launch)>) {
+    for (root, launch) in stranded {
         let theirs = Config::load(config.project.clone(), launch, false).map_err(Failure::from);
         let (command, (unheard, _)) = (Command::Continue { root }, mpsc::unbounded_channel());
         if let Err(failure) = async { leave_with_engine(&theirs?, &command, &unheard).await }.await

@@ -66,7 +66,19 @@ impl Pacing {
 
 /// The owner's own account of itself. It does not count as a client, and starts nothing.
 pub async fn greeting(project: &Project) -> Result<Option<Greeting>, ClientError> {
-    Ok(Connection::open(project).await?.map(|(greeting, _)| greeting))
+    Ok(owner(project).await?.map(|(greeting, _)| greeting))
+}
+
+/// Waits for one that holds the lock and does not listen, as just after its files were deleted.
+async fn owner(project: &Project) -> Result<Option<(Greeting, Connection)>, ClientError> {
+    let mut pacing = Pacing::default();
+    loop {
+        let owner = Connection::open(project).await?;
+        if owner.is_some() || !Lock::is_held(&Layout::new(project)) {
+            return Ok(owner);
+        }
+        pacing.wait(project).await?;
+    }
 }
 
 /// `None` if no owner takes clients now. One that is older and idle is asked to leave.
@@ -119,7 +131,7 @@ pub async fn attach(
 
 /// Ends the owner, and gives its process id once it has gone.
 pub async fn stop(project: &Project) -> Result<Option<u32>, ClientError> {
-    let Some((owner, mut connection)) = Connection::open(project).await? else { return Ok(None) };
+    let Some((owner, mut connection)) = owner(project).await? else { return Ok(None) };
     if owner.version.takes_requests() {
         connection.send(ToEngine::Stop);
     } else {

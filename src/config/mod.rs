@@ -81,6 +81,14 @@ impl Config {
         config
     }
 
+    /// Whether `--model` with this name chooses a server too.
+    pub fn names_server(&self, model: &str) -> bool {
+        model.contains('/')
+            || model == "builtin"
+            || CLASSES.contains(&model)
+            || self.settings.models.contains_key(model)
+    }
+
     /// Whether any file or flag names a model.
     pub fn has_model(&self) -> bool {
         !self.settings.models.is_empty()
@@ -89,9 +97,12 @@ impl Config {
     fn load_as(
         user: User,
         project: Project,
-        launch: Launch,
+        mut launch: Launch,
         trusts: bool,
     ) -> Result<Self, ConfigError> {
+        if let (Some(path), None) = (&launch.flags.config, &launch.config_text) {
+            launch.config_text = Some(read_text(path.as_ref())?);
+        }
         let flags = &launch.flags;
         let given = flags.config.as_deref().map(Path::new);
         let mut tree = layers::defaults()?;
@@ -125,8 +136,9 @@ impl Config {
         }
 
         warnings.extend(files.iter().filter_map(|file| misnamed(file, named.as_deref())));
-        if let Some(path) = given {
-            layers::overlay(&mut tree, layers::read(path)?);
+        if let Some((path, text)) = given.zip(launch.config_text.as_ref()) {
+            let layer = Node::parse(text, &path.to_string_lossy())?;
+            layers::overlay(&mut tree, layers::normalised(layer)?);
         }
         files.extend(named);
         let key_variables = variables::of_keys(&tree);

@@ -73,12 +73,7 @@ impl Engine {
 
     /// Waits until it has let go of the project.
     pub async fn ended(&mut self) -> Parting {
-        (&mut self.runtime).await.unwrap_or_else(|_| Parting {
-            farewell: Farewell::Halted(
-                "a bug in reyn ended its engine; see the diagnostics log".into(),
-            ),
-            stranded: Vec::new(),
-        })
+        (&mut self.runtime).await.unwrap_or_else(|_| Parting::after_panic())
     }
 }
 

@@ -22,7 +22,7 @@ use crate::{clock, tools};
 
 /// The most inputs between two looks at the clock, so that a flood of them delays no alarm.
 const BATCH: usize = 1024;
-const LAST_WORDS: Duration = Duration::from_secs(5);
+const LAST_WORDS: Duration = Duration::from_secs(1);
 
 type Look = Box<dyn FnOnce(&Coordinator<Context>) + Send>;
 
@@ -74,6 +74,22 @@ pub struct Parting {
     pub farewell: Farewell,
     /// Detached work that it cut short, with what each was started with.
     pub stranded: Vec<(ChainId, Launch)>,
+    notifications: JoinSet<()>,
+}
+
+impl Parting {
+    pub(super) fn after_panic() -> Self {
+        let reason = "a bug in reyn ended its engine; see the diagnostics log";
+        let farewell = Farewell::Halted(reason.into());
+        Self { farewell, stranded: Vec::new(), notifications: JoinSet::new() }
+    }
+
+    /// Waits for `notify.command`, but not for long if someone waits for this process to end.
+    pub async fn notified(self, is_hurried: bool) {
+        let is_hurried = is_hurried || self.farewell == Farewell::Stopped;
+        let patience = if is_hurried { LAST_WORDS } else { Duration::MAX };
+        clock::timeout(patience, self.notifications.join_all()).await;
+    }
 }
 
 pub struct Runtime {
@@ -272,14 +288,8 @@ impl Runtime {
             let _ = outgoing.send(ToClient::Bye(farewell.clone()));
         }
         drop(self.coordinator);
-        // `reyn stop` waits for this process, and not for long.
-        let patience = if farewell == Farewell::Stopped { LAST_WORDS } else { Duration::MAX };
-        tokio::join!(
-            self.server.ended(),
-            clock::timeout(patience, self.notifications.join_all()),
-            self.handle.pools.shut_down()
-        );
-        Parting { farewell, stranded: self.stranded }
+        tokio::join!(self.server.ended(), self.handle.pools.shut_down());
+        Parting { farewell, stranded: self.stranded, notifications: self.notifications }
     }
 }
 

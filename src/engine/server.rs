@@ -126,13 +126,15 @@ async fn serve(stream: UnixStream, engine: Handle, closing: CancellationToken) -
 
 /// Gives the client's first line.
 async fn greet(engine: &Handle, lines: &mut Lines, writer: &mut OwnedWriteHalf) -> Option<String> {
-    let (consoles, is_idle) = engine.peek(|own| (own.consoles(), own.is_idle())).await;
+    let look = engine.peek(|own| (own.consoles(), own.is_idle(), own.delay()));
+    let (consoles, is_idle, delay) = look.await;
     let greeting = Greeting {
         pid: std::process::id(),
         version: Version::own(),
         project: Some(engine.project.identity()),
         consoles,
         is_idle,
+        delay,
         ..Greeting::default()
     };
     writer.write_all(&socket::line(&greeting)).await.ok()?;

@@ -19,6 +19,8 @@ pub struct Greeting {
     pub consoles: usize,
     /// It has no work and no client.
     pub is_idle: bool,
+    /// Why a model call is waiting to be tried again, if one is.
+    pub delay: Option<String>,
     /// Empty. A client of release 0.1 takes no greeting without it, and so could not be told why it
     /// is refused.
     pub settings: String,

@@ -118,6 +118,12 @@ impl Models {
         Ok(ModelReply { duration_ms: started.elapsed().as_millis() as u64, ..reply })
     }
 
+    /// `origins` are those of recorded replies. A server that gave one, also to an earlier process,
+    /// is at the right address, so it is waited for when it cannot be reached.
+    pub fn recall_answers(&self, model: Option<&str>, origins: &BTreeSet<String>) {
+        self.remote(model).inspect(|remote| remote.recall_answer(origins));
+    }
+
     /// Whether the user has named any model. If not, the built-in one answers.
     pub fn is_configured(&self) -> bool {
         self.settings(None).is_some()

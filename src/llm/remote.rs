@@ -1,5 +1,6 @@
 //! One model behind HTTP, and the only place where a call is tried again.
 
+use std::collections::BTreeSet;
 use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -77,6 +78,12 @@ impl Remote {
             origin,
             endpoint,
         })
+    }
+
+    pub fn recall_answer(&self, origins: &BTreeSet<String>) {
+        if origins.contains(&self.origin) {
+            self.server.note_answer();
+        }
     }
 
     pub fn context(&self) -> usize {

@@ -44,10 +44,19 @@ pub struct Progress {
     pub metered: Usage,
     /// What replays would have cost.
     pub saved: Usage,
+    /// The `origin` of each model that has answered its steps. If one is gone, that is an outage.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub origins: BTreeSet<String>,
     pub steps: Vec<Step>,
 }
 
 impl Progress {
+    fn note_origin(&mut self, origin: &str) {
+        if !origin.is_empty() && !self.origins.contains(origin) {
+            self.origins.insert(origin.to_owned());
+        }
+    }
+
     /// With what its skills and agents spent.
     pub fn cost(&self) -> Usage {
         [self.usage, self.delegated].into_iter().sum()
@@ -272,6 +281,7 @@ impl Plan {
             Kind::PlanStepStarted => StepState::Running,
             Kind::LlmCalled { reply, .. } => {
                 attempt.usage += reply.usage;
+                self.progress.note_origin(&reply.origin);
                 self.progress.usage += reply.usage;
                 self.progress.metered += reply.usage;
                 return;
@@ -303,6 +313,7 @@ impl Plan {
     pub fn follow_delegate(&mut self, job: &Job, event: &Event) {
         if let Kind::LlmCalled { reply, .. } = &event.kind {
             self.progress.delegated += reply.usage;
+            self.progress.note_origin(&reply.origin);
             self.progress.metered += reply.usage;
         }
         if let Some(at) = self.current(job) {

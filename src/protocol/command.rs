@@ -35,6 +35,8 @@ pub enum Command {
     },
     /// Applies the resume policy to everything that an earlier process left unfinished.
     Recover,
+    /// As `Recover`, for a console whose engine has gone. Its flags replace none of the work's.
+    CarryOn,
     /// Takes over a chain from an owner that has just left.
     Continue {
         root: ChainId,
@@ -87,6 +89,7 @@ impl Command {
             Self::Send { .. }
                 | Self::RunPlan { .. }
                 | Self::Recover
+                | Self::CarryOn
                 | Self::Continue { .. }
                 | Self::Resume { .. }
                 | Self::Rerun { .. }

@@ -8,17 +8,19 @@ use std::{env, fmt, io};
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Launch {
     pub flags: Flags,
     pub env: Env,
+    /// What the command read from `flags.config`, which may be a pipe that no other process has.
+    pub config_text: Option<String>,
     /// The folder that the command was started in. A path that is not UTF-8 has no JSON form.
     folder: OsString,
 }
 
 impl Launch {
     pub fn new(flags: Flags, env: Env, folder: PathBuf) -> Self {
-        Self { flags, env, folder: folder.into() }
+        Self { flags, env, config_text: None, folder: folder.into() }
     }
 
     pub fn of_this_process(flags: Flags) -> io::Result<Self> {
@@ -27,6 +29,13 @@ impl Launch {
 
     pub fn folder(&self) -> &Path {
         self.folder.as_ref()
+    }
+}
+
+/// Leaves out the settings' text, which may hold keys.
+impl fmt::Debug for Launch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Launch").field("folder", &self.folder).finish_non_exhaustive()
     }
 }
 

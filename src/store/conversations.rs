@@ -36,7 +36,7 @@ fn add(state: &mut State, agent: &AgentName, entry: ChatEntry) {
     let ChatEntry { seq, ts, role, text, conversation_id: named, .. } = entry;
     let id = named.clone().unwrap_or_else(|| state.current_id(agent));
     let conversation = state.open_conversation(agent, &id);
-    let goal = text.split_once("] started: ").filter(|_| role == Role::Status);
+    let goal = (role == Role::Status).then(|| text.split_once("] started: ")).flatten();
     conversation.extend(seq, ts, goal.map_or(&*text, |(_, goal)| goal));
     if named.is_none() {
         conversation.unnamed = seq;

@@ -38,6 +38,12 @@ impl Lock {
         Ok(Some(Self { file, _folder: folder }))
     }
 
+    /// The look can make an owner that is just starting try again.
+    pub fn is_held(layout: &Layout) -> bool {
+        let folder = layout.project().folder().read(".".as_ref());
+        folder.is_ok_and(|folder| matches!(folder.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+
     /// The process whose writer holds the lock, or held it last.
     pub fn holder(layout: &Layout) -> Option<u32> {
         String::from_utf8(layout.read(&layout.lock()).ok()??).ok()?.trim().parse().ok()

@@ -136,6 +136,14 @@ impl Tape {
         })
     }
 
+    /// The [`ModelReply::origin`] of each reply.
+    pub fn origins(&self) -> impl Iterator<Item = &String> {
+        self.0.iter().filter_map(|entry| match entry {
+            Entry::Reply { reply, .. } => Some(&reply.origin),
+            _ => None,
+        })
+    }
+
     /// The tool that has begun and not ended, and its action.
     pub fn current_tool(&self) -> Option<(&str, &str)> {
         match self.0.last() {

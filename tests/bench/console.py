@@ -105,6 +105,8 @@ def busy(rig: Rig) -> Sample:
     """One console starts the engine and the plan. A second attaches, and is typed into."""
     with project(rig) as folder:
         add_history(folder, 10_000, 1_000_000)
+        # The first owner of a history with no state reads all of it, once.
+        ask(rig, folder, "plan", "resume")
         write_plan(folder, "streaming:100")
         os.sync()
         rig.log()

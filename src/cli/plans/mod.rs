@@ -171,11 +171,18 @@ impl Change {
 pub fn read_file(file: &Path) -> Result<PlanSpec, Failure> {
     let name = file.to_string_lossy();
     let invalid = |cause| Failure::Usage(format!("{name} is not a valid plan: {cause}"));
-    let document = Node::parse(&input::read_file(file)?, &name)?;
-    if document.is_null() {
-        return Err(invalid("it is empty; a plan has a goal and steps".to_owned()));
-    }
-    let spec = document.read(&mut Vec::new())?;
+    let source = input::read_file(file)?;
+    // A large plan is written by a program. Its exact JSON needs no leniency and no line numbers,
+    // which would take most of the time before its first step.
+    let spec = if let Ok(spec) = serde_json::from_str(&source) {
+        spec
+    } else {
+        let document = Node::parse(&source, &name)?;
+        if document.is_null() {
+            return Err(invalid("it is empty; a plan has a goal and steps".to_owned()));
+        }
+        document.read(&mut Vec::new())?
+    };
     Graph::new(&spec).map_err(|fault| invalid(fault.0))?;
     Ok(spec)
 }

@@ -4,13 +4,14 @@
 //! Otherwise it gets its saved flags, the files as they are now, and the environment of the command.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::sync::Arc;
 
 use super::Admission;
 use crate::config::Config;
 use crate::engine::{Context, blocking};
 use crate::link::{Role, Waiting};
-use crate::protocol::{ChainId, Flags, Launch, Refusal};
+use crate::protocol::{ChainId, Flags, Refusal};
 
 const FOREIGN: &str = "this work was not started by you, and the project is not trusted. Run it with \
     --trust, or discard it";
@@ -26,37 +27,45 @@ pub enum Occasion {
     Incidental,
 }
 
+#[derive(Default)]
+struct Findings {
+    /// Spares chains with the same flags a second reading of the files.
+    loaded: Vec<Arc<Context>>,
+    notes: BTreeSet<String>,
+}
+
 impl Admission {
+    /// Also gives any warning.
     pub(super) async fn continuing(
         &self,
         root: &ChainId,
         occasion: Occasion,
-    ) -> Result<Arc<Context>, Refusal> {
-        self.context_for(root, occasion, &mut Vec::new()).await
+    ) -> Result<(Arc<Context>, BTreeSet<String>), Refusal> {
+        let mut found = Findings::default();
+        Ok((self.context_for(root, occasion, &mut found).await?, found.notes))
     }
 
-    /// Also gives why the others cannot go on.
+    /// Also gives any warnings, and why the others cannot go on.
     pub(super) async fn continuing_all(
         &self,
         roots: BTreeSet<ChainId>,
         occasion: Occasion,
     ) -> (BTreeMap<ChainId, Arc<Context>>, BTreeSet<String>) {
-        let (mut contexts, mut notes, mut loaded) = (BTreeMap::new(), BTreeSet::new(), Vec::new());
+        let (mut contexts, mut found) = (BTreeMap::new(), Findings::default());
         for root in roots {
-            match self.context_for(&root, occasion, &mut loaded).await {
+            match self.context_for(&root, occasion, &mut found).await {
                 Ok(context) => drop(contexts.insert(root, context)),
-                Err(refusal) => drop(notes.insert(not_resumed(&refusal))),
+                Err(refusal) => drop(found.notes.insert(not_resumed(&refusal))),
             }
         }
-        (contexts, notes)
+        (contexts, found.notes)
     }
 
-    /// `loaded` spares chains with the same flags a second reading of the files.
     async fn context_for(
         &self,
         root: &ChainId,
         occasion: Occasion,
-        loaded: &mut Vec<Arc<Context>>,
+        found: &mut Findings,
     ) -> Result<Arc<Context>, Refusal> {
         let roots = BTreeSet::from([root.clone()]);
         let chain = root.clone();
@@ -72,10 +81,10 @@ impl Admission {
             None => blocking(move || saved_flags(&config, &chain)).await?,
         };
         let is_named = occasion == Occasion::Named;
-        let flags = match saved.clone() {
+        let mut flags = match saved.clone() {
             None => self.own.config.launch.flags.clone(),
             Some(saved) if is_named || (occasion == Occasion::Recovery && is_interrupted) => {
-                self.given(held.is_some(), &saved).over(&saved)
+                self.replacing(saved, held.is_some())
             }
             Some(saved) => saved,
         };
@@ -84,13 +93,30 @@ impl Admission {
         if let Some(held) = held.filter(|_| !(is_changed || (has_ended && is_named))) {
             return Ok(held);
         }
+        let replaced = is_changed.then(|| flags.clone());
+        let own = &self.own.config.launch.flags;
+        if let Some(lost) =
+            flags.config.take_if(|path| own.config.as_ref() != Some(path) && is_gone(path.as_ref()))
+        {
+            let lost = format!(
+                "it was started with --config {}, which is no longer there",
+                lost.display()
+            );
+            if self.role == Role::Console {
+                return Err(Refusal(format!(
+                    "{lost}; continue it from a shell, with or without another"
+                )));
+            }
+            found.notes.insert(format!("warning: this work goes on with other settings: {lost}"));
+            flags.config.clone_from(&own.config);
+        }
         let known =
-            loaded.iter().chain([&self.own]).find(|known| known.config.launch.flags == flags);
+            found.loaded.iter().chain([&self.own]).find(|known| known.config.launch.flags == flags);
         let context = match known.cloned() {
             Some(known) => known,
-            None => self.load(flags.clone()).await.inspect(|new| loaded.push(new.clone()))?,
+            None => self.load(flags.clone()).await.inspect(|new| found.loaded.push(new.clone()))?,
         };
-        if is_changed {
+        if let Some(flags) = replaced {
             let (config, root) = (context.config.clone(), root.clone());
             let saved = blocking(move || config.user.replace_flags(&config.project, &root, &flags));
             saved.await.map_err(|error| Refusal(error.to_string()))?;
@@ -100,22 +126,36 @@ impl Admission {
 
     /// A console's flags were given for its own work, long before. Of work that the engine holds it
     /// changes only the model, and only if the operator has chosen one there.
-    fn given(&self, is_held: bool, saved: &Flags) -> Flags {
+    fn replacing(&self, mut saved: Flags, is_held: bool) -> Flags {
         let mut given = self.own.config.launch.flags.clone();
         if is_held && self.role == Role::Console {
             given = Flags { chosen: given.chosen, ..Flags::default() };
         }
         let is_attended = self.role == Role::Console && saved.unattended.is_some();
-        Flags { unattended: given.unattended.or(is_attended.then_some(false)), ..given }
+        given.unattended = given.unattended.or(is_attended.then_some(false));
+        if given.model.as_ref().is_some_and(|model| self.own.config.names_server(model)) {
+            saved.api_base = None;
+        }
+        given.over(&saved)
     }
 
     async fn load(&self, flags: Flags) -> Result<Arc<Context>, Refusal> {
         let Config { project, launch, .. } = &*self.own.config;
-        let launch = Launch::new(flags, launch.env.clone(), launch.folder().to_owned());
+        let mut launch = launch.clone();
+        launch.config_text.take_if(|_| flags.config != launch.flags.config);
+        launch.flags = flags;
         let project = project.clone();
         let config = blocking(move || Config::load(project, launch, false)).await;
         Ok(Context::new(config.map_err(|error| Refusal(error.0))?, &self.engine.pools))
     }
+}
+
+/// A name such as `/dev/stdin` means something else in each process.
+fn is_gone(config: &Path) -> bool {
+    config.starts_with("/dev/fd")
+        || config.starts_with("/proc")
+        || config == "/dev/stdin"
+        || !config.is_file()
 }
 
 pub fn not_resumed(refusal: &Refusal) -> String {

@@ -3,7 +3,7 @@
 
 mod continuing;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -48,7 +48,8 @@ impl Admission {
             Command::RemoveConversation { conversation } => {
                 plain(Action::RemoveConversation(conversation))
             }
-            Command::Recover => self.recover().await?,
+            Command::Recover => self.recover(Occasion::Recovery).await?,
+            Command::CarryOn => self.recover(Occasion::Incidental).await?,
             Command::Continue { root } => {
                 let context = self.continuing(&root, Occasion::Incidental).await?;
                 self.waking(Action::Continue, root, context)?
@@ -95,8 +96,15 @@ impl Admission {
     }
 
     /// A shell is refused a model that cannot be used. In a console, the failure shows in the chat.
-    fn waking(&self, action: Action, root: ChainId, context: Arc<Context>) -> Admitted {
-        let notes = if self.role == Role::Console { Vec::new() } else { context.check_model()? };
+    fn waking(
+        &self,
+        action: Action,
+        root: ChainId,
+        (context, warnings): (Arc<Context>, BTreeSet<String>),
+    ) -> Admitted {
+        let mut notes =
+            if self.role == Role::Console { Vec::new() } else { context.check_model()? };
+        notes.extend(warnings);
         context.tools.start();
         Ok(Order { action, contexts: [(root, context)].into(), note: notes.join("\n") })
     }
@@ -124,7 +132,7 @@ impl Admission {
         }
         let (Addressee { agent, conversation }, root) = (to, self.new_chain().await?);
         let action = Action::Send { root: root.clone(), agent, conversation, text, mode };
-        self.waking(action, root, self.own.clone())
+        self.waking(action, root, (self.own.clone(), BTreeSet::new()))
     }
 
     async fn run_plan(&self, to: Addressee, spec: PlanSpec) -> Admitted {
@@ -136,7 +144,7 @@ impl Admission {
             ..self.own.new_header(to.agent, root.clone())
         };
         let plan = Plan::new(header, spec).map_err(|invalid| Refusal(invalid.0))?;
-        self.waking(Action::RunPlan(Box::new(plan)), root, self.own.clone())
+        self.waking(Action::RunPlan(Box::new(plan)), root, (self.own.clone(), BTreeSet::new()))
     }
 
     async fn id(&self, prefix: &str) -> Result<PlanId, Refusal> {
@@ -169,7 +177,7 @@ impl Admission {
         if let Control::Rerun { steps, rerun: Rerun::Edit(edit) } = &control {
             let edited =
                 plan.find_steps(steps)?.into_iter().map(|at| edit.applied_to(plan.step_spec(at)));
-            context.check_steps(&agent, &edited.collect::<Vec<_>>()).await?;
+            context.0.check_steps(&agent, &edited.collect::<Vec<_>>()).await?;
         }
         self.waking(Action::Control(id, control), root, context)
     }
@@ -179,7 +187,7 @@ impl Admission {
         let PlanHeader { id, root, .. } = self.find(prefix).await?.plan()?.header;
         let context = self.continuing(&root, Occasion::Incidental).await.ok();
         let wakes = self.role == Role::Console && context.is_some();
-        let contexts = context.map(|context| (root, context)).into_iter().collect();
+        let contexts = context.map(|(context, _)| (root, context)).into_iter().collect();
         Ok(Order { contexts, ..plain(Action::Control(id, Control::DiscardStep { step, wakes })) })
     }
 
@@ -196,7 +204,7 @@ impl Admission {
         let occasion = if is_named { Occasion::Named } else { Occasion::Incidental };
         let context = self.continuing(root, occasion).await?;
         if let (Choice::Always, Ask::Approval(approval)) = (answer.choice, ask) {
-            let (config, grant) = (context.config.clone(), approval.grant.clone());
+            let (config, grant) = (context.0.config.clone(), approval.grant.clone());
             let saved = blocking(move || config.user.grant(&config.project, &grant)).await;
             saved.map_err(|error| Refusal(format!("cannot save the approval: {error}")))?;
         }
@@ -209,11 +217,10 @@ impl Admission {
         Ok(order)
     }
 
-    async fn recover(&self) -> Admitted {
+    async fn recover(&self, occasion: Occasion) -> Admitted {
         let chains = self.engine.peek(Coordinator::open_chains).await.into_iter();
         let roots = chains.filter(|(_, is_unattended)| !is_unattended).map(|(root, _)| root);
-        let (mut contexts, mut notes) =
-            self.continuing_all(roots.collect(), Occasion::Recovery).await;
+        let (mut contexts, mut notes) = self.continuing_all(roots.collect(), occasion).await;
         // A shell leaves work whose model it cannot use, as for want of a key, to one that can.
         let mut refusal = None;
         contexts.retain(|_, context| {

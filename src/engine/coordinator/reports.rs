@@ -22,6 +22,14 @@ impl Running {
 }
 
 impl<C: AsRef<Terms>> Coordinator<C> {
+    /// Why a model call is waiting to be tried again, if one is.
+    pub fn delay(&self) -> Option<String> {
+        self.running.values().find_map(|running| match &running.delay {
+            Some(Live::Retry { reason, .. }) => Some(reason.clone()),
+            _ => None,
+        })
+    }
+
     /// The worker starts at once, so that it builds its prompt while its start is being synced.
     pub(super) fn spawn(&mut self, subject: Subject, task: Task) {
         let root = task.lineage().root;

@@ -56,7 +56,7 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         } else if plan.unsettled() == 0 {
             self.deliver(id);
         } else if plan.is_stuck() {
-            let error = failure(plan).into();
+            let error = failure(plan, !self.answers_to_operator(&subject)).into();
             self.record(subject, Kind::PlanFailed { error });
         }
     }
@@ -118,9 +118,15 @@ impl<C: AsRef<Terms>> Coordinator<C> {
             let last_plan =
                 conversation.as_ref().and_then(|own| self.state.plans.get(own.last_plan.as_ref()?));
             let last_plan = last_plan.map(|plan| (plan.header.id.clone(), plan.spec().clone()));
+            let payer = self.state.payer(&turn.job());
+            let for_plan = payer.into_iter().flat_map(|plan| &plan.progress().origins);
+            let origins = for_plan.chain(turn.tape.origins()).cloned().collect();
             let subject = turn.subject();
             self.record(subject.clone(), Kind::TurnStarted);
-            self.spawn(subject, Task::Turn(Box::new(TurnTask { turn, conversation, last_plan })));
+            self.spawn(
+                subject,
+                Task::Turn(Box::new(TurnTask { turn, origins, conversation, last_plan })),
+            );
         }
     }
 
@@ -187,10 +193,10 @@ fn outline(plan: &Plan) -> String {
 }
 
 /// One line for each cause, with the steps that it hit.
-fn failure(plan: &Plan) -> String {
+fn failure(plan: &Plan, awaited: bool) -> String {
     const CAUSES_NAMED: usize = 5;
     const STEPS_NAMED: usize = 8;
-    let (PlanHeader { id, awaited, .. }, causes) = (&plan.header, plan.causes());
+    let (id, causes) = (&plan.header.id, plan.causes());
     let mut lines = Vec::new();
     if causes.len() > 1 {
         let failed = plan.count(StepState::Failed);
@@ -198,7 +204,7 @@ fn failure(plan: &Plan) -> String {
     }
     for Cause { error, hits } in causes.iter().take(CAUSES_NAMED) {
         // The model that waits for it has no other way to read the error.
-        let error = if *awaited { error.to_string() } else { text::one_line(error, 300) };
+        let error = if awaited { error.to_string() } else { text::one_line(error, 300) };
         lines.push(format!("{}: {error}", plan.names(hits, STEPS_NAMED)));
     }
     if !awaited {

@@ -11,6 +11,7 @@ mod tool_call;
 mod tool_loop;
 mod turn;
 
+use std::collections::BTreeSet;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
@@ -133,12 +134,18 @@ struct Worker {
     reporter: Reporter,
     gate: Arc<Notify>,
     fold: Fold,
+    /// Of the models that had answered this work when the worker started.
+    origins: BTreeSet<String>,
 }
 
 /// Does `task`, and reports its end. `gate` is told when a [`Report::Wait`] is granted.
 pub async fn work(task: Task, context: Arc<Context>, reporter: Reporter, gate: Arc<Notify>) {
     let (lineage, fold) = (task.lineage(), Fold::of(task.tape()));
-    let mut worker = Worker { lineage, context, reporter, gate, fold };
+    let origins = match &task {
+        Task::Step(step) => step.origins.clone(),
+        Task::Turn(turn) => turn.origins.clone(),
+    };
+    let mut worker = Worker { lineage, context, reporter, gate, fold, origins };
     let work = match task {
         Task::Step(step) => step.run(&mut worker).boxed(),
         Task::Turn(turn) => turn.run(&mut worker).boxed(),
@@ -175,6 +182,7 @@ impl Worker {
         request: &Request,
     ) -> Result<ModelReply, Stop> {
         self.pass(Gate::ModelCall).await;
+        self.context.models.recall_answers(request.model.as_deref(), &self.origins);
         let reply = self.context.models.complete(request, &self.sink()).await?;
         self.record(Kind::LlmCalled { purpose, reply: Box::new(reply.clone()) });
         Ok(reply)

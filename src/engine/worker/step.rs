@@ -1,5 +1,6 @@
 //! One attempt at a step.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use super::prompt::{Prompt, share_out};
@@ -20,6 +21,8 @@ const INPUT_BYTES_PER_TOKEN: usize = 2;
 pub struct StepTask {
     pub lineage: Lineage,
     pub tape: Tape,
+    /// Of the models that have answered its plan.
+    pub origins: BTreeSet<String>,
     goal: Text,
     /// The skill that the plan is a run of.
     skill: Option<String>,
@@ -43,6 +46,7 @@ impl StepTask {
                 unattended: header.unattended,
             },
             tape: plan.steps()[step].unit.current.tape.clone(),
+            origins: plan.progress().origins.clone(),
             goal: plan.spec().goal.clone(),
             skill: header.skill.clone(),
             step: plan.step_spec(step).clone(),

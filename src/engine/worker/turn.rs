@@ -1,6 +1,6 @@
 //! One turn: route the message, then carry out the decision.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 use std::sync::Arc;
 
@@ -21,6 +21,8 @@ const COMBINE: &str = include_str!("../../../assets/prompts/combine.md");
 #[derive(Debug, Clone)]
 pub struct TurnTask {
     pub turn: Turn,
+    /// Of the models that have answered it, or the plan that it works for.
+    pub origins: BTreeSet<String>,
     /// Absent for unattended work.
     pub conversation: Option<Conversation>,
     /// The plan that a request to revise refers to, if it is in memory.

@@ -38,7 +38,7 @@ impl Owner {
         for update in &self.history.updates[known..] {
             match update {
                 ToClient::Plan(plan) => {
-                    commit.plans.push((plan.header.clone(), plan.spec().clone()))
+                    commit.plans.push((plan.header.clone(), plan.spec().clone()));
                 }
                 ToClient::Event(event) => commit.events.push(event.clone()),
                 _ => {}

@@ -82,11 +82,11 @@ impl App {
     }
 
     /// Gives whether there is unfinished work.
-    pub(super) fn recover(&mut self) -> bool {
+    pub(super) fn recover(&mut self, command: Command) -> bool {
         let state = &self.scene.state;
         let has_work = !state.unfinished.is_empty() || !state.turns.is_empty();
         if has_work {
-            self.request(Command::Recover);
+            self.request(command);
         }
         has_work
     }
@@ -149,7 +149,7 @@ impl App {
             );
         }
         if matches!(absence, Some(Farewell::Lost | Farewell::Left)) {
-            self.recover();
+            self.recover(Command::CarryOn);
         }
     }
 }

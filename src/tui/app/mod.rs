@@ -30,7 +30,7 @@ use super::theme::ACCENT;
 use super::{Host, ModelStatus};
 use crate::link::ToEngine;
 use crate::plan::StepState;
-use crate::protocol::{Addressee, AgentName, ChatEntry, Live, Refusal, Role, Text};
+use crate::protocol::{Addressee, AgentName, ChatEntry, Command, Live, Refusal, Role, Text};
 use crate::state::{Phase, Seen, State};
 
 const CHAT_PAGE: usize = 200;
@@ -140,7 +140,7 @@ impl App {
         for warning in std::mem::take(&mut self.options.warnings) {
             self.note(Role::Status, format!("warning: {warning}"));
         }
-        if !self.recover() && self.model.name.is_none() {
+        if !self.recover(Command::Recover) && self.model.name.is_none() {
             self.pick_model();
         }
         self.read(|host| host.typed(), |app, typed| app.chat.composer.prepend_history(typed));

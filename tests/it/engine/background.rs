@@ -205,3 +205,29 @@ fn prune_chooses_by_age_and_outcome() {
     assert_eq!(left_by(&["--failed"]), ids[3..]);
     project.run(&["plan", "prune", "--older-than", "soon"]).exits(2).stderr_has("number of days");
 }
+
+#[test]
+fn a_server_that_has_answered_a_plan_is_waited_for_by_the_next_engine() {
+    let model = stalling_once("b");
+    let project = Project::new(&model);
+    let (id, address) = (project.detach(CHAIN, &[]), model.address());
+    model.wait_for_step("b");
+    project.kill_engine();
+    drop(model);
+    project.run(&["plan", "resume", "--detach"]).success();
+    wait_until("the wait", || project.run(&["status"]).stdout.contains("waiting for the model"));
+    let back = Model::start_at(address, output);
+    project.run(&["plan", "wait", &id]).success();
+    assert_eq!(back.steps(), ["b", "c"]);
+}
+
+#[test]
+fn stop_finds_an_engine_whose_socket_has_just_been_deleted() {
+    let model = stalling_once("a");
+    let project = Project::new(&model);
+    let id = project.detach(CHAIN, &[]);
+    let engine = project.wait_for_owner();
+    fs::remove_dir_all(project.path(".reyn")).unwrap();
+    project.run(&["stop"]).success().stderr_has(&format!("stopped process {engine}"));
+    assert_eq!(project.status_of(&id), "interrupted");
+}

@@ -1,10 +1,12 @@
 //! `notify.command`
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::model;
+use crate::support::engine::{is_alive, signal};
 use crate::support::plans::{output, step};
-use crate::support::{Gate, Model, Project, Reply};
+use crate::support::{Gate, Model, Project, Reply, wait_for, wait_until};
 
 fn notified(project: &Project) -> Vec<Value> {
     project.read("told").lines().map(|line| serde_json::from_str(line).unwrap()).collect()
@@ -40,4 +42,19 @@ fn it_needs_trust_and_its_failure_fails_no_work() {
     assert!(!project.path("told").exists());
     project.run(&["plan", "run", "plan.json", "--trust"]).success();
     assert_eq!(notified(&project)[0]["kind"], "plan_completed");
+}
+
+#[test]
+fn a_signal_does_not_wait_for_it() {
+    let model = model(&Gate::new());
+    let project = Project::new(&model);
+    project.config("notify: {command: 'echo $$ > began; exec sleep 25'}");
+    let (running, _) = project.start_plan("a");
+    let began = || std::fs::read_to_string(project.path("began")).ok()?.trim().parse().ok();
+    let notifier = wait_for("the command", began);
+    wait_until("the project to be free", || project.owner().is_none());
+    running.signal(Signal::TERM);
+    running.wait();
+    assert!(is_alive(notifier));
+    signal(notifier, Signal::KILL);
 }

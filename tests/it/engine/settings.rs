@@ -166,3 +166,55 @@ fn a_shared_limit_counts_the_whole_project_against_each_plans_own_setting() {
     gate.open();
     project.run(&["plan", "wait", &narrow]).success();
 }
+
+#[test]
+fn settings_from_a_pipe_reach_the_engine() {
+    let model = model(&Gate::new());
+    let project = Project::new(&model);
+    project.config(ALLOW_SHELL).plan("acts +shell");
+    let command = ["--config", "/dev/stdin", "plan", "run", "plan.json", "--detach"];
+    let id = project.run_with_stdin(&command, "permissions: {shell: deny}").success().stdout;
+    project.run(&["plan", "wait", id.trim()]).success().stdout_has("denied by the setting");
+}
+
+#[test]
+fn a_shell_continues_work_whose_settings_file_has_gone_and_says_so() {
+    let model = model(&Gate::new());
+    let project = Project::new(&model);
+    project.write("once.yaml", "permissions: {shell: ask}").plan("acts +shell");
+    project.run(&["--config", "once.yaml", "plan", "run", "plan.json"]).exits(3);
+    std::fs::remove_file(project.path("once.yaml")).unwrap();
+    project.console(200, 40).wait_for("Some work was not resumed");
+    let answered = project.run(&["inbox", "answer", &project.wait_for_question(), "allow"]);
+    answered.success().stderr_has("once.yaml, which is no longer there").stdout_has("out-acts");
+}
+
+#[test]
+fn a_console_that_outlives_its_engine_gives_other_work_none_of_its_flags() {
+    let gate = Gate::new();
+    let model = model(&gate);
+    let mut project = Project::new(&model);
+    project.write("loose.yaml", ALLOW_SHELL).write("strict.yaml", "permissions: {shell: deny}");
+    let own = project.flags.clone();
+    project.flags[4] = "theirs".into();
+    project.flags.extend(["--config", "loose.yaml"].map(String::from));
+    let console = project.console(140, 40);
+    project.flags = own;
+    project.detach("held +shell", &["--config", "strict.yaml"]);
+    console.wait_for("1 running");
+    model.wait_for_step("held");
+    project.kill_engine();
+    gate.open();
+    console.wait_for("denied by the setting");
+    assert_eq!(models(&model), [Model::NAME; 3]);
+}
+
+#[test]
+fn a_model_that_names_its_provider_leaves_the_saved_server() {
+    let (gone, other) = (Model::start(|_| Reply::error(400, "no")), Model::start(output));
+    let mut project = Project::new(&gone).with_env("OLLAMA_HOST", other.address().to_string());
+    let (_, id) = project.run_plan("a");
+    project.flags.clear();
+    project.run(&["plan", "resume", &id, "--model", "ollama/big"]).success();
+    assert_eq!((gone.requests().len(), models(&other)), (1, vec!["big".to_owned()]));
+}

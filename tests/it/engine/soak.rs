@@ -57,7 +57,7 @@ impl Soak {
             let model = model();
             let (project, mut consoles) = (Project::new(&model), Vec::new());
             project.config(ALLOW_SHELL).plan(PLAN);
-            while let Some(command) = soak.next_command(&project) {
+            while let Some(command) = Self::next_command(&project) {
                 let command: Vec<_> = command.iter().map(String::as_str).collect();
                 round(&mut soak, &project, &command, &mut consoles);
             }
@@ -68,7 +68,7 @@ impl Soak {
     }
 
     /// The command that an operator would give next; none once the plan has completed.
-    fn next_command(&mut self, project: &Project) -> Option<Vec<String>> {
+    fn next_command(project: &Project) -> Option<Vec<String>> {
         let words = |words: &[&str]| Some(words.iter().map(|&word| word.to_owned()).collect());
         match project.plans().first() {
             None => return words(&["plan", "run", "plan.json"]),

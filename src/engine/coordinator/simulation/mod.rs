@@ -23,7 +23,7 @@ use std::thread;
 use report::Totals;
 use world::World;
 
-const DEFAULT_SCHEDULES: u64 = 1000;
+const DEFAULT_SCHEDULES: u64 = 4000;
 
 /// What must have happened for a run to prove anything.
 const EXPECTED: &[&str] = &[
