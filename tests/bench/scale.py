@@ -50,8 +50,11 @@ def with_finished_plans(rig: Rig, count: int) -> Sample:
         for at in range(count - 1):
             snapshot = shutil.copytree(plan, plan.with_name(f"p{at}")) / "snapshot.json"
             snapshot.write_text(snapshot.read_text().replace(f'"{plan.name}"', f'"p{at}"'))
-        # Otherwise reyn's first sync would wait for these copies.
+        # Otherwise reyn's first sync would wait for these copies. A virtual disk is still busy
+        # with them when `sync` returns.
         os.sync()
+        with (folder / "settled").open("w") as marker:
+            os.fsync(marker.fileno())
         return rig.time(rig.command("reyn", folder, "chain:200:16"), folder)
 
 
