@@ -8,6 +8,7 @@ mod owners;
 mod settings;
 mod signals;
 mod soak;
+mod turns;
 mod unattended;
 
 use serde_json::{Value, json};
