@@ -72,7 +72,8 @@ pub fn spec(yaml: &str) -> PlanSpec {
 }
 
 pub fn replied(text: &str) -> Kind {
-    let usage = Usage { input_tokens: 900, output_tokens: 300, dollars: Some(0.01) };
+    let usage =
+        Usage { input_tokens: 900, cached_tokens: 0, output_tokens: 300, dollars: Some(0.01) };
     let reply = ModelReply {
         model: "m".into(),
         text: text.into(),

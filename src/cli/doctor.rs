@@ -193,8 +193,11 @@ impl Patient<'_> {
             description: "Gives the current weather in a city.".into(),
             parameters: one_string("city"),
         };
-        let mut request =
-            Request { tools: vec![tool], ..self.request("Use get_weather for Paris.") };
+        let mut request = Request {
+            tools: vec![tool],
+            asks_for_first_call: true,
+            ..self.request("Use get_weather for Paris.")
+        };
         let reply = self.ask(&request).await?;
         let calls = reply.tool_calls.clone();
         if !calls
@@ -209,6 +212,7 @@ impl Patient<'_> {
             .into_iter()
             .map(|call| Message::Tool { call_id: call.id, output: "Sunny".into() });
         request.messages.extend(results);
+        request.asks_for_first_call = false;
         self.ask(&request).await?;
         Ok((Status::Ok, "calls a tool and takes its result".into()))
     }

@@ -120,8 +120,8 @@ fn drop_stale(below: &mut Node, over: &Node) {
     if changes_provider || changes(below, over, "api_base") {
         remove(below, &["api_key", "headers"]);
     }
-    if changes(below, over, "model") {
-        remove(below, &["context", "price", "params"]);
+    if changes(below, over, "model") && below.get(&["model"]).is_some() {
+        remove(below, &["context", "price", "params", "tier"]);
     }
 }
 
@@ -166,7 +166,12 @@ pub fn apply_flags(settings: &mut Node, flags: &Flags) -> Result<(), ConfigError
         let keeps_server = flags.api_base.is_some() || !(name.contains('/') || name == "builtin");
         let server = configured(default)
             .filter(|entry| keeps_server && text_of(entry, "api_base").is_some());
-        same_model.or(server).cloned().unwrap_or_else(|| node(Value::Map(Entries::new())))
+        let nameless = configured(default).filter(|entry| entry.get(&["model"]).is_none());
+        same_model
+            .or(server)
+            .or(nameless)
+            .cloned()
+            .unwrap_or_else(|| node(Value::Map(Entries::new())))
     };
     let changes =
         [("model", Some(name).filter(|_| !is_class)), ("api_base", flags.api_base.as_deref())];

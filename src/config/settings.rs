@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use crate::protocol::Tier;
+
 #[derive(Debug, Clone, Deserialize)]
 pub struct Settings {
     /// A class, or `provider/name`.
@@ -52,6 +54,7 @@ pub struct ModelSettings {
     /// In tokens.
     pub context: Option<usize>,
     pub price: Option<Price>,
+    pub tier: Option<Tier>,
     /// Added to each request as they are.
     pub params: Map<String, Value>,
 }

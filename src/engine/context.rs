@@ -96,7 +96,7 @@ impl Context {
         message: Text,
     ) -> Result<RoutingRequest, Refusal> {
         let (context, agent) = (self.clone(), agent.clone());
-        self.tools.settled().await;
+        self.tools.ready().await;
         blocking(move || {
             let project = &context.config.project;
             let (roster, memory) = (Roster::load(project), Memory::load(project, &agent));
@@ -128,7 +128,7 @@ impl Context {
     }
 
     fn all_tools(&self) -> impl Iterator<Item = ToolSpec> {
-        self.tools.known().into_iter().chain(engine_tools())
+        self.tools.known(crate::protocol::Tier::Small).into_iter().chain(engine_tools())
     }
 
     pub(super) fn usable_tools(&self) -> impl Iterator<Item = ToolSpec> {

@@ -52,7 +52,7 @@ impl Window {
     pub fn attach_files(&mut self, config: &Config) {
         let recent = self.tail.iter_mut().rev().take(ATTACHED_MESSAGES);
         for entry in recent.filter(|entry| entry.role == Role::User && entry.meta.from.is_none()) {
-            let files = tools::attachments(config, &entry.text);
+            let files = tools::attachments(config, &entry.text).text;
             if !files.is_empty() {
                 entry.text = format!("{}\n\n{files}", entry.text).into();
                 return;

@@ -22,8 +22,7 @@ pub async fn complete<F: Future<Output = Result<ModelReply, LlmError>>>(
     sink: &Sink,
     ask: impl Fn(Request, Sink) -> F,
 ) -> Result<ModelReply, LlmError> {
-    let has_called = request.messages.iter().any(|message| matches!(message, Message::Tool { .. }));
-    if request.tools.is_empty() || has_called {
+    if request.tools.is_empty() || !request.asks_for_first_call {
         return ask(request.clone(), sink.clone()).await;
     }
     let mut choice = ask(question(request), without_text(sink)).await?;

@@ -9,7 +9,9 @@ use super::{Message, Request};
 use crate::protocol::text::shorten;
 
 /// English has about 4 bytes to a token, and code and Japanese about 3.
-const BYTES_PER_TOKEN: usize = 3;
+pub const BYTES_PER_TOKEN: usize = 3;
+/// About what providers count for a full-size image.
+const MEDIA_TOKENS: usize = 1600;
 /// For a role and the markers around a message.
 const MESSAGE_OVERHEAD: usize = 16;
 /// No text is cut below this, which leaves room for its note and a little of each end.
@@ -59,6 +61,7 @@ fn capped_size(messages: &[Message], cap: usize) -> usize {
         Message::System(text) | Message::User(text) | Message::Tool { output: text, .. } => {
             text.len().min(cap)
         }
+        Message::Media(_) => MEDIA_TOKENS * BYTES_PER_TOKEN,
         Message::Assistant(reply) => {
             let calls =
                 reply.tool_calls.iter().map(|call| call.name.len() + call.arguments.len().min(cap));
@@ -99,7 +102,7 @@ fn droppable(messages: &[Message]) -> Vec<Range<usize>> {
     let starts_exchange = |&at: &usize| match messages[at] {
         Message::System(_) | Message::User(_) => true,
         Message::Assistant(_) => at > last_request,
-        Message::Tool { .. } => false,
+        Message::Tool { .. } | Message::Media(_) => false,
     };
     let starts: Vec<usize> = (0..messages.len()).filter(starts_exchange).collect();
     let may_go =
@@ -112,6 +115,7 @@ fn shorten_message(message: &mut Message, cap: usize) {
         Message::System(text) | Message::User(text) | Message::Tool { output: text, .. } => {
             shorten(text, cap);
         }
+        Message::Media(_) => {}
         Message::Assistant(reply) => {
             shorten(&mut reply.text, cap);
             for call in reply.tool_calls.iter_mut().filter(|call| call.arguments.len() > cap) {

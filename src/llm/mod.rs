@@ -20,6 +20,7 @@ mod remote;
 mod reply;
 mod request;
 mod server;
+mod size;
 #[cfg(test)]
 mod tests;
 mod think;
@@ -42,7 +43,7 @@ use self::builtin::Builtin;
 use self::provider::DEFAULT_CONTEXT;
 use self::remote::Remote;
 use crate::config::{CLASSES, Config, ModelSettings};
-use crate::protocol::{Live, ModelReply};
+use crate::protocol::{Live, ModelReply, Tier};
 
 const HAS_BUILTIN: bool = cfg!(feature = "builtin-model");
 
@@ -94,6 +95,14 @@ impl Models {
             Ok(Target::Builtin(..)) => builtin::CONTEXT,
             Ok(Target::Remote(remote)) => remote.context(),
             Err(_) => DEFAULT_CONTEXT,
+        }
+    }
+
+    /// What the settings say, or else what follows from the model's size. It may ask the server.
+    pub async fn tier(&self, model: Option<&str>) -> Tier {
+        match self.remote(model) {
+            Some(remote) => remote.tier().await,
+            None => self.settings(model).and_then(|settings| settings.tier).unwrap_or(Tier::Small),
         }
     }
 

@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+use tokio::sync::OnceCell;
+
 use super::dialect::Dialect;
 use super::endpoint::Endpoint;
 use super::network::Network;
@@ -34,6 +36,8 @@ pub struct Learnt {
     pub dialect: Dialect,
     /// From the configuration or from the server.
     pub context: Option<usize>,
+    /// The model's size, once its server has been asked.
+    pub parameters: Arc<OnceCell<Option<f64>>>,
 }
 
 impl Pool {
@@ -64,7 +68,7 @@ impl Pool {
             is_ollama: provider == Some(OLLAMA),
             ..Dialect::default()
         };
-        let new = || Arc::new(Mutex::new(Learnt { dialect, context }));
+        let new = || Arc::new(Mutex::new(Learnt { dialect, context, parameters: Arc::default() }));
         Arc::clone(lock(&self.learnt).entry(usage).or_insert_with(new))
     }
 }

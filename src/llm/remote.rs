@@ -22,10 +22,10 @@ use super::provider::{DEFAULT_CONTEXT, OLLAMA};
 use super::reply::{Assembler, Chunk};
 use super::server::Server;
 use super::wire::{Body, Recipient};
-use super::{LlmError, Message, Request, Sink, explain, first_call, fit, lock};
+use super::{LlmError, Message, Request, Sink, explain, first_call, fit, lock, size};
 use crate::clock::{Moment, timeout, timeout_at};
 use crate::config::{Config, LlmLimits, ModelSettings, Price};
-use crate::protocol::{Finish, Live, ModelReply, Usage};
+use crate::protocol::{Finish, Live, ModelReply, Tier, Usage};
 
 /// How long a finished reply waits for its token counts.
 const USAGE_WAIT: Duration = Duration::from_secs(3);
@@ -44,6 +44,7 @@ pub struct Remote {
     origin: String,
     params: Map<String, Value>,
     price: Option<Price>,
+    tier: Option<Tier>,
     pub limits: LlmLimits,
     pub server: Arc<Server>,
     pub outages: Outages,
@@ -69,6 +70,7 @@ impl Remote {
             name: name.to_owned(),
             params: settings.params.clone(),
             price: settings.price,
+            tier: settings.tier,
             limits: config.settings.limits.llm.clone(),
             outages: server.outages(&endpoint.account(), name),
             server,
@@ -89,6 +91,19 @@ impl Remote {
     pub fn context(&self) -> usize {
         let usual = self.endpoint.provider.map_or(DEFAULT_CONTEXT, |provider| provider.context);
         lock(&self.learnt).context.unwrap_or(usual)
+    }
+
+    /// A server that cannot be reached is asked again next time.
+    pub async fn tier(&self) -> Tier {
+        if let Some(tier) = self.tier {
+            return tier;
+        }
+        let reported = Arc::clone(&lock(&self.learnt).parameters);
+        let ask = || size::parameters(&self.server, &self.endpoint, &self.name);
+        match reported.get_or_try_init(ask).await {
+            Ok(Some(parameters)) if *parameters < size::LEAST_CAPABLE => Tier::Small,
+            _ => Tier::Capable,
+        }
     }
 
     pub fn dialect(&self) -> Dialect {
@@ -116,7 +131,9 @@ impl Remote {
         mut dialect: Dialect,
         sink: &Sink,
     ) -> Result<Option<ModelReply>, LlmError> {
-        let mut messages = fit::fit(&request.messages, fit::budget(request, self.context()));
+        let budget =
+            if request.is_measured { usize::MAX } else { fit::budget(request, self.context()) };
+        let mut messages = fit::fit(&request.messages, budget);
         let mut delays = BACKOFF.with_max_times(self.limits.retries()).build();
         let mut patience = Patience::new(self, sink);
         let outlasted = |fault| explain::outlasted(self, &fault);
@@ -226,7 +243,7 @@ impl Remote {
         let usage = usage.unwrap_or_else(|| Usage {
             input_tokens: fit::estimate_tokens(fit::size(messages)),
             output_tokens: fit::estimate_tokens(written),
-            dollars: None,
+            ..Usage::default()
         });
         Ok(Some(ModelReply { usage, ..reply }))
     }

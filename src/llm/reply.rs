@@ -324,7 +324,8 @@ fn usage(usage: &Value) -> Option<Usage> {
     let completion = usage["completion_tokens"].as_u64().unwrap_or(0);
     // Thinking is billed as output, but some servers count it only in the total.
     let rest = usage["total_tokens"].as_u64().unwrap_or(0).saturating_sub(input_tokens);
-    Some(Usage { input_tokens, output_tokens: completion.max(rest), dollars: None })
+    let cached_tokens = usage["prompt_tokens_details"]["cached_tokens"].as_u64().unwrap_or(0);
+    Some(Usage { input_tokens, cached_tokens, output_tokens: completion.max(rest), dollars: None })
 }
 
 fn size(value: &Value) -> usize {

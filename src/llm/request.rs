@@ -15,6 +15,11 @@ pub struct Request {
     pub schema: Option<Schema>,
     /// The reply restates what the prompt holds, so variety can only lose some of it.
     pub restates: bool,
+    /// The model is small, and has called no tool for this message yet.
+    pub asks_for_first_call: bool,
+    /// The caller keeps it within the context, by the server's own counts. It is shortened only if
+    /// the server refuses it.
+    pub is_measured: bool,
     /// A person is waiting, so it goes before steps where calls have to queue.
     #[cfg_attr(
         not(feature = "builtin-model"),

@@ -110,6 +110,7 @@ impl<'a> Recipient<'a> {
         let convert = |message: &'a Message| match message {
             Message::System(text) => WireMessage::new("system", text),
             Message::User(text) => WireMessage::new("user", text),
+            Message::Media(media) => WireMessage::new("user", &media.name),
             Message::Assistant(reply) => {
                 answers_own_calls = reply.origin == self.origin;
                 self.assistant(reply, answers_own_calls)

@@ -8,11 +8,14 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Text, text};
+use super::{Media, Text, text};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
+    /// With those that came from the provider's cache.
     pub input_tokens: u64,
+    #[serde(default)]
+    pub cached_tokens: u64,
     pub output_tokens: u64,
     /// Absent where the model has no price.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -22,6 +25,12 @@ pub struct Usage {
 impl Usage {
     pub fn tokens(self) -> u64 {
         self.input_tokens.saturating_add(self.output_tokens)
+    }
+
+    /// What counts toward a token limit: cached input costs about a tenth.
+    pub fn counted(self) -> u64 {
+        let cached = self.cached_tokens.min(self.input_tokens);
+        self.tokens() - cached + cached / 10
     }
 
     /// `$1.20`, where the model has a price.
@@ -35,6 +44,7 @@ impl Usage {
 impl AddAssign for Usage {
     fn add_assign(&mut self, other: Self) {
         self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
+        self.cached_tokens = self.cached_tokens.saturating_add(other.cached_tokens);
         self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
         self.dollars = [self.dollars, other.dollars].into_iter().flatten().reduce(|a, b| a + b);
     }
@@ -54,6 +64,15 @@ impl fmt::Display for Usage {
         write!(f, "{} tokens", text::count(self.tokens()))?;
         self.price().map_or(Ok(()), |price| write!(f, " · {price}"))
     }
+}
+
+/// What a model can be trusted with, which decides how it is prompted.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Tier {
+    #[default]
+    Small,
+    Capable,
 }
 
 /// Why a model was called.
@@ -132,15 +151,27 @@ pub struct ToolCall {
 pub struct ToolResult {
     pub output: Text,
     pub is_error: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parts: Vec<Media>,
+    /// The file that the call read or wrote, as the model now knows it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<FileVersion>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileVersion {
+    /// From the project's root if it is inside, else absolute.
+    pub path: String,
+    pub fingerprint: String,
 }
 
 impl ToolResult {
     pub fn ok(output: impl Into<Text>) -> Self {
-        Self { output: output.into(), is_error: false }
+        Self { output: output.into(), ..Self::default() }
     }
 
     pub fn error(output: impl Into<Text>) -> Self {
-        Self { output: output.into(), is_error: true }
+        Self { is_error: true, ..Self::ok(output) }
     }
 }
 

@@ -1,13 +1,32 @@
 //! One message of what a model is shown.
 
+use serde::{Deserialize, Serialize};
+
 use super::{ModelReply, Text};
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Message {
     System(Text),
     User(Text),
     Assistant(Box<ModelReply>),
-    Tool { call_id: String, output: Text },
+    Tool {
+        call_id: String,
+        output: Text,
+    },
+    /// It belongs to the last `User` or `Tool` message before it.
+    Media(Media),
+}
+
+/// An image or a PDF.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Media {
+    /// Its path, or the tool that gave it.
+    pub name: String,
+    /// Such as `image/png`.
+    pub media_type: String,
+    /// In base64.
+    pub data: Text,
 }
 
 impl Message {

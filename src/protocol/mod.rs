@@ -17,7 +17,9 @@ pub mod slash;
 mod summary;
 pub mod text;
 
-pub use call::{Finish, Live, ModelReply, ProcessGroup, Purpose, ToolCall, ToolResult, Usage};
+pub use call::{
+    FileVersion, Finish, Live, ModelReply, ProcessGroup, Purpose, Tier, ToolCall, ToolResult, Usage,
+};
 pub use chat::{ChatEntry, Meta, Role};
 pub use command::{Addressee, Command, Mode, Prune, Refusal, Rerun, Scope};
 pub use decision::{
@@ -28,7 +30,7 @@ pub use ids::{
     AgentName, ChainId, ConversationId, Job, PlanId, QuestionId, Seq, StepId, Waiter, by_prefix,
 };
 pub use launch::{Env, Flags, Launch};
-pub use message::Message;
+pub use message::{Media, Message};
 pub use plan::{PlanHeader, PlanSpec, StepEdit, StepSpec};
 pub use question::{Answer, Approval, Ask, Choice, Limit, Question};
 pub use server::McpStatus;

@@ -180,6 +180,7 @@ fn spent_since(total: Usage, before: Usage) -> Usage {
     let dollars = total.dollars.map(|dollars| dollars - before.dollars.unwrap_or(0.0));
     Usage {
         input_tokens: total.input_tokens.saturating_sub(before.input_tokens),
+        cached_tokens: total.cached_tokens.saturating_sub(before.cached_tokens),
         output_tokens: total.output_tokens.saturating_sub(before.output_tokens),
         dollars: dollars.map(|dollars| dollars.max(0.0)),
     }

@@ -1,12 +1,15 @@
 //! Where a job stands. A new worker folds the stored tape, and a running one adds what it records,
 //! so both come to the same next move.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::Arc;
 
 use serde_json::Value;
 
 use super::{Child, Entry, Tape};
-use crate::protocol::{Answer, Finish, Message, ModelReply, Purpose, Text, ToolCall, ToolResult};
+use crate::protocol::{
+    Answer, FileVersion, Finish, Message, ModelReply, Purpose, Text, ToolCall, ToolResult,
+};
 
 /// The settings that stop a loop.
 #[derive(Debug, Clone, Copy)]
@@ -66,6 +69,7 @@ pub struct Fold {
     children: Vec<(Child, Option<ToolResult>)>,
     is_revived: bool,
     posted: usize,
+    versions: Arc<BTreeMap<String, String>>,
 }
 
 impl Fold {
@@ -122,10 +126,14 @@ impl Fold {
         };
     }
 
-    fn result(&mut self, ToolResult { output, is_error }: ToolResult) {
+    fn result(&mut self, ToolResult { output, is_error, parts, version }: ToolResult) {
+        if let Some(FileVersion { path, fingerprint }) = version {
+            Arc::make_mut(&mut self.versions).insert(path, fingerprint);
+        }
         let Some(call) = self.calls.pop_front() else { return };
         let output = if is_error { format!("Error: {output}").into() } else { output };
         self.messages.push(Message::Tool { call_id: call.id.clone(), output });
+        self.messages.extend(parts.into_iter().map(Message::Media));
         self.stage = Stage::New;
         self.rounds += usize::from(self.calls.is_empty());
         let identity = identity(&call);
@@ -168,6 +176,11 @@ impl Fold {
     /// Whether the last thing to happen is that the operator told the job to go on.
     pub fn is_revived(&self) -> bool {
         self.is_revived
+    }
+
+    /// The fingerprint of each file as the model last saw it, by its path.
+    pub fn versions(&self) -> &Arc<BTreeMap<String, String>> {
+        &self.versions
     }
 
     /// How many lines the job has posted to the chat.

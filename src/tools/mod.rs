@@ -13,6 +13,7 @@ mod specs;
 mod tests;
 mod web;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -29,7 +30,7 @@ use self::arguments::Arguments;
 use crate::config::{Config, Permission};
 use crate::llm::{Sink, ToolSpec};
 use crate::protocol::limits::{MIB, RESULT_BYTES};
-use crate::protocol::{Approval, McpStatus, ProcessGroup, Text, ToolResult, text};
+use crate::protocol::{Approval, McpStatus, ProcessGroup, Text, Tier, ToolResult, text};
 
 /// An error is a sentence for the model, which says what went wrong and what to try.
 type Fallible<T> = Result<T, String>;
@@ -40,6 +41,15 @@ pub struct Tools {
     config: Arc<Config>,
     shell: Arc<shell::Shell>,
     mcp: mcp::Servers,
+}
+
+/// What a call is checked against, of the job that makes it.
+#[derive(Debug, Clone, Default)]
+pub struct Caller {
+    /// Folders outside the project that it may read unasked, such as a skill's own.
+    pub readable: Vec<PathBuf>,
+    /// The fingerprint that each file had when the job last read or wrote it, by its path.
+    pub versions: Arc<BTreeMap<String, String>>,
 }
 
 impl Tools {
@@ -56,12 +66,17 @@ impl Tools {
     }
 
     /// The built-in tools, and those that MCP servers have listed so far.
-    pub fn known(&self) -> Vec<ToolSpec> {
+    pub fn known(&self, _tier: Tier) -> Vec<ToolSpec> {
         specs::built_in().chain(self.mcp.specs()).collect()
     }
 
     /// Starts the MCP servers if need be, and waits until each has listed its tools or failed.
     pub async fn settled(&self) {
+        self.mcp.settled().await;
+    }
+
+    /// As [`Self::settled`], for a turn that may need no server: a slow one is not waited for.
+    pub async fn ready(&self) {
         self.mcp.settled().await;
     }
 
@@ -75,20 +90,20 @@ impl Tools {
         self.permission(name).1 == Permission::Deny
     }
 
-    /// An error is the result to give the model. `readable` are folders outside the project that
-    /// this call may read unasked, such as a skill's own.
+    /// An error is the result to give the model.
     pub async fn prepare(
         &self,
         name: &str,
         arguments: &str,
-        readable: &[PathBuf],
+        caller: &Caller,
     ) -> Result<Prepared, ToolResult> {
         let (key, permission) = self.permission(name);
         if permission == Permission::Deny {
             let refusal = format!("{name} is denied by the setting permissions.{key}");
             return Err(ToolResult::error(refusal));
         }
-        let call = self.check(name, arguments, readable).await.map_err(ToolResult::error)?;
+        let call =
+            self.check(name, arguments, &caller.readable).await.map_err(ToolResult::error)?;
         let Call { action, side_effects, grant, diff, caution, work } = call;
         let action = Text::from(action);
         let asks = permission == Permission::Ask || matches!(caution, Some(Caution::Ask(_)));
@@ -133,7 +148,7 @@ impl Tools {
     }
 
     fn unknown(&self, name: &str) -> String {
-        let known = self.known().into_iter().map(|tool| tool.name);
+        let known = self.known(Tier::Small).into_iter().map(|tool| tool.name);
         let usable = text::list(known.filter(|name| !self.is_denied(name)));
         format!("there is no tool {:?}; the tools are {usable}", text::one_line(name, 80))
     }

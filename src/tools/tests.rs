@@ -28,7 +28,12 @@ impl Bench {
     }
 
     async fn arm(&self, tool: &str, arguments: Value) -> Armed {
-        self.tools.prepare(tool, &arguments.to_string(), &[]).await.unwrap().arm().unwrap()
+        self.tools
+            .prepare(tool, &arguments.to_string(), &Caller::default())
+            .await
+            .unwrap()
+            .arm()
+            .unwrap()
     }
 
     fn read(&self, name: &str) -> String {
@@ -74,7 +79,7 @@ async fn a_folder_that_became_a_link_is_not_followed() {
 #[tokio::test]
 async fn a_skills_folder_is_readable_unasked_and_by_relative_paths() {
     let bench = Bench::new(&[("../skill/guide.md", "read me")]);
-    let skill = [bench.folder.path().join("skill")];
+    let skill = Caller { readable: vec![bench.folder.path().join("skill")], ..Caller::default() };
     let read = bench.tools.prepare("read_file", r#"{"path": "guide.md"}"#, &skill).await.unwrap();
     assert_eq!(read.approval, None);
     assert_eq!(&*run(read.arm().unwrap()).await.output, "read me");
@@ -113,7 +118,7 @@ async fn a_shell_whose_gate_closes_exits_without_running() {
 async fn mentions_attach_project_files_and_nothing_guarded() {
     let files = [("a.md", "ALPHA"), ("b c.md", "BETA"), ("d.md", "DELTA"), (".env", "KEY=1")];
     let bench = Bench::new(&[&files[..], &[("../outside", "KEY=2")]].concat());
-    let attach = |message| attachments(&bench.tools.config, message);
+    let attach = |message| attachments(&bench.tools.config, message).text;
     assert_eq!(attach("see @a.md, and (@a.md)."), "<file path=\"a.md\">\nALPHA\n</file>");
     assert!(attach("これは@a.mdを要約して").contains("ALPHA"));
     assert!(attach("@\"b c.md\"").contains("BETA"));
@@ -142,7 +147,8 @@ async fn each_configuration_has_its_own_environment_and_temporary_folder() {
         fs::create_dir(&temporary).unwrap();
         config.launch.env = [("WHO", name), ("TMPDIR", name)].into_iter().collect();
         let tools = Tools::new(&Arc::new(config), &pool);
-        let command = tools.prepare("shell", r#"{"command": "echo $WHO $TMPDIR"}"#, &[]).await;
+        let command =
+            tools.prepare("shell", r#"{"command": "echo $WHO $TMPDIR"}"#, &Caller::default()).await;
         let printed = run(command.unwrap().arm().unwrap()).await.output;
         assert!(printed.starts_with(&format!("{name} {}/reyn-", temporary.display())), "{printed}");
         assert_eq!(fs::read_dir(&temporary).unwrap().count(), 1);

@@ -57,9 +57,11 @@ async def answer(body: bytes, writer: asyncio.StreamWriter) -> None:
 async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     try:
         while head := (await reader.readuntil(b"\r\n\r\n")).lower():
-            if head.startswith(b"get"):
+            if head.startswith(b"get /log"):
                 writer.write(whole(LOG))
                 LOG.clear()
+            elif head.startswith(b"get"):
+                writer.write(whole({}))
             else:
                 length = int(head.partition(b"content-length:")[2].partition(b"\r")[0])
                 await answer(await reader.readexactly(length), writer)

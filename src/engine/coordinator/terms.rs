@@ -39,7 +39,7 @@ impl Terms {
 impl Budget {
     /// Which limit on a `plan` or a `day` has been reached, in words.
     pub fn reached(self, scope: &str, spent: Usage) -> Option<String> {
-        let of_tokens = self.tokens.filter(|&limit| spent.tokens() >= limit);
+        let of_tokens = self.tokens.filter(|&limit| spent.counted() >= limit);
         let of_dollars =
             self.dollars.filter(|&limit| spent.dollars.is_some_and(|spent| spent >= limit));
         let limit = of_tokens

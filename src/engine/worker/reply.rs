@@ -55,7 +55,7 @@ pub fn request(
     if from_user {
         // After a mistyped name, an earlier file would be taken for the one that was meant.
         match mention::all(message).next() {
-            Some(_) => user.text(&tools::attachments(config, message)),
+            Some(_) => user.text(&tools::attachments(config, message).text),
             None => window.attach_files(config),
         }
     }

@@ -67,7 +67,7 @@ impl StepTask {
     async fn delegate(&self, worker: &mut Worker) -> Result<Text, Stop> {
         let failed_plan = match worker.fold.children().last().cloned() {
             Some((_, None)) => return Err(Stop::Suspended),
-            Some((_, Some(ToolResult { output, is_error: false }))) => return Ok(output),
+            Some((_, Some(ToolResult { output, is_error: false, .. }))) => return Ok(output),
             Some((_, Some(failure))) if !worker.fold.is_revived() => {
                 return Err(Stop::Failed(failure.output));
             }
@@ -111,7 +111,7 @@ impl StepTask {
         let tokens = context.models.context(self.step.model.as_deref());
         let mut user = Prompt::default();
         if self.lineage.hops == 0 && self.lineage.nesting <= 1 {
-            user.text(&tools::attachments(config, &self.goal));
+            user.text(&tools::attachments(config, &self.goal).text);
         }
         user.text(&Text::from(self.brief(tokens.saturating_mul(INPUT_BYTES_PER_TOKEN))));
         let messages = vec![Message::System(system.into()), Message::User(user.into())];
@@ -158,7 +158,7 @@ pub fn step_prompt(context: &Context, plan: &Plan, step: usize) -> String {
     };
     let texts = messages.iter().filter_map(|message| match message {
         Message::System(text) | Message::User(text) => Some(&**text),
-        Message::Assistant(_) | Message::Tool { .. } => None,
+        _ => None,
     });
     texts.collect::<Vec<_>>().join("\n\n")
 }

@@ -86,11 +86,22 @@ impl Worker {
         is_approved: impl FnOnce(&Approval) -> bool,
     ) -> Result<ToolResult, Stop> {
         self.pass(Gate::Action).await;
-        let mut prepared =
-            match self.context.tools.prepare(&call.name, &call.arguments, readable).await {
-                Ok(prepared) => prepared,
-                Err(refused) => return Ok(refused),
-            };
+        let mut prepared = match self
+            .context
+            .tools
+            .prepare(
+                &call.name,
+                &call.arguments,
+                &crate::tools::Caller {
+                    readable: readable.to_vec(),
+                    versions: self.fold.versions().clone(),
+                },
+            )
+            .await
+        {
+            Ok(prepared) => prepared,
+            Err(refused) => return Ok(refused),
+        };
         if let Some(approval) = prepared.approval.take().filter(|approval| !is_approved(approval)) {
             return Err(Stop::Ask(Ask::Approval(approval)));
         }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::{Stop, Worker};
 use crate::llm::Request;
-use crate::protocol::{Ask, Limit, Purpose, Text, text};
+use crate::protocol::{Ask, Limit, Purpose, Text, Tier, text};
 use crate::tape::{Halt, Next, Rules};
 
 impl Worker {
@@ -27,6 +27,8 @@ impl Worker {
                 Next::Model => {
                     let sent = request.messages.len() - opening;
                     request.messages.extend_from_slice(&self.fold.messages()[sent..]);
+                    request.asks_for_first_call = self.fold.messages().is_empty()
+                        && self.context.models.tier(request.model.as_deref()).await == Tier::Small;
                     self.call_model(purpose, &request).await?;
                 }
                 Next::Tool(call, stage) => {

@@ -210,7 +210,7 @@ impl TurnTask {
         let (mut names, mut answers, mut failures) = (Vec::new(), Vec::new(), String::new());
         for (name, result) in worker.fold.children() {
             match result.clone().ok_or(Stop::Suspended)? {
-                ToolResult { output, is_error: false } => {
+                ToolResult { output, is_error: false, .. } => {
                     names.push(name.to_string());
                     answers.push(output);
                 }

@@ -51,6 +51,7 @@ fn turns(request: &Request) -> Vec<(&'static str, String)> {
     let turn = |message: &Message| match message {
         Message::System(text) => ("system", text.to_string()),
         Message::User(text) => ("user", text.to_string()),
+        Message::Media(media) => ("user", format!("[{} cannot be shown]", media.name)),
         Message::Assistant(reply) => ("assistant", assistant(reply)),
         Message::Tool { output, .. } => {
             ("user", format!("The tool returned:\n{output}\n\nNow answer in plain words."))

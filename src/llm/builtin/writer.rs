@@ -129,7 +129,7 @@ impl Writer {
         let usage = Usage {
             input_tokens: prompt_tokens as u64,
             output_tokens: self.tokens.len() as u64,
-            dollars: None,
+            ..Usage::default()
         };
         let text = self.text[..end].into();
         ModelReply { text, tool_calls, finish, usage, ..ModelReply::default() }

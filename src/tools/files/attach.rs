@@ -5,15 +5,23 @@ use std::sync::Arc;
 use super::reach::{Reach, Target};
 use super::read::{PAGE_LINES, page, read_text};
 use crate::config::Config;
-use crate::protocol::mention;
+use crate::protocol::{Media, mention};
 
 const MOST_FILES: usize = 20;
 
-/// The text of each project file that `message` names as `@path`, ready to add to a prompt.
-/// Empty if it names none. Blocks.
-pub fn attachments(config: &Config, message: &str) -> String {
+#[derive(Debug, Default)]
+pub struct Attached {
+    /// Ready to add to a prompt. Empty if the message names no file.
+    pub text: String,
+    pub media: Vec<Media>,
+    /// A line for the operator on each file that was meant and is not attached.
+    pub notices: Vec<String>,
+}
+
+/// The project files that `message` names as `@path`. Blocks.
+pub fn attachments(config: &Config, message: &str) -> Attached {
     if !message.contains(mention::SIGNS) {
-        return String::new();
+        return Attached::default();
     }
     let reach = Reach::new(Arc::new(config.clone()), &[]);
     let mut targets: Vec<Target> = Vec::new();
@@ -36,7 +44,7 @@ pub fn attachments(config: &Config, message: &str) -> String {
             Err(reason) => format!("[{shown} is not attached: {reason}]"),
         }
     });
-    blocks.collect::<Vec<_>>().join("\n\n")
+    Attached { text: blocks.collect::<Vec<_>>().join("\n\n"), ..Attached::default() }
 }
 
 /// The longest start of `word` that names a file. What follows may be punctuation, or the rest of

@@ -8,7 +8,7 @@ use rustix::process::{Pid, test_kill_process};
 use tempfile::TempDir;
 
 use super::*;
-use crate::tools::{Pool, Tools};
+use crate::tools::{Caller, Pool, Tools};
 
 /// Has one tool, which never answers. It does not start while the file `broken` exists.
 const SERVER: &str = r#"#!/bin/sh
@@ -76,8 +76,10 @@ async fn equal_servers_are_shared_under_each_configurations_own_rules() {
     let hasty = "permissions: {mcp: allow}\nlimits: {mcp_timeout: 0.01}";
     let hasty = bench.started(hasty, ("UNRELATED", "2")).await;
     assert_eq!(bench.pids().len(), 1);
-    assert!(asking.prepare("mcp__it__hang", "{}", &[]).await.unwrap().approval.is_some());
-    let call = hasty.prepare("mcp__it__hang", "{}", &[]).await.unwrap();
+    assert!(
+        asking.prepare("mcp__it__hang", "{}", &Caller::default()).await.unwrap().approval.is_some()
+    );
+    let call = hasty.prepare("mcp__it__hang", "{}", &Caller::default()).await.unwrap();
     assert!(call.approval.is_none());
     let result = call.arm().unwrap().run(&(Arc::new(drop) as _)).await;
     assert!(result.output.contains("timed out after 10ms"), "{result:?}");

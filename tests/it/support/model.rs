@@ -340,8 +340,19 @@ impl Model {
             stop.clone().run_until_cancelled_owned(axum::serve(listener, app).into_future());
         let thread = thread::spawn(move || drop(runtime.block_on(serve)));
         let model = Self { address, shared, stop, thread: Some(thread) };
-        model.serve("/v1/models", json!({"object": "list", "data": [{"id": Self::NAME}]}));
-        model
+        model.sized(1_700_000_000)
+    }
+
+    /// Reports a size, as llama.cpp does, that puts any model on this server in the capable tier.
+    #[must_use]
+    pub fn capable(self) -> Self {
+        self.sized(70_000_000_000)
+    }
+
+    fn sized(self, parameters: u64) -> Self {
+        let listed = json!({"id": Self::NAME, "meta": {"n_params": parameters}});
+        self.serve("/v1/models", json!({"object": "list", "data": [listed]}));
+        self
     }
 
     /// Answers `GET path` with `document`.

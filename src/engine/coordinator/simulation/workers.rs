@@ -235,7 +235,7 @@ impl Worker {
         if chance.percent(25) {
             self.reports.push(Report::Live(Live::Text("so".into())));
         }
-        let usage = Usage { input_tokens: 7, output_tokens: 3, dollars: None };
+        let usage = Usage { input_tokens: 7, output_tokens: 3, ..Usage::default() };
         let mut reply =
             ModelReply { text: chance.name::<String>().into(), usage, ..Default::default() };
         if chance.percent(chance.rates.failures / 4) {
@@ -312,7 +312,7 @@ impl Worker {
     fn delegated_step(&mut self) -> Onward {
         let failed_plan = match self.fold.children().last().cloned() {
             Some((_, None)) => return Err(Err(Stop::Suspended)),
-            Some((_, Some(ToolResult { output, is_error: false }))) => {
+            Some((_, Some(ToolResult { output, is_error: false, .. }))) => {
                 return Err(Ok(Some(output)));
             }
             Some((_, Some(failure))) if !self.fold.is_revived() => {
