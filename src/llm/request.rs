@@ -6,6 +6,7 @@ use serde_json::Value;
 pub use crate::protocol::Message;
 
 #[derive(Debug, Clone, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each can hold with any of the others")]
 pub struct Request {
     /// A class or `provider/name`; `None` is the default model.
     pub model: Option<String>,

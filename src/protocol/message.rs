@@ -24,7 +24,7 @@ pub struct Media {
     /// Its path, or the tool that gave it.
     pub name: String,
     /// Such as `image/png`.
-    pub media_type: String,
+    pub mime: String,
     /// In base64.
     pub data: Text,
 }
