@@ -135,11 +135,9 @@ impl Context {
         self.all_tools().filter(|tool| !self.tools.is_denied(&tool.name))
     }
 
-    /// Waits for the MCP servers only if one of `names` may be theirs.
+    /// Waits for an MCP server only if one of `names` may be its own.
     pub(super) async fn wait_for_tools(&self, names: &[String]) {
-        if !names.iter().all(|name| self.all_tools().any(|tool| tool.name == *name)) {
-            self.tools.settled().await;
-        }
+        self.tools.wait_for(names).await;
     }
 
     /// `run_skill` is described with the skills that suit `task`. Blocks.

@@ -77,7 +77,17 @@ impl Tools {
 
     /// As [`Self::settled`], for a turn that may need no server: a slow one is not waited for.
     pub async fn ready(&self) {
-        self.mcp.settled().await;
+        self.mcp.ready().await;
+    }
+
+    /// Waits for those servers alone that may yet bring one of the tools `names`.
+    pub async fn wait_for(&self, names: &[String]) {
+        self.mcp.wait_for(names).await;
+    }
+
+    /// Each MCP server's name and what it tells a model about its tools, in a stable order.
+    pub fn instructions(&self) -> Vec<(String, String)> {
+        self.mcp.instructions()
     }
 
     /// The state of each configured MCP server.

@@ -58,17 +58,29 @@ fn block(block: &ContentBlock) -> String {
     }
 }
 
+/// What the public names of all a server's tools start with.
+pub fn prefix(server: &str) -> String {
+    safe(&format!("{PREFIX}{server}__"))
+}
+
+fn is_allowed(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_' || c == '-'
+}
+
+/// Leaves room for a hash.
+fn safe(name: &str) -> String {
+    name.chars().map(|c| if is_allowed(c) { c } else { '_' }).take(NAME_CHARS - 9).collect()
+}
+
 /// A name that had to be changed ends in a hash, so that two tools never share a name or a grant.
 fn public_name(server: &str, tool: &str) -> String {
     let plain = format!("{PREFIX}{server}__{tool}");
-    let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
     let is_ambiguous = server.contains("__") || server.ends_with('_');
     if plain.len() <= NAME_CHARS && plain.chars().all(is_allowed) && !is_ambiguous {
         return plain;
     }
     let hash = crate::protocol::text::fingerprint(json!([server, tool]).to_string().as_bytes());
-    let safe = plain.chars().map(|c| if is_allowed(c) { c } else { '_' }).take(NAME_CHARS - 9);
-    format!("{}_{}", safe.collect::<String>(), &hash[..8])
+    format!("{}_{}", safe(&plain), &hash[..8])
 }
 
 fn parameters(schema: &Map<String, Value>) -> Value {

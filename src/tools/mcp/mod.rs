@@ -64,6 +64,20 @@ impl Servers {
         join_all(self.start().iter().map(|lease| lease.server.settled())).await;
     }
 
+    pub async fn ready(&self) {
+        crate::clock::timeout(std::time::Duration::from_secs(2), self.settled()).await;
+    }
+
+    pub async fn wait_for(&self, names: &[String]) {
+        let servers = self.start().iter().map(|lease| &lease.server);
+        join_all(servers.map(|server| server.wait_for(names))).await;
+    }
+
+    pub fn instructions(&self) -> Vec<(String, String)> {
+        let servers = self.leases.get().into_iter().flatten().map(|lease| &lease.server);
+        servers.filter_map(|it| Some((it.recipe.name.clone(), it.instructions()?))).collect()
+    }
+
     /// `None` if no server has this tool.
     pub async fn call(&self, name: &str, arguments: Arguments) -> Option<Call> {
         if !name.starts_with(PREFIX) {
@@ -76,9 +90,7 @@ impl Servers {
             })
         };
         // A resumed step can ask before its server is up.
-        if find().is_none() {
-            self.settled().await;
-        }
+        self.wait_for(&[name.to_owned()]).await;
         let (lease, tool) = find()?;
         let action = Value::from(arguments.fields.clone()).to_string();
         let side_effects = !tool.is_read_only;

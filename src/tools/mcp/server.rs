@@ -82,6 +82,20 @@ impl Server {
         _ = self.state.subscribe().wait_for(|state| !matches!(state, State::Starting)).await;
     }
 
+    pub async fn wait_for(&self, names: &[String]) {
+        let (prefix, tools) = (convert::prefix(&self.recipe.name), self.tools());
+        let is_missing = |name: &String| !tools.iter().any(|tool| tool.spec.name == *name);
+        if names.iter().any(|name| name.starts_with(&prefix) && is_missing(name)) {
+            self.settled().await;
+        }
+    }
+
+    pub fn instructions(&self) -> Option<String> {
+        let State::Connected(connection) = &*self.state.borrow() else { return None };
+        let info = connection.upgrade()?.service.peer_info()?;
+        Some(text::abridge(info.instructions.as_ref()?, 4096).into_owned())
+    }
+
     /// A call is never sent twice: one that broke off may have acted.
     pub async fn call(
         self: &Arc<Self>,
