@@ -18,6 +18,7 @@ use tower::util::MapFutureLayer;
 
 use super::endpoint::Endpoint;
 use super::fault::{Cause, Fault};
+use super::halves;
 use super::network::Network;
 use crate::clock;
 use crate::protocol::limits::{MIB, RESULT_BYTES};
@@ -96,7 +97,7 @@ async fn document(response: &mut Response) -> Result<Value, Fault> {
         return Err(Fault::new(Cause::TooLarge, LINE_TOO_LONG));
     }
     let body = text::decode(&body);
-    serde_json::from_str(&body).map_err(|error| {
+    serde_json::from_str(&halves::readable(&body)).map_err(|error| {
         if error.is_eof() {
             Fault::new(Cause::Transient, "the reply was cut short")
         } else {
@@ -131,7 +132,7 @@ fn lines(response: Response) -> impl Stream<Item = io::Result<String>> {
                     tokio::spawn(clock::timeout(Duration::from_secs(1), lines.count()));
                     return Some((Ok("\n".to_owned()), None));
                 }
-                Some((Ok(format!("{line}\n")), Some(lines)))
+                Some((Ok(format!("{}\n", halves::readable(&line))), Some(lines)))
             }
             Some(Err(AnyDelimiterCodecError::Io(error))) => Some((Err(error), None)),
             Some(Err(_)) => Some((Ok(format!("\ndata: {LINE_TOO_LONG}\n\n")), None)),

@@ -9,6 +9,7 @@ mod explain;
 mod fault;
 mod first_call;
 mod fit;
+mod halves;
 mod http;
 mod network;
 mod offers;

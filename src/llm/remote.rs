@@ -22,7 +22,7 @@ use super::provider::{DEFAULT_CONTEXT, OLLAMA};
 use super::reply::{Assembler, Chunk};
 use super::server::Server;
 use super::wire::{Body, Recipient};
-use super::{LlmError, Message, Request, Sink, explain, first_call, fit, lock, size};
+use super::{LlmError, Message, Request, Sink, explain, first_call, fit, halves, lock, size};
 use crate::clock::{Moment, timeout, timeout_at};
 use crate::config::{Config, LlmLimits, ModelSettings, Price};
 use crate::protocol::{Finish, Live, ModelReply, Tier, Usage};
@@ -211,7 +211,8 @@ impl Remote {
         if let Some(schema) = request.schema.as_ref().filter(|_| reply.tool_calls.is_empty()) {
             dialect.describes_schema |=
                 reply.finish == Finish::Stop && dialect::ignored(schema, &reply.text);
-            reply.text = dialect::json_in(&reply.text).unwrap_or(&reply.text).into();
+            let json = dialect::json_in(&reply.text).unwrap_or(&reply.text);
+            reply.text = halves::mend_json(json).into();
         }
         // Only now, so that a change that did not help is not kept.
         lock(&self.learnt).dialect.learn(dialect);

@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 use super::Sink;
 use super::echo::pack;
 use super::fault::{Cause, Fault};
+use super::halves::{self, Halves};
 use super::think::Thinking;
 use crate::protocol::limits::RESULT_BYTES;
 use crate::protocol::{Finish, Live, ModelReply, ToolCall, Usage};
@@ -91,6 +92,8 @@ pub struct Assembler {
     text: String,
     reasoning: String,
     thinking: Thinking,
+    text_halves: Halves,
+    reasoning_halves: Halves,
     /// The field that reasoning came in, which is the field that it goes back in.
     reasoning_field: Option<&'static str>,
     reasoning_details: Vec<Value>,
@@ -143,6 +146,7 @@ impl Assembler {
         {
             self.grow(piece.len())?;
             self.reasoning_field = Some(field);
+            let piece = self.reasoning_halves.join(piece);
             self.show(Live::Reasoning(piece), sink);
         }
 
@@ -153,7 +157,7 @@ impl Assembler {
         };
         content.extend(delta.refusal);
         self.grow(content.len())?;
-        for piece in self.thinking.split(content).into_iter().flatten() {
+        for piece in self.thinking.split(self.text_halves.join(content)).into_iter().flatten() {
             self.show(piece, sink);
         }
 
@@ -238,9 +242,12 @@ impl Assembler {
         let finish = self
             .finish
             .ok_or_else(|| Fault::new(Cause::Transient, "the stream ended before the reply did"))?;
-        if let Some(rest) = self.thinking.rest() {
-            self.show(rest, sink);
-        }
+        let held = [
+            self.reasoning_halves.rest().map(Live::Reasoning),
+            self.thinking.rest(),
+            self.text_halves.rest().map(Live::Text),
+        ];
+        held.into_iter().flatten().for_each(|rest| self.show(rest, sink));
         // A call that was cut short must not run.
         self.calls.retain(|call| finish == Finish::Stop && !call.name.is_empty());
 
@@ -255,7 +262,9 @@ impl Assembler {
                 ("thinking_blocks", self.thinking_blocks),
             ];
             for (field, list) in lists.into_iter().filter(|(_, list)| !list.is_empty()) {
-                echo.insert(field.into(), pack(list.into()));
+                let mut list = Value::from(list);
+                halves::mend_value(&mut list);
+                echo.insert(field.into(), pack(list));
             }
         }
         let reply = ModelReply {
@@ -279,7 +288,7 @@ impl From<Call> for ToolCall {
             arguments: if call.arguments.trim().is_empty() {
                 "{}".into()
             } else {
-                call.arguments.into()
+                halves::mend_json(&call.arguments).into()
             },
             echo: signature
                 .map(|content| ("extra_content".into(), pack(content)))

@@ -292,3 +292,41 @@ fn calls_in_a_row_share_connections() {
     assert_eq!(model.requests().len(), 30);
     assert!(model.connections() < 10, "{} connections", model.connections());
 }
+
+/// A chunk in which `HIGH` and `LOW` stand for the escapes of the two halves of 😀.
+fn halved(reply: Reply, chunk: &Value) -> Reply {
+    let chunk = chunk.to_string().replace("HIGH", r"\ud83d").replace("LOW", r"\uDE00");
+    reply.raw(format!("data: {chunk}\n\n"))
+}
+
+#[test]
+fn an_emoji_that_is_cut_between_two_chunks_is_whole() {
+    let arguments = |piece: &str| call(&json!({"index": 0, "function": {"arguments": piece}}));
+    let chunks = [
+        delta(&json!({"reasoning_content": "hm HIGH"})),
+        delta(&json!({"reasoning_content": "LOW."})),
+        text("so HIGH"),
+        text(""),
+        text(r"LOW, HIGHLOW and \ud83d"),
+        call(&json!({"index": 0, "id": "c", "function": {"name": "read_file"}})),
+        arguments(r#"{"path":"HIGH"#),
+        arguments(r#"LOW.txt"}"#),
+    ];
+    let model = Model::replies([chunks.iter().fold(Reply::new(), halved), Reply::text("done")]);
+    let project = with_plan(Project::new(&model));
+    project.write("😀.txt", "a smile");
+    let record = first(&run_plan(&project).success(), "llm_called");
+    assert_eq!(record["reasoning"], "hm 😀.");
+    assert_eq!(record["text"], r"so 😀, 😀 and \ud83d");
+    let requests = model.requests();
+    assert_eq!(requests.len(), 2);
+    assert_has(requests[1].tool_results()[0], "a smile");
+}
+
+#[test]
+fn half_an_emoji_does_not_fail_a_reply() {
+    let chunks = [text("LOW a HIGH b HIGH"), text(" c HIGH")];
+    let (model, run) = play([chunks.iter().fold(Reply::new(), halved)]);
+    assert_eq!(output(&run.success()), "\u{fffd} a \u{fffd} b \u{fffd} c \u{fffd}");
+    assert_eq!(model.requests().len(), 1);
+}
