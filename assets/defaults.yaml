@@ -27,6 +27,7 @@ limits:
   shell_timeout: 300
   web_timeout: 30
   mcp_timeout: 120
+shell: {pass_env: []}
 web:
   allow_hosts: []
   search: {}

@@ -40,6 +40,15 @@ impl ProjectHost {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
+    /// From the folder that the console was started in, as a shell would take it. `-` is a name
+    /// like any other, since standard input is the keyboard.
+    fn typed_path(&self, path: &str) -> PathBuf {
+        match Path::new(path).strip_prefix("~") {
+            Ok(rest) => self.context().config.user.home.join(rest),
+            Err(_) => Path::new(".").join(path),
+        }
+    }
+
     fn typed_file(&self) -> io::Result<PathBuf> {
         let path = self.context().archive.layout().state_dir().join("typed.jsonl");
         self.context().config.project.refuse_links(&path).map(|()| path)
@@ -102,23 +111,22 @@ impl Host for ProjectHost {
     }
 
     fn project_files(&self) -> Vec<String> {
-        tools::project_files(&self.context().config, FILES_COMPLETED)
+        tools::typed_names(&self.context().config, FILES_COMPLETED)
     }
 
     fn read_plan(&self, path: &str) -> Result<PlanSpec, Refusal> {
-        // Completion offers paths from the project's root, and `-` would read the keyboard.
-        let here = Path::new(".").join(path);
-        let path =
-            if here.exists() { here } else { self.context().config.project.root().join(path) };
-        plans::read_file(&path).map_err(refusal)
+        // Completion offers files outside the starting folder by their paths from the root.
+        let (here, root) = (self.typed_path(path), self.context().config.project.root().join(path));
+        plans::read_file(if root.exists() && !here.exists() { &root } else { &here })
+            .map_err(refusal)
     }
 
     fn save_plan(&self, path: &str, spec: &PlanSpec) -> Result<(), Refusal> {
-        plans::write_file(Path::new(path), spec).map_err(refusal)
+        plans::write_file(&self.typed_path(path), spec).map_err(refusal)
     }
 
     fn create_file(&self, path: &str, content: &str) -> Result<(), Refusal> {
-        super::output::create_file(Path::new(path), content).map_err(refusal)
+        super::output::create_file(&self.typed_path(path), content).map_err(refusal)
     }
 
     fn typed(&self) -> Vec<String> {

@@ -20,6 +20,7 @@ pub struct Settings {
     pub multi_agent: MultiAgent,
     pub permissions: Permissions,
     pub limits: Limits,
+    pub shell: Shell,
     pub web: Web,
     pub mcp: Mcp,
     pub console: Console,
@@ -158,6 +159,12 @@ impl LlmLimits {
     pub fn outage(&self) -> std::time::Duration {
         std::time::Duration::from_secs_f64(self.outage)
     }
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct Shell {
+    /// Variables that commands get as they are, though reyn would hide or replace them.
+    pub pass_env: Vec<String>,
 }
 
 #[derive(Debug, Clone, Deserialize)]

@@ -78,11 +78,8 @@ fn purpose(path: &[&str], node: &Node, settings: &Node) -> Option<&'static str> 
         _ if is_whole && variables::reads_any(node) => "read an environment variable",
         ["permissions", _] if read::<Permission>(node)? < read(own?)? => "loosen a permission",
         ["plan", "review"] if !read::<bool>(node)? && read(own?)? => "start plans without review",
-        ["web", "allow_hosts"] => {
-            let (hosts, own): (Vec<String>, Vec<String>) =
-                (read(node)?, read(own?).unwrap_or_default());
-            return hosts.iter().any(|host| !own.contains(host)).then_some("reach private hosts");
-        }
+        ["web", "allow_hosts"] if adds_to(own, node)? => "reach private hosts",
+        ["shell", "pass_env"] if adds_to(own, node)? => "give commands hidden variables",
         [
             "limits",
             "plan_tokens" | "plan_dollars" | "day_tokens" | "day_dollars" | "repeated_calls",
@@ -93,6 +90,11 @@ fn purpose(path: &[&str], node: &Node, settings: &Node) -> Option<&'static str> 
         ["keys", _] => "rebind a key",
         _ => return None,
     })
+}
+
+fn adds_to(own: Option<&Node>, list: &Node) -> Option<bool> {
+    let own: Vec<String> = own.and_then(read).unwrap_or_default();
+    Some(read::<Vec<String>>(list)?.iter().any(|item| !own.contains(item)))
 }
 
 /// A value that cannot be read stays in the layer, and is refused with its line later.

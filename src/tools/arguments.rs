@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use serde_json::{Map, Value};
 
-use super::{Fallible, specs};
+use super::{Fallible, mended, specs};
 
 pub struct Arguments {
     tool: String,
@@ -13,11 +13,17 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn parse(tool: &str, json: &str) -> Fallible<Self> {
-        let fields = match serde_json::from_str(json) {
+        let fields = match serde_json::from_str(mended(json).as_deref().unwrap_or(json)) {
             Ok(Value::Object(fields)) => fields,
             Ok(Value::Null) => Map::new(),
             Ok(_) => return Err(format!("the arguments of {tool} must be one JSON object")),
             Err(_) if json.trim().is_empty() => Map::new(),
+            Err(error) if error.is_eof() => {
+                return Err(format!(
+                    "the arguments of {tool} are not valid JSON: they are cut off, so nothing was \
+                     done. If they were long, do it in smaller calls"
+                ));
+            }
             Err(error) => {
                 return Err(format!("the arguments of {tool} are not valid JSON: {error}"));
             }
@@ -45,6 +51,14 @@ impl Arguments {
 
     pub fn number(&self, name: &str) -> Fallible<Option<usize>> {
         self.scalar(name, "must be a whole number, 0 or more")
+    }
+
+    pub fn seconds(&self, name: &str) -> Fallible<Option<f64>> {
+        const PROBLEM: &str = "must be a number of seconds";
+        match self.scalar(name, PROBLEM)? {
+            Some(seconds) if !(0.0..).contains(&seconds) => Err(self.invalid(name, PROBLEM)),
+            seconds => Ok(seconds.filter(|&seconds| seconds > 0.0)),
+        }
     }
 
     pub fn flag(&self, name: &str) -> Fallible<bool> {

@@ -6,6 +6,7 @@
 mod arguments;
 mod files;
 mod mcp;
+mod mend;
 mod pool;
 mod shell;
 mod specs;
@@ -18,10 +19,12 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use futures_util::TryFutureExt;
 use futures_util::future::BoxFuture;
 
-pub use files::{attachments, project_files};
+pub use files::{attachments, operator_attachments, project_files, typed_names};
 pub use mcp::PREFIX as MCP_PREFIX;
+pub use mend::mended;
 pub use pool::Pool;
 pub use shell::end_orphan;
 pub use specs::built_in;
@@ -50,6 +53,8 @@ pub struct Caller {
     pub readable: Vec<PathBuf>,
     /// The fingerprint that each file had when the job last read or wrote it, by its path.
     pub versions: Arc<BTreeMap<String, String>>,
+    /// The operator typed this command, so it is not asked about, and runs where reyn was started.
+    pub by_operator: bool,
 }
 
 impl Tools {
@@ -66,8 +71,14 @@ impl Tools {
     }
 
     /// The built-in tools, and those that MCP servers have listed so far.
-    pub fn known(&self, _tier: Tier) -> Vec<ToolSpec> {
-        specs::built_in().chain(self.mcp.specs()).collect()
+    pub fn known(&self, tier: Tier) -> Vec<ToolSpec> {
+        specs::described(tier).chain(self.mcp.specs()).collect()
+    }
+
+    /// Whether calls of this tool change nothing, and so can run side by side.
+    pub fn is_read_only(&self, name: &str) -> bool {
+        matches!(name, "read_file" | "list_dir" | "glob" | "grep" | "web_search" | "web_fetch")
+            || self.mcp.is_read_only(name)
     }
 
     /// Starts the MCP servers if need be, and waits until each has listed its tools or failed.
@@ -112,18 +123,19 @@ impl Tools {
             let refusal = format!("{name} is denied by the setting permissions.{key}");
             return Err(ToolResult::error(refusal));
         }
-        let call =
-            self.check(name, arguments, &caller.readable).await.map_err(ToolResult::error)?;
+        let call = self.check(name, arguments, caller).await.map_err(ToolResult::error)?;
         let Call { action, side_effects, grant, diff, caution, work } = call;
         let action = Text::from(action);
         let asks = permission == Permission::Ask || matches!(caution, Some(Caution::Ask(_)));
-        let approval = (asks && !self.has_granted(&grant).await).then(|| Approval {
-            tool: name.to_owned(),
-            action: Arc::clone(&action),
-            diff: diff.map(Text::from),
-            warning: caution.map(|(Caution::Ask(text) | Caution::Mention(text))| text.to_owned()),
-            grant,
-        });
+        let approval =
+            (asks && !caller.by_operator && !self.has_granted(&grant).await).then(|| Approval {
+                tool: name.to_owned(),
+                action: Arc::clone(&action),
+                diff: diff.map(Text::from),
+                warning: caution
+                    .map(|(Caution::Ask(text) | Caution::Mention(text))| text.to_owned()),
+                grant,
+            });
         Ok(Prepared { action, side_effects, approval, work })
     }
 
@@ -139,22 +151,26 @@ impl Tools {
         }
     }
 
-    async fn check(&self, name: &str, arguments: &str, readable: &[PathBuf]) -> Fallible<Call> {
+    async fn check(&self, name: &str, arguments: &str, caller: &Caller) -> Fallible<Call> {
+        type FileTool = fn(&files::Reach, &Arguments, &Caller) -> Fallible<Call>;
         let arguments = Arguments::parse(name, arguments)?;
-        let file_tool = match name {
-            "read_file" => files::read_file,
-            "list_dir" => files::list_dir,
-            "glob" => files::glob,
-            "grep" => files::grep,
+        let file_tool: FileTool = match name {
+            "read_file" => |reach, arguments, _| files::read_file(reach, arguments),
+            "list_dir" => |reach, arguments, _| files::list_dir(reach, arguments),
+            "glob" => |reach, arguments, _| files::glob(reach, arguments),
+            "grep" => |reach, arguments, _| files::grep(reach, arguments),
             "write_file" => files::write_file,
             "edit_file" => files::edit_file,
-            "shell" => return self.shell.call(&arguments),
+            "shell" => return self.shell.call(&arguments, caller.by_operator),
             "web_search" => return web::search(&self.config, &arguments),
             "web_fetch" => return web::fetch(&self.config, &arguments),
             _ => return self.mcp.call(name, arguments).await.ok_or_else(|| self.unknown(name)),
         };
-        let (config, readable) = (Arc::clone(&self.config), readable.to_vec());
-        blocking(move || file_tool(&files::Reach::new(config, &readable), &arguments)).await
+        let (config, caller) = (Arc::clone(&self.config), caller.clone());
+        blocking(move || {
+            file_tool(&files::Reach::new(config, &caller.readable), &arguments, &caller)
+        })
+        .await
     }
 
     fn unknown(&self, name: &str) -> String {
@@ -187,6 +203,15 @@ impl Call {
         grant: String,
         work: impl Future<Output = Fallible<String>> + Send + 'static,
     ) -> Self {
+        Self::giving(action, grant, work.map_ok(ToolResult::ok))
+    }
+
+    /// As [`Self::new`], for work whose result is more than text.
+    fn giving(
+        action: String,
+        grant: String,
+        work: impl Future<Output = Fallible<ToolResult>> + Send + 'static,
+    ) -> Self {
         let work = Work::Task(Box::pin(work));
         Self { action, side_effects: false, grant, diff: None, caution: None, work }
     }
@@ -201,7 +226,7 @@ enum Caution {
 }
 
 enum Work<Command> {
-    Task(BoxFuture<'static, Fallible<String>>),
+    Task(BoxFuture<'static, Fallible<ToolResult>>),
     Command(Command),
 }
 
@@ -240,14 +265,13 @@ impl Armed {
     pub async fn run(self, sink: &Sink) -> ToolResult {
         let outcome = match self.0 {
             Work::Task(task) => task.await,
-            Work::Command(command) => command.run(sink).await,
+            Work::Command(command) => command.run(sink).await.map(ToolResult::ok),
         };
-        match outcome {
-            Ok(output) | Err(output) if output.len() > RESULT_BYTES => {
-                ToolResult::error(too_large("the result"))
-            }
-            Ok(output) => ToolResult::ok(output),
-            Err(error) => ToolResult::error(error),
+        let result = outcome.unwrap_or_else(ToolResult::error);
+        if result.output.len() > RESULT_BYTES {
+            ToolResult::error(too_large("the result"))
+        } else {
+            result
         }
     }
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::*;
-use crate::protocol::Live;
+use crate::protocol::{Launch, Live};
 
 struct Bench {
     tools: Tools,
@@ -34,6 +34,13 @@ impl Bench {
             .unwrap()
             .arm()
             .unwrap()
+    }
+
+    fn started_in(mut self, folder: &str) -> Self {
+        let mut config = (*self.tools.config).clone();
+        config.launch = Launch::new(config.launch.flags, config.launch.env, self.root.join(folder));
+        self.tools = Tools::new(&Arc::new(config), &Arc::default());
+        self
     }
 
     fn read(&self, name: &str) -> String {
@@ -82,7 +89,7 @@ async fn a_skills_folder_is_readable_unasked_and_by_relative_paths() {
     let skill = Caller { readable: vec![bench.folder.path().join("skill")], ..Caller::default() };
     let read = bench.tools.prepare("read_file", r#"{"path": "guide.md"}"#, &skill).await.unwrap();
     assert_eq!(read.approval, None);
-    assert_eq!(&*run(read.arm().unwrap()).await.output, "read me");
+    assert_eq!(&*run(read.arm().unwrap()).await.output, "1\tread me");
     let write = json!({"path": "../skill/guide.md", "content": ""}).to_string();
     let write = bench.tools.prepare("write_file", &write, &skill).await.unwrap();
     assert!(write.approval.unwrap().warning.unwrap().contains("outside"));
@@ -155,4 +162,111 @@ async fn each_configuration_has_its_own_environment_and_temporary_folder() {
         drop(tools);
         assert_eq!(fs::read_dir(&temporary).unwrap().count(), 0);
     }
+}
+
+#[tokio::test]
+async fn the_operators_command_runs_unasked_in_the_starting_folder_unless_denied() {
+    let bench = Bench::new(&[("shop/a", "")]).started_in("shop");
+    let (operator, pwd) =
+        (Caller { by_operator: true, ..Caller::default() }, json!({"command": "pwd"}));
+    let own = bench.tools.prepare("shell", &pwd.to_string(), &operator).await.unwrap();
+    assert_eq!(own.approval, None);
+    assert!(run(own.arm().unwrap()).await.output.ends_with("/project/shop\n"));
+    assert!(run(bench.arm("shell", pwd.clone()).await).await.output.ends_with("/project\n"));
+    let config = Config::for_tests(bench.folder.path(), "permissions: {shell: deny}");
+    let tools = Tools::new(&Arc::new(config), &Arc::default());
+    assert!(tools.prepare("shell", &pwd.to_string(), &operator).await.is_err());
+}
+
+#[tokio::test]
+async fn a_mention_is_taken_from_the_starting_folder_first_and_counts_as_read() {
+    let files = [("a.md", "ROOT"), ("shop/a.md", "SHOP"), ("cafe\u{301}.md", "TOP")];
+    let bench = Bench::new(&files).started_in("shop");
+    let attached = attachments(&bench.tools.config, "@a.md @café.md");
+    assert!(attached.text.starts_with("<file path=\"shop/a.md\">\nSHOP\n"), "{attached:?}");
+    assert!(attached.text.contains("TOP"));
+    let read = run(bench.arm("read_file", json!({"path": "shop/a.md"})).await).await;
+    assert_eq!(attached.versions.first(), read.version.as_ref());
+    assert_eq!(attached.versions.len(), 2);
+}
+
+#[test]
+fn a_file_that_was_meant_is_named_and_pasted_code_makes_no_noise() {
+    let files =
+        ["docs/notes.md", "Makefile", "README.md", "property.py", ".env"].map(|name| (name, ""));
+    let bench = Bench::new(&[&files[..], &[("data.bin", "\0")]].concat());
+    let attach = |message| attachments(&bench.tools.config, message);
+    for (message, notice) in [
+        (
+            "see @docs/ntoes.md.",
+            "docs/ntoes.md is not attached: it was not found. Did you mean docs/notes.md?",
+        ),
+        ("@notes.mdを要約して", "Did you mean docs/notes.md?"),
+        ("@Makefil", "Did you mean Makefile?"),
+        ("@README", "Did you mean README.md?"),
+        ("(@report.pdf)", "report.pdf is not attached: it was not found"),
+        ("@docs/", "it is a folder"),
+        ("@data.bin", "binary"),
+        ("@.env", "approval"),
+    ] {
+        let attached = attach(message);
+        assert!(
+            attached.notices.len() == 1 && attached.notices[0].contains(notice),
+            "{attached:?}"
+        );
+        assert!(attached.text.contains(notice));
+    }
+    let code = "cc @alice @alice.smith @property @pytest.fixture @app.route(\"/a.py\") @Override \
+        @scope/package import '@scope/pkg/a.js' from \"@/lib/b.ts\" @\"text\" me@example.md @@ -1 +1";
+    assert_eq!(attach(code).notices, [""; 0]);
+}
+
+#[tokio::test]
+async fn images_and_pdfs_are_known_by_their_first_bytes() {
+    let bench = Bench::new(&[("text.png", "words")]);
+    for (start, mime) in [
+        (&b"\x89PNG\r\n\x1a\n"[..], "image/png"),
+        (b"\xff\xd8\xff\xe0", "image/jpeg"),
+        (b"GIF89a", "image/gif"),
+        (b"RIFF\0\0\0\0WEBP", "image/webp"),
+        (b"%PDF-1.7", "application/pdf"),
+    ] {
+        fs::write(bench.root.join("file"), start).unwrap();
+        let read = run(bench.arm("read_file", json!({"path": "file"})).await).await;
+        assert_eq!((&*read.parts[0].name, &*read.parts[0].mime), ("file", mime));
+        assert_eq!(attachments(&bench.tools.config, "@file @text.png").media, read.parts);
+    }
+    assert_eq!(&*attachments(&bench.tools.config, "@file").media[0].data, "JVBERi0xLjc=");
+}
+
+#[test]
+fn a_pasted_path_attaches_an_image_from_outside_only_for_the_operator() {
+    let bench = Bench::new(&[("../home/my shot.gif", "GIF89a"), ("../home/notes.gif", "private")]);
+    let (config, home) = (&bench.tools.config, bench.tools.config.user.home.display());
+    for path in [
+        format!("{home}/my shot.gif"),
+        format!(r"{home}/my\ shot.gif"),
+        format!("'{home}/my shot.gif'"),
+        format!("file://{home}/my%20shot.gif"),
+        "~/my shot.gif".to_owned(),
+        "@\"~/my shot.gif\"".to_owned(),
+    ] {
+        let message = format!("これは{path}, or ~/notes.gif?");
+        let own = operator_attachments(config, &message);
+        assert!(own.media.len() == 1 && own.notices.is_empty(), "{path}: {own:?}");
+        let other = attachments(config, &message);
+        assert!(other.media.is_empty() && other.notices.len() == 1, "{path}: {other:?}");
+    }
+    assert!(!operator_attachments(config, "@~/notes.gif").text.contains("private"));
+}
+
+#[test]
+fn both_tiers_have_the_same_tools_and_only_readers_are_read_only() {
+    let tools = Bench::new(&[]).tools;
+    let names = |tier| tools.known(tier).into_iter().map(|tool| tool.name).collect::<Vec<_>>();
+    assert_eq!(names(Tier::Small), names(Tier::Capable));
+    let mut acting = names(Tier::Capable);
+    acting.retain(|name| !tools.is_read_only(name));
+    assert_eq!(acting, ["write_file", "edit_file", "shell"]);
+    assert!(!tools.is_read_only("mcp__unknown__tool"));
 }

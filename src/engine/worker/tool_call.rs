@@ -95,6 +95,7 @@ impl Worker {
                 &crate::tools::Caller {
                     readable: readable.to_vec(),
                     versions: self.fold.versions().clone(),
+                    by_operator: false,
                 },
             )
             .await

@@ -1,11 +1,15 @@
-//! Files that a message names as `@path`.
+//! The files that go with a message.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 
-use super::reach::{Reach, Target};
-use super::read::{PAGE_LINES, page, read_text};
+use super::named::{self, Mention};
+use super::page::Page;
+use super::reach::{COMPARED, Reach, Target};
+use super::read::{content, is_media};
+use super::walk;
 use crate::config::Config;
-use crate::protocol::{Media, mention};
+use crate::protocol::{FileVersion, Media, ToolResult, mention, text};
 
 const MOST_FILES: usize = 20;
 
@@ -14,48 +18,84 @@ pub struct Attached {
     /// Ready to add to a prompt. Empty if the message names no file.
     pub text: String,
     pub media: Vec<Media>,
+    /// The attached files count as read.
+    pub versions: Vec<FileVersion>,
     /// A line for the operator on each file that was meant and is not attached.
     pub notices: Vec<String>,
 }
 
-/// The project files that `message` names as `@path`. Blocks.
+/// The project files that `message` names as `@path`, or as the full path of an image or a PDF.
+/// Blocks.
 pub fn attachments(config: &Config, message: &str) -> Attached {
-    if !message.contains(mention::SIGNS) {
-        return Attached::default();
-    }
-    let reach = Reach::new(Arc::new(config.clone()), &[]);
-    let mut targets: Vec<Target> = Vec::new();
-    for word in mention::all(message).take(1000) {
-        if let Some(target) = named_file(&reach, word)
-            && targets.iter().all(|seen| seen.path != target.path)
-        {
-            targets.push(target);
-        }
-    }
-    let blocks = targets.iter().enumerate().map(|(index, Target { path, shown, caution, .. })| {
-        // A message may be pasted or come from an agent, so naming a file is not approving it.
-        let text = match caution {
-            Some(_) => Err("it needs the operator's approval; use read_file".to_owned()),
-            None if index >= MOST_FILES => Err(format!("the limit is {MOST_FILES} files")),
-            None => read_text(path, shown).and_then(|text| page(&text, 1, PAGE_LINES)),
-        };
-        match text {
-            Ok(text) => format!("<file path={shown:?}>\n{}\n</file>", text.trim_end()),
-            Err(reason) => format!("[{shown} is not attached: {reason}]"),
-        }
-    });
-    Attached { text: blocks.collect::<Vec<_>>().join("\n\n"), ..Attached::default() }
+    attach(config, message, false)
 }
 
-/// The longest start of `word` that names a file. What follows may be punctuation, or the rest of
-/// a sentence in a script that has no spaces.
-fn named_file(reach: &Reach, word: &str) -> Option<Target> {
-    let word = &word[..word.floor_char_boundary(512)];
-    let cuts = word.rmatch_indices(|c: char| !c.is_ascii_alphanumeric()).map(|(at, _)| at);
-    let ends_name = |&at: &usize| {
-        let rest = word[at..].trim_start_matches(['.', '-', '_', '/']);
-        !rest.starts_with(|c: char| c.is_ascii_alphanumeric())
-    };
-    let mut starts = [word.len()].into_iter().chain(cuts.filter(ends_name)).map(|end| &word[..end]);
-    reach.to_read(starts.find(|start| reach.root().join(start).is_file())?).ok()
+/// As [`attachments`], for the operator's own words alone: images and PDFs may be anywhere.
+pub fn operator_attachments(config: &Config, message: &str) -> Attached {
+    attach(config, message, true)
+}
+
+fn attach(config: &Config, message: &str, by_operator: bool) -> Attached {
+    let mut attached = Attached::default();
+    if !message.contains(mention::SIGNS) && !message.contains('/') {
+        return attached;
+    }
+    let reach = Reach::new(Arc::new(config.clone()), &[]);
+    let files = LazyCell::new(|| walk::typed_names(config, COMPARED));
+    let mut words: Vec<_> = Vec::new();
+    for word in mention::all(message).take(1000) {
+        if !words.contains(&word) {
+            words.push(word);
+        }
+    }
+    let mentions =
+        words.into_iter().filter_map(|word| named::mentioned(&reach, word, || &files[..]));
+    let mut seen = Vec::new();
+    for mention in mentions.chain(named::pasted(&reach, message).map(Mention::File)) {
+        match mention {
+            Mention::Unusable { name, reason } => attached.leave_out(&name, &reason),
+            Mention::File(Target { path, .. }) if seen.contains(&path) => {}
+            Mention::File(target) => {
+                seen.push(target.path.clone());
+                // A message may be pasted or come from an agent, so naming a file is not approving it.
+                let read = if target.caution.is_some() && !(by_operator && is_media(&target)) {
+                    Err("it needs the operator's approval; use read_file".to_owned())
+                } else if seen.len() > MOST_FILES {
+                    Err(format!("the limit is {MOST_FILES} files"))
+                } else {
+                    content(&target, &Page::default())
+                };
+                match read {
+                    Ok(read) => attached.add(&target.shown, read),
+                    Err(reason) => attached.leave_out(&target.shown, &reason),
+                }
+            }
+        }
+    }
+    attached
+}
+
+impl Attached {
+    fn add(&mut self, shown: &str, ToolResult { output, parts, version, .. }: ToolResult) {
+        if parts.is_empty() {
+            self.say(&format!("<file path={shown:?}>\n{}\n</file>", output.trim_end()));
+        } else {
+            self.say(&output);
+        }
+        self.media.extend(parts);
+        self.versions.extend(version);
+    }
+
+    fn leave_out(&mut self, name: &str, reason: &str) {
+        let notice = text::printable(&format!("{name} is not attached: {reason}")).into_owned();
+        if !self.notices.contains(&notice) {
+            self.say(&format!("[{notice}]"));
+            self.notices.push(notice);
+        }
+    }
+
+    fn say(&mut self, block: &str) {
+        self.text.push_str(if self.text.is_empty() { "" } else { "\n\n" });
+        self.text.push_str(block);
+    }
 }

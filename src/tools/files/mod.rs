@@ -1,14 +1,23 @@
 //! The tools that read, search and change files.
 
 mod attach;
+mod edit;
+mod encoding;
+mod glob;
+mod grep;
+mod lines;
+mod named;
+mod page;
+mod pattern;
 mod reach;
 mod read;
-mod search;
+mod walk;
 mod write;
 
-pub use attach::attachments;
+pub use attach::{attachments, operator_attachments};
+pub(super) use glob::glob;
+pub(super) use grep::grep;
 pub(super) use reach::Reach;
 pub(super) use read::{list_dir, read_file};
-pub use search::project_files;
-pub(super) use search::{glob, grep};
+pub use walk::{project_files, typed_names};
 pub(super) use write::{edit_file, write_file};

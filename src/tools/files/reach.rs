@@ -9,13 +9,17 @@ use std::io;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use super::search;
+use unicode_normalization::UnicodeNormalization;
+
+use super::walk;
 use crate::config::{Config, Project};
 use crate::protocol::text;
 use crate::tools::{Caution, Fallible};
 
 const OUTSIDE: &str = "This is outside the project.";
 const SECRET: &str = "This file may hold keys or passwords.";
+/// How many of the project's files a name that is not found is compared with.
+pub const COMPARED: usize = 5000;
 
 /// What one call can get at without asking, with the project where it was when this was made.
 #[derive(Clone)]
@@ -58,18 +62,34 @@ impl Reach {
         &self.root
     }
 
-    /// Something that exists. A relative path that the project lacks is tried in each readable
-    /// folder, because skills name their bundled files that way.
     pub fn to_read(&self, given: &str) -> Fallible<Target> {
+        self.find(given)?.ok_or_else(|| self.absence(given))
+    }
+
+    pub fn existing(&self, given: &str) -> Option<Target> {
+        self.find(given).ok()?
+    }
+
+    /// As the operator means it: from the folder that reyn was started in, or else the project's.
+    pub fn typed(&self, given: &str, suits: fn(&Path) -> bool) -> Option<Target> {
+        let bases = [self.config.launch.folder(), self.root()];
+        let mut places = bases.into_iter().flat_map(|base| self.locate(base, given));
+        let (named, path) = places.find(|(_, path)| suits(path))?;
+        Some(self.target(&named, path, false))
+    }
+
+    /// A relative path that the project lacks is tried in each readable folder, because skills name
+    /// their bundled files that way.
+    fn find(&self, given: &str) -> Fallible<Option<Target>> {
         let bases = [self.root()].into_iter().chain(self.readable.iter().map(PathBuf::as_path));
         for base in bases {
             let (named, path) = self.locate(base, given)?;
             if path.exists() {
                 let is_readable = self.readable.iter().any(|folder| path.starts_with(folder));
-                return Ok(self.target(&named, path, is_readable));
+                return Ok(Some(self.target(&named, path, is_readable)));
             }
         }
-        Err(format!("{given} does not exist. {}", self.suggestion(given)))
+        Ok(None)
     }
 
     pub fn to_write(&self, given: &str) -> Fallible<Target> {
@@ -145,22 +165,50 @@ impl Reach {
             || places.flat_map(|place| resolve(&place)).any(|place| path.starts_with(place))
     }
 
-    /// Small models invent paths, and do better once they are told what there is.
-    fn suggestion(&self, given: &str) -> String {
-        let name_of = |path: &str| lowercase(Path::new(path).file_name().unwrap_or_default());
-        let wanted = name_of(given);
-        let files = search::project_files(&self.config, 5000);
-        let is_like =
-            |file: &&String| strsim::normalized_levenshtein(&name_of(file), &wanted) > 0.7;
-        let alike: Vec<_> = files.iter().filter(is_like).take(5).collect();
+    /// Models invent paths, and do better once they are told what there is.
+    pub fn absence(&self, given: &str) -> String {
+        let files = walk::project_files(&self.config, COMPARED);
+        let alike = alike(&files, given, 0.7);
         let hint = if alike.is_empty() {
-            let top = search::entries(self.root()).take(40);
-            format!("It holds: {}", text::list(top.map(|entry| search::listed(&entry))))
+            let path = self.locate(self.root(), given).map(|found| found.1).unwrap_or_default();
+            let mut inside = path.ancestors().take_while(|folder| folder.starts_with(self.root()));
+            let nearest = inside.find(|folder| folder.is_dir()).unwrap_or(self.root());
+            let names = walk::entries(nearest).take(40).map(|entry| walk::listed(&entry));
+            let folder = if nearest == self.root() { "It".to_owned() } else { self.show(nearest) };
+            format!("{folder} holds: {}", text::list(names))
         } else {
             format!("Did you mean {}?", text::list(alike))
         };
-        format!("Paths are relative to the project folder. {hint}")
+        format!("{given} does not exist. Paths are relative to the project folder. {hint}")
     }
+}
+
+/// A few of `paths` whose file names are like that of `given`, the likeliest first.
+pub fn alike<'a>(paths: &'a [String], given: &str, least: f64) -> Vec<&'a String> {
+    let name_of =
+        |path: &str| composed(&lowercase(Path::new(path).file_name().unwrap_or_default()));
+    let (wanted, likeness) = (name_of(given), strsim::normalized_damerau_levenshtein);
+    let scored = paths.iter().map(|path| (likeness(&name_of(path), &wanted), path));
+    let close = scored.filter(|found| found.0 > least);
+    let mut close: Vec<_> =
+        close.map(|(name, path)| (name + likeness(path, given), path)).collect();
+    close.sort_by(|a, b| b.0.total_cmp(&a.0));
+    close.into_iter().take(5).map(|found| found.1).collect()
+}
+
+/// One spelling for names that look the same: `é` is stored as one character, or as two.
+pub fn composed(name: &str) -> String {
+    if name.is_ascii() { name.to_owned() } else { name.nfc().collect() }
+}
+
+/// What its folder holds under another spelling of the name, if nothing is at `path` itself.
+fn twin(path: &Path) -> Option<PathBuf> {
+    let name = path.file_name()?.to_str().filter(|name| !name.is_ascii()).map(composed)?;
+    fs::symlink_metadata(path).err()?;
+    let mut entries = fs::read_dir(path.parent()?).ok()?.flatten();
+    let is_same =
+        |entry: &fs::DirEntry| entry.file_name().to_str().map(composed).as_ref() == Some(&name);
+    entries.find(is_same).map(|entry| entry.path())
 }
 
 impl Target {
@@ -207,6 +255,9 @@ fn resolve(path: &Path) -> io::Result<PathBuf> {
                 Component::ParentDir => _ = at.pop(),
                 _ => {
                     at.push(part);
+                    if let Some(stored) = twin(at) {
+                        *at = stored;
+                    }
                     if let Ok(link) = fs::read_link(&at) {
                         *links_left = links_left.checked_sub(1).ok_or(rustix::io::Errno::LOOP)?;
                         at.pop();

@@ -47,6 +47,11 @@ impl Servers {
         leases.flat_map(|lease| lease.server.tools()).map(|tool| tool.spec.clone())
     }
 
+    pub fn is_read_only(&self, name: &str) -> bool {
+        let mut tools = self.leases.get().into_iter().flatten().flat_map(|it| it.server.tools());
+        tools.any(|tool| tool.spec.name == name && tool.is_read_only)
+    }
+
     pub fn status(&self) -> Vec<McpStatus> {
         let not_started = |name: &str| McpStatus {
             name: name.to_owned(),

@@ -7,8 +7,41 @@ use crate::config::Config;
 const KEY_NAME_ENDINGS: [&str; 6] =
     ["API_KEY", "APIKEY", "API_TOKEN", "_ADMIN_KEY", "HF_TOKEN", "ANTHROPIC_AUTH_TOKEN"];
 
+/// Nobody is there to use an editor or a pager, or to type a password. With `true` as its editor,
+/// git keeps a message that it has, as in a merge, and else gives up.
+const UNATTENDED: [(&[&str], &str); 6] = [
+    (
+        &[
+            "EDITOR",
+            "VISUAL",
+            "GIT_EDITOR",
+            "GIT_SEQUENCE_EDITOR",
+            "GH_EDITOR",
+            "HGEDITOR",
+            "JJ_EDITOR",
+            "SVN_EDITOR",
+        ],
+        "true",
+    ),
+    (&["PAGER", "GIT_PAGER", "GH_PAGER", "MANPAGER", "AWS_PAGER", "SYSTEMD_PAGER"], "cat"),
+    (&["GIT_TERMINAL_PROMPT"], "0"),
+    (&["GIT_ASKPASS"], ""),
+    (&["SSH_ASKPASS_REQUIRE", "GCM_INTERACTIVE"], "never"),
+    (&["DEBIAN_FRONTEND"], "noninteractive"),
+];
+
+/// Of two values for one name, the later counts.
+pub fn of_commands(config: &Config) -> impl Iterator<Item = (&OsStr, &OsStr)> {
+    let unattended = UNATTENDED
+        .into_iter()
+        .flat_map(|(names, value)| names.iter().map(move |name| (name.as_ref(), value.as_ref())));
+    let names = config.settings.shell.pass_env.iter();
+    let passed = names.filter_map(|name| Some((name.as_ref(), config.launch.env.get(name)?)));
+    without_keys(config).chain(unattended).chain(passed)
+}
+
 /// A configured key can come from a variable of any name, so it is also found by its value.
-pub fn without_keys(config: &Config) -> impl Iterator<Item = (&OsStr, &OsStr)> {
+fn without_keys(config: &Config) -> impl Iterator<Item = (&OsStr, &OsStr)> {
     let settings = &config.settings;
     let models = settings.models.values();
     let of_models = models.flat_map(|model| model.api_key.iter().chain(model.headers.values()));

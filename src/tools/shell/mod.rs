@@ -3,6 +3,7 @@
 mod environment;
 mod group;
 mod output;
+mod plain;
 mod sandbox;
 
 use std::fs::Permissions;
@@ -30,6 +31,8 @@ use crate::protocol::{ProcessGroup, text};
 
 /// Linux takes no longer argument.
 const COMMAND_BYTES: usize = 127 * 1024;
+/// The longest `timeout` that a model can ask for, unless `limits.shell_timeout` is longer.
+const LONGEST_SECONDS: f64 = 3600.0;
 
 /// Leads the group. It waits for a line from reyn, and exits if the pipe closes instead. It reports
 /// the command's status on standard error and then kills the whole group, so a group never
@@ -52,7 +55,7 @@ impl Shell {
         Self { config: Arc::clone(config), scratch: Mutex::default() }
     }
 
-    pub fn call(self: &Arc<Self>, arguments: &Arguments) -> Fallible<Call> {
+    pub fn call(self: &Arc<Self>, arguments: &Arguments, by_operator: bool) -> Fallible<Call> {
         let command = arguments.required("command")?.replace("\r\n", "\n");
         if command.len() > COMMAND_BYTES {
             return Err("the command is over the limit of 127 KiB; put it in a file".to_owned());
@@ -61,6 +64,15 @@ impl Shell {
         if text::printable(&command) != command {
             return Err(r"the command holds control characters; write them as escapes".to_owned());
         }
+        let (asked, usual) =
+            (arguments.seconds("timeout")?, self.config.settings.limits.shell_timeout);
+        let longest = usual.max(LONGEST_SECONDS);
+        let (time, source) = match asked {
+            None => (usual, "limits.shell_timeout"),
+            Some(asked) if asked < longest => (asked, "the call's timeout"),
+            Some(_) => (longest, "the longest timeout"),
+        };
+        let timeout = Timeout { time: seconds(time), source };
         Ok(Call {
             action: command.clone(),
             side_effects: true,
@@ -69,7 +81,7 @@ impl Shell {
             caution: (!sandbox::is_enforced()).then_some(Caution::Mention(
                 "No sandbox is enforced on this system: the command can change any of your files.",
             )),
-            work: Work::Command(Launch { shell: Arc::clone(self), command }),
+            work: Work::Command(Launch { shell: Arc::clone(self), command, timeout, by_operator }),
         })
     }
 
@@ -96,6 +108,14 @@ impl Shell {
 pub struct Launch {
     shell: Arc<Shell>,
     command: String,
+    timeout: Timeout,
+    by_operator: bool,
+}
+
+struct Timeout {
+    time: Duration,
+    /// What set it, for whoever wants another.
+    source: &'static str,
 }
 
 impl Launch {
@@ -104,13 +124,15 @@ impl Launch {
     }
 
     fn spawn(self) -> io::Result<Gated> {
-        let Config { project, settings, .. } = &*self.shell.config;
+        let Config { project, launch, .. } = &*self.shell.config;
         let (root, scratch) = (project.root(), self.shell.scratch()?);
+        // The starting folder may have been removed, or renamed with the project.
+        let folder = Some(launch.folder()).filter(|folder| self.by_operator && folder.is_dir());
         let mut command = Command::new("/bin/sh");
-        command.args(["-c", LEADER, "reyn", &self.command]).current_dir(&root);
+        command.args(["-c", LEADER, "reyn", &self.command]).current_dir(folder.unwrap_or(&root));
         command
             .env_clear()
-            .envs(environment::without_keys(&self.shell.config))
+            .envs(environment::of_commands(&self.shell.config))
             .env("TMPDIR", &scratch);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         // A new session has no terminal, so nothing can prompt on the console or draw over it.
@@ -125,8 +147,8 @@ impl Launch {
         let (Some(gate), Some(output), Some(status)) = pipes else {
             return Err(io::ErrorKind::BrokenPipe.into());
         };
-        let timeout = seconds(settings.limits.shell_timeout);
-        Ok(Gated { leader: Leader::new(child)?, gate, output, status, timeout, shell: self.shell })
+        let Self { timeout, shell, .. } = self;
+        Ok(Gated { leader: Leader::new(child)?, gate, output, status, timeout, shell })
     }
 }
 
@@ -136,7 +158,7 @@ pub struct Gated {
     gate: ChildStdin,
     output: ChildStdout,
     status: ChildStderr,
-    timeout: Duration,
+    timeout: Timeout,
     /// Keeps `$TMPDIR` for as long as the command runs.
     shell: Arc<Shell>,
 }
@@ -158,18 +180,20 @@ impl Gated {
         gate.write_all(b"\n").await.map_err(|error| format!("the shell has gone: {error}"))?;
         let mut output = Output::new(output, sink);
         let mut report = String::new();
-        let exit = clock::timeout(timeout, status.read_to_string(&mut report));
+        let exit = clock::timeout(timeout.time, status.read_to_string(&mut report));
         let ending = output.read_until(exit).await;
         drop(leader);
         let printed = output.finish().await;
+        let Ending::Done(ending) = ending else {
+            let start = plain::plain(&text::abridge(&printed, 2000));
+            return Err(format!("{}, so it was stopped:\n{start}", too_large("the output")));
+        };
+        let printed = plain::plain(&printed);
         let problem = match (ending, report.lines().last().map(str::parse::<u8>)) {
-            (Ending::Full, _) => {
-                let start = text::abridge(&printed, 2000);
-                return Err(format!("{}, so it was stopped:\n{start}", too_large("the output")));
-            }
-            (Ending::Done(None), _) => format!(
-                "timed out after {} (limits.shell_timeout), and was stopped",
-                text::duration(timeout.as_millis() as u64)
+            (None, _) => format!(
+                "timed out after {} ({}), and was stopped",
+                text::duration(timeout.time.as_millis() as u64),
+                timeout.source
             ),
             (_, Some(Ok(0))) if printed.is_empty() => return Ok("[exit code 0, no output]".into()),
             (_, Some(Ok(0))) => return Ok(printed),

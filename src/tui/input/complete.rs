@@ -1,5 +1,7 @@
 //! Completion of slash commands, their arguments and `@files`.
 
+use unicode_normalization::UnicodeNormalization;
+
 use super::Editor;
 use crate::protocol::mention;
 use crate::protocol::slash::{COMMANDS, Slash, Verb};
@@ -130,9 +132,12 @@ fn arguments(
 
 /// Paths that hold `typed`: first those whose file name starts with it, then the shortest.
 fn files(names: &Names, typed: &str) -> Vec<Candidate> {
-    let typed = typed.to_lowercase();
+    let folded = |name: &str| {
+        if name.is_ascii() { name.to_lowercase() } else { name.to_lowercase().nfc().collect() }
+    };
+    let typed = folded(typed.trim_start_matches("./"));
     let rank = |path: &String| {
-        let lower = path.to_lowercase();
+        let lower = folded(path);
         let starts = lower.rsplit('/').next()?.starts_with(&typed) || lower.starts_with(&typed);
         lower.contains(&typed).then_some((!starts, path.len()))
     };

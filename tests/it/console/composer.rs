@@ -117,3 +117,19 @@ fn a_file_completes_after_an_opening_quote() {
         sent(&model).starts_with("see @\"my notes.md\"") && sent(&model).contains("the content")
     );
 }
+
+#[test]
+fn what_is_typed_is_taken_from_the_starting_folder() {
+    let model = chatting(|_| Reply::text("ok"));
+    let project = Project::new(&model);
+    project.write("notes.md", "at the root").write("shop/notes.md", "in the shop");
+    let in_shop = ["sh", "-c", r#"cd shop && exec "$@""#, "sh", env!("CARGO_BIN_EXE_reyn")];
+    let mut console = project.in_terminal(&in_shop, 100, 30);
+    console.wait_for(" Chat ");
+    console.press("read @not").wait_for("../notes.md");
+    console.press("\t\r");
+    assert!(sent(&model).starts_with("read @notes.md") && sent(&model).contains("in the shop"));
+    console.send("/export here.md").send("/export ~/there.md");
+    let exported = [project.path("shop/here.md"), project.home.join("there.md")];
+    crate::support::wait_until("the exports", || exported.iter().all(|file| file.exists()));
+}

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::json;
 
-use super::{ALLOW_ALL, Bench, assert_has, edit, read, write};
+use super::{ALLOW_ALL, Bench, assert_has, edit, glob, read, with, write};
 use crate::support::Reply;
 
 #[test]
@@ -15,9 +15,9 @@ fn a_long_file_is_read_in_pages() {
         read("long"),
         ("read_file", json!({"path": "long", "offset": "2499", "limit": null})),
     ]);
-    assert!(first.starts_with("1\n2\n"));
+    assert!(first.starts_with("1\t1\n2\t2\n"));
     assert!(first.ends_with("2000\n[lines 1-2000 of 2500; read on with offset 2001]"));
-    assert_eq!(rest, "2499\n2500\n");
+    assert_eq!(rest, "2499\t2499\n2500\t2500\n");
 }
 
 #[test]
@@ -25,7 +25,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
     let bench = Bench::new("");
     let utf16: Vec<u8> = "\u{feff}é\r\nb".encode_utf16().flat_map(u16::to_le_bytes).collect();
     bench.project.write("bom", "\u{feff}é\r\nb").write("utf16", utf16);
-    assert_eq!(bench.run([read("bom"), read("utf16")]), ["é\nb", "é\nb"]);
+    assert_eq!(bench.run([read("bom"), read("utf16")]), ["1\té\n2\tb"; 2]);
 }
 
 #[test]
@@ -94,7 +94,7 @@ fn env_files_ask_and_are_not_searched() {
     bench.ask(("grep", json!({"pattern": "TOKEN", "path": ".env"})));
     let question = bench.ask(read(".env"));
     assert_eq!(bench.model.count(|request| request.contains("hunter2")), 0);
-    assert_eq!(bench.answer(&question, "allow"), "TOKEN=hunter2");
+    assert_eq!(bench.answer(&question, "allow"), "1\tTOKEN=hunter2");
 }
 
 #[test]
@@ -166,7 +166,8 @@ fn files_that_are_not_text_are_explained_to_the_model() {
     let project = &bench.project;
     project.write("image", b"\x89PNG\0\0").write("latin", b"caf\xe9").write("locked", "a");
     fs::set_permissions(project.path("locked"), Permissions::from_mode(0o444)).unwrap();
-    File::create(project.path("huge")).unwrap().set_len(1 << 40).unwrap();
+    let huge = project.write("huge", "%PDF-1.7").path("huge");
+    File::options().write(true).open(huge).unwrap().set_len(1 << 40).unwrap();
     symlink("loop", project.path("loop")).unwrap();
     assert!(Command::new("mkfifo").arg(project.path("pipe")).status().unwrap().success());
     let results = bench.run([
@@ -178,7 +179,15 @@ fn files_that_are_not_text_are_explained_to_the_model() {
         edit("latin", "caf", "x"),
         write("locked", "b"),
     ]);
-    let causes = ["binary", "32 MiB", "regular", "cannot follow", "folder", "UTF-8", "read-only"];
+    let causes = [
+        "binary",
+        "huge is over the limit of 32 MiB",
+        "regular",
+        "cannot follow",
+        "folder",
+        "UTF-8",
+        "read-only",
+    ];
     for (result, cause) in results.iter().zip(causes) {
         assert_has(result, cause);
     }
@@ -211,4 +220,77 @@ fn bad_calls_go_back_to_the_model() {
     for (result, cause) in results.iter().zip(causes) {
         assert_has(result, cause);
     }
+}
+
+#[test]
+fn a_stored_result_of_one_huge_line_is_read_in_pages() {
+    let (bench, path) = (Bench::new(""), ".reyn/outputs/call.txt");
+    bench.project.write(path, "x".repeat(549_997) + "END");
+    let [first, last] = bench.run([read(path), with(read(path), "column", 549_997)]);
+    assert!(first.len() < 66_000);
+    assert!(first.ends_with("1-65536 of 550000; read on with offset 1 and column 65537]"));
+    assert_eq!(last, "1\txEND");
+}
+
+#[test]
+fn a_name_is_one_file_however_its_accents_are_stored() {
+    let (composed, decomposed) = ("café/が.md", "cafe\u{301}/か\u{3099}.md");
+    for (stored, given) in [(composed, decomposed), (decomposed, composed)] {
+        let bench = Bench::new(ALLOW_ALL);
+        bench.project.write(stored, "one");
+        let (_, name) = given.split_once('/').unwrap();
+        let [text, by_name, by_path, ..] = bench.run([
+            read(given),
+            glob(&name.replace(".md", "*")),
+            glob(given),
+            write(given, "two"),
+            edit(given, "two", "three"),
+        ]);
+        assert_eq!([text, by_name, by_path], ["1\tone", stored, stored]);
+        assert_eq!(bench.project.read(stored), "three");
+        assert_eq!(bench.run([glob("*.md")]), [stored]);
+    }
+}
+
+#[test]
+fn an_edit_says_where_it_landed_or_why_it_did_not() {
+    let bench = Bench::new(ALLOW_ALL);
+    bench.project.write("a.py", "def f():\n\tx = 1\n\treturn x\n");
+    let results = bench.run([
+        edit("a.py", "2\t\tx = 1\n3\t\treturn x", "y"),
+        edit("a.py", "    x = 1\n    return x", "y"),
+        edit("a.py", "x = 1\n\treturn y", "y"),
+        edit("a.py", "x", "y"),
+        edit("a.py", "x = 1", "x = 2"),
+    ]);
+    let causes = [
+        "holds read_file's line numbers",
+        "At line 2 it differs only in white space:\n\tx = 1\n\treturn x",
+        "its first line does, at line 2",
+        "occurs 2 times, at lines 2, 3",
+        "edited a.py: 1 replacement at line 2",
+    ];
+    results.iter().zip(causes).for_each(|(result, cause)| assert_has(result, cause));
+    assert_eq!(bench.project.read("a.py"), "def f():\n\tx = 2\n\treturn x\n");
+}
+
+#[test]
+fn arguments_with_a_slip_are_carried_out_and_those_cut_off_are_not() {
+    let bench = Bench::new(ALLOW_ALL);
+    let twice = json!(r#"{"path": "twice", "content": "a\nb"}"#).to_string();
+    let sent = [
+        r#"{"path": "comma", "content": "a\nb",}"#,
+        "{\"path\": \"break\", \"content\": \"a\nb\"}",
+        &twice,
+        r#"{"path": "cut", "content": "a\nb","#,
+    ];
+    let calls = (0..).zip(sent).map(|(index, arguments): (usize, _)| {
+        let function = json!({"name": "write_file", "arguments": arguments});
+        json!({"index": index, "id": format!("call_{index}"), "function": function})
+    });
+    let reply = Reply::new().delta(&json!({"tool_calls": calls.collect::<Vec<_>>()}));
+    bench.start_with(reply.finish("tool_calls"), &["write_file"]).wait().success();
+    assert_eq!(["comma", "break", "twice"].map(|name| bench.project.read(name)), ["a\nb"; 3]);
+    assert_has(&bench.results()[3], "cut off");
+    assert!(!bench.project.path("cut").exists());
 }

@@ -1,11 +1,14 @@
 //! Tools and their guards, as a plan's step meets them.
 
 mod approvals;
+mod encodings;
 mod files;
 mod limits;
 mod mcp;
 mod renamed;
+mod searches;
 mod shell;
+mod stale;
 mod suspension;
 mod trust;
 mod web;
@@ -108,6 +111,16 @@ fn shell(command: &str) -> Call<'static> {
 
 fn read(path: &str) -> Call<'static> {
     ("read_file", json!({"path": path}))
+}
+
+fn glob(pattern: &str) -> Call<'static> {
+    ("glob", json!({"pattern": pattern}))
+}
+
+/// `call` with one more argument.
+fn with<'a>(mut call: Call<'a>, name: &str, value: impl Into<Value>) -> Call<'a> {
+    call.1[name] = value.into();
+    call
 }
 
 fn write(path: &str, content: &str) -> Call<'static> {

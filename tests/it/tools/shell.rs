@@ -3,7 +3,7 @@ use std::process::Command;
 
 use rustix::process::Signal;
 
-use super::{ALLOW_ALL, Bench, answer, assert_has, is_alive, question, shell};
+use super::{ALLOW_ALL, Bench, answer, assert_has, is_alive, question, shell, with};
 use crate::support::{Running, wait_for, wait_until};
 
 /// Leaves a child that ignores polite signals, names it in the file `pid`, and waits.
@@ -184,4 +184,59 @@ fn a_copy_of_the_project_leaves_the_originals_command_alone() {
     bench.project.write("go", "");
     running.wait().success();
     assert_eq!(bench.results(), ["survived\n"]);
+}
+
+#[test]
+fn a_calls_own_timeout_counts_over_the_setting() {
+    let bench = Bench::new(&format!("{ALLOW_ALL}limits: {{shell_timeout: 0.001}}"));
+    let [longer, own, wrong] = bench.run([
+        with(shell("sleep 0.1; echo done"), "timeout", 120_000),
+        with(shell("sleep 600"), "timeout", "0.25"),
+        with(shell("true"), "timeout", -1),
+    ]);
+    assert_eq!(longer, "done\n");
+    assert_has(&own, "timed out after 250ms (the call's timeout)");
+    assert_has(&wrong, "must be a number of seconds");
+}
+
+#[test]
+fn git_waits_for_no_editor_and_no_password() {
+    let mut bench = Bench::new(ALLOW_ALL);
+    let waits = bench.project.write("waits", "#!/bin/sh\nsleep 600\n").path("waits");
+    for name in ["EDITOR", "GIT_EDITOR", "GIT_ASKPASS", "SSH_ASKPASS"] {
+        bench.project.env.insert(name.into(), waits.clone().into());
+    }
+    let [commit, password] = bench.run([
+        shell(
+            "chmod +x waits; git init -q; git config core.editor ./waits; git add waits; \
+             git -c user.name=a -c user.email=a@example.com commit",
+        ),
+        shell("echo url=https://example.invalid | git -c credential.helper= credential fill"),
+    ]);
+    assert_has(&commit, "empty commit message");
+    assert_has(&password, "terminal prompts disabled");
+}
+
+#[test]
+fn the_model_reads_text_without_the_codes_that_drew_it() {
+    let results = Bench::new(ALLOW_ALL).run([
+        shell(r"printf '\033[1;31mré\033[0m\t\033]8;;file:///a\033\\link\033]8;;\007\r\n'"),
+        shell(r"printf '10%%\r\033[K60%%\r100%%\r\033[K\nN\bNAME\n'"),
+        shell(r"printf 'a\033]0;never closed\nb\0c'"),
+    ]);
+    assert_eq!(results, ["ré\tlink\n", "100%\nNAME\n", "a\nb␀c"]);
+}
+
+#[test]
+fn pass_env_shows_a_hidden_variable_once_the_project_is_trusted() {
+    let mut bench = Bench::new("shell: {pass_env: [MAPS_API_KEY, UNSET]}");
+    bench.project.write_home(".reyn/config.yaml", ALLOW_ALL);
+    for name in ["MAPS_API_KEY", "OTHER_API_KEY"] {
+        bench.project.env.insert(name.into(), "key".into());
+    }
+    let show = || shell("echo $MAPS_API_KEY,$OTHER_API_KEY,${UNSET-unset}");
+    bench.project.flags.retain(|flag| flag != "--trust");
+    assert_eq!(bench.run([show()]), [",,unset\n"]);
+    bench.project.flags.push("--trust".into());
+    assert_eq!(bench.run([show()]), ["key,,unset\n"]);
 }

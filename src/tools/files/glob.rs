@@ -1,0 +1,134 @@
+//! `glob`, and the files that `grep` searches.
+
+use std::path::{Path, PathBuf};
+
+use tokio_util::sync::CancellationToken;
+
+use super::pattern::{self, Pattern};
+use super::reach::{Reach, Target};
+use super::read::reading;
+use super::walk;
+use crate::protocol::ToolResult;
+use crate::tools::arguments::Arguments;
+use crate::tools::{Call, Fallible};
+
+pub const FILES: usize = 500;
+
+pub fn glob(reach: &Reach, arguments: &Arguments) -> Fallible<Call> {
+    let given = arguments.required("pattern")?;
+    let (target, selection) = Selection::new(reach, arguments.optional("path")?, &given)?;
+    let reach = reach.clone();
+    Ok(reading(target, Some(&given), move |target, unwanted| {
+        let reach = reach.renewed();
+        let Found { paths, note } = selection.find(&reach, target, unwanted)?;
+        let paths = walk::first(paths.map(|path| reach.show(&path)), FILES);
+        let none = || format!("no file in {} matches, ignored ones included", target.shown);
+        Ok(ToolResult::ok(format!("{note}{}", paths.unwrap_or_else(none))))
+    }))
+}
+
+/// The files that a pattern stands for, under a target.
+pub struct Selection {
+    pattern: Pattern,
+    /// A file that a bare name names outright.
+    named: Option<PathBuf>,
+    /// A folder in the pattern that does not exist.
+    missing: Option<String>,
+}
+
+pub struct Found<'a> {
+    pub paths: Box<dyn Iterator<Item = PathBuf> + 'a>,
+    /// A line for the model, or nothing.
+    pub note: &'static str,
+}
+
+impl Selection {
+    /// As much of the pattern as names something becomes the target, which is checked like any path.
+    pub fn new(reach: &Reach, folder: Option<String>, given: &str) -> Fallible<(Target, Self)> {
+        let mut place = PathBuf::from(folder.unwrap_or_default());
+        let given = given.trim();
+        let mut rest = given.trim_start_matches('/');
+        if rest != given {
+            place = "/".into();
+        }
+        let mut missing = None;
+        while !rest.is_empty() {
+            let (part, after) = rest.split_once('/').unwrap_or((rest, ""));
+            let names = [part.to_owned(), pattern::unescaped(part)];
+            let found = names
+                .iter()
+                .map(|name| place.join(name))
+                .find_map(|path| Some((reach.existing(&path.to_string_lossy())?, path)));
+            match found {
+                // A bare name is looked for at any depth too.
+                Some((target, _)) if part == given && !target.path.is_dir() => {
+                    let named = target
+                        .path
+                        .file_name()
+                        .filter(|_| !reach.root().join(&place).join(part).is_symlink());
+                    let selection = Self {
+                        pattern: Pattern::new(given, true),
+                        named: named.map(Into::into),
+                        missing,
+                    };
+                    return Ok((reach.to_read(&place.join(".").to_string_lossy())?, selection));
+                }
+                Some((_, path)) => (place, rest) = (path, after.trim_start_matches('/')),
+                None => {
+                    let is_folder = !after.is_empty() && pattern::is_plain(part);
+                    missing = is_folder.then(|| place.join(part).to_string_lossy().into_owned());
+                    break;
+                }
+            }
+        }
+        let target = reach.to_read(&place.join(".").to_string_lossy())?;
+        if let Some(missing) = missing.as_ref().filter(|_| target.caution.is_some()) {
+            return Err(reach.absence(missing));
+        }
+        let pattern = Pattern::new(if rest.is_empty() { "**" } else { rest }, rest == given);
+        Ok((target, Self { pattern, named: None, missing }))
+    }
+
+    /// Looks further each time that it finds nothing, so that "no match" can be believed.
+    pub fn find<'a>(
+        &'a self,
+        reach: &Reach,
+        target: &'a Target,
+        unwanted: &CancellationToken,
+    ) -> Fallible<Found<'a>> {
+        let folder = &target.path;
+        if !folder.is_dir() {
+            return Ok(Found { paths: Box::new([folder.clone()].into_iter()), note: "" });
+        }
+        let closed = walk::CLOSED.into_iter().filter(|name| !self.pattern.names(name));
+        let named = self.named.as_ref().map(|name| folder.join(name));
+        for (is_exact, obeys_ignore_files, note) in [
+            (true, true, ""),
+            (true, false, "[all of these files are ignored ones]\n"),
+            (false, true, "[no file fits the pattern exactly; these differ in depth or case]\n"),
+        ] {
+            let (pattern, first) = (&self.pattern, named.clone());
+            let own_name = Path::new(folder.file_name().unwrap_or_default());
+            let matches = move |path: &PathBuf| {
+                let inside = path.strip_prefix(folder).unwrap_or(path);
+                // A pattern often repeats the folder that it is given with.
+                let fits = pattern.matches(inside, is_exact)
+                    || (self.missing.is_some()
+                        && pattern.matches(&own_name.join(inside), is_exact));
+                fits && Some(path) != first.as_ref()
+            };
+            let files =
+                walk::files(folder, obeys_ignore_files, closed.clone().collect(), unwanted.clone());
+            let paths = files.map(ignore::DirEntry::into_path).filter(matches);
+            let mut paths = named.clone().into_iter().chain(paths).peekable();
+            if paths.peek().is_some() {
+                return Ok(Found { paths: Box::new(paths), note });
+            }
+        }
+        match (&self.missing, self.pattern.fault()) {
+            (Some(missing), _) => Err(reach.absence(missing)),
+            (_, Some(fault)) => Err(fault),
+            _ => Ok(Found { paths: Box::new(std::iter::empty()), note: "" }),
+        }
+    }
+}
