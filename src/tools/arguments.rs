@@ -5,6 +5,7 @@ use std::str::FromStr;
 use serde_json::{Map, Value};
 
 use super::{Fallible, mended, specs};
+use crate::protocol::text;
 
 pub struct Arguments {
     tool: String,
@@ -65,8 +66,20 @@ impl Arguments {
         Ok(self.scalar(name, "must be true or false")?.unwrap_or(false))
     }
 
+    /// A note on the arguments that a built-in tool does not have, and so pays no heed to.
+    pub fn unheeded(&self) -> Option<String> {
+        let is_foreign =
+            |name: &&String| self.given(name).is_some() && !specs::takes(&self.tool, name);
+        let names: Vec<_> = self.fields.keys().filter(is_foreign).collect();
+        let (listed, usage) = (text::one_line(&text::list(&names), 200), specs::usage(&self.tool));
+        (!names.is_empty()).then(|| format!("[ignored: {listed}; {usage}]"))
+    }
+
     fn scalar<T: FromStr>(&self, name: &str, problem: &str) -> Fallible<Option<T>> {
-        let read = |value: &Value| value.as_str().map_or(value.to_string().parse(), str::parse);
+        let read = |value: &Value| {
+            let text = value.as_str().map_or(value.to_string(), str::to_lowercase);
+            text.strip_suffix(".0").unwrap_or(&text).parse()
+        };
         self.given(name).map(read).transpose().map_err(|_| self.invalid(name, problem))
     }
 

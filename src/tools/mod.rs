@@ -166,11 +166,11 @@ impl Tools {
             "web_fetch" => return web::fetch(&self.config, &arguments),
             _ => return self.mcp.call(name, arguments).await.ok_or_else(|| self.unknown(name)),
         };
-        let (config, caller) = (Arc::clone(&self.config), caller.clone());
-        blocking(move || {
-            file_tool(&files::Reach::new(config, &caller.readable), &arguments, &caller)
-        })
-        .await
+        let (config, caller, note) =
+            (Arc::clone(&self.config), caller.clone(), arguments.unheeded());
+        let check =
+            move || file_tool(&files::Reach::new(config, &caller.readable), &arguments, &caller);
+        Ok(blocking(check).await?.noting(note))
     }
 
     fn unknown(&self, name: &str) -> String {
@@ -214,6 +214,17 @@ impl Call {
     ) -> Self {
         let work = Work::Task(Box::pin(work));
         Self { action, side_effects: false, grant, diff: None, caution: None, work }
+    }
+
+    /// Adds a last line to the result.
+    fn noting(self, note: Option<String>) -> Self {
+        let work = match (self.work, note) {
+            (Work::Task(task), Some(note)) => Work::Task(Box::pin(task.map_ok(move |result| {
+                ToolResult { output: format!("{}\n{note}", result.output).into(), ..result }
+            }))),
+            (work, _) => work,
+        };
+        Self { work, ..self }
     }
 }
 

@@ -188,9 +188,17 @@ pub fn described(tier: Tier) -> impl Iterator<Item = ToolSpec> {
 
 /// `read_file takes path, offset (optional), …`.
 pub fn usage(tool: &str) -> String {
-    let parameters = CAPABLE.iter().filter(|(name, ..)| *name == tool).flat_map(|tool| tool.2);
-    let names: Vec<_> = parameters.map(|(name, ..)| name.replace('?', " (optional)")).collect();
+    let names: Vec<_> = parameters(tool).map(|name| name.replace('?', " (optional)")).collect();
     format!("{tool} takes {}", names.join(", "))
+}
+
+pub fn takes(tool: &str, parameter: &str) -> bool {
+    parameters(tool).any(|name| name.trim_end_matches('?') == parameter)
+}
+
+fn parameters(tool: &str) -> impl Iterator<Item = &'static str> {
+    let found = CAPABLE.iter().filter(move |(name, ..)| *name == tool);
+    found.flat_map(|tool| tool.2).map(|parameter| parameter.0)
 }
 
 fn schema(parameters: &[Parameter]) -> Value {

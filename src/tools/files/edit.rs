@@ -87,9 +87,15 @@ fn lines_at(text: &str, starts: &[usize]) -> String {
     let lines = starts.iter().map(|&start| {
         line += text[counted..start].matches('\n').count();
         counted = start;
-        line.to_string()
+        line
     });
-    format!("line{} {}", if starts.len() == 1 { "" } else { "s" }, text::list(lines))
+    let mut lines: Vec<_> = lines.collect();
+    lines.dedup();
+    format!(
+        "line{} {}",
+        if lines.len() == 1 { "" } else { "s" },
+        text::list(lines.iter().map(usize::to_string))
+    )
 }
 
 pub fn with_line_ends_of(file: &str, text: &str) -> String {

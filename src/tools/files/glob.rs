@@ -45,48 +45,33 @@ pub struct Found<'a> {
 impl Selection {
     /// As much of the pattern as names something becomes the target, which is checked like any path.
     pub fn new(reach: &Reach, folder: Option<String>, given: &str) -> Fallible<(Target, Self)> {
-        let mut place = PathBuf::from(folder.unwrap_or_default());
         let given = given.trim();
         let mut rest = given.trim_start_matches('/');
-        if rest != given {
-            place = "/".into();
-        }
-        let mut missing = None;
+        let mut place = if rest == given { folder.unwrap_or_default() } else { "/".to_owned() };
+        let (mut named, mut missing) = (None, None);
         while !rest.is_empty() {
             let (part, after) = rest.split_once('/').unwrap_or((rest, ""));
-            let names = [part.to_owned(), pattern::unescaped(part)];
-            let found = names
-                .iter()
-                .map(|name| place.join(name))
-                .find_map(|path| Some((reach.existing(&path.to_string_lossy())?, path)));
-            match found {
-                // A bare name is looked for at any depth too.
-                Some((target, _)) if part == given && !target.path.is_dir() => {
-                    let named = target
-                        .path
-                        .file_name()
-                        .filter(|_| !reach.root().join(&place).join(part).is_symlink());
-                    let selection = Self {
-                        pattern: Pattern::new(given, true),
-                        named: named.map(Into::into),
-                        missing,
-                    };
-                    return Ok((reach.to_read(&place.join(".").to_string_lossy())?, selection));
-                }
-                Some((_, path)) => (place, rest) = (path, after.trim_start_matches('/')),
-                None => {
-                    let is_folder = !after.is_empty() && pattern::is_plain(part);
-                    missing = is_folder.then(|| place.join(part).to_string_lossy().into_owned());
-                    break;
-                }
+            let inside = |name: &str| Path::new(&place).join(name).to_string_lossy().into_owned();
+            let mut paths = [inside(part), inside(&pattern::unescaped(part))].into_iter();
+            let Some((found, path)) = paths.find_map(|path| Some((reach.existing(&path)?, path)))
+            else {
+                missing = (!after.is_empty() && pattern::is_plain(part)).then(|| inside(part));
+                break;
+            };
+            // A bare name is looked for at any depth too.
+            if part == given && !found.path.is_dir() {
+                let is_link = reach.root().join(path).is_symlink();
+                named = found.path.file_name().filter(|_| !is_link).map(PathBuf::from);
+                break;
             }
+            (place, rest) = (path, after.trim_start_matches('/'));
         }
-        let target = reach.to_read(&place.join(".").to_string_lossy())?;
+        let target = reach.to_read(if place.is_empty() { "." } else { &place })?;
         if let Some(missing) = missing.as_ref().filter(|_| target.caution.is_some()) {
             return Err(reach.absence(missing));
         }
         let pattern = Pattern::new(if rest.is_empty() { "**" } else { rest }, rest == given);
-        Ok((target, Self { pattern, named: None, missing }))
+        Ok((target, Self { pattern, named, missing }))
     }
 
     /// Looks further each time that it finds nothing, so that "no match" can be believed.
@@ -98,7 +83,8 @@ impl Selection {
     ) -> Fallible<Found<'a>> {
         let folder = &target.path;
         if !folder.is_dir() {
-            return Ok(Found { paths: Box::new([folder.clone()].into_iter()), note: "" });
+            let file = self.pattern.matches(folder, false).then(|| folder.clone());
+            return Ok(Found { paths: Box::new(file.into_iter()), note: "" });
         }
         let closed = walk::CLOSED.into_iter().filter(|name| !self.pattern.names(name));
         let named = self.named.as_ref().map(|name| folder.join(name));

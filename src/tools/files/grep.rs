@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use encoding_rs::UTF_8;
 use regex::bytes::{Regex, RegexBuilder};
@@ -29,12 +30,17 @@ const OVERLAP_BYTES: usize = 16 * 1024;
 
 pub fn grep(reach: &Reach, arguments: &Arguments) -> Fallible<Call> {
     let pattern = arguments.text("pattern")?;
-    let regex = regex(&pattern, arguments.flag("ignore_case")?)?;
+    let (regex, fault) = regex(&pattern, arguments.flag("ignore_case")?)?;
     let files_only = arguments.flag("files_only")?;
     let context =
         arguments.number("context")?.filter(|_| !files_only).unwrap_or(0).min(MOST_CONTEXT);
-    let glob = arguments.optional("glob")?.unwrap_or_default();
-    let (target, selection) = Selection::new(reach, arguments.optional("path")?, &glob)?;
+    let (path, glob) = match (arguments.optional("path")?, arguments.optional("glob")?) {
+        (Some(path), None) if path.contains('*') => (None, path),
+        (path, glob) => (path, glob.unwrap_or_default()),
+    };
+    let (target, selection) = Selection::new(reach, path, &glob)?;
+    let hint =
+        if pattern.contains(r"\|") { r". For either of two, write a|b, not a\|b" } else { "" };
     let reach = reach.clone();
     Ok(reading(target, Some(&pattern), move |target, unwanted| {
         let (reach, in_folder) = (reach.renewed(), target.path.is_dir());
@@ -57,31 +63,39 @@ pub fn grep(reach: &Reach, arguments: &Arguments) -> Fallible<Call> {
                 break;
             }
         }
-        let place = &target.shown;
-        Ok(ToolResult::ok(if !search.rows.is_empty() {
-            format!("{note}{}", search.rows.join("\n"))
-        } else if !in_folder {
-            format!("no line matches in {place}")
-        } else if selected == 0 {
-            format!("nothing was searched: no file in {place} fits the glob {glob:?}")
-        } else {
-            format!(
-                "no line matches in {} (ignored files, links and .env files are searched only if \
-                 path names them)",
-                text::counted(searched, "file")
-            )
-        }))
+        if !search.rows.is_empty() {
+            let plain =
+                if fault.is_some() { "[the pattern was taken as plain text]\n" } else { "" };
+            return Ok(ToolResult::ok(format!("{plain}{note}{}", search.rows.join("\n"))));
+        }
+        let (place, files) = (&target.shown, text::counted(searched, "file"));
+        let nothing = match selected {
+            0 if glob.is_empty() => format!("nothing was searched: {place} holds no file"),
+            0 => format!("nothing was searched: no file in {place} fits the glob {glob:?}"),
+            _ if in_folder => format!(
+                "no line matches in {files} (ignored files, links and .env files are searched \
+                 only if path names them){hint}"
+            ),
+            _ => format!("no line matches in {place}{hint}"),
+        };
+        fault.map_or(Ok(ToolResult::ok(nothing)), Err)
     }))
 }
 
-fn regex(pattern: &str, ignores_case: bool) -> Fallible<Regex> {
-    // An escaped backslash before an n is no line break.
-    let bare = pattern.replace(r"\\", "").replace(r"[^\n", "").replace(r"[^\r\n", "");
-    if bare.contains('\n') || bare.contains(r"\n") {
-        return Err("a match cannot span lines; search for one line, and set context".to_owned());
+/// A pattern that is no regular expression, such as `main(`, is taken as plain text. The fault that
+/// comes with it counts if that finds nothing.
+fn regex(pattern: &str, ignores_case: bool) -> Fallible<(Regex, Option<String>)> {
+    static PARTS: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\[(?:\\.|[^\]\\])*\]|\\.|\n").expect("a valid pattern"));
+    if PARTS.find_iter(pattern.as_bytes()).any(|part| matches!(part.as_bytes(), b"\n" | br"\n")) {
+        return Err(r"a match cannot span lines; search for one line, and set context. For a backslash and an n, write \\n".to_owned());
     }
-    RegexBuilder::new(pattern).case_insensitive(ignores_case).build().map_err(|error| {
-        format!("the pattern is not a regular expression; escape ( [ {{ * + ? with \\: {error}")
+    let build = |pattern: &str| RegexBuilder::new(pattern).case_insensitive(ignores_case).build();
+    build(pattern).map(|regex| (regex, None)).or_else(|error| {
+        let fault = format!(
+            "the pattern is not a regular expression, and is not found as plain text: {error}"
+        );
+        Ok((build(&regex::escape(pattern)).map_err(|error| error.to_string())?, Some(fault)))
     })
 }
 

@@ -91,17 +91,16 @@ fn is_nearly_a_file(name: &str, files: &[String]) -> bool {
 pub fn pasted(reach: &Reach, message: &str) -> impl Iterator<Item = Target> {
     static PARTS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
         let start = r"(?:^|[^A-Za-z0-9_./~\\-])(file://|~/|/[^/\s])";
-        let end = r#"(?i)(\.(?:png|jpe?g|gif|webp|pdf))(?-u:\b)|[\s'"]|$"#;
-        [start, end].map(|part| Regex::new(part).expect("a valid pattern"))
+        let ending = r"(?i)\.(?:png|jpe?g|gif|webp|pdf)(?-u:\b)";
+        [start, ending].map(|part| Regex::new(part).expect("a valid pattern"))
     });
-    let [start, end] = &*PARTS;
+    let [start, ending] = &*PARTS;
     start.captures_iter(message).take(1000).filter_map(move |found| {
         let line = &message[found.get(1)?.start()..];
         let line = line[..line.floor_char_boundary(1024)].lines().next()?;
-        let ends = end.captures_iter(line).take(32);
-        let mut paths = ends.flat_map(|found| {
-            let path =
-                &line[..found.get(1).map_or(found.get_match().start(), |ending| ending.end())];
+        let ends = ending.find_iter(line).take(3).map(|found| found.end());
+        let ends = ends.chain(line.find(' ')).chain([line.find(['\'', '"']).unwrap_or(line.len())]);
+        let mut paths = ends.map(|end| &line[..end]).flat_map(|path| {
             let address = url::Url::parse(path).ok().and_then(|url| url.to_file_path().ok());
             let other = address.map(|path| path.to_string_lossy().into_owned());
             [path.to_owned(), other.unwrap_or_else(|| unescaped(&path.replace(r"'\''", "'")))]

@@ -25,14 +25,16 @@ impl Pattern {
         for reading in readings(negated.unwrap_or(&text)) {
             let name = reading.trim_end_matches('/');
             let last = name.rsplit('/').next().unwrap_or(name);
-            let is_folder = name != reading || !last.contains('*') || negated.is_some();
+            let is_file = name == reading;
+            let is_folder = !is_file || !last.contains('*') || negated.is_some();
             let depth = if is_bare && !name.contains('/') { "**/" } else { "" };
             let near = [format!("{depth}{name}"), format!("{depth}{name}/**")];
-            for glob in near[..=usize::from(is_folder)].iter().flat_map(|text| glob(text, false)) {
+            let near = &near[usize::from(!is_file)..=usize::from(is_folder)];
+            for glob in near.iter().flat_map(|text| glob(text, false)) {
                 exact.add(glob);
             }
             let far = [format!("**/{name}"), format!("**/{name}/**")];
-            for glob in far.iter().flat_map(|text| glob(text, true)) {
+            for glob in far[usize::from(!is_file)..].iter().flat_map(|text| glob(text, true)) {
                 loose.add(glob);
             }
         }
@@ -52,13 +54,13 @@ impl Pattern {
     /// Why finding nothing may not mean that nothing is there.
     pub fn fault(&self) -> Option<String> {
         static FOREIGN: LazyLock<Regex> = LazyLock::new(|| {
-            let syntax = r"[!?+@]\(|\{\w+\.\.\w+\}|\[:\w+:\]|\\[\w*]|^\^|\$$|\||\*.*/\.\.?/|\s\*";
+            let syntax = r"[!?+@]\(|\{\w+\.\.\w+\}|\[:\w+:\]|\\[\w*.]|^\^|\$$|\||(^|[/{,])\.\.?/|[{,]~?/|\s\*";
             Regex::new(syntax).expect("a valid pattern")
         });
         let cause = match glob(&self.text, false) {
             Err(error) => error.kind().to_string(),
             Ok(_) if self.exact.is_empty() => "it is too large".to_owned(),
-            Ok(_) => format!("{} has no meaning in it", FOREIGN.find(&self.text)?.as_str()),
+            Ok(_) => format!("`{}` cannot stand there", FOREIGN.find(&self.text)?.as_str()),
         };
         Some(format!("the glob is not understood: {cause}. Use * ** ? [abc] and {{a,b}}, with /"))
     }
@@ -102,7 +104,7 @@ fn readings(text: &str) -> Vec<String> {
     let plain = stars.replace_all(text, "${1}**/*${2}");
     let text = choice
         .replace_all(&plain, |found: &Captures| format!("{{{}}}", found[1].replace('|', ",")));
-    let text = text.replace(", ", ",");
+    let text = text.replace(", ", ",").replace("{./", "{").replace(",./", ",");
     let mut readings = vec![
         class.replace_all(&text, either).into_owned(),
         literal(&text, &['[', ']']),

@@ -189,7 +189,8 @@ pub fn alike<'a>(paths: &'a [String], given: &str, least: f64) -> Vec<&'a String
         |path: &str| composed(&lowercase(Path::new(path).file_name().unwrap_or_default()));
     let (wanted, likeness) = (name_of(given), strsim::normalized_damerau_levenshtein);
     let scored = paths.iter().map(|path| (likeness(&name_of(path), &wanted), path));
-    let close = scored.filter(|found| found.0 > least);
+    let is_misplaced = paths.iter().any(|path| name_of(path) == wanted);
+    let close = scored.filter(|found| if is_misplaced { found.0 >= 1.0 } else { found.0 > least });
     let mut close: Vec<_> =
         close.map(|(name, path)| (name + likeness(path, given), path)).collect();
     close.sort_by(|a, b| b.0.total_cmp(&a.0));

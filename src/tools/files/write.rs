@@ -77,8 +77,7 @@ pub fn edit_file(reach: &Reach, arguments: &Arguments, caller: &Caller) -> Falli
     };
     let (charset, target) = (Charset::of(arguments)?, reach.to_write(&given)?);
     let Some(seen) = current(&target)? else {
-        let hint = reach.absence(&given);
-        return Err(format!("cannot edit {}; write_file creates files. {hint}", target.shown));
+        return Err(format!("{}\nTo create a file, use write_file.", reach.absence(&given)));
     };
     let (shown, known) = (target.shown.clone(), caller.versions.get(&target.shown).cloned());
     writing(reach, target, Some(&seen), move |now| {

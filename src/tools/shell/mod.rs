@@ -64,6 +64,12 @@ impl Shell {
         if text::printable(&command) != command {
             return Err(r"the command holds control characters; write them as escapes".to_owned());
         }
+        // Other agents' tools take these. Unheeded, they would have it act in the wrong folder.
+        for name in ["cwd", "workdir", "working_directory"] {
+            if arguments.optional(name)?.is_some_and(|folder| folder != ".") {
+                return Err(format!("shell takes no {name}; start the command with cd FOLDER &&"));
+            }
+        }
         let (asked, usual) =
             (arguments.seconds("timeout")?, self.config.settings.limits.shell_timeout);
         let longest = usual.max(LONGEST_SECONDS);

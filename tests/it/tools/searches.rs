@@ -35,6 +35,7 @@ fn a_pattern_finds_its_file_however_it_is_written() {
         ("**/[...my-slug].js", "pages/[...my-slug].js"),
         ("**/{{name}}/*", "kit/{{name}}/a.py"),
         ("{kit/**/*.py,*.none}", "kit/{{name}}/a.py"),
+        ("{./kit/**/*.py,./none}", "kit/{{name}}/a.py"),
         ("build/out.map", "build/out.map"),
         ("build/*", "build/out.map"),
         ("**/*.map", "build/out.map"),
@@ -68,6 +69,10 @@ fn a_pattern_that_finds_nothing_says_why() {
         glob("*.{rs"),
         glob("src/a{1..3}.rs"),
         glob(r"src\*.rs"),
+        glob(r".*\.rs"),
+        with(glob("*.py"), "path", "src/a1.rs"),
+        with(grep("needle"), "path", "scr"),
+        grep(r"hay\|needle"),
         with(grep("needle"), "glob", "*.py"),
         grep(r"needle\nnext"),
     ]);
@@ -78,6 +83,10 @@ fn a_pattern_that_finds_nothing_says_why() {
         "not understood",
         "not understood",
         "not understood",
+        "not understood",
+        "no file in src/a1.rs matches",
+        "scr does not exist",
+        "write a|b",
         "nothing was searched",
         "cannot span lines",
     ];
@@ -132,4 +141,24 @@ fn a_log_of_40_mb_is_read_and_searched() {
     ]);
     assert_eq!(first, format!("1\t{line}\n[lines 1-1; read on with offset 2]"));
     assert_eq!([last, found], ["40001\tneedle\n", "big.log:40001:needle"]);
+}
+
+#[test]
+fn habits_from_other_tools_work_or_are_pointed_out() {
+    let bench = Bench::new("");
+    bench.project.write("src/a.rs", "fn main() {}\n");
+    let [plain, class, as_path, foreign, decimal, elsewhere] = bench.run([
+        grep("main("),
+        grep(r"fn[^;\n]+main"),
+        with(grep("main"), "path", "src/*.rs"),
+        with(grep("main"), "include", "*.md"),
+        with(read("src/a.rs"), "offset", 1.0),
+        with(super::shell("rm a.rs"), "workdir", "src"),
+    ]);
+    let found = "src/a.rs:1:fn main() {}";
+    assert_eq!(plain, format!("[the pattern was taken as plain text]\n{found}"));
+    assert_eq!([class, as_path], [found; 2]);
+    assert_has(&foreign, "\n[ignored: include; grep takes pattern, path (optional), glob");
+    assert_eq!(decimal, "1\tfn main() {}\n");
+    assert_has(&elsewhere, "start the command with cd");
 }
