@@ -108,7 +108,7 @@ fn inside_line(
     let (last, next) = (column + shown - 1, column + shown);
     let left = if counts { lines.skip_characters(usize::MAX)? } else { None };
     let total = left.map(|left| format!(" of {}", last + left)).unwrap_or_default();
-    let below = if lines.has_more()? {
+    let below = if counts && lines.has_more()? {
         format!(", or skip it with offset {}", line + 1)
     } else {
         String::new()
