@@ -1,6 +1,7 @@
 # The lowest layer of settings. docs/configuration.md explains each key.
 model: standard
 models: {}
+catalogue: {url: "https://models.dev/api.json"}
 output_language: null
 router:
   min_confidence: 0.6

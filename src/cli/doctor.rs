@@ -8,7 +8,9 @@ use serde_json::{Value, json};
 
 use super::{Failure, Output};
 use crate::config::{CLASSES, Config};
-use crate::llm::{LlmError, Message, Models, Request, Schema, Sink, Structure, ToolSpec};
+use crate::llm::{
+    LlmError, Message, Models, Request, Schema, Sink, Structure, ToolSpec, api_title,
+};
 use crate::protocol::{Live, ModelReply, text};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -47,13 +49,16 @@ impl Report {
 pub async fn run(mut config: Config, output: Output) -> Result<(), Failure> {
     // A fault should show at once, not after it has been waited out.
     config.settings.limits.llm.max_retries = Some(0);
+    // Each model has to answer for itself, and a fallback is checked as one more.
+    let fallbacks = config.settings.models.values_mut().filter_map(|it| it.fallback.take());
+    let fallbacks: Vec<_> = fallbacks.collect();
     let config = Arc::new(config);
     let mut report = Report { output, failures: 0 };
     for finding in configuration(&config) {
         report.add("configuration", None, finding)?;
     }
     let models = Models::new(&config, &Arc::default());
-    for classes in classes_by_model(&config, &models) {
+    for classes in classes_by_model(&config, &fallbacks, &models) {
         Patient { models: &models, classes }.examine(&mut report).await?;
     }
     match report.failures {
@@ -75,7 +80,11 @@ fn configuration(config: &Config) -> Vec<Finding> {
 }
 
 /// Classes that share a model are checked once, as each check costs tokens.
-fn classes_by_model<'a>(config: &'a Config, models: &Models) -> Vec<Vec<&'a str>> {
+fn classes_by_model<'a>(
+    config: &'a Config,
+    fallbacks: &'a [String],
+    models: &Models,
+) -> Vec<Vec<&'a str>> {
     let settings = &config.settings;
     let entry =
         |class: &str| settings.models.get(class).or_else(|| settings.models.get("standard"));
@@ -83,7 +92,8 @@ fn classes_by_model<'a>(config: &'a Config, models: &Models) -> Vec<Vec<&'a str>
     let names = [settings.model.as_str()]
         .into_iter()
         .chain(CLASSES)
-        .chain(settings.models.keys().map(String::as_str));
+        .chain(settings.models.keys().map(String::as_str))
+        .chain(fallbacks.iter().map(|name| name.trim()).filter(|name| config.names_server(name)));
     let mut groups: Vec<Vec<&str>> = Vec::new();
     for name in names {
         match groups.iter_mut().find(|group| same(group[0], name)) {
@@ -131,7 +141,12 @@ impl Patient<'_> {
                 );
             }
         };
-        let answered = format!("answered in {}", text::duration(reply.duration_ms));
+        let through =
+            reply.api.map(|api| format!(" through {}", api_title(api))).unwrap_or_default();
+        let cost =
+            reply.usage.price().map_or("no price is known".into(), |it| format!("it cost {it}"));
+        let answered =
+            format!("answered{through} in {}; {cost}", text::duration(reply.duration_ms));
         add("connection", (Status::Ok, answered))?;
         add("streaming", streaming(pieces))?;
         add("schema", self.schema().await.unwrap_or_else(|error| failed(&error)))?;

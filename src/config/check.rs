@@ -34,6 +34,7 @@ pub fn check(settings: &Node) -> Result<(), ConfigError> {
         in_range(settings, &key.split('.').collect::<Vec<_>>(), least, most)?;
     }
     is_address(settings, &["web", "search", "url"])?;
+    is_address(settings, &["catalogue", "url"])?;
     for (class, entry) in settings.get(&["models"]).and_then(Node::entries).into_iter().flatten() {
         if entry
             .get(&["model"])
@@ -44,7 +45,7 @@ pub fn check(settings: &Node) -> Result<(), ConfigError> {
         }
         is_address(settings, &["models", class, "api_base"])?;
         in_range(settings, &["models", class, "context"], 256.0, 1e9)?;
-        for side in ["input", "output"] {
+        for side in ["input", "output", "cached_input", "cache_write"] {
             in_range(settings, &["models", class, "price", side], 0.0, f64::INFINITY)?;
         }
     }

@@ -43,7 +43,7 @@ pub fn normalised(mut layer: Node) -> Result<Node, ConfigError> {
     }
     fold_keys(&mut layer, "", 0)?;
     // A plain value would wipe out the section below it, and the layer above could hide that.
-    for section in ["models", "permissions", "plan", "limits", "web", "notify"] {
+    for section in ["models", "catalogue", "permissions", "plan", "limits", "web", "notify"] {
         if let Some(node) = layer.get(&[section]).filter(|node| is_plain(node)) {
             return Err(node.error(section, "expected keys with values"));
         }
@@ -118,15 +118,19 @@ fn drop_stale(below: &mut Node, over: &Node) {
         && over.get(&["model"]).is_some()
         && provider(below) != provider(over);
     if changes_provider || changes(below, over, "api_base") {
-        remove(below, &["api_key", "headers"]);
+        remove(below, &["api_key", "headers", "api"]);
     }
     if changes(below, over, "model") && below.get(&["model"]).is_some() {
-        remove(below, &["context", "price", "params", "tier"]);
+        remove(below, &["context", "price", "params", "tier", "reasoning", "media"]);
     }
 }
 
 fn text_of<'a>(entry: &'a Node, key: &str) -> Option<&'a str> {
     entry.get(&[key])?.text().map(|text| text.trim_end_matches('/'))
+}
+
+fn has(entry: &Node, key: &str) -> bool {
+    entry.get(&[key]).is_some()
 }
 
 fn changes(below: &Node, over: &Node, key: &str) -> bool {
@@ -151,7 +155,11 @@ pub fn apply_flags(settings: &mut Node, flags: &Flags) -> Result<(), ConfigError
     let name = flags.model.as_deref().unwrap_or(default);
     let is_class = models.contains_key(name) || CLASSES.contains(&name);
 
-    let same_model = models.values().find(|entry| text_of(entry, "model") == Some(name));
+    let address = flags.api_base.as_deref().map(|base| base.trim().trim_end_matches('/'));
+    let same_model = (models.values().filter(|entry| text_of(entry, "model") == Some(name)))
+        .min_by_key(|entry| {
+            (address.is_some() && text_of(entry, "api_base") != address, !has(entry, "api_key"))
+        });
     let configured = |class| models.get(class).or(models.get("standard"));
     let mut entry = if is_class {
         match configured(name) {
@@ -178,11 +186,20 @@ pub fn apply_flags(settings: &mut Node, flags: &Flags) -> Result<(), ConfigError
     let changes =
         changes.into_iter().filter_map(|(key, value)| Some((key.to_owned(), text(value?))));
     let over = node(Value::Map(changes.collect()));
-    drop_stale(&mut entry, &over);
+    // An entry that names no server was written for the one on the command line.
+    if has(&entry, "api_base") || text_of(&entry, "model").is_some_and(|it| it.contains('/')) {
+        drop_stale(&mut entry, &over);
+    }
     merge(&mut entry, over);
 
+    // A class of the user's own that is another's fallback has to stay a different model.
+    let stays = |class: &str| {
+        !CLASSES.contains(&class)
+            && models.values().any(|it| text_of(it, "fallback") == Some(class))
+    };
     let classes = models.keys().map(String::as_str).chain(CLASSES);
-    let models = classes.map(|class| (class.to_owned(), entry.clone())).collect();
+    let entry_of = |class| models.get(class).filter(|_| stays(class)).unwrap_or(&entry).clone();
+    let models = classes.map(|class| (class.to_owned(), entry_of(class))).collect();
     if let Some(settings) = settings.entries_mut() {
         settings.insert("model".into(), text("standard"));
         settings.insert("models".into(), node(Value::Map(models)));

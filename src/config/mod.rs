@@ -1,5 +1,6 @@
 //! Checked settings, where the project and the user's files are, and what the user trusts.
 
+mod catalogue;
 mod check;
 mod document;
 mod engines;
@@ -17,6 +18,7 @@ mod variables;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+pub use catalogue::{Catalogue, CatalogueSource, Facts};
 pub use document::{Node, parse_front_matter, read_text, split_front_matter};
 pub use folder::Identity;
 pub use project::{Project, cannot};
@@ -147,7 +149,7 @@ impl Config {
         let variables = variables::expand(&mut tree, &lookup, &mut warnings)?;
         let settings = settle(&tree, &mut warnings)?;
 
-        let config = Self {
+        let mut config = Self {
             settings,
             launch,
             project,
@@ -160,6 +162,7 @@ impl Config {
             key_variables,
             requests,
         };
+        config.warnings.extend(config.unpriced_warning());
         if trusted && !was_trusted {
             config.trust()?;
         }
@@ -176,7 +179,9 @@ impl Config {
         let path = std::env::var_os("PATH").unwrap_or_default();
         let env = [("HOME", dir.join("home").into()), ("PATH", path)].into_iter().collect();
         let launch = Launch::new(Flags::default(), env, root.clone());
-        Self::load(Project::find(&root).unwrap(), launch, true).unwrap()
+        let mut config = Self::load(Project::find(&root).unwrap(), launch, true).unwrap();
+        config.settings.catalogue.url = None;
+        config
     }
 }
 
@@ -200,6 +205,5 @@ fn settle(tree: &Node, warnings: &mut Vec<String>) -> Result<Settings, ConfigErr
         let standard = settings.models.get(&settings.model).cloned().unwrap_or(named);
         settings.models.insert("standard".into(), standard);
     }
-    warnings.extend(settings.unpriced_warning());
     Ok(settings)
 }

@@ -1,17 +1,18 @@
 //! The keys of `reyn.yaml`. Their defaults are in `assets/defaults.yaml`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::protocol::Tier;
+use crate::protocol::{Api, Tier};
 
 #[derive(Debug, Clone, Deserialize)]
 pub struct Settings {
     /// A class, or `provider/name`.
     pub model: String,
     pub models: BTreeMap<String, ModelSettings>,
+    pub catalogue: CatalogueSettings,
     pub output_language: Option<String>,
     pub router: Router,
     pub chat: Chat,
@@ -30,19 +31,6 @@ pub struct Settings {
     pub keys: BTreeMap<String, Vec<String>>,
 }
 
-impl Settings {
-    /// Names the models whose calls a dollar limit cannot count.
-    pub(super) fn unpriced_warning(&self) -> Option<String> {
-        self.limits.plan_dollars.or(self.limits.day_dollars)?;
-        let unpriced = self.models.values().filter(|entry| entry.price.is_none());
-        let names: BTreeSet<_> = unpriced.map(|entry| &entry.model).collect();
-        (!names.is_empty()).then(|| {
-            let names = crate::protocol::text::list(names);
-            format!("the dollar limit does not count {names}; set a price for it under models")
-        })
-    }
-}
-
 /// Written as a mapping, or as just the `model` string.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
@@ -51,20 +39,49 @@ pub struct ModelSettings {
     pub model: String,
     pub api_base: Option<String>,
     pub api_key: Option<String>,
+    pub api: Option<Api>,
     pub headers: BTreeMap<String, String>,
     /// In tokens.
     pub context: Option<usize>,
     pub price: Option<Price>,
     pub tier: Option<Tier>,
+    pub reasoning: Option<Reasoning>,
+    /// The kinds of file that it takes.
+    pub media: Option<Vec<MediaKind>>,
+    /// The class or model that answers while this one is down or out of quota.
+    pub fallback: Option<String>,
     /// Added to each request as they are.
     pub params: Map<String, Value>,
 }
 
 /// Dollars per million tokens.
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Price {
     pub input: f64,
     pub output: f64,
+    pub cached_input: Option<f64>,
+    pub cache_write: Option<f64>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reasoning {
+    None,
+    Low,
+    Medium,
+    High,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MediaKind {
+    Image,
+    Pdf,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct CatalogueSettings {
+    pub url: Option<String>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -154,6 +171,10 @@ impl LlmLimits {
     /// For a fault that is no outage.
     pub fn retries(&self) -> usize {
         self.max_retries.unwrap_or(3)
+    }
+
+    pub fn silence(&self) -> std::time::Duration {
+        std::time::Duration::from_secs_f64(self.timeout)
     }
 
     pub fn outage(&self) -> std::time::Duration {

@@ -52,6 +52,8 @@ fn purpose(path: &[&str], node: &Node, settings: &Node) -> Option<&'static str> 
         .iter()
         .any(|key| settings.get(&["limits", key]).is_some_and(|limit| !limit.is_null()));
     let model = node.get(&["model"]).unwrap_or(node).text().unwrap_or_default().trim();
+    let fallback = node.get(&["fallback"]).and_then(Node::text);
+    let downloads = |model: &str| model.trim().to_ascii_lowercase().starts_with("builtin/");
     let has = |key| node.get(&[key]).is_some();
     // A model is withheld whole, as its name alone would go to another server.
     let is_whole = node.entries().is_none() || matches!(path, ["models", _]);
@@ -65,15 +67,17 @@ fn purpose(path: &[&str], node: &Node, settings: &Node) -> Option<&'static str> 
         }
         // The provider in a name picks the key that goes to the user's endpoint.
         ["models", _]
-            if own.is_some_and(|own| own.get(&["api_base"]).is_some()) && has("model") =>
+            if own.is_some_and(|own| own.get(&["api_base"]).is_some())
+                && (has("model") || has("fallback")) =>
         {
             "change model requests"
         }
         // Another model has another price, or none.
         ["model"] | ["models", _] if limits_dollars => "change what a dollar limit counts",
-        ["model"] | ["models", _] if model.to_ascii_lowercase().starts_with("builtin/") => {
+        ["model"] | ["models", _] if downloads(model) || fallback.is_some_and(downloads) => {
             "download a model"
         }
+        ["catalogue", "url"] if limits_dollars || !node.is_null() => "set the catalogue of models",
         ["web", "search", _] => "set the search endpoint",
         _ if is_whole && variables::reads_any(node) => "read an environment variable",
         ["permissions", _] if read::<Permission>(node)? < read(own?)? => "loosen a permission",

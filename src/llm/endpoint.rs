@@ -7,9 +7,10 @@ use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
-use super::provider::{Hosting, PROVIDERS, Provider};
+use super::provider::{ANTHROPIC, Hosting, PROVIDERS, Provider};
+use super::secrets::Secrets;
 use crate::config::ModelSettings;
-use crate::protocol::{Env, text};
+use crate::protocol::{Api, Env, text};
 
 #[derive(Clone)]
 pub struct Endpoint {
@@ -19,7 +20,7 @@ pub struct Endpoint {
     pub key_source: Option<&'static str>,
     key: SecretString,
     headers: HeaderMap,
-    secrets: Vec<String>,
+    pub secrets: Secrets,
 }
 
 impl Endpoint {
@@ -84,14 +85,12 @@ impl Endpoint {
             return Err(format!("{name} needs a key: set {variable}, or api_key for this model"));
         }
 
-        let in_headers =
-            settings.headers.values().filter_map(|value| value.split_whitespace().last());
-        let secrets = (key.as_deref().into_iter().chain(in_headers).chain(url.password()))
-            .map(str::to_owned)
-            .chain(url.query_pairs().map(|(_, value)| value.into_owned()))
-            // Hiding a placeholder such as `x` or `none` would garble the message.
-            .filter(|secret| secret.len() > 4)
-            .collect();
+        let mut secrets = Secrets::default();
+        key.as_deref().into_iter().chain(url.password()).for_each(|key| secrets.add("key", key));
+        for (name, value) in &settings.headers {
+            secrets.add(name, value.split_whitespace().last().unwrap_or_default());
+        }
+        url.query_pairs().for_each(|(name, value)| secrets.add(&name, &value));
         Ok(Self {
             provider,
             url,
@@ -102,15 +101,52 @@ impl Endpoint {
         })
     }
 
-    /// Anthropic's `/models` belongs to its native API, which has headers of its own.
-    pub fn for_listing(&self) -> Self {
-        let mut endpoint = self.clone();
-        if self.provider.is_some_and(|provider| provider.name == "anthropic")
-            && let Ok(key) = header_value(self.key.expose_secret(), "")
+    pub fn is_of(&self, provider: &str) -> bool {
+        self.provider.is_some_and(|own| own.name == provider)
+    }
+
+    /// `params` are written for chat completions, and so is what listens at another address.
+    pub fn usual_api(&self, settings: &ModelSettings) -> Api {
+        let at_home = self.provider.filter(|provider| Provider::at(&self.url) == Some(provider));
+        at_home.filter(|_| settings.params.is_empty()).map_or(Api::Chat, |provider| provider.api)
+    }
+
+    /// With the headers of `api`. Others who speak Anthropic's read the key from either header.
+    pub fn speaking(&self, api: Api) -> Self {
+        if api != Api::Messages {
+            return self.clone();
+        }
+        let mut endpoint = self.with_key_in("x-api-key");
+        endpoint
+            .headers
+            .entry("anthropic-version")
+            .or_insert(HeaderValue::from_static("2023-06-01"));
+        let bearer = format!("Bearer {}", self.key.expose_secret());
+        if self.is_of(ANTHROPIC) && self.headers.get(AUTHORIZATION).is_some_and(|it| *it == bearer)
         {
             endpoint.headers.remove(AUTHORIZATION);
-            endpoint.headers.insert("x-api-key", key);
-            endpoint.headers.insert("anthropic-version", HeaderValue::from_static("2023-06-01"));
+        }
+        endpoint
+    }
+
+    /// Where the models are listed, and under which path.
+    pub fn for_listing(&self) -> (Self, &'static str) {
+        if !self.is_of("azure") {
+            let api = if self.is_of(ANTHROPIC) { Api::Messages } else { Api::Chat };
+            return (self.speaking(api), "/models");
+        }
+        // Azure's `/models` is all that could be deployed. Only this old version lists what is.
+        let mut endpoint = self.with_key_in("api-key");
+        endpoint.headers.remove(AUTHORIZATION);
+        endpoint.url.set_path(self.url.path().trim_end_matches("/v1"));
+        endpoint.url.set_query(Some("api-version=2023-03-15-preview"));
+        (endpoint, "/deployments")
+    }
+
+    fn with_key_in(&self, header: &'static str) -> Self {
+        let mut endpoint = self.clone();
+        if let (Some(_), Ok(key)) = (self.key_source, header_value(self.key.expose_secret(), "")) {
+            endpoint.headers.entry(header).or_insert(key);
         }
         endpoint
     }
@@ -120,11 +156,6 @@ impl Endpoint {
         let values = self.headers.values().map(HeaderValue::as_bytes);
         let parts: Vec<_> = values.chain([self.url.as_str().as_bytes()]).collect();
         text::fingerprint(&parts.join(&b'\n'))
-    }
-
-    /// Servers quote keys in their errors, and errors are shown and stored.
-    pub fn redact(&self, text: &str) -> String {
-        self.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[hidden]"))
     }
 }
 
@@ -174,8 +205,9 @@ fn parse_base(base: &str) -> Result<Url, String> {
     let mut url = Url::parse(base.trim()).ok().filter(is_web).ok_or(
         "api_base is not an http:// or https:// address; write it like http://localhost:8000/v1",
     )?;
-    let path = url.path().trim_end_matches('/').trim_end_matches("/chat/completions").to_owned();
-    url.set_path(&path);
+    let path = url.path().trim_end_matches('/').to_owned();
+    let ends = [Api::Chat, Api::Responses, Api::Messages].map(super::api::path);
+    url.set_path(ends.iter().find_map(|end| path.strip_suffix(end)).unwrap_or(&path));
     Ok(url)
 }
 
@@ -228,8 +260,33 @@ mod tests {
     }
 
     #[test]
+    fn only_a_provider_at_its_own_address_is_spoken_to_in_its_own_api() {
+        let env: Env = [("OPENAI_API_KEY", "k"), ("ANTHROPIC_API_KEY", "k")].into_iter().collect();
+        let moved: Env = [("OPENAI_API_KEY", "k"), ("OPENAI_BASE_URL", "https://example.com/v1")]
+            .into_iter()
+            .collect();
+        for (yaml, env, api) in [
+            ("model: openai/m", &env, Api::Responses),
+            ("{model: m, api_base: 'https://api.openai.com/v1'}", &env, Api::Responses),
+            ("model: anthropic/m", &env, Api::Messages),
+            ("{model: anthropic/m, params: {top_k: 1}}", &env, Api::Chat),
+            ("{model: anthropic/m, api_base: 'https://example.com/v1'}", &env, Api::Chat),
+            ("model: openai/m", &moved, Api::Chat),
+            ("model: ollama/m", &env, Api::Chat),
+        ] {
+            let settings = serde_yaml::from_str(yaml).unwrap();
+            assert_eq!(Endpoint::of(&settings, env).unwrap().0.usual_api(&settings), api, "{yaml}");
+        }
+    }
+
+    #[test]
     fn an_address_is_taken_as_people_paste_it() {
-        for base in ["http://h/v1", " http://h/v1/\n", "http://h/v1/chat/completions"] {
+        for base in [
+            "http://h/v1",
+            " http://h/v1/\n",
+            "http://h/v1/chat/completions",
+            "http://h/v1/messages",
+        ] {
             assert_eq!(resolve("m", base).2, "http://h/v1/models");
         }
         assert_eq!(resolve("m", "http://h/?version=1").2, "http://h/models?version=1");

@@ -1,13 +1,13 @@
 //! Words for a failed call: what happened, and what to do. No key gets past this file.
 
-use super::LlmError;
-use super::dialect::Dialect;
+use super::dialect::{Dialect, Route, needs_responses};
 use super::endpoint::Endpoint;
 use super::fault::{Cause, Fault, LONG_WAIT};
 use super::provider::{Hosting, OLLAMA};
 use super::remote::Remote;
+use super::{LlmError, api};
 use crate::protocol::limits::{MIB, RESULT_BYTES};
-use crate::protocol::text;
+use crate::protocol::{Api, text};
 
 /// For the countdown to the next attempt.
 pub fn briefly(model: &Remote, fault: &Fault) -> String {
@@ -85,14 +85,24 @@ pub fn failure(model: &Remote, fault: &Fault, dialect: Dialect, attempts: usize)
             "the reply of {label} is over the limit of {} MiB; ask for less",
             RESULT_BYTES / MIB
         ),
-        Cause::Rejected
-            if dialect.tools_without_reasoning && fault.mentions(&["reasoning_effort"]) =>
+        Cause::Moderated => format!(
+            "the moderation of {label} refused the prompt ({said}); reword it, or switch models"
+        ),
+        _ if dialect.api == Api::Chat
+            && (needs_responses(fault)
+                || (dialect.tools_without_reasoning && fault.mentions(&["reasoning_effort"]))) =>
         {
-            format!(
-                "{label} takes tools only through the Responses API, and reyn uses chat completions \
-             ({said}); use another model, or a gateway that translates"
-            )
+            let advice = match dialect.route {
+                Route::Set => "set api: responses for it",
+                _ => "this server has none, so use another model or server",
+            };
+            format!("{label} needs the Responses API for this request ({said}); {advice}")
         }
+        Cause::NotFound | Cause::Foreign if dialect.api != Api::Chat => format!(
+            "{endpoint} does not serve {label} through {} ({said}); check the name, and that the \
+             address is whole (most end in /v1), or set api: chat for it",
+            api::title(dialect.api)
+        ),
         Cause::Rejected
             if fault.mentions(&["support tools", "enable-auto-tool-choice", "--jinja"]) =>
         {
@@ -118,12 +128,12 @@ pub fn failure(model: &Remote, fault: &Fault, dialect: Dialect, attempts: usize)
         | Cause::HungUp
         | Cause::BadGeneration
         | Cause::Quota => format!("{label} failed{tries}: {said}"),
-        Cause::Unreachable | Cause::Key | Cause::Foreign => about_endpoint(endpoint, fault),
+        Cause::Unreachable | Cause::Key | Cause::Foreign => about_endpoint(endpoint, label, fault),
     })
 }
 
 /// For a fault that concerns no one model.
-pub fn about_endpoint(endpoint: &Endpoint, fault: &Fault) -> String {
+pub fn about_endpoint(endpoint: &Endpoint, model: &str, fault: &Fault) -> String {
     let said = said(endpoint, fault, 300);
     match (fault.cause, endpoint.key_source) {
         (Cause::Unreachable, _) => {
@@ -134,9 +144,15 @@ pub fn about_endpoint(endpoint: &Endpoint, fault: &Fault) -> String {
         (Cause::Key, Some(source)) => {
             format!("{endpoint} refused the API key ({said}); check {source}")
         }
-        (Cause::Key, None) => format!(
-            "{endpoint} wants an API key ({said}); set api_key for this model under models in reyn.yaml"
-        ),
+        (Cause::Key, None) => match endpoint.provider.and_then(|it| it.key_variable) {
+            Some(variable) => format!("{endpoint} wants an API key ({said}); set {variable}"),
+            // A key stays with its server, so the entry has to name that too.
+            None => format!(
+                "{endpoint} wants an API key ({said}); set api_key for this model in \
+                 ~/.reyn/config.yaml, or in reyn.yaml and run with --trust: models: {{standard: \
+                 {{model: {model:?}, api_base: \"{endpoint}\", api_key: KEY}}}}"
+            ),
+        },
         (Cause::Foreign, _) => {
             format!("{endpoint} is not an OpenAI-compatible API ({said}); check the address")
         }
@@ -145,7 +161,7 @@ pub fn about_endpoint(endpoint: &Endpoint, fault: &Fault) -> String {
 }
 
 fn said(endpoint: &Endpoint, fault: &Fault, chars: usize) -> String {
-    let message = text::one_line(&endpoint.redact(&fault.message), chars);
+    let message = text::one_line(&endpoint.secrets.hide_in_error(&fault.message), chars);
     match fault.status {
         Some(status) if message.is_empty() => format!("HTTP {status}"),
         Some(status) => format!("HTTP {status}: {message}"),

@@ -26,6 +26,8 @@ pub enum Cause {
     Overflow,
     Key,
     NotFound,
+    /// The provider's moderation objects to the prompt.
+    Moderated,
     /// The server will not take the request as it is.
     Rejected,
     /// The model wrote a tool call that the server could not read.
@@ -33,6 +35,14 @@ pub enum Cause {
     /// What answered does not speak the protocol.
     Foreign,
     TooLarge,
+}
+
+impl Cause {
+    /// Whether the model is down or out of quota, whatever is asked of it.
+    pub fn is_downtime(self) -> bool {
+        use Cause::{HungUp, Overloaded, Quota, RateLimit, Transient, Unreachable};
+        matches!(self, Unreachable | HungUp | Overloaded | Transient | RateLimit | Quota)
+    }
 }
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -60,7 +70,7 @@ const QUOTA: [&str; 9] = [
     "perday",
 ];
 
-const OVERFLOW: [&str; 12] = [
+const OVERFLOW: &[&str] = &[
     "context_length_exceeded",
     "maximum context length",
     "exceeds the context window",
@@ -73,7 +83,22 @@ const OVERFLOW: [&str; 12] = [
     "greater than the context length",
     "longer than the context length",
     "contextwindowexceedederror",
+    "input is too long",
+    "too many input tokens",
+    "too many total text bytes",
+    "maximum model length",
+    "maximum prompt length",
+    "context length of only",
+    "context length is only",
+    "exceeds the context length",
+    "context size has been exceeded",
+    "cannot truncate prompt",
+    "exceed context limit",
+    "exceeded model token limit",
 ];
+
+const MODERATION: [&str; 4] =
+    ["flagged_input", "content_policy_violation", "responsibleaipolicyviolation", "invalid_prompt"];
 
 const RATE_LIMIT: [&str; 4] = ["rate_limit", "rate limit", "resource_exhausted", "slow_down"];
 
@@ -98,14 +123,12 @@ impl Fault {
         let json: Value = serde_json::from_str(body).unwrap_or_default();
         let outer = json.get(0).unwrap_or(&json);
         let error = outer.get("error").unwrap_or(outer);
-        let message =
-            [error, &error["message"], &error["detail"]].into_iter().find_map(Value::as_str);
         let code = error["code"].as_u64().or_else(|| error["code"].as_str()?.parse().ok());
         let mut fault = Self {
             cause: Cause::Transient,
             status: status
                 .or(code.filter(|code| (400..600).contains(code)).map(|code| code as u16)),
-            message: message.unwrap_or(body).to_owned(),
+            message: message_in(error).unwrap_or_else(|| body.to_owned()),
             wait,
             evidence: body.to_lowercase(),
         };
@@ -118,23 +141,26 @@ impl Fault {
     }
 
     fn judge(&self) -> Cause {
-        let overflows = self.mentions(&OVERFLOW)
+        let overflows = self.mentions(OVERFLOW)
             || (self.mentions(&["input token count"]) && self.mentions(&["exceeds the maximum"]));
         match self.status {
             Some(402) if self.wait.is_some() => Cause::RateLimit,
             Some(402) => Cause::Quota,
             _ if self.mentions(&QUOTA) => Cause::Quota,
             Some(413) if self.mentions(&RATE_LIMIT) => Cause::OverAllowance,
+            Some(429) | None if self.mentions(&["request too large for"]) => Cause::OverAllowance,
             Some(429) => Cause::RateLimit,
             None | Some(400) if self.mentions(&RATE_LIMIT) => Cause::RateLimit,
             _ if overflows => Cause::Overflow,
             Some(413) => Cause::Overflow,
+            _ if self.mentions(&MODERATION) => Cause::Moderated,
             Some(401 | 403) => Cause::Key,
             _ if self.mentions(&BAD_KEY) => Cause::Key,
             _ if self.mentions(&["tool_use_failed"]) => Cause::BadGeneration,
             Some(404 | 405) => Cause::NotFound,
             Some(502..=504 | 529) => Cause::Overloaded,
             None if self.mentions(&["overloaded"]) => Cause::Overloaded,
+            None if self.mentions(&["invalid_request_error", "invalid_image"]) => Cause::Rejected,
             None | Some(408 | 409 | 425 | 500 | 505..) => Cause::Transient,
             Some(_) => Cause::Rejected,
         }
@@ -147,8 +173,10 @@ impl Fault {
 
     /// The context size in tokens, where an overflow states it.
     pub fn stated_context(&self) -> Option<usize> {
-        const BEFORE_THE_NUMBER: [&str; 5] = [
+        const BEFORE_THE_NUMBER: [&str; 7] = [
             "maximum context length is ",
+            "maximum model length of ",
+            "context length is only ",
             "\"n_ctx\":",
             " tokens > ",
             "maximum number of tokens allowed (",
@@ -160,6 +188,23 @@ impl Fault {
             digits.filter(char::is_ascii_digit).collect::<String>().parse().ok().filter(|n| *n > 0)
         })
     }
+}
+
+/// OpenRouter keeps the words of the provider behind it, as text or JSON, beside its own.
+fn message_in(error: &Value) -> Option<String> {
+    let words = |error: &Value| {
+        let found =
+            [error, &error["message"], &error["detail"]].into_iter().find_map(Value::as_str);
+        found.map(str::to_owned)
+    };
+    let raw = &error["metadata"]["raw"];
+    let parsed = raw.as_str().and_then(|raw| serde_json::from_str::<Value>(raw).ok());
+    let inner = parsed.as_ref().unwrap_or(raw);
+    let inner = inner.get(0).unwrap_or(inner);
+    let reasons = Some(&error["metadata"]["reasons"]).filter(|reasons| reasons.is_array());
+    let detail = (words(inner.get("error").unwrap_or(inner)))
+        .or_else(|| Some(inner).filter(|inner| !inner.is_null()).or(reasons).map(Value::to_string));
+    [words(error), detail].into_iter().flatten().reduce(|own, detail| format!("{own}: {detail}"))
 }
 
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {

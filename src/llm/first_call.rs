@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{LlmError, Message, Request, Schema, Sink, ToolSpec};
+use super::{Message, Request, Schema, Sink, ToolSpec};
 use crate::protocol::{Finish, Live, ModelReply, ToolCall, text};
 
 const QUESTION: &str = include_str!("../../assets/prompts/first-call.md");
@@ -17,11 +17,11 @@ const MOST_NAMED: usize = 3;
 const JSON_TYPES: [&str; 7] = ["string", "integer", "number", "boolean", "array", "object", "null"];
 
 /// Answers `request` through `ask`, which is first asked which tool it needs, if none has run yet.
-pub async fn complete<F: Future<Output = Result<ModelReply, LlmError>>>(
+pub async fn complete<E, F: Future<Output = Result<ModelReply, E>>>(
     request: &Request,
     sink: &Sink,
     ask: impl Fn(Request, Sink) -> F,
-) -> Result<ModelReply, LlmError> {
+) -> Result<ModelReply, E> {
     if request.tools.is_empty() || !request.asks_for_first_call {
         return ask(request.clone(), sink.clone()).await;
     }

@@ -24,13 +24,20 @@ pub fn estimate_tokens(bytes: usize) -> u64 {
 
 /// The bytes left for messages, once the tools, the schema and the reply have their room.
 pub fn budget(request: &Request, context: usize) -> usize {
-    let for_reply = (context / 4).min(16_384);
+    let all = (context - kept_for_reply(context)).saturating_mul(BYTES_PER_TOKEN);
+    all.saturating_sub(fixed_size(request)).max(all / 4)
+}
+
+/// In tokens.
+pub fn kept_for_reply(context: usize) -> usize {
+    (context / 4).min(16_384)
+}
+
+/// The bytes of the tools and the schema.
+pub fn fixed_size(request: &Request) -> usize {
     let tools =
         request.tools.iter().map(|tool| tool.description.len() + tool.parameters.to_string().len());
-    let fixed =
-        tools.sum::<usize>() + request.schema.as_ref().map_or(0, |s| s.schema.to_string().len());
-    let all = (context - for_reply).saturating_mul(BYTES_PER_TOKEN);
-    all.saturating_sub(fixed).max(all / 4)
+    tools.sum::<usize>() + request.schema.as_ref().map_or(0, |s| s.schema.to_string().len())
 }
 
 pub fn size(messages: &[Message]) -> usize {

@@ -6,7 +6,6 @@ use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
-use serde_json::Value;
 
 /// What is added to a half to give the character that stands in for it.
 const SHIFT: u32 = 0x10_F000 - 0xD800;
@@ -40,15 +39,6 @@ pub fn mend(text: String) -> String {
         }
     }
     String::from_utf16_lossy(&units)
-}
-
-pub fn mend_value(value: &mut Value) {
-    match value {
-        Value::String(text) => *text = mend(std::mem::take(text)),
-        Value::Array(items) => items.iter_mut().for_each(mend_value),
-        Value::Object(fields) => fields.values_mut().for_each(mend_value),
-        _ => {}
-    }
 }
 
 /// For JSON that a model wrote, whose own escapes may hold a lone half too.

@@ -3,6 +3,7 @@
 
 use std::error::Error;
 use std::io;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_openai::error::OpenAIError;
@@ -18,13 +19,11 @@ use tower::util::MapFutureLayer;
 
 use super::endpoint::Endpoint;
 use super::fault::{Cause, Fault};
-use super::halves;
 use super::network::Network;
-use crate::clock;
+use super::{halves, lock};
+use crate::clock::{self, Moment};
 use crate::protocol::limits::{MIB, RESULT_BYTES};
 use crate::protocol::text;
-
-pub type Api = async_openai::Client<Endpoint>;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A whole reply may come as one line, which JSON's escapes make longer than the reply.
@@ -50,19 +49,41 @@ async fn connect_in_time<T>(
     clock::timeout(CONNECT_TIMEOUT, connect).await.unwrap_or_else(|| Err("timed out".into()))
 }
 
-pub fn api(client: reqwest::Client, endpoint: Endpoint) -> Api {
-    Api::build(client.clone(), endpoint).with_http_service(tower::service_fn(
+/// When bytes last came, whether or not they held an event.
+#[derive(Clone, Default)]
+pub struct Pulse(Arc<Mutex<Option<Moment>>>);
+
+impl Pulse {
+    pub fn last(&self) -> Option<Moment> {
+        *lock(&self.0)
+    }
+
+    fn beat(&self) {
+        *lock(&self.0) = Some(Moment::now());
+    }
+}
+
+pub fn api(
+    client: reqwest::Client,
+    endpoint: Endpoint,
+    pulse: Pulse,
+) -> async_openai::Client<Endpoint> {
+    async_openai::Client::build(client.clone(), endpoint).with_http_service(tower::service_fn(
         move |request: HttpRequestFactory| {
-            let client = client.clone();
+            let (client, pulse) = (client.clone(), pulse.clone());
             async move {
-                let response = send(&client, request.build().await?).await;
+                let response = send(&client, request.build().await?, pulse).await;
                 response.map_err(|fault| OpenAIError::Boxed(Box::new(fault)))
             }
         },
     ))
 }
 
-async fn send(client: &reqwest::Client, request: reqwest::Request) -> Result<Response, Fault> {
+async fn send(
+    client: &reqwest::Client,
+    request: reqwest::Request,
+    pulse: Pulse,
+) -> Result<Response, Fault> {
     let wants_events = request.method() == Method::POST;
     let mut response = client.execute(request).await?;
     let status = response.status();
@@ -82,7 +103,7 @@ async fn send(client: &reqwest::Client, request: reqwest::Request) -> Result<Res
         ));
     }
     let body = if wants_events && !is_document {
-        Body::wrap_stream(lines(response))
+        Body::wrap_stream(lines(response, pulse))
     } else {
         let document = document(&mut response).await?;
         // A server that does not stream gives its reply as the only event.
@@ -107,7 +128,7 @@ async fn document(response: &mut Response) -> Result<Value, Fault> {
 }
 
 /// Stops soon after `limit`.
-async fn read_up_to(response: &mut Response, limit: usize) -> reqwest::Result<Vec<u8>> {
+pub async fn read_up_to(response: &mut Response, limit: usize) -> reqwest::Result<Vec<u8>> {
     let mut body = Vec::new();
     while body.len() <= limit
         && let Some(chunk) = response.chunk().await?
@@ -119,23 +140,36 @@ async fn read_up_to(response: &mut Response, limit: usize) -> reqwest::Result<Ve
 
 /// The body, a whole line of clean text at a time. Fed anything else, the event parser takes
 /// quadratic time, buffers without limit, and panics on a byte-order mark.
-fn lines(response: Response) -> impl Stream<Item = io::Result<String>> {
-    let body = StreamReader::new(response.bytes_stream().map_err(io::Error::other));
+fn lines(response: Response, pulse: Pulse) -> impl Stream<Item = io::Result<String>> {
+    let mut is_after_cr = false;
+    let body = response.bytes_stream().map_err(io::Error::other).map_ok(move |bytes| {
+        pulse.beat();
+        // A line may end in CR, LF or both.
+        let ends = bytes.iter().filter_map(|&byte| {
+            let is_rest = std::mem::replace(&mut is_after_cr, byte == b'\r') && byte == b'\n';
+            (!is_rest).then_some(if byte == b'\r' { b'\n' } else { byte })
+        });
+        io::Cursor::new(ends.collect::<Vec<_>>())
+    });
     let codec = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), LINE_BYTES);
-    stream::unfold(Some(FramedRead::new(body, codec)), |lines| async {
-        let mut lines = lines?;
+    let lines = FramedRead::new(StreamReader::new(body), codec);
+    stream::unfold(Some((lines, 0)), |state| async {
+        let (mut lines, event_bytes) = state?;
         match lines.next().await {
-            Some(Ok(line)) => {
+            Some(Ok(line)) if event_bytes + line.len() <= LINE_BYTES => {
                 let line = text::decode(&line);
-                if line.strip_prefix("data:").is_some_and(|data| data.trim() == "[DONE]") {
+                let data = line.strip_prefix("data:");
+                if data.is_some_and(|data| data.trim() == "[DONE]") {
                     // Only a connection whose body was read to its end is used again.
                     tokio::spawn(clock::timeout(Duration::from_secs(1), lines.count()));
                     return Some((Ok("\n".to_owned()), None));
                 }
-                Some((Ok(format!("{}\n", halves::readable(&line))), Some(lines)))
+                let event_bytes = if line.is_empty() { 0 } else { event_bytes + line.len() };
+                Some((Ok(format!("{}\n", halves::readable(&line))), Some((lines, event_bytes))))
             }
             Some(Err(AnyDelimiterCodecError::Io(error))) => Some((Err(error), None)),
-            Some(Err(_)) => Some((Ok(format!("\ndata: {LINE_TOO_LONG}\n\n")), None)),
+            // The unfinished event gets the one name that async-openai passes over.
+            Some(_) => Some((Ok(format!("event: keepalive\n\ndata: {LINE_TOO_LONG}\n\n")), None)),
             // Completes a last event that lacks its blank line.
             None => Some((Ok("\n".to_owned()), None)),
         }

@@ -1,31 +1,38 @@
 //! Model calls: providers, retries and the built-in model, behind one method.
 
+mod api;
+mod attempt;
 #[cfg_attr(not(feature = "builtin-model"), path = "no_builtin.rs")]
 mod builtin;
+mod catalogue;
+mod cost;
 mod dialect;
-mod echo;
 mod endpoint;
 mod explain;
+mod fallback;
 mod fault;
 mod first_call;
 mod fit;
 mod halves;
 mod http;
+mod listing;
+mod media;
 mod network;
 mod offers;
 mod outage;
 mod patience;
 mod pool;
+mod profile;
 mod provider;
 mod remote;
 mod reply;
 mod request;
+mod secrets;
 mod server;
-mod size;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod think;
-mod wire;
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -34,6 +41,7 @@ use std::time::Instant;
 
 use serde_json::{Map, Value};
 
+pub use api::title as api_title;
 pub use dialect::Structure;
 pub use network::Network;
 pub use offers::BuiltinOffer;
@@ -41,10 +49,12 @@ pub use pool::Pool;
 pub use request::{Message, Request, Schema, ToolSpec};
 
 use self::builtin::Builtin;
+use self::fallback::Setback;
+use self::media::Admission;
 use self::provider::DEFAULT_CONTEXT;
-use self::remote::Remote;
+use self::remote::{Errand, Remote};
 use crate::config::{CLASSES, Config, ModelSettings};
-use crate::protocol::{Live, ModelReply, Tier};
+use crate::protocol::{Live, Media, ModelReply, Tier, Usage};
 
 const HAS_BUILTIN: bool = cfg!(feature = "builtin-model");
 
@@ -66,7 +76,7 @@ pub struct Models {
     config: Arc<Config>,
     pool: Arc<Pool>,
     builtin: Builtin,
-    remotes: Mutex<Vec<(ModelSettings, Arc<Remote>)>>,
+    remotes: Mutex<Vec<Arc<Remote>>>,
 }
 
 enum Target {
@@ -87,7 +97,13 @@ impl Models {
 
     /// Refuses a name that is neither a class nor a usable `provider/name`.
     pub fn check(&self, model: &str) -> Result<(), String> {
-        self.target(Some(model)).map(drop)
+        self.target(Some(model))?;
+        // A fallback that lacks its key would otherwise be found out only in an outage.
+        let mut fallbacks = self.chain(Some(model)).into_iter().skip(1);
+        let usable = fallbacks.try_for_each(|fallback| self.target_of(Some(&fallback)).map(drop));
+        usable.map_err(|problem| {
+            format!("the fallback of {} cannot be used: {problem}", self.name(Some(model)))
+        })
     }
 
     /// The context size in tokens, for budgeting a prompt. `None` is the default model.
@@ -107,25 +123,56 @@ impl Models {
         }
     }
 
-    /// One whole reply, after any retries. Messages are shortened to fit the context, with a note.
-    /// With a schema, `text` is the JSON alone, without fences; the caller validates it.
+    /// A sentence that names the file, if it is too large or of a kind that the model does not take.
+    pub async fn refusal_of(&self, model: Option<&str>, media: &Media) -> Option<String> {
+        match self.target(model).ok()? {
+            Target::Remote(remote) => remote.refusal_of(media).await,
+            Target::Builtin(model, _) => Admission::of_text_only(&model).refusal_of(media),
+        }
+    }
+
+    /// One whole reply, after any retries and fallbacks. Messages are shortened to fit the context,
+    /// with a note. With a schema, `text` is the JSON alone, without fences; the caller validates it.
     /// Dropping the future cancels the call.
     pub async fn complete(&self, request: &Request, sink: &Sink) -> Result<ModelReply, LlmError> {
-        let started = Instant::now();
-        // Boxed, so that every caller's future does not grow by the size of these.
-        let reply = match self.target(request.model.as_deref()).map_err(LlmError::Failed)? {
-            Target::Remote(remote) => Box::pin(remote.complete(request, sink)).await?,
+        self.complete_or_count(request, sink).await.map_err(|(error, _)| error)
+    }
+
+    /// What providers counted for broken streams is added to the reply, or comes with the error.
+    pub async fn complete_or_count(
+        &self,
+        request: &Request,
+        sink: &Sink,
+    ) -> Result<ModelReply, (LlmError, Usage)> {
+        let (started, lost) = (Instant::now(), Mutex::default());
+        // Boxed, so that every caller's future does not grow by the size of this one.
+        let outcome = Box::pin(self.ask_in_turn(request, sink, &lost)).await;
+        let lost = *lock(&lost);
+        let mut reply = outcome.map_err(|error| (error, lost))?;
+        reply.usage += lost;
+        Ok(ModelReply { duration_ms: started.elapsed().as_millis() as u64, ..reply })
+    }
+
+    async fn ask(
+        &self,
+        settings: Option<&ModelSettings>,
+        request: &Request,
+        errand: Errand<'_>,
+        sink: &Sink,
+    ) -> Result<ModelReply, Setback> {
+        match self.target_of(settings).map_err(LlmError::Failed)? {
+            Target::Remote(remote) => Box::pin(remote.complete(request, errand, sink)).await,
             Target::Builtin(model, params) => {
                 let (model, params) = (&model, &params);
                 let ask = |mut request: Request, sink| async move {
                     let budget = fit::budget(&request, builtin::CONTEXT);
-                    request.messages = fit::fit(&request.messages, budget).into_owned();
+                    let messages = Admission::of_text_only(model).admit(&request.messages);
+                    request.messages = fit::fit(&messages, budget).into_owned();
                     self.builtin.complete(model, params, &request, &sink).await
                 };
-                Box::pin(first_call::complete(request, sink, ask)).await?
+                Ok(Box::pin(first_call::complete(request, sink, ask)).await?)
             }
-        };
-        Ok(ModelReply { duration_ms: started.elapsed().as_millis() as u64, ..reply })
+        }
     }
 
     /// `origins` are those of recorded replies. A server that gave one, also to an earlier process,
@@ -209,18 +256,27 @@ impl Models {
         } else {
             name
         };
-        // A model that is written out in full keeps the key, price and address given for it.
+        Some(self.named(name))
+    }
+
+    /// A model that is written out in full keeps the key, price and address given for it.
+    fn named(&self, name: &str) -> Cow<'_, ModelSettings> {
+        let models = &self.config.settings.models;
         let known = models.get(name).or_else(|| models.values().find(|known| known.model == name));
         let bare =
             || Cow::Owned(ModelSettings { model: name.to_owned(), ..ModelSettings::default() });
-        Some(known.map_or_else(bare, Cow::Borrowed))
+        known.map_or_else(bare, Cow::Borrowed)
     }
 
     fn target(&self, model: Option<&str>) -> Result<Target, String> {
+        self.target_of(self.settings(model).as_deref())
+    }
+
+    fn target_of(&self, settings: Option<&ModelSettings>) -> Result<Target, String> {
         let in_process = |model: &str, params: &Map<String, Value>| {
             self.builtin.check(model).map(|()| Target::Builtin(model.to_owned(), params.clone()))
         };
-        let Some(settings) = self.settings(model) else {
+        let Some(settings) = settings else {
             return in_process(builtin::DEFAULT_MODEL, &Map::new());
         };
         match (settings.model.split_once('/'), &settings.api_base) {
@@ -233,11 +289,11 @@ impl Models {
             _ => {}
         }
         let mut remotes = lock(&self.remotes);
-        if let Some((_, remote)) = remotes.iter().find(|(known, _)| *known == *settings) {
+        if let Some(remote) = remotes.iter().find(|known| known.settings == *settings) {
             return Ok(Target::Remote(Arc::clone(remote)));
         }
-        let remote = Arc::new(Remote::new(&settings, &self.config, &self.pool)?);
-        remotes.push((settings.into_owned(), Arc::clone(&remote)));
+        let remote = Arc::new(Remote::new(settings, &self.config, &self.pool)?);
+        remotes.push(Arc::clone(&remote));
         Ok(Target::Remote(remote))
     }
 

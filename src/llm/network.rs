@@ -53,6 +53,12 @@ impl Network {
         Self { roots: None, ..self }
     }
 
+    /// No more than one address needs.
+    pub(super) fn toward(self, url: &url::Url) -> Self {
+        let network = if url.scheme() == "http" { self.without_tls() } else { self };
+        if super::provider::is_loopback(url) { network.without_proxy() } else { network }
+    }
+
     /// This, and building the client, block while certificates are loaded.
     pub fn client(&self) -> ClientBuilder {
         install_crypto();

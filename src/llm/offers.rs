@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use async_openai::traits::RequestOptionsBuilder;
 use futures_util::future::join_all;
 use serde_json::Value;
 
@@ -74,12 +75,17 @@ impl Models {
     async fn list(&self, endpoint: &Endpoint) -> Result<Vec<String>, String> {
         let ask = async {
             let client = self.pool.server(endpoint, &self.config.launch).client().await?.clone();
-            Ok(http::api(client, endpoint.for_listing()).models().list_byot().await?)
+            let (endpoint, path) = endpoint.for_listing();
+            let api = http::api(client, endpoint, http::Pulse::default());
+            Ok(api.models().path(path)?.list_byot().await?)
         };
         let late = Fault::new(Cause::Unreachable, "timed out");
         match timeout(LIST_TIMEOUT, ask).await.unwrap_or(Err(late)) {
             Ok(list) => Ok(chat_models(endpoint.provider.map(|provider| provider.name), &list)),
-            Err(fault) => Err(explain::about_endpoint(endpoint, &fault)),
+            Err(fault) if endpoint.is_of("azure") && fault.cause == Cause::NotFound => {
+                Err("Azure does not list this resource's deployments; type azure/DEPLOYMENT".into())
+            }
+            Err(fault) => Err(explain::about_endpoint(endpoint, "NAME", &fault)),
         }
     }
 }

@@ -80,6 +80,13 @@ impl<'a> Patience<'a> {
         }
     }
 
+    /// The outage that would hold the call back, unless it is only a rate limit.
+    pub fn standing_outage(&self) -> Option<Fault> {
+        let outlook = |scope: Scope| self.model.outages[scope as usize].outlook(self.terms);
+        let found = [Scope::Model, Scope::Server].into_iter().find_map(outlook)?;
+        Some(found.map_or_else(|fault| fault, |outlook| outlook.fault))
+    }
+
     /// The server has taken the request up, whatever comes of it.
     pub fn got_through(&mut self) {
         self.probes.iter_mut().filter_map(Option::take).for_each(Probe::got_through);
@@ -139,7 +146,7 @@ impl<'a> Patience<'a> {
 
     fn note_refusal(&mut self, scope: Scope, fault: &Fault) {
         let mut shared = fault.clone();
-        shared.message = self.model.endpoint.redact(&fault.message);
+        shared.message = self.model.endpoint.secrets.hide_in_error(&fault.message);
         let probe = self.probes[scope as usize].take();
         self.model.outages[scope as usize].note_refusal(shared, probe.as_ref());
     }

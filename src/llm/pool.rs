@@ -5,20 +5,23 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::OnceCell;
 
-use super::dialect::Dialect;
+use super::catalogue::Shelf;
+use super::dialect::{Dialect, Route};
 use super::endpoint::Endpoint;
 use super::network::Network;
-use super::provider::{OLLAMA, is_loopback};
+use super::provider::{ANTHROPIC, Hosting, OLLAMA, is_loopback};
 use super::server::Server;
+use super::survey::Report;
 use super::{builtin, lock};
-use crate::config::ModelSettings;
-use crate::protocol::Launch;
+use crate::config::{CatalogueSource, Config, MediaKind, ModelSettings, Reasoning};
+use crate::protocol::{Api, Launch};
 
 #[derive(Default)]
 pub struct Pool {
     /// Through another proxy, an address may be another server, or none.
     servers: Mutex<HashMap<(String, Network), Arc<Server>>>,
     learnt: Mutex<HashMap<Usage, Arc<Mutex<Learnt>>>>,
+    catalogues: Mutex<HashMap<CatalogueSource, Arc<Shelf>>>,
     pub(super) loaded: Arc<builtin::Loaded>,
 }
 
@@ -30,25 +33,26 @@ struct Usage {
     provider: Option<&'static str>,
     params: serde_json::Map<String, serde_json::Value>,
     context: Option<usize>,
+    api: Option<Api>,
+    reasoning: Option<Reasoning>,
 }
 
+#[derive(Default)]
 pub struct Learnt {
     pub dialect: Dialect,
     /// From the configuration or from the server.
     pub context: Option<usize>,
-    /// The model's size, once its server has been asked.
-    pub parameters: Arc<OnceCell<Option<f64>>>,
+    pub report: Arc<OnceCell<Report>>,
+    /// Set once Ollama has been asked to load the model.
+    pub loading: Arc<OnceCell<()>>,
+    /// The server drops what does not fit, and says nothing.
+    pub cuts_silently: bool,
+    pub media: Option<Vec<MediaKind>>,
 }
 
 impl Pool {
     pub(super) fn server(&self, endpoint: &Endpoint, launch: &Launch) -> Arc<Server> {
-        let mut network = Network::of(launch);
-        if endpoint.url.scheme() == "http" {
-            network = network.without_tls();
-        }
-        if is_loopback(&endpoint.url) {
-            network = network.without_proxy();
-        }
+        let network = Network::of(launch).toward(&endpoint.url);
         let key = (endpoint.to_string(), network.clone());
         let new = || Arc::new(Server::new(&endpoint.url, network));
         Arc::clone(lock(&self.servers).entry(key).or_insert_with(new))
@@ -60,15 +64,47 @@ impl Pool {
         endpoint: &Endpoint,
         settings: &ModelSettings,
     ) -> Arc<Mutex<Learnt>> {
-        let (provider, context) = (endpoint.provider.map(|it| it.name), settings.context);
-        let usage =
-            Usage { origin: origin.to_owned(), provider, params: settings.params.clone(), context };
-        let dialect = Dialect {
-            describes_schema: endpoint.provider.is_some_and(|provider| provider.ignores_schema),
-            is_ollama: provider == Some(OLLAMA),
-            ..Dialect::default()
+        let ModelSettings { context, api, reasoning, ref params, .. } = *settings;
+        let provider = endpoint.provider.map(|provider| provider.name);
+        let usage = Usage {
+            origin: origin.to_owned(),
+            provider,
+            params: params.clone(),
+            context,
+            api,
+            reasoning,
         };
-        let new = || Arc::new(Mutex::new(Learnt { dialect, context, parameters: Arc::default() }));
+        let dialect = first_dialect(endpoint, settings);
+        let new = || Arc::new(Mutex::new(Learnt { dialect, context, ..Learnt::default() }));
         Arc::clone(lock(&self.learnt).entry(usage).or_insert_with(new))
+    }
+
+    /// The public catalogue is not asked about what the user runs.
+    pub(super) fn catalogue(&self, endpoint: &Endpoint, config: &Config) -> Option<Arc<Shelf>> {
+        let runs_models = (endpoint.provider).is_some_and(|provider| {
+            provider.hosting == Hosting::Local && provider.name != "litellm"
+        });
+        let is_public = !runs_models && !is_loopback(&endpoint.url);
+        let source = config.catalogue().filter(|source| is_public || source.is_own())?;
+        let new = || Arc::new(Shelf::new(source.clone()));
+        Some(Arc::clone(lock(&self.catalogues).entry(source.clone()).or_insert_with(new)))
+    }
+}
+
+fn first_dialect(endpoint: &Endpoint, settings: &ModelSettings) -> Dialect {
+    let api = settings.api.unwrap_or_else(|| endpoint.usual_api(settings));
+    Dialect {
+        api,
+        route: if settings.api.is_some() { Route::Set } else { Route::Usual },
+        reasoning: settings.reasoning,
+        has_effort_param: settings.params.contains_key("reasoning_effort"),
+        describes_schema: match api {
+            // Few of those who copy this API enforce a schema.
+            Api::Messages => !endpoint.is_of(ANTHROPIC),
+            _ => endpoint.provider.is_some_and(|provider| provider.ignores_schema),
+        },
+        is_ollama: endpoint.is_of(OLLAMA),
+        reasoning_content: endpoint.is_of("deepseek").then_some(true),
+        ..Dialect::default()
     }
 }

@@ -2,10 +2,12 @@
 
 use url::{Host, Url};
 
-use crate::protocol::Env;
+use crate::protocol::{Api, Env};
 
 /// Assumed until the configuration or the server says otherwise.
 pub const DEFAULT_CONTEXT: usize = 128_000;
+/// Ollama drops what does not fit without saying so, so its smallest default is assumed.
+pub const OLLAMA_CONTEXT: usize = 4096;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Hosting {
@@ -27,6 +29,10 @@ pub struct Provider {
     /// The variable with which its own tools change the address, and the path to add to that.
     pub base_variable: Option<(&'static str, &'static str)>,
     pub context: usize,
+    /// What is spoken at its own address.
+    pub api: Api,
+    /// For a model of which nothing is known.
+    pub takes_pdfs: bool,
     /// It may accept a schema and not enforce it, so the prompt has to show the schema too.
     pub ignores_schema: bool,
 }
@@ -39,19 +45,23 @@ const fn service(name: &'static str, base: &'static str, key: &'static str) -> P
         key_variable: Some(key),
         base_variable: None,
         context: DEFAULT_CONTEXT,
+        api: Api::Chat,
+        takes_pdfs: true,
         ignores_schema: false,
     }
 }
 
 const fn local(name: &'static str, base: &'static str, key: &'static str) -> Provider {
-    Provider { hosting: Hosting::Local, ..service(name, base, key) }
+    Provider { hosting: Hosting::Local, takes_pdfs: false, ..service(name, base, key) }
 }
 
 pub const OLLAMA: &str = "ollama";
+pub const ANTHROPIC: &str = "anthropic";
 
 pub static PROVIDERS: [Provider; 12] = [
     Provider {
         base_variable: Some(("OPENAI_BASE_URL", "")),
+        api: Api::Responses,
         ..service("openai", "https://api.openai.com/v1", "OPENAI_API_KEY")
     },
     Provider {
@@ -62,6 +72,7 @@ pub static PROVIDERS: [Provider; 12] = [
     Provider {
         base_variable: Some(("ANTHROPIC_BASE_URL", "/v1")),
         context: 200_000,
+        api: Api::Messages,
         ignores_schema: true,
         ..service("anthropic", "https://api.anthropic.com/v1", "ANTHROPIC_API_KEY")
     },
@@ -77,19 +88,26 @@ pub static PROVIDERS: [Provider; 12] = [
         ignores_schema: true,
         ..service("openrouter", "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY")
     },
-    service("groq", "https://api.groq.com/openai/v1", "GROQ_API_KEY"),
-    service("deepseek", "https://api.deepseek.com", "DEEPSEEK_API_KEY"),
-    // Ollama drops what does not fit without saying so, so assume its smallest default.
+    Provider {
+        takes_pdfs: false,
+        ..service("groq", "https://api.groq.com/openai/v1", "GROQ_API_KEY")
+    },
+    Provider {
+        takes_pdfs: false,
+        ..service("deepseek", "https://api.deepseek.com", "DEEPSEEK_API_KEY")
+    },
     Provider {
         key_variable: None,
         base_variable: Some(("OLLAMA_HOST", "/v1")),
-        context: 4096,
         ..local(OLLAMA, "http://localhost:11434/v1", "")
     },
     local("llamacpp", "http://127.0.0.1:8080/v1", "LLAMA_API_KEY"),
     local("lmstudio", "http://localhost:1234/v1", "LM_API_TOKEN"),
     local("vllm", "http://localhost:8000/v1", "VLLM_API_KEY"),
-    local("litellm", "http://localhost:4000", "LITELLM_PROXY_API_KEY"),
+    Provider {
+        takes_pdfs: true,
+        ..local("litellm", "http://localhost:4000", "LITELLM_PROXY_API_KEY")
+    },
 ];
 
 impl Provider {

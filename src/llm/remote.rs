@@ -1,34 +1,34 @@
 //! One model behind HTTP, and the only place where a call is tried again.
 
 use std::collections::BTreeSet;
-use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use async_openai::error::OpenAIError;
 use backon::{BackoffBuilder, ExponentialBuilder};
-use futures_util::{StreamExt, TryFutureExt};
 use jiff::Timestamp;
-use serde_json::{Map, Value};
-use tokio::sync::OnceCell;
+use tokio::time::Instant;
 
+use super::api::echo::FRESH_START;
+use super::attempt::Attempt;
+use super::catalogue::Shelf;
 use super::dialect::{self, Dialect};
 use super::endpoint::Endpoint;
+use super::fallback::{Down, Setback};
 use super::fault::{Cause, Fault, LONG_WAIT};
-use super::http::{self, Api};
-use super::patience::{Outages, Patience};
+use super::network::Network;
+use super::patience::{Outages, Patience, Scope};
 use super::pool::{Learnt, Pool};
-use super::provider::{DEFAULT_CONTEXT, OLLAMA};
-use super::reply::{Assembler, Chunk};
 use super::server::Server;
-use super::wire::{Body, Recipient};
-use super::{LlmError, Message, Request, Sink, explain, first_call, fit, halves, lock, size};
-use crate::clock::{Moment, timeout, timeout_at};
-use crate::config::{Config, LlmLimits, ModelSettings, Price};
-use crate::protocol::{Finish, Live, ModelReply, Tier, Usage};
+use super::{LlmError, Request, Sink, explain, first_call, fit, halves, lock, media};
+use crate::clock::Moment;
+use crate::config::{Config, LlmLimits, ModelSettings};
+use crate::protocol::{Finish, Live, ModelReply, Usage};
 
-/// How long a finished reply waits for its token counts.
-const USAGE_WAIT: Duration = Duration::from_secs(3);
+/// How long a fallback stands in before the model is tried again. Each change back and forth
+/// costs a provider's cache.
+const REST: Duration = Duration::from_mins(1);
+/// With a fallback, a call bears this many short rate limits.
+const BRIEF_REFUSALS: usize = 2;
 /// Each halves the prompt, so this covers a context 64 times smaller than was assumed.
 const MAX_COMPACTIONS: usize = 6;
 const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
@@ -36,22 +36,32 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_max_delay(Duration::from_secs(7))
     .with_jitter();
 
+/// The terms of one call.
+#[derive(Clone, Copy)]
+pub struct Errand<'a> {
+    /// Another model can answer, so no outage is waited out.
+    pub has_fallback: bool,
+    /// What the provider counted for streams that gave no reply.
+    pub lost: &'a Mutex<Usage>,
+}
+
 pub struct Remote {
     /// As configured, and as shown to the operator.
     pub label: String,
     pub endpoint: Endpoint,
-    name: String,
-    origin: String,
-    params: Map<String, Value>,
-    price: Option<Price>,
-    tier: Option<Tier>,
+    /// As the endpoint knows it.
+    pub name: String,
+    pub origin: String,
+    pub settings: ModelSettings,
     pub limits: LlmLimits,
     pub server: Arc<Server>,
     pub outages: Outages,
     /// When this configuration first asked for the model.
     pub first_needed: Moment,
-    api: OnceCell<Api>,
-    learnt: Arc<Mutex<Learnt>>,
+    pub learnt: Arc<Mutex<Learnt>>,
+    pub catalogue: Option<(Arc<Shelf>, Network)>,
+    /// Until when its fallback stands in, and why.
+    rest: Mutex<Option<(Instant, Setback)>>,
 }
 
 impl Remote {
@@ -68,14 +78,14 @@ impl Remote {
         Ok(Self {
             label: settings.model.trim().to_owned(),
             name: name.to_owned(),
-            params: settings.params.clone(),
-            price: settings.price,
-            tier: settings.tier,
+            settings: settings.clone(),
             limits: config.settings.limits.llm.clone(),
             outages: server.outages(&endpoint.account(), name),
             server,
             first_needed: Moment::now(),
-            api: OnceCell::new(),
+            catalogue: (pool.catalogue(&endpoint, config))
+                .map(|shelf| (shelf, Network::of(&config.launch))),
+            rest: Mutex::default(),
             learnt: pool.learnt(&origin, &endpoint, settings),
             origin,
             endpoint,
@@ -88,38 +98,49 @@ impl Remote {
         }
     }
 
-    pub fn context(&self) -> usize {
-        let usual = self.endpoint.provider.map_or(DEFAULT_CONTEXT, |provider| provider.context);
-        lock(&self.learnt).context.unwrap_or(usual)
-    }
-
-    /// A server that cannot be reached is asked again next time.
-    pub async fn tier(&self) -> Tier {
-        if let Some(tier) = self.tier {
-            return tier;
-        }
-        let reported = Arc::clone(&lock(&self.learnt).parameters);
-        let ask = || size::parameters(&self.server, &self.endpoint, &self.name);
-        match reported.get_or_try_init(ask).await {
-            Ok(Some(parameters)) if *parameters < size::LEAST_CAPABLE => Tier::Small,
-            _ => Tier::Capable,
-        }
+    pub fn provider(&self) -> Option<&'static str> {
+        self.endpoint.provider.map(|provider| provider.name)
     }
 
     pub fn dialect(&self) -> Dialect {
         lock(&self.learnt).dialect
     }
 
-    pub async fn complete(&self, request: &Request, sink: &Sink) -> Result<ModelReply, LlmError> {
-        self.ask_ollama_for_context().await;
-        let dialect = self.dialect();
-        if !dialect.is_ollama
-            && let Some(reply) = self.call(request, dialect, sink).await?
-        {
-            return Ok(reply);
+    pub async fn complete(
+        &self,
+        request: &Request,
+        errand: Errand<'_>,
+        sink: &Sink,
+    ) -> Result<ModelReply, Setback> {
+        let rest = lock(&self.rest).clone().filter(|(until, _)| Instant::now() < *until);
+        if let Some((_, mut setback)) = rest.filter(|_| errand.has_fallback) {
+            // It has not been tried this time, so it is if the fallback fails.
+            setback.down.iter_mut().for_each(|down| down.may_pass = true);
+            return Err(setback);
+        }
+        let outcome = self.ask(request, errand, sink).await;
+        *lock(&self.rest) = outcome.as_ref().err().and_then(|setback| {
+            let wait = setback.down.as_ref()?.wait.unwrap_or(REST).min(10 * REST);
+            Some((Instant::now() + wait, setback.clone()))
+        });
+        outcome
+    }
+
+    async fn ask(
+        &self,
+        request: &Request,
+        errand: Errand<'_>,
+        sink: &Sink,
+    ) -> Result<ModelReply, Setback> {
+        self.inquire().await;
+        if !self.dialect().is_ollama {
+            if let Some(reply) = self.call(request, errand, sink).await? {
+                return Ok(reply);
+            }
+            self.inquire().await;
         }
         let ask = |request, sink| async move {
-            Ok(self.call(&request, self.dialect(), &sink).await?.unwrap_or_default())
+            Ok(self.call(&request, errand, &sink).await?.unwrap_or_default())
         };
         Box::pin(first_call::complete(request, sink, ask)).await
     }
@@ -128,19 +149,26 @@ impl Remote {
     async fn call(
         &self,
         request: &Request,
-        mut dialect: Dialect,
+        errand: Errand<'_>,
         sink: &Sink,
-    ) -> Result<Option<ModelReply>, LlmError> {
+    ) -> Result<Option<ModelReply>, Setback> {
+        let mut dialect = self.dialect();
         let budget =
             if request.is_measured { usize::MAX } else { fit::budget(request, self.context()) };
         let mut messages = fit::fit(&request.messages, budget);
-        let mut delays = BACKOFF.with_max_times(self.limits.retries()).build();
+        let most_delays =
+            self.limits.retries().min(if errand.has_fallback { 1 } else { usize::MAX });
+        let mut delays = BACKOFF.with_max_times(most_delays).build();
         let mut patience = Patience::new(self, sink);
-        let outlasted = |fault| explain::outlasted(self, &fault);
+        let outlasted = |fault| self.setback(explain::outlasted(self, &fault), &fault, false);
         let (mut retries, mut compactions, mut has_broken) = (0, 0, false);
         loop {
+            if let Some(fault) = patience.standing_outage().filter(|_| errand.has_fallback) {
+                return Err(self.setback(explain::failure(self, &fault, dialect, 1), &fault, true));
+            }
             patience.wait_for_turn().await.map_err(outlasted)?;
-            let fault = match self.attempt(request, &messages, dialect, &mut patience, sink).await {
+            let attempt = Attempt { model: self, request, dialect, patience: &mut patience };
+            let fault = match attempt.run(&messages, errand, sink).await {
                 Ok(reply) => {
                     patience.got_whole_reply();
                     return Ok(reply.map(|reply| self.accept(reply, request, dialect)));
@@ -153,13 +181,18 @@ impl Remote {
             }
             let reason = explain::briefly(self, &fault);
             tracing::warn!(model = self.label, "{reason}");
+            let failure = move |fault: &Fault, may_pass| {
+                self.setback(explain::failure(self, fault, dialect, retries + 1), fault, may_pass)
+            };
 
-            let other_dialect = dialect.after(&fault, request);
+            let mut other_dialect = dialect.after(&fault, request);
             let may_retry = self.limits.max_retries.is_none_or(|most| retries < most);
             if let Some(scope) = patience.scope_of(&fault).filter(|_| other_dialect.is_none()) {
-                if !may_retry || !patience.can_wait_for(&fault) {
+                let may_pass = may_retry && patience.can_wait_for(&fault);
+                let is_brief = scope == Scope::Key && retries < BRIEF_REFUSALS;
+                if !may_pass || (errand.has_fallback && !is_brief) {
                     patience.give_up(scope, &fault);
-                    return Err(explain::failure(self, &fault, dialect, retries + 1));
+                    return Err(failure(&fault, may_pass));
                 }
                 retries += 1;
                 patience.refused(scope, fault).map_err(outlasted)?;
@@ -167,35 +200,49 @@ impl Remote {
             }
             patience.got_through();
 
-            if let Some(next) = other_dialect {
-                dialect = next;
-                if matches!(fault.cause, Cause::Transient | Cause::Overloaded) {
-                    count_down(Duration::ZERO, reason, sink).await;
-                }
-                continue;
-            }
             if fault.cause == Cause::Overflow && compactions < MAX_COMPACTIONS {
                 let sent = fit::size(&messages);
                 messages = fit::fit(&request.messages, self.budget_after(&fault, request, sent));
+                compactions += 1;
                 if fit::size(&messages) < sent {
-                    compactions += 1;
-                    count_down(
-                        Duration::ZERO,
-                        "the prompt is too long, so it is shortened".into(),
-                        sink,
-                    )
-                    .await;
+                    let news = "the prompt is too long, so it is shortened";
+                    count_down(Duration::ZERO, news.into(), sink).await;
                     continue;
                 }
+            }
+            // A file cannot be shortened.
+            if fault.cause == Cause::Overflow && media::files_in(&messages).next().is_some() {
+                let without = Dialect { drops_images: true, drops_pdfs: true, ..dialect };
+                other_dialect = Some(without).filter(|without| *without != dialect);
+            }
+            if let Some(next) = other_dialect {
+                let news =
+                    next.news_since(dialect, request).map(|news| format!("{reason}; {news}"));
+                let has_broken_off = matches!(fault.cause, Cause::Transient | Cause::Overloaded);
+                if let Some(news) =
+                    news.or((has_broken_off || fault.status.is_none()).then_some(reason))
+                {
+                    count_down(Duration::ZERO, news, sink).await;
+                }
+                dialect = next;
+                continue;
             }
             let delay = delays.next().filter(|_| may_retry);
             let is_first = !std::mem::replace(&mut has_broken, true);
             let Some(wait) = delay.and_then(|delay| wait_after(&fault, is_first, delay)) else {
-                return Err(explain::failure(self, &fault, dialect, retries + 1));
+                return Err(failure(
+                    &fault,
+                    errand.has_fallback && fault.cause == Cause::Transient,
+                ));
             };
             retries += 1;
             count_down(wait, reason, sink).await;
         }
+    }
+
+    fn setback(&self, error: LlmError, fault: &Fault, may_pass: bool) -> Setback {
+        let down = || Down { reason: explain::briefly(self, fault), may_pass, wait: fault.wait };
+        Setback { error, down: fault.cause.is_downtime().then(down) }
     }
 
     fn budget_after(&self, overflow: &Fault, request: &Request, sent: usize) -> usize {
@@ -216,115 +263,10 @@ impl Remote {
         }
         // Only now, so that a change that did not help is not kept.
         lock(&self.learnt).dialect.learn(dialect);
-        let Usage { input_tokens, output_tokens, .. } = reply.usage;
-        reply.usage.dollars = self.price.map(|price| {
-            (input_tokens as f64 * price.input + output_tokens as f64 * price.output) / 1e6
-        });
+        if dialect.drops_reasoning {
+            reply.echo.insert(FRESH_START.into(), true.into());
+        }
         ModelReply { model: self.label.clone(), origin: self.origin.clone(), ..reply }
-    }
-
-    async fn attempt(
-        &self,
-        request: &Request,
-        messages: &[Message],
-        dialect: Dialect,
-        patience: &mut Patience<'_>,
-        sink: &Sink,
-    ) -> Result<Option<ModelReply>, Fault> {
-        let recipient =
-            Recipient { model: &self.name, origin: &self.origin, params: &self.params, dialect };
-        let stops_at_ollama = request.wants_steadiness() && !dialect.is_ollama;
-        let body = recipient.body(request, messages);
-        let Some(assembler) = self.stream(body, stops_at_ollama, patience, sink).await? else {
-            return Ok(None);
-        };
-        let written = assembler.bytes();
-        let (reply, usage) = assembler.finish(sink)?;
-        // Token limits have to hold on a server that reports no usage, too.
-        let usage = usage.unwrap_or_else(|| Usage {
-            input_tokens: fit::estimate_tokens(fit::size(messages)),
-            output_tokens: fit::estimate_tokens(written),
-            ..Usage::default()
-        });
-        Ok(Some(ModelReply { usage, ..reply }))
-    }
-
-    /// With `stops_at_ollama`, gives up at a first chunk from Ollama that is not a tool call. It
-    /// has cached the prompt by then, so asking again costs little.
-    async fn stream(
-        &self,
-        body: Body<'_>,
-        mut stops_at_ollama: bool,
-        patience: &mut Patience<'_>,
-        sink: &Sink,
-    ) -> Result<Option<Assembler>, Fault> {
-        let connect = async || {
-            Ok::<_, Fault>(http::api(self.server.client().await?.clone(), self.endpoint.clone()))
-        };
-        let chat = self.api.get_or_try_init(connect).await?.chat();
-        let mut chunks = pin!(chat.create_stream_byot::<_, Chunk>(body).try_flatten_stream());
-
-        let silence = Duration::from_secs_f64(self.limits.timeout.clamp(0.0, 1e9));
-        let mut reply = Assembler::default();
-        // Only output counts, since keep-alives and empty chunks can go on for ever.
-        let mut last_output = Moment::now();
-        loop {
-            let limit = if reply.is_finished() { silence.min(USAGE_WAIT) } else { silence };
-            match timeout_at(last_output + limit, chunks.next()).await {
-                Some(Some(Ok(chunk))) => {
-                    if chunk.is_from_ollama() {
-                        lock(&self.learnt).dialect.is_ollama = true;
-                        if std::mem::take(&mut stops_at_ollama) && !chunk.has_tool_call() {
-                            return Ok(None);
-                        }
-                    }
-                    let before = (reply.bytes(), reply.is_finished());
-                    reply.push(chunk, sink)?;
-                    if before != (reply.bytes(), reply.is_finished()) {
-                        last_output = Moment::now();
-                        self.server.note_output();
-                        patience.got_through();
-                    }
-                }
-                Some(Some(Err(OpenAIError::JSONDeserialize(_, data))))
-                    if data.trim().is_empty() => {}
-                Some(None) => return Ok(Some(reply)),
-                _ if reply.is_finished() => return Ok(Some(reply)),
-                Some(Some(Err(error))) => return Err(error.into()),
-                None => {
-                    let busy =
-                        self.server.busy_at().filter(|at| reply.bytes() == 0 && *at > last_output);
-                    last_output = busy.ok_or_else(|| {
-                        let seconds = self.limits.timeout;
-                        Fault::new(
-                            Cause::Transient,
-                            format!("timed out: no output for {seconds}s (limits.llm.timeout)"),
-                        )
-                    })?;
-                }
-            }
-        }
-    }
-
-    /// Ollama never reports an overflow, but it tells the context of a model that it has loaded.
-    async fn ask_ollama_for_context(&self) {
-        let is_ollama = self.endpoint.provider.is_some_and(|provider| provider.name == OLLAMA);
-        if !is_ollama || lock(&self.learnt).context.is_some() {
-            return;
-        }
-        let ask = async {
-            let url = self.endpoint.url.join("/api/ps").ok()?;
-            let response = self.server.client().await.ok()?.get(url).send().await.ok()?;
-            let loaded: Value = response.json().await.ok()?;
-            let is_ours = |model: &&Value| {
-                let name = model["name"].as_str().unwrap_or_default();
-                name == self.name || name.strip_suffix(":latest") == Some(&self.name)
-            };
-            loaded["models"].as_array()?.iter().find(is_ours)?["context_length"].as_u64()
-        };
-        if let Some(Some(context @ 1..)) = timeout(Duration::from_secs(2), ask).await {
-            lock(&self.learnt).context = Some(context as usize);
-        }
     }
 }
 
@@ -338,7 +280,7 @@ fn wait_after(fault: &Fault, is_first: bool, delay: Duration) -> Option<Duration
     Some(fault.wait.unwrap_or(delay)).filter(|wait| may_pass && *wait <= LONG_WAIT)
 }
 
-async fn count_down(wait: Duration, reason: String, sink: &Sink) {
+pub async fn count_down(wait: Duration, reason: String, sink: &Sink) {
     sink(Live::Retry { reason, at: Timestamp::now() + wait });
     tokio::time::sleep(wait).await;
 }

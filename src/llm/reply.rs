@@ -1,110 +1,73 @@
-//! Puts a reply together from streamed chunks, in every dialect that servers are known to speak.
+//! Puts one reply together from its pieces, whichever API they came through.
 
-use serde::Deserialize;
+use std::collections::HashMap;
+
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
 use super::Sink;
-use super::echo::pack;
+use super::api::blocks::Block;
+use super::api::echo::{self, pack};
+use super::cost::Tokens;
 use super::fault::{Cause, Fault};
 use super::halves::{self, Halves};
+use super::secrets::{Secrets, Veil};
 use super::think::Thinking;
 use crate::protocol::limits::RESULT_BYTES;
-use crate::protocol::{Finish, Live, ModelReply, ToolCall, Usage};
-
-/// Any field may be absent or null, and no set of values is closed.
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Chunk {
-    choices: Option<Vec<Choice>>,
-    usage: Value,
-    x_groq: Value,
-    error: Value,
-    /// Without `choices`, this is an error that has no envelope.
-    message: Option<String>,
-    system_fingerprint: Value,
-}
-
-impl Chunk {
-    pub fn is_from_ollama(&self) -> bool {
-        self.system_fingerprint == "fp_ollama"
-    }
-
-    pub fn has_tool_call(&self) -> bool {
-        let choices = self.choices.iter().flatten();
-        let mut deltas = choices.flat_map(|choice| choice.delta.iter().chain(&choice.message));
-        deltas.any(|delta| delta.tool_calls.as_ref().is_some_and(|calls| !calls.is_empty()))
-    }
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-struct Choice {
-    index: Option<u64>,
-    delta: Option<Delta>,
-    /// In place of `delta`, from a server that does not stream.
-    message: Option<Delta>,
-    finish_reason: Option<String>,
-    error: Value,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-struct Delta {
-    /// A string, or a list of parts.
-    content: Value,
-    refusal: Option<String>,
-    reasoning: Value,
-    reasoning_content: Value,
-    reasoning_details: Option<Vec<Value>>,
-    thinking_blocks: Option<Vec<Value>>,
-    tool_calls: Option<Vec<CallDelta>>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-struct CallDelta {
-    index: Option<i64>,
-    id: Option<String>,
-    function: Option<FunctionDelta>,
-    extra_content: Value,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-struct FunctionDelta {
-    name: Option<String>,
-    /// A piece of JSON text, or the whole object.
-    arguments: Value,
-}
+use crate::protocol::{Api, Finish, Live, ModelReply, ToolCall};
 
 #[derive(Debug, Default)]
-struct Call {
-    index: Option<i64>,
+pub struct Call {
     id: String,
-    name: String,
-    arguments: String,
-    extra_content: Value,
+    pub name: String,
+    pub arguments: String,
+    pub echo: Map<String, Value>,
 }
 
-#[derive(Debug, Default)]
-pub struct Assembler {
+/// The answer or the reasoning, as it is shown and stored.
+#[derive(Default)]
+struct Channel {
+    halves: Halves,
+    veil: Veil,
     text: String,
-    reasoning: String,
+}
+
+pub struct Draft<'a> {
+    sink: &'a Sink,
+    secrets: &'a Secrets,
+    answer: Channel,
+    reasoning: Channel,
     thinking: Thinking,
-    text_halves: Halves,
-    reasoning_halves: Halves,
-    /// The field that reasoning came in, which is the field that it goes back in.
-    reasoning_field: Option<&'static str>,
-    reasoning_details: Vec<Value>,
-    thinking_blocks: Vec<Value>,
-    calls: Vec<Call>,
-    usage: Option<Usage>,
+    pub calls: Vec<Call>,
+    positions: HashMap<String, Vec<usize>>,
+    pub blocks: Vec<Block>,
+    pub echo: Map<String, Value>,
+    /// The field of `echo` in which the reasoning goes back.
+    pub reasoning_field: Option<&'static str>,
+    pub tokens: Option<Tokens>,
     finish: Option<Finish>,
     bytes: usize,
 }
 
-impl Assembler {
+impl<'a> Draft<'a> {
+    pub fn new(sink: &'a Sink, secrets: &'a Secrets) -> Self {
+        Self {
+            sink,
+            secrets,
+            answer: Channel::default(),
+            reasoning: Channel::default(),
+            thinking: Thinking::default(),
+            calls: Vec::new(),
+            positions: HashMap::new(),
+            blocks: Vec::new(),
+            echo: Map::new(),
+            reasoning_field: None,
+            tokens: None,
+            finish: None,
+            bytes: 0,
+        }
+    }
+
     /// The size of the reply so far.
     pub fn bytes(&self) -> usize {
         self.bytes
@@ -114,74 +77,7 @@ impl Assembler {
         self.finish.is_some()
     }
 
-    pub fn push(&mut self, chunk: Chunk, sink: &Sink) -> Result<(), Fault> {
-        refuse_error(&chunk.error)?;
-        refuse_error(&chunk.x_groq["error"])?;
-        if let (None, Some(message)) = (&chunk.choices, &chunk.message) {
-            return Err(Fault::from_stream(message));
-        }
-        // Some servers repeat a running total on each chunk, so the last one counts.
-        self.usage = usage(&chunk.usage).or_else(|| usage(&chunk.x_groq["usage"])).or(self.usage);
-
-        let is_first = |choice: &Choice| choice.index.unwrap_or(0) == 0;
-        for choice in chunk.choices.into_iter().flatten().filter(is_first) {
-            refuse_error(&choice.error)?;
-            if let Some(delta) = choice.delta.or(choice.message) {
-                self.push_delta(delta, sink)?;
-            }
-            if let Some(reason) = choice.finish_reason.filter(|reason| !reason.is_empty()) {
-                // A later `stop` must not hide that the reply was cut short.
-                let cut_short = self.finish.filter(|finish| *finish != Finish::Stop);
-                self.finish = cut_short.or(Some(finish(&reason)?));
-            }
-        }
-        Ok(())
-    }
-
-    fn push_delta(&mut self, delta: Delta, sink: &Sink) -> Result<(), Fault> {
-        let fields =
-            [("reasoning_content", delta.reasoning_content), ("reasoning", delta.reasoning)];
-        if let Some((field, Value::String(piece))) =
-            fields.into_iter().find(|(_, piece)| piece.as_str().is_some_and(|s| !s.is_empty()))
-        {
-            self.grow(piece.len())?;
-            self.reasoning_field = Some(field);
-            let piece = self.reasoning_halves.join(piece);
-            self.show(Live::Reasoning(piece), sink);
-        }
-
-        let mut content = match delta.content {
-            Value::String(text) => text,
-            Value::Array(parts) => parts.iter().filter_map(|part| part["text"].as_str()).collect(),
-            _ => String::new(),
-        };
-        content.extend(delta.refusal);
-        self.grow(content.len())?;
-        for piece in self.thinking.split(self.text_halves.join(content)).into_iter().flatten() {
-            self.show(piece, sink);
-        }
-
-        for detail in delta.reasoning_details.into_iter().flatten() {
-            self.grow(size(&detail))?;
-            join_block(&mut self.reasoning_details, detail, "reasoning.text", "text");
-        }
-        for block in delta.thinking_blocks.into_iter().flatten() {
-            self.grow(size(&block))?;
-            join_block(&mut self.thinking_blocks, block, "thinking", "thinking");
-        }
-        delta.tool_calls.into_iter().flatten().try_for_each(|call| self.push_call(call))
-    }
-
-    fn show(&mut self, piece: Live, sink: &Sink) {
-        match &piece {
-            Live::Text(text) => self.text.push_str(text),
-            Live::Reasoning(text) => self.reasoning.push_str(text),
-            _ => {}
-        }
-        sink(piece);
-    }
-
-    fn grow(&mut self, bytes: usize) -> Result<(), Fault> {
+    pub fn grow(&mut self, bytes: usize) -> Result<(), Fault> {
         self.bytes += bytes;
         if self.bytes > RESULT_BYTES {
             return Err(Fault::new(Cause::TooLarge, "reply too long"));
@@ -189,112 +85,148 @@ impl Assembler {
         Ok(())
     }
 
-    fn push_call(&mut self, delta: CallDelta) -> Result<(), Fault> {
-        let function = delta.function.unwrap_or_default();
-        let (id, name) = (delta.id.unwrap_or_default(), function.name.unwrap_or_default());
-        let arguments = match function.arguments {
-            Value::String(piece) => piece,
-            Value::Null => String::new(),
-            object => object.to_string(),
-        };
-        self.grow(arguments.len() + size(&delta.extra_content))?;
-
-        let position = if let Some(position) = self.continued_call(delta.index, &id, &name) {
-            position
-        } else {
-            self.grow(size_of::<Call>() + id.len() + name.len())?;
-            self.calls.push(Call { index: delta.index, id, ..Call::default() });
-            self.calls.len() - 1
-        };
-        let call = &mut self.calls[position];
-        if call.name.is_empty() {
-            call.name = name;
-        }
-        call.arguments.push_str(&arguments);
-        if !delta.extra_content.is_null() {
-            call.extra_content = delta.extra_content;
-        }
+    /// Adds to the answer.
+    pub fn write(&mut self, piece: String) -> Result<(), Fault> {
+        self.grow(piece.len())?;
+        let whole = self.answer.halves.join(piece);
+        self.thinking.split(whole).into_iter().flatten().for_each(|piece| self.show(piece));
         Ok(())
     }
 
-    /// The call that a delta adds to, or `None` if it starts one. Ids can be trusted more than
-    /// indexes, which some servers leave out or never raise.
-    fn continued_call(&self, index: Option<i64>, id: &str, name: &str) -> Option<usize> {
-        let same_index =
-            |call: &Call| index.is_none() || call.index.is_none() || call.index == index;
-        if !id.is_empty() {
-            let same_call = |call: &Call| call.id == id && (name.is_empty() || same_index(call));
-            return self.calls.iter().rposition(same_call);
-        }
-        let by_index = self.calls.iter().rposition(same_index);
-        if name.is_empty() {
-            return by_index.or(self.calls.len().checked_sub(1));
-        }
-        by_index.filter(|&position| {
-            let call = &self.calls[position];
-            call.name.is_empty() || (call.name == name && !is_json_object(&call.arguments))
+    pub fn reason(&mut self, piece: String) -> Result<(), Fault> {
+        self.grow(piece.len())?;
+        let whole = self.reasoning.halves.join(piece);
+        self.show(Live::Reasoning(whole));
+        Ok(())
+    }
+
+    /// Marks a new block of text, which starts with the next piece of the answer.
+    pub fn open_text(&mut self) -> Result<usize, Fault> {
+        self.open(Block::Text {
+            start: self.answer.text.len() + self.answer.veil.held(),
+            phase: None,
         })
     }
 
-    /// The reply, and its usage if the server gave one. Only a finish reason shows that a stream
-    /// is whole: a server that fails midway may still end it cleanly.
-    pub fn finish(mut self, sink: &Sink) -> Result<(ModelReply, Option<Usage>), Fault> {
+    /// Gives the block's position.
+    pub fn open(&mut self, block: Block) -> Result<usize, Fault> {
+        self.grow(size_of::<Block>())?;
+        self.blocks.push(block);
+        Ok(self.blocks.len() - 1)
+    }
+
+    /// Gives the call's position.
+    pub fn open_call(&mut self, id: &str, name: &str) -> Result<usize, Fault> {
+        self.grow(size_of::<Call>() + id.len() + name.len())?;
+        let sharers = self.positions.entry(id.to_owned()).or_default();
+        // A result finds its call by the id, so no two may share one.
+        let id = if id.is_empty() || !sharers.is_empty() { new_call_id() } else { id.to_owned() };
+        sharers.push(self.calls.len());
+        self.calls.push(Call { id, name: name.to_owned(), ..Call::default() });
+        self.blocks.push(Block::Call);
+        Ok(self.calls.len() - 1)
+    }
+
+    /// The positions of the calls to which the server gave this id.
+    pub fn calls_with_id(&self, id: &str) -> &[usize] {
+        self.positions.get(id).map_or(&[], Vec::as_slice)
+    }
+
+    /// Takes the server's reason for ending the reply.
+    pub fn end(&mut self, reason: &str) -> Result<(), Fault> {
+        // A later `stop` must not hide that the reply was cut short.
+        let cut_short = self.finish.filter(|finish| *finish != Finish::Stop);
+        self.finish = cut_short.or(Some(finish(reason)?));
+        Ok(())
+    }
+
+    fn show(&mut self, piece: Live) {
+        let (channel, kind, piece): (_, fn(String) -> Live, _) = match piece {
+            Live::Text(piece) => (&mut self.answer, Live::Text, piece),
+            Live::Reasoning(piece) => (&mut self.reasoning, Live::Reasoning, piece),
+            _ => return,
+        };
+        let piece = channel.veil.pass(piece, self.secrets);
+        channel.add(piece, kind, self.sink);
+    }
+
+    /// Only a finish reason shows that a stream is whole: a server that fails midway may still end
+    /// it cleanly.
+    pub fn finish(&mut self, api: Api) -> Result<ModelReply, Fault> {
         let finish = self
             .finish
             .ok_or_else(|| Fault::new(Cause::Transient, "the stream ended before the reply did"))?;
         let held = [
-            self.reasoning_halves.rest().map(Live::Reasoning),
+            self.reasoning.halves.rest().map(Live::Reasoning),
             self.thinking.rest(),
-            self.text_halves.rest().map(Live::Text),
+            self.answer.halves.rest().map(Live::Text),
         ];
-        held.into_iter().flatten().for_each(|rest| self.show(rest, sink));
-        // A call that was cut short must not run.
-        self.calls.retain(|call| finish == Finish::Stop && !call.name.is_empty());
+        held.into_iter().flatten().for_each(|rest| self.show(rest));
+        let reasoning = self.reasoning.finish(Live::Reasoning, self.sink);
+        let text = self.answer.finish(Live::Text, self.sink);
 
-        // Only a turn with tool calls is ever wanted back with its reasoning.
-        let mut echo = Map::new();
-        if !self.calls.is_empty() {
-            echo.extend(
-                self.reasoning_field.map(|field| (field.into(), self.reasoning.as_str().into())),
-            );
-            let lists = [
-                ("reasoning_details", self.reasoning_details),
-                ("thinking_blocks", self.thinking_blocks),
-            ];
-            for (field, list) in lists.into_iter().filter(|(_, list)| !list.is_empty()) {
-                let mut list = Value::from(list);
-                halves::mend_value(&mut list);
-                echo.insert(field.into(), pack(list));
-            }
+        let mut echo = self.stored(self.echo.clone());
+        echo.extend(self.reasoning_field.map(|field| (field.into(), reasoning.as_str().into())));
+        if let Some(field) = echo::blocks_field(api) {
+            let blocks = serde_json::to_value(&self.blocks).unwrap_or_default();
+            echo.extend(self.stored(Map::from_iter([(field.into(), blocks)])));
         }
-        let reply = ModelReply {
-            text: self.text.into(),
-            reasoning: self.reasoning.into(),
-            tool_calls: self.calls.into_iter().map(ToolCall::from).collect(),
+        // A call that was cut short must not run.
+        let calls = std::mem::take(&mut self.calls).into_iter();
+        let calls = calls.filter(|call| finish == Finish::Stop && !call.name.is_empty());
+        Ok(ModelReply {
+            text: text.into(),
+            reasoning: reasoning.into(),
+            tool_calls: calls.map(|call| self.tool_call(call)).collect(),
             finish,
+            api: Some(api),
             echo,
             ..ModelReply::default()
-        };
-        Ok((reply, self.usage))
+        })
+    }
+
+    fn tool_call(&self, call: Call) -> ToolCall {
+        let arguments = if call.arguments.trim().is_empty() { "{}" } else { &call.arguments };
+        ToolCall {
+            id: self.secrets.hide_in_reply(call.id),
+            name: self.secrets.hide_in_reply(halves::mend(call.name)),
+            arguments: self.secrets.hide_in_reply(halves::mend_json(arguments)).into(),
+            echo: self.stored(call.echo),
+        }
+    }
+
+    fn stored(&self, mut fields: Map<String, Value>) -> Map<String, Value> {
+        for value in fields.values_mut() {
+            self.clean(value);
+            *value = pack(value.take());
+        }
+        fields
+    }
+
+    fn clean(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => {
+                *text = self.secrets.hide_in_reply(halves::mend(std::mem::take(text)));
+            }
+            Value::Array(items) => items.iter_mut().for_each(|item| self.clean(item)),
+            Value::Object(fields) => fields.values_mut().for_each(|field| self.clean(field)),
+            _ => {}
+        }
     }
 }
 
-impl From<Call> for ToolCall {
-    fn from(call: Call) -> Self {
-        let signature = Some(call.extra_content).filter(|content| !content.is_null());
-        Self {
-            id: if call.id.is_empty() { new_call_id() } else { call.id },
-            name: call.name,
-            arguments: if call.arguments.trim().is_empty() {
-                "{}".into()
-            } else {
-                halves::mend_json(&call.arguments).into()
-            },
-            echo: signature
-                .map(|content| ("extra_content".into(), pack(content)))
-                .into_iter()
-                .collect(),
+impl Channel {
+    fn add(&mut self, piece: String, kind: fn(String) -> Live, sink: &Sink) {
+        if !piece.is_empty() {
+            self.text.push_str(&piece);
+            sink(kind(piece));
         }
+    }
+
+    fn finish(&mut self, kind: fn(String) -> Live, sink: &Sink) -> String {
+        let rest = self.veil.rest();
+        self.add(rest, kind, sink);
+        std::mem::take(&mut self.text)
     }
 }
 
@@ -307,59 +239,38 @@ pub fn is_json_object(text: &str) -> bool {
     text.starts_with('{') && text.ends_with('}') && serde_json::from_str::<IgnoredAny>(text).is_ok()
 }
 
-fn refuse_error(error: &Value) -> Result<(), Fault> {
-    match error {
-        Value::Null | Value::Bool(false) => Ok(()),
-        error => Err(Fault::from_stream(&error.to_string())),
-    }
+pub fn json_size(value: &Value) -> usize {
+    if value.is_null() { 0 } else { value.to_string().len() }
 }
 
 fn finish(reason: &str) -> Result<Finish, Fault> {
     let broken =
         |cause| Err(Fault::new(cause, format!("the server ended the reply with {reason:?}")));
-    match reason.to_ascii_lowercase().as_str() {
-        "length" | "max_tokens" | "model_length" | "model_context_window_exceeded" => {
-            Ok(Finish::Length)
-        }
-        "content_filter" | "safety" | "recitation" | "refusal" => Ok(Finish::Filtered),
+    let lower = reason.to_ascii_lowercase();
+    // Gemini adds a detail after a colon.
+    match lower.split(':').next().unwrap_or_default().trim() {
+        "length"
+        | "max_tokens"
+        | "max_output_tokens"
+        | "model_length"
+        | "model_context_window_exceeded"
+        | "incomplete"
+        | "pause_turn" => Ok(Finish::Length),
+        "content_filter"
+        | "safety"
+        | "recitation"
+        | "refusal"
+        | "prohibited_content"
+        | "blocklist"
+        | "spii"
+        | "image_safety"
+        | "guardrail_intervened" => Ok(Finish::Filtered),
+        "function_call_filter"
+        | "malformed_function_call"
+        | "unexpected_tool_call"
+        | "schema_enforcement_failed" => broken(Cause::BadGeneration),
         "error" | "abort" | "aborted" => broken(Cause::Transient),
         "insufficient_system_resource" => broken(Cause::Overloaded),
         _ => Ok(Finish::Stop),
-    }
-}
-
-fn usage(usage: &Value) -> Option<Usage> {
-    let input_tokens = usage["prompt_tokens"].as_u64()?;
-    let completion = usage["completion_tokens"].as_u64().unwrap_or(0);
-    // Thinking is billed as output, but some servers count it only in the total.
-    let rest = usage["total_tokens"].as_u64().unwrap_or(0).saturating_sub(input_tokens);
-    let cached_tokens = usage["prompt_tokens_details"]["cached_tokens"].as_u64().unwrap_or(0);
-    Some(Usage { input_tokens, cached_tokens, output_tokens: completion.max(rest), dollars: None })
-}
-
-fn size(value: &Value) -> usize {
-    if value.is_null() { 0 } else { value.to_string().len() }
-}
-
-/// Blocks of one `kind` stream in pieces, and their signature covers the whole `text` field.
-fn join_block(blocks: &mut Vec<Value>, piece: Value, kind: &str, text: &str) {
-    let is_open = |block: &&mut Value| {
-        block["type"] == kind
-            && piece["type"] == kind
-            && block["index"] == piece["index"]
-            && block["signature"].as_str().is_none_or(str::is_empty)
-    };
-    match (blocks.last_mut().filter(is_open), piece) {
-        (Some(Value::Object(block)), Value::Object(piece)) => {
-            for (field, value) in piece.into_iter().filter(|(_, value)| !value.is_null()) {
-                match (block.get_mut(&field), value) {
-                    (Some(Value::String(so_far)), Value::String(more)) if field == text => {
-                        so_far.push_str(&more);
-                    }
-                    (_, value) => drop(block.insert(field, value)),
-                }
-            }
-        }
-        (_, piece) => blocks.push(piece),
     }
 }

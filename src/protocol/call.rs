@@ -75,6 +75,16 @@ pub enum Tier {
     Capable,
 }
 
+/// The protocol through which a model is reached.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Api {
+    #[default]
+    Chat,
+    Responses,
+    Messages,
+}
+
 /// Why a model was called.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -130,6 +140,9 @@ pub struct ModelReply {
     /// Names the endpoint and model to which `echo` fields may be sent back.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub origin: String,
+    /// Absent for the built-in model, and in older records.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub api: Option<Api>,
     /// Provider fields, kept verbatim, that its origin wants back in later requests.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub echo: Map<String, Value>,

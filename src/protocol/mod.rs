@@ -18,7 +18,8 @@ mod summary;
 pub mod text;
 
 pub use call::{
-    FileVersion, Finish, Live, ModelReply, ProcessGroup, Purpose, Tier, ToolCall, ToolResult, Usage,
+    Api, FileVersion, Finish, Live, ModelReply, ProcessGroup, Purpose, Tier, ToolCall, ToolResult,
+    Usage,
 };
 pub use chat::{ChatEntry, Meta, Role};
 pub use command::{Addressee, Command, Mode, Prune, Refusal, Rerun, Scope};

@@ -59,22 +59,22 @@ pub fn servers(servers: Vec<McpStatus>) -> String {
 pub fn cost(scene: &Scene) -> String {
     let (state, spend) = (&scene.state, &scene.state.spend);
     let is_priced = spend.total.dollars.is_some();
-    let mut table =
-        if is_priced { "|Tokens|in|out|$|\n|-|-:|-:|-:|" } else { "|Tokens|in|out|\n|-|-:|-:|" }
-            .to_owned();
+    let is_cached = spend.total.cached_tokens > 0;
+    let columns = [("in", true), ("cached", is_cached), ("out", true), ("$", is_priced)];
+    let titles: Vec<_> =
+        columns.iter().filter(|(_, shows)| *shows).map(|(title, _)| *title).collect();
+    let mut table = format!("|Tokens|{}|\n|-|{}", titles.join("|"), "-:|".repeat(titles.len()));
     let mut row = |label: &str, usage: Usage| {
-        let _ = write!(
-            table,
-            "\n|{label}|{}|{}|",
+        let share = 100.0 * usage.cached_tokens as f64 / usage.input_tokens.max(1) as f64;
+        let cells = [
             count(usage.input_tokens),
-            count(usage.output_tokens)
-        );
-        if is_priced {
-            let _ = write!(
-                table,
-                "{}|",
-                usage.dollars.map(|dollars| format!("{dollars:.4}")).unwrap_or_default()
-            );
+            format!("{share:.0}%"),
+            count(usage.output_tokens),
+            usage.dollars.map(|dollars| format!("{dollars:.4}")).unwrap_or_default(),
+        ];
+        let _ = write!(table, "\n|{label}|");
+        for (cell, _) in cells.iter().zip(columns).filter(|(_, (_, shows))| *shows) {
+            let _ = write!(table, "{cell}|");
         }
     };
     row("**project**", spend.total);

@@ -35,8 +35,9 @@ impl<'a> Setup<'a> {
     pub fn new(config: &'a Config, repo: &'a str) -> Self {
         let folder =
             |name| config.launch.env.get(name).map(PathBuf::from).filter(|p| p.is_absolute());
-        let cache = folder("XDG_CACHE_HOME").unwrap_or_else(|| config.user.home.join(".cache"));
-        let shared = folder("HF_HOME").unwrap_or_else(|| cache.join("huggingface")).join("hub");
+        let cache = config.cache_home();
+        let home = || folder("HF_HOME").unwrap_or_else(|| cache.join("huggingface"));
+        let shared = folder("HF_HUB_CACHE").unwrap_or_else(|| home().join("hub"));
         let folder = cache.join("reyn/models").join(repo);
         Self { config, repo, folder, shared: Cache::new(shared) }
     }

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::{assert_has, first, output, play, read, run_plan, step_error, with_plan};
-use crate::support::{Gate, Model, Project, Reply, Request};
+use super::{assert_has, first, play, read, run_plan, step_error, with_plan};
+use crate::support::{Gate, Model, Project, Reply};
 
 fn error(status: u16, error: &Value) -> Reply {
     Reply::http(status, json!({"error": error}).to_string())
@@ -245,33 +245,6 @@ fn a_redirect_is_reported_and_not_followed() {
     let (_, run) = play([Reply::http(307, "").header("location", &target)]);
     assert_has(&step_error(&run.exits(1)), &format!("redirects to {target}"));
     assert!(elsewhere.requests().is_empty());
-}
-
-fn refuses_tools() -> Reply {
-    let message = "Function tools with reasoning_effort are not supported in /v1/chat/completions.";
-    error(400, &json!({"message": message, "param": "reasoning_effort"}))
-}
-
-fn efforts(model: &Model) -> Value {
-    model
-        .requests()
-        .iter()
-        .map(|request: &Request| request.body["reasoning_effort"].clone())
-        .collect()
-}
-
-#[test]
-fn a_model_that_refuses_tools_is_asked_without_reasoning_from_then_on() {
-    let (model, run) = play([refuses_tools(), read("a.txt"), Reply::text("fine")]);
-    assert_eq!(output(&run.success()), "fine");
-    assert_eq!(efforts(&model), json!([null, "none", "none"]));
-}
-
-#[test]
-fn a_model_that_refuses_tools_either_way_is_explained() {
-    let (model, run) = play([refuses_tools()]);
-    assert_has(&step_error(&run.exits(1)), "Responses API");
-    assert_eq!(efforts(&model), json!([null, "none"]));
 }
 
 #[test]

@@ -16,6 +16,7 @@ use super::engine::{Reaper, SOCKET};
 use super::{Model, PATIENCE};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_reyn");
+pub const CATALOGUE: &str = ".cache/reyn/catalogue/public.json";
 
 pub struct Project {
     /// Canonical, as is `home`.
@@ -43,6 +44,9 @@ impl Project {
         let (root, home) = (base.join("project"), base.join("home"));
         fs::create_dir_all(root.join(".git")).unwrap();
         fs::create_dir_all(home.join("run")).unwrap();
+        // While this copy is fresh, no command asks the real address for the public catalogue.
+        fs::create_dir_all(home.join(CATALOGUE).parent().unwrap()).unwrap();
+        fs::write(home.join(CATALOGUE), r#"{"models": {}, "providers": {}}"#).unwrap();
         let env = [
             ("PATH", env::var_os("PATH").unwrap_or_default()),
             ("LANG", "C.UTF-8".into()),

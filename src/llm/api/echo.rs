@@ -1,15 +1,37 @@
-//! Keeps a provider's own fields readable however deep they nest.
+//! What a reply stores for its provider, and how that stays readable however deep it nests.
 //!
-//! They are stored inside events, snapshots and messages, which add levels of their own, and
+//! It is stored inside events, snapshots and messages, which add levels of their own, and
 //! `serde_json` reads no more than 128. So a deep value is stored as JSON text.
 
 use std::borrow::Cow;
 
 use serde_json::{Map, Value, json};
 
+use crate::protocol::Api;
+
+/// The digest of the prompt that the reply's thinking is signed with.
+pub const BINDING: &str = "reyn:binding";
+/// The server refused the reasoning before this reply, so that is never sent again.
+pub const FRESH_START: &str = "reyn:fresh";
+
 const DEEPEST: usize = 32;
 /// The only field of an object that stands for a value.
 const AS_TEXT: &str = "reyn:json";
+
+/// The field that holds a reply's ordered blocks.
+pub fn blocks_field(api: Api) -> Option<&'static str> {
+    match api {
+        Api::Chat => None,
+        Api::Responses => Some("reyn:responses"),
+        Api::Messages => Some("reyn:messages"),
+    }
+}
+
+/// The API that these fields are for.
+pub fn api_of(echo: &Map<String, Value>) -> Api {
+    let has_blocks = |api: &Api| blocks_field(*api).is_some_and(|field| echo.contains_key(field));
+    [Api::Responses, Api::Messages].into_iter().find(has_blocks).unwrap_or_default()
+}
 
 /// The form to store.
 pub fn pack(value: Value) -> Value {

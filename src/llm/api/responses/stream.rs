@@ -1,0 +1,127 @@
+//! Reads a response's events. Deltas are shown, and finished items are what is kept.
+
+use serde_json::{Value, json};
+
+use crate::llm::api::blocks::Block;
+use crate::llm::api::{Reader, items_of, refuse_strangers, text_of};
+use crate::llm::cost::Tokens;
+use crate::llm::fault::Fault;
+use crate::llm::reply::{Draft, json_size};
+
+#[derive(Default)]
+pub struct Stream {
+    /// The block of the message whose text has streamed, until that message is done.
+    open_text: Option<usize>,
+    has_text: bool,
+    has_shown_reasoning: bool,
+    has_kept_reasoning: bool,
+}
+
+impl Reader for Stream {
+    type Event = Value;
+
+    fn push(&mut self, event: Value, draft: &mut Draft) -> Result<(), Fault> {
+        refuse_strangers(&event)?;
+        let delta = text_of(&event["delta"]);
+        match text_of(&event["type"]).trim_start_matches("response.") {
+            "output_text.delta" | "refusal.delta" => self.write(delta, draft),
+            "reasoning_summary_text.delta" | "reasoning_text.delta" => {
+                self.has_shown_reasoning = true;
+                draft.reason(delta.to_owned())
+            }
+            "reasoning_summary_part.added" if self.has_shown_reasoning => {
+                draft.reason("\n\n".into())
+            }
+            "function_call_arguments.delta" => draft.grow(delta.len()),
+            "output_item.done" => self.keep(&event["item"], draft),
+            status @ ("completed" | "incomplete" | "failed") => {
+                self.end(&event["response"], status, draft)
+            }
+            // A server that does not stream gives the response itself.
+            "" if event["output"].is_array() => self.end(&event, "completed", draft),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Stream {
+    fn write(&mut self, piece: &str, draft: &mut Draft) -> Result<(), Fault> {
+        if self.open_text.is_none() && !piece.is_empty() {
+            if std::mem::replace(&mut self.has_text, true) {
+                draft.write("\n\n".into())?;
+            }
+            self.open_text = Some(draft.open_text()?);
+        }
+        draft.write(piece.to_owned())
+    }
+
+    fn keep(&mut self, item: &Value, draft: &mut Draft) -> Result<(), Fault> {
+        match text_of(&item["type"]) {
+            "message" => {
+                if self.open_text.is_none() {
+                    for part in items_of(&item["content"]) {
+                        self.write(text_of(part.get("text").unwrap_or(&part["refusal"])), draft)?;
+                    }
+                }
+                let block = self.open_text.take().map(|position| &mut draft.blocks[position]);
+                if let Some(Block::Text { phase, .. }) = block {
+                    *phase = item["phase"].as_str().map(str::to_owned);
+                }
+            }
+            "function_call" => {
+                let position =
+                    draft.open_call(text_of(&item["call_id"]), text_of(&item["name"]))?;
+                let arguments = match &item["arguments"] {
+                    object @ Value::Object(_) => object.to_string(),
+                    text => text_of(text).to_owned(),
+                };
+                draft.grow(arguments.len())?;
+                draft.calls[position].arguments = arguments;
+            }
+            "reasoning" => {
+                self.has_kept_reasoning = true;
+                if !self.has_shown_reasoning {
+                    let parts = items_of(&item["summary"]).iter().chain(items_of(&item["content"]));
+                    draft.reason(parts.map(|part| text_of(&part["text"])).collect())?;
+                }
+                // Without its content, the server would look for an item that it never stored.
+                if !text_of(&item["encrypted_content"]).is_empty() {
+                    let item = json!({
+                        "type": "reasoning",
+                        "id": item["id"],
+                        "summary": items_of(&item["summary"]),
+                        "encrypted_content": item["encrypted_content"],
+                    });
+                    draft.grow(json_size(&item))?;
+                    draft.open(Block::Reasoning { item })?;
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn end(&mut self, response: &Value, status: &str, draft: &mut Draft) -> Result<(), Fault> {
+        draft.tokens = Tokens::of_responses(&response["usage"]);
+        let said = [status, text_of(&response["status"])];
+        if said.contains(&"failed") {
+            return Err(Fault::from_stream(&json!({"error": response["error"]}).to_string()));
+        }
+        // Some servers announce no items as they go.
+        let (has_text, has_calls) = (self.has_text, !draft.calls.is_empty());
+        let has_reasoning = self.has_kept_reasoning;
+        let is_new = |item: &&Value| match text_of(&item["type"]) {
+            "message" => !has_text,
+            "function_call" => !has_calls,
+            _ => !has_reasoning && !has_text && !has_calls,
+        };
+        for item in items_of(&response["output"]).iter().filter(is_new) {
+            self.keep(item, draft)?;
+        }
+        draft.end(match text_of(&response["incomplete_details"]["reason"]) {
+            _ if !said.contains(&"incomplete") => "stop",
+            "content_filter" => "content_filter",
+            _ => "incomplete",
+        })
+    }
+}

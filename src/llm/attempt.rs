@@ -1,0 +1,158 @@
+//! One request, and the stream that answers it.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use async_openai::error::OpenAIError;
+use async_openai::traits::RequestOptionsBuilder;
+use futures_util::{StreamExt, TryFutureExt};
+use serde::Serialize;
+
+use super::api::echo::BINDING;
+use super::api::{self, Reader, Recipient, chat, messages, responses};
+use super::cost::Tokens;
+use super::dialect::Dialect;
+use super::fault::{Cause, Fault};
+use super::http::{self, Pulse};
+use super::patience::Patience;
+use super::remote::{Errand, Remote};
+use super::reply::Draft;
+use super::{Message, Request, Sink, fit, lock};
+use crate::clock::{Moment, timeout_at};
+use crate::protocol::{Api, ModelReply};
+
+/// How long a finished reply waits for its token counts.
+const USAGE_WAIT: Duration = Duration::from_secs(3);
+/// While a model thinks unseen, its server sends only keep-alives. They could go on for ever, so
+/// they stretch the timeout this many times and no more.
+const KEPT_ALIVE: u32 = 5;
+
+pub struct Attempt<'a, 'p> {
+    pub model: &'a Remote,
+    pub request: &'a Request,
+    pub dialect: Dialect,
+    pub patience: &'a mut Patience<'p>,
+}
+
+impl Attempt<'_, '_> {
+    /// `messages` stand in for the request's own. `None` if the server has just turned out to be
+    /// Ollama, which is asked in its own way.
+    pub async fn run(
+        mut self,
+        messages: &[Message],
+        errand: Errand<'_>,
+        sink: &Sink,
+    ) -> Result<Option<ModelReply>, Fault> {
+        let Self { model, request, dialect, .. } = self;
+        let messages = &*model.admission(dialect).admit(messages);
+        let bytes = fit::size(messages);
+        let to = Recipient {
+            provider: model.provider(),
+            model: &model.name,
+            origin: &model.origin,
+            params: &model.settings.params,
+            dialect,
+            reasons: model.facts().reasons,
+            room: model.room(bytes + fit::fixed_size(request), dialect),
+        };
+        let mut draft = Draft::new(sink, &model.endpoint.secrets);
+        let streamed = match dialect.api {
+            Api::Chat => {
+                self.stream::<chat::Stream>(chat::body(&to, request, messages), &mut draft).await
+            }
+            Api::Responses => {
+                let body = responses::body(&to, request, messages);
+                self.stream::<responses::Stream>(body, &mut draft).await
+            }
+            Api::Messages => {
+                let (body, binding) = messages::body(&to, request, messages);
+                draft.echo.insert(BINDING.into(), binding.into());
+                self.stream::<messages::Stream>(body, &mut draft).await
+            }
+        };
+        let reply =
+            streamed.and_then(|is_read| is_read.then(|| draft.finish(dialect.api)).transpose());
+        let Ok(Some(reply)) = reply else {
+            *lock(errand.lost) += draft.tokens.map(|it| model.usage(it)).unwrap_or_default();
+            return reply;
+        };
+        // Token limits have to hold on a server that reports no usage, too.
+        let tokens = draft.tokens.unwrap_or_else(|| Tokens {
+            input: fit::estimate_tokens(bytes),
+            output: fit::estimate_tokens(draft.bytes()),
+            ..Tokens::default()
+        });
+        if tokens.dollars.is_none() {
+            model.await_price().await;
+        }
+        Ok(Some(ModelReply { usage: model.usage(tokens), ..reply }))
+    }
+
+    /// Whether it was read to its end. A request that wants steadiness gives up at a first chunk
+    /// from Ollama that is not a tool call. That has cached the prompt, so asking again costs little.
+    async fn stream<R: Reader>(
+        &mut self,
+        body: impl Serialize + Send,
+        draft: &mut Draft<'_>,
+    ) -> Result<bool, Fault> {
+        let (model, api) = (self.model, self.dialect.api);
+        let mut stops_at_ollama = self.request.wants_steadiness() && !self.dialect.is_ollama;
+        let pulse = Pulse::default();
+        let client = model.server.client().await?.clone();
+        let client = http::api(client, model.endpoint.speaking(api), pulse.clone());
+        let poster = client.chat().path(api::path(api))?;
+        let mut events = pin!(poster.create_stream_byot::<_, R::Event>(body).try_flatten_stream());
+
+        let mut reader = R::default();
+        let silence = model.limits.silence();
+        let mut last_output = Moment::now();
+        loop {
+            let deadline = |last_output: Moment| {
+                let heard = pulse.last().unwrap_or(last_output).max(last_output);
+                (heard + silence).min(last_output + silence * KEPT_ALIVE)
+            };
+            let for_usage = draft.is_finished().then(|| last_output + silence.min(USAGE_WAIT));
+            match timeout_at(for_usage.unwrap_or(deadline(last_output)), events.next()).await {
+                Some(Some(Ok(event))) => {
+                    if R::shows_ollama(&event) {
+                        lock(&model.learnt).dialect.is_ollama = true;
+                        if std::mem::take(&mut stops_at_ollama) && !R::has_tool_call(&event) {
+                            return Ok(false);
+                        }
+                    }
+                    let before = (draft.bytes(), draft.is_finished());
+                    reader.push(event, draft)?;
+                    if before != (draft.bytes(), draft.is_finished()) {
+                        last_output = Moment::now();
+                        model.server.note_output();
+                        self.patience.got_through();
+                    }
+                }
+                Some(Some(Err(OpenAIError::JSONDeserialize(_, data))))
+                    if data.trim().is_empty() => {}
+                Some(None) => break,
+                _ if draft.is_finished() => break,
+                Some(Some(Err(error))) => return Err(error.into()),
+                None if !deadline(last_output).remaining().is_zero() => {}
+                None => {
+                    let busy = model.server.busy_at();
+                    let busy = busy.filter(|at| draft.bytes() == 0 && *at > last_output);
+                    last_output = busy.ok_or_else(|| timed_out(model, &pulse))?;
+                }
+            }
+        }
+        reader.close(draft);
+        Ok(true)
+    }
+}
+
+fn timed_out(model: &Remote, pulse: &Pulse) -> Fault {
+    let seconds = model.limits.timeout;
+    let is_alive = pulse.last().is_some_and(|at| at + model.limits.silence() > Moment::now());
+    let state = if is_alive {
+        format!("only keep-alives for {KEPT_ALIVE} times {seconds}s")
+    } else {
+        format!("no output for {seconds}s")
+    };
+    Fault::new(Cause::Transient, format!("timed out: {state} (limits.llm.timeout)"))
+}

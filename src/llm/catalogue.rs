@@ -1,0 +1,113 @@
+//! Keeps the copy of the public catalogue fresh, in the background.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::sync::OnceCell;
+use tokio::task::spawn_blocking;
+use tokio::time::{Instant, timeout_at};
+use tokio_util::sync::CancellationToken;
+use tower::BoxError;
+
+use super::network::Network;
+use super::{http, listing, lock};
+use crate::clock::timeout;
+use crate::config::{Catalogue, CatalogueSource};
+use crate::protocol::limits::RESULT_BYTES;
+use crate::protocol::text;
+
+const FRESH_FOR: Duration = Duration::from_hours(24);
+const RETRY_AFTER: Duration = Duration::from_mins(10);
+const FETCH_TIMEOUT: Duration = Duration::from_mins(1);
+
+pub struct Shelf {
+    pub source: CatalogueSource,
+    opened: OnceCell<()>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    copy: Option<Arc<Catalogue>>,
+    fetch_at: Option<Instant>,
+    /// When the last fetch began, and its end.
+    fetch: Option<(Instant, CancellationToken)>,
+}
+
+impl Shelf {
+    pub fn new(source: CatalogueSource) -> Self {
+        Self { source, opened: OnceCell::new(), state: Mutex::default() }
+    }
+
+    pub fn copy(&self) -> Option<Arc<Catalogue>> {
+        lock(&self.state).copy.clone()
+    }
+
+    /// Reads the copy on disk, and starts to fetch another if that is missing or old.
+    pub async fn open(self: &Arc<Self>, network: &Network) {
+        let read = async || {
+            let shelf = Arc::clone(self);
+            drop(spawn_blocking(move || shelf.read()).await);
+        };
+        self.opened.get_or_init(read).await;
+
+        let (mut state, now) = (lock(&self.state), Instant::now());
+        if state.fetch_at.is_some_and(|at| now < at) {
+            return;
+        }
+        let done = CancellationToken::new();
+        (state.fetch_at, state.fetch) = (Some(now + RETRY_AFTER), Some((now, done.clone())));
+        let (shelf, network) = (Arc::clone(self), network.clone());
+        tokio::spawn(async move {
+            let fetched = timeout(FETCH_TIMEOUT, shelf.fetch(network)).await;
+            if let Err(error) = fetched.unwrap_or_else(|| Err("timed out".into())) {
+                tracing::warn!("the catalogue of models was not updated: {error}");
+            }
+            done.cancel();
+        });
+    }
+
+    /// Where there is no copy at all, waits for the first until `grace` after it was asked for.
+    pub async fn first_copy(&self, grace: Duration) {
+        let fetch = {
+            let state = lock(&self.state);
+            state.fetch.clone().filter(|_| state.copy.is_none())
+        };
+        if let Some((began, done)) = fetch {
+            drop(timeout_at(began + grace, done.cancelled()).await);
+        }
+    }
+
+    fn read(&self) {
+        let Some(copy) = Catalogue::read(&self.source.file) else { return };
+        let written = self.source.file.metadata().and_then(|file| file.modified());
+        let age = written.ok().and_then(|at| at.elapsed().ok()).unwrap_or_default();
+        let mut state = lock(&self.state);
+        state.copy = Some(Arc::new(copy));
+        state.fetch_at = Some(Instant::now() + FRESH_FOR.saturating_sub(age));
+    }
+
+    async fn fetch(self: Arc<Self>, network: Network) -> Result<(), BoxError> {
+        let url = url::Url::parse(&self.source.url)?;
+        let network = network.toward(&url);
+        let client = spawn_blocking(move || network.client().build()).await??;
+        let download = async {
+            let mut response = client.get(url).send().await?.error_for_status()?;
+            http::read_up_to(&mut response, RESULT_BYTES).await
+        };
+        // The address may hold a key.
+        let body = download.await.map_err(reqwest::Error::without_url)?;
+        spawn_blocking(move || self.keep(&body)).await?
+    }
+
+    fn keep(&self, body: &[u8]) -> Result<(), BoxError> {
+        let copy = listing::read(&serde_json::from_str(&text::decode(body))?);
+        if copy.models.is_empty() {
+            return Err("it lists no models".into());
+        }
+        let written = copy.write(&self.source.file);
+        let mut state = lock(&self.state);
+        (state.copy, state.fetch_at) = (Some(Arc::new(copy)), Some(Instant::now() + FRESH_FOR));
+        Ok(written?)
+    }
+}

@@ -1,0 +1,108 @@
+//! The models that stand in for one that is down or out of quota.
+
+use std::borrow::Cow;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use super::remote::{Errand, count_down};
+use super::{LlmError, Models, Request, Sink};
+use crate::config::{CLASSES, ModelSettings};
+use crate::protocol::{ModelReply, Usage};
+
+/// How a call to one model ended.
+#[derive(Debug, Clone)]
+pub struct Setback {
+    pub error: LlmError,
+    pub down: Option<Down>,
+}
+
+/// The trouble is with the server or the account, and not with the request.
+#[derive(Debug, Clone)]
+pub struct Down {
+    pub reason: String,
+    /// Without a fallback, the call would have waited for it.
+    pub may_pass: bool,
+    /// What the server asked for.
+    pub wait: Option<Duration>,
+}
+
+impl From<LlmError> for Setback {
+    fn from(error: LlmError) -> Self {
+        Self { error, down: None }
+    }
+}
+
+impl Models {
+    /// Each model of the chain gets a short try. If none answers, the first whose trouble may pass
+    /// is waited for.
+    pub(super) async fn ask_in_turn(
+        &self,
+        request: &Request,
+        sink: &Sink,
+        lost: &Mutex<Usage>,
+    ) -> Result<ModelReply, LlmError> {
+        let patient = Errand { has_fallback: false, lost };
+        let chain = self.chain(request.model.as_deref());
+        if chain.len() < 2 {
+            let only = chain.first().map(AsRef::as_ref);
+            return self.ask(only, request, patient, sink).await.map_err(|setback| setback.error);
+        }
+        // The caller has measured the prompt against the first model's context only.
+        let unmeasured = Request { is_measured: false, ..request.clone() };
+        let request_for = |position| if position == 0 { request } else { &unmeasured };
+        let hasty = Errand { has_fallback: true, lost };
+        let mut setbacks = Vec::new();
+        for (position, settings) in chain.iter().enumerate() {
+            let setback = match self.ask(Some(settings), request_for(position), hasty, sink).await {
+                Ok(reply) => return Ok(reply),
+                Err(Setback { error, down: None }) if position == 0 => return Err(error),
+                Err(setback) => setback,
+            };
+            if let Some(next) = chain.get(position + 1) {
+                let why =
+                    setback.down.as_ref().map_or(setback.error.to_string(), |it| it.reason.clone());
+                let news = format!("{}: {why}; {} stands in", settings.model, next.model);
+                count_down(Duration::ZERO, news, sink).await;
+            }
+            setbacks.push(setback);
+        }
+        let may_pass = |setback: &Setback| setback.down.as_ref().is_some_and(|down| down.may_pass);
+        if let Some(position) = setbacks.iter().position(may_pass) {
+            match self.ask(Some(&chain[position]), request_for(position), patient, sink).await {
+                Ok(reply) => return Ok(reply),
+                Err(setback) => setbacks[position] = setback,
+            }
+        }
+        let errors: Vec<_> = setbacks.iter().map(|setback| setback.error.to_string()).collect();
+        let all = errors.join(". Its fallback failed too: ");
+        let pauses = setbacks.iter().any(|setback| matches!(setback.error, LlmError::Quota(_)));
+        Err(if pauses { LlmError::Quota(all) } else { LlmError::Failed(all) })
+    }
+
+    /// A model and its fallbacks, each once. Empty when nothing is configured.
+    pub(super) fn chain(&self, model: Option<&str>) -> Vec<Cow<'_, ModelSettings>> {
+        let mut chain: Vec<_> = self.settings(model).into_iter().collect();
+        while let Some(next) = chain.last().and_then(|last| self.fallback_of(last))
+            && !chain.contains(&next)
+        {
+            chain.push(next);
+        }
+        chain
+    }
+
+    fn fallback_of(&self, settings: &ModelSettings) -> Option<Cow<'_, ModelSettings>> {
+        let name = settings.fallback.as_deref()?.trim();
+        let models = &self.config.settings.models;
+        if CLASSES.contains(&name) {
+            return models.get(name).or(models.get("standard")).map(Cow::Borrowed);
+        }
+        let mut named = self.named(name);
+        // As with `--model`, a bare name is another model on the same server.
+        if matches!(named, Cow::Owned(_)) && !self.config.names_server(name) {
+            let ModelSettings { api_base, api_key, api, headers, .. } = settings.clone();
+            named =
+                Cow::Owned(ModelSettings { api_base, api_key, api, headers, ..named.into_owned() });
+        }
+        Some(named)
+    }
+}
