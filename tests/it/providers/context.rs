@@ -57,6 +57,15 @@ fn each_providers_overflow_shortens_the_prompt_and_tries_again() {
         message("litellm.ContextWindowExceededError: too many tokens"),
         Reply::error(500, "the prompt is longer than the context length"),
         message("Prompt too long"),
+        message("Input is too long for requested model."),
+        message(
+            "The decoder prompt (length 10500) is longer than the maximum model length of 8192.",
+        ),
+        message(
+            "The model is loaded with context length of only 8192 tokens, which is not enough.",
+        ),
+        message("Context size has been exceeded."),
+        message("input length and `max_tokens` exceed context limit: 10500 + 4096 > 8192"),
     ] {
         let model = Model::replies([Reply::text(long_text()), overflow, Reply::text("short")]);
         run_plan(&two_steps(Project::new(&model))).success();
@@ -97,6 +106,34 @@ fn ollama_which_drops_text_silently_is_asked_for_its_context() {
             Some(_) => assert!(request.contains(&long_text())),
             None => assert_shortened(request, 4096 * 3),
         }
+    }
+}
+
+#[test]
+fn a_local_server_is_asked_for_the_context_that_it_has_loaded() {
+    let listing = |entry| ("/v1/models", json!({"data": [entry]}));
+    let instance = json!({"key": "m", "loaded_instances": [{"config": {"context_length": 9000}}]});
+    let loaded = json!({"models": [{"name": "m", "context_length": 9000}]});
+    for documents in [
+        vec![listing(json!({"id": "m.gguf", "meta": {"n_ctx": 9000, "n_ctx_train": 131_072}}))],
+        vec![listing(json!({"id": "m", "max_model_len": 9000}))],
+        vec![
+            listing(json!({"id": "m", "owned_by": "organization_owner"})),
+            ("/api/v1/models", json!({"models": [instance]})),
+        ],
+        vec![listing(json!({"id": "m"})), ("/api/ps", loaded)],
+    ] {
+        let from_ollama = json!({"system_fingerprint": "fp_ollama", "choices": []});
+        let model = Model::replies([
+            Reply::new().chunk(&from_ollama).more(long_text()),
+            Reply::text("short"),
+        ]);
+        documents.into_iter().for_each(|(path, document)| model.serve(path, document));
+        let project = configured(&model, "models: {standard: {model: m, api_base: URL}}");
+        run_plan(&two_steps(project)).success();
+        let request = model.requests().pop().unwrap();
+        assert_shortened(&request, 9000 * 3);
+        assert!(request.text().len() > 4096 * 3);
     }
 }
 

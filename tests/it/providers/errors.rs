@@ -142,7 +142,18 @@ fn used_up_quota_pauses_the_plan_without_a_retry() {
 fn a_refusal_fails_at_once_and_quotes_the_server() {
     let groq = json!({"message": "Request too large, please reduce the length of the messages", "code": "rate_limit_exceeded"});
     let vllm = json!({"object": "error", "message": "top_k is out of range", "type": "BadRequestError", "code": 400});
+    let tpm = "Request too large for gpt-4o on tokens per min (TPM): Limit 30000, Requested 36278.";
+    let relayed =
+        |raw| error(400, &json!({"message": "Provider returned error", "metadata": {"raw": raw}}));
+    let flagged = json!({"message": "Flagged", "metadata": {"reasons": ["violence"], "flagged_input": "json"}});
     for (reply, expected) in [
+        (error(429, &json!({"message": tpm, "code": "rate_limit_exceeded"})), "for a whole minute"),
+        (relayed("why"), "Provider returned error: why)"),
+        (relayed(r#"{"error": {"message": "why"}}"#), "Provider returned error: why)"),
+        (
+            error(403, &flagged),
+            r#"moderation of scripted refused the prompt (HTTP 403: Flagged: ["violence"])"#,
+        ),
         (error(413, &groq), "over the rate limit of scripted for a whole minute"),
         (Reply::http(400, vllm.to_string()), "(HTTP 400: top_k is out of range)"),
         (error(400, &json!("Invalid tool_choice type")), "(HTTP 400: Invalid tool_choice type)"),

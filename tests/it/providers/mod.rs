@@ -1,9 +1,13 @@
 //! Each provider's documented behaviour, played by the scripted server to the real binary.
 
+mod apis;
+mod catalogue;
 mod context;
+mod cost;
 mod deep;
 mod doctor;
 mod errors;
+mod fallback;
 mod first_call;
 mod history;
 mod outages;
@@ -33,6 +37,14 @@ fn configured(model: &Model, yaml: &str) -> Project {
     project.flags = vec!["--trust".into()];
     project.config(&yaml.replace("URL", &model.url()));
     project
+}
+
+/// `more` goes at the end of the model's entry.
+fn speaking(model: &Model, api: &str, more: &str) -> Project {
+    configured(
+        model,
+        &format!("models: {{standard: {{model: m, api_base: URL, api: {api}{more}}}}}"),
+    )
 }
 
 fn run_plan(project: &Project) -> Run {

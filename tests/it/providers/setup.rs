@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::{assert_has, configured, first, run_plan, step_error};
-use crate::support::{Model, Project, Reply};
+use super::{assert_has, configured, first, run_plan, step_error, with_plan};
+use crate::support::{Model, Project, Reply, Run};
 
 const KEYS: [(&str, &str); 7] = [
     ("OPENAI_API_KEY", "key-openai"),
@@ -63,14 +63,52 @@ fn a_key_that_the_server_quotes_is_neither_shown_nor_stored() {
             &step_error(&run),
             if status == 401 { "check VLLM_API_KEY" } else { "provided: [hidden]" },
         );
-        assert!(!format!("{}{}", run.stdout, run.stderr).contains("key-vllm"));
-        for entry in
-            ignore::WalkBuilder::new(project.root.parent().unwrap()).standard_filters(false).build()
-        {
-            let path = entry.unwrap().into_path();
-            let content = std::fs::read(&path).unwrap_or_default();
-            assert!(!String::from_utf8_lossy(&content).contains("key-vllm"), "{}", path.display());
-        }
+        assert_nowhere("key-vllm", &project, &run);
+    }
+}
+
+#[track_caller]
+fn assert_nowhere(key: &str, project: &Project, run: &Run) {
+    assert!(!format!("{}{}", run.stdout, run.stderr).contains(key));
+    let files =
+        ignore::WalkBuilder::new(project.root.parent().unwrap()).standard_filters(false).build();
+    for path in files.map(|entry| entry.unwrap().into_path()) {
+        let content = std::fs::read(&path).unwrap_or_default();
+        assert!(!String::from_utf8_lossy(&content).contains(key), "{}", path.display());
+    }
+}
+
+#[test]
+fn a_key_that_a_reply_quotes_across_two_chunks_is_neither_shown_nor_stored() {
+    let thought = |text| json!({"reasoning_details": [{"type": "reasoning.text", "text": text}]});
+    let quoting = (Reply::new().reasoning("It is key-").reasoning("vllm"))
+        .delta(&thought("key-v"))
+        .delta(&thought("llm"))
+        .more("Your key is ke")
+        .more("y-vllm, or key-");
+    let call = quoting.clone().and_tool("read_file", &json!({"path": "key-vllm"}));
+    let model = Model::replies([call, quoting]);
+    let project =
+        with_keys(configured(&model, "models: {standard: {model: vllm/m, api_base: URL}}"));
+    let run = project.run(&["plan", "run", "plan.yaml"]).success();
+    assert_nowhere("key-vllm", &project, &run.stdout_has("Your key is [hidden], or key-"));
+}
+
+#[test]
+fn the_advice_for_a_missing_key_works_beside_flags_that_name_the_server() {
+    let model = Model::start(|request| match request.header("authorization") {
+        Some("Bearer KEY") => Reply::text("fine"),
+        _ => Reply::error(401, "Missing bearer"),
+    });
+    let project = with_plan(Project::new(&model));
+    let error = step_error(&run_plan(&project).exits(1));
+    for yaml in [
+        error.split_once("--trust: ").unwrap().1,
+        "models: {standard: {model: scripted, api_key: KEY}, light: scripted}",
+        "models: {standard: {api_key: KEY}}",
+    ] {
+        project.config(yaml);
+        run_plan(&project).success();
     }
 }
 

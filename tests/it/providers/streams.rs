@@ -6,7 +6,7 @@ use super::{
     assert_has, call, configured, delta, finish, first, output, play, reading, run_plan,
     step_error, with_plan,
 };
-use crate::support::{Model, Project, Reply};
+use crate::support::{Gate, Model, Project, Reply};
 
 fn text(text: &str) -> Value {
     delta(&json!({"content": text}))
@@ -215,6 +215,48 @@ fn an_empty_finish_reason_finishes_nothing() {
 fn a_byte_order_mark_crlf_and_a_missing_last_blank_line_change_nothing() {
     let body = format!("\u{feff}data:{}\r\n\r\ndata: {}", text("Hello"), finish("stop"));
     hello(body.bytes().fold(Reply::new(), |reply, byte| reply.raw([byte])).unfinished());
+}
+
+#[test]
+fn lines_may_end_in_any_of_three_ways_also_inside_an_event() {
+    for end in ["\r", "\n", "\r\n"] {
+        let event = |chunk: Value| {
+            format!("{chunk:#}")
+                .lines()
+                .flat_map(|line| ["data: ", line, end])
+                .chain([end])
+                .collect::<String>()
+        };
+        // The stream stays open, so only the line ends can show that an event is whole.
+        let body = event(text("Hello")) + &event(finish("stop")) + "data: [DONE]" + end;
+        hello(body.bytes().fold(Reply::new(), |reply, byte| reply.raw([byte])).stall());
+    }
+}
+
+#[test]
+fn keep_alives_stretch_the_timeout_but_not_for_ever() {
+    let gates: Vec<_> = (0..40).map(|_| Gate::new()).collect();
+    let alive = |count: usize| {
+        gates[..count]
+            .iter()
+            .fold(Reply::new(), |reply, gate| reply.raw(": thinking\n\n").wait(gate))
+    };
+    let (thinks, hangs) =
+        (Model::replies([alive(12).more("Hello")]), Model::replies([alive(40).stall()]));
+    let start = |model| {
+        let project = with_plan(Project::new(model));
+        project.config("limits: {llm: {timeout: 2, max_retries: 0}}");
+        (project.spawn(&["plan", "run", "plan.yaml", "--json"]), project)
+    };
+    let [(thinking, _kept), (hanging, _kept_too)] = [&thinks, &hangs].map(start);
+    thinks.wait_for_requests(1);
+    hangs.wait_for_requests(1);
+    for gate in &gates {
+        std::thread::sleep(std::time::Duration::from_millis(300));
+        gate.open();
+    }
+    assert_eq!(output(&thinking.wait().success()), "Hello");
+    assert_has(&step_error(&hanging.wait().exits(1)), "only keep-alives");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! What the tests stand on: a scripted model behind real HTTP, and a project for the real binary.
 
+pub mod apis;
 pub mod engine;
 pub mod model;
 pub mod plans;

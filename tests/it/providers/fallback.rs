@@ -1,0 +1,82 @@
+//! The model that answers while another is down or out of quota.
+
+use super::{assert_has, configured, output, read, run_plan, step_error};
+use crate::support::{Model, Project, Reply};
+
+fn with_spare(main: &Model, spare: &Model) -> Project {
+    let yaml = "models:
+  standard: {model: main, api_base: URL, fallback: spare}
+  spare: {model: second, api_base: SPARE, fallback: standard}";
+    configured(main, &yaml.replace("SPARE", &spare.url()))
+}
+
+#[test]
+fn the_fallback_answers_and_the_first_model_is_left_alone_for_a_while() {
+    let limited = Reply::error(429, "Slow down");
+    for (trouble, tries) in [
+        (Reply::error(402, "No credit"), 1),
+        (Reply::error(529, "Overloaded"), 1),
+        (limited.clone().header("retry-after", "600"), 1),
+        (limited, 3),
+        (Reply::text("partial").cut(), 2),
+    ] {
+        let (main, spare) =
+            (Model::replies([trouble]), Model::replies([read("a.txt"), Reply::text("done")]));
+        let project = with_spare(&main, &spare);
+        project.run(&["plan", "run", "plan.yaml"]).success().stderr_has("second stands in");
+        assert_eq!((main.requests().len(), spare.requests().len()), (tries, 2));
+        let calls = project.events().into_iter().filter(|event| event["kind"] == "llm_called");
+        assert_eq!(calls.map(|call| call["model"].clone()).collect::<Vec<_>>(), ["second"; 2]);
+    }
+}
+
+#[test]
+fn a_refused_request_goes_to_no_fallback() {
+    let (main, spare) = (Model::replies([Reply::error(400, "No")]), Model::always("done"));
+    run_plan(&with_spare(&main, &spare)).exits(1);
+    assert!(spare.requests().is_empty());
+}
+
+#[test]
+fn when_both_are_down_the_one_that_may_come_back_is_waited_for() {
+    let busy = || {
+        Model::replies([Reply::error(503, "Busy"), Reply::error(503, "Busy"), Reply::text("back")])
+    };
+    let broke = Model::replies([Reply::error(402, "No credit")]);
+    assert_eq!(output(&run_plan(&with_spare(&busy(), &broke)).success()), "back");
+    assert_eq!(output(&run_plan(&with_spare(&broke, &busy())).success()), "back");
+    run_plan(&with_spare(&broke, &broke)).exits(3).stdout_has("Its fallback failed too");
+}
+
+#[test]
+fn a_bare_name_is_on_the_same_server_and_a_flag_keeps_the_fallback() {
+    let model = Model::start(|request| match request.model() {
+        "main" => Reply::error(402, "No credit"),
+        name => Reply::text(name),
+    });
+    let bare =
+        configured(&model, "models: {standard: {model: main, api_base: URL, fallback: other}}");
+    assert_eq!(output(&run_plan(&bare).success()), "other");
+    let mut flagged = with_spare(&model, &model);
+    flagged.flags.extend(["--model".into(), "standard".into()]);
+    assert_eq!(output(&run_plan(&flagged).success()), "second");
+}
+
+#[test]
+fn a_fallback_that_cannot_be_used_is_named_before_any_work() {
+    let model = Model::always("unused");
+    let project =
+        configured(&model, "models: {standard: {model: m, api_base: URL, fallback: groq/m}}");
+    run_plan(&project).exits(2).stderr_has("the fallback of m").stderr_has("GROQ_API_KEY");
+}
+
+#[test]
+fn both_failures_are_told() {
+    let main = Model::replies([Reply::error(500, "It broke")]);
+    let spare = Model::replies([Reply::error(401, "Who are you?")]);
+    let project = with_spare(&main, &spare);
+    project.config(&(project.read("reyn.yaml") + "\nlimits: {llm: {max_retries: 0}}"));
+    let error = step_error(&run_plan(&project).exits(1));
+    assert_has(&error, "It broke");
+    assert_has(&error, "Who are you?");
+}
