@@ -145,7 +145,11 @@ def litellm() -> Iterator[Case]:
     model = Scripted()
     shared = {"api_key": "unused", "max_retries": 0}
     backends: dict[str, Json] = {
-        "plain": {"model": "openai/gpt-4o", "api_base": model.url, "use_chat_completions_api": True},
+        "plain": {
+            "model": "openai/gpt-4o",
+            "api_base": model.url,
+            "use_chat_completions_api": True,
+        },
         "claude": {"model": "anthropic/claude-sonnet-4-6", "api_base": model.url[: -len("/v1")]},
     }
     with proxy({name: backend | shared for name, backend in backends.items()}) as url:

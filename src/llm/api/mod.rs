@@ -6,6 +6,8 @@ pub mod echo;
 pub mod messages;
 pub mod responses;
 mod schema;
+#[cfg(test)]
+mod tests;
 pub mod turns;
 
 use serde::de::DeserializeOwned;

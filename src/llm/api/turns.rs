@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 use super::Recipient;
 use super::blocks::Block;
 use super::echo::{self, FRESH_START, unpack};
+use crate::llm::media::is_pdf;
 use crate::llm::reply::is_json_object;
 use crate::llm::{Message, Request};
 use crate::protocol::{Api, Media, ModelReply, ToolCall, text};
@@ -126,8 +127,28 @@ impl Recipient<'_> {
             (Some(rule), _) => history.turns.insert(0, Turn::System(rule.into())),
             (None, _) => {}
         }
-        history.turns
+        // Chat completions has only text in a result, and translators lose a PDF that is in one.
+        let holds_images = self.dialect.api != Api::Chat && !self.dialect.is_ollama;
+        with_files_after_results(history.turns, |media| is_pdf(media) || !holds_images)
     }
+}
+
+/// Nothing may stand between two results.
+fn with_files_after_results(turns: Vec<Turn>, moves: impl Fn(&Media) -> bool) -> Vec<Turn> {
+    let (mut moved, mut media) = (Vec::with_capacity(turns.len()), Vec::<&Media>::new());
+    let mut turns = turns.into_iter().peekable();
+    while let Some(mut turn) = turns.next() {
+        if let Turn::Result { content, .. } = &mut turn {
+            media.extend(content.media.extract_if(.., |media| moves(media)));
+        }
+        moved.push(turn);
+        if !media.is_empty() && !matches!(turns.peek(), Some(Turn::Result { .. })) {
+            let names: Vec<_> = media.iter().map(|media| media.name.as_str()).collect();
+            let text = format!("[From the tool results above: {}]", names.join(", ")).into();
+            moved.push(Turn::User(Content { text, media: std::mem::take(&mut media) }));
+        }
+    }
+    moved
 }
 
 impl<'a> History<'a> {

@@ -155,3 +155,24 @@ impl Stage {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn weights_in_the_hub_cache_that_is_named_are_not_downloaded_again() {
+        let dir = tempfile::TempDir::new().unwrap();
+        let repo = DEFAULT_MODEL.strip_prefix("builtin/").unwrap();
+        let cached = dir.path().join(format!("models--{}", repo.replace('/', "--")));
+        for file in ["refs/main", "snapshots/abc/model.safetensors"].map(|file| cached.join(file)) {
+            std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+            std::fs::write(file, "abc").unwrap();
+        }
+        let mut config = Config::for_tests(dir.path(), "");
+        assert!(Setup::new(&config, repo).download_bytes().is_some());
+        let env = [("HF_HUB_CACHE", dir.path().to_owned()), ("HF_HOME", dir.path().join("other"))];
+        config.launch.env = env.into_iter().collect();
+        assert_eq!(Setup::new(&config, repo).download_bytes(), None);
+    }
+}

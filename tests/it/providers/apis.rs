@@ -108,6 +108,24 @@ fn reasoning_that_a_gateway_refuses_is_never_sent_again() {
 }
 
 #[test]
+fn litellm_seals_its_reasoning_only_in_the_last_event() {
+    let done = |item: &Value| json!({"type": "response.output_item.done", "item": item});
+    let [sealed, open] = ["rs_1", "rs_2"].map(|id| json!({"type": "reasoning", "id": id}));
+    let mut call = reading("a.txt");
+    call["type"] = "function_call".into();
+    let output = json!([{"type": "reasoning", "id": "rs_1", "encrypted_content": "sealed-by-m"}]);
+    let end = json!({"type": "response.completed", "response": {"output": output}});
+    let reply = events([done(&sealed), done(&open), done(&call), end]);
+    let server = Strict::start(move |request| match request.index {
+        0 => Answer::instead(reply.clone()),
+        _ => Answer::text("done"),
+    });
+    run_plan(&speaking(&server.model, "responses", "")).success();
+    server.assert_refused_nothing();
+    assert_has(&server.model.requests()[1].body.to_string(), "sealed-by-m");
+}
+
+#[test]
 fn two_calls_with_one_id_both_run_and_go_back_under_two() {
     for second_index in [0, 1] {
         let whole =

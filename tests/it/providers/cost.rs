@@ -32,7 +32,8 @@ fn thirty_rounds_cost_at_most_a_fifth_also_where_each_adds_over_twenty_blocks() 
         });
         let project = speaking(&server.model, "messages", PRICE);
         project.config(&(project.read("reyn.yaml") + "\nplan: {step_max_turns: 40}"));
-        (0..30 * calls).for_each(|n| _ = project.write(format!("{n}.txt"), "word ".repeat(480 / calls)));
+        (0..30 * calls)
+            .for_each(|n| _ = project.write(format!("{n}.txt"), "word ".repeat(480 / calls)));
         run_plan(&project).success();
         server.assert_refused_nothing();
         let share = share_paid(&project);
@@ -97,4 +98,13 @@ fn a_broken_streams_reported_tokens_are_added_to_the_reply_that_follows() {
     let reply = first(&run_plan(&speaking(&model, "messages", PRICE)).success(), "llm_called");
     assert_eq!([&reply["input_tokens"], &reply["output_tokens"]], [1400, 5]);
     assert!((dollars(&reply) - 0.0014).abs() < 1e-9, "{reply}");
+}
+
+#[test]
+fn the_cost_report_shows_the_cached_share() {
+    let server = Strict::start(|_| Answer::text("done"));
+    let project = speaking(&server.model, "responses", "");
+    run_plan(&project).success();
+    let shows = |screen: &str| screen.contains("cached") && screen.contains(" 90% ");
+    project.console(120, 30).send("/cost").wait_until("the cached share", shows);
 }

@@ -77,3 +77,24 @@ fn each_model_is_checked_and_a_wrong_name_shows_the_right_ones() {
         .stdout_has("the server lists scripted")
         .stdout_has("refused the API key");
 }
+
+#[test]
+fn azure_is_asked_for_its_deployments_and_not_for_its_catalogue() {
+    let model = Model::replies([Reply::error(404, "The deployment does not exist")]);
+    model.serve("/openai/v1/models", json!({"data": [{"id": "undeployed"}]}));
+    model.serve("/openai/deployments", json!({"data": [{"id": "ours"}]}));
+    let project = configured(&model, "model: azure/typo")
+        .with_env("AZURE_OPENAI_API_KEY", "key")
+        .with_env("AZURE_OPENAI_ENDPOINT", format!("http://{}", model.address()));
+    project.run(&["doctor"]).exits(1).stdout_has("the server lists azure/ours\n");
+}
+
+#[test]
+fn a_fallback_hides_no_failure() {
+    let model = Model::start(|request| match request.model() {
+        "broke" => Reply::error(402, "No credit"),
+        _ => capable(request),
+    });
+    let yaml = "models: {standard: {model: broke, api_base: URL, fallback: m}}";
+    configured(&model, yaml).run(&["doctor"]).exits(1).stdout_has("No credit");
+}

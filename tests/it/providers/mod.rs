@@ -10,6 +10,7 @@ mod errors;
 mod fallback;
 mod first_call;
 mod history;
+mod media;
 mod outages;
 mod proxies;
 mod setup;

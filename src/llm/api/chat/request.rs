@@ -67,7 +67,7 @@ struct WireTool<'a> {
 }
 
 pub fn body<'a>(to: &Recipient<'a>, request: &'a Request, messages: &'a [Message]) -> Body<'a> {
-    let mut turns = with_media_after_results(to.turns(request, messages));
+    let mut turns = to.turns(request, messages);
     if to.dialect.alternates {
         turns = alternating(turns);
     }
@@ -115,24 +115,6 @@ fn options(to: &Recipient, request: &Request) -> Map<String, Value> {
         options.insert("response_format".into(), format);
     }
     options
-}
-
-/// A tool's message holds only text here, and nothing may stand between two results.
-fn with_media_after_results(turns: Vec<Turn>) -> Vec<Turn> {
-    let (mut moved, mut media) = (Vec::with_capacity(turns.len()), Vec::<&Media>::new());
-    let mut turns = turns.into_iter().peekable();
-    while let Some(mut turn) = turns.next() {
-        if let Turn::Result { content, .. } = &mut turn {
-            media.append(&mut content.media);
-        }
-        moved.push(turn);
-        if !media.is_empty() && !matches!(turns.peek(), Some(Turn::Result { .. })) {
-            let names: Vec<_> = media.iter().map(|media| media.name.as_str()).collect();
-            let text = format!("[From the tool results above: {}]", names.join(", ")).into();
-            moved.push(Turn::User(Content { text, media: std::mem::take(&mut media) }));
-        }
-    }
-    moved
 }
 
 /// For chat templates in which the user speaks only after the assistant.

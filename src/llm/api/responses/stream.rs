@@ -1,5 +1,7 @@
 //! Reads a response's events. Deltas are shown, and finished items are what is kept.
 
+use std::collections::HashMap;
+
 use serde_json::{Value, json};
 
 use crate::llm::api::blocks::Block;
@@ -7,6 +9,8 @@ use crate::llm::api::{Reader, items_of, refuse_strangers, text_of};
 use crate::llm::cost::Tokens;
 use crate::llm::fault::Fault;
 use crate::llm::reply::{Draft, json_size};
+
+const SEALED: &str = "encrypted_content";
 
 #[derive(Default)]
 pub struct Stream {
@@ -63,7 +67,7 @@ impl Stream {
                         self.write(text_of(part.get("text").unwrap_or(&part["refusal"])), draft)?;
                     }
                 }
-                let block = self.open_text.take().map(|position| &mut draft.blocks[position]);
+                let block = self.open_text.take().and_then(|at| draft.blocks.get_mut(at));
                 if let Some(Block::Text { phase, .. }) = block {
                     *phase = item["phase"].as_str().map(str::to_owned);
                 }
@@ -84,17 +88,14 @@ impl Stream {
                     let parts = items_of(&item["summary"]).iter().chain(items_of(&item["content"]));
                     draft.reason(parts.map(|part| text_of(&part["text"])).collect())?;
                 }
-                // Without its content, the server would look for an item that it never stored.
-                if !text_of(&item["encrypted_content"]).is_empty() {
-                    let item = json!({
-                        "type": "reasoning",
-                        "id": item["id"],
-                        "summary": items_of(&item["summary"]),
-                        "encrypted_content": item["encrypted_content"],
-                    });
-                    draft.grow(json_size(&item))?;
-                    draft.open(Block::Reasoning { item })?;
-                }
+                let item = json!({
+                    "type": "reasoning",
+                    "id": item["id"],
+                    "summary": items_of(&item["summary"]),
+                    SEALED: item[SEALED],
+                });
+                draft.grow(json_size(&item))?;
+                draft.open(Block::Reasoning { item })?;
             }
             _ => {}
         }
@@ -118,10 +119,29 @@ impl Stream {
         for item in items_of(&response["output"]).iter().filter(is_new) {
             self.keep(item, draft)?;
         }
+        complete_reasoning(items_of(&response["output"]), draft)?;
         draft.end(match text_of(&response["incomplete_details"]["reason"]) {
             _ if !said.contains(&"incomplete") => "stop",
             "content_filter" => "content_filter",
             _ => "incomplete",
         })
     }
+}
+
+/// LiteLLM gives an item's sealed content only at the end. An item that never gets any is dropped,
+/// as the server would look for it among those that it has stored.
+fn complete_reasoning(output: &[Value], draft: &mut Draft) -> Result<(), Fault> {
+    let is_sealed = |item: &Value| !text_of(&item[SEALED]).is_empty();
+    let sealed: HashMap<_, _> =
+        output.iter().filter(|it| is_sealed(it)).map(|it| (&it["id"], &it[SEALED])).collect();
+    let mut added = 0;
+    draft.blocks.retain_mut(|block| {
+        let Block::Reasoning { item } = block else { return true };
+        if let Some(&content) = sealed.get(&item["id"]).filter(|_| !is_sealed(item)) {
+            added += text_of(content).len();
+            item[SEALED] = content.clone();
+        }
+        is_sealed(item)
+    });
+    draft.grow(added)
 }
