@@ -18,6 +18,7 @@ use crate::protocol::text;
 
 const FRESH_FOR: Duration = Duration::from_hours(24);
 const RETRY_AFTER: Duration = Duration::from_mins(10);
+const ARRIVAL: Duration = Duration::from_secs(2);
 const FETCH_TIMEOUT: Duration = Duration::from_mins(1);
 
 pub struct Shelf {
@@ -30,8 +31,15 @@ pub struct Shelf {
 struct State {
     copy: Option<Arc<Catalogue>>,
     fetch_at: Option<Instant>,
-    /// When the last fetch began, and its end.
-    fetch: Option<(Instant, CancellationToken)>,
+    fetch: Option<Fetch>,
+}
+
+#[derive(Clone)]
+struct Fetch {
+    began: Instant,
+    /// Both are set at its end.
+    answered: CancellationToken,
+    done: CancellationToken,
 }
 
 impl Shelf {
@@ -56,10 +64,12 @@ impl Shelf {
             return;
         }
         let done = CancellationToken::new();
-        (state.fetch_at, state.fetch) = (Some(now + RETRY_AFTER), Some((now, done.clone())));
+        let answered = done.child_token();
+        state.fetch = Some(Fetch { began: now, answered: answered.clone(), done: done.clone() });
+        state.fetch_at = Some(now + RETRY_AFTER);
         let (shelf, network) = (Arc::clone(self), network.clone());
         tokio::spawn(async move {
-            let fetched = timeout(FETCH_TIMEOUT, shelf.fetch(network)).await;
+            let fetched = timeout(FETCH_TIMEOUT, shelf.fetch(network, answered)).await;
             if let Err(error) = fetched.unwrap_or_else(|| Err("timed out".into())) {
                 tracing::warn!("the catalogue of models was not updated: {error}");
             }
@@ -67,14 +77,17 @@ impl Shelf {
         });
     }
 
-    /// Where there is no copy at all, waits for the first until `grace` after it was asked for.
+    /// Where there is no copy at all, waits for the first until `grace` after it was asked for, or
+    /// a little longer if it has begun to arrive.
     pub async fn first_copy(&self, grace: Duration) {
         let fetch = {
             let state = lock(&self.state);
             state.fetch.clone().filter(|_| state.copy.is_none())
         };
-        if let Some((began, done)) = fetch {
-            drop(timeout_at(began + grace, done.cancelled()).await);
+        if let Some(Fetch { began, answered, done }) = fetch
+            && timeout_at(began + grace, answered.cancelled()).await.is_ok()
+        {
+            drop(timeout_at(began + ARRIVAL, done.cancelled()).await);
         }
     }
 
@@ -87,12 +100,17 @@ impl Shelf {
         state.fetch_at = Some(Instant::now() + FRESH_FOR.saturating_sub(age));
     }
 
-    async fn fetch(self: Arc<Self>, network: Network) -> Result<(), BoxError> {
+    async fn fetch(
+        self: Arc<Self>,
+        network: Network,
+        answered: CancellationToken,
+    ) -> Result<(), BoxError> {
         let url = url::Url::parse(&self.source.url)?;
         let network = network.toward(&url);
         let client = spawn_blocking(move || network.client().build()).await??;
         let download = async {
             let mut response = client.get(url).send().await?.error_for_status()?;
+            answered.cancel();
             http::read_up_to(&mut response, RESULT_BYTES).await
         };
         // The address may hold a key.

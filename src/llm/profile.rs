@@ -15,9 +15,9 @@ use crate::config::{Facts, MediaKind};
 use crate::protocol::{Api, Media, Tier, Usage};
 
 /// How long after asking for the very first catalogue a finished reply still waits for its price.
-const PRICE_GRACE: Duration = Duration::from_millis(750);
+const PRICE_GRACE: Duration = Duration::from_millis(150);
 /// The same for a file, which would otherwise be sent in vain.
-const MEDIA_GRACE: Duration = Duration::from_secs(3);
+const MEDIA_GRACE: Duration = Duration::from_secs(1);
 const USUAL_REPLY: usize = 32_000;
 const LONGEST_REPLY: usize = 64_000;
 

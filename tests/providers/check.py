@@ -188,7 +188,7 @@ def main() -> int:
                 print(f"ok      {title}", flush=True)
             except AssertionError as failure:
                 failures += 1
-                print(f"FAILED  {title}: {str(failure):.2000}", flush=True)
+                print(f"FAILED  {title}: {failure!s:.2000}", flush=True)
     return 1 if failures else 0
 
 

@@ -2,7 +2,7 @@
 
 import collections.abc
 import types
-from typing import Any, Literal, Union, get_args, get_origin
+from typing import Any, Literal, Required, Union, get_args, get_origin
 
 from anthropic.types import RawMessageStreamEvent
 from anthropic.types.message_create_params import MessageCreateParamsStreaming
@@ -11,7 +11,7 @@ from openai.types.chat.completion_create_params import CompletionCreateParamsStr
 from openai.types.responses import ResponseStreamEvent
 from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
 from pydantic import TypeAdapter
-from typing_extensions import Required, get_type_hints, is_typeddict
+from typing_extensions import get_type_hints, is_typeddict
 
 REQUESTS = {
     "chat": CompletionCreateParamsStreaming,
@@ -50,7 +50,7 @@ def mismatch(value: Any, kind: Any, path: str = "body") -> str | None:
 def mismatch_of_fields(value: dict[str, Any], kind: Any, path: str) -> str | None:
     hints = get_type_hints(kind)
     for name, hint in get_type_hints(kind, include_extras=True).items():
-        if get_origin(hint) is Required and name not in value:
+        if getattr(hint, "__origin__", None) is Required and name not in value:
             return f"{path} lacks {name}"
     for name, field in value.items():
         if name not in hints:

@@ -80,8 +80,8 @@ def chat(answer: Answer) -> Iterator[Json]:
     chunk = {"id": "c1", "object": "chat.completion.chunk", "created": 1, "model": "scripted"}
     deltas: list[Json] = [{"role": "assistant"}, *({"content": it} for it in answer.text)]
     for index, (name, arguments) in enumerate(answer.calls):
-        start = {"id": f"call_{index}", "type": "function", "function": {"name": name}}
-        rest = [{"function": {"arguments": piece}} for piece in halves(arguments)]
+        start: Json = {"id": f"call_{index}", "type": "function", "function": {"name": name}}
+        rest: list[Json] = [{"function": {"arguments": piece}} for piece in halves(arguments)]
         deltas += [{"tool_calls": [{"index": index, **piece}]} for piece in [start, *rest]]
     yield from (chunk | {"choices": [{"index": 0, "delta": delta}]} for delta in deltas)
     reason = "tool_calls" if answer.calls else "stop"

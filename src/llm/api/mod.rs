@@ -16,6 +16,7 @@ use serde_json::{Map, Value};
 use super::Request;
 use super::dialect::{Dialect, Extra, Plea};
 use super::fault::{Cause, Fault};
+use super::provider::ANTHROPIC;
 use super::reply::Draft;
 use crate::config::Reasoning;
 use crate::protocol::Api;
@@ -84,6 +85,13 @@ impl Recipient<'_> {
 
     fn sends(&self, extra: Extra) -> bool {
         !self.dialect.omits(extra)
+    }
+
+    /// Through OpenAI's APIs. Claude caches only what it is asked to, and Anthropic's own chat
+    /// endpoint cannot ask.
+    fn must_ask_for_caching(&self) -> bool {
+        let is_claude = self.model.to_ascii_lowercase().contains("claude");
+        is_claude && self.provider != Some(ANTHROPIC) && self.sends(Extra::CacheControl)
     }
 
     fn asked_reasoning(&self) -> Option<Reasoning> {

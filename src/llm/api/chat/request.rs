@@ -85,9 +85,7 @@ pub fn body<'a>(to: &Recipient<'a>, request: &'a Request, messages: &'a [Message
         tools: request.tools.iter().map(|function| WireTool { function }).collect(),
         options: options(to, request),
     };
-    // Claude caches only what it is asked to, and Anthropic's own chat endpoint cannot ask.
-    let is_claude = to.model.to_ascii_lowercase().contains("claude");
-    if is_claude && to.provider != Some("anthropic") && to.sends(Extra::CacheControl) {
+    if to.must_ask_for_caching() {
         body.ask_for_caching(to.provider == OPENROUTER, request.schema.is_none());
     }
     body

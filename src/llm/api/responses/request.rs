@@ -61,6 +61,9 @@ fn options(to: &Recipient, request: &Request) -> Map<String, Value> {
     if reasons && to.sends(Extra::Summary) {
         suggest(&mut options, "reasoning", "summary", "auto".into());
     }
+    if to.must_ask_for_caching() && request.schema.is_none() {
+        options.entry("cache_control").or_insert(json!({"type": "ephemeral"}));
+    }
     options.entry("store").or_insert(false.into());
     if to.reasons != Some(false) && to.sends(Extra::EncryptedReasoning) {
         options.entry("include").or_insert(json!(["reasoning.encrypted_content"]));
