@@ -10,7 +10,7 @@ chat:
 plan:
   max_steps: 12
   max_parallel_steps: 8
-  step_max_turns: 25
+  step_max_turns: null
   review: false
 plan_resume:
   default: retry_pending
@@ -25,6 +25,7 @@ limits:
   day_tokens: 20000000
   day_dollars: null
   repeated_calls: 5
+  tool_output: 32768
   shell_timeout: 300
   web_timeout: 30
   mcp_timeout: 120

@@ -195,7 +195,7 @@ pub enum Eval {
 
 #[derive(Debug, Args)]
 pub struct Message {
-    /// The text, or - to read standard input
+    /// The text. A last - adds standard input to it
     #[arg(value_name = "MESSAGE", required = true)]
     pub words: Vec<String>,
 }

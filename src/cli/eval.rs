@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::{Failure, Output};
 use crate::config;
 use crate::engine::router::{self, RouteError, RoutingRequest};
-use crate::engine::{Context, Unrecorded};
-use crate::protocol::{AgentName, Decision, Intent, Text, text};
+use crate::engine::{Context, Unrecorded, rehearse};
+use crate::protocol::{AgentName, Decision, Intent, Text, Tier, text};
 
 /// Stands in the table for an intent where the model never gave a valid answer.
 const INVALID: &str = "invalid";
@@ -203,10 +203,13 @@ pub async fn routing(
     let mut report = Report::default();
     for (line, case) in &cases {
         request.user_message = case.message.clone();
-        let routed = if case.has_target() {
+        let routed = if !case.has_target() {
+            router::classify(caller, &request, settings).await.map(|(label, _)| label)
+        } else if context.models.tier(None).await == Tier::Small {
             router::route(caller, &request, settings).await
         } else {
-            router::classify(caller, &request, settings).await
+            let rehearsal = rehearse(context, agent.clone(), case.message.clone()).await;
+            rehearsal.map(|done| done.decision).map_err(RouteError::Invalid)
         };
         let outcome = match routed {
             Ok(decision) => Ok(decision),

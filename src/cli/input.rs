@@ -10,7 +10,12 @@ use crate::protocol::{Text, limits, text};
 
 impl Message {
     pub fn read(self) -> Result<Text, Failure> {
-        let message = if self.words == ["-"] { standard_input()? } else { self.words.join(" ") };
+        let message = match self.words.split_last() {
+            Some((last, words)) if last == "-" => {
+                text::paragraphs([words.join(" "), standard_input()?])
+            }
+            _ => self.words.join(" "),
+        };
         if message.trim().is_empty() {
             return Err(Failure::Usage("the message is empty".into()));
         }

@@ -47,7 +47,9 @@ fn print(mut followed: mpsc::UnboundedReceiver<Followed>, output: Output) -> io:
 }
 
 fn show(event: &Event, is_answer: bool, output: Output) -> io::Result<()> {
-    if output.json {
+    if output.json && event.is_scaffolding() {
+        Output::json_line(&event.abridged())?;
+    } else if output.json {
         Output::json_line(event)?;
     }
     for (agent, entry) in event.chat_entries() {

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use super::{Failure, Output};
-use crate::engine::router::{self, RouteError};
-use crate::engine::{Context, Unrecorded, direct_reply};
-use crate::protocol::{AgentName, Text};
+use crate::engine::{Context, rehearse};
+use crate::protocol::{AgentName, Background, Decision, Text};
 
 pub async fn print(
     context: &Arc<Context>,
@@ -13,17 +12,9 @@ pub async fn print(
     message: Text,
     output: Output,
 ) -> Result<(), Failure> {
-    let request = context.routing_request(&agent, message.clone()).await?;
-    super::output::warn(&context.take_problems());
-    let routed = router::route(&mut Unrecorded(context), &request, &context.config.settings).await;
-    let mut decision = routed.map_err(|error| match error {
-        RouteError::Call(error) => Failure::Failed(error.to_string()),
-        RouteError::Invalid(error) => Failure::Failed(error),
-    })?;
-    if decision.is_direct() && decision.reply_text.is_none() {
-        let reply = direct_reply(context, agent, message, decision.clone()).await;
-        decision.reply_text = reply.map_err(|error| Failure::Failed(error.to_string()))?;
-    }
+    let rehearsal = rehearse(context, agent, message).await.map_err(Failure::Failed)?;
+    super::output::warn(&rehearsal.notices);
+    let decision = Decision { background: Background::default(), ..rehearsal.decision };
     let readable = serde_json::to_string_pretty(&decision).map_err(std::io::Error::from)?;
     Ok(output.item(&decision, &readable)?)
 }

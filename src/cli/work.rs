@@ -123,7 +123,9 @@ async fn give(
 async fn prepare(context: Arc<Context>, command: &Command) -> Result<Arc<Context>, Failure> {
     let stored = || Stored::open(&context.config.project);
     match command {
-        Command::Resume { plan } | Command::Pause { plan } => drop(stored()?.plan(plan)?),
+        Command::Resume { plan } | Command::Pause { plan } | Command::Tell { plan, .. } => {
+            drop(stored()?.plan(plan)?);
+        }
         Command::Rerun { plan, steps, .. } => drop(stored()?.plan(plan)?.find_steps(steps)?),
         Command::Send { to, mode, .. } => {
             context.check_model()?;

@@ -24,6 +24,7 @@ const RANGES: &[(&str, f64, f64)] = &[
     ("limits.plan_dollars", 0.0, f64::INFINITY),
     ("limits.day_dollars", 0.0, f64::INFINITY),
     ("limits.repeated_calls", 2.0, f64::INFINITY),
+    ("limits.tool_output", 512.0, f64::INFINITY),
     ("limits.shell_timeout", SHORTEST_SECONDS, LONGEST_SECONDS),
     ("limits.web_timeout", SHORTEST_SECONDS, LONGEST_SECONDS),
     ("limits.mcp_timeout", SHORTEST_SECONDS, LONGEST_SECONDS),

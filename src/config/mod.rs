@@ -91,11 +91,6 @@ impl Config {
             || self.settings.models.contains_key(model)
     }
 
-    /// Whether any file or flag names a model.
-    pub fn has_model(&self) -> bool {
-        !self.settings.models.is_empty()
-    }
-
     fn load_as(
         user: User,
         project: Project,

@@ -104,8 +104,14 @@ pub struct Compaction {
 pub struct PlanSettings {
     pub max_steps: usize,
     pub max_parallel_steps: usize,
-    pub step_max_turns: usize,
+    step_max_turns: Option<usize>,
     pub review: bool,
+}
+
+impl PlanSettings {
+    pub fn max_turns(&self, tier: Tier) -> usize {
+        self.step_max_turns.unwrap_or(if tier == Tier::Small { 25 } else { 200 })
+    }
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -152,6 +158,8 @@ pub struct Limits {
     pub day_tokens: Option<u64>,
     pub day_dollars: Option<f64>,
     pub repeated_calls: usize,
+    /// In bytes.
+    pub tool_output: usize,
     pub shell_timeout: f64,
     pub web_timeout: f64,
     pub mcp_timeout: f64,

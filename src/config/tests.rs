@@ -193,7 +193,7 @@ fn mcp_json_joins_the_servers_and_a_missing_variable_costs_only_one() {
 #[test]
 fn saving_a_model_keeps_the_rest_of_the_file() {
     let files = Files::new(&[(OWN, "# mine\nplan:\n  max_steps: 3")]);
-    assert!(!files.config().has_model());
+    assert!(files.config().settings.models.is_empty());
     files.user().save_model("openai/a").unwrap();
     files.user().save_model("ollama/qwen3:4b").unwrap();
     let saved = fs::read_to_string(files.user().config_file()).unwrap();

@@ -8,15 +8,16 @@ use indicatif::DecimalBytes;
 
 use super::blocking;
 use super::coordinator::Terms;
+use super::own_tools::{self, RUN_SKILL};
 use super::router::{Caller, RoutingRequest};
-use super::worker::{RUN_SKILL, engine_tools};
 use crate::agents::Roster;
 use crate::config::Config;
 use crate::llm::{self, LlmError, Models, Request, Sink, ToolSpec};
 use crate::memory::Memory;
 use crate::plan::{self, Known};
 use crate::protocol::{
-    AgentName, ChainId, ModelReply, PlanHeader, PlanId, Purpose, Refusal, StepSpec, Text, text,
+    AgentName, ChainId, ModelReply, PlanHeader, PlanId, Purpose, Refusal, StepSpec, Text, Tier,
+    text,
 };
 use crate::skills::{Catalogue, Skill, Skills};
 use crate::store::Archive;
@@ -96,7 +97,7 @@ impl Context {
         message: Text,
     ) -> Result<RoutingRequest, Refusal> {
         let (context, agent) = (self.clone(), agent.clone());
-        self.tools.ready().await;
+        let (tier, ()) = tokio::join!(self.models.tier(Some("light")), self.tools.ready());
         blocking(move || {
             let project = &context.config.project;
             let (roster, memory) = (Roster::load(project), Memory::load(project, &agent));
@@ -107,7 +108,8 @@ impl Context {
                 user_message: message,
                 available_skills: Arc::new(catalogue.allowed(profile.allowed_skills.as_deref())),
                 available_agents: roster.reachable(&agent).into_iter().cloned().collect(),
-                available_tools: context.usable_tools().collect(),
+                available_tools: context.usable_tools(Tier::Small).collect(),
+                labeller: tier,
                 context: context.models.context(None),
                 profile,
                 memory,
@@ -117,7 +119,7 @@ impl Context {
         .await
     }
 
-    fn note<'a>(&self, found: impl Iterator<Item = &'a String>) {
+    pub(super) fn note<'a>(&self, found: impl Iterator<Item = &'a String>) {
         let Problems { seen, untold } =
             &mut *self.problems.lock().unwrap_or_else(PoisonError::into_inner);
         untold.extend(found.filter(|&problem| seen.insert(problem.clone())).cloned());
@@ -127,12 +129,12 @@ impl Context {
         std::mem::take(&mut self.problems.lock().unwrap_or_else(PoisonError::into_inner).untold)
     }
 
-    fn all_tools(&self) -> impl Iterator<Item = ToolSpec> {
-        self.tools.known(crate::protocol::Tier::Small).into_iter().chain(engine_tools())
+    fn all_tools(&self, tier: Tier) -> impl Iterator<Item = ToolSpec> {
+        self.tools.known(tier).into_iter().chain(own_tools::for_steps(tier))
     }
 
-    pub(super) fn usable_tools(&self) -> impl Iterator<Item = ToolSpec> {
-        self.all_tools().filter(|tool| !self.tools.is_denied(&tool.name))
+    pub(super) fn usable_tools(&self, tier: Tier) -> impl Iterator<Item = ToolSpec> {
+        self.all_tools(tier).filter(|tool| !self.tools.is_denied(&tool.name))
     }
 
     /// Waits for an MCP server only if one of `names` may be its own.
@@ -144,6 +146,7 @@ impl Context {
     pub(super) fn tools_named(
         &self,
         names: &[String],
+        tier: Tier,
         agent: &AgentName,
         task: &str,
     ) -> Result<Vec<ToolSpec>, Refusal> {
@@ -152,14 +155,15 @@ impl Context {
             return Ok(Vec::new());
         }
         let mut tools: Vec<_> =
-            self.all_tools().filter(|tool| names.contains(&tool.name)).collect();
+            self.all_tools(tier).filter(|tool| names.contains(&tool.name)).collect();
         if let Some(name) = names.iter().find(|&name| !tools.iter().any(|tool| tool.name == *name))
         {
             return Err(self.with_mcp_failures(format!("the tool {name:?} is not available")));
         }
         if let Some(run_skill) = tools.iter_mut().find(|tool| tool.name == RUN_SKILL) {
             let skills = self.skills_of(agent)?.shortlist(task, SKILLS_SHOWN);
-            let names = text::list(skills.iter().map(|skill| &skill.name));
+            // In one order for every task, so that the tools stay the same while all skills fit.
+            let names = text::list(skills.iter().map(|skill| &skill.name).collect::<BTreeSet<_>>());
             run_skill.description = format!("{} Skills: {names}.", run_skill.description);
         }
         Ok(tools)
@@ -209,8 +213,24 @@ impl Context {
         steps.iter().try_for_each(|step| self.check_step(step, &known))
     }
 
+    /// Refuses steps that a model wrote, if they name a skill that is for the operator alone.
+    pub(super) async fn check_open_to_models(
+        self: &Arc<Self>,
+        agent: &AgentName,
+        steps: &[StepSpec],
+    ) -> Result<(), Refusal> {
+        for name in steps.iter().filter_map(|step| step.skill.clone()) {
+            let (context, agent) = (self.clone(), agent.clone());
+            blocking(move || context.skill(&agent, &name)).await?.check_open_to_models()?;
+        }
+        Ok(())
+    }
+
     fn known_tools(&self) -> Known {
-        Known { tools: self.all_tools().map(|tool| tool.name).collect(), ..Known::default() }
+        Known {
+            tools: self.all_tools(Tier::Small).map(|tool| tool.name).collect(),
+            ..Known::default()
+        }
     }
 
     fn check_step(&self, step: &StepSpec, known: &Known) -> Result<(), Refusal> {
@@ -231,11 +251,16 @@ impl Context {
         while self.archive.layout().agent_of(&id).is_some() {
             id = PlanId::random();
         }
-        let folder = self.config.launch.folder().strip_prefix(self.config.project.root());
         PlanHeader {
-            folder: folder.map(|folder| folder.to_string_lossy().into_owned()).unwrap_or_default(),
+            folder: self.folder(),
             ..PlanHeader::new(id, agent, root, jiff::Timestamp::now())
         }
+    }
+
+    /// Where the command was started, from the project's root.
+    pub(super) fn folder(&self) -> String {
+        let folder = self.config.launch.folder().strip_prefix(self.config.project.root());
+        folder.map(|folder| folder.to_string_lossy().into_owned()).unwrap_or_default()
     }
 }
 

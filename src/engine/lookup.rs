@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::{Context, blocking};
 use crate::plan::Plan;
-use crate::protocol::{AgentName, PlanId, Refusal, by_prefix};
+use crate::protocol::{AgentName, PlanHeader, PlanId, Refusal, by_prefix};
 use crate::state::State;
 use crate::store::{Archive, Unreadable};
 
@@ -37,6 +38,29 @@ pub fn find_plan(
 ) -> Result<Found, Refusal> {
     let id = whole_id(ids_in(state), archive, prefix)?;
     in_memory(state, unreadable, &id).map_or_else(|| on_disk(archive, &id), Ok)
+}
+
+/// The plan and the state, as they are on disk. Blocks.
+pub(super) fn with_state(archive: &Archive, prefix: &str) -> Result<(State, Plan), Refusal> {
+    let loaded = archive.load().map_err(|error| Refusal(error.to_string()))?;
+    let plan = find_plan(&loaded.state, &loaded.unreadable, archive, prefix)?.plan()?;
+    Ok((loaded.state, plan))
+}
+
+/// A plan that the model of `agent` may act on.
+pub(super) async fn of_agent(
+    context: &Context,
+    agent: &AgentName,
+    prefix: String,
+) -> Result<Plan, Refusal> {
+    let archive = context.archive.clone();
+    let (_, plan) = blocking(move || with_state(&archive, &prefix)).await?;
+    match &plan.header {
+        header if header.agent == *agent => Ok(plan),
+        PlanHeader { id, agent, .. } => Err(Refusal(format!(
+            "plan {id} is the agent {agent}'s; only it or the operator can change it"
+        ))),
+    }
 }
 
 pub(super) fn ids_in(state: &State) -> BTreeSet<PlanId> {

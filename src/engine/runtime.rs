@@ -5,17 +5,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::{AbortHandle, JoinSet};
 
 use super::coordinator::{ClientId, Coordinator, Effect, Input, Tenure};
 use super::server::Server;
-use super::worker::{self, Task, WorkerId};
-use super::{Context, Pools, StartError, blocking, history, lookup, notify};
+use super::worker::{self, Commander, Line, Task, WorkerId};
+use super::{Context, Pools, StartError, blocking, lookup, notify, session};
 use crate::config::{Project, User};
 use crate::link::{Farewell, ToClient};
 use crate::plan::StepState;
-use crate::protocol::{ChainId, Launch};
+use crate::protocol::{ChainId, Launch, Text};
 use crate::state::State;
 use crate::store::{Archive, Checkpoint, Lock, Writer, Written};
 use crate::{clock, tools};
@@ -103,7 +103,7 @@ pub struct Runtime {
     writer_ended: mpsc::Receiver<()>,
     server: Server,
     clients: HashMap<ClientId, mpsc::UnboundedSender<ToClient>>,
-    workers: BTreeMap<WorkerId, (AbortHandle, Arc<Notify>)>,
+    workers: BTreeMap<WorkerId, (AbortHandle, mpsc::UnboundedSender<Vec<Text>>)>,
     tasks: JoinSet<()>,
     notifications: JoinSet<()>,
     detached: BTreeSet<ChainId>,
@@ -232,20 +232,12 @@ impl Runtime {
                 });
             }
             Effect::Spawn(worker, context, task) => self.spawn(worker, context, task),
-            Effect::Open(worker) => {
-                self.workers.get(&worker).into_iter().for_each(|(_, gate)| gate.notify_one());
+            Effect::Open(worker, said) => {
+                let _ = self.workers.get(&worker).map(|(_, gate)| gate.send(said));
             }
             // Dropping a worker closes its request and ends its processes.
             Effect::Cancel(worker) => {
                 self.workers.remove(&worker).into_iter().for_each(|(task, _)| task.abort());
-            }
-            Effect::Summarise(context, conversation) => {
-                let handle = handle.clone();
-                self.tasks.spawn(async move {
-                    let (id, agent) = (conversation.id.clone(), conversation.agent.clone());
-                    let kinds = history::summarise(context, conversation).await;
-                    handle.input(Input::Summarised(id, agent, kinds));
-                });
             }
             Effect::Notify(context, event) if context.config.settings.notify.command.is_some() => {
                 while self.notifications.try_join_next().is_some() {}
@@ -265,10 +257,15 @@ impl Runtime {
 
     fn spawn(&mut self, worker: WorkerId, context: Arc<Context>, task: Task) {
         while self.tasks.try_join_next().is_some() {}
-        let (handle, id, gate) = (self.handle.clone(), worker.clone(), Arc::new(Notify::new()));
+        let (handle, id, (opener, gate)) =
+            (self.handle.clone(), worker.clone(), mpsc::unbounded_channel());
         let reporter = Arc::new(move |report| handle.input(Input::Report(id.clone(), report)));
-        let task = self.tasks.spawn(worker::work(task, context, reporter, gate.clone()));
-        self.workers.insert(worker, (task, gate));
+        let (handle, own) = (self.handle.clone(), context.clone());
+        let commander: Commander = Box::new(move |command| {
+            Box::pin(session::for_model(handle.clone(), own.clone(), command))
+        });
+        let line = Line { reporter, gate, commander: Some(commander) };
+        self.workers.insert(worker, (self.tasks.spawn(worker::work(task, context, line)), opener));
     }
 
     async fn leave(mut self, farewell: Farewell) -> Parting {

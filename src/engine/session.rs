@@ -7,11 +7,11 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
+use super::Context;
 use super::admission::Admission;
 use super::coordinator::{ClientId, Input};
 use super::runtime::{Handle, Message};
 use super::worker::step_prompt;
-use super::{Context, blocking};
 use crate::link::{Farewell, Receipt, Role, ToClient, ToEngine};
 use crate::protocol::{Command, Refusal};
 
@@ -24,12 +24,33 @@ struct Session {
 }
 
 /// Gives the client's two ends. It has left once it drops the first.
-pub fn open(
-    engine: &Handle,
-    role: Role,
+pub fn open(engine: &Handle, role: Role, own: Arc<Context>) -> Ends {
+    begin(Admission { engine: engine.clone(), role, own, is_for_model: false })
+}
+
+/// Gives a model's command as a client of its own would, and gives the receipt's note.
+pub async fn for_model(
+    engine: Handle,
     own: Arc<Context>,
-) -> (mpsc::UnboundedSender<ToEngine>, mpsc::UnboundedReceiver<ToClient>) {
+    command: Command,
+) -> Result<String, Refusal> {
+    let (commands, mut updates) =
+        begin(Admission { engine, role: Role::Detached, own, is_for_model: true });
+    let _ = commands.send(ToEngine::Do(0, command));
+    while let Some(update) = updates.recv().await {
+        if let ToClient::Receipt(_, receipt) = update {
+            return receipt.map(|receipt| receipt.note);
+        }
+    }
+    // The engine is leaving, and ends the model's worker.
+    std::future::pending().await
+}
+
+type Ends = (mpsc::UnboundedSender<ToEngine>, mpsc::UnboundedReceiver<ToClient>);
+
+fn begin(admission: Admission) -> Ends {
     static CLIENTS: AtomicU64 = AtomicU64::new(0);
+    let Admission { engine, role, own, .. } = admission.clone();
     let client = CLIENTS.fetch_add(1, Ordering::Relaxed);
     let ((to_engine, incoming), (outgoing, to_client)) =
         (mpsc::unbounded_channel(), mpsc::unbounded_channel());
@@ -37,7 +58,6 @@ pub fn open(
     if role == Role::Console {
         own.tools.start();
     }
-    let admission = Admission { engine: engine.clone(), role, own };
     let session = Session { client, admission, outgoing: outgoing.downgrade() };
     engine.send(Message::Join(client, outgoing));
     engine.input(Input::Attached { client, role, idle });
@@ -113,7 +133,7 @@ impl Session {
         let (at, root) = (plan.find_step(step)?, plan.header.root.clone());
         let awake = self.admission.engine.peek(move |own| own.context(&root).cloned()).await;
         let context = awake.unwrap_or_else(|| self.admission.own.clone());
-        let note = blocking(move || step_prompt(&context, &plan, at)).await;
+        let note = step_prompt(context, &plan, at).await;
         Ok(Receipt { note, ..Receipt::default() })
     }
 

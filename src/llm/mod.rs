@@ -12,7 +12,7 @@ mod explain;
 mod fallback;
 mod fault;
 mod first_call;
-mod fit;
+pub mod fit;
 mod halves;
 mod http;
 mod listing;

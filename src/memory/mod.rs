@@ -75,23 +75,24 @@ impl Memory {
         }
     }
 
-    /// The bodies of the entries that bear most on `message`, within `bytes`, for a prompt.
-    pub fn recall(&self, message: &str, bytes: usize) -> String {
+    /// Every entry, and for those that bear most on `message` a line for a prompt, within `bytes`.
+    pub fn recall(&self, message: &str, mut bytes: usize) -> Vec<(&Entry, Option<String>)> {
         /// What `text::abridge` adds at most, and a line end.
         const NOTE_BYTES: usize = 32;
         let describe =
             |entry: &Entry| format!("{} {} {}", entry.name, entry.description, entry.body);
         let ranking = Ranking::new(self.entries.iter().map(describe));
-        let mut recalled = String::new();
-        for entry in ranking.best(message, &self.entries, usize::MAX) {
+        let best = ranking.best(message, &self.entries, usize::MAX).into_iter().enumerate();
+        best.map(|(rank, entry)| {
             let line = format!("- {}: {}", entry.name, entry.body);
-            let room = bytes.saturating_sub(recalled.len() + NOTE_BYTES);
+            let room = bytes.saturating_sub(NOTE_BYTES);
             // Only the best entry is worth showing in part.
-            if line.len() <= room || (recalled.is_empty() && room > 0) {
-                let _ = writeln!(recalled, "{}", text::abridge(&line, room));
-            }
-        }
-        recalled
+            let is_shown = line.len() <= room || (rank == 0 && room > 0);
+            let line = is_shown.then(|| text::abridge(&line, room).into_owned());
+            bytes = bytes.saturating_sub(line.as_ref().map_or(0, |line| line.len() + 1));
+            (entry, line)
+        })
+        .collect()
     }
 }
 

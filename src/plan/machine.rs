@@ -1,6 +1,6 @@
 //! The state machine of one plan. Replay, the engine and the console share its `apply`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use super::{Graph, InvalidPlan, Step, StepState};
 use crate::protocol::{
-    Ask, Event, Job, Kind, Limit, PlanHeader, PlanSpec, Refusal, Seq, StepEdit, StepId, StepSpec,
-    Subject, Text, Usage, by_prefix, text,
+    Ask, Event, Job, Kind, Limit, Opened, Opening, PlanHeader, PlanSpec, Refusal, Seq, StepEdit,
+    StepId, StepSpec, Subject, Text, Usage, by_prefix, text,
 };
 use crate::tape::{Entry, Tape};
 
@@ -47,6 +47,9 @@ pub struct Progress {
     /// The `origin` of each model that has answered its steps. If one is gone, that is an outage.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub origins: BTreeSet<String>,
+    /// The openings of its steps' prompts, which most of them share, by their keys.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub openings: BTreeMap<String, Arc<Opening>>,
     pub steps: Vec<Step>,
 }
 
@@ -250,8 +253,24 @@ impl Plan {
                     self.progress.steps[step].unit.replayed = true;
                 }
             }
-            (Kind::PlanStepsCleared { steps, edit, output }, _) => {
+            (Kind::PlanStepsCleared { steps, edit, output, told }, _) => {
                 self.clear(event, steps, edit.as_ref(), output.as_ref());
+                if let Some((at, text)) = self.named(event).zip(told.as_ref()) {
+                    self.progress.steps[at].unit.take_up_last_attempt();
+                    self.tell(at, text);
+                }
+            }
+            (Kind::PlanTold { steps, text }, _) => {
+                self.reopen();
+                let graph = Arc::clone(&self.graph);
+                let told = steps.iter().filter_map(|id| graph.position(id.as_ref()));
+                told.for_each(|at| self.tell(at, text));
+            }
+            (Kind::PromptOpened(opened), Some(at)) => {
+                let opening = opened.opening.clone().map(|opening| (opened.key.clone(), opening));
+                self.progress.openings.extend(opening);
+                let entry = Entry::Opened(Opened { opening: None, ..(**opened).clone() }.into());
+                self.progress.steps[at].unit.current.tape.push(entry);
             }
             (Kind::PlanPaused, _) => self.pause(),
             (Kind::PlanInterrupted, _) => self.interrupt(),
@@ -398,14 +417,21 @@ impl Plan {
         }
         self.reopen();
         self.progress.paused = false;
-        for at in 0..self.steps().len() {
-            let step = &mut self.progress.steps[at];
-            if step.unit.state == StepState::Failed {
-                step.unit.current.error = None;
-                step.unit.current.tape.push(Entry::Revived);
-                self.set_state(at, StepState::Pending);
-            }
+        (0..self.steps().len()).for_each(|at| self.revive_if_failed(at));
+    }
+
+    fn revive_if_failed(&mut self, at: usize) {
+        let unit = &mut self.progress.steps[at].unit;
+        if unit.state == StepState::Failed {
+            unit.current.error = None;
+            unit.current.tape.push(Entry::Revived);
+            self.set_state(at, StepState::Pending);
         }
+    }
+
+    fn tell(&mut self, at: usize, text: &Text) {
+        self.revive_if_failed(at);
+        self.progress.steps[at].unit.current.tape.push(Entry::Said { text: text.clone() });
     }
 
     fn reopen(&mut self) {

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::protocol::{Event, Kind, Seq, StepEdit, StepId, Text, Usage};
-use crate::tape::Tape;
+use crate::tape::{Entry, Tape};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -167,8 +167,22 @@ impl Unit {
     pub(super) fn begin_new_attempt(&mut self) {
         (self.replayed, self.delegate_works) = (false, false);
         if self.current.started.is_some() {
-            let next = Attempt::numbered(self.current.number + 1);
+            let mut next = Attempt::numbered(self.current.number + 1);
+            let unread = self.current.tape.said().filter(|(_, is_read)| !is_read);
+            unread.for_each(|(text, _)| next.tape.push(Entry::Said { text: text.clone() }));
             self.earlier.push(std::mem::replace(&mut self.current, next));
         }
+    }
+
+    /// The new attempt starts with the calls of the one before, and ends in that one's output.
+    pub(super) fn take_up_last_attempt(&mut self) {
+        let Some(Attempt { tape, output, .. }) = self.earlier.last() else { return };
+        let mut tape = tape.clone();
+        let is_own_output = tape.last_words().map(|words| &*words) == output.as_ref();
+        if let Some(output) = output.as_ref().filter(|_| !is_own_output) {
+            let text = format!("I have replaced this step's result with:\n{output}").into();
+            tape.push(Entry::Said { text });
+        }
+        self.current.tape = tape;
     }
 }

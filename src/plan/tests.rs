@@ -92,7 +92,11 @@ impl Trial {
         }
         let steps =
             self.plan().cleared_by(&[from], scope).into_iter().map(StepId::numbered).collect();
-        self.history.on_step(ID, from, Kind::PlanStepsCleared { steps, edit: None, output: None });
+        self.history.on_step(
+            ID,
+            from,
+            Kind::PlanStepsCleared { told: None, steps, edit: None, output: None },
+        );
     }
 
     fn crash_and_resume(&mut self, revive: bool) {

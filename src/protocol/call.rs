@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Media, Text, text};
+use super::{Fullness, Media, Text, text};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
@@ -85,6 +85,15 @@ pub enum Api {
     Messages,
 }
 
+impl Tier {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Small => "small",
+            Self::Capable => "capable",
+        }
+    }
+}
+
 /// Why a model was called.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -137,6 +146,9 @@ pub struct ModelReply {
     #[serde(flatten)]
     pub usage: Usage,
     pub duration_ms: u64,
+    /// Of its conversation, with this reply.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fullness: Option<Fullness>,
     /// Names the endpoint and model to which `echo` fields may be sent back.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub origin: String,
@@ -146,6 +158,14 @@ pub struct ModelReply {
     /// Provider fields, kept verbatim, that its origin wants back in later requests.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub echo: Map<String, Value>,
+}
+
+impl ModelReply {
+    /// The texts that can be long.
+    pub fn texts(&mut self) -> Vec<&mut Text> {
+        let arguments = self.tool_calls.iter_mut().map(|call| &mut call.arguments);
+        [&mut self.text, &mut self.reasoning].into_iter().chain(arguments).collect()
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -109,6 +109,11 @@ impl Event {
         let in_turn = self.subject.turn.is_some();
         Some(match &self.kind {
             Kind::UserMessageReceived { text, mode } => (Role::User, mode.wording(text)),
+            Kind::UserMessageJoined { text } => (Role::User, text.clone()),
+            Kind::PromptCompacted { tokens_before, fullness, forgets: false, .. } if in_turn => {
+                let before = text::count(*tokens_before);
+                (Role::Status, format!("compacted from {before} to {fullness}").into())
+            }
             Kind::RoutingDecided(decision) => (Role::Decision, decision.summary().into()),
             Kind::MemoryChanged { summary } => (Role::Status, summary.as_str().into()),
             Kind::TurnFailed { error } | Kind::ChainTimeout { error } => {
@@ -159,6 +164,17 @@ impl Event {
             Kind::PlanStepDiscarded => (Role::Status, format!("{step} discarded")),
             Kind::PlanStepsCleared { output: Some(_), .. } => {
                 (Role::Status, format!("{step} was given a new output"))
+            }
+            Kind::PlanTold { steps, text } => {
+                let whom = match &steps[..] {
+                    [_] | [_, _] | [_, _, _] => text::list(steps),
+                    _ => text::counted(steps.len(), "step"),
+                };
+                (Role::Status, format!("told {whom}: {}", one_line(text, 120)))
+            }
+            Kind::PlanStepsCleared { steps, told: Some(text), .. } => {
+                let (words, steps) = (one_line(text, 120), text::list(steps));
+                (Role::Status, format!("told {step}: {words}; running again: {steps}"))
             }
             Kind::PlanStepsCleared { steps, .. } => {
                 (Role::Status, format!("running again: {}", text::list(steps)))

@@ -54,6 +54,12 @@ pub enum Command {
         steps: Vec<String>,
         rerun: Rerun,
     },
+    /// Adds words to the next model call of one step, or of every unfinished or failed one.
+    Tell {
+        plan: String,
+        step: Option<String>,
+        text: Text,
+    },
     Pause {
         plan: String,
     },
@@ -93,6 +99,7 @@ impl Command {
                 | Self::Continue { .. }
                 | Self::Resume { .. }
                 | Self::Rerun { .. }
+                | Self::Tell { .. }
                 | Self::Answer { .. }
         )
     }
@@ -131,6 +138,10 @@ pub enum Mode {
     Plan,
     /// Straight to this skill.
     Skill(String),
+    /// The text is a shell command, whose output joins the conversation.
+    Command,
+    /// There is no text: the conversation is compacted.
+    Compact,
 }
 
 impl Mode {
@@ -138,6 +149,8 @@ impl Mode {
     pub fn wording(&self, text: &Text) -> Text {
         match self {
             Self::Skill(name) if text.trim().is_empty() => format!("Run the skill {name}").into(),
+            Self::Command => format!("!{text}").into(),
+            Self::Compact => "/compact".into(),
             _ => text.clone(),
         }
     }

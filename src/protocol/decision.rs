@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{AgentName, PlanId, PlanSpec, Text, text};
+use super::{AgentName, Background, PlanId, PlanSpec, Text, text};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -57,6 +57,9 @@ pub struct Decision {
     /// There was something to remember, and the model wrote no valid entry for it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub memory_failed: bool,
+    /// Goes with the plan, skills or messages.
+    #[serde(default, skip_serializing_if = "Background::is_empty")]
+    pub background: Background,
 }
 
 impl Decision {
@@ -73,6 +76,7 @@ impl Decision {
             web_research: false,
             memories: Vec::new(),
             memory_failed: false,
+            background: Background::default(),
         }
     }
 
@@ -83,7 +87,7 @@ impl Decision {
     /// `task → skill review-diff (0.93)`
     pub fn summary(&self) -> String {
         let target = if let Some(plan) = &self.plan {
-            format!("plan of {} steps", plan.steps.len())
+            format!("plan of {}", text::counted(plan.steps.len(), "step"))
         } else if !self.skills_to_run.is_empty() {
             format!("skill {}", text::list(self.skills_to_run.iter().map(|run| &run.skill)))
         } else if !self.messages_to_agents.is_empty() {

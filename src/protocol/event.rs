@@ -7,9 +7,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AgentName, Answer, Ask, ChainId, ConversationId, Decision, Job, Meta, Mode, ModelReply,
-    PlanHeader, PlanId, ProcessGroup, Purpose, QuestionId, Seq, StepEdit, StepId, Text, ToolResult,
-    Usage, Waiter, text,
+    AgentName, Answer, Ask, Background, ChainId, ConversationId, Decision, Fullness, Job, Message,
+    Meta, Mode, ModelReply, Opened, PlanHeader, PlanId, ProcessGroup, Purpose, QuestionId, Seq,
+    StepEdit, StepId, Text, Told, ToolResult, Usage, Waiter,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -91,6 +91,10 @@ pub enum Kind {
         text: Text,
         mode: Mode,
     },
+    /// The operator's message joins a turn that is using tools.
+    UserMessageJoined {
+        text: Text,
+    },
     /// Opens a turn of the agent `to`, whose answer goes to `reply_to`.
     AgentMessageSent {
         to: AgentName,
@@ -100,6 +104,8 @@ pub enum Kind {
         hops: u32,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         to_conversation_id: Option<ConversationId>,
+        #[serde(default, skip_serializing_if = "Background::is_empty")]
+        background: Background,
     },
     TurnStarted,
     RoutingDecided(Box<Decision>),
@@ -135,6 +141,17 @@ pub enum Kind {
     ConversationResumed,
     ConversationRemoved,
 
+    PromptOpened(Box<Opened>),
+    ModelTold(Box<Told>),
+    /// These take the place of every message after the opening.
+    PromptCompacted {
+        messages: Vec<Message>,
+        tokens_before: u64,
+        fullness: Fullness,
+        /// They only leave out memories, of which one has been changed or forgotten.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        forgets: bool,
+    },
     LlmCalled {
         purpose: Purpose,
         #[serde(flatten)]
@@ -153,6 +170,9 @@ pub enum Kind {
         #[serde(flatten)]
         result: ToolResult,
         duration_ms: u64,
+        /// What the model reads in place of a long `output`.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        shown: Option<Text>,
     },
     ToolOutcomeUnknown {
         tool: String,
@@ -193,13 +213,21 @@ pub enum Kind {
         error: Text,
     },
     PlanStepDiscarded,
-    /// `steps` run again. `edit` or `output` applies to the event's own step.
+    /// `steps` run again. `edit`, `output` or `told` applies to the event's own step.
     PlanStepsCleared {
         steps: Vec<StepId>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         edit: Option<StepEdit>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         output: Option<Text>,
+        /// The operator's words. The new attempt starts with the calls of the old one.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        told: Option<Text>,
+    },
+    /// The operator's words, for the next model call of each of `steps`. The failed ones go on.
+    PlanTold {
+        steps: Vec<StepId>,
+        text: Text,
     },
     PlanPaused,
     /// The process that ran the plan has ended.
@@ -229,48 +257,4 @@ pub enum Kind {
     Notice {
         text: Text,
     },
-}
-
-impl Event {
-    /// The form kept in `events.jsonl`. Long text stays whole in the history or the plan's folder.
-    pub fn abridged(&self) -> Self {
-        const KEPT_BYTES: usize = 240;
-        let cut = |text: &mut Text| {
-            if text.len() > KEPT_BYTES {
-                *text = text::abridge(text, KEPT_BYTES).into();
-            }
-        };
-        let mut event = self.clone();
-        match &mut event.kind {
-            Kind::UserMessageReceived { text, .. }
-            | Kind::AgentMessageSent { text, .. }
-            | Kind::AgentMessage { text, .. }
-            | Kind::HistorySummarised { summary: text, .. }
-            | Kind::ToolCompleted { result: ToolResult { output: text, .. }, .. }
-            | Kind::PlanStarted { goal: text, .. }
-            | Kind::PlanStepCompleted { output: text, .. }
-            | Kind::PlanStepsCleared { output: Some(text), .. }
-            | Kind::PlanResultReturned { text } => cut(text),
-            Kind::QuestionAsked { ask: Ask::Approval(approval), .. } => {
-                approval.diff.iter_mut().for_each(cut);
-            }
-            Kind::RoutingDecided(decision) => {
-                decision.plan.iter_mut().for_each(|plan| cut(&mut plan.goal));
-                decision.skills_to_run.iter_mut().for_each(|run| cut(&mut run.input));
-                decision.messages_to_agents.iter_mut().for_each(|ask| cut(&mut ask.request));
-            }
-            Kind::LlmCalled { reply, .. } => {
-                cut(&mut reply.text);
-                cut(&mut reply.reasoning);
-                reply.origin.clear();
-                reply.echo.clear();
-                for call in &mut reply.tool_calls {
-                    cut(&mut call.arguments);
-                    call.echo.clear();
-                }
-            }
-            _ => {}
-        }
-        event
-    }
 }

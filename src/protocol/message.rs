@@ -34,4 +34,13 @@ impl Message {
     pub fn assistant(text: impl Into<Text>) -> Self {
         Self::Assistant(Box::new(ModelReply { text: text.into(), ..ModelReply::default() }))
     }
+
+    /// The texts that can be long.
+    pub fn texts(&mut self) -> Vec<&mut Text> {
+        match self {
+            Self::System(text) | Self::User(text) | Self::Tool { output: text, .. } => vec![text],
+            Self::Media(media) => vec![&mut media.data],
+            Self::Assistant(reply) => reply.texts(),
+        }
+    }
 }

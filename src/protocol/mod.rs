@@ -3,6 +3,7 @@
 mod call;
 mod chat;
 mod command;
+mod copies;
 mod decision;
 mod event;
 mod ids;
@@ -11,6 +12,7 @@ pub mod limits;
 pub mod mention;
 mod message;
 mod plan;
+mod prompt;
 mod question;
 mod server;
 pub mod slash;
@@ -33,6 +35,7 @@ pub use ids::{
 pub use launch::{Env, Flags, Launch};
 pub use message::{Media, Message};
 pub use plan::{PlanHeader, PlanSpec, StepEdit, StepSpec};
+pub use prompt::{Background, Fullness, Known, Opened, Opening, Told};
 pub use question::{Answer, Approval, Ask, Choice, Limit, Question};
 pub use server::McpStatus;
 pub use text::Text;

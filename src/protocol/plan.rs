@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{AgentName, ChainId, ConversationId, PlanId, StepId, Text, Waiter};
+use super::{AgentName, Background, ChainId, ConversationId, PlanId, StepId, Text, Waiter};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -40,6 +40,11 @@ impl StepSpec {
             skill: None,
             agent: None,
         }
+    }
+
+    /// Whether a model works on it directly, and not through a skill or an agent.
+    pub fn has_model(&self) -> bool {
+        self.skill.is_none() && self.agent.is_none()
     }
 }
 
@@ -100,6 +105,8 @@ pub struct PlanHeader {
     /// The folder that its command was started in, from the project's root.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub folder: String,
+    #[serde(default, skip_serializing_if = "Background::is_empty")]
+    pub background: Background,
 }
 
 impl PlanHeader {
@@ -121,6 +128,7 @@ impl PlanHeader {
             conversation_id: None,
             unattended: false,
             folder: String::new(),
+            background: Background::default(),
         }
     }
 }

@@ -11,6 +11,7 @@ pub enum Verb {
     PlanPause,
     PlanResume,
     PlanRetry,
+    PlanTell,
     PlanEdit,
     PlanOutput,
     PlanDiscard,
@@ -32,6 +33,7 @@ pub enum Verb {
     Copy,
     Export,
     Mouse,
+    Compact,
     Clear,
     Resume,
     Help,
@@ -64,6 +66,7 @@ pub const COMMANDS: &[Slash] = &[
     slash(Verb::PlanPause, "/plan pause", "ID", "Pause a plan"),
     slash(Verb::PlanResume, "/plan resume", "ID [--from STEP]", "Continue, or re-run from a step"),
     slash(Verb::PlanRetry, "/plan retry", "ID STEP…", "Re-run steps and their dependents"),
+    slash(Verb::PlanTell, "/plan tell", "ID [STEP] TEXT", "Give words to a step, or to all left"),
     slash(Verb::PlanEdit, "/plan edit", "ID STEP", "Edit a step and re-run it"),
     slash(Verb::PlanOutput, "/plan output", "ID STEP", "Replace a step's output"),
     slash(Verb::PlanDiscard, "/plan discard", "ID [STEP]", "Discard a plan or step"),
@@ -90,6 +93,7 @@ pub const COMMANDS: &[Slash] = &[
     slash(Verb::Copy, "/copy", "", "Copy a message or code block"),
     slash(Verb::Export, "/export", "[FILE]", "Save the chat as Markdown"),
     slash(Verb::Mouse, "/mouse", "", "Release or capture the mouse"),
+    slash(Verb::Compact, "/compact", "", "Shorten what the model sees of the chat"),
     slash(Verb::Clear, "/new", "", "Start a new conversation"),
     slash(Verb::Clear, "/clear", "", "The same as /new"),
     slash(Verb::Resume, "/resume", "[TEXT]", "Go back to an earlier conversation"),
@@ -131,6 +135,12 @@ impl Slash {
                 second: None,
             });
         }
+        // Only the plan knows whether the next word is one of its steps.
+        if self.verb == Verb::PlanTell {
+            let (id, words) = next_word(rest);
+            let (first, second) = (Some(id), Some(words.trim_end()));
+            return (!words.is_empty()).then_some(Invocation { verb: self.verb, first, second });
+        }
         let mut required = self.arguments.split('[').next()?.split_whitespace().count();
         let mut values = Vec::new();
         for parameter in self.parameters() {
@@ -169,7 +179,7 @@ pub fn prune(flags: &str) -> Option<Prune> {
     Some(prune)
 }
 
-fn next_word(text: &str) -> (&str, &str) {
+pub fn next_word(text: &str) -> (&str, &str) {
     let (word, rest) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
     (word, rest.trim_start())
 }

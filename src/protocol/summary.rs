@@ -8,6 +8,7 @@ impl Kind {
     pub fn name(&self) -> &'static str {
         match self {
             Self::UserMessageReceived { .. } => "user_message_received",
+            Self::UserMessageJoined { .. } => "user_message_joined",
             Self::AgentMessageSent { .. } => "agent_message_sent",
             Self::TurnStarted => "turn_started",
             Self::RoutingDecided(_) => "routing_decided",
@@ -22,6 +23,9 @@ impl Kind {
             Self::HistoryCleared => "history_cleared",
             Self::ConversationResumed => "conversation_resumed",
             Self::ConversationRemoved => "conversation_removed",
+            Self::PromptOpened(_) => "prompt_opened",
+            Self::ModelTold(_) => "model_told",
+            Self::PromptCompacted { .. } => "prompt_compacted",
             Self::LlmCalled { .. } => "llm_called",
             Self::ToolStarted { .. } => "tool_started",
             Self::ToolCompleted { .. } => "tool_completed",
@@ -35,6 +39,7 @@ impl Kind {
             Self::PlanStepFailed { .. } => "plan_step_failed",
             Self::PlanStepDiscarded => "plan_step_discarded",
             Self::PlanStepsCleared { .. } => "plan_steps_cleared",
+            Self::PlanTold { .. } => "plan_told",
             Self::PlanPaused => "plan_paused",
             Self::PlanInterrupted => "plan_interrupted",
             Self::PlanResumed { .. } => "plan_resumed",
@@ -55,6 +60,7 @@ impl Event {
         let short = |text: &str| one_line(text, WIDTH);
         let detail = match &self.kind {
             Kind::UserMessageReceived { text, .. }
+            | Kind::UserMessageJoined { text }
             | Kind::AgentMessage { text, .. }
             | Kind::TurnFailed { error: text }
             | Kind::TurnStopped { reason: text }
@@ -68,6 +74,11 @@ impl Event {
             Kind::AgentMessageSent { to, text, .. } => format!("to {to}: {}", short(text)),
             Kind::RoutingDecided(decision) => decision.summary(),
             Kind::MemoryChanged { summary } => summary.clone(),
+            Kind::PromptOpened(opened) => format!("{} · {}", opened.model, opened.tier.name()),
+            Kind::PromptCompacted { tokens_before, fullness, .. } => {
+                format!("from {} to {fullness}", text::count(*tokens_before))
+            }
+            Kind::PlanTold { steps, text } => format!("{}: {}", text::list(steps), short(text)),
             Kind::LlmCalled { purpose, reply } => {
                 let took = text::duration(reply.duration_ms);
                 format!("{} · {} · {took} · {}", purpose.name(), reply.model, reply.usage)
@@ -95,6 +106,7 @@ impl Event {
             Kind::PlanStepsCleared { steps, .. } => text::list(steps),
             Kind::PlanCompleted { usage } => usage.to_string(),
             Kind::TurnStarted
+            | Kind::ModelTold(_)
             | Kind::TurnSuspended
             | Kind::TurnCompleted
             | Kind::HistoryCleared

@@ -67,17 +67,35 @@ pub fn abridge(text: &str, bytes: usize) -> Cow<'_, str> {
 
 /// Keeps both ends of `text` within `cap` bytes, around a note that tells the model so.
 pub fn shorten(text: &mut Text, cap: usize) {
-    if text.len() <= cap {
-        return;
+    if text.len() > cap {
+        let size = text.len();
+        let note = format!("shortened here to fit the model's context; the whole has {size} bytes");
+        *text = ends(text, cap, &note).into();
     }
-    let note = format!(
-        "\n[… shortened here to fit the model's context; the whole has {} bytes …]\n",
-        text.len()
-    );
-    let room = cap.saturating_sub(note.len());
+}
+
+/// The start and the end of `text` around `note`, all within `cap` bytes if the note leaves room.
+pub fn ends(text: &str, cap: usize, note: &str) -> String {
+    let note = format!("\n[… {note} …]\n");
+    let room = cap.saturating_sub(note.len()).min(text.len());
     let head = &text[..text.floor_char_boundary(room - room / 3)];
     let tail = &text[text.ceil_char_boundary(text.len() - room / 3)..];
-    *text = format!("{head}{note}{tail}").into();
+    format!("{head}{note}{tail}")
+}
+
+/// Those of `parts` that are not blank, with an empty line between them.
+pub fn paragraphs<T: AsRef<str>>(parts: impl IntoIterator<Item = T>) -> String {
+    let mut joined = String::new();
+    for part in parts.into_iter().filter(|part| !part.as_ref().trim().is_empty()) {
+        joined.push_str(if joined.is_empty() { "" } else { "\n\n" });
+        joined.push_str(part.as_ref());
+    }
+    joined
+}
+
+/// `body` under its title, or nothing if it is blank.
+pub fn titled(title: &str, body: &str) -> String {
+    if body.trim().is_empty() { String::new() } else { format!("{title}:\n{body}") }
 }
 
 /// `a, b, c`, or `none`.

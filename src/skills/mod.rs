@@ -5,8 +5,6 @@ mod skill;
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
@@ -14,7 +12,6 @@ use discovery::{Found, Search};
 pub use skill::{Skill, canonical_name};
 
 use crate::config::{Config, Permission, Project, read_text};
-use crate::protocol::text;
 use crate::ranking::Ranking;
 
 const BUILT_IN: [&str; 3] = [
@@ -22,8 +19,6 @@ const BUILT_IN: [&str; 3] = [
     include_str!("../../assets/skills/review-diff/SKILL.md"),
     include_str!("../../assets/skills/research-report/SKILL.md"),
 ];
-
-const INSTRUCTION_BYTES: usize = 32 * 1024;
 
 /// The skills as they were at one moment.
 #[derive(Debug, Clone, Default)]
@@ -179,30 +174,4 @@ impl Skills {
             ..skill.map_err(|error| error.0)?
         }))
     }
-}
-
-/// The project's `AGENTS.md`, or nothing. Cheap enough to call for every step. Blocks.
-pub fn project_instructions(config: &Config) -> String {
-    let root = &config.project.root();
-    // A link to `CLAUDE.md` is common. One to `.env` or out of the project would give away secrets.
-    let is_safe = |path: &PathBuf| {
-        path.starts_with(root)
-            && path.extension().is_some_and(|end| end.eq_ignore_ascii_case("md"))
-            && path.is_file()
-    };
-    let Some(path) = root.join("AGENTS.md").canonicalize().ok().filter(is_safe) else {
-        return String::new();
-    };
-    let mut bytes = Vec::new();
-    if let Err(error) = File::open(path)
-        .and_then(|file| file.take(INSTRUCTION_BYTES as u64 + 1).read_to_end(&mut bytes))
-    {
-        tracing::warn!("cannot read AGENTS.md: {error}");
-    }
-    let note = if bytes.len() > INSTRUCTION_BYTES {
-        "\n[AGENTS.md goes on; only its first 32 KiB are shown]"
-    } else {
-        ""
-    };
-    text::decode(&bytes).trim().replace("\r\n", "\n") + note
 }

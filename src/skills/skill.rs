@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use crate::config::{ConfigError, parse_front_matter, split_front_matter};
 use crate::plan::Graph;
-use crate::protocol::{PlanSpec, StepId, StepSpec, Text, limits, text};
+use crate::protocol::{PlanSpec, Refusal, StepId, StepSpec, Text, limits, text};
 
 const DESCRIPTION_CHARS: usize = 2048;
 const LISTED_FILES: usize = 50;
@@ -101,6 +101,11 @@ impl Skill {
         Graph::new(&skill.plan(""))
             .map_err(|error| node.get(&["steps"]).unwrap_or(&node).error("steps", error))?;
         Ok(skill)
+    }
+
+    pub fn check_open_to_models(&self) -> Result<(), Refusal> {
+        let refusal = || Refusal(format!("skill {} can only be started by the user", self.name));
+        self.for_models.then_some(()).ok_or_else(refusal)
     }
 
     /// A valid plan whose goal is `input`. It holds none of the body, so a re-run reads that anew.

@@ -6,7 +6,7 @@
 use super::{Phase, State, Turn};
 use crate::plan::Plan;
 use crate::protocol::{
-    Answer, Ask, ChainId, Choice, Event, Job, Kind, Limit, Mode, PlanHeader, PlanId, Question,
+    Answer, Ask, ChainId, Choice, Event, Job, Kind, Limit, PlanHeader, PlanId, Question,
     QuestionId, Text, ToolResult, Waiter,
 };
 use crate::tape::{Child, Entry, Tape};
@@ -25,6 +25,7 @@ impl State {
             self.apply_to_plan_index(id, event);
         }
         if let Some(id) = event.subject.turn {
+            self.move_view(id, event);
             self.apply_to_turn(id, event);
         }
         if let Some(id) = &event.subject.conversation_id {
@@ -62,12 +63,21 @@ impl State {
                     self.turns.insert(turn.id, turn);
                 }
             }
-            Kind::AgentMessageSent { to, text, reply_to, root, hops, to_conversation_id } => {
+            Kind::AgentMessageSent {
+                to,
+                text,
+                reply_to,
+                root,
+                hops,
+                to_conversation_id,
+                background,
+            } => {
                 let from = Some((subject.agent.clone(), reply_to.clone()));
                 let turn = Turn {
                     agent: to.clone(),
                     conversation_id: to_conversation_id.clone(),
                     from,
+                    background: background.clone(),
                     hops: *hops,
                     ..new_turn(event, text, root)
                 };
@@ -117,7 +127,7 @@ impl State {
                 });
                 self.reopen_plan(id);
             }
-            Kind::PlanResumed { parent: None, .. } => self.reopen_plan(id),
+            Kind::PlanResumed { parent: None, .. } | Kind::PlanTold { .. } => self.reopen_plan(id),
             Kind::PlanResumed { parent: Some(parent), .. } => {
                 self.await_again(id, parent, event);
             }
@@ -257,18 +267,9 @@ impl State {
 
 fn new_turn(event: &Event, text: &Text, root: &ChainId) -> Turn {
     Turn {
-        id: event.seq,
-        agent: event.subject.agent.clone(),
         chain_id: event.subject.chain_id.as_ref().unwrap_or(root).clone(),
-        root: root.clone(),
         conversation_id: event.subject.conversation_id.clone(),
-        text: text.clone(),
-        mode: Mode::Route,
-        from: None,
-        hops: 0,
-        phase: Phase::Queued,
-        decision: None,
-        tape: Tape::default(),
+        ..Turn::new(event.seq, event.subject.agent.clone(), root.clone(), text.clone())
     }
 }
 

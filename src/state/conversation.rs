@@ -3,9 +3,9 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::State;
+use super::{State, Turn};
 use crate::protocol::{
-    AgentName, ChatEntry, ConversationId, Event, Kind, PlanId, Refusal, Seq, Text, Usage,
+    AgentName, ChatEntry, ConversationId, Event, Fullness, Kind, PlanId, Refusal, Seq, Text, Usage,
     by_prefix, text,
 };
 
@@ -24,7 +24,15 @@ pub struct Conversation {
     /// Its lines up to this event are from format 1, and do not name it.
     #[serde(default)]
     pub unnamed: Seq,
-    /// The rolling summary of the messages between the head and `summarised`.
+    /// A compaction after this event stands for all before it, so a turn reads from here.
+    #[serde(default)]
+    pub reads_from: Seq,
+    /// The turn that began or ended last.
+    #[serde(default)]
+    pub latest_turn: Seq,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fullness: Option<Fullness>,
+    /// Format 1's summary of the messages between the head and `summarised`.
     pub summary: Text,
     pub summarised: Seq,
     /// The plan that a request to revise refers to.
@@ -42,6 +50,9 @@ impl Conversation {
             first: Seq::MAX,
             last: 0,
             unnamed: 0,
+            reads_from: 0,
+            latest_turn: 0,
+            fullness: None,
             summary: Text::default(),
             summarised: 0,
             last_plan: None,
@@ -110,8 +121,16 @@ impl State {
         let conversation = self.open_conversation(agent, id);
         conversation.extend(event.seq, event.ts, words);
         match &event.kind {
-            Kind::LlmCalled { reply, .. } => conversation.usage += reply.usage,
-            Kind::HistorySummarised { summary, through } if *through >= conversation.first => {
+            Kind::LlmCalled { reply, .. } => {
+                conversation.usage += reply.usage;
+                conversation.fullness = reply.fullness.or(conversation.fullness);
+            }
+            Kind::PromptCompacted { fullness, .. } if event.subject.turn.is_some() => {
+                conversation.fullness = Some(*fullness);
+            }
+            Kind::HistorySummarised { summary, through }
+                if *through >= conversation.first && event.subject.turn.is_none() =>
+            {
                 (conversation.summary, conversation.summarised) = (summary.clone(), *through);
             }
             Kind::PlanStarted { header, .. } if header.skill.is_none() && !header.awaited => {
@@ -122,6 +141,31 @@ impl State {
             }
             _ => {}
         }
+    }
+
+    /// Keeps to the rule by which a [`crate::tape::Transcript`] takes a turn's compaction.
+    pub(super) fn move_view(&mut self, id: Seq, event: &Event) {
+        let Some(conversation_id) = &event.subject.conversation_id else { return };
+        let Some(conversation) = self.conversations.get_mut(conversation_id) else { return };
+        let Some(turn) = self.turns.get_mut(&id) else { return };
+        match event.kind {
+            Kind::TurnStarted if turn.sees.is_none() => {
+                turn.sees = Some(conversation.reads_from..event.seq);
+            }
+            Kind::AgentMessage { interim: false, .. }
+            | Kind::TurnCompleted
+            | Kind::TurnFailed { .. }
+            | Kind::TurnStopped { .. } => {
+                if conversation.latest_turn == id && turn.tape.is_compacted() {
+                    let is_here =
+                        |turn: &&Turn| turn.conversation_id == event.subject.conversation_id;
+                    conversation.reads_from =
+                        self.turns.values().find(is_here).map_or(id, |oldest| oldest.id);
+                }
+            }
+            _ => return,
+        }
+        conversation.latest_turn = id;
     }
 
     pub fn open_conversation(

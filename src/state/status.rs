@@ -1,10 +1,13 @@
 //! A plan's status, which also depends on the skills and peers that it waits for.
 
+use std::fmt::Write;
+
 use serde::Serialize;
 
 use super::{Phase, State};
 use crate::plan::{Outcome, Plan, StepState};
 use crate::protocol::Job;
+use crate::protocol::text::one_line;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -43,6 +46,22 @@ impl State {
             None if progress.interrupted => Status::Interrupted,
             None => Status::Running,
         }
+    }
+
+    /// How a plan stands, for a model.
+    pub fn plan_line(&self, plan: &Plan) -> String {
+        let (id, goal) = (&plan.header.id, one_line(&plan.spec().goal, 120));
+        let (status, all) = (self.status(plan).name(), plan.steps().len());
+        let mut line = format!(
+            "- plan {id}, \"{goal}\": {status}, {} of {all} steps done",
+            all - plan.unsettled()
+        );
+        match (plan.count(StepState::Failed), plan.reason()) {
+            (_, Some(reason)) => _ = write!(line, "; {}", one_line(&reason, 200)),
+            (0, None) => {}
+            (failed, None) => _ = write!(line, ", {failed} failed"),
+        }
+        line
     }
 
     fn waits_for_operator(&self, plan: &Plan) -> bool {

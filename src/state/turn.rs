@@ -1,9 +1,11 @@
 //! A message that an agent has yet to answer.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use crate::protocol::{
-    AgentName, ChainId, ConversationId, Decision, Job, Mode, Seq, Subject, Text, Waiter,
+    AgentName, Background, ChainId, ConversationId, Decision, Job, Mode, Seq, Subject, Text, Waiter,
 };
 use crate::tape::Tape;
 
@@ -31,13 +33,43 @@ pub struct Turn {
     pub mode: Mode,
     /// The peer that sent the message, and where its answer goes. Absent for the operator.
     pub from: Option<(AgentName, Waiter)>,
+    #[serde(default, skip_serializing_if = "Background::is_empty")]
+    pub background: Background,
     pub hops: u32,
+    /// The events that make its view of the conversation, which is fixed when it first starts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sees: Option<Range<Seq>>,
     pub phase: Phase,
     pub decision: Option<Decision>,
     pub tape: Tape,
 }
 
 impl Turn {
+    /// The operator's message, in no conversation.
+    pub fn new(id: Seq, agent: AgentName, root: ChainId, text: Text) -> Self {
+        Self {
+            id,
+            agent,
+            chain_id: root.clone(),
+            root,
+            conversation_id: None,
+            text,
+            mode: Mode::Route,
+            from: None,
+            background: Background::default(),
+            hops: 0,
+            sees: None,
+            phase: Phase::Queued,
+            decision: None,
+            tape: Tape::default(),
+        }
+    }
+
+    /// Whether it has come as far as its reply, which the operator reads as it streams.
+    pub fn is_replying(&self) -> bool {
+        self.decision.is_some() || self.tape.opened().is_some()
+    }
+
     pub fn job(&self) -> Job {
         Job::Turn { turn: self.id }
     }

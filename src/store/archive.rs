@@ -84,6 +84,27 @@ impl Archive {
         page.read(&self.layout, &files, from_log, from_file, |entry| entry.seq)
     }
 
+    /// The events in `range` that a model's view of the conversation is made from.
+    pub fn seen_in(
+        &self,
+        conversation: &Conversation,
+        range: Range<Seq>,
+    ) -> io::Result<Vec<Event>> {
+        let Conversation { id, agent, first, .. } = conversation;
+        let range = range.start.max(*first)..range.end;
+        let page = Page { range, limit: usize::MAX, direction: Direction::Forward };
+        let parse = |line: &[u8]| serde_json::from_slice::<Event>(line).ok();
+        // Most of a busy log is steps' events, which are not worth parsing.
+        let from_log = |line: &[u8]| {
+            let text = str::from_utf8(line).ok().filter(|line| line.contains(id.as_ref()))?;
+            let may_be = text.contains("\"turn\":") || text.contains("_message");
+            may_be.then(|| parse(line))?.filter(|event| event.is_seen_in(id))
+        };
+        let from_file = |line: &[u8]| parse(line).filter(|event| event.is_seen_in(id));
+        let files = [self.layout.conversation(agent, id)];
+        page.read(&self.layout, &files, from_log, from_file, |event| event.seq)
+    }
+
     /// A page of the events of all agents, abridged, oldest first. Unknown kinds are passed over.
     pub fn events(&self, query: &EventQuery) -> io::Result<Vec<Event>> {
         let page = Page {

@@ -11,7 +11,7 @@ use crate::protocol::{AgentName, ChatEntry, ConversationId, Seq};
 
 /// The fields, at any depth of an event, that hold what someone wrote. Lines are changed as JSON, so
 /// that what a later release has added to them stays.
-const WORDS: [&str; 18] = [
+const WORDS: [&str; 19] = [
     "action",
     "arguments",
     "body",
@@ -30,6 +30,7 @@ const WORDS: [&str; 18] = [
     "request",
     "summary",
     "text",
+    "told",
 ];
 
 pub fn conversation(

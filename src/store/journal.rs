@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::disk::Disk;
 use super::projections::Projections;
-use super::{Checkpoint, Layout, Loaded, StoreError, forget, plans, space, versioned};
+use super::{Checkpoint, Layout, Loaded, StoreError, forget, outputs, plans, space, versioned};
 use crate::protocol::{Event, Kind, PlanHeader, PlanSpec, Seq};
 use crate::state::State;
 
@@ -105,6 +105,9 @@ impl<D: Disk> Journal<D> {
         let mut removed_plans = Vec::new();
         for event in events.iter().map(Borrow::borrow) {
             self.projections.add(event);
+            if let Some(dir) = outputs::freed_by(&self.layout, event) {
+                self.disk.remove(&dir).map_err(StoreError::io(&dir))?;
+            }
             let subject = &event.subject;
             match (&event.kind, &subject.plan_id, &subject.conversation_id) {
                 (Kind::PlanAborted { .. } | Kind::PlanPruned, Some(id), _) => {

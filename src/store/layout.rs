@@ -50,6 +50,10 @@ impl Layout {
         self.state_dir().join("blobs")
     }
 
+    pub(super) fn outputs_dir(&self, shelf: &str) -> PathBuf {
+        self.dir().join("outputs").join(shelf)
+    }
+
     pub(super) fn agents_dir(&self) -> PathBuf {
         self.dir().join("agents")
     }

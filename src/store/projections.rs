@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use super::disk::Disk;
 use super::{Layout, StoreError, versioned};
-use crate::protocol::{AgentName, ConversationId, Event, Kind, Purpose, Seq};
+use crate::protocol::{AgentName, ConversationId, Event, Kind, Seq};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Projection {
@@ -78,11 +78,12 @@ impl Projections {
         for (agent, entry) in chat.filter(|(_, entry)| entry.conversation_id.is_some()) {
             self.push(Projection::History(agent.clone()), &entry);
         }
-        if let Some(id) = event.subject.conversation_id.as_ref().filter(|_| is_on_tape(event)) {
-            self.push(Projection::Conversation(event.subject.agent.clone(), id.clone()), event);
-        }
-        if let Kind::AgentMessageSent { to, to_conversation_id: Some(id), .. } = &event.kind {
-            self.push(Projection::Conversation(to.clone(), id.clone()), event);
+        let (agent, conversation) = match &event.kind {
+            Kind::AgentMessageSent { to, to_conversation_id, .. } => (to, to_conversation_id),
+            _ => (&event.subject.agent, &event.subject.conversation_id),
+        };
+        if let Some(id) = conversation.as_ref().filter(|id| event.is_seen_in(id)) {
+            self.push(Projection::Conversation(agent.clone(), id.clone()), &event.as_seen());
         }
     }
 
@@ -105,24 +106,5 @@ impl Projections {
             let path = file.path(&self.layout);
             disk.sync(&path).map_err(StoreError::io(&path))
         })
-    }
-}
-
-/// Whether `event` opens or ends a turn, or is on its tape for a model to see.
-fn is_on_tape(event: &Event) -> bool {
-    match &event.kind {
-        Kind::UserMessageReceived { .. } => true,
-        Kind::LlmCalled { purpose: Purpose::Reply, .. }
-        | Kind::ToolStarted { .. }
-        | Kind::ToolCompleted { .. }
-        | Kind::QuestionAsked { .. }
-        | Kind::QuestionAnswered { .. }
-        | Kind::AgentMessageSent { .. }
-        | Kind::ChainTimeout { .. }
-        | Kind::AgentMessage { .. }
-        | Kind::TurnCompleted
-        | Kind::TurnFailed { .. }
-        | Kind::TurnStopped { .. } => event.subject.turn.is_some(),
-        _ => false,
     }
 }

@@ -26,7 +26,8 @@ pub fn free_space(layout: &Layout, wanted: impl Fn(&Plan) -> bool) -> Result<usi
     for dir in &spare {
         // Without its snapshot a plan is gone for every reader, so a crash leaves no half of one.
         let removed = disk.remove(&dir.join(plans::SNAPSHOT)).and_then(|()| disk.remove(dir));
-        removed.map_err(StoreError::io(dir))?;
+        let outputs = layout.outputs_dir(&dir.file_name().unwrap_or_default().to_string_lossy());
+        removed.and_then(|()| disk.remove(&outputs)).map_err(StoreError::io(dir))?;
     }
     sweep(&mut disk, layout, []).map_err(StoreError::io(&layout.blobs_dir()))?;
     Ok(spare.len())

@@ -1,15 +1,20 @@
 //! Where a job stands. A new worker folds the stored tape, and a running one adds what it records,
 //! so both come to the same next move.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use serde_json::Value;
 
 use super::{Child, Entry, Tape};
 use crate::protocol::{
-    Answer, FileVersion, Finish, Message, ModelReply, Purpose, Text, ToolCall, ToolResult,
+    Answer, FileVersion, Finish, Known, Message, ModelReply, Opened, Purpose, Text, Told, ToolCall,
+    ToolResult,
 };
+
+/// The tool with which a step fails itself. The action of its intent is the reason.
+pub const GIVE_UP: &str = "give_up";
 
 /// The settings that stop a loop.
 #[derive(Debug, Clone, Copy)]
@@ -38,52 +43,89 @@ pub enum Stage {
         side_effects: bool,
     },
     Answered(Answer),
-    /// It was handed to a skill, which may have answered.
-    Handed(Option<ToolResult>),
+    /// It was handed to a plan or a peer, which may have answered.
+    Handed(Child, Option<ToolResult>),
 }
 
 /// Why the loop cannot go on until the operator revives it.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Halt {
     BadReply(&'static str),
+    GaveUp(Text),
     Repeated(ToolCall),
     OutOfRounds(usize),
 }
 
-/// The same for calls that differ only in spacing or the order of their arguments.
-type Identity = (String, String);
+/// The same for calls with equal results that differ only in spacing or the order of arguments.
+type Identity = u64;
 
 #[derive(Debug, Clone, Default)]
 pub struct Fold {
+    opened: Option<Opened>,
     messages: Vec<Message>,
+    is_compacted: bool,
+    has_begun: bool,
+    known: Known,
+    versions: Arc<BTreeMap<String, String>>,
+    said: Vec<Text>,
+    /// How many of those the model has been given.
+    heard: usize,
+    requests: Vec<Text>,
     /// The last reply's calls that have no result. `stage` is that of the first.
     calls: VecDeque<ToolCall>,
     stage: Stage,
-    /// The last reply, if it made no call: its text, or what is wrong with it.
-    ending: Option<Result<Text, &'static str>>,
+    /// The children of `calls`, in their order.
+    handed: VecDeque<(Child, Option<ToolResult>)>,
+    /// The last reply's calls that have a result.
+    round: Vec<(ToolCall, ToolResult)>,
+    unposted: Option<Text>,
+    /// How the loop ends once no call is left.
+    ending: Option<Result<Text, Halt>>,
+    /// A summary that was paid for, and is in no compaction yet.
+    summary: Option<Text>,
+    used: BTreeSet<String>,
     rounds: usize,
     repeats: HashMap<Identity, usize>,
-    /// The call whose result is the last entry.
+    /// The call whose result is the last move.
     latest: Option<(Identity, ToolCall)>,
     routing: Vec<(Purpose, ModelReply)>,
     children: Vec<(Child, Option<ToolResult>)>,
     is_revived: bool,
     posted: usize,
-    versions: Arc<BTreeMap<String, String>>,
+    remembered: usize,
 }
 
 impl Fold {
     pub fn of(tape: &Tape) -> Self {
-        let mut fold = Self::default();
-        tape.entries().iter().cloned().for_each(|entry| fold.add(entry));
-        fold
+        Self::default().with(tape.entries().iter().cloned())
+    }
+
+    /// Of a job that makes this one call, which no model asked for.
+    pub fn of_call(call: ToolCall, tape: &Tape) -> Self {
+        Self { calls: [call].into(), ..Self::default() }.with(tape.entries().iter().cloned())
+    }
+
+    pub(super) fn with(mut self, entries: impl Iterator<Item = Entry>) -> Self {
+        entries.for_each(|entry| self.add(entry));
+        self
     }
 
     pub fn add(&mut self, entry: Entry) {
+        if let Entry::Said { text } = entry {
+            return self.said.push(text);
+        }
         let latest = self.latest.take();
         self.is_revived = matches!(entry, Entry::Revived);
         match entry {
+            Entry::Said { .. } => {}
+            Entry::Opened(opened) => self.opened = Some(opened.following(self.opened.as_ref())),
+            Entry::Told(told) => self.told(*told),
+            Entry::Compacted { messages } => {
+                (self.messages, self.is_compacted, self.summary) = (messages, true, None);
+                self.known.clear();
+            }
             Entry::Reply { purpose: Purpose::Reply | Purpose::Step, reply } => self.reply(reply),
+            Entry::Reply { purpose: Purpose::Summary, reply } => self.summary = Some(reply.text),
             Entry::Reply { purpose, reply } => self.routing.push((purpose, *reply)),
             Entry::Intent { tool, action, side_effects, .. } => {
                 self.stage = Stage::Begun { tool, action, side_effects };
@@ -93,8 +135,9 @@ impl Fold {
             Entry::Child { child, result } if self.calls.is_empty() => {
                 self.children.push((child, result));
             }
-            Entry::Child { result, .. } => self.stage = Stage::Handed(result),
-            Entry::Posted => self.posted += 1,
+            Entry::Child { child, result } => self.handed.push_back((child, result)),
+            Entry::Posted => (self.posted, self.unposted) = (self.posted + 1, None),
+            Entry::Remembered => self.remembered += 1,
             Entry::Revived => {
                 self.ending.take_if(|ending| ending.is_err());
                 self.rounds = 0;
@@ -105,40 +148,75 @@ impl Fold {
         }
     }
 
-    fn reply(&mut self, reply: Box<ModelReply>) {
-        (self.calls, self.stage) = (VecDeque::new(), Stage::New);
-        self.ending = match reply.finish {
-            Finish::Length => {
-                Some(Err("the model ran out of output tokens, so its reply is truncated"))
-            }
-            Finish::Filtered => {
-                Some(Err("the provider withheld the reply with its content filter"))
-            }
-            Finish::Stop if !reply.tool_calls.is_empty() => {
-                self.calls.extend(reply.tool_calls.iter().cloned());
-                self.messages.push(Message::Assistant(reply));
-                None
-            }
-            Finish::Stop if reply.text.trim().is_empty() => {
-                Some(Err("the model returned an empty reply"))
-            }
-            Finish::Stop => Some(Ok(reply.text)),
-        };
+    fn told(&mut self, Told { recalled, text, parts, versions, known, heard }: Told) {
+        let is_first = !std::mem::replace(&mut self.has_begun, true);
+        if heard > 0 || is_first {
+            self.requests.push(text.clone());
+        }
+        if heard > 0 {
+            self.heard = self.said.len().min(self.heard + heard);
+            self.round.clear();
+            self.rounds = 0;
+        }
+        (self.ending, self.summary) = (None, None);
+        let texts = [recalled, text].into_iter().filter(|text| !text.is_empty());
+        self.messages.extend(texts.map(Message::User));
+        self.messages.extend(parts.into_iter().map(Message::Media));
+        self.known.extend(known);
+        versions.into_iter().for_each(|version| self.see(version));
     }
 
-    fn result(&mut self, ToolResult { output, is_error, parts, version }: ToolResult) {
-        if let Some(FileVersion { path, fingerprint }) = version {
-            Arc::make_mut(&mut self.versions).insert(path, fingerprint);
-        }
+    fn reply(&mut self, reply: Box<ModelReply>) {
+        (self.calls, self.handed, self.stage) = (VecDeque::new(), VecDeque::new(), Stage::New);
+        (self.round, self.unposted, self.summary) = (Vec::new(), None, None);
+        self.has_begun = true;
+        let has_text = !reply.text.trim().is_empty();
+        let fault = match reply.finish {
+            Finish::Length => "the model ran out of output tokens, so its reply is truncated",
+            Finish::Filtered => "the provider withheld the reply with its content filter",
+            Finish::Stop if reply.tool_calls.is_empty() && !has_text => {
+                "the model returned an empty reply"
+            }
+            Finish::Stop => {
+                self.calls.extend(reply.tool_calls.iter().cloned());
+                self.ending = self.calls.is_empty().then_some(Ok(reply.text.clone()));
+                self.unposted = (has_text && !self.calls.is_empty()).then(|| reply.text.clone());
+                return self.messages.push(Message::Assistant(reply));
+            }
+        };
+        self.ending = Some(Err(Halt::BadReply(fault)));
+    }
+
+    fn result(&mut self, result: ToolResult) {
         let Some(call) = self.calls.pop_front() else { return };
+        self.handed.pop_front();
+        if let Stage::Begun { tool, action, .. } = std::mem::take(&mut self.stage)
+            && tool == GIVE_UP
+        {
+            self.ending = Some(Err(Halt::GaveUp(action)));
+        }
+        let ToolResult { output, is_error, parts, version } = result.clone();
         let output = if is_error { format!("Error: {output}").into() } else { output };
         self.messages.push(Message::Tool { call_id: call.id.clone(), output });
         self.messages.extend(parts.into_iter().map(Message::Media));
-        self.stage = Stage::New;
+        version.into_iter().for_each(|version| self.see(version));
+        self.used.extend((!is_error).then(|| call.name.clone()));
         self.rounds += usize::from(self.calls.is_empty());
-        let identity = identity(&call);
-        *self.repeats.entry(identity.clone()).or_default() += 1;
-        self.latest = Some((identity, call));
+        let identity = identity(&call, &result);
+        *self.repeats.entry(identity).or_default() += 1;
+        self.latest = Some((identity, call.clone()));
+        self.round.push((call, result));
+    }
+
+    fn see(&mut self, FileVersion { path, fingerprint }: FileVersion) {
+        Arc::make_mut(&mut self.versions).insert(path, fingerprint);
+    }
+
+    /// Takes in files that the model saw before this job's own tape began.
+    pub fn inherit(&mut self, versions: impl IntoIterator<Item = FileVersion>) {
+        for FileVersion { path, fingerprint } in versions {
+            Arc::make_mut(&mut self.versions).entry(path).or_insert(fingerprint);
+        }
     }
 
     /// The next move of the loop of model calls and tool calls.
@@ -148,9 +226,14 @@ impl Fold {
             return Next::Halt(Halt::Repeated(call.clone()));
         }
         match (self.calls.front(), &self.ending) {
-            (Some(call), _) => Next::Tool(call.clone(), self.stage.clone()),
+            (Some(call), _) => {
+                let handed = self.handed.front().cloned();
+                let handed = handed.map(|(child, result)| Stage::Handed(child, result));
+                Next::Tool(call.clone(), handed.unwrap_or_else(|| self.stage.clone()))
+            }
+            (None, _) if !self.unread().is_empty() => Next::Model,
             (None, Some(Ok(text))) => Next::Done(text.clone()),
-            (None, Some(Err(fault))) => Next::Halt(Halt::BadReply(fault)),
+            (None, Some(Err(halt))) => Next::Halt(halt.clone()),
             (None, None) if self.rounds >= rules.max_rounds => {
                 Next::Halt(Halt::OutOfRounds(self.rounds))
             }
@@ -158,9 +241,76 @@ impl Fold {
         }
     }
 
-    /// What the model has said and been given since its opening prompt.
+    pub fn opened(&self) -> Option<&Opened> {
+        self.opened.as_ref()
+    }
+
+    /// What the model has said and been given in this job. Once [`Self::is_compacted`], they stand
+    /// for what came before the job too.
     pub fn messages(&self) -> &[Message] {
         &self.messages
+    }
+
+    /// Whether the model has been told anything, or has replied.
+    pub fn has_begun(&self) -> bool {
+        self.has_begun
+    }
+
+    pub fn is_compacted(&self) -> bool {
+        self.is_compacted
+    }
+
+    /// What those messages have told it.
+    pub fn known(&self) -> &Known {
+        &self.known
+    }
+
+    /// The fingerprint of each file as the model last saw it, by its path.
+    pub fn versions(&self) -> &Arc<BTreeMap<String, String>> {
+        &self.versions
+    }
+
+    /// All that the operator has said to the job while it worked.
+    pub fn said(&self) -> &[Text] {
+        &self.said
+    }
+
+    pub fn unread(&self) -> &[Text] {
+        &self.said[self.heard..]
+    }
+
+    /// The messages that say what the job is to do, which no summary may stand in for.
+    pub fn requests(&self) -> &[Text] {
+        &self.requests
+    }
+
+    /// The last reply's calls that have no result.
+    pub fn calls(&self) -> &VecDeque<ToolCall> {
+        &self.calls
+    }
+
+    /// The last reply's calls that have one, unless the operator has been heard since.
+    pub fn round(&self) -> &[(ToolCall, ToolResult)] {
+        &self.round
+    }
+
+    /// What the last reply said beside its calls, if that is not in the chat yet.
+    pub fn unposted(&self) -> Option<&Text> {
+        self.unposted.as_ref()
+    }
+
+    pub fn summary(&self) -> Option<&Text> {
+        self.summary.as_ref()
+    }
+
+    /// Whether a call of this tool has succeeded.
+    pub fn has_used(&self, tool: &str) -> bool {
+        self.used.contains(tool)
+    }
+
+    /// Whether any call has had a result.
+    pub fn has_results(&self) -> bool {
+        !self.repeats.is_empty()
     }
 
     /// The replies that the router has had for `purpose`.
@@ -178,21 +328,23 @@ impl Fold {
         self.is_revived
     }
 
-    /// The fingerprint of each file as the model last saw it, by its path.
-    pub fn versions(&self) -> &Arc<BTreeMap<String, String>> {
-        &self.versions
-    }
-
-    /// How many lines the job has posted to the chat.
+    /// How many lines the job has posted to the chat. Format 1 counts those on memories here too.
     pub fn posted(&self) -> usize {
         self.posted
     }
+
+    pub fn remembered(&self) -> usize {
+        self.remembered
+    }
 }
 
-fn identity(call: &ToolCall) -> Identity {
+fn identity(call: &ToolCall, result: &ToolResult) -> Identity {
     let arguments = serde_json::from_str(&call.arguments).map(|mut arguments: Value| {
         arguments.sort_all_objects();
         arguments.to_string()
     });
-    (call.name.clone(), arguments.unwrap_or_else(|_| call.arguments.to_string()))
+    let mut hasher = DefaultHasher::new();
+    (&call.name, arguments.as_deref().unwrap_or(&call.arguments), &result.output).hash(&mut hasher);
+    result.parts.iter().for_each(|part| part.data.hash(&mut hasher));
+    hasher.finish()
 }

@@ -4,20 +4,33 @@
 mod fold;
 #[cfg(test)]
 mod tests;
+mod transcript;
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-pub use fold::{Fold, Halt, Next, Rules, Stage};
+pub use fold::{Fold, GIVE_UP, Halt, Next, Rules, Stage};
+pub use transcript::{Transcript, aside};
 
 use crate::protocol::{
-    AgentName, Answer, Kind, ModelReply, PlanId, ProcessGroup, Purpose, Text, ToolResult,
+    AgentName, Answer, Kind, Message, ModelReply, Opened, PlanId, ProcessGroup, Purpose, Text,
+    Told, ToolResult,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "entry", rename_all = "snake_case")]
 pub enum Entry {
+    Opened(Box<Opened>),
+    /// The operator's words, which are unread until a `Told` holds them.
+    Said {
+        text: Text,
+    },
+    Told(Box<Told>),
+    /// These take the place of every message after the opening.
+    Compacted {
+        messages: Vec<Message>,
+    },
     Reply {
         purpose: Purpose,
         #[serde(flatten)]
@@ -40,9 +53,14 @@ pub enum Entry {
     /// The operator's answer to a question of this job.
     Answer(Answer),
     /// Work that this job started, and what came back.
-    Child { child: Child, result: Option<ToolResult> },
+    Child {
+        child: Child,
+        result: Option<ToolResult>,
+    },
     /// A line was posted to the chat.
     Posted,
+    /// A line on a memory was posted.
+    Remembered,
     /// The job failed or was braked here, and the operator told it to go on.
     Revived,
 }
@@ -77,15 +95,22 @@ impl Entry {
                 side_effects: *side_effects,
                 process: process.clone(),
             },
-            Kind::ToolCompleted { tool, result, duration_ms } => Self::Result {
-                tool: tool.clone(),
-                result: result.clone(),
-                duration_ms: *duration_ms,
-            },
+            Kind::ToolCompleted { tool, result, duration_ms, shown } => {
+                let output = shown.as_ref().unwrap_or(&result.output).clone();
+                let result = ToolResult { output, ..result.clone() };
+                Self::Result { tool: tool.clone(), result, duration_ms: *duration_ms }
+            }
+            Kind::PromptOpened(opened) => Self::Opened(opened.clone()),
+            Kind::UserMessageJoined { text } => Self::Said { text: text.clone() },
+            Kind::ModelTold(told) => Self::Told(told.clone()),
+            Kind::PromptCompacted { messages, .. } => {
+                Self::Compacted { messages: messages.clone() }
+            }
             Kind::AgentMessageSent { to, .. } => {
                 Self::Child { child: Child::Agent(to.clone()), result: None }
             }
-            Kind::MemoryChanged { .. } | Kind::AgentMessage { interim: true, .. } => Self::Posted,
+            Kind::MemoryChanged { .. } => Self::Remembered,
+            Kind::AgentMessage { interim: true, .. } => Self::Posted,
             _ => return None,
         })
     }
@@ -144,9 +169,44 @@ impl Tape {
         })
     }
 
+    /// The operator can speak at any moment.
+    fn last_move(&self) -> Option<&Entry> {
+        self.0.iter().rfind(|entry| !matches!(entry, Entry::Said { .. }))
+    }
+
+    /// What the job's calls begin with now.
+    pub fn opened(&self) -> Option<&Opened> {
+        self.0.iter().rev().find_map(|entry| match entry {
+            Entry::Opened(opened) => Some(&**opened),
+            _ => None,
+        })
+    }
+
+    pub fn is_compacted(&self) -> bool {
+        self.0.iter().any(|entry| matches!(entry, Entry::Compacted { .. }))
+    }
+
+    pub fn has_called_tools(&self) -> bool {
+        self.0.iter().any(|entry| match entry {
+            Entry::Reply { reply, .. } => !reply.tool_calls.is_empty(),
+            _ => false,
+        })
+    }
+
+    /// The operator's words, each with whether the model has been given it.
+    pub fn said(&self) -> impl Iterator<Item = (&Text, bool)> {
+        let heard = |entry: &Entry| if let Entry::Told(told) = entry { told.heard } else { 0 };
+        let heard: usize = self.0.iter().map(heard).sum();
+        let said = self.0.iter().filter_map(|entry| match entry {
+            Entry::Said { text } => Some(text),
+            _ => None,
+        });
+        said.enumerate().map(move |(at, text)| (text, at < heard))
+    }
+
     /// The tool that has begun and not ended, and its action.
     pub fn current_tool(&self) -> Option<(&str, &str)> {
-        match self.0.last() {
+        match self.last_move() {
             Some(Entry::Intent { tool, action, .. }) => Some((tool, action)),
             _ => None,
         }
@@ -154,7 +214,7 @@ impl Tape {
 
     /// The processes of a command that has begun and not ended.
     pub fn current_process(&self) -> Option<&ProcessGroup> {
-        match self.0.last() {
+        match self.last_move() {
             Some(Entry::Intent { process, .. }) => process.as_ref(),
             _ => None,
         }
@@ -165,12 +225,18 @@ impl Tape {
         let mut texts = Vec::new();
         for entry in &mut self.0 {
             match entry {
-                Entry::Reply { reply, .. } => {
-                    texts.extend([&mut reply.text, &mut reply.reasoning]);
-                    texts.extend(reply.tool_calls.iter_mut().map(|call| &mut call.arguments));
-                }
+                Entry::Reply { reply, .. } => texts.extend(reply.texts()),
                 Entry::Result { result, .. } | Entry::Child { result: Some(result), .. } => {
                     texts.push(&mut result.output);
+                    texts.extend(result.parts.iter_mut().map(|part| &mut part.data));
+                }
+                Entry::Said { text } => texts.push(text),
+                Entry::Told(told) => {
+                    texts.push(&mut told.text);
+                    texts.extend(told.parts.iter_mut().map(|part| &mut part.data));
+                }
+                Entry::Compacted { messages } => {
+                    texts.extend(messages.iter_mut().flat_map(Message::texts));
                 }
                 _ => {}
             }

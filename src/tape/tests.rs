@@ -62,7 +62,7 @@ fn each_call_goes_on_from_its_own_stage_whatever_else_is_on_the_tape() {
     assert_eq!(moves, expected);
     assert!(matches!(
         fold.messages(),
-        [Message::Assistant(_), Message::Tool { call_id: a, .. }, Message::Tool { call_id: b, .. }]
+        [Message::Assistant(_), Message::Tool { call_id: a, .. }, Message::Tool { call_id: b, .. }, Message::Assistant(_)]
             if a == "1" && b == "2"
     ));
     assert_eq!((fold.routing(Purpose::Classify).count(), fold.posted()), (1, 1));

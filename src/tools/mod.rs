@@ -22,7 +22,7 @@ use std::time::Duration;
 use futures_util::TryFutureExt;
 use futures_util::future::BoxFuture;
 
-pub use files::{attachments, operator_attachments, project_files, typed_names};
+pub use files::{Attached, attachments, operator_attachments, project_files, typed_names};
 pub use mcp::PREFIX as MCP_PREFIX;
 pub use mend::mended;
 pub use pool::Pool;

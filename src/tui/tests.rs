@@ -112,12 +112,21 @@ fn history() -> History {
     history.start_plan("abc1", spec(PLAN));
     history.run_step("abc1", 0, "SQLite is a server.");
     let steps = vec!["sqlite".parse().unwrap()];
-    history.on_step("abc1", 0, Kind::PlanStepsCleared { steps, edit: None, output: None });
+    history.on_step(
+        "abc1",
+        0,
+        Kind::PlanStepsCleared { told: None, steps, edit: None, output: None },
+    );
     let (tool, action) = (String::from("shell"), "sqlite3 --version".into());
     for kind in [
         Kind::PlanStepStarted,
         Kind::ToolStarted { tool: tool.clone(), action, side_effects: true, process: None },
-        Kind::ToolCompleted { tool, result: ToolResult::ok("3.50.4"), duration_ms: 12 },
+        Kind::ToolCompleted {
+            shown: None,
+            tool,
+            result: ToolResult::ok("3.50.4"),
+            duration_ms: 12,
+        },
         replied("SQLite is a file."),
         completed("SQLite is a file."),
     ] {

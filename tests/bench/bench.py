@@ -12,6 +12,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import agent
 import console
 import scale
 from rig import HERE, Rig, Sample, peak_mib
@@ -73,6 +74,12 @@ SUITES: dict[str, Cases] = {
     },
     "flight": {"100 plans": scale.in_flight},
     "ceiling": {f"{n} wide": partial(scale.ceiling, width=n) for n in (1000, 5000, 9999)},
+    "agent": {
+        "calls": agent.before_work,
+        "prefix": agent.prefix,
+        "long step": partial(agent.long_step, kills=False),
+        "killed": partial(agent.long_step, kills=True),
+    },
     "console": {"idle": console.idle, "busy": console.busy},
 }
 

@@ -6,6 +6,7 @@
 mod agents;
 #[cfg(feature = "builtin-model")]
 mod builtin;
+mod capable;
 mod config;
 mod console;
 mod conversations;

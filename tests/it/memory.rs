@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 use serde_json::Value;
 
 use crate::support::routing::{self, Route};
-use crate::support::{Model, Project, Reply, Request};
+use crate::support::{Model, Project, Reply};
 
 fn model() -> Model {
     let route = |message: &str| match message.split_once(": ") {
@@ -153,29 +153,6 @@ fn a_name_in_both_layers_is_not_removed_by_guess() {
     project.run(&["memory", "rm", "tone", "--layer", "shared"]).success();
     project.run(&["memory", "show", "tone"]).success().stdout_has("Casual");
     project.run(&["memory", "show", "other"]).exits(2).stderr_has("the memories are: tone");
-}
-
-#[test]
-fn a_long_conversation_is_seen_as_head_summary_and_tail() {
-    let is_reply = |request: &Request| request.user().starts_with("turn-");
-    let model = routing::model(
-        |_| Route::chitchat(),
-        move |request| Reply::text(if is_reply(request) { "Go on." } else { "THE GIST" }),
-    );
-    let project = Project::new(&model);
-    project.config("chat: {compaction: {head_size: 2, tail_size: 2}}");
-    for number in 1..=20 {
-        project.run(&["run", &format!("turn-{number:02}")]).success();
-    }
-    let last = model.wait_for(|request| request.user() == "turn-20").text();
-    for (part, is_seen) in
-        [("turn-01", true), ("turn-05", false), ("THE GIST", true), ("turn-19", true)]
-    {
-        assert_eq!(last.contains(part), is_seen, "{part} in {last}");
-    }
-    let summarises = |request: &Request| request.schema().is_none() && !is_reply(request);
-    assert_eq!(model.count(|request| summarises(request) && request.contains("turn-05")), 1);
-    assert_eq!(project.read(".reyn/agents/default/history.jsonl").matches("turn-").count(), 20);
 }
 
 #[test]

@@ -204,7 +204,7 @@ fn a_fresh_lookup_is_researched_and_told_to_cite() {
     );
     with_search(&model).run(&["run", "any news?"]).success().stdout_has("https://example.org/");
     let last = model.requests().pop().unwrap();
-    assert!(last.system().contains("cite") && last.tools() == ["web_search", "web_fetch"]);
+    assert!(last.user().contains("cite") && last.tools() == ["web_search", "web_fetch"]);
 }
 
 /// The model's server stands in for a search service too.
@@ -265,7 +265,8 @@ fn an_earlier_file_does_not_stand_in_for_a_mistyped_one() {
     let project = Project::new(&model);
     project.write("old.md", "the content").run(&["run", "see @old.md"]).success();
     project.run(&["run", "see @nwe.md"]).success();
-    assert!(!model.requests().pop().unwrap().contains("the content"));
+    let last = model.requests().pop().unwrap();
+    assert!(!last.user().contains("the content") && last.user().matches("nwe.md").count() == 2);
 }
 
 #[test]

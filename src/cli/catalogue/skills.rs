@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 use super::{Failure, Output, table, to_yaml, warn};
 use crate::agents::Roster;
 use crate::config::{Config, cannot};
-use crate::engine::engine_tools;
-use crate::protocol::{AgentName, text};
+use crate::engine::own_tools;
+use crate::protocol::{AgentName, Tier, text};
 use crate::skills::{Catalogue, Skill, Skills};
 use crate::tools;
 
@@ -66,7 +66,8 @@ impl Action {
 
 /// An MCP server's tools are known only once it runs, so those are checked at launch.
 fn unknown_tools(catalogue: &Catalogue) -> Vec<String> {
-    let known: Vec<_> = tools::built_in().chain(engine_tools()).map(|tool| tool.name).collect();
+    let known: Vec<_> =
+        tools::built_in().chain(own_tools::for_steps(Tier::Small)).map(|tool| tool.name).collect();
     let fault = |skill: &Arc<Skill>| {
         let mut named = skill.plan("").steps.into_iter().flat_map(|step| step.tools);
         let tool =

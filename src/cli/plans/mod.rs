@@ -62,6 +62,15 @@ pub enum Action {
         #[arg(long)]
         preview: bool,
     },
+    /// Give words to a step's model, or to those of all unfinished and failed steps
+    #[command(allow_missing_positional = true)]
+    Tell {
+        id: String,
+        /// A completed one goes on from its old calls, and its dependents run again
+        step: Option<String>,
+        /// In quotes, or - to read standard input
+        text: String,
+    },
     /// Change a step and run it again, or replace its output and run its dependents again
     Edit {
         id: String,
@@ -138,6 +147,9 @@ impl Action {
                 again(id, vec![step], Scope::From)
             }
             Self::Retry { id, steps, .. } => again(id, steps, Scope::Only),
+            Self::Tell { id, step, text } => {
+                Command::Tell { plan: id, step, text: Message { words: vec![text] }.read()? }
+            }
             Self::Edit { id, step, change } => {
                 Command::Rerun { plan: id, steps: vec![step], rerun: change.read()? }
             }

@@ -83,6 +83,7 @@ impl Admission {
         let is_named = occasion == Occasion::Named;
         let mut flags = match saved.clone() {
             None => self.own.config.launch.flags.clone(),
+            Some(saved) if self.is_for_model => saved,
             Some(saved) if is_named || (occasion == Occasion::Recovery && is_interrupted) => {
                 self.replacing(saved, held.is_some())
             }

@@ -20,6 +20,7 @@ use crate::protocol::{
     Question, Refusal, Rerun, Text, by_prefix, limits,
 };
 use crate::store::Archive;
+use crate::tools;
 
 #[derive(Clone)]
 pub struct Admission {
@@ -27,6 +28,8 @@ pub struct Admission {
     pub role: Role,
     /// What the client's own new work runs with.
     pub own: Arc<Context>,
+    /// The client is a model's tool, whose flags are not the operator's choice for other work.
+    pub is_for_model: bool,
 }
 
 type Admitted = Result<Order<Context>, Refusal>;
@@ -58,6 +61,13 @@ impl Admission {
             Command::Resume { plan } => self.control(&plan, Control::Resume).await?,
             Command::Rerun { plan, steps, rerun } => {
                 self.control(&plan, Control::Rerun { steps, rerun }).await?
+            }
+            Command::Tell { plan, step, text } => {
+                check_size(&text)?;
+                if text.trim().is_empty() {
+                    return Err(Refusal("there is nothing to tell; give some words".to_owned()));
+                }
+                self.control(&plan, Control::Tell { step, text }).await?
             }
             Command::Pause { plan } => {
                 plain(Action::Control(self.id(&plan).await?, Control::Pause))
@@ -116,22 +126,20 @@ impl Admission {
     }
 
     async fn send(&self, to: Addressee, text: Text, mode: Mode) -> Admitted {
-        if text.len() > limits::MESSAGE_BYTES {
-            let limit = limits::MESSAGE_BYTES / limits::MIB;
-            return Err(Refusal(format!("the message is over the limit of {limit} MiB")));
-        }
+        check_size(&text)?;
         match &mode {
             Mode::Skill(name) if self.role != Role::Console => {
                 let (own, agent, name) = (self.own.clone(), to.agent.clone(), name.clone());
                 blocking(move || own.skill(&agent, &name)).await?;
             }
-            Mode::Route | Mode::Plan if text.trim().is_empty() => {
+            Mode::Route | Mode::Plan | Mode::Command if text.trim().is_empty() => {
                 return Err(Refusal("the message is empty".to_owned()));
             }
             _ => {}
         }
         let (Addressee { agent, conversation }, root) = (to, self.new_chain().await?);
-        let action = Action::Send { root: root.clone(), agent, conversation, text, mode };
+        let joins = self.role == Role::Console && mode == Mode::Route;
+        let action = Action::Send { root: root.clone(), agent, conversation, text, mode, joins };
         self.waking(action, root, (self.own.clone(), BTreeSet::new()))
     }
 
@@ -143,8 +151,14 @@ impl Admission {
             conversation_id: to.conversation,
             ..self.own.new_header(to.agent, root.clone())
         };
+        let (config, goal) = (self.own.config.clone(), spec.goal.clone());
+        let notices = blocking(move || tools::attachments(&config, &goal).notices).await;
         let plan = Plan::new(header, spec).map_err(|invalid| Refusal(invalid.0))?;
-        self.waking(Action::RunPlan(Box::new(plan)), root, (self.own.clone(), BTreeSet::new()))
+        self.waking(
+            Action::RunPlan(Box::new(plan)),
+            root,
+            (self.own.clone(), notices.into_iter().collect()),
+        )
     }
 
     async fn id(&self, prefix: &str) -> Result<PlanId, Refusal> {
@@ -235,6 +249,12 @@ impl Admission {
         let note = notes.into_iter().collect::<Vec<_>>().join("\n");
         Ok(Order { action: Action::Recover, contexts, note })
     }
+}
+
+fn check_size(text: &str) -> Result<(), Refusal> {
+    let limit = limits::MESSAGE_BYTES / limits::MIB;
+    let refusal = || Refusal(format!("the message is over the limit of {limit} MiB"));
+    (text.len() <= limits::MESSAGE_BYTES).then_some(()).ok_or_else(refusal)
 }
 
 /// A plan that is in a newer format, or cannot be opened now, may be unfinished. Blocks.

@@ -35,6 +35,7 @@ impl<C: AsRef<Terms>> Coordinator<C> {
             Control::Rerun { steps, rerun } => {
                 self.rerun(id, &steps, rerun).map(|()| Done::waking(header.root))
             }
+            Control::Tell { step, text } => self.tell(id, step.as_deref(), text),
             Control::Pause => self.pause(id).map(|()| Done::default()),
             Control::DiscardStep { step, wakes } => {
                 let terms = contexts.get(&header.root).map(|context| (**context).as_ref());
@@ -96,7 +97,10 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         let whole = Subject::plan(&plan.header);
         // A plan is often paused so that several of its steps can be changed.
         let keeps_pause = edit.is_some() || output.is_some() || self.state.waits_at_limit(id);
-        self.record(plan.subject(first), Kind::PlanStepsCleared { steps, edit, output });
+        self.record(
+            plan.subject(first),
+            Kind::PlanStepsCleared { steps, edit, output, told: None },
+        );
         let progress = self.state.plans[id].progress();
         let revive = progress.paused && !keeps_pause;
         if revive || progress.interrupted {

@@ -1,8 +1,8 @@
 //! Which conversation work belongs to, and the commands and summaries of conversations.
 
 use super::orders::Done;
-use super::{Coordinator, Effect, Terms};
-use crate::protocol::{AgentName, ChainId, ConversationId, Kind, Refusal, Subject, text};
+use super::{Coordinator, Terms};
+use crate::protocol::{AgentName, ConversationId, Kind, Refusal, Subject, text};
 use crate::state::Conversation;
 
 impl<C: AsRef<Terms>> Coordinator<C> {
@@ -70,36 +70,6 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         }
         self.record(subject(&conversation), Kind::ConversationRemoved);
         Ok(Done::saying(format!("removed conversation {id}")))
-    }
-
-    /// Nobody waits for a summary, so at a spending limit it is left for a later turn.
-    pub(super) fn summarise(&mut self, id: &ConversationId, root: &ChainId) {
-        let Some((context, conversation)) =
-            self.awake.get(root).zip(self.state.conversations.get(id))
-        else {
-            return;
-        };
-        let spent = self.state.spend.metered(self.now);
-        if (**context).as_ref().day_budget.reached("day", spent).is_none()
-            && self.summarising.insert(id.clone())
-        {
-            self.post(Effect::Summarise(context.clone(), conversation.clone()));
-        }
-    }
-
-    pub(super) fn on_summarised(
-        &mut self,
-        id: &ConversationId,
-        agent: AgentName,
-        kinds: Vec<Kind>,
-    ) {
-        self.summarising.remove(id);
-        // The call counts even if the conversation has been removed meanwhile.
-        let conversation_id = self.state.conversations.contains_key(id).then(|| id.clone());
-        let subject = Subject { conversation_id, ..Subject::agent(agent) };
-        for kind in kinds {
-            self.record(subject.clone(), kind);
-        }
     }
 }
 

@@ -48,7 +48,7 @@ impl<C: AsRef<Terms>> Coordinator<C> {
 
     /// Whatever could run has a worker, or waits for one that another job has.
     fn has_work(&self) -> bool {
-        !(self.running.is_empty() && self.summarising.is_empty() && self.parked.is_empty())
+        !(self.running.is_empty() && self.parked.is_empty())
     }
 
     pub(super) fn close_if_idle(&mut self) {
@@ -109,7 +109,6 @@ impl<C: AsRef<Terms>> Coordinator<C> {
     fn cancel_all(&mut self) {
         let workers = std::mem::take(&mut self.running).into_iter();
         self.effects.extend(workers.map(|(job, running)| Effect::Cancel(running.id(job))));
-        self.summarising.clear();
         self.parked.clear();
         self.stopwatches = super::Stopwatches::default();
     }

@@ -17,11 +17,12 @@ mod reports;
 mod schedule;
 #[cfg(test)]
 mod simulation;
+mod steering;
 mod terms;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -41,10 +42,8 @@ use super::Found;
 use super::worker::{Report, Task, WorkerId};
 use crate::link::{Farewell, Role, ToClient};
 use crate::plan::Plan;
-use crate::protocol::{
-    AgentName, ChainId, ConversationId, Event, Job, Kind, PlanId, Refusal, Seq, Subject,
-};
-use crate::state::{Conversation, Seen, State};
+use crate::protocol::{ChainId, Event, Job, Kind, PlanId, Refusal, Seq, Subject, Text};
+use crate::state::{Seen, State};
 use crate::store::{Commit, Unreadable};
 
 /// `C` is what a chain runs with. The coordinator reads its [`Terms`], and hands the rest on.
@@ -59,7 +58,6 @@ pub enum Input<C> {
     /// A client's command by its number: checked against the world, or refused by that check.
     Order(ClientId, u64, Result<Order<C>, Refusal>),
     Report(WorkerId, Report),
-    Summarised(ConversationId, AgentName, Vec<Kind>),
     Loaded(PlanId, Result<Found, Refusal>),
     /// Every event up to `seq` is durable.
     Synced {
@@ -84,10 +82,9 @@ pub enum Effect<C> {
     /// Read a plan that is not in memory.
     Load(PlanId),
     Spawn(WorkerId, Arc<C>, Task),
-    /// Let a worker through the gate that it waits at.
-    Open(WorkerId),
+    /// Let a worker through the gate that it waits at, with the operator's new words for it.
+    Open(WorkerId, Vec<Text>),
     Cancel(WorkerId),
-    Summarise(Arc<C>, Conversation),
     Notify(Arc<C>, Arc<Event>),
     Send(ClientId, ToClient),
     /// Nothing more will be sent to this client.
@@ -117,7 +114,6 @@ pub struct Coordinator<C> {
     running: BTreeMap<Job, Running>,
     workers_started: u64,
     stopwatches: Stopwatches,
-    summarising: BTreeSet<ConversationId>,
     clients: BTreeMap<ClientId, Client>,
     /// Orders that wait for their plan to be read.
     parked: BTreeMap<PlanId, Vec<(ClientId, u64, Order<C>)>>,
@@ -151,7 +147,6 @@ impl<C: AsRef<Terms>> Coordinator<C> {
             running: BTreeMap::new(),
             workers_started: 0,
             stopwatches: Stopwatches::default(),
-            summarising: BTreeSet::new(),
             clients: BTreeMap::new(),
             parked: BTreeMap::new(),
             tenure,
@@ -218,7 +213,6 @@ impl<C: AsRef<Terms>> Coordinator<C> {
             _ if self.closing.is_some() => {}
             Input::Order(client, number, order) => self.on_order(client, number, order),
             Input::Report(worker, report) => self.on_report(&worker, report),
-            Input::Summarised(id, agent, kinds) => self.on_summarised(&id, agent, kinds),
             Input::Loaded(id, found) => self.on_loaded(&id, found),
             Input::Close(farewell) => self.close(farewell),
             Input::Retire if self.is_idle() => self.close(Farewell::Left),

@@ -31,6 +31,8 @@ pub enum Action {
         conversation: Option<ConversationId>,
         text: Text,
         mode: Mode,
+        /// It may join a turn that is using tools.
+        joins: bool,
     },
     /// Its header's conversation is as for `Send`.
     RunPlan(Box<Plan>),
@@ -53,6 +55,10 @@ pub enum Control {
     Rerun {
         steps: Vec<String>,
         rerun: Rerun,
+    },
+    Tell {
+        step: Option<String>,
+        text: Text,
     },
     Pause,
     Discard,
@@ -188,8 +194,12 @@ impl<C: AsRef<Terms>> Coordinator<C> {
             contexts.get(root).is_some_and(|context| (**context).as_ref().unattended)
         };
         match action {
-            Action::Send { root, agent, conversation, text, mode } => {
+            Action::Send { root, agent, conversation, text, mode, joins } => {
                 let conversation_id = self.join(&agent, conversation, is_unattended(&root))?;
+                let joined = conversation_id.as_ref().filter(|_| joins);
+                if let Some(done) = joined.and_then(|id| self.join_turn(id, &text)) {
+                    return Ok(done);
+                }
                 let chain_id = Some(root.clone());
                 let subject = Subject { chain_id, conversation_id, ..Subject::agent(agent) };
                 self.record(subject, Kind::UserMessageReceived { text, mode });

@@ -13,6 +13,8 @@ pub struct Running {
     pub root: ChainId,
     /// What holds its call up, if that is the last that it has reported.
     pub delay: Option<Live>,
+    /// What the operator has said to the job, and the worker does not know yet.
+    pub said: Vec<Text>,
 }
 
 impl Running {
@@ -35,7 +37,8 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         let root = task.lineage().root;
         let Some((job, context)) = subject.job().zip(self.awake.get(&root)) else { return };
         self.workers_started += 1;
-        let running = Running { serial: self.workers_started, subject, root, delay: None };
+        let running =
+            Running { serial: self.workers_started, subject, root, delay: None, said: Vec::new() };
         self.effects.push(Effect::Spawn(running.id(job.clone()), context.clone(), task));
         self.running.insert(job, running);
     }
@@ -75,18 +78,32 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         } else {
             None
         };
-        self.is_stale |= running.delay.is_some() != delay.is_some();
+        let was_delayed = running.delay.is_some();
+        self.is_stale |= was_delayed != delay.is_some();
         running.delay = delay;
         let root = running.root.clone();
         if let Report::Live(live) = &report {
-            return self.show_live(job, &root, live);
+            // An empty one only says that the call is no longer held up.
+            if was_delayed || *live != Live::Text(String::new()) {
+                self.show_live(job, &root, live);
+            }
+            return;
         }
         let subject = running.subject.clone();
         match report {
             Report::Live(_) => {}
-            Report::Record(kind) => self.record(subject, kind),
+            Report::Record(mut kind) => {
+                if let (Kind::PromptOpened(opened), Some(id)) = (&mut kind, job.plan_id()) {
+                    let held = &self.state.plans[id].progress().openings;
+                    opened.opening.take_if(|_| held.contains_key(&opened.key));
+                }
+                self.record(subject, kind);
+            }
             Report::Wait(gate) => match self.hold_up(job, &root, gate) {
-                None => self.post(Effect::Open(worker.clone())),
+                None => {
+                    let said = self.running.get_mut(job).map(|own| std::mem::take(&mut own.said));
+                    self.post(Effect::Open(worker.clone(), said.unwrap_or_default()));
+                }
                 Some(stop) => self.on_ended(job, subject, &root, Err(stop)),
             },
             Report::Start(child) => self.start_child(job, subject, root, child),
@@ -126,6 +143,9 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         root: &ChainId,
         mut result: Result<Option<Text>, Stop>,
     ) {
+        if self.running.get(job).is_some_and(|running| !running.said.is_empty()) {
+            result = self.go_on_for_unread(&subject, result);
+        }
         self.cancel(job);
         if let Err(Stop::Ask(ask)) = &result {
             if let Ask::UnknownOutcome { tool, action } = ask.clone() {
@@ -157,9 +177,7 @@ impl<C: AsRef<Terms>> Coordinator<C> {
             (Job::Turn { .. }, Ok(text)) => {
                 let answer =
                     |text| Kind::AgentMessage { text, meta: Meta::default(), interim: false };
-                let conversation = subject.conversation_id.clone();
                 self.record(subject, text.map_or(Kind::TurnCompleted, answer));
-                conversation.iter().for_each(|id| self.summarise(id, root));
             }
             (Job::Turn { .. }, Err(Stop::Failed(error))) => {
                 self.record(subject, Kind::TurnFailed { error });
@@ -202,7 +220,7 @@ impl<C: AsRef<Terms>> Coordinator<C> {
                     self.on_ended(job, subject, &root, ended.map(Some));
                 }
             }
-            Handover::Message { to, text, hops } => {
+            Handover::Message { to, text, background, hops } => {
                 let is_attended = self.conversation_of(&subject, &Kind::TurnStarted).is_some();
                 let to_conversation_id = is_attended.then(|| self.state.current_id(&to));
                 self.record(
@@ -214,6 +232,7 @@ impl<C: AsRef<Terms>> Coordinator<C> {
                         reply_to: waiter,
                         root,
                         hops,
+                        background,
                     },
                 );
             }

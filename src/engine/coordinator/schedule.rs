@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use super::{Coordinator, Terms};
+use crate::engine::router::LastPlan;
 use crate::engine::worker::{StepTask, Task, TurnTask};
 use crate::plan::{Cause, Plan, StepState};
 use crate::protocol::{Ask, ChainId, Kind, Meta, PlanHeader, PlanId, Subject, text};
@@ -112,22 +113,37 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         let next = turns()
             .filter(|turn| self.is_in_line(turn) && self.awake.contains_key(&turn.root))
             .filter(|turn| turn.conversation_id.as_ref().is_none_or(|id| busy.insert(id)));
-        for turn in next.cloned().collect::<Vec<_>>() {
-            let conversation =
-                turn.conversation_id.as_ref().map(|id| self.state.conversation(&turn.agent, id));
-            let last_plan =
-                conversation.as_ref().and_then(|own| self.state.plans.get(own.last_plan.as_ref()?));
-            let last_plan = last_plan.map(|plan| (plan.header.id.clone(), plan.spec().clone()));
-            let payer = self.state.payer(&turn.job());
-            let for_plan = payer.into_iter().flat_map(|plan| &plan.progress().origins);
-            let origins = for_plan.chain(turn.tape.origins()).cloned().collect();
-            let subject = turn.subject();
+        for subject in next.map(Turn::subject).collect::<Vec<_>>() {
             self.record(subject.clone(), Kind::TurnStarted);
-            self.spawn(
-                subject,
-                Task::Turn(Box::new(TurnTask { turn, origins, conversation, last_plan })),
-            );
+            let Some(turn) = subject.turn.and_then(|id| self.state.turns.get(&id)) else {
+                continue;
+            };
+            let task = self.turn_task(turn.clone());
+            self.spawn(subject, Task::Turn(Box::new(task)));
         }
+    }
+
+    fn turn_task(&self, turn: Turn) -> TurnTask {
+        const PLANS_NAMED: usize = 20;
+        let state = &self.state;
+        let conversation =
+            turn.conversation_id.as_ref().map(|id| state.conversation(&turn.agent, id));
+        let last_plan =
+            conversation.as_ref().and_then(|own| state.plans.get(own.last_plan.as_ref()?));
+        let for_plan =
+            state.payer(&turn.job()).into_iter().flat_map(|plan| &plan.progress().origins);
+        let origins = for_plan.chain(turn.tape.origins()).cloned().collect();
+        let own = state
+            .unfinished
+            .values()
+            .filter(|header| header.agent == turn.agent && !header.awaited);
+        let mut plans: Vec<_> = own
+            .filter(|_| turn.from.is_none())
+            .filter_map(|header| state.plans.get(&header.id))
+            .collect();
+        plans.sort_by_key(|plan| std::cmp::Reverse(plan.header.created));
+        let plans = plans.iter().take(PLANS_NAMED).map(|plan| state.plan_line(plan)).collect();
+        TurnTask { turn, origins, conversation, last_plan: last_plan.map(LastPlan::of), plans }
     }
 
     /// A free place goes to the plan with the fewest running steps, so a wide plan starves no other.

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::engine::worker::{Handover, Stop};
-use crate::protocol::{Ask, Limit, Live, PlanHeader, Question, Waiter};
+use crate::protocol::{AgentName, Ask, ConversationId, Limit, Live, PlanHeader, Question, Waiter};
 use crate::testing::{History, spec};
 
 struct Settings(Terms);
@@ -131,7 +131,11 @@ fn a_replay_tells_a_step_of_a_reopened_plan_whose_folder_has_gone() {
     history.updates.clear();
 
     let (steps, job) = (vec!["a".parse().unwrap()], history.plan("p").job(0));
-    history.on_step("skill", 0, Kind::PlanStepsCleared { steps, edit: None, output: None });
+    history.on_step(
+        "skill",
+        0,
+        Kind::PlanStepsCleared { told: None, steps, edit: None, output: None },
+    );
     let parent = Some(Waiter { job: job.clone(), slot: 0 });
     history.on_plan("skill", Kind::PlanResumed { revive: false, parent });
     history.on_plan("skill", Kind::PlanAborted { reason: "unwanted".into() });

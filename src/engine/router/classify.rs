@@ -6,13 +6,15 @@ use serde_json::json;
 
 use super::prompt::Prompt;
 use super::{Caller, Routed, Router, schema};
-use crate::protocol::{Intent, Purpose};
+use crate::protocol::{Intent, Purpose, Tier};
 
 const CLASSIFY: Prompt = Prompt {
     name: "classify",
     purpose: Purpose::Classify,
     file: include_str!("../../../assets/prompts/classify.md"),
 };
+const FOR_CAPABLE: Prompt =
+    Prompt { file: include_str!("../../../assets/prompts/capable/classify.md"), ..CLASSIFY };
 const MESSAGE_BYTES: usize = 1500;
 
 #[derive(Debug, Deserialize)]
@@ -48,7 +50,11 @@ impl<C: Caller> Router<'_, C> {
             ("memory", schema::one_of(["none", "save", "forget"])),
             ("steps", json!({"type": "integer"})),
         ]);
-        let mut label = self.ask(&CLASSIFY, &question, schema, check).await?;
+        let prompt = if self.request.labeller == Tier::Small { CLASSIFY } else { FOR_CAPABLE };
+        let mut label = self.ask(&prompt, &question, schema, check).await?;
+        if self.request.from.is_some() {
+            label.memory = MemoryWish::None;
+        }
         if label.confidence < self.settings.router.min_confidence {
             label.intent = Intent::Clarification;
         }

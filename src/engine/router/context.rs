@@ -3,13 +3,13 @@
 use std::borrow::Cow;
 
 use super::{Router, RoutingRequest};
-use crate::protocol::{ChatEntry, Role, mention, text};
+use crate::protocol::{Background, ChatEntry, Role, Text, Tier, mention, text};
 
 /// A message up to this long, on one line, can be restated by a model without loss.
 const RESTATABLE_BYTES: usize = 300;
-/// Earlier messages that a follow-up may refer to.
-const RECENT_MESSAGES: usize = 2;
 const RECENT_CHARS: usize = 240;
+/// A capable model gets both ends, as a question that the message answers comes last.
+const RECENT_BYTES: usize = 1200;
 /// For each earlier message that is handed on with a follow-up.
 const HANDED_ON_BYTES: usize = 32 * 1024;
 
@@ -26,38 +26,57 @@ impl RoutingRequest {
             .into()
     }
 
-    /// Oldest first.
+    /// The last request and the last answer, which a follow-up may refer to. Oldest first.
     pub(super) fn recent(&self) -> impl Iterator<Item = &ChatEntry> {
-        let said = self.history.iter().rev().filter(|entry| entry.role.is_conversation());
-        said.take(RECENT_MESSAGES).collect::<Vec<_>>().into_iter().rev()
+        let last = |role| self.history.iter().rfind(|entry| entry.role == role);
+        let mut recent: Vec<_> = [Role::User, Role::Agent].into_iter().filter_map(last).collect();
+        recent.sort_by_key(|entry| entry.seq);
+        recent.into_iter()
     }
 
-    /// A line for each recent message; empty at the start of a conversation.
+    /// A line for each recent message, and for what a peer sent along. Empty where there is none.
     pub(super) fn earlier(&self) -> String {
-        self.recent().map(earlier_line).collect()
+        let line = |entry: &ChatEntry| match self.labeller {
+            Tier::Small => earlier_line(entry),
+            Tier::Capable => {
+                let mut said = entry.text.clone();
+                text::shorten(&mut said, RECENT_BYTES);
+                format!(
+                    "Earlier, {} said: {}\n",
+                    speaker(entry),
+                    text::one_line(&said, RECENT_BYTES)
+                )
+            }
+        };
+        let Background { words, context } = &self.background;
+        let sent = text::one_line(&text::paragraphs([words, context]), RECENT_CHARS);
+        let sent = self.from.as_ref().map(|peer| format!("Agent {peer} sent along: {sent}\n"));
+        self.recent().map(line).chain(sent.filter(|_| !self.background.is_empty())).collect()
     }
 
-    /// `task`, and with it the text that a follow-up refers to: a skill, a step or a peer does not
-    /// see this conversation.
-    pub(super) fn with_referents(&self, task: &str, follow_up: bool) -> String {
+    /// What goes with work that is handed on: a skill, a step or a peer does not see this
+    /// conversation.
+    pub fn with_referents(&self, follow_up: bool) -> Background {
         let quoted = self.recent().filter(|_| follow_up).map(|entry| {
-            let said = text::abridge(&entry.text, HANDED_ON_BYTES);
+            let mut said = entry.text.clone();
+            text::shorten(&mut said, HANDED_ON_BYTES);
             format!("Earlier, {} said:\n{said}", speaker(entry))
         });
-        [task.to_owned()].into_iter().chain(quoted).collect::<Vec<_>>().join("\n\n")
+        let asked = self
+            .from
+            .iter()
+            .map(|peer| text::titled(&format!("Agent {peer} asked"), &self.user_message));
+        self.background.and(&text::paragraphs(quoted.chain(asked)))
     }
 
-    /// A model's restatement of the message, followed by the message itself where that may hold
-    /// pasted text or an attached file.
-    pub(super) fn with_material(&self, restated: &str, follow_up: bool) -> String {
-        let message = self.user_message.trim();
-        let is_plain = message.len() <= RESTATABLE_BYTES
-            && !message.contains('\n')
-            && !message.contains(mention::SIGNS);
-        if is_plain || restated.contains(message) {
-            return self.with_referents(restated, follow_up);
-        }
-        self.with_referents(&format!("{restated}\n\nThe request in full:\n{message}"), follow_up)
+    /// For a peer, which gets a model's restatement of its own part. A small one would take on the
+    /// other parts too, so it gets the message only where that may hold pasted text or a file.
+    pub(super) fn for_peers(&self, follow_up: bool) -> Background {
+        let Background { words, context } = self.with_referents(follow_up);
+        let is_plain = words.len() <= RESTATABLE_BYTES
+            && !words.trim().contains('\n')
+            && !words.contains(mention::SIGNS);
+        Background { words: if is_plain { Text::default() } else { words }, context }
     }
 }
 

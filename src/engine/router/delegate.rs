@@ -40,7 +40,6 @@ impl<C: Caller> Router<'_, C> {
     pub(super) async fn delegate(
         &mut self,
         least_parts: usize,
-        follow_up: bool,
     ) -> Routed<(Option<Text>, Vec<AgentRequest>), C> {
         let request = self.request;
         let message = request.message(MESSAGE_BYTES);
@@ -58,9 +57,9 @@ impl<C: Caller> Router<'_, C> {
         let parts = schema::list(&part, least_parts, names.len() + SPARE_PARTS);
         let schema = schema::object([("parts", parts), ("reply_text", schema::string())]);
         let check = |split: Split| {
-            let messages = briefs(&split.parts, &names)?.into_iter().map(|(to, brief)| {
-                AgentRequest { to, request: request.with_material(&brief, follow_up).into() }
-            });
+            let messages = briefs(&split.parts, &names)?
+                .into_iter()
+                .map(|(to, brief)| AgentRequest { to, request: brief.into() });
             let notice = Some(split.reply_text.trim()).filter(|notice| !notice.is_empty());
             Ok((notice.map(Text::from), messages.collect()))
         };

@@ -34,26 +34,31 @@ impl<C: Caller> Router<'_, C> {
         let request = self.request;
         let (targets, follow_up) = self.choose(decision.intent, lists_steps).await?;
         let mut peers = 0;
+        let mut background = request.with_referents(follow_up);
         for target in targets {
             match target {
                 Target::Skill(skill) => {
-                    let input = request.with_referents(&request.user_message, follow_up).into();
+                    let input = request.user_message.clone();
                     decision.skills_to_run.push(SkillRun { skill, input });
                 }
                 Target::Agent(_) => peers += 1,
-                Target::Way(Way::Plan) => decision.plan = Some(self.plan(follow_up, None).await?),
+                Target::Way(Way::Plan) => decision.plan = Some(self.plan(None).await?),
                 Target::Way(Way::RevisePlan) => {
-                    let (id, last) = request.last_plan.clone().unzip();
-                    decision.plan = Some(self.plan(false, last.as_deref()).await?);
-                    decision.replaces = id;
+                    let Some(last) = &request.last_plan else { continue };
+                    decision.plan = Some(self.plan(Some(&last.spec)).await?);
+                    decision.replaces = Some(last.id.clone());
+                    background = request.with_referents(false).revising(&last.background);
                 }
                 Target::Way(Way::WebResearch) => decision.web_research = true,
                 Target::Way(Way::Reply) | Target::Tool(_) => {}
             }
         }
         if peers > 0 {
-            (decision.reply_text, decision.messages_to_agents) =
-                self.delegate(peers, follow_up).await?;
+            (decision.reply_text, decision.messages_to_agents) = self.delegate(peers).await?;
+            background = request.for_peers(follow_up);
+        }
+        if !decision.is_direct() {
+            decision.background = background;
         }
         Ok(decision)
     }
@@ -115,8 +120,8 @@ fn menu(request: &RoutingRequest, message: &str, intent: Intent, may_plan: bool)
     if may_plan {
         offer(Way::Plan, "three or more steps, a stated number of steps, or long research");
     }
-    if let Some((_, plan)) = &request.last_plan {
-        let goal = text::one_line(&plan.goal, 80);
+    if let Some(last) = &request.last_plan {
+        let goal = text::one_line(&last.spec.goal, 80);
         offer(Way::RevisePlan, &format!("merge, split, add or drop steps of the plan \"{goal}\""));
     }
     let can_search = request.available_tools.iter().any(|tool| tool.name == "web_search");

@@ -12,13 +12,17 @@ mod schema;
 
 use std::sync::Arc;
 
+pub use classify::MemoryWish;
+pub use menu::most_relevant;
+
 use crate::agents::Profile;
 use crate::config::Settings;
 use crate::llm::{Request, ToolSpec};
 use crate::memory::Memory;
+use crate::plan::Plan;
 use crate::protocol::{
-    AgentName, ChatEntry, Decision, Intent, Mode, ModelReply, PlanId, PlanSpec, Purpose, SkillRun,
-    Text, text,
+    AgentName, Background, ChatEntry, Decision, Intent, MemoryChange, Mode, ModelReply, PlanId,
+    PlanSpec, Purpose, SkillRun, Text, Tier, text,
 };
 use crate::skills::Catalogue;
 
@@ -43,6 +47,8 @@ pub struct RoutingRequest {
     pub profile: Profile,
     /// The peer that wrote the message. Only the user's own words create memories.
     pub from: Option<AgentName>,
+    /// The operator's words that this message is or serves, and what a peer sent with it.
+    pub background: Background,
     /// The latest messages before this one, oldest first.
     pub history: Vec<ChatEntry>,
     /// Filtered by the profile already.
@@ -52,9 +58,25 @@ pub struct RoutingRequest {
     pub available_tools: Vec<ToolSpec>,
     pub memory: Memory,
     /// The plan that a request to revise refers to.
-    pub last_plan: Option<(PlanId, Arc<PlanSpec>)>,
+    pub last_plan: Option<LastPlan>,
+    /// The tier of the model that classifies.
+    pub labeller: Tier,
     /// The default model's context, in tokens.
     pub context: usize,
+}
+
+#[derive(Debug, Clone)]
+pub struct LastPlan {
+    id: PlanId,
+    spec: Arc<PlanSpec>,
+    background: Background,
+}
+
+impl LastPlan {
+    pub fn of(plan: &Plan) -> Self {
+        let (id, background) = (plan.header.id.clone(), plan.header.background.clone());
+        Self { id, spec: plan.spec().clone(), background }
+    }
 }
 
 #[derive(Debug)]
@@ -64,31 +86,42 @@ pub enum RouteError<E> {
     Invalid(String),
 }
 
-/// The `routing_decision` for one message. A direct reply is left for the engine to stream.
+/// A small model's `routing_decision` for one message. A direct reply is left for the engine to stream.
 pub async fn route<C: Caller>(
     caller: &mut C,
     request: &RoutingRequest,
     settings: &Settings,
 ) -> Routed<Decision, C> {
     let mut router = Router { caller, request, settings };
-    let overruled = Decision::new(Intent::Task, 1.0);
+    let background = request.with_referents(false);
+    let overruled = Decision { background, ..Decision::new(Intent::Task, 1.0) };
     match &request.mode {
-        Mode::Route => router.decide().await,
-        Mode::Plan => Ok(Decision { plan: Some(router.plan(false, None).await?), ..overruled }),
+        Mode::Route | Mode::Command | Mode::Compact => router.decide().await,
+        Mode::Plan => Ok(Decision { plan: Some(router.plan(None).await?), ..overruled }),
         Mode::Skill(name) => {
             Ok(Decision { skills_to_run: vec![router.named_skill(name)?], ..overruled })
         }
     }
 }
 
-/// The first phase alone: a decision with only its intent and confidence.
+/// The first phase alone: a decision with only its intent and confidence, and what the operator
+/// wants of the memory.
 pub async fn classify<C: Caller>(
     caller: &mut C,
     request: &RoutingRequest,
     settings: &Settings,
-) -> Routed<Decision, C> {
+) -> Routed<(Decision, MemoryWish), C> {
     let label = Router { caller, request, settings }.classify().await?;
-    Ok(Decision::new(label.intent, label.confidence))
+    Ok((Decision::new(label.intent, label.confidence), label.memory))
+}
+
+pub async fn remember<C: Caller>(
+    caller: &mut C,
+    request: &RoutingRequest,
+    settings: &Settings,
+    wish: MemoryWish,
+) -> Routed<Vec<MemoryChange>, C> {
+    Router { caller, request, settings }.remember(wish).await
 }
 
 type Routed<T, C> = Result<T, RouteError<<C as Caller>::Error>>;
@@ -104,13 +137,11 @@ impl<C: Caller> Router<'_, C> {
     async fn decide(&mut self) -> Routed<Decision, C> {
         let label = self.classify().await?;
         let mut decision = Decision::new(label.intent, label.confidence);
-        if self.request.from.is_none() {
-            match self.remember(label.memory).await {
-                Ok(memories) => decision.memories = memories,
-                // The message still gets its answer.
-                Err(RouteError::Invalid(_)) => decision.memory_failed = true,
-                Err(error) => return Err(error),
-            }
+        match self.remember(label.memory).await {
+            Ok(memories) => decision.memories = memories,
+            // The message still gets its answer.
+            Err(RouteError::Invalid(_)) => decision.memory_failed = true,
+            Err(error) => return Err(error),
         }
         match decision.intent {
             Intent::Task | Intent::FreshLookup => self.dispatch(decision, label.steps > 1).await,

@@ -49,13 +49,10 @@ struct Wires {
 
 impl<C: Caller> Router<'_, C> {
     /// A valid plan for the message, which may be a request to change `revised`.
-    pub(super) async fn plan(
-        &mut self,
-        follow_up: bool,
-        revised: Option<&PlanSpec>,
-    ) -> Routed<PlanSpec, C> {
+    pub(super) async fn plan(&mut self, revised: Option<&PlanSpec>) -> Routed<PlanSpec, C> {
         let Outline { goal, steps } = self.outline(revised).await?;
-        let mut goal = self.request.with_material(goal.trim(), follow_up);
+        let mut goal = goal.trim().to_owned();
+        // A plan of format 1 has what it works on in its goal.
         if let Some((_, material)) = revised.and_then(|plan| plan.goal.split_once("\n\n")) {
             goal = format!("{goal}\n\n{material}");
         }

@@ -1,10 +1,10 @@
 //! Work that a job hands on: plans, skills and messages to peers.
 
-use super::{Report, Stop, Worker};
+use super::{Report, Worker};
 use crate::engine::blocking;
 use crate::plan::Plan;
 use crate::protocol::{
-    AgentName, ChainId, PlanHeader, PlanId, PlanSpec, Refusal, Text, limits, text,
+    AgentName, Background, ChainId, PlanHeader, PlanId, PlanSpec, Refusal, Text, limits, text,
 };
 
 pub enum Handover {
@@ -22,6 +22,7 @@ pub enum Handover {
     Message {
         to: AgentName,
         text: Text,
+        background: Background,
         hops: u32,
     },
 }
@@ -35,11 +36,12 @@ impl Worker {
         &self,
         spec: PlanSpec,
         replaces: Option<PlanId>,
+        background: Background,
         awaited: bool,
-    ) -> Result<Handover, Stop> {
+    ) -> Result<Handover, Refusal> {
         let review = self.context.config.settings.plan.review;
-        let header = PlanHeader { review, ..self.child_header(awaited) };
-        let plan = Plan::new(header, spec).map_err(|invalid| Stop::failed(invalid.0))?;
+        let header = PlanHeader { review, background, ..self.child_header(awaited) };
+        let plan = Plan::new(header, spec).map_err(|invalid| Refusal(invalid.0))?;
         Ok(Handover::Plan { plan: Box::new(plan), replaces })
     }
 
@@ -48,6 +50,7 @@ impl Worker {
         &self,
         name: &str,
         input: &str,
+        background: Background,
         awaited: bool,
         by_model: bool,
     ) -> Result<Handover, Refusal> {
@@ -61,8 +64,8 @@ impl Worker {
         let (context, agent, wanted) =
             (self.context.clone(), self.lineage.agent.clone(), name.to_owned());
         let skill = blocking(move || context.skill(&agent, &wanted)).await?;
-        if by_model && !skill.for_models {
-            return Err(Refusal(format!("skill {name} can only be started by the user")));
+        if by_model {
+            skill.check_open_to_models()?;
         }
         let spec = skill.plan(input);
         let in_skill = |cause: String| Refusal(format!("skill {name}: {cause}"));
@@ -70,8 +73,12 @@ impl Worker {
             .check_steps(&self.lineage.agent, &spec.steps)
             .await
             .map_err(|refusal| in_skill(refusal.0))?;
-        let header =
-            PlanHeader { skill: Some(skill.name.clone()), nesting, ..self.child_header(awaited) };
+        let header = PlanHeader {
+            skill: Some(skill.name.clone()),
+            nesting,
+            background,
+            ..self.child_header(awaited)
+        };
         let plan = Plan::new(header, spec).map_err(|invalid| in_skill(invalid.0))?;
         Ok(Handover::Plan { plan: Box::new(plan), replaces: None })
     }
@@ -80,6 +87,7 @@ impl Worker {
         &self,
         to: &AgentName,
         text: Text,
+        background: Background,
     ) -> Result<Handover, Refusal> {
         let (from, hops) = (self.lineage.agent.clone(), self.lineage.hops + 1);
         let limit = self.context.config.settings.multi_agent.max_hop_depth;
@@ -95,7 +103,7 @@ impl Worker {
             let peers = text::list(peers);
             return Err(Refusal(format!("{from} may not write to {to}; it can reach: {peers}")));
         }
-        Ok(Handover::Message { to: to.clone(), text, hops })
+        Ok(Handover::Message { to: to.clone(), text, background, hops })
     }
 
     /// The coordinator sets `parent`, as it knows the place on the tape.

@@ -3,10 +3,16 @@
 //! It folds the job's tape, and makes the move that follows from it. So it never waits for the
 //! operator or for other work: it ends, and a new one is started later.
 
+mod attachments;
+mod briefing;
+mod compaction;
+mod cut;
 mod delegate;
-mod prompt;
-mod reply;
+mod dialogue;
+mod offer;
+mod shelf;
 mod step;
+mod surroundings;
 mod tool_call;
 mod tool_loop;
 mod turn;
@@ -16,20 +22,21 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use tokio::sync::Notify;
+use futures_util::future::BoxFuture;
+use tokio::sync::mpsc;
 
 pub use delegate::Handover;
-pub use reply::direct_reply;
+use shelf::Shelf;
 pub use step::{StepTask, step_prompt};
-pub use tool_call::{RUN_SKILL, engine_tools};
 pub use turn::TurnTask;
 
 use super::Context;
 use crate::llm::{LlmError, Request, Sink};
 use crate::protocol::{
-    AgentName, Ask, ChainId, ConversationId, Job, Kind, Limit, Live, ModelReply, Purpose, Refusal,
-    Text,
+    AgentName, Ask, Background, ChainId, Command, ConversationId, Job, Kind, Limit, Live,
+    ModelReply, Purpose, Refusal, Seq, Text,
 };
+use crate::store::shelf_of;
 use crate::tape::{Entry, Fold, Tape};
 
 /// Tells a worker from an earlier one that had the same job.
@@ -125,27 +132,43 @@ impl Task {
     }
 }
 
-/// How a worker reaches the coordinator.
 pub type Reporter = Arc<dyn Fn(Report) + Send + Sync>;
+/// Gives the engine a command, as a client would, and gives the note of its receipt.
+pub type Commander =
+    Box<dyn Fn(Command) -> BoxFuture<'static, Result<String, Refusal>> + Send + Sync>;
+
+/// How a worker reaches the coordinator.
+pub struct Line {
+    pub reporter: Reporter,
+    /// Grants each [`Report::Wait`], with what the operator has said to the job since the last.
+    pub gate: mpsc::UnboundedReceiver<Vec<Text>>,
+    /// Absent in a rehearsal, which goes as far as a turn's decision, and changes nothing.
+    pub commander: Option<Commander>,
+}
 
 struct Worker {
     lineage: Lineage,
     context: Arc<Context>,
-    reporter: Reporter,
-    gate: Arc<Notify>,
+    line: Line,
     fold: Fold,
+    /// The job, if it is a turn.
+    turn: Option<Seq>,
+    /// What goes with the work that it hands on.
+    background: Background,
+    shelf: Option<String>,
     /// Of the models that had answered this work when the worker started.
     origins: BTreeSet<String>,
 }
 
-/// Does `task`, and reports its end. `gate` is told when a [`Report::Wait`] is granted.
-pub async fn work(task: Task, context: Arc<Context>, reporter: Reporter, gate: Arc<Notify>) {
+/// Does `task`, and reports its end.
+pub async fn work(task: Task, context: Arc<Context>, line: Line) {
     let (lineage, fold) = (task.lineage(), Fold::of(task.tape()));
-    let origins = match &task {
-        Task::Step(step) => step.origins.clone(),
-        Task::Turn(turn) => turn.origins.clone(),
+    let (origins, subject, background) = match &task {
+        Task::Step(step) => (step.origins.clone(), step.subject.clone(), step.background.clone()),
+        Task::Turn(own) => (own.origins.clone(), own.turn.subject(), own.background()),
     };
-    let mut worker = Worker { lineage, context, reporter, gate, fold, origins };
+    let (turn, shelf) = (subject.turn, shelf_of(&subject).filter(|_| line.commander.is_some()));
+    let mut worker = Worker { lineage, context, line, fold, turn, background, shelf, origins };
     let work = match task {
         Task::Step(step) => step.run(&mut worker).boxed(),
         Task::Turn(turn) => turn.run(&mut worker).boxed(),
@@ -157,7 +180,7 @@ pub async fn work(task: Task, context: Arc<Context>, reporter: Reporter, gate: A
 
 impl Worker {
     fn report(&self, report: Report) {
-        (self.reporter)(report);
+        (self.line.reporter)(report);
     }
 
     fn record(&mut self, kind: Kind) {
@@ -165,15 +188,40 @@ impl Worker {
         self.report(Report::Record(kind));
     }
 
-    /// If the coordinator refuses, it ends the worker here.
-    async fn pass(&self, gate: Gate) {
-        self.report(Report::Wait(gate));
-        self.gate.notified().await;
+    /// Tells the operator of broken skills, memories and instructions.
+    fn report_problems(&mut self) {
+        self.notify(&self.context.take_problems());
     }
 
-    fn sink(&self) -> Sink {
-        let reporter = self.reporter.clone();
-        Arc::new(move |live| reporter(Report::Live(live)))
+    fn rehearses(&self) -> bool {
+        self.line.commander.is_none()
+    }
+
+    fn shelf(&self, can_read: bool) -> Shelf {
+        Shelf::new(&self.context.archive, self.shelf.as_ref().filter(|_| can_read))
+    }
+
+    /// If the coordinator refuses, it ends the worker here.
+    async fn pass(&mut self, gate: Gate) {
+        self.report(Report::Wait(gate));
+        let Some(said) = self.line.gate.recv().await else { return std::future::pending().await };
+        said.into_iter().for_each(|text| self.fold.add(Entry::Said { text }));
+    }
+
+    /// What is not `for_people`, such as the router's JSON, shows only what holds it up.
+    fn sink(&self, for_people: bool) -> Sink {
+        let reporter = self.line.reporter.clone();
+        Arc::new(move |live| {
+            let is_hidden = !for_people && !live.is_delay();
+            reporter(Report::Live(if is_hidden { Live::Text(String::new()) } else { live }));
+        })
+    }
+
+    /// The caller has passed the gate, and records the reply.
+    async fn complete(&self, purpose: Purpose, request: &Request) -> Result<ModelReply, Stop> {
+        self.context.models.recall_answers(request.model.as_deref(), &self.origins);
+        let sink = self.sink(matches!(purpose, Purpose::Reply | Purpose::Step));
+        Ok(self.context.models.complete(request, &sink).await?)
     }
 
     async fn call_model(
@@ -182,8 +230,7 @@ impl Worker {
         request: &Request,
     ) -> Result<ModelReply, Stop> {
         self.pass(Gate::ModelCall).await;
-        self.context.models.recall_answers(request.model.as_deref(), &self.origins);
-        let reply = self.context.models.complete(request, &self.sink()).await?;
+        let reply = self.complete(purpose, request).await?;
         self.record(Kind::LlmCalled { purpose, reply: Box::new(reply.clone()) });
         Ok(reply)
     }

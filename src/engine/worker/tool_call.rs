@@ -1,111 +1,154 @@
 //! One tool call: its approval, its intent record and its result, from wherever it had got to.
 
-use std::path::PathBuf;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use futures_util::StreamExt;
+use futures_util::future::join_all;
+use futures_util::stream::FuturesOrdered;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::json;
+use serde_json::Value;
 
+use super::dialogue::Dialogue;
 use super::{Gate, Stop, Worker};
-use crate::llm::ToolSpec;
+use crate::engine::blocking;
+use crate::engine::own_tools::{ASK_USER, FIND_TOOLS, GIVE_UP, RUN_SKILL};
 use crate::protocol::{Answer, Approval, Ask, Choice, Kind, Text, ToolCall, ToolResult, text};
-use crate::tape::Stage;
+use crate::tape::{Next, Stage};
+use crate::tools::{Caller, Prepared};
 
-pub const ASK_USER: &str = "ask_user";
-pub const RUN_SKILL: &str = "run_skill";
+const MOST_AT_ONCE: usize = 16;
 
-/// The tools that the engine carries out itself.
-pub fn engine_tools() -> [ToolSpec; 2] {
-    let string = json!({"type": "string"});
-    let spec = |name: &str, description: &str, properties: serde_json::Value| ToolSpec {
-        name: name.to_owned(),
-        description: description.to_owned(),
-        parameters: json!({
-            "type": "object",
-            "required": properties.as_object().map(|all| all.keys().collect::<Vec<_>>()),
-            "properties": properties,
-        }),
-    };
-    [
-        spec(
-            ASK_USER,
-            "Ask the user a question that only they can answer.",
-            json!({"question": string}),
-        ),
-        spec(
-            RUN_SKILL,
-            "Run a skill and get its result.",
-            json!({"skill": string, "input": string}),
-        ),
-    ]
+/// How far the operator has let a call go ahead.
+pub enum Leave {
+    Unasked,
+    /// With the fingerprint of what they were shown, where that is known.
+    Given(Option<String>),
 }
 
-impl Worker {
-    pub(super) async fn call_tool(
-        &mut self,
-        call: &ToolCall,
-        stage: Stage,
-        offered: &[ToolSpec],
-        readable: &[PathBuf],
-    ) -> Result<(), Stop> {
-        let began = Instant::now();
-        let result = match stage {
+impl Leave {
+    /// `Err` within is a result that the call has already.
+    pub fn at(stage: Stage) -> Result<Result<Self, ToolResult>, Stop> {
+        Ok(match stage {
+            Stage::New => Ok(Self::Unasked),
             Stage::Begun { tool, action, side_effects: true } => {
                 return Err(Stop::Ask(Ask::UnknownOutcome { tool, action }));
             }
-            Stage::Handed(result) => result.ok_or(Stop::Suspended)?,
+            // A read-only tool that was cut short had any approval that it needed.
+            Stage::Begun { .. } => Ok(Self::Given(None)),
+            Stage::Handed(_, result) => Err(result.ok_or(Stop::Suspended)?),
             Stage::Answered(answer) => {
-                if let Some(result) = result_of(&answer) {
-                    result
-                } else {
-                    let covers = |now: &Approval| {
-                        answer.approves.is_none_or(|shown| shown == now.fingerprint())
-                    };
-                    self.run_tool(call, readable, covers).await?
-                }
+                result_of(&answer).map_or(Ok(Self::Given(answer.approves)), Err)
             }
-            _ if !offered.iter().any(|tool| tool.name == call.name) => {
-                let (name, tools) = (&call.name, text::list(offered.iter().map(|tool| &tool.name)));
+        })
+    }
+
+    pub fn require(&self, approval: Approval) -> Result<(), Stop> {
+        match self {
+            Self::Given(None) => Ok(()),
+            Self::Given(Some(shown)) if *shown == approval.fingerprint() => Ok(()),
+            _ => Err(Stop::Ask(Ask::Approval(approval))),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+pub struct SkillArguments {
+    #[serde(alias = "name")]
+    pub skill: String,
+    #[serde(default)]
+    pub input: Text,
+}
+
+impl Worker {
+    /// Gives `call` its result, and with it any read-only calls that follow it.
+    pub(super) async fn call_tool(
+        &mut self,
+        dialogue: &mut Dialogue,
+        call: &ToolCall,
+        stage: Stage,
+    ) -> Result<(), Stop> {
+        let began = Instant::now();
+        let caller = Caller {
+            readable: dialogue.readable.clone(),
+            versions: self.fold.versions().clone(),
+            ..Caller::default()
+        };
+        if stage == Stage::New && self.read_side_by_side(dialogue, &caller).await {
+            return Ok(());
+        }
+        let result = match (Leave::at(stage)?, call.name.as_str()) {
+            (Err(result), _) => result,
+            (Ok(Leave::Unasked), name) if !dialogue.offers(name) => {
+                let tools = text::list(dialogue.request.tools.iter().map(|tool| &tool.name));
                 ToolResult::error(format!("unknown tool {name:?}; the tools here are: {tools}"))
             }
-            _ if call.name == ASK_USER => self.ask_user(call)?,
-            _ if call.name == RUN_SKILL => self.run_skill(call).await?,
-            // A read-only tool that was cut short had any approval that it needed.
-            stage => self.run_tool(call, readable, |_| stage != Stage::New).await?,
+            (_, ASK_USER) => self.ask_user(call)?,
+            (_, GIVE_UP) => self.give_up(call),
+            (_, FIND_TOOLS) => self.find_tools(dialogue, call),
+            (_, RUN_SKILL) => self.run_skill(call).await?,
+            (Ok(leave), _) => self.run_tool(call, &caller, &leave).await?,
         };
-        let duration_ms = began.elapsed().as_millis() as u64;
-        self.record(Kind::ToolCompleted { tool: call.name.clone(), result, duration_ms });
+        drop(caller);
+        self.conclude(dialogue, call, result, began.elapsed()).await;
         Ok(())
     }
 
-    async fn run_tool(
+    /// Gives whether there were several to run. They answer in order, so the tape reads as if each
+    /// had followed the other.
+    async fn read_side_by_side(&mut self, dialogue: &Dialogue, caller: &Caller) -> bool {
+        let context = self.context.clone();
+        let only_reads = |call: &&ToolCall| {
+            dialogue.offers(&call.name) && context.tools.is_read_only(&call.name)
+        };
+        let calls: Vec<_> =
+            self.fold.calls().iter().take(MOST_AT_ONCE).take_while(only_reads).cloned().collect();
+        if calls.len() < 2 {
+            return false;
+        }
+        self.pass(Gate::Action).await;
+        let prepared =
+            calls.iter().map(|call| context.tools.prepare(&call.name, &call.arguments, caller));
+        let mut prepared = join_all(prepared).await;
+        let is_held = |one: &Result<Prepared, _>| {
+            one.as_ref().is_ok_and(|one| one.approval.is_some() || one.side_effects)
+        };
+        prepared.truncate(prepared.iter().position(is_held).unwrap_or(calls.len()));
+        let actions: Vec<_> =
+            prepared.iter().map(|one| Some(one.as_ref().ok()?.action.clone())).collect();
+        let (sink, began) = (self.sink(true), Instant::now());
+        let run = async |one: Result<Prepared, ToolResult>| {
+            let result = match one.and_then(Prepared::arm) {
+                Ok(armed) => armed.run(&sink).await,
+                Err(refused) => refused,
+            };
+            (result, began.elapsed())
+        };
+        let mut results: FuturesOrdered<_> = prepared.into_iter().map(run).collect();
+        for (call, action) in calls.iter().zip(&actions) {
+            action.iter().for_each(|action| self.record_start(call, action.clone()));
+            let Some((result, took)) = results.next().await else { break };
+            self.conclude(dialogue, call, result, took).await;
+            if matches!(self.fold.next(self.rules(dialogue)), Next::Halt(_)) {
+                break;
+            }
+        }
+        !actions.is_empty()
+    }
+
+    pub(super) async fn run_tool(
         &mut self,
         call: &ToolCall,
-        readable: &[PathBuf],
-        is_approved: impl FnOnce(&Approval) -> bool,
+        caller: &Caller,
+        leave: &Leave,
     ) -> Result<ToolResult, Stop> {
         self.pass(Gate::Action).await;
-        let mut prepared = match self
-            .context
-            .tools
-            .prepare(
-                &call.name,
-                &call.arguments,
-                &crate::tools::Caller {
-                    readable: readable.to_vec(),
-                    versions: self.fold.versions().clone(),
-                    by_operator: false,
-                },
-            )
-            .await
-        {
-            Ok(prepared) => prepared,
-            Err(refused) => return Ok(refused),
-        };
-        if let Some(approval) = prepared.approval.take().filter(|approval| !is_approved(approval)) {
-            return Err(Stop::Ask(Ask::Approval(approval)));
-        }
+        let mut prepared =
+            match self.context.tools.prepare(&call.name, &call.arguments, caller).await {
+                Ok(prepared) => prepared,
+                Err(refused) => return Ok(refused),
+            };
+        prepared.approval.take().map_or(Ok(()), |approval| leave.require(approval))?;
         let (action, side_effects) = (prepared.action.clone(), prepared.side_effects);
         let armed = match prepared.arm() {
             Ok(armed) => armed,
@@ -116,7 +159,42 @@ impl Worker {
         if side_effects {
             self.pass(Gate::Committed).await;
         }
-        Ok(armed.run(&self.sink()).await)
+        Ok(armed.run(&self.sink(true)).await)
+    }
+
+    /// Records the result, in a form that the dialogue's model can take.
+    pub(super) async fn conclude(
+        &mut self,
+        dialogue: &Dialogue,
+        call: &ToolCall,
+        mut result: ToolResult,
+        took: Duration,
+    ) {
+        let refusals = self.sift_media(dialogue.model(), &mut result.parts).await;
+        if !refusals.is_empty() {
+            result.output = text::paragraphs([&*result.output, &refusals.join("\n")]).into();
+            self.notify(&refusals);
+        }
+        self.record_result(call, result, took, dialogue.can_read()).await;
+    }
+
+    pub(super) async fn record_result(
+        &mut self,
+        call: &ToolCall,
+        result: ToolResult,
+        took: Duration,
+        can_read: bool,
+    ) {
+        let limit = self.context.config.settings.limits.tool_output;
+        // A page has its own bound, and says how to read on.
+        let shown = if result.output.len() > limit && call.name != "read_file" {
+            let (shelf, whole) = (self.shelf(can_read), result.output.clone());
+            Some(blocking(move || shelf.clip(&whole, limit)).await)
+        } else {
+            None
+        };
+        let (tool, duration_ms) = (call.name.clone(), took.as_millis() as u64);
+        self.record(Kind::ToolCompleted { tool, result, duration_ms, shown });
     }
 
     fn ask_user(&mut self, call: &ToolCall) -> Result<ToolResult, Stop> {
@@ -133,20 +211,28 @@ impl Worker {
         }
     }
 
-    async fn run_skill(&mut self, call: &ToolCall) -> Result<ToolResult, Stop> {
+    /// The model reads the result only if the step goes on after all.
+    fn give_up(&mut self, call: &ToolCall) -> ToolResult {
         #[derive(Deserialize)]
         struct Arguments {
-            #[serde(alias = "name")]
-            skill: String,
-            #[serde(default)]
-            input: Text,
+            reason: Text,
         }
-        let Arguments { skill, input } = match arguments(call) {
+        arguments(call).map_or_else(|invalid| invalid, |Arguments { reason }| {
+            self.record_start(call, reason);
+            ToolResult::ok(
+                "The step failed with that reason. The operator has since told it to go on, and \
+                 may have removed the cause, so try again.",
+            )
+        })
+    }
+
+    async fn run_skill(&mut self, call: &ToolCall) -> Result<ToolResult, Stop> {
+        let SkillArguments { skill, input } = match arguments(call) {
             Ok(arguments) => arguments,
             Err(invalid) => return Ok(invalid),
         };
         self.pass(Gate::Action).await;
-        match self.skill_child(&skill, &input, true, true).await {
+        match self.skill_child(&skill, &input, self.background.clone(), true, true).await {
             Ok(child) => {
                 self.record_start(call, format!("{skill} {input}").into());
                 self.start(child);
@@ -156,15 +242,32 @@ impl Worker {
         }
     }
 
-    fn record_start(&mut self, call: &ToolCall, action: Text) {
+    pub(super) fn record_start(&mut self, call: &ToolCall, action: Text) {
         let tool = call.name.clone();
         self.record(Kind::ToolStarted { tool, action, side_effects: false, process: None });
     }
 }
 
-fn arguments<T: DeserializeOwned>(call: &ToolCall) -> Result<T, ToolResult> {
-    serde_json::from_str(&call.arguments)
-        .map_err(|error| ToolResult::error(format!("invalid arguments for {}: {error}", call.name)))
+/// Models write `null` or `""` for an argument that they mean to leave out.
+pub fn arguments<T: DeserializeOwned>(call: &ToolCall) -> Result<T, ToolResult> {
+    fn tidy(value: &mut Value) {
+        if let Value::Object(fields) = value {
+            fields.retain(|_, value| !value.is_null() && *value != "");
+            fields
+                .get_mut("steps")
+                .and_then(Value::as_array_mut)
+                .into_iter()
+                .flatten()
+                .for_each(tidy);
+        }
+    }
+    let invalid = |error: &dyn std::fmt::Display| {
+        ToolResult::error(format!("invalid arguments for {}: {error}", call.name))
+    };
+    let json = Some(call.arguments.trim()).filter(|json| !json.is_empty()).unwrap_or("{}");
+    let mut value = serde_json::from_str(json).map_err(|error| invalid(&error))?;
+    tidy(&mut value);
+    serde_path_to_error::deserialize(value).map_err(|error| invalid(&error))
 }
 
 /// What the model reads in place of the tool's own result. `None` means that the tool is to run.

@@ -192,7 +192,12 @@ fn describe(state: &State) -> Value {
 }
 
 fn tool_result(output: &str) -> Kind {
-    Kind::ToolCompleted { tool: "shell".into(), result: ToolResult::ok(output), duration_ms: 1 }
+    Kind::ToolCompleted {
+        shown: None,
+        tool: "shell".into(),
+        result: ToolResult::ok(output),
+        duration_ms: 1,
+    }
 }
 
 /// Opens a turn in the current conversation, up to its tool's result.
@@ -240,7 +245,11 @@ fn history(output: &str) -> Vec<ToClient> {
     history.on_plan("gone", Kind::PlanAborted { reason: "test".into() });
     end_turn(&mut history, turn, "reply");
     let steps = ["a", "b"].map(|id| id.parse().unwrap()).into();
-    history.on_step("kept", 0, Kind::PlanStepsCleared { steps, edit: None, output: None });
+    history.on_step(
+        "kept",
+        0,
+        Kind::PlanStepsCleared { told: None, steps, edit: None, output: None },
+    );
     history.run_step("kept", 0, &format!("{output} again"));
     history.run_step("kept", 1, "second answer");
     history.deliver("kept");

@@ -24,9 +24,9 @@ fn a_conversations_file_holds_its_turns_whole_without_the_routers_calls() {
     let own = parse(&store.files()[&format!("agents/default/conversations/{id}.jsonl")]);
     assert_eq!(
         own.iter().map(|event| event.kind.name()).collect::<Vec<_>>(),
-        ["user_message_received", "llm_called", "tool_started", "tool_completed", "agent_message"]
+        ["user_message_received", "llm_called", "tool_completed", "agent_message"]
     );
-    assert_eq!(own[3].kind, tool_result(&long));
+    assert_eq!(own[2].kind, tool_result(&long));
 }
 
 #[test]

@@ -14,7 +14,7 @@ mod read;
 mod walk;
 mod write;
 
-pub use attach::{attachments, operator_attachments};
+pub use attach::{Attached, attachments, operator_attachments};
 pub(super) use glob::glob;
 pub(super) use grep::grep;
 pub(super) use reach::Reach;

@@ -82,6 +82,7 @@ impl App {
         match (action, target.step) {
             (Action::Inspect, _) => self.inspect(target),
             (Action::Rerun, _) => self.carry_out(Deed::Preview(target, Scope::From)),
+            (Action::Tell, step) => self.overlay = Some(rerun::tell(plan, step)),
             (Action::Edit, Some(step)) => self.overlay = Some(rerun::edit(plan, step)),
             (Action::ReplaceOutput, Some(step)) => self.overlay = Some(rerun::output(plan, step)),
             (Action::Edit | Action::ReplaceOutput, None) => self.say("Select a step first"),

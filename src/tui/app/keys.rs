@@ -235,9 +235,17 @@ impl App {
         // An input method for Japanese types the slash in full width.
         let command = text.strip_prefix('／').map(|rest| format!("/{rest}"));
         let text = command.filter(|command| slash::parse(command).is_ok()).unwrap_or(text);
-        if !text.starts_with('/') {
+        let to = self.scene.addressee();
+        if let Some(line) = text.strip_prefix('!').filter(|line| !line.trim().is_empty()) {
+            return self.request(Command::Send {
+                to,
+                text: line.trim().into(),
+                mode: Mode::Command,
+            });
+        }
+        // A dragged file begins with a slash too.
+        if text.strip_prefix('/').is_none_or(|rest| slash::next_word(rest).0.contains('/')) {
             self.point_to_open_question();
-            let to = self.scene.addressee();
             return self.request(Command::Send { to, text: text.into(), mode: Mode::Route });
         }
         let ran = self.run_slash(&text);

@@ -41,6 +41,7 @@ impl App {
             (Verb::PlanResume, None) => self.request(Command::Resume { plan: word }),
             (Verb::PlanResume, Some(step)) => self.request(again(step, Scope::From)),
             (Verb::PlanRetry, steps) => self.request(again(steps.unwrap_or_default(), Scope::Only)),
+            (Verb::PlanTell, words) => self.tell(&word, words.unwrap_or_default().to_owned()),
             (Verb::PlanDiscard, step) => {
                 self.request(Command::Discard { plan: word, step: step.map(str::to_owned) });
             }
@@ -73,6 +74,9 @@ impl App {
             (Verb::Copy, _) => self.pick_copy(),
             (Verb::Export, _) => self.export(first),
             (Verb::Mouse, _) => self.toggle_mouse(),
+            (Verb::Compact, _) => {
+                self.request(Command::Send { to, text: "".into(), mode: Mode::Compact });
+            }
             (Verb::Clear, _) => self.begin_conversation(),
             (Verb::Resume, _) => self.find_conversation(&word)?,
             (Verb::Help, _) => self.overlay = Some(dialogs::help(&self.scene.keymap)),
@@ -90,6 +94,18 @@ impl App {
         self.read(read, move |app, Listing { items, problems }| {
             app.note(Role::Agent, reports::list(title, none, &items));
             problems.into_iter().for_each(|problem| app.note(Role::Error, problem));
+        });
+    }
+
+    /// The first of `words` names a step only if it is the whole id of one.
+    fn tell(&mut self, prefix: &str, words: String) {
+        self.with_plan(prefix, None, move |app, target| {
+            let graph = app.scene.state.plans[&target.plan].graph();
+            let (step, text) = match slash::next_word(&words) {
+                (step, text) if graph.position(step).is_some() => (Some(step.to_owned()), text),
+                _ => (None, words.as_str()),
+            };
+            app.request(Command::Tell { plan: target.plan.to_string(), step, text: text.into() });
         });
     }
 

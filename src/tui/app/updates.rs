@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{App, Effect};
 use crate::link::ToClient;
-use crate::protocol::{ChatEntry, Event, Job, Kind, Live, Role, Seq};
+use crate::protocol::{ChatEntry, Event, Job, Kind, Live, Mode, Purpose, Role, Seq};
 use crate::state::{Phase, Turn};
 use crate::tui::overlay::Topic;
 
@@ -27,9 +27,8 @@ impl App {
         if state.tape(&job).is_none() {
             return;
         }
-        // Until there is a decision, a turn streams the router's JSON.
         if let Job::Turn { turn } = &job
-            && self.scene.turns().any(|shown| shown.id == *turn && shown.decision.is_some())
+            && self.scene.turns().any(|shown| shown.id == *turn)
         {
             self.chat.transcript.stream(&live);
         }
@@ -46,15 +45,26 @@ impl App {
         }
         let has_to_queue =
             matches!(event.kind, Kind::UserMessageReceived { .. }) && replying.is_some();
+        let turn = event.subject.turn.and_then(|id| self.scene.state.turns.get(&id));
+        let is_command = turn.is_some_and(|turn| turn.mode == Mode::Command);
         let shown = self.scene.conversation_id();
         self.scene.state.apply(event);
         self.events.add(event);
-        if let Some(job) =
-            event.subject.job().filter(|_| !matches!(event.kind, Kind::ToolStarted { .. }))
-        {
+        let is_beside_call = matches!(
+            event.kind,
+            Kind::LlmCalled { purpose: Purpose::Remember, .. }
+                | Kind::UserMessageJoined { .. }
+                | Kind::PromptOpened(_)
+                | Kind::ModelTold(_)
+                | Kind::RoutingDecided(_)
+                | Kind::MemoryChanged { .. }
+                | Kind::Notice { .. }
+        );
+        let ends_stream = !is_beside_call && !matches!(event.kind, Kind::ToolStarted { .. });
+        if let Some(job) = event.subject.job().filter(|_| ends_stream) {
             self.scene.streams.remove(&job);
         }
-        if is_replying {
+        if is_replying && !is_beside_call {
             match &event.kind {
                 Kind::LlmCalled { reply, .. } if reply.tool_calls.is_empty() => {
                     self.chat.transcript.end_reasoning();
@@ -72,10 +82,14 @@ impl App {
         if self.scene.conversation_id() == shown {
             let entries = event.chat_entries().into_iter().map(|(_, entry)| entry);
             for entry in entries.filter(|entry| entry.conversation_id.as_ref() == Some(&shown)) {
-                if has_to_queue {
-                    self.chat.transcript.hold(entry);
-                } else {
-                    self.chat.transcript.push(entry, is_replying);
+                match &event.kind {
+                    _ if has_to_queue => self.chat.transcript.hold(entry),
+                    Kind::ToolStarted { .. } if is_command => {}
+                    Kind::ToolCompleted { result, shown, .. } if is_command => {
+                        let text = shown.as_ref().unwrap_or(&result.output).trim_end().into();
+                        self.chat.transcript.push_unfolded(ChatEntry { text, ..entry });
+                    }
+                    _ => self.chat.transcript.push(entry, is_replying),
                 }
             }
         } else {
@@ -91,7 +105,7 @@ impl App {
 
     /// What has streamed of the reply that is being written.
     fn reply_so_far(&self) -> Option<String> {
-        let turn = self.replying_turn().filter(|turn| turn.decision.is_some())?;
+        let turn = self.replying_turn()?;
         let text = &self.scene.streams.get(&turn.job())?.text;
         (!text.is_empty()).then(|| text.clone())
     }

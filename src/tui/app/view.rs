@@ -5,6 +5,7 @@ use ratatui::layout::{Constraint, Layout, Position, Rect};
 use ratatui::text::Span;
 
 use super::App;
+use crate::protocol::Fullness;
 use crate::state::Status;
 use crate::tui::input::{Action, Context};
 use crate::tui::overlay;
@@ -14,6 +15,8 @@ use crate::tui::theme::{self, ACCENT, ATTENTION, BAD, BADGE, BOLD, DIM, HEADING,
 /// On a smaller screen, only the pane with the focus is shown.
 const COLUMNS_FOR_ALL: u16 = 64;
 const ROWS_FOR_ALL: u16 = 10;
+/// In percent. A compaction comes soon after.
+const NEARLY_FULL: u64 = 60;
 
 impl App {
     /// Gives the place of the caret.
@@ -86,7 +89,12 @@ impl App {
             (Some(name), _) => span(name, PLAIN),
             (None, _) => span("no model", ATTENTION),
         };
-        let spent = vec![span(state.spend.total.to_string(), DIM)];
+        let mut spent = vec![span(state.spend.total.to_string(), DIM)];
+        let shown = state.conversations.get(&self.scene.conversation_id());
+        if let Some(percent) = shown.and_then(|own| own.fullness).map(Fullness::percent) {
+            let style = if percent >= NEARLY_FULL { ATTENTION } else { DIM };
+            spent.splice(..0, [span(format!("context {percent}%"), style), dot()]);
+        }
         let names =
             vec![span(" reyn", HEADING), dot(), span(&self.scene.agent, PLAIN), dot(), model];
         let names =
@@ -174,7 +182,8 @@ impl App {
         let Some(target) = self.plans.selected(state) else {
             return vec![(Action::NextPane, "next pane")];
         };
-        let mut actions = vec![(Action::Inspect, "inspect"), (Action::Rerun, "re-run")];
+        let mut actions =
+            vec![(Action::Inspect, "inspect"), (Action::Rerun, "re-run"), (Action::Tell, "tell")];
         actions.extend(target.step.map(|_| (Action::Edit, "edit")));
         match state.status(&state.plans[&target.plan]) {
             Status::Running | Status::Waiting => actions.push((Action::Pause, "pause")),

@@ -32,6 +32,7 @@ pub enum Action {
     Zoom,
     Inspect,
     Rerun,
+    Tell,
     Edit,
     ReplaceOutput,
     Pause,
@@ -130,6 +131,7 @@ pub const BINDINGS: &[Binding] = bindings! {
     Plans {
         Inspect "inspect" "enter" "Inspect the plan or step",
         Rerun "rerun" "r" "Re-run from the step, after a preview",
+        Tell "tell" "t" "Give words to the step, or on its row to the plan",
         Edit "edit" "e" "Edit the step and re-run it",
         ReplaceOutput "replace_output" "o" "Replace the step's output",
         Pause "pause" "p" "Pause or continue the plan",

@@ -9,7 +9,7 @@ use super::dialogs::heading;
 use super::{Button, Overlay, Topic, inbox};
 use crate::plan::{Attempt, Cause, Plan, Step, StepState};
 use crate::protocol::text::{self, duration, one_line};
-use crate::protocol::{Text, ToolResult};
+use crate::protocol::{Purpose, Text, ToolResult};
 use crate::tape::Entry;
 use crate::tui::app::Deed;
 use crate::tui::input::{Action, Context};
@@ -34,10 +34,14 @@ pub fn open(plan: &Plan, target: Target, scene: &Scene) -> Overlay {
 }
 
 pub(super) fn buttons(target: &Target, scene: &Scene) -> Vec<Button> {
-    let mut actions =
-        vec![(Action::Rerun, "re-run"), (Action::Copy, "copy"), (Action::Discard, "discard")];
+    let mut actions = vec![
+        (Action::Rerun, "re-run"),
+        (Action::Tell, "tell"),
+        (Action::Copy, "copy"),
+        (Action::Discard, "discard"),
+    ];
     if target.step.is_some() {
-        actions.splice(1..1, [(Action::Edit, "edit"), (Action::ReplaceOutput, "replace output")]);
+        actions.splice(2..2, [(Action::Edit, "edit"), (Action::ReplaceOutput, "replace output")]);
     }
     let button = |(action, label)| {
         let letter = scene.keymap.label(action, Context::Plans).parse().ok()?;
@@ -96,12 +100,20 @@ pub fn record(plan: &Plan, step: Option<usize>, prompt: &Text, scene: &Scene) ->
     if let Some(error) = &step.unit.current.error {
         body.push(Document::plain(error.clone(), BAD).marked("✗ ", BAD).spaced());
     }
+    for (words, is_read) in step.unit.current.tape.said() {
+        let title =
+            vec![span(if is_read { "you told it" } else { "you told it · unread" }, SPECIAL)];
+        body.push(
+            Document::plain(words.clone(), PLAIN).marked("❯ ", SPECIAL).titled(title).spaced(),
+        );
+    }
     if let Some(output) = step.output() {
         body.extend([heading("Output"), Document::new(output.clone(), Format::Markdown)]);
     }
-    if !step.unit.current.tape.is_empty() {
+    let made = calls(&step.unit.current);
+    if !made.is_empty() {
         body.push(heading("Calls"));
-        body.extend(calls(&step.unit.current));
+        body.extend(made);
     }
     body.extend(earlier(step));
     if !prompt.is_empty() {
@@ -150,9 +162,10 @@ fn calls(attempt: &Attempt) -> Vec<Document> {
     let mut body = Vec::new();
     for entry in attempt.tape.entries() {
         match entry {
-            Entry::Reply { reply, .. } => {
+            Entry::Reply { reply, purpose } => {
+                let name = if *purpose == Purpose::Summary { "● summary" } else { "● model" };
                 let (model, took, usage) = (&reply.model, duration(reply.duration_ms), reply.usage);
-                body.push(line("● model", PLAIN, format!(" {model} · {took} · {usage}")));
+                body.push(line(name, PLAIN, format!(" {model} · {took} · {usage}")));
                 body.push(quoted(&reply.reasoning, ASIDE));
                 // The output has a heading of its own.
                 if attempt.output.as_ref() != Some(&reply.text) {
@@ -188,7 +201,15 @@ fn calls(attempt: &Attempt) -> Vec<Document> {
                 body.extend(outcome.iter().map(result));
             }
             Entry::Revived => body.push(line("↻ resumed", SPECIAL, String::new())),
-            Entry::Posted => {}
+            Entry::Told(told) if told.heard > 0 => {
+                body.push(line("❯ reads your words", SPECIAL, String::new()));
+            }
+            Entry::Compacted { .. } => body.push(line("≡ compacted", SPECIAL, String::new())),
+            Entry::Opened(_)
+            | Entry::Said { .. }
+            | Entry::Told(_)
+            | Entry::Posted
+            | Entry::Remembered => {}
         }
     }
     body

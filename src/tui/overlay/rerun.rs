@@ -1,16 +1,16 @@
-//! Running a step again: the preview, and the forms that change it first.
+//! Running a step again: the preview, and the forms that change it or tell it something first.
 
 use crossterm::event::KeyCode;
 
 use super::dialogs::heading;
 use super::{Button, Form, Overlay, Topic};
-use crate::plan::Plan;
+use crate::plan::{Plan, StepState};
 use crate::protocol::text::{self, duration, one_line};
 use crate::protocol::{Command, Rerun, Scope, StepEdit};
 use crate::tui::app::Deed;
 use crate::tui::panes::Target;
 use crate::tui::text::{Document, span};
-use crate::tui::theme::{ACCENT, ATTENTION, BOLD, DIM, GOOD, PLAIN};
+use crate::tui::theme::{ACCENT, ATTENTION, BAD, BOLD, DIM, GOOD, PLAIN};
 
 const STEPS_SHOWN: usize = 8;
 
@@ -124,4 +124,38 @@ pub fn output(plan: &Plan, step: usize) -> Overlay {
     dependents.retain(|&at| at != step);
     let title = format!("Replace the output of {}", state.id);
     Overlay { controls, ..Overlay::new(title, warning(plan, &dependents, step), Vec::new()) }
+}
+
+pub fn tell(plan: &Plan, step: Option<usize>) -> Overlay {
+    let (id, named) = (plan.header.id.to_string(), step.map(|at| plan.steps()[at].id.to_string()));
+    let title = format!("Tell {}", named.clone().unwrap_or_else(|| format!("plan {id}")));
+    let said = |effect: &str| Document::plain(effect, DIM);
+    let body = match step.map(|at| (at, &plan.steps()[at].unit)) {
+        None => vec![said(
+            "Every unfinished step reads this at its next call, and the failed ones go on.",
+        )],
+        Some((at, unit)) if unit.state == StepState::Completed => {
+            let mut dependents = plan.cleared_by(&[at], Scope::Only);
+            dependents.retain(|&dependent| dependent != at);
+            let again = (!dependents.is_empty()).then(|| warning(plan, &dependents, at));
+            [said("It goes on from its old calls.")]
+                .into_iter()
+                .chain(again.into_iter().flatten())
+                .collect()
+        }
+        Some((_, unit)) => {
+            let error = unit
+                .current
+                .error
+                .iter()
+                .map(|error| Document::plain(one_line(error, 300), BAD).marked("✗ ", BAD));
+            error.chain([said("Its model reads this at its next call.")]).collect()
+        }
+    };
+    let controls = Form::controls([("Your words", "")], move |texts| Command::Tell {
+        plan: id.clone(),
+        step: named.clone(),
+        text: texts[0].as_str().into(),
+    });
+    Overlay { controls, ..Overlay::new(title, body, Vec::new()) }
 }

@@ -7,7 +7,7 @@ use ratatui::text::Span;
 use super::Border;
 use super::transcript::Transcript;
 use crate::protocol::text::one_line;
-use crate::protocol::{ChatEntry, Seq};
+use crate::protocol::{ChatEntry, Mode, Seq};
 use crate::state::{Phase, Turn};
 use crate::tui::input::{Action, Completion, Composer, Context, Editor};
 use crate::tui::scene::Scene;
@@ -118,7 +118,7 @@ impl Chat {
 
         let (mark, hint) = match self.search {
             Some(_) => ("/ ", "Search the chat"),
-            None => ("❯ ", "Message, /command or @file"),
+            None => ("❯ ", "Message, /command, !shell or @file"),
         };
         let text = Rect { x: input.x + 2, width: input.width.saturating_sub(2), ..input };
         let caret = laid.draw(buffer, text);
@@ -171,7 +171,10 @@ fn status(scene: &Scene, room: usize) -> Vec<Row> {
     rows.truncate(SHOWN_QUEUED);
     let mut queued = turns().filter(|turn| turn.phase == Phase::Queued);
     for turn in queued.by_ref().take(SHOWN_QUEUED) {
-        let row = vec![span("○ queued ", DIM), span(one_line(&turn.text, room), PLAIN)];
+        let row = vec![
+            span("○ queued ", DIM),
+            span(one_line(&turn.mode.wording(&turn.text), room), PLAIN),
+        ];
         rows.push(fit(row, room));
     }
     if let more @ 1.. = queued.count() {
@@ -194,7 +197,9 @@ fn doing(scene: &Scene, turn: &Turn) -> Row {
                 crate::protocol::text::list(turn.tape.awaited().map(ToString::to_string))
             )
         }
-        _ if turn.decision.is_none() => "routing".to_owned(),
+        _ if turn.mode == Mode::Compact => "compacting".to_owned(),
+        _ if turn.mode == Mode::Command => "running".to_owned(),
+        _ if !turn.is_replying() => "routing".to_owned(),
         Some(stream) if stream.text.is_empty() && !stream.reasoning.is_empty() => {
             "reasoning".to_owned()
         }

@@ -56,6 +56,11 @@ impl Transcript {
         self.has_news = !self.reader.is_following();
     }
 
+    pub fn push_unfolded(&mut self, entry: ChatEntry) {
+        self.push(entry, false);
+        self.unfold(self.items.len() - 1, true);
+    }
+
     pub fn hold(&mut self, entry: ChatEntry) {
         self.held.push(entry);
     }

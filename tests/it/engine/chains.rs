@@ -87,13 +87,16 @@ fn a_question_of_a_peer_or_skill_carries_the_step_and_plan_that_it_serves() {
 
 #[test]
 fn no_summary_is_paid_for_at_a_spending_limit() {
-    let summaries = |limit: u32| {
-        let model = routing::model(|_| Route::chitchat(), |_| Reply::text("Noted."));
+    let summaries = |limit: u32, shown: &str| {
+        let model = routing::model(|_| Route::chitchat(), |_| Reply::text("Noted. ".repeat(99)));
         let project = Project::new(&model);
         let settings = "chat: {compaction: {head_size: 0, tail_size: 0}}";
         project.config(&format!("{settings}\nlimits: {{day_tokens: {limit}}}"));
-        project.run(&["run", "hello"]).success();
+        for _ in 0..2 {
+            project.run(&["run", "hello"]).success();
+        }
+        project.console(140, 40).send("/compact").wait_for(shown);
         project.events_of("llm_called").iter().filter(|call| call["purpose"] == "summary").count()
     };
-    assert_eq!([summaries(1000), summaries(30)], [1, 0]);
+    assert_eq!([summaries(1000, "compacted from"), summaries(60, "needs you")], [1, 0]);
 }

@@ -30,9 +30,9 @@ fn a_pause_holds_their_side_effects_too() {
         let held = gate.clone();
         let model = routing::model(
             |_| Route::direct(),
-            move |request| match request.tool_results().len() {
-                0 => Reply::tool("shell", &json!({"command": "echo ran >> effects"})).after(&held),
-                _ => Reply::text("done"),
+            move |request| match request.messages().last().unwrap()["role"].as_str() {
+                Some("tool") => Reply::text("done"),
+                _ => Reply::tool("shell", &json!({"command": "echo ran >> effects"})).after(&held),
             },
         );
         let project = project(&model, delegate);

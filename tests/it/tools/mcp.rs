@@ -123,7 +123,7 @@ fn a_server_that_dies_in_a_call_is_started_again_by_the_next() {
     let relay = "echo $$ >> pids; tee -a received | node \"$0\"";
     let server = json!({"command": "sh", "args": ["-c", relay, official("everything")]});
     bench.project.config(&format!("mcp: {{servers: {{it: {server}}}}}\n{ALLOW_ALL}"));
-    let running = bench.start(&[slow(), echo("again")]);
+    let running = bench.start(&[slow(), ("shell", json!({"command": "true"})), echo("again")]);
     let received = || fs::read_to_string(bench.project.path("received")).unwrap_or_default();
     wait_until("the slow call", || received().contains("tools/call"));
     let group = rustix::process::Pid::from_raw(bench.project.read("pids").trim().parse().unwrap());
@@ -131,7 +131,7 @@ fn a_server_that_dies_in_a_call_is_started_again_by_the_next() {
     running.wait().success();
     let results = bench.results();
     assert_has(&results[0], "stopped during the call");
-    assert_eq!(results[1], "Echo: again");
+    assert_eq!(results[2], "Echo: again");
     assert_eq!(received().matches("tools/call").count(), 2, "the broken call is not sent again");
 }
 

@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use super::report::Totals;
 use crate::plan::{Outcome, Plan};
 use crate::protocol::{
-    Ask, ChainId, Choice, ConversationId, Event, Job, Kind, Limit, PlanHeader, PlanId, Seq, Text,
-    Waiter,
+    Ask, ChainId, Choice, ConversationId, Event, Job, Kind, Limit, PlanHeader, PlanId, Seq, StepId,
+    Text, Waiter,
 };
 use crate::state::State;
 use crate::store::Commit;
@@ -42,6 +42,8 @@ enum Child {
     Turn(Seq),
 }
 
+type Listener = (Option<Seq>, Option<PlanId>, Option<StepId>);
+
 #[derive(PartialEq, Debug)]
 enum Run {
     Open,
@@ -61,6 +63,8 @@ pub struct Ledger {
     waiters: BTreeMap<Child, Waiter>,
     removed: BTreeSet<ConversationId>,
     notified: BTreeSet<Seq>,
+    /// How many of the operator's messages each turn or step has yet to give its model.
+    unread: BTreeMap<Listener, usize>,
 }
 
 impl Ledger {
@@ -74,6 +78,7 @@ impl Ledger {
             count(event, totals);
             self.follow_conversations(event);
             self.follow_calls(event);
+            self.follow_words(event);
             self.follow_turns(event);
             self.follow_runs(event);
             self.follow_children(event, totals);
@@ -124,7 +129,7 @@ impl Ledger {
 
     fn follow_calls(&mut self, event: &Event) {
         let Some(job) = event.subject.job() else { return };
-        let calls = self.calls.entry(job).or_default();
+        let calls = self.calls.entry(job.clone()).or_default();
         match &event.kind {
             Kind::LlmCalled { reply, .. } => {
                 assert!(calls.open.is_empty(), "#{} passes over a tool call", event.seq);
@@ -147,8 +152,42 @@ impl Ledger {
                     + decision.messages_to_agents.len();
                 assert!(calls.children.replace(wanted).is_none(), "#{} routes again", event.seq);
             }
+            Kind::PlanStepsCleared { told: Some(_), .. } => {
+                let (replies, Job::Step { plan_id, step_id, attempt }) = (calls.replies, job)
+                else {
+                    return;
+                };
+                self.calls_of(&Job::Step { plan_id, step_id, attempt: attempt + 1 }).replies =
+                    replies;
+            }
             // It may try again once it is resumed.
             Kind::PlanStepFailed { .. } => calls.children = None,
+            _ => {}
+        }
+    }
+
+    fn follow_words(&mut self, event: &Event) {
+        let subject = &event.subject;
+        let own = (subject.turn, subject.own_plan().cloned(), subject.step_id.clone());
+        match &event.kind {
+            Kind::PlanTold { steps, .. } => {
+                for step in steps {
+                    *self.unread.entry((None, own.1.clone(), Some(step.clone()))).or_default() += 1;
+                }
+            }
+            Kind::UserMessageJoined { .. } | Kind::PlanStepsCleared { told: Some(_), .. } => {
+                *self.unread.entry(own).or_default() += 1;
+            }
+            Kind::ModelTold(told) => {
+                let unread = self.unread.entry(own).or_default();
+                *unread = unread.saturating_sub(told.heard);
+            }
+            Kind::PlanStepCompleted { memo_replay: false, .. }
+            | Kind::AgentMessage { interim: false, .. }
+            | Kind::TurnCompleted => {
+                let unread = self.unread.get(&own).copied().unwrap_or(0);
+                assert_eq!(unread, 0, "#{} completes a job with words unread", event.seq);
+            }
             _ => {}
         }
     }

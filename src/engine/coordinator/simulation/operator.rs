@@ -25,6 +25,7 @@ pub enum Deed {
     Pause,
     Retry,
     Edit,
+    Tell,
     Discard,
     DiscardStep,
     StopTurn,
@@ -41,7 +42,7 @@ pub enum Deed {
 }
 
 /// With how often each is done, in a schedule that has it at all.
-pub const DEEDS: [(u32, Deed); 20] = [
+pub const DEEDS: [(u32, Deed); 21] = [
     (4, Deed::Send),
     (3, Deed::RunPlan),
     (16, Deed::Answer),
@@ -49,6 +50,7 @@ pub const DEEDS: [(u32, Deed); 20] = [
     (3, Deed::Pause),
     (6, Deed::Retry),
     (2, Deed::Edit),
+    (6, Deed::Tell),
     (3, Deed::Discard),
     (3, Deed::DiscardStep),
     (8, Deed::StopTurn),
@@ -80,6 +82,7 @@ impl World {
             | Deed::Pause
             | Deed::Retry
             | Deed::Edit
+            | Deed::Tell
             | Deed::Discard
             | Deed::DiscardStep => self.control(deed)?,
             Deed::StopTurn => {
@@ -171,7 +174,7 @@ impl World {
         self.totals.count("commands");
         self.serial += 1;
         let begun = match &action {
-            Action::Send { root, .. } => Some(root.clone()),
+            Action::Send { root, joins: false, .. } => Some(root.clone()),
             Action::RunPlan(plan) => Some(plan.header.root.clone()),
             _ => None,
         };
@@ -205,7 +208,14 @@ impl World {
         };
         let action = if deed == Deed::Send {
             let (root, text) = (root.clone(), "please".into());
-            Action::Send { root, agent, conversation, text, mode: Mode::Route }
+            Action::Send {
+                root,
+                agent,
+                conversation,
+                text,
+                mode: Mode::Route,
+                joins: self.chance.percent(60),
+            }
         } else {
             let spec = self.chance.plan(&agent, 3, true);
             let header = PlanHeader {
@@ -243,6 +253,10 @@ impl World {
                 description: Some("anew".into()),
                 ..Default::default()
             })),
+            Deed::Tell => Control::Tell {
+                step: self.chance.percent(60).then(|| step.clone()),
+                text: "mind".into(),
+            },
             Deed::Discard => Control::Discard,
             _ => Control::DiscardStep { step: step.clone(), wakes: self.chance.percent(50) },
         };

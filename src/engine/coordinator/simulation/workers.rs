@@ -13,8 +13,9 @@ use super::report::Totals;
 use crate::engine::worker::{Gate, Handover, Lineage, Report, Stop, Task, WorkerId};
 use crate::plan::{Outcome, Plan};
 use crate::protocol::{
-    AgentRequest, Approval, Ask, Choice, Decision, Finish, Intent, Job, Kind, Limit, Live, Meta,
-    ModelReply, PlanHeader, PlanId, PlanSpec, Purpose, SkillRun, Text, ToolCall, ToolResult, Usage,
+    AgentRequest, Approval, Ask, Background, Choice, Decision, Finish, Intent, Job, Kind, Limit,
+    Live, Meta, ModelReply, PlanHeader, PlanId, PlanSpec, Purpose, SkillRun, Text, Told, ToolCall,
+    ToolResult, Usage,
 };
 use crate::state::State;
 use crate::tape::{Child, Entry, Fold, Halt, Next, Rules, Stage, Tape};
@@ -119,6 +120,10 @@ impl Worker {
         self.replies = tape.entries().iter().filter(|e| matches!(e, Entry::Reply { .. })).count();
     }
 
+    pub fn hear(&mut self, said: Vec<Text>) {
+        said.into_iter().for_each(|text| self.fold.add(Entry::Said { text }));
+    }
+
     pub fn can_run(&self) -> bool {
         self.next.is_some() && self.gate.is_none()
     }
@@ -157,6 +162,10 @@ impl Worker {
             Move::CallModel(purpose) => {
                 job.into_iter().for_each(|job| around.ledger.call_model(job, self.replies));
                 around.totals.count_in("call", "model");
+                let heard = self.fold.unread().len();
+                if heard > 0 && purpose != Purpose::Classify {
+                    self.record(Kind::ModelTold(Told { heard, ..Told::default() }.into()));
+                }
                 Ok(Move::Stream(purpose))
             }
             Move::Stream(purpose) => self.stream(purpose, around),
@@ -268,7 +277,7 @@ impl Worker {
             Stage::Begun { tool, action, side_effects: true } => {
                 return Err(Err(Stop::Ask(Ask::UnknownOutcome { tool, action })));
             }
-            Stage::Handed(result) => self.complete(call, result.ok_or(Err(Stop::Suspended))?),
+            Stage::Handed(_, result) => self.complete(call, result.ok_or(Err(Stop::Suspended))?),
             Stage::Answered(answer) => match answer.choice {
                 Choice::Allow | Choice::Always | Choice::Rerun => {
                     self.pass(Gate::Action, Move::Prepare { call, is_approved: true })
@@ -305,7 +314,7 @@ impl Worker {
     }
 
     fn complete(&mut self, call: ToolCall, result: ToolResult) -> Move {
-        self.record(Kind::ToolCompleted { tool: call.name, result, duration_ms: 0 });
+        self.record(Kind::ToolCompleted { tool: call.name, result, duration_ms: 0, shown: None });
         Move::Decide
     }
 
@@ -403,7 +412,8 @@ impl Worker {
 
     fn write_to_peer(&mut self) {
         let (to, hops) = (peer_of(&self.lineage.agent), self.lineage.hops + 1);
-        self.reports.push(Report::Start(Handover::Message { to, text: "help".into(), hops }));
+        let (text, background) = ("help".into(), Background::default());
+        self.reports.push(Report::Start(Handover::Message { to, text, background, hops }));
     }
 
     fn start_skill(&mut self, awaited: bool, around: &mut Surroundings) {

@@ -18,9 +18,9 @@ use crate::engine::coordinator::{ClientId, Coordinator, Effect, Input, Order, Te
 use crate::engine::worker::{Gate, Report, Task, WorkerId};
 use crate::link::{Farewell, ToClient};
 use crate::plan::Plan;
-use crate::protocol::{ChainId, Job, Kind, PlanId};
-use crate::state::{Conversation, State};
-use crate::tape::Tape;
+use crate::protocol::{ChainId, Job, PlanId};
+use crate::state::State;
+use crate::tape::{Entry, Tape};
 
 /// 2026-01-05, shortly before midnight, when the daily limit starts afresh.
 const START: Timestamp = Timestamp::constant(1_767_657_595, 0);
@@ -31,7 +31,6 @@ const FRUITLESS_STARTS: u32 = 3;
 pub enum Errand {
     Admit(ClientId, u64, Order<Settings>),
     Load(PlanId),
-    Summarise(Conversation),
 }
 
 pub struct World {
@@ -140,19 +139,16 @@ impl World {
             Effect::Checkpoint(plans) => self.begin_checkpoint(plans.expect("no file vanishes")),
             Effect::Load(id) => self.errands.push(Errand::Load(id)),
             Effect::Spawn(id, settings, task) => self.spawn(id, settings, &task),
-            Effect::Open(id) => {
+            Effect::Open(id, said) => {
                 if let Some(worker) = self.workers.iter_mut().find(|worker| worker.id == id) {
                     worker.gate.take_if(|_| !worker.is_cancelled);
+                    worker.hear(said);
                 }
             }
             Effect::Cancel(id) => {
                 let worker = self.workers.iter_mut().find(|worker| worker.id == id);
                 worker.expect("an unknown worker is cancelled").is_cancelled = true;
                 self.workers.retain(|worker| worker.id != id || worker.can_run());
-            }
-            Effect::Summarise(_, conversation) => {
-                self.ledger.check_durable(conversation.last, "a summary");
-                self.errands.push(Errand::Summarise(conversation));
             }
             Effect::Notify(_, event) => {
                 self.ledger.notify(event.seq);
@@ -193,7 +189,9 @@ impl World {
         let mut worker = Worker::new(id, settings, task, self.coordinator.state());
         if self.sabotages(Sabotage::ForgetTape) && matches!(task, Task::Step(_)) {
             let has_children = self.ledger.state.unfinished.values().any(|plan| plan.awaited);
-            if !has_children {
+            let is_call =
+                |entry: &Entry| !matches!(entry, Entry::Said { .. } | Entry::Child { .. });
+            if !has_children && task.tape().entries().iter().all(is_call) {
                 worker.read(&Tape::default());
             }
         }
@@ -232,11 +230,6 @@ impl World {
                     self.totals.count("plans read back");
                 }
                 Input::Loaded(id, found)
-            }
-            Errand::Summarise(Conversation { id, agent, last, .. }) => {
-                let summary = Kind::HistorySummarised { summary: "so far".into(), through: last };
-                let kinds = Vec::from_iter(self.chance.percent(20).then_some(summary));
-                Input::Summarised(id, agent, kinds)
             }
         };
         self.inbox.push_back(input);

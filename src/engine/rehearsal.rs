@@ -1,0 +1,74 @@
+//! Takes a message as far as its decision, with nothing recorded and nothing changed.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use tokio::sync::mpsc;
+
+use super::Context;
+use super::worker::{self, Line, Report, Stop, Task, TurnTask};
+use crate::protocol::{AgentName, Answer, Ask, ChainId, Choice, Decision, Kind, Text};
+use crate::state::Turn;
+use crate::tape::Entry;
+
+pub struct Rehearsal {
+    pub decision: Decision,
+    /// What a turn would have told the operator on the way.
+    pub notices: Vec<String>,
+}
+
+/// As the first message of a conversation. A reply may read whatever needs no approval.
+pub async fn rehearse(
+    context: &Arc<Context>,
+    agent: AgentName,
+    message: Text,
+) -> Result<Rehearsal, String> {
+    let (mut turn, mut notices) = (Turn::new(0, agent, ChainId::random(), message), Vec::new());
+    loop {
+        let ((opener, gate), (reports, mut reported)) =
+            (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+        let reporter = Arc::new(move |report| match report {
+            Report::Wait(_) => drop(opener.send(Vec::new())),
+            Report::Live(_) => {}
+            report => drop(reports.send(report)),
+        });
+        let task = TurnTask {
+            turn: turn.clone(),
+            origins: BTreeSet::new(),
+            conversation: None,
+            last_plan: None,
+            plans: Vec::new(),
+        };
+        worker::work(
+            Task::Turn(Box::new(task)),
+            context.clone(),
+            Line { reporter, gate, commander: None },
+        )
+        .await;
+        while let Ok(report) = reported.try_recv() {
+            match (report, turn.decision.clone()) {
+                (Report::Record(Kind::RoutingDecided(decision)), _) => {
+                    turn.decision = Some(*decision);
+                }
+                (Report::Record(Kind::Notice { text }), _) => notices.push(text.to_string()),
+                (Report::Record(kind), _) => turn.tape.record(&kind),
+                (Report::Ended(Err(Stop::Failed(error))), _) => return Err(error.to_string()),
+                (Report::Ended(Err(Stop::Ask(Ask::Approval(_)))), _) => {
+                    let text = "Nobody can be asked now.".into();
+                    turn.tape.push(Entry::Answer(Answer {
+                        choice: Choice::Deny,
+                        text,
+                        approves: None,
+                    }));
+                }
+                (Report::Ended(Err(Stop::Ask(ask))), _) => return Err(ask.body().to_string()),
+                (Report::Ended(ended), Some(mut decision)) => {
+                    decision.reply_text = ended.ok().flatten().or(decision.reply_text);
+                    return Ok(Rehearsal { decision, notices });
+                }
+                (Report::Ended(_), None) => return Err("the turn ended with no decision".into()),
+                _ => {}
+            }
+        }
+    }
+}

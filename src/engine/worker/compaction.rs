@@ -1,0 +1,258 @@
+//! Measures a prompt against its context, and rewrites it shorter when it nears the end.
+
+use std::fmt::Write;
+
+use super::briefing::MEMORIES;
+use super::cut::{Cut, Standing};
+use super::dialogue::{Dialogue, is_note};
+use super::shelf::{Shelf, share};
+use super::{Gate, Stop, Worker};
+use crate::engine::blocking;
+use crate::llm::fit::{self, BYTES_PER_TOKEN};
+use crate::llm::{Message, Request};
+use crate::protocol::{Fullness, Kind, ModelReply, Purpose, Text, Tier, Usage, text};
+
+const SMALL: &str = include_str!("../../../assets/prompts/summary.md");
+const CAPABLE: &str = include_str!("../../../assets/prompts/capable/summary.md");
+const SUMMARY_TITLE: &str = "Summary of the middle of this conversation";
+
+#[derive(Clone, Copy)]
+pub struct Measure {
+    tokens: usize,
+    context: usize,
+    /// Of the messages after the system's.
+    bytes: usize,
+    /// Of that one, and the tools.
+    fixed_bytes: usize,
+}
+
+impl Measure {
+    fn limit(self) -> usize {
+        self.context - fit::kept_for_reply(self.context)
+    }
+
+    pub fn fits(self) -> bool {
+        self.tokens <= self.limit()
+    }
+
+    pub fn is_near_the_end(self) -> bool {
+        self.tokens > self.limit() / 10 * 9
+    }
+
+    /// The bytes of messages at which it would be near the end.
+    fn room(self) -> usize {
+        let bytes_per_token = (self.bytes + self.fixed_bytes) as f64 / self.tokens.max(1) as f64;
+        let all = (self.limit() as f64 * 0.9 * bytes_per_token) as usize;
+        all.saturating_sub(self.fixed_bytes).max(self.bytes.min(all) / 2)
+    }
+
+    fn fullness(self) -> Fullness {
+        Fullness { tokens: self.tokens as u64, context: self.context as u64 }
+    }
+
+    /// Once `reply` has been added.
+    pub fn with(self, reply: &ModelReply, tier: Tier) -> Fullness {
+        let estimate = self.tokens + reply.text.len() / BYTES_PER_TOKEN;
+        let tokens = counted(reply.usage, estimate, self.context, tier).unwrap_or(estimate);
+        Self { tokens, ..self }.fullness()
+    }
+}
+
+/// The server's own count of a prompt and its reply, if that can be what it is. A small model's
+/// usage may be that of two calls.
+fn counted(usage: Usage, estimate: usize, context: usize, tier: Tier) -> Option<usize> {
+    let tokens = usage.tokens() as usize;
+    (tier == Tier::Capable && (estimate / 3..=context).contains(&tokens)).then_some(tokens)
+}
+
+impl Worker {
+    pub(super) fn measure(&self, dialogue: &Dialogue) -> Measure {
+        self.measure_of(dialogue, &dialogue.messages(&self.fold))
+    }
+
+    fn measure_of(&self, dialogue: &Dialogue, messages: &[Message]) -> Measure {
+        let context = self.context.models.context(dialogue.model());
+        let (bytes, fixed_bytes) = (
+            fit::size(messages),
+            fit::size(&[dialogue.system()]) + fit::fixed_size(&dialogue.request),
+        );
+        let estimate = (bytes + fixed_bytes) / BYTES_PER_TOKEN;
+        let last = messages.iter().enumerate().rev().find_map(|(at, message)| match message {
+            Message::Assistant(reply) if reply.usage.tokens() > 0 => Some((at, reply.usage)),
+            _ => None,
+        });
+        let tokens = last.and_then(|(at, usage)| {
+            let since = fit::size(&messages[at + 1..]) / BYTES_PER_TOKEN;
+            Some(counted(usage, estimate - since, context, dialogue.tier())? + since)
+        });
+        Measure { tokens: tokens.unwrap_or(estimate), context, bytes, fixed_bytes }
+    }
+
+    /// Gives whether there was anything to gain.
+    pub(super) async fn compact(
+        &mut self,
+        dialogue: &mut Dialogue,
+        is_forced: bool,
+    ) -> Result<bool, Stop> {
+        let messages = dialogue.messages(&self.fold);
+        let before = self.measure_of(dialogue, &messages);
+        let brief = dialogue.earlier.first().filter(|_| dialogue.purpose == Purpose::Step);
+        let standing = |message: &Message| match message {
+            Message::User(text) if self.fold.requests().contains(text) => Standing::Pinned,
+            _ if brief == Some(message) => Standing::Pinned,
+            Message::User(text)
+                if text.trim_start_matches("<reyn>\n").starts_with(SUMMARY_TITLE) =>
+            {
+                Standing::Summary
+            }
+            _ => Standing::Plain,
+        };
+        let sizes = self.context.config.settings.chat.compaction;
+        let cut = Cut::of(&messages, standing, (before.room(), sizes), is_forced);
+        // Where what must stay takes nearly all, each call would otherwise pay for a summary.
+        let least_gain = if is_forced { 1 } else { before.bytes / 10 + 1 };
+        if cut.size_after(&messages) + least_gain > before.bytes {
+            return Ok(false);
+        }
+        let middle = &messages[cut.middle.clone()];
+        let summary = match self.fold.summary() {
+            _ if middle.is_empty() => Text::default(),
+            Some(paid_for) => paid_for.clone(),
+            None => self.summarise(dialogue, middle, before.room()).await?,
+        };
+        let (shelf, kept) = (self.shelf(dialogue.can_read()), summary.clone());
+        let frame = dialogue.aside("{}");
+        let messages = blocking(move || rewritten(messages, &cut, &kept, &frame, &shelf)).await;
+        if dialogue.purpose == Purpose::Reply {
+            dialogue.reopen();
+            self.record_opening(dialogue);
+        }
+        let fullness = self.measure_of(dialogue, &messages).fullness();
+        self.record(Kind::PromptCompacted {
+            messages,
+            tokens_before: before.tokens as u64,
+            fullness,
+            forgets: false,
+        });
+        if let Some(through) = self.turn.filter(|_| !summary.is_empty()) {
+            self.record(Kind::HistorySummarised { summary, through });
+        }
+        // The summary has been paid for, so a limit may have been reached.
+        if !is_forced {
+            self.pass(Gate::ModelCall).await;
+        }
+        Ok(true)
+    }
+
+    /// Takes the memories out of a conversation's prompt, if it has one that is no longer so.
+    pub(super) fn forget(&mut self, dialogue: &mut Dialogue) {
+        if self.fold.is_compacted() || !dialogue.briefing.has_outdated(&dialogue.known) {
+            return;
+        }
+        let mut messages = dialogue.messages(&self.fold);
+        let tokens_before = self.measure_of(dialogue, &messages).tokens as u64;
+        messages.retain(|message| !is_note(message, MEMORIES));
+        dialogue.reopen();
+        self.record_opening(dialogue);
+        let fullness = self.measure_of(dialogue, &messages).fullness();
+        self.record(Kind::PromptCompacted { messages, tokens_before, fullness, forgets: true });
+    }
+
+    /// A capable model writes its own, as the rest of its work depends on it.
+    async fn summarise(
+        &mut self,
+        dialogue: &Dialogue,
+        middle: &[Message],
+        room: usize,
+    ) -> Result<Text, Stop> {
+        let (rules, model, words) = match dialogue.tier() {
+            Tier::Small => (SMALL, Some("light".to_owned()), 200),
+            Tier::Capable => {
+                (CAPABLE, dialogue.request.model.clone(), (room / 40).clamp(200, 1500))
+            }
+        };
+        let rules = rules.trim_end().replace("{words}", &words.to_string());
+        let mut request = Request {
+            model,
+            restates: true,
+            urgent: dialogue.request.urgent,
+            ..Request::default()
+        };
+        let bytes =
+            fit::budget(&request, self.context.models.context(request.model.as_deref())) / 10 * 8;
+        let work = self.fold.requests().first().or(match dialogue.earlier.first() {
+            Some(Message::User(brief)) if dialogue.purpose == Purpose::Step => Some(brief),
+            _ => None,
+        });
+        let mut work =
+            work.filter(|_| dialogue.tier() == Tier::Capable).cloned().unwrap_or_default();
+        text::shorten(&mut work, bytes / 10);
+        let material = text::paragraphs([
+            text::titled("The agent's present request, which it keeps", &work),
+            text::titled("Messages to summarise", &written_out(middle, bytes)),
+        ]);
+        request.messages = vec![Message::System(rules.into()), Message::User(material.into())];
+        Ok(self.call_model(Purpose::Summary, &request).await?.text)
+    }
+}
+
+/// `messages` as one text of about `bytes` at most.
+fn written_out(messages: &[Message], bytes: usize) -> String {
+    let line = |message: &Message| match message {
+        Message::System(text) | Message::User(text) => format!("user: {text}"),
+        Message::Tool { output, .. } => format!("result: {output}"),
+        Message::Media(file) => format!("file: {}", file.name),
+        Message::Assistant(reply) => {
+            reply.tool_calls.iter().fold(format!("assistant: {}", reply.text), |mut line, call| {
+                let _ = write!(line, "\ncalls {} {}", call.name, call.arguments);
+                line
+            })
+        }
+    };
+    let mut lines: Vec<Text> = messages.iter().map(|message| line(message).into()).collect();
+    let longest = share(lines.iter().map(|line| line.len() + 1), bytes).max(160);
+    lines.iter_mut().for_each(|line| text::shorten(line, longest));
+    lines.join("\n")
+}
+
+/// `frame` holds `{}` where a note goes. Blocks.
+fn rewritten(
+    mut messages: Vec<Message>,
+    cut: &Cut,
+    summary: &str,
+    frame: &str,
+    shelf: &Shelf,
+) -> Vec<Message> {
+    for &(at, bytes) in &cut.clipped {
+        if let Message::Tool { output, .. } = &mut messages[at] {
+            *output = shelf.clip(output, bytes);
+        }
+    }
+    let summary = (!cut.middle.is_empty()).then(|| {
+        let pointer = shelf.pointer(&written_out(&messages[cut.middle.clone()], usize::MAX));
+        let summary = if summary.trim().is_empty() { "None could be written." } else { summary };
+        let note = format!("{SUMMARY_TITLE}:\n{summary}\n\n[It stands for {pointer}]");
+        Message::User(frame.replace("{}", &note).into())
+    });
+    let mut kept = Vec::new();
+    for (at, mut message) in messages.into_iter().enumerate() {
+        kept.extend(summary.clone().filter(|_| at == cut.middle.start));
+        // They are told anew, so no note stays that could not be taken back.
+        if is_note(&message, MEMORIES) {
+            continue;
+        }
+        let is_cleared = cut.cleared.binary_search(&at).is_ok();
+        match &mut message {
+            _ if cut.middle.contains(&at) && !cut.pinned.contains(&at) => continue,
+            Message::Media(_) if is_cleared => continue,
+            Message::Tool { output, .. } if is_cleared => {
+                *output = format!("[Removed to save room: {}]", shelf.pointer(output)).into();
+            }
+            // Its count was of the prompt as it was.
+            Message::Assistant(reply) => reply.usage = Usage::default(),
+            _ => {}
+        }
+        kept.push(message);
+    }
+    kept
+}

@@ -1,0 +1,259 @@
+//! A job's prompt, and the calls that are made with it. The prompt only grows at its end.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::briefing::{self, Briefing, Section};
+use super::{Gate, Stop, Worker};
+use crate::engine::{Context, blocking};
+use crate::instructions;
+use crate::llm::{Message, Request, ToolSpec};
+use crate::protocol::{Finish, Kind, Known, Opened, Opening, Purpose, Text, Tier, Told, text};
+use crate::tape::{Fold, Rules, aside};
+use crate::tools;
+
+pub struct Dialogue {
+    pub purpose: Purpose,
+    /// All but its messages.
+    pub request: Request,
+    /// It has its opening.
+    pub opened: Opened,
+    pub briefing: Briefing,
+    /// What the job's own messages follow: the conversation, or a step's brief.
+    pub earlier: Vec<Message>,
+    /// What `earlier` has told the model.
+    pub known: Known,
+    /// What is on record of `opened`: by this job, or else by its plan or conversation.
+    pub recorded: Option<Opened>,
+    /// A skill's own folders.
+    pub readable: Vec<PathBuf>,
+}
+
+impl Dialogue {
+    /// It goes on from the `recorded` opening where it can, and else opens with `lead`.
+    pub fn new(
+        context: &Context,
+        (purpose, tier): (Purpose, Tier),
+        request: Request,
+        briefing: Briefing,
+        recorded: Option<Opened>,
+        lead: impl FnOnce() -> Told,
+    ) -> Self {
+        let holds = |old: &&Opened| {
+            old.tier == tier && old.opening.as_ref().is_some_and(|old| briefing.upholds(old))
+        };
+        let opened = match recorded.as_ref().filter(holds) {
+            Some(old) => old.clone(),
+            None => opened_with(briefing.opening(lead()), Opened::default()),
+        };
+        let model = context.models.name(request.model.as_deref());
+        let tools = fingerprint(&request.tools);
+        Self {
+            purpose,
+            request,
+            opened: Opened { tier, model, tools, ..opened },
+            briefing,
+            earlier: Vec::new(),
+            known: Known::new(),
+            recorded,
+            readable: Vec::new(),
+        }
+    }
+
+    pub fn tier(&self) -> Tier {
+        self.opened.tier
+    }
+
+    pub fn model(&self) -> Option<&str> {
+        self.request.model.as_deref()
+    }
+
+    pub fn offers(&self, tool: &str) -> bool {
+        self.request.tools.iter().any(|offered| offered.name == tool)
+    }
+
+    pub fn can_read(&self) -> bool {
+        can_read(&self.request.tools)
+    }
+
+    pub fn offer(&mut self, tools: Vec<ToolSpec>, picked: Vec<String>) {
+        (self.opened.tools, self.opened.picked) = (fingerprint(&tools), picked);
+        self.request.tools = tools;
+    }
+
+    /// Opens with things as they are now, which costs nothing when the rest is rewritten anyway.
+    pub fn reopen(&mut self) {
+        let opening = self.briefing.opening(Told::default());
+        (self.opened, self.recorded) = (opened_with(opening, self.opened.clone()), None);
+    }
+
+    pub fn system(&self) -> Message {
+        Message::System(
+            self.opened.opening.as_ref().map(|own| own.system.clone()).unwrap_or_default(),
+        )
+    }
+
+    /// All that follows the system message.
+    pub fn messages(&self, fold: &Fold) -> Vec<Message> {
+        let earlier = if fold.is_compacted() { &[] } else { &self.earlier[..] };
+        [earlier, fold.messages()].concat()
+    }
+
+    /// The fingerprint of what the model was last told on this subject.
+    pub fn knows<'a>(&'a self, fold: &'a Fold, key: &str) -> Option<&'a String> {
+        let earlier = || self.known.get(key).filter(|_| !fold.is_compacted());
+        let opening = || self.opened.opening.as_ref()?.known.get(key);
+        fold.known().get(key).or_else(earlier).or_else(opening)
+    }
+
+    /// A small model would take tags for something to write itself.
+    pub fn aside(&self, words: &str) -> String {
+        if self.tier() == Tier::Small { words.to_owned() } else { aside(words) }
+    }
+}
+
+pub fn can_read(tools: &[ToolSpec]) -> bool {
+    tools.iter().any(|tool| matches!(&*tool.name, "read_file" | "grep"))
+}
+
+/// Whether `message` is a note that begins with `title`.
+pub fn is_note(message: &Message, title: &str) -> bool {
+    matches!(message, Message::User(text) if text.trim_start_matches("<reyn>\n").starts_with(title))
+}
+
+fn opened_with(opening: Opening, opened: Opened) -> Opened {
+    Opened { key: fingerprint(&opening), opening: Some(Arc::new(opening)), ..opened }
+}
+
+fn fingerprint(value: &impl serde::Serialize) -> String {
+    text::fingerprint(&serde_json::to_vec(value).unwrap_or_default())[..16].to_owned()
+}
+
+/// Some servers take only roles that alternate.
+fn joined(messages: impl Iterator<Item = Message>) -> Vec<Message> {
+    messages.fold(Vec::new(), |mut joined, message| {
+        match (joined.last_mut(), message) {
+            (Some(Message::User(first)), Message::User(second)) => {
+                *first = text::paragraphs([&*first, &second]).into();
+            }
+            (_, message) => joined.push(message),
+        }
+        joined
+    })
+}
+
+impl Worker {
+    pub(super) fn rules(&self, dialogue: &Dialogue) -> Rules {
+        let settings = &self.context.config.settings;
+        let max_rounds = settings.plan.max_turns(dialogue.tier());
+        Rules { max_rounds, max_repeats: settings.limits.repeated_calls }
+    }
+
+    /// Records what the calls begin with, if the tape says something else.
+    pub(super) fn record_opening(&mut self, dialogue: &mut Dialogue) {
+        let bare = |opened: &Opened| Opened { opening: None, ..opened.clone() };
+        let is_held = dialogue.recorded.as_ref().is_some_and(|old| old.key == dialogue.opened.key);
+        if !is_held || self.fold.opened().map(bare) != Some(bare(&dialogue.opened)) {
+            let opened = if is_held { bare(&dialogue.opened) } else { dialogue.opened.clone() };
+            self.record(Kind::PromptOpened(opened.into()));
+            dialogue.recorded = Some(dialogue.opened.clone());
+        }
+    }
+
+    /// Gives the model `told`, after `notes` and whatever else it has yet to learn.
+    pub(super) async fn tell(&mut self, dialogue: &Dialogue, notes: &str, mut told: Told) {
+        let nested = self.nested_instructions(dialogue).await;
+        let sections = dialogue.briefing.sections().iter().chain(&nested);
+        let (memories, others): (Vec<_>, Vec<_>) =
+            sections.partition(|section| section.is_memory());
+        let [(recalled, remembered), (news, known)] =
+            [memories, others].map(|of| briefing::news(of, |key| dialogue.knows(&self.fold, key)));
+        let notes = dialogue.aside(&text::paragraphs([&news, notes]));
+        told.recalled = dialogue.aside(&text::paragraphs([&recalled, &*told.recalled])).into();
+        told.text = text::paragraphs([&notes, &*told.text]).into();
+        told.known.extend(known.into_iter().chain(remembered));
+        self.report_problems();
+        if !(told.text.is_empty() && told.recalled.is_empty()) {
+            self.record(Kind::ModelTold(told.into()));
+        }
+    }
+
+    /// Those of the folders in which the last calls read or wrote a file.
+    async fn nested_instructions(&self, dialogue: &Dialogue) -> Vec<Section> {
+        let files = self.fold.round().iter().filter_map(|(_, result)| result.version.as_ref());
+        let mut folders: Vec<PathBuf> =
+            files.filter_map(|file| Some(Path::new(&file.path).parent()?.to_owned())).collect();
+        folders.retain(|folder| folder != "");
+        folders.dedup();
+        if folders.is_empty() {
+            return Vec::new();
+        }
+        let context = self.context.clone();
+        let bytes = briefing::instruction_bytes(context.models.context(dialogue.model()));
+        blocking(move || {
+            let files =
+                folders.iter().flat_map(|at| instructions::down_to(&context.config, at, bytes));
+            files.map(|file| Section::of_instructions(&context, file)).collect()
+        })
+        .await
+    }
+
+    /// Tells the model what the operator has said meanwhile, and any other news.
+    async fn catch_up(&mut self, dialogue: &Dialogue) {
+        let unread = self.fold.unread();
+        let (heard, words) = (unread.len(), Text::from(text::paragraphs(unread)));
+        let note = match dialogue.purpose {
+            _ if heard == 0 => return self.tell(dialogue, "", Told::default()).await,
+            Purpose::Step => {
+                "The operator adds this about your step. It counts over what you were told before. \
+                 Your last reply must again be the step's whole result."
+            }
+            _ => "The operator wrote this while you were working. Take it into account from here.",
+        };
+        let told = self.with_attachments(dialogue.model(), words).await;
+        self.tell(dialogue, note, Told { heard, ..told }).await;
+    }
+
+    /// The next model call. `beside` runs while it does, and is as free to call a model.
+    pub(super) async fn ask<T>(
+        &mut self,
+        dialogue: &mut Dialogue,
+        beside: impl Future<Output = T>,
+    ) -> Result<T, Stop> {
+        let is_turn = dialogue.purpose == Purpose::Reply;
+        if is_turn {
+            self.record_opening(dialogue);
+        }
+        self.pass(Gate::ModelCall).await;
+        self.catch_up(dialogue).await;
+        let mut measure = self.measure(dialogue);
+        if measure.is_near_the_end() && self.compact(dialogue, false).await? {
+            self.catch_up(dialogue).await;
+            measure = self.measure(dialogue);
+        }
+        let messages = [dialogue.system()].into_iter().chain(dialogue.messages(&self.fold));
+        let request = Request {
+            messages: joined(messages),
+            asks_for_first_call: dialogue.tier() == Tier::Small && !self.fold.has_results(),
+            is_measured: measure.fits(),
+            ..dialogue.request.clone()
+        };
+        let call = async {
+            let mut reply = self.complete(dialogue.purpose, &request).await?;
+            // Arguments that were cut off are never mended, as their reply is not acted on.
+            for call in reply.tool_calls.iter_mut().filter(|_| reply.finish == Finish::Stop) {
+                call.arguments =
+                    tools::mended(&call.arguments).map_or(call.arguments.clone(), Text::from);
+            }
+            reply.fullness = is_turn.then(|| measure.with(&reply, dialogue.tier()));
+            // Most steps make one call, and so need no record of how it began.
+            if !reply.tool_calls.is_empty() {
+                self.record_opening(dialogue);
+            }
+            self.record(Kind::LlmCalled { purpose: dialogue.purpose, reply: Box::new(reply) });
+            Ok::<_, Stop>(())
+        };
+        let (called, beside) = tokio::join!(call, beside);
+        called.map(|()| beside)
+    }
+}

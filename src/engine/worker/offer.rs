@@ -1,0 +1,82 @@
+//! The tools that a reply is offered. Of too many it gets the best few, and can search the rest.
+
+use serde::Deserialize;
+
+use super::Worker;
+use super::dialogue::Dialogue;
+use super::tool_call::arguments;
+use crate::engine::own_tools;
+use crate::engine::router::most_relevant;
+use crate::llm::ToolSpec;
+use crate::protocol::{ToolCall, ToolResult, text};
+use crate::ranking::Ranking;
+use crate::tools::MCP_PREFIX;
+
+/// Of MCP tools. More would crowd out the work, and some providers take only 128 in all.
+const MOST: usize = 48;
+const FIRST_PICKED: usize = 12;
+const FOUND: usize = 8;
+
+fn is_from_server(tool: &ToolSpec) -> bool {
+    tool.name.starts_with(MCP_PREFIX)
+}
+
+fn words(tool: &ToolSpec) -> String {
+    format!("{} {} {}", tool.name, tool.name.replace(['_', '-'], " "), tool.description)
+}
+
+/// The tools to offer out of `all`, and which were picked. Those picked `before` stay, as a change
+/// of tools costs the provider's cache.
+pub fn choose(
+    all: Vec<ToolSpec>,
+    before: &[String],
+    message: &str,
+) -> (Vec<ToolSpec>, Vec<String>) {
+    let (mut theirs, mut tools): (Vec<_>, Vec<_>) = all.into_iter().partition(is_from_server);
+    let mut picked = Vec::new();
+    if theirs.len() > MOST {
+        let exists = |name: &&String| theirs.iter().any(|tool| tool.name == **name);
+        picked.extend(before.iter().filter(exists).cloned());
+        if picked.is_empty() {
+            let best = most_relevant(&theirs, message, FIRST_PICKED, words);
+            picked.extend(best.into_iter().map(|tool| tool.name.clone()));
+        }
+        theirs.retain(|tool| picked.contains(&tool.name));
+        tools.push(own_tools::find_tools());
+    }
+    tools.append(&mut theirs);
+    (tools, picked)
+}
+
+impl Worker {
+    pub(super) fn find_tools(&mut self, dialogue: &mut Dialogue, call: &ToolCall) -> ToolResult {
+        #[derive(Deserialize)]
+        struct Arguments {
+            query: String,
+        }
+        let query = match arguments(call) {
+            Ok(Arguments { query }) => query,
+            Err(invalid) => return invalid,
+        };
+        let mut theirs: Vec<_> =
+            self.context.usable_tools(dialogue.tier()).filter(is_from_server).collect();
+        let found = Ranking::new(theirs.iter().map(words)).best(&query, &theirs, FOUND);
+        let lines: Vec<_> = found
+            .iter()
+            .map(|tool| format!("{}: {}", tool.name, text::one_line(&tool.description, 200)))
+            .collect();
+        let mut picked = dialogue.opened.picked.clone();
+        picked.retain(|name| found.iter().all(|tool| tool.name != *name));
+        picked.extend(found.iter().map(|tool| tool.name.clone()));
+        picked.drain(..picked.len().saturating_sub(MOST));
+        let count = theirs.len();
+        theirs.retain(|tool| picked.contains(&tool.name));
+        let own = dialogue.request.tools.iter().filter(|tool| !is_from_server(tool)).cloned();
+        dialogue.offer(own.chain(theirs).collect(), picked);
+        self.record_opening(dialogue);
+        ToolResult::ok(format!(
+            "The nearest of {count} tools, which you can now call:\n{}",
+            lines.join("\n")
+        ))
+    }
+}

@@ -1,0 +1,81 @@
+//! Texts that are too long for a prompt. The model gets a path at which it finds all of one.
+
+use crate::protocol::Text;
+use crate::protocol::text::{self, shorten};
+use crate::store::Archive;
+
+#[derive(Clone)]
+pub struct Shelf {
+    archive: Archive,
+    /// `None` where nothing may be written, or the model could not read it.
+    name: Option<String>,
+}
+
+impl Shelf {
+    pub fn new(archive: &Archive, name: Option<&String>) -> Self {
+        Self { archive: archive.clone(), name: name.cloned() }
+    }
+
+    /// `N bytes`, and where they are if they can be read. Blocks.
+    pub fn pointer(&self, whole: &str) -> String {
+        let size =
+            format!("{} bytes in {}", whole.len(), text::counted(whole.lines().count(), "line"));
+        let kept = self.name.as_ref().map(|name| self.archive.keep(name, whole));
+        match kept {
+            Some(Ok(path)) => format!("{size}; read_file and grep find all of it in {path}"),
+            Some(Err(error)) => format!("{size}; it could not be saved: {error}"),
+            None => size,
+        }
+    }
+
+    /// The start and end of `whole`, within `bytes`. Blocks.
+    pub fn clip(&self, whole: &Text, bytes: usize) -> Text {
+        if whole.len() <= bytes {
+            return whole.clone();
+        }
+        let note = format!("the middle is left out. The whole has {}", self.pointer(whole));
+        text::ends(whole, bytes, &note).into()
+    }
+
+    /// Each of `texts` within `most` bytes where the rest can be read, and together within `bytes`.
+    /// None is left out. Blocks.
+    pub fn share_out(&self, texts: &[Text], most: usize, bytes: usize) -> Vec<Text> {
+        let longest = share(texts.iter().map(|text| text.len()), bytes);
+        let fit = |text: &Text| {
+            if self.name.is_some() {
+                return self.clip(text, longest.min(most));
+            }
+            let mut text = text.clone();
+            shorten(&mut text, longest);
+            text
+        };
+        texts.iter().map(fit).collect()
+    }
+}
+
+/// The length to which the longest of `lengths` must be cut, for all to fit in `bytes`.
+pub fn share(lengths: impl Iterator<Item = usize>, mut bytes: usize) -> usize {
+    let mut lengths: Vec<usize> = lengths.collect();
+    lengths.sort_unstable();
+    for (fitted, length) in lengths.iter().enumerate() {
+        let share = bytes / (lengths.len() - fitted);
+        if *length > share {
+            return share;
+        }
+        bytes -= length;
+    }
+    usize::MAX
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_longest_texts_are_cut() {
+        assert_eq!(
+            [255, 355, 60].map(|bytes| share([300, 5, 50].into_iter(), bytes)),
+            [200, usize::MAX, 27]
+        );
+    }
+}

@@ -1,0 +1,131 @@
+//! Where and when a model works, and whom it can turn to. Everything blocks.
+
+use std::env::consts;
+use std::fmt::Write;
+use std::fs::File;
+use std::path::Path;
+
+use super::briefing::Section;
+use crate::agents::Profile;
+use crate::config::{Config, Permission};
+use crate::engine::Context;
+use crate::engine::router::most_relevant;
+use crate::llm::ToolSpec;
+use crate::protocol::{Tier, text};
+use crate::skills::{Catalogue, Skill};
+use crate::tools;
+
+const HEADING: &str = "Your surroundings";
+const FILES_SHOWN: usize = 30;
+/// Of skills, and of agents. Where there are more, those that suit each message are told with it.
+const LISTED: usize = 40;
+const ABOUT_CHARS: usize = 600;
+
+/// `folder` is where the work was started, from the project's root.
+pub fn of(context: &Context, tier: Tier, folder: &Path, offered: &[ToolSpec]) -> Vec<Section> {
+    let (config, today) = (&context.config, jiff::ZonedDateTime::now().date());
+    let offers = |names: &[&str]| offered.iter().any(|tool| names.contains(&tool.name.as_str()));
+    let started = (folder != "").then(|| {
+        format!(
+            "The operator started reyn in {}/, so the paths that they write are most likely from \
+             there. Those in tool calls are from the project folder.",
+            folder.display()
+        )
+    });
+    let started = started.unwrap_or_default();
+    if tier == Tier::Small {
+        // It invents a date unless it is told one, and invents paths from the project's own.
+        let date = offers(&["web_search", "web_fetch"]).then(|| format!("Today is {today}."));
+        let date = Section::new("date", "", date.unwrap_or_default());
+        return vec![Section::new("started", "", started), date];
+    }
+    let root = config.project.root();
+    let facts = [
+        ("project", format!("Project folder: {}", root.display())),
+        ("started", if started.is_empty() { "reyn was started there.".into() } else { started }),
+        ("system", format!("System: {} on {}", consts::OS, consts::ARCH)),
+        ("approvals", approvals(config)),
+        ("branch", format!("Git branch: {}", branch(&root).as_deref().unwrap_or("none"))),
+        ("date", format!("Today is {today}.")),
+    ];
+    let servers = context.tools.instructions().into_iter().map(|(server, advice)| {
+        let prefix = format!("{}{server}__", tools::MCP_PREFIX);
+        let is_offered = offered.iter().any(|tool| tool.name.starts_with(&prefix));
+        let heading = format!("What the MCP server {server} says of its tools");
+        Section::new(prefix, heading, if is_offered { advice } else { String::new() })
+    });
+    servers.chain(facts.map(|(key, fact)| Section::new(key, HEADING, fact))).collect()
+}
+
+/// A model that sees no real path makes some up, or spends a call on finding them.
+pub fn files(config: &Config, offered: &[ToolSpec]) -> Section {
+    let is_file_tool =
+        |tool: &ToolSpec| matches!(&*tool.name, "read_file" | "edit_file" | "write_file");
+    let files = offered.iter().any(is_file_tool).then(|| tools::project_files(config, FILES_SHOWN));
+    Section::new("files", "Some of the files here", files.unwrap_or_default().join("\n")).once()
+}
+
+pub fn skills(catalogue: &Catalogue, message: &str) -> Vec<Section> {
+    let best = catalogue.shortlist(message, LISTED);
+    let section = |skill: &Skill| {
+        let mut line =
+            format!("- {}: {}", skill.name, text::one_line(&skill.description, ABOUT_CHARS));
+        for (title, examples) in [("For", &skill.positive), ("Not for", &skill.negative)] {
+            for example in examples.iter().take(4) {
+                let _ = write!(line, " {title}: \"{}\"", text::one_line(example, 120));
+            }
+        }
+        let is_due = best.iter().any(|best| best.name == skill.name);
+        let line = if is_due { line } else { String::new() };
+        Section::new(format!("skill {}", skill.name), "Skills, for run_skill", line)
+    };
+    catalogue.skills.iter().filter(|skill| skill.for_models).map(|skill| section(skill)).collect()
+}
+
+pub fn agents(peers: &[Profile], message: &str) -> Vec<Section> {
+    let best = most_relevant(peers, message, LISTED, |peer| format!("{} {}", peer.name, peer.role));
+    let section = |peer: &Profile| {
+        let line = || format!("- {}: {}", peer.name, text::one_line(&peer.role, ABOUT_CHARS));
+        let line = best.contains(&peer).then(line).unwrap_or_default();
+        Section::new(format!("agent {}", peer.name), "Agents, for send_to_agent", line)
+    };
+    peers.iter().map(section).collect()
+}
+
+fn approvals(config: &Config) -> String {
+    let permissions = &config.settings.permissions;
+    let kinds = [
+        (permissions.write, "each change to a file"),
+        (permissions.shell, "each command"),
+        (permissions.web, "each web request"),
+    ];
+    let asked = kinds.iter().filter(|(permission, _)| *permission == Permission::Ask);
+    let asked: Vec<_> = asked.map(|(_, kind)| *kind).collect();
+    match (asked.join(" and "), config.launch.flags.unattended == Some(true)) {
+        (asked, true) if asked.is_empty() => {
+            "Nobody can be asked: a question fails the work.".into()
+        }
+        (asked, true) => {
+            format!("Nobody can be asked: a question fails the work, as does {asked}.")
+        }
+        (asked, false) if asked.is_empty() => "Work inside the project needs no approval.".into(),
+        (asked, false) => {
+            format!("reyn asks the operator to approve {asked}, so just make the call.")
+        }
+    }
+}
+
+/// Read from the files, as starting git would cost more than all the rest of a prompt.
+fn branch(root: &Path) -> Option<String> {
+    let read = |path: &Path| {
+        let file = path.is_file().then(|| File::open(path).ok())??;
+        text::read_limited(file, 4096).ok()
+    };
+    let git = root.ancestors().map(|folder| folder.join(".git")).find(|git| git.exists())?;
+    // In a linked worktree it is a file that names the real folder.
+    let linked =
+        read(&git).and_then(|link| Some(git.parent()?.join(link.strip_prefix("gitdir:")?.trim())));
+    let head = read(&linked.unwrap_or(git).join("HEAD"))?;
+    let name = head.strip_prefix("ref: refs/heads/").unwrap_or("none, as HEAD is detached");
+    Some(text::one_line(name, 200))
+}

@@ -1,0 +1,208 @@
+//! A capable model's turn. It is labelled, and the reply itself then decides who does the work.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::{Routing, TurnTask};
+use crate::engine::Context;
+use crate::engine::own_tools::{
+    CONTROL_PLAN, FIND_TOOLS, PLAN, PLAN_STATUS, RUN_SKILL, SEND_TO_AGENT,
+};
+use crate::engine::router::{self, Caller, MemoryWish, RoutingRequest};
+use crate::engine::worker::dialogue::Dialogue;
+use crate::engine::worker::tool_loop::stop_for;
+use crate::engine::worker::{Gate, Report, Reporter, Stop, Worker};
+use crate::llm::{LlmError, Request, Sink};
+use crate::protocol::{
+    Decision, Intent, Kind, MemoryChange, Meta, Mode, ModelReply, Purpose, Text, Tier, ToolCall,
+    ToolResult,
+};
+use crate::tape::{Next, Stage};
+use crate::tools::Attached;
+
+const ONLY_ASK: &str = "nothing was done, as it is not yet clear what is wanted. End your reply \
+    with a question to the operator, in plain text";
+
+pub(super) struct Converse<'a> {
+    pub task: &'a TurnTask,
+    pub request: &'a RoutingRequest,
+    pub worker: &'a mut Worker,
+    pub dialogue: Dialogue,
+    /// The decision as far as it is known.
+    label: Decision,
+    is_decided: bool,
+    /// `None` once the memories are in `label`.
+    wish: MemoryWish,
+}
+
+/// Calls a model beside the reply's own call, whose leave covers it.
+struct Beside {
+    context: Arc<Context>,
+    reporter: Reporter,
+    recorded: std::vec::IntoIter<ModelReply>,
+}
+
+impl Caller for Beside {
+    type Error = LlmError;
+
+    async fn call(&mut self, purpose: Purpose, request: Request) -> Result<ModelReply, LlmError> {
+        if let Some(reply) = self.recorded.next() {
+            return Ok(reply);
+        }
+        let quiet: Sink = Arc::new(|_| {});
+        let reply = self.context.models.complete(&request, &quiet).await?;
+        (self.reporter)(Report::Record(Kind::LlmCalled {
+            purpose,
+            reply: Box::new(reply.clone()),
+        }));
+        Ok(reply)
+    }
+}
+
+impl TurnTask {
+    pub(super) async fn converse(
+        &self,
+        worker: &mut Worker,
+        request: &RoutingRequest,
+        attached: Attached,
+    ) -> Result<Option<Text>, Stop> {
+        let config = worker.context.config.clone();
+        let (label, wish) = match &self.turn.decision {
+            Some(decision) => (decision.clone(), MemoryWish::None),
+            None if self.turn.mode == Mode::Plan => {
+                (Decision::new(Intent::Task, 1.0), MemoryWish::None)
+            }
+            None => router::classify(&mut Routing::new(worker), request, &config.settings).await?,
+        };
+        self.remember(worker, &label, worker.fold.remembered()).await;
+        let mut dialogue = self.open(worker, request, Tier::Capable, &label).await?;
+        self.tell_request(worker, &mut dialogue, request, &label, attached).await;
+        let is_decided = self.turn.decision.is_some();
+        Converse { task: self, request, worker, dialogue, label, is_decided, wish }.run().await
+    }
+}
+
+impl<'a> Converse<'a> {
+    async fn run(mut self) -> Result<Option<Text>, Stop> {
+        let rules = self.worker.rules(&self.dialogue);
+        loop {
+            match self.worker.fold.next(rules) {
+                Next::Model | Next::Halt(_) if let Some(ending) = self.handed_on() => {
+                    return Ok(ending);
+                }
+                Next::Model => {
+                    let beside = self.memories();
+                    let memories = self.worker.ask(&mut self.dialogue, beside).await?;
+                    self.take(memories);
+                }
+                Next::Tool(call, stage) => self.call(&call, stage).await?,
+                Next::Halt(halt) => return Err(stop_for(halt, rules)),
+                Next::Done(text) => {
+                    self.decide(|decision| decision.reply_text = Some(text.clone())).await?;
+                    // Words that came meanwhile are read before the turn ends.
+                    if self.worker.fold.unread().is_empty() {
+                        return Ok(Some(text));
+                    }
+                    self.worker.record(Kind::AgentMessage {
+                        text,
+                        meta: Meta::default(),
+                        interim: true,
+                    });
+                }
+            }
+        }
+    }
+
+    /// What the message asks to have remembered. `Some(None)` is a failure, which costs the turn
+    /// nothing.
+    fn memories(&self) -> impl Future<Output = Option<Option<Vec<MemoryChange>>>> + use<'a> {
+        let (wish, request, worker) = (self.wish, self.request, &*self.worker);
+        let recorded: Vec<_> = worker.fold.routing(Purpose::Remember).cloned().collect();
+        let (context, reporter) = (worker.context.clone(), worker.line.reporter.clone());
+        let mut beside =
+            Beside { context: context.clone(), reporter, recorded: recorded.into_iter() };
+        async move {
+            if wish == MemoryWish::None {
+                return None;
+            }
+            Some(router::remember(&mut beside, request, &context.config.settings, wish).await.ok())
+        }
+    }
+
+    #[expect(clippy::option_option, reason = "see `memories`")]
+    fn take(&mut self, memories: Option<Option<Vec<MemoryChange>>>) {
+        if let Some(memories) = memories {
+            (self.wish, self.label.memory_failed) = (MemoryWish::None, memories.is_none());
+            self.label.memories = memories.unwrap_or_default();
+        }
+    }
+
+    /// Records the decision, if this is the turn's first. A rehearsal ends here.
+    pub async fn decide(&mut self, fill: impl FnOnce(&mut Decision)) -> Result<(), Stop> {
+        if self.is_decided {
+            return Ok(());
+        }
+        if self.wish != MemoryWish::None {
+            self.worker.pass(Gate::ModelCall).await;
+            let memories = self.memories().await;
+            self.take(memories);
+        }
+        let fold = &self.worker.fold;
+        let mut decision = Decision {
+            reply_text: fold.unposted().cloned(),
+            web_research: fold.has_used("web_search") || fold.has_used("web_fetch"),
+            ..self.label.clone()
+        };
+        fill(&mut decision);
+        self.worker.record(Kind::RoutingDecided(Box::new(decision.clone())));
+        self.is_decided = true;
+        if self.worker.rehearses() {
+            return Err(Stop::Suspended);
+        }
+        self.task.remember(self.worker, &decision, 0).await;
+        Ok(())
+    }
+
+    pub fn is_decided(&self) -> bool {
+        self.is_decided
+    }
+
+    /// Shows the operator what the reply said beside its calls. A peer gets only the answer.
+    pub fn post(&mut self) {
+        if let Some(text) =
+            self.worker.fold.unposted().cloned().filter(|_| self.task.turn.from.is_none())
+        {
+            self.worker.record(Kind::AgentMessage { text, meta: Meta::default(), interim: true });
+        }
+    }
+
+    async fn call(&mut self, call: &ToolCall, stage: Stage) -> Result<(), Stop> {
+        let (began, name) = (Instant::now(), call.name.as_str());
+        let acts = self.dialogue.offers(name)
+            && !matches!(name, PLAN_STATUS | FIND_TOOLS)
+            && !self.worker.context.tools.is_read_only(name);
+        let result = match name {
+            _ if acts && stage == Stage::New && self.is_unsure() => ToolResult::error(ONLY_ASK),
+            PLAN | RUN_SKILL | SEND_TO_AGENT => self.hand_on(call, stage).await?,
+            _ => {
+                if acts {
+                    self.decide(|_| {}).await?;
+                }
+                self.post();
+                match name {
+                    PLAN_STATUS => self.plan_status(call).await,
+                    CONTROL_PLAN => self.control_plan(call, stage).await?,
+                    _ => return self.worker.call_tool(&mut self.dialogue, call, stage).await,
+                }
+            }
+        };
+        self.worker.conclude(&self.dialogue, call, result, began.elapsed()).await;
+        Ok(())
+    }
+
+    /// A second message may be the answer to what was unclear.
+    fn is_unsure(&self) -> bool {
+        self.label.confidence < self.worker.context.config.settings.router.min_confidence
+            && self.worker.fold.requests().len() < 2
+    }
+}

@@ -1,0 +1,98 @@
+//! `control_plan`: the operator's own commands on a plan, given by a model.
+
+use serde::Deserialize;
+
+use super::capable::Converse;
+use crate::engine::lookup;
+use crate::engine::worker::tool_call::{Leave, arguments};
+use crate::engine::worker::{Gate, Stop};
+use crate::protocol::{
+    Approval, Command, Kind, PlanId, Rerun, Scope, Text, ToolCall, ToolResult, text,
+};
+use crate::tape::Stage;
+
+#[derive(Deserialize)]
+struct Arguments {
+    plan_id: String,
+    action: Action,
+    step_id: Option<String>,
+    text: Option<Text>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Action {
+    Pause,
+    Resume,
+    Retry,
+    Tell,
+    Discard,
+}
+
+impl Converse<'_> {
+    pub(super) async fn control_plan(
+        &mut self,
+        call: &ToolCall,
+        stage: Stage,
+    ) -> Result<ToolResult, Stop> {
+        let leave = match Leave::at(stage)? {
+            Ok(leave) => leave,
+            Err(result) => return Ok(result),
+        };
+        // The plan is read from disk, where one that this turn has started must be.
+        self.worker.pass(Gate::Action).await;
+        let (id, command, action) = match self.command(call).await {
+            Ok(checked) => checked,
+            Err(refusal) => return Ok(refusal),
+        };
+        let (tool, action) = (call.name.clone(), Text::from(action));
+        if matches!(command, Command::Discard { .. }) {
+            let (tool, grant, action) = (tool.clone(), action.to_string(), action.clone());
+            leave.require(Approval { tool, action, grant, ..Approval::default() })?;
+        }
+        self.worker.record(Kind::ToolStarted { tool, action, side_effects: true, process: None });
+        self.worker.pass(Gate::Committed).await;
+        let Some(commander) = &self.worker.line.commander else { return Err(Stop::Suspended) };
+        Ok(match commander(command).await {
+            Ok(note) => {
+                ToolResult::ok(text::paragraphs(["Done.", &note, &self.standing(id).await]))
+            }
+            Err(refusal) => refusal.into(),
+        })
+    }
+
+    /// Also gives the plan, and the command in words.
+    async fn command(&self, call: &ToolCall) -> Result<(PlanId, Command, String), ToolResult> {
+        let Arguments { plan_id, action, step_id, text } = arguments(call)?;
+        let found = lookup::of_agent(&self.worker.context, &self.task.turn.agent, plan_id).await?;
+        let at = step_id.map(|step| found.find_step(&step)).transpose()?;
+        let (id, step) = (found.header.id.clone(), at.map(|at| found.steps()[at].id.to_string()));
+        let target =
+            step.as_ref().map_or(format!("plan {id}"), |step| format!("{step} of plan {id}"));
+        let (plan, goal) = (id.to_string(), text::one_line(&found.spec().goal, 80));
+        let missing = |what| ToolResult::error(format!("this action needs {what}"));
+        let (command, words) = match action {
+            Action::Pause => (Command::Pause { plan }, format!("pause plan {id}")),
+            Action::Resume => (Command::Resume { plan }, format!("resume plan {id}")),
+            Action::Retry => {
+                let steps =
+                    vec![step.ok_or_else(|| {
+                        missing("step_id; resume goes on with every failed step")
+                    })?];
+                (
+                    Command::Rerun { plan, steps, rerun: Rerun::Clear(Scope::Only) },
+                    format!("retry {target}"),
+                )
+            }
+            Action::Tell => {
+                let text = text.ok_or_else(|| missing("text"))?;
+                let words = format!("tell {target}: {text}");
+                (Command::Tell { plan, step, text }, words)
+            }
+            Action::Discard => {
+                (Command::Discard { plan, step }, format!("discard {target} ({goal})"))
+            }
+        };
+        Ok((id, command, words))
+    }
+}

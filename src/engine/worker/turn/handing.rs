@@ -1,0 +1,193 @@
+//! The tools with which a reply hands work on: `plan`, `run_skill` and `send_to_agent`.
+
+use serde::Deserialize;
+
+use super::capable::Converse;
+use crate::engine::lookup;
+use crate::engine::own_tools::{GIVE_UP, PLAN, RUN_SKILL, SEND_TO_AGENT};
+use crate::engine::worker::tool_call::{SkillArguments, arguments};
+use crate::engine::worker::{Gate, Handover, Stop};
+use crate::protocol::{
+    AgentRequest, Background, PlanId, PlanSpec, Refusal, SkillRun, StepSpec, Text, ToolCall,
+    ToolResult, text,
+};
+use crate::tape::{Child, Stage};
+
+const NOT_BOTH: &str = "a turn uses skills or agents, never both, so this was not started. Choose one \
+    kind, or make a plan with a step for each";
+
+impl From<Refusal> for ToolResult {
+    fn from(refusal: Refusal) -> Self {
+        Self::error(refusal.0)
+    }
+}
+
+fn started(plan: &PlanId) -> ToolResult {
+    ToolResult::ok(format!("It has started, as plan {plan}."))
+}
+
+impl Converse<'_> {
+    /// A peer waits for the result, where the operator gets it in the chat.
+    fn awaits(&self) -> bool {
+        self.task.turn.from.is_some()
+    }
+
+    /// How the turn ends, if its last reply started plans or skills and has nothing to make good.
+    #[expect(clippy::option_option, reason = "a turn can end without an answer")]
+    pub(super) fn handed_on(&self) -> Option<Option<Text>> {
+        let fold = &self.worker.fold;
+        let runs = fold.round().iter().filter(|(call, _)| matches!(&*call.name, PLAN | RUN_SKILL));
+        let runs: Vec<_> = runs.map(|(_, result)| result).collect();
+        let ends = !runs.is_empty()
+            && runs.iter().all(|result| !result.is_error)
+            && fold.round().iter().all(|(call, _)| call.name != SEND_TO_AGENT)
+            && fold.calls().is_empty()
+            && fold.unread().is_empty();
+        let answers = runs.iter().map(|result| &result.output);
+        ends.then(|| self.awaits().then(|| text::paragraphs(answers).into()))
+    }
+
+    pub(super) async fn hand_on(
+        &mut self,
+        call: &ToolCall,
+        stage: Stage,
+    ) -> Result<ToolResult, Stop> {
+        match stage {
+            Stage::Handed(Child::Plan(id), _) if !self.awaits() => return Ok(started(&id)),
+            Stage::Handed(_, result) => return result.ok_or(Stop::Suspended),
+            _ => {}
+        }
+        let children = match call.name.as_str() {
+            PLAN => self.plan(call).await?,
+            _ if self.mixes_kinds(call) => Err(ToolResult::error(NOT_BOTH)),
+            RUN_SKILL => self.skill(call).await?,
+            _ => self.messages().await?,
+        };
+        let children = match children {
+            Ok(children) => children,
+            Err(refusal) => return Ok(refusal),
+        };
+        self.post();
+        self.worker.pass(Gate::Action).await;
+        let result = match children.first() {
+            Some(Handover::Plan { plan, .. }) if !self.awaits() => Ok(started(&plan.header.id)),
+            _ => Err(Stop::Suspended),
+        };
+        children.into_iter().for_each(|child| self.worker.start(child));
+        result
+    }
+
+    fn mixes_kinds(&self, call: &ToolCall) -> bool {
+        let (fold, other) =
+            (&self.worker.fold, if call.name == RUN_SKILL { SEND_TO_AGENT } else { RUN_SKILL });
+        let mut of_reply = fold.calls().iter().chain(fold.round().iter().map(|(call, _)| call));
+        fold.has_used(other) || of_reply.any(|call| call.name == other)
+    }
+
+    /// The operator's words in this turn, and the exchange that they follow.
+    fn background(&self) -> Background {
+        let Background { words, context } = self.request.with_referents(true);
+        let joined = self.worker.fold.said().iter();
+        Background { words: text::paragraphs([&words].into_iter().chain(joined)).into(), context }
+    }
+
+    async fn plan(&mut self, call: &ToolCall) -> Result<Result<Vec<Handover>, ToolResult>, Stop> {
+        let (spec, replaces, child) = match self.checked_plan(call).await {
+            Ok(checked) => checked,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        self.decide(|decision| (decision.plan, decision.replaces) = (Some(spec), replaces)).await?;
+        Ok(Ok(vec![child]))
+    }
+
+    async fn checked_plan(
+        &self,
+        call: &ToolCall,
+    ) -> Result<(PlanSpec, Option<PlanId>, Handover), ToolResult> {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct Arguments {
+            goal: Text,
+            steps: Vec<StepSpec>,
+            replaces: Option<String>,
+        }
+        let Arguments { goal, mut steps, replaces } = arguments(call)?;
+        let (context, agent) = (&self.worker.context, &self.task.turn.agent);
+        let (count, most) = (steps.len(), context.config.settings.plan.max_steps);
+        if count > most {
+            return Err(ToolResult::error(format!(
+                "the plan has {count} steps, and may have {most} (plan.max_steps); give a step several pieces of work"
+            )));
+        }
+        // Every step that has tools gets it anyway.
+        steps.iter_mut().for_each(|step| step.tools.retain(|tool| tool != GIVE_UP));
+        context.check_steps(agent, &steps).await?;
+        context.check_open_to_models(agent, &steps).await?;
+        let mut background = self.background();
+        let replaced = match replaces {
+            Some(prefix) => Some(lookup::of_agent(context, agent, prefix).await?.header),
+            None => None,
+        };
+        if let Some(old) = &replaced {
+            background = background.revising(&old.background);
+        }
+        let (spec, replaces) = (PlanSpec { goal, steps }, replaced.map(|old| old.id));
+        let child =
+            self.worker.plan_child(spec.clone(), replaces.clone(), background, self.awaits())?;
+        Ok((spec, replaces, child))
+    }
+
+    async fn skill(&mut self, call: &ToolCall) -> Result<Result<Vec<Handover>, ToolResult>, Stop> {
+        let child = match self.checked_skill(call).await {
+            Ok((_, child)) => child,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        let mut runs = Vec::new();
+        for call in self
+            .worker
+            .fold
+            .calls()
+            .iter()
+            .filter(|call| call.name == RUN_SKILL && !self.is_decided())
+        {
+            runs.extend(self.checked_skill(call).await.ok().map(|(run, _)| run));
+        }
+        self.decide(|decision| decision.skills_to_run = runs).await?;
+        Ok(Ok(vec![child]))
+    }
+
+    async fn checked_skill(&self, call: &ToolCall) -> Result<(SkillRun, Handover), ToolResult> {
+        let SkillArguments { skill, input } = arguments(call)?;
+        let input = if input.trim().is_empty() { self.task.turn.text.clone() } else { input };
+        let child =
+            self.worker.skill_child(&skill, &input, self.background(), self.awaits(), true).await?;
+        Ok((SkillRun { skill, input }, child))
+    }
+
+    /// Those of all the calls that are next in line, so that the peers work side by side.
+    async fn messages(&mut self) -> Result<Result<Vec<Handover>, ToolResult>, Stop> {
+        let (mut requests, mut children) = (Vec::new(), Vec::new());
+        for call in self.worker.fold.calls().iter().take_while(|call| call.name == SEND_TO_AGENT) {
+            match self.checked_message(call).await {
+                Ok((request, child)) => {
+                    requests.push(request);
+                    children.push(child);
+                }
+                Err(refusal) if children.is_empty() => return Ok(Err(refusal)),
+                Err(_) => break,
+            }
+        }
+        self.decide(|decision| decision.messages_to_agents = requests).await?;
+        Ok(Ok(children))
+    }
+
+    async fn checked_message(
+        &self,
+        call: &ToolCall,
+    ) -> Result<(AgentRequest, Handover), ToolResult> {
+        let ask: AgentRequest = arguments(call)?;
+        let child =
+            self.worker.message_child(&ask.to, ask.request.clone(), self.background()).await?;
+        Ok((ask, child))
+    }
+}

@@ -1,0 +1,189 @@
+//! One turn. A small model's is routed and then carried out; a capable one routes as it replies.
+
+mod capable;
+mod control;
+mod handing;
+mod operator;
+mod reply;
+mod small;
+mod status;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Gate, Lineage, Stop, Worker};
+use crate::engine::router::{self, Caller, LastPlan, RouteError, RoutingRequest};
+use crate::engine::{Context, blocking, history};
+use crate::llm::Request;
+use crate::memory;
+use crate::protocol::{
+    Background, Decision, Kind, Mode, ModelReply, PlanId, Purpose, Refusal, Text, Tier,
+};
+use crate::state::{Conversation, Turn};
+use crate::tools::Attached;
+
+#[derive(Debug, Clone)]
+pub struct TurnTask {
+    pub turn: Turn,
+    /// Of the models that have answered it, or the plan that it works for.
+    pub origins: BTreeSet<String>,
+    /// Absent for unattended work.
+    pub conversation: Option<Conversation>,
+    /// The plan that a request to revise refers to, if it is in memory.
+    pub last_plan: Option<LastPlan>,
+    /// A line on each of the agent's unfinished plans.
+    pub plans: Vec<String>,
+}
+
+/// Gives the router the replies that it has had already, before it calls a model for more.
+struct Routing<'a> {
+    worker: &'a mut Worker,
+    calls: BTreeMap<Purpose, usize>,
+}
+
+impl<'a> Routing<'a> {
+    fn new(worker: &'a mut Worker) -> Self {
+        Self { worker, calls: BTreeMap::new() }
+    }
+}
+
+impl Caller for Routing<'_> {
+    type Error = Stop;
+
+    async fn call(&mut self, purpose: Purpose, request: Request) -> Result<ModelReply, Stop> {
+        let made = self.calls.entry(purpose).or_default();
+        let recorded = self.worker.fold.routing(purpose).nth(*made).cloned();
+        *made += 1;
+        match recorded {
+            Some(reply) => Ok(reply),
+            None => self.worker.call_model(purpose, &request).await,
+        }
+    }
+}
+
+impl From<RouteError<Stop>> for Stop {
+    fn from(error: RouteError<Stop>) -> Self {
+        match error {
+            RouteError::Call(stop) => stop,
+            RouteError::Invalid(error) => Self::failed(error),
+        }
+    }
+}
+
+impl TurnTask {
+    pub fn lineage(&self) -> Lineage {
+        let Turn { agent, chain_id, root, hops, conversation_id, .. } = &self.turn;
+        Lineage {
+            agent: agent.clone(),
+            chain_id: chain_id.clone(),
+            root: root.clone(),
+            hops: *hops,
+            nesting: 0,
+            conversation_id: conversation_id.clone(),
+            unattended: conversation_id.is_none(),
+        }
+    }
+
+    pub(super) fn background(&self) -> Background {
+        match self.turn.from {
+            None => Background { words: self.turn.text.clone(), ..Background::default() },
+            Some(_) => self.turn.background.clone(),
+        }
+    }
+
+    pub(super) async fn run(self, worker: &mut Worker) -> Result<Option<Text>, Stop> {
+        // The history is read from disk, so the answer before this one must be there.
+        worker.pass(Gate::Action).await;
+        match self.turn.mode {
+            Mode::Command => return self.run_command(worker).await.map(|()| None),
+            Mode::Compact => return self.compact(worker).await.map(|()| None),
+            Mode::Route | Mode::Plan | Mode::Skill(_) => {}
+        }
+        let attached = self.attached(worker).await?;
+        let request = self.routing_request(worker).await?;
+        match self.tier(worker, &request).await? {
+            Tier::Small => self.route_and_carry_out(worker, &request, attached).await,
+            Tier::Capable => self.converse(worker, &request, attached).await,
+        }
+    }
+
+    /// What cannot be sent is named before anything is. Only the operator can attach files.
+    async fn attached(&self, worker: &mut Worker) -> Result<Attached, Stop> {
+        if self.turn.from.is_some() || worker.fold.has_begun() {
+            return Ok(Attached::default());
+        }
+        let attached = worker.attached_to(self.turn.text.clone()).await;
+        if self.turn.tape.is_empty() {
+            worker.notify(&attached.notices);
+        }
+        worker.check_media(None, &attached.media).await?;
+        Ok(attached)
+    }
+
+    /// A turn ends in the way that it began, whatever the model is by then.
+    async fn tier(&self, worker: &mut Worker, request: &RoutingRequest) -> Result<Tier, Stop> {
+        if let Some(opened) = worker.fold.opened() {
+            return Ok(opened.tier);
+        }
+        let has_matched = [Purpose::Match, Purpose::Plan]
+            .iter()
+            .any(|&of| worker.fold.routing(of).next().is_some());
+        if self.turn.decision.is_some() || has_matched || matches!(self.turn.mode, Mode::Skill(_)) {
+            return Ok(Tier::Small);
+        }
+        // This call waits out an outage, in which the server could not tell a size.
+        if self.turn.mode == Mode::Route {
+            let config = worker.context.config.clone();
+            router::classify(&mut Routing::new(worker), request, &config.settings).await?;
+        }
+        Ok(worker.context.models.tier(None).await)
+    }
+
+    async fn routing_request(&self, worker: &mut Worker) -> Result<RoutingRequest, Stop> {
+        let (context, task) = (worker.context.clone(), self.clone());
+        let request = context.routing_request(&self.turn.agent, self.turn.text.clone()).await?;
+        worker.report_problems();
+        Ok(blocking(move || task.with_context(request, &context)).await?)
+    }
+
+    /// Blocks.
+    fn with_context(
+        self,
+        request: RoutingRequest,
+        context: &Context,
+    ) -> Result<RoutingRequest, Refusal> {
+        let stored = |id: PlanId| Some(LastPlan::of(&context.archive.plan(&id).ok()??));
+        Ok(RoutingRequest {
+            history: history::recent(context, &self.turn, self.conversation.as_ref())?,
+            background: self.background(),
+            mode: self.turn.mode,
+            from: self.turn.from.map(|(peer, _)| peer),
+            last_plan: self.last_plan.or_else(|| self.conversation?.last_plan.and_then(stored)),
+            ..request
+        })
+    }
+
+    /// Carries out the decision's changes, from the first that has no line among the `done`, and
+    /// gives how many lines there are. A change is the same however often it is made, so a crash
+    /// before its line does no harm.
+    async fn remember(&self, worker: &mut Worker, decision: &Decision, done: usize) -> usize {
+        let failure = decision.memory_failed.then_some(None);
+        let changes = decision.memories.iter().filter(|_| self.turn.from.is_none()).map(Some);
+        let lines: Vec<_> =
+            failure.into_iter().chain(changes).filter(|_| !worker.rehearses()).collect();
+        for change in lines.iter().skip(done) {
+            let changed = match change.cloned() {
+                None => Err("the model wrote no valid entry".to_owned()),
+                Some(change) => {
+                    worker.pass(Gate::Action).await;
+                    let (config, agent) = (worker.context.config.clone(), self.turn.agent.clone());
+                    let applied = blocking(move || memory::apply(&config.project, &agent, &change));
+                    applied.await.map_err(|error| error.to_string())
+                }
+            };
+            let summary =
+                changed.unwrap_or_else(|error| format!("memory was not changed: {error}"));
+            worker.record(Kind::MemoryChanged { summary });
+        }
+        lines.len()
+    }
+}

@@ -1,0 +1,47 @@
+//! The turns in which the operator acts, and no reply follows: `!COMMAND` and `/compact`.
+
+use std::time::Instant;
+
+use serde_json::json;
+
+use super::TurnTask;
+use crate::engine::worker::tool_call::Leave;
+use crate::engine::worker::{Stop, Worker};
+use crate::protocol::{Decision, Intent, ToolCall};
+use crate::tape::{Fold, Next, Rules};
+use crate::tools::Caller;
+
+impl TurnTask {
+    pub(super) async fn run_command(&self, worker: &mut Worker) -> Result<(), Stop> {
+        let arguments = json!({"command": self.turn.text}).to_string().into();
+        let call = ToolCall { name: "shell".into(), arguments, ..ToolCall::default() };
+        worker.fold = Fold::of_call(call, &self.turn.tape);
+        let rules = Rules { max_rounds: usize::MAX, max_repeats: usize::MAX };
+        let Next::Tool(call, stage) = worker.fold.next(rules) else { return Ok(()) };
+        let (began, caller) = (Instant::now(), Caller { by_operator: true, ..Caller::default() });
+        let result = match Leave::at(stage)? {
+            Ok(leave) => worker.run_tool(&call, &caller, &leave).await?,
+            Err(result) => result,
+        };
+        worker.record_result(&call, result, began.elapsed(), true).await;
+        Ok(())
+    }
+
+    pub(super) async fn compact(&self, worker: &mut Worker) -> Result<(), Stop> {
+        if worker.fold.is_compacted() {
+            return Ok(());
+        }
+        let request = self.routing_request(worker).await?;
+        let tier = worker.context.models.tier(None).await;
+        let mut dialogue =
+            self.open(worker, &request, tier, &Decision::new(Intent::Task, 1.0)).await?;
+        if !worker.compact(&mut dialogue, true).await? {
+            let sizes = worker.context.config.settings.chat.compaction;
+            worker.notify([&format!(
+                "nothing to compact: the first {} and the last {} messages always stay (chat.compaction)",
+                sizes.head_size, sizes.tail_size
+            )]);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,181 @@
+//! A small model's turn: route the message, then carry out the decision.
+
+use std::fmt::Write;
+use std::path::Path;
+
+use super::{Routing, TurnTask};
+use crate::engine::blocking;
+use crate::engine::router::{self, RoutingRequest};
+use crate::engine::worker::briefing::Briefing;
+use crate::engine::worker::dialogue::Dialogue;
+use crate::engine::worker::tool_loop::stop_for;
+use crate::engine::worker::{Handover, Stop, Worker};
+use crate::llm::{Message, Request};
+use crate::protocol::{
+    AgentRequest, Decision, Intent, Kind, Meta, Mode, PlanSpec, Purpose, SkillRun, Text, Tier,
+    Told, ToolResult, text,
+};
+use crate::tape::Next;
+use crate::tools::Attached;
+
+const COMBINE: &str = include_str!("../../../../assets/prompts/combine.md");
+
+enum Wanted<'a> {
+    Plan(&'a PlanSpec),
+    Skill(&'a SkillRun),
+    Peer(&'a AgentRequest),
+}
+
+impl TurnTask {
+    pub(super) async fn route_and_carry_out(
+        &self,
+        worker: &mut Worker,
+        request: &RoutingRequest,
+        attached: Attached,
+    ) -> Result<Option<Text>, Stop> {
+        let decision = if let Some(decision) = &self.turn.decision {
+            decision.clone()
+        } else {
+            let config = worker.context.config.clone();
+            let decision =
+                router::route(&mut Routing::new(worker), request, &config.settings).await?;
+            worker.record(Kind::RoutingDecided(Box::new(decision.clone())));
+            decision
+        };
+        let has_tools =
+            decision.web_research || matches!(decision.intent, Intent::Task | Intent::FreshLookup);
+        if worker.rehearses() && has_tools {
+            return Ok(None);
+        }
+        let lines = |worker: &Worker| worker.fold.posted() + worker.fold.remembered();
+        let remembered = self.remember(worker, &decision, lines(worker)).await;
+        let notice = decision.reply_text.clone().filter(|text| !text.trim().is_empty());
+        if decision.is_direct() {
+            if let Some(text) = notice.filter(|_| !decision.web_research) {
+                return Ok(Some(text));
+            }
+            let mut dialogue = self.open(worker, request, Tier::Small, &decision).await?;
+            self.tell_request(worker, &mut dialogue, request, &decision, attached).await;
+            return worker.tool_loop(&mut dialogue).await.map(Some);
+        }
+        let is_deferred = self.turn.from.is_some();
+        if let Some(text) = notice.clone().filter(|_| !is_deferred && lines(worker) == remembered) {
+            worker.record(Kind::AgentMessage { text, meta: Meta::default(), interim: true });
+        }
+        let awaited = is_deferred || !decision.messages_to_agents.is_empty();
+        self.delegate(worker, &decision, awaited).await?;
+        if !awaited {
+            return Ok(None);
+        }
+        let is_from_peers = !decision.messages_to_agents.is_empty();
+        self.combine(worker, request, is_from_peers, notice.filter(|_| is_deferred)).await.map(Some)
+    }
+
+    /// Starts the work that is not on the tape yet.
+    async fn delegate(
+        &self,
+        worker: &mut Worker,
+        decision: &Decision,
+        awaited: bool,
+    ) -> Result<(), Stop> {
+        let plan = decision.plan.iter().map(Wanted::Plan);
+        let skills = decision.skills_to_run.iter().map(Wanted::Skill);
+        let wanted = plan.chain(skills).chain(decision.messages_to_agents.iter().map(Wanted::Peer));
+        let by_model = !matches!(self.turn.mode, Mode::Skill(_));
+        let mut new = Vec::<Handover>::new();
+        for wanted in wanted.skip(worker.fold.children().len()).collect::<Vec<_>>() {
+            let background = decision.background.clone();
+            new.push(match wanted {
+                Wanted::Plan(spec) => worker.plan_child(
+                    spec.clone(),
+                    decision.replaces.clone(),
+                    background,
+                    awaited,
+                )?,
+                Wanted::Skill(run) => {
+                    worker
+                        .skill_child(&run.skill, &run.input, background, awaited, by_model)
+                        .await?
+                }
+                Wanted::Peer(ask) => {
+                    worker.message_child(&ask.to, ask.request.clone(), background).await?
+                }
+            });
+        }
+        let must_wait = awaited && !new.is_empty();
+        new.into_iter().for_each(|child| worker.start(child));
+        if must_wait { Err(Stop::Suspended) } else { Ok(()) }
+    }
+
+    /// One answer from the children's results. A child that failed is named in it.
+    async fn combine(
+        &self,
+        worker: &mut Worker,
+        request: &RoutingRequest,
+        is_from_peers: bool,
+        deferred: Option<Text>,
+    ) -> Result<Text, Stop> {
+        let (mut names, mut answers, mut failures) = (Vec::new(), Vec::new(), String::new());
+        for (name, result) in worker.fold.children() {
+            match result.clone().ok_or(Stop::Suspended)? {
+                ToolResult { output, is_error: false, .. } => {
+                    names.push(name.to_string());
+                    answers.push(output);
+                }
+                ToolResult { output, .. } => {
+                    let _ = write!(failures, "\n\n{name} did not answer: {output}");
+                }
+            }
+        }
+        if answers.is_empty() {
+            return Err(Stop::failed(failures.trim_start()));
+        }
+        if !is_from_peers {
+            return Ok((answers.join("\n\n") + &failures).into());
+        }
+        let (context, role) = (worker.context.clone(), request.profile.role.clone());
+        let tokens = context.models.context(None);
+        let answers = worker.shelf(false).share_out(&answers, usize::MAX, tokens.saturating_mul(2));
+        let mut parts = vec![
+            text::titled("Request", &self.turn.text),
+            text::titled("Your own first reply", &deferred.unwrap_or_default()),
+        ];
+        let titled =
+            |(name, answer): (&String, Text)| text::titled(&format!("Answer of {name}"), &answer);
+        parts.extend(names.iter().zip(answers).map(titled));
+        parts.push(failures.trim_start().to_owned());
+        // A small model otherwise keeps only the last answer, or rewrites one.
+        let peers = names.join(" and ");
+        parts.push(format!(
+            "Tell the user what {peers} answered, in their own words, and leave nothing out."
+        ));
+        let dialogue = blocking(move || {
+            let mut briefing = Briefing::new(&context, COMBINE, Tier::Small, Path::new(""), tokens);
+            briefing.add_part("Your role", &role);
+            let request = Request { restates: true, urgent: true, ..Request::default() };
+            Dialogue::new(
+                &context,
+                (Purpose::Reply, Tier::Small),
+                request,
+                briefing,
+                None,
+                Told::default,
+            )
+        })
+        .await;
+        // The call is no part of the conversation's prompt, so nothing of it is recorded but its reply.
+        let messages = vec![dialogue.system(), Message::User(text::paragraphs(parts).into())];
+        let (request, rules) =
+            (Request { messages, ..dialogue.request.clone() }, worker.rules(&dialogue));
+        loop {
+            match worker.fold.next(rules) {
+                Next::Model => drop(worker.call_model(Purpose::Reply, &request).await?),
+                Next::Done(combined) => return Ok(format!("{combined}{failures}").into()),
+                Next::Halt(halt) => return Err(stop_for(halt, rules)),
+                Next::Tool(..) => {
+                    return Err(Stop::failed("the model called a tool, and was offered none"));
+                }
+            }
+        }
+    }
+}

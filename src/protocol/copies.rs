@@ -1,0 +1,105 @@
+//! The forms in which events are copied out of the log.
+
+use super::{Ask, Background, ConversationId, Event, Kind, Purpose, Text, ToolResult, text};
+
+impl Event {
+    /// The form kept in `events.jsonl`. Long text stays whole in the history or the plan's folder.
+    pub fn abridged(&self) -> Self {
+        const KEPT_BYTES: usize = 240;
+        let cut = |text: &mut Text| {
+            if text.len() > KEPT_BYTES {
+                *text = text::abridge(text, KEPT_BYTES).into();
+            }
+        };
+        let mut event = self.clone();
+        match &mut event.kind {
+            Kind::UserMessageReceived { text, .. }
+            | Kind::UserMessageJoined { text }
+            | Kind::AgentMessage { text, .. }
+            | Kind::HistorySummarised { summary: text, .. }
+            | Kind::PlanStepCompleted { output: text, .. }
+            | Kind::PlanStepsCleared { output: Some(text), .. }
+            | Kind::PlanStepsCleared { told: Some(text), .. }
+            | Kind::PlanTold { text, .. }
+            | Kind::PlanResultReturned { text } => cut(text),
+            Kind::AgentMessageSent { text, background, .. } => {
+                cut(text);
+                *background = Background::default();
+            }
+            Kind::PlanStarted { goal, header, .. } => {
+                cut(goal);
+                header.background = Background::default();
+            }
+            Kind::ToolCompleted { result: ToolResult { output, parts, .. }, shown, .. } => {
+                cut(output);
+                parts.iter_mut().for_each(|part| part.data = Text::default());
+                *shown = None;
+            }
+            Kind::PromptOpened(opened) => opened.opening = None,
+            Kind::ModelTold(told) => {
+                cut(&mut told.text);
+                told.parts.iter_mut().for_each(|part| part.data = Text::default());
+                told.known.clear();
+                told.recalled = Text::default();
+            }
+            Kind::PromptCompacted { messages, .. } => messages.clear(),
+            Kind::QuestionAsked { ask: Ask::Approval(approval), .. } => {
+                approval.diff.iter_mut().for_each(cut);
+            }
+            Kind::RoutingDecided(decision) => {
+                decision.reply_text.iter_mut().for_each(cut);
+                decision.plan.iter_mut().for_each(|plan| cut(&mut plan.goal));
+                decision.skills_to_run.iter_mut().for_each(|run| cut(&mut run.input));
+                decision.messages_to_agents.iter_mut().for_each(|ask| cut(&mut ask.request));
+                decision.background = Background::default();
+            }
+            Kind::LlmCalled { reply, .. } => {
+                reply.texts().into_iter().for_each(cut);
+                reply.origin.clear();
+                reply.echo.clear();
+                reply.tool_calls.iter_mut().for_each(|call| call.echo.clear());
+            }
+            _ => {}
+        }
+        event
+    }
+
+    /// Whether it only records a part of a prompt.
+    pub fn is_scaffolding(&self) -> bool {
+        use Kind::{ModelTold, PromptCompacted, PromptOpened};
+        matches!(self.kind, PromptOpened(_) | ModelTold(_) | PromptCompacted { .. })
+    }
+
+    /// Whether a model's view of `conversation` is made from it.
+    pub fn is_seen_in(&self, conversation: &ConversationId) -> bool {
+        let is_own = self.subject.conversation_id.as_ref() == Some(conversation);
+        match &self.kind {
+            Kind::AgentMessageSent { to_conversation_id, .. } => {
+                to_conversation_id.as_ref() == Some(conversation)
+            }
+            Kind::UserMessageReceived { .. } | Kind::AgentMessage { .. } => is_own,
+            Kind::TurnStarted
+            | Kind::UserMessageJoined { .. }
+            | Kind::PromptOpened(_)
+            | Kind::ModelTold(_)
+            | Kind::PromptCompacted { .. }
+            | Kind::LlmCalled { purpose: Purpose::Reply, .. }
+            | Kind::ToolCompleted { .. }
+            | Kind::TurnCompleted
+            | Kind::TurnFailed { .. }
+            | Kind::TurnStopped { .. } => is_own && self.subject.turn.is_some(),
+            _ => false,
+        }
+    }
+
+    /// The form kept in a conversation's file: a long result as the model read it.
+    pub fn as_seen(&self) -> Self {
+        let mut event = self.clone();
+        if let Kind::ToolCompleted { result, shown, .. } = &mut event.kind
+            && let Some(shown) = shown.take()
+        {
+            result.output = shown;
+        }
+        event
+    }
+}
