@@ -133,6 +133,14 @@ impl Dialect {
         self.omitted & (1 << extra as u8) != 0
     }
 
+    /// Ollama ignores a schema in its Messages API, and enforces it in chat completions.
+    pub fn for_request(self, request: &Request) -> Self {
+        if self.is_ollama && self.api == Api::Messages && request.schema.is_some() {
+            return Self { api: Api::Chat, describes_schema: false, ..self };
+        }
+        self
+    }
+
     /// The dialect to try after a refusal, if it names something that can be done differently.
     /// Each change goes one way, so trying again comes to an end.
     pub fn after(self, fault: &Fault, request: &Request) -> Option<Self> {

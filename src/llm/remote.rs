@@ -152,7 +152,7 @@ impl Remote {
         errand: Errand<'_>,
         sink: &Sink,
     ) -> Result<Option<ModelReply>, Setback> {
-        let mut dialect = self.dialect();
+        let mut dialect = self.dialect().for_request(request);
         let budget =
             if request.is_measured { usize::MAX } else { fit::budget(request, self.context()) };
         let mut messages = fit::fit(&request.messages, budget);

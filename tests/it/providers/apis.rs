@@ -264,6 +264,14 @@ fn without_the_responses_api_only_unasked_reasoning_is_turned_off_and_that_is_sa
 }
 
 #[test]
+fn ollama_is_asked_for_a_schema_where_it_enforces_one() {
+    let server = Strict::start(|_| Answer::text(r#"{"city": "Paris"}"#));
+    let yaml = "models: {standard: {model: ollama/m, api_base: URL, api: messages}}";
+    configured(&server.model, yaml).run(&["doctor"]).stdout_has("follows a JSON schema");
+    assert_eq!(paths(&server.model)[..2], ["messages", "chat"]);
+}
+
+#[test]
 fn a_server_without_the_api_that_is_set_is_named() {
     for reply in [Reply::error(404, "Not found"), Reply::text("in chat's format")] {
         let run = run_plan(&speaking(&Model::replies([reply]), "messages", "")).exits(1);
