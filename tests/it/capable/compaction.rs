@@ -54,7 +54,7 @@ fn a_step_of_150_calls_finishes_in_a_small_context() {
     let model = counting(|request| count_to(150, request));
     let project = project(&model, "");
     let run = project.run_plan("a +shell +read_file").0.success();
-    assert_eq!(counted(&project), Vec::from_iter(1..=150));
+    assert_eq!(counted(&project), (1..=150).collect::<Vec<_>>());
     let (summaries, calls): (Vec<_>, Vec<_>) = model.requests().into_iter().partition(is_summary);
     let rewrites: Vec<_> = calls.windows(2).filter(|pair| !extends(&pair[1], &pair[0])).collect();
     assert_eq!(rewrites.len(), run.events("prompt_compacted").len());
@@ -93,7 +93,7 @@ fn a_step_killed_at_any_call_repeats_no_command_and_no_recorded_call() {
         running = project.spawn(&["plan", "resume", &id, "--json"]);
     }
     running.wait().success();
-    assert_eq!(counted(&project), Vec::from_iter(1..=60));
+    assert_eq!(counted(&project), (1..=60).collect::<Vec<_>>());
     assert!(model.count(is_summary) >= 2);
     // A request that was cut short is sent again as it was, and no other is sent twice.
     let mut bodies: Vec<_> = model.requests().into_iter().map(|request| request.body).collect();
