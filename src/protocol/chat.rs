@@ -129,6 +129,10 @@ impl Event {
             Kind::ToolStarted { tool, action, .. } if in_turn => {
                 (Role::Tool, format!("{tool} {}", text::abridge(action, TOOL_BYTES)).into())
             }
+            // The plan has a line of its own.
+            Kind::ToolCompleted { tool, result, .. } if tool == "plan" && !result.is_error => {
+                return None;
+            }
             Kind::ToolCompleted { tool, result, .. } if in_turn => {
                 let verb = if result.is_error { "failed" } else { "returned" };
                 let output = text::abridge(&result.output, TOOL_BYTES);

@@ -145,6 +145,11 @@ pub enum Mode {
 }
 
 impl Mode {
+    /// Whether a line of the chat is the operator's own deed, and asks nothing of a model.
+    pub fn is_deed(wording: &str) -> bool {
+        wording.starts_with('!') || wording == "/compact"
+    }
+
     /// A message as the chat shows it. A skill can be run with no words.
     pub fn wording(&self, text: &Text) -> Text {
         match self {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::{Router, RoutingRequest};
-use crate::protocol::{Background, ChatEntry, Role, Text, Tier, mention, text};
+use crate::protocol::{Background, ChatEntry, Mode, Role, Text, Tier, mention, text};
 
 /// A message up to this long, on one line, can be restated by a model without loss.
 const RESTATABLE_BYTES: usize = 300;
@@ -28,7 +28,9 @@ impl RoutingRequest {
 
     /// The last request and the last answer, which a follow-up may refer to. Oldest first.
     pub(super) fn recent(&self) -> impl Iterator<Item = &ChatEntry> {
-        let last = |role| self.history.iter().rfind(|entry| entry.role == role);
+        let last = |role| {
+            self.history.iter().rfind(|entry| entry.role == role && !Mode::is_deed(&entry.text))
+        };
         let mut recent: Vec<_> = [Role::User, Role::Agent].into_iter().filter_map(last).collect();
         recent.sort_by_key(|entry| entry.seq);
         recent.into_iter()
@@ -51,7 +53,13 @@ impl RoutingRequest {
         let Background { words, context } = &self.background;
         let sent = text::one_line(&text::paragraphs([words, context]), RECENT_CHARS);
         let sent = self.from.as_ref().map(|peer| format!("Agent {peer} sent along: {sent}\n"));
-        self.recent().map(line).chain(sent.filter(|_| !self.background.is_empty())).collect()
+        // Without them, a question such as "why did it fail?" is about nothing.
+        let plans = self.plans.iter().take(3).filter(|_| self.labeller == Tier::Capable);
+        let plans = plans.map(|line| format!("Unfinished {}\n", line.trim_start_matches("- ")));
+        plans
+            .chain(self.recent().map(line))
+            .chain(sent.filter(|_| !self.background.is_empty()))
+            .collect()
     }
 
     /// What goes with work that is handed on: a skill, a step or a peer does not see this

@@ -59,6 +59,8 @@ pub struct RoutingRequest {
     pub memory: Memory,
     /// The plan that a request to revise refers to.
     pub last_plan: Option<LastPlan>,
+    /// A line on each of the agent's unfinished plans, newest first.
+    pub plans: Vec<String>,
     /// The tier of the model that classifies.
     pub labeller: Tier,
     /// The default model's context, in tokens.

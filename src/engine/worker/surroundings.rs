@@ -1,9 +1,11 @@
 //! Where and when a model works, and whom it can turn to. Everything blocks.
 
+use std::collections::VecDeque;
 use std::env::consts;
+use std::ffi::OsString;
 use std::fmt::Write;
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::briefing::Section;
 use crate::agents::Profile;
@@ -57,12 +59,53 @@ pub fn of(context: &Context, tier: Tier, folder: &Path, offered: &[ToolSpec]) ->
     servers.chain(facts.map(|(key, fact)| Section::new(key, HEADING, fact))).collect()
 }
 
-/// A model that sees no real path makes some up, or spends a call on finding them.
+/// A small model that sees no real path makes some up.
 pub fn files(config: &Config, offered: &[ToolSpec]) -> Section {
     let is_file_tool =
         |tool: &ToolSpec| matches!(&*tool.name, "read_file" | "edit_file" | "write_file");
     let files = offered.iter().any(is_file_tool).then(|| tools::project_files(config, FILES_SHOWN));
     Section::new("files", "Some of the files here", files.unwrap_or_default().join("\n")).once()
+}
+
+/// The project's folders, nearest first, so that no large one hides the others.
+pub fn layout(config: &Config) -> Section {
+    const FOLDERS: usize = 25;
+    const NAMES: usize = 14;
+    let (root, mut lines) = (config.project.root(), Vec::new());
+    let mut folders = VecDeque::from([PathBuf::new()]);
+    while let Some(folder) = folders.pop_front().filter(|_| lines.len() < FOLDERS) {
+        let walk = ignore::WalkBuilder::new(root.join(&folder))
+            .max_depth(Some(1))
+            .require_git(false)
+            .build();
+        let is_file =
+            |entry: &ignore::DirEntry| !entry.file_type().is_some_and(|kind| kind.is_dir());
+        let entries = walk.flatten().skip(1).take(2000);
+        let mut entries: Vec<_> =
+            entries.map(|entry| (is_file(&entry), entry.file_name().to_owned())).collect();
+        entries.sort_unstable();
+        let shown = if lines.is_empty() { 3 * NAMES } else { NAMES };
+        let name = |(is_file, name): &(bool, OsString)| {
+            text::one_line(&name.to_string_lossy(), 80) + if *is_file { "" } else { "/" }
+        };
+        let mut names: Vec<_> = entries.iter().take(shown).map(name).collect();
+        names
+            .extend((entries.len() > shown).then(|| format!("and {} more", entries.len() - shown)));
+        lines.push(format!(
+            "./{}: {}",
+            text::one_line(&folder.to_string_lossy(), 200),
+            names.join(", ")
+        ));
+        folders.extend(
+            entries.iter().take_while(|(is_file, _)| !is_file).map(|(_, name)| folder.join(name)),
+        );
+    }
+    Section::new(
+        "files",
+        "The project's first folders, as they were at the start",
+        lines.join("\n"),
+    )
+    .once()
 }
 
 pub fn skills(catalogue: &Catalogue, message: &str) -> Vec<Section> {

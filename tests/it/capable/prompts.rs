@@ -132,6 +132,7 @@ fn instructions_come_from_home_down_to_the_starting_folder_and_deeper_with_a_fil
     let places = ["RULE-HOME", "RULE-ROOT", "RULE-PACKAGES", "RULE-SHOP"]
         .map(|rule| system.find(rule).unwrap());
     assert!(places.is_sorted() && system.contains("started reyn in packages/shop/"));
+    assert!(system.contains("./packages/shop: db/, AGENTS.md"));
     assert!(system.contains(project.root.to_str().unwrap()) && system.contains("Today is 20"));
     assert!(!model.requests()[1].contains("RULE-DB") && model.requests()[2].contains("RULE-DB"));
     assert_eq!(

@@ -156,6 +156,7 @@ impl TurnTask {
             history: history::recent(context, &self.turn, self.conversation.as_ref())?,
             background: self.background(),
             mode: self.turn.mode,
+            plans: self.plans,
             from: self.turn.from.map(|(peer, _)| peer),
             last_plan: self.last_plan.or_else(|| self.conversation?.last_plan.and_then(stored)),
             ..request

@@ -171,8 +171,10 @@ fn dialogue(
     if tier == Tier::Capable {
         briefing.add(surroundings::skills(&request.available_skills, message));
         briefing.add(surroundings::agents(&request.available_agents, message));
+        briefing.add([surroundings::layout(config)]);
+    } else {
+        briefing.add([surroundings::files(config, &tools)]);
     }
-    briefing.add([surroundings::files(config, &tools)]);
     briefing.add(surroundings::of(context, tier, Path::new(&folder), &tools));
     briefing.add_memories(memory, message, RECALL_BYTES.min(tokens / 2));
     let request = Request { tools, urgent: true, ..Request::default() };
