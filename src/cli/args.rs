@@ -7,7 +7,7 @@ use clap::{Args, Parser, Subcommand};
 
 use super::catalogue::Catalogue;
 use super::events::Events;
-use super::{Failure, Output, conversations, inbox, plans};
+use super::{Failure, Output, conversations, inbox, mcp, plans};
 use crate::agents::Roster;
 use crate::config::{Config, Project};
 use crate::protocol::{Addressee, AgentName, ConversationId, Flags, Launch};
@@ -175,6 +175,11 @@ pub enum Action {
     Events(Events),
     #[command(flatten)]
     Catalogue(Catalogue),
+    /// List, add or remove MCP servers, and log in to them
+    Mcp {
+        #[command(subcommand)]
+        action: Option<mcp::Action>,
+    },
     /// Measure reyn on cases of your own
     #[command(subcommand)]
     Eval(Eval),

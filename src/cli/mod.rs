@@ -11,6 +11,7 @@ mod events;
 mod host;
 mod inbox;
 mod input;
+mod mcp;
 mod output;
 mod plans;
 mod process;
@@ -84,6 +85,7 @@ async fn run(Arguments { action, global }: Arguments) -> Result<(), Failure> {
         Action::Plan { action } => action.unwrap_or_default().run(config, &global).await,
         Action::Inbox { action } => action.unwrap_or_default().run(config, &global).await,
         Action::Conversation { action } => action.unwrap_or_default().run(config, &global).await,
+        Action::Mcp { action } => action.unwrap_or_default().run(config, output).await,
         Action::Events(events) => events.print(&config.project, global.agent.as_ref(), output),
         Action::Catalogue(catalogue) => catalogue.run(&config, &agent, output),
         Action::Eval(Eval::Routing { file }) => {

@@ -93,7 +93,8 @@ pub fn log_diagnostics(user: &User) -> Option<WorkerGuard> {
     let targets = Targets::new()
         .with_default(LevelFilter::WARN)
         .with_target("reyn", LevelFilter::INFO)
-        // It logs the bodies of errors, which can quote a key.
+        // They log the bodies of errors, which can quote a key.
+        .with_target("rmcp", LevelFilter::OFF)
         .with_target("async_openai", LevelFilter::OFF);
     let lines = tracing_subscriber::fmt::layer().with_writer(writer);
     tracing_subscriber::registry().with(lines).with(targets).try_init().ok()?;

@@ -15,18 +15,7 @@ pub fn read(path: &Path) -> Result<Node, ConfigError> {
     normalised(Node::from_file(path)?)
 }
 
-/// The servers of a `.mcp.json`, as a layer that sets `mcp.servers`.
-pub fn read_mcp_json(path: &Path) -> Result<Node, ConfigError> {
-    let file = Node::from_file(path)?;
-    let servers = file.get(&["mcpServers"]).or(file.get(&["servers"]));
-    if servers.is_none() && !file.is_null() && file.entries().is_none_or(|keys| !keys.is_empty()) {
-        return Err(file.error("", "expected the servers under \"mcpServers\""));
-    }
-    let servers = servers.cloned().unwrap_or_else(|| file.with(Value::Null));
-    normalised(under("mcp", under("servers", servers)))
-}
-
-fn under(key: &str, node: Node) -> Node {
+pub fn under(key: &str, node: Node) -> Node {
     Node {
         place: node.place.clone(),
         value: Value::Map(Entries::from_iter([(key.to_owned(), node)])),
@@ -51,7 +40,7 @@ pub fn normalised(mut layer: Node) -> Result<Node, ConfigError> {
     Ok(layer)
 }
 
-fn fold_keys(node: &mut Node, key: &str, depth: usize) -> Result<(), ConfigError> {
+pub fn fold_keys(node: &mut Node, key: &str, depth: usize) -> Result<(), ConfigError> {
     let is_free_form = depth > 2 && matches!(key, "headers" | "env" | "params");
     let Some(entries) = node.entries_mut().filter(|_| !is_free_form) else { return Ok(()) };
     let holds_names = matches!((depth, key), (1, "models") | (2, "servers"));
@@ -91,6 +80,7 @@ pub fn overlay(settings: &mut Node, mut layer: Node) {
     {
         remove(below, &["api_key"]);
     }
+    super::mcp::drop_replaced(settings, &layer);
     merge(settings, layer);
 }
 

@@ -6,6 +6,8 @@ mod document;
 mod engines;
 pub mod folder;
 mod layers;
+mod mcp;
+mod private;
 mod project;
 mod saved_flags;
 mod settings;
@@ -15,12 +17,14 @@ mod trust;
 mod user;
 mod variables;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 pub use catalogue::{Catalogue, CatalogueSource, Facts};
 pub use document::{Node, parse_front_matter, read_text, split_front_matter};
 pub use folder::Identity;
+pub use mcp::{LeftOut, McpScope, McpServer, OAuthSettings};
+pub use private::{hold_lock, write_private};
 pub use project::{Project, cannot};
 pub use settings::*;
 pub use user::User;
@@ -33,7 +37,7 @@ use crate::protocol::Launch;
 pub const CLASSES: [&str; 3] = ["light", "standard", "strong"];
 
 /// The project's own layers, lowest first.
-const PROJECT_FILES: [&str; 3] = [".mcp.json", "reyn.yaml", "reyn.local.yaml"];
+const PROJECT_FILES: [&str; 3] = [mcp::PROJECT_FILE, "reyn.yaml", "reyn.local.yaml"];
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -51,6 +55,8 @@ pub struct Config {
     /// What the project's files ask for and do not get until it is trusted, one line each.
     pub withheld: Vec<String>,
     pub warnings: Vec<String>,
+    /// The MCP servers that a file names, and that are not in the settings.
+    pub left_out: BTreeMap<String, LeftOut>,
     /// Every file that settings are read from, whether or not it exists.
     pub files: Vec<PathBuf>,
     /// The environment variables that `${VAR}` read. Any of them may hold a key.
@@ -103,22 +109,27 @@ impl Config {
         let flags = &launch.flags;
         let given = flags.config.as_deref().map(Path::new);
         let mut tree = layers::defaults()?;
-        let mut files = vec![user.config_file()];
-        if files[0].is_file() {
-            layers::overlay(&mut tree, layers::read(&files[0])?);
+        let mut warnings = Vec::new();
+        let mut files = vec![user.servers_file(), user.config_file()];
+        for path in &files {
+            if let Some(layer) = read_layer(path, &mut warnings)? {
+                layers::overlay(&mut tree, layer);
+            }
         }
         let named = given.map(|path| path.canonicalize().unwrap_or(path.into()));
 
-        let mut warnings = Vec::new();
+        let mut left_out = BTreeMap::new();
         let mut requests = Vec::new();
         let mut project_layers = Vec::new();
         for name in PROJECT_FILES {
             let path = project.root().join(name);
-            if path.is_file() && named.as_ref() != Some(&path) {
-                let read = if name == ".mcp.json" { layers::read_mcp_json } else { layers::read };
-                let whole = read(&path)?;
+            if named.as_ref() != Some(&path)
+                && let Some(whole) = read_layer(&path, &mut warnings)?
+            {
                 let mut harmless = whole.clone();
-                requests.extend(trust::withhold(&mut harmless, name, &tree));
+                let is_adopted = |request: &str| user.has_adopted(&project, request);
+                requests.extend(trust::withhold(&mut harmless, name, &tree, is_adopted));
+                left_out.extend(mcp::names(&whole).map(|name| (name.clone(), LeftOut::Untrusted)));
                 project_layers.push((whole, harmless));
             }
             files.push(path);
@@ -141,8 +152,17 @@ impl Config {
         let key_variables = variables::of_keys(&tree);
         layers::apply_flags(&mut tree, flags)?;
         let lookup = |name: &str| launch.env.text(name).map(str::to_owned);
-        let variables = variables::expand(&mut tree, &lookup, &mut warnings)?;
-        let settings = settle(&tree, &mut warnings)?;
+        let servers = mcp::take(&mut tree);
+        let mut variables = variables::expand(&mut tree, &lookup)?;
+        let mut settings = settle(&tree, &mut warnings)?;
+        let around = mcp::Surroundings { lookup: &lookup, root: &project.root(), home: &user.home };
+        for (name, node) in servers {
+            left_out.remove(&name);
+            match around.settle(&name, node, &mut variables, &mut warnings) {
+                Ok(server) => drop(settings.mcp.servers.insert(name, server)),
+                Err(why) => drop(left_out.insert(name, why)),
+            }
+        }
 
         let mut config = Self {
             settings,
@@ -152,6 +172,7 @@ impl Config {
             trusted,
             withheld,
             warnings,
+            left_out,
             files,
             variables,
             key_variables,
@@ -180,6 +201,15 @@ impl Config {
     }
 }
 
+/// `None` if there is no such file, or if it holds only MCP servers and cannot be read.
+fn read_layer(path: &Path, warnings: &mut Vec<String>) -> Result<Option<Node>, ConfigError> {
+    match path.extension() {
+        _ if !path.is_file() => Ok(None),
+        Some(extension) if extension == "json" => Ok(mcp::read_json(path, warnings)),
+        _ => layers::read(path).map(Some),
+    }
+}
+
 /// Its owner would otherwise believe that a `.yml` file's settings hold.
 fn misnamed(file: &Path, named: Option<&Path>) -> Option<String> {
     let twin = file.with_extension("yml");
@@ -191,9 +221,6 @@ fn misnamed(file: &Path, named: Option<&Path>) -> Option<String> {
 fn settle(tree: &Node, warnings: &mut Vec<String>) -> Result<Settings, ConfigError> {
     let mut settings: Settings = tree.read(warnings)?;
     check::check(tree)?;
-    // Other clients keep keys of their own in that file.
-    warnings
-        .retain(|warning| !(warning.contains("/.mcp.json:") && warning.contains("unknown key")));
     // `model: provider/name` alone serves every class.
     if !CLASSES.contains(&settings.model.as_str()) && !settings.models.contains_key("standard") {
         let named = ModelSettings { model: settings.model.clone(), ..ModelSettings::default() };

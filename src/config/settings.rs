@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::McpServer;
 use crate::protocol::{Api, Tier};
 
 #[derive(Debug, Clone, Deserialize)]
@@ -219,23 +220,10 @@ pub enum SearchBackend {
     Wikipedia,
 }
 
-/// `mcp.servers`, joined with the project's `.mcp.json`.
+/// `mcp.servers`, joined with the user's `mcp.json` and the project's `.mcp.json`.
 #[derive(Debug, Clone, Deserialize)]
 pub struct Mcp {
     pub servers: BTreeMap<String, McpServer>,
-}
-
-/// Has `command` for stdio, or `url` for Streamable HTTP.
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
-#[serde(default)]
-pub struct McpServer {
-    #[serde(rename = "type")]
-    pub transport: Option<String>,
-    pub command: Option<String>,
-    pub args: Vec<String>,
-    pub env: BTreeMap<String, String>,
-    pub url: Option<String>,
-    pub headers: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Clone, Deserialize)]

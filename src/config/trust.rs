@@ -17,31 +17,48 @@ pub struct Request {
     pub fingerprint: String,
 }
 
-/// Removes from `layer` whatever needs trust, given the user's `own` settings.
-pub fn withhold(layer: &mut Node, file: &str, own: &Node) -> Vec<Request> {
+/// Removes from `layer` whatever needs trust, given the user's `own` settings. What they put there
+/// themselves does not, which `is_adopted` tells from its fingerprint.
+pub fn withhold(
+    layer: &mut Node,
+    file: &str,
+    own: &Node,
+    is_adopted: impl Fn(&str) -> bool,
+) -> Vec<Request> {
     let mut requests = Vec::new();
     sift(layer, &[], own, &mut |path, node, purpose| {
         let (key, mut value) = (path.join("."), node.to_json());
-        let fingerprint =
-            fingerprint(Json::from_iter([Json::from(path), value.clone()]).to_string().as_bytes());
+        let fingerprint = fingerprint_of(path, node);
+        if is_adopted(&fingerprint) {
+            return true;
+        }
         hide_keys(&key, &mut value);
         let line =
             format!("{purpose}: {} = {value} ({file}:{})", key.escape_debug(), node.place.line);
         requests.push(Request { line, fingerprint });
+        false
     });
     requests
 }
 
-fn sift(node: &mut Node, path: &[&str], own: &Node, found: &mut impl FnMut(&[&str], &Node, &str)) {
+pub fn fingerprint_of(path: &[&str], node: &Node) -> String {
+    fingerprint(Json::from_iter([Json::from(path), node.to_json()]).to_string().as_bytes())
+}
+
+fn sift(
+    node: &mut Node,
+    path: &[&str],
+    own: &Node,
+    keeps: &mut impl FnMut(&[&str], &Node, &str) -> bool,
+) {
     let Some(entries) = node.entries_mut() else { return };
     retain_mut(entries, |key, child| {
         let path = [path, &[key]].concat();
-        let purpose = purpose(&path, child, own);
-        match purpose {
-            Some(purpose) => found(&path, child, purpose),
-            None => sift(child, &path, own, found),
+        if let Some(purpose) = purpose(&path, child, own) {
+            return keeps(&path, child, purpose);
         }
-        purpose.is_none()
+        sift(child, &path, own, keeps);
+        true
     });
 }
 

@@ -57,6 +57,10 @@ impl User {
         self.home.join(".reyn/config.yaml")
     }
 
+    pub(super) fn servers_file(&self) -> PathBuf {
+        self.home.join(".reyn/mcp.json")
+    }
+
     /// A chain id that only this user could have made, and that names the flags to run it with.
     pub fn new_chain(&self, flags: &Flags) -> io::Result<ChainId> {
         let chain = ChainId::random().marked(self.save_flags(flags)?);
@@ -101,6 +105,15 @@ impl User {
 
     pub fn grant(&self, project: &Project, grant: &str) -> io::Result<()> {
         write_durably(&self.grant_file(project, grant), &format!("{grant}\n"))
+    }
+
+    /// Notes that the user made this request themselves. The project gains no trust by it.
+    pub(super) fn adopt(&self, project: &Project, request: &str) -> io::Result<()> {
+        write_durably(&self.project_dir(project).join("added").join(request), "")
+    }
+
+    pub(super) fn has_adopted(&self, project: &Project, request: &str) -> bool {
+        self.project_dir(project).join("added").join(request).is_file()
     }
 
     /// Whether the user has trusted the project, and with each of these requests in view.

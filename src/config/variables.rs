@@ -1,35 +1,17 @@
-//! `${VAR}` and `${VAR:-fallback}` in strings. `$${` is a literal `${`.
+//! `${VAR}`, `${env:VAR}` and `${VAR:-fallback}` in strings. `$${` is a literal `${`.
 
 use std::collections::BTreeSet;
 
 use super::ConfigError;
-use super::document::{Entries, Node, Value, retain_mut};
+use super::document::{Entries, Node, Value};
 use crate::protocol::text;
 
 pub type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
 
-/// Fills in every string, and gives the names that it read. An MCP server that lacks a variable is
-/// left out with a warning, as a shared `.mcp.json` lists servers that not everyone uses.
-pub fn expand(
-    settings: &mut Node,
-    lookup: Lookup<'_>,
-    warnings: &mut Vec<String>,
-) -> Result<BTreeSet<String>, ConfigError> {
+/// Fills in every string, and gives the names that it read.
+pub fn expand(settings: &mut Node, lookup: Lookup<'_>) -> Result<BTreeSet<String>, ConfigError> {
     let mut expander = Expander { lookup, names: BTreeSet::new() };
-    let mut servers =
-        settings.get_mut(&["mcp", "servers"]).and_then(Node::entries_mut).map(std::mem::take);
     expander.node(settings, "")?;
-    if let Some(servers) = &mut servers {
-        retain_mut(servers, |name, server| {
-            let result = expander.node(server, &format!(".mcp.servers.{name}"));
-            result
-                .map_err(|error| warnings.push(format!("{error}; this server is left out")))
-                .is_ok()
-        });
-    }
-    if let Some((servers, node)) = servers.zip(settings.get_mut(&["mcp", "servers"])) {
-        node.value = Value::Map(servers);
-    }
     Ok(expander.names)
 }
 
@@ -95,9 +77,13 @@ impl Expander<'_> {
             let (name, fallback) = reference
                 .split_once(":-")
                 .map_or((reference, None), |(name, text)| (name, Some(text)));
+            let name = name.strip_prefix("env:").unwrap_or(name);
             let set = (self.lookup)(name).filter(|value| !value.is_empty() || fallback.is_none());
             expanded += set.as_deref().or(fallback).ok_or_else(|| {
                 let name = text::one_line(name, 80);
+                if name.starts_with("input:") {
+                    return format!("reyn does not ask for ${{{name}}}; write ${{NAME}}, and set that variable");
+                }
                 format!("the environment variable {name} is not set; set it, or write ${{{name}:-fallback}}")
             })?;
             self.names.insert(name.to_owned());

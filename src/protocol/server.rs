@@ -6,15 +6,21 @@ use serde::{Deserialize, Serialize};
 
 use super::text;
 
-/// One server, as `/mcp` shows it.
+/// One server, as `/mcp` and `reyn mcp list` show it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct McpStatus {
     pub name: String,
-    /// `not started`, `starting`, `ready`, `stopped` or `failed`.
+    /// Such as `starting`, `ready` or `needs login`. `docs/mcp.md` lists them.
     pub state: String,
     /// By the names that plans and models use.
     pub tools: Vec<String>,
     pub error: Option<String>,
+}
+
+impl McpStatus {
+    pub fn new(name: &str, state: &str, error: Option<String>) -> Self {
+        Self { name: name.to_owned(), state: state.to_owned(), tools: Vec::new(), error }
+    }
 }
 
 impl fmt::Display for McpStatus {

@@ -23,7 +23,7 @@ use futures_util::TryFutureExt;
 use futures_util::future::BoxFuture;
 
 pub use files::{Attached, attachments, operator_attachments, project_files, typed_names};
-pub use mcp::PREFIX as MCP_PREFIX;
+pub use mcp::{Login, PREFIX as MCP_PREFIX, Person};
 pub use mend::mended;
 pub use pool::Pool;
 pub use shell::end_orphan;
@@ -58,7 +58,7 @@ pub struct Caller {
 }
 
 impl Tools {
-    /// Starts nothing.
+    /// Starts nothing, and ends any MCP server that a killed reyn left running in the project.
     pub fn new(config: &Arc<Config>, pool: &Arc<Pool>) -> Self {
         let shell = Arc::new(shell::Shell::new(config));
         pool.watch(&shell);
@@ -70,7 +70,7 @@ impl Tools {
         self.mcp.start();
     }
 
-    /// The built-in tools, and those that MCP servers have listed so far.
+    /// The built-in tools, and those that MCP servers have listed so far, or at their last start.
     pub fn known(&self, tier: Tier) -> Vec<ToolSpec> {
         specs::described(tier).chain(self.mcp.specs()).collect()
     }
@@ -86,7 +86,7 @@ impl Tools {
         self.mcp.settled().await;
     }
 
-    /// As [`Self::settled`], for a turn that may need no server: a slow one is not waited for.
+    /// For a turn that may need no server: it waits briefly, and only for one that has never run.
     pub async fn ready(&self) {
         self.mcp.ready().await;
     }
@@ -164,7 +164,10 @@ impl Tools {
             "shell" => return self.shell.call(&arguments, caller.by_operator),
             "web_search" => return web::search(&self.config, &arguments),
             "web_fetch" => return web::fetch(&self.config, &arguments),
-            _ => return self.mcp.call(name, arguments).await.ok_or_else(|| self.unknown(name)),
+            _ => {
+                let call = self.mcp.call(name, arguments).await;
+                return call.unwrap_or_else(|| Err(self.unknown(name)));
+            }
         };
         let (config, caller, note) =
             (Arc::clone(&self.config), caller.clone(), arguments.unheeded());

@@ -47,12 +47,13 @@ pub fn list(title: &str, none: &str, items: &[Named]) -> String {
 
 pub fn servers(servers: Vec<McpStatus>) -> String {
     let named = |server: McpStatus| {
-        let about = server.error.unwrap_or_else(|| {
-            format!("{}: {}", text::counted(server.tools.len(), "tool"), text::list(&server.tools))
-        });
-        Named { name: server.name, detail: format!("{} · {about}", server.state) }
+        let count = text::counted(server.tools.len(), "tool");
+        let tools =
+            (!server.tools.is_empty()).then(|| format!("{count}: {}", text::list(&server.tools)));
+        let detail: Vec<_> = [server.state].into_iter().chain(server.error.or(tools)).collect();
+        Named { name: server.name, detail: detail.join(" · ") }
     };
-    let none = "None. Add one under `mcp.servers` in reyn.yaml, or in .mcp.json.";
+    let none = "None. Add one with `reyn mcp add` in a shell, and open the console again.";
     list("MCP servers", none, &servers.into_iter().map(named).collect::<Vec<_>>())
 }
 

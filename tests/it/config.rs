@@ -198,6 +198,7 @@ fn a_closing_rule_is_accepted_and_a_second_document_or_a_json_comment_is_explain
     project.run(&["skills"]).success().stderr_has("reyn.yaml:2: plan.reviw");
     project.config("plan: {review: true}\n---\nmodel: light\n");
     project.run(&["skills"]).exits(2).stderr_has("remove the \"---\" line");
-    project.config("").write(".mcp.json", "{\n  // none yet\n  \"mcpServers\": {}\n}");
-    project.run(&["skills"]).exits(2).stderr_has(".mcp.json:2").stderr_has("cannot hold comments");
+    project.config("").write("own.json", "{\n  // none yet\n  \"plan\": {}\n}");
+    let run = project.run(&["skills", "--config", "own.json"]).exits(2);
+    run.stderr_has("own.json:2").stderr_has("cannot hold comments");
 }

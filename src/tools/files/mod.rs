@@ -18,6 +18,6 @@ pub use attach::{Attached, attachments, operator_attachments};
 pub(super) use glob::glob;
 pub(super) use grep::grep;
 pub(super) use reach::Reach;
-pub(super) use read::{list_dir, read_file};
+pub(super) use read::{list_dir, media_type, read_file};
 pub use walk::{project_files, typed_names};
 pub(super) use write::{edit_file, write_file};

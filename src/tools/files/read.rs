@@ -96,7 +96,7 @@ pub fn is_media(target: &Target) -> bool {
     Opened::at(&target.path, &target.shown).is_ok_and(|file| media_type(&file.start).is_some())
 }
 
-fn media_type(start: &[u8]) -> Option<&'static str> {
+pub fn media_type(start: &[u8]) -> Option<&'static str> {
     const SIGNS: [(&[u8], &str); 5] = [
         (b"\x89PNG\r\n\x1a\n", "image/png"),
         (b"\xff\xd8\xff", "image/jpeg"),

@@ -1,85 +1,55 @@
-//! Reaching a server over stdio or Streamable HTTP, in either generation of the protocol.
+//! Reaching a server over any transport, in either generation of the protocol.
 
-use std::collections::BTreeMap;
-use std::convert::identity;
-use std::process::Stdio;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use process_wrap::tokio::{CommandWrap, ProcessSession};
-use rmcp::model::{ClientCapabilities, ClientConfig, Implementation, ProtocolVersion};
-use rmcp::service::{ClientLifecycleMode, ClientServiceExt, NotificationContext, RunningService};
+use rmcp::model::{
+    ClientCapabilities, ClientConfig, Implementation, ProgressNotificationParam, ProtocolVersion,
+    SubscriptionFilter,
+};
+use rmcp::service::{
+    ClientCacheConfig, ClientLifecycleMode, ClientServiceExt, NotificationContext, RunningService,
+};
 use rmcp::transport::StreamableHttpClientTransport;
-use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
-use rmcp::{ClientHandler, RoleClient};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
-use tokio::process::{ChildStderr, Command};
+use rmcp::{ClientHandler, Peer, RoleClient};
 use tokio::sync::watch;
-use url::Url;
+use tokio_util::task::AbortOnDropHandle;
 
-use super::recipe::{Recipe, Transport};
-use super::server::Server;
+use super::fault::{Fault, Kind};
+use super::http::Http;
+use super::recipe::{Program, Recipe, Remote, Transport};
+use super::sse::Sse;
+use super::stdio::{EXIT_TIME, Process};
 use crate::clock::{Moment, timeout};
-use crate::llm::Network;
 use crate::protocol::limits::RESULT_BYTES;
-use crate::protocol::text;
-use crate::tools::shell::Leader;
-use crate::tools::{Fallible, web};
 
-/// How long a server has to exit by itself once its input is closed.
-const EXIT_TIME: Duration = Duration::from_secs(1);
 /// A process that has missed this much time was stopped, and not just busy.
 const SUSPENSION: Duration = Duration::from_secs(1);
 
+type Service = RunningService<RoleClient, Client>;
+
 /// Dropping it ends the server's processes.
 pub struct Connection {
-    pub service: RunningService<RoleClient, Client>,
+    pub service: Service,
     process: Option<Process>,
-}
-
-struct Process {
-    _leader: Leader,
-    /// The latest complaint on standard error. The channel closes when the process has ended.
-    complaint: watch::Receiver<String>,
+    _listener: AbortOnDropHandle<()>,
 }
 
 impl Connection {
-    pub async fn open(server: &Arc<Server>) -> Fallible<Self> {
+    /// `was_legacy` says that it needed the `initialize` of before 2026 last time.
+    pub async fn open(recipe: &Arc<Recipe>, was_legacy: bool) -> Result<Self, Fault> {
         let (began, began_running) = (Instant::now(), Moment::now());
         let was_suspended = || Moment::now() + SUSPENSION < began_running + began.elapsed();
-        match Self::in_either_generation(server).await {
+        let (service, process) = match Box::pin(reach(recipe, was_legacy)).await {
             // rmcp has a timer of its own for the first answer, which runs on through a suspension.
-            Err(_) if was_suspended() => Self::in_either_generation(server).await,
+            Err(_) if was_suspended() => Box::pin(reach(recipe, was_legacy)).await,
             opened => opened,
-        }
-    }
-
-    async fn in_either_generation(server: &Arc<Server>) -> Fallible<Self> {
-        let Recipe { name, project, transport } = &server.recipe;
-        let transport = transport.as_ref()?;
-        let attempt = async |lifecycle| {
-            let client = Client(Arc::downgrade(server));
-            match transport {
-                Transport::Stdio { program, args, env } => {
-                    let mut command = Command::new(program);
-                    command.args(args).env_clear().envs(env).current_dir(project.root());
-                    over_stdio(name, command, client, lifecycle).await
-                }
-                Transport::Http { url, headers, network } => {
-                    over_http(url, headers, network, client, lifecycle).await
-                }
-            }
-        };
-        let either_generation = ClientLifecycleMode::Auto {
-            preferred_versions: vec![ProtocolVersion::LATEST],
-            legacy_version: Some(ProtocolVersion::LATEST_WITH_INITIALIZE),
-        };
-        // Some older servers exit, or hang up, on a first request that they do not know.
-        match Box::pin(attempt(either_generation)).await {
-            Err(_) => Box::pin(attempt(ClientLifecycleMode::Initialize)).await,
-            opened => opened,
-        }
+        }?;
+        // The list is asked for only when it is likely to have changed.
+        service.set_response_cache_config(ClientCacheConfig::disabled()).await;
+        let listener = listen(service.peer().clone(), service.service().tools_changed.clone());
+        Ok(Self { service, process, _listener: AbortOnDropHandle::new(tokio::spawn(listener)) })
     }
 
     pub fn is_open(&self) -> bool {
@@ -87,7 +57,7 @@ impl Connection {
     }
 
     pub async fn close(self: Arc<Self>) {
-        let Some(Self { mut service, process }) = Arc::into_inner(self) else { return };
+        let Some(Self { mut service, process, .. }) = Arc::into_inner(self) else { return };
         timeout(EXIT_TIME, service.close()).await;
         if let Some(process) = process {
             process.last_complaint().await;
@@ -95,83 +65,125 @@ impl Connection {
     }
 }
 
-impl Process {
-    async fn last_complaint(mut self) -> String {
-        timeout(EXIT_TIME, self.complaint.wait_for(|_| false)).await;
-        self.complaint.borrow().clone()
+async fn reach(
+    recipe: &Arc<Recipe>,
+    was_legacy: bool,
+) -> Result<(Service, Option<Process>), Fault> {
+    let either_generation = ClientLifecycleMode::Auto {
+        preferred_versions: vec![ProtocolVersion::LATEST],
+        legacy_version: Some(ProtocolVersion::LATEST_WITH_INITIALIZE),
+    };
+    // Some older servers exit, hang up or stay silent on a first request that they do not know.
+    let mut lifecycles = [either_generation, ClientLifecycleMode::Initialize];
+    lifecycles.rotate_left(usize::from(was_legacy));
+    let [first, second] = lifecycles;
+    match recipe.transport.as_ref().map_err(String::clone)? {
+        Transport::Stdio(program) => {
+            let attempt = |lifecycle| Box::pin(over_stdio(recipe, program, lifecycle));
+            let (service, process) = or_else(attempt(first), attempt(second)).await?;
+            Ok((service, Some(process)))
+        }
+        Transport::Http(remote) => {
+            let http = Http::to(remote).await?;
+            let attempt = |lifecycle| Box::pin(over_http(recipe, remote, &http, lifecycle));
+            let streamable = or_else(attempt(first), attempt(second));
+            let old = Box::pin(over_sse(recipe, remote, &http));
+            // People mix the two up, and servers move from one to the other.
+            let reached = if remote.is_sse {
+                or_else(old, streamable).await
+            } else {
+                or_else(streamable, old).await
+            };
+            reached.map(|service| (service, None)).map_err(|mut fault| {
+                if fault.kind == Kind::Other {
+                    let origin = remote.url.origin().ascii_serialization();
+                    fault.message = format!("cannot connect to {origin}: {}", fault.message);
+                }
+                fault
+            })
+        }
+    }
+}
+
+/// If both fail, the likelier way tells why, unless the other met a refusal.
+async fn or_else<T>(
+    likelier: impl Future<Output = Result<T, Fault>>,
+    other: impl Future<Output = Result<T, Fault>>,
+) -> Result<T, Fault> {
+    match likelier.await {
+        Err(first) if first.kind == Kind::Other => {
+            other.await.map_err(|second| if second.kind == Kind::Other { first } else { second })
+        }
+        settled => settled,
     }
 }
 
 async fn over_stdio(
-    name: &str,
-    mut command: Command,
-    client: Client,
+    recipe: &Arc<Recipe>,
+    program: &Program,
     lifecycle: ClientLifecycleMode,
-) -> Fallible<Connection> {
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let program = command.as_std().get_program().display().to_string();
-    let cannot_run = |error| format!("cannot run {program}: {error}");
-    let mut child = CommandWrap::from(command).wrap(ProcessSession).spawn().map_err(cannot_run)?;
-    let pipes = (child.stdin().take(), child.stdout().take(), child.stderr().take());
-    let leader = Leader::new(child).map_err(cannot_run)?;
-    let (Some(stdin), Some(stdout), Some(stderr)) = pipes else {
-        return Err(format!("{program} has no pipes"));
+) -> Result<(Service, Process), Fault> {
+    let (process, pipes) = Process::start(recipe, program).await?;
+    let error = match Client::default().serve_with_lifecycle(pipes, lifecycle).await {
+        Ok(service) => return Ok((service, process)),
+        Err(error) => Fault::of_start(&error, recipe).message,
     };
-    let (complain, complaint) = watch::channel(String::new());
-    tokio::spawn(log(name.to_owned(), stderr, complain));
-    let process = Process { _leader: leader, complaint };
-    let transport = AsyncRwTransport::new(stdout, stdin).with_max_line_length(RESULT_BYTES);
-    match client.serve_with_lifecycle(transport, lifecycle).await {
-        Ok(service) => Ok(Connection { service, process: Some(process) }),
-        Err(error) => Err(match process.last_complaint().await {
-            complaint if complaint.is_empty() => format!("{program} did not answer: {error}"),
-            complaint => format!("{program} did not start: {complaint}"),
-        }),
-    }
-}
-
-async fn log(server: String, stderr: ChildStderr, complaint: watch::Sender<String>) {
-    let mut stderr = BufReader::new(stderr);
-    let mut bytes = Vec::new();
-    while let Ok(1..) = (&mut stderr).take(4096).read_until(b'\n', &mut bytes).await {
-        let line = text::one_line(&text::decode(&bytes), 4096);
-        tracing::info!(server, "MCP stderr: {line}");
-        // A stack trace or a version banner often follows the line that matters.
-        let is_error = |line: &str| line.to_lowercase().contains("error");
-        if !line.is_empty() && (is_error(&line) || !is_error(&complaint.borrow())) {
-            complaint.send_replace(text::one_line(&line, 300));
-        }
-        bytes.clear();
-    }
+    Err(Fault::from(match process.last_complaint().await {
+        complaint if complaint.is_empty() => format!("{} did not answer: {error}", program.name),
+        complaint => format!("{} did not start: {complaint}", program.name),
+    }))
 }
 
 async fn over_http(
-    url: &Url,
-    headers: &BTreeMap<String, String>,
-    network: &Network,
-    client: Client,
+    recipe: &Recipe,
+    remote: &Remote,
+    http: &Http,
     lifecycle: ClientLifecycleMode,
-) -> Fallible<Connection> {
-    let headers = headers.iter().map(|(name, value)| {
-        let header = name.parse().ok().zip(value.trim().parse().ok());
-        header.ok_or_else(|| format!("its header {name:?} is not valid"))
+) -> Result<Service, Fault> {
+    let config = StreamableHttpClientTransportConfig::with_uri(remote.url.as_str())
+        .custom_headers(remote.headers.clone())
+        .max_sse_event_size(RESULT_BYTES);
+    let transport = StreamableHttpClientTransport::with_client(http.clone(), config);
+    let served = Client::default().serve_with_lifecycle(transport, lifecycle).await;
+    served.map_err(|error| Fault::of_start(&error, recipe))
+}
+
+async fn over_sse(recipe: &Recipe, remote: &Remote, http: &Http) -> Result<Service, Fault> {
+    let transport = Sse::open(http.clone(), remote).await;
+    let transport = transport.map_err(|error| Fault::of_http(&error, recipe))?;
+    let served =
+        Client::default().serve_with_lifecycle(transport, ClientLifecycleMode::Initialize).await;
+    served.map_err(|error| Fault::of_start(&error, recipe))
+}
+
+/// Since 2026, a server tells of changes only those who ask, and for as long as that request lasts.
+async fn listen(peer: Peer<RoleClient>, tools_changed: watch::Sender<()>) {
+    let has_to_ask = peer.peer_info().is_some_and(|info| {
+        let may_change = info.capabilities.tools.as_ref().and_then(|tools| tools.list_changed);
+        !info.protocol_version.has_initialize() && may_change == Some(true)
     });
-    let config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
-        .custom_headers(headers.collect::<Fallible<_>>()?)
-        .max_sse_event_size(RESULT_BYTES)
-        .max_json_response_size(RESULT_BYTES);
-    let http = web::client(network.clone(), identity).await?;
-    let transport = StreamableHttpClientTransport::with_client(http, config);
-    let service = client.serve_with_lifecycle(transport, lifecycle).await.map_err(|error| {
-        // The address may hold a key.
-        let cause = web::cause(&error).replace(url.as_str(), "its url");
-        format!("cannot connect to {}: {cause}", url.origin().ascii_serialization())
-    })?;
-    Ok(Connection { service, process: None })
+    let mut pause = Duration::from_secs(1);
+    while has_to_ask && !peer.is_transport_closed() {
+        let filter = SubscriptionFilter::builder().tools_list_changed().build();
+        if let Ok(mut subscription) = peer.listen(filter).await {
+            // They may have changed while nobody listened.
+            tools_changed.send_replace(());
+            while let Ok(Some(_)) = subscription.next().await {
+                tools_changed.send_replace(());
+            }
+        }
+        tokio::time::sleep(pause).await;
+        pause = (2 * pause).min(Duration::from_mins(1));
+    }
 }
 
 /// Offers a server nothing: no sampling, no roots and no questions to the user.
-pub struct Client(Weak<Server>);
+#[derive(Default)]
+pub struct Client {
+    pub tools_changed: watch::Sender<()>,
+    /// Of any call, since rmcp keeps a call's token to itself.
+    pub progress: watch::Sender<()>,
+}
 
 impl ClientHandler for Client {
     fn get_info(&self) -> ClientConfig {
@@ -180,11 +192,11 @@ impl ClientHandler for Client {
             .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE)
     }
 
-    async fn on_tool_list_changed(&self, context: NotificationContext<RoleClient>) {
-        if let Some(server) = self.0.upgrade()
-            && let Err(error) = server.list_tools(&context.peer).await
-        {
-            tracing::warn!("MCP server changed its tools, but gave {error}");
-        }
+    async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
+        self.tools_changed.send_replace(());
+    }
+
+    async fn on_progress(&self, _: ProgressNotificationParam, _: NotificationContext<RoleClient>) {
+        self.progress.send_replace(());
     }
 }

@@ -1,10 +1,19 @@
 //! Tools from MCP servers, offered to models as `mcp__SERVER__TOOL`.
 
 mod connection;
-mod convert;
+mod fault;
+mod http;
+mod listing;
+mod oauth;
+mod orphans;
 mod recipe;
+mod result;
 mod running;
+mod schema;
+mod secrets;
 mod server;
+mod sse;
+mod stdio;
 #[cfg(test)]
 mod tests;
 
@@ -13,13 +22,16 @@ use std::sync::{Arc, OnceLock};
 use futures_util::future::join_all;
 use serde_json::Value;
 
+pub use oauth::{Login, Person};
 pub use running::Running;
 
+use self::listing::Tool;
 use self::recipe::Recipe;
 use self::running::Lease;
+use self::server::Server;
 use super::arguments::Arguments;
-use super::{Call, seconds};
-use crate::config::{Config, Permission};
+use super::{Call, Fallible, seconds};
+use crate::config::{Config, LeftOut, McpServer, Permission};
 use crate::llm::ToolSpec;
 use crate::protocol::McpStatus;
 
@@ -34,35 +46,59 @@ pub struct Servers {
 
 impl Servers {
     pub fn new(config: &Arc<Config>, running: &Arc<Running>) -> Self {
+        orphans::end_all(config);
         Self { config: Arc::clone(config), running: Arc::clone(running), leases: OnceLock::new() }
     }
 
     pub fn start(&self) -> &[Arc<Lease>] {
         let lease = |name| Arc::new(self.running.lease(Recipe::of(&self.config, name)));
-        self.leases.get_or_init(|| self.names().map(lease).collect())
+        let leases = self.leases.get_or_init(|| self.names().map(lease).collect());
+        leases.iter().for_each(|lease| lease.server.retry_if_due());
+        leases
     }
 
+    /// By server and then by name, so that a provider's prompt cache holds.
     pub fn specs(&self) -> impl Iterator<Item = ToolSpec> {
-        let leases = self.leases.get().into_iter().flatten();
-        leases.flat_map(|lease| lease.server.tools()).map(|tool| tool.spec.clone())
+        self.started().flat_map(|server| self.tools_of(server)).map(|tool| tool.spec())
     }
 
     pub fn is_read_only(&self, name: &str) -> bool {
-        let mut tools = self.leases.get().into_iter().flatten().flat_map(|it| it.server.tools());
-        tools.any(|tool| tool.spec.name == name && tool.is_read_only)
+        let mut tools = self.started().flat_map(|server| self.tools_of(server));
+        tools.any(|tool| tool.public_name == name && tool.is_read_only)
     }
 
+    pub fn instructions(&self) -> Vec<(String, String)> {
+        let in_use = self.started().filter(|server| self.tools_of(server).next().is_some());
+        let of =
+            |it: &Arc<Server>| Some((it.recipe.name.clone(), it.listing().instructions.clone()?));
+        in_use.filter_map(of).collect()
+    }
+
+    /// Of every server that a file names.
     pub fn status(&self) -> Vec<McpStatus> {
-        let not_started = |name: &str| McpStatus {
-            name: name.to_owned(),
-            state: "not started".to_owned(),
-            tools: Vec::new(),
-            error: None,
-        };
-        match self.leases.get() {
-            Some(leases) => leases.iter().map(|lease| lease.server.status()).collect(),
-            None => self.names().map(not_started).collect(),
-        }
+        let Config { settings, left_out, .. } = &*self.config;
+        let used = settings.mcp.servers.iter().map(|(name, own)| {
+            match self.started().find(|server| server.recipe.name == *name) {
+                Some(server) => {
+                    server.retry_if_due();
+                    let tools = self.tools_of(server).map(|tool| tool.public_name.clone());
+                    McpStatus { tools: tools.collect(), ..server.status() }
+                }
+                None if own.is_disabled() => McpStatus::new(name, "disabled", None),
+                None if self.is_denied() => McpStatus::new(name, "denied", None),
+                None => McpStatus::new(name, "not started", None),
+            }
+        });
+        let unused = left_out.iter().map(|(name, why)| match why {
+            LeftOut::Disabled => McpStatus::new(name, "disabled", None),
+            LeftOut::Untrusted => {
+                McpStatus::new(name, "untrusted", Some("allow it with --trust".to_owned()))
+            }
+            LeftOut::Broken(error) => McpStatus::new(name, "left out", Some(error.clone())),
+        });
+        let mut all: Vec<_> = used.chain(unused).collect();
+        all.sort_by(|a, b| a.name.cmp(&b.name));
+        all
     }
 
     pub async fn settled(&self) {
@@ -70,43 +106,56 @@ impl Servers {
     }
 
     pub async fn ready(&self) {
-        crate::clock::timeout(std::time::Duration::from_secs(2), self.settled()).await;
+        join_all(self.start().iter().map(|lease| lease.server.ready())).await;
     }
 
     pub async fn wait_for(&self, names: &[String]) {
-        let servers = self.start().iter().map(|lease| &lease.server);
-        join_all(servers.map(|server| server.wait_for(names))).await;
+        join_all(self.start().iter().map(|lease| lease.server.wait_for(names))).await;
     }
 
-    pub fn instructions(&self) -> Vec<(String, String)> {
-        let servers = self.leases.get().into_iter().flatten().map(|lease| &lease.server);
-        servers.filter_map(|it| Some((it.recipe.name.clone(), it.instructions()?))).collect()
-    }
-
-    /// `None` if no server has this tool.
-    pub async fn call(&self, name: &str, arguments: Arguments) -> Option<Call> {
+    /// `None` if no server has this tool, or might have.
+    pub async fn call(&self, name: &str, arguments: Arguments) -> Option<Fallible<Call>> {
         if !name.starts_with(PREFIX) {
             return None;
         }
-        let find = || {
-            self.start().iter().find_map(|lease| {
-                let tool = lease.server.tools().into_iter().find(|tool| tool.spec.name == name)?;
-                Some((Arc::clone(lease), tool))
-            })
-        };
-        // A resumed step can ask before its server is up.
+        // Only the server itself can say whether the tool is there, and read-only, today.
         self.wait_for(&[name.to_owned()]).await;
-        let (lease, tool) = find()?;
+        let found = self.start().iter().find_map(|lease| {
+            let tool = self.tools_of(&lease.server).find(|tool| tool.public_name == name)?;
+            Some((Arc::clone(lease), tool))
+        });
+        let Some((lease, tool)) = found else {
+            let mut owners = self.started().filter(|server| server.may_have(name));
+            return owners.find_map(|server| server.failure()).map(Err);
+        };
         let action = Value::from(arguments.fields.clone()).to_string();
         let side_effects = !tool.is_read_only;
-        let limit = seconds(self.config.settings.limits.mcp_timeout);
-        let work = async move { lease.server.call(&tool.name, arguments.fields, limit).await };
-        Some(Call { side_effects, ..Call::new(action, format!("call {name}"), work) })
+        let own_limit = self.settings_of(&lease.server).timeout_seconds();
+        let limit = seconds(own_limit.unwrap_or(self.config.settings.limits.mcp_timeout));
+        let work = async move { lease.server.call(&tool, arguments.fields, limit).await };
+        Some(Ok(Call { side_effects, ..Call::giving(action, format!("call {name}"), work) }))
+    }
+
+    fn started(&self) -> impl Iterator<Item = &Arc<Server>> {
+        self.leases.get().into_iter().flatten().map(|lease| &lease.server)
+    }
+
+    fn settings_of(&self, server: &Server) -> &McpServer {
+        &self.config.settings.mcp.servers[&server.recipe.name]
+    }
+
+    fn tools_of(&self, server: &Server) -> impl Iterator<Item = Arc<Tool>> {
+        let settings = self.settings_of(server);
+        server.listing().tools.clone().into_iter().filter(|tool| settings.offers(&tool.name))
+    }
+
+    fn is_denied(&self) -> bool {
+        self.config.settings.permissions.mcp == Permission::Deny
     }
 
     fn names(&self) -> impl Iterator<Item = &str> {
-        let settings = &self.config.settings;
-        let is_denied = settings.permissions.mcp == Permission::Deny;
-        settings.mcp.servers.keys().map(String::as_str).filter(move |_| !is_denied)
+        let servers = self.config.settings.mcp.servers.iter();
+        let used = servers.filter(|(_, server)| !server.is_disabled() && !self.is_denied());
+        used.map(|(name, _)| name.as_str())
     }
 }

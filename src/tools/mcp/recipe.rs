@@ -1,45 +1,104 @@
 //! All that decides what a server is. Configurations with equal recipes share one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
+use std::path::PathBuf;
 
+use reqwest::header::{HeaderName, HeaderValue};
+use serde_json::json;
 use url::Url;
 
+use super::oauth::Login;
+use super::secrets::Secrets;
 use crate::config::{Config, McpServer, Project};
 use crate::llm::Network;
+use crate::protocol::text::fingerprint;
 use crate::tools::{Fallible, web};
 
-/// All that a server inherits. Anything else has to be in its `env`.
-const INHERITED: [&str; 10] =
+/// With those for the network, all that a server inherits. Anything else has to be in its `env`.
+const BASICS: [&str; 10] =
     ["HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER"];
+/// These count in lower case too.
+const PROXIES: [&str; 4] = ["ALL_PROXY", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"];
+const FOR_THE_NETWORK: [&str; 6] = [
+    "CURL_CA_BUNDLE",
+    "NODE_EXTRA_CA_CERTS",
+    "NODE_USE_ENV_PROXY",
+    "REQUESTS_CA_BUNDLE",
+    "SSL_CERT_DIR",
+    "SSL_CERT_FILE",
+];
 
 pub struct Recipe {
     pub name: String,
     pub project: Project,
+    /// Where the user keeps what reyn knows of servers.
+    pub folder: PathBuf,
     /// Or what is wrong with its settings.
     pub transport: Fallible<Transport>,
+    /// Of its settings alone, so that it is the same in every shell.
+    pub fingerprint: String,
+    pub secrets: Secrets,
 }
 
 #[derive(PartialEq)]
 pub enum Transport {
-    /// `program` is looked up in the `PATH` of `env`.
-    Stdio {
-        program: String,
-        args: Vec<String>,
-        env: BTreeMap<OsString, OsString>,
-    },
-    Http {
-        url: Url,
-        headers: BTreeMap<String, String>,
-        network: Network,
-    },
+    Stdio(Program),
+    Http(Box<Remote>),
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Program {
+    /// It is looked up in the `PATH` of `env`.
+    pub name: String,
+    pub args: Vec<String>,
+    pub env: BTreeMap<OsString, OsString>,
+    /// From the project's root.
+    pub cwd: Option<PathBuf>,
+}
+
+#[derive(PartialEq)]
+pub struct Remote {
+    pub url: Url,
+    pub headers: HashMap<HeaderName, HeaderValue>,
+    pub network: Network,
+    /// Whether the settings name the old HTTP+SSE transport.
+    pub is_sse: bool,
+    /// `None` where the settings give an `Authorization` header.
+    pub login: Option<Login>,
 }
 
 impl Recipe {
     pub fn of(config: &Config, name: &str) -> Self {
-        let transport = Transport::of(config, &config.settings.mcp.servers[name]);
-        Self { name: name.to_owned(), project: config.project.clone(), transport }
+        let settings = &config.settings.mcp.servers[name];
+        let McpServer { command, args, cwd, env, url, headers, .. } = settings;
+        let all =
+            json!([command, args, cwd.as_ref().map(|it| it.to_string_lossy()), env, url, headers]);
+        Self {
+            name: name.to_owned(),
+            project: config.project.clone(),
+            folder: folder(config),
+            transport: Transport::of(config, settings),
+            fingerprint: fingerprint(all.to_string().as_bytes()),
+            secrets: Secrets::of(config, settings),
+        }
     }
+
+    /// A server may quote the token that it was sent.
+    pub fn without_tokens(&self, said: &str) -> String {
+        self.login().map_or_else(|| said.to_owned(), |login| login.hide(said))
+    }
+
+    pub fn login(&self) -> Option<&Login> {
+        match &self.transport {
+            Ok(Transport::Http(remote)) => remote.login.as_ref(),
+            _ => None,
+        }
+    }
+}
+
+pub fn folder(config: &Config) -> PathBuf {
+    config.user.data_dir().join("mcp")
 }
 
 impl PartialEq for Recipe {
@@ -51,23 +110,46 @@ impl PartialEq for Recipe {
 }
 
 impl Transport {
-    fn of(config: &Config, settings: &McpServer) -> Fallible<Self> {
-        match (settings.transport.as_deref(), &settings.command, &settings.url) {
-            (Some(kind @ ("sse" | "ws")), ..) => {
-                Err(format!("type {kind} is not supported; use stdio or Streamable HTTP"))
-            }
-            (_, Some(program), None) => {
-                let inherit =
-                    |name: &&str| Some((name.into(), config.launch.env.get(name)?.into()));
-                let mut env: BTreeMap<_, _> = INHERITED.iter().filter_map(inherit).collect();
+    pub fn of(config: &Config, settings: &McpServer) -> Fallible<Self> {
+        let kind = settings.transport.as_deref().unwrap_or_default().trim().to_lowercase();
+        match (&settings.command, &settings.url) {
+            _ if kind == "ws" => Err("type ws is not supported; use stdio or HTTP".to_owned()),
+            (Some(name), None) => {
+                let is_inherited = |name: &str| {
+                    BASICS.contains(&name)
+                        || FOR_THE_NETWORK.contains(&name)
+                        || PROXIES.contains(&name.to_uppercase().as_str())
+                };
+                let inherited = config
+                    .launch
+                    .env
+                    .iter()
+                    .filter(|(name, _)| name.to_str().is_some_and(is_inherited));
+                let mut env: BTreeMap<_, _> =
+                    inherited.map(|(name, value)| (name.into(), value.into())).collect();
                 env.extend(settings.env.iter().map(|(name, value)| (name.into(), value.into())));
-                Ok(Self::Stdio { program: program.clone(), args: settings.args.clone(), env })
+                let (name, args, cwd) = (name.clone(), settings.args.clone(), settings.cwd.clone());
+                Ok(Self::Stdio(Program { name, args, env, cwd }))
             }
-            (_, None, Some(url)) => {
+            (None, Some(url)) => {
                 let url =
                     Url::parse(url).map_err(|error| format!("its url is not valid: {error}"))?;
-                let network = web::network_to(config, &url);
-                Ok(Self::Http { url, headers: settings.headers.clone(), network })
+                if !matches!(url.scheme(), "http" | "https") {
+                    return Err("its url must start with http:// or https://".to_owned());
+                }
+                let headers = settings.headers.iter().map(|(name, value)| {
+                    let header = name.parse().ok().zip(value.trim().parse().ok());
+                    header.ok_or_else(|| format!("its header {name:?} is not valid"))
+                });
+                let headers: HashMap<_, _> = headers.collect::<Fallible<_>>()?;
+                let has_key = headers.contains_key(&reqwest::header::AUTHORIZATION);
+                Ok(Self::Http(Box::new(Remote {
+                    login: (!has_key).then(|| Login::at(config, &url)),
+                    network: web::network_to(config, &url),
+                    is_sse: kind == "sse",
+                    url,
+                    headers,
+                })))
             }
             _ => Err("it needs either a command or a url".to_owned()),
         }

@@ -43,7 +43,8 @@ impl Running {
     /// Starts the server in the background, unless an equal one runs.
     pub fn lease(self: &Arc<Self>, recipe: Recipe) -> Lease {
         let mut entries = lock(&self.entries);
-        let server = if let Some(entry) = entries.iter_mut().find(|it| it.server.recipe == recipe) {
+        let server = if let Some(entry) = entries.iter_mut().find(|it| *it.server.recipe == recipe)
+        {
             entry.users += 1;
             entry.ending = None;
             // Whatever it lacked may have been put right before this command.

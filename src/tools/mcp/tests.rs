@@ -19,7 +19,7 @@ while read -r line; do
   answer() { echo "{\"jsonrpc\":\"2.0\",\"id\":${id%%,*},$1}"; }
   case $line in
     *'"tools/list"'*) answer '"result":{"tools":[{"name":"hang","inputSchema":{"type":"object"}}]}' ;;
-    *'"initialize"'*) answer '"result":{"protocolVersion":"2025-06-18","capabilities":{"tools":{}},"serverInfo":{"name":"it","version":"1"}}' ;;
+    *'"initialize"'*) answer '"result":{"protocolVersion":"2025-06-18","instructions":" Call it twice. ","capabilities":{"tools":{}},"serverInfo":{"name":"it","version":"1"}}' ;;
     *'"server/discover"'*) answer '"error":{"code":-32601,"message":"no such method"}' ;;
   esac
 done
@@ -101,6 +101,20 @@ async fn a_server_outlasts_its_last_user_only_briefly() {
     assert_eq!((next.mcp_status()[0].state.as_str(), bench.pids().len()), ("ready", 1));
     drop(next);
     wait_for_end(bench.pids()[0]).await;
+}
+
+#[tokio::test]
+async fn instructions_are_known_from_the_last_start_until_the_server_fails() {
+    let mut bench = Bench::new();
+    let expected = [("it".to_owned(), "Call it twice.".to_owned())];
+    assert_eq!(bench.started("", ("A", "")).await.instructions(), expected);
+    std::mem::take(&mut bench.pool).shut_down().await;
+    fs::write(bench.folder.path().join("project/broken"), "").unwrap();
+    let next = bench.tools("", ("A", ""));
+    next.ready().await;
+    assert_eq!(next.instructions(), expected);
+    next.settled().await;
+    assert_eq!(next.instructions(), []);
 }
 
 #[tokio::test]

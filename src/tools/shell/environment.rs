@@ -47,7 +47,13 @@ fn without_keys(config: &Config) -> impl Iterator<Item = (&OsStr, &OsStr)> {
     let of_models = models.flat_map(|model| model.api_key.iter().chain(model.headers.values()));
     let of_servers = settings.mcp.servers.values().flat_map(|server| server.headers.values());
     let secrets = of_models.chain(of_servers).chain(&settings.web.search.api_key);
-    let secrets = secrets.chain(settings.mcp.servers.values().flat_map(|server| &server.url));
+    let secrets = secrets.chain(
+        settings
+            .mcp
+            .servers
+            .values()
+            .flat_map(|server| server.url.iter().chain(&server.oauth.client_secret)),
+    );
     let secrets: Vec<_> = secrets.collect();
     config.launch.env.iter().filter(move |(name, value)| {
         let (name, value) = (name.to_string_lossy(), value.to_string_lossy());

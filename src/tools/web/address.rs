@@ -31,14 +31,37 @@ pub fn check_form(url: &Url) -> Fallible<()> {
 }
 
 /// `addresses` are all that the host of `url` resolved to. One private one is enough to refuse.
+/// With none, only a proxy can resolve it, and the name has to be judged.
 pub fn check(url: &Url, addresses: &[IpAddr], allow_hosts: &[String]) -> Fallible<()> {
-    match addresses.iter().find(|&&address| !is_public(address)) {
-        Some(private) if !allow_hosts.iter().any(|entry| lists(entry, url)) => Err(format!(
-            "refused: {private} is a private address, and {} is not listed in web.allow_hosts",
-            url.host_str().unwrap_or_default()
-        )),
-        _ => Ok(()),
+    let host = url.host_str().unwrap_or_default();
+    let fault = match addresses.iter().find(|&&address| !is_public(address)) {
+        Some(private) => format!("{private} is a private address"),
+        None if addresses.is_empty() && is_private_name(host) => {
+            "it is not found, and has the name of a private host".to_owned()
+        }
+        None => return Ok(()),
+    };
+    if allow_hosts.iter().any(|entry| lists(entry, url)) {
+        return Ok(());
     }
+    Err(format!("refused: {fault}, and {host} is not listed in web.allow_hosts"))
+}
+
+fn is_private_name(host: &str) -> bool {
+    const ENDINGS: [&str; 11] = [
+        "arpa",
+        "corp",
+        "home",
+        "internal",
+        "intranet",
+        "lan",
+        "local",
+        "localdomain",
+        "localhost",
+        "private",
+        "svc",
+    ];
+    host.trim_end_matches('.').rsplit_once('.').is_none_or(|(_, last)| ENDINGS.contains(&last))
 }
 
 /// Whether it is known to be private without looking a name up.
@@ -144,6 +167,15 @@ mod tests {
     fn one_private_answer_refuses_a_name() {
         assert!(verdict("site.example", &["8.8.8.8"], &[]));
         assert!(!verdict("site.example", &["8.8.8.8", "10.0.0.1"], &[]));
+    }
+
+    #[test]
+    fn a_name_that_only_a_proxy_resolves_is_judged_by_its_form() {
+        assert!(verdict("site.example", &[], &[]));
+        for private in ["wiki", "wiki.", "Wiki.Internal.", "printer.local", "a.localhost"] {
+            assert!(!verdict(private, &[], &[]), "{private}");
+        }
+        assert!(verdict("wiki.internal", &[], &["*.internal"]));
     }
 
     #[test]

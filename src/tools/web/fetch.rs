@@ -1,13 +1,13 @@
 //! `web_fetch`.
 
-use std::net::SocketAddr;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use reqwest::Response;
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderName, LOCATION};
 use url::Url;
 
-use super::{address, as_data, body, client, in_time, page, refusal, unreachable};
+use super::{address, as_data, body, checked_client, in_time, page, refusal, unreachable};
 use crate::config::Config;
 use crate::llm::Network;
 use crate::protocol::text;
@@ -50,27 +50,11 @@ async fn follow(mut url: Url, config: &Config) -> Fallible<String> {
     Err(format!("it redirects more than {REDIRECTS} times"))
 }
 
-/// Connects to the very addresses that were checked, so a second lookup cannot change them.
 async fn get(url: &Url, config: &Config) -> Fallible<Response> {
-    let host = url.host_str().unwrap_or_default().to_owned();
-    let sockets: Vec<SocketAddr> = match address::literal(url) {
-        Some(address) => vec![(address, 0).into()],
-        None => match tokio::net::lookup_host((host.as_str(), 0)).await {
-            Ok(found) => found.collect(),
-            Err(_) => {
-                return Err(format!(
-                    "{host} is not found; it is wrong, or this machine is offline"
-                ));
-            }
-        },
-    };
-    let addresses: Vec<_> = sockets.iter().map(SocketAddr::ip).collect();
-    address::check(url, &addresses, &config.settings.web.allow_hosts)?;
-    let is_public = addresses.into_iter().all(address::is_public);
-    let network = Network::of(&config.launch);
-    let network = if is_public { network } else { network.without_proxy() };
-    let client = client(network, move |builder| builder.resolve_to_addrs(&host, &sockets));
-    let request = client.await?.get(url.clone()).header(ACCEPT, "text/html, text/*, */*;q=0.5");
+    let allow_hosts = &config.settings.web.allow_hosts;
+    let check = |addresses: &[IpAddr]| address::check(url, addresses, allow_hosts);
+    let client = checked_client(url, Network::of(&config.launch), check).await?;
+    let request = client.get(url.clone()).header(ACCEPT, "text/html, text/*, */*;q=0.5");
     request.send().await.map_err(|error| unreachable(&error))
 }
 

@@ -3,6 +3,7 @@
 mod address;
 mod fetch;
 mod page;
+mod route;
 mod search;
 
 use std::error::Error;
@@ -12,7 +13,9 @@ use regex::Regex;
 use reqwest::redirect::Policy;
 use reqwest::{Client, ClientBuilder, Response, StatusCode};
 
+pub use address::check as check_address;
 pub use fetch::fetch;
+pub use route::checked_client;
 pub use search::search;
 
 use super::{Fallible, blocking, seconds, too_large};
@@ -55,7 +58,11 @@ async fn in_time<T>(config: &Config, work: impl Future<Output = Fallible<T>>) ->
     })
 }
 
-fn unreachable(error: &(dyn Error + 'static)) -> String {
+pub fn unreachable(error: &(dyn Error + 'static)) -> String {
+    let mut chain = std::iter::successors(Some(error), |&error| error.source());
+    if let Some(unknown) = chain.find_map(|error| error.downcast_ref::<route::NotFound>()) {
+        return unknown.to_string();
+    }
     format!("cannot connect ({}); the site is down, or this machine is offline", cause(error))
 }
 
@@ -67,7 +74,7 @@ fn refusal(status: StatusCode) -> String {
     }
 }
 
-async fn body(mut response: Response) -> Fallible<Vec<u8>> {
+pub async fn body(mut response: Response) -> Fallible<Vec<u8>> {
     if response.content_length().is_some_and(|length| length > RESULT_BYTES as u64) {
         return Err(too_large("the page"));
     }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use axum::body::{Body, Bytes};
 use axum::extract::Query;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{Html, Redirect};
 use axum::routing::{get, post};
 use axum::{Json, Router};
@@ -191,4 +191,20 @@ fn a_blocked_search_is_never_an_empty_one() {
     }
     let empty = Router::new().fallback(r#"{"results": []}"#);
     assert_has(&search("searxng", empty), "found nothing");
+}
+
+#[test]
+fn a_name_that_only_the_proxy_resolves_is_fetched_through_it() {
+    // No resolver is asked about a name with so long a part.
+    let name = "x".repeat(64);
+    let [public, private] = ["example", "internal"].map(|end| format!("http://{name}.{end}/page"));
+    let proxy = Site::serve(Router::new().fallback(async |uri: Uri| format!("Relayed {uri}")));
+    let mut bench = Bench::new("");
+    assert_has(&bench.run([fetch(&public)])[0], "is not found; it is wrong");
+
+    bench.project.env.insert("HTTP_PROXY".into(), proxy.url("").into());
+    bench.project.env.insert("NO_PROXY".into(), "127.0.0.1".into());
+    let [relayed, refused] = bench.run([fetch(&public), fetch(&private)]);
+    assert_has(&relayed, &format!("Relayed {public}"));
+    assert_has(&refused, "not listed in web.allow_hosts");
 }
