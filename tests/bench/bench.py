@@ -15,6 +15,7 @@ from pathlib import Path
 import agent
 import console
 import scale
+import servers
 from rig import HERE, Rig, Sample, peak_mib
 from workload import UNEVEN_SECONDS
 
@@ -81,6 +82,11 @@ SUITES: dict[str, Cases] = {
         "killed": partial(agent.long_step, kills=True),
     },
     "console": {"idle": console.idle, "busy": console.busy},
+    "mcp": {
+        "none": partial(servers.start_up, count=0, are_known=False),
+        "20 known": partial(servers.start_up, count=20, are_known=True),
+        "20 new": partial(servers.start_up, count=20, are_known=False),
+    },
 }
 
 
@@ -118,6 +124,9 @@ def main() -> None:
     ):
         try:
             assert model.stdout
+            # Nothing but the loopback model is to be reached.
+            Path(scratch, ".reyn").mkdir()
+            Path(scratch, ".reyn/config.yaml").write_text("catalogue: {url: null}")
             rig = Rig(binary, int(model.stdout.readline()), Path(scratch))
             for suite in arguments.suites or SUITES:
                 report(rig, suite, arguments.runs, arguments.match)

@@ -145,6 +145,10 @@ impl Server {
     }
 
     pub async fn wait_for(&self, tools: &[String]) {
+        // Work has begun, and may be over soon. A new server should be known to the next command.
+        if self.state.borrow().listing.is_none() {
+            self.wanted.notify_one();
+        }
         let (has_listed, listing) = (self.state.borrow().has_listed, self.listing());
         let has = |name: &str| has_listed && listing.tools.iter().any(|it| it.public_name == name);
         if tools.iter().any(|name| self.may_have(name) && !has(name)) {

@@ -87,8 +87,29 @@ fn markdown(html: &str, url: &Url) -> String {
         let tree = converter.html_to_tree(html).ok().filter(|tree| is_shallow(tree.root()))?;
         converter.convert(tree).ok()
     };
-    let is_small = html.matches('<').count() - html.matches("</").count() <= MOST_TAGS;
+    let is_small = html.matches('<').count() - html.matches("</").count() <= MOST_TAGS
+        && reopened(html) <= MOST_TAGS;
     is_small.then(convert).flatten().unwrap_or_else(|| without_tags(&html.replace("</", " </")))
+}
+
+/// About how many elements a parser adds: it opens each unclosed `<b>` and the like again in every
+/// block that follows.
+fn reopened(html: &str) -> usize {
+    const STYLES: [&str; 13] = [
+        "b", "big", "code", "em", "font", "i", "nobr", "s", "small", "strike", "strong", "tt", "u",
+    ];
+    let (mut open, mut added) = ([0_usize; STYLES.len()], 0);
+    for tag in MARKUP.find_iter(html).map(|tag| &tag.as_str()[1..]) {
+        let name = tag.trim_start_matches('/').split(|c: char| !c.is_ascii_alphanumeric()).next();
+        let style = STYLES.iter().position(|it| it.eq_ignore_ascii_case(name.unwrap_or_default()));
+        match style {
+            Some(at) if tag.starts_with('/') => open[at] = open[at].saturating_sub(1),
+            Some(at) => open[at] += 1,
+            // A few are usual, and cost little.
+            None => added += open.iter().sum::<usize>().saturating_sub(4),
+        }
+    }
+    added
 }
 
 fn is_shallow(root: Node<'_>) -> bool {
@@ -137,6 +158,15 @@ mod tests {
                 assert!(read(html.as_bytes(), "text/html").unwrap().ends_with("deep"));
             }
         }
+    }
+
+    #[test]
+    fn a_page_whose_styles_are_never_closed_loses_only_its_markup() {
+        let html: Vec<_> = (0..18_000).map(|id| format!("<p><b id={id}>word</p>")).collect();
+        let text = read(html.concat().as_bytes(), "text/html").unwrap();
+        assert_eq!(text, "word ".repeat(18_000));
+        let closed = read("<p><b>word</b></p>".repeat(2000).as_bytes(), "text/html").unwrap();
+        assert!(closed.starts_with("**word**"));
     }
 
     #[test]

@@ -34,9 +34,12 @@ fn a_project_starts_a_server_only_once_it_is_trusted() {
     let server = |mark: &str| json!({"command": "touch", "args": [mark]});
     let bench = untrusted(&json!({"mcp": {"servers": {"a": server("from-yaml")}}}).to_string());
     bench.project.write(".mcp.json", json!({"mcpServers": {"b": server("from-json")}}).to_string());
-    // A plan that names a server's tool waits for the servers to start or fail.
+    // A plan that names a server's tool waits for that server to start or fail.
     let started = || {
-        bench.start(&[("mcp__a__tool", json!({}))]).wait().exits(2);
+        bench
+            .start(&["mcp__a__tool", "mcp__b__tool"].map(|tool| (tool, json!({}))))
+            .wait()
+            .exits(2);
         ["from-yaml", "from-json"].map(|mark| bench.project.path(mark).exists())
     };
     assert_eq!(started(), [false, false]);

@@ -1,10 +1,11 @@
 //! OAuth, against the official SDK's authorisation server.
 
-use std::fs;
 use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
+use std::time::Duration;
+use std::{fs, thread};
 
 use axum::Router;
 use axum::http::{HeaderMap, StatusCode};
@@ -145,12 +146,13 @@ fn two_processes_that_are_refused_at_once_renew_once() {
 fn a_running_engine_picks_up_a_login_and_says_when_it_is_revoked() {
     let Some(it) = Guarded::start(&[]) else { return };
     let mut console = it.bench.project.console(120, 30);
+    console.wait_for("Chat");
+    // Each report is added to the chat, below the earlier ones.
     let mut reports = |wanted: &str| {
         wait_until(wanted, || {
-            console.wait_for("Chat");
-            let report = console.send("/mcp").wait_for("MCP servers");
-            console.press(crate::support::terminal::ESC).wait_without("MCP servers");
-            report.contains(wanted)
+            let screen = console.send("/mcp").wait_for("• it ");
+            thread::sleep(Duration::from_millis(100));
+            screen.rsplit("• it ").next().unwrap().starts_with(wanted)
         });
     };
     reports("needs login");
