@@ -30,6 +30,8 @@ limits:
   web_timeout: 30
   mcp_timeout: 120
 shell: {pass_env: []}
+runners:
+  local: {}
 web:
   allow_hosts: []
   search: {}

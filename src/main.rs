@@ -6,6 +6,7 @@ mod client;
 mod clock;
 mod config;
 mod engine;
+mod exec;
 mod instructions;
 mod link;
 mod llm;

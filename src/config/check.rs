@@ -50,6 +50,13 @@ pub fn check(settings: &Node) -> Result<(), ConfigError> {
             in_range(settings, &["models", class, "price", side], 0.0, f64::INFINITY)?;
         }
     }
+    for (name, runner) in settings.get(&["runners"]).and_then(Node::entries).into_iter().flatten() {
+        in_range(settings, &["runners", name, "slots"], 1.0, 100_000.0)?;
+        if let Some(launcher) = runner.get(&["launcher"]).filter(|_| name == super::LOCAL_RUNNER) {
+            let message = "this runner is your own machine; give the other one another name";
+            return Err(launcher.error("runners.local.launcher", message));
+        }
+    }
     Ok(())
 }
 

@@ -32,7 +32,9 @@ pub fn normalised(mut layer: Node) -> Result<Node, ConfigError> {
     }
     fold_keys(&mut layer, "", 0)?;
     // A plain value would wipe out the section below it, and the layer above could hide that.
-    for section in ["models", "catalogue", "permissions", "plan", "limits", "web", "notify"] {
+    for section in
+        ["models", "catalogue", "permissions", "plan", "limits", "web", "notify", "runners"]
+    {
         if let Some(node) = layer.get(&[section]).filter(|node| is_plain(node)) {
             return Err(node.error(section, "expected keys with values"));
         }
@@ -43,7 +45,7 @@ pub fn normalised(mut layer: Node) -> Result<Node, ConfigError> {
 pub fn fold_keys(node: &mut Node, key: &str, depth: usize) -> Result<(), ConfigError> {
     let is_free_form = depth > 2 && matches!(key, "headers" | "env" | "params");
     let Some(entries) = node.entries_mut().filter(|_| !is_free_form) else { return Ok(()) };
-    let holds_names = matches!((depth, key), (1, "models") | (2, "servers"));
+    let holds_names = matches!((depth, key), (1, "models" | "runners") | (2, "servers"));
     let mut renamed = BTreeMap::<String, Node>::new();
     for (name, mut child) in std::mem::take(entries) {
         let folded = fold(&name);

@@ -9,6 +9,7 @@ mod layers;
 mod mcp;
 mod private;
 mod project;
+mod runners;
 mod saved_flags;
 mod settings;
 #[cfg(test)]
@@ -26,6 +27,7 @@ pub use folder::Identity;
 pub use mcp::{LeftOut, McpScope, McpServer, OAuthSettings};
 pub use private::{hold_lock, write_private};
 pub use project::{Project, cannot};
+pub use runners::{LOCAL_RUNNER, Runner};
 pub use settings::*;
 pub use user::User;
 

@@ -23,6 +23,7 @@ pub struct Settings {
     pub permissions: Permissions,
     pub limits: Limits,
     pub shell: Shell,
+    pub runners: BTreeMap<String, super::Runner>,
     pub web: Web,
     pub mcp: Mcp,
     pub console: Console,

@@ -76,6 +76,7 @@ fn purpose(path: &[&str], node: &Node, settings: &Node) -> Option<&'static str> 
     let is_whole = node.entries().is_none() || matches!(path, ["models", _]);
     Some(match path {
         ["mcp", "servers", _] => "start an MCP server",
+        ["runners", _] => "choose where commands run",
         ["notify", "command"] => "run a command when work ends or waits",
         ["models", _] if has("api_base") => "set an endpoint",
         // A gateway may take its upstream address from a header or a parameter.

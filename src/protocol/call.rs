@@ -189,6 +189,9 @@ pub struct ToolResult {
     /// The file that the call read or wrote, as the model now knows it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<FileVersion>,
+    /// The connection to a launcher broke, so the command's outcome is unknown.
+    #[serde(skip)]
+    pub is_lost: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -218,6 +221,9 @@ pub struct ProcessGroup {
     /// too. Older records lack it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub project: Option<(u64, u64)>,
+    /// A launcher is asked to end, so that it can take its job out of a queue.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_launcher: bool,
 }
 
 /// Progress inside a call. It is shown and never stored: the call's event holds the whole result.

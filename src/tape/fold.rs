@@ -195,7 +195,7 @@ impl Fold {
         {
             self.ending = Some(Err(Halt::GaveUp(action)));
         }
-        let ToolResult { output, is_error, parts, version } = result.clone();
+        let ToolResult { output, is_error, parts, version, .. } = result.clone();
         let output = if is_error { format!("Error: {output}").into() } else { output };
         self.messages.push(Message::Tool { call_id: call.id.clone(), output });
         self.messages.extend(parts.into_iter().map(Message::Media));

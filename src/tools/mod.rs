@@ -26,11 +26,12 @@ pub use files::{Attached, attachments, operator_attachments, project_files, type
 pub use mcp::{Login, PREFIX as MCP_PREFIX, Person};
 pub use mend::mended;
 pub use pool::Pool;
-pub use shell::end_orphan;
+pub use shell::Script;
 pub use specs::built_in;
 
 use self::arguments::Arguments;
 use crate::config::{Config, Permission};
+pub use crate::exec::{Slot, end_orphan};
 use crate::llm::{Sink, ToolSpec};
 use crate::protocol::limits::{MIB, RESULT_BYTES};
 use crate::protocol::{Approval, McpStatus, ProcessGroup, Text, Tier, ToolResult, text};
@@ -55,12 +56,14 @@ pub struct Caller {
     pub versions: Arc<BTreeMap<String, String>>,
     /// The operator typed this command, so it is not asked about, and runs where reyn was started.
     pub by_operator: bool,
+    /// The runner that carries its commands.
+    pub runner: Option<String>,
 }
 
 impl Tools {
     /// Starts nothing, and ends any MCP server that a killed reyn left running in the project.
     pub fn new(config: &Arc<Config>, pool: &Arc<Pool>) -> Self {
-        let shell = Arc::new(shell::Shell::new(config));
+        let shell = Arc::new(shell::Shell::new(config, &pool.slots));
         pool.watch(&shell);
         Self { config: Arc::clone(config), shell, mcp: mcp::Servers::new(config, &pool.mcp) }
     }
@@ -118,12 +121,31 @@ impl Tools {
         arguments: &str,
         caller: &Caller,
     ) -> Result<Prepared, ToolResult> {
+        self.permit(name, caller, self.check(name, arguments, caller)).await
+    }
+
+    /// As [`Self::prepare`], for a step's own command.
+    pub async fn prepare_script(&self, script: Script) -> Result<Prepared, ToolResult> {
+        self.permit("shell", &Caller::default(), async { self.shell.script(script) }).await
+    }
+
+    /// Waits for a place in a runner. `None` is this machine.
+    pub async fn slot(&self, runner: Option<&str>) -> Slot {
+        self.shell.slot(runner).await
+    }
+
+    async fn permit(
+        &self,
+        name: &str,
+        caller: &Caller,
+        call: impl Future<Output = Fallible<Call>>,
+    ) -> Result<Prepared, ToolResult> {
         let (key, permission) = self.permission(name);
         if permission == Permission::Deny {
             let refusal = format!("{name} is denied by the setting permissions.{key}");
             return Err(ToolResult::error(refusal));
         }
-        let call = self.check(name, arguments, caller).await.map_err(ToolResult::error)?;
+        let call = call.await.map_err(ToolResult::error)?;
         let Call { action, side_effects, grant, diff, caution, work } = call;
         let action = Text::from(action);
         let asks = permission == Permission::Ask || matches!(caution, Some(Caution::Ask(_)));
@@ -161,7 +183,7 @@ impl Tools {
             "grep" => |reach, arguments, _| files::grep(reach, arguments),
             "write_file" => files::write_file,
             "edit_file" => files::edit_file,
-            "shell" => return self.shell.call(&arguments, caller.by_operator),
+            "shell" => return self.shell.call(&arguments, caller).await,
             "web_search" => return web::search(&self.config, &arguments),
             "web_fetch" => return web::fetch(&self.config, &arguments),
             _ => {
@@ -196,7 +218,7 @@ struct Call {
     grant: String,
     diff: Option<String>,
     caution: Option<Caution>,
-    work: Work<shell::Launch>,
+    work: Work<Box<shell::Launch>>,
 }
 
 impl Call {
@@ -250,7 +272,7 @@ pub struct Prepared {
     pub side_effects: bool,
     /// Present when the operator must be asked first. Saved grants are taken into account.
     pub approval: Option<Approval>,
-    work: Work<shell::Launch>,
+    work: Work<Box<shell::Launch>>,
 }
 
 impl Prepared {
@@ -279,7 +301,7 @@ impl Armed {
     pub async fn run(self, sink: &Sink) -> ToolResult {
         let outcome = match self.0 {
             Work::Task(task) => task.await,
-            Work::Command(command) => command.run(sink).await.map(ToolResult::ok),
+            Work::Command(command) => Ok(command.run(sink).await),
         };
         let result = outcome.unwrap_or_else(ToolResult::error);
         if result.output.len() > RESULT_BYTES {

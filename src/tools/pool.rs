@@ -4,10 +4,12 @@ use std::sync::{Arc, Mutex, Weak};
 
 use super::shell::Shell;
 use super::{lock, mcp};
+use crate::exec::Slots;
 
 #[derive(Default)]
 pub struct Pool {
     pub(super) mcp: Arc<mcp::Running>,
+    pub(super) slots: Arc<Slots>,
     shells: Mutex<Vec<Weak<Shell>>>,
 }
 

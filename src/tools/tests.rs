@@ -117,7 +117,7 @@ async fn a_shell_whose_gate_closes_exits_without_running() {
     else {
         panic!("a command is armed as a process");
     };
-    gated.abandon().await;
+    gated.command.abandon().await;
     assert!(!bench.root.join("ran").exists());
 }
 

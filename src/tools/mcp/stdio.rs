@@ -14,9 +14,9 @@ use tokio::sync::watch;
 use super::orphans::Record;
 use super::recipe::{Program, Recipe};
 use crate::clock::timeout;
+use crate::exec::Leader;
 use crate::protocol::limits::{MIB, RESULT_BYTES};
 use crate::protocol::text;
-use crate::tools::shell::Leader;
 use crate::tools::{Fallible, blocking};
 
 /// How long a server has to exit by itself once its input is closed.

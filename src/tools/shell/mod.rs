@@ -1,94 +1,115 @@
-//! `shell`: a command in a session of its own, which cannot start before reyn has recorded it.
+//! Commands: the `shell` tool, and a plan's `run` and `check`.
 
-mod environment;
-mod group;
-mod output;
 mod plain;
-mod sandbox;
+mod report;
 
+use std::ffi::OsString;
 use std::fs::Permissions;
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
-use std::process::Stdio;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
-use process_wrap::tokio::{CommandWrap, ProcessSession};
 use tempfile::TempDir;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 
-pub use group::{Leader, end_orphan};
-
-use self::output::{Ending, Output};
+use self::report::{Reader, Report};
 use super::arguments::Arguments;
-use super::{Call, Caution, Fallible, Work, lock, seconds, too_large};
-use crate::clock;
-use crate::config::Config;
+use super::{Call, Caller, Caution, Fallible, Work, lock, seconds};
+use crate::config::{Config, LOCAL_RUNNER};
+use crate::exec::{self, Place, Slot, Slots, landlock};
 use crate::llm::Sink;
-use crate::protocol::{ProcessGroup, text};
+use crate::protocol::{ProcessGroup, ToolResult, text};
 
-/// Linux takes no longer argument.
-const COMMAND_BYTES: usize = 127 * 1024;
+/// Linux takes no longer argument or variable.
+const ARGUMENT_BYTES: usize = 127 * 1024;
 /// The longest `timeout` that a model can ask for, unless `limits.shell_timeout` is longer.
 const LONGEST_SECONDS: f64 = 3600.0;
 
-/// Leads the group. It waits for a line from reyn, and exits if the pipe closes instead. It reports
-/// the command's status on standard error and then kills the whole group, so a group never
-/// outlives its leader, and the leader's start time identifies the group.
-const LEADER: &str = r#"read -r _ || exit
-trap : HUP INT PIPE TERM
-shell=$(command -v bash) || shell=/bin/sh
-("$shell" -c "$1" </dev/null 2>&1)
-echo "$?" >&2
-kill -s KILL 0"#;
+/// A step's `run` or `check`.
+#[derive(Debug, Clone, Default)]
+pub struct Script {
+    pub command: String,
+    /// They reach the command unchanged, and no approval depends on them.
+    pub variables: Vec<(String, String)>,
+    pub runner: Option<String>,
+    /// In seconds, not counting time in a queue.
+    pub timeout: Option<f64>,
+    pub is_check: bool,
+}
 
 pub struct Shell {
     config: Arc<Config>,
+    slots: Arc<Slots>,
     /// `$TMPDIR` for every command, made when the first one needs it.
     scratch: Mutex<Option<TempDir>>,
 }
 
 impl Shell {
-    pub fn new(config: &Arc<Config>) -> Self {
-        Self { config: Arc::clone(config), scratch: Mutex::default() }
+    pub fn new(config: &Arc<Config>, slots: &Arc<Slots>) -> Self {
+        Self { config: Arc::clone(config), slots: Arc::clone(slots), scratch: Mutex::default() }
     }
 
-    pub fn call(self: &Arc<Self>, arguments: &Arguments, by_operator: bool) -> Fallible<Call> {
-        let command = arguments.required("command")?.replace("\r\n", "\n");
-        if command.len() > COMMAND_BYTES {
-            return Err("the command is over the limit of 127 KiB; put it in a file".to_owned());
-        }
-        // The operator must see exactly what will run.
-        if text::printable(&command) != command {
-            return Err(r"the command holds control characters; write them as escapes".to_owned());
-        }
+    pub async fn call(self: &Arc<Self>, arguments: &Arguments, caller: &Caller) -> Fallible<Call> {
         // Other agents' tools take these. Unheeded, they would have it act in the wrong folder.
         for name in ["cwd", "workdir", "working_directory"] {
             if arguments.optional(name)?.is_some_and(|folder| folder != ".") {
                 return Err(format!("shell takes no {name}; start the command with cd FOLDER &&"));
             }
         }
-        let (asked, usual) =
-            (arguments.seconds("timeout")?, self.config.settings.limits.shell_timeout);
-        let longest = usual.max(LONGEST_SECONDS);
-        let (time, source) = match asked {
-            None => (usual, "limits.shell_timeout"),
-            Some(asked) if asked < longest => (asked, "the call's timeout"),
-            Some(_) => (longest, "the longest timeout"),
+        let runner = caller.runner.as_deref();
+        let mut launch = self.launch(&arguments.required("command")?, runner, Reader::Model)?;
+        let longest = self.config.settings.limits.shell_timeout.max(LONGEST_SECONDS);
+        launch.report.timeout = match arguments.seconds("timeout")? {
+            None => launch.report.timeout,
+            Some(asked) if asked < longest => (seconds(asked), "the call's timeout"),
+            Some(_) => (seconds(longest), "the longest timeout"),
         };
-        let timeout = Timeout { time: seconds(time), source };
-        Ok(Call {
-            action: command.clone(),
-            side_effects: true,
-            grant: format!("shell {command}"),
-            diff: None,
-            caution: (!sandbox::is_enforced()).then_some(Caution::Mention(
-                "No sandbox is enforced on this system: the command can change any of your files.",
-            )),
-            work: Work::Command(Launch { shell: Arc::clone(self), command, timeout, by_operator }),
-        })
+        launch.by_operator = caller.by_operator;
+        if runner.is_some_and(|name| name != LOCAL_RUNNER) {
+            launch.slot = Some(self.slot(runner).await);
+        }
+        Ok(launch.into_call())
+    }
+
+    pub fn script(self: &Arc<Self>, script: Script) -> Fallible<Call> {
+        let Script { command, variables, runner, timeout, is_check } = script;
+        let reader = if is_check { Reader::Check } else { Reader::Run };
+        let mut launch = self.launch(&command, runner.as_deref(), reader)?;
+        if let Some(timeout) = timeout {
+            launch.report.timeout = (seconds(timeout), "the step's timeout");
+        }
+        launch.variables = variables.into_iter().map(variable).collect::<Fallible<_>>()?;
+        Ok(launch.into_call())
+    }
+
+    pub async fn slot(&self, runner: Option<&str>) -> Slot {
+        // An unknown runner is refused when its command is prepared.
+        let limit = self.config.settings.slots(runner).unwrap_or(1);
+        self.slots.take(runner.unwrap_or(LOCAL_RUNNER), limit).await
+    }
+
+    fn launch(
+        self: &Arc<Self>,
+        line: &str,
+        runner: Option<&str>,
+        reader: Reader,
+    ) -> Fallible<Launch> {
+        let (line, settings) = (line.replace("\r\n", "\n"), &self.config.settings);
+        if line.len() > ARGUMENT_BYTES {
+            return Err("the command is over the limit of 127 KiB; put it in a file".to_owned());
+        }
+        // The operator must see exactly what will run.
+        if text::printable(&line) != line {
+            return Err(r"the command holds control characters; write them as escapes".to_owned());
+        }
+        let launcher = settings.launcher(runner)?;
+        let report = Report {
+            reader,
+            timeout: (seconds(settings.limits.shell_timeout), "limits.shell_timeout"),
+            runner: runner.filter(|_| !launcher.is_empty()).map(str::to_owned),
+        };
+        let (shell, variables) = (Arc::clone(self), Vec::new());
+        Ok(Launch { shell, line, variables, launcher, report, by_operator: false, slot: None })
     }
 
     pub fn clean_up(&self) {
@@ -111,107 +132,89 @@ impl Shell {
     }
 }
 
-pub struct Launch {
-    shell: Arc<Shell>,
-    command: String,
-    timeout: Timeout,
-    by_operator: bool,
+fn variable((name, value): (String, String)) -> Fallible<(String, OsString)> {
+    let is_plain = name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
+    if !is_plain || !name.starts_with(|first: char| !first.is_ascii_digit()) {
+        Err(format!("{name:?} cannot name a variable; use letters, digits and _"))
+    } else if value.contains('\0') {
+        Err(format!("${name} holds a NUL character, which no command can be given"))
+    } else if name.len() + value.len() > ARGUMENT_BYTES {
+        Err(format!("${name} is over the limit of 127 KiB; pass it in a file"))
+    } else {
+        Ok((name, value.into()))
+    }
 }
 
-struct Timeout {
-    time: Duration,
-    /// What set it, for whoever wants another.
-    source: &'static str,
+pub struct Launch {
+    shell: Arc<Shell>,
+    line: String,
+    variables: Vec<(String, OsString)>,
+    /// Empty for this machine.
+    launcher: Vec<String>,
+    report: Report,
+    by_operator: bool,
+    slot: Option<Slot>,
 }
 
 impl Launch {
-    pub fn arm(self) -> Fallible<Gated> {
-        self.spawn().map_err(|error| format!("cannot start a shell: {error}"))
+    fn into_call(self) -> Call {
+        let line = &self.line;
+        let (grant, caution) = match &self.report.runner {
+            Some(runner) => (
+                format!("shell@{runner} {line}"),
+                Some("It runs through the step's runner, where nothing confines it."),
+            ),
+            None => (
+                format!("shell {line}"),
+                (!landlock::is_enforced()).then_some(
+                    "No sandbox is enforced on this system: the command can change any of your files.",
+                ),
+            ),
+        };
+        let (action, caution) = (line.clone(), caution.map(Caution::Mention));
+        let work = Work::Command(Box::new(self));
+        Call { action, side_effects: true, grant, diff: None, caution, work }
     }
 
-    fn spawn(self) -> io::Result<Gated> {
-        let Config { project, launch, .. } = &*self.shell.config;
-        let (root, scratch) = (project.root(), self.shell.scratch()?);
+    pub fn arm(self) -> Fallible<Gated> {
+        self.start().map_err(|error| format!("cannot start a shell: {error}"))
+    }
+
+    fn start(self) -> io::Result<Gated> {
+        let Self { shell, line, mut variables, launcher, report, by_operator, slot } = self;
+        let Config { project, launch, .. } = &*shell.config;
+        let root = project.root();
         // The starting folder may have been removed, or renamed with the project.
-        let folder = Some(launch.folder()).filter(|folder| self.by_operator && folder.is_dir());
-        let mut command = Command::new("/bin/sh");
-        command.args(["-c", LEADER, "reyn", &self.command]).current_dir(folder.unwrap_or(&root));
-        command
-            .env_clear()
-            .envs(environment::of_commands(&self.shell.config))
-            .env("TMPDIR", &scratch);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        // A new session has no terminal, so nothing can prompt on the console or draw over it.
-        let mut command = CommandWrap::from(command);
-        command.wrap(ProcessSession);
-        let runtime = tokio::runtime::Handle::current();
-        let mut child = sandbox::confined(&[&root, &scratch], || {
-            let _runtime = runtime.enter();
-            command.spawn()
-        })?;
-        let pipes = (child.stdin().take(), child.stdout().take(), child.stderr().take());
-        let (Some(gate), Some(output), Some(status)) = pipes else {
-            return Err(io::ErrorKind::BrokenPipe.into());
+        let folder = Some(launch.folder()).filter(|folder| by_operator && folder.is_dir());
+        let folder = folder.unwrap_or(&root).to_owned();
+        let place = if launcher.is_empty() {
+            let scratch = shell.scratch()?;
+            variables.push(("TMPDIR".to_owned(), scratch.clone().into()));
+            Place::Guarded(vec![root, scratch])
+        } else {
+            Place::Launcher(launcher)
         };
-        let Self { timeout, shell, .. } = self;
-        Ok(Gated { leader: Leader::new(child)?, gate, output, status, timeout, shell })
+        let (merges, timeout) = (report.reader != Reader::Run, report.timeout.0);
+        let command = exec::Command { line, variables, folder, merges, timeout, place };
+        Ok(Gated { command: command.start(&shell.config)?, report, shell, _slot: slot })
     }
 }
 
 /// A shell that waits to run its command.
 pub struct Gated {
-    leader: Leader,
-    gate: ChildStdin,
-    output: ChildStdout,
-    status: ChildStderr,
-    timeout: Timeout,
+    pub(super) command: exec::Gated,
+    report: Report,
     /// Keeps `$TMPDIR` for as long as the command runs.
     shell: Arc<Shell>,
+    _slot: Option<Slot>,
 }
 
 impl Gated {
     pub fn group(&self) -> ProcessGroup {
-        self.leader.group(&self.shell.config.project)
+        self.command.group(&self.shell.config.project)
     }
 
-    /// Closes the gate as reyn's death would, and waits for the shell to end by itself.
-    #[cfg(test)]
-    pub async fn abandon(mut self) {
-        drop(self.gate);
-        self.status.read_to_end(&mut Vec::new()).await.unwrap();
-    }
-
-    pub async fn run(self, sink: &Sink) -> Fallible<String> {
-        let Self { leader, mut gate, output, mut status, timeout, shell: _shell } = self;
-        gate.write_all(b"\n").await.map_err(|error| format!("the shell has gone: {error}"))?;
-        let mut output = Output::new(output, sink);
-        let mut report = String::new();
-        let exit = clock::timeout(timeout.time, status.read_to_string(&mut report));
-        let ending = output.read_until(exit).await;
-        drop(leader);
-        let printed = output.finish().await;
-        let Ending::Done(ending) = ending else {
-            let start = plain::plain(&text::abridge(&printed, 2000));
-            return Err(format!("{}, so it was stopped:\n{start}", too_large("the output")));
-        };
-        let printed = plain::plain(&printed);
-        let problem = match (ending, report.lines().last().map(str::parse::<u8>)) {
-            (None, _) => format!(
-                "timed out after {} ({}), and was stopped",
-                text::duration(timeout.time.as_millis() as u64),
-                timeout.source
-            ),
-            (_, Some(Ok(0))) if printed.is_empty() => return Ok("[exit code 0, no output]".into()),
-            (_, Some(Ok(0))) => return Ok(printed),
-            (_, Some(Ok(code)))
-                if printed.contains("ermission denied") && sandbox::is_enforced() =>
-            {
-                format!("exit code {code}; commands can write only in the project and $TMPDIR")
-            }
-            (_, Some(Ok(code))) => format!("exit code {code}"),
-            _ => "killed by a signal".to_owned(),
-        };
-        let gap = if printed.is_empty() || printed.ends_with('\n') { "" } else { "\n" };
-        Err(format!("{printed}{gap}[{problem}]"))
+    pub async fn run(self, sink: &Sink) -> ToolResult {
+        self.report.result(&self.command.run(&**sink).await)
     }
 }

@@ -5,7 +5,7 @@ pub use system::{confined, is_enforced};
 #[cfg(target_os = "linux")]
 mod system {
     use std::io;
-    use std::path::Path;
+    use std::path::PathBuf;
     use std::sync::LazyLock;
     use std::thread;
 
@@ -32,19 +32,21 @@ mod system {
     /// Landlock binds one thread and its children, so a thread that exists only for this call
     /// confines the command and leaves reyn free.
     pub fn confined<T: Send>(
-        writable: &[&Path],
+        writable: &[PathBuf],
         spawn: impl FnOnce() -> io::Result<T> + Send,
     ) -> io::Result<T> {
+        let runtime = tokio::runtime::Handle::current();
         thread::scope(|scope| {
             let thread = thread::Builder::new().spawn_scoped(scope, || {
                 restrict_this_thread(writable).map_err(io::Error::other)?;
+                let _runtime = runtime.enter();
                 spawn()
             })?;
             thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })
     }
 
-    fn restrict_this_thread(writable: &[&Path]) -> Result<(), RulesetError> {
+    fn restrict_this_thread(writable: &[PathBuf]) -> Result<(), RulesetError> {
         let write = AccessFs::from_write(VERSION);
         let ruleset = Ruleset::default().handle_access(write)?.create()?;
         let ruleset = ruleset.add_rules(path_beneath_rules(writable, write))?;
@@ -55,13 +57,13 @@ mod system {
 #[cfg(not(target_os = "linux"))]
 mod system {
     use std::io;
-    use std::path::Path;
+    use std::path::PathBuf;
 
     pub fn is_enforced() -> bool {
         false
     }
 
-    pub fn confined<T>(_: &[&Path], spawn: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    pub fn confined<T>(_: &[PathBuf], spawn: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
         spawn()
     }
 }

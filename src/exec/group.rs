@@ -11,18 +11,13 @@ use crate::protocol::ProcessGroup;
 /// The first process of a group. It is not waited for before the drop, which keeps its id taken.
 pub struct Leader {
     id: i32,
-    birth: String,
     _child: Box<dyn ChildWrapper>,
 }
 
 impl Leader {
     pub fn new(child: Box<dyn ChildWrapper>) -> io::Result<Self> {
         let id = child.id().ok_or(io::ErrorKind::NotFound)? as i32;
-        Ok(Self { id, birth: system::birth(id).unwrap_or_default(), _child: child })
-    }
-
-    pub fn group(&self, project: &Project) -> ProcessGroup {
-        ProcessGroup { id: self.id, birth: self.birth.clone(), project: Some(project.identity()) }
+        Ok(Self { id, _child: child })
     }
 }
 
@@ -32,6 +27,11 @@ impl Drop for Leader {
     }
 }
 
+pub(super) fn record(id: i32, is_launcher: bool, project: &Project) -> ProcessGroup {
+    let birth = system::birth(id).unwrap_or_default();
+    ProcessGroup { id, birth, project: Some(project.identity()), is_launcher }
+}
+
 /// Ends what is left of a command that an earlier process started in this very folder.
 pub fn end_orphan(group: &ProcessGroup, project: &Project) {
     // A leader never leaves the folder that it was started in.
@@ -39,13 +39,20 @@ pub fn end_orphan(group: &ProcessGroup, project: &Project) {
     if started_in == Some(project.identity())
         && system::birth(group.id).is_some_and(|birth| birth == group.birth)
     {
-        end(group.id);
+        if group.is_launcher { ask_to_end(group.id) } else { end(group.id) }
     }
 }
 
-fn end(leader: i32) {
-    // To `kill`, group 1 means every process.
-    let pid = |id: i32| (id > 1).then(|| Pid::from_raw(id)).flatten();
+/// To `kill`, group 1 means every process.
+fn pid(id: i32) -> Option<Pid> {
+    (id > 1).then(|| Pid::from_raw(id)).flatten()
+}
+
+pub(super) fn ask_to_end(leader: i32) {
+    _ = pid(leader).map(|leader| kill_process(leader, Signal::TERM));
+}
+
+pub(super) fn end(leader: i32) {
     let Some(group) = pid(leader) else { return };
     // An error only says that they have ended already.
     _ = kill_process_group(group, Signal::KILL);
@@ -60,15 +67,18 @@ fn end(leader: i32) {
 mod system {
     use std::fs;
     use std::os::unix::fs::MetadataExt;
+    use std::sync::LazyLock;
+
+    use nix::unistd::{Pid, getsid};
 
     use crate::config::Identity;
 
-    const SESSION: usize = 6;
     const START_TIME: usize = 22;
 
     pub fn birth(pid: i32) -> Option<String> {
-        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
-        Some(format!("{} {}", boot.trim(), stat(pid, START_TIME)?))
+        static BOOT: LazyLock<Option<String>> =
+            LazyLock::new(|| fs::read_to_string("/proc/sys/kernel/random/boot_id").ok());
+        Some(format!("{} {}", BOOT.as_ref()?.trim(), stat(pid, START_TIME)?))
     }
 
     pub fn working_folder(pid: i32) -> Option<Identity> {
@@ -78,7 +88,7 @@ mod system {
     pub fn session(leader: i32) -> Vec<i32> {
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
         let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        pids.filter(|&pid| stat(pid, SESSION) == Some(leader as u64)).collect()
+        pids.filter(|&pid| getsid(Some(Pid::from_raw(pid))) == Ok(Pid::from_raw(leader))).collect()
     }
 
     /// A field by its number in `proc_pid_stat(5)`. The second is a name, which may hold anything.
@@ -127,7 +137,8 @@ mod tests {
         let mut child = waiting.current_dir("/").spawn().unwrap();
         let at = |root: &str| Project::at(root.as_ref()).unwrap();
         let (id, project) = (child.id() as i32, Some(at("/").identity()));
-        let mut group = ProcessGroup { id, birth: system::birth(id).unwrap(), project };
+        let mut group =
+            ProcessGroup { id, birth: system::birth(id).unwrap(), project, is_launcher: false };
         change(&mut group);
         end_orphan(&group, &at(root));
         _ = child.stdin.take().unwrap().write_all(b"\n");

@@ -1,6 +1,9 @@
 //! The environment of a command: the user's own, less the keys to models and search services.
 
 use std::ffi::OsStr;
+use std::path::PathBuf;
+
+use rustix::fs::{Access, access};
 
 use crate::config::Config;
 
@@ -32,12 +35,25 @@ const UNATTENDED: [(&[&str], &str); 6] = [
 
 /// Of two values for one name, the later counts.
 pub fn of_commands(config: &Config) -> impl Iterator<Item = (&OsStr, &OsStr)> {
+    without_keys(config).chain(added(config))
+}
+
+/// What a command gets on any machine.
+pub fn added(config: &Config) -> impl Iterator<Item = (&OsStr, &OsStr)> {
     let unattended = UNATTENDED
         .into_iter()
         .flat_map(|(names, value)| names.iter().map(move |name| (name.as_ref(), value.as_ref())));
     let names = config.settings.shell.pass_env.iter();
     let passed = names.filter_map(|name| Some((name.as_ref(), config.launch.env.get(name)?)));
-    without_keys(config).chain(unattended).chain(passed)
+    unattended.chain(passed)
+}
+
+/// Where the user's `PATH` has a program. A relative folder there would let a project supply it.
+pub fn program(name: &str, config: &Config) -> Option<PathBuf> {
+    let folders =
+        std::env::split_paths(config.launch.env.get("PATH").unwrap_or("/usr/bin:/bin".as_ref()));
+    let mut paths = folders.filter(|folder| folder.is_absolute()).map(|folder| folder.join(name));
+    paths.find(|path| access(path, Access::EXEC_OK).is_ok() && path.is_file())
 }
 
 /// A configured key can come from a variable of any name, so it is also found by its value.

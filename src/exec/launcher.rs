@@ -1,0 +1,118 @@
+//! A command elsewhere, through a launcher such as `ssh` or `srun`.
+//!
+//! Launchers differ in what they do to arguments, folders and signals, but all pass the standard
+//! streams on. So the launcher starts `bash -s`, and everything else is said over those.
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+
+use tokio::io::AsyncWriteExt;
+
+use super::output::{Output, Streams};
+use super::process::Process;
+use super::{Command, Exit, Finished, Sink, environment};
+use crate::clock;
+use crate::config::Config;
+
+/// The shell says that it is ready and waits for a line, so a command that was never let go is
+/// known not to have run. The end of its input ends the command: that comes with a discard, reyn's
+/// death and a broken connection alike. Last it reports the status, which a launcher's own could
+/// not be told from.
+const SUPERVISOR: &str = r#"
+printf '\0%s ready\n' "$mark"
+read -r _ || exit
+exec 4>&2 2>/dev/null
+if command -v setsid >/dev/null; then apart=setsid; else apart=; set -m; fi
+$apart bash -c "$line" </dev/null 2>&"$errors" 4>&- &
+job=$!
+end() { kill -s KILL -- "-$job" || [ -z "$1" ] || kill -s KILL "$job"; pkill -KILL -s "$job"; }
+{ read -r _; end early; } <&0 >/dev/null 4>&- &
+watcher=$!
+wait "$job"
+status=$?
+kill -s KILL "$watcher"
+end
+printf '\0%s %s\n' "$mark" "$status"
+exit "$status"
+"#;
+
+pub struct Script {
+    text: Vec<u8>,
+    /// Tells the supervisor's lines from the command's.
+    mark: String,
+}
+
+impl Script {
+    pub fn new(command: &Command, config: &Config) -> Self {
+        let mark = format!("reyn-{:016x}", fastrand::u64(..));
+        let (folder, line) = (quoted(command.folder.as_ref()), quoted(command.line.as_ref()));
+        // In braces, the shell reads all of it before it runs any.
+        let mut text = [b"{ cd -- ", &folder[..], b" || exit\n"].concat();
+        let own = command.variables.iter().map(|(name, value)| (OsStr::new(name), &**value));
+        for (name, value) in environment::added(config).chain(own) {
+            text.extend([&b"export "[..], &quoted(name), b"=", &quoted(value), b"\n"].concat());
+        }
+        // The user's environment may export these names, and the command is not to see our values.
+        let errors = if command.merges { 1 } else { 4 };
+        let locals =
+            format!("run() {{ local apart job watcher status mark={mark} errors={errors} line=");
+        text.extend([locals.as_bytes(), &line, SUPERVISOR.as_bytes(), b"}; run; }\n"].concat());
+        Self { text, mark: format!("\0{mark} ") }
+    }
+
+    /// Takes the supervisor's line out of the output, with what comes before it if `clears`.
+    fn take_report(&self, output: &mut Output, clears: bool) -> Option<String> {
+        let (start, report) = output.last_line_after(&self.mark)?;
+        output.truncate(if clears { 0 } else { start });
+        Some(report)
+    }
+}
+
+fn quoted(text: &OsStr) -> Vec<u8> {
+    let parts: Vec<_> = text.as_bytes().split(|&byte| byte == b'\'').collect();
+    [b"'", &parts.join(&br"'\''"[..])[..], b"'"].concat()
+}
+
+pub fn start(launcher: &[String], command: &Command, config: &Config) -> io::Result<Process> {
+    let start = ["/bin/sh", "-c", r#"cd -- "$1" && shift && exec "$@" bash -s"#, "launcher"];
+    let words = start.into_iter().map(OsStr::new).chain([command.folder.as_os_str()]);
+    let words: Vec<_> = words.chain(launcher.iter().map(OsStr::new)).collect();
+    let mut process = Process::spawn(&words, environment::of_commands(config))?;
+    process.tree.is_launcher = true;
+    Ok(process)
+}
+
+pub async fn run(process: Process, script: Script, command: &Command, sink: &Sink) -> Finished {
+    let Process { tree, mut input, output, errors } = process;
+    let mut streams = Streams::new(output, errors, command.merges, sink);
+    // A login may print a greeting first, and a queue may take hours.
+    streams.output.is_live = false;
+    let mut is_ready = false;
+    let greeting = streams.read_until(|output| {
+        is_ready = script.take_report(output, true).is_some();
+        is_ready || !output.is_open
+    });
+    _ = tokio::join!(input.write_all(&script.text), greeting);
+    if !is_ready || input.write_all(b"\n").await.is_err() {
+        return streams.finish(Exit::NotStarted).await;
+    }
+    streams.output.is_live = true;
+    let mut exit = Exit::Full;
+    let report = streams.read_until(|output| {
+        exit = match script.take_report(output, false).and_then(|code| code.parse().ok()) {
+            Some(code) => Exit::Code(code),
+            None if !output.is_open => Exit::Lost,
+            None => return false,
+        };
+        true
+    });
+    if clock::timeout(command.timeout, report).await.is_none() {
+        exit = Exit::TimedOut;
+    }
+    drop(input);
+    // Left to end by itself, the launcher passes on the last words, and its job is not cancelled.
+    let finished = streams.finish(exit).await;
+    drop(tree);
+    finished
+}

@@ -1,0 +1,40 @@
+//! A command on this machine: one shell, which waits at a gate and then runs it.
+
+use std::ffi::OsStr;
+use std::io;
+
+use tokio::io::AsyncWriteExt;
+
+use super::output::Streams;
+use super::process::Process;
+use super::{Command, Exit, Finished, Sink, environment};
+use crate::clock;
+use crate::config::Config;
+
+/// It waits for a line from reyn, and exits if the pipe closes instead. The folder is entered first,
+/// as it may be renamed meanwhile.
+const GATE: &str =
+    r#"cd -- "$1" && read -r _ || exit; unset OLDPWD; _reyn=$2; set --; exec </dev/null"#;
+
+pub fn start(command: &Command, config: &Config) -> io::Result<Process> {
+    let shell = environment::program("bash", config).unwrap_or_else(|| "/bin/sh".into());
+    let script = format!(r#"{GATE}{}; eval "$_reyn""#, if command.merges { " 2>&1" } else { "" });
+    let name = shell.file_name().unwrap_or_default();
+    let (folder, line) = (command.folder.as_os_str(), command.line.as_ref());
+    let words = [shell.as_os_str(), "-c".as_ref(), script.as_ref(), name, folder, line];
+    let own = command.variables.iter().map(|(name, value)| (OsStr::new(name), &**value));
+    Process::spawn(&words, environment::of_commands(config).chain(own))
+}
+
+pub async fn run(process: Process, command: &Command, sink: &Sink) -> Finished {
+    let Process { tree, mut input, output, errors } = process;
+    // A shell that has gone gives its reason and status below.
+    _ = input.write_all(b"\n").await;
+    let mut streams = Streams::new(output, errors, command.merges, sink);
+    let exit = tokio::select! {
+        code = clock::timeout(command.timeout, tree.exit()) => code.map_or(Exit::TimedOut, Exit::Code),
+        () = streams.read_until(|_| false) => Exit::Full,
+    };
+    drop(tree);
+    streams.finish(exit).await
+}

@@ -1,0 +1,107 @@
+//! Commands as processes: here or through a launcher, confined, and ended whole.
+//!
+//! A command is started in two moves, so that reyn can record its process before it has any effect.
+
+pub mod environment;
+mod group;
+pub mod landlock;
+mod launcher;
+mod local;
+mod output;
+mod process;
+mod slots;
+
+use std::ffi::OsString;
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use group::{Leader, end_orphan};
+pub use slots::{Slot, Slots};
+
+use self::process::Process;
+use crate::config::{Config, Project};
+use crate::protocol::{Live, ProcessGroup};
+
+type Sink = dyn Fn(Live) + Send + Sync;
+
+pub struct Command {
+    /// For the shell.
+    pub line: String,
+    /// Added to the environment. Each name is one that a shell can hold.
+    pub variables: Vec<(String, OsString)>,
+    pub folder: PathBuf,
+    /// Whether standard error joins standard output.
+    pub merges: bool,
+    pub timeout: Duration,
+    pub place: Place,
+}
+
+pub enum Place {
+    /// On this machine, and able to write only in these folders where Landlock is enforced.
+    Guarded(Vec<PathBuf>),
+    /// Wherever this program and its arguments start a shell.
+    Launcher(Vec<String>),
+}
+
+pub struct Finished {
+    pub exit: Exit,
+    pub output: String,
+    /// Standard error where it is kept apart, and a launcher's own messages.
+    pub errors: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Exit {
+    /// As a shell gives it: 128 and more for a signal.
+    Code(i32),
+    TimedOut,
+    /// It printed more than a result can hold, and was stopped.
+    Full,
+    /// The launcher ended before the command could start.
+    NotStarted,
+    /// The launcher ended while the command ran, so its outcome is unknown.
+    Lost,
+}
+
+/// A shell that waits to run its command. Dropping it, or its `run` future, ends its processes.
+pub struct Gated {
+    process: Process,
+    command: Command,
+    /// What a launcher's shell is to read.
+    script: Option<launcher::Script>,
+}
+
+impl Command {
+    pub fn start(self, config: &Config) -> io::Result<Gated> {
+        let (process, script) = match &self.place {
+            Place::Guarded(writable) => {
+                (landlock::confined(writable, || local::start(&self, config))?, None)
+            }
+            Place::Launcher(words) => {
+                (launcher::start(words, &self, config)?, Some(launcher::Script::new(&self, config)))
+            }
+        };
+        Ok(Gated { process, command: self, script })
+    }
+}
+
+impl Gated {
+    pub fn group(&self, project: &Project) -> ProcessGroup {
+        self.process.tree.group(project)
+    }
+
+    pub async fn run(self, sink: &Sink) -> Finished {
+        match self.script {
+            None => local::run(self.process, &self.command, sink).await,
+            Some(script) => launcher::run(self.process, script, &self.command, sink).await,
+        }
+    }
+
+    /// Closes the gate as reyn's death would, and waits for the shell to end by itself.
+    #[cfg(test)]
+    pub async fn abandon(self) {
+        drop(self.process.input);
+        self.process.tree.exit().await;
+    }
+}

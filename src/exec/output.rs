@@ -1,0 +1,147 @@
+//! A command's output: kept whole up to the limit, and shown live at a bounded rate.
+
+use std::time::Duration;
+
+use encoding_rs::{Decoder, UTF_8};
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe::Receiver;
+use tokio::time::{Instant, sleep_until};
+
+use super::{Exit, Finished, Sink};
+use crate::clock;
+use crate::protocol::limits::{MIB, RESULT_BYTES};
+use crate::protocol::{Live, text};
+
+const LIVE_EVERY: Duration = Duration::from_millis(50);
+const LIVE_BYTES: usize = 4096;
+/// A daemon that has left the session can keep the pipe open for ever.
+const LAST_WORDS: Duration = Duration::from_secs(1);
+
+pub struct Streams<'a> {
+    pub output: Output,
+    errors: Output,
+    sink: &'a Sink,
+}
+
+impl<'a> Streams<'a> {
+    /// Output that is not `merged` is data, and keeps even a byte-order mark.
+    pub fn new(output: Receiver, errors: Receiver, merged: bool, sink: &'a Sink) -> Self {
+        let decoder =
+            if merged { UTF_8.new_decoder() } else { UTF_8.new_decoder_without_bom_handling() };
+        let errors = Output::new(errors, UTF_8.new_decoder());
+        Self { output: Output::new(output, decoder), errors, sink }
+    }
+
+    /// Ends too when the output is over the limit.
+    pub async fn read_until(&mut self, mut is_done: impl FnMut(&mut Output) -> bool) {
+        let mut next_show = Instant::now();
+        while !is_done(&mut self.output) && !self.output.is_full() {
+            tokio::select! {
+                () = sleep_until(next_show), if self.output.is_fresh() || self.errors.is_fresh() => {
+                    self.show();
+                    next_show = Instant::now() + LIVE_EVERY;
+                }
+                () = self.output.read(), if self.output.is_open => {}
+                () = self.errors.read(), if self.errors.is_open => self.errors.thin(),
+                else => std::future::pending().await,
+            }
+        }
+    }
+
+    /// All of the output, once the processes have been ended.
+    pub async fn finish(mut self, exit: Exit) -> Finished {
+        let rest = async { tokio::join!(self.output.drain(), self.errors.drain()) };
+        clock::timeout(LAST_WORDS, rest).await;
+        self.show();
+        let is_full = self.output.is_full() && matches!(exit, Exit::Code(_));
+        let exit = if is_full { Exit::Full } else { exit };
+        Finished { exit, output: self.output.text, errors: self.errors.text }
+    }
+
+    fn show(&mut self) {
+        self.output.show(self.sink);
+        self.errors.show(self.sink);
+    }
+}
+
+pub struct Output {
+    pipe: Receiver,
+    pub is_open: bool,
+    /// Whether it is shown as it arrives.
+    pub is_live: bool,
+    decoder: Decoder,
+    text: String,
+    /// Where the last piece that was read begins.
+    piece: usize,
+    shown: usize,
+}
+
+impl Output {
+    fn new(pipe: Receiver, decoder: Decoder) -> Self {
+        Self {
+            pipe,
+            is_open: true,
+            is_live: true,
+            decoder,
+            text: String::new(),
+            piece: 0,
+            shown: 0,
+        }
+    }
+
+    /// Where `mark` is, and the few characters from there to the end of its line, if the last read
+    /// completed that.
+    pub fn last_line_after(&self, mark: &str) -> Option<(usize, String)> {
+        let from = self.text.floor_char_boundary(self.piece.saturating_sub(2 * mark.len()));
+        let start = from + self.text[from..].find(mark)?;
+        Some((start, self.text[start + mark.len()..].split_once('\n')?.0.to_owned()))
+    }
+
+    pub fn truncate(&mut self, length: usize) {
+        self.text.truncate(length);
+        (self.piece, self.shown) = (self.piece.min(length), self.shown.min(length));
+    }
+
+    fn is_full(&self) -> bool {
+        self.text.len() > RESULT_BYTES
+    }
+
+    fn is_fresh(&self) -> bool {
+        self.is_live && self.shown < self.text.len()
+    }
+
+    async fn read(&mut self) {
+        let mut bytes = Vec::with_capacity(64 * 1024);
+        let count = self.pipe.read_buf(&mut bytes).await.unwrap_or(0);
+        self.is_open = count > 0;
+        let mut piece = String::with_capacity(3 * count + 16);
+        _ = self.decoder.decode_to_string(&bytes, &mut piece, !self.is_open);
+        self.piece = self.text.len();
+        self.text.push_str(&piece);
+    }
+
+    async fn drain(&mut self) {
+        while self.is_open && !self.is_full() {
+            self.read().await;
+        }
+    }
+
+    /// Only the ends of standard error are ever used, so any amount of it is no fault.
+    fn thin(&mut self) {
+        if self.text.len() > MIB {
+            self.text = text::abridge(&self.text, MIB / 4).into_owned();
+            (self.piece, self.shown) = (self.text.len(), self.text.len());
+        }
+    }
+
+    fn show(&mut self, sink: &Sink) {
+        if !self.is_fresh() {
+            return;
+        }
+        let fresh = &self.text[self.shown..];
+        let skipped = fresh.floor_char_boundary(fresh.len().saturating_sub(LIVE_BYTES));
+        let gap = if skipped > 0 { "\n…\n" } else { "" };
+        sink(Live::ToolOutput(format!("{gap}{}", &fresh[skipped..])));
+        self.shown = self.text.len();
+    }
+}

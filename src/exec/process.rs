@@ -1,0 +1,126 @@
+//! A process in a session of its own. That has no terminal, so nothing can prompt on the console.
+//!
+//! The standard library can start a session only after a `fork`, whose cost grows with reyn's
+//! memory. `posix_spawn` has no such cost.
+
+use std::collections::BTreeMap;
+use std::ffi::{CString, OsStr};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::thread;
+use std::time::Duration;
+
+use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_spawn};
+use nix::sys::signal::{SigSet, Signal};
+use rustix::process::{Pid, WaitId, WaitIdOptions, WaitOptions, waitid, waitpid};
+use tokio::net::unix::pipe::{Receiver, Sender};
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::group;
+use crate::config::Project;
+use crate::protocol::ProcessGroup;
+
+/// `POSIX_SPAWN_SETSID`, which the `nix` crate does not name.
+const NEW_SESSION: i32 = if cfg!(target_os = "linux") { 0x80 } else { 0x400 };
+/// How long a launcher has to end its job before it is killed, in tenths of a second.
+const GRACE: usize = 100;
+
+pub struct Process {
+    pub tree: Tree,
+    pub input: Sender,
+    pub output: Receiver,
+    pub errors: Receiver,
+}
+
+impl Process {
+    /// The first of `words` is the program's path. Of two values for one name, the later counts.
+    pub fn spawn<'a>(
+        words: &[&OsStr],
+        env: impl Iterator<Item = (&'a OsStr, &'a OsStr)>,
+    ) -> io::Result<Self> {
+        let words = words.iter().map(|word| CString::new(word.as_bytes()));
+        let words = words.collect::<Result<Vec<_>, _>>()?;
+        let env = env.collect::<BTreeMap<_, _>>().into_iter();
+        let env =
+            env.map(|(name, value)| CString::new([name.as_bytes(), value.as_bytes()].join(&b'=')));
+        let env = env.collect::<Result<Vec<_>, _>>()?;
+
+        let ((stdin, input), (output, stdout), (errors, stderr)) =
+            (io::pipe()?, io::pipe()?, io::pipe()?);
+        let input = Sender::from_owned_fd(input.into())?;
+        let output = Receiver::from_owned_fd(output.into())?;
+        let errors = Receiver::from_owned_fd(errors.into())?;
+        let mut files = PosixSpawnFileActions::init()?;
+        for (pipe, number) in
+            [stdin.as_raw_fd(), stdout.as_raw_fd(), stderr.as_raw_fd()].iter().zip(0..)
+        {
+            files.add_dup2(*pipe, number)?;
+        }
+        let mut attributes = PosixSpawnAttr::init()?;
+        // Rust ignores this signal, and a pipeline relies on it.
+        attributes.set_sigdefault(&SigSet::from(Signal::SIGPIPE))?;
+        attributes.set_sigmask(&SigSet::empty())?;
+        attributes.set_flags(
+            PosixSpawnFlags::POSIX_SPAWN_SETSIGDEF
+                | PosixSpawnFlags::POSIX_SPAWN_SETSIGMASK
+                | PosixSpawnFlags::from_bits_retain(NEW_SESSION),
+        )?;
+        let id = posix_spawn(words[0].as_c_str(), &files, &attributes, &words, &env)?;
+        let leader = Pid::from_raw(id.as_raw()).ok_or(io::ErrorKind::NotFound)?;
+        Ok(Self { tree: Tree { leader, is_launcher: false }, input, output, errors })
+    }
+}
+
+/// A session's processes, which end at the drop. Its leader is not reaped before then, which keeps
+/// its id taken.
+pub struct Tree {
+    leader: Pid,
+    /// A launcher is asked to end, so that it can take its job out of a queue.
+    pub is_launcher: bool,
+}
+
+impl Tree {
+    pub fn group(&self, project: &Project) -> ProcessGroup {
+        group::record(self.leader.as_raw_pid(), self.is_launcher, project)
+    }
+
+    /// The leader's status, as a shell gives it.
+    pub async fn exit(&self) -> i32 {
+        let mut changes = signal(SignalKind::child()).expect("the runtime handles signals");
+        loop {
+            if let Some(status) = status(self.leader) {
+                return status;
+            }
+            changes.recv().await;
+        }
+    }
+}
+
+fn status(child: Pid) -> Option<i32> {
+    let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    let ended = waitid(WaitId::Pid(child), options).ok()??;
+    ended.exit_status().or(ended.terminating_signal().map(|signal| 128 + signal))
+}
+
+impl Drop for Tree {
+    fn drop(&mut self) {
+        let (leader, id) = (self.leader, self.leader.as_raw_pid());
+        let reap = move || _ = waitpid(Some(leader), WaitOptions::empty());
+        if status(leader).is_some() {
+            group::end(id);
+            reap();
+        } else if self.is_launcher {
+            group::ask_to_end(id);
+            _ = thread::Builder::new().spawn(move || {
+                let waits = (0..GRACE).take_while(|_| status(leader).is_none());
+                waits.for_each(|_| thread::sleep(Duration::from_millis(100)));
+                group::end(id);
+                reap();
+            });
+        } else {
+            group::end(id);
+            _ = thread::Builder::new().spawn(reap);
+        }
+    }
+}
