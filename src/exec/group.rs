@@ -19,6 +19,10 @@ impl Leader {
         let id = child.id().ok_or(io::ErrorKind::NotFound)? as i32;
         Ok(Self { id, _child: child })
     }
+
+    pub fn group(&self, project: &Project) -> ProcessGroup {
+        record(self.id, false, project)
+    }
 }
 
 impl Drop for Leader {
