@@ -1,9 +1,10 @@
 //! Words for a failed call: what happened, and what to do. No key gets past this file.
 
-use super::dialect::{Dialect, Route, needs_responses};
+use super::dialect::{Dialect, Route};
 use super::endpoint::Endpoint;
 use super::fault::{Cause, Fault, LONG_WAIT};
 use super::provider::{Hosting, OLLAMA};
+use super::remedy::needs_responses;
 use super::remote::Remote;
 use super::{LlmError, api};
 use crate::protocol::limits::{MIB, RESULT_BYTES};

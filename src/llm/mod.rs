@@ -24,6 +24,7 @@ mod patience;
 mod pool;
 mod profile;
 mod provider;
+mod remedy;
 mod remote;
 mod reply;
 mod request;

@@ -210,10 +210,12 @@ impl Remote {
                     continue;
                 }
             }
-            // A file cannot be shortened.
-            if fault.cause == Cause::Overflow && media::files_in(&messages).next().is_some() {
-                let without = Dialect { drops_images: true, drops_pdfs: true, ..dialect };
-                other_dialect = Some(without).filter(|without| *without != dialect);
+            // A file cannot be shortened, and without it the text may fit after all.
+            let without_files = Dialect { drops_images: true, drops_pdfs: true, ..dialect };
+            let has_files = media::files_in(&request.messages).next().is_some();
+            if fault.cause == Cause::Overflow && has_files && without_files != dialect {
+                other_dialect = Some(without_files);
+                (messages, compactions) = (fit::fit(&request.messages, budget), 0);
             }
             if let Some(next) = other_dialect {
                 let news =

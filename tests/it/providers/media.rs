@@ -78,3 +78,18 @@ fn a_model_that_turns_out_to_be_blind_is_asked_without_images_from_then_on() {
     assert_eq!(server.model.requests().len(), 4);
     assert_has(&last_body(&server), PDF_DATA);
 }
+
+#[test]
+fn a_pdf_that_overflows_the_context_is_left_out_and_the_text_stays_whole() {
+    let server = Strict::start(|request| {
+        if request.body.to_string().contains(PDF_DATA) {
+            return Answer::instead(Reply::error(400, "prompt is too long"));
+        }
+        looks(request)
+    });
+    let (project, text) =
+        (with_files(speaking(&server.model, "messages", "")), "word ".repeat(300));
+    project.write("a.txt", &text);
+    project.run(&["plan", "run", "plan.yaml"]).success().stderr_has("page.pdf");
+    assert_has(&last_body(&server), &text);
+}
