@@ -34,7 +34,7 @@ pub async fn complete<E, F: Future<Output = Result<ModelReply, E>>>(
         return Ok(choice);
     }
     let mut reply = ask(request.clone(), sink.clone()).await?;
-    reply.usage += choice.usage;
+    reply.add_earlier(choice.usage);
     Ok(reply)
 }
 

@@ -150,7 +150,7 @@ impl Models {
         let outcome = Box::pin(self.ask_in_turn(request, sink, &lost)).await;
         let lost = *lock(&lost);
         let mut reply = outcome.map_err(|error| (error, lost))?;
-        reply.usage += lost;
+        reply.add_earlier(lost);
         Ok(ModelReply { duration_ms: started.elapsed().as_millis() as u64, ..reply })
     }
 

@@ -200,22 +200,23 @@ impl Remote {
             }
             patience.got_through();
 
-            if fault.cause == Cause::Overflow && compactions < MAX_COMPACTIONS {
+            if fault.cause == Cause::Overflow {
                 let sent = fit::size(&messages);
-                messages = fit::fit(&request.messages, self.budget_after(&fault, request, sent));
-                compactions += 1;
-                if fit::size(&messages) < sent {
+                let shorter = fit::fit(&request.messages, self.budget_after(&fault, request, sent));
+                let can_shorten = compactions < MAX_COMPACTIONS && fit::size(&shorter) < sent;
+                // A PDF's tokens cannot be estimated, so it is to blame where the rest should fit.
+                let should_fit = sent <= fit::budget(request, self.context());
+                let has = |pdf| media::files_in(&messages).any(|it| media::is_pdf(it) == pdf);
+                let mut lighter = dialect;
+                lighter.drops_pdfs |= has(true) && (should_fit || !can_shorten);
+                lighter.drops_images |= has(false) && !can_shorten;
+                other_dialect = Some(lighter).filter(|lighter| *lighter != dialect);
+                if can_shorten && other_dialect.is_none() {
+                    (messages, compactions) = (shorter, compactions + 1);
                     let news = "the prompt is too long, so it is shortened";
                     count_down(Duration::ZERO, news.into(), sink).await;
                     continue;
                 }
-            }
-            // A file cannot be shortened, and without it the text may fit after all.
-            let without_files = Dialect { drops_images: true, drops_pdfs: true, ..dialect };
-            let has_files = media::files_in(&request.messages).next().is_some();
-            if fault.cause == Cause::Overflow && has_files && without_files != dialect {
-                other_dialect = Some(without_files);
-                (messages, compactions) = (fit::fit(&request.messages, budget), 0);
             }
             if let Some(next) = other_dialect {
                 let news =

@@ -145,6 +145,9 @@ pub struct ModelReply {
     pub finish: Finish,
     #[serde(flatten)]
     pub usage: Usage,
+    /// The part of `usage` that earlier requests of the same call took, such as a broken stream.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub earlier_tokens: Option<u64>,
     pub duration_ms: u64,
     /// Of its conversation, with this reply.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -161,6 +164,13 @@ pub struct ModelReply {
 }
 
 impl ModelReply {
+    /// Counts an earlier request of the same call.
+    pub fn add_earlier(&mut self, usage: Usage) {
+        self.usage += usage;
+        let tokens = self.earlier_tokens.unwrap_or(0).saturating_add(usage.tokens());
+        self.earlier_tokens = (tokens > 0).then_some(tokens);
+    }
+
     /// The texts that can be long.
     pub fn texts(&mut self) -> Vec<&mut Text> {
         let arguments = self.tool_calls.iter_mut().map(|call| &mut call.arguments);

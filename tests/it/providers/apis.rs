@@ -326,3 +326,26 @@ fn what_a_model_refuses_of_reyns_own_additions_is_left_out() {
         json!(["reasoning.encrypted_content", null])
     );
 }
+
+#[test]
+fn a_conversation_changes_api_from_turn_to_turn_and_is_summarised() {
+    let server = Strict::start(|request| {
+        let last = request.body.get("input").unwrap_or(&request.body["messages"]);
+        let last = last.as_array().unwrap().last().unwrap().to_string();
+        match (request.body["tools"].is_null(), last.contains("Look again")) {
+            (true, _) => Answer::text(r#"{"intent": "task", "confidence": 1}"#),
+            (false, true) => Answer::reading(["long.txt", "a.txt"]),
+            (false, false) => Answer::text(&"A long answer. ".repeat(200)),
+        }
+    });
+    let entry = |api| speaking(&server.model, api, ", context: 16000");
+    let project = entry("chat");
+    project.write("long.txt", "a line of words\n".repeat(300));
+    let (chat, responses, messages) = (APIS[0], APIS[1], APIS[2]);
+    let all_six = [chat, responses, messages, chat, messages, responses, chat];
+    for api in all_six.into_iter().chain([messages; 12]) {
+        project.config(&entry(api).read("reyn.yaml")).run(&["run", "Look again"]).success();
+    }
+    server.assert_refused_nothing();
+    assert!(project.events().iter().any(|event| event["kind"] == "prompt_compacted"));
+}

@@ -1,5 +1,8 @@
 //! The prompt cache, and what calls cost.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use serde_json::{Value, json};
 
 use super::{configured, finish, first, read, run_plan, speaking};
@@ -96,7 +99,10 @@ fn a_broken_streams_reported_tokens_are_added_to_the_reply_that_follows() {
         json!({"type": "content_block_start", "content_block": {"type": "text", "text": "fine"}});
     let model = Model::replies([events([start.clone()]).cut(), events([start, text, delta])]);
     let reply = first(&run_plan(&speaking(&model, "messages", PRICE)).success(), "llm_called");
-    assert_eq!([&reply["input_tokens"], &reply["output_tokens"]], [1400, 5]);
+    assert_eq!(
+        [&reply["input_tokens"], &reply["output_tokens"], &reply["earlier_tokens"]],
+        [1400, 5, 701]
+    );
     assert!((dollars(&reply) - 0.0014).abs() < 1e-9, "{reply}");
 }
 
@@ -107,4 +113,29 @@ fn the_cost_report_shows_the_cached_share() {
     run_plan(&project).success();
     let shows = |screen: &str| screen.contains("cached") && screen.contains(" 90% ");
     project.console(120, 30).send("/cost").wait_until("the cached share", shows);
+}
+
+#[test]
+fn thirty_turns_with_tools_cost_at_most_a_fifth() {
+    let turn = Arc::new(AtomicUsize::new(0));
+    let now = Arc::clone(&turn);
+    let server = Strict::start(move |request| match now.load(Ordering::Relaxed) {
+        _ if request.body["tools"].is_null() => {
+            Answer::text(r#"{"intent": "task", "confidence": 1}"#)
+        }
+        turn if request.results().len() == turn => Answer::reading([format!("{turn}.txt")]),
+        _ => Answer::text("It is all words."),
+    });
+    let project = speaking(&server.model, "messages", PRICE);
+    for number in 0..30 {
+        turn.store(number, Ordering::Relaxed);
+        project.write(format!("{number}.txt"), "word ".repeat(100));
+        project.run(&["run", &format!("What is in {number}.txt?")]).success();
+    }
+    server.assert_refused_nothing();
+    let last = server.model.requests().pop().unwrap();
+    assert_eq!(last.body.to_string().matches("thought in").count(), 59);
+    let share = share_paid(&project);
+    println!("30 turns: {share:.3}");
+    assert!(share <= 0.2, "{share}");
 }
