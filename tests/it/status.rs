@@ -50,7 +50,11 @@ fn status_starts_nothing_writes_nothing_and_needs_no_settings() {
     assert_eq!(counts(&status), [0; 5]);
     project.run(&["status"]).success().stdout_has("no engine").stdout_has("Nothing is new");
     assert!(!project.path(".reyn").exists());
-    assert_eq!(fs::read_dir(&project.home).unwrap().count(), 1);
+    let untouched = Project::bare();
+    assert_eq!(
+        fs::read_dir(&project.home).unwrap().count(),
+        fs::read_dir(&untouched.home).unwrap().count()
+    );
 }
 
 #[test]

@@ -95,7 +95,7 @@ fn the_trust_question_lists_what_is_asked_and_returns_when_that_changes() {
 #[test]
 fn the_first_run_offers_the_models_of_a_provider_whose_key_is_set_and_saves_the_choice() {
     let model = chatting(|request| Reply::text(format!("I am {}", request.model())));
-    model.serve("/openai/v1/models", json!({"data": [{"id": "small"}, {"id": "large"}]}));
+    model.serve("/openai/deployments", json!({"data": [{"id": "small"}, {"id": "large"}]}));
     let endpoint = model.url().replace("/v1", "");
     let project = Project::bare()
         .with_env("AZURE_OPENAI_API_KEY", "key")
