@@ -24,7 +24,7 @@ def beside(rig: Rig, count: int, are_known: bool) -> Iterator[Path]:
         file.write_text(json.dumps({"mcpServers": servers if are_known else {}}))
         ask(rig, folder, "--trust", "run", "hello")
         file.write_text(json.dumps({"mcpServers": servers}))
-        ask(rig, folder, "--trust", "plan", "list")
+        ask(rig, folder, "--trust", "events")
         yield folder
 
 

@@ -78,7 +78,12 @@ impl Action {
 
 async fn list(config: Config, output: Output) -> Result<(), Failure> {
     let targets = config.settings.mcp.servers.clone();
-    let rows = try_out(config).await?.into_iter().map(|status| {
+    let servers = try_out(config).await?;
+    // The table would cut these short.
+    let is_long =
+        |it: &&McpStatus| it.state == "failed" && it.error.iter().any(|it| it.len() > 120);
+    servers.iter().filter(is_long).for_each(|server| Output::note(&server.to_string()));
+    let rows = servers.into_iter().map(|status| {
         let target = targets.get(&status.name).and_then(target);
         let count = (status.state == "ready").then(|| text::counted(status.tools.len(), "tool"));
         let mut value = json!(status);

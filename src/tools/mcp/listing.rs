@@ -100,7 +100,9 @@ fn file(recipe: &Recipe) -> PathBuf {
 
 impl Tool {
     fn of(server: &str, tool: &model::Tool) -> Self {
-        let about = tool.description.as_deref().or(tool.title.as_deref()).unwrap_or(&tool.name);
+        // Some providers refuse an empty description.
+        let mut given = tool.description.as_deref().into_iter().chain(tool.title.as_deref());
+        let about = given.find(|it| !it.trim().is_empty()).unwrap_or(&tool.name);
         Self {
             name: tool.name.to_string(),
             public_name: public_name(server, &tool.name),

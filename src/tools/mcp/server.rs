@@ -1,6 +1,6 @@
 //! One server's life: started in the background, and again by the first call after it dies.
 
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Once, Weak};
 use std::time::{Duration, Instant, SystemTime};
 
 use rmcp::ServiceError;
@@ -35,6 +35,7 @@ pub struct Server {
     /// Locked while it starts, so that parallel calls start it once.
     connection: Mutex<Option<Arc<Connection>>>,
     state: watch::Sender<State>,
+    recalled: Once,
     wanted: Notify,
     closing: CancellationToken,
 }
@@ -58,13 +59,17 @@ enum Phase {
 
 impl Server {
     pub fn start(recipe: Recipe, closing: CancellationToken) -> Arc<Self> {
-        let listing = Listing::saved(&recipe).map(Arc::new);
-        let state =
-            State { phase: Phase::Starting, since: Instant::now(), listing, has_listed: false };
+        let state = State {
+            phase: Phase::Starting,
+            since: Instant::now(),
+            listing: None,
+            has_listed: false,
+        };
         let server = Arc::new(Self {
             recipe: Arc::new(recipe),
             connection: Mutex::default(),
             state: watch::Sender::new(state),
+            recalled: Once::new(),
             wanted: Notify::new(),
             closing,
         });
@@ -106,7 +111,16 @@ impl Server {
     }
 
     pub fn listing(&self) -> Arc<Listing> {
+        self.recall();
         self.state.borrow().listing.clone().unwrap_or_default()
+    }
+
+    /// Not before it is needed, so that the console opens without reading any.
+    fn recall(&self) {
+        self.recalled.call_once(|| {
+            let saved = Listing::saved(&self.recipe).map(Arc::new);
+            self.state.send_modify(|state| state.listing = saved);
+        });
     }
 
     /// Without its tools.
@@ -138,6 +152,7 @@ impl Server {
 
     /// Waits only for a server that is new, and only once.
     pub async fn ready(&self) {
+        self.recall();
         let left = FIRST_WAIT.saturating_sub(self.state.borrow().since.elapsed());
         if timeout(left, self.until(|state| state.listing.is_some())).await.is_none() {
             self.wait_no_more().await;
@@ -145,6 +160,7 @@ impl Server {
     }
 
     pub async fn wait_for(&self, tools: &[String]) {
+        self.recall();
         // Work has begun, and may be over soon. A new server should be known to the next command.
         if self.state.borrow().listing.is_none() {
             self.wanted.notify_one();
@@ -246,6 +262,7 @@ impl Server {
     }
 
     async fn connect(self: Arc<Self>) -> Result<Arc<Connection>, Fault> {
+        self.recall();
         let mut current = self.connection.lock().await;
         if let Some(open) = current.as_ref().filter(|connection| connection.is_open()) {
             return Ok(Arc::clone(open));

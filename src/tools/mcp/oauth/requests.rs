@@ -74,7 +74,11 @@ impl Requests {
             let mut whole = http::Response::new(Vec::new());
             (*whole.status_mut(), *whole.headers_mut()) =
                 (answer.status(), answer.headers().clone());
-            *whole.body_mut() = web::body(answer).await?;
+            // rmcp probes the server's own address, where a stream of events may never end.
+            let kind = whole.headers().get(http::header::CONTENT_TYPE);
+            if !kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream")) {
+                *whole.body_mut() = web::body(answer).await?;
+            }
             Ok(whole)
         };
         let answer = timeout(REQUEST_TIME, exchange).await;

@@ -19,7 +19,7 @@ use axum::{Json, Router};
 use serde_json::{Value, json};
 
 use super::{ALLOW_ALL, Bench, Call, Site, assert_has, is_alive, question, shell};
-use crate::support::{Project, Running, wait_until};
+use crate::support::{Model, Project, Reply, Running, wait_until};
 
 /// The script of an official server, or `None` if the test has to be skipped.
 fn official(name: &str) -> Option<String> {
@@ -150,6 +150,11 @@ fn a_step_calls_a_server_over_http_of_either_kind_whatever_its_type_says() {
         for named in ["streamableHttp", "sse"] {
             let bench = with_server(&json!({"type": named, "url": url}), ALLOW_ALL);
             assert_eq!(bench.run([echo("hi")]), ["Echo: hi"], "{kind} as {named}");
+            bench
+                .project
+                .run(&["mcp", "login", "it"])
+                .exits(1)
+                .stderr_has("does not ask for a login");
         }
     }
 }
@@ -181,6 +186,23 @@ fn structured_content_is_sent_unless_the_text_says_the_same() {
     let [once] =
         everything.run([("mcp__it__get-structured-content", json!({"location": "Chicago"}))]);
     assert_eq!(once.matches("temperature").count(), 1, "{once}");
+}
+
+#[test]
+fn a_servers_instructions_and_its_image_reach_the_model() {
+    let Some(script) = official("everything") else { return };
+    let model = Model::start(|request| match request.tool_results()[..] {
+        [] => Reply::tool("mcp__it__get-tiny-image", &json!({})),
+        _ => Reply::text("a logo"),
+    });
+    let model = model.capable();
+    let project = Project::new(&model);
+    let server = json!({"command": "node", "args": [script]});
+    servers(project.config(&format!("mcp: {{servers: {{it: {server}}}}}\n{ALLOW_ALL}")));
+    project.run(&["run", "Show me the image"]).success().stdout_has("a logo");
+    let requests = model.requests();
+    assert_has(&requests[0].text(), "Everything Server");
+    assert_has(&requests[1].body.to_string(), "data:image/png;base64,iVBOR");
 }
 
 #[test]
