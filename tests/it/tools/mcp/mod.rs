@@ -19,7 +19,8 @@ use axum::{Json, Router};
 use serde_json::{Value, json};
 
 use super::{ALLOW_ALL, Bench, Call, Site, assert_has, is_alive, question, shell};
-use crate::support::{Model, Project, Reply, Running, wait_until};
+use crate::support::routing::{self, Route};
+use crate::support::{Project, Reply, Running, wait_until};
 
 /// The script of an official server, or `None` if the test has to be skipped.
 fn official(name: &str) -> Option<String> {
@@ -191,18 +192,21 @@ fn structured_content_is_sent_unless_the_text_says_the_same() {
 #[test]
 fn a_servers_instructions_and_its_image_reach_the_model() {
     let Some(script) = official("everything") else { return };
-    let model = Model::start(|request| match request.tool_results()[..] {
-        [] => Reply::tool("mcp__it__get-tiny-image", &json!({})),
-        _ => Reply::text("a logo"),
-    });
+    let model = routing::model(
+        |_| Route::direct(),
+        |request| match request.tool_results()[..] {
+            [] => Reply::tool("mcp__it__get-tiny-image", &json!({})),
+            _ => Reply::text("a logo"),
+        },
+    );
     let model = model.capable();
     let project = Project::new(&model);
     let server = json!({"command": "node", "args": [script]});
     servers(project.config(&format!("mcp: {{servers: {{it: {server}}}}}\n{ALLOW_ALL}")));
     project.run(&["run", "Show me the image"]).success().stdout_has("a logo");
-    let requests = model.requests();
-    assert_has(&requests[0].text(), "Everything Server");
-    assert_has(&requests[1].body.to_string(), "data:image/png;base64,iVBOR");
+    let last = model.requests().pop().unwrap();
+    assert_has(&last.text(), "Everything Server");
+    assert_has(&last.body.to_string(), "data:image/png;base64,iVBOR");
 }
 
 #[test]
