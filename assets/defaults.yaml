@@ -10,6 +10,7 @@ chat:
 plan:
   max_steps: 12
   max_parallel_steps: 8
+  trial_over: 20
   step_max_turns: null
   review: false
 plan_resume:

@@ -61,7 +61,7 @@ impl History {
 
     pub fn deliver(&mut self, id: &str) {
         let (text, usage) = (self.plan(id).answer(), self.plan(id).progress().usage);
-        let meta = Meta { plan_id: id.parse().ok(), from: None };
+        let meta = Meta { plan_id: id.parse().ok(), from: None, shown: None };
         self.on_plan(id, Kind::AgentMessage { text, meta, interim: false });
         self.on_plan(id, Kind::PlanCompleted { usage });
     }

@@ -117,12 +117,13 @@ impl Host for ProjectHost {
     fn read_plan(&self, path: &str) -> Result<PlanSpec, Refusal> {
         // Completion offers files outside the starting folder by their paths from the root.
         let (here, root) = (self.typed_path(path), self.context().config.project.root().join(path));
-        plans::read_file(if root.exists() && !here.exists() { &root } else { &here })
-            .map_err(refusal)
+        let file = if root.exists() && !here.exists() { root } else { here };
+        let file = plans::file::find(&self.context().config, file, Path::new(path));
+        file.and_then(|file| plans::file::read_file(&file)).map_err(refusal)
     }
 
     fn save_plan(&self, path: &str, spec: &PlanSpec) -> Result<(), Refusal> {
-        plans::write_file(&self.typed_path(path), spec).map_err(refusal)
+        plans::file::write_file(&self.typed_path(path), spec).map_err(refusal)
     }
 
     fn create_file(&self, path: &str, content: &str) -> Result<(), Refusal> {

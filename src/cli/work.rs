@@ -15,7 +15,8 @@ use crate::client::{self, Connection, Pacing};
 use crate::config::Config;
 use crate::engine::{Context, Engine, Parting, Pools, StartError};
 use crate::link::{Farewell, Role};
-use crate::protocol::{ChainId, Command, Launch, Mode, text};
+use crate::plan::params;
+use crate::protocol::{ChainId, Command, Launch, Mode, Params, text};
 use crate::store::{self, Layout};
 
 const GOES_ON: &str = "the work goes on in the reyn that runs this project";
@@ -123,7 +124,10 @@ async fn give(
 async fn prepare(context: Arc<Context>, command: &Command) -> Result<Arc<Context>, Failure> {
     let stored = || Stored::open(&context.config.project);
     match command {
-        Command::Resume { plan } | Command::Pause { plan } | Command::Tell { plan, .. } => {
+        Command::Resume { plan }
+        | Command::Pause { plan }
+        | Command::Tell { plan, .. }
+        | Command::Revise { plan, .. } => {
             drop(stored()?.plan(plan)?);
         }
         Command::Rerun { plan, steps, .. } => drop(stored()?.plan(plan)?.find_steps(steps)?),
@@ -133,9 +137,12 @@ async fn prepare(context: Arc<Context>, command: &Command) -> Result<Arc<Context
                 context.skill(&to.agent, name)?;
             }
         }
-        Command::RunPlan { to, spec } => {
-            context.check_model()?;
-            context.check_steps(&to.agent, &spec.steps).await?;
+        Command::RunPlan { to, spec, params: typed } => {
+            let given = params::read(spec, typed, &Params::new())?;
+            if spec.needs_model() {
+                context.check_model()?;
+            }
+            context.check_plan(&to.agent, spec, &given).await?;
         }
         _ => {}
     }

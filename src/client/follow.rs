@@ -150,7 +150,7 @@ impl<'a> Follower<'a> {
             | Kind::PlanFailed { .. }
             | Kind::PlanAborted { .. } => (is_top, false),
             Kind::PlanCompleted { .. } => (false, is_top),
-            Kind::PlanResumed { .. } | Kind::PlanStepsCleared { .. }
+            Kind::PlanResumed { .. } | Kind::PlanStepsCleared { .. } | Kind::PlanRevised { .. }
                 if self.is_for_one_plan && is_top =>
             {
                 (self.has_failed, self.has_ended) = (false, false);
@@ -212,11 +212,10 @@ fn restore(event: &mut Event, state: &State, archive: &Archive, stored: &mut Opt
             *text = whole.unwrap_or_else(|| text.clone());
         }
         Kind::PlanStepCompleted { output, .. } => {
-            let step = plan.zip(subject.step_id.as_ref()).and_then(|(plan, step)| {
-                Some(&plan.steps()[plan.graph().position(step.as_ref())?])
-            });
-            let attempt =
-                step.and_then(|step| step.unit.attempts().find(|own| own.output_seq == seq));
+            let unit = plan.zip(subject.step_id.as_ref());
+            let unit = unit
+                .and_then(|(plan, step)| Some(plan.unit(plan.place(step, subject.item.as_ref())?)));
+            let attempt = unit.and_then(|unit| unit.attempts().find(|own| own.output_seq == seq));
             *output = attempt.and_then(|own| own.output.clone()).unwrap_or_else(|| output.clone());
         }
         _ => {}

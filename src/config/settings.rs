@@ -107,6 +107,7 @@ pub struct PlanSettings {
     pub max_steps: usize,
     pub max_parallel_steps: usize,
     step_max_turns: Option<usize>,
+    pub trial_over: usize,
     pub review: bool,
 }
 

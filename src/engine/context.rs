@@ -14,10 +14,10 @@ use crate::agents::Roster;
 use crate::config::Config;
 use crate::llm::{self, LlmError, Models, Request, Sink, ToolSpec};
 use crate::memory::Memory;
-use crate::plan::{self, Known};
+use crate::plan::{self, Known, expression, keys, params};
 use crate::protocol::{
-    AgentName, ChainId, ModelReply, PlanHeader, PlanId, Purpose, Refusal, StepSpec, Text, Tier,
-    text,
+    AgentName, ChainId, ModelReply, Params, PlanHeader, PlanId, PlanSpec, Purpose, Refusal,
+    StepSpec, Text, Tier, text,
 };
 use crate::skills::{Catalogue, Skill, Skills};
 use crate::store::Archive;
@@ -194,7 +194,20 @@ impl Context {
         roster.reachable(agent).into_iter().map(|profile| profile.name.clone()).collect()
     }
 
-    /// Refuses steps that name a tool, skill, agent or model that `agent` does not have.
+    /// Refuses a plan for any mistake that can be known before it starts.
+    pub async fn check_plan(
+        self: &Arc<Self>,
+        agent: &AgentName,
+        spec: &PlanSpec,
+        given: &Params,
+    ) -> Result<(), Refusal> {
+        keys::check(spec)?;
+        let goal = expression::goal(spec, &params::with_defaults(spec, given));
+        goal.map_err(|fault| Refusal(format!("goal: {fault}")))?;
+        self.check_steps(agent, &spec.steps).await
+    }
+
+    /// Refuses steps that name a tool, runner, skill, agent or model that `agent` does not have.
     pub async fn check_steps(
         self: &Arc<Self>,
         agent: &AgentName,
@@ -229,6 +242,7 @@ impl Context {
     fn known_tools(&self) -> Known {
         Known {
             tools: self.all_tools(Tier::Small).map(|tool| tool.name).collect(),
+            runners: self.config.settings.runners.keys().map(|name| name.as_str().into()).collect(),
             ..Known::default()
         }
     }

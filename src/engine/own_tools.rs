@@ -3,6 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use crate::llm::ToolSpec;
+use crate::plan;
 use crate::protocol::Tier;
 pub use crate::tape::GIVE_UP;
 
@@ -91,6 +92,18 @@ pub fn find_tools() -> ToolSpec {
     )
 }
 
+/// As in a plan file, less what some providers refuse in a tool's schema.
+fn keys_of_plans() -> Value {
+    let mut schema: Value = serde_json::from_str(plan::SCHEMA).unwrap_or_default();
+    let step = &mut schema["properties"]["steps"]["items"];
+    step.as_object_mut().into_iter().for_each(|step| drop(step.remove("additionalProperties")));
+    let keys = step["properties"].as_object_mut().into_iter().flat_map(Map::values_mut);
+    for key in keys.filter_map(Value::as_object_mut) {
+        key.retain(|word, _| !matches!(word.as_str(), "pattern" | "minimum" | "exclusiveMinimum"));
+    }
+    schema["properties"].take()
+}
+
 /// Those with which a capable model routes a message. A plan has at most `steps` steps.
 pub fn for_routing(steps: usize) -> [ToolSpec; 5] {
     let about_skill = "Start one of the listed skills: a prepared way of doing one kind of job. Your \
@@ -100,7 +113,7 @@ pub fn for_routing(steps: usize) -> [ToolSpec; 5] {
         names any that failed.";
     let about_status = "See how plans stand. With no arguments: the unfinished and the latest ones. \
         With plan_id: its steps, failures, questions, cost and answer. With step_id too: that \
-        step's last calls, its error and its whole result.";
+        step's last calls, its error and its whole result. With item: those of one of its items.";
     let about_control = "Act on a plan, when the operator wants that. pause: start nothing more. \
         resume: go on, with failed steps continuing from their recorded calls. retry: do step_id \
         again from the start, and all that depends on it. tell: give text to step_id, or without \
@@ -108,18 +121,8 @@ pub fn for_routing(steps: usize) -> [ToolSpec; 5] {
         is reopened, so prefer this to retry when there is a hint to give. discard: delete the \
         plan, or drop step_id; the operator is asked first. Only the operator can answer a plan's \
         questions, in their inbox.";
-    let step = object([
-        ("id", string("Short, such as read_docs: letters, digits, _ and -")),
-        ("description", string("All that its model needs to be told")),
-        ("depends_on?", strings("The ids of the steps whose results or effects it needs")),
-        (
-            "tools?",
-            strings("Any of your file, shell, web and MCP tools, and ask_user and run_skill"),
-        ),
-        ("skill?", string("A listed skill that does this step")),
-        ("agent?", string("A listed agent that does this step")),
-        ("model?", string("light, standard or strong. Leave it out for the default")),
-    ]);
+    let keys = keys_of_plans();
+    let step = &keys["steps"]["items"];
     let actions = ["pause", "resume", "retry", "tell", "discard"];
     [
         spec(
@@ -145,9 +148,10 @@ pub fn for_routing(steps: usize) -> [ToolSpec; 5] {
             PLAN,
             ABOUT_PLAN,
             [
+                ("goal", keys["goal"].clone()),
                 (
-                    "goal",
-                    string("What the whole plan achieves, in one line. It is the plan's title"),
+                    "params?",
+                    json!({"type": "object", "description": "Named inputs, each as {default: VALUE}, for a plan that is to be saved and run again"}),
                 ),
                 (
                     "steps",
@@ -155,11 +159,17 @@ pub fn for_routing(steps: usize) -> [ToolSpec; 5] {
                 ),
                 (
                     "replaces?",
-                    string("The id of a plan that this one revises. Give all the steps again"),
+                    string(
+                        "The id of a plan to change in place, running or not. Give all its steps again: those with the same id and keys keep their results",
+                    ),
                 ),
             ],
         ),
-        spec(PLAN_STATUS, about_status, [("plan_id?", string("")), ("step_id?", string(""))]),
+        spec(
+            PLAN_STATUS,
+            about_status,
+            [("plan_id?", string("")), ("step_id?", string("")), ("item?", string(""))],
+        ),
         spec(
             CONTROL_PLAN,
             about_control,
@@ -167,6 +177,7 @@ pub fn for_routing(steps: usize) -> [ToolSpec; 5] {
                 ("plan_id", string("")),
                 ("action", json!({"type": "string", "enum": actions})),
                 ("step_id?", string("")),
+                ("items?", strings("Narrows retry, tell or discard to these items of the step")),
                 ("text?", string("For tell: the hint, as the step's model should read it")),
             ],
         ),

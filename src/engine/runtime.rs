@@ -294,8 +294,11 @@ impl Runtime {
 /// name any process, so only this user's own counts.
 fn end_orphans(state: &State, project: &Project, user: &User) {
     let steps = state.plans.values().flat_map(|plan| {
-        let running = plan.steps().iter().filter(|step| step.unit.state == StepState::Running);
-        running.map(|step| (&plan.header.root, &step.unit.current.tape))
+        let running = plan
+            .in_flight()
+            .map(|at| plan.unit(at))
+            .filter(|unit| unit.state == StepState::Running);
+        running.map(|unit| (&plan.header.root, &unit.current.tape))
     });
     let turns = state.turns.values().map(|turn| (&turn.root, &turn.tape));
     for (root, tape) in steps.chain(turns) {

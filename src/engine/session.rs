@@ -112,7 +112,7 @@ impl Session {
                 Ok(Receipt { servers: own.tools.mcp_status(), ..Receipt::default() })
             }
             Command::PrepareModel => self.prepare_model().await,
-            Command::ShowPrompt { plan, step } => self.prompt(&plan, &step).await,
+            Command::ShowPrompt { plan, step, item } => self.prompt(&plan, &step, item).await,
             command => {
                 let order = self.admission.admit(command).await;
                 return self.admission.submit(self.client, number, order);
@@ -128,9 +128,15 @@ impl Session {
         prepared.map(|()| Receipt::default()).map_err(|error| Refusal(error.to_string()))
     }
 
-    async fn prompt(&self, plan: &str, step: &str) -> Result<Receipt, Refusal> {
+    async fn prompt(
+        &self,
+        plan: &str,
+        step: &str,
+        item: Option<String>,
+    ) -> Result<Receipt, Refusal> {
         let plan = self.admission.find(plan).await?.plan()?;
-        let (at, root) = (plan.find_step(step)?, plan.header.root.clone());
+        let (at, root) =
+            (plan.find_places(Some(step), item.as_slice())?[0], plan.header.root.clone());
         let awake = self.admission.engine.peek(move |own| own.context(&root).cloned()).await;
         let context = awake.unwrap_or_else(|| self.admission.own.clone());
         let note = step_prompt(context, &plan, at).await;

@@ -49,6 +49,11 @@ impl Work {
                 self.plans.extend((!header.awaited).then(|| header.id.clone()));
                 true
             }
+            (Kind::PlanRevised { by, .. }, Some(id)) if is_own(by) => {
+                self.chains.extend(event.subject.chain_id.clone());
+                self.plans.insert(id.clone());
+                true
+            }
             (Kind::PlanResumed { parent: Some(_), .. }, Some(id)) => {
                 self.plans.remove(id);
                 is_own(&event.subject.chain_id)

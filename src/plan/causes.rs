@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
-use super::{Outcome, Plan, StepState};
+use super::{Items, Outcome, Place, Plan, StepState};
 use crate::protocol::Text;
 use crate::protocol::text::{counted, one_line};
 
@@ -81,21 +81,34 @@ fn is_particular(word: &str, names: &HashSet<&str>) -> bool {
 }
 
 impl Plan {
-    /// The position and error of each failed step.
-    pub fn failures(&self) -> impl Iterator<Item = (usize, &Text)> {
-        let steps = self.steps().iter().enumerate();
-        let failed = steps.filter(|(_, step)| step.unit.state == StepState::Failed);
-        failed.filter_map(|(at, step)| Some((at, step.unit.current.error.as_ref()?)))
+    /// The error of each failed step or item. A step that failed for its items is not among them.
+    pub fn failures(&self) -> impl Iterator<Item = (Place, &Text)> {
+        let places = self.steps().iter().enumerate().flat_map(|(step, own)| {
+            let is_given_up = own.unit.state == StepState::Discarded;
+            let failed = own
+                .listed()
+                .filter(|_| !is_given_up)
+                .map(Items::failed)
+                .filter(|all| !all.is_empty());
+            let items = failed.into_iter().flatten().map(|&at| Some(at));
+            items.chain(failed.is_none().then_some(None)).map(move |item| Place { step, item })
+        });
+        places.filter_map(|place| Some((place, self.unit(place).error()?)))
     }
 
-    /// Each with the positions of its steps.
-    pub fn causes(&self) -> Vec<Cause<usize>> {
-        causes(self.failures().map(|(at, error)| (at, self.steps()[at].id.as_ref(), error)))
+    /// What an error of this step or item may call it.
+    pub fn own_name(&self, place: Place) -> &str {
+        let item = self.item(place).map(|item| item.json().trim_matches('"'));
+        item.unwrap_or(self.steps()[place.step].id.as_ref())
+    }
+
+    pub fn causes(&self) -> Vec<Cause<Place>> {
+        causes(self.failures().map(|(place, error)| (place, self.own_name(place), error)))
     }
 
     /// `a, b and 7 more`, naming at most `most`.
-    pub fn names(&self, steps: &[usize], most: usize) -> String {
-        let named = steps.iter().take(most).map(|&at| self.steps()[at].id.as_ref());
+    pub fn names(&self, steps: &[Place], most: usize) -> String {
+        let named = steps.iter().take(most).map(|&place| self.name(place));
         let named = named.collect::<Vec<_>>().join(", ");
         match steps.len().saturating_sub(most) {
             0 => named,
@@ -117,6 +130,16 @@ impl Plan {
             1 => format!("{steps}: {error}"),
             all => format!("{}, chiefly {steps}: {error}", counted(all, "cause")),
         })
+    }
+}
+
+/// `3 steps`, or `3 items`.
+pub fn tally(places: &[Place]) -> String {
+    let items = places.iter().filter(|place| place.item.is_some()).count();
+    match (places.len() - items, items) {
+        (steps, 0) => counted(steps, "step"),
+        (0, items) => counted(items, "item"),
+        (steps, items) => format!("{} and {}", counted(steps, "step"), counted(items, "item")),
     }
 }
 

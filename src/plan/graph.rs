@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::protocol::{AgentName, PlanSpec, StepId, StepSpec, limits, text};
+use crate::protocol::{AgentName, PlanSpec, StepId, StepSpec, Text, limits, text};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
@@ -62,6 +62,10 @@ impl Graph {
                 Err(InvalidPlan(format!("the steps depend on each other in a cycle: {path}")))
             }
         }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.dependencies.len()
     }
 
     pub fn position(&self, id: &str) -> Option<usize> {
@@ -125,11 +129,12 @@ impl Graph {
 }
 
 fn check_step(step: &StepSpec) -> Result<(), InvalidPlan> {
-    let ways = [!step.tools.is_empty(), step.skill.is_some(), step.agent.is_some()];
-    let fault = if step.description.trim().is_empty() {
-        "has an empty description"
+    let ways =
+        [!step.tools.is_empty(), step.skill.is_some(), step.agent.is_some(), step.run.is_some()];
+    let fault = if step.description.trim().is_empty() && step.run.is_none() {
+        "has an empty description; give it one, or a command to run"
     } else if ways.into_iter().filter(|&named| named).count() > 1 {
-        "names more than one of tools, skill and agent; keep one"
+        "names more than one of tools, skill and agent, or one of them and run; keep one"
     } else {
         return Ok(());
     };
@@ -142,6 +147,7 @@ pub struct Known {
     pub tools: Vec<String>,
     pub skills: Vec<String>,
     pub agents: Vec<AgentName>,
+    pub runners: Vec<Text>,
 }
 
 /// Refuses a step that names a tool, skill or agent that is not there for it.
@@ -164,6 +170,7 @@ pub fn check_names(step: &StepSpec, known: &Known) -> Result<(), InvalidPlan> {
     }
     check_step(step)?;
     check(step, "tool", &step.tools, &known.tools)?;
+    check(step, "runner", step.runner.as_slice(), &known.runners)?;
     check(step, "skill", step.skill.as_slice(), &known.skills)?;
     check(step, "agent", step.agent.as_slice(), &known.agents)
 }

@@ -1,15 +1,34 @@
 //! A plan's graph and its state machine. Nothing here touches tokio, a file or the clock.
 
+mod answer;
 mod causes;
+mod events;
+pub mod expression;
 mod graph;
+mod items;
+pub mod keys;
+mod lanes;
 mod machine;
+pub mod output;
+pub mod params;
 mod preview;
+mod queue;
+mod revision;
 mod step;
 #[cfg(test)]
 mod tests;
 mod timing;
+mod trial;
 
-pub use causes::{Cause, causes};
+pub use causes::{Cause, causes, tally};
 pub use graph::{Graph, InvalidPlan, Known, check_names};
-pub use machine::{Outcome, Plan, Progress};
-pub use step::{Attempt, Step, StepState};
+pub use items::{Items, Listed};
+pub use lanes::Lanes;
+pub use machine::{Outcome, Place, Plan, Progress};
+pub use preview::Preview;
+pub use queue::Lane;
+pub use revision::{Comparison, essence};
+pub use step::{Attempt, Step, StepState, Unit};
+
+/// The JSON Schema of plan files.
+pub const SCHEMA: &str = include_str!("../../assets/plan.schema.json");

@@ -1,8 +1,15 @@
 //! What a re-run would do, worked out before the operator commits to it.
 
-use super::{Plan, StepState};
-use crate::protocol::{Scope, Usage};
+use std::collections::HashSet;
+
+use serde_json::json;
+
+use super::output::Schema;
+use super::{Place, Plan, StepState};
+use crate::protocol::{Narrowed, Refusal, Scope, StepId, Text, Usage};
 use crate::tape::Entry;
+
+const ITEMS_EFFECTS: usize = 50;
 
 /// Steps are given by position.
 #[derive(Debug, Clone, PartialEq)]
@@ -28,28 +35,93 @@ impl Plan {
         }
     }
 
-    pub fn preview(&self, steps: &[usize], scope: Scope) -> Preview {
+    /// The steps that a re-run names, of which there is at least one, and any items of it.
+    pub fn find_rerun(
+        &self,
+        steps: &[String],
+        items: &[String],
+    ) -> Result<(Vec<usize>, Vec<Place>), Refusal> {
+        match (steps, items) {
+            ([], []) => Err(Refusal("name a step".into())),
+            (_, []) => Ok((self.find_steps(steps)?, Vec::new())),
+            ([] | [_], _) => {
+                let places = self.find_places(steps.first().map(String::as_str), items)?;
+                Ok((vec![places[0].step], places))
+            }
+            _ => Err(Refusal("--item goes with one step".into())),
+        }
+    }
+
+    /// What the event of a re-run says. Steps with items that only depend on the `named` ones keep
+    /// the items that they list again.
+    pub fn clearing(
+        &self,
+        named: &[usize],
+        items: &[Place],
+        scope: Scope,
+    ) -> (Vec<StepId>, Narrowed) {
+        let cleared = self.cleared_by(named, scope);
+        let relists =
+            |at: &usize| scope == Scope::Only && self.items(*at).is_some() && !named.contains(at);
+        let relisted: Vec<_> = cleared.iter().copied().filter(relists).collect();
+        let items = items.iter().filter_map(|&place| self.item(place).cloned()).collect();
+        (self.ids(&cleared), Narrowed { items, relisted: self.ids(&relisted) })
+    }
+
+    /// The operator's own `output` for a step or its item, if it fits the step's schema.
+    pub fn fitting(&self, step: usize, of_item: bool, output: Text) -> Result<Text, Refusal> {
+        let spec = self.step_spec(step);
+        let schema = match spec.schema.as_deref() {
+            _ if spec.for_each.is_some() && !of_item => &json!({"type": "array"}),
+            Some(schema) => schema,
+            None => return Ok(output),
+        };
+        let read = Schema::new(schema).and_then(|schema| schema.read(&output));
+        read.map_err(|fault| {
+            Refusal(format!("that does not fit the output of {}: {fault}", spec.id))
+        })
+    }
+
+    /// `items` narrow it, where they are those of the one step that is named.
+    pub fn preview(&self, steps: &[usize], items: &[Place], scope: Scope) -> Preview {
         let cleared = self.cleared_by(steps, scope);
-        let attempts = || cleared.iter().map(|&at| (at, &self.steps()[at].unit.current));
+        let is_narrowed = |step: usize| items.first().is_some_and(|place| place.step == step);
+        let whole = cleared.iter().copied().filter(|&step| !is_narrowed(step));
+        let attempts = || {
+            whole
+                .clone()
+                .map(Place::from)
+                .chain(items.iter().copied())
+                .map(|place| &self.unit(place).current)
+        };
         let kept = (0..self.steps().len()).filter(|at| {
             self.steps()[*at].unit.state == StepState::Completed
                 && cleared.binary_search(at).is_err()
         });
-        let side_effects = attempts().flat_map(|(at, attempt)| {
-            attempt.tape.entries().iter().filter_map(move |entry| match entry {
+        let units = whole.clone().flat_map(|step| {
+            let items = (0..self.items(step).map_or(0, |items| items.list.len())).map(Some);
+            [None].into_iter().chain(items).map(move |item| Place { step, item })
+        });
+        let effects = units.chain(items.iter().copied()).flat_map(|place| {
+            self.unit(place).current.tape.entries().iter().filter_map(move |entry| match entry {
                 Entry::Intent { tool, action, side_effects: true, .. } => {
-                    Some((at, format!("{tool} {action}")))
+                    Some((place, format!("{tool} {action}")))
                 }
-                Entry::Child { child, .. } => Some((at, format!("whatever {child} did"))),
+                Entry::Child { child, .. } => Some((place, format!("whatever {child} did"))),
                 _ => None,
             })
         });
+        // Items mostly do the same as each other.
+        let mut seen = HashSet::new();
+        let effects = effects.filter(|(place, effect)| {
+            place.item.is_none() || (seen.len() < ITEMS_EFFECTS && seen.insert(effect.clone()))
+        });
         Preview {
             kept: kept.collect(),
-            side_effects: side_effects.collect(),
-            usage: attempts().map(|(_, attempt)| attempt.usage).sum(),
-            duration_ms: attempts().map(|(_, attempt)| attempt.duration_ms).sum(),
-            cleared,
+            side_effects: effects.map(|(place, effect)| (place.step, effect)).collect(),
+            usage: attempts().map(|attempt| attempt.usage).sum(),
+            duration_ms: attempts().map(|attempt| attempt.duration_ms).sum(),
+            cleared: cleared.clone(),
         }
     }
 }

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::Items;
 use crate::protocol::{Event, Kind, Seq, StepEdit, StepId, Text, Usage};
 use crate::tape::{Entry, Tape};
 
@@ -18,25 +19,42 @@ pub enum StepState {
     Waiting,
     /// Waits for a skill or a peer agent.
     Delegated,
+    /// Its items are at work.
+    Spread,
     Completed,
     Failed,
+    /// It has failed, and may.
+    Tolerated,
+    Skipped,
     Discarded,
 }
+
+/// How many units there are in each state.
+pub(super) type Counts = [usize; StepState::Discarded as usize + 1];
 
 impl StepState {
     /// Whether dependents may start.
     pub fn is_settled(self) -> bool {
-        matches!(self, Self::Completed | Self::Discarded)
+        matches!(self, Self::Completed | Self::Tolerated | Self::Skipped | Self::Discarded)
+    }
+
+    pub fn has_ended(self) -> bool {
+        self.is_settled() || self == Self::Failed
+    }
+
+    pub fn is_in_flight(self) -> bool {
+        matches!(self, Self::Running | Self::Waiting | Self::Delegated)
     }
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Pending => "pending",
-            Self::Running => "running",
+            Self::Running | Self::Spread => "running",
             Self::Waiting => "waiting",
             Self::Delegated => "delegated",
             Self::Completed => "completed",
-            Self::Failed => "failed",
+            Self::Failed | Self::Tolerated => "failed",
+            Self::Skipped => "skipped",
             Self::Discarded => "discarded",
         }
     }
@@ -48,7 +66,22 @@ pub struct Step {
     /// The operator's changes, on top of the decomposition.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub edits: Vec<StepEdit>,
+    /// With `for_each`, its job is to make the list.
     pub unit: Unit,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub items: Option<Box<Items>>,
+    /// The fingerprint of the approval that its commands have had.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approved: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) held: Option<Box<Held>>,
+}
+
+/// A step behind a revised one. It waits, and takes `state` again if its inputs come out equal.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Held {
+    pub inputs: String,
+    pub state: StepState,
 }
 
 /// What is run, retried and paid for as one.
@@ -58,7 +91,7 @@ pub struct Unit {
     /// Its result was kept through a resume or re-run.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub replayed: bool,
-    /// A skill or peer is at work for it, so its clock runs while it is delegated.
+    /// A skill, a peer or an item is at work for it, so its clock runs without a worker.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) delegate_works: bool,
     pub current: Attempt,
@@ -98,26 +131,55 @@ impl Attempt {
 }
 
 impl Step {
-    pub(super) fn new(id: StepId) -> Self {
-        let unit = Unit {
-            state: StepState::Pending,
-            replayed: false,
-            delegate_works: false,
-            current: Attempt::numbered(1),
-            earlier: Vec::new(),
-        };
-        Self { id, edits: Vec::new(), unit }
+    pub(super) fn new(id: StepId, attempt: u32) -> Self {
+        let unit = Unit { current: Attempt::numbered(attempt), ..Unit::default() };
+        Self { id, edits: Vec::new(), unit, items: None, approved: None, held: None }
     }
 
     pub fn output(&self) -> Option<&Text> {
-        self.unit.current.output.as_ref()
+        self.unit.output()
+    }
+
+    /// Its items, unless it is about to make its list again.
+    pub fn listed(&self) -> Option<&Items> {
+        self.items.as_deref().filter(|items| items.attempt == self.unit.current.number)
+    }
+}
+
+impl Default for Unit {
+    fn default() -> Self {
+        let (state, current) = (StepState::Pending, Attempt::numbered(1));
+        Self { state, replayed: false, delegate_works: false, current, earlier: Vec::new() }
     }
 }
 
 impl Unit {
+    pub fn output(&self) -> Option<&Text> {
+        let has_one = matches!(self.state, StepState::Completed | StepState::Tolerated);
+        self.current.output.as_ref().filter(|_| has_one)
+    }
+
+    /// Why it has failed, if it has.
+    pub fn error(&self) -> Option<&Text> {
+        let has_failed = matches!(self.state, StepState::Failed | StepState::Tolerated);
+        self.current.error.as_ref().filter(|_| has_failed)
+    }
+
+    pub(super) fn without_worker(&self) -> StepState {
+        if self.current.tape.awaited().next().is_some() {
+            StepState::Delegated
+        } else {
+            StepState::Pending
+        }
+    }
+
     /// Oldest first, ending with the current one.
     pub fn attempts(&self) -> impl DoubleEndedIterator<Item = &Attempt> {
         self.earlier.iter().chain([&self.current])
+    }
+
+    pub fn attempts_mut(&mut self) -> impl Iterator<Item = &mut Attempt> {
+        self.earlier.iter_mut().chain([&mut self.current])
     }
 
     /// Over all attempts.
@@ -127,7 +189,8 @@ impl Unit {
 
     pub fn clock_runs(&self) -> bool {
         self.state == StepState::Running
-            || (self.state == StepState::Delegated && self.delegate_works)
+            || (matches!(self.state, StepState::Delegated | StepState::Spread)
+                && self.delegate_works)
     }
 
     /// The current attempt's running time.
@@ -139,9 +202,7 @@ impl Unit {
 
     /// Begun and not ended, whether or not a process runs it now.
     pub fn is_active(&self) -> bool {
-        self.current.started.is_some()
-            && !self.state.is_settled()
-            && self.state != StepState::Failed
+        self.current.started.is_some() && !self.state.has_ended()
     }
 
     pub(super) fn touch(&mut self, now: Timestamp) {
@@ -176,12 +237,20 @@ impl Unit {
 
     /// The new attempt starts with the calls of the one before, and ends in that one's output.
     pub(super) fn take_up_last_attempt(&mut self) {
-        let Some(Attempt { tape, output, .. }) = self.earlier.last() else { return };
+        let Some(Attempt { tape, output, error, .. }) = self.earlier.last() else { return };
         let mut tape = tape.clone();
-        let is_own_output = tape.last_words().map(|words| &*words) == output.as_ref();
-        if let Some(output) = output.as_ref().filter(|_| !is_own_output) {
-            let text = format!("I have replaced this step's result with:\n{output}").into();
-            tape.push(Entry::Said { text });
+        let is_own = |output: &str| {
+            tape.entries().iter().any(
+                |entry| matches!(entry, Entry::Reply { reply, .. } if reply.text.contains(output)),
+            )
+        };
+        match (error, output) {
+            (Some(_), _) => tape.push(Entry::Revived),
+            (None, Some(output)) if !is_own(output) => {
+                let text = format!("I have replaced this step's result with:\n{output}").into();
+                tape.push(Entry::Said { text });
+            }
+            _ => {}
         }
         self.current.tape = tape;
     }

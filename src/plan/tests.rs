@@ -35,6 +35,7 @@ impl Trial {
             ID,
             PlanSpec {
                 goal: "goal".into(),
+                params: [].into(),
                 steps: dependencies.iter().enumerate().map(step).collect(),
             },
         );
@@ -95,7 +96,13 @@ impl Trial {
         self.history.on_step(
             ID,
             from,
-            Kind::PlanStepsCleared { told: None, steps, edit: None, output: None },
+            Kind::PlanStepsCleared {
+                told: None,
+                narrowed: crate::protocol::Narrowed::default(),
+                steps,
+                edit: None,
+                output: None,
+            },
         );
     }
 

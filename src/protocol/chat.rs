@@ -28,6 +28,10 @@ impl ChatEntry {
         Self { seq, ts, role, text, meta: Meta::default(), conversation_id: None }
     }
 
+    pub fn readable(&self) -> &Text {
+        self.meta.shown.as_ref().unwrap_or(&self.text)
+    }
+
     /// Who wrote it in the chat of `agent`, if it is a message.
     pub fn speaker(&self, agent: &AgentName) -> Option<String> {
         Some(match (self.role, &self.meta.from, &self.meta.plan_id) {
@@ -70,6 +74,9 @@ pub struct Meta {
     /// The peer agent that wrote this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub from: Option<AgentName>,
+    /// A plan's answer as people read it, where that differs from its text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shown: Option<Text>,
 }
 
 impl Event {
@@ -154,7 +161,7 @@ impl Event {
     }
 
     fn plan_line(&self) -> Option<(Role, Text)> {
-        let plan = self.subject.own_plan()?;
+        let plan = self.subject.own_plan().filter(|_| self.subject.item.is_none())?;
         let step = self.subject.step_id.as_ref().map_or("", AsRef::as_ref);
         let (role, line) = match &self.kind {
             Kind::PlanStarted { goal, steps, header } if header.skill.is_none() || *steps > 1 => {
@@ -165,12 +172,34 @@ impl Event {
                 (Role::Status, format!("{step} completed{ending}"))
             }
             Kind::PlanStepFailed { error } => (Role::Error, format!("{step} failed: {error}")),
+            Kind::PlanStepSkipped => (Role::Status, format!("{step} skipped")),
+            Kind::PlanStepListed { count, .. } => {
+                (Role::Status, format!("{step} has {}", text::counted(*count, "item")))
+            }
+            Kind::PlanRevised { steps, removed, .. } => {
+                let (steps, removed) = (text::list(steps), text::list(removed));
+                (Role::Status, format!("revised; new or changed: {steps}; removed: {removed}"))
+            }
+            Kind::PlanStepsCleared { narrowed, told: None, output: None, .. }
+                if !narrowed.items.is_empty() =>
+            {
+                (
+                    Role::Status,
+                    format!(
+                        "running again: {} of {step}",
+                        text::counted(narrowed.items.len(), "item")
+                    ),
+                )
+            }
             Kind::PlanStepDiscarded => (Role::Status, format!("{step} discarded")),
             Kind::PlanStepsCleared { output: Some(_), .. } => {
                 (Role::Status, format!("{step} was given a new output"))
             }
-            Kind::PlanTold { steps, text } => {
+            Kind::PlanTold { steps, text, items } => {
                 let whom = match &steps[..] {
+                    [step] if !items.is_empty() => {
+                        format!("{} of {step}", text::counted(items.len(), "item"))
+                    }
                     [_] | [_, _] | [_, _, _] => text::list(steps),
                     _ => text::counted(steps.len(), "step"),
                 };

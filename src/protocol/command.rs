@@ -1,10 +1,11 @@
-//! What a front end can ask the engine to do. Ids are as typed: a unique prefix is enough.
+//! What a front end can ask the engine to do. Ids and items are as typed: of an id, a unique prefix is
+//! enough.
 
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AgentName, ChainId, ConversationId, PlanSpec, StepEdit, Text};
+use super::{AgentName, Background, ChainId, ConversationId, PlanSpec, StepEdit, Text};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -18,6 +19,16 @@ pub enum Command {
     RunPlan {
         to: Addressee,
         spec: PlanSpec,
+        /// As typed.
+        params: Vec<(String, String)>,
+    },
+    /// Changes a plan in place, and keeps the work that still holds.
+    Revise {
+        plan: String,
+        spec: PlanSpec,
+        params: Vec<(String, String)>,
+        /// The chain of the message that asks for it in words, and those words.
+        by: Option<(ChainId, Background)>,
     },
     /// Stops the conversation's current turn, never a plan.
     StopTurn {
@@ -52,12 +63,14 @@ pub enum Command {
     Rerun {
         plan: String,
         steps: Vec<String>,
+        items: Vec<String>,
         rerun: Rerun,
     },
     /// Adds words to the next model call of one step, or of every unfinished or failed one.
     Tell {
         plan: String,
         step: Option<String>,
+        items: Vec<String>,
         text: Text,
     },
     Pause {
@@ -66,6 +79,7 @@ pub enum Command {
     Discard {
         plan: String,
         step: Option<String>,
+        items: Vec<String>,
     },
     Prune(Prune),
     /// `answer` is a choice with an optional reason, or text; see `Ask::read_answer`.
@@ -84,6 +98,7 @@ pub enum Command {
     ShowPrompt {
         plan: String,
         step: String,
+        item: Option<String>,
     },
 }
 
@@ -99,6 +114,7 @@ impl Command {
                 | Self::Continue { .. }
                 | Self::Resume { .. }
                 | Self::Rerun { .. }
+                | Self::Revise { .. }
                 | Self::Tell { .. }
                 | Self::Answer { .. }
         )

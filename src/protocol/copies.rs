@@ -1,6 +1,8 @@
 //! The forms in which events are copied out of the log.
 
-use super::{Ask, Background, ConversationId, Event, Kind, Purpose, Text, ToolResult, text};
+use super::{
+    Ask, Background, ConversationId, Event, Kind, PlanSpec, Purpose, Text, ToolResult, text,
+};
 
 impl Event {
     /// The form kept in `events.jsonl`. Long text stays whole in the history or the plan's folder.
@@ -15,7 +17,6 @@ impl Event {
         match &mut event.kind {
             Kind::UserMessageReceived { text, .. }
             | Kind::UserMessageJoined { text }
-            | Kind::AgentMessage { text, .. }
             | Kind::HistorySummarised { summary: text, .. }
             | Kind::PlanStepCompleted { output: text, .. }
             | Kind::PlanStepsCleared { output: Some(text), .. }
@@ -34,6 +35,16 @@ impl Event {
                 cut(output);
                 parts.iter_mut().for_each(|part| part.data = Text::default());
                 *shown = None;
+            }
+            Kind::AgentMessage { text, meta, .. } => {
+                cut(text);
+                meta.shown = None;
+            }
+            Kind::PlanStepListed { items, .. } => items.clear(),
+            Kind::PlanRevised { revision, .. } => {
+                revision.spec =
+                    PlanSpec { goal: revision.spec.goal.clone(), ..PlanSpec::default() }.into();
+                revision.background = Background::default();
             }
             Kind::PromptOpened(opened) => opened.opening = None,
             Kind::ModelTold(told) => {

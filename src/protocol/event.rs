@@ -7,9 +7,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AgentName, Answer, Ask, Background, ChainId, ConversationId, Decision, Fullness, Job, Message,
-    Meta, Mode, ModelReply, Opened, PlanHeader, PlanId, ProcessGroup, Purpose, QuestionId, Seq,
-    StepEdit, StepId, Text, Told, ToolResult, Usage, Waiter,
+    AgentName, Answer, Ask, Background, ChainId, ConversationId, Decision, FileVersion, Fullness,
+    Item, Job, Message, Meta, Mode, ModelReply, Opened, PlanHeader, PlanId, ProcessGroup, Purpose,
+    QuestionId, Revision, Seq, StepEdit, StepId, Text, Told, ToolResult, Usage, Waiter,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -32,6 +32,8 @@ pub struct Subject {
     pub plan_id: Option<PlanId>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub step_id: Option<StepId>,
+    #[serde(default, deserialize_with = "Item::present", skip_serializing_if = "Option::is_none")]
+    pub item: Option<Item>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attempt: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -67,12 +69,13 @@ impl Subject {
             return Some(Job::Turn { turn });
         }
         let (plan_id, step_id) = (self.plan_id.clone()?, self.step_id.clone()?);
-        Some(Job::Step { plan_id, step_id, attempt: self.attempt? })
+        Some(Job::Step { plan_id, step_id, item: self.item.clone(), attempt: self.attempt? })
     }
 
     /// `plan abc1 step_2`, `plan abc1` or `agent default`.
     pub fn label(&self) -> String {
-        match (&self.plan_id, &self.step_id) {
+        let item = self.item.as_ref().map(|item| format!("[{item}]")).unwrap_or_default();
+        match (&self.plan_id, self.step_id.as_ref().map(|step| format!("{step}{item}"))) {
             (Some(plan), Some(step)) if self.turn.is_some() => {
                 format!("agent {} for plan {plan} {step}", self.agent)
             }
@@ -148,6 +151,9 @@ pub enum Kind {
         messages: Vec<Message>,
         tokens_before: u64,
         fullness: Fullness,
+        /// The files that the model has seen, since a conversation is read only from here on.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        versions: Vec<FileVersion>,
         /// They only leave out memories, of which one has been changed or forgotten.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         forgets: bool,
@@ -195,6 +201,16 @@ pub enum Kind {
         header: Box<PlanHeader>,
     },
     PlanStepStarted,
+    /// The step's items. Those that it had keep their results, if they were `given` the same.
+    PlanStepListed {
+        items: Vec<Item>,
+        count: usize,
+        given: String,
+        /// How many run before the operator is asked.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        trial: Option<usize>,
+    },
+    PlanStepSkipped,
     /// The step has let go of its worker, and keeps its recorded calls.
     PlanStepSuspended,
     PlanStepCompleted {
@@ -223,11 +239,28 @@ pub enum Kind {
         /// The operator's words. The new attempt starts with the calls of the old one.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         told: Option<Text>,
+        #[serde(flatten)]
+        narrowed: Narrowed,
+    },
+    /// `steps` are new or changed, and run. `held` keep their results if their inputs come out equal.
+    PlanRevised {
+        #[serde(flatten)]
+        revision: Box<Revision>,
+        steps: Vec<StepId>,
+        held: Vec<StepId>,
+        removed: Vec<StepId>,
+        review: bool,
+        /// The chain of the message that asked for it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        by: Option<ChainId>,
     },
     /// The operator's words, for the next model call of each of `steps`. The failed ones go on.
     PlanTold {
         steps: Vec<StepId>,
         text: Text,
+        /// Only these, of the one step.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        items: Vec<Item>,
     },
     PlanPaused,
     /// The process that ran the plan has ended.
@@ -257,4 +290,16 @@ pub enum Kind {
     Notice {
         text: Text,
     },
+}
+
+/// What a re-run leaves of steps that have items.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Narrowed {
+    /// Of the event's own step, only these run again.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub items: Vec<Item>,
+    /// These make their lists again, and keep the items that are still in them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub relisted: Vec<StepId>,
 }

@@ -9,7 +9,7 @@ use fastrand::Rng;
 use ring::digest;
 use serde::{Deserialize, Serialize};
 
-use super::{Refusal, text};
+use super::{Item, Refusal, text};
 
 /// An event's position in the project's log, from 1.
 pub type Seq = u64;
@@ -150,12 +150,16 @@ pub enum Job {
     Step {
         plan_id: PlanId,
         step_id: StepId,
+        #[serde(
+            default,
+            deserialize_with = "Item::present",
+            skip_serializing_if = "Option::is_none"
+        )]
+        item: Option<Item>,
         attempt: u32,
     },
     /// Named by the `seq` of the message that it answers.
-    Turn {
-        turn: Seq,
-    },
+    Turn { turn: Seq },
 }
 
 impl Job {

@@ -9,3 +9,5 @@ pub const FILE_BYTES: usize = 4 * MIB;
 pub const RESULT_BYTES: usize = 32 * MIB;
 pub const PLAN_STEPS: usize = 10_000;
 pub const SKILL_NESTING: u32 = 8;
+pub const STEP_ITEMS: usize = 100_000;
+pub const ITEM_BYTES: usize = 64 * 1024;

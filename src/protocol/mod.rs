@@ -7,6 +7,7 @@ mod copies;
 mod decision;
 mod event;
 mod ids;
+mod item;
 mod launch;
 pub mod limits;
 pub mod mention;
@@ -28,14 +29,15 @@ pub use command::{Addressee, Command, Mode, Prune, Refusal, Rerun, Scope};
 pub use decision::{
     AgentRequest, Decision, Intent, MemoryChange, MemoryKind, MemoryLayer, SkillRun,
 };
-pub use event::{Event, Kind, Subject};
+pub use event::{Event, Kind, Narrowed, Subject};
 pub use ids::{
     AgentName, ChainId, ConversationId, Job, PlanId, QuestionId, Seq, StepId, Waiter, by_prefix,
 };
+pub use item::{Item, plain};
 pub use launch::{Env, Flags, Launch};
 pub use message::{Media, Message};
-pub use plan::{PlanHeader, PlanSpec, StepEdit, StepSpec};
+pub use plan::{Param, Params, PlanHeader, PlanSpec, Revision, StepEdit, StepSpec};
 pub use prompt::{Background, Fullness, Known, Opened, Opening, Told};
-pub use question::{Answer, Approval, Ask, Choice, Limit, Question};
+pub use question::{Answer, Approval, Ask, Choice, Forecast, Limit, Question};
 pub use server::McpStatus;
 pub use text::Text;

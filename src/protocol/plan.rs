@@ -1,20 +1,47 @@
 //! A plan as a file or the planner writes it, and the facts fixed when it starts.
 
+use std::collections::BTreeMap;
+use std::ops::Not;
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{AgentName, Background, ChainId, ConversationId, PlanId, StepId, Text, Waiter};
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+/// The values of a plan's parameters.
+pub type Params = BTreeMap<String, Value>;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PlanSpec {
     pub goal: Text,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub params: BTreeMap<String, Option<Param>>,
     pub steps: Vec<StepSpec>,
+}
+
+impl PlanSpec {
+    pub fn needs_model(&self) -> bool {
+        self.steps.iter().any(|step| step.run.is_none())
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Param {
+    /// Without one, it is required.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub default: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub description: Option<Text>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct StepSpec {
     pub id: StepId,
+    #[serde(default, skip_serializing_if = "str::is_empty")]
     pub description: Text,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub depends_on: Vec<StepId>,
@@ -27,6 +54,33 @@ pub struct StepSpec {
     pub skill: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent: Option<AgentName>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<Text>,
+    /// A JSON Schema.
+    #[serde(default, rename = "output", skip_serializing_if = "Option::is_none")]
+    pub schema: Option<Arc<Value>>,
+    /// A list, or an expression that gives one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub for_each: Option<Arc<Value>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub when: Option<Text>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub check: Option<Text>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attempts: Option<u32>,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub allow_failure: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trial: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parallel: Option<u32>,
+    /// In seconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<f64>,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub idempotent: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub runner: Option<Text>,
 }
 
 impl StepSpec {
@@ -39,13 +93,77 @@ impl StepSpec {
             model: None,
             skill: None,
             agent: None,
+            run: None,
+            schema: None,
+            for_each: None,
+            when: None,
+            check: None,
+            attempts: None,
+            allow_failure: false,
+            trial: None,
+            parallel: None,
+            timeout: None,
+            idempotent: false,
+            runner: None,
         }
     }
 
-    /// Whether a model works on it directly, and not through a skill or an agent.
+    /// Whether a model works on it directly, and not a command, a skill or an agent.
     pub fn has_model(&self) -> bool {
-        self.skill.is_none() && self.agent.is_none()
+        self.skill.is_none() && self.agent.is_none() && self.run.is_none()
     }
+
+    /// Its description, or for lack of one its command.
+    pub fn title(&self) -> &Text {
+        self.run
+            .as_ref()
+            .filter(|_| self.description.trim().is_empty())
+            .unwrap_or(&self.description)
+    }
+
+    /// How often its `check` or `run` may be tried.
+    pub fn tries(&self) -> usize {
+        self.attempts.unwrap_or(if self.check.is_some() { 3 } else { 1 }) as usize
+    }
+
+    /// How it is done, in a few words for each key that it has.
+    pub fn notes(&self) -> Vec<String> {
+        let note = |key: &str, value: &dyn std::fmt::Display| format!("{key} {value}");
+        let list = self.for_each.as_deref().map(|list| match list {
+            Value::Array(items) => super::text::counted(items.len(), "item"),
+            expression => super::plain(expression),
+        });
+        let notes = [
+            (!self.depends_on.is_empty())
+                .then(|| note("after", &super::text::list(&self.depends_on))),
+            list.map(|list| note("for each of", &list)),
+            self.when.as_ref().map(|when| note("when", when)),
+            (!self.tools.is_empty()).then(|| super::text::list(&self.tools)),
+            self.skill.as_ref().map(|skill| note("skill", skill)),
+            self.agent.as_ref().map(|agent| note("agent", agent)),
+            self.model.as_ref().map(|model| note("model", model)),
+            self.run.as_ref().filter(|run| *run != self.title()).map(|run| note("run", run)),
+            self.check.as_ref().map(|check| note("check", check)),
+            self.runner.as_ref().map(|runner| note("runner", runner)),
+            self.schema.as_ref().map(|_| "JSON output".to_owned()),
+            self.trial.map(|trial| note("trial of", &trial)),
+            self.allow_failure.then(|| "may fail".to_owned()),
+        ];
+        notes.into_iter().flatten().collect()
+    }
+}
+
+/// A plan as it is to be from now on.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Revision {
+    pub spec: Arc<PlanSpec>,
+    /// Those that were set, and not the defaults.
+    #[serde(default, skip_serializing_if = "Params::is_empty")]
+    pub params: Params,
+    #[serde(default, skip_serializing_if = "Background::is_empty")]
+    pub background: Background,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub by_model: bool,
 }
 
 /// The parts of a step that an operator may change. Absent parts stay as they are.
@@ -72,6 +190,7 @@ impl StepEdit {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[expect(clippy::struct_excessive_bools, reason = "each can hold with any of the others")]
 pub struct PlanHeader {
     pub id: PlanId,
     pub agent: AgentName,
@@ -100,13 +219,19 @@ pub struct PlanHeader {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub conversation_id: Option<ConversationId>,
     /// It joins no conversation, and goes on only when it is named.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "Not::not")]
     pub unattended: bool,
     /// The folder that its command was started in, from the project's root.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub folder: String,
     #[serde(default, skip_serializing_if = "Background::is_empty")]
     pub background: Background,
+    /// Those that were set, and not the defaults.
+    #[serde(default, skip_serializing_if = "Params::is_empty")]
+    pub params: Params,
+    /// A model wrote its steps.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub by_model: bool,
 }
 
 impl PlanHeader {
@@ -129,6 +254,8 @@ impl PlanHeader {
             unattended: false,
             folder: String::new(),
             background: Background::default(),
+            params: Params::new(),
+            by_model: false,
         }
     }
 }

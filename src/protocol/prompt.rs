@@ -63,6 +63,9 @@ pub struct Told {
     pub known: Known,
     /// How many of the operator's unread messages it holds.
     pub heard: usize,
+    /// It sends back a result that does not fit its schema.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub corrects: bool,
 }
 
 /// What goes with work that is handed on, for its model alone: no title or chat line shows it.

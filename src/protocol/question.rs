@@ -30,6 +30,11 @@ pub enum Ask {
     Review {
         outline: Text,
     },
+    /// A step's first items have ended, and the rest wait.
+    Trial {
+        report: Text,
+        forecast: Forecast,
+    },
     Limit {
         limit: Limit,
         reason: Text,
@@ -59,6 +64,17 @@ pub enum Limit {
     RepeatedCall,
     /// The provider's own quota or credit.
     Quota,
+    /// A step's first items have all failed. It alone waits, and not its plan.
+    Failures,
+}
+
+/// What the items that are left should take.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Forecast {
+    pub items: usize,
+    pub tokens: u64,
+    pub dollars: Option<f64>,
+    pub duration_ms: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -113,7 +129,9 @@ impl Ask {
             Self::Approval(_) => &[Choice::Allow, Choice::Always, Choice::Deny],
             Self::UnknownOutcome { .. } => &[Choice::Rerun, Choice::Done, Choice::Discard],
             Self::User { .. } => &[Choice::Text],
-            Self::Review { .. } | Self::Limit { .. } => &[Choice::Allow, Choice::Discard],
+            Self::Review { .. } | Self::Trial { .. } | Self::Limit { .. } => {
+                &[Choice::Allow, Choice::Discard]
+            }
         }
     }
 
@@ -125,7 +143,30 @@ impl Ask {
             }
             Self::User { .. } => "The model asks".to_owned(),
             Self::Review { .. } => "Start this plan?".to_owned(),
+            Self::Trial { .. } => "The trial has ended. Run the rest?".to_owned(),
+            Self::Limit { limit: Limit::Failures, .. } => {
+                "The first items have all failed. Go on?".to_owned()
+            }
             Self::Limit { .. } => "Paused at a limit. Go on?".to_owned(),
+        }
+    }
+
+    /// Whether it is about a step's items as a whole.
+    pub fn holds_items(&self) -> bool {
+        matches!(self, Self::Trial { .. } | Self::Limit { limit: Limit::Failures, .. })
+    }
+
+    pub fn pauses_plan(&self) -> bool {
+        matches!(self, Self::Limit { .. }) && !self.holds_items()
+    }
+
+    /// The approval that covers a step's own commands, for all its items.
+    pub fn of_commands(&self) -> Option<&Approval> {
+        match self {
+            Self::Approval(approval) if matches!(&*approval.tool, "run" | "check") => {
+                Some(approval)
+            }
+            _ => None,
         }
     }
 
@@ -155,7 +196,7 @@ impl Ask {
         match self {
             Self::Approval(Approval { action, .. }) | Self::UnknownOutcome { action, .. } => action,
             Self::User { question } => question,
-            Self::Review { outline } => outline,
+            Self::Review { outline } | Self::Trial { report: outline, .. } => outline,
             Self::Limit { reason, .. } => reason,
         }
     }

@@ -7,6 +7,8 @@ pub enum Verb {
     PlanList,
     PlanNew,
     PlanRun,
+    PlanCheck,
+    PlanRevise,
     PlanShow,
     PlanPause,
     PlanResume,
@@ -61,7 +63,9 @@ const fn slash(
 pub const COMMANDS: &[Slash] = &[
     slash(Verb::PlanList, "/plan list", "", "List the unfinished plans"),
     slash(Verb::PlanNew, "/plan new", "GOAL", "Plan this goal, without routing"),
-    slash(Verb::PlanRun, "/plan run", "FILE", "Run a plan file"),
+    slash(Verb::PlanRun, "/plan run", "FILE", "Run a plan file, or a saved plan"),
+    slash(Verb::PlanCheck, "/plan check", "FILE", "Draw a plan file, without running it"),
+    slash(Verb::PlanRevise, "/plan revise", "ID FILE", "Change a plan in place, after a preview"),
     slash(Verb::PlanShow, "/plan show", "ID [STEP]", "Inspect a plan or step"),
     slash(Verb::PlanPause, "/plan pause", "ID", "Pause a plan"),
     slash(Verb::PlanResume, "/plan resume", "ID [--from STEP]", "Continue, or re-run from a step"),
@@ -163,6 +167,51 @@ impl Slash {
         let complete = rest.is_empty() && values.len() >= required;
         complete.then_some(Invocation { verb: self.verb, first, second })
     }
+}
+
+/// The flags of `/plan` commands that may repeat.
+#[derive(Debug, Default, PartialEq)]
+pub struct Flags {
+    pub items: Vec<String>,
+    pub params: Vec<(String, String)>,
+}
+
+/// Takes `--item VALUE` and `--param NAME=VALUE` out of `line`, where its command has them. A value
+/// is one word, which may be quoted as in a shell.
+pub fn flags(line: &str) -> Result<(String, Flags), Refusal> {
+    use Verb::{
+        PlanCopy, PlanDiscard, PlanOutput, PlanRetry, PlanRevise, PlanRun, PlanShow, PlanTell,
+    };
+    let flag = match COMMANDS
+        .iter()
+        .find(|command| command.strip(line).is_some())
+        .map(|command| command.verb)
+    {
+        Some(PlanShow | PlanRetry | PlanTell | PlanOutput | PlanDiscard | PlanCopy) => " --item",
+        Some(PlanRun | PlanRevise) => " --param",
+        _ => return Ok((line.to_owned(), Flags::default())),
+    };
+    let (mut kept, mut found, mut rest) = (String::new(), Flags::default(), line);
+    while let Some((before, after)) =
+        rest.split_once(flag).filter(|(_, after)| after.starts_with([' ', '=']))
+    {
+        let after = after[1..].trim_start();
+        let mut ends =
+            after.match_indices(char::is_whitespace).map(|(at, _)| at).chain([after.len()]);
+        let value =
+            ends.find_map(|end| Some((shell_words::split(&after[..end]).ok()?.pop()?, end)));
+        let (value, end) = value.ok_or_else(|| {
+            Refusal(format!("{} needs a value, with its quotes closed", flag.trim()))
+        })?;
+        match value.split_once('=') {
+            _ if flag == " --item" => found.items.push(value),
+            Some((name, value)) => found.params.push((name.to_owned(), value.to_owned())),
+            None => return Err(Refusal("--param takes NAME=VALUE".to_owned())),
+        }
+        kept += before;
+        rest = &after[end..];
+    }
+    Ok((kept + rest, found))
 }
 
 /// Reads the flags of `/plan prune`, in any order.

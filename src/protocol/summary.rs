@@ -34,6 +34,9 @@ impl Kind {
             Self::QuestionAnswered { .. } => "question_answered",
             Self::PlanStarted { .. } => "plan_started",
             Self::PlanStepStarted => "plan_step_started",
+            Self::PlanStepListed { .. } => "plan_step_listed",
+            Self::PlanStepSkipped => "plan_step_skipped",
+            Self::PlanRevised { .. } => "plan_revised",
             Self::PlanStepSuspended => "plan_step_suspended",
             Self::PlanStepCompleted { .. } => "plan_step_completed",
             Self::PlanStepFailed { .. } => "plan_step_failed",
@@ -78,7 +81,7 @@ impl Event {
             Kind::PromptCompacted { tokens_before, fullness, .. } => {
                 format!("from {} to {fullness}", text::count(*tokens_before))
             }
-            Kind::PlanTold { steps, text } => format!("{}: {}", text::list(steps), short(text)),
+            Kind::PlanTold { steps, text, .. } => format!("{}: {}", text::list(steps), short(text)),
             Kind::LlmCalled { purpose, reply } => {
                 let took = text::duration(reply.duration_ms);
                 format!("{} · {} · {took} · {}", purpose.name(), reply.model, reply.usage)
@@ -103,7 +106,10 @@ impl Event {
                 format!("{} replayed", text::duration(*duration_ms))
             }
             Kind::PlanStepCompleted { duration_ms, .. } => text::duration(*duration_ms),
-            Kind::PlanStepsCleared { steps, .. } => text::list(steps),
+            Kind::PlanStepsCleared { steps, .. } | Kind::PlanRevised { steps, .. } => {
+                text::list(steps)
+            }
+            Kind::PlanStepListed { count, .. } => text::counted(*count, "item"),
             Kind::PlanCompleted { usage } => usage.to_string(),
             Kind::TurnStarted
             | Kind::ModelTold(_)
@@ -113,6 +119,7 @@ impl Event {
             | Kind::ConversationResumed
             | Kind::ConversationRemoved
             | Kind::PlanStepStarted
+            | Kind::PlanStepSkipped
             | Kind::PlanStepSuspended
             | Kind::PlanStepDiscarded
             | Kind::PlanPaused

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use crate::config::{ConfigError, parse_front_matter, split_front_matter};
-use crate::plan::Graph;
+use crate::plan::expression::Template;
+use crate::plan::{Graph, keys};
 use crate::protocol::{PlanSpec, Refusal, StepId, StepSpec, Text, limits, text};
 
 const DESCRIPTION_CHARS: usize = 2048;
@@ -98,8 +99,10 @@ impl Skill {
             folder: None,
             for_models: !front.disable_model_invocation,
         };
-        Graph::new(&skill.plan(""))
+        let plan = skill.plan("");
+        Graph::new(&plan)
             .map_err(|error| node.get(&["steps"]).unwrap_or(&node).error("steps", error))?;
+        keys::check(&plan).map_err(|mistake| node.nearest(&mistake.path()).error("", mistake))?;
         Ok(skill)
     }
 
@@ -118,21 +121,23 @@ impl Skill {
         }
         let room = limits::RESULT_BYTES / steps.len();
         for step in &mut steps {
-            step.description = fill_in(&step.description, goal, room).into();
-            if step.tools.is_empty() && step.skill.is_none() && step.agent.is_none() {
+            // What is filled in here must not be read as an expression there.
+            let escape = if step.for_each.is_some() { Template::escape } else { str::to_owned };
+            step.description = fill_in(&step.description, goal, room, escape).into();
+            if step.tools.is_empty() && step.has_model() {
                 step.tools.clone_from(&self.tools);
             }
         }
-        PlanSpec { goal: goal.into(), steps }
+        PlanSpec { goal: goal.into(), steps, ..PlanSpec::default() }
     }
 
     /// The body with `$ARGUMENTS` filled in, and where its bundled files are.
     pub fn instructions(&self, input: &str) -> String {
         let Some(folder) = &self.folder else {
-            return fill_in(&self.body, input, limits::RESULT_BYTES);
+            return fill_in(&self.body, input, limits::RESULT_BYTES, str::to_owned);
         };
         let body = self.body.replace("${CLAUDE_SKILL_DIR}", &folder.to_string_lossy());
-        let mut instructions = fill_in(&body, input, limits::RESULT_BYTES);
+        let mut instructions = fill_in(&body, input, limits::RESULT_BYTES, str::to_owned);
         let files = self.bundled_files();
         if !files.is_empty() {
             let _ = write!(
@@ -198,7 +203,7 @@ fn tool_names(listed: &[String]) -> Vec<String> {
 
 /// Replaces `$ARGUMENTS` with `input`, and `$ARGUMENTS[0]` with its first word. Past `room` bytes
 /// it points to the goal, which holds the input too.
-fn fill_in(template: &str, input: &str, room: usize) -> String {
+fn fill_in(template: &str, input: &str, room: usize, escape: fn(&str) -> String) -> String {
     let mut parts = template.split("$ARGUMENTS");
     let mut filled = parts.next().unwrap_or_default().to_owned();
     let words = std::cell::LazyCell::new(|| {
@@ -211,7 +216,12 @@ fn fill_in(template: &str, input: &str, room: usize) -> String {
             Some((Ok(index), rest)) => (words.get(index).map_or("", String::as_str), rest),
             _ => (input, part),
         };
-        filled += if filled.len() + value.len() > room { "(see the goal)" } else { value };
+        filled += if filled.len() + value.len() > room {
+            "(see the goal)".to_owned()
+        } else {
+            escape(value)
+        }
+        .as_str();
         filled += rest;
     }
     filled

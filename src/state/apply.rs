@@ -7,7 +7,7 @@ use super::{Phase, State, Turn};
 use crate::plan::Plan;
 use crate::protocol::{
     Answer, Ask, ChainId, Choice, Event, Job, Kind, Limit, PlanHeader, PlanId, Question,
-    QuestionId, Text, ToolResult, Waiter,
+    QuestionId, StepId, Subject, Text, ToolResult, Waiter,
 };
 use crate::tape::{Child, Entry, Tape};
 
@@ -51,6 +51,7 @@ impl State {
     pub(super) fn plan_behind(&mut self, id: &PlanId) -> Option<&mut Plan> {
         let plan = self.plans.get_mut(id).filter(|plan| plan.progress().seq < self.seq)?;
         self.changed.insert(id.clone());
+        plan.expect(self.seq);
         Some(plan)
     }
 
@@ -119,20 +120,43 @@ impl State {
     fn apply_to_plan_index(&mut self, id: &PlanId, event: &Event) {
         match &event.kind {
             Kind::PlanStarted { header, .. } => self.add_plan(header),
-            Kind::PlanStepsCleared { steps, .. } => {
-                self.drop_questions(id, |step| step.is_some_and(|step| steps.contains(step)));
-                // A review shows the plan as it was, so it is asked anew.
-                self.questions.retain(|Question { origin, ask, .. }| {
-                    origin.plan_id.as_ref() != Some(id) || !matches!(ask, Ask::Review { .. })
+            Kind::PlanStepsCleared { steps, narrowed, .. } => {
+                self.drop_questions(id, |Question { origin, ask, .. }| {
+                    let is_spared = origin.step_id == event.subject.step_id
+                        && !narrowed.items.is_empty()
+                        && origin.item.as_ref().is_some_and(|item| !narrowed.items.contains(item));
+                    is_review(ask) || (is_among(origin, steps) && !is_spared)
                 });
                 self.reopen_plan(id);
             }
-            Kind::PlanResumed { parent: None, .. } | Kind::PlanTold { .. } => self.reopen_plan(id),
+            Kind::PlanRevised { steps, held, removed, .. } => {
+                self.drop_questions(id, |Question { origin, ask, .. }| {
+                    is_review(ask) || [steps, held, removed].iter().any(|ids| is_among(origin, ids))
+                });
+                if !(steps.is_empty() && removed.is_empty()) {
+                    self.reopen_plan(id);
+                }
+            }
+            Kind::PlanTold { steps, .. } => {
+                self.drop_questions(id, |own| {
+                    own.ask.holds_items() && is_among(&own.origin, steps)
+                });
+                self.reopen_plan(id);
+            }
+            Kind::PlanResumed { parent: None, revive } => {
+                // Failed items run again, so a report on them is made anew.
+                self.drop_questions(id, |own| *revive && own.ask.holds_items());
+                self.reopen_plan(id);
+            }
             Kind::PlanResumed { parent: Some(parent), .. } => {
                 self.await_again(id, parent, event);
             }
             Kind::PlanStepDiscarded => {
-                self.drop_questions(id, |step| step == event.subject.step_id.as_ref());
+                let Subject { step_id, item, .. } = &event.subject;
+                self.drop_questions(id, |Question { origin, ask, .. }| {
+                    origin.step_id == *step_id
+                        && (item.is_none() || origin.item == *item || ask.holds_items())
+                });
             }
             Kind::AgentMessage { .. } => self.completions += 1,
             Kind::PlanResultReturned { text } => self.hand_back(id, &ToolResult::ok(text.clone())),
@@ -204,14 +228,8 @@ impl State {
         self.changed.remove(id);
     }
 
-    fn drop_questions(
-        &mut self,
-        plan: &PlanId,
-        of_step: impl Fn(Option<&crate::protocol::StepId>) -> bool,
-    ) {
-        self.questions.retain(|Question { origin, .. }| {
-            origin.own_plan() != Some(plan) || !of_step(origin.step_id.as_ref())
-        });
+    fn drop_questions(&mut self, plan: &PlanId, is_void: impl Fn(&Question) -> bool) {
+        self.questions.retain(|own| own.origin.own_plan() != Some(plan) || !is_void(own));
     }
 
     /// Gives a plan's result to the job that waits for it. Later runs answer in the chat.
@@ -229,12 +247,12 @@ impl State {
             return;
         };
         let Question { origin, ask, .. } = self.questions.remove(at);
-        if answer.choice == Choice::Allow {
+        if !matches!(answer.choice, Choice::Deny | Choice::Discard) {
             if let Ask::Limit { limit: Limit::DaySpend, .. } = ask {
                 self.spend.renew_day();
             }
             if let Some(plan) = origin.own_plan().and_then(|id| self.plan_behind(id)) {
-                plan.allow(&ask);
+                plan.allow(&origin, &ask);
             }
         }
         // Leave to pass a limit is kept apart from answers, so it can never approve a tool.
@@ -263,6 +281,15 @@ impl State {
             }
         }
     }
+}
+
+/// A review shows the plan as it was, so after a change it is asked anew.
+fn is_review(ask: &Ask) -> bool {
+    matches!(ask, Ask::Review { .. })
+}
+
+fn is_among(origin: &Subject, steps: &[StepId]) -> bool {
+    origin.step_id.as_ref().is_some_and(|step| steps.contains(step))
 }
 
 fn new_turn(event: &Event, text: &Text, root: &ChainId) -> Turn {

@@ -176,10 +176,13 @@ fn named(hits: &[Hit], room: usize) -> String {
     for (at, hit) in hits.iter().enumerate() {
         let gap = if at == 0 { "" } else { " · " };
         let name = match hit {
-            Hit::Step { plan_id, step_id } if last_plan.replace(plan_id) == Some(plan_id) => {
-                format!(", {step_id}")
+            Hit::Step { plan_id, step_id, item } => {
+                let own = item
+                    .as_ref()
+                    .map_or_else(|| step_id.to_string(), |item| format!("{step_id}[{item}]"));
+                let is_same_plan = last_plan.replace(plan_id) == Some(plan_id);
+                if is_same_plan { format!(", {own}") } else { format!("{gap}{plan_id}: {own}") }
             }
-            Hit::Step { plan_id, step_id } => format!("{gap}{plan_id}: {step_id}"),
             Hit::Turn { agent, .. } => format!("{gap}a message to {agent}"),
         };
         let more = format!(" and {} more", hits.len() - at);

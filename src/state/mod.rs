@@ -26,7 +26,7 @@ pub use turn::{Phase, Turn};
 
 use crate::plan::Plan;
 use crate::protocol::{
-    AgentName, Ask, ChainId, ConversationId, Job, PlanHeader, PlanId, Question, Seq, Subject,
+    AgentName, ChainId, ConversationId, Job, PlanHeader, PlanId, Question, Seq, Subject,
 };
 use crate::tape::Tape;
 
@@ -83,7 +83,7 @@ impl State {
             Job::Turn { turn } => Some(&self.turns.get(turn)?.tape),
             Job::Step { plan_id, .. } => {
                 let plan = self.plans.get(plan_id)?;
-                Some(&plan.steps()[plan.current(job)?].unit.current.tape)
+                Some(&plan.unit(plan.current(job)?).current.tape)
             }
         }
     }
@@ -107,9 +107,9 @@ impl State {
     }
 
     pub fn waits_at_limit(&self, id: &PlanId) -> bool {
-        self.questions.iter().any(|Question { origin, ask, .. }| {
-            origin.own_plan() == Some(id) && matches!(ask, Ask::Limit { .. })
-        })
+        self.questions
+            .iter()
+            .any(|Question { origin, ask, .. }| origin.own_plan() == Some(id) && ask.pauses_plan())
     }
 
     pub fn header(&self, id: &PlanId) -> Option<&PlanHeader> {

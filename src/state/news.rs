@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Phase, State, Status, Turn};
 use crate::plan::{self, Plan, StepState};
 use crate::protocol::{
-    AgentName, ConversationId, Event, PlanId, Question, QuestionId, Seq, StepId, Text, Usage,
+    AgentName, ConversationId, Event, Item, PlanId, Question, QuestionId, Seq, StepId, Text, Usage,
 };
 
 const FAILED_TURNS_KEPT: usize = 20;
@@ -96,8 +96,17 @@ pub struct Cause {
 #[derive(Debug, Clone, Serialize)]
 #[serde(untagged)]
 pub enum Hit {
-    Step { plan_id: PlanId, step_id: StepId },
-    Turn { turn: Seq, agent: AgentName, conversation_id: Option<ConversationId> },
+    Step {
+        plan_id: PlanId,
+        step_id: StepId,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        item: Option<Item>,
+    },
+    Turn {
+        turn: Seq,
+        agent: AgentName,
+        conversation_id: Option<ConversationId>,
+    },
 }
 
 impl News {
@@ -144,7 +153,7 @@ impl News {
         let completions = state.completions.saturating_sub(seen.completions);
         news.completed = news.completed.max(completions as usize);
         let has_new_failure = |plan: &Plan| {
-            plan.failures().any(|(at, _)| plan.steps()[at].unit.current.touched > Some(seen.ts))
+            plan.failures().any(|(at, _)| plan.unit(at).current.touched > Some(seen.ts))
         };
         news.is_worth_showing = news.completed + failed_turns.len() + news.questions.len() > 0
             || news.usage.tokens() > 0
@@ -190,9 +199,8 @@ fn spent_since(total: Usage, before: Usage) -> Usage {
 fn causes(plans: &[&Plan], turns: &[&FailedTurn]) -> Vec<Cause> {
     let steps = plans.iter().flat_map(|plan| {
         plan.failures().map(|(at, error)| {
-            let step = &plan.steps()[at].id;
-            let hit = Hit::Step { plan_id: plan.header.id.clone(), step_id: step.clone() };
-            (hit, step.as_ref(), error)
+            let (step_id, item) = (plan.steps()[at.step].id.clone(), plan.item(at).cloned());
+            (Hit::Step { plan_id: plan.header.id.clone(), step_id, item }, plan.own_name(at), error)
         })
     });
     let turns = turns.iter().map(|FailedTurn { turn, agent, conversation_id, error, .. }| {
@@ -226,7 +234,7 @@ impl PlanNews {
                 Status::Paused if is_asked() => Status::Waiting,
                 status => status,
             },
-            goal: plan.spec().goal.clone(),
+            goal: plan.goal().clone(),
             skill: plan.header.skill.clone(),
             completed_steps: plan.count(StepState::Completed),
             total_steps: plan.steps().len(),

@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use super::{Phase, State};
 use crate::plan::{Outcome, Plan, StepState};
-use crate::protocol::Job;
 use crate::protocol::text::one_line;
+use crate::protocol::{Job, Question};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -50,13 +50,19 @@ impl State {
 
     /// How a plan stands, for a model.
     pub fn plan_line(&self, plan: &Plan) -> String {
-        let (id, goal) = (&plan.header.id, one_line(&plan.spec().goal, 120));
+        let (id, goal) = (&plan.header.id, one_line(plan.goal(), 120));
         let (status, all) = (self.status(plan).name(), plan.steps().len());
         let mut line = format!(
             "- plan {id}, \"{goal}\": {status}, {} of {all} steps done",
             all - plan.unsettled()
         );
-        match (plan.count(StepState::Failed), plan.reason()) {
+        for (step, items) in
+            plan.spread().filter_map(|at| Some((&plan.steps()[at].id, plan.items(at)?)))
+        {
+            let _ =
+                write!(line, ", {} of {} items of {step} ended", items.ended(), items.list.len());
+        }
+        match (plan.count_units(StepState::Failed), plan.reason()) {
             (_, Some(reason)) => _ = write!(line, "; {}", one_line(&reason, 200)),
             (0, None) => {}
             (failed, None) => _ = write!(line, ", {failed} failed"),
@@ -65,14 +71,18 @@ impl State {
     }
 
     fn waits_for_operator(&self, plan: &Plan) -> bool {
-        if plan.count(StepState::Running) > 0 || plan.ready().next().is_some() {
+        if plan.count_units(StepState::Running) > 0 || plan.could_start() {
             return false;
         }
-        if plan.count(StepState::Delegated) == 0 {
-            return plan.count(StepState::Waiting) > 0;
+        if plan.count_units(StepState::Delegated) == 0 {
+            let holds_items = |own: &Question| {
+                own.ask.holds_items() && own.origin.own_plan() == Some(&plan.header.id)
+            };
+            return plan.count_units(StepState::Waiting) > 0
+                || self.questions.iter().any(holds_items);
         }
-        let mut delegated = (0..plan.steps().len())
-            .filter(|&at| plan.steps()[at].unit.state == StepState::Delegated);
+        let mut delegated =
+            plan.in_flight().filter(|&at| plan.unit(at).state == StepState::Delegated);
         delegated.all(|at| self.children_wait_for_operator(&plan.job(at)))
     }
 

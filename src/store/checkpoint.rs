@@ -60,7 +60,7 @@ impl Checkpoint {
 
     fn files_of(&self, plan: &Plan, layout: &Layout, stored: Seq) -> VecDeque<(PathBuf, Vec<u8>)> {
         let dir = dir_of(plan, layout);
-        let stored = if self.is_whole { 0 } else { stored };
+        let stored = (!self.is_whole).then_some(stored);
         let mut files = VecDeque::from(plans::snapshot(layout, &dir, plan, stored));
         let decomposition = dir.join(plans::DECOMPOSITION);
         // Its steps include the operator's edits, which change nothing when they are applied again.

@@ -10,6 +10,7 @@ mod conversations;
 mod deletion;
 mod disk;
 mod forget;
+mod items;
 mod journal;
 mod layout;
 mod lines;

@@ -1,7 +1,10 @@
-//! Texts that are too long for a prompt, in files that a model's tools can read.
+//! Texts in files that tools and commands can read: those too long for a prompt, and a command's
+//! inputs.
 
-use std::io;
+use std::io::{self, Write};
 use std::path::PathBuf;
+
+use tempfile::TempPath;
 
 use super::{Archive, Layout};
 use crate::config::Project;
@@ -32,6 +35,37 @@ pub(super) fn freed_by(layout: &Layout, event: &Event) -> Option<PathBuf> {
 }
 
 impl Archive {
+    /// A folder with a file for each of `inputs`. The same `version` always has the same ones.
+    pub fn lay_out<'a>(
+        &self,
+        shelf: &str,
+        version: &str,
+        inputs: impl Iterator<Item = (&'a str, &'a str)>,
+    ) -> io::Result<PathBuf> {
+        let layout = self.layout();
+        let dir = layout
+            .outputs_dir(shelf)
+            .join(format!("inputs-{}", &text::fingerprint(version.as_bytes())[..12]));
+        if !layout.exists(&dir) {
+            layout.project().folder().create(Project::within(&dir), |_, _| Ok(()))?;
+        }
+        for (path, content) in inputs.map(|(name, content)| (dir.join(name), content)) {
+            if !layout.exists(&path) {
+                layout.project().write(&path, content)?;
+            }
+        }
+        Ok(dir)
+    }
+
+    /// A file that holds `content` until it is dropped. It is in the project, which runners share.
+    pub fn lend(&self, shelf: &str, content: &str) -> io::Result<TempPath> {
+        let (layout, dir) = (self.layout(), self.layout().outputs_dir(shelf));
+        layout.project().folder().create(Project::within(&dir), |_, _| Ok(()))?;
+        let mut file = tempfile::Builder::new().prefix("output-").tempfile_in(dir)?;
+        file.write_all(content.as_bytes())?;
+        Ok(file.into_temp_path())
+    }
+
     /// Saves `output` durably, and gives its path from the project's root.
     pub fn keep(&self, shelf: &str, output: &str) -> io::Result<String> {
         let (layout, name) = (self.layout(), text::fingerprint(output.as_bytes()));

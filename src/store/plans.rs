@@ -1,15 +1,16 @@
 //! A plan's folder: its decomposition, its snapshot, and outputs too long to be inline.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::versioned::{self, Versioned};
-use super::{Layout, StoreError, blobs, upgrade};
+use super::{Layout, StoreError, blobs, items, upgrade};
 use crate::config::Project;
 use crate::plan::{Attempt, Plan, Progress};
-use crate::protocol::{PlanHeader, PlanSpec, Seq, StepId, StepSpec, Text};
+use crate::protocol::{Param, PlanHeader, PlanSpec, Seq, StepId, StepSpec, Text};
 use crate::tape::Tape;
 
 const INLINE_BYTES: usize = 32 * 1024;
@@ -29,6 +30,15 @@ pub enum Unreadable {
 struct Snapshot {
     header: PlanHeader,
     progress: Progress,
+    #[serde(default, skip_serializing_if = "items::Stored::is_empty")]
+    items: items::Stored,
+}
+
+impl Snapshot {
+    fn tapes(&mut self) -> impl Iterator<Item = &mut Tape> {
+        let attempts = self.progress.steps.iter_mut().flat_map(|step| step.unit.attempts_mut());
+        attempts.map(|attempt| &mut attempt.tape).chain(self.items.tapes())
+    }
 }
 
 pub fn decomposition(spec: &PlanSpec) -> Vec<u8> {
@@ -36,12 +46,18 @@ pub fn decomposition(spec: &PlanSpec) -> Vec<u8> {
 }
 
 /// The files of a snapshot, in the order in which to write them. Long outputs up to `stored` are
-/// in their files already.
-pub fn snapshot(layout: &Layout, dir: &Path, plan: &Plan, stored: Seq) -> Vec<(PathBuf, Vec<u8>)> {
+/// in their files already; without it, nothing is.
+pub fn snapshot(
+    layout: &Layout,
+    dir: &Path,
+    plan: &Plan,
+    stored: Option<Seq>,
+) -> Vec<(PathBuf, Vec<u8>)> {
     let mut progress = plan.progress().clone();
-    let mut files = Vec::new();
+    let (items, page) = items::Stored::take(layout, dir, &mut progress, stored.is_none());
+    let (mut files, stored) = (Vec::from_iter(page), stored.unwrap_or(0));
     for step in &mut progress.steps {
-        step.unit.earlier.iter_mut().chain([&mut step.unit.current]).for_each(drop_repeated_words);
+        step.unit.attempts_mut().for_each(drop_repeated_words);
         // An earlier attempt gets its own file before a later one takes `step_results`.
         for attempt in &mut step.unit.earlier {
             let path = attempt_file(dir, &step.id, attempt);
@@ -52,8 +68,8 @@ pub fn snapshot(layout: &Layout, dir: &Path, plan: &Plan, stored: Seq) -> Vec<(P
             .filter(|_| step.unit.current.output_seq > stored);
         files.extend(output.map(|output| (result_file(dir, &step.id), output.as_bytes().to_vec())));
     }
-    files.extend(blobs::stow(layout, tapes(&mut progress)));
-    let snapshot = Snapshot { header: plan.header.clone(), progress };
+    let mut snapshot = Snapshot { header: plan.header.clone(), progress, items };
+    files.extend(blobs::stow(layout, snapshot.tapes()));
     files.push((dir.join(SNAPSHOT), versioned::to_bytes(&snapshot)));
     files
 }
@@ -71,8 +87,8 @@ pub fn read(
         Err(cause) => return Ok(Err(cause)),
     };
     let plan =
-        match (started, snapshot.and_then(|snapshot| with_long_outputs(layout, dir, snapshot))) {
-            (_, Ok(Snapshot { header, progress })) => Plan::restore(header, spec, progress),
+        match (started, snapshot.and_then(|snapshot| with_other_files(layout, dir, snapshot))) {
+            (_, Ok(Snapshot { header, progress, .. })) => Plan::restore(header, spec, progress),
             (Some(header), Err(_)) => Plan::new(header.clone(), spec),
             (None, Err(fault)) => return Ok(Err(Unreadable::Snapshot(fault))),
         };
@@ -96,7 +112,7 @@ fn read_snapshot(layout: &Layout, dir: &Path) -> Result<Result<Snapshot, String>
     loop {
         let read = read_part(layout, &dir.join(SNAPSHOT), |file| {
             let mut snapshot = parse_snapshot(file)?;
-            let is_whole = file.format == 1 || blobs::fetch(layout, tapes(&mut snapshot.progress))?;
+            let is_whole = file.format == 1 || blobs::fetch(layout, snapshot.tapes())?;
             Ok((is_whole || !file.is_stale(layout)).then_some(snapshot))
         })?;
         if let Some(read) = read.transpose() {
@@ -112,11 +128,13 @@ pub fn read_spec(layout: &Layout, dir: &Path) -> Result<Result<PlanSpec, Unreada
         #[serde(rename = "format")]
         _format: u64,
         goal: Text,
+        #[serde(default)]
+        params: BTreeMap<String, Option<Param>>,
         steps: Vec<StepSpec>,
     }
     let read = read_part(layout, &dir.join(DECOMPOSITION), Versioned::parse)?
         .map_err(Unreadable::Decomposition);
-    Ok(read.map(|Decomposition { goal, steps, .. }| PlanSpec { goal, steps }))
+    Ok(read.map(|Decomposition { goal, params, steps, .. }| PlanSpec { goal, params, steps }))
 }
 
 fn read_part<T>(
@@ -132,13 +150,14 @@ fn read_part<T>(
     }
 }
 
-fn with_long_outputs(
+fn with_other_files(
     layout: &Layout,
     dir: &Path,
     mut snapshot: Snapshot,
 ) -> Result<Snapshot, String> {
+    std::mem::take(&mut snapshot.items).put_back(layout, dir, &mut snapshot.progress)?;
     for step in &mut snapshot.progress.steps {
-        for attempt in step.unit.earlier.iter_mut().chain([&mut step.unit.current]) {
+        for attempt in step.unit.attempts_mut() {
             if attempt.output.is_none() && attempt.output_seq > 0 {
                 let own = attempt_file(dir, &step.id, attempt);
                 let path = if layout.exists(&own) { own } else { result_file(dir, &step.id) };
@@ -158,12 +177,6 @@ fn with_long_outputs(
         }
     }
     Ok(snapshot)
-}
-
-fn tapes(progress: &mut Progress) -> impl Iterator<Item = &mut Tape> {
-    let units = progress.steps.iter_mut().map(|step| &mut step.unit);
-    let attempts = units.flat_map(|unit| unit.earlier.iter_mut().chain([&mut unit.current]));
-    attempts.map(|attempt| &mut attempt.tape)
 }
 
 /// An output that is the model's last reply is stored once.

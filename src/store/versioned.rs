@@ -66,6 +66,11 @@ pub fn newer(path: &Path, error: &serde_json::Error) -> Option<StoreError> {
     Some(StoreError::Newer { path: path.to_owned(), cause })
 }
 
+/// A file that another, of this format, says is there. It is parsed only once.
+pub fn read_current<T: DeserializeOwned>(layout: &Layout, path: &Path) -> std::io::Result<T> {
+    Ok(serde_json::from_slice(&layout.read(path)?.ok_or(std::io::ErrorKind::NotFound)?)?)
+}
+
 /// `None` if there is no such file.
 pub fn read(layout: &Layout, path: &Path) -> Result<Option<Versioned>, StoreError> {
     #[derive(Deserialize)]

@@ -15,6 +15,7 @@ use crate::protocol::{
 
 /// The tool with which a step fails itself. The action of its intent is the reason.
 pub const GIVE_UP: &str = "give_up";
+const NOT_RUN: &str = "Error: it was not run, as it came after give_up.";
 
 /// The settings that stop a loop.
 #[derive(Debug, Clone, Copy)]
@@ -59,6 +60,19 @@ pub enum Halt {
 /// The same for calls with equal results that differ only in spacing or the order of arguments.
 type Identity = u64;
 
+/// How a step's result has fared with its own commands and its schema.
+#[derive(Debug, Clone, Default)]
+pub struct Trials {
+    /// The results of `run` and `check` for the result in hand, in order.
+    pub latest: Vec<ToolResult>,
+    /// Those that have failed since the operator last let it go on.
+    pub failures: Vec<Text>,
+    /// The last of those, until the model has been told of it.
+    pub untold: Option<Text>,
+    /// How often in a row it has been sent back for its schema.
+    pub corrections: usize,
+}
+
 #[derive(Debug, Clone, Default)]
 pub struct Fold {
     opened: Option<Opened>,
@@ -67,6 +81,8 @@ pub struct Fold {
     has_begun: bool,
     known: Known,
     versions: Arc<BTreeMap<String, String>>,
+    /// What the last reply has read again, while it has calls left.
+    unseen: Vec<FileVersion>,
     said: Vec<Text>,
     /// How many of those the model has been given.
     heard: usize,
@@ -84,6 +100,7 @@ pub struct Fold {
     /// A summary that was paid for, and is in no compaction yet.
     summary: Option<Text>,
     used: BTreeSet<String>,
+    trials: Trials,
     rounds: usize,
     repeats: HashMap<Identity, usize>,
     /// The call whose result is the last move.
@@ -120,7 +137,8 @@ impl Fold {
             Entry::Said { .. } => {}
             Entry::Opened(opened) => self.opened = Some(opened.following(self.opened.as_ref())),
             Entry::Told(told) => self.told(*told),
-            Entry::Compacted { messages } => {
+            Entry::Compacted { messages, versions } => {
+                self.inherit(versions);
                 (self.messages, self.is_compacted, self.summary) = (messages, true, None);
                 self.known.clear();
             }
@@ -131,6 +149,7 @@ impl Fold {
                 self.stage = Stage::Begun { tool, action, side_effects };
             }
             Entry::Answer(answer) => self.stage = Stage::Answered(answer),
+            Entry::Result { result, .. } if self.calls.is_empty() => self.verdict(result),
             Entry::Result { result, .. } => self.result(result),
             Entry::Child { child, result } if self.calls.is_empty() => {
                 self.children.push((child, result));
@@ -140,6 +159,11 @@ impl Fold {
             Entry::Remembered => self.remembered += 1,
             Entry::Revived => {
                 self.ending.take_if(|ending| ending.is_err());
+                self.trials.latest.pop_if(|last| last.is_error);
+                (self.trials.failures, self.trials.corrections) = (Vec::new(), 0);
+                if self.calls.is_empty() && matches!(self.stage, Stage::Answered(_)) {
+                    self.stage = Stage::New;
+                }
                 self.rounds = 0;
                 if let Some((identity, _)) = latest {
                     self.repeats.remove(&identity);
@@ -148,7 +172,7 @@ impl Fold {
         }
     }
 
-    fn told(&mut self, Told { recalled, text, parts, versions, known, heard }: Told) {
+    fn told(&mut self, Told { recalled, text, parts, versions, known, heard, corrects }: Told) {
         let is_first = !std::mem::replace(&mut self.has_begun, true);
         if heard > 0 || is_first {
             self.requests.push(text.clone());
@@ -156,9 +180,12 @@ impl Fold {
         if heard > 0 {
             self.heard = self.said.len().min(self.heard + heard);
             self.round.clear();
+            self.trials = Trials::default();
             self.rounds = 0;
         }
         (self.ending, self.summary) = (None, None);
+        self.trials.corrections += usize::from(corrects);
+        self.trials.untold = None;
         let texts = [recalled, text].into_iter().filter(|text| !text.is_empty());
         self.messages.extend(texts.map(Message::User));
         self.messages.extend(parts.into_iter().map(Message::Media));
@@ -170,6 +197,7 @@ impl Fold {
         (self.calls, self.handed, self.stage) = (VecDeque::new(), VecDeque::new(), Stage::New);
         (self.round, self.unposted, self.summary) = (Vec::new(), None, None);
         self.has_begun = true;
+        self.trials.latest.clear();
         let has_text = !reply.text.trim().is_empty();
         let fault = match reply.finish {
             Finish::Length => "the model ran out of output tokens, so its reply is truncated",
@@ -199,13 +227,40 @@ impl Fold {
         let output = if is_error { format!("Error: {output}").into() } else { output };
         self.messages.push(Message::Tool { call_id: call.id.clone(), output });
         self.messages.extend(parts.into_iter().map(Message::Media));
-        version.into_iter().for_each(|version| self.see(version));
+        // The reply's other calls were written before the model saw what this one read.
+        self.unseen.retain(|read| version.as_ref().is_none_or(|own| own.path != read.path));
+        match version {
+            Some(read) if call.name == "read_file" && self.versions.contains_key(&read.path) => {
+                self.unseen.push(read)
+            }
+            version => version.into_iter().for_each(|version| self.see(version)),
+        }
+        if matches!(self.ending, Some(Err(Halt::GaveUp(_)))) {
+            let not_run =
+                |call: ToolCall| Message::Tool { call_id: call.id, output: NOT_RUN.into() };
+            self.messages.extend(self.calls.drain(..).map(not_run));
+        }
+        if self.calls.is_empty() {
+            std::mem::take(&mut self.unseen).into_iter().for_each(|version| self.see(version));
+        }
         self.used.extend((!is_error).then(|| call.name.clone()));
         self.rounds += usize::from(self.calls.is_empty());
         let identity = identity(&call, &result);
         *self.repeats.entry(identity).or_default() += 1;
         self.latest = Some((identity, call.clone()));
         self.round.push((call, result));
+    }
+
+    /// Of a command that the step runs itself.
+    fn verdict(&mut self, result: ToolResult) {
+        let trials = &mut self.trials;
+        if trials.latest.last().is_some_and(|last| last.is_error) {
+            trials.latest.clear();
+        }
+        trials.untold = result.is_error.then(|| result.output.clone());
+        trials.failures.extend(trials.untold.clone());
+        trials.latest.push(result);
+        (trials.corrections, self.stage) = (0, Stage::New);
     }
 
     fn see(&mut self, FileVersion { path, fingerprint }: FileVersion) {
@@ -270,6 +325,11 @@ impl Fold {
         &self.versions
     }
 
+    pub fn seen(&self) -> Vec<FileVersion> {
+        let versions = (*self.versions).clone().into_iter();
+        versions.map(|(path, fingerprint)| FileVersion { path, fingerprint }).collect()
+    }
+
     /// All that the operator has said to the job while it worked.
     pub fn said(&self) -> &[Text] {
         &self.said
@@ -297,6 +357,15 @@ impl Fold {
     /// What the last reply said beside its calls, if that is not in the chat yet.
     pub fn unposted(&self) -> Option<&Text> {
         self.unposted.as_ref()
+    }
+
+    pub fn trials(&self) -> &Trials {
+        &self.trials
+    }
+
+    /// How far the step's own next command has got.
+    pub fn stage(&self) -> &Stage {
+        &self.stage
     }
 
     pub fn summary(&self) -> Option<&Text> {

@@ -14,8 +14,8 @@ pub use fold::{Fold, GIVE_UP, Halt, Next, Rules, Stage};
 pub use transcript::{Transcript, aside};
 
 use crate::protocol::{
-    AgentName, Answer, Kind, Message, ModelReply, Opened, PlanId, ProcessGroup, Purpose, Text,
-    Told, ToolResult,
+    AgentName, Answer, FileVersion, Kind, Message, ModelReply, Opened, PlanId, ProcessGroup,
+    Purpose, Text, Told, ToolResult,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -30,6 +30,8 @@ pub enum Entry {
     /// These take the place of every message after the opening.
     Compacted {
         messages: Vec<Message>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        versions: Vec<FileVersion>,
     },
     Reply {
         purpose: Purpose,
@@ -103,8 +105,8 @@ impl Entry {
             Kind::PromptOpened(opened) => Self::Opened(opened.clone()),
             Kind::UserMessageJoined { text } => Self::Said { text: text.clone() },
             Kind::ModelTold(told) => Self::Told(told.clone()),
-            Kind::PromptCompacted { messages, .. } => {
-                Self::Compacted { messages: messages.clone() }
+            Kind::PromptCompacted { messages, versions, .. } => {
+                Self::Compacted { messages: messages.clone(), versions: versions.clone() }
             }
             Kind::AgentMessageSent { to, .. } => {
                 Self::Child { child: Child::Agent(to.clone()), result: None }
@@ -235,7 +237,7 @@ impl Tape {
                     texts.push(&mut told.text);
                     texts.extend(told.parts.iter_mut().map(|part| &mut part.data));
                 }
-                Entry::Compacted { messages } => {
+                Entry::Compacted { messages, .. } => {
                     texts.extend(messages.iter_mut().flat_map(Message::texts));
                 }
                 _ => {}

@@ -58,6 +58,8 @@ pub struct Caller {
     pub by_operator: bool,
     /// The runner that carries its commands.
     pub runner: Option<String>,
+    /// The most that a page of a file may take of its context.
+    pub page_bytes: Option<usize>,
 }
 
 impl Tools {
@@ -177,7 +179,9 @@ impl Tools {
         type FileTool = fn(&files::Reach, &Arguments, &Caller) -> Fallible<Call>;
         let arguments = Arguments::parse(name, arguments)?;
         let file_tool: FileTool = match name {
-            "read_file" => |reach, arguments, _| files::read_file(reach, arguments),
+            "read_file" => {
+                |reach, arguments, caller| files::read_file(reach, arguments, caller.page_bytes)
+            }
             "list_dir" => |reach, arguments, _| files::list_dir(reach, arguments),
             "glob" => |reach, arguments, _| files::glob(reach, arguments),
             "grep" => |reach, arguments, _| files::grep(reach, arguments),

@@ -21,7 +21,7 @@ pub fn plans(Scene { state, now, .. }: &Scene) -> String {
         let Some(plan) = state.plans.get(&header.id) else {
             return format!("\n- **{id}** unreadable");
         };
-        let (status, goal) = (state.status(plan).name(), literal(&one_line(&plan.spec().goal, 60)));
+        let (status, goal) = (state.status(plan).name(), literal(&one_line(plan.goal(), 60)));
         let active = literal(&text::list(plan.active_steps()));
         let skill = header.skill.as_ref().map(|skill| format!("skill {} · ", literal(skill)));
         let (time, cost) = (duration(plan.busy_ms(*now)), literal(&plan.progress().cost().to_string()));
@@ -98,7 +98,8 @@ pub fn cost(scene: &Scene) -> String {
 
 pub fn export(agent: &AgentName, entries: &[ChatEntry]) -> String {
     let mut markdown = format!("# Chat with {agent}\n");
-    for entry @ ChatEntry { ts, text, .. } in entries {
+    for entry @ ChatEntry { ts, .. } in entries {
+        let text = entry.readable();
         let Some(speaker) = entry.speaker(agent) else {
             let _ = writeln!(markdown, "\n> {}", text.replace('\n', "\n> "));
             continue;

@@ -115,7 +115,13 @@ fn history() -> History {
     history.on_step(
         "abc1",
         0,
-        Kind::PlanStepsCleared { told: None, steps, edit: None, output: None },
+        Kind::PlanStepsCleared {
+            told: None,
+            narrowed: crate::protocol::Narrowed::default(),
+            steps,
+            edit: None,
+            output: None,
+        },
     );
     let (tool, action) = (String::from("shell"), "sqlite3 --version".into());
     for kind in [

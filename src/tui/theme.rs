@@ -35,11 +35,13 @@ pub fn spinner(now: Timestamp) -> Span<'static> {
 pub fn step_symbol(state: StepState, now: Timestamp) -> Span<'static> {
     match state {
         StepState::Pending => Span::styled("○", DIM),
-        StepState::Running => spinner(now),
+        StepState::Running | StepState::Spread => spinner(now),
         StepState::Waiting => Span::styled("?", SPECIAL.patch(BOLD)),
         StepState::Delegated => Span::styled("→", ACCENT),
         StepState::Completed => Span::styled("✓", GOOD),
         StepState::Failed => Span::styled("✗", BAD),
+        StepState::Tolerated => Span::styled("✗", ATTENTION),
+        StepState::Skipped => Span::styled("–", DIM),
         StepState::Discarded => Span::styled("⊘", DIM),
     }
 }

@@ -112,7 +112,7 @@ fn the_last_step_gets_every_result_that_no_other_step_uses() {
 }
 
 #[test]
-fn a_revision_sees_the_last_plan_and_replaces_it() {
+fn a_revision_sees_the_last_plan_and_changes_it_in_place() {
     let route = |message: &str| match message {
         "merge them" => Route::chain("Goal", &["both", "end"]).revising(),
         _ => Route::chain("Goal", &["part one", "part two", "end"]),
@@ -124,7 +124,7 @@ fn a_revision_sees_the_last_plan_and_replaces_it() {
     let first = project.spawn(&["run", "three things"]);
     model.wait_for_step("part one");
     assert_eq!(project.run(&["run", "merge them"]).success().stdout, "out-end\n");
-    first.wait().stderr_has("discarded");
+    first.wait().success().stderr_has("revised").stdout_has("out-end");
     assert!(
         routing::question(&model.requests().into_iter().rfind(routing::is_planning).unwrap())
             .contains("step_2: part two")

@@ -1,17 +1,20 @@
 //! `reyn plan`: each subcommand either reads the store, or becomes one command for the engine.
 
+pub mod file;
 mod view;
 
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
 
+use self::file::{as_yaml, write_file};
 use super::args::{Global, Message};
 use super::stored::Stored;
 use super::{Failure, Output, input, work};
-use crate::config::{Config, Node};
-use crate::plan::Graph;
-use crate::protocol::{Command, Mode, PlanSpec, Prune, Rerun, Scope, StepEdit};
+use crate::config::Config;
+use crate::engine::{Context, Pools};
+use crate::plan::{self, params};
+use crate::protocol::{AgentName, Command, Mode, Params, PlanSpec, Prune, Rerun, Scope, StepEdit};
 
 /// A unique prefix of a plan's or step's id is enough.
 #[derive(Debug, Subcommand)]
@@ -31,13 +34,25 @@ pub enum Action {
         /// That of an earlier attempt, from 1
         #[arg(long, value_name = "N", requires = "step")]
         attempt: Option<u32>,
+        #[command(flatten)]
+        only: Only,
     },
     /// Write a plan to a new file, which `plan run` takes
     Save { id: String, file: PathBuf },
     /// Run a plan file (YAML or JSON) to its end
-    Run {
-        /// The file, or - to read standard input
-        file: PathBuf,
+    Run(Source),
+    /// Check a plan file and draw its steps, without running it
+    Check(Source),
+    /// Print the JSON Schema of plan files, for editors
+    Schema,
+    /// Change a plan in place to be as a file says, and keep the work that still holds
+    Revise {
+        id: String,
+        #[command(flatten)]
+        source: Source,
+        /// Only show what would be kept and what would run
+        #[arg(long)]
+        preview: bool,
     },
     /// Plan a goal without routing it, and run the plan to its end
     New(Message),
@@ -56,8 +71,10 @@ pub enum Action {
     /// Run steps again, with what depends on them
     Retry {
         id: String,
-        #[arg(value_name = "STEP", required = true)]
+        #[arg(value_name = "STEP", required_unless_present = "items")]
         steps: Vec<String>,
+        #[command(flatten)]
+        only: Only,
         /// Only show what would be kept and what would run again
         #[arg(long)]
         preview: bool,
@@ -70,6 +87,8 @@ pub enum Action {
         step: Option<String>,
         /// In quotes, or - to read standard input
         text: String,
+        #[command(flatten)]
+        only: Only,
     },
     /// Change a step and run it again, or replace its output and run its dependents again
     Edit {
@@ -77,11 +96,18 @@ pub enum Action {
         step: String,
         #[command(flatten)]
         change: Change,
+        #[command(flatten)]
+        only: Only,
     },
     /// Let the calls in flight end, and start no more
     Pause { id: String },
     /// Stop a plan and delete it, or stop one step and let the rest go on
-    Discard { id: String, step: Option<String> },
+    Discard {
+        id: String,
+        step: Option<String>,
+        #[command(flatten)]
+        only: Only,
+    },
     /// Delete the completed plans
     Prune {
         /// Only those that ended at least this long ago
@@ -91,6 +117,28 @@ pub enum Action {
         #[arg(long)]
         failed: bool,
     },
+}
+
+#[derive(Debug, Args)]
+pub struct Only {
+    /// Only this item of the step, as text or JSON; may repeat
+    #[arg(long = "item", value_name = "VALUE", allow_hyphen_values = true)]
+    items: Vec<String>,
+}
+
+#[derive(Debug, Args)]
+pub struct Source {
+    /// The file, the name of a plan in .agents/plans, or - to read standard input
+    file: PathBuf,
+    /// Set a parameter; may repeat
+    #[arg(long = "param", value_name = "NAME=VALUE", value_parser = params::assignment)]
+    params: Vec<(String, String)>,
+}
+
+impl Source {
+    fn read(&self, config: &Config) -> Result<PlanSpec, Failure> {
+        file::read_file(&file::find(config, self.file.clone(), &self.file)?)
+    }
 }
 
 #[derive(Debug, Args)]
@@ -120,47 +168,110 @@ impl Action {
     pub async fn run(self, config: Config, global: &Global) -> Result<(), Failure> {
         let (output, stored) = (global.output(), || Stored::open(&config.project));
         let to = || global.addressee(&config, None);
-        let again = |plan, steps, scope| Command::Rerun { plan, steps, rerun: Rerun::Clear(scope) };
+        let again = |plan, steps, items, scope| Command::Rerun {
+            plan,
+            steps,
+            items,
+            rerun: Rerun::Clear(scope),
+        };
         let command = match self {
             Self::Wait { id } => return work::wait(&config, &id, output).await,
             Self::List { all } => return view::list(&stored()?, all, output),
             Self::Show { id } => return view::show(&stored()?, &id, output),
-            Self::Result { id, step: None, .. } => return view::answer(&stored()?, &id, output),
-            Self::Result { id, step: Some(step), attempt } => {
-                return view::result(&stored()?.plan(&id)?, &step, attempt, output);
+            Self::Result { id, step: None, only, .. } if only.items.is_empty() => {
+                return view::answer(&stored()?, &id, output);
             }
+            Self::Result { id, step, attempt, only } => {
+                let plan = stored()?.plan(&id)?;
+                return view::results(
+                    &plan,
+                    &plan.find_places(step.as_deref(), &only.items)?,
+                    attempt,
+                    output,
+                );
+            }
+            Self::Schema => return Ok(Output::line(plan::SCHEMA.trim_end())?),
+            Self::Check(source) => {
+                let (spec, agent) = (source.read(&config)?, to()?.agent);
+                return check(config, &agent, &spec, &source.params, output).await;
+            }
+            Self::Revise { id, source, preview: true } => {
+                let comparison =
+                    stored()?.plan(&id)?.compare_with(&source.read(&config)?, &source.params)?;
+                return Ok(output.item(&comparison, &comparison.describe())?);
+            }
+            Self::Revise { id, source, .. } => Command::Revise {
+                plan: id,
+                spec: source.read(&config)?,
+                params: source.params,
+                by: None,
+            },
             Self::Save { id, file } if file == Path::new("-") => {
                 return Ok(Output::line(as_yaml(stored()?.plan(&id)?.spec())?.trim_end())?);
             }
             Self::Save { id, file } => return write_file(&file, stored()?.plan(&id)?.spec()),
             Self::Resume { id: Some(id), from: Some(step), preview: true } => {
-                return view::preview(&stored()?.plan(&id)?, &[step], Scope::From, output);
+                return view::preview(&stored()?.plan(&id)?, &[step], &[], Scope::From, output);
             }
-            Self::Retry { id, steps, preview: true } => {
-                return view::preview(&stored()?.plan(&id)?, &steps, Scope::Only, output);
+            Self::Retry { id, steps, only, preview: true } => {
+                return view::preview(
+                    &stored()?.plan(&id)?,
+                    &steps,
+                    &only.items,
+                    Scope::Only,
+                    output,
+                );
             }
-            Self::Run { file } => Command::RunPlan { to: to()?, spec: read_file(&file)? },
+            Self::Run(source) => {
+                Command::RunPlan { to: to()?, spec: source.read(&config)?, params: source.params }
+            }
             Self::New(goal) => Command::Send { to: to()?, text: goal.read()?, mode: Mode::Plan },
             Self::Resume { id: None, .. } => Command::Recover,
             Self::Resume { id: Some(plan), from: None, .. } => Command::Resume { plan },
             Self::Resume { id: Some(id), from: Some(step), .. } => {
-                again(id, vec![step], Scope::From)
+                again(id, vec![step], Vec::new(), Scope::From)
             }
-            Self::Retry { id, steps, .. } => again(id, steps, Scope::Only),
-            Self::Tell { id, step, text } => {
-                Command::Tell { plan: id, step, text: Message { words: vec![text] }.read()? }
-            }
-            Self::Edit { id, step, change } => {
-                Command::Rerun { plan: id, steps: vec![step], rerun: change.read()? }
-            }
+            Self::Retry { id, steps, only, .. } => again(id, steps, only.items, Scope::Only),
+            Self::Tell { id, step, text, only } => Command::Tell {
+                plan: id,
+                step,
+                items: only.items,
+                text: Message { words: vec![text] }.read()?,
+            },
+            Self::Edit { id, step, change, only } => Command::Rerun {
+                plan: id,
+                steps: vec![step],
+                items: only.items,
+                rerun: change.read()?,
+            },
             Self::Pause { id } => Command::Pause { plan: id },
-            Self::Discard { id, step } => Command::Discard { plan: id, step },
+            Self::Discard { id, step, only } => {
+                Command::Discard { plan: id, step, items: only.items }
+            }
             Self::Prune { older_than, failed } => {
                 Command::Prune(Prune { failed, older_than_days: older_than })
             }
         };
         work::carry_out(config, command, global).await
     }
+}
+
+/// A required parameter may be left out here.
+async fn check(
+    config: Config,
+    agent: &AgentName,
+    spec: &PlanSpec,
+    typed: &[(String, String)],
+    output: Output,
+) -> Result<(), Failure> {
+    let blank =
+        params::missing(spec, |_| false).into_iter().map(|name| (name.to_owned(), "".into()));
+    params::read(spec, typed, &blank.collect::<Params>())?;
+    let pools = Pools::default();
+    let checked = Context::new(config, &pools).check_steps(agent, &spec.steps).await;
+    pools.shut_down().await;
+    checked?;
+    view::outline(spec, output)
 }
 
 impl Change {
@@ -178,36 +289,4 @@ impl Change {
         let (description, tools) = (self.description.map(Into::into), self.tools.map(named));
         Ok(Rerun::Edit(StepEdit { description, tools, model: self.step_model }))
     }
-}
-
-pub fn read_file(file: &Path) -> Result<PlanSpec, Failure> {
-    let name = file.to_string_lossy();
-    let invalid = |cause| Failure::Usage(format!("{name} is not a valid plan: {cause}"));
-    let source = input::read_file(file)?;
-    // A large plan is written by a program. Its exact JSON needs no leniency and no line numbers,
-    // which would take most of the time before its first step.
-    let spec = if let Ok(spec) = serde_json::from_str(&source) {
-        spec
-    } else {
-        let document = Node::parse(&source, &name)?;
-        if document.is_null() {
-            return Err(invalid("it is empty; a plan has a goal and steps".to_owned()));
-        }
-        document.read(&mut Vec::new())?
-    };
-    Graph::new(&spec).map_err(|fault| invalid(fault.0))?;
-    Ok(spec)
-}
-
-pub fn write_file(file: &Path, spec: &PlanSpec) -> Result<(), Failure> {
-    let content = if file.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("json")) {
-        serde_json::to_string_pretty(spec).map_err(std::io::Error::from)? + "\n"
-    } else {
-        as_yaml(spec)?
-    };
-    super::output::create_file(file, &content)
-}
-
-fn as_yaml(spec: &PlanSpec) -> std::io::Result<String> {
-    serde_yaml::to_string(spec).map_err(std::io::Error::other)
 }

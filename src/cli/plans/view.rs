@@ -5,15 +5,20 @@ use std::io::{self, IsTerminal};
 
 use jiff::Timestamp;
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::cli::output::{table, warn};
 use crate::cli::stored::Stored;
 use crate::cli::{Failure, Output};
 use crate::engine::Found;
-use crate::plan::{Attempt, Cause, Plan, StepState};
-use crate::protocol::{AgentName, PlanHeader, PlanId, Scope, StepId, StepSpec, Text, Usage, text};
+use crate::plan::{Attempt, Cause, Graph, Lanes, Listed, Place, Plan, StepState, tally};
+use crate::protocol::{
+    AgentName, Item, Params, PlanHeader, PlanId, PlanSpec, Scope, StepId, StepSpec, Text, Usage,
+    text,
+};
 use crate::state::Status;
+
+const ITEMS_NAMED: usize = 50;
 
 #[derive(Serialize)]
 struct Summary {
@@ -46,18 +51,26 @@ struct Summary {
 struct CauseItem {
     error: Text,
     steps: Vec<StepId>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    items: Vec<Item>,
 }
 
 impl Summary {
     fn of(stored: &Stored, plan: &Plan) -> Self {
-        let cause = |Cause { error, hits }: Cause<usize>| CauseItem {
-            error,
-            steps: hits.into_iter().map(|at| plan.steps()[at].id.clone()).collect(),
+        let cause = |Cause { error, hits }: Cause<Place>| {
+            let mut steps: Vec<_> =
+                hits.iter().map(|at| plan.steps()[at.step].id.clone()).collect();
+            steps.dedup();
+            CauseItem {
+                error,
+                steps,
+                items: hits.iter().filter_map(|&at| plan.item(at).cloned()).collect(),
+            }
         };
         Self {
             status: stored.loaded.state.status(plan),
             active_steps: plan.active_steps().cloned().collect(),
-            goal: plan.spec().goal.clone(),
+            goal: plan.goal().clone(),
             completed_steps: plan.count(StepState::Completed),
             total_steps: plan.steps().len(),
             usage: plan.progress().usage,
@@ -135,12 +148,25 @@ pub fn list(stored: &Stored, all: bool, output: Output) -> Result<(), Failure> {
 #[derive(Serialize)]
 struct StepItem<'a> {
     #[serde(flatten)]
-    spec: &'a StepSpec,
-    status: StepState,
+    spec: StepSpec,
+    /// The step's `output` key, whose name its result has here.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    output_schema: Option<&'a Value>,
+    status: &'static str,
     replayed: bool,
     #[serde(flatten)]
     current: AttemptItem<'a>,
     earlier_attempts: Vec<AttemptItem<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    items: Option<Vec<ItemItem<'a>>>,
+}
+
+#[derive(Serialize)]
+struct ItemItem<'a> {
+    item: &'a Item,
+    status: &'static str,
+    #[serde(flatten)]
+    current: AttemptItem<'a>,
 }
 
 #[derive(Serialize)]
@@ -161,28 +187,18 @@ impl<'a> From<&'a Attempt> for AttemptItem<'a> {
 }
 
 impl StepItem<'_> {
-    fn describe(&self) -> String {
+    fn describe(&self, counts: Option<String>) -> String {
         let (spec, AttemptItem { attempt, duration_ms, usage, output, error }) =
-            (self.spec, &self.current);
-        let mut facts = vec![self.status.name().to_owned()];
+            (&self.spec, &self.current);
+        let mut facts = vec![self.status.to_owned()];
+        facts.extend(counts);
         if usage.tokens() > 0 || *duration_ms > 0 {
             facts.extend([text::duration(*duration_ms), usage.to_string()]);
         }
         facts.extend((*attempt > 1).then(|| format!("attempt {attempt}")));
-        facts.extend(
-            (!spec.depends_on.is_empty())
-                .then(|| format!("after {}", text::list(&spec.depends_on))),
-        );
-        facts.extend((!spec.tools.is_empty()).then(|| text::list(&spec.tools)));
-        facts.extend(spec.skill.iter().map(|skill| format!("skill {skill}")));
-        facts.extend(spec.agent.iter().map(|agent| format!("agent {agent}")));
-        facts.extend(spec.model.clone());
-        let mut lines = format!(
-            "{}  {}\n  {}",
-            spec.id,
-            facts.join(" · "),
-            text::one_line(&spec.description, 200)
-        );
+        facts.extend(spec.notes().iter().map(|note| text::one_line(note, 80)));
+        let mut lines =
+            format!("{}  {}\n  {}", spec.id, facts.join(" · "), text::one_line(spec.title(), 200));
         if let Some(ending) = output.or(*error) {
             let _ = write!(lines, "\n  → {}", text::one_line(ending, 200));
         }
@@ -192,9 +208,11 @@ impl StepItem<'_> {
 
 pub fn show(stored: &Stored, prefix: &str, output: Output) -> Result<(), Failure> {
     #[derive(Serialize)]
-    struct Item<'a> {
+    struct Shown<'a> {
         #[serde(flatten)]
         summary: &'a Summary,
+        #[serde(skip_serializing_if = "Params::is_empty")]
+        params: &'a Params,
         steps: &'a [StepItem<'a>],
     }
     let plan = stored.plan(prefix)?;
@@ -209,61 +227,97 @@ pub fn show(stored: &Stored, prefix: &str, output: Output) -> Result<(), Failure
     let (spent, agent) = (plan.progress().spending(), &summary.agent);
     let mut lines =
         format!("plan {id}  {status} · {done} · {time} · {spent} · agent {agent}\n{goal}\n");
-    for CauseItem { error, steps } in &summary.causes {
-        let (count, error) = (text::counted(steps.len(), "step"), text::one_line(error, 600));
-        let _ = writeln!(lines, "\n✗ {count} failed: {error}\n  {}", text::list(steps));
+    for Cause { error, hits } in plan.causes() {
+        let most = if hits[0].item.is_some() { ITEMS_NAMED } else { usize::MAX };
+        let (count, error) = (tally(&hits), text::one_line(&error, 600));
+        let _ = writeln!(lines, "\n✗ {count} failed: {error}\n  {}", plan.names(&hits, most));
     }
-    for step in &steps {
-        let _ = write!(lines, "\n{}", step.describe());
+    for (shown, step) in steps.iter().zip(plan.steps()) {
+        let _ = write!(lines, "\n{}", shown.describe(step.listed().map(|items| items.summary())));
     }
-    Ok(output.item(&Item { summary: &summary, steps: &steps }, &lines)?)
+    Ok(output.item(&Shown { summary: &summary, params: plan.params(), steps: &steps }, &lines)?)
 }
 
 fn step_item<'a>(step: &'a crate::plan::Step, spec: &'a StepSpec) -> StepItem<'a> {
     let (current, earlier_attempts) =
         ((&step.unit.current).into(), step.unit.earlier.iter().map(Into::into).collect());
+    let item = |Listed { item, unit, .. }: &'a Listed| ItemItem {
+        item,
+        status: unit.state.name(),
+        current: (&unit.current).into(),
+    };
     StepItem {
-        spec,
-        status: step.unit.state,
+        spec: StepSpec { schema: None, ..spec.clone() },
+        output_schema: spec.schema.as_deref(),
+        status: step.unit.state.name(),
         replayed: step.unit.replayed,
         current,
         earlier_attempts,
+        items: step.listed().map(|items| items.list.iter().map(item).collect()),
     }
 }
 
-pub fn result(
+/// Of one step or item exactly, and of several items as their step gives them.
+pub fn results(
     plan: &Plan,
-    step: &str,
+    places: &[Place],
     attempt: Option<u32>,
     output: Output,
 ) -> Result<(), Failure> {
-    let (id, step) = (&plan.header.id, &plan.steps()[plan.find_step(step)?]);
-    let (name, last) = (&step.id, step.unit.current.number);
-    let number = attempt.unwrap_or(last);
-    let found = step.unit.attempts().find(|attempt| attempt.number == number);
+    let found =
+        places.iter().map(|&place| result(plan, place, attempt)).collect::<Result<Vec<_>, _>>()?;
+    let (id, step) = (&plan.header.id, plan.step_spec(places[0].step));
+    if let ([place], [(number, result)]) = (places, &found[..]) {
+        let mut item =
+            json!({"plan_id": id, "step_id": step.id, "attempt": number, "output": result});
+        plan.item(*place).into_iter().for_each(|own| item["item"] = own.value());
+        return print_exactly(result, &item, output);
+    }
+    let parsed = |result: &str| {
+        step.schema
+            .as_ref()
+            .and_then(|_| serde_json::from_str(result).ok())
+            .unwrap_or(json!(result))
+    };
+    let all = places
+        .iter()
+        .zip(&found)
+        .map(|(&place, (_, result))| json!({"item": plan.item(place), "output": parsed(result)}));
+    let all = Value::from_iter(all).to_string();
+    print_exactly(&all, &json!({"plan_id": id, "step_id": step.id, "output": all}), output)
+}
+
+/// With the number of its attempt. A step whose items have not all ended gives those that have.
+fn result(plan: &Plan, place: Place, attempt: Option<u32>) -> Result<(u32, Text), Failure> {
+    let (id, name, unit) = (&plan.header.id, plan.name(place), plan.unit(place));
+    let (number, last) = (attempt.unwrap_or(unit.current.number), unit.current.number);
+    let found = unit.attempts().find(|attempt| attempt.number == number);
     let found = found
         .ok_or_else(|| Failure::Usage(format!("{name} of plan {id} has attempts 1 to {last}")))?;
-    let Some(result) = &found.output else {
-        let state = if number == last {
-            step.unit.state.name()
-        } else {
-            "an attempt that did not complete"
-        };
-        return Err(Failure::Failed(format!("{name} of plan {id} has no result: it is {state}")));
-    };
-    let item = json!({"plan_id": id, "step_id": name, "attempt": number, "output": result});
-    print_exactly(result, &item, output)
+    let so_far =
+        || (number == last && place.item.is_none()).then(|| plan.output_of_items(place.step))?;
+    found.output.clone().or_else(so_far).map(|result| (number, result)).ok_or_else(|| {
+        let state =
+            if number == last { unit.state.name() } else { "an attempt that did not complete" };
+        Failure::Failed(format!("{name} of plan {id} has no result: it is {state}"))
+    })
+}
+
+/// A plan that has not started, with its dependencies drawn.
+pub fn outline(spec: &PlanSpec, output: Output) -> Result<(), Failure> {
+    let graph = Graph::new(spec).map_err(|invalid| Failure::Usage(invalid.0))?;
+    Ok(output.item(spec, &Lanes::new(&graph).outline(spec))?)
 }
 
 pub fn answer(stored: &Stored, prefix: &str, output: Output) -> Result<(), Failure> {
     let plan = stored.plan(prefix)?;
     let (id, status) = (&plan.header.id, stored.loaded.state.status(&plan));
-    let is_answer =
-        |at| plan.graph().dependents(at).is_empty() && plan.steps()[at].output().is_some();
     let lack = match plan.reason() {
         Some(reason) => format!("it failed ({reason})"),
         None if status != Status::Completed => format!("it is {}", status.name()),
-        None if !(0..plan.steps().len()).any(is_answer) => "its last step was discarded".to_owned(),
+        None if plan.final_steps().is_empty() => {
+            "its last step was discarded or skipped".to_owned()
+        }
         None => {
             let answer = plan.answer();
             return print_exactly(&answer, &json!({"plan_id": id, "output": answer}), output);
@@ -282,8 +336,15 @@ fn print_exactly(result: &str, item: &impl Serialize, output: Output) -> Result<
     Ok(Output::bytes(result.as_bytes())?)
 }
 
-pub fn preview(plan: &Plan, steps: &[String], scope: Scope, output: Output) -> Result<(), Failure> {
-    let preview = plan.preview(&plan.find_steps(steps)?, scope);
+pub fn preview(
+    plan: &Plan,
+    steps: &[String],
+    items: &[String],
+    scope: Scope,
+    output: Output,
+) -> Result<(), Failure> {
+    let (steps, items) = plan.find_rerun(steps, items)?;
+    let preview = plan.preview(&steps, &items, scope);
     let id = |&at: &usize| &plan.steps()[at].id;
     let (kept, cleared): (Vec<_>, Vec<_>) =
         (preview.kept.iter().map(id).collect(), preview.cleared.iter().map(id).collect());

@@ -117,6 +117,19 @@ impl Node {
         path.iter().try_fold(self, |node, key| node.entries()?.get(*key))
     }
 
+    /// The node at `path`, or the last on the way there. A number is a position in a list.
+    pub fn nearest(&self, path: &[String]) -> &Self {
+        let Some((key, rest)) = path.split_first() else { return self };
+        let inner = match &self.value {
+            Value::List(items) => key.parse().ok().and_then(|at: usize| items.get(at)),
+            _ => self
+                .entries()
+                .and_then(|entries| entries.iter().find(|(own, _)| fold(own) == fold(key)))
+                .map(|(_, node)| node),
+        };
+        inner.map_or(self, |inner| inner.nearest(rest))
+    }
+
     pub fn get_mut(&mut self, path: &[&str]) -> Option<&mut Self> {
         path.iter().try_fold(self, |node, key| node.entries_mut()?.get_mut(*key))
     }

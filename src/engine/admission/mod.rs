@@ -14,10 +14,10 @@ use super::coordinator::{Action, ClientId, Control, Coordinator, Input, Order, S
 use super::runtime::{Handle, Message};
 use super::{Context, Found, blocking, lookup};
 use crate::link::Role;
-use crate::plan::Plan;
+use crate::plan::{Plan, keys, params};
 use crate::protocol::{
-    Addressee, Ask, ChainId, Choice, Command, Limit, Mode, PlanHeader, PlanId, PlanSpec, Prune,
-    Question, Refusal, Rerun, Text, by_prefix, limits,
+    Addressee, Ask, Background, ChainId, Choice, Command, Limit, Mode, Params, PlanHeader, PlanId,
+    PlanSpec, Prune, Question, Refusal, Rerun, Revision, Text, by_prefix, limits,
 };
 use crate::store::Archive;
 use crate::tools;
@@ -42,7 +42,10 @@ impl Admission {
     pub async fn admit(&self, command: Command) -> Admitted {
         Ok(match command {
             Command::Send { to, text, mode } => self.send(to, text, mode).await?,
-            Command::RunPlan { to, spec } => self.run_plan(to, spec).await?,
+            Command::RunPlan { to, spec, params } => self.run_plan(to, spec, &params).await?,
+            Command::Revise { plan, spec, params, by } => {
+                self.revise(&plan, spec, &params, by).await?
+            }
             Command::StopTurn { conversation } => plain(Action::StopTurn(conversation)),
             Command::Clear { agent } => plain(Action::NewConversation(agent)),
             Command::ResumeConversation { conversation } => {
@@ -59,23 +62,23 @@ impl Admission {
             }
             Command::Follow { roots } => plain(Action::Follow(roots)),
             Command::Resume { plan } => self.control(&plan, Control::Resume).await?,
-            Command::Rerun { plan, steps, rerun } => {
-                self.control(&plan, Control::Rerun { steps, rerun }).await?
+            Command::Rerun { plan, steps, items, rerun } => {
+                self.control(&plan, Control::Rerun { steps, items, rerun }).await?
             }
-            Command::Tell { plan, step, text } => {
+            Command::Tell { plan, step, items, text } => {
                 check_size(&text)?;
                 if text.trim().is_empty() {
                     return Err(Refusal("there is nothing to tell; give some words".to_owned()));
                 }
-                self.control(&plan, Control::Tell { step, text }).await?
+                self.control(&plan, Control::Tell { step, items, text }).await?
             }
             Command::Pause { plan } => {
                 plain(Action::Control(self.id(&plan).await?, Control::Pause))
             }
-            Command::Discard { plan, step: None } => {
+            Command::Discard { plan, step: None, items } if items.is_empty() => {
                 plain(Action::Control(self.id(&plan).await?, Control::Discard))
             }
-            Command::Discard { plan, step: Some(step) } => self.discard_step(&plan, step).await?,
+            Command::Discard { plan, step, items } => self.discard_step(&plan, step, items).await?,
             Command::Prune(prune) => {
                 let archive = self.own.archive.clone();
                 plain(Action::Prune(prune, blocking(move || survey(&archive, &prune)).await?))
@@ -112,8 +115,12 @@ impl Admission {
         root: ChainId,
         (context, warnings): (Arc<Context>, BTreeSet<String>),
     ) -> Admitted {
-        let mut notes =
-            if self.role == Role::Console { Vec::new() } else { context.check_model()? };
+        let needs_none = matches!(&action, Action::RunPlan(plan) if !plan.spec().needs_model());
+        let mut notes = if self.role == Role::Console || needs_none {
+            Vec::new()
+        } else {
+            context.check_model()?
+        };
         notes.extend(warnings);
         context.tools.start();
         Ok(Order { action, contexts: [(root, context)].into(), note: notes.join("\n") })
@@ -143,17 +150,24 @@ impl Admission {
         self.waking(action, root, (self.own.clone(), BTreeSet::new()))
     }
 
-    async fn run_plan(&self, to: Addressee, spec: PlanSpec) -> Admitted {
-        self.own.check_steps(&to.agent, &spec.steps).await?;
+    async fn run_plan(
+        &self,
+        to: Addressee,
+        spec: PlanSpec,
+        typed: &[(String, String)],
+    ) -> Admitted {
+        let params = params::read(&spec, typed, &Params::new())?;
+        self.own.check_plan(&to.agent, &spec, &params).await?;
         let root = self.new_chain().await?;
         let header = PlanHeader {
             review: self.own.config.settings.plan.review,
             conversation_id: to.conversation,
+            params,
             ..self.own.new_header(to.agent, root.clone())
         };
-        let (config, goal) = (self.own.config.clone(), spec.goal.clone());
-        let notices = blocking(move || tools::attachments(&config, &goal).notices).await;
         let plan = Plan::new(header, spec).map_err(|invalid| Refusal(invalid.0))?;
+        let (config, goal) = (self.own.config.clone(), plan.goal().clone());
+        let notices = blocking(move || tools::attachments(&config, &goal).notices).await;
         self.waking(
             Action::RunPlan(Box::new(plan)),
             root,
@@ -181,28 +195,64 @@ impl Admission {
     }
 
     /// For a control that makes the plan run.
-    async fn control(&self, prefix: &str, control: Control) -> Admitted {
+    async fn runnable(
+        &self,
+        prefix: &str,
+    ) -> Result<(Plan, (Arc<Context>, BTreeSet<String>)), Refusal> {
         let plan = self.find(prefix).await?.plan()?;
         let (header, archive) = (plan.header.clone(), self.own.archive.clone());
         let whole = blocking(move || archive.check_decomposition(&header)).await;
+        whole.map_err(|cause| Found::refusal(&plan.header.id, &cause))?;
+        let context = self.continuing(&plan.header.root, Occasion::Named).await?;
+        Ok((plan, context))
+    }
+
+    async fn control(&self, prefix: &str, control: Control) -> Admitted {
+        let (plan, context) = self.runnable(prefix).await?;
         let PlanHeader { id, agent, root, .. } = plan.header.clone();
-        whole.map_err(|cause| Found::refusal(&id, &cause))?;
-        let context = self.continuing(&root, Occasion::Named).await?;
-        if let Control::Rerun { steps, rerun: Rerun::Edit(edit) } = &control {
-            let edited =
-                plan.find_steps(steps)?.into_iter().map(|at| edit.applied_to(plan.step_spec(at)));
-            context.0.check_steps(&agent, &edited.collect::<Vec<_>>()).await?;
+        if let Control::Rerun { steps, rerun: Rerun::Edit(edit), .. } = &control {
+            let (mut spec, named) = ((**plan.spec()).clone(), plan.find_steps(steps)?);
+            named.iter().for_each(|&at| spec.steps[at] = edit.applied_to(plan.step_spec(at)));
+            keys::check(&spec)?;
+            let edited: Vec<_> = named.into_iter().map(|at| spec.steps[at].clone()).collect();
+            context.0.check_steps(&agent, &edited).await?;
         }
         self.waking(Action::Control(id, control), root, context)
     }
 
+    async fn revise(
+        &self,
+        prefix: &str,
+        spec: PlanSpec,
+        typed: &[(String, String)],
+        by: Option<(ChainId, Background)>,
+    ) -> Admitted {
+        let (plan, context) = self.runnable(prefix).await?;
+        let PlanHeader { id, agent, root, .. } = plan.header.clone();
+        let params = params::read(&spec, typed, plan.given_params())?;
+        context.0.check_plan(&agent, &spec, &params).await?;
+        let (by, background) = by.unzip();
+        let background = background.unwrap_or_else(|| plan.background().clone());
+        let revision = Revision { spec: spec.into(), params, background, by_model: by.is_some() };
+        let review = context.0.config.settings.plan.review;
+        self.waking(Action::Control(id, Control::Revise { revision, review, by }), root, context)
+    }
+
     /// Only a console stays to run the rest of a plan that was not running.
-    async fn discard_step(&self, prefix: &str, step: String) -> Admitted {
+    async fn discard_step(
+        &self,
+        prefix: &str,
+        step: Option<String>,
+        items: Vec<String>,
+    ) -> Admitted {
         let PlanHeader { id, root, .. } = self.find(prefix).await?.plan()?.header;
         let context = self.continuing(&root, Occasion::Incidental).await.ok();
         let wakes = self.role == Role::Console && context.is_some();
         let contexts = context.map(|(context, _)| (root, context)).into_iter().collect();
-        Ok(Order { contexts, ..plain(Action::Control(id, Control::DiscardStep { step, wakes })) })
+        Ok(Order {
+            contexts,
+            ..plain(Action::Control(id, Control::DiscardStep { step, items, wakes }))
+        })
     }
 
     async fn answer(&self, prefix: &str, typed: &str) -> Admitted {

@@ -68,6 +68,13 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         }
     }
 
+    /// The shells that follow `chain` follow `other` too.
+    pub(super) fn follow_too(&mut self, chain: &ChainId, other: &ChainId) {
+        for client in self.clients.values_mut().filter(|client| client.roots.contains(chain)) {
+            client.roots.insert(other.clone());
+        }
+    }
+
     fn audience(&self, root: Option<&ChainId>) -> Vec<ClientId> {
         self.clients.iter().filter(|(_, client)| client.wants(root)).map(|(&id, _)| id).collect()
     }

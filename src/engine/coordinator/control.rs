@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::orders::Done;
 use super::{Control, Coordinator, Terms};
 use crate::engine::Found;
-use crate::plan::{Outcome, StepState};
+use crate::plan::{Outcome, Place, StepState};
 use crate::protocol::{ChainId, Kind, PlanId, Refusal, Rerun, Scope, Subject};
 
 impl<C: AsRef<Terms>> Coordinator<C> {
@@ -32,15 +32,17 @@ impl<C: AsRef<Terms>> Coordinator<C> {
             }
             _ if let Some(cause) = self.unreadable.get(id) => Err(Found::refusal(id, cause)),
             Control::Resume => self.resume(id, header.root),
-            Control::Rerun { steps, rerun } => {
-                self.rerun(id, &steps, rerun).map(|()| Done::waking(header.root))
+            Control::Revise { revision, review, by } => self.revise(id, revision, review, by),
+            Control::Rerun { steps, items, rerun } => {
+                self.rerun(id, &steps, &items, rerun).map(|()| Done::waking(header.root))
             }
-            Control::Tell { step, text } => self.tell(id, step.as_deref(), text),
+            Control::Tell { step, items, text } => self.tell(id, step.as_deref(), &items, &text),
             Control::Pause => self.pause(id).map(|()| Done::default()),
-            Control::DiscardStep { step, wakes } => {
+            Control::DiscardStep { step, items, wakes } => {
+                let places = self.state.plans[id].find_places(step.as_deref(), &items)?;
                 let terms = contexts.get(&header.root).map(|context| (**context).as_ref());
                 let discards = terms.is_some_and(|terms| terms.discards_interrupted);
-                let done = self.discard_step(id, &step, wakes, discards)?;
+                let done = self.discard_step(id, &places, wakes, discards)?;
                 Ok(if wakes { Done::waking(header.root) } else { done })
             }
         }
@@ -71,7 +73,7 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         // Its folder has outlived the state that listed it.
         let is_unlisted = !self.state.unfinished.contains_key(id);
         let has_stopped = is_unlisted || progress.interrupted || progress.outcome.is_some();
-        if has_stopped || progress.paused || plan.count(StepState::Failed) > 0 {
+        if has_stopped || progress.paused || plan.count_units(StepState::Failed) > 0 {
             if is_unlisted {
                 self.record(subject.clone(), Kind::PlanInterrupted);
             }
@@ -83,23 +85,35 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         Ok(Done::waking(root))
     }
 
-    fn rerun(&mut self, id: &PlanId, named: &[String], rerun: Rerun) -> Result<(), Refusal> {
+    fn rerun(
+        &mut self,
+        id: &PlanId,
+        steps: &[String],
+        items: &[String],
+        rerun: Rerun,
+    ) -> Result<(), Refusal> {
         let plan = &self.state.plans[id];
-        let named = plan.find_steps(named)?;
-        let Some(&first) = named.first() else { return Err(Refusal("name a step".into())) };
+        let (named, items) = plan.find_rerun(steps, items)?;
+        let first = named[0];
         let (scope, edit, output) = match rerun {
             Rerun::Clear(scope) => (scope, None, None),
+            Rerun::Edit(_) if !items.is_empty() => {
+                return Err(Refusal(
+                    "an item has no words of its own to edit; tell it, or edit its step".into(),
+                ));
+            }
             Rerun::Edit(edit) => (Scope::Only, Some(edit), None),
-            Rerun::Output(output) => (Scope::Only, None, Some(output)),
+            Rerun::Output(output) => {
+                (Scope::Only, None, Some(plan.fitting(first, !items.is_empty(), output)?))
+            }
         };
-        let cleared = plan.cleared_by(&named, scope).into_iter();
-        let steps = cleared.map(|step| plan.steps()[step].id.clone()).collect();
+        let (steps, narrowed) = plan.clearing(&named, &items, scope);
         let whole = Subject::plan(&plan.header);
         // A plan is often paused so that several of its steps can be changed.
         let keeps_pause = edit.is_some() || output.is_some() || self.state.waits_at_limit(id);
         self.record(
             plan.subject(first),
-            Kind::PlanStepsCleared { steps, edit, output, told: None },
+            Kind::PlanStepsCleared { steps, edit, output, told: None, narrowed },
         );
         let progress = self.state.plans[id].progress();
         let revive = progress.paused && !keeps_pause;
@@ -125,22 +139,25 @@ impl<C: AsRef<Terms>> Coordinator<C> {
     fn discard_step(
         &mut self,
         id: &PlanId,
-        step: &str,
+        places: &[Place],
         wakes: bool,
         discards: bool,
     ) -> Result<Done, Refusal> {
         let plan = &self.state.plans[id];
-        let at = plan.find_step(step)?;
-        let (step, goes_on) =
-            (&plan.steps()[at], wakes || self.awake.contains_key(&plan.header.root));
-        if step.unit.state.is_settled() {
-            let (step, state) = (&step.id, step.unit.state.name());
+        let goes_on = wakes || self.awake.contains_key(&plan.header.root);
+        let with_steps = places.iter().flat_map(|&place| [place, place.step.into()]);
+        if let Some(place) =
+            with_steps.into_iter().find(|&place| plan.unit(place).state.is_settled())
+        {
+            let (name, state) = (plan.name(place), plan.unit(place).state.name());
             return Err(Refusal(format!(
-                "{step} of plan {id} is {state} already, so there is nothing to stop"
+                "{name} of plan {id} is {state} already, so there is nothing to stop"
             )));
         }
         let (whole, had_ended) = (Subject::plan(&plan.header), plan.progress().outcome.is_some());
-        self.record(plan.subject(at), Kind::PlanStepDiscarded);
+        for subject in places.iter().map(|&place| plan.subject(place)).collect::<Vec<_>>() {
+            self.record(subject, Kind::PlanStepDiscarded);
+        }
         if goes_on {
             return Ok(Done::default());
         }

@@ -14,6 +14,7 @@ mod orders;
 mod questions;
 mod recovery;
 mod reports;
+mod revising;
 mod schedule;
 #[cfg(test)]
 mod simulation;
@@ -282,8 +283,8 @@ impl<C: AsRef<Terms>> Coordinator<C> {
 
     fn start_plan(&mut self, plan: Plan) {
         let (header, spec) = (plan.header.clone(), plan.spec().clone());
+        let (goal, steps) = (plan.goal().clone(), spec.steps.len());
         self.admit(plan);
-        let (goal, steps) = (spec.goal.clone(), spec.steps.len());
         self.commit.plans.push((header.clone(), spec));
         self.record(
             Subject::plan(&header),

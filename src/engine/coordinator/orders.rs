@@ -12,7 +12,7 @@ use crate::link::{Receipt, Work};
 use crate::plan::{Outcome, Plan};
 use crate::protocol::{
     AgentName, Answer, ChainId, ConversationId, Kind, Mode, PlanId, Prune, QuestionId, Refusal,
-    Rerun, Subject, Text, text,
+    Rerun, Revision, Subject, Text, text,
 };
 
 pub struct Order<C> {
@@ -54,17 +54,26 @@ pub enum Control {
     Resume,
     Rerun {
         steps: Vec<String>,
+        items: Vec<String>,
         rerun: Rerun,
     },
     Tell {
         step: Option<String>,
+        items: Vec<String>,
         text: Text,
+    },
+    Revise {
+        revision: Revision,
+        review: bool,
+        /// The chain of the message that asks for it.
+        by: Option<ChainId>,
     },
     Pause,
     Discard,
     /// With `wakes`, the rest of the plan goes on even if nothing ran it.
     DiscardStep {
-        step: String,
+        step: Option<String>,
+        items: Vec<String>,
         wakes: bool,
     },
 }

@@ -23,10 +23,11 @@ impl<C: AsRef<Terms>> Coordinator<C> {
     /// Names the step and plan that delegated work is done for.
     pub(super) fn with_origin(&self, mut subject: Subject) -> Subject {
         let Some(job) = subject.job() else { return subject };
-        if let (Job::Turn { .. }, Some(Job::Step { plan_id, step_id, .. })) =
+        if let (Job::Turn { .. }, Some(Job::Step { plan_id, step_id, item, .. })) =
             (&job, self.state.step_served(&job))
         {
             (subject.plan_id, subject.step_id) = (Some(plan_id.clone()), Some(step_id.clone()));
+            subject.item.clone_from(item);
         }
         let payer = self.state.payer(&job).map(|plan| plan.header.id.clone());
         subject.parent_plan_id = payer.filter(|payer| subject.plan_id.as_ref() != Some(payer));
@@ -73,12 +74,20 @@ impl<C: AsRef<Terms>> Coordinator<C> {
             (Choice::Discard, ..) => self.abort(origin.clone()),
             _ => {}
         }
-        self.record(origin, Kind::QuestionAnswered { question_id: id, answer });
+        self.record(origin.clone(), Kind::QuestionAnswered { question_id: id, answer });
         let mut done = Done::waking(root);
         let covered = self.state.questions.iter().filter(|other| {
             let is_readable =
                 other.origin.own_plan().is_none_or(|id| self.state.plans.contains_key(id));
-            ask.settles(choice, &other.ask) && contexts.contains_key(&other.root) && is_readable
+            let is_of_step = (&other.origin.plan_id, &other.origin.step_id)
+                == (&origin.plan_id, &origin.step_id);
+            let is_sibling = is_of_step
+                && ask.of_commands().is_some()
+                && choice != Choice::Deny
+                && ask == other.ask;
+            (is_sibling || ask.settles(choice, &other.ask))
+                && contexts.contains_key(&other.root)
+                && is_readable
         });
         for Question { id, origin, root, ask } in covered.cloned().collect::<Vec<_>>() {
             let answer = ask.read_answer(Choice::Allow.name())?;

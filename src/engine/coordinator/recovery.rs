@@ -17,7 +17,8 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         let plans = self
             .open_plans()
             .filter(|plan| {
-                plan.count(StepState::Running) > 0 || self.state.status(plan) == Status::Running
+                plan.count_units(StepState::Running) > 0
+                    || self.state.status(plan) == Status::Running
             })
             .map(|plan| (Subject::plan(&plan.header), Kind::PlanInterrupted));
         let turns = self.state.turns.values().filter_map(|turn| {

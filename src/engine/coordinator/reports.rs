@@ -54,6 +54,7 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         let can_oust = matches!(
             kind,
             Kind::PlanStepsCleared { .. }
+                | Kind::PlanRevised { .. }
                 | Kind::PlanStepDiscarded
                 | Kind::PlanAborted { .. }
                 | Kind::PlanFailed { .. }
@@ -112,10 +113,11 @@ impl<C: AsRef<Terms>> Coordinator<C> {
     }
 
     fn hold_up(&mut self, job: &Job, root: &ChainId, gate: Gate) -> Option<Stop> {
-        let Terms { plan_budget, day_budget, unattended, .. } = *self.terms(root)?;
+        let &Terms { plan_budget, day_budget, unattended, .. } = self.terms(root)?;
         if gate == Gate::ModelCall
             && let Some(plan) = self.state.payer(job).filter(|plan| plan.may_run())
-            && let Some(reason) = plan_budget.reached("plan", plan.progress().metered)
+            && let Some(reason) =
+                plan_budget.raised(plan.progress().granted).reached("plan", plan.progress().metered)
         {
             let ask = Ask::Limit { limit: Limit::PlanSpend, reason: reason.into() };
             if unattended {
@@ -157,6 +159,7 @@ impl<C: AsRef<Terms>> Coordinator<C> {
             }
         }
         match (job, result) {
+            (_, Err(Stop::Became(kind))) => self.record(subject, *kind),
             (Job::Step { plan_id, .. }, Ok(output)) => {
                 self.complete_step(plan_id, job, output.unwrap_or_default());
             }
@@ -186,16 +189,16 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         }
     }
 
-    fn complete_step(&mut self, id: &PlanId, job: &Job, output: Text) {
+    pub(super) fn complete_step(&mut self, id: &PlanId, job: &Job, output: Text) {
         let plan = &self.state.plans[id];
         let Some(at) = plan.current(job) else { return };
-        let step = &plan.steps()[at];
+        let unit = plan.unit(at);
         let completed = Kind::PlanStepCompleted {
             output,
-            duration_ms: step.unit.elapsed_ms(self.now),
+            duration_ms: unit.elapsed_ms(self.now),
             memo_replay: false,
-            usage: step.unit.current.usage,
-            last: plan.unsettled() == 1,
+            usage: unit.current.usage,
+            last: at.item.is_none() && plan.unsettled() == 1,
             quiet: plan.header.skill.is_some() && plan.steps().len() == 1,
         };
         self.record(plan.subject(at), completed);
@@ -265,11 +268,11 @@ fn is_running(state: &State, job: &Job) -> bool {
             state.turns.get(turn).is_some_and(|turn| turn.phase == Phase::Running)
         }
         Job::Step { plan_id, .. } => state.plans.get(plan_id).is_some_and(|plan| {
-            plan.current(job).is_some_and(|at| plan.steps()[at].unit.state == StepState::Running)
+            plan.current(job).is_some_and(|at| plan.unit(at).state == StepState::Running)
         }),
     }
 }
 
 fn is_spending(ask: &Ask) -> bool {
-    matches!(ask, Ask::Limit { limit, .. } if *limit != Limit::RepeatedCall)
+    matches!(ask, Ask::Limit { limit, .. } if !matches!(limit, Limit::RepeatedCall | Limit::Failures))
 }

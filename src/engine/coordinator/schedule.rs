@@ -3,13 +3,13 @@
 //! It looks only at the state and never at what led to it, so a log that a crash cut at any event
 //! goes on just as a live one does.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
 use super::{Coordinator, Terms};
 use crate::engine::router::LastPlan;
 use crate::engine::worker::{StepTask, Task, TurnTask};
-use crate::plan::{Cause, Plan, StepState};
+use crate::plan::{Cause, Lane, Place, Plan, StepState, tally};
 use crate::protocol::{Ask, ChainId, Kind, Meta, PlanHeader, PlanId, Subject, text};
 use crate::state::{Phase, Status, Turn};
 
@@ -59,6 +59,38 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         } else if plan.is_stuck() {
             let error = failure(plan, !self.answers_to_operator(&subject)).into();
             self.record(subject, Kind::PlanFailed { error });
+        } else {
+            plan.spread()
+                .collect::<Vec<_>>()
+                .into_iter()
+                .for_each(|step| self.advance_items(id, step));
+        }
+    }
+
+    /// Ends a step whose items have ended, or asks what keeps the rest from starting.
+    fn advance_items(&mut self, id: &PlanId, step: usize) {
+        let plan = &self.state.plans[id];
+        let room = self
+            .terms(&plan.header.root)
+            .map_or(1, |terms| terms.room(&Lane::of(plan.step_spec(step))));
+        let is_asked = || {
+            let mut asked = self.state.questions.iter().filter(|own| own.ask.holds_items());
+            asked.any(|own| own.origin.job() == Some(plan.job(step)))
+        };
+        let outcome = match plan.outcome_of_items(step) {
+            Some(outcome) => outcome,
+            None if is_asked() => return,
+            None => {
+                let Some(ask) = plan.question_on_items(step, room) else { return };
+                match self.unanswerable(&plan.header.root, &ask) {
+                    Some(error) => Err(error),
+                    None => return self.ask(plan.subject(step), ask),
+                }
+            }
+        };
+        match outcome {
+            Ok(output) => self.complete_step(id, &plan.job(step), output),
+            Err(error) => self.record(plan.subject(step), Kind::PlanStepFailed { error }),
         }
     }
 
@@ -69,7 +101,8 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         if !plan.progress().answered {
             let text = plan.answer();
             let answer = if self.answers_to_operator(&subject) {
-                let meta = Meta { plan_id: Some(id.clone()), from: None };
+                let meta =
+                    Meta { plan_id: Some(id.clone()), from: None, shown: plan.shown_answer() };
                 Kind::AgentMessage { text, meta, interim: false }
             } else {
                 Kind::PlanResultReturned { text }
@@ -148,27 +181,35 @@ impl<C: AsRef<Terms>> Coordinator<C> {
 
     /// A free place goes to the plan with the fewest running steps, so a wide plan starves no other.
     fn start_steps(&mut self) {
-        let running: usize = self.open_plans().map(|plan| plan.count(StepState::Running)).sum();
+        let mut lanes = BTreeMap::<Lane, usize>::new();
+        for (lane, running) in self.open_plans().flat_map(Plan::lanes) {
+            *lanes.entry(lane.clone()).or_default() += running;
+        }
+        lanes.into_iter().for_each(|(lane, running)| self.fill_lane(&lane, running));
+    }
+
+    fn fill_lane(&mut self, lane: &Lane, running: usize) {
         for running in running.. {
             let next = self
                 .open_plans()
                 .filter(|plan| {
-                    self.terms(&plan.header.root)
-                        .is_some_and(|terms| running < terms.max_parallel_steps)
+                    self.terms(&plan.header.root).is_some_and(|terms| running < terms.room(lane))
                 })
-                .filter_map(|plan| Some((plan, self.next_step(plan)?)))
-                .min_by_key(|(plan, _)| (plan.count(StepState::Running), plan.header.created));
-            let Some((plan, step)) = next else { return };
-            let (subject, task) = (plan.subject(step), StepTask::new(plan, step));
+                .filter_map(|plan| Some((plan, self.next_in(plan, lane)?)))
+                .min_by_key(|(plan, _)| {
+                    (plan.count_units(StepState::Running), plan.header.created)
+                });
+            let Some((plan, place)) = next else { return };
+            let (subject, task) = (plan.subject(place), StepTask::new(plan, place));
             self.record(subject.clone(), Kind::PlanStepStarted);
             self.spawn(subject, Task::Step(Box::new(task)));
         }
     }
 
-    fn next_step(&self, plan: &Plan) -> Option<usize> {
+    fn next_in(&self, plan: &Plan, lane: &Lane) -> Option<Place> {
         let PlanHeader { id, root, .. } = &plan.header;
-        let may_run = || plan.may_run() && self.awake.contains_key(root);
-        plan.ready().next().filter(|_| may_run() && self.state.holder(id).is_none())
+        let next = plan.next_in(lane, self.terms(root)?.room(lane));
+        next.filter(|_| plan.may_run() && self.state.holder(id).is_none())
     }
 
     fn is_in_line(&self, turn: &Turn) -> bool {
@@ -179,7 +220,10 @@ impl<C: AsRef<Terms>> Coordinator<C> {
     pub fn busy_roots(&self) -> BTreeSet<ChainId> {
         let plans = self
             .open_plans()
-            .filter(|plan| plan.count(StepState::Running) > 0 || self.next_step(plan).is_some())
+            .filter(|plan| {
+                plan.lanes()
+                    .any(|(lane, running)| running > 0 || self.next_in(plan, lane).is_some())
+            })
             .map(|plan| &plan.header.root);
         let turns = self
             .state
@@ -192,15 +236,10 @@ impl<C: AsRef<Terms>> Coordinator<C> {
 }
 
 fn outline(plan: &Plan) -> String {
-    let mut outline = plan.spec().goal.to_string();
+    let mut outline = plan.goal().to_string();
     for step in &plan.spec().steps {
-        let _ = write!(outline, "\n{}: {}", step.id, step.description);
-        let skill = step.skill.iter().map(|skill| format!("skill {skill}"));
-        let agent = step.agent.iter().map(|agent| format!("agent {agent}"));
-        let after = step.depends_on.iter().map(|step| format!("after {step}"));
-        let model = step.model.iter().map(|model| format!("model {model}"));
-        let tools = step.tools.iter().cloned();
-        let notes: Vec<_> = after.chain(tools).chain(skill).chain(agent).chain(model).collect();
+        let _ = write!(outline, "\n{}: {}", step.id, step.title());
+        let notes = step.notes();
         if !notes.is_empty() {
             let _ = write!(outline, " ({})", notes.join(", "));
         }
@@ -215,8 +254,8 @@ fn failure(plan: &Plan, awaited: bool) -> String {
     let (id, causes) = (&plan.header.id, plan.causes());
     let mut lines = Vec::new();
     if causes.len() > 1 {
-        let failed = plan.count(StepState::Failed);
-        lines.push(format!("{failed} steps, of {} causes", causes.len()));
+        let failed: Vec<_> = plan.failures().map(|(place, _)| place).collect();
+        lines.push(format!("{}, of {} causes", tally(&failed), causes.len()));
     }
     for Cause { error, hits } in causes.iter().take(CAUSES_NAMED) {
         // The model that waits for it has no other way to read the error.

@@ -3,7 +3,7 @@
 use super::orders::Done;
 use super::{Coordinator, Terms};
 use crate::engine::worker::Stop;
-use crate::plan::{Plan, StepState};
+use crate::plan::{Place, Plan, StepState};
 use crate::protocol::{ConversationId, Job, Kind, Meta, PlanId, Refusal, Scope, Subject, Text};
 use crate::state::{Phase, Turn};
 
@@ -12,24 +12,48 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         &mut self,
         id: &PlanId,
         step: Option<&str>,
-        text: Text,
+        items: &[String],
+        text: &Text,
     ) -> Result<Done, Refusal> {
         let plan = &self.state.plans[id];
         let (whole, root) = (Subject::plan(&plan.header), plan.header.root.clone());
-        let told = listeners(plan, step)?;
-        let ids = |steps: &[usize]| steps.iter().map(|&at| plan.steps()[at].id.clone()).collect();
-        let (jobs, had_ended): (Vec<_>, _) =
-            (told.iter().map(|&at| plan.job(at)).collect(), plan.progress().outcome.is_some());
-        let reruns = plan.steps()[told[0]].unit.state == StepState::Completed;
-        if reruns {
-            let steps = ids(&plan.cleared_by(&told, Scope::Only));
-            let cleared =
-                Kind::PlanStepsCleared { steps, edit: None, output: None, told: Some(text) };
-            self.record(plan.subject(told[0]), cleared);
-        } else {
-            self.record(whole.clone(), Kind::PlanTold { steps: ids(&told), text: text.clone() });
-            jobs.iter().for_each(|job| self.pass_on(job, &text));
+        if step.is_none() && plan.graph().position(text.trim()).is_some() {
+            return Err(Refusal(format!(
+                "{} is a step of plan {id}; give the words for it too",
+                text.trim()
+            )));
         }
+        let had_ended = plan.progress().outcome.is_some();
+        let has_result = |place: &Place| {
+            [*place, place.step.into()].iter().any(|&at| plan.unit(at).output().is_some())
+        };
+        let (done, open): (Vec<_>, Vec<_>) =
+            listeners(plan, step, items)?.into_iter().partition(has_result);
+        let items_of = |places: &[Place]| {
+            places.iter().copied().filter(|place| place.item.is_some()).collect::<Vec<_>>()
+        };
+        let reruns = !done.is_empty();
+        let cleared = done.first().map(|first| {
+            let (steps, narrowed) = plan.clearing(&[first.step], &items_of(&done), Scope::Only);
+            let told = Some(text.clone());
+            (
+                plan.subject(first.step),
+                Kind::PlanStepsCleared { steps, edit: None, output: None, told, narrowed },
+            )
+        });
+        let mut steps: Vec<_> = open.iter().map(|place| place.step).collect();
+        steps.dedup();
+        let hears = |place: &Place| {
+            open.binary_search(place).or(open.binary_search(&place.step.into())).is_ok()
+        };
+        let jobs: Vec<_> = plan.in_flight().filter(hears).map(|place| plan.job(place)).collect();
+        let items = open.iter().filter_map(|&place| plan.item(place).cloned()).collect();
+        let told =
+            (whole.clone(), Kind::PlanTold { steps: plan.ids(&steps), text: text.clone(), items });
+        for (subject, kind) in cleared.into_iter().chain((!open.is_empty()).then_some(told)) {
+            self.record(subject, kind);
+        }
+        jobs.iter().for_each(|job| self.pass_on(job, text));
         let progress = self.state.plans[id].progress();
         let (is_paused, was_interrupted) = (progress.paused, progress.interrupted);
         if was_interrupted {
@@ -84,14 +108,18 @@ impl<C: AsRef<Terms>> Coordinator<C> {
     }
 }
 
-/// The steps that words are for. There is at least one.
-fn listeners(plan: &Plan, named: Option<&str>) -> Result<Vec<usize>, Refusal> {
-    let id = &plan.header.id;
-    let Some(named) = named else {
+/// The steps or items that words are for, in order. There is at least one.
+fn listeners(plan: &Plan, named: Option<&str>, items: &[String]) -> Result<Vec<Place>, Refusal> {
+    let (id, places) = (&plan.header.id, plan.find_places(named, items)?);
+    let Some(&Place { step: at, item }) = places.first() else {
         let is_open = |at: &usize| !plan.steps()[*at].unit.state.is_settled();
         let open: Vec<_> = (0..plan.steps().len()).filter(is_open).collect();
-        let told: Vec<_> =
-            open.iter().copied().filter(|&at| plan.step_spec(at).has_model()).collect();
+        let told: Vec<_> = open
+            .iter()
+            .copied()
+            .filter(|&at| plan.step_spec(at).has_model())
+            .map(Place::from)
+            .collect();
         return match (open.is_empty(), told.is_empty()) {
             (true, _) => {
                 Err(Refusal(format!("plan {id} has no unfinished step; name a step to reopen it")))
@@ -102,8 +130,9 @@ fn listeners(plan: &Plan, named: Option<&str>) -> Result<Vec<usize>, Refusal> {
             _ => Ok(told),
         };
     };
-    let at = plan.find_step(named)?;
     let (spec, step) = (plan.step_spec(at), &plan.steps()[at].id);
+    let is_dropped =
+        |place: Place| matches!(plan.unit(place).state, StepState::Discarded | StepState::Skipped);
     let refusal = match (&spec.skill, &spec.agent) {
         (Some(skill), _) => format!(
             "has no model of its own: it runs the skill {skill}. Tell that skill's plan, which `plan list` shows, or edit the step"
@@ -111,10 +140,33 @@ fn listeners(plan: &Plan, named: Option<&str>) -> Result<Vec<usize>, Refusal> {
         (_, Some(agent)) => {
             format!("has no model of its own: it asks the agent {agent}. Edit the step instead")
         }
-        _ if plan.steps()[at].unit.state == StepState::Discarded => {
-            format!("is discarded; `plan retry {id} {step}` runs it again")
+        _ if spec.run.is_some() => {
+            "has no model of its own: it runs a command. Revise the plan instead".to_owned()
         }
-        _ => return Ok(vec![at]),
+        _ if let Some(&place) =
+            [at.into()].iter().chain(&places).find(|&&place| is_dropped(place)) =>
+        {
+            let (name, state) = (plan.name(place), plan.unit(place).state.name());
+            return Err(Refusal(format!(
+                "{name} of plan {id} is {state}; `plan retry {id} {step}` runs it again"
+            )));
+        }
+        _ => match plan.steps()[at]
+            .listed()
+            .filter(|_| item.is_none() && plan.unit(at).output().is_some())
+        {
+            None => return Ok(places),
+            Some(items) if items.failed().is_empty() => {
+                "has no unfinished item; name those to reopen with --item".to_owned()
+            }
+            Some(items) => {
+                return Ok(items
+                    .failed()
+                    .iter()
+                    .map(|&own| Place { step: at, item: Some(own) })
+                    .collect());
+            }
+        },
     };
     Err(Refusal(format!("{step} of plan {id} {refusal}")))
 }

@@ -134,7 +134,13 @@ fn a_replay_tells_a_step_of_a_reopened_plan_whose_folder_has_gone() {
     history.on_step(
         "skill",
         0,
-        Kind::PlanStepsCleared { told: None, steps, edit: None, output: None },
+        Kind::PlanStepsCleared {
+            told: None,
+            narrowed: crate::protocol::Narrowed::default(),
+            steps,
+            edit: None,
+            output: None,
+        },
     );
     let parent = Some(Waiter { job: job.clone(), slot: 0 });
     history.on_plan("skill", Kind::PlanResumed { revive: false, parent });

@@ -76,7 +76,7 @@ pub struct LastPlan {
 
 impl LastPlan {
     pub fn of(plan: &Plan) -> Self {
-        let (id, background) = (plan.header.id.clone(), plan.header.background.clone());
+        let (id, background) = (plan.header.id.clone(), plan.background().clone());
         Self { id, spec: plan.spec().clone(), background }
     }
 }

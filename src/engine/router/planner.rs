@@ -59,7 +59,7 @@ impl<C: Caller> Router<'_, C> {
         let step =
             |(at, words): (usize, &String)| StepSpec::new(StepId::numbered(at + 1), words.trim());
         let steps = steps.iter().enumerate().map(step).collect();
-        self.wire(&PlanSpec { goal: goal.into(), steps }).await
+        self.wire(&PlanSpec { goal: goal.into(), steps, ..PlanSpec::default() }).await
     }
 
     async fn outline(&mut self, revised: Option<&PlanSpec>) -> Routed<Outline, C> {
@@ -102,7 +102,7 @@ fn listing(plan: &PlanSpec, steps: usize) -> String {
     let goal = plan.goal.split("\n\n").next().unwrap_or_default();
     let mut listing = format!("Goal: {}\n", text::one_line(goal, GOAL_CHARS));
     for step in plan.steps.iter().take(steps) {
-        let _ = writeln!(listing, "{}: {}", step.id, text::one_line(&step.description, STEP_CHARS));
+        let _ = writeln!(listing, "{}: {}", step.id, text::one_line(step.title(), STEP_CHARS));
     }
     listing
 }

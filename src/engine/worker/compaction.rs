@@ -132,6 +132,7 @@ impl Worker {
             messages,
             tokens_before: before.tokens as u64,
             fullness,
+            versions: self.fold.seen(),
             forgets: false,
         });
         if let Some(through) = self.turn.filter(|_| !summary.is_empty()) {
@@ -155,7 +156,13 @@ impl Worker {
         dialogue.reopen();
         self.record_opening(dialogue);
         let fullness = self.measure_of(dialogue, &messages).fullness();
-        self.record(Kind::PromptCompacted { messages, tokens_before, fullness, forgets: true });
+        self.record(Kind::PromptCompacted {
+            messages,
+            tokens_before,
+            fullness,
+            versions: self.fold.seen(),
+            forgets: true,
+        });
     }
 
     /// A capable model writes its own, as the rest of its work depends on it.
@@ -192,7 +199,16 @@ impl Worker {
             text::titled("Messages to summarise", &written_out(middle, bytes)),
         ]);
         request.messages = vec![Message::System(rules.into()), Message::User(material.into())];
-        Ok(self.call_model(Purpose::Summary, &request).await?.text)
+        match self.call_model(Purpose::Summary, &request).await {
+            // The pointer stands for the middle alone, or a filter could block the work for good.
+            Err(Stop::Failed(error)) => {
+                self.notify([&format!(
+                    "no summary of the earlier messages could be written: {error}"
+                )]);
+                Ok(Text::default())
+            }
+            reply => Ok(reply?.text),
+        }
     }
 }
 

@@ -1,16 +1,17 @@
 //! Work that a job hands on: plans, skills and messages to peers.
 
-use super::{Report, Worker};
+use super::{Gate, Report, Worker};
 use crate::engine::blocking;
 use crate::plan::Plan;
 use crate::protocol::{
-    AgentName, Background, ChainId, PlanHeader, PlanId, PlanSpec, Refusal, Text, limits, text,
+    AgentName, Background, ChainId, Command, Kind, Params, PlanHeader, PlanId, PlanSpec, Refusal,
+    Text, limits, text,
 };
 
 pub enum Handover {
     Plan {
         plan: Box<Plan>,
-        /// The plan that it revises, which is discarded if it has not ended.
+        /// The plan that a peer has it revise, which is discarded if it has not ended.
         replaces: Option<PlanId>,
     },
     /// A failed plan that this job waited for before, and now resumes.
@@ -40,9 +41,27 @@ impl Worker {
         awaited: bool,
     ) -> Result<Handover, Refusal> {
         let review = self.context.config.settings.plan.review;
-        let header = PlanHeader { review, background, ..self.child_header(awaited) };
+        let header =
+            PlanHeader { review, background, by_model: true, ..self.child_header(awaited) };
         let plan = Plan::new(header, spec).map_err(|invalid| Refusal(invalid.0))?;
         Ok(Handover::Plan { plan: Box::new(plan), replaces })
+    }
+
+    /// Changes a plan of the operator's in place, and says what that comes to.
+    pub(super) async fn revise(
+        &mut self,
+        id: &PlanId,
+        spec: PlanSpec,
+        background: Background,
+    ) -> Result<String, Refusal> {
+        self.pass(Gate::Action).await;
+        let Some(commander) = &self.line.commander else { return Ok(String::new()) };
+        let by = Some((self.lineage.root.clone(), background));
+        let note =
+            commander(Command::Revise { plan: id.to_string(), spec, params: Vec::new(), by })
+                .await?;
+        self.record(Kind::Notice { text: note.replace('\n', "; ").into() });
+        Ok(note)
     }
 
     /// `by_model` where a model named the skill, and not a person or a plan file.
@@ -70,7 +89,7 @@ impl Worker {
         let spec = skill.plan(input);
         let in_skill = |cause: String| Refusal(format!("skill {name}: {cause}"));
         self.context
-            .check_steps(&self.lineage.agent, &spec.steps)
+            .check_plan(&self.lineage.agent, &spec, &Params::new())
             .await
             .map_err(|refusal| in_skill(refusal.0))?;
         let header = PlanHeader {

@@ -1,5 +1,6 @@
 //! A job's prompt, and the calls that are made with it. The prompt only grows at its end.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -7,6 +8,7 @@ use super::briefing::{self, Briefing, Section};
 use super::{Gate, Stop, Worker};
 use crate::engine::{Context, blocking};
 use crate::instructions;
+use crate::llm::fit::BYTES_PER_TOKEN;
 use crate::llm::{Message, Request, ToolSpec};
 use crate::protocol::{Finish, Kind, Known, Opened, Opening, Purpose, Text, Tier, Told, text};
 use crate::tape::{Fold, Rules, aside};
@@ -27,6 +29,8 @@ pub struct Dialogue {
     pub recorded: Option<Opened>,
     /// A skill's own folders.
     pub readable: Vec<PathBuf>,
+    /// It carries the model's commands.
+    pub runner: Option<String>,
 }
 
 impl Dialogue {
@@ -57,6 +61,7 @@ impl Dialogue {
             known: Known::new(),
             recorded,
             readable: Vec::new(),
+            runner: None,
         }
     }
 
@@ -136,6 +141,13 @@ fn joined(messages: impl Iterator<Item = Message>) -> Vec<Message> {
             (Some(Message::User(first)), Message::User(second)) => {
                 *first = text::paragraphs([&*first, &second]).into();
             }
+            (Some(Message::Assistant(first)), Message::Assistant(second))
+                if [&*first, &second]
+                    .iter()
+                    .all(|own| own.tool_calls.is_empty() && own.echo.is_empty()) =>
+            {
+                first.text = text::paragraphs([&first.text, &second.text]).into();
+            }
             (_, message) => joined.push(message),
         }
         joined
@@ -162,7 +174,15 @@ impl Worker {
 
     /// Gives the model `told`, after `notes` and whatever else it has yet to learn.
     pub(super) async fn tell(&mut self, dialogue: &Dialogue, notes: &str, mut told: Told) {
-        let nested = self.nested_instructions(dialogue).await;
+        let nested = self.nested_instructions(dialogue, &told).await;
+        // It is cut once and for all, as no compaction may touch a request.
+        let most =
+            self.context.models.context(dialogue.model()).saturating_mul(BYTES_PER_TOKEN) / 2;
+        if dialogue.tier() == Tier::Capable && told.text.len() > most {
+            self.notify([&"the message is too long for the model's context, so it gets the start, the end, and a file with all of it".to_owned()]);
+            let (shelf, whole) = (self.shelf(dialogue.can_read()), told.text.clone());
+            told.text = blocking(move || shelf.clip(&whole, most)).await;
+        }
         let sections = dialogue.briefing.sections().iter().chain(&nested);
         let (memories, others): (Vec<_>, Vec<_>) =
             sections.partition(|section| section.is_memory());
@@ -178,13 +198,24 @@ impl Worker {
         }
     }
 
-    /// Those of the folders in which the last calls read or wrote a file.
-    async fn nested_instructions(&self, dialogue: &Dialogue) -> Vec<Section> {
+    /// Answers a result that will not do. `corrects` where that is for its schema.
+    pub(super) fn send_back(&mut self, dialogue: &mut Dialogue, words: &str, corrects: bool) {
+        self.record_opening(dialogue);
+        self.record(Kind::ModelTold(
+            Told { text: words.into(), corrects, ..Told::default() }.into(),
+        ));
+    }
+
+    /// Those of the folders in which files are attached, or the last calls read or wrote one. After a
+    /// compaction, those of every file that the model has seen.
+    async fn nested_instructions(&self, dialogue: &Dialogue, told: &Told) -> Vec<Section> {
         let files = self.fold.round().iter().filter_map(|(_, result)| result.version.as_ref());
-        let mut folders: Vec<PathBuf> =
-            files.filter_map(|file| Some(Path::new(&file.path).parent()?.to_owned())).collect();
-        folders.retain(|folder| folder != "");
-        folders.dedup();
+        let is_afresh = self.fold.is_compacted() && self.fold.known().is_empty();
+        let earlier = self.fold.versions().keys().filter(|_| is_afresh);
+        let paths = files.chain(&told.versions).map(|file| &file.path).chain(earlier);
+        let mut folders: BTreeSet<PathBuf> =
+            paths.filter_map(|path| Some(Path::new(path).parent()?.to_owned())).collect();
+        folders.remove(Path::new(""));
         if folders.is_empty() {
             return Vec::new();
         }

@@ -5,10 +5,12 @@
 
 mod attachments;
 mod briefing;
+mod commands;
 mod compaction;
 mod cut;
 mod delegate;
 mod dialogue;
+mod givens;
 mod offer;
 mod shelf;
 mod step;
@@ -74,6 +76,8 @@ pub enum Stop {
     Ask(Ask),
     /// It waits for its children, or for a pause to end.
     Suspended,
+    /// A step is skipped, or has made its list.
+    Became(Box<Kind>),
 }
 
 impl Stop {

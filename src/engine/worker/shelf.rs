@@ -4,6 +4,8 @@ use crate::protocol::Text;
 use crate::protocol::text::{self, shorten};
 use crate::store::Archive;
 
+const LEFT_OUT: &str = "the middle is left out. The whole has ";
+
 #[derive(Clone)]
 pub struct Shelf {
     archive: Archive,
@@ -18,6 +20,9 @@ impl Shelf {
 
     /// `N bytes`, and where they are if they can be read. Blocks.
     pub fn pointer(&self, whole: &str) -> String {
+        if let Some(pointer) = self.pointer_in(whole) {
+            return pointer.to_owned();
+        }
         let size =
             format!("{} bytes in {}", whole.len(), text::counted(whole.lines().count(), "line"));
         let kept = self.name.as_ref().map(|name| self.archive.keep(name, whole));
@@ -28,12 +33,20 @@ impl Shelf {
         }
     }
 
+    /// That of a text which is itself only the ends of a longer one.
+    fn pointer_in<'a>(&self, clipped: &'a str) -> Option<&'a str> {
+        let (_, rest) =
+            clipped.split_once(LEFT_OUT).filter(|(before, _)| !before.ends_with('\t'))?;
+        let pointer = &rest[..rest.lines().next()?.find(".txt")? + ".txt".len()];
+        pointer.contains(self.name.as_deref()?).then_some(pointer)
+    }
+
     /// The start and end of `whole`, within `bytes`. Blocks.
     pub fn clip(&self, whole: &Text, bytes: usize) -> Text {
         if whole.len() <= bytes {
             return whole.clone();
         }
-        let note = format!("the middle is left out. The whole has {}", self.pointer(whole));
+        let note = format!("{LEFT_OUT}{}", self.pointer(whole));
         text::ends(whole, bytes, &note).into()
     }
 

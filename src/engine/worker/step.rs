@@ -1,19 +1,24 @@
-//! One attempt at a step.
+//! One attempt at a step, or at one of its items.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use super::briefing::Briefing;
+use super::commands::Commands;
 use super::dialogue::{Dialogue, can_read};
+use super::givens::Givens;
 use super::shelf::Shelf;
 use super::{Gate, Handover, Lineage, Stop, Worker, attachments, surroundings};
 use crate::engine::{Context, blocking, own_tools};
-use crate::llm::{Message, Request};
+use crate::llm::{self, Message, Request};
 use crate::memory::Memory;
-use crate::plan::{Outcome, Plan};
+use crate::plan::output::{self, Schema};
+use crate::plan::{Outcome, Place, Plan};
 use crate::protocol::{
-    AgentName, Background, Opened, PlanId, Purpose, Refusal, StepId, StepSpec, Subject, Text, Tier,
+    AgentName, Background, Kind, Opened, PlanId, Purpose, Refusal, StepSpec, Subject, Text, Tier,
     Told, ToolResult, text,
 };
 use crate::store::shelf_of;
@@ -22,6 +27,10 @@ use crate::tools::{self, Attached};
 
 const SMALL: &str = include_str!("../../../assets/prompts/step.md");
 const CAPABLE: &str = include_str!("../../../assets/prompts/capable/step.md");
+/// Of a long list, in a plan that a model wrote.
+const TRIAL_ITEMS: usize = 3;
+/// How often a model is sent back for its schema.
+const CORRECTIONS: usize = 2;
 const RECALL_BYTES: usize = 4096;
 /// Two thirds of the context, at about three bytes a token.
 const INPUT_BYTES_PER_TOKEN: usize = 2;
@@ -42,16 +51,16 @@ pub struct StepTask {
     goal: Text,
     /// The skill that the plan is a run of.
     skill: Option<String>,
-    step: StepSpec,
-    /// The direct dependencies. A discarded one has no result.
-    inputs: Vec<(StepId, Option<Text>)>,
+    givens: Givens,
+    /// The fingerprint of the approval that its commands have had.
+    approved: Option<String>,
+    by_model: bool,
 }
 
 impl StepTask {
-    pub fn new(plan: &Plan, step: usize) -> Self {
-        let header = &plan.header;
-        let dependencies = plan.graph().dependencies(step).iter().map(|&at| &plan.steps()[at]);
-        let tape = &plan.steps()[step].unit.current.tape;
+    pub fn new(plan: &Plan, place: impl Into<Place>) -> Self {
+        let (header, place) = (&plan.header, place.into());
+        let tape = &plan.unit(place).current.tape;
         let whole = |opened: &Opened| Opened {
             opening: plan.progress().openings.get(&opened.key).cloned(),
             ..opened.clone()
@@ -66,36 +75,174 @@ impl StepTask {
                 conversation_id: header.conversation_id.clone(),
                 unattended: header.unattended,
             },
-            subject: plan.subject(step),
+            subject: plan.subject(place),
             tape: tape.clone(),
-            background: header.background.clone(),
+            background: plan.background().clone(),
             opened: tape.opened().map(whole),
             folder: header.folder.as_str().into(),
             origins: plan.progress().origins.clone(),
-            goal: plan.spec().goal.clone(),
+            goal: plan.goal().clone(),
             skill: header.skill.clone(),
-            step: plan.step_spec(step).clone(),
-            inputs: dependencies.map(|step| (step.id.clone(), step.output().cloned())).collect(),
+            givens: Givens::new(plan, place),
+            approved: plan.steps()[place.step].approved.clone(),
+            by_model: plan.is_by_model(),
         }
     }
 
+    fn step(&self) -> &StepSpec {
+        self.givens.step()
+    }
+
     pub(super) async fn run(self, worker: &mut Worker) -> Result<Option<Text>, Stop> {
-        if !self.step.has_model() {
-            return self.delegate(worker).await.map(Some);
+        if self.givens.is_skipped().map_err(Stop::failed)? {
+            return Err(Stop::Became(Kind::PlanStepSkipped.into()));
         }
-        let context = worker.context.clone();
-        context.wait_for_tools(&self.step.tools).await;
+        let task = Arc::new(self);
+        let schema =
+            task.step().schema.as_deref().map(Schema::new).transpose().map_err(Stop::failed)?;
+        let commands = Commands {
+            givens: &task.givens,
+            schema: schema.as_ref(),
+            approved: task.approved.as_deref(),
+        };
+        if task.givens.lists() {
+            return Err(Stop::Became(task.list(worker, &commands).await?.into()));
+        }
+        if let Some(command) = &task.step().run {
+            return commands.run(worker, command).await.map(Some);
+        }
+        let description = task.givens.description().map_err(Stop::failed)?;
+        // No model is paid for work whose check may then not run.
+        if !worker.fold.has_begun() && worker.fold.children().is_empty() {
+            commands.require_approval(worker).await?;
+        }
+        if task.step().has_model() {
+            return task.converse(worker, &commands, description).await.map(Some);
+        }
+        let result = task.delegate(worker, &description).await?;
+        let result = schema
+            .as_ref()
+            .map_or(Ok(result.clone()), |schema| schema.read(&result))
+            .map_err(|fault| unfit(&fault))?;
+        if commands.passes(worker, &result).await? {
+            return Ok(Some(result));
+        }
+        Err(commands.failure(
+            worker,
+            true,
+            worker.fold.trials().failures.last().map_or("", AsRef::as_ref),
+        ))
+    }
+
+    async fn list(
+        self: &Arc<Self>,
+        worker: &Worker,
+        commands: &Commands<'_>,
+    ) -> Result<Kind, Stop> {
+        let task = self.clone();
+        let (items, given) =
+            blocking(move || (task.givens.items(), task.givens.fingerprint())).await;
+        let (items, over) =
+            (items.map_err(Stop::failed)?, worker.context.config.settings.plan.trial_over);
+        if !items.is_empty() {
+            commands.require_approval(worker).await?;
+        }
+        let trial = self.step().trial.map(|count| count as usize).filter(|&count| count > 0);
+        let trial = trial.or((self.by_model && items.len() > over).then_some(TRIAL_ITEMS));
+        let is_attended = worker.context.config.launch.flags.unattended != Some(true);
+        Ok(Kind::PlanStepListed {
+            count: items.len(),
+            items,
+            given,
+            trial: trial.filter(|_| is_attended),
+        })
+    }
+
+    /// The model works until its result fits the schema and passes the check.
+    async fn converse(
+        self: &Arc<Self>,
+        worker: &mut Worker,
+        commands: &Commands<'_>,
+        description: Text,
+    ) -> Result<Text, Stop> {
+        let (context, task) = (worker.context.clone(), self.clone());
+        context.wait_for_tools(&self.step().tools).await;
         let (tier, shelf) =
-            (context.models.tier(self.step.model.as_deref()).await, worker.shelf.clone());
-        let mut dialogue = blocking(move || self.dialogue(&context, tier, shelf.as_ref())).await?;
+            (context.models.tier(self.step().model.as_deref()).await, worker.shelf.clone());
+        let mut dialogue =
+            blocking(move || task.dialogue(&context, tier, shelf.as_ref(), &description)).await?;
         if let Some(opening) = dialogue.opened.opening.clone() {
             worker.check_media(dialogue.model(), &opening.lead.parts).await?;
             worker.fold.inherit(opening.lead.versions.iter().cloned());
         }
-        worker.tool_loop(&mut dialogue).await.map(Some)
+        loop {
+            self.report_check(worker, &mut dialogue, commands).await?;
+            let reply = worker.tool_loop(&mut dialogue).await?;
+            match commands.schema.map_or(Ok(reply.clone()), |schema| schema.read(&reply)) {
+                Ok(result)
+                    if commands.passes(worker, &result).await?
+                        && worker.fold.unread().is_empty() =>
+                {
+                    return Ok(result);
+                }
+                Ok(_) => {}
+                Err(fault) if worker.fold.trials().corrections >= CORRECTIONS => {
+                    return Err(unfit(&fault));
+                }
+                Err(fault) => {
+                    let words = format!(
+                        "That does not fit the schema: {fault}\nReply again, with only the JSON."
+                    );
+                    worker.send_back(&mut dialogue, &words, true);
+                }
+            }
+        }
     }
 
-    async fn delegate(&self, worker: &mut Worker) -> Result<Text, Stop> {
+    /// Gives the model the output of a check that has failed, if a try is left. After the operator
+    /// has resumed a step without a word, the check goes first: they may have mended it themselves.
+    async fn report_check(
+        &self,
+        worker: &mut Worker,
+        dialogue: &mut Dialogue,
+        commands: &Commands<'_>,
+    ) -> Result<(), Stop> {
+        let (trials, has_words) = (worker.fold.trials(), !worker.fold.unread().is_empty());
+        let Some(output) =
+            trials.untold.clone().filter(|_| has_words || !trials.failures.is_empty())
+        else {
+            return Ok(());
+        };
+        if !has_words && trials.failures.len() >= self.step().tries() {
+            return Err(commands.failure(worker, true, &output));
+        }
+        let (shelf, most) =
+            (worker.shelf(dialogue.can_read()), worker.context.config.settings.limits.tool_output);
+        let most = most.min(worker.context.models.context(dialogue.model()) / 2);
+        let output = blocking(move || shelf.clip(&output, most)).await;
+        let words = format!(
+            "The check failed, and the work counts only once it passes. Mend the cause, not the check, and then give your whole result again.\n$ {}\n{output}",
+            self.step().check.as_deref().unwrap_or_default().trim_end()
+        );
+        worker.send_back(dialogue, &words, false);
+        Ok(())
+    }
+
+    /// What the step's result must be like.
+    fn demands(&self) -> String {
+        let schema = self.step().schema.as_ref().map(|schema| {
+            format!("Your last reply must be only JSON that fits this schema:\n{schema}")
+        });
+        let check = self.step().check.as_ref().map(|check| {
+            let item = self.givens.item.as_ref().filter(|_| check.contains("ITEM")).map(|_| " $ITEM is your item.");
+            let output = check.contains("OUTPUT").then_some(" $OUTPUT is a file that holds your reply.");
+            let names: String = item.into_iter().chain(output).collect();
+            format!("After your last reply this check is run for you, and if it fails you get its output.{names}\n$ {check}")
+        });
+        text::paragraphs(schema.into_iter().chain(check))
+    }
+
+    async fn delegate(&self, worker: &mut Worker, description: &str) -> Result<Text, Stop> {
         let failed_plan = match worker.fold.children().last().cloned() {
             Some((_, None)) => return Err(Stop::Suspended),
             Some((_, Some(ToolResult { output, is_error: false, .. }))) => return Ok(output),
@@ -111,14 +258,16 @@ impl StepTask {
             Some(id) => blocking(move || resumed(&context, &agent, id)).await,
             None => None,
         };
-        let task = &self.step.description;
-        let background = self.background.and(&self.brief(self.results()));
-        let child = match (resumed, &self.step.agent, &self.step.skill) {
+        let task = Text::from(description);
+        let background = self
+            .background
+            .and(&text::paragraphs([self.brief(self.givens.results()), self.demands()]));
+        let child = match (resumed, &self.step().agent, &self.step().skill) {
             (Some(resumed), ..) => resumed,
             (_, Some(agent), _) => worker.message_child(agent, task.clone(), background).await?,
             (_, _, skill) => {
                 let skill = skill.as_deref().unwrap_or_default();
-                worker.skill_child(skill, task, background, true, false).await?
+                worker.skill_child(skill, &task, background, true, false).await?
             }
         };
         worker.start(child);
@@ -131,11 +280,11 @@ impl StepTask {
         context: &Context,
         tier: Tier,
         shelf: Option<&String>,
+        description: &str,
     ) -> Result<Dialogue, Refusal> {
         let (config, agent, model) =
-            (&context.config, &self.lineage.agent, self.step.model.clone());
-        let mut tools =
-            context.tools_named(&self.step.tools, tier, agent, &self.step.description)?;
+            (&context.config, &self.lineage.agent, self.step().model.clone());
+        let mut tools = context.tools_named(&self.step().tools, tier, agent, description)?;
         if tier == Tier::Capable && !tools.is_empty() {
             tools.push(own_tools::give_up());
         }
@@ -161,7 +310,15 @@ impl StepTask {
         let shelf = Shelf::new(&context.archive, shelf.filter(|_| can_read(&tools)));
         let (most, bytes) =
             (config.settings.limits.tool_output, tokens.saturating_mul(INPUT_BYTES_PER_TOKEN));
-        let request = Request { model, tools, ..Request::default() };
+        // A provider refuses what its strict mode does not take. A local server enforces any schema.
+        let is_taken = |schema: &&Value| {
+            tools.is_empty()
+                && schema["type"] == "object"
+                && (tier == Tier::Small || output::is_strict(schema))
+        };
+        let schema = self.step().schema.as_deref().filter(is_taken);
+        let schema = schema.map(|schema| llm::Schema { name: "result", schema: schema.clone() });
+        let request = Request { model, tools, schema, ..Request::default() };
         let lead = || self.lead(context, &shelf, bytes);
         let mut dialogue = Dialogue::new(
             context,
@@ -178,10 +335,11 @@ impl StepTask {
             .map(|opening| opening.lead.clone())
             .unwrap_or_default();
         let bytes = bytes.saturating_sub(lead.text.len()).max(bytes / 2);
-        let brief = self.brief(shelf.share_out(&self.results(), most, bytes));
-        let own = text::titled("Your step", &self.step.description);
+        let brief = self.brief(shelf.share_out(&self.givens.results(), most, bytes));
+        let own = text::paragraphs([text::titled("Your step", description), self.demands()]);
         dialogue.earlier.push(Message::User(text::paragraphs([&*lead.text, &brief, &own]).into()));
         dialogue.earlier.extend(lead.parts.into_iter().map(Message::Media));
+        dialogue.runner = self.step().runner.as_deref().map(str::to_owned);
         dialogue.readable.extend(skill.and_then(|skill| skill.folder.clone()));
         Ok(dialogue)
     }
@@ -208,18 +366,17 @@ impl StepTask {
         Told { text: text::paragraphs([&*told.text, &fitted[0], &words]).into(), ..told }
     }
 
-    fn results(&self) -> Vec<Text> {
-        let discarded = || Text::from("(No result: the operator discarded this step.)");
-        self.inputs.iter().map(|(_, result)| result.clone().unwrap_or_else(discarded)).collect()
-    }
-
     /// The goal, and the dependencies' `results`.
     fn brief(&self, results: Vec<Text>) -> String {
-        let results = self.inputs.iter().zip(results);
-        let results =
-            results.map(|((id, _), result)| text::titled(&format!("Result of {id}"), &result));
+        let results = self.givens.told().zip(results);
+        let results = results
+            .map(|(input, result)| text::titled(&format!("Result of {}", input.id), &result));
         text::paragraphs([text::titled("Goal", &self.goal)].into_iter().chain(results))
     }
+}
+
+fn unfit(fault: &str) -> Stop {
+    Stop::failed(format!("its result does not fit the output schema: {fault}"))
 }
 
 /// `None` if the plan has been deleted. Blocks.
@@ -232,17 +389,22 @@ fn resumed(context: &Context, agent: &AgentName, id: PlanId) -> Option<Handover>
 }
 
 /// The prompt that the step gets if it runs anew.
-pub async fn step_prompt(context: Arc<Context>, plan: &Plan, step: usize) -> String {
-    let task = StepTask { opened: None, ..StepTask::new(plan, step) };
-    if !task.step.has_model() {
-        return text::paragraphs([&task.brief(task.results()), &*task.step.description]);
+pub async fn step_prompt(context: Arc<Context>, plan: &Plan, place: Place) -> String {
+    let task = StepTask { opened: None, ..StepTask::new(plan, place) };
+    let description = task.givens.description().unwrap_or_else(|_| task.step().description.clone());
+    if task.step().run.is_some() {
+        return String::new();
+    }
+    if !task.step().has_model() {
+        return text::paragraphs([&task.brief(task.givens.results()), &*description]);
     }
     let (tier, shelf) =
-        (context.models.tier(task.step.model.as_deref()).await, shelf_of(&task.subject));
-    let dialogue = match blocking(move || task.dialogue(&context, tier, shelf.as_ref())).await {
-        Ok(dialogue) => dialogue,
-        Err(refusal) => return refusal.0,
-    };
+        (context.models.tier(task.step().model.as_deref()).await, shelf_of(&task.subject));
+    let dialogue =
+        match blocking(move || task.dialogue(&context, tier, shelf.as_ref(), &description)).await {
+            Ok(dialogue) => dialogue,
+            Err(refusal) => return refusal.0,
+        };
     let messages = [dialogue.system()].into_iter().chain(dialogue.earlier);
     text::paragraphs(messages.filter_map(|message| match message {
         Message::System(text) | Message::User(text) => Some(text),

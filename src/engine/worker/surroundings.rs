@@ -44,7 +44,14 @@ pub fn of(context: &Context, tier: Tier, folder: &Path, offered: &[ToolSpec]) ->
     let root = config.project.root();
     let facts = [
         ("project", format!("Project folder: {}", root.display())),
-        ("started", if started.is_empty() { "reyn was started there.".into() } else { started }),
+        (
+            "started",
+            if started.is_empty() {
+                "reyn was started in the project folder.".into()
+            } else {
+                started
+            },
+        ),
         ("system", format!("System: {} on {}", consts::OS, consts::ARCH)),
         ("approvals", approvals(config)),
         ("branch", format!("Git branch: {}", branch(&root).as_deref().unwrap_or("none"))),

@@ -13,7 +13,9 @@ use super::dialogue::Dialogue;
 use super::{Gate, Stop, Worker};
 use crate::engine::blocking;
 use crate::engine::own_tools::{ASK_USER, FIND_TOOLS, GIVE_UP, RUN_SKILL};
-use crate::protocol::{Answer, Approval, Ask, Choice, Kind, Text, ToolCall, ToolResult, text};
+use crate::protocol::{
+    Answer, Approval, Ask, Choice, Kind, Text, Tier, ToolCall, ToolResult, text,
+};
 use crate::tape::{Next, Stage};
 use crate::tools::{Caller, Prepared};
 
@@ -72,6 +74,9 @@ impl Worker {
         let caller = Caller {
             readable: dialogue.readable.clone(),
             versions: self.fold.versions().clone(),
+            runner: dialogue.runner.clone(),
+            page_bytes: (dialogue.tier() == Tier::Capable)
+                .then(|| self.context.models.context(dialogue.model())),
             ..Caller::default()
         };
         if stage == Stage::New && self.read_side_by_side(dialogue, &caller).await {
@@ -149,17 +154,28 @@ impl Worker {
                 Err(refused) => return Ok(refused),
             };
         prepared.approval.take().map_or(Ok(()), |approval| leave.require(approval))?;
+        let (tool, action) = (call.name.clone(), prepared.action.clone());
+        let result = self.carry_out(&tool, prepared).await;
+        if result.is_lost {
+            Err(Stop::Ask(Ask::UnknownOutcome { tool, action }))
+        } else {
+            Ok(result)
+        }
+    }
+
+    /// Records the intent of what has had any approval, and does it.
+    pub(super) async fn carry_out(&mut self, tool: &str, prepared: Prepared) -> ToolResult {
         let (action, side_effects) = (prepared.action.clone(), prepared.side_effects);
         let armed = match prepared.arm() {
             Ok(armed) => armed,
-            Err(refused) => return Ok(refused),
+            Err(refused) => return refused,
         };
-        let (tool, process) = (call.name.clone(), armed.process());
+        let (tool, process) = (tool.to_owned(), armed.process());
         self.record(Kind::ToolStarted { tool, action, side_effects, process });
         if side_effects {
             self.pass(Gate::Committed).await;
         }
-        Ok(armed.run(&self.sink(true)).await)
+        armed.run(&self.sink(true)).await
     }
 
     /// Records the result, in a form that the dialogue's model can take.

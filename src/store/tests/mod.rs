@@ -248,7 +248,13 @@ fn history(output: &str) -> Vec<ToClient> {
     history.on_step(
         "kept",
         0,
-        Kind::PlanStepsCleared { told: None, steps, edit: None, output: None },
+        Kind::PlanStepsCleared {
+            told: None,
+            narrowed: crate::protocol::Narrowed::default(),
+            steps,
+            edit: None,
+            output: None,
+        },
     );
     history.run_step("kept", 0, &format!("{output} again"));
     history.run_step("kept", 1, "second answer");

@@ -18,13 +18,21 @@ pub struct Page {
     pub first: usize,
     pub column: usize,
     pub most: usize,
+    pub bytes: usize,
     pub encoding: &'static Encoding,
     pub is_numbered: bool,
 }
 
 impl Default for Page {
     fn default() -> Self {
-        Self { first: 1, column: 1, most: PAGE_LINES, encoding: UTF_8, is_numbered: false }
+        Self {
+            first: 1,
+            column: 1,
+            most: PAGE_LINES,
+            bytes: PAGE_BYTES,
+            encoding: UTF_8,
+            is_numbered: false,
+        }
     }
 }
 
@@ -43,8 +51,8 @@ impl Page {
                 break String::new();
             }
             line.clear();
-            let has_ended = lines.read(&mut line, PAGE_BYTES)?;
-            let is_full = page.len() + line.len() > PAGE_BYTES || last + 1 - first == self.most;
+            let has_ended = lines.read(&mut line, self.bytes)?;
+            let is_full = page.len() + line.len() > self.bytes || last + 1 - first == self.most;
             if !page.is_empty() && (is_full || !has_ended) {
                 let next = last + 1;
                 let total = if counts {

@@ -16,7 +16,7 @@ use crate::tools::{Call, Fallible, blocking};
 
 const LISTED: usize = 1000;
 
-pub fn read_file(reach: &Reach, arguments: &Arguments) -> Fallible<Call> {
+pub fn read_file(reach: &Reach, arguments: &Arguments, bytes: Option<usize>) -> Fallible<Call> {
     let number = |name, default| -> Fallible<usize> {
         Ok(arguments.number(name)?.filter(|&number| number > 0).unwrap_or(default))
     };
@@ -24,6 +24,7 @@ pub fn read_file(reach: &Reach, arguments: &Arguments) -> Fallible<Call> {
         first: number("offset", 1)?,
         column: number("column", 1)?,
         most: number("limit", Page::default().most)?,
+        bytes: bytes.unwrap_or(usize::MAX).clamp(1024, Page::default().bytes),
         encoding: Charset::of(arguments)?.encoding,
         is_numbered: true,
     };

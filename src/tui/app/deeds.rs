@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{App, Effect};
-use crate::plan::{Outcome, Plan};
+use crate::plan::{Outcome, Place, Plan};
 use crate::protocol::text::count;
 use crate::protocol::{Choice, Command, ConversationId, Event, QuestionId, Refusal, Scope, Text};
 use crate::state::Status;
@@ -79,11 +79,15 @@ impl App {
     pub(super) fn act_on(&mut self, action: Action, target: Target) {
         let Some(plan) = self.scene.state.plans.get(&target.plan) else { return };
         let id = target.plan.to_string();
-        match (action, target.step) {
+        match (action, target.place(plan)) {
+            (_, None) if target.step.is_some() => self.say("That is no longer in the plan"),
             (Action::Inspect, _) => self.inspect(target),
-            (Action::Rerun, _) => self.carry_out(Deed::Preview(target, Scope::From)),
+            (Action::Rerun, _) => {
+                let scope = if target.item.is_some() { Scope::Only } else { Scope::From };
+                self.carry_out(Deed::Preview(target, scope));
+            }
             (Action::Tell, step) => self.overlay = Some(rerun::tell(plan, step)),
-            (Action::Edit, Some(step)) => self.overlay = Some(rerun::edit(plan, step)),
+            (Action::Edit, Some(step)) => self.overlay = Some(rerun::edit(plan, step.step)),
             (Action::ReplaceOutput, Some(step)) => self.overlay = Some(rerun::output(plan, step)),
             (Action::Edit | Action::ReplaceOutput, None) => self.say("Select a step first"),
             (Action::Pause, _) => match self.scene.state.status(plan) {
@@ -101,11 +105,11 @@ impl App {
     }
 
     fn inspect(&mut self, target: Target) {
-        let Some(plan) = self.scene.state.plans.get(&target.plan).cloned() else { return };
-        self.overlay = Some(inspector::open(&plan, target.clone(), &self.scene));
-        let Some(step) = target.step else { return };
-        let (id, step) = (target.plan.to_string(), plan.steps()[step].id.to_string());
-        self.submit(Command::ShowPrompt { plan: id, step }, move |app, receipt| {
+        let Some(plan) = self.scene.state.plans.get(&target.plan) else { return };
+        self.overlay = Some(inspector::open(plan, target.clone(), &self.scene));
+        let Some(step) = target.step.as_ref().map(ToString::to_string) else { return };
+        let (id, item) = (target.plan.to_string(), target.items().pop());
+        self.submit(Command::ShowPrompt { plan: id, step, item }, move |app, receipt| {
             let found = receipt.map_or_else(|refusal| refusal.0, |receipt| receipt.note);
             if let Some(overlay) = &mut app.overlay
                 && let Topic::Inspector { target: shown, prompt } = &mut overlay.topic
@@ -131,17 +135,16 @@ impl App {
     pub(super) fn with_plan(
         &mut self,
         prefix: &str,
-        step: Option<&str>,
+        (step, items): (Option<&str>, Vec<String>),
         then: impl FnOnce(&mut Self, Target) + Send + 'static,
     ) {
         let (prefix, step) = (prefix.to_owned(), step.map(str::to_owned));
         let found = move |app: &mut Self, plan: Result<Plan, Refusal>| {
             let Some(plan) = app.or_complain(plan) else { return };
-            let Some(step) = app.or_complain(step.map(|step| plan.find_step(&step)).transpose())
-            else {
+            let Some(places) = app.or_complain(plan.find_places(step.as_deref(), &items)) else {
                 return;
             };
-            let target = Target { plan: plan.header.id.clone(), step };
+            let target = Target::of(&plan, places.first().copied());
             app.scene.state.plans.entry(target.plan.clone()).or_insert(plan);
             app.plans.select(target.clone());
             app.link_panes();
@@ -157,7 +160,11 @@ impl App {
         let subject = &event.subject;
         if let Some(plan) = &subject.plan_id {
             let step = subject.step_id.as_ref().map(AsRef::as_ref);
-            return self.with_plan(plan.as_ref(), step, |app, _| app.set_focus(Context::Plans));
+            return self.with_plan(
+                plan.as_ref(),
+                (step, subject.item.iter().map(|item| item.json().to_owned()).collect()),
+                |app, _| app.set_focus(Context::Plans),
+            );
         }
         if subject.agent != self.scene.agent {
             return self
@@ -188,9 +195,9 @@ impl App {
     }
 }
 
-fn result(plan: &Plan, step: Option<usize>) -> Option<Text> {
+fn result(plan: &Plan, step: Option<Place>) -> Option<Text> {
     match step {
-        Some(step) => plan.steps()[step].output().cloned(),
+        Some(step) => plan.unit(step).output().cloned(),
         None => (plan.progress().outcome == Some(Outcome::Completed)).then(|| plan.answer()),
     }
 }

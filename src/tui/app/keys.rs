@@ -218,9 +218,7 @@ impl App {
             !self.events.shows_all && (self.plans.chosen.is_some() || self.focus == Context::Plans);
         let state = &self.scene.state;
         let target = is_linked.then(|| self.plans.selected(state)).flatten();
-        let step = target.as_ref().and_then(|target| {
-            Some(state.plans.get(&target.plan)?.steps()[target.step?].id.clone())
-        });
+        let step = target.as_ref().and_then(|target| target.step.clone());
         self.events.narrow(target.map(|target| target.plan), step);
     }
 

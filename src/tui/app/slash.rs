@@ -1,25 +1,31 @@
 //! Carries out slash commands. None of them reaches a model.
 
 use super::App;
-use crate::protocol::slash::{self, Invocation, Verb};
-use crate::protocol::{Command, Mode, Refusal, Rerun, Role, Scope};
+use crate::plan::{Graph, Lanes, params};
+use crate::protocol::slash::{self, Flags, Invocation, Verb};
+use crate::protocol::{Command, Mode, PlanSpec, Refusal, Rerun, Role, Scope};
 use crate::tui::input::Action;
-use crate::tui::overlay::dialogs;
+use crate::tui::overlay::{dialogs, rerun};
 use crate::tui::panes::Summary;
 use crate::tui::{Host, Listing, reports};
 
 impl App {
     pub(super) fn run_slash(&mut self, line: &str) -> Result<(), Refusal> {
-        let Invocation { verb, first, second } = slash::parse(line)?;
+        let (line, Flags { items, params }) = slash::flags(line)?;
+        let Invocation { verb, first, second } = slash::parse(&line)?;
         let (agent, word) = (self.scene.agent.clone(), first.unwrap_or_default().to_owned());
         let to = self.scene.addressee();
         let again = |steps: &str, scope| Command::Rerun {
             plan: word.clone(),
             steps: steps.split_whitespace().map(str::to_owned).collect(),
+            items: items.clone(),
             rerun: Rerun::Clear(scope),
         };
-        let mut act_on =
-            |action| self.with_plan(&word, second, move |app, target| app.act_on(action, target));
+        let mut act_on = |action| {
+            self.with_plan(&word, (second, items.clone()), move |app, target| {
+                app.act_on(action, target)
+            })
+        };
         match (verb, second) {
             (Verb::PlanShow, _) => act_on(Action::Inspect),
             (Verb::PlanEdit, _) => act_on(Action::Edit),
@@ -29,21 +35,32 @@ impl App {
             (Verb::PlanNew, _) => {
                 self.request(Command::Send { to, text: word.into(), mode: Mode::Plan });
             }
-            (Verb::PlanRun, _) => self.read(
-                move |host| host.read_plan(&word),
-                |app, spec| {
-                    if let Some(spec) = app.or_complain(spec) {
-                        app.request(Command::RunPlan { to, spec });
-                    }
-                },
-            ),
+            (Verb::PlanRun, _) => self.with_plan_file(word, |app, spec| {
+                let missing =
+                    params::missing(&spec, |name| params.iter().any(|(own, _)| own == name));
+                if missing.is_empty() {
+                    return app.request(Command::RunPlan { to, spec, params });
+                }
+                app.overlay = Some(rerun::parameters(to, &spec, &missing, params));
+            }),
+            (Verb::PlanCheck, _) => self.with_plan_file(word, |app, spec| {
+                let outline = Graph::new(&spec)
+                    .map(|graph| Lanes::new(&graph).outline(&spec))
+                    .unwrap_or_default();
+                app.note(Role::Agent, format!("````\n{outline}\n````"));
+            }),
+            (Verb::PlanRevise, file) => {
+                self.revise_plan(&word, file.unwrap_or_default().to_owned(), params)
+            }
             (Verb::PlanPause, _) => self.request(Command::Pause { plan: word }),
             (Verb::PlanResume, None) => self.request(Command::Resume { plan: word }),
             (Verb::PlanResume, Some(step)) => self.request(again(step, Scope::From)),
             (Verb::PlanRetry, steps) => self.request(again(steps.unwrap_or_default(), Scope::Only)),
-            (Verb::PlanTell, words) => self.tell(&word, words.unwrap_or_default().to_owned()),
+            (Verb::PlanTell, words) => {
+                self.tell(&word, items, words.unwrap_or_default().to_owned())
+            }
             (Verb::PlanDiscard, step) => {
-                self.request(Command::Discard { plan: word, step: step.map(str::to_owned) });
+                self.request(Command::Discard { plan: word, step: step.map(str::to_owned), items });
             }
             (Verb::PlanSave, file) => self.save_plan(&word, file.unwrap_or_default().to_owned()),
             (Verb::PlanPrune, _) => {
@@ -98,19 +115,53 @@ impl App {
     }
 
     /// The first of `words` names a step only if it is the whole id of one.
-    fn tell(&mut self, prefix: &str, words: String) {
-        self.with_plan(prefix, None, move |app, target| {
+    fn tell(&mut self, prefix: &str, items: Vec<String>, words: String) {
+        self.with_plan(prefix, (None, Vec::new()), move |app, target| {
             let graph = app.scene.state.plans[&target.plan].graph();
             let (step, text) = match slash::next_word(&words) {
                 (step, text) if graph.position(step).is_some() => (Some(step.to_owned()), text),
                 _ => (None, words.as_str()),
             };
-            app.request(Command::Tell { plan: target.plan.to_string(), step, text: text.into() });
+            app.request(Command::Tell {
+                plan: target.plan.to_string(),
+                step,
+                items,
+                text: text.into(),
+            });
+        });
+    }
+
+    fn with_plan_file(
+        &self,
+        file: String,
+        then: impl FnOnce(&mut Self, PlanSpec) + Send + 'static,
+    ) {
+        self.read(
+            move |host| host.read_plan(&file),
+            |app, spec| {
+                if let Some(spec) = app.or_complain(spec) {
+                    then(app, spec);
+                }
+            },
+        );
+    }
+
+    fn revise_plan(&mut self, prefix: &str, file: String, typed: Vec<(String, String)>) {
+        self.with_plan(prefix, (None, Vec::new()), |app, target| {
+            app.with_plan_file(file, move |app, spec| {
+                let preview = app
+                    .scene
+                    .state
+                    .plans
+                    .get(&target.plan)
+                    .map(|plan| rerun::revision(plan, spec, typed));
+                app.overlay = preview.and_then(|preview| app.or_complain(preview));
+            });
         });
     }
 
     fn save_plan(&mut self, prefix: &str, file: String) {
-        self.with_plan(prefix, None, |app, target| {
+        self.with_plan(prefix, (None, Vec::new()), |app, target| {
             let spec = app.scene.state.plans[&target.plan].spec().clone();
             app.write(file, move |host, file| host.save_plan(file, &spec));
         });

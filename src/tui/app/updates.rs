@@ -165,7 +165,10 @@ impl App {
                     self.plans.forget(&id);
                 }
             }
-            (Kind::PlanStepsCleared { .. } | Kind::PlanInterrupted, _) => {}
+            (
+                Kind::PlanStepsCleared { .. } | Kind::PlanRevised { .. } | Kind::PlanInterrupted,
+                _,
+            ) => {}
             _ => return,
         }
         self.scene.streams.retain(|job, _| state.tape(job).is_some());
@@ -176,7 +179,9 @@ impl App {
         let Some(overlay) = &mut self.overlay else { return };
         match &overlay.topic {
             Topic::Inspector { target, .. } | Topic::Preview(target, _) => {
-                overlay.is_stale |= event.subject.plan_id.as_ref() == Some(&target.plan);
+                // The record of a step with many items is not written anew for each call of each.
+                let matters = event.subject.item.is_none() || event.subject.item == target.item;
+                overlay.is_stale |= matters && event.subject.plan_id.as_ref() == Some(&target.plan);
             }
             Topic::Question(_) => overlay.is_stale = true,
             _ => {}
@@ -187,9 +192,7 @@ impl App {
         let state = &self.scene.state;
         self.overlay.take_if(|overlay| match &overlay.topic {
             Topic::Question(id) => !state.questions.iter().any(|question| question.id == *id),
-            Topic::Inspector { target, .. } | Topic::Preview(target, _) => {
-                !state.plans.contains_key(&target.plan)
-            }
+            Topic::Inspector { target, .. } | Topic::Preview(target, _) => !target.exists(state),
             _ => false,
         });
     }

@@ -184,7 +184,7 @@ impl App {
         };
         let mut actions =
             vec![(Action::Inspect, "inspect"), (Action::Rerun, "re-run"), (Action::Tell, "tell")];
-        actions.extend(target.step.map(|_| (Action::Edit, "edit")));
+        actions.extend(target.step.as_ref().map(|_| (Action::Edit, "edit")));
         match state.status(&state.plans[&target.plan]) {
             Status::Running | Status::Waiting => actions.push((Action::Pause, "pause")),
             Status::Completed => {}

@@ -109,19 +109,21 @@ fn arguments(
         Some("ID") => {
             let mut plans: Vec<_> = state.plans.values().collect();
             plans.sort_by_key(|plan| std::cmp::Reverse(plan.header.created));
-            plans.iter().map(|plan| candidate(plan.header.id.as_ref(), &plan.spec().goal)).collect()
+            plans.iter().map(|plan| candidate(plan.header.id.as_ref(), plan.goal())).collect()
         }
         Some("STEP" | "STEP…") => {
             let plan = state.plans.iter().find(|(id, _)| id.as_ref().starts_with(earlier[0]));
             let steps = plan.iter().flat_map(|(_, plan)| &plan.spec().steps);
             let steps = steps.filter(|step| step.id.as_ref().starts_with(word)).take(MOST);
-            steps.map(|step| candidate(step.id.as_ref(), &step.description)).collect()
+            steps.map(|step| candidate(step.id.as_ref(), step.title())).collect()
         }
         Some("--from") => vec![candidate("--from", "re-run from a step")],
         Some("NAME") => named(&names.skills),
         Some("AGENT") => named(&names.agents),
         Some("FILE") if earlier.is_empty() && !word.is_empty() => return files(names, word),
-        Some("FILE") if command.verb == Verb::PlanRun && earlier.is_empty() => {
+        Some("FILE")
+            if matches!(command.verb, Verb::PlanRun | Verb::PlanCheck) && earlier.is_empty() =>
+        {
             return [".yaml", ".yml", ".json"].iter().flat_map(|end| files(names, end)).collect();
         }
         _ => Vec::new(),

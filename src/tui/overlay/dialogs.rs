@@ -5,11 +5,12 @@ use std::sync::Arc;
 use crossterm::event::KeyCode;
 
 use super::{Button, Controls, Menu, Overlay, Topic};
-use crate::plan::Plan;
+use crate::plan::{Place, Plan};
 use crate::protocol::text::one_line;
 use crate::protocol::{ChatEntry, Command, Event, Role, slash};
 use crate::tui::app::Deed;
 use crate::tui::input::{BINDINGS, Context, Keymap};
+use crate::tui::panes::Target;
 use crate::tui::text::{Document, Format, code_blocks, span};
 use crate::tui::theme::{ACCENT, ATTENTION, BOLD, DIM, PLAIN};
 
@@ -74,24 +75,32 @@ fn confirm(title: String, body: Vec<Document>, [yes, no]: [&str; 2], deed: Deed)
     )
 }
 
-pub fn discard(plan: &Plan, step: Option<usize>) -> Overlay {
-    let (id, spec) = (&plan.header.id, step.map(|step| plan.step_spec(step)));
-    let (title, what, effect) = match spec {
-        Some(step) => (
-            format!("Discard {} of plan {id}?", step.id),
-            &step.description,
-            "It stops, and the rest goes on. Its dependents are told that it has no result.",
+pub fn discard(plan: &Plan, place: Option<Place>) -> Overlay {
+    let (id, target) = (&plan.header.id, Target::of(plan, place));
+    let (title, what, effect) = match place {
+        Some(place) => (
+            format!("Discard {} of plan {id}?", plan.name(place)),
+            plan.step_spec(place.step).title(),
+            match place.item {
+                Some(_) => "It stops, and is left out of its step's result. The other items go on.",
+                None => {
+                    "It stops, and the rest goes on. Its dependents are told that it has no result."
+                }
+            },
         ),
         None => (
             format!("Discard plan {id}?"),
-            &plan.spec().goal,
+            plan.goal(),
             "Its steps stop, and all its results are deleted. This cannot be undone.",
         ),
     };
     let body =
         vec![Document::plain(one_line(what, 200), BOLD), Document::plain(effect, PLAIN).spaced()];
-    let command =
-        Command::Discard { plan: id.to_string(), step: spec.map(|step| step.id.to_string()) };
+    let command = Command::Discard {
+        plan: id.to_string(),
+        step: target.step.as_ref().map(ToString::to_string),
+        items: target.items(),
+    };
     confirm(title, body, ["discard", "keep"], Deed::Request(command))
 }
 

@@ -14,10 +14,10 @@ use crate::tui::theme::{ACCENT, ATTENTION, BOLD, DIM, PLAIN};
 
 /// The oldest question of a plan or step.
 pub fn asked_by(state: &State, target: &Target) -> Option<QuestionId> {
-    let step = target.step.and_then(|step| Some(&state.plans.get(&target.plan)?.steps()[step].id));
     let asked = state.questions.iter().find(|Question { origin, .. }| {
         origin.plan_id.as_ref() == Some(&target.plan)
-            && (step.is_none() || origin.step_id.as_ref() == step)
+            && (target.step.is_none() || origin.step_id == target.step)
+            && (target.item.is_none() || origin.item == target.item)
     });
     asked.map(|question| question.id.clone())
 }
@@ -68,6 +68,12 @@ pub(super) fn place(state: &State, id: &QuestionId) -> Option<(String, Vec<Butto
 fn wording(ask: &Ask, choice: Choice) -> (char, &'static str) {
     match (choice, ask) {
         (Choice::Allow, Ask::Review { .. }) => ('y', "Start the plan"),
+        (Choice::Allow, Ask::Trial { .. }) => {
+            ('y', "Run the rest, and raise the plan's limits to cover it")
+        }
+        (Choice::Allow, _) if ask.of_commands().is_some() => {
+            ('y', "Allow for this step, and all its items")
+        }
         (Choice::Allow, Ask::Limit { .. }) => ('y', "Allow it to go on"),
         (Choice::Allow | Choice::Text, _) => ('y', "Allow once"),
         (Choice::Always, _) => {
@@ -76,7 +82,7 @@ fn wording(ask: &Ask, choice: Choice) -> (char, &'static str) {
         (Choice::Deny, _) => ('n', "Deny, with a reason"),
         (Choice::Rerun, _) => ('r', "Run it again"),
         (Choice::Done, _) => ('m', "Mark it done: it took effect"),
-        (Choice::Discard, Ask::UnknownOutcome { .. }) => ('d', "Discard the step"),
+        (Choice::Discard, Ask::UnknownOutcome { .. }) => ('d', "Discard the step or item"),
         (Choice::Discard, _) => ('d', "Discard the work"),
     }
 }
@@ -86,10 +92,8 @@ fn body(state: &State, Question { origin, ask, .. }: &Question) -> Vec<Document>
     let mut from = format!("from agent {}", origin.agent);
     if let Some(plan) = plan {
         let skill = plan.header.skill.iter().map(|skill| format!("skill {skill}"));
-        let parts = [from]
-            .into_iter()
-            .chain(skill)
-            .chain([origin.label(), one_line(&plan.spec().goal, 60)]);
+        let parts =
+            [from].into_iter().chain(skill).chain([origin.label(), one_line(plan.goal(), 60)]);
         from = parts.collect::<Vec<_>>().join(" · ");
     }
     let mut body = vec![Document::plain(ask.title(), BOLD), Document::plain(from, DIM)];

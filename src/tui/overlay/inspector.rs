@@ -7,9 +7,9 @@ use similar::TextDiff;
 
 use super::dialogs::heading;
 use super::{Button, Overlay, Topic, inbox};
-use crate::plan::{Attempt, Cause, Plan, Step, StepState};
+use crate::plan::{Attempt, Cause, Place, Plan, StepState, Unit, tally};
 use crate::protocol::text::{self, duration, one_line};
-use crate::protocol::{Purpose, Text, ToolResult};
+use crate::protocol::{Purpose, Text, ToolResult, plain};
 use crate::tape::Entry;
 use crate::tui::app::Deed;
 use crate::tui::input::{Action, Context};
@@ -23,10 +23,10 @@ const STEPS_NAMED: usize = 30;
 const DIFF_TIME: Duration = Duration::from_millis(50);
 
 pub fn open(plan: &Plan, target: Target, scene: &Scene) -> Overlay {
-    let step = target.step.map(|step| format!(" {}", plan.steps()[step].id)).unwrap_or_default();
+    let step = target.place(plan).map(|place| format!(" {}", plan.name(place))).unwrap_or_default();
     let overlay = Overlay::new(
         format!("Plan {}{step}", target.plan),
-        vec![present(plan, target.step, scene)],
+        vec![present(plan, target.place(plan), scene)],
         Vec::new(),
     );
     let topic = Topic::Inspector { target, prompt: Text::default() };
@@ -54,7 +54,7 @@ pub(super) fn buttons(target: &Target, scene: &Scene) -> Vec<Button> {
 }
 
 /// The part that changes between events.
-pub fn present(plan: &Plan, step: Option<usize>, scene: &Scene) -> Document {
+pub fn present(plan: &Plan, step: Option<Place>, scene: &Scene) -> Document {
     let Some(at) = step else {
         let (status, progress) = (scene.state.status(plan), plan.progress());
         let done = plan.steps().len() - plan.unsettled();
@@ -67,15 +67,17 @@ pub fn present(plan: &Plan, step: Option<usize>, scene: &Scene) -> Document {
             0,
         );
     };
-    let (step, job) = (&plan.steps()[at], plan.job(at));
-    let (time, usage) = (duration(step.unit.elapsed_ms(scene.now)), step.unit.current.usage);
-    let replayed = if step.unit.replayed { " · replayed" } else { "" };
+    let (unit, job) = (plan.unit(at), plan.job(at));
+    let (time, usage) = (duration(unit.elapsed_ms(scene.now)), unit.current.usage);
+    let replayed = if unit.replayed { " · replayed" } else { "" };
     let mut rows = vec![vec![
-        theme::step_symbol(step.unit.state, scene.now),
-        span(format!(" {}", step.unit.state.name()), BOLD),
-        span(format!(" · attempt {} · {time} · {usage}{replayed}", step.unit.current.number), DIM),
+        theme::step_symbol(unit.state, scene.now),
+        span(format!(" {}", unit.state.name()), BOLD),
+        span(format!(" · attempt {} · {time} · {usage}{replayed}", unit.current.number), DIM),
     ]];
-    if step.unit.state == StepState::Running {
+    let items = plan.steps()[at.step].listed().filter(|_| at.item.is_none());
+    rows.extend(items.map(|items| vec![span(items.summary(), PLAIN)]));
+    if unit.state == StepState::Running {
         rows.extend(scene.activity(&job));
         let streamed = scene.streams.get(&job).map_or("", |stream| stream.latest());
         let line = |line: &str| -> Row { vec![span(line, ASIDE)] };
@@ -86,36 +88,55 @@ pub fn present(plan: &Plan, step: Option<usize>, scene: &Scene) -> Document {
 }
 
 /// The part that only events change.
-pub fn record(plan: &Plan, step: Option<usize>, prompt: &Text, scene: &Scene) -> Vec<Document> {
+pub fn record(plan: &Plan, step: Option<Place>, prompt: &Text, scene: &Scene) -> Vec<Document> {
     let Some(at) = step else { return overview(plan, scene) };
-    let (step, spec) = (&plan.steps()[at], plan.step_spec(at));
+    let (unit, spec) = (plan.unit(at), plan.step_spec(at.step));
     let fact = |label: &str, value: String| vec![span(label, DIM), span(value, PLAIN)];
     let mut facts =
         vec![fact("after", text::list(&spec.depends_on)), fact("tools", text::list(&spec.tools))];
     facts.extend(spec.model.clone().map(|model| fact("model", model)));
     facts.extend(spec.skill.clone().map(|skill| fact("skill", skill)));
     facts.extend(spec.agent.as_ref().map(|agent| fact("agent", agent.to_string())));
+    let list = spec.for_each.as_deref().map(|list| one_line(&plain(list), 300));
+    facts.extend(
+        plan.item(at).map(|item| fact("item", item.text())).or(list.map(|list| fact("each", list))),
+    );
+    for (label, value) in
+        [("when", &spec.when), ("run", &spec.run), ("check", &spec.check), ("runner", &spec.runner)]
+    {
+        facts.extend(value.as_ref().map(|value| fact(label, value.to_string())));
+    }
+    facts.extend(spec.schema.as_ref().map(|schema| fact("output", schema.to_string())));
     let mut body =
         vec![Document::plain(spec.description.clone(), PLAIN).spaced(), Document::styled(facts, 7)];
-    if let Some(error) = &step.unit.current.error {
+    if let Some(error) = &unit.current.error {
         body.push(Document::plain(error.clone(), BAD).marked("✗ ", BAD).spaced());
     }
-    for (words, is_read) in step.unit.current.tape.said() {
+    for (words, is_read) in unit.current.tape.said() {
         let title =
             vec![span(if is_read { "you told it" } else { "you told it · unread" }, SPECIAL)];
         body.push(
             Document::plain(words.clone(), PLAIN).marked("❯ ", SPECIAL).titled(title).spaced(),
         );
     }
-    if let Some(output) = step.output() {
-        body.extend([heading("Output"), Document::new(output.clone(), Format::Markdown)]);
+    if let Some(output) = unit.output() {
+        let is_prose = spec.run.is_none() && spec.schema.is_none();
+        let shown = match at.item {
+            None => Document::new(
+                plan.shown_output(at.step).map_or(output.clone(), Text::from),
+                Format::Markdown,
+            ),
+            Some(_) if is_prose => Document::new(output.clone(), Format::Markdown),
+            Some(_) => Document::plain(output.clone(), PLAIN),
+        };
+        body.extend([heading("Output"), shown]);
     }
-    let made = calls(&step.unit.current);
+    let made = calls(&unit.current);
     if !made.is_empty() {
         body.push(heading("Calls"));
         body.extend(made);
     }
-    body.extend(earlier(step));
+    body.extend(earlier(unit));
     if !prompt.is_empty() {
         body.extend([heading("Prompt"), Document::plain(prompt.clone(), PLAIN).ruled("│ ", DIM)]);
     }
@@ -123,13 +144,16 @@ pub fn record(plan: &Plan, step: Option<usize>, prompt: &Text, scene: &Scene) ->
 }
 
 fn overview(plan: &Plan, scene: &Scene) -> Vec<Document> {
-    let mut body = vec![Document::plain(plan.spec().goal.clone(), PLAIN).spaced()];
+    let mut body = vec![Document::plain(plan.goal().clone(), PLAIN).spaced()];
     if plan.unsettled() == 0 {
-        body.extend([heading("Result"), Document::new(plan.answer(), Format::Markdown)]);
+        body.extend([
+            heading("Result"),
+            Document::new(plan.shown_answer().unwrap_or_else(|| plan.answer()), Format::Markdown),
+        ]);
     }
     for Cause { error, hits } in plan.causes() {
         body.extend([
-            heading(&format!("{} failed", text::counted(hits.len(), "step"))),
+            heading(&format!("{} failed", tally(&hits))),
             Document::plain(error, BAD).marked("✗ ", BAD),
             Document::plain(plan.names(&hits, STEPS_NAMED), DIM).marked("  ", DIM),
         ]);
@@ -144,7 +168,7 @@ fn overview(plan: &Plan, scene: &Scene) -> Vec<Document> {
         let row = vec![
             theme::step_symbol(step.unit.state, scene.now),
             span(&step.id, ACCENT),
-            span(format!(" {}", one_line(&spec.description, 300)), PLAIN),
+            span(format!(" {}", one_line(spec.title(), 300)), PLAIN),
             span(after, DIM),
         ];
         body.push(Document::styled(vec![row], 2));
@@ -216,9 +240,9 @@ fn calls(attempt: &Attempt) -> Vec<Document> {
 }
 
 /// Each earlier attempt, newest first, with what the one after it changed.
-fn earlier(step: &Step) -> Vec<Document> {
+fn earlier(unit: &Unit) -> Vec<Document> {
     let mut body = Vec::new();
-    for (attempt, next) in step.unit.earlier.iter().rev().zip(step.unit.attempts().rev()) {
+    for (attempt, next) in unit.earlier.iter().rev().zip(unit.attempts().rev()) {
         let (number, took, usage) = (attempt.number, duration(attempt.duration_ms), attempt.usage);
         body.push(heading(&format!("Attempt {number} · {took} · {usage}")));
         body.extend(

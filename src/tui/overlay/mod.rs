@@ -86,7 +86,7 @@ impl Filter {
 }
 
 struct Form {
-    fields: Vec<(&'static str, Composer)>,
+    fields: Vec<(String, Composer)>,
     at: usize,
     command: Box<FromTexts>,
 }
@@ -269,16 +269,20 @@ impl Menu {
 }
 
 impl Form {
-    fn controls<const N: usize>(
-        fields: [(&'static str, &str); N],
+    fn controls<'a>(
+        fields: impl IntoIterator<Item = (impl Into<String>, &'a str)>,
         command: impl Fn(&[String]) -> Command + 'static,
     ) -> Controls {
         let field = |(label, text)| {
             let mut composer = Composer::default();
             composer.set(text);
-            (label, composer)
+            (Into::into(label), composer)
         };
-        Controls::Form(Self { fields: fields.map(field).into(), at: 0, command: Box::new(command) })
+        Controls::Form(Self {
+            fields: fields.into_iter().map(field).collect(),
+            at: 0,
+            command: Box::new(command),
+        })
     }
 
     fn key(&mut self, key: KeyEvent, action: Option<Action>) -> Reaction {
@@ -312,7 +316,10 @@ pub fn refresh(overlay: &mut Overlay, scene: &Scene) {
     let (Topic::Inspector { target, .. } | Topic::Preview(target, _)) = &overlay.topic else {
         return;
     };
-    let Some(plan) = scene.state.plans.get(&target.plan) else { return };
+    let Some(plan) = scene.state.plans.get(&target.plan).filter(|_| target.exists(&scene.state))
+    else {
+        return;
+    };
     let documents = overlay.body.documents_mut();
     match &overlay.topic {
         Topic::Preview(_, scope) if is_stale => {
@@ -320,10 +327,10 @@ pub fn refresh(overlay: &mut Overlay, scene: &Scene) {
         }
         Topic::Inspector { prompt, .. } => {
             if is_stale {
-                documents.splice(1.., inspector::record(plan, target.step, prompt, scene));
+                documents.splice(1.., inspector::record(plan, target.place(plan), prompt, scene));
                 overlay.buttons = inspector::buttons(target, scene);
             }
-            documents[0] = inspector::present(plan, target.step, scene);
+            documents[0] = inspector::present(plan, target.place(plan), scene);
         }
         _ => {}
     }

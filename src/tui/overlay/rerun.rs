@@ -4,9 +4,9 @@ use crossterm::event::KeyCode;
 
 use super::dialogs::heading;
 use super::{Button, Form, Overlay, Topic};
-use crate::plan::{Plan, StepState};
+use crate::plan::{Place, Plan, Preview, StepState};
 use crate::protocol::text::{self, duration, one_line};
-use crate::protocol::{Command, Rerun, Scope, StepEdit};
+use crate::protocol::{Addressee, Command, PlanSpec, Refusal, Rerun, Scope, StepEdit};
 use crate::tui::app::Deed;
 use crate::tui::panes::Target;
 use crate::tui::text::{Document, span};
@@ -14,15 +14,25 @@ use crate::tui::theme::{ACCENT, ATTENTION, BAD, BOLD, DIM, GOOD, PLAIN};
 
 const STEPS_SHOWN: usize = 8;
 
-fn command(plan: &Plan, step: usize) -> impl Fn(Rerun) -> Command + use<> {
-    let (plan, step) = (plan.header.id.to_string(), plan.steps()[step].id.to_string());
-    move |rerun| Command::Rerun { plan: plan.clone(), steps: vec![step.clone()], rerun }
+fn command(plan: &Plan, place: Place) -> impl Fn(Rerun) -> Command + use<> {
+    let items = Target::of(plan, Some(place)).items();
+    let (plan, step) = (plan.header.id.to_string(), plan.steps()[place.step].id.to_string());
+    move |rerun| Command::Rerun {
+        plan: plan.clone(),
+        steps: vec![step.clone()],
+        items: items.clone(),
+        rerun,
+    }
+}
+
+fn preview_of(plan: &Plan, place: Place, scope: Scope) -> Preview {
+    plan.preview(&[place.step], place.item.map(|_| place).as_slice(), scope)
 }
 
 /// On a plan's own row, the re-run is from its first step.
 pub fn preview(plan: &Plan, target: Target, scope: Scope) -> Overlay {
-    let step = target.step.unwrap_or(0);
-    let id = &plan.steps()[step].id;
+    let step = target.place(plan).unwrap_or(0.into());
+    let id = plan.name(step);
     let (title, other, label) = match scope {
         Scope::From => {
             (format!("Re-run from {id}"), Scope::Only, "only this step and its dependents")
@@ -44,10 +54,11 @@ pub fn preview(plan: &Plan, target: Target, scope: Scope) -> Overlay {
 }
 
 pub fn consequences(plan: &Plan, target: &Target, scope: Scope) -> Vec<Document> {
-    let preview = plan.preview(&[target.step.unwrap_or(0)], scope);
-    let id = |step: usize| &plan.steps()[step].id;
+    let place = target.place(plan).unwrap_or(0.into());
+    let preview = preview_of(plan, place, scope);
+    let id = |step: usize| plan.name(if step == place.step { place } else { step.into() });
     let step = |&step: &usize| {
-        let description = one_line(&plan.step_spec(step).description, 50);
+        let description = one_line(plan.step_spec(step).title(), 50);
         vec![span("↻ ", ACCENT), span(id(step), ACCENT), span(format!(" {description}"), PLAIN)]
     };
     let mut again: Vec<_> = preview.cleared.iter().take(STEPS_SHOWN).map(step).collect();
@@ -79,10 +90,9 @@ pub fn consequences(plan: &Plan, target: &Target, scope: Scope) -> Vec<Document>
 }
 
 /// `cleared` are the steps that would run again.
-fn warning(plan: &Plan, cleared: &[usize], step: usize) -> Vec<Document> {
+fn warning(plan: &Plan, cleared: &[usize], place: Place) -> Vec<Document> {
     let again = text::list(cleared.iter().map(|&at| &plan.steps()[at].id));
-    let effects = plan
-        .preview(&[step], Scope::Only)
+    let effects = preview_of(plan, place, Scope::Only)
         .side_effects
         .into_iter()
         .filter(|(at, _)| cleared.contains(at));
@@ -94,7 +104,7 @@ fn warning(plan: &Plan, cleared: &[usize], step: usize) -> Vec<Document> {
 }
 
 pub fn edit(plan: &Plan, step: usize) -> Overlay {
-    let (spec, command) = (plan.step_spec(step), command(plan, step));
+    let (spec, command) = (plan.step_spec(step), command(plan, step.into()));
     let fields = [
         ("Description", &*spec.description),
         ("Tools, with commas", &spec.tools.join(", ")),
@@ -111,32 +121,39 @@ pub fn edit(plan: &Plan, step: usize) -> Overlay {
             model: Some(texts[2].trim().to_owned()),
         }))
     });
-    let body = warning(plan, &plan.cleared_by(&[step], Scope::Only), step);
+    let body = warning(plan, &plan.cleared_by(&[step], Scope::Only), step.into());
     Overlay { controls, ..Overlay::new(format!("Edit {}", spec.id), body, Vec::new()) }
 }
 
-pub fn output(plan: &Plan, step: usize) -> Overlay {
-    let (state, command) = (&plan.steps()[step], command(plan, step));
+pub fn output(plan: &Plan, place: Place) -> Overlay {
+    let (step, state, command) = (place.step, plan.unit(place), command(plan, place));
     let fields = [("Output", state.output().map_or("", AsRef::as_ref))];
     let controls =
         Form::controls(fields, move |texts| command(Rerun::Output(texts[0].as_str().into())));
     let mut dependents = plan.cleared_by(&[step], Scope::Only);
     dependents.retain(|&at| at != step);
-    let title = format!("Replace the output of {}", state.id);
-    Overlay { controls, ..Overlay::new(title, warning(plan, &dependents, step), Vec::new()) }
+    let title = format!("Replace the output of {}", plan.name(place));
+    Overlay { controls, ..Overlay::new(title, warning(plan, &dependents, place), Vec::new()) }
 }
 
-pub fn tell(plan: &Plan, step: Option<usize>) -> Overlay {
-    let (id, named) = (plan.header.id.to_string(), step.map(|at| plan.steps()[at].id.to_string()));
-    let title = format!("Tell {}", named.clone().unwrap_or_else(|| format!("plan {id}")));
+pub fn tell(plan: &Plan, place: Option<Place>) -> Overlay {
+    let (id, target) = (plan.header.id.to_string(), Target::of(plan, place));
+    let (named, items) = (target.step.as_ref().map(ToString::to_string), target.items());
+    let title =
+        format!("Tell {}", place.map_or_else(|| format!("plan {id}"), |place| plan.name(place)));
     let said = |effect: &str| Document::plain(effect, DIM);
-    let body = match step.map(|at| (at, &plan.steps()[at].unit)) {
+    let body = match place.map(|at| (at, plan.unit(at))) {
         None => vec![said(
             "Every unfinished step reads this at its next call, and the failed ones go on.",
         )],
+        Some((at, _)) if at.item.is_none() && plan.items(at.step).is_some() => {
+            vec![said(
+                "Every unfinished item reads this at its next call, and the failed ones go on.",
+            )]
+        }
         Some((at, unit)) if unit.state == StepState::Completed => {
-            let mut dependents = plan.cleared_by(&[at], Scope::Only);
-            dependents.retain(|&dependent| dependent != at);
+            let mut dependents = plan.cleared_by(&[at.step], Scope::Only);
+            dependents.retain(|&dependent| dependent != at.step);
             let again = (!dependents.is_empty()).then(|| warning(plan, &dependents, at));
             [said("It goes on from its old calls.")]
                 .into_iter()
@@ -155,7 +172,45 @@ pub fn tell(plan: &Plan, step: Option<usize>) -> Overlay {
     let controls = Form::controls([("Your words", "")], move |texts| Command::Tell {
         plan: id.clone(),
         step: named.clone(),
+        items: items.clone(),
         text: texts[0].as_str().into(),
     });
     Overlay { controls, ..Overlay::new(title, body, Vec::new()) }
+}
+
+/// Asks for the parameters that are `missing`, and then runs the plan.
+pub fn parameters(
+    to: Addressee,
+    spec: &PlanSpec,
+    missing: &[&str],
+    typed: Vec<(String, String)>,
+) -> Overlay {
+    let label = |name: &&str| {
+        let about = spec.params[*name].as_ref().and_then(|param| param.description.as_deref());
+        (about.map_or((*name).to_owned(), |about| format!("{name}: {}", one_line(about, 60))), "")
+    };
+    let (names, own): (Vec<_>, _) =
+        (missing.iter().map(|&name| name.to_owned()).collect(), spec.clone());
+    let controls = Form::controls(missing.iter().map(label), move |texts| {
+        let params =
+            typed.iter().cloned().chain(names.iter().cloned().zip(texts.iter().cloned())).collect();
+        Command::RunPlan { to: to.clone(), spec: own.clone(), params }
+    });
+    let body = vec![Document::plain(one_line(&spec.goal, 200), PLAIN)];
+    Overlay { controls, ..Overlay::new("The plan needs its parameters", body, Vec::new()) }
+}
+
+pub fn revision(
+    plan: &Plan,
+    spec: PlanSpec,
+    params: Vec<(String, String)>,
+) -> Result<Overlay, Refusal> {
+    let (id, body) =
+        (&plan.header.id, Document::plain(plan.compare_with(&spec, &params)?.describe(), PLAIN));
+    let revise = Deed::Request(Command::Revise { plan: id.to_string(), spec, params, by: None });
+    Ok(Overlay::new(
+        format!("Revise plan {id}"),
+        vec![body],
+        vec![Button::new(KeyCode::Enter, "revise", revise)],
+    ))
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use ratatui::text::Span;
 
-use crate::plan::{Cause, Plan};
+use crate::plan::{Cause, Place, Plan, StepState, tally};
 use crate::protocol::Text;
 use crate::protocol::text::{counted, one_line};
 use crate::tui::text::{Row, fit, span, width, wrap};
@@ -17,16 +17,20 @@ const MARGIN: &str = "    ";
 #[derive(Default)]
 pub struct Failures {
     /// What it was made from. Comparing errors is much quicker than grouping them at each frame.
-    errors: Vec<(usize, Text)>,
+    errors: Vec<(Place, Text)>,
     room: usize,
-    letters: HashMap<usize, &'static str>,
+    letters: HashMap<Place, &'static str>,
     pub rows: Vec<Row>,
 }
 
 impl Failures {
     pub fn refresh(&mut self, plan: &Plan, room: usize) {
         let known = self.errors.iter().map(|(step, error)| (*step, error));
-        if self.room == room && plan.failures().eq(known) {
+        // Among thousands, a few more are not worth grouping all again while others run.
+        let more = plan.count_units(StepState::Failed).abs_diff(self.errors.len());
+        let is_near =
+            more < self.errors.len() / 500 * 10 && plan.count_units(StepState::Running) > 0;
+        if self.room == room && (is_near || plan.failures().eq(known)) {
             return;
         }
         let errors = plan.failures().map(|(step, error)| (step, error.clone())).collect();
@@ -35,7 +39,7 @@ impl Failures {
         if causes.len() == self.errors.len() {
             return;
         }
-        let steps = counted(self.errors.len(), "step");
+        let steps = tally(&self.errors.iter().map(|(place, _)| *place).collect::<Vec<_>>());
         let total = format!("  ✗ {steps} failed · {}", counted(causes.len(), "cause"));
         self.rows.push(fit(vec![span(total, BAD.patch(BOLD))], room));
         for (cause, letter) in causes.iter().zip(LETTERS) {
@@ -45,12 +49,12 @@ impl Failures {
     }
 
     /// That of the step's cause, if the cause is shown.
-    pub fn letter(&self, step: usize) -> Option<Span<'static>> {
-        self.letters.get(&step).map(|letter| span(letter, BAD.patch(BOLD)))
+    pub fn letter(&self, place: impl Into<Place>) -> Option<Span<'static>> {
+        self.letters.get(&place.into()).map(|letter| span(letter, BAD.patch(BOLD)))
     }
 }
 
-fn rows(plan: &Plan, Cause { error, hits }: &Cause<usize>, letter: &str, room: usize) -> Vec<Row> {
+fn rows(plan: &Plan, Cause { error, hits }: &Cause<Place>, letter: &str, room: usize) -> Vec<Row> {
     let room = room.saturating_sub(MARGIN.len());
     let mut rows = wrap(&[span(format!("{}× {}", hits.len(), one_line(error, 400)), BAD)], room);
     let rest = rows.split_off(1).join(&Span::raw(" "));

@@ -3,7 +3,7 @@
 mod chat;
 mod events;
 mod failures;
-mod lanes;
+mod item_rows;
 mod plan_rows;
 mod plans;
 mod summary;

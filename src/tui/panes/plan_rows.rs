@@ -2,9 +2,9 @@
 
 use ratatui::text::Span;
 
-use super::lanes::Lanes;
+use super::item_rows::ONE_ROW;
 use super::timeline::Timeline;
-use crate::plan::{Plan, StepState};
+use crate::plan::{Lanes, Plan, StepState};
 use crate::protocol::text::{self, count, duration, one_line};
 use crate::state::Status;
 use crate::tui::scene::Scene;
@@ -16,9 +16,9 @@ const WIDE: usize = 56;
 
 pub struct PlanRows<'a> {
     pub plan: &'a Plan,
-    lanes: &'a Lanes,
-    scene: &'a Scene,
-    room: usize,
+    pub(super) lanes: &'a Lanes,
+    pub(super) scene: &'a Scene,
+    pub(super) room: usize,
     id_width: usize,
     timeline: Option<Timeline>,
 }
@@ -48,7 +48,7 @@ impl<'a> PlanRows<'a> {
             left.push(span(format!("@{} ", plan.header.agent), SPECIAL));
         }
         left.extend(plan.header.skill.iter().map(|skill| span(format!("{skill}: "), ACCENT)));
-        left.push(span(one_line(&plan.spec().goal, self.room), PLAIN));
+        left.push(span(one_line(plan.goal(), self.room), PLAIN));
 
         let (total, style) = (plan.steps().len(), theme::status(status));
         let done = total - plan.unsettled();
@@ -68,7 +68,7 @@ impl<'a> PlanRows<'a> {
         columns(left, right, self.room)
     }
 
-    fn figures(&self, ms: u64, tokens: u64) -> Span<'static> {
+    pub(super) fn figures(&self, ms: u64, tokens: u64) -> Span<'static> {
         let time = if ms < 1000 { format!("0.{}s", ms / 100) } else { duration(ms) };
         let tokens = if tokens > 0 { count(tokens) } else { String::new() };
         span(
@@ -83,21 +83,34 @@ impl<'a> PlanRows<'a> {
         at: usize,
         id_style: ratatui::style::Style,
         cause: Option<Span<'static>>,
+        shows_items: bool,
     ) -> Row {
         let (step, lane) = (&self.plan.steps()[at], &self.lanes.rows[at]);
-        let style = if step.unit.state == StepState::Discarded { DIM } else { PLAIN };
+        let style = if matches!(step.unit.state, StepState::Discarded | StepState::Skipped) {
+            DIM
+        } else {
+            PLAIN
+        };
         let mut left = vec![
             span(format!("  {}", lane.left), DIM),
-            theme::step_symbol(step.unit.state, self.scene.now),
+            theme::step_symbol(self.outward_state(at), self.scene.now),
             span(format!("{} ", lane.right), DIM),
         ];
         left.extend(pad(vec![span(&step.id, id_style)], self.id_width));
-        let description = one_line(&self.plan.step_spec(at).description, self.room);
+        let description = one_line(self.plan.step_spec(at).title(), self.room);
+        left.extend(step.listed().map(|_| span(if shows_items { " ▾" } else { " ▸" }, DIM)));
         left.extend(cause.into_iter().flat_map(|letter| [Span::raw(" "), letter]));
         left.push(span(format!(" {description}"), style));
 
         let mut right = Row::new();
-        if step.unit.replayed && self.timeline.is_none() {
+        if let Some(items) = step.listed().filter(|_| self.timeline.is_none()) {
+            let has_bar = step.unit.state == StepState::Spread;
+            right.extend(if has_bar && self.room >= ONE_ROW {
+                self.progress(at, items, 12)
+            } else {
+                Self::counts(items, !has_bar)
+            });
+        } else if step.unit.replayed && self.timeline.is_none() {
             right.push(span("replayed", DIM));
         } else if step.unit.current.started.is_none() && step.unit.state == StepState::Pending {
             right.extend(self.awaited(at).filter(|_| self.room >= WIDE || self.timeline.is_some()));
@@ -134,7 +147,7 @@ impl<'a> PlanRows<'a> {
         let (step, job) = (&self.plan.steps()[at], self.plan.job(at));
         let room = self.room.saturating_sub(self.lanes.width + 3);
         let mut rows = match step.unit.state {
-            StepState::Failed => {
+            StepState::Failed | StepState::Tolerated => {
                 let error = step.unit.current.error.as_deref().unwrap_or("failed");
                 let mut rows = wrap(&[span(one_line(error, 400), BAD)], room);
                 let rest = rows.split_off((lines - 1).min(rows.len())).join(&Span::raw(" "));

@@ -1,27 +1,57 @@
 //! The plans pane: which rows there are, which are in view, and which is selected.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 
 use super::Border;
 use super::failures::Failures;
-use super::lanes::Lanes;
+use super::item_rows::{self, ONE_ROW};
 use super::plan_rows::PlanRows;
-use crate::plan::{Outcome, Plan, StepState};
-use crate::protocol::{PlanId, text};
+use crate::plan::{Lanes, Outcome, Place, Plan, StepState};
+use crate::protocol::{Item, PlanId, PlanSpec, StepId, text};
 use crate::state::State;
 use crate::tui::scene::Scene;
 use crate::tui::text::{Document, Reader, Row, put, span};
 use crate::tui::theme::{ACCENT, CHOSEN, DIM, GOOD, HEADING, PLAIN};
 
-/// A plan, or one of its steps by position.
+/// A plan, one of its steps, or an item of that: by name, as a revision or a new list moves them.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Target {
     pub plan: PlanId,
-    pub step: Option<usize>,
+    pub step: Option<StepId>,
+    pub item: Option<Item>,
+}
+
+impl Target {
+    pub fn of(plan: &Plan, place: Option<Place>) -> Self {
+        let step = place.map(|place| plan.steps()[place.step].id.clone());
+        Self {
+            plan: plan.header.id.clone(),
+            step,
+            item: place.and_then(|place| plan.item(place).cloned()),
+        }
+    }
+
+    /// `None` for a plan's own row.
+    pub fn place(&self, plan: &Plan) -> Option<Place> {
+        plan.place(self.step.as_ref()?, self.item.as_ref())
+    }
+
+    pub fn exists(&self, state: &State) -> bool {
+        state
+            .plans
+            .get(&self.plan)
+            .is_some_and(|plan| self.step.is_none() || self.place(plan).is_some())
+    }
+
+    /// As a command takes them.
+    pub fn items(&self) -> Vec<String> {
+        self.item.iter().map(|item| item.json().to_owned()).collect()
+    }
 }
 
 #[derive(Default)]
@@ -30,7 +60,10 @@ pub struct Plans {
     pub chosen: Option<Target>,
     /// The operator's own folding, over the default.
     unfolded: HashMap<PlanId, bool>,
-    lanes: HashMap<PlanId, Lanes>,
+    /// The steps whose items are shown.
+    opened: HashSet<(PlanId, StepId)>,
+    /// With the steps that they were drawn for.
+    lanes: HashMap<PlanId, (Arc<PlanSpec>, Lanes)>,
     failures: HashMap<PlanId, Failures>,
     top: usize,
     area: Rect,
@@ -53,6 +86,9 @@ enum Part {
     /// Stands for this many settled steps.
     Skipped(usize),
     Step(usize),
+    Item(usize, usize),
+    /// How far a step's items have got.
+    Progress(usize),
     Detail {
         step: usize,
         line: usize,
@@ -61,10 +97,13 @@ enum Part {
 }
 
 impl Part {
-    fn step(self) -> Option<usize> {
+    fn place(self) -> Option<Place> {
         match self {
             Self::Title | Self::Cause(_) | Self::Skipped(_) => None,
-            Self::Step(step) | Self::Detail { step, .. } => Some(step),
+            Self::Step(step) | Self::Progress(step) | Self::Detail { step, .. } => {
+                Some(step.into())
+            }
+            Self::Item(step, item) => Some(Place { step, item: Some(item) }),
         }
     }
 }
@@ -83,31 +122,49 @@ impl Plans {
     }
 
     pub fn selected(&self, state: &State) -> Option<Target> {
-        let chosen = self.chosen.clone().filter(|chosen| state.plans.contains_key(&chosen.plan));
-        chosen.or_else(|| {
-            Some(Target { plan: self.listed(state).first()?.header.id.clone(), step: None })
-        })
+        let own_plan = |chosen: Target| Some(Target::of(state.plans.get(&chosen.plan)?, None));
+        let chosen = self
+            .chosen
+            .clone()
+            .and_then(|own| if own.exists(state) { Some(own) } else { own_plan(own) });
+        chosen.or_else(|| Some(Target::of(self.listed(state).first()?, None)))
     }
 
     pub fn select(&mut self, target: Target) {
         if target.step.is_some() {
             self.unfolded.insert(target.plan.clone(), true);
         }
+        self.opened.extend(
+            target.item.as_ref().and(target.step.clone()).map(|step| (target.plan.clone(), step)),
+        );
         self.chosen = Some(target);
     }
 
     pub fn forget(&mut self, plan: &PlanId) {
         self.chosen.take_if(|chosen| chosen.plan == *plan);
         self.unfolded.remove(plan);
+        self.opened.retain(|(own, _)| own != plan);
         self.lanes.remove(plan);
         self.failures.remove(plan);
     }
 
     pub fn fold(&mut self, state: &State, folded: bool) {
-        if let Some(Target { plan, .. }) = self.selected(state) {
-            self.unfolded.insert(plan.clone(), !folded);
-            if let Some(chosen) = self.chosen.as_mut().filter(|_| folded) {
-                chosen.step = None;
+        let Some(target) = self.selected(state) else { return };
+        let plan = &state.plans[&target.plan];
+        let listing =
+            target.place(plan).map(|place| place.step).filter(|&step| plan.items(step).is_some());
+        let key = |step: usize| (target.plan.clone(), plan.steps()[step].id.clone());
+        match listing {
+            Some(step) if !folded => drop(self.opened.insert(key(step))),
+            Some(step) if self.opened.remove(&key(step)) => {
+                self.chosen = Some(Target::of(plan, Some(step.into())))
+            }
+            _ => {
+                self.unfolded.insert(target.plan.clone(), !folded);
+                self.chosen
+                    .iter_mut()
+                    .filter(|_| folded)
+                    .for_each(|chosen| *chosen = Target::of(plan, None));
             }
         }
     }
@@ -120,10 +177,10 @@ impl Plans {
     pub fn move_by(&mut self, state: &State, rows: isize) {
         let plans = self.listed(state);
         let mut slots = self.slots(&plans, 0);
-        slots.retain(|slot| matches!(slot.part, Part::Title | Part::Step(_)));
+        slots.retain(|slot| matches!(slot.part, Part::Title | Part::Step(_) | Part::Item(..)));
         let Some(from) = self.position(state, &plans, &slots) else { return };
         let slot = slots[from.saturating_add_signed(rows).min(slots.len() - 1)];
-        let target = Target { plan: plans[slot.plan].header.id.clone(), step: slot.part.step() };
+        let target = Target::of(plans[slot.plan], slot.part.place());
         self.chosen = (from > 0 || rows > 0).then_some(target);
     }
 
@@ -136,7 +193,9 @@ impl Plans {
     fn position(&self, state: &State, plans: &[&Plan], slots: &[Slot]) -> Option<usize> {
         let selected = self.selected(state)?;
         let plan = plans.iter().position(|plan| plan.header.id == selected.plan)?;
-        let part = selected.step.map_or(Part::Title, Part::Step);
+        let part = selected.place(plans[plan]).map_or(Part::Title, |Place { step, item }| {
+            item.map_or(Part::Step(step), |item| Part::Item(step, item))
+        });
         slots.iter().position(|slot| *slot == Slot { plan, part })
     }
 
@@ -159,8 +218,12 @@ impl Plans {
         let (mut slots, room) = (Vec::new(), self.room());
         for (at, plan) in plans.iter().enumerate() {
             let unfolded = self.is_unfolded(at, plan);
-            let lanes =
-                self.lanes.entry(plan.header.id.clone()).or_insert_with(|| Lanes::new(plan));
+            let id = &plan.header.id;
+            if self.lanes.get(id).is_none_or(|(spec, _)| !Arc::ptr_eq(spec, plan.spec())) {
+                self.lanes.insert(id.clone(), (plan.spec().clone(), Lanes::new(plan.graph())));
+                self.failures.remove(id);
+            }
+            let lanes = &self.lanes[id].1;
             let mut push = |part| slots.push(Slot { plan: at, part });
             push(Part::Title);
             let failures = self.failures.entry(plan.header.id.clone()).or_default();
@@ -170,9 +233,21 @@ impl Plans {
             }
             for &step in lanes.order.iter().take_while(|_| unfolded) {
                 push(Part::Step(step));
-                let lines = match plan.steps()[step].unit.state {
+                let own = &plan.steps()[step];
+                if let Some(items) = own.listed() {
+                    if own.unit.state == StepState::Spread && room < ONE_ROW {
+                        push(Part::Progress(step));
+                    }
+                    if self.opened.contains(&(id.clone(), own.id.clone())) {
+                        item_rows::order(items).for_each(|item| push(Part::Item(step, item)));
+                    }
+                    continue;
+                }
+                let lines = match own.unit.state {
                     StepState::Running => lines,
-                    StepState::Failed if failures.letter(step).is_none() => lines.clamp(1, 2),
+                    StepState::Failed | StepState::Tolerated if failures.letter(step).is_none() => {
+                        lines.clamp(1, 2)
+                    }
                     StepState::Waiting | StepState::Delegated => 1,
                     _ => 0,
                 };
@@ -194,11 +269,13 @@ impl Plans {
         // Left alone, a long plan keeps its working edge in view.
         let first_plan = slots.iter().take_while(|slot| slot.plan == 0).count();
         if self.chosen.is_none() && first_plan > height {
-            let is_settled = |step: usize| plans[0].steps()[step].unit.state.is_settled();
+            let is_settled =
+                |place: Place| place.item.is_none() && plans[0].unit(place).state.is_settled();
             let start =
-                slots[..first_plan].iter().take_while(|slot| slot.part.step().is_none()).count();
+                slots[..first_plan].iter().take_while(|slot| slot.part.place().is_none()).count();
             let steps = slots[start..first_plan].iter();
-            let settled = steps.take_while(|slot| slot.part.step().is_some_and(is_settled)).count();
+            let settled =
+                steps.take_while(|slot| slot.part.place().is_some_and(is_settled)).count();
             let skipped = settled.min(first_plan - height + 1);
             if skipped > 1 {
                 slots.splice(
@@ -243,7 +320,8 @@ impl Plans {
         for (at, &slot) in slots.iter().enumerate().skip(self.top).take(height) {
             let plan = plans[slot.plan];
             rows.take_if(|rows| rows.plan.header.id != plan.header.id);
-            let (lanes, failures) = (&self.lanes[&plan.header.id], &self.failures[&plan.header.id]);
+            let (lanes, failures) =
+                (&self.lanes[&plan.header.id].1, &self.failures[&plan.header.id]);
             let rows = rows.get_or_insert_with(|| PlanRows::new(plan, lanes, scene, room, zoom));
             // The top row always names its plan.
             let part = if at == self.top && at != selected { Part::Title } else { slot.part };
@@ -258,11 +336,21 @@ impl Plans {
                 Part::Skipped(steps) => {
                     vec![span("  ✓ ", GOOD), span(text::counted(steps, "step"), DIM)]
                 }
-                Part::Step(step) => rows.step(step, id_style, failures.letter(step)),
+                Part::Step(step) => {
+                    let is_open = self
+                        .opened
+                        .contains(&(plan.header.id.clone(), plan.steps()[step].id.clone()));
+                    rows.step(step, id_style, failures.letter(step), is_open)
+                }
+                Part::Progress(step) => rows.progress_below(step),
+                Part::Item(step, item) => {
+                    let place = Place { step, item: Some(item) };
+                    rows.item(place, id_style, failures.letter(place))
+                }
                 Part::Detail { step, line, lines } => rows.detail(step, line, lines),
             };
             put(buffer, self.area, at - self.top, &[vec![mark], row].concat());
-            self.shown.push(Target { plan: plan.header.id.clone(), step: part.step() });
+            self.shown.push(Target::of(plan, part.place()));
         }
     }
 }

@@ -42,7 +42,7 @@ impl Timeline {
         let style = match state {
             StepState::Completed => GOOD,
             StepState::Failed => BAD,
-            StepState::Running => ACCENT,
+            StepState::Running | StepState::Spread => ACCENT,
             _ => DIM,
         };
         let symbol = if self.critical[step] { "■" } else { "─" };

@@ -160,7 +160,7 @@ impl Transcript {
     pub fn next_match(&mut self, older: bool) -> bool {
         let Some(pattern) = &self.reader.highlight else { return false };
         let from = self.found.unwrap_or((self.items.len(), 0));
-        let in_item = |at: usize| matches(pattern, at, &self.items[at].entry.text);
+        let in_item = |at: usize| matches(pattern, at, self.items[at].entry.readable());
         let found = if older {
             let mut items = (0..self.items.len().min(from.0 + 1)).rev();
             items.find_map(|at| in_item(at).take_while(|found| *found < from).last())
@@ -193,7 +193,7 @@ impl Item {
     }
 
     fn content(&self) -> Document {
-        let ChatEntry { role, text, meta, .. } = &self.entry;
+        let (ChatEntry { role, meta, .. }, text) = (&self.entry, self.entry.readable());
         let markdown = || Document::new(text.clone(), Format::Markdown).spaced();
         let plain = |style| Document::plain(text.clone(), style);
         match (role, &meta.from, &meta.plan_id) {

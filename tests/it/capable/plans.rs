@@ -96,11 +96,11 @@ fn a_plan_that_a_model_resumes_keeps_its_own_model() {
 }
 
 #[test]
-fn a_revision_replaces_the_plan_and_keeps_the_first_words() {
+fn a_revision_keeps_the_plan_and_the_first_words() {
     let model = capable(|request| match (step(request), said(request).strip_prefix("revise ")) {
         ("", old) => Reply::tool(
             "plan",
-            &json!({"goal": "G", "replaces": old, "steps": [{"id": "s", "description": "s"}]}),
+            &json!({"goal": "G", "replaces": old, "steps": [{"id": "s", "description": "s", "attempts": old.map(|_| 2)}]}),
         ),
         _ => Reply::error(400, "no"),
     });

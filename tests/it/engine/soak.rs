@@ -9,12 +9,46 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 use super::ALLOW_SHELL;
-use crate::support::plans::{output, step};
+use crate::support::plans::output;
 use crate::support::project::BINARY;
 use crate::support::terminal::Console;
-use crate::support::{Model, Project, Reply};
+use crate::support::{Model, Project, Reply, Request};
 
 const PLAN: &str = "a +shell; b a +shell; c a +shell; d b +shell; e c d +shell";
+const ITEMS: &str = r#"goal: The goal
+steps:
+  - {id: list, run: "printf '%s\\n' a b c", idempotent: true}
+  - id: work
+    depends_on: [list]
+    for_each: steps.list.lines
+    description: '{{ item }}'
+    tools: [shell]
+    check: grep -q out "$OUTPUT"
+  - {id: more, depends_on: [list], for_each: [d], run: 'echo $ITEM >> effects'}
+  - {id: e, depends_on: [work, more], run: echo e >> effects; printf out-e}
+"#;
+
+/// What is killed: steps, or items with checks and a revision.
+#[derive(Clone, Copy, PartialEq)]
+enum Work {
+    Steps,
+    Items,
+}
+
+impl Work {
+    fn write(self, project: &Project) {
+        project.config(ALLOW_SHELL);
+        if self == Self::Steps {
+            project.plan(PLAN);
+            return;
+        }
+        // Until it is revised, its list is shorter and it cannot complete.
+        let first = ITEMS
+            .replace("a b c", "b a")
+            .replace("echo e >> effects; printf out-e", "'false', idempotent: true");
+        project.write("plan.json", first).write("revised.yaml", ITEMS);
+    }
+}
 
 #[derive(Debug, Default)]
 struct Counts {
@@ -37,17 +71,23 @@ struct Soak {
 /// of its request, which tells the log's records apart.
 fn model() -> Model {
     Model::start(|request| {
-        let command = format!("echo {} >> effects", step(request));
+        let command = format!("echo {} >> effects", name(request));
         let reply = match request.tool_results().len() {
             0 => Reply::tool("shell", &json!({"command": command})),
+            _ if request.contains("The check failed") => Reply::text("out"),
+            _ if request.contains("this check is run") => Reply::text("draft"),
             _ => output(request),
         };
         reply.usage(request.index as u64, 1)
     })
 }
 
+fn name(request: &Request) -> String {
+    request.text().split_once("Your step:\n").unwrap().1[..1].to_owned()
+}
+
 impl Soak {
-    fn run(mut round: impl FnMut(&mut Self, &Project, &[&str], &mut Vec<Console>)) {
+    fn run(work: Work, mut round: impl FnMut(&mut Self, &Project, &[&str], &mut Vec<Console>)) {
         let kills = env::var("REYN_SOAK_KILLS").map_or(40, |kills| kills.parse().unwrap());
         let (undisturbed, started) = (model(), Instant::now());
         Project::new(&undisturbed).config(ALLOW_SHELL).run_plan(PLAN).0.success();
@@ -56,30 +96,42 @@ impl Soak {
         while soak.counts.kills < kills {
             let model = model();
             let (project, mut consoles) = (Project::new(&model), Vec::new());
-            project.config(ALLOW_SHELL).plan(PLAN);
-            while let Some(command) = Self::next_command(&project) {
+            work.write(&project);
+            while let Some(command) = soak.next_command(work, &project) {
                 let command: Vec<_> = command.iter().map(String::as_str).collect();
                 round(&mut soak, &project, &command, &mut consoles);
             }
             drop(consoles);
-            soak.check(&project, &model);
+            soak.check(work, &project, &model);
         }
         println!("{:?}", soak.counts);
     }
 
     /// The command that an operator would give next; none once the plan has completed.
-    fn next_command(project: &Project) -> Option<Vec<String>> {
+    fn next_command(&mut self, work: Work, project: &Project) -> Option<Vec<String>> {
         let words = |words: &[&str]| Some(words.iter().map(|&word| word.to_owned()).collect());
         match project.plans().first() {
             None => return words(&["plan", "run", "plan.json"]),
             Some(plan) if plan["status"] == "completed" => return None,
+            Some(plan)
+                if work == Work::Items
+                    && (plan["status"] == "failed" || self.random.u8(..4) == 0) =>
+            {
+                return words(&[
+                    "plan",
+                    "revise",
+                    plan["plan_id"].as_str().unwrap(),
+                    "revised.yaml",
+                ]);
+            }
             Some(_) => {}
         }
         let inbox = project.questions();
         let Some(question) = inbox.first() else { return words(&["plan", "resume"]) };
         let effects = fs::read_to_string(project.path("effects")).unwrap_or_default();
-        let choice =
-            if effects.lines().any(|line| question["step_id"] == line) { "done" } else { "rerun" };
+        let is_done =
+            effects.lines().any(|line| question["step_id"] == line || question["item"] == line);
+        let choice = if is_done { "done out-e" } else { "rerun" };
         words(&["inbox", "answer", question["id"].as_str().unwrap(), choice])
     }
 
@@ -87,7 +139,7 @@ impl Soak {
         thread::sleep(self.longest.mul_f64(self.random.f64()));
     }
 
-    fn check(&mut self, project: &Project, model: &Model) {
+    fn check(&mut self, work: Work, project: &Project, model: &Model) {
         // A process that was killed after its last record leaves the history to the next one.
         project.run(&["plan", "resume"]).success();
         project.run(&["stop"]).success();
@@ -96,33 +148,47 @@ impl Soak {
         assert_eq!(effects, ["a", "b", "c", "d", "e"]);
         assert_eq!(project.answers(), ["out-e"]);
         let (calls, requests) = (project.events_of("llm_called"), model.requests());
-        assert_eq!(calls.len(), 10);
+        let expected = if work == Work::Steps { 10 } else { 9 };
+        assert_eq!(calls.len(), expected);
+        let checks =
+            project.events_of("tool_completed").into_iter().filter(|own| own["tool"] == "check");
+        assert_eq!(checks.count(), if work == Work::Steps { 0 } else { 6 });
         for call in calls {
             let from_it = &requests[call["input_tokens"].as_u64().unwrap() as usize..];
-            let mut places = from_it.iter().map(|sent| (step(sent), sent.tool_results().len()));
+            let mut places = from_it.iter().map(|sent| (name(sent), sent.messages().len()));
             let recorded = places.next().unwrap();
             assert!(places.all(|later| later != recorded), "{recorded:?} was sent again");
         }
         self.counts.unknown_outcomes += project.events_of("tool_outcome_unknown").len();
-        self.counts.calls_in_flight_sent_again += requests.len() - 10;
+        self.counts.calls_in_flight_sent_again += requests.len() - expected;
         self.counts.plans += 1;
     }
 }
 
-#[test]
-fn no_kill_of_a_headless_command_repeats_or_loses_anything() {
-    Soak::run(|soak, project, command, _| {
+fn kill_headless(work: Work) {
+    Soak::run(work, |soak, project, command, _| {
         let running = project.spawn(command);
         soak.pause();
         let ended = running.kill();
-        assert!(matches!(ended.status.code(), None | Some(0 | 3)), "{ended:?}");
+        let is_unrevised = work == Work::Items && ended.stderr.contains("`false` failed");
+        assert!(is_unrevised || matches!(ended.status.code(), None | Some(0 | 3)), "{ended:?}");
         soak.counts.kills += usize::from(ended.status.code().is_none());
     });
 }
 
 #[test]
+fn no_kill_of_a_headless_command_repeats_or_loses_anything() {
+    kill_headless(Work::Steps);
+}
+
+#[test]
+fn no_kill_among_items_checks_and_revisions_repeats_or_loses_anything() {
+    kill_headless(Work::Items);
+}
+
+#[test]
 fn no_kill_of_an_engine_or_its_consoles_repeats_or_loses_anything() {
-    Soak::run(|soak, project, command, consoles| {
+    Soak::run(Work::Steps, |soak, project, command, consoles| {
         consoles.resize_with(2, || project.in_terminal(&[BINARY], 100, 30));
         let running = project.spawn(&[command, &["--detach"]].concat());
         soak.pause();

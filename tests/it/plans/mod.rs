@@ -1,9 +1,12 @@
 //! Plans from the command line: running, controlling and recovering them.
 
+mod checks;
 mod control;
 mod delegated;
 mod formats;
 mod input;
+mod items;
 mod owner;
 mod recovery;
+mod revising;
 mod running;

@@ -67,6 +67,40 @@ impl Project {
         (running.wait(), id)
     }
 
+    /// Writes `plan.yaml` with these steps, and lets commands run unasked.
+    pub fn steps(&self, yaml: &str) -> &Self {
+        self.config("permissions: {shell: allow}\nrunners: {local: {slots: 2}}");
+        self.write("plan.yaml", format!("goal: The goal\n{yaml}"))
+    }
+
+    /// Runs `plan.yaml`.
+    pub fn run_steps(&self, flags: &[&str]) -> Run {
+        self.run(&[&["plan", "run", "plan.yaml"], flags].concat())
+    }
+
+    /// `reyn plan VERB ID …`, on the newest plan.
+    pub fn on_plan(&self, verb: &str, rest: &[&str]) -> Run {
+        let id = self.plans().pop().unwrap()["plan_id"].as_str().unwrap().to_owned();
+        self.run(&[&["plan", verb, &id], rest].concat())
+    }
+
+    /// Answers the one open question, which must be of this type.
+    pub fn answer_only(&self, kind: &str, choice: &str) -> Run {
+        let open = self.run(&["inbox", "--json"]).json();
+        assert!(
+            open.len() == 1 && open[0].to_string().contains(&format!("\"type\":\"{kind}\"")),
+            "{open:?}"
+        );
+        self.run(&["inbox", "answer", open[0]["id"].as_str().unwrap(), choice])
+    }
+
+    /// The lines of a file, sorted, on one line.
+    pub fn sorted(&self, path: &str) -> String {
+        let mut lines: Vec<_> = self.read(path).lines().map(str::to_owned).collect();
+        lines.sort();
+        lines.join(" ")
+    }
+
     pub fn plans(&self) -> Vec<Value> {
         self.run(&["plan", "list", "--all", "--json"]).success().json()
     }

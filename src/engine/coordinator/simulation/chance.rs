@@ -6,7 +6,7 @@ use std::str::FromStr;
 use fastrand::Rng;
 
 use crate::engine::coordinator::Terms;
-use crate::protocol::{AgentName, PlanSpec, StepId, StepSpec};
+use crate::protocol::{AgentName, Item, Kind, PlanSpec, StepId, StepSpec};
 
 /// What a simulated chain runs with.
 #[derive(Debug)]
@@ -31,6 +31,7 @@ pub struct Rates {
     pub tools: u8,
     pub limits: u8,
     pub unattended: u8,
+    pub items: u8,
 }
 
 pub struct Chance {
@@ -50,6 +51,7 @@ impl Chance {
             tools: chance.one_of([0, 40, 70]),
             limits: chance.one_of([0, 0, 15, 50]),
             unattended: chance.one_of([0, 0, 0, 40]),
+            items: chance.one_of([0, 0, 50]),
         };
         chance
     }
@@ -101,6 +103,32 @@ impl Chance {
         Settings { terms, reviews: self.percent(self.rates.limits / 2) }
     }
 
+    pub fn list(&mut self) -> Kind {
+        let most = self.one_of([2, 3, 3, 7]);
+        let items: Vec<_> =
+            (0..most).filter(|_| self.percent(85)).map(|number| Item::of(number.into())).collect();
+        let (given, trial) =
+            (self.one_of(["a", "a", "b"]).into(), self.one_of([None, None, Some(1)]));
+        Kind::PlanStepListed { count: items.len(), items, given, trial }
+    }
+
+    /// With one step changed, added or removed.
+    pub fn revised(&mut self, spec: &PlanSpec) -> PlanSpec {
+        let (mut spec, count) = (spec.clone(), spec.steps.len());
+        match self.random.u8(..4) {
+            0 if count > 1 => drop(spec.steps.pop()),
+            1 => {
+                let depends_on = vec![StepId::numbered(self.random.usize(1..=count))];
+                spec.steps.push(StepSpec {
+                    depends_on,
+                    ..StepSpec::new(StepId::numbered(count + 1), "more")
+                });
+            }
+            _ => spec.steps[self.random.usize(..count)].description = self.name::<String>().into(),
+        }
+        spec
+    }
+
     /// A plan that is not `may_delegate` ends the recursion.
     pub fn plan(&mut self, agent: &AgentName, most_steps: usize, may_delegate: bool) -> PlanSpec {
         let count = self.random.usize(1..=most_steps);
@@ -115,9 +143,18 @@ impl Chance {
                     step.agent = Some(peer_of(agent));
                 }
             }
+            if self.percent(self.rates.items) {
+                step.for_each = Some(serde_json::Value::from("list").into());
+                step.parallel = self.one_of([None, Some(1), Some(2)]);
+            }
+            step.allow_failure = self.percent(self.rates.items / 3);
             step
         };
-        PlanSpec { goal: "goal".into(), steps: (1..=count).map(step).collect() }
+        PlanSpec {
+            goal: "goal".into(),
+            steps: (1..=count).map(step).collect(),
+            ..PlanSpec::default()
+        }
     }
 }
 

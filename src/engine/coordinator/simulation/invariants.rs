@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::world::World;
-use crate::plan::{Plan, Progress, StepState};
+use crate::plan::{Place, Plan, Progress, StepState};
 use crate::protocol::{Job, Waiter};
 use crate::state::{Phase, State, Status};
 use crate::tape::Tape;
@@ -36,10 +36,12 @@ pub fn check_same_plan(who: &str, copy: &Plan, original: &Plan) {
 /// Each job that has not ended, its tape, and whether it waits for an answer.
 fn open_jobs(state: &State) -> impl Iterator<Item = (Job, &Tape, bool)> {
     let steps = state.plans.values().flat_map(|plan| {
-        let open =
-            plan.steps().iter().enumerate().filter(|(_, step)| !step.unit.state.is_settled());
-        open.map(|(at, step)| {
-            (plan.job(at), &step.unit.current.tape, step.unit.state == StepState::Waiting)
+        let places = (0..plan.steps().len()).flat_map(|step| {
+            let items = (0..plan.items(step).map_or(0, |items| items.list.len())).map(Some);
+            [None].into_iter().chain(items).map(move |item| Place { step, item })
+        });
+        places.filter(|&at| !plan.unit(at).state.is_settled()).map(|at| {
+            (plan.job(at), &plan.unit(at).current.tape, plan.unit(at).state == StepState::Waiting)
         })
     });
     let turns = state.turns.values();
@@ -56,7 +58,10 @@ fn check_waits(state: &State) {
             let waiter = Waiter { job: job.clone(), slot };
             assert!(served.contains(&&waiter), "{job:?} hangs: no child works for it");
         }
-        let asked = state.questions.iter().filter(|own| own.origin.job().as_ref() == Some(&job));
+        let asked = state
+            .questions
+            .iter()
+            .filter(|own| !own.ask.holds_items() && own.origin.job().as_ref() == Some(&job));
         assert_eq!(asked.count(), usize::from(is_waiting), "{job:?} has the wrong questions");
     }
 }
@@ -65,14 +70,15 @@ impl World {
     /// A job is running exactly while it has a worker.
     pub fn check_workers(&self) {
         let state = self.coordinator.state();
-        let steps: usize = state.plans.values().map(|plan| plan.count(StepState::Running)).sum();
+        let steps: usize =
+            state.plans.values().map(|plan| plan.count_units(StepState::Running)).sum();
         let turns = state.turns.values().filter(|turn| turn.phase == Phase::Running).count();
         assert_eq!(steps + turns, self.live_workers().count(), "jobs and workers do not match");
         for job in self.live_workers().map(|worker| &worker.id.job) {
             let is_running = match job {
                 Job::Turn { turn } => state.turns.get(turn).map(|own| own.phase == Phase::Running),
                 Job::Step { plan_id, .. } => state.plans.get(plan_id).and_then(|plan| {
-                    Some(plan.steps()[plan.current(job)?].unit.state == StepState::Running)
+                    Some(plan.unit(plan.current(job)?).state == StepState::Running)
                 }),
             };
             assert_eq!(is_running, Some(true), "{job:?} has a worker, and is not running");

@@ -152,14 +152,32 @@ impl Ledger {
                     + decision.messages_to_agents.len();
                 assert!(calls.children.replace(wanted).is_none(), "#{} routes again", event.seq);
             }
-            Kind::PlanStepsCleared { told: Some(_), .. } => {
-                let (replies, Job::Step { plan_id, step_id, attempt }) = (calls.replies, job)
-                else {
-                    return;
-                };
-                self.calls_of(&Job::Step { plan_id, step_id, attempt: attempt + 1 }).replies =
-                    replies;
+            Kind::PlanStepsCleared { told: Some(_), narrowed, .. } => {
+                let Job::Step { plan_id, step_id, .. } = &job else { return };
+                let (plan, items) = (&self.state.plans[plan_id], narrowed.items.iter().map(Some));
+                let told = items.chain(narrowed.items.is_empty().then_some(None));
+                for mut job in told
+                    .map(|item| plan.job(plan.place(step_id, item).unwrap()))
+                    .collect::<Vec<_>>()
+                {
+                    let replies = self.calls_of(&job).replies;
+                    if let Job::Step { attempt, .. } = &mut job {
+                        *attempt += 1;
+                    }
+                    self.calls_of(&job).replies = replies;
+                }
             }
+            // An item that is no longer listed is forgotten.
+            Kind::PlanStepListed { items, .. } => self.calls.retain(|own, _| match (own, &job) {
+                (
+                    Job::Step { plan_id, step_id, item: Some(item), .. },
+                    Job::Step { plan_id: plan, step_id: step, .. },
+                ) => {
+                    let was_listed = || self.state.plans[plan].place(step, Some(item)).is_some();
+                    (plan_id, step_id) != (plan, step) || (items.contains(item) && was_listed())
+                }
+                _ => true,
+            }),
             // It may try again once it is resumed.
             Kind::PlanStepFailed { .. } => calls.children = None,
             _ => {}
@@ -169,7 +187,27 @@ impl Ledger {
     fn follow_words(&mut self, event: &Event) {
         let subject = &event.subject;
         let own = (subject.turn, subject.own_plan().cloned(), subject.step_id.clone());
+        let plan = own.1.as_ref().and_then(|id| self.state.plans.get(id));
+        let place =
+            plan.zip(subject.job()).and_then(|(plan, job)| Some((plan, plan.current(&job)?)));
         match &event.kind {
+            Kind::PlanRevised { removed, .. } => {
+                removed.iter().for_each(|step| {
+                    _ = self.unread.remove(&(None, own.1.clone(), Some(step.clone())))
+                });
+            }
+            // Which items were told depends on how each stood then, so their tapes are asked.
+            Kind::PlanStepCompleted { .. }
+                if let Some((plan, at)) =
+                    place.filter(|(plan, at)| plan.items(at.step).is_some()) =>
+            {
+                let has_read = plan.unit(at).current.tape.said().all(|(_, is_read)| is_read);
+                assert!(
+                    has_read || at.item.is_none(),
+                    "#{} completes an item with words unread",
+                    event.seq
+                );
+            }
             Kind::PlanTold { steps, .. } => {
                 for step in steps {
                     *self.unread.entry((None, own.1.clone(), Some(step.clone()))).or_default() += 1;
@@ -233,7 +271,7 @@ impl Ledger {
         let Some(id) = event.subject.own_plan() else { return };
         let (from, to) = match &event.kind {
             Kind::PlanStarted { .. } => (None, Run::Open),
-            Kind::PlanStepsCleared { .. } => {
+            Kind::PlanStepsCleared { .. } | Kind::PlanRevised { .. } => {
                 self.runs.insert(id.clone(), Run::Open);
                 return;
             }
@@ -360,6 +398,8 @@ fn count(event: &Event, totals: &mut Totals) {
                 Ask::UnknownOutcome { .. } => "unknown outcome",
                 Ask::User { .. } => "user",
                 Ask::Review { .. } => "review",
+                Ask::Trial { .. } => "trial",
+                Ask::Limit { limit: Limit::Failures, .. } => "early failures",
                 Ask::Limit { limit: Limit::PlanSpend, .. } => "plan spend",
                 Ask::Limit { limit: Limit::DaySpend, .. } => "day spend",
                 Ask::Limit { limit: Limit::RepeatedCall, .. } => "repeated call",

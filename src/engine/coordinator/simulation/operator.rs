@@ -12,7 +12,8 @@ use crate::engine::coordinator::{Action, ClientId, Control, Input, Order, Survey
 use crate::link::{Farewell, Role};
 use crate::plan::Plan;
 use crate::protocol::{
-    ChainId, Choice, ConversationId, Mode, PlanHeader, Prune, Question, Rerun, Scope, StepEdit,
+    ChainId, Choice, ConversationId, Mode, PlanHeader, Prune, Question, Rerun, Revision, Scope,
+    StepEdit,
 };
 use crate::state::Status;
 
@@ -25,6 +26,7 @@ pub enum Deed {
     Pause,
     Retry,
     Edit,
+    Revise,
     Tell,
     Discard,
     DiscardStep,
@@ -42,7 +44,7 @@ pub enum Deed {
 }
 
 /// With how often each is done, in a schedule that has it at all.
-pub const DEEDS: [(u32, Deed); 21] = [
+pub const DEEDS: [(u32, Deed); 22] = [
     (4, Deed::Send),
     (3, Deed::RunPlan),
     (16, Deed::Answer),
@@ -50,6 +52,7 @@ pub const DEEDS: [(u32, Deed); 21] = [
     (3, Deed::Pause),
     (6, Deed::Retry),
     (2, Deed::Edit),
+    (3, Deed::Revise),
     (6, Deed::Tell),
     (3, Deed::Discard),
     (3, Deed::DiscardStep),
@@ -82,6 +85,7 @@ impl World {
             | Deed::Pause
             | Deed::Retry
             | Deed::Edit
+            | Deed::Revise
             | Deed::Tell
             | Deed::Discard
             | Deed::DiscardStep => self.control(deed)?,
@@ -242,27 +246,43 @@ impl World {
         });
         let plan = self.chance.among(plans)?;
         let (id, root) = (plan.header.id.clone(), plan.header.root.clone());
-        let step = self.chance.among(plan.steps())?.id.to_string();
-        let rerun = |rerun| Control::Rerun { steps: vec![step.clone()], rerun };
+        let step = self.chance.among(plan.steps())?;
+        let listed =
+            step.items.iter().flat_map(|items| &items.list).filter(|_| self.chance.percent(25));
+        let (step, items) =
+            (step.id.to_string(), listed.map(|own| own.item.text()).collect::<Vec<_>>());
+        let rerun =
+            |rerun| Control::Rerun { steps: vec![step.clone()], items: items.clone(), rerun };
         let control = match deed {
             Deed::Resume => Control::Resume,
             Deed::Pause => Control::Pause,
             Deed::Retry => rerun(Rerun::Clear(self.chance.one_of([Scope::Only, Scope::From]))),
-            Deed::Edit if self.chance.percent(50) => rerun(Rerun::Output("given".into())),
+            Deed::Edit if self.chance.percent(50) => rerun(Rerun::Output("[]".into())),
             Deed::Edit => rerun(Rerun::Edit(StepEdit {
                 description: Some("anew".into()),
                 ..Default::default()
             })),
+            Deed::Revise => {
+                let (spec, (params, background)) =
+                    (self.chance.revised(plan.spec()).into(), Default::default());
+                let revision = Revision { spec, params, background, by_model: false };
+                Control::Revise { revision, review: self.chance.percent(10), by: None }
+            }
             Deed::Tell => Control::Tell {
+                items: items.clone(),
                 step: self.chance.percent(60).then(|| step.clone()),
                 text: "mind".into(),
             },
             Deed::Discard => Control::Discard,
-            _ => Control::DiscardStep { step: step.clone(), wakes: self.chance.percent(50) },
+            _ => Control::DiscardStep {
+                step: Some(step.clone()),
+                items: items.clone(),
+                wakes: self.chance.percent(50),
+            },
         };
         let roots = (!matches!(deed, Deed::Pause | Deed::Discard)).then_some(root);
         self.order(
-            format_args!("{deed:?} {id} ({step})"),
+            format_args!("{deed:?} {id} ({step} {items:?})"),
             Action::Control(id.clone(), control),
             roots,
         );

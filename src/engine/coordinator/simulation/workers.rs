@@ -43,6 +43,7 @@ pub struct Surroundings<'a> {
 
 enum Work {
     Step,
+    List,
     SkillStep,
     PeerStep,
     Turn { is_for_peer: bool, last_plan: Option<PlanId>, decision: Option<Box<Decision>> },
@@ -93,7 +94,9 @@ impl Worker {
             }
         } else {
             let plan = &state.plans[id.job.plan_id().unwrap()];
-            match plan.step_spec(plan.current(&id.job).unwrap()) {
+            let place = plan.current(&id.job).unwrap();
+            match plan.step_spec(place.step) {
+                step if step.for_each.is_some() && place.item.is_none() => Work::List,
                 step if step.skill.is_some() => Work::SkillStep,
                 step if step.agent.is_some() => Work::PeerStep,
                 _ => Work::Step,
@@ -155,6 +158,7 @@ impl Worker {
                 Ok(self.pass(Gate::Action, Move::Decide))
             }
             Move::Begin | Move::Decide => match self.work {
+                Work::List => Err(Err(Stop::Became(around.chance.list().into()))),
                 Work::Step => self.tool_loop(Purpose::Step, around),
                 Work::SkillStep | Work::PeerStep => self.delegated_step(),
                 Work::Turn { .. } => self.turn(around),

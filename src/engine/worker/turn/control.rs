@@ -1,13 +1,14 @@
 //! `control_plan`: the operator's own commands on a plan, given by a model.
 
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::capable::Converse;
 use crate::engine::lookup;
 use crate::engine::worker::tool_call::{Leave, arguments};
 use crate::engine::worker::{Gate, Stop};
 use crate::protocol::{
-    Approval, Command, Kind, PlanId, Rerun, Scope, Text, ToolCall, ToolResult, text,
+    Approval, Command, Kind, PlanId, Rerun, Scope, Text, ToolCall, ToolResult, plain, text,
 };
 use crate::tape::Stage;
 
@@ -16,6 +17,8 @@ struct Arguments {
     plan_id: String,
     action: Action,
     step_id: Option<String>,
+    #[serde(default)]
+    items: Vec<Value>,
     text: Option<Text>,
 }
 
@@ -63,13 +66,18 @@ impl Converse<'_> {
 
     /// Also gives the plan, and the command in words.
     async fn command(&self, call: &ToolCall) -> Result<(PlanId, Command, String), ToolResult> {
-        let Arguments { plan_id, action, step_id, text } = arguments(call)?;
+        let Arguments { plan_id, action, step_id, items, text } = arguments(call)?;
+        let items: Vec<_> = items.iter().map(plain).collect();
         let found = lookup::of_agent(&self.worker.context, &self.task.turn.agent, plan_id).await?;
-        let at = step_id.map(|step| found.find_step(&step)).transpose()?;
-        let (id, step) = (found.header.id.clone(), at.map(|at| found.steps()[at].id.to_string()));
-        let target =
-            step.as_ref().map_or(format!("plan {id}"), |step| format!("{step} of plan {id}"));
-        let (plan, goal) = (id.to_string(), text::one_line(&found.spec().goal, 80));
+        let places = found.find_places(step_id.as_deref(), &items)?;
+        let (id, step) = (
+            found.header.id.clone(),
+            places.first().map(|at| found.steps()[at.step].id.to_string()),
+        );
+        let target = step
+            .as_ref()
+            .map_or(format!("plan {id}"), |_| format!("{} of plan {id}", found.names(&places, 5)));
+        let (plan, goal) = (id.to_string(), text::one_line(found.goal(), 80));
         let missing = |what| ToolResult::error(format!("this action needs {what}"));
         let (command, words) = match action {
             Action::Pause => (Command::Pause { plan }, format!("pause plan {id}")),
@@ -80,17 +88,17 @@ impl Converse<'_> {
                         missing("step_id; resume goes on with every failed step")
                     })?];
                 (
-                    Command::Rerun { plan, steps, rerun: Rerun::Clear(Scope::Only) },
+                    Command::Rerun { plan, steps, items, rerun: Rerun::Clear(Scope::Only) },
                     format!("retry {target}"),
                 )
             }
             Action::Tell => {
                 let text = text.ok_or_else(|| missing("text"))?;
                 let words = format!("tell {target}: {text}");
-                (Command::Tell { plan, step, text }, words)
+                (Command::Tell { plan, step, items, text }, words)
             }
             Action::Discard => {
-                (Command::Discard { plan, step }, format!("discard {target} ({goal})"))
+                (Command::Discard { plan, step, items }, format!("discard {target} ({goal})"))
             }
         };
         Ok((id, command, words))

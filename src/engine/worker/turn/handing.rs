@@ -1,5 +1,7 @@
 //! The tools with which a reply hands work on: `plan`, `run_skill` and `send_to_agent`.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 
 use super::capable::Converse;
@@ -7,8 +9,9 @@ use crate::engine::lookup;
 use crate::engine::own_tools::{GIVE_UP, PLAN, RUN_SKILL, SEND_TO_AGENT};
 use crate::engine::worker::tool_call::{SkillArguments, arguments};
 use crate::engine::worker::{Gate, Handover, Stop};
+use crate::plan::{Graph, params};
 use crate::protocol::{
-    AgentRequest, Background, PlanId, PlanSpec, Refusal, SkillRun, StepSpec, Text, ToolCall,
+    AgentRequest, Background, Param, PlanId, PlanSpec, Refusal, SkillRun, StepSpec, Text, ToolCall,
     ToolResult, text,
 };
 use crate::tape::{Child, Stage};
@@ -58,7 +61,13 @@ impl Converse<'_> {
             _ => {}
         }
         let children = match call.name.as_str() {
-            PLAN => self.plan(call).await?,
+            PLAN => match self.checked_plan(call).await {
+                Ok((spec, Some(id), background)) if !self.awaits() => {
+                    return self.revise(spec, id, background).await;
+                }
+                Ok((spec, replaces, background)) => self.plan(spec, replaces, background).await?,
+                Err(refusal) => Err(refusal),
+            },
             _ if self.mixes_kinds(call) => Err(ToolResult::error(NOT_BOTH)),
             RUN_SKILL => self.skill(call).await?,
             _ => self.messages().await?,
@@ -91,50 +100,83 @@ impl Converse<'_> {
         Background { words: text::paragraphs([&words].into_iter().chain(joined)).into(), context }
     }
 
-    async fn plan(&mut self, call: &ToolCall) -> Result<Result<Vec<Handover>, ToolResult>, Stop> {
-        let (spec, replaces, child) = match self.checked_plan(call).await {
-            Ok(checked) => checked,
-            Err(refusal) => return Ok(Err(refusal)),
-        };
+    async fn plan(
+        &mut self,
+        spec: PlanSpec,
+        replaces: Option<PlanId>,
+        background: Background,
+    ) -> Result<Result<Vec<Handover>, ToolResult>, Stop> {
+        let child =
+            match self.worker.plan_child(spec.clone(), replaces.clone(), background, self.awaits())
+            {
+                Ok(child) => child,
+                Err(refusal) => return Ok(Err(refusal.into())),
+            };
         self.decide(|decision| (decision.plan, decision.replaces) = (Some(spec), replaces)).await?;
         Ok(Ok(vec![child]))
+    }
+
+    async fn revise(
+        &mut self,
+        spec: PlanSpec,
+        id: PlanId,
+        background: Background,
+    ) -> Result<ToolResult, Stop> {
+        self.decide(|decision| {
+            (decision.plan, decision.replaces) = (Some(spec.clone()), Some(id.clone()))
+        })
+        .await?;
+        self.post();
+        let revised = self.worker.revise(&id, spec, background).await;
+        Ok(revised.map_or_else(Into::into, |note| {
+            ToolResult::ok(format!("Plan {id} is revised.\n{note}"))
+        }))
     }
 
     async fn checked_plan(
         &self,
         call: &ToolCall,
-    ) -> Result<(PlanSpec, Option<PlanId>, Handover), ToolResult> {
+    ) -> Result<(PlanSpec, Option<PlanId>, Background), ToolResult> {
         #[derive(Deserialize)]
         #[serde(deny_unknown_fields)]
         struct Arguments {
             goal: Text,
+            #[serde(default)]
+            params: BTreeMap<String, Option<Param>>,
             steps: Vec<StepSpec>,
             replaces: Option<String>,
         }
-        let Arguments { goal, mut steps, replaces } = arguments(call)?;
+        let Arguments { goal, params, mut steps, replaces } = arguments(call)?;
         let (context, agent) = (&self.worker.context, &self.task.turn.agent);
         let (count, most) = (steps.len(), context.config.settings.plan.max_steps);
         if count > most {
             return Err(ToolResult::error(format!(
-                "the plan has {count} steps, and may have {most} (plan.max_steps); give a step several pieces of work"
+                "the plan has {count} steps, and may have {most} (plan.max_steps); use for_each, or give a step several pieces of work"
             )));
         }
         // Every step that has tools gets it anyway.
         steps.iter_mut().for_each(|step| step.tools.retain(|tool| tool != GIVE_UP));
-        context.check_steps(agent, &steps).await?;
-        context.check_open_to_models(agent, &steps).await?;
-        let mut background = self.background();
+        let spec = PlanSpec { goal, params, steps };
+        Graph::new(&spec).map_err(|invalid| ToolResult::error(invalid.0))?;
         let replaced = match replaces {
-            Some(prefix) => Some(lookup::of_agent(context, agent, prefix).await?.header),
+            Some(prefix) => Some(lookup::of_agent(context, agent, prefix).await?),
             None => None,
         };
-        if let Some(old) = &replaced {
-            background = background.revising(&old.background);
+        let given = replaced
+            .as_ref()
+            .filter(|_| !self.awaits())
+            .map(|old| old.given_params().clone())
+            .unwrap_or_default();
+        if let Some(name) = params::missing(&spec, |name| given.contains_key(name)).first() {
+            return Err(ToolResult::error(format!(
+                "the parameter {name} needs a default, which is its value in this run"
+            )));
         }
-        let (spec, replaces) = (PlanSpec { goal, steps }, replaced.map(|old| old.id));
-        let child =
-            self.worker.plan_child(spec.clone(), replaces.clone(), background, self.awaits())?;
-        Ok((spec, replaces, child))
+        context.check_plan(agent, &spec, &given).await?;
+        context.check_open_to_models(agent, &spec.steps).await?;
+        let background =
+            replaced.iter().fold(self.background(), |new, old| new.revising(old.background()));
+        Ok((spec, replaced.map(|old| old.header.id), background))
     }
 
     async fn skill(&mut self, call: &ToolCall) -> Result<Result<Vec<Handover>, ToolResult>, Stop> {

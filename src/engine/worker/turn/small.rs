@@ -86,6 +86,12 @@ impl TurnTask {
         for wanted in wanted.skip(worker.fold.children().len()).collect::<Vec<_>>() {
             let background = decision.background.clone();
             new.push(match wanted {
+                Wanted::Plan(spec)
+                    if let Some(id) = decision.replaces.as_ref().filter(|_| !awaited) =>
+                {
+                    worker.revise(id, spec.clone(), background).await?;
+                    continue;
+                }
                 Wanted::Plan(spec) => worker.plan_child(
                     spec.clone(),
                     decision.replaces.clone(),

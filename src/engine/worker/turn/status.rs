@@ -3,14 +3,15 @@
 use std::fmt::Write;
 
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::capable::Converse;
 use crate::engine::worker::Gate;
 use crate::engine::worker::tool_call::arguments;
 use crate::engine::{Context, blocking, lookup};
-use crate::plan::{Cause, Outcome, Plan, StepState};
+use crate::plan::{Cause, Outcome, Place, Plan};
 use crate::protocol::text::{self, abridge, one_line};
-use crate::protocol::{PlanId, Refusal, ToolCall, ToolResult};
+use crate::protocol::{PlanId, Refusal, ToolCall, ToolResult, plain};
 use crate::state::State;
 use crate::tape::{Entry, GIVE_UP};
 
@@ -23,6 +24,7 @@ const COMPLETED_LISTED: usize = 5;
 struct Arguments {
     plan_id: Option<String>,
     step_id: Option<String>,
+    item: Option<Value>,
 }
 
 impl Converse<'_> {
@@ -50,7 +52,7 @@ impl Converse<'_> {
 /// Blocks.
 fn report(
     context: &Context,
-    Arguments { plan_id, step_id }: &Arguments,
+    Arguments { plan_id, step_id, item }: &Arguments,
 ) -> Result<String, Refusal> {
     let archive = &context.archive;
     let Some(prefix) = plan_id else {
@@ -65,8 +67,8 @@ fn report(
         return Ok(if lines.is_empty() { "There are no plans.".into() } else { lines.join("\n") });
     };
     let (state, plan) = lookup::with_state(archive, prefix)?;
-    Ok(match step_id {
-        Some(step) => of_step(&state, &plan, plan.find_step(step)?),
+    Ok(match plan.find_places(step_id.as_deref(), item.as_ref().map(plain).as_slice())?.first() {
+        Some(&place) => of_step(&state, &plan, place),
         None => of_plan(&state, &plan),
     })
 }
@@ -78,7 +80,7 @@ fn of_plan(state: &State, plan: &Plan) -> String {
         plan.header.id,
         state.status(plan).name(),
         progress.spending(),
-        abridge(&plan.spec().goal, 2000),
+        abridge(plan.goal(), 2000),
     );
     // Of many steps, those that say the most come first.
     let mut order: Vec<_> = (0..count).collect();
@@ -93,7 +95,7 @@ fn of_plan(state: &State, plan: &Plan) -> String {
     let mut steps: Vec<_> =
         order.iter().take(STEPS_LISTED).map(|&at| step_line(plan, at)).collect();
     steps.extend((count > STEPS_LISTED).then(|| format!("and {} more", count - STEPS_LISTED)));
-    let cause = |Cause { error, hits }: &Cause<usize>| {
+    let cause = |Cause { error, hits }: &Cause<Place>| {
         format!("- {}: {}", plan.names(hits, 8), abridge(error, 1500))
     };
     let causes: Vec<_> = plan.causes().iter().take(CAUSES_LISTED).map(cause).collect();
@@ -110,30 +112,32 @@ fn of_plan(state: &State, plan: &Plan) -> String {
 fn step_line(plan: &Plan, at: usize) -> String {
     let (spec, unit) = (plan.step_spec(at), &plan.steps()[at].unit);
     let mut line = format!("- {} ({}", spec.id, unit.state.name());
-    if !spec.depends_on.is_empty() {
-        let _ = write!(line, ", after {}", text::list(&spec.depends_on));
-    }
-    let _ = write!(line, "): {}", one_line(&spec.description, 160));
+    let counts = plan.steps()[at].listed().map(|items| items.summary());
+    counts
+        .into_iter()
+        .chain(spec.notes())
+        .for_each(|note| _ = write!(line, "; {}", one_line(&note, 200)));
+    let _ = write!(line, "): {}", one_line(spec.title(), 160));
     if let Some(output) = plan.steps()[at].output() {
         let _ = write!(line, "\n  result: {}", one_line(output, 200));
     }
     line
 }
 
-fn of_step(state: &State, plan: &Plan, at: usize) -> String {
-    let (spec, unit) = (plan.step_spec(at), &plan.steps()[at].unit);
+fn of_step(state: &State, plan: &Plan, at: Place) -> String {
+    let (spec, unit) = (plan.step_spec(at.step), plan.unit(at));
     let (attempt, tape) = (&unit.current, &unit.current.tape);
     let mut head = format!(
-        "{} of plan {} is {}, in attempt {}, and has cost {}.\nTools: {}",
-        spec.id,
+        "{} of plan {} is {}, in attempt {}, and has cost {}.\nIt has: {}",
+        plan.name(at),
         plan.header.id,
         unit.state.name(),
         attempt.number,
         unit.usage(),
-        text::list(&spec.tools),
+        spec.notes().join("; "),
     );
-    spec.skill.iter().for_each(|skill| _ = write!(head, "\nSkill: {skill}"));
-    spec.agent.iter().for_each(|agent| _ = write!(head, "\nAgent: {agent}"));
+    let items = plan.steps()[at.step].listed().filter(|_| at.item.is_none());
+    items.into_iter().for_each(|items| _ = write!(head, "\n{}", items.summary()));
     let calls = tape.entries().iter().rev().filter_map(|entry| match entry {
         Entry::Intent { tool, action, .. } => Some(format!("- {tool} {}", abridge(action, 300))),
         Entry::Result { tool, .. } if tool == GIVE_UP => None,
@@ -151,13 +155,13 @@ fn of_step(state: &State, plan: &Plan, at: usize) -> String {
     let said = tape
         .said()
         .map(|(words, is_read)| format!("- {words}{}", if is_read { "" } else { " (unread)" }));
-    let error = attempt.error.clone().filter(|_| unit.state == StepState::Failed);
+    let error = unit.error().cloned();
     text::paragraphs([
         head,
-        text::titled("Description", &spec.description),
+        text::titled("Description", spec.title()),
         text::titled("It was told", &said.collect::<Vec<_>>().join("\n")),
         text::titled("Its last calls", &calls.join("\n")),
-        questions(state, plan, Some(at)),
+        questions(state, plan, Some(at.step)),
         text::titled("Why it failed", &error.unwrap_or_default()),
         text::titled("Result", &attempt.output.clone().unwrap_or_default()),
     ])

@@ -1,7 +1,10 @@
 //! A plan's dependencies as lanes, one row for each step, in the manner of `git log --graph`.
 //! A step's lane runs down from it to the last step that depends on it.
 
-use crate::plan::Plan;
+use std::fmt::Write;
+
+use super::Graph;
+use crate::protocol::{PlanSpec, plain, text};
 
 /// Lanes beyond this many share the last column.
 const MOST_LANES: usize = 5;
@@ -34,8 +37,38 @@ struct Crossing {
 }
 
 impl Lanes {
-    pub fn new(plan: &Plan) -> Self {
-        let (graph, steps) = (plan.graph(), plan.steps().len());
+    /// The whole of a plan that has not started, as text.
+    pub fn outline(&self, spec: &PlanSpec) -> String {
+        let mut lines = text::one_line(&spec.goal, 200);
+        for (name, param) in &spec.params {
+            let default = param.as_ref().and_then(|own| own.default.as_ref());
+            let value = default.map_or(" is required".to_owned(), |own| {
+                format!(" = {}", text::one_line(&plain(own), 80))
+            });
+            let about = param.as_ref().and_then(|own| own.description.as_deref());
+            let about = about
+                .map(|about| format!("  ({})", text::one_line(about, 120)))
+                .unwrap_or_default();
+            let _ = write!(lines, "\n  {name}{value}{about}");
+        }
+        lines.push('\n');
+        for &at in &self.order {
+            let (step, LaneRow { left, right, below }) = (&spec.steps[at], &self.rows[at]);
+            let _ = write!(
+                lines,
+                "\n{left}○{right} {}  {}",
+                step.id,
+                text::one_line(step.title(), 100)
+            );
+            step.notes()
+                .iter()
+                .for_each(|note| _ = write!(lines, "\n{below}     {}", text::one_line(note, 100)));
+        }
+        lines
+    }
+
+    pub fn new(graph: &Graph) -> Self {
+        let steps = graph.len();
         let is_ordered = (0..steps).all(|at| graph.dependencies(at).iter().all(|&on| on < at));
         let order = if is_ordered { (0..steps).collect() } else { graph.topological_order() };
         let has_edges = (0..steps).any(|at| !graph.dependencies(at).is_empty());

@@ -1,0 +1,220 @@
+//! A step's own commands, `run` and `check`: their one approval, and each try.
+
+use std::pin::pin;
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+
+use super::givens::Givens;
+use super::{Gate, Stop, Worker};
+use crate::engine::blocking;
+use crate::plan::output::Schema;
+use crate::protocol::{Approval, Ask, Choice, Kind, Text, ToolResult, text};
+use crate::tape::Stage;
+use crate::tools::Script;
+
+const RUN: &str = "run";
+const CHECK: &str = "check";
+/// The waits before a command whose connection was lost starts again, where it may.
+const AFTER_A_LOSS: [Duration; 3] =
+    [Duration::ZERO, Duration::from_secs(2), Duration::from_secs(20)];
+
+pub struct Commands<'a> {
+    pub givens: &'a Givens,
+    pub schema: Option<&'a Schema>,
+    /// The fingerprint of the approval that the step has had.
+    pub approved: Option<&'a str>,
+}
+
+impl Commands<'_> {
+    fn script(&self, command: &str, is_check: bool) -> Script {
+        let step = self.givens.step();
+        let runner = step.runner.as_deref().map(str::to_owned);
+        Script {
+            command: command.to_owned(),
+            variables: Vec::new(),
+            runner,
+            timeout: step.timeout,
+            is_check,
+        }
+    }
+
+    /// Asks, unless the step's commands need no approval or have had it.
+    pub async fn require_approval(&self, worker: &Worker) -> Result<(), Stop> {
+        let (step, tools) = (self.givens.step(), &worker.context.tools);
+        let approval = async |command: &str| {
+            let prepared = tools.prepare_script(self.script(command, false)).await;
+            prepared.map(|own| own.approval).map_err(|refused| Stop::Failed(refused.output))
+        };
+        let needed = match (&step.run, &step.check) {
+            (Some(run), Some(check))
+                if approval(run).await?.or(approval(check).await?).is_some() =>
+            {
+                approval(&format!("{}\n# Its check:\n{check}", run.trim_end())).await?
+            }
+            (Some(only), None) | (None, Some(only)) => approval(only).await?,
+            _ => None,
+        };
+        let Some(needed) = needed.filter(|own| self.approved != Some(&own.fingerprint())) else {
+            return Ok(());
+        };
+        Err(match worker.fold.stage() {
+            Stage::Answered(answer) if answer.choice == Choice::Deny => {
+                Stop::failed(text::paragraphs(["the operator denied its commands", &answer.text]))
+            }
+            _ => Stop::Ask(Ask::Approval(Approval {
+                tool: if step.run.is_some() { RUN } else { CHECK }.into(),
+                ..needed
+            })),
+        })
+    }
+
+    /// Tries `run`, and then any `check`, until both have passed or no try is left.
+    pub async fn run(&self, worker: &mut Worker, command: &str) -> Result<Text, Stop> {
+        let step = self.givens.step();
+        loop {
+            let trials = worker.fold.trials();
+            match (&trials.latest[..], &step.check) {
+                ([.., last], _) if last.is_error && trials.failures.len() >= step.tries() => {
+                    return Err(self.failure(worker, trials.latest.len() > 1, &last.output));
+                }
+                ([ran], Some(check)) if !ran.is_error => {
+                    self.attempt(worker, check, Some(ran.output.clone())).await?
+                }
+                ([ran], None) | ([ran, ToolResult { is_error: false, .. }], _) if !ran.is_error => {
+                    return Ok(ran.output.clone());
+                }
+                _ => self.attempt(worker, command, None).await?,
+            }
+        }
+    }
+
+    /// Whether `result` has passed the check. One that has failed is not checked again.
+    pub async fn passes(&self, worker: &mut Worker, result: &Text) -> Result<bool, Stop> {
+        let Some(check) = &self.givens.step().check else { return Ok(true) };
+        if worker.fold.trials().latest.is_empty() {
+            self.attempt(worker, check, Some(result.clone())).await?;
+        }
+        Ok(worker.fold.trials().latest.iter().all(|own| !own.is_error))
+    }
+
+    /// What tells causes apart is at the end of a check's output, so that comes first.
+    pub fn failure(&self, worker: &Worker, is_check: bool, output: &str) -> Stop {
+        const LAST_LINES: usize = 12;
+        let tries = worker.fold.trials().failures.len();
+        let tries = if tries > 1 { format!(" {tries} times") } else { String::new() };
+        if !is_check {
+            let what = text::one_line(self.givens.step().run.as_deref().unwrap_or_default(), 60);
+            return Stop::failed(format!("`{what}` failed{tries}: {}", output.trim_end()));
+        }
+        let mut lines: Vec<_> =
+            output.lines().rev().filter(|line| !line.trim().is_empty()).take(LAST_LINES).collect();
+        lines.reverse();
+        Stop::failed(format!("its check failed{tries}: {}", text::abridge(&lines.join("\n"), 4000)))
+    }
+
+    /// One try, whose result it records. With a result to check, it is the check.
+    async fn attempt(
+        &self,
+        worker: &mut Worker,
+        command: &str,
+        checked: Option<Text>,
+    ) -> Result<(), Stop> {
+        let (tool, is_check) = (if checked.is_some() { CHECK } else { RUN }, checked.is_some());
+        let may_repeat = is_check || self.givens.step().idempotent;
+        let (mut result, took) = match worker.fold.stage().clone() {
+            Stage::Begun { tool, action, .. } if !may_repeat && tool == RUN => {
+                return Err(Stop::Ask(Ask::UnknownOutcome { tool, action }));
+            }
+            Stage::Answered(answer) if answer.choice == Choice::Done => {
+                (ToolResult::ok(answer.text), Duration::ZERO)
+            }
+            _ => {
+                self.require_approval(worker).await?;
+                let mut waits = AFTER_A_LOSS.into_iter();
+                loop {
+                    let ended = self.start(worker, tool, command, checked.clone()).await?;
+                    match waits.next().filter(|_| ended.0.is_lost) {
+                        None => break ended,
+                        Some(wait) if may_repeat => tokio::time::sleep(wait).await,
+                        Some(_) => {
+                            return Err(Stop::Ask(Ask::UnknownOutcome {
+                                tool: tool.into(),
+                                action: command.into(),
+                            }));
+                        }
+                    }
+                }
+            }
+        };
+        if let Some(schema) = self.schema.filter(|_| !is_check && !result.is_error) {
+            let unfit = |fault| {
+                ToolResult::error(format!(
+                    "what it printed does not fit the output schema: {fault}"
+                ))
+            };
+            result = schema.read(&result.output).map_or_else(unfit, ToolResult::ok);
+        }
+        let duration_ms = took.as_millis() as u64;
+        worker.record(Kind::ToolCompleted { tool: tool.into(), result, duration_ms, shown: None });
+        Ok(())
+    }
+
+    async fn start(
+        &self,
+        worker: &mut Worker,
+        tool: &str,
+        command: &str,
+        checked: Option<Text>,
+    ) -> Result<(ToolResult, Duration), Stop> {
+        let (context, mut script) =
+            (worker.context.clone(), self.script(command, checked.is_some()));
+        let (archive, shelf, (version, files)) = (
+            context.archive.clone(),
+            worker.shelf.clone().unwrap_or_default(),
+            self.givens.files(),
+        );
+        let laid_out = blocking(move || {
+            let inputs = archive.lay_out(
+                &shelf,
+                &version,
+                files.iter().map(|(name, text)| (&**name, &**text)),
+            )?;
+            Ok::<_, std::io::Error>((
+                inputs,
+                checked.map(|result| archive.lend(&shelf, &result)).transpose()?,
+            ))
+        });
+        let (inputs, output) = laid_out
+            .await
+            .map_err(|error| Stop::failed(format!("cannot write its inputs: {error}")))?;
+        let paths = [("INPUTS", &*inputs)]
+            .into_iter()
+            .chain(output.as_deref().map(|path| ("OUTPUT", path)));
+        script.variables = self.givens.variables();
+        script.variables.extend(
+            paths.map(|(name, path)| (name.to_owned(), path.to_string_lossy().into_owned())),
+        );
+
+        let mut queued = pin!(context.tools.slot(self.givens.step().runner.as_deref()));
+        let at_once = queued.as_mut().now_or_never();
+        // A step's first command follows its start so closely that no pause can have come between.
+        let follows_start = at_once.is_some()
+            && !script.is_check
+            && *worker.fold.stage() == Stage::New
+            && worker.fold.trials().latest.is_empty();
+        let _slot = match at_once {
+            Some(slot) => slot,
+            None => queued.await,
+        };
+        if !follows_start {
+            worker.pass(Gate::Action).await;
+        }
+        let began = Instant::now();
+        let result = match context.tools.prepare_script(script).await {
+            Ok(prepared) => worker.carry_out(tool, prepared).await,
+            Err(refused) => refused,
+        };
+        Ok((result, began.elapsed()))
+    }
+}

@@ -1,0 +1,180 @@
+//! What a step or item is given, and what its expressions make of that.
+
+use std::fmt::Write;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::plan::expression::{self, Expression, Input, Scope, Template};
+use crate::plan::{Place, Plan, StepState, essence, keys, params};
+use crate::protocol::{Item, Params, PlanSpec, Seq, StepSpec, Text, plain, text};
+
+#[derive(Debug, Clone)]
+pub struct Givens {
+    spec: Arc<PlanSpec>,
+    at: usize,
+    params: Arc<Params>,
+    pub item: Option<Item>,
+    /// The direct dependencies.
+    inputs: Vec<Input>,
+    /// The event that gave each its output.
+    versions: Vec<Seq>,
+}
+
+impl Givens {
+    pub fn new(plan: &Plan, place: Place) -> Self {
+        let dependencies = plan.graph().dependencies(place.step).iter();
+        let input = |&on: &usize| {
+            let (spec, unit) = (plan.step_spec(on), plan.unit(on));
+            let (output, is_json) =
+                (unit.output().cloned(), spec.schema.is_some() || spec.for_each.is_some());
+            let version = output.as_ref().map_or(0, |_| unit.current.output_seq);
+            (Input { id: spec.id.clone(), state: unit.state, output, is_json }, version)
+        };
+        let (inputs, versions) = dependencies.map(input).unzip();
+        let (spec, params, item) =
+            (plan.spec().clone(), plan.params().clone(), plan.item(place).cloned());
+        Self { spec, at: place.step, params, item, inputs, versions }
+    }
+
+    pub fn step(&self) -> &StepSpec {
+        &self.spec.steps[self.at]
+    }
+
+    /// The job is to make the step's list.
+    pub fn lists(&self) -> bool {
+        self.step().for_each.is_some() && self.item.is_none()
+    }
+
+    fn scope(&self) -> Scope<'_> {
+        Scope { params: &self.params, item: self.item.as_ref(), inputs: &self.inputs }
+    }
+
+    /// A `when` that reads `item` is asked of each item, and any other of the step.
+    pub fn is_skipped(&self) -> Result<bool, String> {
+        let Some(when) = &self.step().when else { return Ok(false) };
+        let holds = Expression::parse(when).and_then(|when| {
+            if when.reads("item") == self.item.is_some() {
+                when.holds(self.scope())
+            } else {
+                Ok(true)
+            }
+        });
+        holds.map(|holds| !holds).map_err(|fault| format!("when: {fault}"))
+    }
+
+    pub fn items(&self) -> Result<Vec<Item>, String> {
+        let items = match self.step().for_each.as_deref() {
+            Some(Value::Array(items)) => expression::distinct(items.iter().cloned().map(Ok)),
+            source => Expression::parse(&source.map(plain).unwrap_or_default())
+                .and_then(|list| list.items(self.scope())),
+        };
+        items.map_err(|fault| format!("for_each: {fault}"))
+    }
+
+    /// With its item, if it does not name that itself.
+    pub fn description(&self) -> Result<Text, String> {
+        let written = &self.step().description;
+        if !keys::is_templated(&self.spec, self.step()) || self.lists() {
+            return Ok(written.clone());
+        }
+        let filled = Template::parse(written).and_then(|template| {
+            let unnamed =
+                self.item.as_ref().filter(|_| !template.expressions().any(|own| own.reads("item")));
+            let item = text::titled("Your item", &unnamed.map(Item::text).unwrap_or_default());
+            Ok(text::paragraphs([&*template.fill(self.scope())?, &item]).into())
+        });
+        filled.map_err(|fault| format!("description: {fault}"))
+    }
+
+    /// The dependencies that its model is told of: not one that only gives the list.
+    pub fn told(&self) -> impl Iterator<Item = &Input> {
+        let list = self
+            .step()
+            .for_each
+            .as_deref()
+            .and_then(Value::as_str)
+            .and_then(|own| Expression::parse(own).ok());
+        self.inputs
+            .iter()
+            .filter(move |input| !list.as_ref().is_some_and(|list| list.reads_step(&input.id)))
+    }
+
+    /// Those, and any that the step asks for by name.
+    fn read(&self) -> Vec<usize> {
+        let step = self.step();
+        let told: Vec<_> = self.told().map(|input| &input.id).collect();
+        if told.len() == self.inputs.len() {
+            return (0..told.len()).collect();
+        }
+        let (template, when) = (Template::parse(&step.description).ok(), step.when.as_deref());
+        let when =
+            when.and_then(|when| Expression::parse(when).ok()).filter(|when| when.reads("item"));
+        let is_read = |Input { id, .. }: &Input| {
+            let names =
+                |command: &Text| command.contains("INPUTS") && command.contains(&format!("/{id}"));
+            told.contains(&id)
+                || template
+                    .iter()
+                    .flat_map(Template::expressions)
+                    .chain(&when)
+                    .any(|own| own.reads_step(id))
+                || step.run.iter().chain(&step.check).any(names)
+        };
+        (0..self.inputs.len()).filter(|&at| is_read(&self.inputs[at])).collect()
+    }
+
+    /// Of all that decides an item's result, beside the item.
+    pub fn fingerprint(&self) -> String {
+        let when = self
+            .step()
+            .when
+            .clone()
+            .filter(|when| Expression::parse(when).is_ok_and(|own| own.reads("item")));
+        let of_item = StepSpec {
+            for_each: None,
+            when,
+            allow_failure: false,
+            depends_on: Vec::new(),
+            ..self.step().clone()
+        };
+        let mut all = serde_json::to_string(&essence(&of_item, &self.params)).unwrap_or_default();
+        for Input { id, state, output, .. } in self.read().into_iter().map(|at| &self.inputs[at]) {
+            let output = text::fingerprint(output.as_deref().unwrap_or_default().as_bytes());
+            let _ = write!(all, "\n{id} {} {output}", state.name());
+        }
+        text::fingerprint(all.as_bytes())
+    }
+
+    /// What each of [`Self::told`] came to, for a model.
+    pub fn results(&self) -> Vec<Text> {
+        let result = |input: &Input| match (input.state, input.output.clone()) {
+            (StepState::Tolerated, Some(output)) => format!("(This step failed.)\n{output}").into(),
+            (_, Some(output)) if output.trim().is_empty() => {
+                "(It completed, with no output.)".into()
+            }
+            (_, Some(output)) => output,
+            (StepState::Skipped, _) => {
+                "(No result: this step was skipped, as its condition was false.)".into()
+            }
+            _ => "(No result: the operator discarded this step.)".into(),
+        };
+        self.told().map(result).collect()
+    }
+
+    /// The files of `$INPUTS`, and what tells them from those of another time.
+    pub fn files(&self) -> (String, Vec<(String, Text)>) {
+        let (mut version, mut files) = (String::new(), Vec::new());
+        for at in self.read() {
+            let Input { id, output, .. } = &self.inputs[at];
+            let _ = write!(version, "{id} {} ", self.versions[at]);
+            files.push((id.to_string(), output.clone().unwrap_or_default()));
+        }
+        (version, files)
+    }
+
+    pub fn variables(&self) -> Vec<(String, String)> {
+        let params = self.params.iter().map(|(name, value)| (params::variable(name), plain(value)));
+        params.chain(self.item.iter().map(|item| ("ITEM".to_owned(), item.text()))).collect()
+    }
+}

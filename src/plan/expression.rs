@@ -1,0 +1,357 @@
+//! Jinja's expressions, alone or between `{{ }}` in a text. Nothing else of Jinja is read, so prose
+//! that holds `{%` or `{#` stays as it is.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Write};
+use std::sync::LazyLock;
+
+use minijinja::value::{Rest, Serde, ValueKind};
+use minijinja::{Environment, Error, ErrorKind, State, UndefinedBehavior, filters};
+use serde_json::{Value, json};
+
+use super::StepState;
+use crate::protocol::limits::{ITEM_BYTES, MESSAGE_BYTES, MIB, RESULT_BYTES, STEP_ITEMS};
+use crate::protocol::{Item, Params, PlanSpec, StepId, Text, plain, text};
+
+const SOURCE_BYTES: usize = 4096;
+const FUEL: u64 = 10_000;
+/// Of a list or a text that a filter takes. A repeated list costs nothing until one does.
+const LONGEST: usize = 10 * STEP_ITEMS;
+/// Deeper JSON could be written and not read again.
+const DEEPEST: usize = 64;
+
+type Jinja = minijinja::Value;
+
+static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
+    let mut jinja = Environment::new();
+    jinja.set_undefined_behavior(UndefinedBehavior::Strict);
+    jinja.set_fuel(Some(FUEL));
+    // A small argument can make these take any amount of memory.
+    ["indent", "format", "slice", "pprint"].into_iter().for_each(|name| jinja.remove_filter(name));
+    jinja.remove_global("debug");
+    macro_rules! bounded {
+        ($($name:ident),*) => {$(
+            let filter = Jinja::from_function(filters::$name);
+            jinja.add_filter(stringify!($name), move |state: &mut State, given: Rest<Jinja>| {
+                check_size(stringify!($name), &given)?;
+                filter.call(state, &given)
+            });
+        )*};
+    }
+    bounded!(
+        list, sort, reverse, unique, join, replace, batch, map, select, reject, selectattr,
+        rejectattr
+    );
+    bounded!(groupby, sum, min, max, string, tojson);
+    jinja
+});
+
+fn check_size(filter: &str, given: &[Jinja]) -> Result<(), Error> {
+    let size = |at: usize| {
+        given.get(at).map_or(0, |own| own.as_str().map(str::len).or(own.len()).unwrap_or(0))
+    };
+    let (size, most) = match filter {
+        "join" => (size(0).saturating_mul(size(1).max(RESULT_BYTES / LONGEST)), RESULT_BYTES),
+        "replace" => {
+            (size(0).saturating_mul(size(2).div_ceil(size(1).max(1)).max(1)), RESULT_BYTES)
+        }
+        "batch" => (size(0).max(given.get(1).and_then(Jinja::as_usize).unwrap_or(0)), LONGEST),
+        _ => (size(0), LONGEST),
+    };
+    if size > most {
+        Err(Error::new(ErrorKind::InvalidOperation, format!("{filter} is given too much")))
+    } else {
+        Ok(())
+    }
+}
+
+/// What a direct dependency has come to.
+#[derive(Debug, Clone)]
+pub struct Input {
+    pub id: StepId,
+    pub state: StepState,
+    pub output: Option<Text>,
+    /// It has a schema or items.
+    pub is_json: bool,
+}
+
+impl Input {
+    fn value(&self) -> Jinja {
+        let text = self.output.as_deref();
+        let parsed =
+            text.filter(|_| self.is_json).and_then(|json| serde_json::from_str::<Value>(json).ok());
+        let lines = text.unwrap_or_default().trim_start_matches('\u{feff}').lines();
+        let lines: Vec<_> = lines.filter(|line| !line.trim().is_empty()).collect();
+        let output = parsed.unwrap_or_else(|| text.into());
+        Serde(json!({"output": output, "lines": lines, "status": self.state.name()})).into()
+    }
+}
+
+/// The names that an expression can read.
+#[derive(Clone, Copy)]
+pub struct Scope<'a> {
+    pub params: &'a Params,
+    pub item: Option<&'a Item>,
+    pub inputs: &'a [Input],
+}
+
+pub struct Expression<'a> {
+    source: &'a str,
+    compiled: minijinja::Expression<'static, 'static>,
+    /// Dotted, as far as they are written so.
+    pub names: BTreeSet<String>,
+}
+
+impl<'a> Expression<'a> {
+    /// It may stand between `{{ }}`, as in other tools.
+    pub fn parse(written: &'a str) -> Result<Self, String> {
+        let bare = written.trim().strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}"));
+        let source = bare.unwrap_or(written).trim();
+        if source.len() > SOURCE_BYTES {
+            return Err(format!("an expression may have {SOURCE_BYTES} bytes"));
+        }
+        let compiled = JINJA
+            .compile_expression_owned(source.to_owned())
+            .map_err(|error| fault(source, &error))?;
+        let names = compiled.undeclared_variables(true).into_iter().collect();
+        Ok(Self { source, compiled, names })
+    }
+
+    pub fn reads(&self, name: &str) -> bool {
+        self.names.iter().any(|own| own.split('.').next() == Some(name))
+    }
+
+    /// An id with a hyphen is written as `steps["a-b"]`.
+    pub fn reads_step(&self, id: &StepId) -> bool {
+        self.names.iter().any(|name| match name.split('.').take(2).collect::<Vec<_>>()[..] {
+            ["steps", step] => step == id.as_ref(),
+            ["steps"] => !self.source.contains("steps[") || self.source.contains(id.as_ref()),
+            _ => false,
+        })
+    }
+
+    fn evaluate(&self, scope: Scope) -> Result<Jinja, Error> {
+        let read = scope.inputs.iter().filter(|input| self.reads_step(&input.id));
+        let steps: BTreeMap<_, _> =
+            read.map(|input| (input.id.to_string(), input.value())).collect();
+        let mut names = BTreeMap::from([("steps", Jinja::from(steps))]);
+        names.extend(self.reads("params").then(|| ("params", Serde(scope.params).into())));
+        names.extend(scope.item.map(|item| ("item", Serde(item.value()).into())));
+        self.compiled.eval(names)
+    }
+
+    /// The faults that no values could mend, found by trying some.
+    pub fn check_words(&self, scope: Scope) -> Result<(), String> {
+        use ErrorKind::{UnknownFilter, UnknownFunction, UnknownMethod, UnknownTest};
+        match self.evaluate(scope) {
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    UnknownFilter | UnknownFunction | UnknownMethod | UnknownTest
+                ) =>
+            {
+                Err(fault(self.source, &error))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn value(&self, scope: Scope) -> Result<Jinja, String> {
+        let value = self.evaluate(scope).map_err(|error| fault(self.source, &error))?;
+        if value.is_undefined() {
+            return Err(format!("{}: it has no value", quoted(self.source)));
+        }
+        Ok(value)
+    }
+
+    pub fn holds(&self, scope: Scope) -> Result<bool, String> {
+        Ok(self.value(scope)?.is_true())
+    }
+
+    pub fn items(&self, scope: Scope) -> Result<Vec<Item>, String> {
+        let (list, name) = (self.value(scope)?, quoted(self.source));
+        if !matches!(list.kind(), ValueKind::Seq | ValueKind::Iterable) {
+            let advice = if list.as_str().is_some() {
+                "; take its .lines, or give the step an output schema"
+            } else {
+                ""
+            };
+            return Err(format!("{name} gives a {}, and not a list{advice}", list.kind()));
+        }
+        let values = list.try_iter().map_err(|error| fault(self.source, &error))?;
+        let json = values.map(|value| {
+            as_json(&value, 2 * ITEM_BYTES).ok_or("an item is over the limit of 64 KiB".to_owned())
+        });
+        distinct(json).map_err(|fault| format!("{name}: {fault}"))
+    }
+
+    fn text(&self, scope: Scope) -> Result<String, String> {
+        let json = as_json(&self.value(scope)?, MESSAGE_BYTES);
+        json.map(|json| plain(&json))
+            .ok_or_else(|| format!("{}: {}", quoted(self.source), too_long()))
+    }
+}
+
+/// The first of each of `values`, in order.
+pub fn distinct(values: impl Iterator<Item = Result<Value, String>>) -> Result<Vec<Item>, String> {
+    let (mut items, mut seen, mut bytes) = (Vec::new(), BTreeSet::new(), 0);
+    for (read, value) in values.enumerate() {
+        let value = value?;
+        if is_deeper(&value, DEEPEST) {
+            return Err(format!("an item is nested over {DEEPEST} deep"));
+        }
+        let item = Item::of(value);
+        bytes += item.json().len();
+        if item.json().len() > ITEM_BYTES {
+            return Err(format!("the item {item} is over the limit of 64 KiB"));
+        }
+        items.extend(seen.insert(item.clone()).then_some(item));
+        if items.len() > STEP_ITEMS || read >= LONGEST || bytes > RESULT_BYTES {
+            return Err(format!(
+                "a step may have {STEP_ITEMS} items, of {} MiB in all",
+                RESULT_BYTES / MIB
+            ));
+        }
+    }
+    Ok(items)
+}
+
+pub(super) fn is_deeper(value: &Value, depth: usize) -> bool {
+    let inner = |inner: &Value| depth == 0 || is_deeper(inner, depth - 1);
+    match value {
+        Value::Array(all) => all.iter().any(inner),
+        Value::Object(all) => all.values().any(inner),
+        _ => false,
+    }
+}
+
+/// `None` if it takes over `bytes`, which is found without making all of it.
+fn as_json(value: &Jinja, bytes: usize) -> Option<Value> {
+    struct Bounded(Vec<u8>, usize);
+    impl Write for Bounded {
+        fn write(&mut self, more: &[u8]) -> io::Result<usize> {
+            self.1 = self.1.checked_sub(more.len()).ok_or(io::ErrorKind::FileTooLarge)?;
+            self.0.write(more)
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+    let mut json = Bounded(Vec::new(), bytes);
+    serde_json::to_writer(&mut json, value).ok()?;
+    serde_json::from_slice(&json.0).ok()
+}
+
+fn quoted(source: &str) -> String {
+    format!("`{}`", text::one_line(source, 120))
+}
+
+fn too_long() -> String {
+    format!("the text is over the limit of {} MiB", MESSAGE_BYTES / MIB)
+}
+
+fn fault(source: &str, error: &Error) -> String {
+    let detail = error
+        .detail()
+        .map(|detail| format!(": {}", text::one_line(detail, 200)))
+        .unwrap_or_default();
+    format!("{}: {}{detail}", quoted(source), error.kind())
+}
+
+/// A text with expressions in it.
+pub struct Template<'a> {
+    /// Each expression, with the text before it.
+    parts: Vec<(&'a str, Expression<'a>)>,
+    end: &'a str,
+}
+
+impl<'a> Template<'a> {
+    pub fn parse(mut rest: &'a str) -> Result<Self, String> {
+        const MOST_CLOSINGS: usize = 8;
+        let mut parts = Vec::new();
+        while let Some((before, after)) = rest.split_once("{{") {
+            // A `}}` may be inside the expression, in a string or as the end of a mapping.
+            let near = &after[..after.floor_char_boundary(SOURCE_BYTES + 2)];
+            let closings =
+                near.char_indices().map(|(at, _)| at).filter(|&at| near[at..].starts_with("}}"));
+            let mut tries = closings
+                .take(MOST_CLOSINGS)
+                .map(|at| Expression::parse(&after[..at]).map(|read| (read, at)));
+            let first = tries
+                .next()
+                .ok_or("a {{ is not closed; write {{ \"{{\" }} for the characters themselves")?;
+            let (expression, at) = first.or_else(|fault| tries.flatten().next().ok_or(fault))?;
+            parts.push((before, expression));
+            rest = &after[at + 2..];
+        }
+        Ok(Self { parts, end: rest })
+    }
+
+    /// `text`, written so that it fills in as itself.
+    pub fn escape(text: &str) -> String {
+        text.replace('{', "{{ \"{\" }}")
+    }
+
+    pub fn expressions(&self) -> impl Iterator<Item = &Expression<'a>> {
+        self.parts.iter().map(|(_, expression)| expression)
+    }
+
+    pub fn fill(&self, scope: Scope) -> Result<Text, String> {
+        let mut filled = String::new();
+        for (before, expression) in &self.parts {
+            filled.extend([before, &*expression.text(scope)?]);
+            if filled.len() > MESSAGE_BYTES {
+                return Err(too_long());
+            }
+        }
+        Ok((filled + self.end).into())
+    }
+}
+
+pub fn goal(spec: &PlanSpec, params: &Params) -> Result<Text, String> {
+    if spec.params.is_empty() {
+        return Ok(spec.goal.clone());
+    }
+    Template::parse(&spec.goal)?.fill(Scope { params, item: None, inputs: &[] })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn filled(template: &str) -> Result<String, String> {
+        let (params, item) =
+            (Params::from([("p".into(), "{{ 1 }}".into())]), Item::of(json!({"n": 2.0})));
+        Template::parse(template)?
+            .fill(Scope { params: &params, item: Some(&item), inputs: &[] })
+            .map(|text| text.to_string())
+    }
+
+    #[test]
+    fn only_expressions_are_filled_in_and_only_once() {
+        let template = r#"{% a %} {# b #} {{params.p}} {{ item }} {{ item.n * 2 }} {{ "}}" }} {{ {"a": {"b": true}} }}"#;
+        assert_eq!(
+            filled(template).unwrap(),
+            r#"{% a %} {# b #} {{ 1 }} {"n":2} 4 }} {"a":{"b":true}}"#
+        );
+        assert_eq!(filled(&Template::escape("{{{ x }} {")).unwrap(), "{{{ x }} {");
+        assert_eq!(filled("{{ [3, 1, 3]|unique|sort(reverse=true)|join('+') }}").unwrap(), "3+1");
+    }
+
+    #[test]
+    fn a_short_expression_cannot_take_much_time_or_memory() {
+        for greedy in [
+            "'x' * 5000000",
+            "range(100000)|list * 1000",
+            "(range(100000)|list * 1000)|sort",
+            "range(100000)|join('x' * 100000)",
+            "('x' * 100000)|replace('x', 'y' * 100000)",
+            "[1]|batch(4000000000, 0)",
+            "range(4000000000)",
+            &"(".repeat(2000),
+        ] {
+            assert!(filled(&format!("{{{{ {greedy} }}}}")).is_err(), "{greedy:.40}");
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! Finds the mistakes in a plan's parameters, expressions and schemas that can be known before it
+//! starts.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fmt;
+
+use serde_json::Value;
+
+use super::expression::{self, Expression, Input, Scope, Template};
+use super::{StepState, output, params};
+use crate::protocol::{Item, PlanSpec, Refusal, StepId, StepSpec, Text, text};
+
+/// About 30 years: any timer can hold it.
+const LONGEST_SECONDS: f64 = 1e9;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Mistake {
+    /// The step's position and id, unless it is about the plan's own keys.
+    pub step: Option<(usize, StepId)>,
+    /// The path from there.
+    pub keys: Vec<String>,
+    pub cause: String,
+}
+
+impl Mistake {
+    /// From the top of the plan, with a step by its position.
+    pub fn path(&self) -> Vec<String> {
+        let step = self.step.iter().flat_map(|(at, _)| ["steps".to_owned(), at.to_string()]);
+        step.chain(self.keys.iter().cloned()).collect()
+    }
+}
+
+impl fmt::Display for Mistake {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.step.iter().try_for_each(|(_, id)| write!(f, "{id}."))?;
+        write!(f, "{}: {}", self.keys.join("."), self.cause)
+    }
+}
+
+impl From<Mistake> for Refusal {
+    fn from(mistake: Mistake) -> Self {
+        Self(mistake.to_string())
+    }
+}
+
+/// Whether `{{ }}` is filled in in the step's description. Elsewhere it is text.
+pub fn is_templated(spec: &PlanSpec, step: &StepSpec) -> bool {
+    !spec.params.is_empty() || step.for_each.is_some()
+}
+
+pub fn check(spec: &PlanSpec) -> Result<(), Mistake> {
+    let of_plan = |keys: &[&str], cause| Mistake {
+        step: None,
+        keys: keys.iter().map(|&key| key.into()).collect(),
+        cause,
+    };
+    let mut variables = BTreeSet::new();
+    for name in spec.params.keys() {
+        let is_word = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+            && name.starts_with(|c: char| !c.is_ascii_digit());
+        let cause = match (is_word, variables.insert(params::variable(name))) {
+            (false, _) => {
+                "a name has letters (A-Z, a-z), digits and _, and starts with no digit".to_owned()
+            }
+            (_, false) => format!("another parameter is ${} too", params::variable(name)),
+            _ => continue,
+        };
+        return Err(of_plan(&["params", name], cause));
+    }
+    if !spec.params.is_empty() {
+        let names = Names { spec, inputs: Vec::new(), has_item: false };
+        names.check_template(&spec.goal).map_err(|cause| of_plan(&["goal"], cause))?;
+    }
+    let by_id = std::cell::LazyCell::new(|| {
+        spec.steps.iter().map(|step| (&step.id, step)).collect::<HashMap<_, _>>()
+    });
+    for (at, step) in spec.steps.iter().enumerate() {
+        let inputs = || step.depends_on.iter().filter_map(|id| by_id.get(id).copied()).collect();
+        check_step(spec, step, &inputs).map_err(|(key, cause)| Mistake {
+            step: Some((at, step.id.clone())),
+            keys: vec![key.to_owned()],
+            cause,
+        })?;
+    }
+    Ok(())
+}
+
+fn check_step<'a>(
+    spec: &'a PlanSpec,
+    step: &StepSpec,
+    inputs: &dyn Fn() -> Vec<&'a StepSpec>,
+) -> Result<(), (&'static str, String)> {
+    let at = |key| move |cause| (key, cause);
+    let names = |has_item| Names { spec, inputs: inputs(), has_item };
+    let is_blank =
+        |command: &Option<Text>| command.as_ref().is_some_and(|own| own.trim().is_empty());
+    let ranges = [
+        ("attempts", step.attempts == Some(0), "expected 1 or more"),
+        ("parallel", step.parallel == Some(0), "expected 1 or more"),
+        (
+            "timeout",
+            step.timeout.is_some_and(|time| !(0.001..=LONGEST_SECONDS).contains(&time)),
+            "expected some seconds, more than 0",
+        ),
+        ("run", is_blank(&step.run), "the command is empty"),
+        ("check", is_blank(&step.check), "the command is empty"),
+    ];
+    if let Some((key, _, cause)) = ranges.into_iter().find(|(_, is_wrong, _)| *is_wrong) {
+        return Err((key, cause.to_owned()));
+    }
+    step.schema
+        .iter()
+        .try_for_each(|schema| output::Schema::new(schema).map(drop))
+        .map_err(at("output"))?;
+    match step.for_each.as_deref() {
+        None => Ok(()),
+        Some(Value::Array(items)) => expression::distinct(items.iter().cloned().map(Ok)).map(drop),
+        Some(Value::String(source)) => {
+            Expression::parse(source).and_then(|list| names(false).check(&list))
+        }
+        Some(_) => Err("expected a list, or an expression that gives one".to_owned()),
+    }
+    .map_err(at("for_each"))?;
+    let has_item = step.for_each.is_some();
+    let check_when = |source: &str| names(has_item).check(&Expression::parse(source)?);
+    step.when.as_deref().map_or(Ok(()), check_when).map_err(at("when"))?;
+    if is_templated(spec, step) && step.description.contains("{{") {
+        names(has_item).check_template(&step.description).map_err(at("description"))?;
+    }
+    Ok(())
+}
+
+/// What the expressions of one key can read.
+struct Names<'a> {
+    spec: &'a PlanSpec,
+    inputs: Vec<&'a StepSpec>,
+    has_item: bool,
+}
+
+impl Names<'_> {
+    fn check_template(&self, text: &str) -> Result<(), String> {
+        Template::parse(text)?.expressions().try_for_each(|expression| self.check(expression))
+    }
+
+    fn check(&self, expression: &Expression) -> Result<(), String> {
+        let input = |step: &&StepSpec| Input {
+            id: step.id.clone(),
+            state: StepState::Completed,
+            output: Some("".into()),
+            is_json: false,
+        };
+        let inputs: Vec<_> = self.inputs.iter().map(input).collect();
+        let blank = self.spec.params.keys().map(|name| (name.clone(), "".into()));
+        let params = blank.chain(params::with_defaults(self.spec, &[].into())).collect();
+        expression.names.iter().try_for_each(|name| self.check_name(name))?;
+        expression.check_words(Scope {
+            params: &params,
+            item: Some(&Item::of("".into())),
+            inputs: &inputs,
+        })
+    }
+
+    fn check_name(&self, name: &str) -> Result<(), String> {
+        let unknown =
+            |what: &str, known: String| Err(format!("{name} is unknown; {what}: {known}"));
+        let (step, rest) = match name.split('.').collect::<Vec<_>>()[..] {
+            ["params", param, ..] if !self.spec.params.contains_key(param) => {
+                return unknown("the parameters are", text::list(self.spec.params.keys()));
+            }
+            ["item", ..] if !self.has_item => {
+                return Err(
+                    "item is known only in the description and when of a step with for_each".into(),
+                );
+            }
+            ["params" | "item" | "range" | "dict", ..] | ["steps"] => return Ok(()),
+            ["steps", id, ref rest @ ..] => {
+                match self.inputs.iter().find(|step| step.id.as_ref() == id) {
+                    Some(step) => {
+                        (step, rest.iter().map(|&part| part.to_owned()).collect::<Vec<_>>())
+                    }
+                    None if self
+                        .inputs
+                        .iter()
+                        .any(|step| step.id.as_ref().starts_with(&format!("{id}-"))) =>
+                    {
+                        return Err(format!("write an id that has a hyphen as steps[\"{id}-…\"]"));
+                    }
+                    None => {
+                        return unknown(
+                            "the steps in depends_on are",
+                            text::list(self.inputs.iter().map(|step| &step.id)),
+                        );
+                    }
+                }
+            }
+            _ => return unknown("the names are", "params, item, steps".into()),
+        };
+        let fields = step.schema.as_ref().and_then(|schema| schema["properties"].as_object());
+        match (rest.iter().map(String::as_str).collect::<Vec<_>>().as_slice(), fields) {
+            ([] | ["output" | "lines" | "status"], _) => Ok(()),
+            (["output", ..], _) if step.for_each.is_some() => {
+                unknown("its output is a list of", "{item, output}".into())
+            }
+            (["output", field, ..], Some(fields)) if !fields.contains_key(*field) => {
+                unknown("the fields of that output are", text::list(fields.keys()))
+            }
+            (["output", ..], _) if step.schema.is_some() => Ok(()),
+            (["output", ..], _) => Err(format!(
+                "{name} is unknown: that output is text, as {} has no output schema",
+                step.id
+            )),
+            _ => unknown("a step has", "output, lines, status".into()),
+        }
+    }
+}
