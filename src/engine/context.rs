@@ -60,7 +60,7 @@ struct Problems {
 }
 
 impl Context {
-    /// Reads no file, and starts no server.
+    /// Starts no server.
     pub fn new(config: Config, pools: &Pools) -> Arc<Self> {
         let config = Arc::new(config);
         Arc::new(Self {
@@ -97,7 +97,8 @@ impl Context {
         message: Text,
     ) -> Result<RoutingRequest, Refusal> {
         let (context, agent) = (self.clone(), agent.clone());
-        let (tier, ()) = tokio::join!(self.models.tier(Some("light")), self.tools.ready());
+        self.tools.start();
+        let tier = self.models.tier(Some("light")).await;
         blocking(move || {
             let project = &context.config.project;
             let (roster, memory) = (Roster::load(project), Memory::load(project, &agent));
@@ -108,7 +109,6 @@ impl Context {
                 user_message: message,
                 available_skills: Arc::new(catalogue.allowed(profile.allowed_skills.as_deref())),
                 available_agents: roster.reachable(&agent).into_iter().cloned().collect(),
-                available_tools: context.usable_tools(Tier::Small).collect(),
                 labeller: tier,
                 context: context.models.context(None),
                 profile,

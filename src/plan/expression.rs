@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 use std::sync::LazyLock;
 
-use minijinja::value::{Rest, Serde, ValueKind};
+use minijinja::value::{Rest, Serde, ValueKind, ValueOrKwargs};
 use minijinja::{Environment, Error, ErrorKind, State, UndefinedBehavior, filters};
 use serde_json::{Value, json};
 
@@ -32,7 +32,8 @@ static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
     macro_rules! bounded {
         ($($name:ident),*) => {$(
             let filter = Jinja::from_function(filters::$name);
-            jinja.add_filter(stringify!($name), move |state: &mut State, given: Rest<Jinja>| {
+            jinja.add_filter(stringify!($name), move |state: &mut State, given: Rest<ValueOrKwargs>| {
+                let given = given.into_values();
                 check_size(stringify!($name), &given)?;
                 filter.call(state, &given)
             });

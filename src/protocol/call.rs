@@ -105,11 +105,14 @@ pub enum Purpose {
     Reply,
     Step,
     Summary,
+    /// A call that gave no reply, and for which the provider counted tokens.
+    Failed,
 }
 
 impl Purpose {
     pub fn name(self) -> &'static str {
         match self {
+            Self::Failed => "failed",
             Self::Classify => "classify",
             Self::Remember => "remember",
             Self::Match => "match",
@@ -164,6 +167,11 @@ pub struct ModelReply {
 }
 
 impl ModelReply {
+    /// What its own request and its reply came to.
+    pub fn own_tokens(&self) -> u64 {
+        self.usage.tokens().saturating_sub(self.earlier_tokens.unwrap_or(0))
+    }
+
     /// Counts an earlier request of the same call.
     pub fn add_earlier(&mut self, usage: Usage) {
         self.usage += usage;

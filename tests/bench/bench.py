@@ -14,6 +14,7 @@ from pathlib import Path
 
 import agent
 import console
+import items
 import scale
 import servers
 from rig import HERE, Rig, Sample, peak_mib
@@ -75,6 +76,16 @@ SUITES: dict[str, Cases] = {
     },
     "flight": {"100 plans": scale.in_flight},
     "ceiling": {f"{n} wide": partial(scale.ceiling, width=n) for n in (1000, 5000, 9999)},
+    "items": {
+        **{r: partial(items.fan_out, r, count=10_000, latency=0.1) for r in RUNNERS},
+        **{
+            f"{n} at no delay": partial(items.fan_out, "reyn", count=n, latency=0)
+            for n in (10_000, 100_000)
+        },
+        "restart": partial(items.restart, count=100_000),
+        "commands": partial(items.commands, count=2000),
+        "unfolded": partial(items.unfolded, count=100_000),
+    },
     "agent": {
         "calls": agent.before_work,
         "prefix": agent.prefix,

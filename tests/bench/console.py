@@ -40,6 +40,18 @@ class Console:
     def press(self, keys: str) -> None:
         os.write(self.terminal, keys.encode())
 
+    def echoes(self) -> list[float]:
+        """The milliseconds from each of many keys to the frame that shows it."""
+        delays = []
+        for _ in range(KEYS):
+            pressed = time.monotonic()
+            self.press("Ж")
+            self.frame_with("Ж")
+            delays.append(1e3 * (time.monotonic() - pressed))
+            self.press("\x7f")
+            self.watch(0.03)
+        return delays
+
 
 def cpu_ms(pid: int) -> float:
     threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
@@ -113,20 +125,13 @@ def busy(rig: Rig) -> Sample:
         with opened(rig, folder) as first:
             first.press("/plan run plan.json\r")
             first.watch(2)
-        streams, delays = len(rig.log()), []
+        streams = len(rig.log())
         with opened(rig, folder) as console:
             # A search loads the whole chat.
             console.press("\x12no such text")
             console.watch(1)
             console.press("\x1b[27u")
-            for _ in range(KEYS):
-                pressed = time.monotonic()
-                console.press("Ж")
-                console.frame_with("Ж")
-                delays.append(1e3 * (time.monotonic() - pressed))
-                console.press("\x7f")
-                console.watch(0.03)
-            cuts = statistics.quantiles(delays, n=100)
+            cuts = statistics.quantiles(console.echoes(), n=100)
             return {
                 "launch_ms": first.launch_ms,
                 "attach_ms": console.launch_ms,

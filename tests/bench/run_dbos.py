@@ -35,7 +35,7 @@ async def run_plan() -> str:
     return await run_serial([JOB.plan.join], results)
 
 
-async def main() -> None:
+def start() -> None:
     DBOS(
         config={
             "name": "bench",
@@ -45,6 +45,10 @@ async def main() -> None:
         }
     )
     DBOS.launch()
+
+
+async def main() -> None:
+    start()
     if JOB.resumes:
         await (await DBOS.retrieve_workflow_async("plan")).get_result()
     else:

@@ -30,6 +30,7 @@ class Plan:
 
 
 UNEVEN_SECONDS = 1.2
+AT_ONCE = 100
 
 
 def build(name: str) -> Plan:

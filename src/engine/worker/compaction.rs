@@ -53,15 +53,15 @@ impl Measure {
     /// Once `reply` has been added.
     pub fn with(self, reply: &ModelReply, tier: Tier) -> Fullness {
         let estimate = self.tokens + reply.text.len() / BYTES_PER_TOKEN;
-        let tokens = counted(reply.usage, estimate, self.context, tier).unwrap_or(estimate);
+        let tokens = counted(reply.own_tokens(), estimate, self.context, tier).unwrap_or(estimate);
         Self { tokens, ..self }.fullness()
     }
 }
 
 /// The server's own count of a prompt and its reply, if that can be what it is. A small model's
 /// usage may be that of two calls.
-fn counted(usage: Usage, estimate: usize, context: usize, tier: Tier) -> Option<usize> {
-    let tokens = usage.tokens() as usize;
+fn counted(tokens: u64, estimate: usize, context: usize, tier: Tier) -> Option<usize> {
+    let tokens = tokens as usize;
     (tier == Tier::Capable && (estimate / 3..=context).contains(&tokens)).then_some(tokens)
 }
 
@@ -78,12 +78,12 @@ impl Worker {
         );
         let estimate = (bytes + fixed_bytes) / BYTES_PER_TOKEN;
         let last = messages.iter().enumerate().rev().find_map(|(at, message)| match message {
-            Message::Assistant(reply) if reply.usage.tokens() > 0 => Some((at, reply.usage)),
+            Message::Assistant(reply) if reply.usage.tokens() > 0 => Some((at, reply.own_tokens())),
             _ => None,
         });
-        let tokens = last.and_then(|(at, usage)| {
+        let tokens = last.and_then(|(at, tokens)| {
             let since = fit::size(&messages[at + 1..]) / BYTES_PER_TOKEN;
-            Some(counted(usage, estimate - since, context, dialogue.tier())? + since)
+            Some(counted(tokens, estimate - since, context, dialogue.tier())? + since)
         });
         Measure { tokens: tokens.unwrap_or(estimate), context, bytes, fixed_bytes }
     }
@@ -265,7 +265,9 @@ fn rewritten(
                 *output = format!("[Removed to save room: {}]", shelf.pointer(output)).into();
             }
             // Its count was of the prompt as it was.
-            Message::Assistant(reply) => reply.usage = Usage::default(),
+            Message::Assistant(reply) => {
+                (reply.usage, reply.earlier_tokens) = (Usage::default(), None)
+            }
             _ => {}
         }
         kept.push(message);

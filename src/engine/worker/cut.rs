@@ -64,15 +64,7 @@ impl Cut {
             let head = before
                 .iter()
                 .take_while(|group| standing(&messages[group.start]) != Standing::Summary);
-            let mut in_head = fitting(head.map(slim), sizes.head_size, room * HEAD_SHARE / 100);
-            // A question is not parted from its answer.
-            let is_question = |at: usize| {
-                matches!(messages[at], Message::User(_))
-                    && standing(&messages[at]) == Standing::Plain
-            };
-            while in_head > 0 && is_question(before[in_head - 1].start) {
-                in_head -= 1;
-            }
+            let in_head = fitting(head.map(slim), sizes.head_size, room * HEAD_SHARE / 100);
             let (pinned, rest): (Vec<_>, Vec<_>) = before[in_head..]
                 .iter()
                 .partition(|group| standing(&messages[group.start]) == Standing::Pinned);

@@ -225,7 +225,14 @@ impl Worker {
     async fn complete(&self, purpose: Purpose, request: &Request) -> Result<ModelReply, Stop> {
         self.context.models.recall_answers(request.model.as_deref(), &self.origins);
         let sink = self.sink(matches!(purpose, Purpose::Reply | Purpose::Step));
-        Ok(self.context.models.complete(request, &sink).await?)
+        self.context.models.complete_or_count(request, &sink).await.map_err(|(error, usage)| {
+            if usage.tokens() > 0 {
+                let model = self.context.models.name(request.model.as_deref());
+                let reply = Box::new(ModelReply { model, usage, ..ModelReply::default() });
+                self.report(Report::Record(Kind::LlmCalled { purpose: Purpose::Failed, reply }));
+            }
+            error.into()
+        })
     }
 
     async fn call_model(

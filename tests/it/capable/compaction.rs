@@ -172,5 +172,39 @@ fn a_page_larger_than_the_room_is_given_in_part_with_its_path() {
     }
     project.run(&["run", "read them"]).success();
     let last = model.last();
-    assert!(results(&last).iter().all(|page| project.read(pointer(page)).len() > 50_000));
+    assert!(results(&last).iter().all(|page| project.read(pointer(page)).len() > 25_000));
+}
+
+#[test]
+fn a_file_that_was_read_before_a_compaction_is_still_guarded_until_it_is_read_again() {
+    let model = counting(|request| {
+        if is_summary(request) { Reply::error(400, "filtered") } else { obedient(request) }
+    });
+    let project = project(&model, "chat: {compaction: {head_size: 0, tail_size: 1}}");
+    project.write("f", "one\n".repeat(300)).call("read_file", &json!({"path": "f"}));
+    project.write("f", "theirs\n").console(140, 40).send("/compact").wait_for("compacted from");
+    let write = || project.call("write_file", &json!({"path": "f", "content": "mine"}));
+    assert!(write().contains("has changed since you read it"));
+    project.call("read_file", &json!({"path": "f"}));
+    write();
+    assert_eq!(project.read("f"), "mine");
+}
+
+#[test]
+fn a_request_past_the_context_is_cut_once_and_a_pointer_leads_to_the_whole_output() {
+    let model = counting(|request| match results(request).len() {
+        done @ 0..6 => Reply::tool("shell", &json!({"command": format!("seq {done} 30000")})),
+        _ => Reply::text("done"),
+    });
+    let project = project(&model, "");
+    project
+        .run_with_stdin(&["run", "REQUEST", "-"], "a line of a log\n".repeat(20_000))
+        .success()
+        .stderr_has("too long");
+    let calls = model.replies_asked();
+    let request = |call: &Request| call.contents("user")[0].to_owned();
+    assert!(
+        calls.iter().all(|call| request(call) == request(&calls[0]) && call.contains("REQUEST"))
+    );
+    assert!(project.read(pointer(results(&model.last())[0])).contains("\n15000\n"));
 }

@@ -43,7 +43,7 @@ fn the_model_sees_why_a_plan_failed_and_steers_it() {
     assert!(all.contains(&line) && model.last().user().contains(&line), "{all}");
     assert!(model.wait_for(router::is_routing).contains(&line));
     let plan = project.call("plan_status", &json!({"plan_id": &id[..3]}));
-    assert!(plan.contains("result: out-a") && plan.contains("- c (pending, after b)"), "{plan}");
+    assert!(plan.contains("result: out-a") && plan.contains("- c (pending; after b)"), "{plan}");
     let failed = project.call("plan_status", &json!({"plan_id": id, "step_id": "b"}));
     assert!(failed.contains("Why it failed:\nthe key file is missing"), "{failed}");
     assert!(

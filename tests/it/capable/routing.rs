@@ -87,7 +87,7 @@ fn a_refused_plan_goes_back_to_the_model_and_is_no_decision() {
     let refusals = results(&model.requests()[3]).join("\n");
     assert!(
         refusals.contains("unknown tool \"hammer\"")
-            && refusals.contains("steps[0]: missing field `description`"),
+            && refusals.contains("a has an empty description"),
         "{refusals}"
     );
     assert_eq!(run.events("plan_started").len(), 1);

@@ -24,7 +24,7 @@ steps:
     description: '{{ item }}'
     tools: [shell]
     check: grep -q out "$OUTPUT"
-  - {id: more, depends_on: [list], for_each: [d], run: 'echo $ITEM >> effects'}
+  - {id: more, for_each: [d], run: 'echo $ITEM >> effects'}
   - {id: e, depends_on: [work, more], run: echo e >> effects; printf out-e}
 "#;
 

@@ -3,6 +3,7 @@
 mod checks;
 mod control;
 mod delegated;
+mod examples;
 mod formats;
 mod input;
 mod items;

@@ -5,21 +5,23 @@ use super::{ALLOW_ALL, Bench, assert_has, edit, read, shell, write};
 const ADD: &str = "echo theirs >> note";
 
 #[test]
-fn a_write_over_an_unseen_change_is_refused_until_the_file_is_read_again() {
+fn a_write_over_an_unseen_change_is_refused() {
     for first in [read("note"), write("note", "one\n"), edit("note", "one", "uno")] {
         let bench = Bench::new(ALLOW_ALL);
         bench.project.write("note", "one\n");
-        let [_, _, refused, text, ..] = bench.run([
+        // The last is in the reply that reads, and so was written without that.
+        let [_, _, refused, text, blind] = bench.run([
             first,
             shell(ADD),
             write("./note", "mine\n"),
             read("note"),
-            write("note", "mine\ntheirs\n"),
-            write("note", "again\ntheirs\n"),
+            write("note", "mine\n"),
         ]);
-        assert_has(&refused, "has changed since you read it; read it again");
+        [refused, blind]
+            .iter()
+            .for_each(|own| assert_has(own, "has changed since you read it; read it again"));
         assert_has(&text, "2\ttheirs");
-        assert_eq!(bench.project.read("note"), "again\ntheirs\n");
+        assert!(bench.project.read("note").ends_with("theirs\n"));
     }
 }
 

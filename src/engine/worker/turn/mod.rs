@@ -99,8 +99,12 @@ impl TurnTask {
             Mode::Route | Mode::Plan | Mode::Skill(_) => {}
         }
         let attached = self.attached(worker).await?;
-        let request = self.routing_request(worker).await?;
-        match self.tier(worker, &request).await? {
+        let mut request = self.routing_request(worker).await?;
+        // A server that is new to the project starts while the message is classified.
+        let context = worker.context.clone();
+        let (tier, ()) = tokio::join!(self.tier(worker, &request), context.tools.ready());
+        request.available_tools = context.usable_tools(Tier::Small).collect();
+        match tier? {
             Tier::Small => self.route_and_carry_out(worker, &request, attached).await,
             Tier::Capable => self.converse(worker, &request, attached).await,
         }
