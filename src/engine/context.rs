@@ -109,6 +109,7 @@ impl Context {
                 user_message: message,
                 available_skills: Arc::new(catalogue.allowed(profile.allowed_skills.as_deref())),
                 available_agents: roster.reachable(&agent).into_iter().cloned().collect(),
+                available_tools: context.usable_tools(Tier::Small).collect(),
                 labeller: tier,
                 context: context.models.context(None),
                 profile,

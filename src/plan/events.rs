@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Outcome, Place, Plan, StepState};
+use super::{Items, Outcome, Place, Plan, StepState};
 use crate::protocol::{
     Ask, Event, Item, Job, Kind, Limit, Narrowed, Opened, Seq, StepEdit, StepId, Subject, Text,
     Usage,
@@ -166,7 +166,7 @@ impl Plan {
     }
 
     fn items_in_flight(&self, step: usize) -> Vec<Place> {
-        let items = self.items(step).into_iter().flat_map(|items| items.in_flight());
+        let items = self.items(step).into_iter().flat_map(Items::in_flight);
         items.map(|&at| Place { step, item: Some(at) }).collect()
     }
 
@@ -343,7 +343,7 @@ impl Plan {
         step.unit.begin_new_attempt();
         step.unit.current.started = started;
         step.items.iter_mut().for_each(|items| {
-            (items.attempt, items.kept) = (step.unit.current.number, items.ended())
+            (items.attempt, items.kept) = (step.unit.current.number, items.ended());
         });
         match &mut step.held {
             Some(held) => held.state = StepState::Spread,

@@ -231,7 +231,7 @@ impl Fold {
         self.unseen.retain(|read| version.as_ref().is_none_or(|own| own.path != read.path));
         match version {
             Some(read) if call.name == "read_file" && self.versions.contains_key(&read.path) => {
-                self.unseen.push(read)
+                self.unseen.push(read);
             }
             version => version.into_iter().for_each(|version| self.see(version)),
         }

@@ -11,7 +11,7 @@ use crate::cli::output::{table, warn};
 use crate::cli::stored::Stored;
 use crate::cli::{Failure, Output};
 use crate::engine::Found;
-use crate::plan::{Attempt, Cause, Graph, Lanes, Listed, Place, Plan, StepState, tally};
+use crate::plan::{Attempt, Cause, Graph, Items, Lanes, Listed, Place, Plan, StepState, tally};
 use crate::protocol::{
     AgentName, Item, Params, PlanHeader, PlanId, PlanSpec, Scope, StepId, StepSpec, Text, Usage,
     text,
@@ -233,7 +233,7 @@ pub fn show(stored: &Stored, prefix: &str, output: Output) -> Result<(), Failure
         let _ = writeln!(lines, "\n✗ {count} failed: {error}\n  {}", plan.names(&hits, most));
     }
     for (shown, step) in steps.iter().zip(plan.steps()) {
-        let _ = write!(lines, "\n{}", shown.describe(step.listed().map(|items| items.summary())));
+        let _ = write!(lines, "\n{}", shown.describe(step.listed().map(Items::summary)));
     }
     Ok(output.item(&Shown { summary: &summary, params: plan.params(), steps: &steps }, &lines)?)
 }
@@ -283,7 +283,7 @@ pub fn results(
         .iter()
         .zip(&found)
         .map(|(&place, (_, result))| json!({"item": plan.item(place), "output": parsed(result)}));
-    let all = Value::from_iter(all).to_string();
+    let all = all.collect::<Value>().to_string();
     print_exactly(&all, &json!({"plan_id": id, "step_id": step.id, "output": all}), output)
 }
 

@@ -79,7 +79,7 @@ impl Commands<'_> {
                     return Err(self.failure(worker, trials.latest.len() > 1, &last.output));
                 }
                 ([ran], Some(check)) if !ran.is_error => {
-                    self.attempt(worker, check, Some(ran.output.clone())).await?
+                    self.attempt(worker, check, Some(ran.output.clone())).await?;
                 }
                 ([ran], None) | ([ran, ToolResult { is_error: false, .. }], _) if !ran.is_error => {
                     return Ok(ran.output.clone());

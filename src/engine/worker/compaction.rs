@@ -266,7 +266,7 @@ fn rewritten(
             }
             // Its count was of the prompt as it was.
             Message::Assistant(reply) => {
-                (reply.usage, reply.earlier_tokens) = (Usage::default(), None)
+                (reply.usage, reply.earlier_tokens) = (Usage::default(), None);
             }
             _ => {}
         }

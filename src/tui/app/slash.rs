@@ -23,8 +23,8 @@ impl App {
         };
         let mut act_on = |action| {
             self.with_plan(&word, (second, items.clone()), move |app, target| {
-                app.act_on(action, target)
-            })
+                app.act_on(action, target);
+            });
         };
         match (verb, second) {
             (Verb::PlanShow, _) => act_on(Action::Inspect),
@@ -50,14 +50,14 @@ impl App {
                 app.note(Role::Agent, format!("````\n{outline}\n````"));
             }),
             (Verb::PlanRevise, file) => {
-                self.revise_plan(&word, file.unwrap_or_default().to_owned(), params)
+                self.revise_plan(&word, file.unwrap_or_default().to_owned(), params);
             }
             (Verb::PlanPause, _) => self.request(Command::Pause { plan: word }),
             (Verb::PlanResume, None) => self.request(Command::Resume { plan: word }),
             (Verb::PlanResume, Some(step)) => self.request(again(step, Scope::From)),
             (Verb::PlanRetry, steps) => self.request(again(steps.unwrap_or_default(), Scope::Only)),
             (Verb::PlanTell, words) => {
-                self.tell(&word, items, words.unwrap_or_default().to_owned())
+                self.tell(&word, items, words.unwrap_or_default().to_owned());
             }
             (Verb::PlanDiscard, step) => {
                 self.request(Command::Discard { plan: word, step: step.map(str::to_owned), items });

@@ -157,7 +157,7 @@ impl Plans {
         match listing {
             Some(step) if !folded => drop(self.opened.insert(key(step))),
             Some(step) if self.opened.remove(&key(step)) => {
-                self.chosen = Some(Target::of(plan, Some(step.into())))
+                self.chosen = Some(Target::of(plan, Some(step.into())));
             }
             _ => {
                 self.unfolded.insert(target.plan.clone(), !folded);

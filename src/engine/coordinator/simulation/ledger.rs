@@ -193,7 +193,7 @@ impl Ledger {
         match &event.kind {
             Kind::PlanRevised { removed, .. } => {
                 removed.iter().for_each(|step| {
-                    _ = self.unread.remove(&(None, own.1.clone(), Some(step.clone())))
+                    _ = self.unread.remove(&(None, own.1.clone(), Some(step.clone())));
                 });
             }
             // Which items were told depends on how each stood then, so their tapes are asked.

@@ -123,7 +123,7 @@ impl Converse<'_> {
         background: Background,
     ) -> Result<ToolResult, Stop> {
         self.decide(|decision| {
-            (decision.plan, decision.replaces) = (Some(spec.clone()), Some(id.clone()))
+            (decision.plan, decision.replaces) = (Some(spec.clone()), Some(id.clone()));
         })
         .await?;
         self.post();

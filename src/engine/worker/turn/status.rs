@@ -9,7 +9,7 @@ use super::capable::Converse;
 use crate::engine::worker::Gate;
 use crate::engine::worker::tool_call::arguments;
 use crate::engine::{Context, blocking, lookup};
-use crate::plan::{Cause, Outcome, Place, Plan};
+use crate::plan::{Cause, Items, Outcome, Place, Plan};
 use crate::protocol::text::{self, abridge, one_line};
 use crate::protocol::{PlanId, Refusal, ToolCall, ToolResult, plain};
 use crate::state::State;
@@ -112,7 +112,7 @@ fn of_plan(state: &State, plan: &Plan) -> String {
 fn step_line(plan: &Plan, at: usize) -> String {
     let (spec, unit) = (plan.step_spec(at), &plan.steps()[at].unit);
     let mut line = format!("- {} ({}", spec.id, unit.state.name());
-    let counts = plan.steps()[at].listed().map(|items| items.summary());
+    let counts = plan.steps()[at].listed().map(Items::summary);
     counts
         .into_iter()
         .chain(spec.notes())
