@@ -70,6 +70,10 @@ pub struct Global {
     #[arg(long, global = true, value_name = "false", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "true", hide_possible_values = true)]
     unattended: Option<bool>,
+    /// Change the project's files, and run commands in the sandbox, without asking
+    #[arg(long, global = true, value_name = "false", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "true", hide_possible_values = true)]
+    auto: Option<bool>,
     /// Print one JSON object per line
     #[arg(long, global = true)]
     pub json: bool,
@@ -119,6 +123,7 @@ impl Global {
             api_base: self.api_base.clone(),
             chosen: None,
             unattended: self.unattended,
+            auto: self.auto,
         };
         let launch = Launch::of_this_process(flags).map_err(lost)?;
         Ok(Config::load(Self::project()?, launch, self.trust)?)
@@ -153,6 +158,11 @@ pub enum Action {
     Inbox {
         #[command(subcommand)]
         action: Option<inbox::Action>,
+    },
+    /// List or take back the approvals that you have saved
+    Approvals {
+        #[command(subcommand)]
+        action: Option<super::approvals::Action>,
     },
     /// List, print or delete conversations
     #[command(alias = "conversations")]

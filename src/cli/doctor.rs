@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::{Failure, Output};
 use crate::config::{CLASSES, Config};
+use crate::exec::{Bubblewrap, landlock};
 use crate::llm::{
     LlmError, Message, Models, Request, Schema, Sink, Structure, ToolSpec, api_title,
 };
@@ -57,6 +58,7 @@ pub async fn run(mut config: Config, output: Output) -> Result<(), Failure> {
     for finding in configuration(&config) {
         report.add("configuration", None, finding)?;
     }
+    report.add("sandbox", None, sandbox(&config).await)?;
     let models = Models::new(&config, &Arc::default());
     for classes in classes_by_model(&config, &fallbacks, &models) {
         Patient { models: &models, classes }.examine(&mut report).await?;
@@ -77,6 +79,15 @@ fn configuration(config: &Config) -> Vec<Finding> {
     let warnings =
         config.warnings.iter().cloned().chain(withheld).map(|line| (Status::Warning, line));
     [(Status::Ok, summary)].into_iter().chain(warnings).collect()
+}
+
+async fn sandbox(config: &Config) -> Finding {
+    let approved = if landlock::is_enforced() { "Landlock confines" } else { "nothing confines" };
+    let (status, unasked) = match Bubblewrap::find(config).await {
+        Ok(_) => (Status::Ok, "bubblewrap works, so sandboxed commands run unasked".to_owned()),
+        Err(cause) => (Status::Warning, format!("{cause}, so commands ask even with --auto")),
+    };
+    (status, format!("{unasked}; {approved} approved commands"))
 }
 
 /// Classes that share a model are checked once, as each check costs tokens.

@@ -192,7 +192,7 @@ pub async fn routing(
     file: &Path,
     output: Output,
 ) -> Result<(), Failure> {
-    let source = config::read_text(file)?;
+    let source = config::read_given(file)?;
     context.tools.ready().await;
     let request = context.routing_request(agent, "".into()).await?;
     let mut request = RoutingRequest { history: Vec::new(), last_plan: None, ..request };

@@ -51,7 +51,11 @@ impl ProjectHost {
 
     fn typed_file(&self) -> io::Result<PathBuf> {
         let path = self.context().archive.layout().state_dir().join("typed.jsonl");
-        self.context().config.project.refuse_links(&path).map(|()| path)
+        self.context().config.project.refuse_links(&path)?;
+        if path.exists() {
+            crate::config::open_plain(&path)?;
+        }
+        Ok(path)
     }
 }
 
@@ -149,6 +153,10 @@ impl Host for ProjectHost {
         if let Some(Err(error)) = (!text.trim().is_empty()).then(append) {
             tracing::warn!("the composer's history was not saved: {error}");
         }
+    }
+
+    fn is_auto(&self) -> bool {
+        self.context().config.launch.flags.auto == Some(true)
     }
 
     fn model(&self) -> ModelStatus {

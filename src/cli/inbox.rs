@@ -18,7 +18,7 @@ pub enum Action {
     Answer {
         /// The question's id, or a unique prefix
         id: String,
-        /// allow, always or deny; rerun, done or discard; or text. Words after a choice go to the model
+        /// allow, always, similar, plan or deny; rerun, done or discard; or text. Words after a choice go to the model
         #[arg(required = true)]
         choice: Vec<String>,
     },
@@ -57,9 +57,12 @@ impl Action {
 
 /// The question whole, and the command that answers it.
 pub fn describe(Question { id, origin, ask, .. }: &Question) -> String {
+    let similar;
     let mut parts = vec![&**ask.body()];
     if let Ask::Approval(approval) = ask {
         parts.extend(approval.diff.as_deref().into_iter().chain(approval.warning.as_deref()));
+        similar = approval.about_similar();
+        parts.extend(similar.as_deref());
     }
     // The bar keeps a model's text from passing for a line of reyn's own.
     let body: Vec<_> = parts.into_iter().flat_map(str::lines).collect();

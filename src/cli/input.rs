@@ -25,7 +25,7 @@ impl Message {
 
 /// `-` is standard input.
 pub fn read_file(path: &Path) -> Result<String, Failure> {
-    if path == "-" { standard_input() } else { Ok(config::read_text(path)?) }
+    if path == "-" { standard_input() } else { Ok(config::read_given(path)?) }
 }
 
 fn standard_input() -> Result<String, Failure> {

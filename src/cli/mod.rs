@@ -1,5 +1,6 @@
 //! Arguments, wiring, headless commands and exit codes.
 
+mod approvals;
 mod args;
 mod catalogue;
 mod console;
@@ -84,6 +85,7 @@ async fn run(Arguments { action, global }: Arguments) -> Result<(), Failure> {
         }
         Action::Plan { action } => action.unwrap_or_default().run(config, &global).await,
         Action::Inbox { action } => action.unwrap_or_default().run(config, &global).await,
+        Action::Approvals { action } => action.unwrap_or_default().run(&config, output),
         Action::Conversation { action } => action.unwrap_or_default().run(config, &global).await,
         Action::Mcp { action } => action.unwrap_or_default().run(config, output).await,
         Action::Events(events) => events.print(&config.project, global.agent.as_ref(), output),

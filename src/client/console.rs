@@ -108,6 +108,9 @@ impl Keeper {
             if let Command::ChooseModel { name } = command {
                 self.launch.flags.chosen = Some(name.clone());
             }
+            if let Command::SetAuto { is_on } = command {
+                self.launch.flags.auto = Some(*is_on);
+            }
         }
         request
     }

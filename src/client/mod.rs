@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 pub use connection::Connection;
 
 use crate::config::Project;
+use crate::exec::descent;
 use crate::link::{Farewell, Greeting, Role, ToClient, ToEngine, Version};
 use crate::protocol::Launch;
 use crate::store::{Layout, Lock};
@@ -87,6 +88,9 @@ pub async fn connect(
     launch: &Launch,
     role: Role,
 ) -> Result<Option<Connection>, ClientError> {
+    if descent::is_marked(&launch.env, project) {
+        return Err(ClientError::Refused(descent::REFUSAL.to_owned()));
+    }
     let Some((owner, mut connection)) = Connection::open(project).await? else { return Ok(None) };
     let (Greeting { pid, version: theirs, is_idle, .. }, version) = (owner, Version::own());
     if theirs != version {
@@ -134,6 +138,9 @@ pub async fn stop(project: &Project) -> Result<Option<u32>, ClientError> {
     let Some((owner, mut connection)) = owner(project).await? else { return Ok(None) };
     if owner.version.takes_requests() {
         connection.send(ToEngine::Stop);
+        if let Some(ToClient::Bye(Farewell::Refused(reason))) = connection.next().await? {
+            return Err(ClientError::Refused(reason));
+        }
     } else {
         connection.terminate();
     }

@@ -1,7 +1,7 @@
 //! The rules that the types of the settings cannot state.
 
-use super::ConfigError;
 use super::document::Node;
+use super::{ConfigError, Permission};
 
 /// About 30 years: any timer can hold it.
 const LONGEST_SECONDS: f64 = 1e9;
@@ -50,11 +50,37 @@ pub fn check(settings: &Node) -> Result<(), ConfigError> {
             in_range(settings, &["models", class, "price", side], 0.0, f64::INFINITY)?;
         }
     }
+    permissions(settings)?;
     for (name, runner) in settings.get(&["runners"]).and_then(Node::entries).into_iter().flatten() {
         in_range(settings, &["runners", name, "slots"], 1.0, 100_000.0)?;
         if let Some(launcher) = runner.get(&["launcher"]).filter(|_| name == super::LOCAL_RUNNER) {
             let message = "this runner is your own machine; give the other one another name";
             return Err(launcher.error("runners.local.launcher", message));
+        }
+    }
+    Ok(())
+}
+
+fn permissions(settings: &Node) -> Result<(), ConfigError> {
+    for key in ["write", "web", "mcp"] {
+        if let Some(node) = settings.get(&["permissions", key])
+            && node.read::<Permission>(&mut Vec::new())? == Permission::Sandboxed
+        {
+            let message = "only shell can be sandboxed; expected one of allow, ask, deny";
+            return Err(node.error(format_args!("permissions.{key}"), message));
+        }
+    }
+    for key in ["allow", "deny"] {
+        let Some(node) = settings.get(&["permissions", "commands", key]) else { continue };
+        let is_unsound = |rule: &&String| {
+            let is_operator = |word: &str| ["&&", "||", "|", ";", "&"].contains(&word);
+            !shell_words::split(rule).is_ok_and(|words| !words.is_empty())
+                || rule.split(' ').any(is_operator)
+        };
+        if let Some(rule) = node.read::<Vec<String>>(&mut Vec::new())?.iter().find(is_unsound) {
+            let message =
+                format!("{rule:?} is no rule; write one command, such as \"cargo test *\"");
+            return Err(node.error(format_args!("permissions.commands.{key}"), message));
         }
     }
     Ok(())

@@ -26,7 +26,8 @@ impl User {
     pub fn listed_engines(&self) -> Vec<Project> {
         let entries = fs::read_dir(self.engines_dir()).into_iter().flatten().flatten();
         let open = |entry: fs::DirEntry| {
-            let root = PathBuf::from(OsString::from_vec(fs::read(entry.path()).ok()?));
+            let root =
+                PathBuf::from(OsString::from_vec(super::folder::read_plain(&entry.path()).ok()?));
             Project::at(&root).ok().filter(|project| self.engine_file(project) == entry.path())
         };
         let mut projects: Vec<_> = entries.filter_map(open).collect();

@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{File, Metadata};
-use std::io;
+use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -42,7 +42,7 @@ impl Folder {
     }
 
     pub fn read(&self, path: &Path) -> io::Result<File> {
-        Ok(self.open_at(path, OFlags::RDONLY)?)
+        plain(self.open_at(path, OFlags::RDONLY | OFlags::NONBLOCK)?)
     }
 
     #[allow(clippy::unnecessary_cast, reason = "the types differ between systems")]
@@ -111,7 +111,8 @@ impl Folder {
 
     /// Opens a file of this folder for reading and appending, with `flags` besides.
     pub fn file(&self, name: &OsStr, flags: OFlags) -> io::Result<File> {
-        Ok(self.open_at(name.as_ref(), flags | OFlags::RDWR | OFlags::APPEND | OFlags::NOFOLLOW)?)
+        let flags = flags | OFlags::RDWR | OFlags::APPEND | OFlags::NOFOLLOW | OFlags::NONBLOCK;
+        plain(self.open_at(name.as_ref(), flags)?)
     }
 
     /// Puts what `fill` writes in the place of `name`, atomically and durably, and gives the new
@@ -159,6 +160,24 @@ impl Folder {
     fn open_at(&self, path: &Path, flags: OFlags) -> Result<File, Errno> {
         fs::openat(&self.0, path, flags | OFlags::CLOEXEC, Mode::RUSR | Mode::WUSR).map(File::from)
     }
+}
+
+/// Opens a file for reading. A FIFO would make that wait for ever, and a device may never end.
+pub fn open_plain(path: &Path) -> io::Result<File> {
+    plain(
+        fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?.into(),
+    )
+}
+
+pub fn read_plain(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    open_plain(path)?.read_to_end(&mut bytes).map(|_| bytes)
+}
+
+fn plain(file: File) -> io::Result<File> {
+    let kind = file.metadata()?.file_type();
+    let refusal = || io::Error::other("it is a pipe or a device, and not a regular file");
+    (kind.is_file() || kind.is_dir()).then_some(file).ok_or_else(refusal)
 }
 
 /// The folder of `path`, and its name there.

@@ -32,12 +32,23 @@ pub fn normalised(mut layer: Node) -> Result<Node, ConfigError> {
     }
     fold_keys(&mut layer, "", 0)?;
     // A plain value would wipe out the section below it, and the layer above could hide that.
-    for section in
-        ["models", "catalogue", "permissions", "plan", "limits", "web", "notify", "runners"]
-    {
+    for section in [
+        "models",
+        "catalogue",
+        "permissions",
+        "plan",
+        "limits",
+        "web",
+        "notify",
+        "runners",
+        "sandbox",
+    ] {
         if let Some(node) = layer.get(&[section]).filter(|node| is_plain(node)) {
             return Err(node.error(section, "expected keys with values"));
         }
+    }
+    if let Some(node) = layer.get(&["permissions", "commands"]).filter(|node| is_plain(node)) {
+        return Err(node.error("permissions.commands", "expected the lists allow and deny"));
     }
     Ok(layer)
 }
@@ -83,7 +94,20 @@ pub fn overlay(settings: &mut Node, mut layer: Node) {
         remove(below, &["api_key"]);
     }
     super::mcp::drop_replaced(settings, &layer);
+    // A layer can add to the commands that are denied, and never takes one away.
+    let denied = ["permissions", "commands", "deny"];
+    if let (Some(below), Some(over)) = (settings.get(&denied), layer.get_mut(&denied)) {
+        over.value = Value::List([items(below), items(over)].concat());
+    }
     merge(settings, layer);
+}
+
+fn items(node: &Node) -> Vec<Node> {
+    match &node.value {
+        Value::List(items) => items.clone(),
+        Value::Null => Vec::new(),
+        _ => vec![node.clone()],
+    }
 }
 
 fn merge(below: &mut Node, over: Node) {

@@ -5,8 +5,11 @@ mod check;
 mod document;
 mod engines;
 pub mod folder;
+mod grants;
+mod keys;
 mod layers;
 mod mcp;
+mod permissions;
 mod private;
 mod project;
 mod runners;
@@ -22,9 +25,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 pub use catalogue::{Catalogue, CatalogueSource, Facts};
-pub use document::{Node, parse_front_matter, read_text, split_front_matter};
-pub use folder::Identity;
+pub use document::{Node, parse_front_matter, read_given, read_text, split_front_matter};
+pub use folder::{Identity, open_plain};
+pub use grants::Grant;
 pub use mcp::{LeftOut, McpScope, McpServer, OAuthSettings};
+pub use permissions::{Permission, Permissions, Sandbox};
 pub use private::{hold_lock, write_private};
 pub use project::{Project, cannot};
 pub use runners::{LOCAL_RUNNER, Runner};
@@ -39,7 +44,7 @@ use crate::protocol::Launch;
 pub const CLASSES: [&str; 3] = ["light", "standard", "strong"];
 
 /// The project's own layers, lowest first.
-const PROJECT_FILES: [&str; 3] = [mcp::PROJECT_FILE, "reyn.yaml", "reyn.local.yaml"];
+pub const PROJECT_FILES: [&str; 3] = [mcp::PROJECT_FILE, "reyn.yaml", "reyn.local.yaml"];
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -106,7 +111,7 @@ impl Config {
         trusts: bool,
     ) -> Result<Self, ConfigError> {
         if let (Some(path), None) = (&launch.flags.config, &launch.config_text) {
-            launch.config_text = Some(read_text(path.as_ref())?);
+            launch.config_text = Some(read_given(path.as_ref())?);
         }
         let flags = &launch.flags;
         let given = flags.config.as_deref().map(Path::new);

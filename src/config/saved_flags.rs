@@ -3,9 +3,10 @@
 //! Each set of flags is saved once, under a digest that its chains carry in their ids. So starting
 //! work seldom writes anything here, and its flags follow a project that is moved.
 
+use std::io;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
+use super::folder::read_plain;
 use super::project::write_durably;
 use super::{Project, User, cannot};
 use crate::protocol::text::fingerprint;
@@ -60,7 +61,7 @@ impl User {
 }
 
 fn read(path: &Path) -> io::Result<Option<Flags>> {
-    match fs::read(path) {
+    match read_plain(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         bytes => bytes
             .and_then(|bytes| Ok(Some(serde_json::from_slice(&bytes)?)))

@@ -20,7 +20,8 @@ pub struct Settings {
     pub plan: PlanSettings,
     pub plan_resume: PlanResume,
     pub multi_agent: MultiAgent,
-    pub permissions: Permissions,
+    pub permissions: super::Permissions,
+    pub sandbox: super::Sandbox,
     pub limits: Limits,
     pub shell: Shell,
     pub runners: BTreeMap<String, super::Runner>,
@@ -133,23 +134,6 @@ pub enum ResumePolicy {
 pub struct MultiAgent {
     pub max_hop_depth: u32,
     pub chain_timeout_seconds: f64,
-}
-
-#[derive(Debug, Clone, Deserialize)]
-pub struct Permissions {
-    pub write: Permission,
-    pub shell: Permission,
-    pub web: Permission,
-    pub mcp: Permission,
-}
-
-/// From loosest to strictest.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Permission {
-    Allow,
-    Ask,
-    Deny,
 }
 
 /// `null` lifts a token or dollar limit. Times are in seconds.

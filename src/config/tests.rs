@@ -204,14 +204,15 @@ fn saving_a_model_keeps_the_rest_of_the_file() {
 #[test]
 fn chains_and_grants_belong_to_one_user() {
     let (mine, theirs) = (Files::new(&[]), Files::new(&[]));
-    let (own, foreign) = (
-        mine.user().new_chain(&Flags::default()).unwrap(),
-        theirs.user().new_chain(&Flags::default()).unwrap(),
-    );
-    assert!(mine.user().started(&own));
-    assert!(!mine.user().started(&foreign));
-
     let (project, other) = (mine.config().project, theirs.config().project);
+    let (own, foreign) = (
+        mine.user().new_chain(&project, &Flags::default()).unwrap(),
+        theirs.user().new_chain(&project, &Flags::default()).unwrap(),
+    );
+    assert!(mine.user().started(&project, &own));
+    assert!(!mine.user().started(&other, &own));
+    assert!(!mine.user().started(&project, &foreign));
+
     mine.user().grant(&project, "shell ls").unwrap();
     assert!(mine.user().has_granted(&project, "shell ls"));
     assert!(!mine.user().has_granted(&project, "shell ls; rm x"));

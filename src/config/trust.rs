@@ -98,7 +98,11 @@ fn purpose(path: &[&str], node: &Node, settings: &Node) -> Option<&'static str> 
         ["catalogue", "url"] if limits_dollars || !node.is_null() => "set the catalogue of models",
         ["web", "search", _] => "set the search endpoint",
         _ if is_whole && variables::reads_any(node) => "read an environment variable",
-        ["permissions", _] if read::<Permission>(node)? < read(own?)? => "loosen a permission",
+        ["permissions", _] if read::<Permission>(node)?.is_looser_than(read(own?)?) => {
+            "loosen a permission"
+        }
+        ["permissions", "commands", "allow"] if adds_to(own, node)? => "run commands unasked",
+        ["sandbox", "write"] if adds_to(own, node)? => "let commands write outside the project",
         ["plan", "review"] if !read::<bool>(node)? && read(own?)? => "start plans without review",
         ["web", "allow_hosts"] if adds_to(own, node)? => "reach private hosts",
         ["shell", "pass_env"] if adds_to(own, node)? => "give commands hidden variables",

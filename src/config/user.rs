@@ -5,11 +5,13 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
+use std::time::UNIX_EPOCH;
 
 use ring::hmac;
 use ring::rand::{SecureRandom, SystemRandom};
 use serde::{Deserialize, Serialize};
 
+use super::folder::read_plain;
 use super::project::{create_private_dir, write_durably};
 use super::{ConfigError, Node, Project, cannot, read_text};
 use crate::protocol::text::fingerprint;
@@ -61,16 +63,23 @@ impl User {
         self.home.join(".reyn/mcp.json")
     }
 
-    /// A chain id that only this user could have made, and that names the flags to run it with.
-    pub fn new_chain(&self, flags: &Flags) -> io::Result<ChainId> {
+    /// A chain id that only this user could have made, in this project, and that names the flags to
+    /// run it with.
+    pub fn new_chain(&self, project: &Project, flags: &Flags) -> io::Result<ChainId> {
         let chain = ChainId::random().marked(self.save_flags(flags)?);
-        Ok(seal(self.secret(true)?, &chain))
+        Ok(chain.marked(seals(self.secret(true)?, &chain, project).concat()))
     }
 
-    /// Whether `chain` came from this user's [`Self::new_chain`], and not from a cloned folder.
-    pub fn started(&self, chain: &ChainId) -> bool {
-        let bare = chain.as_ref().rsplit_once('-').and_then(|(bare, _)| bare.parse().ok());
-        bare.zip(self.secret(false).ok()).is_some_and(|(bare, key)| seal(key, &bare) == *chain)
+    /// Whether `chain` came from this user's [`Self::new_chain`] in this project, and not from a
+    /// cloned folder.
+    pub fn started(&self, project: &Project, chain: &ChainId) -> bool {
+        let parts = chain.as_ref().rsplit_once('-');
+        let (Some((bare, seal)), Ok(key)) = (parts, self.secret(false)) else { return false };
+        let Ok(bare) = bare.parse::<ChainId>() else { return false };
+        let [of_path, of_folder] = seals(key, &bare, project);
+        // Earlier releases sealed the id alone.
+        let of_id = format!("{:016x}", tag(key, bare.as_ref().as_bytes()));
+        seal.starts_with(&of_path) || seal.ends_with(&of_folder) || seal == of_id
     }
 
     fn secret(&self, create: bool) -> io::Result<&hmac::Key> {
@@ -82,7 +91,7 @@ impl User {
             create_private_dir(&self.data_dir)?;
             create_secret(&self.data_dir, &path).map_err(cannot("write", &path))?;
         }
-        let bytes = fs::read(&path).map_err(cannot("read", &path))?;
+        let bytes = read_plain(&path).map_err(cannot("read", &path))?;
         if bytes.len() != SECRET_BYTES {
             return Err(io::Error::other(format!("{} is damaged; delete it", path.display())));
         }
@@ -93,32 +102,9 @@ impl User {
         self.data_dir.join("projects").join(fingerprint(project.root().as_os_str().as_bytes()))
     }
 
-    /// One file for each grant, so that two processes cannot lose each other's.
-    fn grant_file(&self, project: &Project, grant: &str) -> PathBuf {
-        self.project_dir(project).join("grants").join(fingerprint(grant.as_bytes()))
-    }
-
-    /// Whether the user has answered `always` to this grant in this project.
-    pub fn has_granted(&self, project: &Project, grant: &str) -> bool {
-        self.grant_file(project, grant).is_file()
-    }
-
-    pub fn grant(&self, project: &Project, grant: &str) -> io::Result<()> {
-        write_durably(&self.grant_file(project, grant), &format!("{grant}\n"))
-    }
-
-    /// Notes that the user made this request themselves. The project gains no trust by it.
-    pub(super) fn adopt(&self, project: &Project, request: &str) -> io::Result<()> {
-        write_durably(&self.project_dir(project).join("added").join(request), "")
-    }
-
-    pub(super) fn has_adopted(&self, project: &Project, request: &str) -> bool {
-        self.project_dir(project).join("added").join(request).is_file()
-    }
-
     /// Whether the user has trusted the project, and with each of these requests in view.
     pub(super) fn trusts(&self, project: &Project, requests: &[String]) -> bool {
-        let saved = fs::read(self.project_dir(project).join("trust.json")).unwrap_or_default();
+        let saved = read_plain(&self.project_dir(project).join("trust.json")).unwrap_or_default();
         serde_json::from_slice::<Trust>(&saved)
             .is_ok_and(|trust| requests.iter().all(|request| trust.requests.contains(request)))
     }
@@ -155,10 +141,19 @@ impl User {
     }
 }
 
-fn seal(key: &hmac::Key, chain: &ChainId) -> ChainId {
-    let tag = hmac::sign(key, chain.as_ref().as_bytes());
-    let seal = tag.as_ref()[..8].iter().fold(0, |seal, &byte| seal << 8 | u64::from(byte));
-    chain.marked(format_args!("{seal:016x}"))
+/// One holds for a project that is moved, and one for a project that is restored in its place.
+fn seals(key: &hmac::Key, chain: &ChainId, project: &Project) -> [String; 2] {
+    // An inode's number is given out again, and a device's may change at each start.
+    let made = project.folder().as_file().metadata().and_then(|folder| folder.created());
+    let made = made.ok().and_then(|made| made.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
+    let folder = format!("{} {}", project.identity().1, made.as_nanos());
+    [project.root().as_os_str().as_bytes(), folder.as_bytes()].map(|place| {
+        format!("{:012x}", tag(key, &[chain.as_ref().as_bytes(), place].join(&b' ')) >> 16)
+    })
+}
+
+fn tag(key: &hmac::Key, bytes: &[u8]) -> u64 {
+    hmac::sign(key, bytes).as_ref()[..8].iter().fold(0, |tag, &byte| tag << 8 | u64::from(byte))
 }
 
 /// Of two processes that start at once, the first one's secret stands.

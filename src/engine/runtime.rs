@@ -302,7 +302,7 @@ fn end_orphans(state: &State, project: &Project, user: &User) {
     });
     let turns = state.turns.values().map(|turn| (&turn.root, &turn.tape));
     for (root, tape) in steps.chain(turns) {
-        if let Some(group) = tape.current_process().filter(|_| user.started(root)) {
+        if let Some(group) = tape.current_process().filter(|_| user.started(project, root)) {
             tools::end_orphan(group, project);
         }
     }

@@ -18,6 +18,7 @@ use super::runtime::Handle;
 use super::{Context, blocking, session};
 use crate::clock;
 use crate::config::Config;
+use crate::exec::descent;
 use crate::link::{Farewell, Greeting, ToClient, ToEngine, Version, socket};
 use crate::protocol::limits;
 
@@ -83,15 +84,21 @@ impl Server {
 }
 
 async fn serve(stream: UnixStream, engine: Handle, closing: CancellationToken) -> io::Result<()> {
-    if stream.peer_cred()?.uid() != rustix::process::geteuid().as_raw() {
+    let peer = stream.peer_cred()?;
+    if peer.uid() != rustix::process::geteuid().as_raw() {
         return Ok(());
     }
+    let is_work = peer.pid().is_some_and(|pid| descent::is_started_by_work(pid, &engine.project));
     let (reader, mut writer) = stream.into_split();
     let mut lines = FramedRead::new(reader, LinesCodec::new_with_max_length(LINE_BYTES));
     let opening = clock::timeout(HELLO_TIMEOUT, greet(&engine, &mut lines, &mut writer));
     let Some(first) = closing.run_until_cancelled(opening).await.flatten().flatten() else {
         return Ok(());
     };
+    if is_work {
+        let refusal = ToClient::Bye(Farewell::Refused(descent::REFUSAL.to_owned()));
+        return writer.write_all(&socket::line(&refusal)).await;
+    }
     let (role, launch) = match serde_json::from_str(&first) {
         Ok(ToEngine::Hello { version, role, launch }) if version == Version::own() => {
             (role, launch)

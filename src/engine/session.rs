@@ -95,6 +95,10 @@ impl Session {
                     let chosen = self.admission.choose_model(&name);
                     self.tell(ToClient::Receipt(number, chosen.map(|()| Receipt::default())));
                 }
+                Command::SetAuto { is_on } => {
+                    self.admission.set_auto(is_on);
+                    self.tell(ToClient::Receipt(number, Ok(Receipt::default())));
+                }
                 Command::RunPlan { .. } | Command::PrepareModel | Command::ShowPrompt { .. } => {
                     let session = self.clone();
                     slow.spawn(async move { session.carry_out(number, command).await });

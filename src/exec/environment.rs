@@ -48,12 +48,16 @@ pub fn added(config: &Config) -> impl Iterator<Item = (&OsStr, &OsStr)> {
     unattended.chain(passed)
 }
 
-/// Where the user's `PATH` has a program. A relative folder there would let a project supply it.
+/// Where the user's `PATH` has a program. The project cannot supply it, as it could then unconfine itself.
 pub fn program(name: &str, config: &Config) -> Option<PathBuf> {
     let folders =
         std::env::split_paths(config.launch.env.get("PATH").unwrap_or("/usr/bin:/bin".as_ref()));
     let mut paths = folders.filter(|folder| folder.is_absolute()).map(|folder| folder.join(name));
-    paths.find(|path| access(path, Access::EXEC_OK).is_ok() && path.is_file())
+    paths.find(|path| {
+        access(path, Access::EXEC_OK).is_ok()
+            && path.is_file()
+            && !path.starts_with(config.project.root())
+    })
 }
 
 /// A configured key can come from a variable of any name, so it is also found by its value.

@@ -5,6 +5,7 @@ use std::io;
 use process_wrap::tokio::ChildWrapper;
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
+use super::descent;
 use crate::config::Project;
 use crate::protocol::ProcessGroup;
 
@@ -17,6 +18,7 @@ pub struct Leader {
 impl Leader {
     pub fn new(child: Box<dyn ChildWrapper>) -> io::Result<Self> {
         let id = child.id().ok_or(io::ErrorKind::NotFound)? as i32;
+        descent::sessions().insert(id);
         Ok(Self { id, _child: child })
     }
 
@@ -40,11 +42,18 @@ pub(super) fn record(id: i32, is_launcher: bool, project: &Project) -> ProcessGr
 pub fn end_orphan(group: &ProcessGroup, project: &Project) {
     // A leader never leaves the folder that it was started in.
     let started_in = group.project.or_else(|| system::working_folder(group.id));
+    // The jobs of a shell that has ended keep its id taken.
+    let is_ours = |job| descent::mark_of(job) == Some(descent::mark(project));
+    let has_jobs = || system::session(group.id).into_iter().any(is_ours);
     if started_in == Some(project.identity())
-        && system::birth(group.id).is_some_and(|birth| birth == group.birth)
+        && system::birth(group.id).map_or_else(has_jobs, |birth| birth == group.birth)
     {
         if group.is_launcher { ask_to_end(group.id) } else { end(group.id) }
     }
+}
+
+pub(super) fn session_of(pid: i32) -> Option<i32> {
+    nix::unistd::getsid(Some(nix::unistd::Pid::from_raw(pid))).ok().map(nix::unistd::Pid::as_raw)
 }
 
 /// To `kill`, group 1 means every process.
@@ -58,6 +67,7 @@ pub(super) fn ask_to_end(leader: i32) {
 
 pub(super) fn end(leader: i32) {
     let Some(group) = pid(leader) else { return };
+    descent::sessions().remove(&leader);
     // An error only says that they have ended already.
     _ = kill_process_group(group, Signal::KILL);
     // Programs such as `timeout` move to a group of their own, but stay in the session.
@@ -68,15 +78,14 @@ pub(super) fn end(leader: i32) {
 }
 
 #[cfg(target_os = "linux")]
-mod system {
+pub(super) mod system {
     use std::fs;
     use std::os::unix::fs::MetadataExt;
     use std::sync::LazyLock;
 
-    use nix::unistd::{Pid, getsid};
-
     use crate::config::Identity;
 
+    const PARENT: usize = 4;
     const START_TIME: usize = 22;
 
     pub fn birth(pid: i32) -> Option<String> {
@@ -92,7 +101,11 @@ mod system {
     pub fn session(leader: i32) -> Vec<i32> {
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
         let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        pids.filter(|&pid| getsid(Some(Pid::from_raw(pid))) == Ok(Pid::from_raw(leader))).collect()
+        pids.filter(|&pid| super::session_of(pid) == Some(leader)).collect()
+    }
+
+    pub fn parent(pid: i32) -> Option<i32> {
+        stat(pid, PARENT).map(|parent| parent as i32)
     }
 
     /// A field by its number in `proc_pid_stat(5)`. The second is a name, which may hold anything.
@@ -104,7 +117,7 @@ mod system {
 }
 
 #[cfg(not(target_os = "linux"))]
-mod system {
+pub(super) mod system {
     use std::process::Command;
 
     use crate::config::Identity;
@@ -117,6 +130,10 @@ mod system {
     }
 
     pub fn working_folder(_pid: i32) -> Option<Identity> {
+        None
+    }
+
+    pub fn parent(_pid: i32) -> Option<i32> {
         None
     }
 

@@ -17,7 +17,8 @@ mod system {
     /// The first version that also stops truncation (Linux 6.2).
     const VERSION: ABI = ABI::V3;
     /// Everyday programs fail without these. `/dev/shm` holds their semaphores.
-    const DEVICES: [&str; 4] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/shm"];
+    const DEVICES: [&str; 7] =
+        ["/dev/null", "/dev/zero", "/dev/full", "/dev/shm", "/dev/ptmx", "/dev/pts", "/dev/tty"];
 
     pub fn is_enforced() -> bool {
         static ENFORCED: LazyLock<bool> = LazyLock::new(|| {

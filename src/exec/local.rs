@@ -1,6 +1,6 @@
 //! A command on this machine: one shell, which waits at a gate and then runs it.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io;
 
 use tokio::io::AsyncWriteExt;
@@ -16,12 +16,14 @@ use crate::config::Config;
 const GATE: &str =
     r#"cd -- "$1" && read -r _ || exit; unset OLDPWD; _reyn=$2; set --; exec </dev/null"#;
 
-pub fn start(command: &Command, config: &Config) -> io::Result<Process> {
+/// `prefix` is a program and its arguments, which start the shell.
+pub fn start(prefix: &[OsString], command: &Command, config: &Config) -> io::Result<Process> {
     let shell = environment::program("bash", config).unwrap_or_else(|| "/bin/sh".into());
     let script = format!(r#"{GATE}{}; eval "$_reyn""#, if command.merges { " 2>&1" } else { "" });
     let name = shell.file_name().unwrap_or_default();
     let (folder, line) = (command.folder.as_os_str(), command.line.as_ref());
     let words = [shell.as_os_str(), "-c".as_ref(), script.as_ref(), name, folder, line];
+    let words: Vec<_> = prefix.iter().map(OsString::as_os_str).chain(words).collect();
     let own = command.variables.iter().map(|(name, value)| (OsStr::new(name), &**value));
     Process::spawn(&words, environment::of_commands(config).chain(own))
 }

@@ -2,24 +2,34 @@
 //!
 //! A command is started in two moves, so that reyn can record its process before it has any effect.
 
+mod bubblewrap;
+pub mod descent;
 pub mod environment;
 mod group;
 pub mod landlock;
 mod launcher;
 mod local;
 mod output;
+pub mod places;
 mod process;
+mod rules;
 mod slots;
+mod syntax;
+mod untouched;
 
 use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub use bubblewrap::Bubblewrap;
 pub use group::{Leader, end_orphan};
+pub use rules::Denial;
 pub use slots::{Slot, Slots};
+pub use syntax::Line;
 
 use self::process::Process;
+use self::untouched::Untouched;
 use crate::config::{Config, Project};
 use crate::protocol::{Live, ProcessGroup};
 
@@ -40,6 +50,9 @@ pub struct Command {
 pub enum Place {
     /// On this machine, and able to write only in these folders where Landlock is enforced.
     Guarded(Vec<PathBuf>),
+    /// On this machine, with this folder for temporary files.
+    Sandboxed(Bubblewrap, PathBuf),
+    Unconfined,
     /// Wherever this program and its arguments start a shell.
     Launcher(Vec<String>),
 }
@@ -49,6 +62,8 @@ pub struct Finished {
     pub output: String,
     /// Standard error where it is kept apart, and a launcher's own messages.
     pub errors: String,
+    /// The new names of the settings that it made in a sandbox.
+    pub set_aside: Vec<PathBuf>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -70,19 +85,30 @@ pub struct Gated {
     command: Command,
     /// What a launcher's shell is to read.
     script: Option<launcher::Script>,
+    /// It is dropped after the process.
+    untouched: Untouched,
 }
 
 impl Command {
-    pub fn start(self, config: &Config) -> io::Result<Gated> {
-        let (process, script) = match &self.place {
+    pub fn start(mut self, config: &Config) -> io::Result<Gated> {
+        self.variables.push((descent::VARIABLE.to_owned(), descent::mark(&config.project).into()));
+        let (mut script, mut untouched) = (None, Untouched::default());
+        let process = match &self.place {
             Place::Guarded(writable) => {
-                (landlock::confined(writable, || local::start(&self, config))?, None)
+                landlock::confined(writable, || local::start(&[], &self, config))
             }
+            Place::Sandboxed(sandbox, scratch) => {
+                let words;
+                (words, untouched) = sandbox.around(config, scratch);
+                local::start(&words, &self, config)
+            }
+            Place::Unconfined => local::start(&[], &self, config),
             Place::Launcher(words) => {
-                (launcher::start(words, &self, config)?, Some(launcher::Script::new(&self, config)))
+                script = Some(launcher::Script::new(&self, config));
+                launcher::start(words, &self, config)
             }
-        };
-        Ok(Gated { process, command: self, script })
+        }?;
+        Ok(Gated { process, command: self, script, untouched })
     }
 }
 
@@ -91,11 +117,12 @@ impl Gated {
         self.process.tree.group(project)
     }
 
-    pub async fn run(self, sink: &Sink) -> Finished {
-        match self.script {
+    pub async fn run(mut self, sink: &Sink) -> Finished {
+        let finished = match self.script {
             None => local::run(self.process, &self.command, sink).await,
             Some(script) => launcher::run(self.process, script, &self.command, sink).await,
-        }
+        };
+        Finished { set_aside: self.untouched.restore(), ..finished }
     }
 
     /// Closes the gate as reyn's death would, and waits for the shell to end by itself.

@@ -55,7 +55,7 @@ impl<'a> Streams<'a> {
         self.show();
         let is_full = self.output.is_full() && matches!(exit, Exit::Code(_));
         let exit = if is_full { Exit::Full } else { exit };
-        Finished { exit, output: self.output.text, errors: self.errors.text }
+        Finished { exit, output: self.output.text, errors: self.errors.text, set_aside: Vec::new() }
     }
 
     fn show(&mut self) {

@@ -17,7 +17,7 @@ use rustix::process::{Pid, WaitId, WaitIdOptions, WaitOptions, waitid, waitpid};
 use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::group;
+use super::{descent, group};
 use crate::config::Project;
 use crate::protocol::ProcessGroup;
 
@@ -68,6 +68,7 @@ impl Process {
         )?;
         let id = posix_spawn(words[0].as_c_str(), &files, &attributes, &words, &env)?;
         let leader = Pid::from_raw(id.as_raw()).ok_or(io::ErrorKind::NotFound)?;
+        descent::sessions().insert(id.as_raw());
         Ok(Self { tree: Tree { leader, is_launcher: false }, input, output, errors })
     }
 }

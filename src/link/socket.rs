@@ -16,6 +16,10 @@ fn folder(project: &Project) -> PathBuf {
     project.dir().join("state")
 }
 
+pub fn path(project: &Project) -> PathBuf {
+    folder(project).join(NAME)
+}
+
 /// Gives `open` a path to the socket. A socket's path may have only about 100 bytes, so on Linux
 /// it goes through the open folder.
 fn with_address<T>(project: &Project, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
@@ -26,7 +30,7 @@ fn with_address<T>(project: &Project, open: impl FnOnce(&Path) -> io::Result<T>)
 
 /// Refuses a link, or another user's socket: a client sends its keys there.
 pub fn connect(project: &Project) -> io::Result<UnixStream> {
-    let path = folder(project).join(NAME);
+    let path = path(project);
     project.refuse_links(&path)?;
     if fs::symlink_metadata(path)?.uid() != rustix::process::geteuid().as_raw() {
         return Err(io::ErrorKind::PermissionDenied.into());
@@ -44,7 +48,7 @@ pub fn has_owner(project: &Project) -> bool {
 /// The caller holds the project's lock, so whatever is there already is stale.
 pub fn listen(project: &Project) -> io::Result<UnixListener> {
     remove(project);
-    let path = folder(project).join(NAME);
+    let path = path(project);
     let bind = || {
         let listener = with_address(project, |path| UnixListener::bind(path))?;
         fs::set_permissions(&path, Permissions::from_mode(0o600))?;
@@ -54,12 +58,11 @@ pub fn listen(project: &Project) -> io::Result<UnixListener> {
 }
 
 pub fn is_there(project: &Project) -> bool {
-    fs::symlink_metadata(folder(project).join(NAME))
-        .is_ok_and(|found| found.file_type().is_socket())
+    fs::symlink_metadata(path(project)).is_ok_and(|found| found.file_type().is_socket())
 }
 
 pub fn remove(project: &Project) {
-    let _ = fs::remove_file(folder(project).join(NAME));
+    let _ = fs::remove_file(path(project));
 }
 
 pub fn push_line(bytes: &mut Vec<u8>, message: &impl Serialize) {

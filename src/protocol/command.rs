@@ -91,6 +91,10 @@ pub enum Command {
     ChooseModel {
         name: String,
     },
+    /// For the work that this client starts from now on.
+    SetAuto {
+        is_on: bool,
+    },
     /// Downloads and loads the models that run in the engine's own process.
     PrepareModel,
     ListServers,

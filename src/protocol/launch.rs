@@ -50,6 +50,7 @@ pub struct Flags {
     /// The operator's choice with `/model`, which counts over the other two.
     pub chosen: Option<String>,
     pub unattended: Option<bool>,
+    pub auto: Option<bool>,
 }
 
 impl Flags {
@@ -63,6 +64,7 @@ impl Flags {
             api_base: given.api_base.or(saved.api_base),
             chosen: given.chosen.or(saved.chosen.filter(|_| !names_model)),
             unattended: given.unattended.or(saved.unattended),
+            auto: given.auto.or(saved.auto),
         }
     }
 }

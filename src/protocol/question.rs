@@ -54,6 +54,15 @@ pub struct Approval {
     pub warning: Option<String>,
     /// What an answer of `always` saves.
     pub grant: String,
+    /// The rules that an answer of `similar` saves.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub similar: Vec<String>,
+    /// The calls that an answer of `plan` allows. Absent for one that reaches outside the project.
+    #[serde(default, rename = "call_kind", skip_serializing_if = "Option::is_none")]
+    pub kind: Option<String>,
+    /// No answer covers more than this call.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_once: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,6 +91,8 @@ pub struct Forecast {
 pub enum Choice {
     Allow,
     Always,
+    Similar,
+    Plan,
     Deny,
     Rerun,
     Done,
@@ -94,6 +105,8 @@ impl Choice {
         match self {
             Self::Allow => "allow",
             Self::Always => "always",
+            Self::Similar => "similar",
+            Self::Plan => "plan",
             Self::Deny => "deny",
             Self::Rerun => "rerun",
             Self::Done => "done",
@@ -114,7 +127,38 @@ pub struct Answer {
     pub approves: Option<String>,
 }
 
+impl Question {
+    /// Whether answering this with `choice` allows `other` too.
+    pub fn settles(&self, choice: Choice, other: &Self) -> bool {
+        let span = |it: &Self| (it.origin.own_plan().cloned(), it.origin.turn);
+        match (choice, &self.ask, &other.ask) {
+            (Choice::Plan, Ask::Approval(own), Ask::Approval(theirs)) => {
+                own.kind == theirs.kind && span(self) == span(other)
+            }
+            (Choice::Similar, Ask::Approval(own), Ask::Approval(Approval { similar, .. })) => {
+                !similar.is_empty() && similar.iter().all(|rule| own.similar.contains(rule))
+            }
+            _ => self.ask.settles(choice, &other.ask),
+        }
+    }
+}
+
 impl Approval {
+    fn choices(&self) -> &'static [Choice] {
+        use Choice::{Allow, Always, Deny, Plan, Similar};
+        match &self.kind {
+            _ if self.is_once => &[Allow, Deny],
+            None => &[Allow, Always, Deny],
+            Some(_) if self.similar.is_empty() => &[Allow, Always, Plan, Deny],
+            Some(_) => &[Allow, Always, Similar, Plan, Deny],
+        }
+    }
+
+    /// What an answer of `similar` would allow, for the operator.
+    pub fn about_similar(&self) -> Option<String> {
+        (!self.similar.is_empty()).then(|| format!("similar commands: {}", self.similar.join(", ")))
+    }
+
     /// Changes with the target or the changed lines, but not when they only move within the file.
     pub fn fingerprint(&self) -> String {
         let diff = self.diff.as_deref().unwrap_or_default();
@@ -126,7 +170,7 @@ impl Approval {
 impl Ask {
     pub fn choices(&self) -> &'static [Choice] {
         match self {
-            Self::Approval(_) => &[Choice::Allow, Choice::Always, Choice::Deny],
+            Self::Approval(approval) => approval.choices(),
             Self::UnknownOutcome { .. } => &[Choice::Rerun, Choice::Done, Choice::Discard],
             Self::User { .. } => &[Choice::Text],
             Self::Review { .. } | Self::Trial { .. } | Self::Limit { .. } => {

@@ -123,12 +123,31 @@ impl Tools {
         arguments: &str,
         caller: &Caller,
     ) -> Result<Prepared, ToolResult> {
-        self.permit(name, caller, self.check(name, arguments, caller)).await
+        let permission = self.permitted(name)?;
+        let arguments = Arguments::parse(name, arguments).map_err(ToolResult::error)?;
+        if name == "shell" {
+            return self.shell.call(&arguments, caller).await.map_err(ToolResult::error);
+        }
+        let call = self.check(name, arguments, caller).await.map_err(ToolResult::error)?;
+        let Call { action, side_effects, grant, diff, caution, work } = call;
+        let action = Text::from(action);
+        let asks = permission == Permission::Ask || caution.is_some();
+        let approval = (asks && !self.has_granted(&grant).await).then(|| Approval {
+            tool: name.to_owned(),
+            action: Arc::clone(&action),
+            diff: diff.map(Text::from),
+            warning: caution.map(|Caution(text)| text.to_owned()),
+            grant,
+            kind: caution.is_none().then(|| name.to_owned()),
+            ..Approval::default()
+        });
+        Ok(Prepared { action, side_effects, approval, work })
     }
 
     /// As [`Self::prepare`], for a step's own command.
     pub async fn prepare_script(&self, script: Script) -> Result<Prepared, ToolResult> {
-        self.permit("shell", &Caller::default(), async { self.shell.script(script) }).await
+        self.permitted("shell")?;
+        self.shell.script(script).await.map_err(ToolResult::error)
     }
 
     /// Waits for a place in a runner. `None` is this machine.
@@ -136,48 +155,29 @@ impl Tools {
         self.shell.slot(runner).await
     }
 
-    async fn permit(
-        &self,
-        name: &str,
-        caller: &Caller,
-        call: impl Future<Output = Fallible<Call>>,
-    ) -> Result<Prepared, ToolResult> {
-        let (key, permission) = self.permission(name);
-        if permission == Permission::Deny {
-            let refusal = format!("{name} is denied by the setting permissions.{key}");
-            return Err(ToolResult::error(refusal));
+    fn permitted(&self, name: &str) -> Result<Permission, ToolResult> {
+        match self.permission(name) {
+            (key, Permission::Deny) => {
+                Err(ToolResult::error(format!("{name} is denied by the setting permissions.{key}")))
+            }
+            (_, permission) => Ok(permission),
         }
-        let call = call.await.map_err(ToolResult::error)?;
-        let Call { action, side_effects, grant, diff, caution, work } = call;
-        let action = Text::from(action);
-        let asks = permission == Permission::Ask || matches!(caution, Some(Caution::Ask(_)));
-        let approval =
-            (asks && !caller.by_operator && !self.has_granted(&grant).await).then(|| Approval {
-                tool: name.to_owned(),
-                action: Arc::clone(&action),
-                diff: diff.map(Text::from),
-                warning: caution
-                    .map(|(Caution::Ask(text) | Caution::Mention(text))| text.to_owned()),
-                grant,
-            });
-        Ok(Prepared { action, side_effects, approval, work })
     }
 
     /// The key under `permissions` that governs a tool, and its value.
     fn permission(&self, name: &str) -> (&'static str, Permission) {
         let permissions = &self.config.settings.permissions;
         match name {
-            "write_file" | "edit_file" => ("write", permissions.write),
-            "shell" => ("shell", permissions.shell),
+            "write_file" | "edit_file" => ("write", self.config.write_permission()),
+            "shell" => ("shell", self.config.shell_permission()),
             "web_search" | "web_fetch" => ("web", permissions.web),
             _ if name.starts_with(mcp::PREFIX) => ("mcp", permissions.mcp),
             _ => ("", Permission::Allow),
         }
     }
 
-    async fn check(&self, name: &str, arguments: &str, caller: &Caller) -> Fallible<Call> {
+    async fn check(&self, name: &str, arguments: Arguments, caller: &Caller) -> Fallible<Call> {
         type FileTool = fn(&files::Reach, &Arguments, &Caller) -> Fallible<Call>;
-        let arguments = Arguments::parse(name, arguments)?;
         let file_tool: FileTool = match name {
             "read_file" => {
                 |reach, arguments, caller| files::read_file(reach, arguments, caller.page_bytes)
@@ -187,7 +187,6 @@ impl Tools {
             "grep" => |reach, arguments, _| files::grep(reach, arguments),
             "write_file" => files::write_file,
             "edit_file" => files::edit_file,
-            "shell" => return self.shell.call(&arguments, caller).await,
             "web_search" => return web::search(&self.config, &arguments),
             "web_fetch" => return web::fetch(&self.config, &arguments),
             _ => {
@@ -257,13 +256,9 @@ impl Call {
     }
 }
 
+/// A reason to ask even where the permission is `allow`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Caution {
-    /// A reason to ask even where the permission is `allow`.
-    Ask(&'static str),
-    /// Shown if the operator is asked anyway.
-    Mention(&'static str),
-}
+struct Caution(&'static str);
 
 enum Work<Command> {
     Task(BoxFuture<'static, Fallible<ToolResult>>),

@@ -146,14 +146,19 @@ const CAPABLE: &[Tool] = &[
          call is a new shell in the project's root, so cd and variables do not carry over. Gives \
          standard output and error together, and the exit code unless it is 0. There is no input, \
          terminal, editor or pager: use flags such as -m and --yes. Background jobs end with the \
-         command, so start a server and use it in one call. Writes outside the project may be \
-         blocked; put temporary files in $TMPDIR.",
+         command, so start a server and use it in one call. A sandbox may block the network and \
+         writes outside the project, and the result then says so; put temporary files in $TMPDIR.",
         &[
             ("command", "string", "May have several lines"),
             (
                 "timeout?",
                 "number",
                 "Seconds until it is stopped, up to 3600; the default is usually 300",
+            ),
+            (
+                "unconfined?",
+                "boolean",
+                "Only after a command was blocked: run it outside the sandbox. This always asks the operator",
             ),
         ],
     ),

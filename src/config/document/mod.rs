@@ -9,22 +9,30 @@ mod typed;
 
 use std::fmt;
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
 
 pub use front_matter::{parse_front_matter, split_front_matter};
 pub use typed::fold;
 
-use super::ConfigError;
+use super::{ConfigError, open_plain};
 use crate::protocol::limits::{FILE_BYTES, MIB};
 
 /// The text of a file that a user wrote, with `\n` line ends.
 pub fn read_text(path: &Path) -> Result<String, ConfigError> {
+    text_of(path, open_plain(path))
+}
+
+/// As [`read_text`], for a path on the command line, which may be a pipe.
+pub fn read_given(path: &Path) -> Result<String, ConfigError> {
+    text_of(path, File::open(path))
+}
+
+fn text_of(path: &Path, file: io::Result<File>) -> Result<String, ConfigError> {
     let name = path.display();
     let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
+    file.and_then(|file| file.take(FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
         .map_err(|error| ConfigError(format!("cannot read {name}: {error}")))?;
     if bytes.len() > FILE_BYTES {
         let limit = FILE_BYTES / MIB;

@@ -13,7 +13,7 @@ use crate::engine::{Context, blocking};
 use crate::link::{Role, Waiting};
 use crate::protocol::{ChainId, Flags, Refusal};
 
-const FOREIGN: &str = "this work was not started by you, and the project is not trusted. Run it with \
+const FOREIGN: &str = "this work was not started by you in this folder, and the project is not trusted. Run it with \
     --trust, or discard it";
 
 /// How far a command's flags replace those of the work that it continues.
@@ -165,8 +165,12 @@ pub fn not_resumed(refusal: &Refusal) -> String {
 
 /// Refuses work that may have come with a cloned project: its tape could approve anything. Blocks.
 fn saved_flags(config: &Config, root: &ChainId) -> Result<Option<Flags>, Refusal> {
-    if !config.trusted && !config.user.started(root) {
+    let is_own = config.user.started(&config.project, root);
+    if !config.trusted && !is_own {
         return Err(Refusal(FOREIGN.to_owned()));
     }
-    config.user.flags_of(&config.project, root).map_err(|error| Refusal(error.to_string()))
+    let flags =
+        config.user.flags_of(&config.project, root).map_err(|error| Refusal(error.to_string()))?;
+    // Its id names its flags, so it could name those of any other work.
+    Ok(flags.map(|flags| Flags { auto: flags.auto.filter(|_| is_own), ..flags }))
 }

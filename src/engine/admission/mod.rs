@@ -16,7 +16,7 @@ use super::{Context, Found, blocking, lookup};
 use crate::link::Role;
 use crate::plan::{Plan, keys, params};
 use crate::protocol::{
-    Addressee, Ask, Background, ChainId, Choice, Command, Limit, Mode, Params, PlanHeader, PlanId,
+    Addressee, Ask, Background, ChainId, Command, Limit, Mode, Params, PlanHeader, PlanId,
     PlanSpec, Prune, Question, Refusal, Rerun, Revision, Text, by_prefix, limits,
 };
 use crate::store::Archive;
@@ -85,6 +85,7 @@ impl Admission {
             }
             Command::Answer { question, answer } => self.answer(&question, &answer).await?,
             Command::ChooseModel { .. }
+            | Command::SetAuto { .. }
             | Command::PrepareModel
             | Command::ListServers
             | Command::ShowPrompt { .. } => plain(Action::Continue),
@@ -108,6 +109,12 @@ impl Admission {
         Ok(())
     }
 
+    pub fn set_auto(&mut self, is_on: bool) {
+        let changed = Context::new(self.own.config.with_auto(is_on), &self.engine.pools);
+        changed.tools.start();
+        self.own = changed;
+    }
+
     /// A shell is refused a model that cannot be used. In a console, the failure shows in the chat.
     fn waking(
         &self,
@@ -128,7 +135,8 @@ impl Admission {
 
     async fn new_chain(&self) -> Result<ChainId, Refusal> {
         let config = self.own.config.clone();
-        let chain = blocking(move || config.user.new_chain(&config.launch.flags)).await;
+        let chain =
+            blocking(move || config.user.new_chain(&config.project, &config.launch.flags)).await;
         chain.map_err(|error| Refusal(error.to_string()))
     }
 
@@ -259,7 +267,7 @@ impl Admission {
         let questions = self.engine.peek(|own| own.state().questions.clone()).await;
         let id = by_prefix("question", prefix, questions.iter().map(|question| &question.id))?;
         let found = questions.iter().find(|question| question.id == *id);
-        let Question { root, ask, .. } =
+        let question @ Question { root, ask, .. } =
             found.ok_or_else(|| Refusal(format!("no question {prefix:?}")))?;
         let answer = ask.read_answer(typed)?;
         // The way past a used-up quota is often another model.
@@ -267,12 +275,13 @@ impl Admission {
             self.role != Role::Console || matches!(ask, Ask::Limit { limit: Limit::Quota, .. });
         let occasion = if is_named { Occasion::Named } else { Occasion::Incidental };
         let context = self.continuing(root, occasion).await?;
-        if let (Choice::Always, Ask::Approval(approval)) = (answer.choice, ask) {
-            let (config, grant) = (context.0.config.clone(), approval.grant.clone());
-            let saved = blocking(move || config.user.grant(&config.project, &grant)).await;
+        if let (choice, Ask::Approval(approval)) = (answer.choice, ask.clone()) {
+            let (config, asked) = (context.0.config.clone(), question.clone());
+            let save = move || config.user.remember(&config.project, &asked, &approval, choice);
+            let saved = blocking(save).await;
             saved.map_err(|error| Refusal(format!("cannot save the approval: {error}")))?;
         }
-        let covered = questions.iter().filter(|other| ask.settles(answer.choice, &other.ask));
+        let covered = questions.iter().filter(|other| question.settles(answer.choice, other));
         let others =
             covered.map(|other| other.root.clone()).filter(|other| other != root).collect();
         let (others, _) = self.continuing_all(others, Occasion::Incidental).await;

@@ -53,8 +53,8 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         contexts: &BTreeMap<ChainId, Arc<C>>,
     ) -> Result<Done, Refusal> {
         let found = self.state.questions.iter().find(|question| question.id == *id).cloned();
-        let Question { id, mut origin, root, ask } =
-            found.ok_or_else(|| Refusal(format!("question {id} is no longer open")))?;
+        let found = found.ok_or_else(|| Refusal(format!("question {id} is no longer open")))?;
+        let Question { id, mut origin, root, ask } = found.clone();
         if let Some((id, cause)) =
             origin.own_plan().and_then(|id| self.unreadable.get_key_value(id))
         {
@@ -85,7 +85,7 @@ impl<C: AsRef<Terms>> Coordinator<C> {
                 && ask.of_commands().is_some()
                 && choice != Choice::Deny
                 && ask == other.ask;
-            (is_sibling || ask.settles(choice, &other.ask))
+            (is_sibling || found.settles(choice, other))
                 && contexts.contains_key(&other.root)
                 && is_readable
         });

@@ -3,6 +3,7 @@
 //! It folds the job's tape, and makes the move that follows from it. So it never waits for the
 //! operator or for other work: it ends, and a new one is started later.
 
+mod approval;
 mod attachments;
 mod briefing;
 mod commands;
@@ -155,6 +156,7 @@ struct Worker {
     context: Arc<Context>,
     line: Line,
     fold: Fold,
+    origin: crate::protocol::Subject,
     /// The job, if it is a turn.
     turn: Option<Seq>,
     /// What goes with the work that it hands on.
@@ -172,7 +174,8 @@ pub async fn work(task: Task, context: Arc<Context>, line: Line) {
         Task::Turn(own) => (own.origins.clone(), own.turn.subject(), own.background()),
     };
     let (turn, shelf) = (subject.turn, shelf_of(&subject).filter(|_| line.commander.is_some()));
-    let mut worker = Worker { lineage, context, line, fold, turn, background, shelf, origins };
+    let mut worker =
+        Worker { lineage, context, line, fold, origin: subject, turn, background, shelf, origins };
     let work = match task {
         Task::Step(step) => step.run(&mut worker).boxed(),
         Task::Turn(turn) => turn.run(&mut worker).boxed(),

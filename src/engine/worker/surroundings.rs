@@ -145,8 +145,8 @@ pub fn agents(peers: &[Profile], message: &str) -> Vec<Section> {
 fn approvals(config: &Config) -> String {
     let permissions = &config.settings.permissions;
     let kinds = [
-        (permissions.write, "each change to a file"),
-        (permissions.shell, "each command"),
+        (config.write_permission(), "each change to a file"),
+        (config.shell_permission(), "each command"),
         (permissions.web, "each web request"),
     ];
     let asked = kinds.iter().filter(|(permission, _)| *permission == Permission::Ask);

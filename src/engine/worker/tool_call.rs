@@ -153,7 +153,7 @@ impl Worker {
                 Ok(prepared) => prepared,
                 Err(refused) => return Ok(refused),
             };
-        prepared.approval.take().map_or(Ok(()), |approval| leave.require(approval))?;
+        self.require(leave, prepared.approval.take()).await?;
         let (tool, action) = (call.name.clone(), prepared.action.clone());
         let result = self.carry_out(&tool, prepared).await;
         if result.is_lost {
@@ -290,7 +290,7 @@ pub fn arguments<T: DeserializeOwned>(call: &ToolCall) -> Result<T, ToolResult> 
 fn result_of(Answer { choice, text, .. }: &Answer) -> Option<ToolResult> {
     let note = if text.is_empty() { String::new() } else { format!(" They said: {text}") };
     match choice {
-        Choice::Allow | Choice::Always | Choice::Rerun => None,
+        Choice::Allow | Choice::Always | Choice::Similar | Choice::Plan | Choice::Rerun => None,
         Choice::Text => Some(ToolResult::ok(text.clone())),
         Choice::Deny | Choice::Discard => {
             Some(ToolResult::error(format!("The operator denied this call.{note}")))

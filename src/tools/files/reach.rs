@@ -28,6 +28,7 @@ pub struct Reach {
     root: PathBuf,
     readable: Vec<PathBuf>,
     settings_files: Vec<PathBuf>,
+    key_places: Vec<PathBuf>,
 }
 
 #[derive(Clone)]
@@ -50,7 +51,14 @@ impl Reach {
         let resolved = |paths: &[PathBuf]| {
             paths.iter().flat_map(|path| resolve(&moved(path, loaded_at, &root))).collect()
         };
-        Self { readable: resolved(readable), settings_files: resolved(&config.files), root, config }
+        let key_places = resolved(&config.user.key_places().collect::<Vec<_>>());
+        Self {
+            readable: resolved(readable),
+            settings_files: resolved(&config.files),
+            key_places,
+            root,
+            config,
+        }
     }
 
     /// For work that runs some time after its call was checked.
@@ -118,7 +126,9 @@ impl Reach {
         let is_sample = matches!(parts[..], [.., "example" | "sample" | "template"]);
         let is_private_settings = name == "reyn.local.yaml"
             || (name != "reyn.yaml" && self.settings_files.iter().any(|file| file == path));
-        (is_env && !is_sample) || is_private_settings
+        let is_key = matches!(parts[..], ["id_rsa" | "id_dsa" | "id_ecdsa" | "id_ed25519"])
+            || self.key_places.iter().any(|place| path.starts_with(place));
+        (is_env && !is_sample) || is_private_settings || is_key
     }
 
     pub fn show(&self, path: &Path) -> String {
@@ -143,9 +153,9 @@ impl Reach {
 
     fn target(&self, named: &Path, path: PathBuf, is_readable: bool) -> Target {
         let caution = if !is_readable && !path.starts_with(self.root()) {
-            Some(Caution::Ask(OUTSIDE))
+            Some(Caution(OUTSIDE))
         } else if !path.is_dir() && (self.is_secret(named) || self.is_secret(&path)) {
-            Some(Caution::Ask(SECRET))
+            Some(Caution(SECRET))
         } else {
             None
         };

@@ -5,6 +5,7 @@
 
 use std::fs;
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
@@ -137,6 +138,11 @@ fn current(target: &Target) -> Fallible<Option<Vec<u8>>> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         // Replacing a file needs no permission on the file itself, so its mode is honoured here.
         Ok(file) if file.permissions().readonly() => Err(unchanged(target, "it is read-only")),
+        // A replaced file would part from its other names, and those may be outside the project.
+        Ok(file) if file.is_file() && file.nlink() > 1 => Err(unchanged(
+            target,
+            "it has other hard links, which would change too or part from it; use a command for that",
+        )),
         _ => Opened::at(&target.path, &target.shown)?.bytes(&target.shown).map(Some),
     }
 }

@@ -1,22 +1,28 @@
 //! Commands: the `shell` tool, and a plan's `run` and `check`.
 
+mod leave;
 mod plain;
 mod report;
+#[cfg(test)]
+mod tests;
 
 use std::ffi::OsString;
 use std::fs::Permissions;
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use tempfile::TempDir;
+use tokio::sync::OnceCell;
 
+use self::leave::Confinement;
 use self::report::{Reader, Report};
 use super::arguments::Arguments;
-use super::{Call, Caller, Caution, Fallible, Work, lock, seconds};
-use crate::config::{Config, LOCAL_RUNNER};
-use crate::exec::{self, Place, Slot, Slots, landlock};
+use super::{Caller, Fallible, Prepared, Work, lock, seconds};
+use crate::config::{Config, LOCAL_RUNNER, Permission};
+use crate::exec::places::{self, Git};
+use crate::exec::{self, Bubblewrap, Place, Slot, Slots};
 use crate::llm::Sink;
 use crate::protocol::{ProcessGroup, ToolResult, text};
 
@@ -42,14 +48,26 @@ pub struct Shell {
     slots: Arc<Slots>,
     /// `$TMPDIR` for every command, made when the first one needs it.
     scratch: Mutex<Option<TempDir>>,
+    sandbox: OnceCell<Result<Bubblewrap, String>>,
+    everyday: OnceLock<Vec<PathBuf>>,
 }
 
 impl Shell {
     pub fn new(config: &Arc<Config>, slots: &Arc<Slots>) -> Self {
-        Self { config: Arc::clone(config), slots: Arc::clone(slots), scratch: Mutex::default() }
+        Self {
+            config: Arc::clone(config),
+            slots: Arc::clone(slots),
+            scratch: Mutex::default(),
+            sandbox: OnceCell::new(),
+            everyday: OnceLock::new(),
+        }
     }
 
-    pub async fn call(self: &Arc<Self>, arguments: &Arguments, caller: &Caller) -> Fallible<Call> {
+    pub async fn call(
+        self: &Arc<Self>,
+        arguments: &Arguments,
+        caller: &Caller,
+    ) -> Fallible<Prepared> {
         // Other agents' tools take these. Unheeded, they would have it act in the wrong folder.
         for name in ["cwd", "workdir", "working_directory"] {
             if arguments.optional(name)?.is_some_and(|folder| folder != ".") {
@@ -65,13 +83,18 @@ impl Shell {
             Some(_) => (seconds(longest), "the longest timeout"),
         };
         launch.by_operator = caller.by_operator;
+        if arguments.flag("unconfined")?
+            && matches!(launch.report.confinement, Confinement::Guarded)
+        {
+            launch.report.confinement = Confinement::Unconfined;
+        }
         if runner.is_some_and(|name| name != LOCAL_RUNNER) {
             launch.slot = Some(self.slot(runner).await);
         }
-        Ok(launch.into_call())
+        launch.prepare().await
     }
 
-    pub fn script(self: &Arc<Self>, script: Script) -> Fallible<Call> {
+    pub async fn script(self: &Arc<Self>, script: Script) -> Fallible<Prepared> {
         let Script { command, variables, runner, timeout, is_check } = script;
         let reader = if is_check { Reader::Check } else { Reader::Run };
         let mut launch = self.launch(&command, runner.as_deref(), reader)?;
@@ -79,7 +102,7 @@ impl Shell {
             launch.report.timeout = (seconds(timeout), "the step's timeout");
         }
         launch.variables = variables.into_iter().map(variable).collect::<Fallible<_>>()?;
-        Ok(launch.into_call())
+        launch.prepare().await
     }
 
     pub async fn slot(&self, runner: Option<&str>) -> Slot {
@@ -106,10 +129,15 @@ impl Shell {
         let report = Report {
             reader,
             timeout: (seconds(settings.limits.shell_timeout), "limits.shell_timeout"),
-            runner: runner.filter(|_| !launcher.is_empty()).map(str::to_owned),
+            confinement: match runner {
+                Some(name) if !launcher.is_empty() => {
+                    Confinement::Launcher(name.to_owned(), launcher)
+                }
+                _ => Confinement::Guarded,
+            },
         };
         let (shell, variables) = (Arc::clone(self), Vec::new());
-        Ok(Launch { shell, line, variables, launcher, report, by_operator: false, slot: None })
+        Ok(Launch { shell, line, variables, report, by_operator: false, slot: None })
     }
 
     pub fn clean_up(&self) {
@@ -149,31 +177,26 @@ pub struct Launch {
     shell: Arc<Shell>,
     line: String,
     variables: Vec<(String, OsString)>,
-    /// Empty for this machine.
-    launcher: Vec<String>,
     report: Report,
     by_operator: bool,
     slot: Option<Slot>,
 }
 
 impl Launch {
-    fn into_call(self) -> Call {
-        let line = &self.line;
-        let (grant, caution) = match &self.report.runner {
-            Some(runner) => (
-                format!("shell@{runner} {line}"),
-                Some("It runs through the step's runner, where nothing confines it."),
-            ),
-            None => (
-                format!("shell {line}"),
-                (!landlock::is_enforced()).then_some(
-                    "No sandbox is enforced on this system: the command can change any of your files.",
-                ),
-            ),
-        };
-        let (action, caution) = (line.clone(), caution.map(Caution::Mention));
-        let work = Work::Command(Box::new(self));
-        Call { action, side_effects: true, grant, diff: None, caution, work }
+    async fn prepare(mut self) -> Fallible<Prepared> {
+        let (Shell { config, sandbox, .. }, confinement) =
+            (&*self.shell, &mut self.report.confinement);
+        if config.shell_permission() == Permission::Sandboxed
+            && matches!(confinement, Confinement::Guarded)
+            && !self.by_operator
+        {
+            let found = sandbox.get_or_init(|| Bubblewrap::find(config)).await.clone();
+            *confinement = found.map_or_else(Confinement::GuardedInstead, Confinement::Sandboxed);
+        }
+        let approval = leave::approval(config, &self.line, confinement).await?;
+        let (action, approval) =
+            (self.line.as_str().into(), approval.filter(|_| !self.by_operator));
+        Ok(Prepared { action, side_effects: true, approval, work: Work::Command(Box::new(self)) })
     }
 
     pub fn arm(self) -> Fallible<Gated> {
@@ -181,18 +204,26 @@ impl Launch {
     }
 
     fn start(self) -> io::Result<Gated> {
-        let Self { shell, line, mut variables, launcher, report, by_operator, slot } = self;
-        let Config { project, launch, .. } = &*shell.config;
+        let Self { shell, line, mut variables, report, by_operator, slot } = self;
+        let config @ Config { project, launch, user, .. } = &*shell.config;
         let root = project.root();
         // The starting folder may have been removed, or renamed with the project.
         let folder = Some(launch.folder()).filter(|folder| by_operator && folder.is_dir());
         let folder = folder.unwrap_or(&root).to_owned();
-        let place = if launcher.is_empty() {
+        let mut scratch = || {
             let scratch = shell.scratch()?;
             variables.push(("TMPDIR".to_owned(), scratch.clone().into()));
-            Place::Guarded(vec![root, scratch])
-        } else {
-            Place::Launcher(launcher)
+            io::Result::Ok(scratch)
+        };
+        let place = match report.confinement.clone() {
+            Confinement::Launcher(_, words) => Place::Launcher(words),
+            Confinement::Sandboxed(sandbox) => Place::Sandboxed(sandbox, scratch()?),
+            Confinement::Unconfined => scratch().map(|_| Place::Unconfined)?,
+            Confinement::Guarded | Confinement::GuardedInstead(_) => {
+                let own = places::of_project(config, &root, Git::find(&root, &user.home).as_ref());
+                let everyday = shell.everyday.get_or_init(|| places::everyday(config));
+                Place::Guarded([&own[..], everyday, &[scratch()?]].concat())
+            }
         };
         let (merges, timeout) = (report.reader != Reader::Run, report.timeout.0);
         let command = exec::Command { line, variables, folder, merges, timeout, place };

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::leave::Confinement;
 use super::plain::plain;
 use crate::exec::{Exit, Finished, landlock};
 use crate::protocol::{ToolResult, text};
@@ -9,6 +10,21 @@ use crate::tools::too_large;
 
 /// How much of each stream a failed `run` keeps.
 const FAILURE_BYTES: usize = 8 * 1024;
+
+/// How programs say that they met the sandbox's mounts, or its lack of a network.
+const OF_MOUNTS: [&str; 3] = ["ead-only file system", "EROFS", "evice or resource busy"];
+const OF_NETWORK: [&str; 9] = [
+    "etwork is unreachable",
+    "ENETUNREACH",
+    "ould not resolve",
+    "failure in name resolution",
+    "EAI_AGAIN",
+    "onnection refused",
+    "ECONNREFUSED",
+    "ailed to connect",
+    "dial tcp",
+];
+const OF_LANDLOCK: [&str; 2] = ["ermission denied", "EACCES"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reader {
@@ -23,39 +39,75 @@ pub struct Report {
     pub reader: Reader,
     /// With what set it, for whoever wants another.
     pub timeout: (Duration, &'static str),
-    /// Present if the command goes through a launcher.
-    pub runner: Option<String>,
+    pub confinement: Confinement,
 }
 
 impl Report {
     pub fn result(&self, finished: &Finished) -> ToolResult {
-        let Finished { exit, output, errors } = finished;
-        if *exit == Exit::Code(0) {
-            return ToolResult::ok(match self.reader {
-                Reader::Run => output.clone(),
-                Reader::Model if output.is_empty() => "[exit code 0, no output]".to_owned(),
-                Reader::Model | Reader::Check => plain(output),
-            });
-        }
-        let problem = self.problem(finished);
-        let text = if *exit == Exit::Full {
-            format!("{problem}:\n{}", plain(&text::abridge(output, 2000)))
-        } else if self.reader == Reader::Run {
-            let ends = |stream| plain(&text::abridge(stream, FAILURE_BYTES));
-            lines(&[problem, ends(errors), ends(output)])
-        } else {
-            lines(&[plain(output), plain(errors), format!("[{problem}]")])
+        let Finished { exit, output, errors, .. } = finished;
+        let (problem, note) = (self.problem(*exit), self.note(finished));
+        let is_error = *exit != Exit::Code(0) || !finished.set_aside.is_empty();
+        let ends = |stream| plain(&text::abridge(stream, FAILURE_BYTES));
+        let text = match self.reader {
+            Reader::Run if !is_error => output.clone(),
+            Reader::Model if !is_error && output.is_empty() => {
+                "[exit code 0, no output]".to_owned()
+            }
+            _ if !is_error => lines(&[plain(output), note]),
+            _ if *exit == Exit::Full => {
+                format!("{problem}:\n{}", plain(&text::abridge(output, 2000)))
+            }
+            Reader::Run => lines(&[problem, ends(errors), ends(output), note]),
+            _ => lines(&[plain(output), plain(errors), note, format!("[{problem}]")]),
         };
-        ToolResult { is_lost: *exit == Exit::Lost, ..ToolResult::error(text) }
+        ToolResult { is_error, is_lost: *exit == Exit::Lost, ..ToolResult::ok(text) }
     }
 
-    fn problem(&self, Finished { exit, output, errors }: &Finished) -> String {
-        let runner = self.runner.as_deref().unwrap_or_default();
-        let is_denied = [output, errors].iter().any(|text| text.contains("ermission denied"));
-        match exit {
-            Exit::Code(code) if is_denied && self.runner.is_none() && landlock::is_enforced() => {
-                format!("exit code {code}; commands can write only in the project and $TMPDIR")
+    /// Says that the command seems to have been blocked, and how to go on. Else it is empty.
+    fn note(&self, Finished { exit, output, errors, set_aside }: &Finished) -> String {
+        let says = |signs: &[&str]| {
+            signs.iter().any(|sign| output.contains(sign) || errors.contains(sign))
+        };
+        let is_sandboxed = matches!(self.confinement, Confinement::Sandboxed(_));
+        let is_guarded =
+            matches!(self.confinement, Confinement::Guarded | Confinement::GuardedInstead(_));
+        let cause = if !set_aside.is_empty() {
+            let names = text::list(set_aside.iter().map(|path| path.to_string_lossy()));
+            format!(
+                "blocked by the sandbox: reyn's and git's settings cannot be made here, so they were renamed to {names}"
+            )
+        } else if is_sandboxed
+            && (says(&OF_MOUNTS) || (*exit != Exit::Code(0) && says(&OF_NETWORK)))
+        {
+            "this may have been blocked by the sandbox: it has no network, and writes only in the \
+             project and $TMPDIR, but not to .reyn/, reyn's settings, or git's hooks and config"
+                .to_owned()
+        } else if is_guarded
+            && *exit != Exit::Code(0)
+            && says(&OF_LANDLOCK)
+            && landlock::is_enforced()
+        {
+            "this may have been blocked by the sandbox: commands write only in the project, \
+             temporary folders and package caches"
+                .to_owned()
+        } else {
+            return String::new();
+        };
+        let way = match self.reader {
+            Reader::Model => {
+                "If it must do that, call shell again with unconfined: true, which asks the operator. They can also add a folder to sandbox.write"
             }
+            _ if is_sandboxed => {
+                "Add a folder to sandbox.write, or run the plan with permissions.shell: ask and without --auto"
+            }
+            _ => "To open a folder, add it to sandbox.write",
+        };
+        format!("[{cause}. {way}]")
+    }
+
+    fn problem(&self, exit: Exit) -> String {
+        let runner = if let Confinement::Launcher(name, _) = &self.confinement { name } else { "" };
+        match exit {
             Exit::Code(code) => format!("exit code {code}"),
             Exit::TimedOut => {
                 let (time, source) =
@@ -70,7 +122,7 @@ impl Report {
 }
 
 /// Each part that is not empty starts a line.
-fn lines(parts: &[String; 3]) -> String {
+fn lines(parts: &[String]) -> String {
     parts.iter().filter(|part| !part.is_empty()).fold(String::new(), |mut text, part| {
         if !text.is_empty() && !text.ends_with('\n') {
             text.push('\n');

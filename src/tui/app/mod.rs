@@ -1,5 +1,6 @@
 //! The console's state. It never waits: slow work runs elsewhere, and comes back as a [`Next`].
 
+mod auto;
 mod conversations;
 mod deeds;
 mod engine;
@@ -80,6 +81,7 @@ pub struct App {
     engine: Engine,
     names: Names,
     model: ModelStatus,
+    is_auto: bool,
     may_download: bool,
     download: Option<Live>,
     options: Options,
@@ -126,6 +128,7 @@ impl App {
             engine: Engine::new(commands),
             names: Names::default(),
             model: host.model(),
+            is_auto: host.is_auto(),
             may_download: false,
             download: None,
             options,

@@ -81,6 +81,7 @@ impl App {
             }
             (Verb::Model, _) if word.is_empty() => self.pick_model(),
             (Verb::Model, _) => self.choose_model(&word, false),
+            (Verb::Auto, _) => self.set_auto(&word)?,
             (Verb::Mcp, _) => self.submit(Command::ListServers, |app, receipt| {
                 if let Some(receipt) = app.or_complain(receipt) {
                     app.note(Role::Agent, reports::servers(receipt.servers));

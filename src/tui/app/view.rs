@@ -69,6 +69,9 @@ impl App {
         let state = &self.scene.state;
         let dot = || span(" · ", DIM);
         let mut news = Row::new();
+        if self.is_auto {
+            news.extend([dot(), span("auto", ATTENTION)]);
+        }
         if let running @ 1.. =
             state.plans.values().filter(|p| state.status(p) == Status::Running).count()
         {

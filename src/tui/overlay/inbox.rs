@@ -79,6 +79,8 @@ fn wording(ask: &Ask, choice: Choice) -> (char, &'static str) {
         (Choice::Always, _) => {
             ('a', "Always allow exactly this command, path or tool in this project")
         }
+        (Choice::Similar, _) => ('s', "Always allow the similar commands in this project"),
+        (Choice::Plan, _) => ('p', "Allow this tool for the rest of this plan or turn"),
         (Choice::Deny, _) => ('n', "Deny, with a reason"),
         (Choice::Rerun, _) => ('r', "Run it again"),
         (Choice::Done, _) => ('m', "Mark it done: it took effect"),
@@ -110,6 +112,7 @@ fn body(state: &State, Question { origin, ask, .. }: &Question) -> Vec<Document>
         body.extend(
             approval.diff.iter().map(|diff| Document::new(diff.clone(), Format::Diff).spaced()),
         );
+        body.extend(approval.about_similar().map(|rules| Document::plain(rules, DIM).spaced()));
     }
     body
 }

@@ -40,6 +40,20 @@ fn a_question_that_arrives_mid_sentence_grants_nothing_and_keeps_the_draft() {
 }
 
 #[test]
+fn auto_spares_the_questions_of_new_work_until_it_is_switched_off() {
+    let model = calling(|step| Reply::tool("write_file", &json!({"path": step, "content": "x"})));
+    let project = Project::new(&model);
+    let mut console = project.plan("first +write_file").console(100, 30);
+    console.send("/auto").wait_for("· auto");
+    console.send("/plan run plan.json").wait_for("first got");
+    project.plan("second +write_file");
+    console.send("/auto off").wait_without("· auto");
+    console.send("/plan run plan.json").wait_for("1 needs you");
+    console.press(INBOX).wait_for("for the rest of this plan");
+    console.press("p").wait_for("second got");
+}
+
+#[test]
 fn a_long_command_scrolls_at_80x24_with_the_choices_in_view() {
     let command: Vec<_> = (1..=200).map(|line| format!("echo line-{line}.")).collect();
     let model = calling(move |_| Reply::tool("shell", &json!({"command": command.join("\n")})));

@@ -16,7 +16,8 @@ fn capable(request: &Request) -> Reply {
 }
 
 fn statuses(run: &Run) -> String {
-    let pairs = run.json().into_iter().map(|item| format!("{}={}", item["check"], item["status"]));
+    let of_models = run.json().into_iter().filter(|item| item["check"] != "sandbox");
+    let pairs = of_models.map(|item| format!("{}={}", item["check"], item["status"]));
     pairs.collect::<Vec<_>>().join(" ").replace('"', "")
 }
 

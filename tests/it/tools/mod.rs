@@ -1,11 +1,14 @@
 //! Tools and their guards, as a plan's step meets them.
 
 mod approvals;
+mod choices;
 mod encodings;
 mod files;
+mod guards;
 mod limits;
 mod mcp;
 mod renamed;
+mod sandbox;
 mod searches;
 mod shell;
 mod stale;

@@ -1,0 +1,120 @@
+//! The sandbox in which a command may run unasked: bubblewrap's mounts and namespaces.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use super::environment::program;
+use super::places::{self, Git};
+use super::untouched::Untouched;
+use crate::config::{Config, PROJECT_FILES};
+use crate::link::socket;
+use crate::protocol::text;
+
+/// Other programs' sockets are in `/run` and `/tmp`, and a read-only mount would not close them.
+const BASE: &str =
+    "--unshare-all --cap-drop ALL --ro-bind / / --dev /dev --proc /proc --tmpfs /tmp --tmpfs /run";
+/// What git runs, or takes its settings from, in one of its folders.
+const GIT_CONTROLS: [&str; 4] = ["commondir", "config", "config.worktree", "hooks"];
+
+/// The program, which is known to work here.
+#[derive(Debug, Clone)]
+pub struct Bubblewrap(PathBuf);
+
+impl Bubblewrap {
+    /// Tries it. The error says why it cannot be used.
+    pub async fn find(config: &Config) -> Result<Self, String> {
+        if !cfg!(target_os = "linux") {
+            return Err("bubblewrap works only on Linux".to_owned());
+        }
+        let path = program("bwrap", config).ok_or("bubblewrap (bwrap) is not installed")?;
+        let mut trial = tokio::process::Command::new(&path);
+        trial.args(BASE.split(' ')).args(["--chdir", "/", "/bin/sh", "-c", "echo confined"]);
+        let trial = trial.env_clear().stdin(Stdio::null()).kill_on_drop(true).output().await;
+        let cause = match trial {
+            Ok(ended) if ended.stdout == b"confined\n" => return Ok(Self(path)),
+            Ok(ended) if ended.stderr.is_empty() => ended.status.to_string(),
+            Ok(ended) => text::one_line(&text::decode(&ended.stderr), 200),
+            Err(error) => error.to_string(),
+        };
+        Err(format!("bubblewrap does not work here ({cause})"))
+    }
+
+    /// The words that confine the command after them, and the watch on what no mount can guard.
+    pub(super) fn around(&self, config: &Config, scratch: &Path) -> (Vec<OsString>, Untouched) {
+        let root = config.project.root();
+        let git = Git::find(&root, &config.user.home);
+        let mut writable = places::of_project(config, &root, git.as_ref());
+        writable.extend(scratch.canonicalize());
+        let is_writable = |path: &Path| writable.iter().any(|place| path.starts_with(place));
+        let mut guarded = guarded(config, &root, git.as_ref());
+        guarded.retain(|path| is_writable(path));
+        let real = |path: &PathBuf| path.canonicalize().ok();
+        let fixed: BTreeSet<_> =
+            guarded.iter().filter_map(real).filter(|path| is_writable(path)).collect();
+        let hidden = config.user.key_places().chain([socket::path(&config.project)]);
+        let hidden = hidden.filter_map(|path| real(&path));
+        let hidden: BTreeSet<_> =
+            hidden.filter(|path| !writable.iter().any(|it| it.starts_with(path))).collect();
+        // A folder that is a mount cannot be renamed, and so swapped for another.
+        let above = fixed.iter().chain(&hidden).flat_map(|path| path.ancestors().skip(1));
+        let above =
+            above.filter(|path| is_writable(path) && !fixed.iter().any(|it| path.starts_with(it)));
+        let open: BTreeSet<_> = above.chain(writable.iter().map(PathBuf::as_path)).collect();
+
+        let mut words: Vec<OsString> = vec![self.0.clone().into()];
+        words.extend(BASE.split(' ').map(OsString::from));
+        let mut add = |option: &str, paths: &[&Path]| {
+            words.push(option.into());
+            words.extend(paths.iter().map(OsString::from));
+        };
+        still_needed(config, &root).iter().for_each(|path| add("--ro-bind-try", &[path, path]));
+        open.iter().for_each(|path| add("--bind", &[path, path]));
+        fixed.iter().for_each(|path| add("--ro-bind", &[path, path]));
+        for path in &hidden {
+            if path.is_dir() {
+                add("--tmpfs", &[path]);
+            } else {
+                add("--dev-bind", &["/dev/null".as_ref(), path]);
+            }
+        }
+        add("--chdir", &[&root]);
+        (words, Untouched::of(guarded))
+    }
+}
+
+/// What would let a command loosen reyn's guards, or have git run something outside the sandbox.
+fn guarded(config: &Config, root: &Path, git: Option<&Git>) -> BTreeSet<PathBuf> {
+    let mut paths: BTreeSet<_> = PROJECT_FILES.iter().map(|name| root.join(name)).collect();
+    paths.extend(config.files.iter().cloned().chain([config.project.dir()]));
+    let Some(Git { entry, own, common }) = git else { return paths };
+    // `git init` makes this one too, and a mount needs it.
+    _ = fs::create_dir(common.join("hooks"));
+    paths.extend((entry != own).then(|| entry.clone()));
+    let mut folders = vec![own.clone(), common.clone()];
+    let mut groups = vec![common.join("modules")];
+    while let Some(group) = groups.pop() {
+        let entries = fs::read_dir(group).into_iter().flatten().flatten();
+        for folder in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
+            let (path, is_git) = (folder.path(), folder.path().join("HEAD").exists());
+            groups.push(if is_git { path.join("modules") } else { path.clone() });
+            folders.extend(is_git.then_some(path));
+        }
+    }
+    paths.extend(folders.iter().flat_map(|folder| GIT_CONTROLS.map(|name| folder.join(name))));
+    paths
+}
+
+/// What the empty `/tmp` and `/run` would hide of the project, the home folder and the `PATH`.
+fn still_needed(config: &Config, root: &Path) -> BTreeSet<PathBuf> {
+    let programs = std::env::split_paths(config.launch.env.get("PATH").unwrap_or_default());
+    let paths = programs.chain([root.to_owned(), config.user.home.clone()]);
+    let needed = |path: PathBuf| match path.iter().count() {
+        3.. if path.starts_with("/tmp") => Some(path.iter().take(3).collect()),
+        3.. if path.starts_with("/run") => Some(path),
+        _ => None,
+    };
+    paths.filter_map(needed).collect()
+}

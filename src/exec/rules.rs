@@ -1,0 +1,261 @@
+//! Patterns that allow or deny commands, such as `cargo test *`.
+
+use super::syntax::{Line, Word, base_name};
+
+/// They run the command among their arguments, so a rule for one would cover anything.
+const WRAPPERS: &[&str] = &[
+    "builtin", "command", "doas", "env", "eval", "exec", "nice", "nohup", "setsid", "stdbuf",
+    "sudo", "time", "timeout", "watch", "xargs",
+];
+/// Their next word says what they do.
+const WITH_VERBS: &[&str] = &[
+    ".",
+    "apt",
+    "apt-get",
+    "aws",
+    "bash",
+    "brew",
+    "bun",
+    "bundle",
+    "cargo",
+    "conda",
+    "dash",
+    "deno",
+    "docker",
+    "dotnet",
+    "gcloud",
+    "gh",
+    "git",
+    "go",
+    "gradle",
+    "helm",
+    "just",
+    "kubectl",
+    "make",
+    "mvn",
+    "node",
+    "npm",
+    "npx",
+    "perl",
+    "php",
+    "pip",
+    "pip3",
+    "pnpm",
+    "poetry",
+    "python",
+    "python3",
+    "reyn",
+    "ruby",
+    "rustup",
+    "sh",
+    "source",
+    "ssh",
+    "systemctl",
+    "terraform",
+    "uv",
+    "uvx",
+    "yarn",
+    "zsh",
+];
+/// Parts words, which can hold spaces but never this.
+const GAP: &str = "\0";
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Denial<'a> {
+    Certain(&'a str),
+    /// Too little of the line is known to rule it out.
+    Possible(&'a str),
+}
+
+impl Line {
+    /// Whether a rule covers each of its commands, and it does nothing else.
+    pub fn is_allowed(&self, rules: &[String]) -> bool {
+        self.is_plain() && self.uncovered(rules).next().is_none()
+    }
+
+    /// It looks through a program's path, and wrappers such as `sudo`.
+    pub fn denial<'a>(&self, rules: &'a [String]) -> Option<Denial<'a>> {
+        let commands = self.commands.iter().flat_map(|words| {
+            let is_wrapper = WRAPPERS.contains(&base_name(&words[0].text));
+            (0..if is_wrapper { words.len().min(32) } else { 1 }).map(|skipped| &words[skipped..])
+        });
+        let find = |applies: fn(&str, &[Word]) -> bool| {
+            let applies = |rule: &&String| {
+                let pattern = pattern(rule);
+                commands.clone().any(|words| {
+                    let name = Word { text: base_name(&words[0].text).into(), ..words[0] };
+                    applies(&pattern, words) || applies(&pattern, &[&[name], &words[1..]].concat())
+                })
+            };
+            rules.iter().find(applies)
+        };
+        let doubt = || find(may_match).or(rules.first().filter(|_| self.is_unclear));
+        find(matches).map(|rule| Denial::Certain(rule)).or_else(|| Some(Denial::Possible(doubt()?)))
+    }
+
+    /// The rules to add to `rules` for this line and its like. None if they would cover too much.
+    pub fn similar(&self, rules: &[String]) -> Vec<String> {
+        let added: Option<Vec<_>> = self.uncovered(rules).map(rule_for).collect();
+        let mut added = added.filter(|_| self.is_plain()).unwrap_or_default();
+        added.sort();
+        added.dedup();
+        added
+    }
+
+    fn is_plain(&self) -> bool {
+        !self.does_more && !self.is_unclear && !self.commands.is_empty()
+    }
+
+    fn uncovered<'a>(&'a self, rules: &'a [String]) -> impl Iterator<Item = &'a [Word]> {
+        let is_covered = |words: &[Word]| {
+            !words[0].varies && rules.iter().any(|rule| matches(&pattern(rule), words))
+        };
+        self.commands.iter().map(Vec::as_slice).filter(move |words| !is_covered(words))
+    }
+}
+
+fn rule_for(words: &[Word]) -> Option<String> {
+    let program = base_name(&words[0].text);
+    let has_verb = WITH_VERBS.contains(&program) || program.starts_with("python");
+    let kept = match words.get(1).map(|word| word.text.as_str()) {
+        _ if WRAPPERS.contains(&program) => return None,
+        _ if !has_verb => 1,
+        Some("-m" | "run" | "exec") if !["cargo", "go"].contains(&program) => 3,
+        _ => 2,
+    };
+    let kept = words.get(..kept).filter(|kept| !kept[kept.len() - 1].text.starts_with('-'))?;
+    let is_fixed = kept.iter().all(|word| !word.varies && !word.text.contains('*'));
+    is_fixed.then(|| shell_words::join(kept.iter().map(|word| &word.text)) + " *")
+}
+
+fn pattern(rule: &str) -> String {
+    shell_words::split(rule).unwrap_or_default().join(GAP)
+}
+
+fn joined<'a>(words: impl Iterator<Item = &'a Word>) -> String {
+    words.map(|word| word.text.as_str()).collect::<Vec<_>>().join(GAP)
+}
+
+/// A last `*` that is a word of its own stands for no words too.
+fn matches(pattern: &str, words: &[Word]) -> bool {
+    let command = joined(words.iter());
+    fits(pattern, &command) || pattern.strip_suffix("\0*").is_some_and(|head| fits(head, &command))
+}
+
+fn fits(pattern: &str, command: &str) -> bool {
+    let Some((head, tail)) = pattern.split_once('*') else { return pattern == command };
+    let (middle, end) = tail.rsplit_once('*').unwrap_or(("", tail));
+    let rest = command.strip_prefix(head).and_then(|rest| rest.strip_suffix(end));
+    rest.and_then(|rest| {
+        middle.split('*').try_fold(rest, |rest, part| Some(rest.split_once(part)?.1))
+    })
+    .is_some()
+}
+
+/// Whether the words that vary could make it match.
+fn may_match(pattern: &str, words: &[Word]) -> bool {
+    let Some(first) = words.iter().position(|word| word.varies) else { return false };
+    let known = joined(words[..first].iter()) + if first > 0 { GAP } else { "" };
+    let head = pattern.split('*').next().unwrap_or(pattern);
+    head.starts_with(&known) || (head != pattern && known.starts_with(head))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rules(rules: &[&str]) -> Vec<String> {
+        rules.iter().map(ToString::to_string).collect()
+    }
+
+    #[test]
+    fn every_simple_command_must_be_allowed_and_nothing_else_may_happen() {
+        let rules = rules(&["cargo test *", "echo *", "ls", "cat docs/*.md"]);
+        for line in [
+            "cargo test",
+            "cargo  'test' --all \"$ITEM\" 2>&1 | echo 'a; rm $(x) > y'",
+            "ls && (echo a || { echo b; }) >/dev/null\nls # rm x",
+            "if ls; then cat docs/a.md; fi",
+            "echo a=b *.rs",
+        ] {
+            assert!(Line::parse(line).is_allowed(&rules), "{line}");
+        }
+        for line in [
+            "cargo testing",
+            "'cargo test'",
+            "./cargo test",
+            "ls -l",
+            "ls; rm x",
+            "ls & rm x",
+            "ls\nrm x",
+            "ls | sh",
+            "echo $(ls)",
+            "echo \"`ls`\"",
+            "echo ${x:-$(rm x)}",
+            "echo ${PATH:=.}",
+            "echo $((a[0]))",
+            "echo <(ls)",
+            "echo a > x",
+            "echo a >& x",
+            "echo a &>> x",
+            "{ ls; } > x",
+            "> x",
+            "echo <<END\n$(rm x)\nEND",
+            "PATH=. ls",
+            "PATH=.; ls",
+            "for PATH in .; do ls; done",
+            "ls() { echo; }",
+            "$ECHO a",
+            "echo 'open",
+            "# ls",
+        ] {
+            assert!(!Line::parse(line).is_allowed(&rules), "{line}");
+        }
+    }
+
+    #[test]
+    fn a_denied_command_is_found_wherever_it_stands() {
+        let rules = rules(&["git push *"]);
+        let denial = |line: &str| Line::parse(line).denial(&rules);
+        for line in [
+            "git push",
+            "ls && A=b /usr/bin/git 'pu'sh origin > log",
+            r"\git push",
+            "echo \"$(git push)\"",
+            "A=`git push`",
+            "for a in b; do if c; then git push; fi; done",
+            "f() { git push; }",
+            "sudo -u me timeout 5 git push",
+            "bash -lc 'cd a; git push'",
+            "eval git push",
+            "cat <(git push)",
+        ] {
+            assert_eq!(denial(line), Some(Denial::Certain("git push *")), "{line}");
+        }
+        let (deep, long) = ("(".repeat(500), "if ".repeat(10_000));
+        for line in ["git $VERB", "git {push,}", "$GIT push", "echo ${a:-$(b)}", "'", &deep, &long]
+        {
+            assert_eq!(denial(line), Some(Denial::Possible("git push *")), "{line:.40}");
+        }
+        for line in ["echo git push", "git commit -m 'git push' $A", "git pushed", "[ -e $a ] > b"]
+        {
+            assert_eq!(denial(line), None, "{line}");
+        }
+    }
+
+    #[test]
+    fn a_similar_rule_keeps_the_verb_and_never_covers_everything() {
+        let similar = |line| Line::parse(line).similar(&rules(&["cd *"])).join(", ");
+        assert_eq!(similar("cd a && cargo test --all | tail -3"), "cargo test *, tail *");
+        assert_eq!(
+            similar("python3 -m pytest a; npm run lint"),
+            "npm run lint *, python3 -m pytest *"
+        );
+        assert_eq!(similar("'./my tool' a"), "'./my tool' *");
+        for line in
+            ["sudo ls", "bash -c ls", "ls | sh", "python3 -c 1", "git -C a log", "ls > a", "$A b"]
+        {
+            assert_eq!(similar(line), "", "{line}");
+        }
+    }
+}
