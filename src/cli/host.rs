@@ -155,8 +155,8 @@ impl Host for ProjectHost {
         }
     }
 
-    fn is_auto(&self) -> bool {
-        self.context().config.launch.flags.auto == Some(true)
+    fn auto(&self) -> Option<bool> {
+        self.context().config.launch.flags.auto
     }
 
     fn model(&self) -> ModelStatus {

@@ -27,10 +27,10 @@ impl User {
         approval: &Approval,
         choice: Choice,
     ) -> io::Result<()> {
-        match (choice, &approval.kind) {
+        match (choice, &approval.wider.kind) {
             (Choice::Always, _) => self.grant(project, &approval.grant),
             (Choice::Similar, _) => {
-                let mut rules = approval.similar.iter();
+                let mut rules = approval.wider.similar.iter();
                 rules.try_for_each(|rule| self.grant(project, &format!("{RULE}{rule}")))
             }
             (Choice::Plan, Some(kind)) => {

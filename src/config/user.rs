@@ -102,6 +102,15 @@ impl User {
         self.data_dir.join("projects").join(fingerprint(project.root().as_os_str().as_bytes()))
     }
 
+    /// Notes that the user made this request themselves. The project gains no trust by it.
+    pub(super) fn adopt(&self, project: &Project, request: &str) -> io::Result<()> {
+        write_durably(&self.project_dir(project).join("added").join(request), "")
+    }
+
+    pub(super) fn has_adopted(&self, project: &Project, request: &str) -> bool {
+        self.project_dir(project).join("added").join(request).is_file()
+    }
+
     /// Whether the user has trusted the project, and with each of these requests in view.
     pub(super) fn trusts(&self, project: &Project, requests: &[String]) -> bool {
         let saved = read_plain(&self.project_dir(project).join("trust.json")).unwrap_or_default();

@@ -38,6 +38,6 @@ pub use launch::{Env, Flags, Launch};
 pub use message::{Media, Message};
 pub use plan::{Param, Params, PlanHeader, PlanSpec, Revision, StepEdit, StepSpec};
 pub use prompt::{Background, Fullness, Known, Opened, Opening, Told};
-pub use question::{Answer, Approval, Ask, Choice, Forecast, Limit, Question};
+pub use question::{Answer, Approval, Ask, Choice, Forecast, Limit, Question, Wider};
 pub use server::McpStatus;
 pub use text::Text;

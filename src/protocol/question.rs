@@ -54,6 +54,13 @@ pub struct Approval {
     pub warning: Option<String>,
     /// What an answer of `always` saves.
     pub grant: String,
+    #[serde(flatten)]
+    pub wider: Box<Wider>,
+}
+
+/// What answers can cover beyond the call itself.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Wider {
     /// The rules that an answer of `similar` saves.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub similar: Vec<String>,
@@ -133,10 +140,11 @@ impl Question {
         let span = |it: &Self| (it.origin.own_plan().cloned(), it.origin.turn);
         match (choice, &self.ask, &other.ask) {
             (Choice::Plan, Ask::Approval(own), Ask::Approval(theirs)) => {
-                own.kind == theirs.kind && span(self) == span(other)
+                own.wider.kind == theirs.wider.kind && span(self) == span(other)
             }
-            (Choice::Similar, Ask::Approval(own), Ask::Approval(Approval { similar, .. })) => {
-                !similar.is_empty() && similar.iter().all(|rule| own.similar.contains(rule))
+            (Choice::Similar, Ask::Approval(own), Ask::Approval(theirs)) => {
+                let similar = &theirs.wider.similar;
+                !similar.is_empty() && similar.iter().all(|rule| own.wider.similar.contains(rule))
             }
             _ => self.ask.settles(choice, &other.ask),
         }
@@ -146,17 +154,18 @@ impl Question {
 impl Approval {
     fn choices(&self) -> &'static [Choice] {
         use Choice::{Allow, Always, Deny, Plan, Similar};
-        match &self.kind {
-            _ if self.is_once => &[Allow, Deny],
+        match &self.wider.kind {
+            _ if self.wider.is_once => &[Allow, Deny],
             None => &[Allow, Always, Deny],
-            Some(_) if self.similar.is_empty() => &[Allow, Always, Plan, Deny],
+            Some(_) if self.wider.similar.is_empty() => &[Allow, Always, Plan, Deny],
             Some(_) => &[Allow, Always, Similar, Plan, Deny],
         }
     }
 
     /// What an answer of `similar` would allow, for the operator.
     pub fn about_similar(&self) -> Option<String> {
-        (!self.similar.is_empty()).then(|| format!("similar commands: {}", self.similar.join(", ")))
+        let rules = &self.wider.similar;
+        (!rules.is_empty()).then(|| format!("similar commands: {}", rules.join(", ")))
     }
 
     /// Changes with the target or the changed lines, but not when they only move within the file.

@@ -92,7 +92,7 @@ pub const COMMANDS: &[Slash] = &[
     slash(Verb::Attach, "/attach", "AGENT", "Chat with another agent"),
     slash(Verb::Memory, "/memory", "", "Show what is remembered"),
     slash(Verb::Model, "/model", "[MODEL]", "Choose the model"),
-    slash(Verb::Auto, "/auto", "[on|off]", "Write, and run sandboxed commands, unasked"),
+    slash(Verb::Auto, "/auto", "[off]", "Write, and run sandboxed commands, unasked"),
     slash(Verb::Mcp, "/mcp", "", "Show the MCP servers"),
     slash(Verb::Cost, "/cost", "", "Break down tokens and dollars"),
     slash(Verb::Search, "/search", "[TEXT]", "Search the chat"),

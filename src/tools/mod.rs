@@ -34,7 +34,7 @@ use crate::config::{Config, Permission};
 pub use crate::exec::{Slot, end_orphan};
 use crate::llm::{Sink, ToolSpec};
 use crate::protocol::limits::{MIB, RESULT_BYTES};
-use crate::protocol::{Approval, McpStatus, ProcessGroup, Text, Tier, ToolResult, text};
+use crate::protocol::{Approval, McpStatus, ProcessGroup, Text, Tier, ToolResult, Wider, text};
 
 /// An error is a sentence for the model, which says what went wrong and what to try.
 type Fallible<T> = Result<T, String>;
@@ -138,8 +138,10 @@ impl Tools {
             diff: diff.map(Text::from),
             warning: caution.map(|Caution(text)| text.to_owned()),
             grant,
-            kind: caution.is_none().then(|| name.to_owned()),
-            ..Approval::default()
+            wider: Box::new(Wider {
+                kind: caution.is_none().then(|| name.to_owned()),
+                ..Wider::default()
+            }),
         });
         Ok(Prepared { action, side_effects, approval, work })
     }

@@ -62,8 +62,8 @@ pub trait Host: Send + Sync {
     fn typed(&self) -> Vec<String>;
     fn keep_typed(&self, text: &str);
 
-    /// Whether the console was opened with `--auto`.
-    fn is_auto(&self) -> bool;
+    /// The `--auto` that the console was opened with.
+    fn auto(&self) -> Option<bool>;
     fn model(&self) -> ModelStatus;
     /// Absent in a build without it.
     fn builtin_model(&self) -> Option<ModelStatus>;

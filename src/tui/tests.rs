@@ -70,8 +70,8 @@ impl Host for Empty {
         Vec::new()
     }
     fn keep_typed(&self, _: &str) {}
-    fn is_auto(&self) -> bool {
-        false
+    fn auto(&self) -> Option<bool> {
+        None
     }
     fn model(&self) -> ModelStatus {
         ModelStatus { name: Some("ollama/qwen3".into()), ..ModelStatus::default() }

@@ -13,7 +13,7 @@ impl Worker {
         approval: Option<Approval>,
     ) -> Result<(), Stop> {
         let Some(approval) = approval else { return Ok(()) };
-        if let Some(kind) = approval.kind.clone() {
+        if let Some(kind) = approval.wider.kind.clone() {
             let (config, root, job) =
                 (self.context.config.clone(), self.lineage.root.clone(), self.origin.clone());
             if blocking(move || config.user.has_given_leave(&config.project, &root, &job, &kind))

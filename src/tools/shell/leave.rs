@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::config::{Config, Permission};
 use crate::exec::{Bubblewrap, Denial, Line, landlock};
-use crate::protocol::Approval;
+use crate::protocol::{Approval, Wider};
 use crate::tools::{Fallible, blocking};
 
 #[derive(Debug, Clone)]
@@ -84,21 +84,22 @@ fn by_rules(
         _ => "shell".to_owned(),
     };
     let warnings = doubt.iter().cloned().chain(confinement.warning());
-    let approval = Approval {
+    let is_once = matches!(confinement, Confinement::Unconfined);
+    let mut approval = Approval {
         tool: "shell".to_owned(),
         action: line.into(),
         warning: warnings.reduce(|doubt, warning| format!("{doubt} {warning}")),
         grant: format!("{kind} {line}"),
-        is_once: matches!(confinement, Confinement::Unconfined),
-        ..Approval::default()
+        diff: None,
+        wider: Box::new(Wider { is_once, ..Wider::default() }),
     };
-    if !approval.is_once && user.has_granted(project, &approval.grant) {
+    if !is_once && user.has_granted(project, &approval.grant) {
         return Ok(None);
     }
-    if approval.is_once || doubt.is_some() {
+    if is_once || doubt.is_some() {
         return Ok(Some(approval));
     }
     let allowed = [&rules.allow[..], &user.rules(project)].concat();
-    let wider = || Approval { similar: parsed.similar(&allowed), kind: Some(kind), ..approval };
-    Ok((!parsed.is_allowed(&allowed)).then(wider))
+    *approval.wider = Wider { similar: parsed.similar(&allowed), kind: Some(kind), is_once };
+    Ok((!parsed.is_allowed(&allowed)).then_some(approval))
 }

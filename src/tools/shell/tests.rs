@@ -141,7 +141,7 @@ async fn one_approval_serves_any_variables_and_no_other_runner() {
     let prepare = async |runner: &str, value: &str| {
         let (runner, variables) = (Some(runner.into()), vec![("ITEM".into(), value.into())]);
         let prepared =
-            bench.tools.prepare_script(Script { runner, variables, ..script("ls") }).await;
+            bench.tools.prepare_script(Script { variables, runner, ..script("ls") }).await;
         prepared.map(|prepared| prepared.approval.unwrap()).map_err(|refusal| refusal.output)
     };
     assert_eq!(prepare("it", "a").await.unwrap(), prepare("it", "b").await.unwrap());

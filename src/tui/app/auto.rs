@@ -6,14 +6,15 @@ use crate::protocol::{Command, Refusal, Role};
 impl App {
     /// With no word, it switches over.
     pub(super) fn set_auto(&mut self, word: &str) -> Result<(), Refusal> {
-        self.is_auto = match word.to_lowercase().as_str() {
-            "" => !self.is_auto,
+        let is_on = match word.to_lowercase().as_str() {
+            "" => self.auto != Some(true),
             "on" => true,
             "off" => false,
-            _ => return Err(Refusal("usage: /auto [on|off]".to_owned())),
+            _ => return Err(Refusal("usage: /auto [off]".to_owned())),
         };
-        self.request(Command::SetAuto { is_on: self.is_auto });
-        let state = if self.is_auto {
+        self.auto = Some(is_on);
+        self.request(Command::SetAuto { is_on });
+        let state = if is_on {
             "Auto is on: new work changes the project's files, and runs commands in the sandbox, unasked."
         } else {
             "Auto is off: new work asks as your settings say."

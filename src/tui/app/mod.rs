@@ -81,7 +81,8 @@ pub struct App {
     engine: Engine,
     names: Names,
     model: ModelStatus,
-    is_auto: bool,
+    /// As the flag: absent until the operator has chosen.
+    auto: Option<bool>,
     may_download: bool,
     download: Option<Live>,
     options: Options,
@@ -128,7 +129,7 @@ impl App {
             engine: Engine::new(commands),
             names: Names::default(),
             model: host.model(),
-            is_auto: host.is_auto(),
+            auto: host.auto(),
             may_download: false,
             download: None,
             options,

@@ -69,7 +69,7 @@ impl App {
         let state = &self.scene.state;
         let dot = || span(" · ", DIM);
         let mut news = Row::new();
-        if self.is_auto {
+        if self.auto == Some(true) {
             news.extend([dot(), span("auto", ATTENTION)]);
         }
         if let running @ 1.. =

@@ -53,9 +53,9 @@ fn everyday_commands_run_unasked_in_a_repository_and_in_a_worktree() {
     for is_worktree in [false, true] {
         let Some(mut bench) = sandboxed() else { return };
         if is_worktree {
-            bench.as_worktree()
+            bench.as_worktree();
         } else {
-            drop(bench.by_hand("git init -q"))
+            bench.by_hand("git init -q");
         }
         let home = std::env::home_dir().unwrap();
         for (name, folder) in [("RUSTUP_HOME", ".rustup"), ("CARGO_HOME", ".cargo")] {

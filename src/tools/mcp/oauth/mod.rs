@@ -168,7 +168,7 @@ impl Login {
 
     /// A damaged file counts as no login, and the next one replaces it.
     fn read(&self) -> Option<Saved> {
-        let bytes = self.exists().then(|| fs::read(&self.file))?.ok()?;
+        let bytes = self.exists().then(|| crate::config::folder::read_plain(&self.file))?.ok()?;
         serde_json::from_slice(&bytes).ok().inspect(|saved| self.note(saved))
     }
 
