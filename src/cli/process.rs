@@ -87,6 +87,9 @@ pub fn log_diagnostics(user: &User) -> Option<WorkerGuard> {
     const DAYS_KEPT: usize = 7;
     let dir = user.data_dir().join("logs");
     DirBuilder::new().recursive(true).mode(0o700).create(&dir).ok()?;
+    // Opening a pipe there would wait for ever.
+    let mut logs = fs::read_dir(&dir).ok()?.flatten();
+    logs.all(|log| log.path().is_file() || log.path().is_dir()).then_some(())?;
     let files = RollingFileAppender::builder().rotation(Rotation::DAILY).max_log_files(DAYS_KEPT);
     let files = files.filename_prefix("reyn").filename_suffix("log").build(dir).ok()?;
     let (writer, guard) = NonBlockingBuilder::default().buffered_lines_limit(1024).finish(files);

@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 
 import agent
+import commands
 import console
 import items
 import scale
@@ -93,6 +94,7 @@ SUITES: dict[str, Cases] = {
         "killed": partial(agent.long_step, kills=True),
     },
     "console": {"idle": console.idle, "busy": console.busy},
+    "sandbox": {p: partial(commands.one_at_a_time, permission=p) for p in ("allow", "sandboxed")},
     "mcp": {
         "none": partial(servers.start_up, count=0, are_known=False),
         "20 known": partial(servers.start_up, count=20, are_known=True),

@@ -8,20 +8,21 @@ use crate::protocol::Approval;
 impl Worker {
     /// Asks, unless the operator has allowed this call, or its kind for this plan or turn.
     pub(super) async fn require(
-        &mut self,
+        &self,
         leave: &Leave,
         approval: Option<Approval>,
     ) -> Result<(), Stop> {
-        let Some(approval) = approval else { return Ok(()) };
-        if let Some(kind) = approval.wider.kind.clone() {
-            let (config, root, job) =
-                (self.context.config.clone(), self.lineage.root.clone(), self.origin.clone());
-            if blocking(move || config.user.has_given_leave(&config.project, &root, &job, &kind))
-                .await
-            {
-                return Ok(());
-            }
+        match approval {
+            Some(approval) if !self.has_leave_for(&approval).await => leave.require(approval),
+            _ => Ok(()),
         }
-        leave.require(approval)
+    }
+
+    /// Whether the operator has answered `plan` to a call of this kind.
+    pub(super) async fn has_leave_for(&self, approval: &Approval) -> bool {
+        let Some(kind) = approval.wider.kind.clone() else { return false };
+        let (config, root, job) =
+            (self.context.config.clone(), self.lineage.root.clone(), self.origin.clone());
+        blocking(move || config.user.has_given_leave(&config.project, &root, &job, &kind)).await
     }
 }

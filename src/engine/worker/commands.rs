@@ -58,6 +58,9 @@ impl Commands<'_> {
         let Some(needed) = needed.filter(|own| self.approved != Some(&own.fingerprint())) else {
             return Ok(());
         };
+        if worker.has_leave_for(&needed).await {
+            return Ok(());
+        }
         Err(match worker.fold.stage() {
             Stage::Answered(answer) if answer.choice == Choice::Deny => {
                 Stop::failed(text::paragraphs(["the operator denied its commands", &answer.text]))

@@ -193,7 +193,13 @@ impl Launch {
             let found = sandbox.get_or_init(|| Bubblewrap::find(config)).await.clone();
             *confinement = found.map_or_else(Confinement::GuardedInstead, Confinement::Sandboxed);
         }
-        let approval = leave::approval(config, &self.line, confinement).await?;
+        let mut approval = leave::approval(config, &self.line, confinement).await?;
+        // Leave for the commands that a plan spells out is none for those that a model makes up.
+        if let Some(kind) = approval.as_mut().and_then(|it| it.wider.kind.as_mut())
+            && self.report.reader != Reader::Model
+        {
+            kind.push_str(" of steps");
+        }
         let (action, approval) =
             (self.line.as_str().into(), approval.filter(|_| !self.by_operator));
         Ok(Prepared { action, side_effects: true, approval, work: Work::Command(Box::new(self)) })

@@ -81,7 +81,9 @@ fn a_denial_and_its_reason_reach_the_model() {
 fn a_wrong_answer_lists_the_choices_and_leaves_the_question() {
     let bench = Bench::new("");
     let question = bench.ask(shell("echo hi"));
-    answer(&bench.project, &question, "maybe").exits(2).stderr_has("allow, always, deny");
+    answer(&bench.project, &question, "maybe")
+        .exits(2)
+        .stderr_has("allow, always, similar, plan, deny");
     assert_eq!(bench.answer(&question, "allow"), "hi\n");
 }
 

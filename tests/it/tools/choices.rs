@@ -124,6 +124,21 @@ fn plan_settles_the_questions_of_the_plans_other_steps() {
 }
 
 #[test]
+fn plan_covers_the_commands_of_later_steps_but_not_a_models() {
+    let bench = Bench::new("");
+    *bench.calls.lock().unwrap() = crate::support::Reply::tool("shell", &json!({"command": "ls"}));
+    let steps = json!([
+        {"id": "a", "for_each": [1, 2], "run": "echo ran >> runs"},
+        {"id": "b", "depends_on": ["a"], "run": "echo last >> runs"},
+        {"id": "c", "depends_on": ["b"], "description": "Act", "tools": ["shell"]},
+    ]);
+    write_plan(&bench.project, &steps);
+    let first = question(&bench.project.run(&RUN_PLAN).exits(3));
+    assert_eq!(question(&answer(&bench.project, &first, "plan").exits(3))["ask"]["action"], "ls");
+    assert_eq!(bench.project.read("runs"), "ran\nran\nlast\n");
+}
+
+#[test]
 fn an_unconfined_command_asks_every_time() {
     let bench = Bench::new(ALLOW_ALL);
     let call = || with(shell("echo x >> ~/new"), "unconfined", true);

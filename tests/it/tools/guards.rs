@@ -133,6 +133,7 @@ fn no_file_that_reyn_reads_can_hold_it_up() {
                 .args(["-c", "ulimit -d 400000; exec \"$@\"", "sh", BINARY])
                 .args(&project.flags)
                 .args(words);
+            // A failure shows which case it was.
             eprintln!("{} {is_fifo} {words:?}", file.display());
             let run =
                 Running::start(limited.env_clear().envs(&project.env).current_dir(&project.root))

@@ -8,6 +8,7 @@ mod guards;
 mod limits;
 mod mcp;
 mod renamed;
+mod runners;
 mod sandbox;
 mod searches;
 mod shell;

@@ -134,6 +134,18 @@ fn a_sandboxed_command_changes_nothing_outside_and_no_guard() {
 }
 
 #[test]
+fn under_auto_a_steps_commands_run_sandboxed_and_read_their_inputs() {
+    let Some(bench) = sandboxed() else { return };
+    let steps = serde_json::json!([
+        {"id": "a", "run": "echo one"},
+        {"id": "b", "depends_on": ["a"], "run": "cat $INPUTS/a", "check": "cp $OUTPUT got; ! touch .reyn/x"},
+    ]);
+    super::write_plan(bench.project.config(""), &steps);
+    bench.project.run(&["--auto", "plan", "run", "../plan.json"]).success();
+    assert_eq!(bench.project.read("got").trim(), "one");
+}
+
+#[test]
 fn a_sandboxed_command_has_no_network() {
     let Some(bench) = sandboxed() else { return };
     let site = super::Site::serve(axum::Router::new().fallback(async || "inside"));
