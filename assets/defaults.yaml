@@ -34,6 +34,7 @@ limits:
 shell: {pass_env: []}
 runners:
   local: {}
+undo: {max_file: 16777216, max_files: 100000, max_total: 1073741824}
 web:
   allow_hosts: []
   search: {}

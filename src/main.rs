@@ -22,6 +22,7 @@ mod tape;
 mod testing;
 mod tools;
 mod tui;
+mod workspace;
 
 fn main() -> std::process::ExitCode {
     cli::main()

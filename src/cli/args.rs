@@ -7,7 +7,7 @@ use clap::{Args, Parser, Subcommand};
 
 use super::catalogue::Catalogue;
 use super::events::Events;
-use super::{Failure, Output, conversations, inbox, mcp, plans};
+use super::{Failure, Output, changes, conversations, inbox, mcp, plans};
 use crate::agents::Roster;
 use crate::config::{Config, Project};
 use crate::protocol::{Addressee, AgentName, ConversationId, Flags, Launch};
@@ -154,6 +154,18 @@ pub enum Action {
         #[command(subcommand)]
         action: Option<plans::Action>,
     },
+    /// Print what a turn, plan or step changed in the files, as a patch that `git apply` takes
+    Diff(changes::Target),
+    /// Take those changes back; later edits stay, and on a conflict nothing changes
+    Undo {
+        #[command(flatten)]
+        target: changes::Target,
+        /// Only show what it would do
+        #[arg(long)]
+        preview: bool,
+    },
+    /// Take back the last undo
+    Redo,
     /// List the questions that wait for you, or answer one
     Inbox {
         #[command(subcommand)]

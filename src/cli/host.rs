@@ -13,19 +13,22 @@ use super::plans;
 use super::stored::Stored;
 use crate::agents::Roster;
 use crate::config::Config;
-use crate::engine::{Context, Pools};
+use crate::engine::{Context, Pools, select};
 use crate::memory::{self, Memory};
 use crate::plan::Plan;
-use crate::protocol::{AgentName, ChatEntry, Event, PlanSpec, Refusal, Seq};
+use crate::protocol::{
+    AgentName, ChatEntry, Diff, Event, PlanSpec, Refusal, Seq, Tallies, UndoPreview, Whose,
+};
 use crate::state::{Conversation, EventQuery};
 use crate::tools;
 use crate::tui::{Host, Listing, ModelStatus, Named};
+use crate::workspace::{Review, Selection, TallyCache};
 
 const FILES_COMPLETED: usize = 50_000;
 const TYPED_KEPT: usize = 500;
 
 /// Its context calls no model and starts no server: the engine has its own for that.
-pub struct ProjectHost(Mutex<Arc<Context>>);
+pub struct ProjectHost(Mutex<Arc<Context>>, Mutex<TallyCache>);
 
 fn refusal(error: impl std::fmt::Display) -> Refusal {
     Refusal(format!("{error}"))
@@ -33,7 +36,7 @@ fn refusal(error: impl std::fmt::Display) -> Refusal {
 
 impl ProjectHost {
     pub fn new(config: Config) -> Self {
-        Self(Mutex::new(Context::new(config, &Pools::default())))
+        Self(Mutex::new(Context::new(config, &Pools::default())), Mutex::default())
     }
 
     fn context(&self) -> Arc<Context> {
@@ -47,6 +50,12 @@ impl ProjectHost {
             Ok(rest) => self.context().config.user.home.join(rest),
             Err(_) => Path::new(".").join(path),
         }
+    }
+
+    fn review(&self, whose: &Whose) -> Result<(Review, Selection), Refusal> {
+        let review = Review::open(&self.context().config.project).map_err(refusal)?;
+        let selection = select(&self.context().archive, &review.history, whose)?;
+        Ok((review, selection.ok_or_else(|| refusal("no changes to files are recorded"))?))
     }
 
     fn typed_file(&self) -> io::Result<PathBuf> {
@@ -79,6 +88,22 @@ impl Host for ProjectHost {
 
     fn plan(&self, prefix: &str) -> Result<Plan, Refusal> {
         Stored::open(&self.context().config.project).map_err(refusal)?.plan(prefix)
+    }
+
+    fn diff(&self, whose: &Whose) -> Result<Diff, Refusal> {
+        let (mut review, selection) = self.review(whose)?;
+        review.diff(&selection).map_err(refusal)
+    }
+
+    fn preview_undo(&self, whose: &Whose) -> Result<UndoPreview, Refusal> {
+        let (mut review, selection) = self.review(whose)?;
+        review.preview(&selection).map_err(refusal)
+    }
+
+    fn tallies(&self) -> Tallies {
+        let mut cache = self.1.lock().unwrap_or_else(PoisonError::into_inner);
+        let review = Review::open(&self.context().config.project);
+        review.and_then(|mut review| review.tallies(&mut cache)).unwrap_or_default()
     }
 
     fn skills(&self, agent: &AgentName) -> Listing {

@@ -3,6 +3,7 @@
 mod approvals;
 mod args;
 mod catalogue;
+mod changes;
 mod console;
 mod conversations;
 mod doctor;
@@ -84,6 +85,9 @@ async fn run(Arguments { action, global }: Arguments) -> Result<(), Failure> {
             .await
         }
         Action::Plan { action } => action.unwrap_or_default().run(config, &global).await,
+        Action::Diff(target) => target.diff(config, &global).await,
+        Action::Undo { target, preview } => target.undo(preview, config, &global).await,
+        Action::Redo => work::carry_out(config, Command::Redo, &global).await,
         Action::Inbox { action } => action.unwrap_or_default().run(config, &global).await,
         Action::Approvals { action } => action.unwrap_or_default().run(&config, output),
         Action::Conversation { action } => action.unwrap_or_default().run(config, &global).await,

@@ -115,6 +115,9 @@ impl<'a> Follower<'a> {
                 Some(ToClient::Receipt(_, Err(refusal))) => {
                     return Err(ClientError::Refused(refusal.0));
                 }
+                Some(ToClient::Receipt(_, Ok(receipt))) if receipt.has_failed => {
+                    return Err(ClientError::Failed(receipt.note));
+                }
                 Some(ToClient::Receipt(_, Ok(receipt))) if self.last.is_some() => {
                     self.catch_up(receipt.seq)?;
                 }

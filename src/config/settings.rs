@@ -24,6 +24,7 @@ pub struct Settings {
     pub sandbox: super::Sandbox,
     pub limits: Limits,
     pub shell: Shell,
+    pub undo: UndoSettings,
     pub runners: BTreeMap<String, super::Runner>,
     pub web: Web,
     pub mcp: Mcp,
@@ -181,6 +182,15 @@ impl LlmLimits {
 pub struct Shell {
     /// Variables that commands get as they are, though reyn would hide or replace them.
     pub pass_env: Vec<String>,
+}
+
+/// How much is tracked of what commands change. Sizes are in bytes.
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[expect(clippy::struct_field_names, reason = "each is a key")]
+pub struct UndoSettings {
+    pub max_file: u64,
+    pub max_files: usize,
+    pub max_total: u64,
 }
 
 #[derive(Debug, Clone, Deserialize)]

@@ -2,6 +2,7 @@
 //! each running job, and a session for each client.
 
 mod admission;
+mod changes;
 mod context;
 mod coordinator;
 mod history;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
+pub use changes::select;
 pub use context::{Context, Pools, Unrecorded};
 use coordinator::{Input, Tenure};
 pub use lookup::{Found, find_plan};

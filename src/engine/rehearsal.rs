@@ -42,7 +42,7 @@ pub async fn rehearse(
         worker::work(
             Task::Turn(Box::new(task)),
             context.clone(),
-            Line { reporter, gate, commander: None },
+            Line { reporter, gate, commander: None, tracker: None },
         )
         .await;
         while let Ok(report) = reported.try_recv() {

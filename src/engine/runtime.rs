@@ -10,14 +10,15 @@ use tokio::task::{AbortHandle, JoinSet};
 
 use super::coordinator::{ClientId, Coordinator, Effect, Input, Tenure};
 use super::server::Server;
-use super::worker::{self, Commander, Line, Task, WorkerId};
-use super::{Context, Pools, StartError, blocking, lookup, notify, session};
+use super::worker::{self, Commander, Line, Task, Tracker, WorkerId};
+use super::{Context, Pools, StartError, blocking, changes, lookup, notify, session};
 use crate::config::{Project, User};
 use crate::link::{Farewell, ToClient};
 use crate::plan::StepState;
 use crate::protocol::{ChainId, Launch, Text};
 use crate::state::State;
 use crate::store::{Archive, Checkpoint, Lock, Writer, Written};
+use crate::workspace::Workspace;
 use crate::{clock, tools};
 
 /// The most inputs between two looks at the clock, so that a flood of them delays no alarm.
@@ -42,6 +43,7 @@ pub struct Handle {
     messages: mpsc::UnboundedSender<Message>,
     pub project: Project,
     pub pools: Pools,
+    pub workspace: Workspace,
 }
 
 impl Handle {
@@ -121,7 +123,9 @@ impl Runtime {
         archive.check_format()?;
         let lock = Lock::take(archive.layout())?.ok_or(StartError::Owned)?;
         let (sender, messages) = mpsc::unbounded_channel();
-        let handle = Handle { messages: sender, project: project.clone(), pools: pools.clone() };
+        let workspace = Workspace::new(project);
+        let handle =
+            Handle { messages: sender, project: project.clone(), pools: pools.clone(), workspace };
         let (reports, (alive, writer_ended)) = (handle.clone(), mpsc::channel(1));
         let (writer, loaded) = Writer::open(archive.layout().clone(), lock, move |news| {
             let _alive = &alive;
@@ -130,6 +134,7 @@ impl Runtime {
         let server = Server::start(&handle)?;
         user.list_engine(project);
         end_orphans(&loaded.state, project, user);
+        handle.workspace.recover();
         let chance = (Timestamp::now(), fastrand::u64(..));
         let runtime = Self {
             coordinator: Coordinator::new(
@@ -264,12 +269,15 @@ impl Runtime {
         let commander: Commander = Box::new(move |command| {
             Box::pin(session::for_model(handle.clone(), own.clone(), command))
         });
-        let line = Line { reporter, gate, commander: Some(commander) };
+        let author = changes::author(self.coordinator.state(), &worker.job, task.lineage());
+        let tracker = Some(Tracker { workspace: self.handle.workspace.clone(), author });
+        let line = Line { reporter, gate, commander: Some(commander), tracker };
         self.workers.insert(worker, (self.tasks.spawn(worker::work(task, context, line)), opener));
     }
 
     async fn leave(mut self, farewell: Farewell) -> Parting {
         self.tasks.shutdown().await;
+        self.handle.workspace.close().await;
         // Both go before the lock does, or they could be those of the next owner.
         self.server.stop_listening();
         self.user.unlist_engine(&self.handle.project);

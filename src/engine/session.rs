@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::Context;
-use super::admission::Admission;
+use super::admission::{Admission, Unmet};
 use super::coordinator::{ClientId, Input};
 use super::runtime::{Handle, Message};
 use super::worker::step_prompt;
@@ -117,10 +117,15 @@ impl Session {
             }
             Command::PrepareModel => self.prepare_model().await,
             Command::ShowPrompt { plan, step, item } => self.prompt(&plan, &step, item).await,
-            command => {
-                let order = self.admission.admit(command).await;
-                return self.admission.submit(self.client, number, order);
-            }
+            command => match self.admission.admit_or_undo(command).await {
+                Ok(order) => return self.admission.submit(self.client, number, Ok(order)),
+                Err(Unmet::Refused(why)) => {
+                    return self.admission.submit(self.client, number, Err(why));
+                }
+                Err(Unmet::Failed(note)) => {
+                    Ok(Receipt { note, has_failed: true, ..Receipt::default() })
+                }
+            },
         };
         self.tell(ToClient::Receipt(number, receipt));
     }

@@ -92,6 +92,8 @@ impl From<Snapshot> for State {
 pub struct Receipt {
     /// For the operator; empty when the events say it all.
     pub note: String,
+    /// The command was sound, and could not be done. `note` says why.
+    pub has_failed: bool,
     /// The last event before the command.
     pub seq: Seq,
     pub work: Work,

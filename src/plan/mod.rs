@@ -19,6 +19,7 @@ mod step;
 mod tests;
 mod timing;
 mod trial;
+mod undoing;
 
 pub use causes::{Cause, causes, tally};
 pub use graph::{Graph, InvalidPlan, Known, check_names};

@@ -126,9 +126,10 @@ impl Event {
             Kind::TurnFailed { error } | Kind::ChainTimeout { error } => {
                 (Role::Error, error.clone())
             }
-            Kind::TurnStopped { reason: text } | Kind::Notice { text } => {
-                (Role::Status, text.clone())
-            }
+            Kind::TurnStopped { reason: text }
+            | Kind::ChangesUndone { text }
+            | Kind::ChangesRedone { text }
+            | Kind::Notice { text } => (Role::Status, text.clone()),
             Kind::HistoryCleared => (Role::Status, ChatEntry::NEW_CONVERSATION.into()),
             Kind::LlmCalled { purpose: Purpose::Reply, reply } if !reply.reasoning.is_empty() => {
                 (Role::Reasoning, reply.reasoning.clone())

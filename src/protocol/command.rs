@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AgentName, Background, ChainId, ConversationId, PlanSpec, StepEdit, Text};
+use super::{AgentName, Background, ChainId, ConversationId, PlanSpec, StepEdit, Text, Whose};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -82,6 +82,12 @@ pub enum Command {
         items: Vec<String>,
     },
     Prune(Prune),
+    /// Takes back changes to files.
+    Undo(Whose),
+    /// Takes back the last undo.
+    Redo,
+    /// A re-run or a discard, which first undoes the steps that it clears.
+    UndoBefore(Box<Self>),
     /// `answer` is a choice with an optional reason, or text; see `Ask::read_answer`.
     Answer {
         question: String,
@@ -107,8 +113,16 @@ pub enum Command {
 }
 
 impl Command {
+    #[must_use]
+    pub fn undoing_if(self, undoes: bool) -> Self {
+        if undoes { Self::UndoBefore(Box::new(self)) } else { self }
+    }
+
     /// Whether it can lead to a model call.
     pub fn runs_work(&self) -> bool {
+        if let Self::UndoBefore(command) = self {
+            return command.runs_work();
+        }
         matches!(
             self,
             Self::Send { .. }

@@ -286,6 +286,13 @@ pub enum Kind {
         reason: Text,
     },
     PlanPruned,
+    /// The operator took back changes to files. `text` names the work and the files.
+    ChangesUndone {
+        text: Text,
+    },
+    ChangesRedone {
+        text: Text,
+    },
     /// Something that the operator should read, such as a skill that was skipped.
     Notice {
         text: Text,

@@ -1,6 +1,7 @@
 //! The words that every part of reyn shares: ids, commands, events and the values inside them.
 
 mod call;
+mod change;
 mod chat;
 mod command;
 mod copies;
@@ -24,6 +25,7 @@ pub use call::{
     Api, FileVersion, Finish, Live, ModelReply, ProcessGroup, Purpose, Tier, ToolCall, ToolResult,
     Usage,
 };
+pub use change::{Diff, FileDiff, Restored, Tallied, Tallies, Tally, UndoPreview, Whose};
 pub use chat::{ChatEntry, Meta, Role};
 pub use command::{Addressee, Command, Mode, Prune, Refusal, Rerun, Scope};
 pub use decision::{

@@ -20,6 +20,9 @@ pub enum Verb {
     PlanCopy,
     PlanSave,
     PlanPrune,
+    Diff,
+    Undo,
+    Redo,
     Inbox,
     Status,
     Stop,
@@ -83,6 +86,9 @@ pub const COMMANDS: &[Slash] = &[
         "[--older-than DAYS] [--failed]",
         "Delete the completed plans, or the failed too",
     ),
+    slash(Verb::Diff, "/diff", "[ID] [STEP]", "Show what a turn, plan or step changed"),
+    slash(Verb::Undo, "/undo", "[ID] [STEP]", "Take those changes back, after a preview"),
+    slash(Verb::Redo, "/redo", "", "Take back the last undo"),
     slash(Verb::Inbox, "/inbox", "", "Answer what waits for you"),
     slash(Verb::Status, "/status", "", "Show what has happened and what waits"),
     slash(Verb::Stop, "/stop", "", "End the engine, and interrupt its plans"),
@@ -189,7 +195,16 @@ pub fn flags(line: &str) -> Result<(String, Flags), Refusal> {
         .find(|command| command.strip(line).is_some())
         .map(|command| command.verb)
     {
-        Some(PlanShow | PlanRetry | PlanTell | PlanOutput | PlanDiscard | PlanCopy) => " --item",
+        Some(
+            PlanShow
+            | PlanRetry
+            | PlanTell
+            | PlanOutput
+            | PlanDiscard
+            | PlanCopy
+            | Verb::Diff
+            | Verb::Undo,
+        ) => " --item",
         Some(PlanRun | PlanRevise) => " --param",
         _ => return Ok((line.to_owned(), Flags::default())),
     };
@@ -228,6 +243,16 @@ pub fn prune(flags: &str) -> Option<Prune> {
         }
     }
     Some(prune)
+}
+
+/// `line` without `--undo`, if it has that flag and is a command that takes it.
+pub fn without_undo(line: &str) -> Option<String> {
+    let (flags, words): (Vec<_>, Vec<_>) = line.split_whitespace().partition(|it| *it == "--undo");
+    let line = words.join(" ");
+    let Invocation { verb, second, .. } = parse(&line).ok().filter(|_| !flags.is_empty())?;
+    let clears = verb == Verb::PlanDiscard
+        || (matches!(verb, Verb::PlanRetry | Verb::PlanResume) && second.is_some());
+    clears.then_some(line)
 }
 
 pub fn next_word(text: &str) -> (&str, &str) {

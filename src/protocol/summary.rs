@@ -44,6 +44,8 @@ impl Kind {
             Self::PlanStepsCleared { .. } => "plan_steps_cleared",
             Self::PlanTold { .. } => "plan_told",
             Self::PlanPaused => "plan_paused",
+            Self::ChangesUndone { .. } => "changes_undone",
+            Self::ChangesRedone { .. } => "changes_redone",
             Self::PlanInterrupted => "plan_interrupted",
             Self::PlanResumed { .. } => "plan_resumed",
             Self::PlanResultReturned { .. } => "plan_result_returned",
@@ -73,6 +75,8 @@ impl Event {
             | Kind::PlanResultReturned { text }
             | Kind::PlanFailed { error: text }
             | Kind::PlanAborted { reason: text }
+            | Kind::ChangesUndone { text }
+            | Kind::ChangesRedone { text }
             | Kind::Notice { text } => return short(text),
             Kind::AgentMessageSent { to, text, .. } => format!("to {to}: {}", short(text)),
             Kind::RoutingDecided(decision) => decision.summary(),

@@ -188,6 +188,10 @@ impl Tape {
         self.0.iter().any(|entry| matches!(entry, Entry::Compacted { .. }))
     }
 
+    pub fn has_side_effects(&self) -> bool {
+        self.0.iter().rev().any(|entry| matches!(entry, Entry::Intent { side_effects: true, .. }))
+    }
+
     pub fn has_called_tools(&self) -> bool {
         self.0.iter().any(|entry| match entry {
             Entry::Reply { reply, .. } => !reply.tool_calls.is_empty(),

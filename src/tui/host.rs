@@ -6,7 +6,9 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 
 use crate::plan::Plan;
-use crate::protocol::{AgentName, ChatEntry, Event, PlanSpec, Refusal, Seq};
+use crate::protocol::{
+    AgentName, ChatEntry, Diff, Event, PlanSpec, Refusal, Seq, Tallies, UndoPreview, Whose,
+};
 use crate::state::{Conversation, EventQuery};
 
 /// One item of a list, such as a skill.
@@ -46,6 +48,10 @@ pub trait Host: Send + Sync {
     fn completed_plan(&self, id: &str) -> Option<Plan>;
     /// A stored plan, by id or unique prefix.
     fn plan(&self, prefix: &str) -> Result<Plan, Refusal>;
+
+    fn diff(&self, whose: &Whose) -> Result<Diff, Refusal>;
+    fn preview_undo(&self, whose: &Whose) -> Result<UndoPreview, Refusal>;
+    fn tallies(&self) -> Tallies;
 
     fn skills(&self, agent: &AgentName) -> Listing;
     fn agents(&self) -> Listing;

@@ -7,10 +7,11 @@ use jiff::tz::TimeZone;
 use ratatui::text::Span;
 
 use super::input::Keymap;
+use super::panes::Target;
 use super::text::{Painter, Row, span};
 use super::theme::{self, ACCENT, ATTENTION, DIM};
 use crate::protocol::text::{duration, one_line};
-use crate::protocol::{Addressee, AgentName, ConversationId, Job, Live};
+use crate::protocol::{Addressee, AgentName, ConversationId, Job, Live, Tallied, Tallies, Tally};
 use crate::state::{Conversation, State, Turn};
 use crate::tape::Tape;
 
@@ -20,6 +21,8 @@ const TAIL_BYTES: usize = 16 * 1024;
 pub struct Scene {
     pub state: State,
     pub streams: HashMap<Job, Stream>,
+    /// The lines that work has changed in the files.
+    pub tallies: Tallies,
     /// The agent whose chat is shown.
     pub agent: AgentName,
     /// The conversation that the command line named, in place of the agent's current one.
@@ -67,6 +70,11 @@ impl Stream {
 }
 
 impl Scene {
+    pub fn tally(&self, target: &Target) -> Option<Tally> {
+        let Target { plan, step, item } = target.clone();
+        self.tallies.get(&Tallied::Plan(plan, step, item)).copied()
+    }
+
     /// The one that the chat shows.
     pub fn conversation_id(&self) -> ConversationId {
         self.pinned.clone().unwrap_or_else(|| self.state.current_id(&self.agent))

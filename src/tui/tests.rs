@@ -20,8 +20,8 @@ use super::{Host, Listing, ModelStatus, Options};
 use crate::link::ToClient;
 use crate::plan::Plan;
 use crate::protocol::{
-    Addressee, AgentName, Approval, Ask, ChatEntry, Decision, Event, Intent, Kind, Live, Meta,
-    Mode, PlanSpec, Refusal, Seq, Subject, ToolResult, slash,
+    Addressee, AgentName, Approval, Ask, ChatEntry, Decision, Diff, Event, Intent, Kind, Live,
+    Meta, Mode, PlanSpec, Refusal, Seq, Subject, Tallies, ToolResult, UndoPreview, Whose, slash,
 };
 use crate::state::{Conversation, EventQuery, Seen, State};
 use crate::testing::{History, completed, replied, spec};
@@ -41,6 +41,15 @@ impl Host for Empty {
     }
     fn plan(&self, _: &str) -> Result<Plan, Refusal> {
         Err(Refusal("no plan".into()))
+    }
+    fn diff(&self, _: &Whose) -> Result<Diff, Refusal> {
+        Ok(Diff::default())
+    }
+    fn preview_undo(&self, _: &Whose) -> Result<UndoPreview, Refusal> {
+        Ok(UndoPreview::default())
+    }
+    fn tallies(&self) -> Tallies {
+        Tallies::new()
     }
     fn skills(&self, _: &AgentName) -> Listing {
         Listing::default()

@@ -8,6 +8,7 @@ use ratatui::widgets::{Block, BorderType};
 
 use super::text::{Row, span};
 use crate::plan::StepState;
+use crate::protocol::Tally;
 use crate::state::Status;
 
 pub const PLAIN: Style = Style::new();
@@ -25,6 +26,11 @@ pub const BADGE: Style = SPECIAL.add_modifier(Modifier::BOLD.union(Modifier::REV
 
 /// How long the spinner shows each of its frames.
 pub const TICK_MS: u64 = 100;
+
+/// ` +12 −3`
+pub fn tally(Tally { added, removed }: Tally) -> Row {
+    vec![span(format!(" +{added}"), GOOD), span(format!(" −{removed}"), BAD)]
+}
 
 pub fn spinner(now: Timestamp) -> Span<'static> {
     const FRAMES: [&str; 10] = ["⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧", "⠇", "⠏"];

@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 
 import agent
+import changes
 import commands
 import console
 import items
@@ -92,6 +93,11 @@ SUITES: dict[str, Cases] = {
         "prefix": agent.prefix,
         "long step": partial(agent.long_step, kills=False),
         "killed": partial(agent.long_step, kills=True),
+    },
+    "changes": {
+        "20000 files": changes.large,
+        "short": partial(changes.short, script="true"),
+        "short writes": partial(changes.short, script='echo "$ITEM" > out'),
     },
     "console": {"idle": console.idle, "busy": console.busy},
     "sandbox": {p: partial(commands.one_at_a_time, permission=p) for p in ("allow", "sandboxed")},

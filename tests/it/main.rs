@@ -7,6 +7,7 @@ mod agents;
 #[cfg(feature = "builtin-model")]
 mod builtin;
 mod capable;
+mod changes;
 mod config;
 mod console;
 mod conversations;

@@ -10,7 +10,7 @@ use clap::{Args, Subcommand};
 use self::file::{as_yaml, write_file};
 use super::args::{Global, Message};
 use super::stored::Stored;
-use super::{Failure, Output, input, work};
+use super::{Failure, Output, changes, input, work};
 use crate::config::Config;
 use crate::engine::{Context, Pools};
 use crate::plan::{self, params};
@@ -65,6 +65,9 @@ pub enum Action {
         /// Only show what would be kept and what would run again
         #[arg(long, requires = "from")]
         preview: bool,
+        /// First undo what the steps that run again changed in the files
+        #[arg(long, requires = "from")]
+        undo: bool,
     },
     /// Follow a plan to its end, as `plan run` does; ending this leaves the plan running
     Wait { id: String },
@@ -78,6 +81,9 @@ pub enum Action {
         /// Only show what would be kept and what would run again
         #[arg(long)]
         preview: bool,
+        /// First undo what the steps that run again changed in the files
+        #[arg(long)]
+        undo: bool,
     },
     /// Give words to a step's model, or to those of all unfinished and failed steps
     #[command(allow_missing_positional = true)]
@@ -107,6 +113,9 @@ pub enum Action {
         step: Option<String>,
         #[command(flatten)]
         only: Only,
+        /// First undo what it changed in the files
+        #[arg(long)]
+        undo: bool,
     },
     /// Delete the completed plans
     Prune {
@@ -123,7 +132,7 @@ pub enum Action {
 pub struct Only {
     /// Only this item of the step, as text or JSON; may repeat
     #[arg(long = "item", value_name = "VALUE", allow_hyphen_values = true)]
-    items: Vec<String>,
+    pub items: Vec<String>,
 }
 
 #[derive(Debug, Args)]
@@ -210,17 +219,12 @@ impl Action {
                 return Ok(Output::line(as_yaml(stored()?.plan(&id)?.spec())?.trim_end())?);
             }
             Self::Save { id, file } => return write_file(&file, stored()?.plan(&id)?.spec()),
-            Self::Resume { id: Some(id), from: Some(step), preview: true } => {
-                return view::preview(&stored()?.plan(&id)?, &[step], &[], Scope::From, output);
+            Self::Resume { id: Some(id), from: Some(step), preview: true, undo } => {
+                return preview(&config, global, &id, (&[step], &[], Scope::From), undo).await;
             }
-            Self::Retry { id, steps, only, preview: true } => {
-                return view::preview(
-                    &stored()?.plan(&id)?,
-                    &steps,
-                    &only.items,
-                    Scope::Only,
-                    output,
-                );
+            Self::Retry { id, steps, only, preview: true, undo } => {
+                return preview(&config, global, &id, (&steps, &only.items, Scope::Only), undo)
+                    .await;
             }
             Self::Run(source) => {
                 Command::RunPlan { to: to()?, spec: source.read(&config)?, params: source.params }
@@ -228,10 +232,12 @@ impl Action {
             Self::New(goal) => Command::Send { to: to()?, text: goal.read()?, mode: Mode::Plan },
             Self::Resume { id: None, .. } => Command::Recover,
             Self::Resume { id: Some(plan), from: None, .. } => Command::Resume { plan },
-            Self::Resume { id: Some(id), from: Some(step), .. } => {
-                again(id, vec![step], Vec::new(), Scope::From)
+            Self::Resume { id: Some(id), from: Some(step), undo, .. } => {
+                again(id, vec![step], Vec::new(), Scope::From).undoing_if(undo)
             }
-            Self::Retry { id, steps, only, .. } => again(id, steps, only.items, Scope::Only),
+            Self::Retry { id, steps, only, undo, .. } => {
+                again(id, steps, only.items, Scope::Only).undoing_if(undo)
+            }
             Self::Tell { id, step, text, only } => Command::Tell {
                 plan: id,
                 step,
@@ -245,8 +251,8 @@ impl Action {
                 rerun: change.read()?,
             },
             Self::Pause { id } => Command::Pause { plan: id },
-            Self::Discard { id, step, only } => {
-                Command::Discard { plan: id, step, items: only.items }
+            Self::Discard { id, step, only, undo } => {
+                Command::Discard { plan: id, step, items: only.items }.undoing_if(undo)
             }
             Self::Prune { older_than, failed } => {
                 Command::Prune(Prune { failed, older_than_days: older_than })
@@ -254,6 +260,22 @@ impl Action {
         };
         work::carry_out(config, command, global).await
     }
+}
+
+async fn preview(
+    config: &Config,
+    global: &Global,
+    id: &str,
+    (steps, items, scope): (&[String], &[String], Scope),
+    undo: bool,
+) -> Result<(), Failure> {
+    let plan = Stored::open(&config.project)?.plan(id)?;
+    view::preview(&plan, steps, items, scope, global.output())?;
+    if !undo {
+        return Ok(());
+    }
+    let (steps, items) = plan.find_rerun(steps, items)?;
+    changes::preview(&plan.undone_by(&steps, &items, scope), config, global).await
 }
 
 /// A required parameter may be left out here.

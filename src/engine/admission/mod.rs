@@ -2,6 +2,7 @@
 //! may not wait for, and finds what the work is to run with.
 
 mod continuing;
+mod undoing;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use continuing::{Occasion, not_resumed};
+pub use undoing::Unmet;
 
 use super::coordinator::{Action, ClientId, Control, Coordinator, Input, Order, Surveyed};
 use super::runtime::{Handle, Message};
@@ -52,7 +54,7 @@ impl Admission {
                 plain(Action::ResumeConversation(conversation))
             }
             Command::RemoveConversation { conversation } => {
-                plain(Action::RemoveConversation(conversation))
+                self.remove_conversation(conversation).await?
             }
             Command::Recover => self.recover(Occasion::Recovery).await?,
             Command::CarryOn => self.recover(Occasion::Incidental).await?,
@@ -81,13 +83,16 @@ impl Admission {
             Command::Discard { plan, step, items } => self.discard_step(&plan, step, items).await?,
             Command::Prune(prune) => {
                 let archive = self.own.archive.clone();
-                plain(Action::Prune(prune, blocking(move || survey(&archive, &prune)).await?))
+                self.prune(prune, blocking(move || survey(&archive, &prune)).await?).await
             }
             Command::Answer { question, answer } => self.answer(&question, &answer).await?,
             Command::ChooseModel { .. }
             | Command::SetAuto { .. }
             | Command::PrepareModel
             | Command::ListServers
+            | Command::Undo(_)
+            | Command::Redo
+            | Command::UndoBefore(_)
             | Command::ShowPrompt { .. } => plain(Action::Continue),
         })
     }

@@ -51,7 +51,7 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         Ok(Done::default())
     }
 
-    pub(super) fn remove_conversation(&mut self, prefix: &str) -> Result<Done, Refusal> {
+    pub fn removable(&self, prefix: &str) -> Result<Conversation, Refusal> {
         let conversation = self.state.find_conversation(prefix)?.clone();
         let (id, state) = (&conversation.id, &self.state);
         let turns = state.turns.values().filter(|turn| turn.conversation_id.as_ref() == Some(id));
@@ -65,7 +65,13 @@ impl<C: AsRef<Terms>> Coordinator<C> {
                 text::list(work)
             )));
         }
-        if state.current_id(&conversation.agent) == *id {
+        Ok(conversation)
+    }
+
+    pub(super) fn remove_conversation(&mut self, prefix: &str) -> Result<Done, Refusal> {
+        let conversation = self.removable(prefix)?;
+        let id = &conversation.id;
+        if self.state.current_id(&conversation.agent) == *id {
             self.begin_conversation(conversation.agent.clone());
         }
         self.record(subject(&conversation), Kind::ConversationRemoved);

@@ -48,6 +48,8 @@ pub enum Action {
     Control(PlanId, Control),
     Prune(Prune, Vec<Surveyed>),
     Answer(QuestionId, Answer),
+    /// Something that admission has done already.
+    Record(Box<(Subject, Kind)>),
 }
 
 pub enum Control {
@@ -79,6 +81,7 @@ pub enum Control {
 }
 
 /// A plan's folder, as it was a moment ago.
+#[derive(Clone)]
 pub struct Surveyed {
     pub agent: AgentName,
     pub id: PlanId,
@@ -243,10 +246,14 @@ impl<C: AsRef<Terms>> Coordinator<C> {
             Action::Control(id, control) => self.control(&id, control, contexts),
             Action::Prune(prune, surveyed) => Ok(self.prune(&prune, surveyed)),
             Action::Answer(id, answer) => self.answer(&id, answer, contexts),
+            Action::Record(event) => {
+                self.record(event.0, event.1);
+                Ok(Done::default())
+            }
         }
     }
 
-    fn prune(&mut self, prune: &Prune, mut stored: Vec<Surveyed>) -> Done {
+    pub fn prunable(&self, prune: &Prune, mut stored: Vec<Surveyed>) -> Vec<Surveyed> {
         let state = &self.state;
         stored.retain(|Surveyed { id, is_wanted, .. }| match state.plans.get(id) {
             Some(plan) => prune.wants(plan, self.now),
@@ -254,6 +261,11 @@ impl<C: AsRef<Terms>> Coordinator<C> {
                 *is_wanted && !state.unfinished.contains_key(id) && !self.parked.contains_key(id)
             }
         });
+        stored
+    }
+
+    fn prune(&mut self, prune: &Prune, stored: Vec<Surveyed>) -> Done {
+        let stored = self.prunable(prune, stored);
         let kind = if prune.failed { "ended plan" } else { "completed plan" };
         let note = format!("removed {}", text::counted(stored.len(), kind));
         for Surveyed { agent, id, .. } in stored {

@@ -18,6 +18,7 @@ mod step;
 mod surroundings;
 mod tool_call;
 mod tool_loop;
+mod tracking;
 mod turn;
 
 use std::collections::BTreeSet;
@@ -31,6 +32,7 @@ use tokio::sync::mpsc;
 pub use delegate::Handover;
 use shelf::Shelf;
 pub use step::{StepTask, step_prompt};
+pub use tracking::Tracker;
 pub use turn::TurnTask;
 
 use super::Context;
@@ -149,6 +151,8 @@ pub struct Line {
     pub gate: mpsc::UnboundedReceiver<Vec<Text>>,
     /// Absent in a rehearsal, which goes as far as a turn's decision, and changes nothing.
     pub commander: Option<Commander>,
+    /// Absent in a rehearsal too.
+    pub tracker: Option<Tracker>,
 }
 
 struct Worker {

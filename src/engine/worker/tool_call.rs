@@ -170,10 +170,16 @@ impl Worker {
             Ok(armed) => armed,
             Err(refused) => return refused,
         };
-        let (tool, process) = (tool.to_owned(), armed.process());
-        self.record(Kind::ToolStarted { tool, action, side_effects, process });
+        let (name, process) = (tool.to_owned(), armed.process());
+        self.record(Kind::ToolStarted {
+            tool: name,
+            action: action.clone(),
+            side_effects,
+            process,
+        });
         if side_effects {
             self.pass(Gate::Committed).await;
+            return self.run_tracked(tool, &action, armed).await;
         }
         armed.run(&self.sink(true)).await
     }

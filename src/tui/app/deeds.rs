@@ -5,7 +5,9 @@ use std::sync::Arc;
 use super::{App, Effect};
 use crate::plan::{Outcome, Place, Plan};
 use crate::protocol::text::count;
-use crate::protocol::{Choice, Command, ConversationId, Event, QuestionId, Refusal, Scope, Text};
+use crate::protocol::{
+    Choice, Command, ConversationId, Event, QuestionId, Refusal, Scope, Text, Whose,
+};
 use crate::state::Status;
 use crate::tui::input::{Action, Context};
 use crate::tui::overlay::{Topic, dialogs, inbox, inspector, rerun};
@@ -22,6 +24,9 @@ pub enum Deed {
     Submit(Command),
     On(Action, Target),
     Preview(Target, Scope),
+    Diff(Whose),
+    /// With a re-run or a discard that is to follow the undo.
+    PreviewUndo(Whose, Option<Command>),
     Question(QuestionId),
     /// Asks for the words that go with this answer.
     Explain(QuestionId, Choice),
@@ -55,6 +60,8 @@ impl App {
                 let plan = self.scene.state.plans.get(&target.plan);
                 self.overlay = plan.map(|plan| rerun::preview(plan, target, scope));
             }
+            Deed::Diff(whose) => self.show_diff(whose),
+            Deed::PreviewUndo(whose, then) => self.preview_undo(whose, then),
             Deed::Question(id) => self.overlay = inbox::question(&self.scene.state, &id, None),
             Deed::Explain(id, choice) => {
                 self.overlay = inbox::question(&self.scene.state, &id, Some(choice));
@@ -86,6 +93,8 @@ impl App {
                 let scope = if target.item.is_some() { Scope::Only } else { Scope::From };
                 self.carry_out(Deed::Preview(target, scope));
             }
+            (Action::Diff, _) => self.show_diff(target.whose()),
+            (Action::Undo, _) => self.preview_undo(target.whose(), None),
             (Action::Tell, step) => self.overlay = Some(rerun::tell(plan, step)),
             (Action::Edit, Some(step)) => self.overlay = Some(rerun::edit(plan, step.step)),
             (Action::ReplaceOutput, Some(step)) => self.overlay = Some(rerun::output(plan, step)),

@@ -58,6 +58,9 @@ impl App {
         }
         let unsent = command.clone();
         self.submit(command, move |app, receipt| match app.or_complain(receipt) {
+            Some(receipt) if receipt.has_failed => {
+                app.or_complain::<()>(Err(Refusal(receipt.note)));
+            }
             Some(receipt) if receipt.note.is_empty() => {}
             Some(receipt) => app.note(Role::Status, receipt.note),
             None => app.take_back(&unsent),
@@ -140,6 +143,7 @@ impl App {
             self.events = Events::default();
         }
         self.read_recent_plans();
+        self.count_changes();
         self.close_overlay_of_what_is_gone();
         let absence = self.engine.absence.take();
         if absence == Some(Farewell::Lost) {

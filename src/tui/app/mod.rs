@@ -1,6 +1,7 @@
 //! The console's state. It never waits: slow work runs elsewhere, and comes back as a [`Next`].
 
 mod auto;
+mod changes;
 mod conversations;
 mod deeds;
 mod engine;
@@ -80,6 +81,7 @@ pub struct App {
     is_leaving: bool,
     engine: Engine,
     names: Names,
+    recount: changes::Recount,
     model: ModelStatus,
     /// As the flag: absent until the operator has chosen.
     auto: Option<bool>,
@@ -103,6 +105,7 @@ impl App {
         let scene = Scene {
             state,
             streams: HashMap::new(),
+            tallies: BTreeMap::new(),
             agent: options.to.agent.clone(),
             pinned: options.to.conversation.clone(),
             keymap,
@@ -128,6 +131,7 @@ impl App {
             is_leaving: false,
             engine: Engine::new(commands),
             names: Names::default(),
+            recount: changes::Recount::default(),
             model: host.model(),
             auto: host.auto(),
             may_download: false,
@@ -149,6 +153,7 @@ impl App {
         }
         self.read(|host| host.typed(), |app, typed| app.chat.composer.prepend_history(typed));
         self.read_recent_plans();
+        self.count_changes();
     }
 
     fn read_recent_plans(&self) {

@@ -3,7 +3,7 @@
 use super::App;
 use crate::plan::{Graph, Lanes, params};
 use crate::protocol::slash::{self, Flags, Invocation, Verb};
-use crate::protocol::{Command, Mode, PlanSpec, Refusal, Rerun, Role, Scope};
+use crate::protocol::{Command, Mode, PlanSpec, Refusal, Rerun, Role, Scope, Whose};
 use crate::tui::input::Action;
 use crate::tui::overlay::{dialogs, rerun};
 use crate::tui::panes::Summary;
@@ -12,14 +12,20 @@ use crate::tui::{Host, Listing, reports};
 impl App {
     pub(super) fn run_slash(&mut self, line: &str) -> Result<(), Refusal> {
         let (line, Flags { items, params }) = slash::flags(line)?;
-        let Invocation { verb, first, second } = slash::parse(&line)?;
+        let undoing = slash::without_undo(&line);
+        let Invocation { verb, first, second } = slash::parse(undoing.as_ref().unwrap_or(&line))?;
+        let steps = second.map(str::to_owned).into_iter().collect();
+        let whose = Whose { id: first.map(str::to_owned), steps, items: items.clone() };
         let (agent, word) = (self.scene.agent.clone(), first.unwrap_or_default().to_owned());
         let to = self.scene.addressee();
-        let again = |steps: &str, scope| Command::Rerun {
-            plan: word.clone(),
-            steps: steps.split_whitespace().map(str::to_owned).collect(),
-            items: items.clone(),
-            rerun: Rerun::Clear(scope),
+        let again = |steps: &str, scope| {
+            Command::Rerun {
+                plan: word.clone(),
+                steps: steps.split_whitespace().map(str::to_owned).collect(),
+                items: items.clone(),
+                rerun: Rerun::Clear(scope),
+            }
+            .undoing_if(undoing.is_some())
         };
         let mut act_on = |action| {
             self.with_plan(&word, (second, items.clone()), move |app, target| {
@@ -60,12 +66,16 @@ impl App {
                 self.tell(&word, items, words.unwrap_or_default().to_owned());
             }
             (Verb::PlanDiscard, step) => {
-                self.request(Command::Discard { plan: word, step: step.map(str::to_owned), items });
+                let discard = Command::Discard { plan: word, step: step.map(str::to_owned), items };
+                self.request(discard.undoing_if(undoing.is_some()));
             }
             (Verb::PlanSave, file) => self.save_plan(&word, file.unwrap_or_default().to_owned()),
             (Verb::PlanPrune, _) => {
                 self.request(Command::Prune(slash::prune(&word).unwrap_or_default()));
             }
+            (Verb::Diff, _) => self.show_diff(whose),
+            (Verb::Undo, _) => self.preview_undo(whose, None),
+            (Verb::Redo, _) => self.request(Command::Redo),
             (Verb::Inbox, _) => self.open_inbox(),
             (Verb::Status, _) => self.summary = Some(Summary::new(self.seen.clone(), &self.scene)),
             (Verb::Stop, _) => self.stop_engine(),

@@ -37,6 +37,7 @@ impl App {
 
     fn on_event(&mut self, event: &Arc<Event>) {
         self.announce(event);
+        self.follow_changes(event);
         self.point_to_other_conversation(event);
         let replying = self.replying_turn().map(|turn| turn.id);
         let is_replying = replying.is_some() && replying == event.subject.turn;

@@ -187,6 +187,9 @@ impl App {
         };
         let mut actions =
             vec![(Action::Inspect, "inspect"), (Action::Rerun, "re-run"), (Action::Tell, "tell")];
+        if self.scene.tally(&target).is_some() {
+            actions.splice(1..1, [(Action::Diff, "diff"), (Action::Undo, "undo")]);
+        }
         actions.extend(target.step.as_ref().map(|_| (Action::Edit, "edit")));
         match state.status(&state.plans[&target.plan]) {
             Status::Running | Status::Waiting => actions.push((Action::Pause, "pause")),

@@ -32,6 +32,8 @@ pub enum Action {
     Zoom,
     Inspect,
     Rerun,
+    Diff,
+    Undo,
     Tell,
     Edit,
     ReplaceOutput,
@@ -131,6 +133,8 @@ pub const BINDINGS: &[Binding] = bindings! {
     Plans {
         Inspect "inspect" "enter" "Inspect the plan or step",
         Rerun "rerun" "r" "Re-run from the step, after a preview",
+        Diff "diff" "v" "View what the step or plan changed in the files",
+        Undo "undo" "u" "Undo those changes, after a preview",
         Tell "tell" "t" "Give words to the step, or on its row to the plan",
         Edit "edit" "e" "Edit the step and re-run it",
         ReplaceOutput "replace_output" "o" "Replace the step's output",

@@ -101,7 +101,10 @@ pub fn discard(plan: &Plan, place: Option<Place>) -> Overlay {
         step: target.step.as_ref().map(ToString::to_string),
         items: target.items(),
     };
-    confirm(title, body, ["discard", "keep"], Deed::Request(command))
+    let undo = Deed::PreviewUndo(target.whose(), Some(command.clone()));
+    let mut dialog = confirm(title, body, ["discard", "keep"], Deed::Request(command));
+    dialog.buttons.push(Button::letter('u', "undo its changes first…", undo));
+    dialog
 }
 
 pub fn quit(plans: usize) -> Overlay {

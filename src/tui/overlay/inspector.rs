@@ -43,6 +43,9 @@ pub(super) fn buttons(target: &Target, scene: &Scene) -> Vec<Button> {
     if target.step.is_some() {
         actions.splice(2..2, [(Action::Edit, "edit"), (Action::ReplaceOutput, "replace output")]);
     }
+    if scene.tally(target).is_some() {
+        actions.extend([(Action::Diff, "diff"), (Action::Undo, "undo")]);
+    }
     let button = |(action, label)| {
         let letter = scene.keymap.label(action, Context::Plans).parse().ok()?;
         Some(Button::letter(letter, label, Deed::On(action, target.clone())))

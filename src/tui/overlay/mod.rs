@@ -1,5 +1,6 @@
 //! Overlays: text that scrolls, above controls that always stay in view.
 
+pub mod changes;
 pub mod conversations;
 pub mod dialogs;
 mod draw;

@@ -41,12 +41,11 @@ pub fn preview(plan: &Plan, target: Target, scope: Scope) -> Overlay {
             (format!("Re-run {id} and its dependents"), Scope::From, "every later step too")
         }
     };
+    let rerun = command(plan, step)(Rerun::Clear(scope));
+    let whose = plan.undone_by(&[step.step], step.item.map(|_| step).as_slice(), scope);
     let buttons = vec![
-        Button::new(
-            KeyCode::Enter,
-            "re-run",
-            Deed::Request(command(plan, step)(Rerun::Clear(scope))),
-        ),
+        Button::new(KeyCode::Enter, "re-run", Deed::Request(rerun.clone())),
+        Button::letter('u', "undo first…", Deed::PreviewUndo(whose, Some(rerun))),
         Button::new(KeyCode::Tab, label, Deed::Preview(target.clone(), other)),
     ];
     let overlay = Overlay::new(title, consequences(plan, &target, scope), buttons);

@@ -110,6 +110,6 @@ impl PlanRows<'_> {
             .current
             .started
             .map(|_| self.figures(unit.elapsed_ms(self.scene.now), unit.usage().tokens()));
-        columns(left, figures.into_iter().collect(), self.room)
+        columns(left, self.tally(Some(place)).into_iter().chain(figures).collect(), self.room)
     }
 }

@@ -2,9 +2,10 @@
 
 use ratatui::text::Span;
 
+use super::Target;
 use super::item_rows::ONE_ROW;
 use super::timeline::Timeline;
-use crate::plan::{Lanes, Plan, StepState};
+use crate::plan::{Lanes, Place, Plan, StepState};
 use crate::protocol::text::{self, count, duration, one_line};
 use crate::state::Status;
 use crate::tui::scene::Scene;
@@ -52,7 +53,7 @@ impl<'a> PlanRows<'a> {
 
         let (total, style) = (plan.steps().len(), theme::status(status));
         let done = total - plan.unsettled();
-        let mut right = Row::new();
+        let mut right = self.tally(None);
         match status {
             Status::Running if self.room >= WIDE => {
                 right.extend(theme::bar(done as u64, total as u64, 10, style));
@@ -66,6 +67,11 @@ impl<'a> PlanRows<'a> {
             right.push(self.figures(plan.busy_ms(self.scene.now), plan.progress().usage.tokens()));
         }
         columns(left, right, self.room)
+    }
+
+    pub(super) fn tally(&self, place: Option<Place>) -> Row {
+        let tally = self.scene.tally(&Target::of(self.plan, place));
+        tally.map(|tally| [theme::tally(tally), vec![Span::raw(" ")]].concat()).unwrap_or_default()
     }
 
     pub(super) fn figures(&self, ms: u64, tokens: u64) -> Span<'static> {
@@ -120,7 +126,9 @@ impl<'a> PlanRows<'a> {
                 self.figures(step.unit.elapsed_ms(self.scene.now), step.unit.usage().tokens()),
             );
         }
-        let Some(timeline) = &self.timeline else { return columns(left, right, self.room) };
+        let Some(timeline) = &self.timeline else {
+            return columns(left, [self.tally(Some(at.into())), right].concat(), self.room);
+        };
         let chart = self.room * 2 / 5;
         let text = self.room.saturating_sub(chart + 16);
         let right = columns(Row::new(), fit(right, 14), 15);

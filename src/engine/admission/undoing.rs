@@ -1,0 +1,220 @@
+//! The commands that take changes to files back, and those that delete the record of them.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Admission, Admitted, plain};
+use crate::engine::coordinator::{Action, ClientId, Input, Order, Surveyed};
+use crate::engine::{Context, blocking, changes, session};
+use crate::link::Role;
+use crate::plan::{Place, Plan};
+use crate::protocol::{Command, Job, Kind, PlanId, Prune, Refusal, Rerun, Subject, Whose};
+use crate::workspace::{Author, History, Reversal, Review, Selection, UndoError};
+
+/// No client has this id, so an order of its gets no receipt.
+const NOBODY: ClientId = ClientId::MAX;
+/// How often, and how many times, to look whether a discarded step's command has ended.
+const LOOKS: (Duration, usize) = (Duration::from_millis(10), 1000);
+
+/// Why an undo, and any command that waited for it, did nothing.
+pub enum Unmet {
+    Refused(Refusal),
+    /// The command was sound, and the files stood in its way.
+    Failed(String),
+}
+
+impl From<Refusal> for Unmet {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+impl From<UndoError> for Unmet {
+    fn from(error: UndoError) -> Self {
+        Self::Failed(match error {
+            UndoError::Nothing(why) => why,
+            error => format!("nothing was changed: {error}"),
+        })
+    }
+}
+
+type Met = Result<Order<Context>, Unmet>;
+
+impl Admission {
+    /// As [`Self::admit`], for every command.
+    pub async fn admit_or_undo(&self, command: Command) -> Met {
+        match command {
+            Command::Undo(whose) => {
+                let undone = self.engine.workspace.undo(self.select(whose).await?).await?;
+                Ok(self.announcing(undone).await)
+            }
+            Command::Redo => Ok(self.announcing(self.engine.workspace.redo().await?).await),
+            Command::UndoBefore(command) => self.undo_before(*command).await,
+            command => Ok(self.admit(command).await?),
+        }
+    }
+
+    async fn select(&self, whose: Whose) -> Result<Selection, Unmet> {
+        let archive = self.own.archive.clone();
+        blocking(move || {
+            let history = History::read(archive.layout().project()).map_err(UndoError::Io)?;
+            let nothing = || UndoError::Nothing("there are no changes to undo".into());
+            Ok(changes::select(&archive, &history, &whose)?.ok_or_else(nothing)?)
+        })
+        .await
+    }
+
+    /// The event goes to the chat of the work that was undone, if that is still there.
+    async fn announcing(&self, undone: Reversal) -> Order<Context> {
+        let Reversal { is_redone, summary, mut authors, .. } = undone;
+        let (agent, theirs) =
+            authors.pop().map(|it| (it.agent, it.conversation_id)).unwrap_or_default();
+        let subject = self.engine.peek(move |own| {
+            let theirs = theirs.filter(|id| own.state().conversations.contains_key(id));
+            let conversation_id = theirs.or_else(|| Some(own.state().current_id(&agent)));
+            Subject { conversation_id, ..Subject::agent(agent) }
+        });
+        let text = summary.into();
+        let kind =
+            if is_redone { Kind::ChangesRedone { text } } else { Kind::ChangesUndone { text } };
+        plain(Action::Record(Box::new((subject.await, kind))))
+    }
+
+    /// `command` is a re-run or a discard. It is checked first, and dropped if the undo fails.
+    async fn undo_before(&self, command: Command) -> Met {
+        let (plan, whose) = self.cleared_by(&command).await?;
+        let mut order = self.admit(command.clone()).await?;
+        let (id, selection) = (&plan.header.id, self.select(whose).await?);
+        let works = |at: &Place| plan.unit(*at).clock_runs() && selection.includes(&plan.job(*at));
+        let running = plan.in_flight().find(works);
+        match (running, &command) {
+            (None, _) => {}
+            (Some(_), Command::Discard { .. }) => {
+                self.stop_for_undo(command, &selection).await?;
+                order = plain(Action::Continue);
+                order.note = format!("discarded {selection}");
+            }
+            (Some(at), _) => {
+                return Err(Refusal(format!(
+                    "{} is running, and could write after the undo; `plan pause {id}` stops it \
+                     after the call in flight",
+                    plan.name(at)
+                ))
+                .into());
+            }
+        }
+        let undone = match self.engine.workspace.undo(selection).await {
+            Err(UndoError::Nothing(_)) => return Ok(order),
+            Err(error) if matches!(order.action, Action::Continue) => {
+                return Err(Unmet::Failed(format!("{}, but undid nothing: {error}", order.note)));
+            }
+            undone => undone?,
+        };
+        if self.role != Role::Console {
+            let gap = if order.note.is_empty() { "" } else { "\n" };
+            order.note = format!("{}{gap}{}", order.note, undone.summary);
+        }
+        self.engine.input(Input::Order(NOBODY, 0, Ok(self.announcing(undone).await)));
+        Ok(order)
+    }
+
+    async fn cleared_by(&self, command: &Command) -> Result<(Plan, Whose), Refusal> {
+        match command {
+            Command::Rerun { plan, steps, items, rerun: Rerun::Clear(scope) } => {
+                let plan = self.find(plan).await?.plan()?;
+                let (steps, items) = plan.find_rerun(steps, items)?;
+                let whose = plan.undone_by(&steps, &items, *scope);
+                Ok((plan, whose))
+            }
+            Command::Discard { plan, step, items } => {
+                let plan = self.find(plan).await?.plan()?;
+                let (id, places) = (&plan.header.id, plan.find_places(step.as_deref(), items)?);
+                let mut with_steps = places.iter().flat_map(|&place| [place, place.step.into()]);
+                if let Some(place) = with_steps.find(|&place| plan.unit(place).state.is_settled()) {
+                    let (name, state) = (plan.name(place), plan.unit(place).state.name());
+                    return Err(Refusal(format!(
+                        "{name} of plan {id} is {state} already; `undo` alone takes its changes back"
+                    )));
+                }
+                let steps =
+                    places.iter().take(1).map(|at| plan.steps()[at.step].id.to_string()).collect();
+                let whose = Whose { id: Some(id.to_string()), steps, items: items.clone() };
+                Ok((plan, whose))
+            }
+            _ => Err(Refusal("only a re-run or a discard can undo first".into())),
+        }
+    }
+
+    /// Work that runs must be discarded before it is undone, but not if the undo is bound to fail.
+    async fn stop_for_undo(&self, discard: Command, selection: &Selection) -> Result<(), Unmet> {
+        let (project, wanted) = (self.engine.project.clone(), selection.clone());
+        let preview = blocking(move || Review::open(&project)?.preview(&wanted)).await;
+        if let Some(why) = preview.map_err(UndoError::Io)?.refusal {
+            return Err(UndoError::Refused(why).into());
+        }
+        session::for_model(self.engine.clone(), self.own.clone(), discard).await?;
+        for _ in 0..LOOKS.1 {
+            if !self.engine.workspace.is_running(selection.clone()).await {
+                break;
+            }
+            tokio::time::sleep(LOOKS.0).await;
+        }
+        Ok(())
+    }
+
+    /// Deletes the changes of the plans that are about to be pruned, of those that were discarded,
+    /// and of turns that are in no conversation.
+    pub(super) async fn prune(&self, prune: Prune, stored: Vec<Surveyed>) -> Order<Context> {
+        let (now, surveyed) = (Timestamp::now(), stored.clone());
+        let look = self.engine.peek(move |own| {
+            let state = own.state();
+            let mut kept: BTreeSet<_> = surveyed.iter().map(|plan| plan.id.clone()).collect();
+            kept.extend(state.unfinished.keys().chain(state.plans.keys()).cloned());
+            own.prunable(&prune, surveyed).iter().for_each(|plan| _ = kept.remove(&plan.id));
+            let conversations: BTreeSet<_> = state.conversations.keys().cloned().collect();
+            (kept, conversations, state.turns.keys().copied().collect::<BTreeSet<_>>())
+        });
+        let (kept, conversations, turns) = look.await;
+        let is_gone = move |author: &Author, at: Timestamp| {
+            let is_talked_of =
+                author.conversation_id.as_ref().is_some_and(|id| conversations.contains(id));
+            let is_open = |job: &Job| matches!(job, Job::Turn { turn } if turns.contains(turn));
+            let is_needed = author.plans().any(|id| kept.contains(id))
+                || author.jobs.iter().any(is_open)
+                || (is_talked_of && author.plans().next().is_none());
+            let days = now.duration_since(at).as_secs_f64() / 86_400.0;
+            !is_needed && days >= prune.older_than_days.unwrap_or(0.0)
+        };
+        self.forgetting(is_gone, Action::Prune(prune, stored)).await
+    }
+
+    /// Deletes the changes of its turns, and of its plans that are gone.
+    pub(super) async fn remove_conversation(&self, prefix: String) -> Admitted {
+        let look = self.engine.peek(move |own| {
+            let ids = own.state().plans.keys().chain(own.state().unfinished.keys());
+            own.removable(&prefix)
+                .map(|found| (found.id, ids.cloned().collect::<BTreeSet<PlanId>>()))
+        });
+        let ((id, mut kept), archive) = (look.await?, self.own.archive.clone());
+        kept.extend(blocking(move || archive.stored_plan_ids()).await);
+        let action = Action::RemoveConversation(id.to_string());
+        let is_gone = move |author: &Author, _| {
+            author.conversation_id.as_ref() == Some(&id)
+                && !author.plans().any(|id| kept.contains(id))
+        };
+        Ok(self.forgetting(is_gone, action).await)
+    }
+
+    async fn forgetting(
+        &self,
+        is_gone: impl Fn(&Author, Timestamp) -> bool + Send + 'static,
+        action: Action,
+    ) -> Order<Context> {
+        let failure = self.engine.workspace.forget(is_gone).await.err();
+        let note =
+            failure.map(|error| format!("warning: recorded changes were not deleted: {error}"));
+        Order { note: note.unwrap_or_default(), ..plain(action) }
+    }
+}

@@ -1,0 +1,65 @@
+//! A job's changes to files: recording them, and telling its model of those that were undone.
+
+use super::Worker;
+use super::briefing::Section;
+use crate::protocol::{Job, ToolResult};
+use crate::tools::Armed;
+use crate::workspace::{Author, Limits, Reversal, Selection, Workspace};
+
+/// Older ones are not told again after a compaction.
+const UNDOS_TOLD: usize = 10;
+
+pub struct Tracker {
+    pub workspace: Workspace,
+    pub author: Author,
+}
+
+impl Worker {
+    /// Runs a tool that has side effects. The `action` of a file tool is its path.
+    pub(super) async fn run_tracked(
+        &mut self,
+        tool: &str,
+        action: &str,
+        armed: Armed,
+    ) -> ToolResult {
+        let sink = self.sink(true);
+        let run = async move { armed.run(&sink).await };
+        let Some(Tracker { workspace, author }) = &self.line.tracker else { return run.await };
+        let (result, notices) = if matches!(tool, "write_file" | "edit_file") {
+            workspace.writing(author.clone(), action, run).await
+        } else {
+            let undo = self.context.config.settings.undo;
+            let limits = Limits {
+                file_bytes: undo.max_file,
+                files: undo.max_files,
+                total_bytes: undo.max_total,
+            };
+            workspace.tracking(author.clone(), limits, run).await
+        };
+        self.notify(&notices);
+        result
+    }
+
+    /// The undos of what this job's model may believe to be done.
+    pub(super) async fn undos(&self) -> Vec<Section> {
+        let has_past = self.turn.is_some() || self.fold.has_results();
+        let Some(Tracker { workspace, author }) = self.line.tracker.as_ref().filter(|_| has_past)
+        else {
+            return Vec::new();
+        };
+        let is_own = |theirs: &Author| match &author.jobs[0] {
+            job @ Job::Turn { .. } if author.conversation_id.is_none() => theirs.jobs.contains(job),
+            Job::Turn { .. } => theirs.conversation_id == author.conversation_id,
+            step @ Job::Step { .. } => Selection::of(step).covers(theirs),
+        };
+        let all = workspace.reversals().await;
+        let own: Vec<_> = all.iter().filter(|undo| undo.authors.iter().any(is_own)).collect();
+        let section = |Reversal { id, is_redone, summary, .. }: &&Reversal| {
+            let effect =
+                if *is_redone { "are in the files again" } else { "are no longer in the files" };
+            let text = format!("The operator {summary}. The changes made until then {effect}.");
+            Section::new(format!("undo {id}"), "", text)
+        };
+        own[own.len().saturating_sub(UNDOS_TOLD)..].iter().map(section).collect()
+    }
+}

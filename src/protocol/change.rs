@@ -1,0 +1,96 @@
+//! Changes to the project's files, as the operator names and sees them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::AddAssign;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Item, PlanId, Seq, StepId, Text};
+
+/// Whose changes are meant, as typed.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Whose {
+    /// A plan or a turn. Without one, the last that changed files.
+    pub id: Option<String>,
+    /// None means all of the plan's.
+    pub steps: Vec<String>,
+    /// They narrow the first step, which may be left out if only one has items.
+    pub items: Vec<String>,
+}
+
+/// Lines added and removed.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+pub struct Tally {
+    pub added: usize,
+    pub removed: usize,
+}
+
+impl AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.added += other.added;
+        self.removed += other.removed;
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "+{} −{}", self.added, self.removed)
+    }
+}
+
+/// What has a tally of its own.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tallied {
+    Turn(Seq),
+    /// A plan, one of its steps, or an item of that.
+    Plan(PlanId, Option<StepId>, Option<Item>),
+}
+
+pub type Tallies = BTreeMap<Tallied, Tally>;
+
+#[derive(Debug, Clone, Serialize)]
+pub struct FileDiff {
+    pub path: String,
+    /// `added`, `deleted` or `modified`.
+    pub status: &'static str,
+    #[serde(flatten)]
+    pub tally: Tally,
+    /// What the lines do not show, such as `binary` or `mode 644 → 755`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub remarks: Vec<String>,
+    /// Unified, with no header.
+    pub hunks: Text,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Diff {
+    /// With its id in full.
+    pub whose: Whose,
+    /// Such as `plan abc1 step_2`.
+    pub label: String,
+    pub files: Vec<FileDiff>,
+    /// What is left out, or may be someone else's.
+    pub notes: Vec<String>,
+}
+
+/// What an undo would do.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct UndoPreview {
+    /// With its id in full.
+    #[serde(skip)]
+    pub whose: Whose,
+    #[serde(skip)]
+    pub label: String,
+    pub files: Vec<Restored>,
+    /// Why it would change nothing.
+    pub refusal: Option<String>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Restored {
+    pub path: String,
+    /// `restore`, `recreate` or `delete`.
+    pub action: &'static str,
+}

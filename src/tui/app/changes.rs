@@ -1,0 +1,107 @@
+//! Reads the recorded changes to files: for the rows, the diff view and the preview of an undo.
+
+use std::time::{Duration, Instant};
+
+use super::App;
+use crate::protocol::{Command, Event, Kind, Role, Seq, Tallied, Whose};
+use crate::tui::overlay::changes;
+use crate::tui::panes::Target;
+
+/// The tallies are read again no sooner than this, or than a few times what the last reading took.
+const PAUSE: Duration = Duration::from_millis(200);
+
+#[derive(Default)]
+pub struct Recount {
+    is_under_way: bool,
+    is_due: bool,
+    /// Turns of the chat that have ended since the last reading began.
+    ended: Vec<Seq>,
+}
+
+impl Target {
+    pub fn whose(&self) -> Whose {
+        let steps = self.step.iter().map(ToString::to_string).collect();
+        Whose { id: Some(self.plan.to_string()), steps, items: self.items() }
+    }
+}
+
+impl App {
+    pub(super) fn show_diff(&mut self, whose: Whose) {
+        self.read(
+            move |host| host.diff(&whose),
+            |app, diff| match app.or_complain(diff) {
+                Some(diff) if diff.files.is_empty() => {
+                    let notes = diff.notes.join(" ");
+                    app.say(format!("No changes to show for {}. {notes}", diff.label));
+                }
+                Some(diff) => app.overlay = Some(changes::diff(diff)),
+                None => {}
+            },
+        );
+    }
+
+    pub(super) fn preview_undo(&mut self, whose: Whose, then: Option<Command>) {
+        self.read(
+            move |host| host.preview_undo(&whose),
+            |app, preview| match app.or_complain(preview) {
+                Some(it) if it.files.is_empty() && it.refusal.is_none() && then.is_none() => {
+                    app.say(format!("Undoing {} would change no file", it.label));
+                }
+                Some(preview) => app.overlay = Some(changes::undo(preview, then)),
+                None => {}
+            },
+        );
+    }
+
+    /// Call it before `event` is applied.
+    pub(super) fn follow_changes(&mut self, event: &Event) {
+        let has_written = || {
+            let tape = event.subject.job().and_then(|job| self.scene.state.tape(&job));
+            tape.is_some_and(crate::tape::Tape::has_side_effects)
+        };
+        match event.kind {
+            Kind::ChangesUndone { .. }
+            | Kind::ChangesRedone { .. }
+            | Kind::PlanAborted { .. }
+            | Kind::PlanStepDiscarded => {}
+            Kind::ToolCompleted { .. } if has_written() => {}
+            Kind::AgentMessage { interim: false, .. }
+            | Kind::TurnCompleted
+            | Kind::TurnFailed { .. }
+            | Kind::TurnStopped { .. }
+                if has_written() =>
+            {
+                let is_shown = event.subject.conversation_id == Some(self.scene.conversation_id());
+                self.recount.ended.extend(event.subject.turn.filter(|_| is_shown));
+            }
+            _ => return,
+        }
+        self.count_changes();
+    }
+
+    pub(super) fn count_changes(&mut self) {
+        self.recount.is_due = std::mem::replace(&mut self.recount.is_under_way, true);
+        if self.recount.is_due {
+            return;
+        }
+        let (began, ended) = (Instant::now(), std::mem::take(&mut self.recount.ended));
+        self.read(
+            |host| host.tallies(),
+            move |app, tallies| {
+                for turn in ended {
+                    if let Some(tally) = tallies.get(&Tallied::Turn(turn)) {
+                        let line = format!("changed files: {tally} · /diff {turn} · /undo {turn}");
+                        app.note(Role::Status, line);
+                    }
+                }
+                app.scene.tallies = tallies;
+                app.later(tokio::time::sleep(PAUSE.max(4 * began.elapsed())), |app, ()| {
+                    app.recount.is_under_way = false;
+                    if app.recount.is_due {
+                        app.count_changes();
+                    }
+                });
+            },
+        );
+    }
+}

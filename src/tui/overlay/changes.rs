@@ -1,0 +1,83 @@
+//! The diff view, and the preview of an undo.
+
+use crossterm::event::KeyCode;
+
+use super::dialogs::heading;
+use super::{Button, Overlay};
+use crate::protocol::{Command, Diff, FileDiff, Restored, Tally, UndoPreview, text};
+use crate::tui::app::Deed;
+use crate::tui::text::{Document, Format, Row, span};
+use crate::tui::theme::{self, ATTENTION, BAD, BOLD, DIM, GOOD, PLAIN};
+
+/// Rows in one document, as each is laid out whole.
+const ROWS: usize = 50;
+
+fn title(file: &FileDiff, style: ratatui::style::Style) -> Row {
+    let mut row = vec![match file.status {
+        "added" => span("A ", GOOD),
+        "deleted" => span("D ", BAD),
+        _ => span("M ", ATTENTION),
+    }];
+    row.push(span(&file.path, style));
+    if file.tally != Tally::default() {
+        row.extend(theme::tally(file.tally));
+    }
+    row.extend(file.remarks.iter().map(|remark| span(format!(" · {remark}"), DIM)));
+    row
+}
+
+fn listed(rows: &[Row]) -> impl Iterator<Item = Document> {
+    rows.chunks(ROWS).map(|rows| Document::styled(rows.to_vec(), 0))
+}
+
+pub fn diff(Diff { whose, label, files, notes }: Diff) -> Overlay {
+    let mut total = Tally::default();
+    files.iter().for_each(|file| total += file.tally);
+    let count = span(text::counted(files.len(), "file"), BOLD);
+    let mut body = vec![Document::styled(vec![[vec![count], theme::tally(total)].concat()], 0)];
+    if files.len() > 1 {
+        body.extend(listed(&files.iter().map(|file| title(file, PLAIN)).collect::<Vec<_>>()));
+    }
+    body.extend(
+        notes.into_iter().map(|note| Document::plain(note, ATTENTION).marked("! ", ATTENTION)),
+    );
+    for file in &files {
+        body.push(Document::styled(vec![title(file, BOLD)], 0).spaced());
+        if !file.hunks.is_empty() {
+            body.push(
+                Document::new(file.hunks.trim_end_matches('\n'), Format::Diff).ruled("│ ", DIM),
+            );
+        }
+    }
+    let buttons = vec![Button::letter('u', "undo…", Deed::PreviewUndo(whose, None))];
+    Overlay { is_tall: true, ..Overlay::new(format!("Changes of {label}"), body, buttons) }
+}
+
+/// `then` is a re-run or a discard that follows the undo.
+pub fn undo(preview: UndoPreview, then: Option<Command>) -> Overlay {
+    let UndoPreview { whose, label, files, refusal, notes } = preview;
+    let row =
+        |file: &Restored| vec![span(format!("{:<9}", file.action), DIM), span(&file.path, PLAIN)];
+    let mut body = match &refusal {
+        Some(why) => {
+            vec![Document::plain(format!("Nothing can be undone: {why}."), BAD).marked("✗ ", BAD)]
+        }
+        None if files.is_empty() => vec![Document::plain("No file would change.", BOLD)],
+        None => vec![Document::plain("Later edits by you or by other steps stay.", BOLD)],
+    };
+    body.extend(listed(&files.iter().map(row).collect::<Vec<_>>()));
+    body.push(heading("Left as it is"));
+    body.extend(notes.into_iter().map(|note| Document::plain(note, DIM)));
+    let (action, command) = match then {
+        Some(then @ Command::Discard { .. }) => {
+            ("undo, and discard", Command::UndoBefore(then.into()))
+        }
+        Some(then) => ("undo, and re-run", Command::UndoBefore(then.into())),
+        None => ("undo", Command::Undo(whose.clone())),
+    };
+    let mut buttons = vec![Button::letter('v', "view the changes", Deed::Diff(whose))];
+    if refusal.is_none() {
+        buttons.insert(0, Button::new(KeyCode::Enter, action, Deed::Request(command)));
+    }
+    Overlay::new(format!("Undo {label}?"), body, buttons)
+}

@@ -1,0 +1,220 @@
+//! The recorded changes and undos, and who made each.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::name::Name;
+use super::version::FileChange;
+use crate::protocol::{AgentName, ConversationId, Item, Job, PlanId, Seq, StepId, Whose, text};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Author {
+    /// Its own job, and then each job that the one before was started by.
+    pub jobs: Vec<Job>,
+    pub agent: AgentName,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conversation_id: Option<ConversationId>,
+}
+
+impl Author {
+    pub fn plans(&self) -> impl DoubleEndedIterator<Item = &PlanId> {
+        self.jobs.iter().filter_map(Job::plan_id)
+    }
+
+    pub fn label(&self) -> String {
+        self.jobs.first().map(|job| Selection::of(job).to_string()).unwrap_or_default()
+    }
+}
+
+/// Some work, with all that it handed on, in all of its attempts.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Selection {
+    Turn(Seq),
+    /// No steps means all of them. Any `items` narrow the first.
+    Plan {
+        id: PlanId,
+        steps: Vec<StepId>,
+        items: Vec<Item>,
+    },
+}
+
+impl Selection {
+    pub fn of(job: &Job) -> Self {
+        match job {
+            Job::Turn { turn } => Self::Turn(*turn),
+            Job::Step { plan_id, step_id, item, .. } => Self::Plan {
+                id: plan_id.clone(),
+                steps: vec![step_id.clone()],
+                items: item.iter().cloned().collect(),
+            },
+        }
+    }
+
+    pub fn covers(&self, author: &Author) -> bool {
+        author.jobs.iter().any(|job| self.includes(job))
+    }
+
+    pub fn includes(&self, job: &Job) -> bool {
+        match (self, job) {
+            (Self::Turn(wanted), Job::Turn { turn }) => wanted == turn,
+            (Self::Plan { id, steps, items }, Job::Step { plan_id, step_id, item, .. }) => {
+                let is_narrowed = !items.is_empty() && steps.first() == Some(step_id);
+                id == plan_id
+                    && (steps.is_empty() || steps.contains(step_id))
+                    && (!is_narrowed || item.as_ref().is_some_and(|item| items.contains(item)))
+            }
+            _ => false,
+        }
+    }
+
+    pub fn typed(&self) -> Whose {
+        match self {
+            Self::Turn(turn) => Whose { id: Some(turn.to_string()), ..Whose::default() },
+            Self::Plan { id, steps, items } => Whose {
+                id: Some(id.to_string()),
+                steps: steps.iter().map(ToString::to_string).collect(),
+                items: items.iter().map(|item| item.json().to_owned()).collect(),
+            },
+        }
+    }
+}
+
+impl fmt::Display for Selection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Turn(turn) => write!(f, "turn {turn}"),
+            Self::Plan { id, steps, .. } if steps.is_empty() => write!(f, "plan {id}"),
+            Self::Plan { id, steps, items } => {
+                let mut names: Vec<_> = steps.iter().map(ToString::to_string).collect();
+                if !items.is_empty() {
+                    names[0] = format!(
+                        "{} [{}]",
+                        names[0],
+                        text::list(items.iter().map(ToString::to_string))
+                    );
+                }
+                write!(f, "plan {id} {}", text::list(names))
+            }
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Change {
+    pub id: u64,
+    pub at: Timestamp,
+    /// All whose commands were running, any of which may have made it.
+    pub authors: Vec<Author>,
+    pub files: Vec<FileChange>,
+    /// These changed too, and cannot be taken back.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<Name>,
+    pub source: Source,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    #[default]
+    FileTool,
+    Command,
+    /// It was found at the next start.
+    CutShort,
+    /// A command ran, and for this reason nothing is known of what it did.
+    Untracked(String),
+}
+
+impl Change {
+    pub fn has_content(&self) -> bool {
+        self.files.iter().any(FileChange::has_content)
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Undo {
+    pub id: u64,
+    /// Whose changes it took back.
+    pub label: String,
+    pub changes: BTreeSet<u64>,
+    /// What it wrote.
+    pub files: Vec<FileChange>,
+    #[serde(default)]
+    pub is_redone: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Record {
+    Change(Change),
+    Undo(Undo),
+    Redo(u64),
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct History {
+    pub(super) changes: Vec<Change>,
+    pub(super) undos: Vec<Undo>,
+}
+
+impl History {
+    pub(super) fn add(&mut self, record: Record) {
+        match record {
+            Record::Change(change) => self.changes.push(change),
+            Record::Undo(undo) => self.undos.push(undo),
+            Record::Redo(id) => {
+                self.undos.iter_mut().for_each(|undo| undo.is_redone |= undo.id == id);
+            }
+        }
+    }
+
+    pub(super) fn next_id(&self) -> u64 {
+        let change = self.changes.last().map(|change| change.id);
+        change.max(self.undos.last().map(|undo| undo.id)).map_or(1, |last| last + 1)
+    }
+
+    /// The changes that have not been undone, oldest first.
+    pub(super) fn standing(&self) -> impl DoubleEndedIterator<Item = &Change> {
+        let undos = self.undos.iter().filter(|undo| !undo.is_redone);
+        let undone: BTreeSet<_> = undos.flat_map(|undo| &undo.changes).collect();
+        self.changes.iter().filter(move |change| !undone.contains(&change.id))
+    }
+
+    /// Those of them that `selection` may have made.
+    pub(super) fn standing_of(&self, selection: &Selection) -> Vec<&Change> {
+        let is_meant = |change: &&Change| change.authors.iter().any(|it| selection.covers(it));
+        self.standing().filter(is_meant).collect()
+    }
+
+    /// The plan, or else the turn, of the last change that stands.
+    pub fn latest(&self) -> Option<Selection> {
+        let author = self.standing().rfind(|change| change.has_content())?.authors.last()?;
+        match author.plans().next_back() {
+            Some(id) => {
+                Some(Selection::Plan { id: id.clone(), steps: Vec::new(), items: Vec::new() })
+            }
+            None => author.jobs.last().map(Selection::of),
+        }
+    }
+
+    pub fn jobs(&self) -> impl Iterator<Item = &Job> {
+        self.changes.iter().flat_map(|change| &change.authors).flat_map(|author| &author.jobs)
+    }
+
+    pub(super) fn authors_of(&self, undo: &Undo) -> Vec<Author> {
+        let undone = self.changes.iter().filter(|change| undo.changes.contains(&change.id));
+        let mut authors: Vec<_> = undone.flat_map(|change| &change.authors).cloned().collect();
+        authors.dedup();
+        authors
+    }
+
+    /// Drops the changes whose authors are all gone, and the undos of those.
+    pub(super) fn forget(&mut self, is_gone: impl Fn(&Author, Timestamp) -> bool) {
+        self.changes.retain(|change| !change.authors.iter().all(|it| is_gone(it, change.at)));
+        let kept: BTreeSet<_> = self.changes.iter().map(|change| change.id).collect();
+        self.undos.retain(|undo| !undo.changes.is_disjoint(&kept));
+    }
+}

@@ -1,0 +1,155 @@
+//! The project as the last scan saw it.
+
+use std::collections::BTreeMap;
+use std::num::NonZero;
+use std::thread;
+
+use rustix::fs::{self, OFlags};
+use serde::{Deserialize, Serialize};
+
+use super::name::Name;
+use super::rules::FILE_NAME;
+use super::tree::Stamp;
+use super::version::{Hash, Version};
+use crate::config::folder::Folder;
+
+/// Fewer are not worth starting a thread for.
+const ENTRIES_PER_THREAD: usize = 2000;
+const MOST_THREADS: usize = 8;
+
+#[derive(Default)]
+pub struct Index {
+    pub folders: BTreeMap<Name, Listing>,
+}
+
+#[derive(Default)]
+pub struct Listing {
+    pub head: Head,
+    pub entries: BTreeMap<Name, Entry>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Head {
+    /// Absent if the folder could not be read.
+    pub stamp: Option<Stamp>,
+    /// Of its `.gitignore`, which may ignore itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rules: Option<Stamp>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Entry {
+    Folder,
+    /// With no version if it is too large, or cannot be read.
+    File(Stamp, Option<Version>),
+    /// Listed, so that it is not taken for new when the rules change.
+    Ignored {
+        is_folder: bool,
+    },
+}
+
+impl Entry {
+    pub fn is_folder(self) -> bool {
+        matches!(self, Self::Folder | Self::Ignored { is_folder: true })
+    }
+}
+
+/// What has changed in one listing.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Update {
+    pub head: Head,
+    pub entries: Vec<(Name, Option<Entry>)>,
+}
+
+/// A folder with no update has gone.
+pub type Updates = BTreeMap<Name, Option<Update>>;
+
+impl Index {
+    pub fn update(&mut self, updates: Updates) {
+        for (folder, update) in updates {
+            let Some(Update { head, entries }) = update else {
+                self.folders.remove(&folder);
+                continue;
+            };
+            let listing = self.folders.entry(folder).or_default();
+            listing.head = head;
+            if head.stamp.is_none() {
+                listing.entries.clear();
+            }
+            for (name, entry) in entries {
+                match entry {
+                    Some(entry) => listing.entries.insert(name, entry),
+                    None => listing.entries.remove(&name),
+                };
+            }
+        }
+    }
+
+    /// What makes an empty index into this one.
+    pub fn whole(&self) -> Updates {
+        let update = |Listing { head, entries }: &Listing| Update {
+            head: *head,
+            entries: entries.iter().map(|(name, entry)| (name.clone(), Some(*entry))).collect(),
+        };
+        self.folders.iter().map(|(name, listing)| (name.clone(), Some(update(listing)))).collect()
+    }
+
+    pub fn size(&self) -> usize {
+        self.folders.values().map(|listing| listing.entries.len()).sum()
+    }
+
+    pub fn hashes(&self) -> impl Iterator<Item = Hash> {
+        let entries = self.folders.values().flat_map(|listing| listing.entries.values());
+        entries.filter_map(|entry| match entry {
+            Entry::File(_, version) => version.map(|version| version.hash),
+            _ => None,
+        })
+    }
+
+    /// The folders in which something may have changed, outermost first. It costs one `stat` for each
+    /// file, and lists no folder.
+    pub fn suspects(&self, root: &Folder) -> Vec<&Name> {
+        let folders: Vec<_> = self.folders.iter().collect();
+        let check = |first: usize, stride: usize| -> Vec<&Name> {
+            let share = folders.iter().skip(first).step_by(stride);
+            share.filter(|(name, own)| !own.holds(root, name)).map(|(name, _)| *name).collect()
+        };
+        let threads = match (self.size() / ENTRIES_PER_THREAD).min(MOST_THREADS) {
+            0 | 1 => return check(0, 1),
+            wanted => thread::available_parallelism().map_or(1, NonZero::get).min(wanted),
+        };
+        let mut suspects = thread::scope(|scope| {
+            let start =
+                |first| thread::Builder::new().spawn_scoped(scope, move || check(first, threads));
+            let others: Vec<_> = (1..threads).map(|first| (first, start(first))).collect();
+            let mut suspects = check(0, threads);
+            for (first, other) in others {
+                let found = other.ok().and_then(|other| other.join().ok());
+                suspects.extend(found.unwrap_or_else(|| check(first, threads)));
+            }
+            suspects
+        });
+        suspects.sort_unstable();
+        suspects
+    }
+}
+
+impl Listing {
+    fn holds(&self, root: &Folder, folder: &Name) -> bool {
+        let path = if folder.is_root() { ".".as_ref() } else { folder.path() };
+        let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let Ok(opened) = fs::openat(root.as_file(), path, flags, fs::Mode::empty()) else {
+            return false;
+        };
+        let opened = opened.into();
+        let is = |name, stamp| Stamp::at(&opened, name).is_ok_and(|now| now == stamp);
+        self.head.stamp.is_some_and(|stamp| is(".".as_ref(), stamp))
+            && self.head.rules.is_none_or(|stamp| is(FILE_NAME.as_ref(), stamp))
+            && self.entries.iter().all(|(name, entry)| match entry {
+                Entry::File(stamp, _) => is(name.path(), *stamp),
+                _ => true,
+            })
+    }
+}

@@ -1,0 +1,192 @@
+//! Reads the recorded changes, from any process and while they are being written. Everything blocks.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::io;
+
+use super::apply;
+use super::history::{Change, History, Selection, Source};
+use super::merge::Shelf;
+use super::pack::Pack;
+use super::patch::Pair;
+use super::store::{self, VERSIONS};
+use super::undo::{self, UndoError};
+use super::version::{FileChange, Hash, by_path, with_content};
+use crate::config::Project;
+use crate::protocol::{Diff, Job, Restored, Tallied, Tallies, Tally, UndoPreview, text};
+
+const LEFT_OUT: &str = "What commands did to ignored files, to those over undo.max_file, and in .git \
+    is left out.";
+
+pub struct Review {
+    project: Project,
+    pub history: History,
+    /// Absent if nothing has been recorded.
+    pack: Option<Pack>,
+}
+
+/// The tallies of pairs of contents that have been compared before.
+#[derive(Default)]
+pub struct TallyCache(HashMap<[Option<Hash>; 2], Tally>);
+
+impl Review {
+    pub fn open(project: &Project) -> io::Result<Self> {
+        let history = History::read(project)?;
+        Ok(Self {
+            project: project.clone(),
+            history,
+            pack: store::open(project, VERSIONS)?.map(Pack::of),
+        })
+    }
+
+    pub fn diff(&mut self, selection: &Selection) -> io::Result<Diff> {
+        let mut files = Vec::new();
+        self.each_file(selection, |pair| {
+            files.push(pair.described());
+            Ok(())
+        })?;
+        let (whose, label, notes) =
+            (selection.typed(), selection.to_string(), self.notes(selection));
+        Ok(Diff { whose, label, files, notes })
+    }
+
+    /// Gives `write` each file's part of a patch that `git apply` takes.
+    pub fn patch(
+        &mut self,
+        selection: &Selection,
+        mut write: impl FnMut(&[u8]) -> io::Result<()>,
+    ) -> io::Result<()> {
+        self.each_file(selection, |pair| write(&pair.patch()?))
+    }
+
+    /// Others' edits between two changes are left out. Where they cannot be, a file comes twice.
+    fn each_file(
+        &mut self,
+        selection: &Selection,
+        mut visit: impl FnMut(Pair) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let changes = self.history.standing_of(selection);
+        for runs in by_path(changes.iter().flat_map(|it| it.files.clone())).into_values() {
+            let (mut shelf, mut whole) = (shelf(&mut self.pack)?, Vec::<FileChange>::new());
+            for run in runs {
+                let merged = whole.last().map(|last| shelf.merge(last.after, &run)).transpose()?;
+                match whole.last_mut().zip(merged.and_then(Result::ok)) {
+                    Some((last, after)) => last.after = after,
+                    None => whole.push(run),
+                }
+            }
+            for change in whole.iter().filter(|change| change.before != change.after) {
+                Pair::of(&mut shelf, change)?.into_iter().try_for_each(&mut visit)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// What a diff leaves out, or may hold of someone else's.
+    pub fn notes(&self, selection: &Selection) -> Vec<String> {
+        let changes = self.history.standing_of(selection);
+        let shared = undo::shared(selection, &changes).map(|(files, others)| {
+            format!("{files} changed while commands of {others} ran too, and may be their work.")
+        });
+        let is_meant = |change: &&Change| change.authors.iter().any(|it| selection.covers(it));
+        let has_undone = self.history.changes.iter().filter(is_meant).count() > changes.len();
+        let undone = has_undone.then(|| "Changes that have been undone are left out.".to_owned());
+        shared.into_iter().chain(doubts(&changes)).chain(undone).collect()
+    }
+
+    pub fn preview(&mut self, selection: &Selection) -> io::Result<UndoPreview> {
+        let changes = self.history.standing_of(selection);
+        let mut notes = doubts(&changes);
+        notes.push(LEFT_OUT.to_owned());
+        let (whose, label) = (selection.typed(), selection.to_string());
+        let mut preview = UndoPreview { whose, label, notes, ..UndoPreview::default() };
+        let checked = undo::to_reverse(selection, changes).and_then(|chosen| {
+            let (root, mut shelf) = (self.project.folder(), shelf(&mut self.pack)?);
+            let merged = apply::merge(root, &mut shelf, undo::reversed(&chosen))?;
+            undo::check(&merged.conflicts)?;
+            preview.files = merged.writes.iter().filter_map(restored).collect();
+            Ok(())
+        });
+        match checked {
+            Ok(()) | Err(UndoError::Nothing(_)) => Ok(preview),
+            Err(UndoError::Refused(why)) => Ok(UndoPreview { refusal: Some(why), ..preview }),
+            Err(UndoError::Io(error)) => Err(error),
+        }
+    }
+
+    /// Of all work that has changes standing.
+    pub fn tallies(&mut self, cache: &mut TallyCache) -> io::Result<Tallies> {
+        let mut rows = BTreeMap::<_, Vec<&Change>>::new();
+        for change in self.history.standing().filter(|change| change.has_content()) {
+            let jobs = change.authors.iter().flat_map(|author| &author.jobs);
+            for row in jobs.flat_map(rows_of).collect::<BTreeSet<_>>() {
+                rows.entry(row).or_default().push(change);
+            }
+        }
+        let (mut tallies, mut known) = (Tallies::new(), std::mem::take(&mut cache.0));
+        for (row, changes) in rows {
+            let runs = by_path(changes.iter().flat_map(|change| change.files.clone()));
+            for run in runs.values().flatten().filter(|run| run.has_content()) {
+                let key = [run.before, run.after].map(|it| with_content(it).map(|it| it.hash));
+                let mut tally = Tally::default();
+                if let Some(known) = known.get(&key) {
+                    tally = *known;
+                } else {
+                    let pairs = Pair::of(&mut shelf(&mut self.pack)?, run)?;
+                    pairs.iter().for_each(|pair| tally += pair.hunks().1);
+                    known.insert(key, tally);
+                }
+                cache.0.insert(key, tally);
+                *tallies.entry(row.clone()).or_default() += tally;
+            }
+        }
+        Ok(tallies)
+    }
+}
+
+fn shelf(pack: &mut Option<Pack>) -> io::Result<Shelf<'_>> {
+    let missing = || io::Error::other(".reyn/changes/versions is missing");
+    pack.as_mut().map(Shelf::new).ok_or_else(missing)
+}
+
+fn rows_of(job: &Job) -> Vec<Tallied> {
+    match job {
+        Job::Turn { turn } => vec![Tallied::Turn(*turn)],
+        Job::Step { plan_id, step_id, item, .. } => {
+            let row = |step: Option<&_>, item| Tallied::Plan(plan_id.clone(), step.cloned(), item);
+            vec![row(None, None), row(Some(step_id), None), row(Some(step_id), item.clone())]
+        }
+    }
+}
+
+fn restored(write: &FileChange) -> Option<Restored> {
+    let action = match (with_content(write.before), with_content(write.after)) {
+        (None, None) => return None,
+        (None, Some(_)) => "recreate",
+        (Some(_), None) => "delete",
+        (Some(_), Some(_)) => "restore",
+    };
+    Some(Restored { path: write.path.to_string(), action })
+}
+
+fn doubts(changes: &[&Change]) -> Vec<String> {
+    let mut notes = BTreeSet::new();
+    let left_out = changes.iter().flat_map(|change| &change.left_out).map(ToString::to_string);
+    let left_out: BTreeSet<_> = left_out.collect();
+    if !left_out.is_empty() {
+        notes.insert(format!("Changed, but not recorded: {}.", text::list(left_out)));
+    }
+    let cut_short = changes.iter().filter(|change| change.source == Source::CutShort);
+    let cut_short = undo::paths(cut_short.flat_map(|change| &change.files));
+    if !cut_short.is_empty() {
+        notes.insert(format!(
+            "Found after reyn was killed, so edits of the next minute may be included: {}.",
+            text::list(cut_short)
+        ));
+    }
+    for change in changes {
+        if let Source::Untracked(reason) = &change.source {
+            notes.insert(format!("Commands were not tracked: {reason}."));
+        }
+    }
+    notes.into_iter().collect()
+}

@@ -1,0 +1,213 @@
+//! The owner's one [`Recorder`], as its workers and sessions share it.
+
+use std::io;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::sync::OwnedMutexGuard;
+
+use super::history::{Author, History, Selection};
+use super::name::Name;
+use super::recorder::{Recorder, Start};
+use super::scan::Limits;
+use super::store;
+use super::undo::{Reversal, UndoError};
+use crate::config::Project;
+
+const PULSE: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub struct Workspace(Arc<Shared>);
+
+struct Shared {
+    project: Project,
+    recorder: Arc<tokio::sync::Mutex<Recorder>>,
+    /// The commands that wait for a scan: those that begin, and those that have ended.
+    queue: Mutex<(Vec<Start>, Vec<u64>)>,
+    commands: AtomicU64,
+    /// Apart from the recorder, so that no model call waits for a scan.
+    reversals: Mutex<Option<Arc<[Reversal]>>>,
+}
+
+/// Ends a command's tracking if its worker is cancelled.
+struct Tracked<'a>(&'a Workspace, Option<u64>);
+
+impl Drop for Tracked<'_> {
+    fn drop(&mut self) {
+        if let Some((id, runtime)) = self.1.zip(tokio::runtime::Handle::try_current().ok()) {
+            let workspace = self.0.clone();
+            lock(&workspace.0.queue).1.push(id);
+            runtime.spawn(async move { workspace.serve_queue().await });
+        }
+    }
+}
+
+impl Workspace {
+    /// For the project's owner. It reads no file until it is used.
+    pub fn new(project: &Project) -> Self {
+        Self(Arc::new(Shared {
+            project: project.clone(),
+            recorder: Arc::new(Recorder::new(project).into()),
+            queue: Mutex::default(),
+            commands: AtomicU64::new(0),
+            reversals: Mutex::default(),
+        }))
+    }
+
+    /// Finishes what a crash left. Call it first, once that owner's commands have been ended. Blocks.
+    pub fn recover(&self) {
+        self.0.recorder.try_lock().iter_mut().for_each(|recorder| recorder.recover());
+    }
+
+    /// Runs `command`, which may change any file. Also gives what the operator should be told.
+    pub async fn tracking<T>(
+        &self,
+        author: Author,
+        limits: Limits,
+        command: impl Future<Output = T>,
+    ) -> (T, Vec<String>) {
+        let id = self.0.commands.fetch_add(1, Ordering::Relaxed);
+        let mut tracked = Tracked(self, Some(id));
+        lock(&self.0.queue).0.push(Start { id, author, limits });
+        let mut notices = self.serve_queue().await;
+        let pulse = async {
+            loop {
+                tokio::time::sleep(PULSE).await;
+                store::touch(&self.0.project);
+            }
+        };
+        let result = tokio::select! {
+            result = command => result,
+            never = pulse => never,
+        };
+        lock(&self.0.queue).1.push(id);
+        notices.extend(self.serve_queue().await);
+        tracked.1 = None;
+        (result, notices)
+    }
+
+    /// Whoever gets the recorder first scans for all who wait.
+    async fn serve_queue(&self) -> Vec<String> {
+        let recorder = self.0.recorder.clone().lock_owned().await;
+        let (starts, ended) = std::mem::take(&mut *lock(&self.0.queue));
+        if starts.is_empty() && ended.is_empty() {
+            return Vec::new();
+        }
+        let pass = |recorder: &mut Recorder| {
+            recorder.pass(starts, ended);
+            recorder.take_notices()
+        };
+        off_thread(recorder, pass).await.1
+    }
+
+    /// Runs `write`, which changes only `path`, while nothing else is written or scanned. Once begun
+    /// it ends and is recorded, even if the caller is cancelled.
+    pub async fn writing<T: Send + 'static>(
+        &self,
+        author: Author,
+        path: &str,
+        write: impl Future<Output = T> + Send + 'static,
+    ) -> (T, Vec<String>) {
+        let Some(path) = Name::new(path) else { return (write.await, Vec::new()) };
+        let recorder = self.0.recorder.clone().lock_owned().await;
+        joined(tokio::spawn(async move {
+            let (recorder, ()) =
+                off_thread(recorder, move |it| it.before_write(author, &path)).await;
+            let result = write.await;
+            let finish = |recorder: &mut Recorder| {
+                recorder.after_write();
+                recorder.take_notices()
+            };
+            (result, off_thread(recorder, finish).await.1)
+        }))
+        .await
+    }
+
+    /// For whatever changes the history of undos.
+    async fn revise<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Recorder) -> T + Send + 'static,
+    ) -> T {
+        let (recorder, shared) = (self.0.recorder.clone().lock_owned().await, self.0.clone());
+        let revise = move |recorder: &mut Recorder| {
+            let result = work(recorder);
+            *lock(&shared.reversals) = None;
+            result
+        };
+        off_thread(recorder, revise).await.1
+    }
+
+    pub async fn undo(&self, selection: Selection) -> Result<Reversal, UndoError> {
+        self.revise(move |recorder| recorder.undo(&selection)).await
+    }
+
+    pub async fn redo(&self) -> Result<Reversal, UndoError> {
+        self.revise(Recorder::redo).await
+    }
+
+    pub async fn is_running(&self, selection: Selection) -> bool {
+        let recorder = self.0.recorder.clone().lock_owned().await;
+        off_thread(recorder, move |it| it.is_running(&selection)).await.1.unwrap_or(false)
+    }
+
+    /// Deletes each change whose authors are all gone, given when it was made.
+    pub async fn forget(
+        &self,
+        is_gone: impl Fn(&Author, Timestamp) -> bool + Send + 'static,
+    ) -> io::Result<()> {
+        self.revise(|recorder| recorder.forget(is_gone)).await
+    }
+
+    /// Every undo on record, oldest first.
+    pub async fn reversals(&self) -> Arc<[Reversal]> {
+        if let Some(known) = self.0.reversals.try_lock().ok().and_then(|known| known.clone()) {
+            return known;
+        }
+        let shared = self.0.clone();
+        joined(tokio::task::spawn_blocking(move || {
+            let read = || {
+                let history = History::read(&shared.project).unwrap_or_default();
+                history
+                    .undos
+                    .iter()
+                    .map(|undo| Reversal::of(undo, history.authors_of(undo)))
+                    .collect()
+            };
+            lock(&shared.reversals).get_or_insert_with(read).clone()
+        }))
+        .await
+    }
+
+    /// Call it once the workers have ended, and before the project's lock goes.
+    pub async fn close(&self) {
+        self.revise(Recorder::close).await;
+    }
+}
+
+type Held = OwnedMutexGuard<Recorder>;
+
+async fn off_thread<T: Send + 'static>(
+    mut recorder: Held,
+    work: impl FnOnce(&mut Recorder) -> T + Send + 'static,
+) -> (Held, T) {
+    joined(tokio::task::spawn_blocking(move || {
+        let result = work(&mut recorder);
+        (recorder, result)
+    }))
+    .await
+}
+
+/// The task's panic becomes the caller's. If the runtime is ending, so is the caller.
+async fn joined<T>(task: tokio::task::JoinHandle<T>) -> T {
+    match task.await {
+        Ok(value) => value,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        Err(_) => std::future::pending().await,
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,304 @@
+//! The files in `.reyn/changes/`, which only the project's owner writes.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::SystemTime;
+
+use rustix::fs::OFlags;
+use serde::{Deserialize, Serialize};
+
+use super::history::{Author, History, Record};
+use super::index::{Index, Updates};
+use super::name::Name;
+use super::pack::Pack;
+use super::scan::Limits;
+use super::tree::{self, SECOND};
+use super::version::{FileChange, Hash, Version, with_content};
+use crate::config::Project;
+use crate::config::folder::{self, Folder};
+
+const DIR: &str = ".reyn/changes";
+const JOURNAL: &str = "journal.jsonl";
+pub const VERSIONS: &str = "versions";
+/// It exists while an owner may have something unfinished, and is touched while that lives.
+const BUSY: &str = "busy";
+/// The journal is written anew when this much of it is out of date.
+const SLACK: u64 = 16 << 20;
+/// More than a file of the index takes in the journal.
+const ENTRY_BYTES: u64 = 400;
+
+/// One line of the journal, which takes effect whole or not at all.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Line {
+    /// First, so that a reader can pass over the lines without any.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<Record>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub seen: Updates,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub began: BTreeMap<u64, Running>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ended: Vec<u64>,
+    /// It holds until the next line.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub intent: Option<Intent>,
+}
+
+/// A command whose changes are being tracked.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Running {
+    pub author: Author,
+    pub limits: Limits,
+    /// By the disk's clock.
+    pub since: i64,
+}
+
+/// What reyn itself is about to write.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Intent {
+    FileTool { author: Author, before: Vec<(Name, Option<Version>)> },
+    Apply(Vec<FileChange>),
+}
+
+#[derive(Default)]
+pub struct Contents {
+    pub history: History,
+    pub index: Index,
+    pub running: BTreeMap<u64, Running>,
+    pub intent: Option<Intent>,
+    /// Of the lines that hold no history.
+    scan_bytes: u64,
+}
+
+impl Contents {
+    fn add(&mut self, line: Line, bytes: usize) {
+        self.scan_bytes += if line.history.is_empty() { bytes as u64 } else { 0 };
+        line.history.into_iter().for_each(|record| self.history.add(record));
+        self.index.update(line.seen);
+        line.ended.iter().for_each(|id| drop(self.running.remove(id)));
+        self.running.extend(line.began);
+        self.intent = line.intent;
+    }
+
+    /// Takes in the lines that start with `start`.
+    fn read(project: &Project, start: &[u8]) -> io::Result<Self> {
+        let (mut contents, mut bytes) = (Self::default(), Vec::new());
+        open(project, JOURNAL)?.map(|mut file| file.read_to_end(&mut bytes)).transpose()?;
+        for line in bytes.split(|&byte| byte == b'\n').filter(|line| line.starts_with(start)) {
+            match serde_json::from_slice(line) {
+                Ok(parsed) => contents.add(parsed, line.len()),
+                Err(error) if error.is_data() => {
+                    return Err(io::Error::other(format!(
+                        "{DIR}/{JOURNAL} is damaged, or from a newer reyn: {error}. Upgrade reyn, \
+                         or delete {DIR} to give up what it records"
+                    )));
+                }
+                // A crash or a full disk cut it short.
+                Err(_) => {}
+            }
+        }
+        Ok(contents)
+    }
+}
+
+impl History {
+    pub fn read(project: &Project) -> io::Result<Self> {
+        Ok(Contents::read(project, b"{\"history\"")?.history)
+    }
+}
+
+pub fn open(project: &Project, name: &str) -> io::Result<Option<File>> {
+    let Some(dir) = tree::enter(project.folder(), DIR.as_ref())? else { return Ok(None) };
+    match tree::open(dir.as_file(), name.as_ref()) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        opened => {
+            opened.map(Some).map_err(crate::config::cannot("read", &Path::new(DIR).join(name)))
+        }
+    }
+}
+
+pub fn exists(project: &Project) -> bool {
+    project.folder().identity_of(DIR.as_ref()).is_some()
+}
+
+/// Whether an owner is recording changes, or was killed while it did.
+pub fn is_unsettled(project: &Project) -> bool {
+    project.folder().identity_of(&Path::new(DIR).join(BUSY)).is_some()
+}
+
+/// Says that the owner still lives.
+pub fn touch(project: &Project) {
+    if let Ok(Some(busy)) = open(project, BUSY) {
+        let _ = busy.set_modified(SystemTime::now());
+    }
+}
+
+pub struct Store {
+    project: Project,
+    journal: File,
+    busy: File,
+    pub pack: Pack,
+    pub contents: Contents,
+    /// When the owner before this one last gave a sign of life, by the disk's clock.
+    pub last_alive: i64,
+    /// The journal may end in part of a line.
+    is_torn: bool,
+    dropped: Vec<u64>,
+}
+
+impl Store {
+    pub fn open(project: &Project) -> io::Result<Self> {
+        let dir = create(project)?;
+        let mut contents = Contents::read(project, b"{")?;
+        let (journal, versions) = (file(&dir, JOURNAL)?, file(&dir, VERSIONS)?);
+        if versions.metadata()?.len() == 0 && contents.index.hashes().next().is_some() {
+            contents.index = Index::default();
+            contents.running.clear();
+        }
+        let is_settled = !is_unsettled(project);
+        let busy = file(&dir, BUSY)?;
+        dir.sync()?;
+        let (alive, length) = (busy.metadata()?, journal.metadata()?.len());
+        let mut store = Self {
+            project: project.clone(),
+            last_alive: alive.mtime().saturating_mul(SECOND),
+            is_torn: length > 0,
+            dropped: Vec::new(),
+            pack: Pack::of(versions),
+            journal,
+            busy,
+            contents,
+        };
+        if is_settled {
+            // The last owner left in good order, though it may not have been able to write so.
+            store.drop_commands();
+            store.contents.intent = None;
+        }
+        Ok(store)
+    }
+
+    /// The disk's own time, which can differ from this machine's.
+    pub fn clock(&self) -> io::Result<i64> {
+        self.busy.set_modified(SystemTime::now())?;
+        let touched = self.busy.metadata()?;
+        Ok(touched.ctime() * SECOND + touched.ctime_nsec())
+    }
+
+    /// The versions that `line` names are synced before it. It is synced itself unless it only
+    /// tells of scans, so that a command that changes nothing waits for no disk.
+    pub fn commit(&mut self, mut line: Line) -> io::Result<()> {
+        line.ended.extend(&self.dropped);
+        let path = Path::new(DIR).join(JOURNAL);
+        let held = folder::identity(&self.journal.metadata()?);
+        self.pack.sync()?;
+        let mut bytes = if self.is_torn { b"\n".to_vec() } else { Vec::new() };
+        serde_json::to_writer(&mut bytes, &line)?;
+        bytes.push(b'\n');
+        if self.project.folder().identity_of(&path) != Some(held) {
+            // Someone has deleted it, as `git clean -fdx` does.
+            self.rewrite(None)?;
+        }
+        let is_vital =
+            !line.history.is_empty() || line.intent.is_some() || self.contents.intent.is_some();
+        let length = self.journal.metadata()?.len();
+        let appended = self.append(&bytes, is_vital);
+        self.is_torn = appended.is_err();
+        appended.inspect_err(|_| drop(self.journal.set_len(length)))?;
+        self.dropped.clear();
+        self.contents.add(line, bytes.len());
+        if self.contents.scan_bytes > SLACK + self.contents.index.size() as u64 * ENTRY_BYTES {
+            self.contents.scan_bytes = 0;
+            self.sweep().unwrap_or_else(|error| tracing::warn!("{DIR} was not tidied: {error}"));
+        }
+        Ok(())
+    }
+
+    fn append(&mut self, bytes: &[u8], is_vital: bool) -> io::Result<()> {
+        #[cfg(test)]
+        super::tests::fault()?;
+        self.journal.write_all(bytes)?;
+        #[cfg(test)]
+        super::tests::fault()?;
+        if is_vital { self.journal.sync_data() } else { Ok(()) }
+    }
+
+    /// Writes both files anew, with only what is still needed.
+    pub fn sweep(&mut self) -> io::Result<()> {
+        let Contents { history, index, intent, .. } = &self.contents;
+        let undos = history.undos.iter().filter(|undo| !undo.is_redone);
+        let changes = history.changes.iter().flat_map(|change| &change.files);
+        let files = changes.chain(undos.flat_map(|undo| &undo.files));
+        let mut wanted: HashSet<_> =
+            files.flat_map(FileChange::hashes).chain(index.hashes()).collect();
+        match intent {
+            Some(Intent::Apply(files)) => wanted.extend(files.iter().flat_map(FileChange::hashes)),
+            Some(Intent::FileTool { before, .. }) => {
+                wanted.extend(before.iter().filter_map(|it| Some(with_content(it.1)?.hash)));
+            }
+            None => {}
+        }
+        self.rewrite(Some(&wanted))
+    }
+
+    /// Keeps the versions in `wanted`, or else all.
+    fn rewrite(&mut self, wanted: Option<&HashSet<Hash>>) -> io::Result<()> {
+        let dir = create(&self.project)?;
+        let Contents { history, index, running, intent, .. } = &self.contents;
+        let changes = history.changes.iter().cloned().map(Record::Change);
+        let records = changes.chain(history.undos.iter().cloned().map(Record::Undo));
+        let lines = records.map(|record| Line { history: vec![record], ..Line::default() });
+        let (seen, began, intent) = (index.whole(), running.clone(), intent.clone());
+        let last = Line { seen, began, intent, ..Line::default() };
+        self.busy = file(&dir, BUSY)?;
+        // The journal goes first, so that it never names a version that has been swept.
+        self.journal = dir.replace(JOURNAL.as_ref(), ".journal.tmp".as_ref(), |file| {
+            let mut file = BufWriter::new(file);
+            for line in lines.chain([last]) {
+                serde_json::to_writer(&mut file, &line)?;
+                file.write_all(b"\n")?;
+            }
+            file.flush()
+        })?;
+        let fill = |file: &mut File| self.pack.copy_to(file, wanted);
+        self.pack = Pack::of(dir.replace(VERSIONS.as_ref(), ".versions.tmp".as_ref(), fill)?);
+        Ok(())
+    }
+
+    /// Ends the running commands even though nothing can be written. The next line says so.
+    pub fn drop_commands(&mut self) {
+        self.dropped.extend(std::mem::take(&mut self.contents.running).into_keys());
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.contents.running.is_empty() && self.contents.intent.is_none()
+    }
+
+    /// Says that the next owner has nothing to finish.
+    pub fn close(self) -> io::Result<()> {
+        self.project.folder().enter(DIR.as_ref())?.remove(BUSY.as_ref())
+    }
+
+    pub fn delete(self) -> io::Result<()> {
+        let (above, name) = folder::split(DIR.as_ref())?;
+        let above = self.project.folder().enter(above)?;
+        // First, for the same reason as in `rewrite`.
+        above.enter(name.as_ref())?.remove(JOURNAL.as_ref())?;
+        above.remove(name).and_then(|()| above.sync())
+    }
+}
+
+fn create(project: &Project) -> io::Result<Folder> {
+    project.create_dir()?;
+    project.folder().create(DIR.as_ref(), |grown, _| grown.sync())
+}
+
+fn file(dir: &Folder, name: &str) -> io::Result<File> {
+    let file = dir.file(name.as_ref(), OFlags::CREATE | OFlags::NONBLOCK)?;
+    let refusal = || io::Error::other(format!("{DIR}/{name} is not a file"));
+    file.metadata()?.is_file().then_some(file).ok_or_else(refusal)
+}

@@ -1,0 +1,452 @@
+//! Random histories of edits, and a failure or a kill at every point of an undo.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::fs::{self, Permissions};
+use std::io::{self, Write};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use fastrand::Rng;
+use tempfile::TempDir;
+
+use super::name::Name;
+use super::recorder::{Recorder, Start};
+use super::{Author, Limits, Review, Selection, UndoError};
+use crate::config::Project;
+use crate::protocol::{AgentName, Job};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Fault {
+    Kill,
+    OneWrite,
+    EveryWrite,
+}
+
+thread_local! {
+    /// What happens, after this many more writes.
+    static FAULT: Cell<Option<(Fault, usize)>> = const { Cell::new(None) };
+}
+
+pub fn fault() -> io::Result<()> {
+    match FAULT.take() {
+        None => Ok(()),
+        Some((Fault::Kill, 0)) => resume_unwind(Box::new("killed")),
+        Some((fault, 0)) => {
+            FAULT.set((fault == Fault::EveryWrite).then_some((fault, 0)));
+            Err(io::ErrorKind::StorageFull.into())
+        }
+        Some((fault, left)) => {
+            FAULT.set(Some((fault, left - 1)));
+            Ok(())
+        }
+    }
+}
+
+const LIMITS: Limits = Limits { file_bytes: 4096, files: 1000, total_bytes: 1 << 20 };
+
+/// The mode and content of each path.
+type Tree = BTreeMap<PathBuf, (u32, Vec<u8>)>;
+
+struct World {
+    dir: TempDir,
+    project: Project,
+    recorder: Recorder,
+}
+
+fn author(turn: u64) -> Author {
+    Author { jobs: vec![Job::Turn { turn }], agent: AgentName::default(), conversation_id: None }
+}
+
+fn read_tree(root: &Path) -> Tree {
+    let (mut tree, mut folders) = (Tree::new(), vec![root.to_owned()]);
+    while let Some(folder) = folders.pop() {
+        for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+            let found = path.symlink_metadata().unwrap();
+            let content = match () {
+                () if path.ends_with(".reyn") || path.ends_with(".git") => continue,
+                () if found.is_symlink() => path.read_link().unwrap().into_os_string().into_vec(),
+                () if found.is_file() => fs::read(&path).unwrap(),
+                () => Vec::new(),
+            };
+            tree.insert(path.strip_prefix(root).unwrap().to_owned(), (found.mode(), content));
+            folders.extend(found.is_dir().then_some(path));
+        }
+    }
+    tree
+}
+
+impl World {
+    fn new() -> Self {
+        // In memory where possible, as the syncs would take most of the time.
+        let dir = TempDir::new_in("/dev/shm").or_else(|_| TempDir::new()).unwrap();
+        let project = Project::at(dir.path()).unwrap();
+        Self { recorder: Recorder::new(&project), dir, project }
+    }
+
+    fn path(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.dir.path().join(path)
+    }
+
+    fn sh(&self, script: &str) {
+        let status = Command::new("sh").args(["-ec", script]).current_dir(&self.dir).status();
+        assert!(status.unwrap().success(), "{script}");
+    }
+
+    fn tree(&self) -> Tree {
+        read_tree(self.dir.path())
+    }
+
+    fn begin(&mut self, turn: u64) {
+        self.recorder
+            .pass(vec![Start { id: turn, author: author(turn), limits: LIMITS }], Vec::new());
+    }
+
+    fn end(&mut self, turn: u64) {
+        self.recorder.pass(Vec::new(), vec![turn]);
+    }
+
+    fn command(&mut self, turn: u64, script: &str) {
+        self.begin(turn);
+        self.sh(script);
+        self.end(turn);
+        assert_eq!(self.recorder.take_notices(), [""; 0]);
+    }
+
+    /// As after `kill -9`.
+    fn restart(&mut self) {
+        self.recorder = Recorder::new(&self.project);
+        self.recorder.recover();
+    }
+
+    fn undo(&mut self, turn: u64) -> Result<(), UndoError> {
+        self.recorder.undo(&Selection::Turn(turn)).map(drop)
+    }
+
+    fn changed(&self, turn: u64) -> Vec<String> {
+        let diff = Review::open(&self.project).unwrap().diff(&Selection::Turn(turn)).unwrap();
+        diff.files.into_iter().map(|file| file.path).collect()
+    }
+
+    fn notes(&self, turn: u64) -> String {
+        Review::open(&self.project).unwrap().notes(&Selection::Turn(turn)).join("\n")
+    }
+
+    fn patch(&self, turn: u64) -> Vec<u8> {
+        let (mut review, mut patch) = (Review::open(&self.project).unwrap(), Vec::new());
+        review.patch(&Selection::Turn(turn), |part| patch.write_all(part)).unwrap();
+        patch
+    }
+}
+
+const PATHS: [&[u8]; 9] =
+    [b"a", b"b", b"d", b"d/a", b"d/e", b"d/e/f", b"x.log", b"sp ace\"\n", b"caf\xe9"];
+
+/// One random edit, whose new lines start with `mark`. One that the files do not allow is no edit.
+fn edit(root: &Path, random: &mut Rng, mark: &str, path: &Path) {
+    let (path, other) = (root.join(path), root.join(pick(random)));
+    let line = format!("{mark}{}\n", random.u64(..)).into_bytes();
+    let is_file = path.symlink_metadata().is_ok_and(|found| found.is_file());
+    let _ = fs::create_dir_all(path.parent().unwrap());
+    let _ = match random.u8(..12) {
+        0 => fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path)),
+        1 => fs::rename(&path, other),
+        2 => symlink("/nowhere/at/all", &path),
+        3 if is_file => fs::set_permissions(
+            &path,
+            Permissions::from_mode([0o600, 0o644, 0o755][random.usize(..3)]),
+        ),
+        4 => fs::write(&path, [b"\0\xff\n", &line[..]].concat()),
+        _ if is_file => {
+            let old = fs::read(&path).unwrap();
+            let mut lines: Vec<_> = old.split_inclusive(|&byte| byte == b'\n').collect();
+            let at = random.usize(..lines.len());
+            lines.splice(at..at + random.usize(..2), [&line[..]]);
+            fs::write(&path, lines.concat())
+        }
+        _ => {
+            let filler = (0..20).flat_map(|at| format!("line {at}\r \u{e9}\r\n").into_bytes());
+            fs::write(&path, [line, filler.collect(), b"no end".to_vec()].concat())
+        }
+    };
+}
+
+fn pick(random: &mut Rng) -> &'static Path {
+    OsStr::from_bytes(PATHS[random.usize(..PATHS.len())]).as_ref()
+}
+
+fn users_lines(tree: &Tree) -> std::collections::BTreeSet<Vec<u8>> {
+    let lines = tree.values().flat_map(|(_, content)| content.split(|&byte| byte == b'\n'));
+    lines.filter(|line| line.starts_with(b"user")).map(<[u8]>::to_vec).collect()
+}
+
+#[test]
+fn no_mix_of_edits_and_undos_loses_a_line_of_the_users_or_touches_git() {
+    let (mut undone, mut merged, mut refused) = (0, 0, 0);
+    for seed in 0..150 {
+        let (mut world, mut random) = (World::new(), Rng::with_seed(seed));
+        let root = world.dir.path().to_owned();
+        fs::create_dir(world.path(".git")).unwrap();
+        fs::write(world.path(".git/index"), "git's own").unwrap();
+        let git =
+            || [".git", ".git/index"].map(|it| root.join(it).metadata().unwrap().ctime_nsec());
+        let (git_at_first, mut turns) = (git(), Vec::new());
+        // The lines that a step has moved or copied, and which undoing that may so take away.
+        let mut handled = std::collections::BTreeSet::new();
+        for turn in 1..30 {
+            let (before, path) = (world.tree(), pick(&mut random));
+            match random.u8(..10) {
+                0..3 => edit(&root, &mut random, "user", path),
+                3..6 => {
+                    world.begin(turn);
+                    for _ in 0..random.u8(1..4) {
+                        let path = pick(&mut random);
+                        edit(&root, &mut random, "step", path);
+                    }
+                    if random.u8(..4) == 0 { world.restart() } else { world.end(turn) }
+                }
+                6 if world.path(path).symlink_metadata().is_ok_and(|found| found.is_file()) => {
+                    world.recorder.before_write(author(turn), &Name::new(path).unwrap());
+                    let old = fs::read(world.path(path)).unwrap();
+                    fs::write(world.path(path), [b"step\n", &old[..]].concat()).unwrap();
+                    world.recorder.after_write();
+                }
+                _ => {
+                    let Some((turn, was, became)) = random.choice(&turns) else { continue };
+                    let result = world.undo(*turn);
+                    let after = world.tree();
+                    if let Err(error) = result {
+                        assert!(!matches!(error, UndoError::Io(_)), "seed {seed}: {error}");
+                        assert_eq!(after, before, "seed {seed}: a refusal changed files");
+                        refused += 1;
+                        continue;
+                    }
+                    undone += 1;
+                    merged += usize::from(before != *became);
+                    assert!(before != *became || after == *was, "seed {seed}: not as it was");
+                    let kept = users_lines(&after);
+                    let mut lost = users_lines(&before);
+                    lost.retain(|line| {
+                        !kept.contains(line) && !handled.contains(&(*turn, line.clone()))
+                    });
+                    assert_eq!(lost.len(), 0, "seed {seed}: lost {lost:?}");
+                    if random.bool() {
+                        world.recorder.redo().unwrap();
+                        assert_eq!(
+                            world.tree(),
+                            before,
+                            "seed {seed}: undo and redo changed files"
+                        );
+                    }
+                    continue;
+                }
+            }
+            let after = world.tree();
+            if !world.changed(turn).is_empty() {
+                let is_moved = |(path, file): &(PathBuf, _)| {
+                    let own = |tree: &Tree| {
+                        users_lines(
+                            &tree
+                                .get_key_value(path)
+                                .map(|(path, file)| (path.clone(), file.clone()))
+                                .into_iter()
+                                .collect(),
+                        )
+                    };
+                    before.get(path) != Some(file) && !own(&after).is_subset(&own(&before))
+                };
+                let moved: Tree = after.clone().into_iter().filter(is_moved).collect();
+                handled.extend(users_lines(&moved).into_iter().map(|line| (turn, line)));
+                turns.push((turn, before, after));
+            }
+            assert_eq!(world.recorder.take_notices(), [""; 0], "seed {seed}");
+        }
+        assert_eq!(git(), git_at_first, "seed {seed}");
+    }
+    assert!(undone > 200 && merged > 100 && refused > 50, "{undone}, {merged}, {refused}");
+}
+
+#[test]
+fn git_applies_the_patch_of_any_command() {
+    let git_view = |mut tree: Tree| {
+        tree.retain(|_, (mode, _)| *mode & 0o170_000 != 0o040_000);
+        tree.values_mut().for_each(|(mode, _)| *mode &= 0o170_100);
+        tree
+    };
+    for seed in 0..40 {
+        let (mut world, copy, mut random) = (World::new(), World::new(), Rng::with_seed(seed));
+        let mut edit_some = |root: &Path, count| {
+            for _ in 0..count {
+                let path = pick(&mut random);
+                edit(root, &mut random, "line", path);
+            }
+        };
+        edit_some(world.dir.path(), 12);
+        world.sh(&format!("cp -a . {}", copy.dir.path().display()));
+        world.begin(1);
+        edit_some(world.dir.path(), 10);
+        world.end(1);
+        let mut git = Command::new("git");
+        git.args(["apply", "--allow-empty", "--whitespace=nowarn"]).current_dir(&copy.dir);
+        let mut git =
+            git.env("GIT_CONFIG_GLOBAL", "/dev/null").stdin(Stdio::piped()).spawn().unwrap();
+        git.stdin.take().unwrap().write_all(&world.patch(1)).unwrap();
+        assert!(git.wait().unwrap().success(), "seed {seed}");
+        assert_eq!(git_view(copy.tree()), git_view(world.tree()), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_kill_or_a_failed_write_at_any_point_leaves_all_before_or_all_after() {
+    for (fault, is_redo) in [Fault::Kill, Fault::OneWrite, Fault::EveryWrite]
+        .map(|it| [(it, false), (it, true)])
+        .concat()
+    {
+        for point in 0.. {
+            let mut world = World::new();
+            world.sh(
+                "seq 20 >a; echo b >b; echo s >swap; mkdir -m 700 d e; echo c >d/c; echo f >e/f",
+            );
+            world.command(
+                1,
+                "echo 21 >>a; chmod +x a; rm -r b d e swap; ln -s a b; echo e >e; mkdir swap; echo n >swap/n",
+            );
+            world.sh("(echo mine; cat a) >new; cat new >a; rm new");
+            let with = world.tree();
+            world.undo(1).unwrap();
+            let without = world.tree();
+            assert!(without[Path::new("a")].1.starts_with(b"mine\n1\n") && without != with);
+            let (before, after) = if is_redo { (without, with) } else { (with, without) };
+            if !is_redo {
+                world.recorder.redo().unwrap();
+            }
+            let act = |world: &mut World| {
+                if is_redo { world.recorder.redo().map(drop) } else { world.undo(1) }
+            };
+            FAULT.set(Some((fault, point)));
+            let outcome = catch_unwind(AssertUnwindSafe(|| act(&mut world)));
+            FAULT.set(None);
+            if matches!(outcome, Ok(Ok(()))) {
+                assert!(point > 12, "only {point} points");
+                assert_eq!(world.tree(), after);
+                break;
+            }
+            if fault != Fault::OneWrite {
+                world.restart();
+            }
+            let is_done = world.tree() == after;
+            assert!(is_done || world.tree() == before, "{fault:?} at {point}: {:?}", world.tree());
+            assert!(!is_done || fault == Fault::Kill, "{fault:?} at {point} reported a failure");
+            assert_eq!(act(&mut world).is_ok(), !is_done, "{fault:?} at {point}");
+            assert_eq!(world.tree(), after);
+        }
+    }
+}
+
+#[test]
+fn a_change_belongs_to_the_commands_that_ran_while_it_was_made() {
+    let mut world = World::new();
+    world.begin(1);
+    world.sh("echo >first");
+    world.begin(2);
+    world.sh("echo >both");
+    world.recorder.before_write(author(3), &Name::new("new/tool").unwrap());
+    world.sh("mkdir new; echo >new/tool");
+    world.recorder.after_write();
+    world.end(1);
+    world.sh("echo >second");
+    world.end(2);
+    world.sh("echo >users");
+    world.command(4, "true");
+    let changed = [1, 2, 3, 4].map(|turn| world.changed(turn).join(" "));
+    assert_eq!(changed, ["both first", "both second", "new/tool", ""]);
+    let refusal = world.undo(1).unwrap_err().to_string();
+    assert!(refusal.starts_with("both changed while commands of turn 2 ran too"), "{refusal}");
+    world.begin(5);
+    world.undo(3).unwrap();
+    world.end(5);
+    assert!(!world.path("new").exists() && world.changed(5).is_empty());
+}
+
+#[test]
+fn undo_deletes_no_file_that_was_only_hidden_before() {
+    let mut world = World::new();
+    world.sh("printf '.env\\nbuild/\\n*.log\\n' >.gitignore; echo key >.env; mkdir build; echo o >build/o");
+    world.sh("echo l >old.log; seq 5000 >large; sleep 0.02");
+    world.command(1, "echo '*.log' >.gitignore; mv old.log kept; echo small >large; echo >new.log");
+    assert_eq!(world.changed(1), [".gitignore"]);
+    assert!(world.notes(1).contains("not recorded: .env, build/o, "), "{}", world.notes(1));
+    let mut expected = world.tree();
+    world.undo(1).unwrap();
+    expected.get_mut(Path::new(".gitignore")).unwrap().1 = b".env\nbuild/\n*.log\n".to_vec();
+    assert_eq!(world.tree(), expected);
+}
+
+#[test]
+fn nested_rules_and_repositories_are_followed() {
+    let mut world = World::new();
+    world.sh("echo '*.o' >.gitignore; mkdir -p .git/info; echo local >.git/info/exclude");
+    world.command(
+        1,
+        "mkdir -p sub/.git cache; echo '!keep.o' >sub/.gitignore; echo '*' >cache/.gitignore
+         touch a.o local sub/keep.o sub/b.o sub/.git/HEAD cache/x; mkfifo pipe",
+    );
+    assert_eq!(world.changed(1), ["sub/.gitignore", "sub/keep.o"]);
+}
+
+#[test]
+fn what_changes_long_after_a_kill_is_not_the_commands() {
+    let mut world = World::new();
+    world.begin(1);
+    world.sh("touch -t 202001010000 .reyn/changes/busy; echo mine >later");
+    world.restart();
+    assert_eq!(world.changed(1), [""; 0]);
+    assert_eq!(world.notes(1), "Changed, but not recorded: later.");
+}
+
+#[test]
+fn a_version_is_kept_once_and_goes_with_its_last_change() {
+    let mut world = World::new();
+    let size = |world: &World| world.path(".reyn/changes/versions").metadata().unwrap().len();
+    world.sh("seq 1000 >a; cp a b; seq 999 >untouched");
+    world.command(1, "cp a c");
+    assert!(size(&world) < 2 * 4000);
+    world.command(2, "seq 998 >d");
+    world.recorder.forget(|author, _| *author == self::author(2)).unwrap();
+    assert!(size(&world) < 4000);
+    world.undo(1).unwrap();
+    world.recorder.forget(|_, _| true).unwrap();
+    assert!(!world.path(".reyn/changes").exists());
+}
+
+#[test]
+fn the_record_outlives_its_deletion_and_a_torn_end() {
+    let mut world = World::new();
+    world.sh("echo old >a");
+    world.command(1, "echo new >a; rm -r .reyn");
+    world.sh("printf '{\"history\":[{\"cha' >>.reyn/changes/journal.jsonl; seq 30 >>.reyn/changes/versions");
+    world.restart();
+    world.command(2, "echo newer >a");
+    world.restart();
+    world.undo(2).and_then(|()| world.undo(1)).unwrap();
+    assert_eq!(fs::read(world.path("a")).unwrap(), b"old\n");
+}
+
+#[test]
+fn no_stored_path_leads_out_of_the_project_or_into_git() {
+    for path in
+        ["../x", "/etc/x", "a/../../x", ".git/hooks/x", "a/.GIT/config", ".reyn/x", "\0Li4veA=="]
+    {
+        assert!(Name::try_from(path.to_owned()).is_err(), "{path}");
+    }
+    let (mut world, outside) = (World::new(), World::new());
+    world.sh("mkdir d; echo old >d/a");
+    world.command(1, "rm d/a");
+    world.sh(&format!("rmdir d; ln -s {} d", outside.dir.path().display()));
+    assert!(matches!(world.undo(1), Err(UndoError::Refused(_))));
+    assert_eq!(outside.tree(), Tree::new());
+}

@@ -1,0 +1,164 @@
+//! Undo and redo: which changes to reverse, and what to say of it.
+
+use std::collections::BTreeSet;
+use std::io;
+
+use super::apply::{self, Merged};
+use super::history::{Author, Change, Record, Selection, Undo};
+use super::merge::Shelf;
+use super::name::Name;
+use super::recorder::Recorder;
+use super::store::Line;
+use super::version::FileChange;
+use crate::protocol::text;
+
+/// Why nothing was changed.
+#[derive(Debug, thiserror::Error)]
+pub enum UndoError {
+    #[error("{0}")]
+    Nothing(String),
+    #[error("{0}")]
+    Refused(String),
+    #[error("{0}")]
+    Io(#[from] io::Error),
+}
+
+/// An undo, and whether it has been taken back.
+#[derive(Debug, Clone)]
+pub struct Reversal {
+    pub id: u64,
+    pub is_redone: bool,
+    /// Such as `undid plan abc1: a.txt, b.txt`.
+    pub summary: String,
+    /// Of the changes that it is about.
+    pub authors: Vec<Author>,
+}
+
+impl Reversal {
+    pub(super) fn of(undo: &Undo, authors: Vec<Author>) -> Self {
+        let verb = if undo.is_redone { "redid" } else { "undid" };
+        let summary = match paths(&undo.files) {
+            files if files.is_empty() => format!("{verb} {}; no file had to change", undo.label),
+            files => format!("{verb} {}: {}", undo.label, text::list(files)),
+        };
+        Self { id: undo.id, is_redone: undo.is_redone, summary, authors }
+    }
+}
+
+pub fn paths<'a>(files: impl IntoIterator<Item = &'a FileChange>) -> BTreeSet<String> {
+    let files = files.into_iter().filter(|file| file.has_content());
+    files.map(|file| file.path.to_string()).collect()
+}
+
+/// The files of `changes` that others may have changed, and who those are.
+pub fn shared(selection: &Selection, changes: &[&Change]) -> Option<(String, String)> {
+    let (mut files, mut others) = (BTreeSet::new(), BTreeSet::new());
+    for change in changes.iter().filter(|change| change.has_content()) {
+        for other in change.authors.iter().filter(|author| !selection.covers(author)) {
+            others.insert(other.label());
+            files.extend(paths(&change.files));
+        }
+    }
+    (!files.is_empty()).then(|| (text::list(files), text::list(others)))
+}
+
+/// Those of `changes`, which `selection` may have made, that undoing it reverses.
+pub fn to_reverse<'a>(
+    selection: &Selection,
+    mut changes: Vec<&'a Change>,
+) -> Result<Vec<&'a Change>, UndoError> {
+    if let Some((files, others)) = shared(selection, &changes) {
+        return Err(UndoError::Refused(format!(
+            "{files} changed while commands of {others} ran too, so the change may be theirs. \
+             Only an undo that covers them all, such as that of a whole plan, takes it back"
+        )));
+    }
+    changes.retain(|change| change.authors.iter().all(|author| selection.covers(author)));
+    if changes.iter().all(|change| change.files.is_empty()) {
+        return Err(UndoError::Nothing(format!("{selection} has no changes to undo")));
+    }
+    Ok(changes)
+}
+
+pub fn reversed(changes: &[&Change]) -> Vec<FileChange> {
+    changes.iter().rev().flat_map(|change| &change.files).map(FileChange::reversed).collect()
+}
+
+pub fn check(conflicts: &BTreeSet<Name>) -> Result<(), UndoError> {
+    if conflicts.is_empty() {
+        return Ok(());
+    }
+    let files = text::list(conflicts.iter().map(ToString::to_string));
+    Err(UndoError::Refused(format!(
+        "later edits conflict in {files}. Take those edits back first, or change it by hand"
+    )))
+}
+
+impl Recorder {
+    pub fn is_running(&mut self, selection: &Selection) -> io::Result<bool> {
+        Ok(self.store()?.contents.running.values().any(|it| selection.covers(&it.author)))
+    }
+
+    pub fn undo(&mut self, selection: &Selection) -> Result<Reversal, UndoError> {
+        if self.is_running(selection)? {
+            return Err(UndoError::Refused(format!(
+                "a command of {selection} is still running; let it end, or stop it"
+            )));
+        }
+        self.catch_up()?;
+        let history = &self.store()?.contents.history;
+        let chosen = to_reverse(selection, history.standing_of(selection))?;
+        let (edits, changes) = (reversed(&chosen), chosen.iter().map(|it| it.id).collect());
+        let (id, label) = (history.next_id(), selection.to_string());
+        let undo = |files: &[FileChange]| {
+            Record::Undo(Undo { id, label, changes, files: files.to_vec(), is_redone: false })
+        };
+        self.apply(edits, undo)?;
+        self.reversal(id)
+    }
+
+    /// Reverses what the last undo wrote.
+    pub fn redo(&mut self) -> Result<Reversal, UndoError> {
+        self.catch_up()?;
+        let last = self.store()?.contents.history.undos.iter().rfind(|undo| !undo.is_redone);
+        let last =
+            last.ok_or_else(|| UndoError::Nothing("there is no undo to take back".into()))?;
+        let (id, edits) = (last.id, last.files.iter().map(FileChange::reversed).collect());
+        self.apply(edits, |_| Record::Redo(id))?;
+        self.reversal(id)
+    }
+
+    fn reversal(&mut self, id: u64) -> Result<Reversal, UndoError> {
+        let history = &self.store()?.contents.history;
+        let undo = history.undos.iter().rfind(|undo| undo.id == id);
+        let undo = undo.ok_or_else(|| io::Error::other("the undo was not recorded"))?;
+        Ok(Reversal::of(undo, history.authors_of(undo)))
+    }
+
+    /// Merges `edits` into the project, all or none. `record` gets what that wrote.
+    fn apply(
+        &mut self,
+        edits: Vec<FileChange>,
+        record: impl FnOnce(&[FileChange]) -> Record,
+    ) -> Result<(), UndoError> {
+        let project = self.project.clone();
+        let (root, store) = (project.folder(), self.store()?);
+        let mut shelf = Shelf::new(&mut store.pack);
+        let Merged { writes, conflicts } = apply::merge(root, &mut shelf, edits)?;
+        check(&conflicts)?;
+        shelf.keep(&writes)?;
+        let line = Line { history: vec![record(&writes)], ..Line::default() };
+        let written = apply::write(root, store, &writes);
+        let Err(error) = written.and_then(|()| self.commit(line, &writes, None)) else {
+            return Ok(());
+        };
+        // Opening the store rolls back.
+        Err(match self.store() {
+            Ok(_) => error.into(),
+            Err(second) => UndoError::Io(io::Error::other(format!(
+                "{error}. Files that were written already are put back at the next start, as that \
+                 failed too: {second}"
+            ))),
+        })
+    }
+}
