@@ -86,8 +86,12 @@ fn trial(items: &Items, tried: &[Listed], room: usize) -> Ask {
     };
     let cost =
         Usage { input_tokens: forecast.tokens, dollars: forecast.dollars, ..Usage::default() };
+    let (cost, took) = match usage.tokens() {
+        0 => (String::new(), "gave".to_owned()),
+        _ => (format!("{cost} and "), format!("took {usage}")),
+    };
     let mut report = format!(
-        "The other {} should take about {cost} and {}, {} at a time.\nThe trial took {usage}:",
+        "The other {} should take about {cost}{}, {} at a time.\nThe trial {took}:",
         counted(left, "item"),
         text::duration(forecast.duration_ms),
         room.min(left),

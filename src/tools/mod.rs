@@ -209,7 +209,7 @@ impl Tools {
         format!("there is no tool {:?}; the tools are {usable}", text::one_line(name, 80))
     }
 
-    async fn has_granted(&self, grant: &str) -> bool {
+    pub async fn has_granted(&self, grant: &str) -> bool {
         let (config, grant) = (Arc::clone(&self.config), grant.to_owned());
         blocking(move || Ok(config.user.has_granted(&config.project, &grant))).await == Ok(true)
     }

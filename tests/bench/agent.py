@@ -88,14 +88,14 @@ def run(rig: Rig, folder: Path, *words: str) -> None:
         raise RuntimeError((folder / "output.txt").read_text()[-2000:])
 
 
-def before_work(rig: Rig) -> Sample:
+def before_work(bare: Rig) -> Sample:
     def script(request: Json) -> Json:
         last = request["messages"][-1]["content"]
         if last.endswith("a plan"):
             return call("plan", goal="G", steps=[{"id": "a", "description": "first step"}])
         return call("list_dir") if last.endswith("a task") else {"content": "done"}
 
-    with serving(rig, script) as (rig, folder, requests):
+    with serving(bare, script) as (rig, folder, requests):
         run(rig, folder, "run", "a task")
         task = next(at for at, request in enumerate(requests) if "tools" in request)
         requests.clear()
@@ -110,14 +110,14 @@ def repeated(requests: list[Json]) -> list[float]:
     return [len(os.path.commonprefix(pair)) / len(pair[0]) for pair in pairwise(prompts)]
 
 
-def prefix(rig: Rig) -> Sample:
+def prefix(bare: Rig) -> Sample:
     """Each of 30 turns is a new process, with a new file, memory, rule and branch."""
 
     def script(request: Json) -> Json:
         has_read = request["messages"][-1]["role"] == "tool"
         return {"content": "done"} if has_read else call("read_file", path="AGENTS.md")
 
-    with serving(rig, script) as (rig, folder, requests):
+    with serving(bare, script) as (rig, folder, requests):
         (folder / ".git").mkdir()
         for turn in range(30):
             (folder / f"file{turn}").write_text("")
@@ -128,7 +128,7 @@ def prefix(rig: Rig) -> Sample:
     return {"least_repeated_percent": 100 * min(repeated(requests))}
 
 
-def long_step(rig: Rig, kills: bool) -> Sample:
+def long_step(bare: Rig, kills: bool) -> Sample:
     """Reads 150 files of 4 KB in turn, knowing how far it has got only from its prompt."""
     chance, running = random.Random(1), list[subprocess.Popen[bytes]]()
     killed = {"kills": 0.0, "kills_in_a_compaction": 0.0}
@@ -143,7 +143,7 @@ def long_step(rig: Rig, kills: bool) -> Sample:
         thought = {"content": "thought " * 100}
         return thought | call("read_file", path=f"{done + 1}.txt") if done < CALLS else thought
 
-    with serving(rig, script) as (rig, folder, requests):
+    with serving(bare, script) as (rig, folder, requests):
         for page in range(1, CALLS + 1):
             (folder / f"{page}.txt").write_text("some words\n" * 360 + f"page-{page};")
         step = {"id": "a", "description": "Read on", "tools": ["read_file"]}

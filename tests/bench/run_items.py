@@ -3,8 +3,6 @@
 Each imports only its own library, so that its memory is its own.
 """
 
-# ruff: noqa: PLC0415
-
 import asyncio
 import operator
 import sys

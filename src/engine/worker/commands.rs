@@ -42,18 +42,18 @@ impl Commands<'_> {
     /// Asks, unless the step's commands need no approval or have had it.
     pub async fn require_approval(&self, worker: &Worker) -> Result<(), Stop> {
         let (step, tools) = (self.givens.step(), &worker.context.tools);
-        let approval = async |command: &str| {
+        let approval = async |tool: &str, command: &Option<Text>| {
+            let Some(command) = command else { return Ok(None) };
             let prepared = tools.prepare_script(self.script(command, false)).await;
-            prepared.map(|own| own.approval).map_err(|refused| Stop::Failed(refused.output))
+            let needed = prepared.map_err(|refused| Stop::Failed(refused.output))?.approval;
+            Ok::<_, Stop>(needed.map(|own| Approval { tool: tool.to_owned(), ..own }))
         };
-        let needed = match (&step.run, &step.check) {
-            (Some(run), Some(check))
-                if approval(run).await?.or(approval(check).await?).is_some() =>
-            {
-                approval(&format!("{}\n# Its check:\n{check}", run.trim_end())).await?
+        let needed = match (approval(RUN, &step.run).await?, approval(CHECK, &step.check).await?) {
+            (Some(run), Some(check)) => {
+                let both = both(run, &check);
+                (!tools.has_granted(&both.grant).await).then_some(both)
             }
-            (Some(only), None) | (None, Some(only)) => approval(only).await?,
-            _ => None,
+            (run, check) => run.or(check),
         };
         let Some(needed) = needed.filter(|own| self.approved != Some(&own.fingerprint())) else {
             return Ok(());
@@ -65,10 +65,7 @@ impl Commands<'_> {
             Stage::Answered(answer) if answer.choice == Choice::Deny => {
                 Stop::failed(text::paragraphs(["the operator denied its commands", &answer.text]))
             }
-            _ => Stop::Ask(Ask::Approval(Approval {
-                tool: if step.run.is_some() { RUN } else { CHECK }.into(),
-                ..needed
-            })),
+            _ => Stop::Ask(Ask::Approval(needed)),
         })
     }
 
@@ -220,4 +217,17 @@ impl Commands<'_> {
         };
         Ok((result, began.elapsed()))
     }
+}
+
+/// Each has been held against the rules alone, as a quote left open in one could hide the other.
+fn both(mut run: Approval, check: &Approval) -> Approval {
+    run.action = format!("{}\n# Its check:\n{}", run.action.trim_end(), check.action).into();
+    run.grant = format!("run and check {:?}", [&run.grant, &check.grant]);
+    let (own, more) = (&mut run.wider.similar, &check.wider.similar);
+    if own.is_empty() || more.is_empty() {
+        own.clear();
+    } else {
+        own.extend(more.iter().filter(|rule| !own.contains(rule)).cloned().collect::<Vec<_>>());
+    }
+    run
 }

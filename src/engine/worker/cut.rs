@@ -79,8 +79,10 @@ impl Cut {
                 Message::Tool { output, .. } => Some((at, output.len())),
                 _ => None,
             });
-            let longest =
-                share(results.clone().map(|(_, bytes)| bytes), room / 2).max(2 * POINTER_BYTES);
+            let lengths = results.clone().map(|(_, bytes)| bytes);
+            let rest = cut.size_after(messages).saturating_sub(lengths.clone().sum());
+            let left = (room * 8 / 10).saturating_sub(rest).min(room / 2);
+            let longest = share(lengths, left).max(2 * POINTER_BYTES);
             cut.clipped = results
                 .filter(|(_, bytes)| *bytes > longest)
                 .map(|(at, _)| (at, longest))

@@ -181,7 +181,7 @@ impl Worker {
         if dialogue.tier() == Tier::Capable && told.text.len() > most {
             self.notify([&"the message is too long for the model's context, so it gets the start, the end, and a file with all of it".to_owned()]);
             let (shelf, whole) = (self.shelf(dialogue.can_read()), told.text.clone());
-            told.text = blocking(move || shelf.clip(&whole, most)).await;
+            told.text = blocking(move || shelf.clip(&whole, most / 2)).await;
         }
         let sections = dialogue.briefing.sections().iter().chain(&nested);
         let (memories, others): (Vec<_>, Vec<_>) =

@@ -259,6 +259,7 @@ impl Events {
         let plan = subject.plan_id.iter().filter(|_| names_plan).map(AsRef::<str>::as_ref);
         let step = subject.step_id.iter().filter(|_| self.filter.step.is_none()).map(AsRef::as_ref);
         row.extend(plan.chain(step).map(|id| span(format!("{id} "), PLAIN)));
+        row.extend(subject.item.iter().map(|item| span(format!("[{item:.24}] "), PLAIN)));
         row.push(span(event.detail(), DIM));
         row
     }

@@ -192,8 +192,8 @@ fn a_file_that_was_read_before_a_compaction_is_still_guarded_until_it_is_read_ag
 
 #[test]
 fn a_request_past_the_context_is_cut_once_and_a_pointer_leads_to_the_whole_output() {
-    let model = counting(|request| match results(request).len() {
-        done @ 0..6 => Reply::tool("shell", &json!({"command": format!("seq {done} 30000")})),
+    let model = counting(|request| match request.index {
+        done @ 0..8 => Reply::tool("shell", &json!({"command": format!("seq {done} 30000")})),
         _ => Reply::text("done"),
     });
     let project = project(&model, "");

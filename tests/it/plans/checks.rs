@@ -157,6 +157,22 @@ fn a_result_that_does_not_fit_its_schema_is_sent_back_twice() {
 }
 
 #[test]
+fn a_run_and_its_check_are_asked_about_together_and_held_to_the_rules_apart() {
+    let project = Project::new(&Model::always("no"));
+    project
+        .steps("steps: [{id: a, run: touch ran, check: test -e ran}]")
+        .config("permissions: {shell: ask}");
+    project.run_steps(&[]).exits(3).stderr_has("touch ran").stderr_has("test -e ran");
+    project.answer_only("approval", "always").success();
+    project.run_steps(&[]).success();
+    project.steps(r#"steps: [{id: a, run: "echo '", check: "touch hidden #'"}]"#);
+    project
+        .config("permissions: {shell: ask, commands: {allow: ['echo *']}}")
+        .run_steps(&[])
+        .exits(3);
+}
+
+#[test]
 fn a_command_is_ended_at_its_timeout() {
     let project = Project::new(&Model::always("no"));
     project
