@@ -7,7 +7,8 @@ use jiff::{SignedDuration, Timestamp};
 use crate::link::ToClient;
 use crate::plan::Plan;
 use crate::protocol::{
-    AgentName, Event, Kind, Meta, ModelReply, PlanHeader, PlanSpec, Purpose, Subject, Usage,
+    AgentName, Event, Kind, Meta, ModelReply, Narrowed, PlanHeader, PlanSpec, Purpose, StepId,
+    Subject, Usage,
 };
 use crate::state::State;
 
@@ -99,4 +100,14 @@ pub fn completed(output: &str) -> Kind {
 pub fn seeded() -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(7);
     proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}
+
+pub fn cleared(steps: Vec<StepId>) -> Kind {
+    Kind::PlanStepsCleared {
+        steps,
+        edit: None,
+        output: None,
+        told: None,
+        narrowed: Narrowed::default(),
+    }
 }

@@ -93,17 +93,7 @@ impl Trial {
         }
         let steps =
             self.plan().cleared_by(&[from], scope).into_iter().map(StepId::numbered).collect();
-        self.history.on_step(
-            ID,
-            from,
-            Kind::PlanStepsCleared {
-                told: None,
-                narrowed: crate::protocol::Narrowed::default(),
-                steps,
-                edit: None,
-                output: None,
-            },
-        );
+        self.history.on_step(ID, from, crate::testing::cleared(steps));
     }
 
     fn crash_and_resume(&mut self, revive: bool) {

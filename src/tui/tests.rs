@@ -124,17 +124,7 @@ fn history() -> History {
     history.start_plan("abc1", spec(PLAN));
     history.run_step("abc1", 0, "SQLite is a server.");
     let steps = vec!["sqlite".parse().unwrap()];
-    history.on_step(
-        "abc1",
-        0,
-        Kind::PlanStepsCleared {
-            told: None,
-            narrowed: crate::protocol::Narrowed::default(),
-            steps,
-            edit: None,
-            output: None,
-        },
-    );
+    history.on_step("abc1", 0, crate::testing::cleared(steps));
     let (tool, action) = (String::from("shell"), "sqlite3 --version".into());
     for kind in [
         Kind::PlanStepStarted,

@@ -52,7 +52,7 @@ async def dbos() -> None:
 
     @DBOS.workflow()
     async def each(step: Step) -> str:
-        return await durable_ask(step, [])
+        return str(await durable_ask(step, []))
 
     start()
     queue = await DBOS.register_queue_async(

@@ -131,17 +131,7 @@ fn a_replay_tells_a_step_of_a_reopened_plan_whose_folder_has_gone() {
     history.updates.clear();
 
     let (steps, job) = (vec!["a".parse().unwrap()], history.plan("p").job(0));
-    history.on_step(
-        "skill",
-        0,
-        Kind::PlanStepsCleared {
-            told: None,
-            narrowed: crate::protocol::Narrowed::default(),
-            steps,
-            edit: None,
-            output: None,
-        },
-    );
+    history.on_step("skill", 0, crate::testing::cleared(steps));
     let parent = Some(Waiter { job: job.clone(), slot: 0 });
     history.on_plan("skill", Kind::PlanResumed { revive: false, parent });
     history.on_plan("skill", Kind::PlanAborted { reason: "unwanted".into() });

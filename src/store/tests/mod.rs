@@ -245,17 +245,7 @@ fn history(output: &str) -> Vec<ToClient> {
     history.on_plan("gone", Kind::PlanAborted { reason: "test".into() });
     end_turn(&mut history, turn, "reply");
     let steps = ["a", "b"].map(|id| id.parse().unwrap()).into();
-    history.on_step(
-        "kept",
-        0,
-        Kind::PlanStepsCleared {
-            told: None,
-            narrowed: crate::protocol::Narrowed::default(),
-            steps,
-            edit: None,
-            output: None,
-        },
-    );
+    history.on_step("kept", 0, crate::testing::cleared(steps));
     history.run_step("kept", 0, &format!("{output} again"));
     history.run_step("kept", 1, "second answer");
     history.deliver("kept");
