@@ -22,10 +22,6 @@ pub struct Request {
     /// the server refuses it.
     pub is_measured: bool,
     /// A person is waiting, so it goes before steps where calls have to queue.
-    #[cfg_attr(
-        not(feature = "builtin-model"),
-        expect(dead_code, reason = "only the built-in model queues")
-    )]
     pub urgent: bool,
 }
 
