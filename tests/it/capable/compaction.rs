@@ -193,6 +193,7 @@ fn a_file_that_was_read_before_a_compaction_is_still_guarded_until_it_is_read_ag
 #[test]
 fn a_request_past_the_context_is_cut_once_and_a_pointer_leads_to_the_whole_output() {
     let model = counting(|request| match request.index {
+        _ if is_summary(request) => Reply::text("THE SUMMARY"),
         done @ 0..8 => Reply::tool("shell", &json!({"command": format!("seq {done} 30000")})),
         _ => Reply::text("done"),
     });
@@ -201,10 +202,13 @@ fn a_request_past_the_context_is_cut_once_and_a_pointer_leads_to_the_whole_outpu
         .run_with_stdin(&["run", "REQUEST", "-"], "a line of a log\n".repeat(20_000))
         .success()
         .stderr_has("too long");
-    let calls = model.replies_asked();
+    let calls: Vec<_> =
+        model.replies_asked().into_iter().filter(|call| !is_summary(call)).collect();
     let request = |call: &Request| call.contents("user")[0].to_owned();
     assert!(
-        calls.iter().all(|call| request(call) == request(&calls[0]) && call.contains("REQUEST"))
+        calls
+            .iter()
+            .all(|call| request(call).contains(&request(&calls[0])) && call.contains("REQUEST"))
     );
     assert!(project.read(pointer(results(&model.last())[0])).contains("\n15000\n"));
 }

@@ -35,7 +35,8 @@ fn a_second_shell_runs_with_its_own_permissions_model_and_environment() {
 fn in_a_new_process_work_has_its_own_flags_and_the_new_files_and_environment() {
     let gate = Gate::new();
     let model = model(&gate);
-    let mut project = Project::new(&model).with_env("WHO", "first-secret");
+    let mut project =
+        Project::new(&model).with_env("WHO", "first").with_env("OTHER", "first-secret");
     project.write("mine.yaml", "permissions: {shell: deny}");
     let id = project.detach("held +shell", &["--config", "mine.yaml"]);
     model.wait_for_step("held");
@@ -43,11 +44,11 @@ fn in_a_new_process_work_has_its_own_flags_and_the_new_files_and_environment() {
     gate.open();
     project.write("mine.yaml", ALLOW_SHELL).write("sub/folder", "");
     project.flags.clear();
-    let project = project.with_env("WHO", "second-secret");
+    let project = project.with_env("WHO", "second").with_env("OTHER", "second-secret");
     let mut resume = project.command(&["plan", "resume", &id]);
     let resumed = crate::support::Running::start(resume.current_dir(project.path("sub"))).wait();
     assert!(!resumed.success().stderr.contains("built-in"));
-    assert_eq!(project.read("who"), "held second-secret\n");
+    assert_eq!(project.read("who"), "held second\n");
     assert_eq!(models(&model), [Model::NAME; 3]);
 
     let finds = |text: &str, folder| {
