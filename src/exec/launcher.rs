@@ -18,7 +18,7 @@ use crate::config::Config;
 /// The shell says that it is ready and waits for a line, so a command that was never let go is
 /// known not to have run. The end of its input ends the command: that comes with a discard, reyn's
 /// death and a broken connection alike. Last it reports the status, which a launcher's own could
-/// not be told from.
+/// not be told from. The whole session is ended first, as a scheduler loses track of orphans.
 const SUPERVISOR: &str = r#"
 printf '\0%s ready\n' "$mark"
 read -r _ || exit
@@ -26,7 +26,7 @@ exec 4>&2 2>/dev/null
 if command -v setsid >/dev/null; then apart=setsid; else apart=; set -m; fi
 $apart bash -c "$line" </dev/null 2>&"$errors" 4>&- &
 job=$!
-end() { kill -s KILL -- "-$job" || [ -z "$1" ] || kill -s KILL "$job"; pkill -KILL -s "$job"; }
+end() { pkill -KILL -s "$job"; kill -s KILL -- "-$job" || [ -z "$1" ] || kill -s KILL "$job"; }
 { read -r _; end early; } <&0 >/dev/null 4>&- &
 watcher=$!
 wait "$job"
