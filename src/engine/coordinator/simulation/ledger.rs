@@ -160,11 +160,12 @@ impl Ledger {
                     .map(|item| plan.job(plan.place(step_id, item).unwrap()))
                     .collect::<Vec<_>>()
                 {
-                    let replies = self.calls_of(&job).replies;
+                    // One that failed may have a call open, which the new attempt takes up.
+                    let old = Calls { children: None, ..std::mem::take(self.calls_of(&job)) };
                     if let Job::Step { attempt, .. } = &mut job {
                         *attempt += 1;
                     }
-                    self.calls_of(&job).replies = replies;
+                    *self.calls_of(&job) = old;
                 }
             }
             // An item that is no longer listed is forgotten.
