@@ -35,6 +35,7 @@ shell: {pass_env: []}
 runners:
   local: {}
 undo: {max_file: 16777216, max_files: 100000, max_total: 1073741824}
+isolate: {share: [node_modules, .venv, venv, vendor, deps, bower_components, Pods]}
 web:
   allow_hosts: []
   search: {}

@@ -46,6 +46,22 @@ pub fn down_to(config: &Config, folder: &Path, bytes: usize) -> Vec<Instructions
     found
 }
 
+/// Whether `path` is that of such a file in a folder of the project.
+pub fn is_nested(path: &str) -> bool {
+    path.rsplit_once('/')
+        .is_some_and(|(folder, name)| NAMES.contains(&name) && !folder.starts_with('~'))
+}
+
+/// What takes the place of those at `path`, if it has gone.
+pub fn if_deleted(config: &Config, path: String) -> Option<Instructions> {
+    let text = "That file has been deleted. Its instructions no longer hold.".to_owned();
+    (!config.project.root().join(&path).exists()).then_some(Instructions {
+        path,
+        text,
+        problem: None,
+    })
+}
+
 /// A link to `CLAUDE.md` is common. One to `.env` or out of the project would give away secrets.
 fn followed(root: &Path, path: &Path) -> Option<PathBuf> {
     root.join(path).canonicalize().ok().filter(|path| {

@@ -100,11 +100,18 @@ fn classes_by_model<'a>(
     let entry =
         |class: &str| settings.models.get(class).or_else(|| settings.models.get("standard"));
     let same = |a, b| models.name(Some(a)) == models.name(Some(b)) && entry(a) == entry(b);
+    let stays = |name: &str| {
+        let mut naming = settings
+            .models
+            .values()
+            .filter(|it| it.fallback.as_deref().map(str::trim) == Some(name));
+        naming.all(|own| models.stays_on_server(own, name))
+    };
     let names = [settings.model.as_str()]
         .into_iter()
         .chain(CLASSES)
         .chain(settings.models.keys().map(String::as_str))
-        .chain(fallbacks.iter().map(|name| name.trim()).filter(|name| config.names_server(name)));
+        .chain(fallbacks.iter().map(|name| name.trim()).filter(|name| !stays(name)));
     let mut groups: Vec<Vec<&str>> = Vec::new();
     for name in names {
         match groups.iter_mut().find(|group| same(group[0], name)) {

@@ -193,7 +193,7 @@ pub async fn routing(
     output: Output,
 ) -> Result<(), Failure> {
     let source = config::read_given(file)?;
-    context.tools.ready().await;
+    context.tools.ready("").await;
     let request = context.routing_request(agent, "".into()).await?;
     let mut request = RoutingRequest { history: Vec::new(), last_plan: None, ..request };
     let cases = read_cases(file, &source, &request)?;

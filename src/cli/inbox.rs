@@ -7,7 +7,7 @@ use super::args::Global;
 use super::stored::Stored;
 use super::{Failure, Output, work};
 use crate::config::Config;
-use crate::protocol::{Ask, Choice, Command, Question, QuestionId, Subject};
+use crate::protocol::{Ask, Choice, Command, Question, QuestionId, Subject, Whose};
 
 #[derive(Debug, Default, Subcommand)]
 pub enum Action {
@@ -56,7 +56,7 @@ impl Action {
 }
 
 /// The question whole, and the command that answers it.
-pub fn describe(Question { id, origin, ask, .. }: &Question) -> String {
+pub fn describe(question @ Question { id, origin, ask, .. }: &Question) -> String {
     let similar;
     let mut parts = vec![&**ask.body()];
     if let Ask::Approval(approval) = ask {
@@ -70,5 +70,9 @@ pub fn describe(Question { id, origin, ask, .. }: &Question) -> String {
     let choices =
         if ask.choices() == [Choice::Text] { "TEXT".to_owned() } else { choices.join("|") };
     let (origin, title, body) = (origin.label(), ask.title(), body.join("\n  │ "));
-    format!("{id}  [{origin}] {title}\n  │ {body}\n  reyn inbox answer {id} {choices}")
+    let diff = question.changes().map_or(String::new(), |Whose { id, steps, items }| {
+        let items = items.into_iter().flat_map(|item| ["--item".to_owned(), item]);
+        format!("\n  reyn diff {}", shell_words::join(id.into_iter().chain(steps).chain(items)))
+    });
+    format!("{id}  [{origin}] {title}\n  │ {body}{diff}\n  reyn inbox answer {id} {choices}")
 }

@@ -6,13 +6,15 @@ use std::path::Path;
 use super::Failure;
 use super::args::Message;
 use crate::config;
-use crate::protocol::{Text, limits, text};
+use crate::protocol::{Launch, Text, limits, text};
 
 impl Message {
-    pub fn read(self) -> Result<Text, Failure> {
+    pub fn read(self, launch: &mut Launch) -> Result<Text, Failure> {
         let message = match self.words.split_last() {
             Some((last, words)) if last == "-" => {
-                text::paragraphs([words.join(" "), standard_input()?])
+                let piped = standard_input()?;
+                launch.piped = (!words.is_empty()).then(|| piped.trim().to_owned());
+                text::paragraphs([words.join(" "), piped])
             }
             _ => self.words.join(" "),
         };

@@ -58,7 +58,7 @@ async fn run(Arguments { action, global }: Arguments) -> Result<(), Failure> {
         Action::Stop => return engine::stop(&Global::project()?, output).await,
         action => action,
     };
-    let config = global.load()?;
+    let mut config = global.load()?;
     let _diagnostics = process::log_diagnostics(&config.user);
     let agent = global.agent.clone().unwrap_or_default();
     if !matches!(action, Action::Chat { .. }) {
@@ -70,12 +70,13 @@ async fn run(Arguments { action, global }: Arguments) -> Result<(), Failure> {
             console::open(config, to).await
         }
         Action::Run { skill, message } => {
-            let (to, text) = (global.addressee(&config, None)?, for_a_model(message.read()?)?);
+            let (to, text) =
+                (global.addressee(&config, None)?, for_a_model(message.read(&mut config.launch)?)?);
             let mode = skill.map_or(Mode::Route, Mode::Skill);
             work::carry_out(config, Command::Send { to, text, mode }, &global).await
         }
         Action::Route(message) => {
-            let message = for_a_model(message.read()?)?;
+            let message = for_a_model(message.read(&mut config.launch)?)?;
             route::print(
                 &work::context_with_model(config, &Pools::default())?,
                 agent,

@@ -25,6 +25,7 @@ pub struct Settings {
     pub limits: Limits,
     pub shell: Shell,
     pub undo: UndoSettings,
+    pub isolate: Isolate,
     pub runners: BTreeMap<String, super::Runner>,
     pub web: Web,
     pub mcp: Mcp,
@@ -191,6 +192,12 @@ pub struct UndoSettings {
     pub max_file: u64,
     pub max_files: usize,
     pub max_total: u64,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct Isolate {
+    /// The ignored folders that copies share with the project: names, or paths from its root.
+    pub share: Vec<String>,
 }
 
 #[derive(Debug, Clone, Deserialize)]

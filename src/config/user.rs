@@ -102,6 +102,11 @@ impl User {
         self.data_dir.join("projects").join(fingerprint(project.root().as_os_str().as_bytes()))
     }
 
+    /// Outside the project, where its tools would find every file again.
+    pub fn copies_dir(&self, project: &Project) -> PathBuf {
+        self.project_dir(project).join("copies")
+    }
+
     /// Notes that the user made this request themselves. The project gains no trust by it.
     pub(super) fn adopt(&self, project: &Project, request: &str) -> io::Result<()> {
         write_durably(&self.project_dir(project).join("added").join(request), "")

@@ -250,6 +250,13 @@ impl Context {
 
     fn check_step(&self, step: &StepSpec, known: &Known) -> Result<(), Refusal> {
         plan::check_names(step, known).map_err(|invalid| self.with_mcp_failures(invalid.0))?;
+        let launcher = self.config.settings.launcher(step.runner.as_deref()).unwrap_or_default();
+        if step.isolate && !launcher.is_empty() {
+            let id = &step.id;
+            return Err(Refusal(format!(
+                "{id} has isolate, and a runner with a launcher, whose commands cannot be isolated; keep one"
+            )));
+        }
         let checked = step.model.as_deref().map_or(Ok(()), |model| self.models.check(model));
         checked.map_err(|fault| Refusal(format!("{}: {fault}", step.id)))
     }

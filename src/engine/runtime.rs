@@ -123,7 +123,7 @@ impl Runtime {
         archive.check_format()?;
         let lock = Lock::take(archive.layout())?.ok_or(StartError::Owned)?;
         let (sender, messages) = mpsc::unbounded_channel();
-        let workspace = Workspace::new(project);
+        let workspace = Workspace::new(project, user);
         let handle =
             Handle { messages: sender, project: project.clone(), pools: pools.clone(), workspace };
         let (reports, (alive, writer_ended)) = (handle.clone(), mpsc::channel(1));

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use super::environment::program;
+use super::isolation::{BORROWED, Isolation};
 use super::places::{self, Git};
 use super::untouched::Untouched;
 use crate::config::{Config, PROJECT_FILES};
@@ -43,9 +44,14 @@ impl Bubblewrap {
     }
 
     /// The words that confine the command after them, and the watch on what no mount can guard.
-    pub(super) fn around(&self, config: &Config, scratch: &Path) -> (Vec<OsString>, Untouched) {
+    pub(super) fn around(
+        &self,
+        config: &Config,
+        scratch: &Path,
+        copy: Option<&Isolation>,
+    ) -> (Vec<OsString>, Untouched) {
         let root = config.project.root();
-        let git = Git::find(&root, &config.user.home);
+        let git = Git::find(&root, &config.user.home).filter(|_| copy.is_none());
         let mut writable = places::of_project(config, &root, git.as_ref());
         writable.extend(scratch.canonicalize());
         let is_writable = |path: &Path| writable.iter().any(|place| path.starts_with(place));
@@ -64,24 +70,84 @@ impl Bubblewrap {
             above.filter(|path| is_writable(path) && !fixed.iter().any(|it| path.starts_with(it)));
         let open: BTreeSet<_> = above.chain(writable.iter().map(PathBuf::as_path)).collect();
 
-        let mut words: Vec<OsString> = vec![self.0.clone().into()];
-        words.extend(BASE.split(' ').map(OsString::from));
-        let mut add = |option: &str, paths: &[&Path]| {
-            words.push(option.into());
-            words.extend(paths.iter().map(OsString::from));
-        };
-        still_needed(config, &root).iter().for_each(|path| add("--ro-bind-try", &[path, path]));
-        open.iter().for_each(|path| add("--bind", &[path, path]));
-        fixed.iter().for_each(|path| add("--ro-bind", &[path, path]));
+        let mut mounts = self.mounts(BASE, copy);
+        still_needed(config, &root)
+            .iter()
+            .for_each(|path| mounts.add("--ro-bind-try", &[path, path]));
+        open.iter().for_each(|path| mounts.show("--bind", path));
+        fixed.iter().for_each(|path| mounts.show("--ro-bind", path));
+        guarded = guarded.iter().map(|path| mounts.source(path)).collect();
+        guarded.extend(mounts.complete_copy(&GIT_CONTROLS));
         for path in &hidden {
             if path.is_dir() {
-                add("--tmpfs", &[path]);
+                mounts.add("--tmpfs", &[path]);
             } else {
-                add("--dev-bind", &["/dev/null".as_ref(), path]);
+                mounts.add("--dev-bind", &["/dev/null".as_ref(), path]);
             }
         }
-        add("--chdir", &[&root]);
-        (words, Untouched::of(guarded))
+        mounts.add("--chdir", &[&root]);
+        (mounts.words, Untouched::of(guarded))
+    }
+
+    /// The words that give an approved command its copy, and leave it all else but writing.
+    pub(super) fn showing(&self, copy: &Isolation, writable: &[PathBuf]) -> Vec<OsString> {
+        let (root, mut mounts) = (copy.project.root(), self.mounts("--ro-bind / /", Some(copy)));
+        let outside = writable.iter().filter(|path| !path.starts_with(&root));
+        outside.collect::<BTreeSet<_>>().iter().for_each(|path| mounts.show("--bind", path));
+        mounts.add("--dev-bind", &["/dev".as_ref(); 2]);
+        for common in copy.git.iter().map(|git| &git.original.common) {
+            mounts.add("--ro-bind", &[common, common]);
+        }
+        mounts.show("--bind", &root);
+        mounts.complete_copy(&[]);
+        mounts.add("--chdir", &[&root]);
+        mounts.words
+    }
+
+    fn mounts<'a>(&self, base: &str, copy: Option<&'a Isolation>) -> Mounts<'a> {
+        let words = [self.0.clone().into()].into_iter().chain(base.split(' ').map(OsString::from));
+        Mounts { words: words.collect(), copy }
+    }
+}
+
+/// Bubblewrap's arguments. A later mount covers an earlier one.
+struct Mounts<'a> {
+    words: Vec<OsString>,
+    copy: Option<&'a Isolation>,
+}
+
+impl Mounts<'_> {
+    fn add(&mut self, option: &str, paths: &[&Path]) {
+        self.words.push(option.into());
+        self.words.extend(paths.iter().map(OsString::from));
+    }
+
+    fn source(&self, seen: &Path) -> PathBuf {
+        self.copy.map_or_else(|| seen.to_owned(), |copy| copy.physical(seen))
+    }
+
+    /// A copy may lack what the project has.
+    fn show(&mut self, option: &str, seen: &Path) {
+        let source = self.source(seen);
+        if self.copy.is_none() || source.exists() {
+            self.add(option, &[&source, seen]);
+        }
+    }
+
+    /// Adds what a copy shares with the project, and its git folder, in which `fixed` cannot be
+    /// changed. Gives where those are.
+    fn complete_copy(&mut self, fixed: &[&str]) -> Vec<PathBuf> {
+        let Some(copy) = self.copy else { return Vec::new() };
+        let shared = copy.shared.iter().map(|folder| copy.project.root().join(folder));
+        shared.chain([copy.project.dir()]).for_each(|folder| self.show("--ro-bind", &folder));
+        let Some(git) = &copy.git else { return Vec::new() };
+        let place = copy.git_place(git);
+        self.add("--bind", &[&git.folder, &place]);
+        self.add("--ro-bind-try", &[&git.original.common.join("objects"), &place.join(BORROWED)]);
+        for name in fixed {
+            self.add("--ro-bind-try", &[&git.folder.join(name), &place.join(name)]);
+        }
+        fixed.iter().map(|name| git.folder.join(name)).collect()
     }
 }
 
@@ -94,7 +160,7 @@ fn guarded(config: &Config, root: &Path, git: Option<&Git>) -> BTreeSet<PathBuf>
     _ = fs::create_dir(common.join("hooks"));
     paths.extend((entry != own).then(|| entry.clone()));
     let mut folders = vec![own.clone(), common.clone()];
-    let mut groups = vec![common.join("modules")];
+    let mut groups = vec![common.join("modules"), common.join("worktrees")];
     while let Some(group) = groups.pop() {
         let entries = fs::read_dir(group).into_iter().flatten().flatten();
         for folder in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {

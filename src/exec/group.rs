@@ -1,6 +1,7 @@
 //! Ending a command's processes, and never those of whoever was given its id later.
 
 use std::io;
+use std::sync::LazyLock;
 
 use process_wrap::tokio::ChildWrapper;
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
@@ -52,6 +53,13 @@ pub fn end_orphan(group: &ProcessGroup, project: &Project) {
     }
 }
 
+/// It changes when the machine starts. Only Linux has one.
+pub fn boot_id() -> Option<&'static str> {
+    static BOOT: LazyLock<Option<String>> =
+        LazyLock::new(|| std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok());
+    BOOT.as_deref().map(str::trim)
+}
+
 pub(super) fn session_of(pid: i32) -> Option<i32> {
     nix::unistd::getsid(Some(nix::unistd::Pid::from_raw(pid))).ok().map(nix::unistd::Pid::as_raw)
 }
@@ -66,12 +74,29 @@ pub(super) fn ask_to_end(leader: i32) {
 }
 
 pub(super) fn end(leader: i32) {
+    end_with(leader, || system::session(leader));
+}
+
+/// For a session that began a moment ago, whose ids are those given out since its leader's.
+pub(super) fn end_young(leader: i32) {
+    const MOST_PROBED: i32 = 64;
+    end_with(leader, || {
+        match system::newest().filter(|newest| (0..MOST_PROBED).contains(&(newest - leader))) {
+            Some(newest) => {
+                (leader + 1..=newest).filter(|&it| session_of(it) == Some(leader)).collect()
+            }
+            None => system::session(leader),
+        }
+    });
+}
+
+fn end_with(leader: i32, members: impl FnOnce() -> Vec<i32>) {
     let Some(group) = pid(leader) else { return };
     descent::sessions().remove(&leader);
     // An error only says that they have ended already.
     _ = kill_process_group(group, Signal::KILL);
     // Programs such as `timeout` move to a group of their own, but stay in the session.
-    for member in system::session(leader).into_iter().filter_map(pid) {
+    for member in members().into_iter().filter_map(pid) {
         _ = kill_process_group(member, Signal::KILL);
         _ = kill_process(member, Signal::KILL);
     }
@@ -81,7 +106,6 @@ pub(super) fn end(leader: i32) {
 pub(super) mod system {
     use std::fs;
     use std::os::unix::fs::MetadataExt;
-    use std::sync::LazyLock;
 
     use crate::config::Identity;
 
@@ -89,9 +113,7 @@ pub(super) mod system {
     const START_TIME: usize = 22;
 
     pub fn birth(pid: i32) -> Option<String> {
-        static BOOT: LazyLock<Option<String>> =
-            LazyLock::new(|| fs::read_to_string("/proc/sys/kernel/random/boot_id").ok());
-        Some(format!("{} {}", BOOT.as_ref()?.trim(), stat(pid, START_TIME)?))
+        Some(format!("{} {}", super::boot_id()?, stat(pid, START_TIME)?))
     }
 
     pub fn working_folder(pid: i32) -> Option<Identity> {
@@ -102,6 +124,11 @@ pub(super) mod system {
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
         let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
         pids.filter(|&pid| super::session_of(pid) == Some(leader)).collect()
+    }
+
+    /// The id that was given out last.
+    pub fn newest() -> Option<i32> {
+        fs::read_to_string("/proc/sys/kernel/ns_last_pid").ok()?.trim().parse().ok()
     }
 
     pub fn parent(pid: i32) -> Option<i32> {
@@ -130,6 +157,10 @@ pub(super) mod system {
     }
 
     pub fn working_folder(_pid: i32) -> Option<Identity> {
+        None
+    }
+
+    pub fn newest() -> Option<i32> {
         None
     }
 

@@ -6,13 +6,16 @@ pub use system::{confined, is_enforced};
 mod system {
     use std::io;
     use std::path::PathBuf;
-    use std::sync::LazyLock;
+    use std::sync::{LazyLock, Mutex};
     use std::thread;
 
     use landlock::{
-        ABI, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr,
-        RulesetError, path_beneath_rules,
+        ABI, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreated,
+        RulesetCreatedAttr, RulesetError, path_beneath_rules,
     };
+
+    use crate::config::folder::{Identity, identity};
+    use crate::protocol::lock;
 
     /// The first version that also stops truncation (Linux 6.2).
     const VERSION: ABI = ABI::V3;
@@ -36,10 +39,10 @@ mod system {
         writable: &[PathBuf],
         spawn: impl FnOnce() -> io::Result<T> + Send,
     ) -> io::Result<T> {
-        let runtime = tokio::runtime::Handle::current();
+        let (runtime, ruleset) = (tokio::runtime::Handle::current(), ruleset_for(writable)?);
         thread::scope(|scope| {
             let thread = thread::Builder::new().spawn_scoped(scope, || {
-                restrict_this_thread(writable).map_err(io::Error::other)?;
+                ruleset.restrict_self().map_err(io::Error::other)?;
                 let _runtime = runtime.enter();
                 spawn()
             })?;
@@ -47,11 +50,27 @@ mod system {
         })
     }
 
-    fn restrict_this_thread(writable: &[PathBuf]) -> Result<(), RulesetError> {
+    /// The last one serves again while each path is the same folder, as making one costs about as much
+    /// as starting a shell.
+    fn ruleset_for(writable: &[PathBuf]) -> io::Result<RulesetCreated> {
+        type Made = (Vec<Option<Identity>>, RulesetCreated);
+        static LAST: Mutex<Option<Made>> = Mutex::new(None);
+        let folders: Vec<_> =
+            writable.iter().map(|path| Some(identity(&path.metadata().ok()?))).collect();
+        let mut last = lock(&LAST);
+        let ruleset = match last.take().filter(|(own, _)| *own == folders) {
+            Some((_, ruleset)) => ruleset,
+            None => make_ruleset(writable).map_err(io::Error::other)?,
+        };
+        last.insert((folders, ruleset)).1.try_clone()
+    }
+
+    fn make_ruleset(writable: &[PathBuf]) -> Result<RulesetCreated, RulesetError> {
         let write = AccessFs::from_write(VERSION);
         let ruleset = Ruleset::default().handle_access(write)?.create()?;
-        let ruleset = ruleset.add_rules(path_beneath_rules(writable, write))?;
-        ruleset.add_rules(path_beneath_rules(DEVICES, write))?.restrict_self().map(drop)
+        ruleset
+            .add_rules(path_beneath_rules(writable, write))?
+            .add_rules(path_beneath_rules(DEVICES, write))
     }
 }
 

@@ -6,6 +6,7 @@ mod bubblewrap;
 pub mod descent;
 pub mod environment;
 mod group;
+mod isolation;
 pub mod landlock;
 mod launcher;
 mod local;
@@ -20,10 +21,12 @@ mod untouched;
 use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use bubblewrap::Bubblewrap;
-pub use group::{Leader, end_orphan};
+pub use group::{Leader, boot_id, end_orphan};
+pub use isolation::{BORROWED, Isolation, OwnGit};
 pub use rules::Denial;
 pub use slots::{Slot, Slots};
 pub use syntax::Line;
@@ -45,6 +48,7 @@ pub struct Command {
     pub merges: bool,
     pub timeout: Duration,
     pub place: Place,
+    pub isolation: Option<Arc<Isolation>>,
 }
 
 pub enum Place {
@@ -93,17 +97,26 @@ impl Command {
     pub fn start(mut self, config: &Config) -> io::Result<Gated> {
         self.variables.push((descent::VARIABLE.to_owned(), descent::mark(&config.project).into()));
         let (mut script, mut untouched) = (None, Untouched::default());
-        let process = match &self.place {
-            Place::Guarded(writable) => {
+        let copy = self.isolation.as_deref();
+        let mounter = copy.and_then(|copy| Some((copy, copy.bubblewrap.as_ref()?)));
+        let process = match (&self.place, mounter) {
+            // A process under Landlock can mount nothing, so the mounts stand in for it.
+            (Place::Guarded(writable), Some((copy, mounter))) => {
+                local::start(&mounter.showing(copy, writable), &self, config)
+            }
+            (Place::Unconfined, Some((copy, mounter))) => {
+                local::start(&mounter.showing(copy, &["/".into()]), &self, config)
+            }
+            (Place::Guarded(writable), None) => {
                 landlock::confined(writable, || local::start(&[], &self, config))
             }
-            Place::Sandboxed(sandbox, scratch) => {
+            (Place::Sandboxed(sandbox, scratch), _) => {
                 let words;
-                (words, untouched) = sandbox.around(config, scratch);
+                (words, untouched) = sandbox.around(config, scratch, copy);
                 local::start(&words, &self, config)
             }
-            Place::Unconfined => local::start(&[], &self, config),
-            Place::Launcher(words) => {
+            (Place::Unconfined, None) => local::start(&[], &self, config),
+            (Place::Launcher(words), _) => {
                 script = Some(launcher::Script::new(&self, config));
                 launcher::start(words, &self, config)
             }

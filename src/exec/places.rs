@@ -60,6 +60,7 @@ pub fn of_project(config: &Config, root: &Path, git: Option<&Git>) -> Vec<PathBu
 }
 
 /// The git folders of the repository that holds a project.
+#[derive(Debug)]
 pub struct Git {
     /// `.git`: a folder, or a file that names `own`.
     pub entry: PathBuf,

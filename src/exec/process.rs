@@ -9,7 +9,7 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_spawn};
 use nix::sys::signal::{SigSet, Signal};
@@ -25,6 +25,8 @@ use crate::protocol::ProcessGroup;
 const NEW_SESSION: i32 = if cfg!(target_os = "linux") { 0x80 } else { 0x400 };
 /// How long a launcher has to end its job before it is killed, in tenths of a second.
 const GRACE: usize = 100;
+/// Too short for the system to give out all its process ids, and begin again.
+const YOUNG: Duration = Duration::from_millis(100);
 
 pub struct Process {
     pub tree: Tree,
@@ -69,7 +71,12 @@ impl Process {
         let id = posix_spawn(words[0].as_c_str(), &files, &attributes, &words, &env)?;
         let leader = Pid::from_raw(id.as_raw()).ok_or(io::ErrorKind::NotFound)?;
         descent::sessions().insert(id.as_raw());
-        Ok(Self { tree: Tree { leader, is_launcher: false }, input, output, errors })
+        Ok(Self {
+            tree: Tree { leader, began: Instant::now(), is_launcher: false },
+            input,
+            output,
+            errors,
+        })
     }
 }
 
@@ -77,6 +84,7 @@ impl Process {
 /// its id taken.
 pub struct Tree {
     leader: Pid,
+    began: Instant,
     /// A launcher is asked to end, so that it can take its job out of a queue.
     pub is_launcher: bool,
 }
@@ -109,7 +117,11 @@ impl Drop for Tree {
         let (leader, id) = (self.leader, self.leader.as_raw_pid());
         let reap = move || _ = waitpid(Some(leader), WaitOptions::empty());
         if status(leader).is_some() {
-            group::end(id);
+            if self.began.elapsed() < YOUNG {
+                group::end_young(id);
+            } else {
+                group::end(id);
+            }
             reap();
         } else if self.is_launcher {
             group::ask_to_end(id);

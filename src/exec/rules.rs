@@ -1,12 +1,7 @@
 //! Patterns that allow or deny commands, such as `cargo test *`.
 
-use super::syntax::{Line, Word, base_name};
+use super::syntax::{Line, WRAPPERS, Word, base_name};
 
-/// They run the command among their arguments, so a rule for one would cover anything.
-const WRAPPERS: &[&str] = &[
-    "builtin", "command", "doas", "env", "eval", "exec", "nice", "nohup", "setsid", "stdbuf",
-    "sudo", "time", "timeout", "watch", "xargs",
-];
 /// Their next word says what they do.
 const WITH_VERBS: &[&str] = &[
     ".",
@@ -108,7 +103,7 @@ impl Line {
 
     fn uncovered<'a>(&'a self, rules: &'a [String]) -> impl Iterator<Item = &'a [Word]> {
         let is_covered = |words: &[Word]| {
-            !words[0].varies && rules.iter().any(|rule| matches(&pattern(rule), words))
+            !words[0].varies && rules.iter().any(|rule| covers(&pattern(rule), words))
         };
         self.commands.iter().map(Vec::as_slice).filter(move |words| !is_covered(words))
     }
@@ -142,6 +137,16 @@ fn matches(pattern: &str, words: &[Word]) -> bool {
     fits(pattern, &command) || pattern.strip_suffix("\0*").is_some_and(|head| fits(head, &command))
 }
 
+/// For leave, a `*` inside a word stays in that word.
+fn covers(pattern: &str, words: &[Word]) -> bool {
+    let parts: Vec<_> = pattern.split(GAP).collect();
+    let fixed = parts.iter().take_while(|part| **part != "*").count();
+    let has_length = fixed < parts.len() || fixed == words.len();
+    has_length
+        && parts[..fixed].iter().zip(words).all(|(part, word)| fits(part, &word.text))
+        && matches(pattern, words)
+}
+
 fn fits(pattern: &str, command: &str) -> bool {
     let Some((head, tail)) = pattern.split_once('*') else { return pattern == command };
     let (middle, end) = tail.rsplit_once('*').unwrap_or(("", tail));
@@ -170,7 +175,7 @@ mod tests {
 
     #[test]
     fn every_simple_command_must_be_allowed_and_nothing_else_may_happen() {
-        let rules = rules(&["cargo test *", "echo *", "ls", "cat docs/*.md"]);
+        let rules = rules(&["cargo test *", "echo *", "ls", "cat docs/*.md", "test *"]);
         for line in [
             "cargo test",
             "cargo  'test' --all \"$ITEM\" 2>&1 | echo 'a; rm $(x) > y'",
@@ -208,6 +213,8 @@ mod tests {
             "$ECHO a",
             "echo 'open",
             "# ls",
+            "cat docs/a.md .env docs/a.md",
+            "test -v 'a[$(rm x)]'",
         ] {
             assert!(!Line::parse(line).is_allowed(&rules), "{line}");
         }
@@ -228,13 +235,26 @@ mod tests {
             "sudo -u me timeout 5 git push",
             "bash -lc 'cd a; git push'",
             "eval git push",
+            "command eval 'git push'",
+            "bash -euo pipefail -c 'git push'",
+            "bash -ce 'git push'",
+            "trap 'git push' EXIT",
+            r"find . -exec git push \;",
             "cat <(git push)",
         ] {
             assert_eq!(denial(line), Some(Denial::Certain("git push *")), "{line}");
         }
         let (deep, long) = ("(".repeat(500), "if ".repeat(10_000));
-        for line in ["git $VERB", "git {push,}", "$GIT push", "echo ${a:-$(b)}", "'", &deep, &long]
-        {
+        for line in [
+            "git $VERB",
+            "git {push,}",
+            "$GIT push",
+            "echo ${a:-$(b)}",
+            "'",
+            "sh <<< a",
+            &deep,
+            &long,
+        ] {
             assert_eq!(denial(line), Some(Denial::Possible("git push *")), "{line:.40}");
         }
         for line in ["echo git push", "git commit -m 'git push' $A", "git pushed", "[ -e $a ] > b"]

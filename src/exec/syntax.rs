@@ -9,6 +9,11 @@ use brush_parser::ast::{
 use brush_parser::word::{self, Parameter, ParameterExpr, WordPiece, WordPieceWithSource};
 use brush_parser::{Parser, ParserOptions};
 
+/// They run the command among their arguments, so a rule for one would cover anything.
+pub const WRAPPERS: &[&str] = &[
+    "builtin", "command", "doas", "env", "eval", "exec", "find", "nice", "nohup", "setsid",
+    "stdbuf", "sudo", "time", "timeout", "watch", "xargs",
+];
 const LONGEST: usize = 32 * 1024;
 /// The parser recurses, and can take twice as long for each bracket that is open.
 const DEEPEST: usize = 12;
@@ -137,17 +142,49 @@ impl Line {
         for item in simple.suffix.iter().flat_map(|suffix| &suffix.0) {
             words.extend(self.item(item));
         }
-        // These run their arguments as a line of their own.
         let texts: Vec<_> = words.iter().map(|word| word.text.as_str()).collect();
-        let is_shell = |name: &str| ["sh", "bash", "dash", "zsh"].contains(&base_name(name));
-        let takes_line = |flag: &str| flag.starts_with('-') && flag.ends_with('c');
-        let inner = texts.windows(3).find(|three| is_shell(three[0]) && takes_line(three[1]));
-        let inner = match texts[..] {
-            ["eval", ref rest @ ..] => Some(rest.join(" ")),
-            _ => inner.map(|three| three[2].to_owned()),
-        };
-        inner.inspect(|inner| self.program(inner));
+        self.arguments_as_code(&texts);
         self.commands.extend((!words.is_empty()).then_some(words));
+    }
+
+    /// Some commands run their arguments, or their input, as a line of their own.
+    fn arguments_as_code(&mut self, words: &[&str]) {
+        const SHELLS: [&str; 4] = ["sh", "bash", "dash", "zsh"];
+        // They evaluate the index in a name such as `a[$(…)]`, even in quotes.
+        const TAKE_NAMES: [&str; 9] =
+            ["[", "declare", "export", "let", "local", "printf", "read", "test", "unset"];
+        let is_flag = |word: &&str| word.starts_with(['-', '+']);
+        let is_wrapped = words.first().is_some_and(|name| WRAPPERS.contains(&base_name(name)));
+        for (at, name) in words.iter().enumerate().map(|(at, name)| (at, base_name(name))) {
+            let (rest, is_run) = (&words[at + 1..], at == 0 || is_wrapped);
+            let takes_line =
+                |flag: &&str| is_flag(flag) && !flag.starts_with("--") && flag.contains('c');
+            match (name, rest.iter().position(takes_line)) {
+                ("eval", _) if is_run => return self.program(&rest.join(" ")),
+                ("trap", _) if is_run => {
+                    return rest
+                        .iter()
+                        .find(|word| !is_flag(word))
+                        .into_iter()
+                        .for_each(|it| self.program(it));
+                }
+                (_, Some(flag)) if SHELLS.contains(&name) => {
+                    let options = ["pipefail", "errexit", "nounset", "xtrace"];
+                    let line =
+                        rest[flag..].iter().find(|word| !is_flag(word) && !options.contains(word));
+                    return line.into_iter().for_each(|line| self.program(line));
+                }
+                _ if is_run && SHELLS.contains(&name) => {
+                    self.is_unclear |=
+                        rest.iter().all(|word| is_flag(word) && !word.starts_with("--"));
+                }
+                _ if is_run && TAKE_NAMES.contains(&name) => {
+                    let indexes = rest.iter().filter_map(|word| word.split_once('['));
+                    self.is_unclear |= indexes.into_iter().any(|(_, index)| substitutes(index));
+                }
+                _ => {}
+            }
+        }
     }
 
     fn item(&mut self, item: &Item) -> Option<Word> {
@@ -243,8 +280,12 @@ impl Line {
     /// For a part that the shell evaluates, and that is not taken apart here.
     fn opaque(&mut self, text: &str) {
         self.does_more = true;
-        self.is_unclear |= ["$(", "`", "<(", ">("].iter().any(|opening| text.contains(opening));
+        self.is_unclear |= substitutes(text);
     }
+}
+
+fn substitutes(text: &str) -> bool {
+    ["$(", "`", "<(", ">("].iter().any(|opening| text.contains(opening))
 }
 
 pub fn base_name(program: &str) -> &str {

@@ -1,25 +1,42 @@
 //! A mount can guard only a file that exists, and not a link to one. So where a sandboxed command
 //! has made or replaced such a name, that is taken back when it ends.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
-/// Each path, with where it led if it was a link. It acts at the drop too.
+use crate::protocol::lock;
+
+/// Where each path led before the first of the commands that watch it now, and how many those are.
+/// A later one would take what an earlier one has made for the user's.
+static WATCHED: Mutex<BTreeMap<PathBuf, (Option<PathBuf>, usize)>> = Mutex::new(BTreeMap::new());
+
+/// The paths that one command watches. It acts at the drop too.
 #[derive(Default)]
-pub struct Untouched(Vec<(PathBuf, Option<PathBuf>)>);
+pub struct Untouched(Vec<PathBuf>);
 
 impl Untouched {
     pub fn of(paths: impl IntoIterator<Item = PathBuf>) -> Self {
-        let unmounted = paths.into_iter().filter(|path| path.is_symlink() || !path.exists());
-        Self(unmounted.map(|path| (path.clone(), fs::read_link(path).ok())).collect())
+        let (mut watched, mut own) = (lock(&WATCHED), Vec::new());
+        for path in paths {
+            if watched.contains_key(&path) || path.is_symlink() || !path.exists() {
+                watched.entry(path.clone()).or_insert_with(|| (fs::read_link(&path).ok(), 0)).1 +=
+                    1;
+                own.push(path);
+            }
+        }
+        Self(own)
     }
 
     /// Gives the new names of what it has set aside. It deletes nothing, as the user may have
     /// written that file meanwhile.
     pub fn restore(&mut self) -> Vec<PathBuf> {
-        let mut aside = Vec::new();
-        for (path, link) in self.0.drain(..) {
+        let (mut watched, mut aside) = (lock(&WATCHED), Vec::new());
+        for path in self.0.drain(..) {
+            let Some((link, watchers)) = watched.remove(&path) else { continue };
+            watched.extend((watchers > 1).then(|| (path.clone(), (link.clone(), watchers - 1))));
             if link.is_some() && fs::read_link(&path).ok() == link {
                 continue;
             }

@@ -2,7 +2,8 @@
 
 use std::fs::{self, File, Permissions};
 use std::io;
-use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt, symlink};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
@@ -20,12 +21,21 @@ pub fn path(project: &Project) -> PathBuf {
     folder(project).join(NAME)
 }
 
-/// Gives `open` a path to the socket. A socket's path may have only about 100 bytes, so on Linux
-/// it goes through the open folder.
+/// Gives `open` a path to the socket. A socket's path may have only about 100 bytes, so it goes
+/// through the open folder on Linux, and elsewhere through a link in a private folder.
 fn with_address<T>(project: &Project, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
     let dir = File::open(folder(project))?;
-    let short = PathBuf::from(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&dir)));
-    open(&if cfg!(target_os = "linux") { short } else { folder(project) }.join(NAME))
+    if cfg!(target_os = "linux") {
+        return open(format!("/proc/self/fd/{}/{NAME}", dir.as_raw_fd()).as_ref());
+    }
+    through_link(&folder(project), open)
+}
+
+fn through_link<T>(folder: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    let short =
+        tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir_in("/tmp")?;
+    symlink(folder, short.path().join("state"))?;
+    open(&short.path().join("state").join(NAME))
 }
 
 /// Refuses a link, or another user's socket: a client sends its keys there.
@@ -74,4 +84,19 @@ pub fn line(message: &impl Serialize) -> Vec<u8> {
     let mut bytes = Vec::new();
     push_line(&mut bytes, message);
     bytes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_socket_in_a_folder_with_a_long_path_is_reached_through_a_link() {
+        let scratch = tempfile::tempdir().unwrap();
+        let folder = scratch.path().join("long".repeat(40));
+        fs::create_dir(&folder).unwrap();
+        let _listener = through_link(&folder, |path| UnixListener::bind(path)).unwrap();
+        through_link(&folder, |path| UnixStream::connect(path)).unwrap();
+        assert!(folder.join(NAME).exists() && UnixStream::connect(folder.join(NAME)).is_err());
+    }
 }

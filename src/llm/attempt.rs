@@ -44,7 +44,7 @@ impl Attempt<'_, '_> {
         sink: &Sink,
     ) -> Result<Option<ModelReply>, Fault> {
         let Self { model, request, dialect, .. } = self;
-        let messages = &*model.admission(dialect).admit(messages);
+        let messages = &*model.admission(dialect).admit(messages, dialect.drops_new_files);
         let bytes = fit::size(messages);
         let to = Recipient {
             provider: model.provider(),

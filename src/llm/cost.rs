@@ -14,6 +14,8 @@ pub struct Tokens {
     pub input: u64,
     pub cached: u64,
     pub written: u64,
+    /// Those of them that are kept for an hour, at twice the price of plain input.
+    pub written_for_long: u64,
     pub output: u64,
     /// The provider's own figure.
     pub dollars: Option<f64>,
@@ -35,6 +37,7 @@ impl Tokens {
             input,
             cached: most([&details["cached_tokens"], &usage["prompt_cache_hit_tokens"]]),
             written: most([&details["cache_write_tokens"], &usage["cache_creation_input_tokens"]]),
+            written_for_long: 0,
             // Thinking is billed as output, but some servers count it only in the total.
             output: count(&usage[output]).max(count(&usage["total_tokens"]).saturating_sub(input)),
             dollars: reported_cost(usage),
@@ -47,18 +50,28 @@ impl Tokens {
         let written = count(&usage["cache_creation_input_tokens"]);
         let input = count(&usage["input_tokens"]).saturating_add(cached).saturating_add(written);
         let output = count(&usage["output_tokens"]);
-        let tokens = Self { input, cached, written, output, dollars: reported_cost(usage) };
+        let written_for_long = count(&usage["cache_creation"]["ephemeral_1h_input_tokens"]);
+        let tokens = Self {
+            input,
+            cached,
+            written,
+            written_for_long,
+            output,
+            dollars: reported_cost(usage),
+        };
         (tokens != Self::default()).then_some(tokens)
     }
 
     pub fn priced(self, price: Option<Price>) -> Usage {
         let cached = self.cached.min(self.input);
         let written = self.written.min(self.input - cached);
+        let for_long = self.written_for_long.min(written);
         let at = |price: Price| {
             let parts = [
                 (self.input - cached - written, price.input),
                 (cached, price.cached_input.unwrap_or(price.input)),
-                (written, price.cache_write.unwrap_or(price.input * CACHE_WRITE_FACTOR)),
+                (for_long, price.input * 2.0),
+                (written - for_long, price.cache_write.unwrap_or(price.input * CACHE_WRITE_FACTOR)),
                 (self.output, price.output),
             ];
             parts.into_iter().map(|(tokens, each)| tokens as f64 * each).sum::<f64>() / 1e6

@@ -89,6 +89,7 @@ pub struct Dialect {
     pub alternates: bool,
     /// For one call only, as is a file that is dropped for any reason but its kind.
     pub drops_reasoning: bool,
+    pub drops_new_files: bool,
     pub drops_images: bool,
     pub drops_pdfs: bool,
     pub lacks_kind: bool,

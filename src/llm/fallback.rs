@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::sync::Mutex;
 use std::time::Duration;
 
+use super::provider::Provider;
 use super::remote::{Errand, count_down};
 use super::{LlmError, Models, Request, Sink};
 use crate::config::{CLASSES, ModelSettings};
@@ -90,6 +91,19 @@ impl Models {
         chain
     }
 
+    /// Whether the fallback `name` is another model at the same address. There, names such as
+    /// `openai/gpt-oss-20b` must not lead to another company.
+    pub fn stays_on_server(&self, settings: &ModelSettings, name: &str) -> bool {
+        let is_of_server = |(maker, _): (&str, &str)| {
+            let is_sibling =
+                settings.model.trim().split_once('/').is_some_and(|own| own.0 == maker);
+            is_sibling
+                || (Provider::named(maker).is_none() && !["builtin", "local"].contains(&maker))
+        };
+        !self.config.names_server(name)
+            || (settings.api_base.is_some() && name.split_once('/').is_some_and(is_of_server))
+    }
+
     fn fallback_of(&self, settings: &ModelSettings) -> Option<Cow<'_, ModelSettings>> {
         let name = settings.fallback.as_deref()?.trim();
         let models = &self.config.settings.models;
@@ -97,8 +111,7 @@ impl Models {
             return models.get(name).or(models.get("standard")).map(Cow::Borrowed);
         }
         let mut named = self.named(name);
-        // As with `--model`, a bare name is another model on the same server.
-        if matches!(named, Cow::Owned(_)) && !self.config.names_server(name) {
+        if matches!(named, Cow::Owned(_)) && self.stays_on_server(settings, name) {
             let ModelSettings { api_base, api_key, api, headers, .. } = settings.clone();
             named =
                 Cow::Owned(ModelSettings { api_base, api_key, api, headers, ..named.into_owned() });

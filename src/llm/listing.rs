@@ -25,8 +25,19 @@ pub fn read(document: &Value) -> Catalogue {
             catalogue.models.insert(name, of_litellm(entry));
         }
     }
+    catalogue.models.values_mut().for_each(|facts| fill_cache_prices(&mut facts.prices));
     catalogue.models.retain(|_, facts| *facts != Facts::default());
     catalogue
+}
+
+/// A dearer tier that names none has the same discount as the first.
+fn fill_cache_prices(prices: &mut BTreeMap<u64, Price>) {
+    let Some(base) = prices.get(&0).copied().filter(|base| base.input > 0.0) else { return };
+    for price in prices.values_mut() {
+        let scale = price.input / base.input;
+        price.cached_input = price.cached_input.or(base.cached_input.map(|each| each * scale));
+        price.cache_write = price.cache_write.or(base.cache_write.map(|each| each * scale));
+    }
 }
 
 fn of_models_dev(model: &Value) -> Facts {
@@ -89,4 +100,16 @@ pub fn tokens(count: &Value) -> Option<usize> {
 
 pub fn kinds(images: bool, pdfs: bool) -> Vec<MediaKind> {
     images.then_some(MediaKind::Image).into_iter().chain(pdfs.then_some(MediaKind::Pdf)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_dearer_tier_keeps_the_discount_for_cached_input() {
+        let cost = serde_json::json!({"input": 1, "output": 1, "cache_read": 0.25, "context_over_200k": {"input": 2, "output": 2}});
+        let catalogue = read(&serde_json::json!({"p": {"models": {"m": {"cost": cost}}}}));
+        assert_eq!(catalogue.models["p/m"].prices[&200_000].cached_input, Some(0.5));
+    }
 }

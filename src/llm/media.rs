@@ -2,9 +2,11 @@
 
 use std::borrow::Cow;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use indicatif::DecimalBytes;
 
 use super::Message;
+use super::api::echo::WITHOUT_FILES;
 use crate::config::MediaKind;
 use crate::protocol::{Api, Media, text};
 
@@ -19,6 +21,8 @@ pub struct Admission<'a> {
     kinds: Vec<MediaKind>,
     image_bytes: usize,
     request_bytes: usize,
+    /// Of an image's longer side.
+    pixels: Option<usize>,
 }
 
 impl<'a> Admission<'a> {
@@ -31,7 +35,7 @@ impl<'a> Admission<'a> {
             Some("gemini") => (18 * MB, 18 * MB),
             _ => (27 * MB, 48 * MB),
         };
-        Self { model, kinds, image_bytes, request_bytes }
+        Self { model, kinds, image_bytes, request_bytes, pixels: is_claude.then_some(8000) }
     }
 
     pub fn of_text_only(model: &'a str) -> Self {
@@ -54,6 +58,13 @@ impl<'a> Admission<'a> {
         if kind_of(media).is_none_or(|kind| !self.kinds.contains(&kind)) {
             return Some(format!("{name} is not sent: {model} does not take {plural}."));
         }
+        if let Some((side, most)) = self.pixels.and_then(|most| Some((longer_side(media)?, most)))
+            && side > most
+        {
+            return Some(format!(
+                "{name} is not sent: it has a side of {side} pixels, and {model} takes up to {most}."
+            ));
+        }
         let decoded = |bytes: usize| DecimalBytes(bytes as u64 / 4 * 3);
         (media.data.len() > most).then(|| {
             let (size, most) = (decoded(media.data.len()), decoded(most));
@@ -62,14 +73,22 @@ impl<'a> Admission<'a> {
     }
 
     /// A file that cannot be sent becomes a line of the message that it belongs to. Where all
-    /// together are too much, the oldest go.
-    pub fn admit<'m>(&self, messages: &'m [Message]) -> Cow<'m, [Message]> {
+    /// together are too much, the oldest go. With `are_refused`, so do those since the last reply.
+    pub fn admit<'m>(&self, messages: &'m [Message], mut are_refused: bool) -> Cow<'m, [Message]> {
         let (mut bytes, mut files, mut lines) = (0, 0, Vec::new());
         for (at, message) in messages.iter().enumerate().rev() {
+            if let Message::Assistant(reply) = message {
+                are_refused = reply.model == self.model && reply.echo.contains_key(WITHOUT_FILES);
+            }
             let Message::Media(media) = message else { continue };
+            let refused = are_refused.then(|| {
+                format!("{} is left out: the provider refused it, or a file beside it.", media.name)
+            });
             let is_too_much = bytes + media.data.len() > self.request_bytes || files == MOST_FILES;
             let no_room = || format!("{} is left out, to make room for later files.", media.name);
-            if let Some(line) = self.refusal_of(media).or_else(|| is_too_much.then(no_room)) {
+            if let Some(line) =
+                self.refusal_of(media).or(refused).or_else(|| is_too_much.then(no_room))
+            {
                 lines.push((at, line));
             } else {
                 (bytes, files) = (bytes + media.data.len(), files + 1);
@@ -114,6 +133,19 @@ pub fn files_in(messages: &[Message]) -> impl Iterator<Item = &Media> {
         Message::Media(media) => Some(media),
         _ => None,
     })
+}
+
+/// Those since the last reply.
+pub fn new_files(messages: &[Message]) -> impl Iterator<Item = &Media> {
+    let last = messages.iter().rposition(|message| matches!(message, Message::Assistant(_)));
+    files_in(&messages[last.unwrap_or(0)..])
+}
+
+/// An image says so near its start.
+fn longer_side(media: &Media) -> Option<usize> {
+    const START: usize = 256 * 1024;
+    let start = BASE64_STANDARD.decode(media.data.get(..START).unwrap_or(&media.data)).ok()?;
+    imagesize::blob_size(&start).ok().map(|size| size.width.max(size.height))
 }
 
 pub fn data_url(media: &Media) -> String {

@@ -37,7 +37,7 @@ mod think;
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use serde_json::{Map, Value};
@@ -48,6 +48,7 @@ pub use network::Network;
 pub use offers::BuiltinOffer;
 pub use pool::Pool;
 pub use request::{Message, Request, Schema, ToolSpec};
+pub use secrets::is_key;
 
 use self::builtin::Builtin;
 use self::fallback::Setback;
@@ -55,6 +56,7 @@ use self::media::Admission;
 use self::provider::DEFAULT_CONTEXT;
 use self::remote::{Errand, Remote};
 use crate::config::{CLASSES, Config, ModelSettings};
+use crate::protocol::lock;
 use crate::protocol::{Live, Media, ModelReply, Tier, Usage};
 
 const HAS_BUILTIN: bool = cfg!(feature = "builtin-model");
@@ -167,7 +169,7 @@ impl Models {
                 let (model, params) = (&model, &params);
                 let ask = |mut request: Request, sink| async move {
                     let budget = fit::budget(&request, builtin::CONTEXT);
-                    let messages = Admission::of_text_only(model).admit(&request.messages);
+                    let messages = Admission::of_text_only(model).admit(&request.messages, false);
                     request.messages = fit::fit(&messages, budget).into_owned();
                     self.builtin.complete(model, params, &request, &sink).await
                 };
@@ -304,9 +306,4 @@ impl Models {
             Target::Builtin(..) => None,
         }
     }
-}
-
-/// Nothing here is left half changed under a lock, so a panic elsewhere does not spoil it.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

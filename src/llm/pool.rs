@@ -12,7 +12,7 @@ use super::network::Network;
 use super::provider::{ANTHROPIC, Hosting, OLLAMA, is_loopback};
 use super::server::Server;
 use super::survey::Report;
-use super::{builtin, lock};
+use super::{ToolSpec, builtin, lock};
 use crate::config::{CatalogueSource, Config, MediaKind, ModelSettings, Reasoning};
 use crate::protocol::{Api, Launch};
 
@@ -48,6 +48,17 @@ pub struct Learnt {
     /// The server drops what does not fit, and says nothing.
     pub cuts_silently: bool,
     pub media: Option<Vec<MediaKind>>,
+    pub refused_tools: Vec<ToolSpec>,
+    pub has_replied: bool,
+    /// The server has failed a survey. It is asked once more, after it has given a reply.
+    pub is_unsurveyed: bool,
+}
+
+impl Learnt {
+    pub fn note_reply(&mut self, dialect: Dialect) {
+        self.dialect.learn(dialect);
+        (self.has_replied, self.is_unsurveyed) = (true, false);
+    }
 }
 
 impl Pool {

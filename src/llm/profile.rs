@@ -30,7 +30,17 @@ impl Remote {
         }
         let (survey, report) = (Survey::of(self), Arc::clone(&lock(&self.learnt).report));
         let ask = async || {
-            let report = survey.report().await?;
+            if lock(&self.learnt).is_unsurveyed {
+                return Err(Unanswered::Failing);
+            }
+            let report = match survey.report().await {
+                Err(Unanswered::Failing) if lock(&self.learnt).has_replied => Report::default(),
+                Err(Unanswered::Failing) => {
+                    lock(&self.learnt).is_unsurveyed = true;
+                    return Err(Unanswered::Failing);
+                }
+                report => report?,
+            };
             // Through chat completions, its first chunk tells.
             let dialect = &mut lock(&self.learnt).dialect;
             dialect.is_ollama |= report.has_tags && dialect.api != Api::Chat;

@@ -1,9 +1,9 @@
 //! What to do differently after a refusal, going by the server's words.
 
-use super::Request;
 use super::dialect::{BOUNDS, Dialect, Extra, Plea, Route, Structure};
 use super::fault::{Cause, Fault};
-use super::media::{files_in, is_pdf};
+use super::media::{files_in, is_pdf, new_files};
+use super::{Request, ToolSpec};
 use crate::config::Reasoning;
 use crate::protocol::{Api, text};
 
@@ -107,7 +107,7 @@ impl Dialect {
             Cause::Transient | Cause::Overloaded | Cause::NotFound => names_format,
             _ => false,
         };
-        if request.schema.is_none() {
+        if request.schema.is_none() || (fault.mentions(&["effort"]) && !names_format) {
             return;
         }
         if names_bound && !self.refuses_bounds && self.api != Api::Messages {
@@ -158,6 +158,13 @@ impl Dialect {
         if *self != before {
             let names_one = fault.mentions(&["format", "unsupported image", "media_type"]);
             self.lacks_kind = lacks_support && !names_one;
+            // Those before them have been taken once.
+            if !self.lacks_kind
+                && !self.drops_new_files
+                && new_files(&request.messages).next().is_some()
+            {
+                *self = Self { drops_new_files: true, ..before };
+            }
         }
     }
 
@@ -171,7 +178,9 @@ impl Dialect {
             }
         };
         let dropped = files_in(&request.messages).filter(|media| is_dropped(is_pdf(media)));
-        let dropped: Vec<_> = dropped.map(|media| media.name.as_str()).collect();
+        let new =
+            new_files(&request.messages).filter(|_| self.drops_new_files != before.drops_new_files);
+        let dropped: Vec<_> = dropped.chain(new).map(|media| media.name.as_str()).collect();
         if !dropped.is_empty() {
             Some(format!("it is asked again without {}", text::list(dropped)))
         } else if self.tools_without_reasoning && !before.tools_without_reasoning {
@@ -181,6 +190,22 @@ impl Dialect {
             is_dropped.then(|| "it is asked again without the reasoning setting".into())
         }
     }
+}
+
+/// The MCP tool whose definition a refusal names, by its name or its position.
+pub fn refused_tool<'a>(fault: &Fault, request: &'a Request) -> Option<&'a ToolSpec> {
+    let is_named = |(at, tool): &(usize, &ToolSpec)| {
+        let places = [
+            format!("tools.{at}."),
+            format!("tools[{at}].function."),
+            format!("tools[{at}].parameters"),
+            format!("function_declarations[{at}]"),
+            format!("function '{}'", tool.name.to_lowercase()),
+        ];
+        tool.name.starts_with("mcp__") && fault.mentions(&places.each_ref().map(String::as_str))
+    };
+    let is_of_schema = refuses(fault, &["schema", "parameters"]);
+    request.tools.iter().enumerate().filter(|_| is_of_schema).find(is_named).map(|(_, tool)| tool)
 }
 
 fn refuses(fault: &Fault, markers: &[&str]) -> bool {

@@ -1,5 +1,6 @@
 //! One model behind HTTP, and the only place where a call is tried again.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -8,7 +9,7 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::api::echo::FRESH_START;
+use super::api::echo::{FRESH_START, WITHOUT_FILES};
 use super::attempt::Attempt;
 use super::catalogue::Shelf;
 use super::dialect::{self, Dialect};
@@ -18,6 +19,7 @@ use super::fault::{Cause, Fault, LONG_WAIT};
 use super::network::Network;
 use super::patience::{Outages, Patience, Scope};
 use super::pool::{Learnt, Pool};
+use super::remedy::refused_tool;
 use super::server::Server;
 use super::{LlmError, Request, Sink, explain, first_call, fit, halves, lock, media};
 use crate::clock::Moment;
@@ -118,12 +120,33 @@ impl Remote {
             setback.down.iter_mut().for_each(|down| down.may_pass = true);
             return Err(setback);
         }
-        let outcome = self.ask(request, errand, sink).await;
+        let outcome = self.ask_with_usable_tools(request, errand, sink).await;
         *lock(&self.rest) = outcome.as_ref().err().and_then(|setback| {
             let wait = setback.down.as_ref()?.wait.unwrap_or(REST).min(10 * REST);
             Some((Instant::now() + wait, setback.clone()))
         });
         outcome
+    }
+
+    /// One MCP tool whose schema the provider refuses would else fail every turn.
+    async fn ask_with_usable_tools(
+        &self,
+        request: &Request,
+        errand: Errand<'_>,
+        sink: &Sink,
+    ) -> Result<ModelReply, Setback> {
+        let mut request = Cow::Borrowed(request);
+        loop {
+            let refused = lock(&self.learnt).refused_tools.clone();
+            if request.tools.iter().any(|tool| refused.contains(tool)) {
+                request.to_mut().tools.retain(|tool| !refused.contains(tool));
+            }
+            let outcome = self.ask(&request, errand, sink).await;
+            let is_refused = |tool| lock(&self.learnt).refused_tools.contains(tool);
+            if outcome.is_ok() || !request.tools.iter().any(is_refused) {
+                return outcome;
+            }
+        }
     }
 
     async fn ask(
@@ -185,6 +208,16 @@ impl Remote {
                 self.setback(explain::failure(self, fault, dialect, retries + 1), fault, may_pass)
             };
 
+            if let Some(tool) = refused_tool(&fault, request) {
+                lock(&self.learnt).refused_tools.push(tool.clone());
+                count_down(
+                    Duration::ZERO,
+                    format!("{reason}; the tool {} is left out", tool.name),
+                    sink,
+                )
+                .await;
+                return Err(failure(&fault, false));
+            }
             let mut other_dialect = dialect.after(&fault, request);
             let may_retry = self.limits.max_retries.is_none_or(|most| retries < most);
             if let Some(scope) = patience.scope_of(&fault).filter(|_| other_dialect.is_none()) {
@@ -265,7 +298,10 @@ impl Remote {
             reply.text = halves::mend_json(json).into();
         }
         // Only now, so that a change that did not help is not kept.
-        lock(&self.learnt).dialect.learn(dialect);
+        lock(&self.learnt).note_reply(dialect);
+        if dialect.drops_new_files {
+            reply.echo.insert(WITHOUT_FILES.into(), true.into());
+        }
         if dialect.drops_reasoning {
             reply.echo.insert(FRESH_START.into(), true.into());
         }

@@ -21,11 +21,7 @@ impl Secrets {
         if value.len() > 4 {
             self.suspects.push(value.to_owned());
         }
-        let name = name.to_ascii_lowercase();
-        let is_named_so =
-            ["key", "token", "auth", "secret", "password"].iter().any(|word| name.contains(word));
-        let is_word = value.len() < 12 && value.bytes().all(|byte| byte.is_ascii_alphabetic());
-        if is_named_so && value.len() >= 8 && !is_word && !PLACEHOLDERS.contains(&value) {
+        if is_key(name, value) {
             self.keys.push(value.to_owned());
         }
     }
@@ -37,6 +33,15 @@ impl Secrets {
     pub fn hide_in_reply(&self, text: String) -> String {
         hide(&self.keys, text)
     }
+}
+
+/// Going by the `name` of what holds it, and by its looks.
+pub fn is_key(name: &str, value: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    let is_named_so =
+        ["key", "token", "auth", "secret", "password"].iter().any(|word| name.contains(word));
+    let is_word = value.len() < 12 && value.bytes().all(|byte| byte.is_ascii_alphabetic());
+    is_named_so && value.len() >= 8 && !is_word && !PLACEHOLDERS.contains(&value)
 }
 
 fn hide(secrets: &[String], text: String) -> String {

@@ -1,6 +1,6 @@
 //! What a server that the user runs says of a model: its size, its context and what it can see.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_openai::config::Config;
 use reqwest::RequestBuilder;
@@ -17,9 +17,12 @@ use crate::config::MediaKind;
 pub const LEAST_CAPABLE: f64 = 7e9;
 const PATIENCE: Duration = Duration::from_secs(2);
 
-/// The server gave no answer of any kind.
 #[derive(Debug)]
-pub struct Unanswered;
+pub enum Unanswered {
+    Unreachable,
+    /// With a status of 500 or more, as a gateway may that still serves models.
+    Failing,
+}
 
 #[derive(Debug, Clone, Default)]
 pub struct Report {
@@ -48,6 +51,7 @@ impl<'a> Survey<'a> {
         if endpoint.provider.is_some_and(|provider| provider.hosting != Hosting::Local) {
             return Ok(Report::default());
         }
+        let began = Instant::now();
         let listed = self.ask(&endpoint.url("/models"), None, PATIENCE).await?;
         // llama.cpp serves its one model under any name.
         let only = listed["data"].as_array().filter(|all| all.len() == 1).map(|all| &all[0]);
@@ -57,7 +61,7 @@ impl<'a> Survey<'a> {
             context: tokens(&entry["meta"]["n_ctx"]).or(tokens(&entry["max_model_len"])),
             ..Report::default()
         };
-        if report.parameters.is_some() || report.context.is_some() {
+        if report.parameters.is_some() || report.context.is_some() || began.elapsed() >= PATIENCE {
             Ok(report)
         } else if endpoint.is_of("lmstudio") || entry["owned_by"] == "organization_owner" {
             self.of_lm_studio().await
@@ -108,7 +112,8 @@ impl<'a> Survey<'a> {
     /// `None` while Ollama has not loaded the model.
     pub async fn loaded_context(&self) -> Result<Option<usize>, Unanswered> {
         let loaded = self.ask("/api/ps", None, PATIENCE).await?;
-        let loaded = Some(&loaded["models"]).filter(|all| all.is_array()).ok_or(Unanswered)?;
+        let loaded =
+            Some(&loaded["models"]).filter(|all| all.is_array()).ok_or(Unanswered::Unreachable)?;
         Ok(named(loaded, "name", self.model).and_then(|entry| tokens(&entry["context_length"])))
     }
 
@@ -123,8 +128,8 @@ impl<'a> Survey<'a> {
         body: Option<Value>,
         limit: Duration,
     ) -> Result<Value, Unanswered> {
-        let client = self.server.client().await.map_err(|_| Unanswered)?;
-        let url = self.endpoint.url.join(path).map_err(|_| Unanswered)?;
+        let client = self.server.client().await.map_err(|_| Unanswered::Unreachable)?;
+        let url = self.endpoint.url.join(path).map_err(|_| Unanswered::Unreachable)?;
         let request = match body {
             Some(body) => client.post(url).json(&body),
             None => client.get(url),
@@ -140,9 +145,9 @@ fn media_in(entry: &Value) -> Option<Vec<MediaKind>> {
 /// `Null` where the server has no such document, or is too slow to give it.
 async fn document(request: RequestBuilder, limit: Duration) -> Result<Value, Unanswered> {
     let read = async {
-        let response = request.send().await.map_err(|_| Unanswered)?;
+        let response = request.send().await.map_err(|_| Unanswered::Unreachable)?;
         if response.status().is_server_error() && response.status().as_u16() != 501 {
-            return Err(Unanswered);
+            return Err(Unanswered::Failing);
         }
         Ok(response.json().await.unwrap_or_default())
     };

@@ -141,7 +141,10 @@ impl Plan {
 
     fn fail(&mut self, place: Place, error: &Text) -> StepState {
         self.unit_mut(place).current.error = Some(error.clone());
-        if place.item.is_some() || !self.step_spec(place.step).allow_failure {
+        // Its dependents could not tell that some items have never run.
+        let listed = self.steps()[place.step].listed();
+        let is_cut_short = listed.is_some_and(|items| items.count(StepState::Pending) > 0);
+        if place.item.is_some() || is_cut_short || !self.step_spec(place.step).allow_failure {
             return StepState::Failed;
         }
         let (output, seq) =
@@ -372,6 +375,7 @@ impl Plan {
                     .for_each(|at| self.revive_if_failed(Place { step, item: Some(at) }));
                 self.spread_again(step);
                 self.revive_if_failed(step.into());
+                self.progress.steps[step].revive_if_held();
             }
         }
     }

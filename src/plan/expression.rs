@@ -3,15 +3,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock, Mutex, Weak};
 
 use minijinja::value::{Rest, Serde, ValueKind, ValueOrKwargs};
 use minijinja::{Environment, Error, ErrorKind, State, UndefinedBehavior, filters};
 use serde_json::{Value, json};
 
 use super::StepState;
+use super::words;
 use crate::protocol::limits::{ITEM_BYTES, MESSAGE_BYTES, MIB, RESULT_BYTES, STEP_ITEMS};
-use crate::protocol::{Item, Params, PlanSpec, StepId, Text, plain, text};
+use crate::protocol::{Item, Params, PlanSpec, StepId, Text, lock, plain, text};
 
 const SOURCE_BYTES: usize = 4096;
 const FUEL: u64 = 10_000;
@@ -35,6 +36,7 @@ static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
             jinja.add_filter(stringify!($name), move |state: &mut State, given: Rest<ValueOrKwargs>| {
                 let given = given.into_values();
                 check_size(stringify!($name), &given)?;
+                check_attribute(stringify!($name), &given)?;
                 filter.call(state, &given)
             });
         )*};
@@ -66,6 +68,24 @@ fn check_size(filter: &str, given: &[Jinja]) -> Result<(), Error> {
     }
 }
 
+/// These take a field that nothing has for one that is false.
+fn check_attribute(filter: &str, given: &[Jinja]) -> Result<(), Error> {
+    let ("selectattr" | "rejectattr", [list, name, rest @ ..]) = (filter, given) else {
+        return Ok(());
+    };
+    let field = name.as_str().and_then(|name| name.split('.').next()).unwrap_or_default();
+    let is_asked = rest.first().and_then(Jinja::as_str).is_some_and(|it| it.ends_with("defined"));
+    let mut all = list.try_iter()?.peekable();
+    let is_fine = is_asked || field.parse::<usize>().is_ok() || all.peek().is_none();
+    if is_fine || all.any(|own| own.get_attr(field).is_ok_and(|it| !it.is_undefined())) {
+        return Ok(());
+    }
+    let advice = format!(
+        "nothing in the list has {field}; where it may be absent, test it with \"defined\""
+    );
+    Err(Error::new(ErrorKind::UndefinedError, advice))
+}
+
 /// What a direct dependency has come to.
 #[derive(Debug, Clone)]
 pub struct Input {
@@ -77,7 +97,28 @@ pub struct Input {
 }
 
 impl Input {
+    /// Each item may read it, so a long one is parsed once.
     fn value(&self) -> Jinja {
+        const LONG: usize = 1024;
+        const KEPT: usize = 16;
+        type Parsed = (Weak<str>, (StepState, bool), Jinja);
+        static PARSED: Mutex<Vec<Parsed>> = Mutex::new(Vec::new());
+        let Some(text) = self.output.as_ref().filter(|text| text.len() > LONG) else {
+            return self.parse();
+        };
+        let (mut parsed, text, kind) =
+            (lock(&PARSED), Arc::downgrade(text), (self.state, self.is_json));
+        parsed.retain(|(own, ..)| own.strong_count() > 0);
+        if let Some((.., value)) = parsed.iter().find(|it| it.0.ptr_eq(&text) && it.1 == kind) {
+            return value.clone();
+        }
+        let value = self.parse();
+        parsed.truncate(KEPT);
+        parsed.insert(0, (text, kind, value.clone()));
+        value
+    }
+
+    fn parse(&self) -> Jinja {
         let text = self.output.as_deref();
         let parsed =
             text.filter(|_| self.is_json).and_then(|json| serde_json::from_str::<Value>(json).ok());
@@ -99,7 +140,10 @@ pub struct Scope<'a> {
 pub struct Expression<'a> {
     source: &'a str,
     compiled: minijinja::Expression<'static, 'static>,
-    /// Dotted, as far as they are written so.
+    /// The same with `/` for `*`, if it has one. That fails on a list or a text, whose repetition
+    /// could take any time and memory.
+    dividing: Option<minijinja::Expression<'static, 'static>>,
+    /// Dotted, also where a step or a parameter is written as `steps["a-b"]`.
     pub names: BTreeSet<String>,
 }
 
@@ -111,24 +155,39 @@ impl<'a> Expression<'a> {
         if source.len() > SOURCE_BYTES {
             return Err(format!("an expression may have {SOURCE_BYTES} bytes"));
         }
-        let compiled = JINJA
-            .compile_expression_owned(source.to_owned())
-            .map_err(|error| fault(source, &error))?;
-        let names = compiled.undeclared_variables(true).into_iter().collect();
-        Ok(Self { source, compiled, names })
+        let compile = |own: String| {
+            JINJA.compile_expression_owned(own).map_err(|error| fault(source, &error))
+        };
+        let compiled = compile(source.to_owned())?;
+        let names = match words::dotted(source) {
+            None => compiled.undeclared_variables(true).into_iter().collect(),
+            Some(dotted) => {
+                let names = compile(dotted.source.clone())?.undeclared_variables(true);
+                names.iter().map(|name| dotted.restore(name)).collect()
+            }
+        };
+        let dividing = words::dividing(source).map(compile).transpose()?;
+        Ok(Self { source, compiled, dividing, names })
+    }
+
+    /// The name that it consists of, if it is nothing more.
+    pub fn sole_name(&self) -> Option<&String> {
+        self.names.first().filter(|_| words::is_name(self.source))
     }
 
     pub fn reads(&self, name: &str) -> bool {
         self.names.iter().any(|own| own.split('.').next() == Some(name))
     }
 
-    /// An id with a hyphen is written as `steps["a-b"]`.
-    pub fn reads_step(&self, id: &StepId) -> bool {
-        self.names.iter().any(|name| match name.split('.').take(2).collect::<Vec<_>>()[..] {
-            ["steps", step] => step == id.as_ref(),
-            ["steps"] => !self.source.contains("steps[") || self.source.contains(id.as_ref()),
-            _ => false,
+    /// Whether it may read `group.member`.
+    pub fn reads_member(&self, group: &str, member: &str) -> bool {
+        self.names.iter().map(|name| name.split('.')).any(|mut parts| {
+            parts.next() == Some(group) && parts.next().is_none_or(|own| own == member)
         })
+    }
+
+    pub fn reads_step(&self, id: &StepId) -> bool {
+        self.reads_member("steps", id.as_ref())
     }
 
     fn evaluate(&self, scope: Scope) -> Result<Jinja, Error> {
@@ -138,12 +197,24 @@ impl<'a> Expression<'a> {
         let mut names = BTreeMap::from([("steps", Jinja::from(steps))]);
         names.extend(self.reads("params").then(|| ("params", Serde(scope.params).into())));
         names.extend(scope.item.map(|item| ("item", Serde(item.value()).into())));
+        let names = Jinja::from(names);
+        if let Some(Err(error)) = self.dividing.as_ref().map(|own| own.eval(names.clone()))
+            && error.detail().is_some_and(|detail| detail.contains("unsupported types"))
+        {
+            return Err(Error::new(ErrorKind::InvalidOperation, "arithmetic takes only numbers"));
+        }
         self.compiled.eval(names)
     }
 
     /// The faults that no values could mend, found by trying some.
     pub fn check_words(&self, scope: Scope) -> Result<(), String> {
         use ErrorKind::{UnknownFilter, UnknownFunction, UnknownMethod, UnknownTest};
+        for (kind, name) in words::filters_and_tests(self.source) {
+            let is_known = JINJA.compile_expression_owned(format!("'{name}' is {kind}"));
+            if is_known.and_then(|it| it.eval(())).is_ok_and(|it| !it.is_true()) {
+                return Err(format!("{}: unknown {kind} {name}", quoted(self.source)));
+            }
+        }
         match self.evaluate(scope) {
             Err(error)
                 if matches!(
@@ -181,15 +252,15 @@ impl<'a> Expression<'a> {
         }
         let values = list.try_iter().map_err(|error| fault(self.source, &error))?;
         let json = values.map(|value| {
-            as_json(&value, 2 * ITEM_BYTES).ok_or("an item is over the limit of 64 KiB".to_owned())
+            as_json(&value, 2 * ITEM_BYTES)?.ok_or("an item is over the limit of 64 KiB".to_owned())
         });
         distinct(json).map_err(|fault| format!("{name}: {fault}"))
     }
 
     fn text(&self, scope: Scope) -> Result<String, String> {
-        let json = as_json(&self.value(scope)?, MESSAGE_BYTES);
-        json.map(|json| plain(&json))
-            .ok_or_else(|| format!("{}: {}", quoted(self.source), too_long()))
+        let json =
+            as_json(&self.value(scope)?, MESSAGE_BYTES).and_then(|json| json.ok_or_else(too_long));
+        json.map(|json| plain(&json)).map_err(|fault| format!("{}: {fault}", quoted(self.source)))
     }
 }
 
@@ -227,7 +298,7 @@ pub(super) fn is_deeper(value: &Value, depth: usize) -> bool {
 }
 
 /// `None` if it takes over `bytes`, which is found without making all of it.
-fn as_json(value: &Jinja, bytes: usize) -> Option<Value> {
+fn as_json(value: &Jinja, bytes: usize) -> Result<Option<Value>, String> {
     struct Bounded(Vec<u8>, usize);
     impl Write for Bounded {
         fn write(&mut self, more: &[u8]) -> io::Result<usize> {
@@ -240,8 +311,22 @@ fn as_json(value: &Jinja, bytes: usize) -> Option<Value> {
         }
     }
     let mut json = Bounded(Vec::new(), bytes);
-    serde_json::to_writer(&mut json, value).ok()?;
-    serde_json::from_slice(&json.0).ok()
+    let written = serde_json::to_writer(&mut json, value).ok();
+    match written.and_then(|()| serde_json::from_slice(&json.0).ok()) {
+        Some(_) if has_gap(value) => Err("it reads a field that is not there".to_owned()),
+        read => Ok(read),
+    }
+}
+
+/// JSON would have `null` there.
+fn has_gap(value: &Jinja) -> bool {
+    let mut inner = value.try_iter().into_iter().flatten();
+    match value.kind() {
+        ValueKind::Undefined => true,
+        ValueKind::Seq | ValueKind::Iterable => inner.any(|own| has_gap(&own)),
+        ValueKind::Map => inner.any(|key| value.get_item(&key).is_ok_and(|own| has_gap(&own))),
+        _ => false,
+    }
 }
 
 fn quoted(source: &str) -> String {
@@ -341,6 +426,29 @@ mod tests {
     }
 
     #[test]
+    fn a_field_that_is_not_there_is_an_error_at_any_depth() {
+        for typo in [
+            "[item.m]",
+            "{'a': [item.m]}",
+            "[item]|map(attribute='m')|list",
+            "[item]|selectattr('m')|list",
+        ] {
+            assert!(filled(&format!("{{{{ {typo} }}}}")).is_err(), "{typo}");
+        }
+        assert_eq!(
+            filled("{{ [item]|selectattr('m', 'defined')|list }} {{ [none, 2 ** 3 * 0] }}")
+                .unwrap(),
+            "[] [null,0]"
+        );
+    }
+
+    #[test]
+    fn a_step_in_brackets_is_read_by_its_whole_id() {
+        let read = Expression::parse("steps['list-files'].lines + ['steps[\"list\"]']").unwrap();
+        assert_eq!(Vec::from_iter(read.names), ["steps.list-files.lines"]);
+    }
+
+    #[test]
     fn a_short_expression_cannot_take_much_time_or_memory() {
         for greedy in [
             "'x' * 5000000",
@@ -350,6 +458,8 @@ mod tests {
             "('x' * 100000)|replace('x', 'y' * 100000)",
             "[1]|batch(4000000000, 0)",
             "range(4000000000)",
+            "[[[0]*9000]*9000]*9000 == [[[0]*9000]*9000]*9000",
+            "9000 * (range(9000)|list) == []",
             &"(".repeat(2000),
         ] {
             assert!(filled(&format!("{{{{ {greedy} }}}}")).is_err(), "{greedy:.40}");

@@ -131,10 +131,15 @@ impl Graph {
 fn check_step(step: &StepSpec) -> Result<(), InvalidPlan> {
     let ways =
         [!step.tools.is_empty(), step.skill.is_some(), step.agent.is_some(), step.run.is_some()];
+    let acts_elsewhere = |tool: &String| tool.starts_with("mcp__") || tool == "run_skill";
     let fault = if step.description.trim().is_empty() && step.run.is_none() {
         "has an empty description; give it one, or a command to run"
     } else if ways.into_iter().filter(|&named| named).count() > 1 {
         "names more than one of tools, skill and agent, or one of them and run; keep one"
+    } else if step.isolate
+        && (step.skill.is_some() || step.agent.is_some() || step.tools.iter().any(acts_elsewhere))
+    {
+        "has isolate, so it cannot use a skill, an agent or an MCP tool, which would act on the project itself"
     } else {
         return Ok(());
     };

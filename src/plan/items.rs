@@ -181,6 +181,10 @@ impl Items {
         for (set, holds) in sets {
             _ = if holds { set.insert(at) } else { set.remove(&at) };
         }
+        // One that is skipped shows nothing of the cost, so the next takes its place in the trial.
+        if let Some(end) = self.trial.filter(|&end| state == StepState::Skipped && at < end) {
+            self.trial = self.index.pending.range(end..).nth(1).copied();
+        }
         before
     }
 

@@ -116,7 +116,7 @@ fn check_step<'a>(
         None => Ok(()),
         Some(Value::Array(items)) => expression::distinct(items.iter().cloned().map(Ok)).map(drop),
         Some(Value::String(source)) => {
-            Expression::parse(source).and_then(|list| names(false).check(&list))
+            Expression::parse(source).and_then(|list| names(false).check_list(&list))
         }
         Some(_) => Err("expected a list, or an expression that gives one".to_owned()),
     }
@@ -140,6 +140,26 @@ struct Names<'a> {
 impl Names<'_> {
     fn check_template(&self, text: &str) -> Result<(), String> {
         Template::parse(text)?.expressions().try_for_each(|expression| self.check(expression))
+    }
+
+    fn check_list(&self, list: &Expression) -> Result<(), String> {
+        self.check(list)?;
+        let Some(name) = list.sole_name() else { return Ok(()) };
+        let is_prose = |id: &str| {
+            self.inputs
+                .iter()
+                .any(|it| it.id.as_ref() == id && it.schema.is_none() && it.for_each.is_none())
+        };
+        let defaults = params::with_defaults(self.spec, &[].into());
+        match name.split('.').collect::<Vec<_>>()[..] {
+            ["steps", id, "output"] if is_prose(id) => Err(format!(
+                "{name} is text, and not a list; take its .lines, or give the step an output schema"
+            )),
+            ["params", param] if !defaults.get(param).is_some_and(Value::is_array) => {
+                Err(format!("{name} is not a list; give the parameter a list as its default"))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn check(&self, expression: &Expression) -> Result<(), String> {

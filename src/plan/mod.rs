@@ -20,6 +20,7 @@ mod tests;
 mod timing;
 mod trial;
 mod undoing;
+mod words;
 
 pub use causes::{Cause, causes, tally};
 pub use graph::{Graph, InvalidPlan, Known, check_names};

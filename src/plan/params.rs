@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use crate::protocol::{Params, PlanSpec, Refusal, StepSpec, limits, plain, text};
+use super::expression::{Expression, Template};
+use crate::protocol::{Params, PlanSpec, Refusal, StepSpec, limits, text};
 
 /// The name of the variable that a command finds it in.
 pub fn variable(name: &str) -> String {
@@ -88,22 +89,34 @@ fn like(default: Option<&Value>, typed: &str) -> Result<Value, &'static str> {
     serde_json::from_str(typed).ok().filter(is_of_kind).ok_or(kind)
 }
 
-/// Those that `step` may read. A command gets all, and may pass them on to a script.
-pub fn read_by(step: &StepSpec, params: &Params) -> Params {
-    if step.run.is_some() || step.check.is_some() {
-        return params.clone();
+/// Tells which parameters a step's result may depend on.
+pub struct Readers<'a> {
+    params: &'a Params,
+    /// Those that the plan names nowhere, and so has for the scripts that its commands start.
+    unnamed: Vec<&'a String>,
+}
+
+impl<'a> Readers<'a> {
+    pub fn of(spec: &PlanSpec, params: &'a Params) -> Self {
+        let is_unnamed = |name: &&String| !spec.steps.iter().any(|step| names(step, name));
+        Self { params, unnamed: params.keys().filter(is_unnamed).collect() }
     }
-    let list =
-        step.for_each.as_deref().filter(|list| list.is_string()).map(plain).unwrap_or_default();
-    let sources = [&*step.description, step.when.as_deref().unwrap_or_default(), &list];
-    let reads = |name: &str| {
-        sources.iter().any(|source| {
-            source.contains("params") && (source.contains(name) || !source.contains("params."))
-        })
-    };
-    params
-        .iter()
-        .filter(|(name, _)| reads(name))
-        .map(|(name, value)| (name.clone(), value.clone()))
-        .collect()
+
+    pub fn read_by(&self, step: &StepSpec) -> Params {
+        let has_command = step.run.is_some() || step.check.is_some();
+        let is_read =
+            |name: &String| names(step, name) || (has_command && self.unnamed.contains(&name));
+        let read = self.params.iter().filter(|(name, _)| is_read(name));
+        read.map(|(name, value)| (name.clone(), value.clone())).collect()
+    }
+}
+
+fn names(step: &StepSpec, name: &str) -> bool {
+    let reads = |expression: &Expression| expression.reads_member("params", name);
+    let mut sources =
+        step.for_each.as_deref().and_then(Value::as_str).into_iter().chain(step.when.as_deref());
+    let variable = variable(name);
+    step.run.iter().chain(&step.check).any(|command| text::has_word(command, &variable))
+        || sources.any(|source| Expression::parse(source).is_ok_and(|it| reads(&it)))
+        || Template::parse(&step.description).is_ok_and(|it| it.expressions().any(reads))
 }

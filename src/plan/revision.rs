@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use super::params::Readers;
 use super::step::Held;
 use super::{Graph, Plan, Step, StepState, params};
 use crate::protocol::{Params, PlanSpec, Refusal, Revision, StepId, StepSpec, text};
@@ -38,10 +39,10 @@ impl Comparison {
 }
 
 /// What decides a step's result: all but how long, how often and how many at once.
-pub fn essence(step: &StepSpec, params: &Params) -> (StepSpec, Params) {
+pub fn essence(step: &StepSpec, params: &Readers) -> (StepSpec, Params) {
     let essence =
         StepSpec { parallel: None, timeout: None, attempts: None, trial: None, ..step.clone() };
-    (essence, params::read_by(step, params))
+    (essence, params.read_by(step))
 }
 
 impl Plan {
@@ -59,8 +60,9 @@ impl Plan {
         let (params, mut found) = (params::with_defaults(spec, given), Comparison::default());
         let old =
             |step: &StepSpec| self.graph.position(step.id.as_ref()).map(|at| self.step_spec(at));
+        let (before, after) = (Readers::of(self.spec(), self.params()), Readers::of(spec, &params));
         let differs = |step: &StepSpec| {
-            old(step).is_none_or(|old| essence(old, self.params()) != essence(step, &params))
+            old(step).is_none_or(|old| essence(old, &before) != essence(step, &after))
         };
         let behind =
             graph.with_dependents((0..spec.steps.len()).filter(|&at| differs(&spec.steps[at])));

@@ -131,6 +131,19 @@ impl Attempt {
 }
 
 impl Step {
+    /// One that had failed when a revision held it is to go on once it is let go.
+    pub(super) fn revive_if_held(&mut self) {
+        let has_list = self.listed().is_some();
+        let Some(held) = self.held.as_mut().filter(|held| held.state == StepState::Failed) else {
+            return;
+        };
+        held.state = if has_list { StepState::Spread } else { StepState::Pending };
+        self.unit.current.error = None;
+        if !has_list {
+            self.unit.current.tape.push(Entry::Revived);
+        }
+    }
+
     pub(super) fn new(id: StepId, attempt: u32) -> Self {
         let unit = Unit { current: Attempt::numbered(attempt), ..Unit::default() };
         Self { id, edits: Vec::new(), unit, items: None, approved: None, held: None }

@@ -14,13 +14,15 @@ pub struct Launch {
     pub env: Env,
     /// What the command read from `flags.config`, which may be a pipe that no other process has.
     pub config_text: Option<String>,
+    /// What was piped in beside its words. That is material, in which no file is named.
+    pub piped: Option<String>,
     /// The folder that the command was started in. A path that is not UTF-8 has no JSON form.
     folder: OsString,
 }
 
 impl Launch {
     pub fn new(flags: Flags, env: Env, folder: PathBuf) -> Self {
-        Self { flags, env, config_text: None, folder: folder.into() }
+        Self { flags, env, config_text: None, piped: None, folder: folder.into() }
     }
 
     pub fn of_this_process(flags: Flags) -> io::Result<Self> {

@@ -43,3 +43,8 @@ pub use prompt::{Background, Fullness, Known, Opened, Opening, Told};
 pub use question::{Answer, Approval, Ask, Choice, Forecast, Limit, Question, Wider};
 pub use server::McpStatus;
 pub use text::Text;
+
+/// Nothing is left half changed under a lock, so a panic elsewhere does not spoil it.
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -81,6 +81,8 @@ pub struct StepSpec {
     pub idempotent: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub runner: Option<Text>,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub isolate: bool,
 }
 
 impl StepSpec {
@@ -105,6 +107,7 @@ impl StepSpec {
             timeout: None,
             idempotent: false,
             runner: None,
+            isolate: false,
         }
     }
 
@@ -147,6 +150,7 @@ impl StepSpec {
             self.runner.as_ref().map(|runner| note("runner", runner)),
             self.schema.as_ref().map(|_| "JSON output".to_owned()),
             self.trial.map(|trial| note("trial of", &trial)),
+            self.isolate.then(|| "isolated".to_owned()),
             self.allow_failure.then(|| "may fail".to_owned()),
         ];
         notes.into_iter().flatten().collect()

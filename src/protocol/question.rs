@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{ChainId, QuestionId, Refusal, Subject, Text, text};
+use super::{ChainId, QuestionId, Refusal, Subject, Text, Whose, text};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Question {
@@ -21,6 +21,10 @@ pub enum Ask {
     UnknownOutcome {
         tool: String,
         action: Text,
+    },
+    /// An isolated step or item has run again for a conflict, and has met another.
+    Conflict {
+        files: Text,
     },
     /// The model's own question, from `ask_user`.
     User {
@@ -149,6 +153,16 @@ impl Question {
             _ => self.ask.settles(choice, &other.ask),
         }
     }
+
+    /// The changes that the answer should be based on.
+    pub fn changes(&self) -> Option<Whose> {
+        let Subject { plan_id, step_id, item, .. } = &self.origin;
+        matches!(self.ask, Ask::Trial { .. } | Ask::Conflict { .. }).then(|| Whose {
+            id: plan_id.as_ref().map(ToString::to_string),
+            steps: step_id.iter().map(ToString::to_string).collect(),
+            items: item.iter().map(|item| item.json().to_owned()).collect(),
+        })
+    }
 }
 
 impl Approval {
@@ -181,6 +195,7 @@ impl Ask {
         match self {
             Self::Approval(approval) => approval.choices(),
             Self::UnknownOutcome { .. } => &[Choice::Rerun, Choice::Done, Choice::Discard],
+            Self::Conflict { .. } => &[Choice::Rerun, Choice::Discard],
             Self::User { .. } => &[Choice::Text],
             Self::Review { .. } | Self::Trial { .. } | Self::Limit { .. } => {
                 &[Choice::Allow, Choice::Discard]
@@ -193,6 +208,10 @@ impl Ask {
             Self::Approval(approval) => format!("Allow {}?", approval.tool),
             Self::UnknownOutcome { tool, .. } => {
                 format!("{tool} was cut short, and its outcome is unknown")
+            }
+            Self::Conflict { .. } => {
+                "Its changes conflict again with others in the project, and were not merged"
+                    .to_owned()
             }
             Self::User { .. } => "The model asks".to_owned(),
             Self::Review { .. } => "Start this plan?".to_owned(),
@@ -228,7 +247,9 @@ impl Ask {
         let body = text::one_line(self.body(), chars);
         match self {
             Self::User { .. } => body,
-            Self::UnknownOutcome { .. } => format!("{}: {body}", self.title()),
+            Self::UnknownOutcome { .. } | Self::Conflict { .. } => {
+                format!("{}: {body}", self.title())
+            }
             _ => format!("{} {body}", self.title()),
         }
     }
@@ -248,6 +269,7 @@ impl Ask {
     pub fn body(&self) -> &Text {
         match self {
             Self::Approval(Approval { action, .. }) | Self::UnknownOutcome { action, .. } => action,
+            Self::Conflict { files } => files,
             Self::User { question } => question,
             Self::Review { outline } | Self::Trial { report: outline, .. } => outline,
             Self::Limit { reason, .. } => reason,

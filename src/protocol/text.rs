@@ -144,6 +144,15 @@ pub fn fingerprint(bytes: &[u8]) -> String {
     )
 }
 
+/// Whether `word` is in `text`, and not as a part of a longer name.
+pub fn has_word(text: &str, word: &str) -> bool {
+    let is_inner = |c: char| c.is_ascii_alphanumeric() || c == '_';
+    let is_whole = |at: usize| {
+        !text[..at].ends_with(is_inner) && !text[at + word.len()..].starts_with(is_inner)
+    };
+    text.match_indices(word).any(|(at, _)| is_whole(at))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

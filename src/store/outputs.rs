@@ -1,8 +1,11 @@
 //! Texts in files that tools and commands can read: those too long for a prompt, and a command's
 //! inputs.
 
+use std::fs::{File, Permissions};
 use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
+use std::time::{Duration, UNIX_EPOCH};
 
 use tempfile::TempPath;
 
@@ -49,9 +52,16 @@ impl Archive {
         if !layout.exists(&dir) {
             layout.project().folder().create(Project::within(&dir), |_, _| Ok(()))?;
         }
+        // Archivers refuse a time before 1980.
+        let untouched = UNIX_EPOCH + Duration::from_secs(1 << 30);
         for (path, content) in inputs.map(|(name, content)| (dir.join(name), content)) {
-            if !layout.exists(&path) {
+            // A command may have changed it, and so its time.
+            let found = path.symlink_metadata().and_then(|found| found.modified());
+            if !found.is_ok_and(|time| time == untouched) {
                 layout.project().write(&path, content)?;
+                let file = File::open(&path)?;
+                file.set_permissions(Permissions::from_mode(0o400))?;
+                file.set_modified(untouched)?;
             }
         }
         Ok(dir)

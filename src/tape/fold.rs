@@ -9,12 +9,14 @@ use serde_json::Value;
 
 use super::{Child, Entry, Tape};
 use crate::protocol::{
-    Answer, FileVersion, Finish, Known, Message, ModelReply, Opened, Purpose, Text, Told, ToolCall,
-    ToolResult,
+    Answer, Choice, FileVersion, Finish, Known, Message, ModelReply, Opened, Purpose, Text, Told,
+    ToolCall, ToolResult,
 };
 
 /// The tool with which a step fails itself. The action of its intent is the reason.
 pub const GIVE_UP: &str = "give_up";
+/// In place of a tool, on the result that says in which files a merge has met a conflict.
+pub const MERGE: &str = "merge";
 const NOT_RUN: &str = "Error: it was not run, as it came after give_up.";
 
 /// The settings that stop a loop.
@@ -71,6 +73,12 @@ pub struct Trials {
     pub untold: Option<Text>,
     /// How often in a row it has been sent back for its schema.
     pub corrections: usize,
+    /// How often its merge has met a conflict.
+    pub conflicts: usize,
+    /// The files of the last one, until it has begun again.
+    pub conflict: Option<Text>,
+    /// The operator has said that its `run` took effect, so that may not start again unasked.
+    pub is_vouched_for: bool,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -146,9 +154,18 @@ impl Fold {
             Entry::Reply { purpose: Purpose::Summary, reply } => self.summary = Some(reply.text),
             Entry::Reply { purpose, reply } => self.routing.push((purpose, *reply)),
             Entry::Intent { tool, action, side_effects, .. } => {
-                self.stage = Stage::Begun { tool, action, side_effects };
+                (self.stage, self.trials.conflict) =
+                    (Stage::Begun { tool, action, side_effects }, None);
             }
-            Entry::Answer(answer) => self.stage = Stage::Answered(answer),
+            Entry::Answer(answer) => {
+                self.trials.is_vouched_for = answer.choice == Choice::Done && self.calls.is_empty();
+                self.stage = Stage::Answered(answer);
+            }
+            Entry::Result { tool, result, .. } if self.calls.is_empty() && tool == MERGE => {
+                let (conflicts, conflict) = (self.trials.conflicts + 1, Some(result.output));
+                (self.trials, self.stage) =
+                    (Trials { conflicts, conflict, ..Trials::default() }, Stage::New);
+            }
             Entry::Result { result, .. } if self.calls.is_empty() => self.verdict(result),
             Entry::Result { result, .. } => self.result(result),
             Entry::Child { child, result } if self.calls.is_empty() => {
@@ -161,6 +178,7 @@ impl Fold {
                 self.ending.take_if(|ending| ending.is_err());
                 self.trials.latest.pop_if(|last| last.is_error);
                 (self.trials.failures, self.trials.corrections) = (Vec::new(), 0);
+                (self.trials.conflicts, self.trials.is_vouched_for) = (0, false);
                 if self.calls.is_empty() && matches!(self.stage, Stage::Answered(_)) {
                     self.stage = Stage::New;
                 }
@@ -185,7 +203,7 @@ impl Fold {
         }
         (self.ending, self.summary) = (None, None);
         self.trials.corrections += usize::from(corrects);
-        self.trials.untold = None;
+        (self.trials.untold, self.trials.conflict) = (None, None);
         let texts = [recalled, text].into_iter().filter(|text| !text.is_empty());
         self.messages.extend(texts.map(Message::User));
         self.messages.extend(parts.into_iter().map(Message::Media));

@@ -10,7 +10,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-pub use fold::{Fold, GIVE_UP, Halt, Next, Rules, Stage};
+pub use fold::{Fold, GIVE_UP, Halt, MERGE, Next, Rules, Stage};
 pub use transcript::{Transcript, aside};
 
 use crate::protocol::{

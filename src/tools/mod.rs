@@ -16,7 +16,7 @@ mod web;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::TryFutureExt;
@@ -31,10 +31,13 @@ pub use specs::built_in;
 
 use self::arguments::Arguments;
 use crate::config::{Config, Permission};
+use crate::exec::{Bubblewrap, Isolation};
 pub use crate::exec::{Slot, end_orphan};
 use crate::llm::{Sink, ToolSpec};
 use crate::protocol::limits::{MIB, RESULT_BYTES};
-use crate::protocol::{Approval, McpStatus, ProcessGroup, Text, Tier, ToolResult, Wider, text};
+use crate::protocol::{
+    Approval, McpStatus, ProcessGroup, Text, Tier, ToolResult, Wider, lock, text,
+};
 
 /// An error is a sentence for the model, which says what went wrong and what to try.
 type Fallible<T> = Result<T, String>;
@@ -60,6 +63,7 @@ pub struct Caller {
     pub runner: Option<String>,
     /// The most that a page of a file may take of its context.
     pub page_bytes: Option<usize>,
+    pub isolation: Option<Arc<Isolation>>,
 }
 
 impl Tools {
@@ -91,9 +95,10 @@ impl Tools {
         self.mcp.settled().await;
     }
 
-    /// For a turn that may need no server: it waits briefly, and only for one that has never run.
-    pub async fn ready(&self) {
-        self.mcp.ready().await;
+    /// For a task that may need no server: it waits briefly for one that has never run, and fully for
+    /// one that `message` names. Gives those that it has to go without.
+    pub async fn ready(&self, message: &str) -> Vec<String> {
+        self.mcp.ready(message).await
     }
 
     /// Waits for those servers alone that may yet bring one of the tools `names`.
@@ -157,6 +162,11 @@ impl Tools {
         self.shell.slot(runner).await
     }
 
+    /// An error says why it cannot be used.
+    pub async fn bubblewrap(&self) -> Result<Bubblewrap, String> {
+        self.shell.bubblewrap().await
+    }
+
     fn permitted(&self, name: &str) -> Result<Permission, ToolResult> {
         match self.permission(name) {
             (key, Permission::Deny) => {
@@ -181,9 +191,7 @@ impl Tools {
     async fn check(&self, name: &str, arguments: Arguments, caller: &Caller) -> Fallible<Call> {
         type FileTool = fn(&files::Reach, &Arguments, &Caller) -> Fallible<Call>;
         let file_tool: FileTool = match name {
-            "read_file" => {
-                |reach, arguments, caller| files::read_file(reach, arguments, caller.page_bytes)
-            }
+            "read_file" => files::read_file,
             "list_dir" => |reach, arguments, _| files::list_dir(reach, arguments),
             "glob" => |reach, arguments, _| files::glob(reach, arguments),
             "grep" => |reach, arguments, _| files::grep(reach, arguments),
@@ -198,8 +206,13 @@ impl Tools {
         };
         let (config, caller, note) =
             (Arc::clone(&self.config), caller.clone(), arguments.unheeded());
-        let check =
-            move || file_tool(&files::Reach::new(config, &caller.readable), &arguments, &caller);
+        let check = move || {
+            file_tool(
+                &files::Reach::new(config, &caller.readable, caller.isolation.clone()),
+                &arguments,
+                &caller,
+            )
+        };
         Ok(blocking(check).await?.noting(note))
     }
 
@@ -319,11 +332,6 @@ fn too_large(what: &str) -> String {
 
 fn seconds(setting: f64) -> Duration {
     Duration::try_from_secs_f64(setting).unwrap_or(Duration::MAX)
-}
-
-/// Nothing here is left half changed under a lock, so a panic elsewhere does not spoil it.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 async fn blocking<T: Send + 'static>(

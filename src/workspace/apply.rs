@@ -1,5 +1,5 @@
 //! Makes changes to the project as it is now, all or none: merge in memory, record the intent, write.
-//! It does not know whether they come from an undo, a redo or anything else.
+//! It does not know whether they come from an undo, a redo or an isolated copy.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -110,7 +110,7 @@ pub fn write(root: &Folder, store: &mut Store, writes: &[FileChange]) -> io::Res
 }
 
 /// Removals come first, innermost first. Each is one atomic operation.
-fn in_order(writes: &[FileChange]) -> Vec<FileChange> {
+pub fn in_order(writes: &[FileChange]) -> Vec<FileChange> {
     let (mut removals, mut others) = (Vec::new(), Vec::new());
     for mut write in writes.iter().cloned() {
         let is_swap = is_folder(write.before) != is_folder(write.after);

@@ -122,6 +122,8 @@ pub enum Source {
     #[default]
     FileTool,
     Command,
+    /// It was made in a copy of the project.
+    Copy,
     /// It was found at the next start.
     CutShort,
     /// A command ran, and for this reason nothing is known of what it did.
@@ -129,6 +131,11 @@ pub enum Source {
 }
 
 impl Change {
+    /// Of a draft.
+    pub fn job(&self) -> Option<&Job> {
+        self.authors.first()?.jobs.first()
+    }
+
     pub fn has_content(&self) -> bool {
         self.files.iter().any(FileChange::has_content)
     }
@@ -152,12 +159,17 @@ pub enum Record {
     Change(Change),
     Undo(Undo),
     Redo(u64),
+    /// A change in its one author's copy, which the project does not have.
+    Draft(Change),
+    /// The job's drafts are merged or given up: in these paths, or else in all.
+    Settled(Job, Vec<Name>),
 }
 
 #[derive(Debug, Clone, Default)]
 pub struct History {
     pub(super) changes: Vec<Change>,
     pub(super) undos: Vec<Undo>,
+    pub(super) drafts: Vec<Change>,
 }
 
 impl History {
@@ -168,6 +180,13 @@ impl History {
             Record::Redo(id) => {
                 self.undos.iter_mut().for_each(|undo| undo.is_redone |= undo.id == id);
             }
+            Record::Draft(draft) => self.drafts.push(draft),
+            Record::Settled(job, paths) => self.drafts.retain_mut(|draft| {
+                let is_own = draft.job() == Some(&job);
+                let is_settled = |file: &FileChange| paths.iter().any(|it| file.path.is_in(it));
+                draft.files.retain(|file| !(is_own && is_settled(file)));
+                !(is_own && paths.is_empty())
+            }),
         }
     }
 
@@ -189,9 +208,34 @@ impl History {
         self.standing().filter(is_meant).collect()
     }
 
-    /// The plan, or else the turn, of the last change that stands.
+    pub(super) fn drafts_of<'a>(&'a self, job: &'a Job) -> impl Iterator<Item = &'a Change> {
+        self.drafts.iter().filter(move |draft| draft.job() == Some(job))
+    }
+
+    /// What a diff of `selection` shows, and the drafts that it leaves out. A draft is shown where its
+    /// step or item is named, or where nothing else would be.
+    pub(super) fn shown_of(&self, selection: &Selection) -> (Vec<&Change>, Vec<&Change>) {
+        let mut changes = self.standing_of(selection);
+        let is_named = |draft: &&Change| match (selection, draft.job()) {
+            (Selection::Plan { steps, items, .. }, Some(Job::Step { step_id, item, .. })) => {
+                steps.contains(step_id) && item.as_ref().is_none_or(|item| items.contains(item))
+            }
+            _ => false,
+        };
+        let is_meant = |draft: &&Change| draft.authors.iter().any(|it| selection.covers(it));
+        let (named, others): (Vec<_>, _) =
+            self.drafts.iter().filter(is_meant).partition(|it| changes.is_empty() || is_named(it));
+        changes.extend(named);
+        (changes, others)
+    }
+
+    /// The plan, or else the turn, of the last change that stands, even if it cannot be undone.
     pub fn latest(&self) -> Option<Selection> {
-        let author = self.standing().rfind(|change| change.has_content())?.authors.last()?;
+        let is_unrecorded = |change: &Change| {
+            matches!(change.source, Source::Untracked(_)) || !change.left_out.is_empty()
+        };
+        let last = self.standing().rfind(|change| change.has_content() || is_unrecorded(change));
+        let author = last.or(self.drafts.last())?.authors.last()?;
         match author.plans().next_back() {
             Some(id) => {
                 Some(Selection::Plan { id: id.clone(), steps: Vec::new(), items: Vec::new() })
@@ -201,7 +245,8 @@ impl History {
     }
 
     pub fn jobs(&self) -> impl Iterator<Item = &Job> {
-        self.changes.iter().flat_map(|change| &change.authors).flat_map(|author| &author.jobs)
+        let changes = self.changes.iter().chain(&self.drafts);
+        changes.flat_map(|change| &change.authors).flat_map(|author| &author.jobs)
     }
 
     pub(super) fn authors_of(&self, undo: &Undo) -> Vec<Author> {
@@ -213,7 +258,9 @@ impl History {
 
     /// Drops the changes whose authors are all gone, and the undos of those.
     pub(super) fn forget(&mut self, is_gone: impl Fn(&Author, Timestamp) -> bool) {
-        self.changes.retain(|change| !change.authors.iter().all(|it| is_gone(it, change.at)));
+        for changes in [&mut self.changes, &mut self.drafts] {
+            changes.retain(|change| !change.authors.iter().all(|it| is_gone(it, change.at)));
+        }
         let kept: BTreeSet<_> = self.changes.iter().map(|change| change.id).collect();
         self.undos.retain(|undo| !undo.changes.is_disjoint(&kept));
     }

@@ -1,13 +1,18 @@
 //! What work has changed in the project's files, and taking it back. It needs no git repository, and
 //! writes nothing in one.
 //!
-//! The project's owner records changes through a [`Workspace`]. Any process can read them through a
-//! [`Review`]. `docs/changes.md` has the rules, and `docs/formats.md` the files.
+//! The project's owner records changes through a [`Workspace`], and lends isolated work a copy of the
+//! project under a [`Lease`]. Any process can read the changes through a [`Review`]. `docs/changes.md` has the rules, and `docs/formats.md` the files.
 
 mod apply;
+mod copy;
+mod copy_git;
 mod history;
 mod index;
+mod lease;
+mod lending;
 mod merge;
+mod mirror;
 mod name;
 mod pack;
 mod patch;
@@ -24,6 +29,8 @@ mod undo;
 mod version;
 
 pub use history::{Author, History, Selection};
+pub use lease::Lease;
+pub use lending::{Merge, Terms};
 pub use review::{Review, TallyCache};
 pub use scan::Limits;
 pub use shared::Workspace;

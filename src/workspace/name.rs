@@ -37,6 +37,11 @@ impl Name {
         if self.is_root() { name.clone() } else { Self([&self.0[..], &name.0].join(&b'/')) }
     }
 
+    /// Or is it.
+    pub fn is_in(&self, folder: &Self) -> bool {
+        self.path().starts_with(folder.path())
+    }
+
     /// The folders above it, innermost first, without the root.
     pub fn folders(&self) -> impl Iterator<Item = Self> {
         let ends = self.0.iter().enumerate().rev().filter(|(_, byte)| **byte == b'/');

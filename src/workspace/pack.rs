@@ -7,7 +7,10 @@ use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, Write};
 use std::os::unix::fs::FileExt;
 
-use super::version::Hash;
+use super::name::Name;
+use super::tree;
+use super::version::{Hash, Version, with_content};
+use crate::config::folder::Folder;
 
 const HEADER: u64 = 40;
 
@@ -71,6 +74,15 @@ impl Pack {
         table.places.insert(hash, (end + HEADER, length));
         table.end += HEADER + length;
         Ok(())
+    }
+
+    /// Puts in what is at `path` now, and gives its version.
+    pub fn keep(&mut self, root: &Folder, path: &Name) -> io::Result<Option<Version>> {
+        let (version, content) = tree::read(root, path)?.unzip();
+        if let Some((version, content)) = with_content(version).zip(content) {
+            self.put(version.hash, &content)?;
+        }
+        Ok(version)
     }
 
     pub fn sync(&mut self) -> io::Result<()> {

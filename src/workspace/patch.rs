@@ -72,13 +72,13 @@ impl Pair {
     }
 
     /// Empty if git has no words for the change, as for one of permissions other than `x`.
-    pub fn patch(&self) -> io::Result<Vec<u8>> {
+    pub fn patch(&self, within: &Name) -> io::Result<Vec<u8>> {
         let modes = self.modes.map(|mode| mode.map(git_mode));
         let mut patch = Vec::new();
         if modes[0] == modes[1] && self.old == self.new {
             return Ok(patch);
         }
-        let [a, b] = ["a/", "b/"].map(|side| quoted(side, &self.path));
+        let [a, b] = ["a/", "b/"].map(|side| quoted(side, &within.join(&self.path)));
         writeln!(patch, "diff --git {a} {b}")?;
         let mut kept_mode = String::new();
         match modes {

@@ -5,23 +5,28 @@
 
 use std::collections::BTreeSet;
 use std::io;
+use std::path::PathBuf;
+use std::time::Instant;
 
 use jiff::Timestamp;
 
 use super::apply;
 use super::history::{Author, Change, Record, Source};
 use super::index::Index;
+use super::lending::Copies;
 use super::name::Name;
 use super::rules::Rules;
 use super::scan::{self, Limits, Scanner};
 use super::store::{self, Intent, Line, Running, Store};
-use super::tree::{self, SECOND, Stamp};
-use super::version::{FileChange, Version, with_content};
+use super::tree::{SECOND, Stamp};
+use super::version::{FileChange, Version};
 use crate::config::Project;
 use crate::protocol::Job;
 
 /// What changes later than this after an owner's last sign of life is not put down to its commands.
-const AFTERMATH: i64 = 60 * SECOND;
+pub const AFTERMATH: i64 = 60 * SECOND;
+/// A project that is too large is scanned again after so many times as long as that took to find.
+const RESPITE: u32 = 20;
 
 pub struct Start {
     pub id: u64,
@@ -31,11 +36,13 @@ pub struct Start {
 
 pub struct Recorder {
     pub project: Project,
+    pub home: PathBuf,
+    pub copies: Copies,
     /// Opened when it is first needed.
-    store: Option<Store>,
+    pub store: Option<Store>,
     rules: Rules,
-    /// The limits that the project was found to be over, and how.
-    too_large: Option<(Limits, String)>,
+    /// The limits that the project was found to be over, how, and until when that is believed.
+    too_large: Option<(Limits, String, Instant)>,
     /// Those on record as having run a command that was not tracked.
     untracked: BTreeSet<Vec<Job>>,
     notices: BTreeSet<String>,
@@ -44,9 +51,11 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    pub fn new(project: &Project) -> Self {
+    pub fn new(project: &Project, home: PathBuf, copies: PathBuf) -> Self {
         Self {
             project: project.clone(),
+            home,
+            copies: Copies::new(copies),
             store: None,
             rules: Rules::default(),
             too_large: None,
@@ -60,7 +69,7 @@ impl Recorder {
     /// Finishes whatever the last owner left.
     pub fn recover(&mut self) {
         if store::is_unsettled(&self.project)
-            && let Err(error) = self.store()
+            && let Err(error) = self.recover_copies()
         {
             tracing::error!("the changes of the last run were not settled: {error}");
         }
@@ -94,7 +103,7 @@ impl Recorder {
         std::mem::take(&mut self.untold)
     }
 
-    fn notify(&mut self, notice: String) {
+    pub fn notify(&mut self, notice: String) {
         if self.notices.insert(notice.clone()) {
             self.untold.push(notice);
         }
@@ -155,11 +164,8 @@ impl Recorder {
     }
 
     fn keep(&mut self, path: &Name) -> io::Result<Option<Version>> {
-        let (version, content) = tree::read(self.project.folder(), path)?.unzip();
-        if let Some((version, content)) = with_content(version).zip(content) {
-            self.opened()?.pack.put(version.hash, &content)?;
-        }
-        Ok(version)
+        let project = self.project.clone();
+        self.opened()?.pack.keep(project.folder(), path)
     }
 
     /// Settles any intent, and commits `line`. `until` is given after a crash.
@@ -241,35 +247,56 @@ impl Recorder {
         self.opened()?.commit(line).inspect_err(|_| self.rules = Rules::default())
     }
 
+    /// Brings the index up to date. Within, an error says why that cannot be done.
+    pub fn look(&mut self, limits: Limits) -> io::Result<Result<(), String>> {
+        self.catch_up()?;
+        if !self.opened()?.is_idle() {
+            return Ok(Ok(()));
+        }
+        match self.scan(limits) {
+            Ok(scan) if scan.updates.is_empty() => Ok(Ok(())),
+            Ok(scan) => {
+                self.opened()?.commit(Line { seen: scan.updates, ..Line::default() }).map(Ok)
+            }
+            Err(reason) => Ok(Err(reason)),
+        }
+    }
+
     fn scan(&mut self, limits: Limits) -> Result<scan::Scan, String> {
-        if let Some((_, reason)) = self.too_large.as_ref().filter(|(tried, _)| *tried == limits) {
+        let began = Instant::now();
+        if let Some((tried, reason, until)) = &self.too_large
+            && (*tried == limits && began < *until)
+        {
             return Err(reason.clone());
         }
-        let Self { project, store: Some(store), rules, .. } = self else {
+        let Self { project, home, store: Some(store), rules, .. } = self else {
             return Ok(scan::Scan::default());
         };
         let scanned = store.clock().and_then(|now| {
-            let (has_new_rules, index) = (rules.refresh(project), &store.contents.index);
+            let (has_new_rules, index) = (rules.refresh(project, home), &store.contents.index);
             let scanner = Scanner { root: project.folder(), index, rules, limits, now };
-            scanner.scan(&mut store.pack, has_new_rules)
+            scanner.scan(Some(&mut store.pack), has_new_rules)
         });
         scanned.map_err(|error| {
+            let until = began + began.elapsed() * RESPITE;
             self.rules = Rules::default();
-            self.too_large = scan::is_over_limit(&error).then(|| (limits, error.to_string()));
+            self.too_large =
+                scan::is_over_limit(&error).then(|| (limits, error.to_string(), until));
             error.to_string()
         })
     }
 
     /// Deletes the changes of authors that are gone, and every copy that nothing needs.
     pub fn forget(&mut self, is_gone: impl Fn(&Author, Timestamp) -> bool) -> io::Result<()> {
+        self.copies.delete_unused()?;
         if self.store.is_none() && !store::exists(&self.project) {
             return Ok(());
         }
         let store = self.store()?;
         store.contents.history.forget(is_gone);
-        if store.is_idle() {
+        if store.is_idle() && !store.is_lending {
             store.contents.index = Index::default();
-            if store.contents.history.changes.is_empty() {
+            if store.contents.history.jobs().next().is_none() {
                 return self.store.take().map_or(Ok(()), Store::delete);
             }
         }
@@ -280,6 +307,7 @@ impl Recorder {
     pub fn close(&mut self) {
         let running = self.store.iter().flat_map(|store| store.contents.running.keys());
         self.pass(Vec::new(), running.copied().collect());
+        self.take_back(|_| true);
         self.is_closed = true;
         if let Some(Err(error)) = self.store.take().filter(Store::is_idle).map(Store::close) {
             tracing::warn!("changes were left unsettled: {error}");

@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 
 use super::apply;
-use super::history::{Change, History, Selection, Source};
+use super::history::{Author, Change, History, Selection};
 use super::merge::Shelf;
+use super::name::Name;
 use super::pack::Pack;
 use super::patch::Pair;
 use super::store::{self, VERSIONS};
-use super::undo::{self, UndoError};
+use super::undo::{self, UndoError, doubts};
 use super::version::{FileChange, Hash, by_path, with_content};
 use crate::config::Project;
 use crate::protocol::{Diff, Job, Restored, Tallied, Tallies, Tally, UndoPreview, text};
@@ -55,7 +56,12 @@ impl Review {
         selection: &Selection,
         mut write: impl FnMut(&[u8]) -> io::Result<()>,
     ) -> io::Result<()> {
-        self.each_file(selection, |pair| write(&pair.patch()?))
+        // git takes a patch's paths from the top of the repository.
+        let root = self.project.root();
+        let top = root.ancestors().find(|above| above.join(".git").exists());
+        let within =
+            top.and_then(|top| Name::new(root.strip_prefix(top).ok()?)).unwrap_or_default();
+        self.each_file(selection, |pair| write(&pair.patch(&within)?))
     }
 
     /// Others' edits between two changes are left out. Where they cannot be, a file comes twice.
@@ -64,7 +70,7 @@ impl Review {
         selection: &Selection,
         mut visit: impl FnMut(Pair) -> io::Result<()>,
     ) -> io::Result<()> {
-        let changes = self.history.standing_of(selection);
+        let (changes, _) = self.history.shown_of(selection);
         for runs in by_path(changes.iter().flat_map(|it| it.files.clone())).into_values() {
             let (mut shelf, mut whole) = (shelf(&mut self.pack)?, Vec::<FileChange>::new());
             for run in runs {
@@ -90,7 +96,23 @@ impl Review {
         let is_meant = |change: &&Change| change.authors.iter().any(|it| selection.covers(it));
         let has_undone = self.history.changes.iter().filter(is_meant).count() > changes.len();
         let undone = has_undone.then(|| "Changes that have been undone are left out.".to_owned());
-        shared.into_iter().chain(doubts(&changes)).chain(undone).collect()
+        let (shown, hidden) = self.history.shown_of(selection);
+        let whose = |drafts: &[&Change]| {
+            let labels = drafts.iter().flat_map(|it| &it.authors).map(Author::label);
+            Some(text::list(labels.collect::<BTreeSet<_>>())).filter(|_| !drafts.is_empty())
+        };
+        let unmerged = whose(&shown[changes.len()..]).map(|whose| {
+            format!("The changes of {whose} are in its own copy, and not in the project.")
+        });
+        let hidden = whose(&hidden)
+            .map(|whose| format!("Left out, as they were not merged: the changes of {whose}."));
+        shared
+            .into_iter()
+            .chain(doubts(&changes))
+            .chain(undone)
+            .chain(unmerged)
+            .chain(hidden)
+            .collect()
     }
 
     pub fn preview(&mut self, selection: &Selection) -> io::Result<UndoPreview> {
@@ -166,27 +188,4 @@ fn restored(write: &FileChange) -> Option<Restored> {
         (Some(_), Some(_)) => "restore",
     };
     Some(Restored { path: write.path.to_string(), action })
-}
-
-fn doubts(changes: &[&Change]) -> Vec<String> {
-    let mut notes = BTreeSet::new();
-    let left_out = changes.iter().flat_map(|change| &change.left_out).map(ToString::to_string);
-    let left_out: BTreeSet<_> = left_out.collect();
-    if !left_out.is_empty() {
-        notes.insert(format!("Changed, but not recorded: {}.", text::list(left_out)));
-    }
-    let cut_short = changes.iter().filter(|change| change.source == Source::CutShort);
-    let cut_short = undo::paths(cut_short.flat_map(|change| &change.files));
-    if !cut_short.is_empty() {
-        notes.insert(format!(
-            "Found after reyn was killed, so edits of the next minute may be included: {}.",
-            text::list(cut_short)
-        ));
-    }
-    for change in changes {
-        if let Source::Untracked(reason) = &change.source {
-            notes.insert(format!("Commands were not tracked: {reason}."));
-        }
-    }
-    notes.into_iter().collect()
 }

@@ -9,6 +9,7 @@ use ignore::gitignore::{self, Gitignore, GitignoreBuilder};
 use super::name::Name;
 use super::tree::{self, Stamp};
 use crate::config::Project;
+use crate::exec::places::Git;
 use crate::protocol::text;
 
 pub const FILE_NAME: &str = ".gitignore";
@@ -33,7 +34,7 @@ struct Outer {
 
 impl Rules {
     /// Gives whether those from outside may have changed since the last scan.
-    pub fn refresh(&mut self, project: &Project) -> bool {
+    pub fn refresh(&mut self, project: &Project, home: &Path) -> bool {
         let root = project.folder().as_file();
         let is_current = |outer: &Outer| Stamp::at(root, &outer.file).ok() == outer.stamp;
         if self.outer.as_ref().is_some_and(|outer| outer.iter().all(is_current)) {
@@ -45,7 +46,17 @@ impl Rules {
             file,
             project,
         };
-        self.outer = Some(outer_files(&project.root()).into_iter().map(load).collect());
+        let mut outer: Vec<_> = outer_files(&project.root(), home).into_iter().map(load).collect();
+        // A repository that ignores the whole project is not the project's.
+        let hides = |Outer { project, rules, .. }: &Outer| {
+            let verdict =
+                |rules: &Gitignore| rules.matched_path_or_any_parents(project, true).is_ignore();
+            !project.as_os_str().is_empty() && rules.as_ref().is_some_and(verdict)
+        };
+        if outer.iter().any(hides) {
+            outer.iter_mut().for_each(|outer| outer.rules = None);
+        }
+        self.outer = Some(outer);
         true
     }
 
@@ -83,13 +94,12 @@ impl Rules {
 }
 
 /// Each file, and the project's path from where that file's rules start.
-fn outer_files(root: &Path) -> Vec<(PathBuf, PathBuf)> {
-    let Some(top) = root.ancestors().find(|above| above.join(".git").exists()) else {
-        return Vec::new();
-    };
+fn outer_files(root: &Path, home: &Path) -> Vec<(PathBuf, PathBuf)> {
+    let Some(Git { entry, common, .. }) = Git::find(root, home) else { return Vec::new() };
+    let top = entry.parent().unwrap_or(root);
     let from = |start: &Path| root.strip_prefix(start).unwrap_or(root).to_owned();
     let above = root.ancestors().skip(1).take_while(|above| above.starts_with(top));
-    let general = [Some(top.join(".git/info/exclude")), gitignore::gitconfig_excludes_path()];
+    let general = [Some(common.join("info/exclude")), gitignore::gitconfig_excludes_path()];
     let general = general.into_iter().flatten().map(|file| (file, from(top)));
     above.map(|above| (above.join(FILE_NAME), from(above))).chain(general).collect()
 }

@@ -12,7 +12,7 @@ use super::name::Name;
 use super::pack::Pack;
 use super::rules::{FILE_NAME, Rules};
 use super::tree::{self, Stamp};
-use super::version::{FileChange, Version};
+use super::version::{FileChange, Version, with_content};
 use crate::config::folder::Folder;
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -49,6 +49,8 @@ pub struct Scan {
     differences: BTreeMap<Name, Difference>,
     /// Of the known files that have changed or gone, and so may have been renamed.
     stirred: HashSet<u64>,
+    /// The ignored files that have gone, and may now be under another name.
+    lost_ignored: Vec<Name>,
 }
 
 impl Scan {
@@ -72,6 +74,9 @@ impl Scan {
                 }
                 _ => left_out.push(path.clone()),
             }
+        }
+        if changes.iter().any(|change| with_content(change.after).is_some()) {
+            left_out.extend(self.lost_ignored.iter().cloned());
         }
         (changes, left_out)
     }
@@ -123,8 +128,8 @@ pub fn is_over_limit(error: &io::Error) -> bool {
 }
 
 impl Scanner<'_> {
-    /// Changes nothing but `pack`.
-    pub fn scan(self, pack: &mut Pack, has_new_rules: bool) -> io::Result<Scan> {
+    /// Changes nothing but `pack`, which gets each new version.
+    pub fn scan(self, pack: Option<&mut Pack>, has_new_rules: bool) -> io::Result<Scan> {
         let (index, root) = (self.index, Name::default());
         let is_first = !index.folders.contains_key(&root);
         let suspects =
@@ -223,6 +228,12 @@ impl Walk<'_> {
             };
             let was_hidden = visit.was_hidden || was_ignored;
             let entry = if is_ignored {
+                if let Some(Entry::File(was, _)) = like
+                    && Stamp::at(opened.as_file(), name.path())
+                        .is_ok_and(|now| now.differs_from(was))
+                {
+                    self.difference(&path).after = Side::Unknown;
+                }
                 like.into_iter().for_each(|like| self.lose(&path, like, None));
                 Entry::Ignored { is_folder }
             } else if is_folder {
@@ -293,6 +304,10 @@ impl Walk<'_> {
                     self.scan.updates.insert(path.clone(), None);
                     head.stamp.map_or(Side::Unknown, |it| Side::Known(Version::folder(it.mode)))
                 }
+                (Entry::Ignored { is_folder: false }, _) => {
+                    self.scan.lost_ignored.extend(gone_from.map(|_| path));
+                    continue;
+                }
                 _ => continue,
             };
             if let Some(stamp) = gone_from {
@@ -302,13 +317,14 @@ impl Walk<'_> {
         }
     }
 
-    fn read_files(&mut self, pack: &mut Pack) -> io::Result<()> {
+    fn read_files(&mut self, mut pack: Option<&mut Pack>) -> io::Result<()> {
         let Scanner { root, limits, now, .. } = self.scanner;
         let sizes = self.unread.values().flatten().map(|(_, stamp)| stamp.size);
         if sizes.filter(|&size| size <= limits.file_bytes).sum::<u64>() > limits.total_bytes {
             let most = BinaryBytes(limits.total_bytes);
             return Err(over_limit(format!("the project holds over {most} (undo.max_total)")));
         }
+        let has_lost_ignored = !self.scan.lost_ignored.is_empty();
         for (folder, files) in std::mem::take(&mut self.unread) {
             let (opened, mut entries) = (root.enter(folder.path()).ok(), Vec::new());
             for (name, stamp) in files {
@@ -329,10 +345,11 @@ impl Walk<'_> {
                 }
                 if let Some((version, content)) = version.zip(content)
                     && found.before != found.after
+                    && let Some(pack) = &mut pack
                 {
                     pack.put(version.hash, &content)?;
                 }
-                if found.before == Side::Absent {
+                if found.before == Side::Absent || has_lost_ignored {
                     found.born = opened.as_ref().and_then(|at| birth(at, &name));
                 }
                 entries.push((name, Some(Entry::File(stamp.trusted_at(now), version))));

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -14,7 +14,8 @@ use super::recorder::{Recorder, Start};
 use super::scan::Limits;
 use super::store;
 use super::undo::{Reversal, UndoError};
-use crate::config::Project;
+use crate::config::{Project, User};
+use crate::protocol::lock;
 
 const PULSE: Duration = Duration::from_secs(10);
 
@@ -26,7 +27,10 @@ struct Shared {
     recorder: Arc<tokio::sync::Mutex<Recorder>>,
     /// The commands that wait for a scan: those that begin, and those that have ended.
     queue: Mutex<(Vec<Start>, Vec<u64>)>,
-    commands: AtomicU64,
+    ids: AtomicU64,
+    /// The leases that have ended. Whoever gets the recorder next frees their copies first.
+    ended: Mutex<Vec<u64>>,
+    merging: Arc<tokio::sync::Mutex<()>>,
     /// Apart from the recorder, so that no model call waits for a scan.
     reversals: Mutex<Option<Arc<[Reversal]>>>,
 }
@@ -46,12 +50,15 @@ impl Drop for Tracked<'_> {
 
 impl Workspace {
     /// For the project's owner. It reads no file until it is used.
-    pub fn new(project: &Project) -> Self {
+    pub fn new(project: &Project, user: &User) -> Self {
+        let recorder = Recorder::new(project, user.home.clone(), user.copies_dir(project));
         Self(Arc::new(Shared {
             project: project.clone(),
-            recorder: Arc::new(Recorder::new(project).into()),
+            recorder: Arc::new(recorder.into()),
             queue: Mutex::default(),
-            commands: AtomicU64::new(0),
+            ids: AtomicU64::new(0),
+            ended: Mutex::default(),
+            merging: Arc::default(),
             reversals: Mutex::default(),
         }))
     }
@@ -68,24 +75,68 @@ impl Workspace {
         limits: Limits,
         command: impl Future<Output = T>,
     ) -> (T, Vec<String>) {
-        let id = self.0.commands.fetch_add(1, Ordering::Relaxed);
+        let id = self.new_id();
         let mut tracked = Tracked(self, Some(id));
         lock(&self.0.queue).0.push(Start { id, author, limits });
         let mut notices = self.serve_queue().await;
+        let result = self.with_pulse(command).await;
+        lock(&self.0.queue).1.push(id);
+        notices.extend(self.serve_queue().await);
+        tracked.1 = None;
+        (result, notices)
+    }
+
+    pub(super) fn new_id(&self) -> u64 {
+        self.0.ids.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// Gives signs of life meanwhile, which tell the next owner when this one died.
+    pub(super) async fn with_pulse<T>(&self, work: impl Future<Output = T>) -> T {
         let pulse = async {
             loop {
                 tokio::time::sleep(PULSE).await;
                 store::touch(&self.0.project);
             }
         };
-        let result = tokio::select! {
-            result = command => result,
+        tokio::select! {
+            result = work => result,
             never = pulse => never,
+        }
+    }
+
+    pub(super) async fn turn_to_merge(&self) -> OwnedMutexGuard<()> {
+        self.0.merging.clone().lock_owned().await
+    }
+
+    pub(super) fn end_lease(&self, id: u64) {
+        lock(&self.0.ended).push(id);
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            let workspace = self.clone();
+            runtime.spawn(async move { workspace.with(|_| ()).await });
+        }
+    }
+
+    /// Once begun, `work` ends even if the caller is cancelled.
+    pub(super) async fn with<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Recorder) -> T + Send + 'static,
+    ) -> T {
+        let recorder = self.0.recorder.clone().lock_owned().await;
+        let ended = std::mem::take(&mut *lock(&self.0.ended));
+        let work = |recorder: &mut Recorder| {
+            ended.into_iter().for_each(|lease| recorder.give_back(lease));
+            work(recorder)
         };
-        lock(&self.0.queue).1.push(id);
-        notices.extend(self.serve_queue().await);
-        tracked.1 = None;
-        (result, notices)
+        off_thread(recorder, work).await.1
+    }
+
+    /// Gives `notice`, unless this owner has given it before.
+    pub async fn once(&self, notice: String) -> Vec<String> {
+        let first_time = |recorder: &mut Recorder| {
+            recorder.notify(notice);
+            recorder.take_notices()
+        };
+        self.with(first_time).await
     }
 
     /// Whoever gets the recorder first scans for all who wait.
@@ -130,13 +181,13 @@ impl Workspace {
         &self,
         work: impl FnOnce(&mut Recorder) -> T + Send + 'static,
     ) -> T {
-        let (recorder, shared) = (self.0.recorder.clone().lock_owned().await, self.0.clone());
+        let shared = self.0.clone();
         let revise = move |recorder: &mut Recorder| {
             let result = work(recorder);
             *lock(&shared.reversals) = None;
             result
         };
-        off_thread(recorder, revise).await.1
+        self.with(revise).await
     }
 
     pub async fn undo(&self, selection: Selection) -> Result<Reversal, UndoError> {
@@ -148,8 +199,7 @@ impl Workspace {
     }
 
     pub async fn is_running(&self, selection: Selection) -> bool {
-        let recorder = self.0.recorder.clone().lock_owned().await;
-        off_thread(recorder, move |it| it.is_running(&selection)).await.1.unwrap_or(false)
+        self.with(move |it| it.is_running(&selection)).await.unwrap_or(false)
     }
 
     /// Deletes each change whose authors are all gone, given when it was made.
@@ -206,8 +256,4 @@ async fn joined<T>(task: tokio::task::JoinHandle<T>) -> T {
         Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
         Err(_) => std::future::pending().await,
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

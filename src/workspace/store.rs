@@ -146,6 +146,8 @@ pub struct Store {
     pub contents: Contents,
     /// When the owner before this one last gave a sign of life, by the disk's clock.
     pub last_alive: i64,
+    /// A copy is in use, whose work may yet need any version that it began with.
+    pub is_lending: bool,
     /// The journal may end in part of a line.
     is_torn: bool,
     dropped: Vec<u64>,
@@ -167,6 +169,7 @@ impl Store {
         let mut store = Self {
             project: project.clone(),
             last_alive: alive.mtime().saturating_mul(SECOND),
+            is_lending: false,
             is_torn: length > 0,
             dropped: Vec::new(),
             pack: Pack::of(versions),
@@ -182,11 +185,8 @@ impl Store {
         Ok(store)
     }
 
-    /// The disk's own time, which can differ from this machine's.
     pub fn clock(&self) -> io::Result<i64> {
-        self.busy.set_modified(SystemTime::now())?;
-        let touched = self.busy.metadata()?;
-        Ok(touched.ctime() * SECOND + touched.ctime_nsec())
+        tree::clock(&self.busy)
     }
 
     /// The versions that `line` names are synced before it. It is synced itself unless it only
@@ -229,9 +229,13 @@ impl Store {
 
     /// Writes both files anew, with only what is still needed.
     pub fn sweep(&mut self) -> io::Result<()> {
+        if self.is_lending {
+            return self.rewrite(None);
+        }
         let Contents { history, index, intent, .. } = &self.contents;
         let undos = history.undos.iter().filter(|undo| !undo.is_redone);
-        let changes = history.changes.iter().flat_map(|change| &change.files);
+        let changes =
+            history.changes.iter().chain(&history.drafts).flat_map(|change| &change.files);
         let files = changes.chain(undos.flat_map(|undo| &undo.files));
         let mut wanted: HashSet<_> =
             files.flat_map(FileChange::hashes).chain(index.hashes()).collect();
@@ -251,6 +255,7 @@ impl Store {
         let Contents { history, index, running, intent, .. } = &self.contents;
         let changes = history.changes.iter().cloned().map(Record::Change);
         let records = changes.chain(history.undos.iter().cloned().map(Record::Undo));
+        let records = records.chain(history.drafts.iter().cloned().map(Record::Draft));
         let lines = records.map(|record| Line { history: vec![record], ..Line::default() });
         let (seen, began, intent) = (index.whole(), running.clone(), intent.clone());
         let last = Line { seen, began, intent, ..Line::default() };

@@ -5,6 +5,7 @@ use std::fs::{File, Permissions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::Path;
+use std::time::SystemTime;
 
 use rustix::fs::{self, AtFlags, OFlags};
 use serde::{Deserialize, Serialize};
@@ -44,12 +45,24 @@ impl Stamp {
         })
     }
 
+    /// In what it holds, as far as a copy's stamp can tell.
+    pub fn differs_from(self, other: Self) -> bool {
+        (self.size, self.mode, self.modified) != (other.size, other.mode, other.modified)
+    }
+
     /// A file that changed in the clock's present tick can change again and keep its stamp. So it
     /// gets one that matches nothing.
     pub fn trusted_at(self, now: i64) -> Self {
         let tick = if self.changed % SECOND == 0 { 2 * SECOND } else { 0 };
         if self.changed < now - tick { self } else { Self { changed: 0, ..self } }
     }
+}
+
+/// The time of the disk that holds `file`, which can differ from this machine's.
+pub fn clock(file: &File) -> io::Result<i64> {
+    file.set_modified(SystemTime::now())?;
+    let touched = file.metadata()?;
+    Ok(touched.ctime() * SECOND + touched.ctime_nsec())
 }
 
 /// Opens a file for reading, and never waits for a pipe or a device.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 
 use super::apply::{self, Merged};
-use super::history::{Author, Change, Record, Selection, Undo};
+use super::history::{Author, Change, Record, Selection, Source, Undo};
 use super::merge::Shelf;
 use super::name::Name;
 use super::recorder::Recorder;
@@ -75,9 +75,34 @@ pub fn to_reverse<'a>(
     }
     changes.retain(|change| change.authors.iter().all(|author| selection.covers(author)));
     if changes.iter().all(|change| change.files.is_empty()) {
-        return Err(UndoError::Nothing(format!("{selection} has no changes to undo")));
+        let nothing = format!("{selection} has no changes to undo");
+        return Err(UndoError::Nothing([vec![nothing], doubts(&changes)].concat().join(". ")));
     }
     Ok(changes)
+}
+
+/// What is not recorded of `changes`, or may not be theirs.
+pub fn doubts(changes: &[&Change]) -> Vec<String> {
+    let mut notes = BTreeSet::new();
+    let left_out = changes.iter().flat_map(|change| &change.left_out).map(ToString::to_string);
+    let left_out: BTreeSet<_> = left_out.collect();
+    if !left_out.is_empty() {
+        notes.insert(format!("Changed, but not recorded: {}.", text::list(left_out)));
+    }
+    let cut_short = changes.iter().filter(|change| change.source == Source::CutShort);
+    let cut_short = paths(cut_short.flat_map(|change| &change.files));
+    if !cut_short.is_empty() {
+        notes.insert(format!(
+            "Found after reyn was killed, so edits of the next minute may be included: {}.",
+            text::list(cut_short)
+        ));
+    }
+    for change in changes {
+        if let Source::Untracked(reason) = &change.source {
+            notes.insert(format!("Commands were not tracked: {reason}."));
+        }
+    }
+    notes.into_iter().collect()
 }
 
 pub fn reversed(changes: &[&Change]) -> Vec<FileChange> {
@@ -109,12 +134,17 @@ impl Recorder {
         let history = &self.store()?.contents.history;
         let chosen = to_reverse(selection, history.standing_of(selection))?;
         let (edits, changes) = (reversed(&chosen), chosen.iter().map(|it| it.id).collect());
+        let doubts = doubts(&chosen);
         let (id, label) = (history.next_id(), selection.to_string());
         let undo = |files: &[FileChange]| {
-            Record::Undo(Undo { id, label, changes, files: files.to_vec(), is_redone: false })
+            vec![Record::Undo(Undo { id, label, changes, files: files.to_vec(), is_redone: false })]
         };
-        self.apply(edits, undo)?;
-        self.reversal(id)
+        check(&self.apply(edits, undo)?)?;
+        let reversal = self.reversal(id)?;
+        Ok(Reversal {
+            summary: [vec![reversal.summary.clone()], doubts].concat().join("\n"),
+            ..reversal
+        })
     }
 
     /// Reverses what the last undo wrote.
@@ -124,7 +154,7 @@ impl Recorder {
         let last =
             last.ok_or_else(|| UndoError::Nothing("there is no undo to take back".into()))?;
         let (id, edits) = (last.id, last.files.iter().map(FileChange::reversed).collect());
-        self.apply(edits, |_| Record::Redo(id))?;
+        check(&self.apply(edits, |_| vec![Record::Redo(id)])?)?;
         self.reversal(id)
     }
 
@@ -135,30 +165,33 @@ impl Recorder {
         Ok(Reversal::of(undo, history.authors_of(undo)))
     }
 
-    /// Merges `edits` into the project, all or none. `record` gets what that wrote.
-    fn apply(
+    /// Merges `edits` into the project, all or none, and gives the conflicts that kept it from that.
+    /// `record` gets what it wrote.
+    pub fn apply(
         &mut self,
         edits: Vec<FileChange>,
-        record: impl FnOnce(&[FileChange]) -> Record,
-    ) -> Result<(), UndoError> {
+        record: impl FnOnce(&[FileChange]) -> Vec<Record>,
+    ) -> io::Result<BTreeSet<Name>> {
         let project = self.project.clone();
         let (root, store) = (project.folder(), self.store()?);
         let mut shelf = Shelf::new(&mut store.pack);
         let Merged { writes, conflicts } = apply::merge(root, &mut shelf, edits)?;
-        check(&conflicts)?;
+        if !conflicts.is_empty() {
+            return Ok(conflicts);
+        }
         shelf.keep(&writes)?;
-        let line = Line { history: vec![record(&writes)], ..Line::default() };
+        let line = Line { history: record(&writes), ..Line::default() };
         let written = apply::write(root, store, &writes);
         let Err(error) = written.and_then(|()| self.commit(line, &writes, None)) else {
-            return Ok(());
+            return Ok(conflicts);
         };
         // Opening the store rolls back.
         Err(match self.store() {
-            Ok(_) => error.into(),
-            Err(second) => UndoError::Io(io::Error::other(format!(
+            Ok(_) => error,
+            Err(second) => io::Error::other(format!(
                 "{error}. Files that were written already are put back at the next start, as that \
                  failed too: {second}"
-            ))),
+            )),
         })
     }
 }

@@ -96,6 +96,7 @@ SUITES: dict[str, Cases] = {
     },
     "changes": {
         "20000 files": changes.large,
+        "isolated": changes.isolated,
         "short": partial(changes.short, script="true"),
         "short writes": partial(changes.short, script='echo "$ITEM" > out'),
     },

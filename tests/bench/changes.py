@@ -43,22 +43,64 @@ def moments(rig: Rig, folder: Path, steps: list[dict[str, object]], tracks: bool
     if any(event["kind"] == "notice" for event in events) == tracks:
         raise RuntimeError(f"tracking was meant to be {'on' if tracks else 'off'}")
     wanted = (event for event in events if event["kind"] in ("plan_started", "tool_completed"))
-    return [1e3 * datetime.fromisoformat(event["ts"]).timestamp() for event in wanted]
+    return [moment(event) for event in wanted]
+
+
+def moment(event: dict[str, str]) -> float:
+    return 1e3 * datetime.fromisoformat(event["ts"]).timestamp()
 
 
 def stored(folder: Path) -> int:
     return sum(file.stat().st_size for file in folder.glob(".reyn/changes/*"))
 
 
+def repository(rig: Rig, folder: Path) -> int:
+    """Gives the bytes of its files."""
+    size = fill(folder, FILES)
+    # git reads again any file that is as young as its index.
+    time.sleep(1.1)
+    git = ["git", "-c", "user.name=b", "-c", "user.email=b@b", "-c", "gc.auto=0"]
+    for words in (["init"], ["add", "."], ["commit", "--quiet", "--message", "b"], ["status"]):
+        command(rig, folder, git + words)
+    return size
+
+
+def isolated(rig: Rig) -> Sample:
+    """Items that each change a file in a copy, one after another. An item's copy is ready when its
+    command starts."""
+    step = {"id": "a", "for_each": list(range(COMMANDS + 1)), "isolate": True, "parallel": 1}
+    plan = {"goal": "Isolate", "steps": [step | {"run": "echo $$ >> src/p0/m0/f$((ITEM % 20)).py"}]}
+    with rig.folder() as folder, rig.folder() as beside:
+        repository(rig, folder)
+        (folder / "reyn.yaml").write_text("permissions: {shell: allow}")
+        (folder / "plan.json").write_text(json.dumps(plan))
+        printed = command(rig, folder, rig.reyn("--trust", "--json", "plan", "run", "plan.json"))
+        events = [event for event in map(json.loads, printed.splitlines()) if "item" in event]
+        began, started, ended = (
+            [moment(event) for event in events if event["kind"] == kind]
+            for kind in ("plan_step_started", "tool_started", "plan_step_completed")
+        )
+        ready = [b - a for a, b in zip(began, started, strict=True)]
+        worktrees = []
+        for name in "abc":
+            start = time.monotonic()
+            command(rig, folder, ["git", "worktree", "add", "--detach", str(beside / name)])
+            worktrees.append(1e3 * (time.monotonic() - start))
+        command(rig, folder, rig.reyn("plan", "prune"))
+        return {
+            "ready_ms": statistics.median(ready[1:]),
+            "worktree_ms": statistics.median(worktrees),
+            "of_worktree": statistics.median(ready[1:]) / statistics.median(worktrees),
+            "first_copy_ms": ready[0],
+            "item_ms": statistics.median(b - a for a, b in zip(began, ended, strict=True)),
+            "copies_after_prune": len(list(rig.scratch.glob(".local/share/reyn/*/*/copies"))),
+        }
+
+
 def large(rig: Rig) -> Sample:
     """A chain of commands that each rewrite one file, with tracking and without."""
     with rig.folder() as folder:
-        size = fill(folder, FILES)
-        # git reads again any file that is as young as its index.
-        time.sleep(1.1)
-        git = ["git", "-c", "user.name=b", "-c", "user.email=b@b", "-c", "gc.auto=0"]
-        for words in (["init"], ["add", "."], ["commit", "--quiet", "--message", "b"], ["status"]):
-            command(rig, folder, git + words)
+        size = repository(rig, folder)
         steps: list[dict[str, object]] = [
             {
                 "id": f"s{at}",

@@ -3,22 +3,29 @@
 from __future__ import annotations
 
 import json
-import subprocess
-import time
+import statistics
+from itertools import pairwise
 
+from changes import command, moment
 from rig import Rig, Sample
 
 COMMANDS = 200
 
 
 def one_at_a_time(rig: Rig, permission: str) -> Sample:
-    """The time for each of a plan's commands that do nothing, in a git repository."""
-    step = {"id": "a", "for_each": list(range(COMMANDS)), "run": "true", "parallel": 1}
+    """For commands that only tell the time, in a git repository: from an item's start to its
+    command's, and to the next item's."""
+    step = {"id": "a", "for_each": list(range(COMMANDS)), "run": "echo $EPOCHREALTIME"}
+    plan = {"goal": "Start", "steps": [step | {"parallel": 1}]}
     with rig.folder() as folder:
-        subprocess.run(["git", "init", "--quiet"], cwd=folder, check=True)
+        command(rig, folder, ["git", "init", "--quiet"])
         (folder / "reyn.yaml").write_text(f"permissions: {{shell: {permission}}}")
-        (folder / "plan.json").write_text(json.dumps({"goal": "Start", "steps": [step]}))
-        started = time.monotonic()
-        if rig.start(rig.reyn("--trust", "plan", "run", "plan.json"), folder).wait():
-            raise RuntimeError((folder / "output.txt").read_text()[-2000:])
-        return {"command_ms": 1e3 * (time.monotonic() - started) / COMMANDS}
+        (folder / "plan.json").write_text(json.dumps(plan))
+        printed = command(rig, folder, rig.reyn("--trust", "--json", "plan", "run", "plan.json"))
+        events = [event for event in map(json.loads, printed.splitlines()) if "item" in event]
+        began = [moment(event) for event in events if event["kind"] == "plan_step_started"]
+        ran = [1e3 * float(it["output"]) for it in events if it["kind"] == "plan_step_completed"]
+        return {
+            "start_ms": statistics.median(b - a for a, b in zip(began, ran, strict=True)),
+            "whole_ms": statistics.median(b - a for a, b in pairwise(began)),
+        }

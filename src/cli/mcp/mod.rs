@@ -105,7 +105,7 @@ async fn try_out(config: Config) -> Result<Vec<McpStatus>, Failure> {
     let (pool, signal) = (Arc::<Pool>::default(), process::ending_signal()?);
     let tools = Tools::new(&Arc::new(config), &pool);
     // `ready` notes a silent server, so that no message waits for it later.
-    let started = async { tokio::join!(tools.ready(), tools.settled()) };
+    let started = async { tokio::join!(tools.ready(""), tools.settled()) };
     let tried = tokio::select! {
         _ = timeout(LIST_TIME, started) => Ok(tools.mcp_status()),
         signal = signal => Err(Failure::Stopped(signal, "no server is left running")),

@@ -174,7 +174,7 @@ impl Default for Action {
 }
 
 impl Action {
-    pub async fn run(self, config: Config, global: &Global) -> Result<(), Failure> {
+    pub async fn run(self, mut config: Config, global: &Global) -> Result<(), Failure> {
         let (output, stored) = (global.output(), || Stored::open(&config.project));
         let to = || global.addressee(&config, None);
         let again = |plan, steps, items, scope| Command::Rerun {
@@ -229,7 +229,9 @@ impl Action {
             Self::Run(source) => {
                 Command::RunPlan { to: to()?, spec: source.read(&config)?, params: source.params }
             }
-            Self::New(goal) => Command::Send { to: to()?, text: goal.read()?, mode: Mode::Plan },
+            Self::New(goal) => {
+                Command::Send { to: to()?, text: goal.read(&mut config.launch)?, mode: Mode::Plan }
+            }
             Self::Resume { id: None, .. } => Command::Recover,
             Self::Resume { id: Some(plan), from: None, .. } => Command::Resume { plan },
             Self::Resume { id: Some(id), from: Some(step), undo, .. } => {
@@ -242,7 +244,7 @@ impl Action {
                 plan: id,
                 step,
                 items: only.items,
-                text: Message { words: vec![text] }.read()?,
+                text: Message { words: vec![text] }.read(&mut config.launch)?,
             },
             Self::Edit { id, step, change, only } => Command::Rerun {
                 plan: id,

@@ -89,6 +89,8 @@ impl fmt::Display for Key<'_> {
     }
 }
 
+const MAY_HOLD_KEYS: [&str; 4] = ["api_key", "env", "headers", "oauth"];
+
 #[derive(Clone, Copy)]
 struct Reader<'a, 'k> {
     node: &'a Node,
@@ -116,6 +118,9 @@ impl<'a> Reader<'a, '_> {
             Value::Null => "no value".to_owned(),
             Value::List(_) => "a list".to_owned(),
             Value::Map(_) => "a mapping".to_owned(),
+            _ if self.key.to_string().split('.').any(|name| MAY_HOLD_KEYS.contains(&name)) => {
+                "a single value".to_owned()
+            }
             _ => text::one_line(&self.node.to_json().to_string(), 80),
         };
         self.place(Err(Fault::Value(format!("expected {wanted}, found {found}"))))

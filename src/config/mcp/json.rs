@@ -29,6 +29,10 @@ pub fn layer(source: &str, path: &Path, warnings: &mut Vec<String>) -> Result<No
         }
         _ => return Err(section.error("", "expected the servers by name under \"mcpServers\"")),
     };
+    if let [Some(_), Some(second)] = SECTIONS.map(|name| file.get(&[name])) {
+        let advice = "it is left out beside \"mcpServers\"; move its servers there";
+        warnings.push(second.error(SECTIONS[1], advice).to_string());
+    }
     retain_mut(&mut servers, |name, server| {
         let leave_out = |error| warnings.push(format!("{error}; the server {name:?} is left out"));
         fold_keys(server, "", 3).map_err(leave_out).is_ok()

@@ -68,7 +68,7 @@ impl<C: AsRef<Terms>> Coordinator<C> {
             (Choice::Discard, Some(_), _) => {
                 self.record(origin.clone(), Kind::TurnStopped { reason: "Stopped".into() });
             }
-            (Choice::Discard, None, Ask::UnknownOutcome { .. }) => {
+            (Choice::Discard, None, Ask::UnknownOutcome { .. } | Ask::Conflict { .. }) => {
                 self.record(origin.clone(), Kind::PlanStepDiscarded);
             }
             (Choice::Discard, ..) => self.abort(origin.clone()),

@@ -143,6 +143,14 @@ fn listeners(plan: &Plan, named: Option<&str>, items: &[String]) -> Result<Vec<P
         _ if spec.run.is_some() => {
             "has no model of its own: it runs a command. Revise the plan instead".to_owned()
         }
+        _ if item.is_some()
+            && plan.unit(at).output().is_some()
+            && plan.steps()[at].listed().is_none() =>
+        {
+            format!(
+                "has a result that was set by hand, and not by its items; `plan retry {id} {step}` runs them again"
+            )
+        }
         _ if let Some(&place) =
             [at.into()].iter().chain(&places).find(|&&place| is_dropped(place)) =>
         {

@@ -32,10 +32,10 @@ impl Commands<'_> {
         let runner = step.runner.as_deref().map(str::to_owned);
         Script {
             command: command.to_owned(),
-            variables: Vec::new(),
             runner,
             timeout: step.timeout,
             is_check,
+            ..Script::default()
         }
     }
 
@@ -73,16 +73,21 @@ impl Commands<'_> {
     pub async fn run(&self, worker: &mut Worker, command: &str) -> Result<Text, Stop> {
         let step = self.givens.step();
         loop {
+            worker.start_over(true).await?;
             let trials = worker.fold.trials();
+            let is_last = trials.failures.len() >= step.tries() || trials.is_vouched_for;
             match (&trials.latest[..], &step.check) {
-                ([.., last], _) if last.is_error && trials.failures.len() >= step.tries() => {
+                ([.., last], _) if last.is_error && is_last => {
                     return Err(self.failure(worker, trials.latest.len() > 1, &last.output));
                 }
                 ([ran], Some(check)) if !ran.is_error => {
                     self.attempt(worker, check, Some(ran.output.clone())).await?;
                 }
                 ([ran], None) | ([ran, ToolResult { is_error: false, .. }], _) if !ran.is_error => {
-                    return Ok(ran.output.clone());
+                    let output = ran.output.clone();
+                    if worker.merge().await? {
+                        return Ok(output);
+                    }
                 }
                 _ => self.attempt(worker, command, None).await?,
             }
@@ -174,7 +179,8 @@ impl Commands<'_> {
             worker.shelf.clone().unwrap_or_default(),
             self.givens.files(),
         );
-        let laid_out = blocking(move || {
+        let writes = !files.is_empty() || checked.is_some();
+        let lay_out = move || {
             let inputs = archive.lay_out(
                 &shelf,
                 &version,
@@ -184,14 +190,13 @@ impl Commands<'_> {
                 inputs,
                 checked.map(|result| archive.lend(&shelf, &result)).transpose()?,
             ))
-        });
-        let (inputs, output) = laid_out
-            .await
+        };
+        let (inputs, output) = if writes { blocking(lay_out).await } else { lay_out() }
             .map_err(|error| Stop::failed(format!("cannot write its inputs: {error}")))?;
         let paths = [("INPUTS", &*inputs)]
             .into_iter()
             .chain(output.as_deref().map(|path| ("OUTPUT", path)));
-        script.variables = self.givens.variables();
+        (script.variables, script.isolation) = (self.givens.variables(), worker.isolation());
         script.variables.extend(
             paths.map(|(name, path)| (name.to_owned(), path.to_string_lossy().into_owned())),
         );
@@ -201,6 +206,7 @@ impl Commands<'_> {
         // A step's first command follows its start so closely that no pause can have come between.
         let follows_start = at_once.is_some()
             && !script.is_check
+            && worker.lease.is_none()
             && *worker.fold.stage() == Stage::New
             && worker.fold.trials().latest.is_empty();
         let _slot = match at_once {
@@ -212,7 +218,7 @@ impl Commands<'_> {
         }
         let began = Instant::now();
         let result = match context.tools.prepare_script(script).await {
-            Ok(prepared) => worker.carry_out(tool, prepared).await,
+            Ok(prepared) => worker.carry_out(tool, prepared).await?,
             Err(refused) => refused,
         };
         Ok((result, began.elapsed()))

@@ -100,11 +100,7 @@ impl Worker {
         let standing = |message: &Message| match message {
             Message::User(text) if self.fold.requests().contains(text) => Standing::Pinned,
             _ if brief == Some(message) => Standing::Pinned,
-            Message::User(text)
-                if text.trim_start_matches("<reyn>\n").starts_with(SUMMARY_TITLE) =>
-            {
-                Standing::Summary
-            }
+            _ if is_note(message, SUMMARY_TITLE) => Standing::Summary,
             _ => Standing::Plain,
         };
         let sizes = self.context.config.settings.chat.compaction;
@@ -247,7 +243,11 @@ fn rewritten(
     let summary = (!cut.middle.is_empty()).then(|| {
         let pointer = shelf.pointer(&written_out(&messages[cut.middle.clone()], usize::MAX));
         let summary = if summary.trim().is_empty() { "None could be written." } else { summary };
-        let note = format!("{SUMMARY_TITLE}:\n{summary}\n\n[It stands for {pointer}]");
+        // The head may end on a question, which would look as if it were still open.
+        let answers = matches!(messages[cut.middle.start], Message::Assistant(_))
+            && matches!(messages[..cut.middle.start], [.., Message::User(_)]);
+        let start = if answers { ", from your answer to the message above" } else { "" };
+        let note = format!("{SUMMARY_TITLE}{start}:\n{summary}\n\n[It stands for {pointer}]");
         Message::User(frame.replace("{}", &note).into())
     });
     let mut kept = Vec::new();

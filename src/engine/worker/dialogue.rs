@@ -207,7 +207,8 @@ impl Worker {
     }
 
     /// Those of the folders in which files are attached, or the last calls read or wrote one. After a
-    /// compaction, those of every file that the model has seen.
+    /// compaction, those of every file that the model has seen. Any that it was told and that have
+    /// been deleted are taken back.
     async fn nested_instructions(&self, dialogue: &Dialogue, told: &Told) -> Vec<Section> {
         let files = self.fold.round().iter().filter_map(|(_, result)| result.version.as_ref());
         let is_afresh = self.fold.is_compacted() && self.fold.known().is_empty();
@@ -216,7 +217,13 @@ impl Worker {
         let mut folders: BTreeSet<PathBuf> =
             paths.filter_map(|path| Some(Path::new(path).parent()?.to_owned())).collect();
         folders.remove(Path::new(""));
-        if folders.is_empty() {
+        let known = self
+            .fold
+            .known()
+            .keys()
+            .chain(dialogue.known.keys().filter(|_| !self.fold.is_compacted()));
+        let known: Vec<_> = known.filter(|key| instructions::is_nested(key)).cloned().collect();
+        if folders.is_empty() && known.is_empty() {
             return Vec::new();
         }
         let context = self.context.clone();
@@ -224,7 +231,10 @@ impl Worker {
         blocking(move || {
             let files =
                 folders.iter().flat_map(|at| instructions::down_to(&context.config, at, bytes));
-            files.map(|file| Section::of_instructions(&context, file)).collect()
+            let gone = known
+                .into_iter()
+                .filter_map(|path| instructions::if_deleted(&context.config, path));
+            files.chain(gone).map(|file| Section::of_instructions(&context, file)).collect()
         })
         .await
     }

@@ -111,8 +111,10 @@ impl Givens {
         let when =
             when.and_then(|when| Expression::parse(when).ok()).filter(|when| when.reads("item"));
         let is_read = |Input { id, .. }: &Input| {
-            let names =
-                |command: &Text| command.contains("INPUTS") && command.contains(&format!("/{id}"));
+            let names = |command: &Text| {
+                let bare = command.replace(['"', '\'', '{', '}'], "").replace('-', "_");
+                text::has_word(&bare, &format!("INPUTS/{id}").replace('-', "_"))
+            };
             told.contains(&id)
                 || template
                     .iter()
@@ -138,7 +140,11 @@ impl Givens {
             depends_on: Vec::new(),
             ..self.step().clone()
         };
-        let mut all = serde_json::to_string(&essence(&of_item, &self.params)).unwrap_or_default();
+        let mut all = serde_json::to_string(&essence(
+            &of_item,
+            &params::Readers::of(&self.spec, &self.params),
+        ))
+        .unwrap_or_default();
         for Input { id, state, output, .. } in self.read().into_iter().map(|at| &self.inputs[at]) {
             let output = text::fingerprint(output.as_deref().unwrap_or_default().as_bytes());
             let _ = write!(all, "\n{id} {} {output}", state.name());

@@ -12,6 +12,7 @@ mod cut;
 mod delegate;
 mod dialogue;
 mod givens;
+mod isolation;
 mod offer;
 mod shelf;
 mod step;
@@ -43,6 +44,7 @@ use crate::protocol::{
 };
 use crate::store::shelf_of;
 use crate::tape::{Entry, Fold, Tape};
+use crate::workspace::Lease;
 
 /// Tells a worker from an earlier one that had the same job.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -168,6 +170,8 @@ struct Worker {
     shelf: Option<String>,
     /// Of the models that had answered this work when the worker started.
     origins: BTreeSet<String>,
+    /// Of a step or item that is isolated.
+    lease: Option<Lease>,
 }
 
 /// Does `task`, and reports its end.
@@ -178,14 +182,26 @@ pub async fn work(task: Task, context: Arc<Context>, line: Line) {
         Task::Turn(own) => (own.origins.clone(), own.turn.subject(), own.background()),
     };
     let (turn, shelf) = (subject.turn, shelf_of(&subject).filter(|_| line.commander.is_some()));
-    let mut worker =
-        Worker { lineage, context, line, fold, origin: subject, turn, background, shelf, origins };
+    let mut worker = Worker {
+        lineage,
+        context,
+        line,
+        fold,
+        origin: subject,
+        turn,
+        background,
+        shelf,
+        origins,
+        lease: None,
+    };
     let work = match task {
         Task::Step(step) => step.run(&mut worker).boxed(),
         Task::Turn(turn) => turn.run(&mut worker).boxed(),
     };
     let panicked = |_| Err(Stop::failed("a bug in reyn ended it; see the diagnostics log"));
     let ended = AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(panicked);
+    // The next item is to find its copy free.
+    worker.lease = None;
     worker.report(Report::Ended(ended));
 }
 

@@ -109,6 +109,9 @@ impl StepTask {
             return Err(Stop::Became(task.list(worker, &commands).await?.into()));
         }
         if let Some(command) = &task.step().run {
+            if task.step().isolate {
+                worker.isolate().await?;
+            }
             return commands.run(worker, command).await.map(Some);
         }
         let description = task.givens.description().map_err(Stop::failed)?;
@@ -175,13 +178,23 @@ impl StepTask {
             worker.check_media(dialogue.model(), &opening.lead.parts).await?;
             worker.fold.inherit(opening.lead.versions.iter().cloned());
         }
+        if self.step().isolate {
+            worker.isolate().await?;
+        }
         loop {
+            if let Some(files) = worker.start_over(false).await? {
+                let words = format!(
+                    "Your changes could not be merged, as others have meanwhile changed the same places in: {files}\nYour copy now has their version of those files, without your edits to them. Your other changes are kept. Read those files again, make your changes to them anew, and then give your whole result again."
+                );
+                worker.send_back(&mut dialogue, &words, false);
+            }
             self.report_check(worker, &mut dialogue, commands).await?;
             let reply = worker.tool_loop(&mut dialogue).await?;
             match commands.schema.map_or(Ok(reply.clone()), |schema| schema.read(&reply)) {
                 Ok(result)
                     if commands.passes(worker, &result).await?
-                        && worker.fold.unread().is_empty() =>
+                        && worker.fold.unread().is_empty()
+                        && worker.merge().await? =>
                 {
                     return Ok(result);
                 }
@@ -239,7 +252,10 @@ impl StepTask {
             let names: String = item.into_iter().chain(output).collect();
             format!("After your last reply this check is run for you, and if it fails you get its output.{names}\n$ {check}")
         });
-        text::paragraphs(schema.into_iter().chain(check))
+        let copy = self.step().isolate.then(|| {
+            "You work in a copy of the project of your own, where nobody else is at work; use relative paths. Your changes to files are merged into the project once you are done. Commits, and what commands write to ignored files, are not. Installed dependencies are read-only.".to_owned()
+        });
+        text::paragraphs(copy.into_iter().chain(schema).chain(check))
     }
 
     async fn delegate(&self, worker: &mut Worker, description: &str) -> Result<Text, Stop> {

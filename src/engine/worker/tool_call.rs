@@ -75,6 +75,7 @@ impl Worker {
             readable: dialogue.readable.clone(),
             versions: self.fold.versions().clone(),
             runner: dialogue.runner.clone(),
+            isolation: self.isolation(),
             page_bytes: (dialogue.tier() == Tier::Capable)
                 .then(|| self.context.models.context(dialogue.model())),
             ..Caller::default()
@@ -155,7 +156,7 @@ impl Worker {
             };
         self.require(leave, prepared.approval.take()).await?;
         let (tool, action) = (call.name.clone(), prepared.action.clone());
-        let result = self.carry_out(&tool, prepared).await;
+        let result = self.carry_out(&tool, prepared).await?;
         if result.is_lost {
             Err(Stop::Ask(Ask::UnknownOutcome { tool, action }))
         } else {
@@ -164,11 +165,15 @@ impl Worker {
     }
 
     /// Records the intent of what has had any approval, and does it.
-    pub(super) async fn carry_out(&mut self, tool: &str, prepared: Prepared) -> ToolResult {
+    pub(super) async fn carry_out(
+        &mut self,
+        tool: &str,
+        prepared: Prepared,
+    ) -> Result<ToolResult, Stop> {
         let (action, side_effects) = (prepared.action.clone(), prepared.side_effects);
         let armed = match prepared.arm() {
             Ok(armed) => armed,
-            Err(refused) => return refused,
+            Err(refused) => return Ok(refused),
         };
         let (name, process) = (tool.to_owned(), armed.process());
         self.record(Kind::ToolStarted {
@@ -181,7 +186,7 @@ impl Worker {
             self.pass(Gate::Committed).await;
             return self.run_tracked(tool, &action, armed).await;
         }
-        armed.run(&self.sink(true)).await
+        Ok(armed.run(&self.sink(true)).await)
     }
 
     /// Records the result, in a form that the dialogue's model can take.

@@ -1,7 +1,7 @@
 //! A job's changes to files: recording them, and telling its model of those that were undone.
 
-use super::Worker;
 use super::briefing::Section;
+use super::{Stop, Worker};
 use crate::protocol::{Job, ToolResult};
 use crate::tools::Armed;
 use crate::workspace::{Author, Limits, Reversal, Selection, Workspace};
@@ -21,23 +21,27 @@ impl Worker {
         tool: &str,
         action: &str,
         armed: Armed,
-    ) -> ToolResult {
-        let sink = self.sink(true);
+    ) -> Result<ToolResult, Stop> {
+        let (sink, path) =
+            (self.sink(true), matches!(tool, "write_file" | "edit_file").then_some(action));
         let run = async move { armed.run(&sink).await };
-        let Some(Tracker { workspace, author }) = &self.line.tracker else { return run.await };
-        let (result, notices) = if matches!(tool, "write_file" | "edit_file") {
-            workspace.writing(author.clone(), action, run).await
-        } else {
-            let undo = self.context.config.settings.undo;
-            let limits = Limits {
-                file_bytes: undo.max_file,
-                files: undo.max_files,
-                total_bytes: undo.max_total,
-            };
-            workspace.tracking(author.clone(), limits, run).await
+        if let Some(lease) = &self.lease {
+            let unrecorded =
+                |error| Stop::failed(format!("cannot record what it changed in its copy: {error}"));
+            return lease.drafting(path, run).await.map_err(unrecorded);
+        }
+        let Some(Tracker { workspace, author }) = &self.line.tracker else { return Ok(run.await) };
+        let (result, notices) = match path {
+            Some(path) => workspace.writing(author.clone(), path, run).await,
+            None => workspace.tracking(author.clone(), self.tracking_limits(), run).await,
         };
         self.notify(&notices);
-        result
+        Ok(result)
+    }
+
+    pub(super) fn tracking_limits(&self) -> Limits {
+        let undo = self.context.config.settings.undo;
+        Limits { file_bytes: undo.max_file, files: undo.max_files, total_bytes: undo.max_total }
     }
 
     /// The undos of what this job's model may believe to be done.

@@ -13,6 +13,8 @@ use crate::protocol::Api;
 pub const BINDING: &str = "reyn:binding";
 /// The server refused the reasoning before this reply, so that is never sent again.
 pub const FRESH_START: &str = "reyn:fresh";
+/// The server refused the files that came just before this reply, so those are never sent again.
+pub const WITHOUT_FILES: &str = "reyn:without_files";
 
 const DEEPEST: usize = 32;
 /// The only field of an object that stands for a value.

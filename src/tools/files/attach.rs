@@ -37,10 +37,11 @@ pub fn operator_attachments(config: &Config, message: &str) -> Attached {
 
 fn attach(config: &Config, message: &str, by_operator: bool) -> Attached {
     let mut attached = Attached::default();
+    let message = &message.replacen(config.launch.piped.as_deref().unwrap_or_default(), "", 1);
     if !message.contains(mention::SIGNS) && !message.contains('/') {
         return attached;
     }
-    let reach = Reach::new(Arc::new(config.clone()), &[]);
+    let reach = Reach::new(Arc::new(config.clone()), &[], None);
     let files = LazyCell::new(|| walk::typed_names(config, COMPARED));
     let mut words: Vec<_> = Vec::new();
     for word in mention::all(message).take(1000) {
@@ -63,7 +64,7 @@ fn attach(config: &Config, message: &str, by_operator: bool) -> Attached {
                 } else if seen.len() > MOST_FILES {
                     Err(format!("the limit is {MOST_FILES} files"))
                 } else {
-                    content(&target, &Page::default())
+                    content(&target, &Page::default(), false)
                 };
                 match read {
                     Ok(read) => attached.add(&target.shown, read),

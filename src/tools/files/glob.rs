@@ -60,7 +60,7 @@ impl Selection {
             };
             // A bare name is looked for at any depth too.
             if part == given && !found.path.is_dir() {
-                let is_link = reach.root().join(path).is_symlink();
+                let is_link = reach.physical(&reach.root().join(path)).is_symlink();
                 named = found.path.file_name().filter(|_| !is_link).map(PathBuf::from);
                 break;
             }

@@ -37,12 +37,13 @@ impl Default for Page {
 }
 
 impl Page {
-    /// With `counts`, it reads to the end of the file, so as to say how much is left.
-    pub fn read(&self, bytes: impl io::Read, counts: bool) -> io::Result<String> {
+    /// Also gives whether it is the last. With `counts`, it reads to the end of the file, so as to
+    /// say how much is left.
+    pub fn read(&self, bytes: impl io::Read, counts: bool) -> io::Result<(String, bool)> {
         let Self { first, column, .. } = *self;
         let mut lines = Lines::new(bytes, self.encoding);
         if !lines.has_more()? {
-            return Ok("[the file is empty]".to_owned());
+            return Ok(("[the file is empty]".to_owned(), true));
         }
         self.seek(&mut lines)?;
         let (mut page, mut last, mut line) = (Vec::new(), first - 1, Vec::new());
@@ -84,7 +85,7 @@ impl Page {
         for note in damage.iter().chain([&note]).filter(|note| !note.is_empty()) {
             _ = write!(page, "{}{note}", if page.ends_with('\n') { "" } else { "\n" });
         }
-        Ok(page)
+        Ok((page, note.is_empty()))
     }
 
     fn seek(&self, lines: &mut Lines) -> io::Result<()> {
@@ -133,7 +134,7 @@ mod tests {
 
     fn page(file: &str, first: usize, column: usize, most: usize) -> String {
         let page = Page { first, column, most, is_numbered: true, ..Page::default() };
-        page.read(file.as_bytes(), true).unwrap_or_else(|error| error.to_string())
+        page.read(file.as_bytes(), true).map_or_else(|error| error.to_string(), |page| page.0)
     }
 
     #[test]

@@ -1,9 +1,9 @@
 //! Where a path really leads, and what a tool may do there.
 //!
 //! Every rule is applied to the path with its links and `..` resolved, and that path is the one
-//! that is shown, granted and opened.
+//! that is shown, granted and opened. Isolated work has the same paths, which open in its copy.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::io;
 use std::path::{Component, Path, PathBuf};
@@ -13,6 +13,7 @@ use unicode_normalization::UnicodeNormalization;
 
 use super::walk;
 use crate::config::{Config, Project};
+use crate::exec::Isolation;
 use crate::protocol::text;
 use crate::tools::{Caution, Fallible};
 
@@ -29,6 +30,7 @@ pub struct Reach {
     readable: Vec<PathBuf>,
     settings_files: Vec<PathBuf>,
     key_places: Vec<PathBuf>,
+    isolation: Option<Arc<Isolation>>,
 }
 
 #[derive(Clone)]
@@ -43,13 +45,17 @@ pub struct Target {
 }
 
 impl Reach {
-    pub fn new(config: Arc<Config>, readable: &[PathBuf]) -> Self {
+    pub fn new(
+        config: Arc<Config>,
+        readable: &[PathBuf],
+        isolation: Option<Arc<Isolation>>,
+    ) -> Self {
         let root = config.project.root();
         // The project may have been renamed since its settings and skills were read.
         let in_project = config.files.iter().find(|file| file.ends_with(".mcp.json"));
         let loaded_at = in_project.and_then(|file| file.parent()).unwrap_or(&root);
         let resolved = |paths: &[PathBuf]| {
-            paths.iter().flat_map(|path| resolve(&moved(path, loaded_at, &root))).collect()
+            paths.iter().flat_map(|path| resolve(&moved(path, loaded_at, &root), None)).collect()
         };
         let key_places = resolved(&config.user.key_places().collect::<Vec<_>>());
         Self {
@@ -58,16 +64,25 @@ impl Reach {
             key_places,
             root,
             config,
+            isolation,
         }
     }
 
     /// For work that runs some time after its call was checked.
     pub fn renewed(self) -> Self {
-        Self::new(self.config, &self.readable)
+        Self::new(self.config, &self.readable, self.isolation)
     }
 
     pub fn root(&self) -> &Path {
         &self.root
+    }
+
+    pub fn physical(&self, seen: &Path) -> PathBuf {
+        self.isolation.as_ref().map_or_else(|| seen.to_owned(), |copy| copy.physical(seen))
+    }
+
+    fn seen(&self, physical: &Path) -> PathBuf {
+        self.isolation.as_ref().map_or_else(|| physical.to_owned(), |copy| copy.seen(physical))
     }
 
     pub fn to_read(&self, given: &str) -> Fallible<Target> {
@@ -83,7 +98,7 @@ impl Reach {
         let bases = [self.config.launch.folder(), self.root()];
         let mut places = bases.into_iter().flat_map(|base| self.locate(base, given));
         let (named, path) = places.find(|(_, path)| suits(path))?;
-        Some(self.target(&named, path, false))
+        Some(self.target(&named, &path, false))
     }
 
     /// A relative path that the project lacks is tried in each readable folder, because skills name
@@ -92,9 +107,9 @@ impl Reach {
         let bases = [self.root()].into_iter().chain(self.readable.iter().map(PathBuf::as_path));
         for base in bases {
             let (named, path) = self.locate(base, given)?;
-            if path.exists() {
+            if self.physical(&path).exists() {
                 let is_readable = self.readable.iter().any(|folder| path.starts_with(folder));
-                return Ok(Some(self.target(&named, path, is_readable)));
+                return Ok(Some(self.target(&named, &path, is_readable)));
             }
         }
         Ok(None)
@@ -108,6 +123,10 @@ impl Reach {
                  own configuration"
             ));
         }
+        if self.isolation.is_some() && path.starts_with(self.root()) && self.physical(&path) == path
+        {
+            return Err(format!("{given} is shared with the project, and read-only in this step"));
+        }
         if !path.starts_with(self.root()) && !path.parent().is_some_and(Path::exists) {
             return Err(format!(
                 "{given} is outside the project, in a folder that does not exist. Use a path \
@@ -115,11 +134,12 @@ impl Reach {
                 path.file_name().unwrap_or_default().display()
             ));
         }
-        Ok(self.target(&named, path, false))
+        Ok(self.target(&named, &path, false))
     }
 
     /// Whether a file's text must be kept from the model unless the operator agrees.
     pub fn is_secret(&self, path: &Path) -> bool {
+        let path = &self.seen(path);
         let name = lowercase(path.file_name().unwrap_or_default());
         let parts: Vec<_> = name.split('.').collect();
         let is_env = matches!(parts[..], ["", "env" | "envrc", ..] | [_, .., "env"]);
@@ -132,6 +152,7 @@ impl Reach {
     }
 
     pub fn show(&self, path: &Path) -> String {
+        let path = &self.seen(path);
         match path.strip_prefix(self.root()) {
             Ok(inside) if inside.as_os_str().is_empty() => ".".to_owned(),
             inside => inside.unwrap_or(path).display().to_string(),
@@ -145,22 +166,27 @@ impl Reach {
         }
         let named = match Path::new(given).strip_prefix("~") {
             Ok(rest) => self.config.user.home.join(rest),
-            Err(_) => base.join(given),
+            Err(_) => self.seen(&base.join(given)),
         };
-        let path = resolve(&named).map_err(|error| format!("cannot follow {given}: {error}"))?;
+        let path = resolve(&named, self.isolation.as_deref())
+            .map_err(|error| format!("cannot follow {given}: {error}"))?;
         Ok((named, path))
     }
 
-    fn target(&self, named: &Path, path: PathBuf, is_readable: bool) -> Target {
+    fn target(&self, named: &Path, path: &Path, is_readable: bool) -> Target {
         let caution = if !is_readable && !path.starts_with(self.root()) {
             Some(Caution(OUTSIDE))
-        } else if !path.is_dir() && (self.is_secret(named) || self.is_secret(&path)) {
+        } else if !self.physical(path).is_dir() && (self.is_secret(named) || self.is_secret(path)) {
             Some(Caution(SECRET))
         } else {
             None
         };
-        let (project, root) = (self.config.project.clone(), self.root.clone());
-        Target { shown: self.show(&path), path, caution, project, root }
+        let (shown, physical) = (self.show(path), self.physical(path));
+        let (project, root) = match self.isolation.as_ref().filter(|_| physical != path) {
+            Some(own) => (own.copy.clone(), own.copy.root()),
+            None => (self.config.project.clone(), self.root.clone()),
+        };
+        Target { shown, path: physical, caution, project, root }
     }
 
     /// Names are compared without case, as many file systems do.
@@ -172,7 +198,7 @@ impl Reach {
         let places = places.chain([self.config.user.data_dir().to_owned()]);
         parts.any(|part| NAMES.contains(&lowercase(part).as_str()))
             || self.settings_files.iter().any(|file| file == path)
-            || places.flat_map(|place| resolve(&place)).any(|place| path.starts_with(place))
+            || places.flat_map(|place| resolve(&place, None)).any(|place| path.starts_with(place))
     }
 
     /// Models invent paths, and do better once they are told what there is.
@@ -182,8 +208,10 @@ impl Reach {
         let hint = if alike.is_empty() {
             let path = self.locate(self.root(), given).map(|found| found.1).unwrap_or_default();
             let mut inside = path.ancestors().take_while(|folder| folder.starts_with(self.root()));
-            let nearest = inside.find(|folder| folder.is_dir()).unwrap_or(self.root());
-            let names = walk::entries(nearest).take(40).map(|entry| walk::listed(&entry));
+            let nearest =
+                inside.find(|folder| self.physical(folder).is_dir()).unwrap_or(self.root());
+            let names =
+                walk::entries(&self.physical(nearest)).take(40).map(|entry| walk::listed(&entry));
             let folder = if nearest == self.root() { "It".to_owned() } else { self.show(nearest) };
             format!("{folder} holds: {}", text::list(names))
         } else {
@@ -213,13 +241,13 @@ pub fn composed(name: &str) -> String {
 }
 
 /// What its folder holds under another spelling of the name, if nothing is at `path` itself.
-fn twin(path: &Path) -> Option<PathBuf> {
+fn twin(path: &Path) -> Option<OsString> {
     let name = path.file_name()?.to_str().filter(|name| !name.is_ascii()).map(composed)?;
     fs::symlink_metadata(path).err()?;
     let mut entries = fs::read_dir(path.parent()?).ok()?.flatten();
     let is_same =
         |entry: &fs::DirEntry| entry.file_name().to_str().map(composed).as_ref() == Some(&name);
-    entries.find(is_same).map(|entry| entry.path())
+    entries.find(is_same).map(|entry| entry.file_name())
 }
 
 impl Target {
@@ -228,7 +256,7 @@ impl Target {
     pub fn confirm(self) -> Fallible<Self> {
         let root = self.project.root();
         let path = moved(&self.path, &self.root, &root);
-        match resolve(&path) {
+        match resolve(&path, None) {
             Ok(resolved) if resolved == path => Ok(Self { path, root, ..self }),
             _ => Err(format!("{} now leads somewhere else; nothing was done", self.shown)),
         }
@@ -258,21 +286,27 @@ fn lowercase(name: &OsStr) -> String {
 }
 
 /// Like `canonicalize`, but the path need not exist, and nor need the target of a link.
-fn resolve(path: &Path) -> io::Result<PathBuf> {
-    fn follow(at: &mut PathBuf, path: &Path, links_left: &mut u32) -> io::Result<()> {
+fn resolve(path: &Path, copy: Option<&Isolation>) -> io::Result<PathBuf> {
+    fn follow(
+        at: &mut PathBuf,
+        path: &Path,
+        copy: Option<&Isolation>,
+        links_left: &mut u32,
+    ) -> io::Result<()> {
         for part in path.components() {
             match part {
                 Component::CurDir => {}
                 Component::ParentDir => _ = at.pop(),
                 _ => {
                     at.push(part);
-                    if let Some(stored) = twin(at) {
-                        *at = stored;
+                    let physical = |at: &Path| copy.map_or(at.to_owned(), |copy| copy.physical(at));
+                    if let Some(stored) = twin(&physical(at)) {
+                        at.set_file_name(stored);
                     }
-                    if let Ok(link) = fs::read_link(&at) {
+                    if let Ok(link) = fs::read_link(physical(at)) {
                         *links_left = links_left.checked_sub(1).ok_or(rustix::io::Errno::LOOP)?;
                         at.pop();
-                        follow(at, &link, links_left)?;
+                        follow(at, &link, copy, links_left)?;
                     }
                 }
             }
@@ -280,6 +314,6 @@ fn resolve(path: &Path) -> io::Result<PathBuf> {
         Ok(())
     }
     let mut at = PathBuf::new();
-    follow(&mut at, &std::path::absolute(path)?, &mut 40)?;
+    follow(&mut at, &std::path::absolute(path)?, copy, &mut 40)?;
     Ok(at)
 }

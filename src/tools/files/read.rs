@@ -12,11 +12,11 @@ use super::reach::{Reach, Target};
 use super::walk;
 use crate::protocol::{FileVersion, Media, ToolResult, text};
 use crate::tools::arguments::Arguments;
-use crate::tools::{Call, Fallible, blocking};
+use crate::tools::{Call, Caller, Fallible, blocking};
 
 const LISTED: usize = 1000;
 
-pub fn read_file(reach: &Reach, arguments: &Arguments, bytes: Option<usize>) -> Fallible<Call> {
+pub fn read_file(reach: &Reach, arguments: &Arguments, caller: &Caller) -> Fallible<Call> {
     let number = |name, default| -> Fallible<usize> {
         Ok(arguments.number(name)?.filter(|&number| number > 0).unwrap_or(default))
     };
@@ -24,12 +24,13 @@ pub fn read_file(reach: &Reach, arguments: &Arguments, bytes: Option<usize>) -> 
         first: number("offset", 1)?,
         column: number("column", 1)?,
         most: number("limit", Page::default().most)?,
-        bytes: bytes.unwrap_or(usize::MAX).clamp(1024, Page::default().bytes),
+        bytes: caller.page_bytes.unwrap_or(usize::MAX).clamp(1024, Page::default().bytes),
         encoding: Charset::of(arguments)?.encoding,
         is_numbered: true,
     };
     let target = reach.to_read(&arguments.required("path")?)?;
-    Ok(reading(target, None, move |target, _| content(target, &page)))
+    let is_known = caller.versions.contains_key(&target.shown);
+    Ok(reading(target, None, move |target, _| content(target, &page, is_known)))
 }
 
 pub fn list_dir(reach: &Reach, arguments: &Arguments) -> Fallible<Call> {
@@ -63,8 +64,9 @@ pub fn reading(
     Call { caution, ..Call::giving(action, grant, work) }
 }
 
-/// An image or a PDF whole, and of a text the page that is wanted.
-pub fn content(target: &Target, page: &Page) -> Fallible<ToolResult> {
+/// An image or a PDF whole, and of a text the page that is wanted. Of a file that `is_known`
+/// to the job, a glance does not count as seeing what has changed in it.
+pub fn content(target: &Target, page: &Page, is_known: bool) -> Fallible<ToolResult> {
     let Target { path, shown, .. } = target;
     let file = Opened::at(path, shown)?;
     if let Some(mime) = media_type(&file.start) {
@@ -79,14 +81,17 @@ pub fn content(target: &Target, page: &Page) -> Fallible<ToolResult> {
         });
     }
     file.expect_text(page.encoding, shown)?;
-    let (text, version) = if file.can_be_held() {
-        let bytes = file.bytes(shown)?;
-        (page.read(&bytes[..], true), Some(version(target, &bytes)))
-    } else {
+    if !file.can_be_held() {
         // No file tool changes a file of this size.
-        (page.read(file.stream(), false), None)
-    };
-    Ok(ToolResult { version, ..ToolResult::ok(text.map_err(unreadable(shown))?) })
+        return Ok(ToolResult::ok(page.read(file.stream(), false).map_err(unreadable(shown))?.0));
+    }
+    let bytes = file.bytes(shown)?;
+    let (text, is_last) = page.read(&bytes[..], true).map_err(unreadable(shown))?;
+    let whole =
+        Page { bytes: page.bytes, encoding: page.encoding, is_numbered: true, ..Page::default() };
+    let takes_pages = || whole.read(&bytes[..], false).is_ok_and(|(_, is_last)| !is_last);
+    let is_seen = !is_known || (is_last && ((page.first, page.column) == (1, 1) || takes_pages()));
+    Ok(ToolResult { version: is_seen.then(|| version(target, &bytes)), ..ToolResult::ok(text) })
 }
 
 pub fn version(target: &Target, bytes: &[u8]) -> FileVersion {

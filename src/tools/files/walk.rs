@@ -36,7 +36,7 @@ fn relative_files(folder: &Path) -> impl Iterator<Item = String> {
 }
 
 /// What is directly inside `folder`, ignored or not.
-pub fn entries(folder: &Path) -> impl Iterator<Item = DirEntry> {
+pub fn entries(folder: &Path) -> impl Iterator<Item = DirEntry> + use<> {
     let mut walk = walk(folder, CLOSED.into(), false);
     walk.standard_filters(false).max_depth(Some(1)).build().flatten().skip(1)
 }

@@ -58,7 +58,9 @@ pub fn write_file(reach: &Reach, arguments: &Arguments, caller: &Caller) -> Fall
         let problem = if now == Some(&bytes) {
             None
         } else if is_stale {
-            Some("it has changed since you read it; read it again, and keep those changes")
+            Some(
+                "it has changed since you read it; read it again, all of it, and keep those changes",
+            )
         } else {
             let has_changed = now.map(text::fingerprint) != checked;
             has_changed.then_some("it has changed meanwhile; read it again first")

@@ -33,7 +33,7 @@ use super::arguments::Arguments;
 use super::{Call, Fallible, seconds};
 use crate::config::{Config, LeftOut, McpServer, Permission};
 use crate::llm::ToolSpec;
-use crate::protocol::McpStatus;
+use crate::protocol::{McpStatus, text};
 
 pub const PREFIX: &str = "mcp__";
 
@@ -105,8 +105,19 @@ impl Servers {
         join_all(self.start().iter().map(|lease| lease.server.settled())).await;
     }
 
-    pub async fn ready(&self) {
-        join_all(self.start().iter().map(|lease| lease.server.ready())).await;
+    /// Gives the names of those whose tools are still not known.
+    pub async fn ready(&self, message: &str) -> Vec<String> {
+        let message = message.to_lowercase();
+        let ready = async |lease: &Arc<Lease>| {
+            let (server, name) = (&lease.server, &lease.server.recipe.name);
+            let is_missing = || server.is_starting() && server.listing().tools.is_empty();
+            server.ready().await;
+            if is_missing() && name.len() > 2 && text::has_word(&message, &name.to_lowercase()) {
+                server.settled().await;
+            }
+            is_missing().then(|| name.clone())
+        };
+        join_all(self.start().iter().map(ready)).await.into_iter().flatten().collect()
     }
 
     pub async fn wait_for(&self, names: &[String]) {

@@ -11,7 +11,7 @@ use url::Url;
 use super::oauth::Login;
 use super::secrets::Secrets;
 use crate::config::{Config, McpServer, Project};
-use crate::llm::Network;
+use crate::llm::{Network, is_key};
 use crate::protocol::text::fingerprint;
 use crate::tools::{Fallible, web};
 
@@ -39,6 +39,7 @@ pub struct Recipe {
     /// Of its settings alone, so that it is the same in every shell.
     pub fingerprint: String,
     pub secrets: Secrets,
+    keys: Secrets,
 }
 
 #[derive(PartialEq)]
@@ -72,8 +73,13 @@ impl Recipe {
     pub fn of(config: &Config, name: &str) -> Self {
         let settings = &config.settings.mcp.servers[name];
         let McpServer { command, args, cwd, env, url, headers, .. } = settings;
-        let all =
-            json!([command, args, cwd.as_ref().map(|it| it.to_string_lossy()), env, url, headers]);
+        // A token may be another at each start.
+        let lasting: Vec<_> = env
+            .iter()
+            .chain(headers)
+            .map(|(name, value)| (name, (!is_key(name, value)).then_some(value)))
+            .collect();
+        let all = json!([command, args, cwd.as_ref().map(|it| it.to_string_lossy()), lasting, url]);
         Self {
             name: name.to_owned(),
             project: config.project.clone(),
@@ -81,12 +87,13 @@ impl Recipe {
             transport: Transport::of(config, settings),
             fingerprint: fingerprint(all.to_string().as_bytes()),
             secrets: Secrets::of(config, settings),
+            keys: Secrets::keys_of(config, settings),
         }
     }
 
-    /// A server may quote the token that it was sent.
+    /// A server may quote the token or the key that it was sent.
     pub fn without_tokens(&self, said: &str) -> String {
-        self.login().map_or_else(|| said.to_owned(), |login| login.hide(said))
+        self.keys.hide(&self.login().map_or_else(|| said.to_owned(), |login| login.hide(said)))
     }
 
     pub fn login(&self) -> Option<&Login> {

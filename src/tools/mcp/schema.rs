@@ -5,6 +5,7 @@ use serde_json::{Map, Value, json};
 
 /// References can loop or multiply, so each schema gets only this many filled in.
 const REFERENCES: usize = 200;
+const TYPES: [&str; 7] = ["array", "boolean", "integer", "null", "number", "object", "string"];
 const BRANCHES: [&str; 3] = ["allOf", "anyOf", "oneOf"];
 
 type Schema = Map<String, Value>;
@@ -57,6 +58,7 @@ fn mend(schema: &mut Value) {
         "properties" => value.is_object(),
         "items" => value.is_object() || value.as_array().is_some_and(|items| !items.is_empty()),
         "exclusiveMinimum" | "exclusiveMaximum" => value.is_number(),
+        "type" => value.as_str().is_none_or(|kind| TYPES.contains(&kind)),
         _ => true,
     });
     if let Some(tuple) = fields.get_mut("items").filter(|items| items.is_array()) {

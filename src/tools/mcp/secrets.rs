@@ -6,6 +6,7 @@ use serde_json::Value;
 use url::Url;
 
 use crate::config::{Config, McpServer};
+use crate::llm::is_key;
 
 /// A shorter value is no key, and hiding it would garble every line.
 const SHORTEST: usize = 4;
@@ -35,6 +36,36 @@ impl Secrets {
             url.password().into_iter().chain(url.query()).for_each(|part| secrets.add(part));
         }
         secrets
+    }
+
+    /// Those that are keys by their names. Only these are taken out of what the model reads, where a
+    /// mistake would change its work.
+    pub fn keys_of(config: &Config, server: &McpServer) -> Self {
+        let texts = || {
+            server
+                .args
+                .iter()
+                .chain(&server.url)
+                .chain(server.env.values())
+                .chain(server.headers.values())
+        };
+        let expanded = config
+            .variables
+            .iter()
+            .filter_map(|name| Some((name.as_str(), config.launch.env.text(name)?)));
+        let expanded = expanded.filter(|(_, value)| texts().any(|it| it.contains(value)));
+        let given = server.env.iter().chain(&server.headers);
+        let given = given
+            .filter_map(|(name, value)| Some((name.as_str(), value.split_whitespace().last()?)));
+        let mut keys = Self::default();
+        given
+            .chain(expanded)
+            .filter(|(name, value)| is_key(name, value))
+            .for_each(|(_, it)| keys.add(it));
+        let addresses = texts().filter_map(|text| Url::parse(text).ok());
+        let passwords = addresses.filter_map(|url| url.password().map(str::to_owned));
+        passwords.filter(|it| is_key("password", it)).for_each(|it| keys.add(&it));
+        keys
     }
 
     /// Also line by line, and as JSON would quote it.

@@ -142,6 +142,10 @@ impl Server {
         Some(self.said(&fault.message))
     }
 
+    pub fn is_starting(&self) -> bool {
+        matches!(self.state.borrow().phase, Phase::Starting)
+    }
+
     pub fn may_have(&self, tool: &str) -> bool {
         tool.starts_with(&listing::prefix(&self.recipe.name))
     }

@@ -111,7 +111,7 @@ async fn instructions_are_known_from_the_last_start_until_the_server_fails() {
     std::mem::take(&mut bench.pool).shut_down().await;
     fs::write(bench.folder.path().join("project/broken"), "").unwrap();
     let next = bench.tools("", ("A", ""));
-    next.ready().await;
+    next.ready("").await;
     assert_eq!(next.instructions(), expected);
     next.settled().await;
     assert_eq!(next.instructions(), []);

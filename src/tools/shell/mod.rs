@@ -22,7 +22,7 @@ use super::arguments::Arguments;
 use super::{Caller, Fallible, Prepared, Work, lock, seconds};
 use crate::config::{Config, LOCAL_RUNNER, Permission};
 use crate::exec::places::{self, Git};
-use crate::exec::{self, Bubblewrap, Place, Slot, Slots};
+use crate::exec::{self, Bubblewrap, Isolation, Place, Slot, Slots};
 use crate::llm::Sink;
 use crate::protocol::{ProcessGroup, ToolResult, text};
 
@@ -41,6 +41,7 @@ pub struct Script {
     /// In seconds, not counting time in a queue.
     pub timeout: Option<f64>,
     pub is_check: bool,
+    pub isolation: Option<Arc<Isolation>>,
 }
 
 pub struct Shell {
@@ -82,7 +83,7 @@ impl Shell {
             Some(asked) if asked < longest => (seconds(asked), "the call's timeout"),
             Some(_) => (seconds(longest), "the longest timeout"),
         };
-        launch.by_operator = caller.by_operator;
+        (launch.by_operator, launch.isolation) = (caller.by_operator, caller.isolation.clone());
         if arguments.flag("unconfined")?
             && matches!(launch.report.confinement, Confinement::Guarded)
         {
@@ -95,12 +96,13 @@ impl Shell {
     }
 
     pub async fn script(self: &Arc<Self>, script: Script) -> Fallible<Prepared> {
-        let Script { command, variables, runner, timeout, is_check } = script;
+        let Script { command, variables, runner, timeout, is_check, isolation } = script;
         let reader = if is_check { Reader::Check } else { Reader::Run };
         let mut launch = self.launch(&command, runner.as_deref(), reader)?;
         if let Some(timeout) = timeout {
             launch.report.timeout = (seconds(timeout), "the step's timeout");
         }
+        launch.isolation = isolation;
         launch.variables = variables.into_iter().map(variable).collect::<Fallible<_>>()?;
         launch.prepare().await
     }
@@ -137,7 +139,19 @@ impl Shell {
             },
         };
         let (shell, variables) = (Arc::clone(self), Vec::new());
-        Ok(Launch { shell, line, variables, report, by_operator: false, slot: None })
+        Ok(Launch {
+            shell,
+            line,
+            variables,
+            report,
+            by_operator: false,
+            slot: None,
+            isolation: None,
+        })
+    }
+
+    pub async fn bubblewrap(&self) -> Result<Bubblewrap, String> {
+        self.sandbox.get_or_init(|| Bubblewrap::find(&self.config)).await.clone()
     }
 
     pub fn clean_up(&self) {
@@ -180,17 +194,20 @@ pub struct Launch {
     report: Report,
     by_operator: bool,
     slot: Option<Slot>,
+    isolation: Option<Arc<Isolation>>,
 }
 
 impl Launch {
     async fn prepare(mut self) -> Fallible<Prepared> {
-        let (Shell { config, sandbox, .. }, confinement) =
-            (&*self.shell, &mut self.report.confinement);
+        let (config, confinement) = (&self.shell.config, &mut self.report.confinement);
+        if let (Confinement::Launcher(name, _), Some(_)) = (&confinement, &self.isolation) {
+            return Err(format!("the commands of the runner {name} cannot be isolated"));
+        }
         if config.shell_permission() == Permission::Sandboxed
             && matches!(confinement, Confinement::Guarded)
             && !self.by_operator
         {
-            let found = sandbox.get_or_init(|| Bubblewrap::find(config)).await.clone();
+            let found = self.shell.bubblewrap().await;
             *confinement = found.map_or_else(Confinement::GuardedInstead, Confinement::Sandboxed);
         }
         let mut approval = leave::approval(config, &self.line, confinement).await?;
@@ -210,12 +227,13 @@ impl Launch {
     }
 
     fn start(self) -> io::Result<Gated> {
-        let Self { shell, line, mut variables, report, by_operator, slot } = self;
+        let Self { shell, line, mut variables, report, by_operator, slot, isolation } = self;
         let config @ Config { project, launch, user, .. } = &*shell.config;
         let root = project.root();
         // The starting folder may have been removed, or renamed with the project.
         let folder = Some(launch.folder()).filter(|folder| by_operator && folder.is_dir());
-        let folder = folder.unwrap_or(&root).to_owned();
+        let unmounted = isolation.as_ref().filter(|copy| copy.bubblewrap.is_none());
+        let folder = unmounted.map_or(folder.unwrap_or(&root).to_owned(), |own| own.copy.root());
         let mut scratch = || {
             let scratch = shell.scratch()?;
             variables.push(("TMPDIR".to_owned(), scratch.clone().into()));
@@ -226,13 +244,18 @@ impl Launch {
             Confinement::Sandboxed(sandbox) => Place::Sandboxed(sandbox, scratch()?),
             Confinement::Unconfined => scratch().map(|_| Place::Unconfined)?,
             Confinement::Guarded | Confinement::GuardedInstead(_) => {
-                let own = places::of_project(config, &root, Git::find(&root, &user.home).as_ref());
+                let git = Git::find(&root, &user.home).filter(|_| isolation.is_none());
+                let mut own = places::of_project(config, &root, git.as_ref());
+                if let Some(copy) = unmounted {
+                    own = own.iter().map(|place| copy.physical(place)).collect();
+                    own.extend(copy.git.as_ref().map(|git| git.folder.clone()));
+                }
                 let everyday = shell.everyday.get_or_init(|| places::everyday(config));
                 Place::Guarded([&own[..], everyday, &[scratch()?]].concat())
             }
         };
         let (merges, timeout) = (report.reader != Reader::Run, report.timeout.0);
-        let command = exec::Command { line, variables, folder, merges, timeout, place };
+        let command = exec::Command { line, variables, folder, merges, timeout, place, isolation };
         Ok(Gated { command: command.start(&shell.config)?, report, shell, _slot: slot })
     }
 }

@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use super::App;
-use crate::protocol::{Command, Event, Kind, Role, Seq, Tallied, Whose};
-use crate::tui::overlay::changes;
+use crate::protocol::{Command, Event, Kind, Question, QuestionId, Role, Seq, Tallied, Whose};
+use crate::tui::overlay::{changes, inbox};
 use crate::tui::panes::Target;
 
 /// The tallies are read again no sooner than this, or than a few times what the last reading took.
@@ -40,6 +40,19 @@ impl App {
         );
     }
 
+    pub(super) fn add_changes_to_question(&mut self, id: QuestionId) {
+        let asked = self.scene.state.questions.iter().find(|question| question.id == id);
+        let Some(whose) = asked.and_then(Question::changes) else { return };
+        self.read(
+            move |host| host.diff(&whose),
+            move |app, diff| {
+                if let Some((overlay, diff)) = app.overlay.as_mut().zip(diff.ok()) {
+                    inbox::add_changes(overlay, &app.scene.state, &id, diff);
+                }
+            },
+        );
+    }
+
     pub(super) fn preview_undo(&mut self, whose: Whose, then: Option<Command>) {
         self.read(
             move |host| host.preview_undo(&whose),
@@ -64,7 +77,7 @@ impl App {
             | Kind::ChangesRedone { .. }
             | Kind::PlanAborted { .. }
             | Kind::PlanStepDiscarded => {}
-            Kind::ToolCompleted { .. } if has_written() => {}
+            Kind::ToolCompleted { .. } | Kind::PlanStepCompleted { .. } if has_written() => {}
             Kind::AgentMessage { interim: false, .. }
             | Kind::TurnCompleted
             | Kind::TurnFailed { .. }

@@ -62,7 +62,10 @@ impl App {
             }
             Deed::Diff(whose) => self.show_diff(whose),
             Deed::PreviewUndo(whose, then) => self.preview_undo(whose, then),
-            Deed::Question(id) => self.overlay = inbox::question(&self.scene.state, &id, None),
+            Deed::Question(id) => {
+                self.overlay = inbox::question(&self.scene.state, &id, None);
+                self.add_changes_to_question(id);
+            }
             Deed::Explain(id, choice) => {
                 self.overlay = inbox::question(&self.scene.state, &id, Some(choice));
             }

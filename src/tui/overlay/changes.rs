@@ -31,6 +31,14 @@ fn listed(rows: &[Row]) -> impl Iterator<Item = Document> {
 }
 
 pub fn diff(Diff { whose, label, files, notes }: Diff) -> Overlay {
+    let buttons = vec![Button::letter('u', "undo…", Deed::PreviewUndo(whose, None))];
+    Overlay {
+        is_tall: true,
+        ..Overlay::new(format!("Changes of {label}"), written_out(&files, notes), buttons)
+    }
+}
+
+pub(super) fn written_out(files: &[FileDiff], notes: Vec<String>) -> Vec<Document> {
     let mut total = Tally::default();
     files.iter().for_each(|file| total += file.tally);
     let count = span(text::counted(files.len(), "file"), BOLD);
@@ -41,7 +49,7 @@ pub fn diff(Diff { whose, label, files, notes }: Diff) -> Overlay {
     body.extend(
         notes.into_iter().map(|note| Document::plain(note, ATTENTION).marked("! ", ATTENTION)),
     );
-    for file in &files {
+    for file in files {
         body.push(Document::styled(vec![title(file, BOLD)], 0).spaced());
         if !file.hunks.is_empty() {
             body.push(
@@ -49,8 +57,7 @@ pub fn diff(Diff { whose, label, files, notes }: Diff) -> Overlay {
             );
         }
     }
-    let buttons = vec![Button::letter('u', "undo…", Deed::PreviewUndo(whose, None))];
-    Overlay { is_tall: true, ..Overlay::new(format!("Changes of {label}"), body, buttons) }
+    body
 }
 
 /// `then` is a re-run or a discard that follows the undo.

@@ -3,13 +3,14 @@
 
 use crossterm::event::KeyCode;
 
-use super::{Button, Controls, Form, Menu, Overlay, Topic};
+use super::dialogs::heading;
+use super::{Button, Controls, Form, Menu, Overlay, Topic, changes};
 use crate::protocol::text::one_line;
-use crate::protocol::{Ask, Choice, Command, Question, QuestionId};
+use crate::protocol::{Ask, Choice, Command, Diff, Question, QuestionId};
 use crate::state::State;
 use crate::tui::app::Deed;
 use crate::tui::panes::Target;
-use crate::tui::text::{Document, Format};
+use crate::tui::text::{Document, Format, Reader};
 use crate::tui::theme::{ACCENT, ATTENTION, BOLD, DIM, PLAIN};
 
 /// The oldest question of a plan or step.
@@ -56,6 +57,18 @@ pub fn question(state: &State, id: &QuestionId, explained: Option<Choice>) -> Op
     Some(Overlay { topic: Topic::Question(id.clone()), controls, ..overlay })
 }
 
+/// The question that `overlay` shows, with the changes that it is about under its text.
+pub fn add_changes(overlay: &mut Overlay, state: &State, id: &QuestionId, diff: Diff) {
+    let is_shown = matches!(&overlay.topic, Topic::Question(own) if own == id);
+    let asked = state.questions.iter().find(|question| question.id == *id);
+    if let Some(question) = asked.filter(|_| is_shown && !diff.files.is_empty()) {
+        let mut all = body(state, question);
+        all.push(heading("Changes"));
+        all.extend(changes::written_out(&diff.files, diff.notes));
+        (overlay.body, overlay.is_tall) = (Reader::from_top(all), true);
+    }
+}
+
 /// The title and the way to the next question, which change as others come and go.
 pub(super) fn place(state: &State, id: &QuestionId) -> Option<(String, Vec<Button>)> {
     let (questions, count) = (&state.questions, state.questions.len());
@@ -84,7 +97,9 @@ fn wording(ask: &Ask, choice: Choice) -> (char, &'static str) {
         (Choice::Deny, _) => ('n', "Deny, with a reason"),
         (Choice::Rerun, _) => ('r', "Run it again"),
         (Choice::Done, _) => ('m', "Mark it done: it took effect"),
-        (Choice::Discard, Ask::UnknownOutcome { .. }) => ('d', "Discard the step or item"),
+        (Choice::Discard, Ask::UnknownOutcome { .. } | Ask::Conflict { .. }) => {
+            ('d', "Discard the step or item")
+        }
         (Choice::Discard, _) => ('d', "Discard the work"),
     }
 }

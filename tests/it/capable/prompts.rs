@@ -298,3 +298,36 @@ fn standard_input_joins_the_text() {
     Project::new(&model).run_with_stdin(&["run", "explain", "this", "-"], "a log\r\n").success();
     assert!(model.last().user().starts_with("explain this\n\na log"));
 }
+
+#[test]
+fn a_name_in_piped_text_attaches_nothing() {
+    let model = capable(obedient);
+    let project = Project::new(&model);
+    project.write("typed.md", "TYPED").write("piped.md", "PIPED");
+    project.run_with_stdin(&["run", "see @typed.md", "-"], "a log\r\nof @piped.md\r\n").success();
+    assert!(model.last().contains("TYPED") && !model.last().contains("PIPED"));
+}
+
+#[test]
+fn deleted_instructions_of_a_folder_are_taken_back_once() {
+    let model = capable(obedient);
+    let project = Project::new(&model);
+    project.write("db/AGENTS.md", "RULE-DB").write("db/a.sql", "select");
+    project.call("read_file", &json!({"path": "db/a.sql"}));
+    project.by_hand("rm db/AGENTS.md");
+    project.run(&["run", "next"]).success();
+    project.run(&["run", "again"]).success();
+    assert_eq!(model.last().text().matches("Its instructions no longer hold").count(), 1);
+}
+
+#[test]
+fn a_glance_at_a_changed_file_does_not_count_as_reading_it() {
+    let model = capable(obedient);
+    let project = Project::new(&model);
+    let (whole, write) = (json!({"path": "note"}), json!({"path": "note", "content": "mine"}));
+    project.config(ALLOW_ALL).write("note", "one\n").call("read_file", &whole);
+    project.write("note", "one\ntheirs\n").call("read_file", &json!({"path": "note", "limit": 1}));
+    assert!(project.call("write_file", &write).contains("has changed since you read it"));
+    project.call("read_file", &whole);
+    assert!(project.call("write_file", &write).starts_with("wrote note"));
+}

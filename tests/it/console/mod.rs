@@ -6,6 +6,7 @@ mod conversations;
 mod news;
 mod plans;
 mod questions;
+mod story;
 mod terminal;
 
 use crate::support::routing::{self, Route};

@@ -199,3 +199,48 @@ fn after_a_kill_only_an_idempotent_command_starts_again_unasked() {
         assert_eq!(project.sorted("n"), if is_idempotent { "x x" } else { "x" });
     }
 }
+
+#[test]
+fn a_mistake_behind_brackets_or_a_short_circuit_is_found_before_the_start() {
+    let project = Project::new(&Model::always("no"));
+    for (key, cause) in [
+        (r#"when: steps["nope"].output"#, "steps.nope.output is unknown"),
+        (r#"when: steps["a-b"].outptu"#, "a step has: output, lines, status"),
+        (r#"when: params["q"]"#, "params.q is unknown"),
+        ("when: params.p == 'y' and params.p is nosuch", "unknown test nosuch"),
+        ("when: false and params.p|nofilter", "unknown filter nofilter"),
+        (r#"for_each: steps["a-b"].output"#, "is text, and not a list"),
+        ("for_each: params.p", "is not a list"),
+    ] {
+        project.steps(&format!("params: {{p: {{default: x}}}}\nsteps:\n- {{id: a-b, run: 'true'}}\n- id: c\n  run: 'true'\n  depends_on: [a-b]\n  {key}\n"));
+        project
+            .run(&["plan", "check", "plan.yaml"])
+            .exits(2)
+            .stderr_has("plan.yaml:8")
+            .stderr_has(cause);
+    }
+}
+
+#[test]
+fn a_command_that_the_operator_calls_done_never_starts_again_unasked() {
+    let project = Project::new(&Model::always("no"));
+    project.steps("steps: [{id: a, run: 'echo ran >> log; sleep 600', check: 'false'}]");
+    let running = project.spawn(&["plan", "run", "plan.yaml"]);
+    wait_until("its run", || project.path("log").exists());
+    running.kill();
+    project.run(&["plan", "resume"]).exits(3);
+    project.answer_only("unknown_outcome", "done").exits(1).stderr_has("its check failed");
+    assert_eq!(project.read("log"), "ran\n");
+}
+
+#[test]
+fn each_command_gets_the_recorded_input_whatever_an_earlier_one_did_to_it() {
+    let project = Project::new(&Model::always("no"));
+    project.steps(
+        "steps:
+  - {id: a, run: echo x}
+  - {id: b, depends_on: [a], for_each: [1, 2], parallel: 1, run: 'cat $INPUTS/a >> got; sed -i s/x/y/ $INPUTS/a'}",
+    );
+    project.run_steps(&[]).success();
+    assert_eq!(project.read("got"), "x\nx\n");
+}

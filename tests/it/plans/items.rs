@@ -220,3 +220,43 @@ fn the_console_asks_for_parameters_and_works_on_items() {
         screen.lines().any(|line| line.contains("item") && line.contains("output"))
     });
 }
+
+#[test]
+fn a_path_that_only_looks_like_an_input_repeats_no_item() {
+    let project = Project::new(&Model::always("no"));
+    project.write("list", "a\n").steps(
+        "steps:
+  - {id: files, run: cat list}
+  - {id: each, depends_on: [files], for_each: steps.files.lines, run: 'ls $INPUTS; echo out/files/$ITEM >> log'}",
+    );
+    project.run_steps(&[]).success();
+    project.write("list", "a\nb\n").on_plan("retry", &["files"]).success();
+    assert_eq!(project.read("log"), "out/files/a\nout/files/b\n");
+}
+
+#[test]
+fn a_step_whose_items_have_not_all_run_is_not_tolerated() {
+    let project = Project::new(&Model::always("no"));
+    project.steps("steps: [{id: a, for_each: range(12), allow_failure: true, parallel: 1, run: 'test $ITEM -gt 4'}]");
+    project.run_steps(&["--unattended"]).exits(1);
+    assert_eq!(project.plans()[0]["status"], "failed");
+}
+
+#[test]
+fn a_skipped_item_takes_no_place_in_a_trial() {
+    let project = Project::new(&Model::always("no"));
+    project.steps(
+        "steps: [{id: a, for_each: range(30), when: item > 3, trial: 2, run: 'echo $ITEM >> log'}]",
+    );
+    project.run_steps(&[]).exits(3).stderr_has("The other 24 items");
+    assert_eq!(project.sorted("log"), "4 5");
+}
+
+#[test]
+fn items_behind_a_result_that_was_set_by_hand_take_no_words() {
+    let model = Model::always("said");
+    let project = Project::new(&model);
+    project.steps("steps: [{id: a, for_each: [1], description: d}]").run_steps(&[]).success();
+    project.write("none", "[]").on_plan("edit", &["a", "--output", "none"]).success();
+    project.on_plan("tell", &["a", "more", "--item", "1"]).exits(2).stderr_has("set by hand");
+}

@@ -6,6 +6,7 @@ mod delegated;
 mod examples;
 mod formats;
 mod input;
+mod isolated;
 mod items;
 mod owner;
 mod recovery;

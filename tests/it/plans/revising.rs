@@ -85,3 +85,24 @@ fn a_new_parameter_changes_only_the_steps_that_read_it() {
     project.on_plan("revise", &["plan.yaml", "--param", "who=y"]).success();
     assert_eq!(model.steps()[3..], ["y", "b"]);
 }
+
+#[test]
+fn a_longer_list_or_a_new_parameter_repeats_no_command() {
+    let project = Project::new(&Model::always("no"));
+    let steps = "steps:
+  - {id: s, run: echo s >> log}
+  - {id: m, for_each: params.l, run: echo $ITEM >> log}";
+    project.steps(&format!("params: {{l: {{default: [a, b]}}}}\n{steps}")).run_steps(&[]).success();
+    project.steps(&format!("params: {{l: {{default: [a, b, c]}}, n: {{default: z}}}}\n{steps}\n  - {{id: z, run: echo $PARAM_N >> log}}"));
+    project.on_plan("revise", &["plan.yaml"]).success();
+    assert_eq!(project.sorted("log"), "a b c s z");
+}
+
+#[test]
+fn a_failed_step_behind_a_changed_one_goes_on() {
+    let project = Project::new(&Model::always("no"));
+    let behind = "{id: b, depends_on: [a], run: cat ready}, {id: m, depends_on: [a], for_each: [1], run: cat ready}";
+    project.steps(&format!("steps: [{{id: a, run: echo x}}, {behind}]")).run_steps(&[]).exits(1);
+    project.write("ready", "").steps(&format!("steps: [{{id: a, run: 'echo x; true'}}, {behind}]"));
+    project.on_plan("revise", &["plan.yaml"]).success();
+}

@@ -139,3 +139,25 @@ fn thirty_turns_with_tools_cost_at_most_a_fifth() {
     println!("30 turns: {share:.3}");
     assert!(share <= 0.2, "{share}");
 }
+
+#[test]
+fn the_tokens_of_a_call_that_fails_for_good_are_counted() {
+    let start = json!({"type": "message_start", "message": {"usage": {"input_tokens": 700}}});
+    let model = Model::replies([events([start]).cut()]);
+    let project = speaking(&model, "messages", PRICE);
+    project.config(&(project.read("reyn.yaml") + "\nlimits: {llm: {max_retries: 1}}"));
+    let call = first(&run_plan(&project).exits(1), "llm_called");
+    assert_eq!((&call["purpose"], &call["input_tokens"]), (&json!("failed"), &json!(1400)));
+}
+
+#[test]
+fn what_is_cached_for_an_hour_costs_twice_the_input() {
+    let usage = json!({"cache_creation_input_tokens": 3000, "cache_creation": {"ephemeral_1h_input_tokens": 1000}});
+    let model = Model::replies([events([
+        json!({"type": "message_start", "message": {"usage": usage}}),
+        json!({"type": "content_block_start", "content_block": {"type": "text", "text": "fine"}}),
+        json!({"type": "message_delta", "delta": {"stop_reason": "end_turn"}}),
+    ])]);
+    let reply = first(&run_plan(&speaking(&model, "messages", PRICE)).success(), "llm_called");
+    assert!((dollars(&reply) - 0.0045).abs() < 1e-9, "{reply}");
+}

@@ -80,3 +80,18 @@ fn both_failures_are_told() {
     assert_has(&error, "It broke");
     assert_has(&error, "Who are you?");
 }
+
+#[test]
+fn a_name_with_its_makers_stays_on_the_same_server() {
+    for (own, other) in
+        [("Qwen/big", "Qwen/small"), ("openai/big", "openai/small"), ("big", "Qwen/small")]
+    {
+        let model = Model::start(|request| match request.model() {
+            name if name.ends_with("big") => Reply::error(402, "No credit"),
+            name => Reply::text(name),
+        });
+        let yaml =
+            format!("models: {{standard: {{model: {own}, api_base: URL, fallback: {other}}}}}");
+        assert_eq!(output(&run_plan(&configured(&model, &yaml)).success()), other);
+    }
+}

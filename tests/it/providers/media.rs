@@ -93,3 +93,28 @@ fn a_pdf_that_overflows_the_context_is_left_out_and_the_text_stays_whole() {
     project.run(&["plan", "run", "plan.yaml"]).success().stderr_has("page.pdf");
     assert_has(&last_body(&server), &text);
 }
+
+#[test]
+fn one_image_that_is_refused_is_never_sent_again_and_blocks_no_other() {
+    const BAD_DATA: &str = "R0lGODlh";
+    let server = Strict::start(|request| match request.results().len() {
+        _ if request.body.to_string().contains(BAD_DATA) => {
+            Answer::instead(Reply::error(400, "Could not process image"))
+        }
+        0 => Answer::reading(["bad.gif"]),
+        1 => Answer::reading(["dot.png", "tall.png"]),
+        _ => Answer::text("done"),
+    });
+    let project = with_files(speaking(&server.model, "messages", ""));
+    let tall =
+        [PNG, b"\0\0\0\rIHDR", &1_u32.to_be_bytes(), &8001_u32.to_be_bytes(), &[0; 9]].concat();
+    run_plan(project.write("bad.gif", "GIF89a").write("tall.png", tall)).success();
+    assert_eq!(server.model.requests().len(), 4);
+    for part in [
+        PNG_DATA,
+        "bad.gif is left out: the provider refused it",
+        "tall.png is not sent: it has a side of 8001 pixels",
+    ] {
+        assert_has(&last_body(&server), part);
+    }
+}

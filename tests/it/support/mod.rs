@@ -6,6 +6,7 @@ pub mod model;
 pub mod plans;
 pub mod project;
 pub mod routing;
+pub mod system;
 pub mod terminal;
 
 use std::thread;

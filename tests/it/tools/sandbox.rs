@@ -2,46 +2,23 @@
 
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
-use std::process::Command;
 
 use super::{ALLOW_ALL, Bench, assert_has, shell};
 use crate::support::project::BINARY;
+use crate::support::system::{has, has_bubblewrap};
 use crate::support::{wait_for, wait_until};
 
 const SANDBOXED: &str = "permissions: {shell: sandboxed}\n";
 const COMMIT: &str = "echo a >> file && git add file && git -c user.name=a -c user.email=a@example.com commit -qm made";
 
-/// Whether this line of shell works here. If not, the test that needs it is skipped.
-fn has(probe: &str) -> bool {
-    let works = Command::new("sh").args(["-c", probe]).output().unwrap().status.success();
-    if !works {
-        assert!(std::env::var_os("REYN_TEST_SYSTEM").is_none(), "`{probe}` has to work");
-        eprintln!("skipped: `{probe}` does not work here");
-    }
-    works
-}
-
 fn sandboxed() -> Option<Bench> {
-    has("bwrap --unshare-all --ro-bind / / --proc /proc true").then(|| Bench::new(SANDBOXED))
+    has_bubblewrap().then(|| Bench::new(SANDBOXED))
 }
 
 impl Bench {
-    #[track_caller]
-    fn by_hand(&self, line: &str) -> String {
-        let mut shell = Command::new("sh");
-        shell
-            .args(["-ec", line])
-            .env_clear()
-            .envs(&self.project.env)
-            .current_dir(&self.project.root);
-        let done = shell.output().unwrap();
-        assert!(done.status.success(), "{done:?}");
-        String::from_utf8(done.stdout).unwrap()
-    }
-
     /// Makes the project a linked worktree of a repository beside it.
     fn as_worktree(&self) {
-        self.by_hand(&format!(
+        self.project.by_hand(&format!(
             "rmdir .git; mv reyn.yaml ..; git init -q ../main; (cd ../main; {COMMIT}; \
              git worktree add -q ../project); mv ../reyn.yaml ."
         ));
@@ -55,7 +32,7 @@ fn everyday_commands_run_unasked_in_a_repository_and_in_a_worktree() {
         if is_worktree {
             bench.as_worktree();
         } else {
-            bench.by_hand("git init -q");
+            bench.project.by_hand("git init -q");
         }
         let home = std::env::home_dir().unwrap();
         for (name, folder) in [("RUSTUP_HOME", ".rustup"), ("CARGO_HOME", ".cargo")] {
@@ -92,7 +69,7 @@ fn everyday_commands_run_unasked_in_a_repository_and_in_a_worktree() {
         ]);
         assert!(commit.ends_with("made\n"), "{commit}");
         assert_eq!(
-            bench.by_hand("git rev-list --count HEAD"),
+            bench.project.by_hand("git rev-list --count HEAD"),
             if is_worktree { "2\n" } else { "1\n" }
         );
         [hook, config, link].iter().for_each(|result| assert_has(result, "blocked by the sandbox"));
@@ -244,6 +221,30 @@ fn an_approved_command_has_git_caches_tmp_and_a_terminal_but_not_the_home_folder
 fn a_git_file_opens_only_a_folder_that_names_it_back() {
     let Some(bench) = sandboxed() else { return };
     bench.as_worktree();
-    bench.by_hand("git -C ../main worktree add -q ../third; cp ../third/.git .git");
+    bench.project.by_hand("git -C ../main worktree add -q ../third; cp ../third/.git .git");
     assert_has(&bench.run([shell("touch ../main/.git/x")])[0], "blocked by the sandbox");
+}
+
+#[test]
+fn a_link_that_one_command_plants_is_not_put_back_by_another_that_ran_beside_it() {
+    let Some(bench) = sandboxed() else { return };
+    let project = &bench.project;
+    project.commit_all().by_hand("git worktree add -q ../other");
+    project.config(&format!("{SANDBOXED}runners: {{local: {{slots: 2}}}}")).write(
+        "plan.yaml",
+        "goal: g
+steps:
+  - id: a
+    run: |
+      echo x > .git/worktrees/other/commondir; ln -s ../planted .git/commondir
+      until [ -e second ]; do sleep 0.02; done",
+    );
+    let first = project.spawn(&["plan", "run", "plan.yaml"]);
+    wait_until("the link", || project.path(".git/commondir").is_symlink());
+    let second = "touch second; while [ -L .git/commondir ]; do sleep 0.02; done";
+    project.write("second.yaml", format!("{{goal: g, steps: [{{id: b, run: '{second}'}}]}}"));
+    project.run(&["plan", "run", "second.yaml"]);
+    first.wait().exits(1).stderr_has("blocked by the sandbox");
+    assert!(project.path("second").exists() && !project.path(".git/commondir").is_symlink());
+    assert_eq!(project.read(".git/worktrees/other/commondir"), "../..\n");
 }

@@ -397,6 +397,7 @@ fn count(event: &Event, totals: &mut Totals) {
             let what = match ask {
                 Ask::Approval(_) => "approval",
                 Ask::UnknownOutcome { .. } => "unknown outcome",
+                Ask::Conflict { .. } => "conflict",
                 Ask::User { .. } => "user",
                 Ask::Review { .. } => "review",
                 Ask::Trial { .. } => "trial",

@@ -9,6 +9,10 @@ mod small;
 mod status;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::pin::pin;
+
+use futures_util::FutureExt;
+use futures_util::future::maybe_done;
 
 use super::{Gate, Lineage, Stop, Worker};
 use crate::engine::router::{self, Caller, LastPlan, RouteError, RoutingRequest};
@@ -16,7 +20,7 @@ use crate::engine::{Context, blocking, history};
 use crate::llm::Request;
 use crate::memory;
 use crate::protocol::{
-    Background, Decision, Kind, Mode, ModelReply, PlanId, Purpose, Refusal, Text, Tier,
+    Background, Decision, Intent, Kind, Mode, ModelReply, PlanId, Purpose, Refusal, Text, Tier,
 };
 use crate::state::{Conversation, Turn};
 use crate::tools::Attached;
@@ -102,11 +106,26 @@ impl TurnTask {
         let mut request = self.routing_request(worker).await?;
         // A server that is new to the project starts while the message is classified.
         let context = worker.context.clone();
-        let (tier, ()) = tokio::join!(self.tier(worker, &request), context.tools.ready());
+        let mut ready = pin!(maybe_done(context.tools.ready(&self.turn.text)));
+        let (tier, intent) = tokio::select! {
+            biased;
+            labelled = self.tier(worker, &request) => labelled?,
+            never = ready.as_mut().then(|()| std::future::pending()) => never,
+        };
+        if matches!(intent, None | Some(Intent::Task | Intent::FreshLookup)) {
+            ready.as_mut().await;
+            let late = ready.take_output().unwrap_or_default().into_iter();
+            let late = late.map(|name| {
+                format!(
+                    "the MCP server {name} is still starting, so this turn has none of its tools"
+                )
+            });
+            worker.notify(&late.collect::<Vec<_>>());
+        }
         request.available_tools = context.usable_tools(Tier::Small).collect();
-        match tier? {
+        match tier {
             Tier::Small => self.route_and_carry_out(worker, &request, attached).await,
-            Tier::Capable => self.converse(worker, &request, attached).await,
+            Tier::Capable => Box::pin(self.converse(worker, &request, attached)).await,
         }
     }
 
@@ -123,23 +142,30 @@ impl TurnTask {
         Ok(attached)
     }
 
-    /// A turn ends in the way that it began, whatever the model is by then.
-    async fn tier(&self, worker: &mut Worker, request: &RoutingRequest) -> Result<Tier, Stop> {
+    /// A turn ends in the way that it began, whatever the model is by then. One that is only
+    /// beginning has its label too.
+    async fn tier(
+        &self,
+        worker: &mut Worker,
+        request: &RoutingRequest,
+    ) -> Result<(Tier, Option<Intent>), Stop> {
         if let Some(opened) = worker.fold.opened() {
-            return Ok(opened.tier);
+            return Ok((opened.tier, None));
         }
         let has_matched = [Purpose::Match, Purpose::Plan]
             .iter()
             .any(|&of| worker.fold.routing(of).next().is_some());
         if self.turn.decision.is_some() || has_matched || matches!(self.turn.mode, Mode::Skill(_)) {
-            return Ok(Tier::Small);
+            return Ok((Tier::Small, None));
         }
         // This call waits out an outage, in which the server could not tell a size.
+        let (config, mut intent) = (worker.context.config.clone(), None);
         if self.turn.mode == Mode::Route {
-            let config = worker.context.config.clone();
-            router::classify(&mut Routing::new(worker), request, &config.settings).await?;
+            let (label, _) =
+                router::classify(&mut Routing::new(worker), request, &config.settings).await?;
+            intent = Some(label.intent);
         }
-        Ok(worker.context.models.tier(None).await)
+        Ok((worker.context.models.tier(None).await, intent))
     }
 
     async fn routing_request(&self, worker: &mut Worker) -> Result<RoutingRequest, Stop> {

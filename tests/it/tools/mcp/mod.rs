@@ -384,3 +384,27 @@ fn a_server_that_outlives_a_killed_reyn_is_ended_by_the_next_and_a_live_one_is_n
     bench.project.run(&["plan", "resume"]).exits(3);
     wait_until("the orphan's end", || !is_alive(&pid));
 }
+
+#[test]
+fn a_key_that_a_server_quotes_reaches_no_model_event_or_warning() {
+    let Some(script) = official("everything") else { return };
+    let env = json!({"API_TOKEN": "tok-12345678", "NODE_ENV": "production"});
+    let bench = with_server(&json!({"command": "node", "args": [script], "env": env}), ALLOW_ALL);
+    let [environment] = bench.run([("mcp__it__get-env", json!({}))]);
+    assert!(
+        environment.contains("[hidden]") && environment.contains("production"),
+        "{environment}"
+    );
+    assert!(!written(&bench.project).contains("tok-12345678"));
+
+    let broken = json!({"url": "http://127.0.0.1:1", "headers": "Authorization: tok-12345678"});
+    bench
+        .project
+        .write(".mcp.json", json!({"mcpServers": {"b": broken}, "servers": {}}).to_string());
+    let listed = bench
+        .project
+        .run(&["plan", "list"])
+        .stderr_has("found a single value")
+        .stderr_has("move its servers");
+    assert!(!listed.stderr.contains("tok-12345678"));
+}

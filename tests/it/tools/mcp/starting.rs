@@ -78,3 +78,42 @@ fn a_known_server_that_now_fails_is_named_with_its_cause() {
     bench.project.write("broken", "");
     bench.start(&[("mcp__it__a", json!({}))]).wait().exits(2).stderr_has("no disk");
 }
+
+#[test]
+fn a_slow_server_is_said_to_be_missing_and_is_waited_for_where_it_is_named() {
+    let (_model, project) = offering(&json!({"tickets": gated(&["a"])}));
+    project.run(&["run", "hello"]).success().stderr_has("tickets is still starting");
+    let mut named = project.spawn(&["run", "ask Tickets", "--json"]);
+    named.wait_for_event("llm_called");
+    project.write("go", "");
+    named.wait().success().stdout_has("[mcp__tickets__a]");
+}
+
+#[test]
+fn a_greeting_waits_for_no_server() {
+    let model = routing::model(|_| Route::chitchat(), |_| Reply::text("hi")).capable();
+    let project = Project::new(&model);
+    project.config(&configured(&json!({"late": gated(&["a"])}))).run(&["run", "hello"]).success();
+    // To have waited in vain is noted there.
+    assert!(!project.home.join(".local/share/reyn/mcp/tools").exists());
+}
+
+#[test]
+fn a_tool_whose_schema_the_provider_refuses_is_named_and_left_out() {
+    let script =
+        |request: &Request| match request.tools().iter().position(|it| *it == "mcp__it__odd") {
+            Some(at) => Reply::error(
+                400,
+                &format!("tools.{at}.custom.input_schema.properties: Property keys should match"),
+            ),
+            None => Reply::text(request.tools().join(" ")),
+        };
+    let model = routing::model(|_| Route::direct(), script).capable();
+    let project = Project::new(&model);
+    project.config(&configured(&json!({"it": listing("", &named(&["fine", "odd"]))})));
+    project
+        .run(&["run", "hi"])
+        .success()
+        .stdout_has("mcp__it__fine")
+        .stderr_has("mcp__it__odd is left out");
+}

@@ -1,5 +1,7 @@
 //! Random histories of edits, and a failure or a kill at every point of an undo.
 
+mod copies;
+
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -54,12 +56,22 @@ type Tree = BTreeMap<PathBuf, (u32, Vec<u8>)>;
 
 struct World {
     dir: TempDir,
+    home: TempDir,
     project: Project,
     recorder: Recorder,
 }
 
 fn author(turn: u64) -> Author {
     Author { jobs: vec![Job::Turn { turn }], agent: AgentName::default(), conversation_id: None }
+}
+
+fn recorder(project: &Project, home: &TempDir) -> Recorder {
+    Recorder::new(project, home.path().to_owned(), home.path().join("copies"))
+}
+
+fn sh_in(folder: &Path, script: &str) {
+    let status = Command::new("sh").args(["-ec", script]).current_dir(folder).status();
+    assert!(status.unwrap().success(), "{script}");
 }
 
 fn read_tree(root: &Path) -> Tree {
@@ -83,9 +95,10 @@ fn read_tree(root: &Path) -> Tree {
 impl World {
     fn new() -> Self {
         // In memory where possible, as the syncs would take most of the time.
-        let dir = TempDir::new_in("/dev/shm").or_else(|_| TempDir::new()).unwrap();
+        let [dir, home] =
+            [(); 2].map(|()| TempDir::new_in("/dev/shm").or_else(|_| TempDir::new()).unwrap());
         let project = Project::at(dir.path()).unwrap();
-        Self { recorder: Recorder::new(&project), dir, project }
+        Self { recorder: recorder(&project, &home), dir, home, project }
     }
 
     fn path(&self, path: impl AsRef<Path>) -> PathBuf {
@@ -93,8 +106,7 @@ impl World {
     }
 
     fn sh(&self, script: &str) {
-        let status = Command::new("sh").args(["-ec", script]).current_dir(&self.dir).status();
-        assert!(status.unwrap().success(), "{script}");
+        sh_in(self.dir.path(), script);
     }
 
     fn tree(&self) -> Tree {
@@ -119,7 +131,7 @@ impl World {
 
     /// As after `kill -9`.
     fn restart(&mut self) {
-        self.recorder = Recorder::new(&self.project);
+        self.recorder = recorder(&self.project, &self.home);
         self.recorder.recover();
     }
 
@@ -384,6 +396,62 @@ fn undo_deletes_no_file_that_was_only_hidden_before() {
     world.undo(1).unwrap();
     expected.get_mut(Path::new(".gitignore")).unwrap().1 = b".env\nbuild/\n*.log\n".to_vec();
     assert_eq!(world.tree(), expected);
+}
+
+#[test]
+fn undo_spares_an_ignored_file_that_was_moved_over_another() {
+    let mut world = World::new();
+    world.sh("echo .env >.gitignore; echo key >.env; echo old >conf; sleep 0.02");
+    world.command(1, "mv .env conf; echo >new");
+    let summary = world.recorder.undo(&Selection::Turn(1)).unwrap().summary;
+    assert_eq!(summary, "undid turn 1: new\nChanged, but not recorded: .env, conf.");
+    assert_eq!(fs::read(world.path("conf")).unwrap(), b"key\n");
+}
+
+#[test]
+fn a_file_that_is_changed_and_hidden_at_once_is_named() {
+    let mut world = World::new();
+    world.sh("echo one >f; echo one >g");
+    world.command(1, "echo three >f; printf 'f\\ng' >.gitignore");
+    assert_eq!(world.notes(1), "Changed, but not recorded: f.");
+}
+
+#[test]
+fn a_repository_that_ignores_the_whole_project_hides_nothing_in_it() {
+    let mut world = World::new();
+    world.sh("mkdir .git p; echo '*' >.gitignore");
+    world.project = Project::at(&world.path("p")).unwrap();
+    world.restart();
+    world.command(1, "echo x >p/f");
+    assert_eq!(world.changed(1), ["f"]);
+    assert!(world.patch(1).starts_with(b"diff --git a/p/f b/p/f\n"));
+}
+
+#[test]
+fn tracking_comes_back_once_the_project_is_small_again() {
+    let mut world = World::new();
+    world.command(1, "echo >f");
+    world.begin(2);
+    world.sh("seq 1001 | xargs touch; mkfifo .gitignore");
+    world.end(2);
+    assert!(world.recorder.take_notices()[0].contains("over 1000 files"));
+    assert_eq!(Review::open(&world.project).unwrap().history.latest(), Some(Selection::Turn(2)));
+    assert!(world.undo(2).unwrap_err().to_string().contains("Commands were not tracked"));
+    world.sh("seq 1001 | xargs rm");
+    let is_tracked = |turn| {
+        world.command(turn, &format!("sleep 0.05; echo {turn} >f"));
+        world.changed(turn) == ["f"]
+    };
+    assert!((3..1000).any(is_tracked));
+}
+
+#[test]
+fn a_project_that_holds_too_much_is_not_copied() {
+    let mut world = World::new();
+    world.sh("for name in $(seq 300); do seq 1000 >$name; done");
+    world.begin(1);
+    assert!(world.recorder.take_notices()[0].contains("over 1.00 MiB (undo.max_total)"));
+    assert_eq!(world.path(".reyn/changes/versions").metadata().unwrap().len(), 0);
 }
 
 #[test]

@@ -1,0 +1,85 @@
+//! A step or item with `isolate`: its copy, its merge, and what follows a conflict.
+
+use std::io;
+use std::sync::Arc;
+
+use super::tracking::Tracker;
+use super::{Gate, Stop, Worker};
+use crate::exec::Isolation;
+use crate::protocol::{Ask, Kind, Text, ToolResult};
+use crate::tape::{MERGE, Stage};
+use crate::workspace::{Lease, Merge, Terms};
+
+impl Worker {
+    pub(super) fn isolation(&self) -> Option<Arc<Isolation>> {
+        self.lease.as_ref()?.isolation()
+    }
+
+    /// From here on, its tools act in a copy of the project.
+    pub(super) async fn isolate(&mut self) -> Result<(), Stop> {
+        let Some(Tracker { workspace, author }) = &self.line.tracker else { return Ok(()) };
+        let (bubblewrap, notices) = match self.context.tools.bubblewrap().await {
+            Ok(found) => (Some(found), Vec::new()),
+            Err(cause) => {
+                let warning = format!(
+                    "{cause}, so isolated work runs in a copy at another path. Whatever names the \
+                     project's own path, such as an editable install, would test the original"
+                );
+                (None, workspace.once(warning).await)
+            }
+        };
+        let share = self.context.config.settings.isolate.share.clone();
+        let terms = Terms { limits: self.tracking_limits(), share, bubblewrap };
+        let mut lease = Lease::new(workspace, author.clone(), terms);
+        self.notify(&notices);
+        if self.fold.trials().conflicts > 0 {
+            lease.hold_merges().await;
+        }
+        lease.ready(false).await.map_err(unready)?;
+        self.lease = Some(lease);
+        Ok(())
+    }
+
+    /// Whether the work is in the project now. If not, [`Self::start_over`] is due.
+    pub(super) async fn merge(&mut self) -> Result<bool, Stop> {
+        if self.lease.is_some() {
+            // After a crash, nothing that led to the merge may run again.
+            self.pass(Gate::Action).await;
+        }
+        let Some(lease) = &mut self.lease else { return Ok(true) };
+        if !self.fold.unread().is_empty() {
+            return Ok(false);
+        }
+        let unmerged = |error| Stop::failed(format!("its changes were not merged: {error}"));
+        let Merge::Conflict(files) = lease.merge().await.map_err(unmerged)? else {
+            return Ok(true);
+        };
+        let result = ToolResult::error(files);
+        self.record(Kind::ToolCompleted {
+            tool: MERGE.into(),
+            result,
+            duration_ms: 0,
+            shown: None,
+        });
+        Ok(false)
+    }
+
+    /// After a conflict, gives its files, and a copy in which those are the project's again. With
+    /// `is_all`, so are the others.
+    pub(super) async fn start_over(&mut self, is_all: bool) -> Result<Option<Text>, Stop> {
+        let Some(files) = self.fold.trials().conflict.clone() else { return Ok(None) };
+        if self.fold.trials().conflicts > 1 && !matches!(self.fold.stage(), Stage::Answered(_)) {
+            return Err(Stop::Ask(Ask::Conflict { files }));
+        }
+        self.pass(Gate::Action).await;
+        if let Some(lease) = &mut self.lease {
+            lease.start_over(is_all).await.map_err(unready)?;
+        }
+        Ok(Some(files))
+    }
+}
+
+#[expect(clippy::needless_pass_by_value, reason = "it maps errors")]
+fn unready(error: io::Error) -> Stop {
+    Stop::failed(format!("cannot make its copy of the project: {error}"))
+}

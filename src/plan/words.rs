@@ -1,0 +1,71 @@
+//! What can be read off an expression's source, which minijinja does not tell.
+
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+
+const STRING: &str = r#""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"#;
+const STAND_IN: &str = "_key";
+
+/// It matches a string as well, so that `pattern` is never found inside one.
+fn outside_strings(pattern: &str) -> Regex {
+    Regex::new(&format!("{pattern}|{STRING}")).expect("a valid pattern")
+}
+
+/// A source in which `steps["a-b"]` and `params["a"]` are written with a dot.
+pub struct Dotted {
+    pub source: String,
+    keys: Vec<String>,
+}
+
+impl Dotted {
+    pub fn restore(&self, name: &str) -> String {
+        let key = |part: &str| self.keys.get(part.strip_prefix(STAND_IN)?.parse::<usize>().ok()?);
+        name.split('.')
+            .map(|part| key(part).map_or(part, String::as_str))
+            .collect::<Vec<_>>()
+            .join(".")
+    }
+}
+
+pub fn dotted(source: &str) -> Option<Dotted> {
+    static SUBSCRIPT: LazyLock<Regex> =
+        LazyLock::new(|| outside_strings(r#"\b(steps|params)\s*\[\s*["']([^"'.\\]+)["']\s*\]"#));
+    let mut keys = Vec::new();
+    let with_dot = |found: &Captures| match found.get(2) {
+        Some(key) => {
+            keys.push(key.as_str().to_owned());
+            format!("{}.{STAND_IN}{}", &found[1], keys.len() - 1)
+        }
+        None => found[0].to_owned(),
+    };
+    let source =
+        source.contains('[').then(|| SUBSCRIPT.replace_all(source, with_dot).into_owned())?;
+    (!keys.is_empty()).then_some(Dotted { source, keys })
+}
+
+pub fn is_name(source: &str) -> bool {
+    let dotted = dotted(source).map(|dotted| dotted.source);
+    dotted.as_deref().unwrap_or(source).chars().all(|c| c.is_alphanumeric() || "._".contains(c))
+}
+
+/// With `/` for each `*` that multiplies, if there is one.
+pub fn dividing(source: &str) -> Option<String> {
+    static STAR: LazyLock<Regex> = LazyLock::new(|| outside_strings(r"\*+"));
+    let divide = |found: &Captures| if &found[0] == "*" { "/" } else { &found[0] }.to_owned();
+    let divided = source.contains('*').then(|| STAR.replace_all(source, divide))?;
+    (divided != source).then(|| divided.into_owned())
+}
+
+/// `filter` or `test`, and its name.
+pub fn filters_and_tests(source: &str) -> Vec<(&'static str, &str)> {
+    static USE: LazyLock<Regex> =
+        LazyLock::new(|| outside_strings(r"\|\s*(\w+)|(?:^|[^.\w])is\s+(?:not\s+)?(\w+)"));
+    if !(source.contains('|') || source.contains("is")) {
+        return Vec::new();
+    }
+    let uses = USE
+        .captures_iter(source)
+        .flat_map(|found| [("filter", found.get(1)), ("test", found.get(2))]);
+    uses.filter_map(|(kind, name)| Some((kind, name?.as_str()))).collect()
+}
