@@ -5,8 +5,8 @@ use std::io::{self, IsTerminal};
 
 use clap::Args;
 
-use super::args::Global;
-use super::plans::Only;
+use super::global::Global;
+use super::input::Only;
 use super::{Failure, Output, work};
 use crate::config::Config;
 use crate::engine::select;

@@ -36,6 +36,7 @@ pub async fn open(mut config: Config, to: Addressee) -> Result<(), Failure> {
         keys: config.settings.keys.clone(),
         mouse: config.settings.console.mouse,
         notify: config.settings.console.notify,
+        language: config.settings.language(),
         warnings: config.warnings.iter().cloned().chain(withheld).collect(),
     };
     let link = client::console::open(config.project.clone(), config.launch.clone()).await?;

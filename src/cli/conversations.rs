@@ -5,14 +5,14 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::Serialize;
 
-use super::args::Global;
+use super::global::Global;
 use super::output::table;
 use super::stored::Stored;
 use super::{Failure, Output, work};
 use crate::agents::Roster;
 use crate::config::Config;
 use crate::protocol::text::one_line;
-use crate::protocol::{AgentName, ChatEntry, Command, ConversationId, Role, Seq};
+use crate::protocol::{AgentName, ChatEntry, Command, ConversationId, Language, Role, Seq};
 use crate::state::{Conversation, State};
 
 /// A unique prefix of an id is enough.
@@ -51,7 +51,9 @@ impl Action {
                 let rows = found.into_iter().map(|conversation| row(state, conversation, &zone));
                 Ok(table(output, rows, "no conversations")?)
             }
-            Self::Show { id } => show(&stored, state.find_conversation(&id)?, output),
+            Self::Show { id } => {
+                show(&stored, state.find_conversation(&id)?, config.settings.language(), output)
+            }
             Self::Rm { id } => {
                 let conversation = state.find_conversation(&id)?.id.to_string();
                 work::carry_out(config, Command::RemoveConversation { conversation }, global).await
@@ -72,23 +74,28 @@ fn row<'a>(state: &State, one: &'a Conversation, zone: &TimeZone) -> (Item<'a>, 
     (Item { conversation_id: id, title, updated: *updated, agent, current }, cells)
 }
 
-fn show(stored: &Stored, conversation: &Conversation, output: Output) -> Result<(), Failure> {
+fn show(
+    stored: &Stored,
+    conversation: &Conversation,
+    language: Language,
+    output: Output,
+) -> Result<(), Failure> {
     let entries = stored.archive.first_chat(conversation, 0..Seq::MAX, usize::MAX, |_| true)?;
     let zone = TimeZone::system();
     for (at, entry) in entries.into_iter().enumerate() {
         // Format 1 names no conversation.
         let entry = ChatEntry { conversation_id: Some(conversation.id.clone()), ..entry };
-        let text = readable(&conversation.agent, &entry, &zone);
+        let text = readable(&conversation.agent, &entry, language, &zone);
         output.item(&entry, if at == 0 { text.trim_start_matches('\n') } else { &text })?;
     }
     Ok(())
 }
 
-fn readable(agent: &AgentName, entry: &ChatEntry, zone: &TimeZone) -> String {
+fn readable(agent: &AgentName, entry: &ChatEntry, language: Language, zone: &TimeZone) -> String {
     let ChatEntry { ts, role, text, .. } = entry;
     match (entry.speaker(agent), role) {
         (Some(speaker), _) => format!("\n{speaker} ({}):\n{text}", local(*ts, zone)),
-        (None, Role::Error) => format!("  ✗ {}", text.replace('\n', "\n    ")),
-        (None, _) => format!("  · {}", one_line(text, 200)),
+        (None, Role::Error) => format!("  ✗ {}", entry.worded(language).replace('\n', "\n    ")),
+        (None, _) => format!("  · {}", one_line(&entry.worded(language), 200)),
     }
 }

@@ -1,10 +1,10 @@
 //! Text that a command takes from its arguments, a file or standard input.
 
+use clap::Args;
 use std::io;
 use std::path::Path;
 
 use super::Failure;
-use super::args::Message;
 use crate::config;
 use crate::protocol::{Launch, Text, limits, text};
 
@@ -33,4 +33,18 @@ pub fn read_file(path: &Path) -> Result<String, Failure> {
 fn standard_input() -> Result<String, Failure> {
     text::read_limited(io::stdin().lock(), limits::MESSAGE_BYTES)
         .map_err(|error| Failure::Usage(format!("cannot read standard input: {error}")))
+}
+
+#[derive(Debug, Args)]
+pub struct Message {
+    /// The text. A last - adds standard input to it
+    #[arg(value_name = "MESSAGE", required = true)]
+    pub words: Vec<String>,
+}
+
+#[derive(Debug, Args)]
+pub struct Only {
+    /// Only this item of the step, as text or JSON; may repeat
+    #[arg(long = "item", value_name = "VALUE", allow_hyphen_values = true)]
+    pub items: Vec<String>,
 }

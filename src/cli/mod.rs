@@ -10,6 +10,7 @@ mod doctor;
 mod engine;
 mod eval;
 mod events;
+mod global;
 mod host;
 mod inbox;
 mod input;
@@ -18,6 +19,7 @@ mod output;
 mod plans;
 mod process;
 mod progress;
+mod question;
 mod route;
 mod status;
 mod stored;
@@ -27,7 +29,8 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-use args::{Action, Arguments, Eval, Global};
+use args::{Action, Arguments, Eval};
+use global::Global;
 pub use output::{Failure, Output};
 
 use crate::config::Config;

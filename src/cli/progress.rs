@@ -7,24 +7,30 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use jiff::Timestamp;
 use tokio::sync::mpsc;
 
-use super::{Failure, Output, inbox};
+use super::question::describe;
+use super::{Failure, Output};
 use crate::client::follow::{Followed, Rest};
 use crate::link::Waiting;
-use crate::protocol::{Event, Live, Role, text};
+use crate::protocol::{Event, Language, Live, Role, text};
 
 /// Prints on a thread of its own, so that a pipe that nobody reads holds up neither work nor signals.
 pub async fn shown(
     output: Output,
+    language: Language,
     follow: impl AsyncFnOnce(mpsc::UnboundedSender<Followed>) -> Result<Rest, Failure>,
 ) -> Result<(), Failure> {
     let (shown, followed) = mpsc::unbounded_channel();
-    let printer = tokio::task::spawn_blocking(move || print(followed, output));
+    let printer = tokio::task::spawn_blocking(move || print(followed, output, language));
     let rest = follow(shown).await;
     let printed = printer.await.map_err(io::Error::from);
     conclude(rest?).and(Ok(printed??))
 }
 
-fn print(mut followed: mpsc::UnboundedReceiver<Followed>, output: Output) -> io::Result<()> {
+fn print(
+    mut followed: mpsc::UnboundedReceiver<Followed>,
+    output: Output,
+    language: Language,
+) -> io::Result<()> {
     let mut setup = Setup::default();
     // The work is recorded whether or not it can be printed, so it goes on to its end.
     let mut printed = Ok(());
@@ -32,7 +38,7 @@ fn print(mut followed: mpsc::UnboundedReceiver<Followed>, output: Output) -> io:
         match next {
             Followed::Event { event, is_answer } => {
                 setup.bar = None;
-                printed = printed.and(show(&event, is_answer, output));
+                printed = printed.and(show(&event, is_answer, output, language));
             }
             Followed::Delay(Live::Retry { reason, at }) => {
                 let wait = at.duration_since(Timestamp::now()).as_millis().max(0) as u64;
@@ -46,7 +52,7 @@ fn print(mut followed: mpsc::UnboundedReceiver<Followed>, output: Output) -> io:
     printed
 }
 
-fn show(event: &Event, is_answer: bool, output: Output) -> io::Result<()> {
+fn show(event: &Event, is_answer: bool, output: Output, language: Language) -> io::Result<()> {
     if output.json && event.is_scaffolding() {
         Output::json_line(&event.abridged())?;
     } else if output.json {
@@ -54,12 +60,12 @@ fn show(event: &Event, is_answer: bool, output: Output) -> io::Result<()> {
     }
     for (agent, entry) in event.chat_entries() {
         match entry.role {
-            Role::Error => Output::note(&format!("error: {}", entry.text)),
+            Role::Error => Output::note(&format!("error: {}", entry.worded(language))),
             _ if output.json => {}
             Role::Agent if is_answer => Output::line(&entry.text)?,
             Role::Agent => Output::note(&format!("{agent}: {}", text::one_line(&entry.text, 200))),
             Role::Decision => Output::note(&format!("↳ {}", entry.text)),
-            Role::Status => Output::note(&entry.text),
+            Role::Status => Output::note(&entry.worded(language)),
             Role::Tool => Output::note(&format!("  {}", text::one_line(&entry.text, 100))),
             Role::User | Role::Reasoning => {}
         }
@@ -79,7 +85,7 @@ fn conclude(Rest { has_failed, waiting, .. }: Rest) -> Result<(), Failure> {
     }
     let mut message = "waiting for you".to_owned();
     for question in &questions {
-        let _ = write!(message, "\n{}", inbox::describe(question));
+        let _ = write!(message, "\n{}", describe(question));
     }
     for plan in paused {
         let _ = write!(message, "\nplan {plan} is paused; go on with `reyn plan resume {plan}`");

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::Serialize;
 
-use super::args::Global;
+use super::global::Global;
 use super::stored::Stored;
 use super::{Failure, Output};
 use crate::client;

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use tokio::sync::mpsc;
 
-use super::args::Global;
+use super::global::Global;
 use super::stored::Stored;
 use super::{Failure, Output, process, progress};
 use crate::client::follow::{Followed, Follower, Rest};
@@ -43,7 +43,9 @@ pub async fn carry_out(config: Config, command: Command, global: &Global) -> Res
 async fn attend(config: &Config, command: &Command, output: Output) -> Result<(), Failure> {
     let mut ending = pin!(process::ending_signal()?);
     let mut own = None;
-    let work = progress::shown(output, async |shown| give(config, command, &mut own, shown).await);
+    let work = progress::shown(output, config.settings.language(), async |shown| {
+        give(config, command, &mut own, shown).await
+    });
     let result = tokio::select! {
         result = work => Ok(result),
         signal = &mut ending => Err(signal),
@@ -78,8 +80,9 @@ pub async fn wait(config: &Config, prefix: &str, output: Output) -> Result<(), F
     client::greeting(&config.project).await?;
     let ending = process::ending_signal()?;
     let plan = Stored::open(&config.project)?.plan(prefix)?;
-    let work =
-        progress::shown(output, async |shown| Ok(Follower::new(config, shown).plan(&plan).await?));
+    let work = progress::shown(output, config.settings.language(), async |shown| {
+        Ok(Follower::new(config, shown).plan(&plan).await?)
+    });
     tokio::select! {
         result = work => result,
         signal = ending => Err(Failure::Stopped(signal, "the plan is left as it is")),

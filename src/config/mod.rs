@@ -15,6 +15,7 @@ mod project;
 mod runners;
 mod saved_flags;
 mod settings;
+mod spelling;
 #[cfg(test)]
 mod tests;
 mod trust;
@@ -153,7 +154,7 @@ impl Config {
         warnings.extend(files.iter().filter_map(|file| misnamed(file, named.as_deref())));
         if let Some((path, text)) = given.zip(launch.config_text.as_ref()) {
             let layer = Node::parse(text, &path.to_string_lossy())?;
-            layers::overlay(&mut tree, layers::normalised(layer)?);
+            layers::overlay(&mut tree, spelling::normalised(layer)?);
         }
         files.extend(named);
         let key_variables = variables::of_keys(&tree);

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::McpServer;
-use crate::protocol::{Api, Tier};
+use crate::protocol::{Api, Language, Tier};
 
 #[derive(Debug, Clone, Deserialize)]
 pub struct Settings {
@@ -34,6 +34,12 @@ pub struct Settings {
     pub notify: Notify,
     /// Action name to keys.
     pub keys: BTreeMap<String, Vec<String>>,
+}
+
+impl Settings {
+    pub fn language(&self) -> Language {
+        Language::of(self.output_language.as_deref())
+    }
 }
 
 /// Written as a mapping, or as just the `model` string.

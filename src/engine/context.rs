@@ -7,11 +7,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 use indicatif::DecimalBytes;
 
 use super::blocking;
-use super::coordinator::Terms;
 use super::own_tools::{self, RUN_SKILL};
 use super::router::{Caller, RoutingRequest};
 use crate::agents::Roster;
 use crate::config::Config;
+use crate::engine::terms::Terms;
 use crate::llm::{self, LlmError, Models, Request, Sink, ToolSpec};
 use crate::memory::Memory;
 use crate::plan::{self, Known, expression, keys, params};
@@ -249,7 +249,10 @@ impl Context {
     }
 
     fn check_step(&self, step: &StepSpec, known: &Known) -> Result<(), Refusal> {
-        plan::check_names(step, known).map_err(|invalid| self.with_mcp_failures(invalid.0))?;
+        plan::check_names(step, known).map_err(|invalid| {
+            let may_be_of_server = step.tools.iter().any(|tool| !known.tools.contains(tool));
+            if may_be_of_server { self.with_mcp_failures(invalid.0) } else { Refusal(invalid.0) }
+        })?;
         let launcher = self.config.settings.launcher(step.runner.as_deref()).unwrap_or_default();
         if step.isolate && !launcher.is_empty() {
             let id = &step.id;

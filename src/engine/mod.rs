@@ -5,6 +5,7 @@ mod admission;
 mod changes;
 mod context;
 mod coordinator;
+mod handle;
 mod history;
 mod lookup;
 mod notify;
@@ -14,6 +15,7 @@ pub mod router;
 mod runtime;
 mod server;
 mod session;
+mod terms;
 mod worker;
 
 use std::sync::Arc;
@@ -24,10 +26,11 @@ use tokio::task::JoinHandle;
 pub use changes::select;
 pub use context::{Context, Pools, Unrecorded};
 use coordinator::{Input, Tenure};
+use handle::Handle;
 pub use lookup::{Found, find_plan};
 pub use rehearsal::rehearse;
 pub use runtime::Parting;
-use runtime::{Handle, Runtime};
+use runtime::Runtime;
 
 use crate::config::{Project, User};
 use crate::link::{Farewell, Role, ToClient, ToEngine};

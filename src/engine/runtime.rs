@@ -1,11 +1,12 @@
 //! The actor around the coordinator. It gives it inputs and the time, and carries out its effects.
 
+use super::handle::{Handle, Message};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
 
 use super::coordinator::{ClientId, Coordinator, Effect, Input, Tenure};
@@ -24,52 +25,6 @@ use crate::{clock, tools};
 /// The most inputs between two looks at the clock, so that a flood of them delays no alarm.
 const BATCH: usize = 1024;
 const LAST_WORDS: Duration = Duration::from_secs(1);
-
-type Look = Box<dyn FnOnce(&Coordinator<Context>) + Send>;
-
-pub enum Message {
-    Input(Input<Context>),
-    /// Where a client's messages go. It comes before the client's `Attached`.
-    Join(ClientId, mpsc::UnboundedSender<ToClient>),
-    Peek(Look),
-    /// The command that woke these chains does not wait for them.
-    Detached(Vec<ChainId>),
-    Written(Written),
-}
-
-/// What sessions and workers hold of the engine.
-#[derive(Clone)]
-pub struct Handle {
-    messages: mpsc::UnboundedSender<Message>,
-    pub project: Project,
-    pub pools: Pools,
-    pub workspace: Workspace,
-}
-
-impl Handle {
-    /// If the runtime has gone, whoever waits for a reply sees its channel close.
-    pub fn send(&self, message: Message) {
-        let _ = self.messages.send(message);
-    }
-
-    pub fn input(&self, input: Input<Context>) {
-        self.send(Message::Input(input));
-    }
-
-    /// What it sees may have changed by the time that an order based on it arrives. It never ends if
-    /// the engine has, as its client is then told so.
-    pub async fn peek<T: Send + 'static>(
-        &self,
-        look: impl FnOnce(&Coordinator<Context>) -> T + Send + 'static,
-    ) -> T {
-        let (reply, replied) = oneshot::channel();
-        self.send(Message::Peek(Box::new(|coordinator| drop(reply.send(look(coordinator))))));
-        match replied.await {
-            Ok(seen) => seen,
-            Err(_) => std::future::pending().await,
-        }
-    }
-}
 
 /// How an engine ended.
 pub struct Parting {
@@ -135,6 +90,7 @@ impl Runtime {
         user.list_engine(project);
         end_orphans(&loaded.state, project, user);
         handle.workspace.recover();
+        tools::sweep_scratch(user);
         let chance = (Timestamp::now(), fastrand::u64(..));
         let runtime = Self {
             coordinator: Coordinator::new(

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use super::coordinator::Input;
-use super::runtime::Handle;
+use super::handle::Handle;
 use super::{Context, blocking, session};
 use crate::clock;
 use crate::config::Config;

@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::Context;
 use super::admission::{Admission, Unmet};
 use super::coordinator::{ClientId, Input};
-use super::runtime::{Handle, Message};
+use super::handle::{Handle, Message};
 use super::worker::step_prompt;
 use crate::link::{Farewell, Receipt, Role, ToClient, ToEngine};
 use crate::protocol::{Command, Refusal};
@@ -25,7 +26,7 @@ struct Session {
 
 /// Gives the client's two ends. It has left once it drops the first.
 pub fn open(engine: &Handle, role: Role, own: Arc<Context>) -> Ends {
-    begin(Admission { engine: engine.clone(), role, own, is_for_model: false })
+    begin(Admission { engine: engine.clone(), role, own, is_for_model: false, relay })
 }
 
 /// Gives a model's command as a client of its own would, and gives the receipt's note.
@@ -35,7 +36,7 @@ pub async fn for_model(
     command: Command,
 ) -> Result<String, Refusal> {
     let (commands, mut updates) =
-        begin(Admission { engine, role: Role::Detached, own, is_for_model: true });
+        begin(Admission { engine, role: Role::Detached, own, is_for_model: true, relay });
     let _ = commands.send(ToEngine::Do(0, command));
     while let Some(update) = updates.recv().await {
         if let ToClient::Receipt(_, receipt) = update {
@@ -44,6 +45,14 @@ pub async fn for_model(
     }
     // The engine is leaving, and ends the model's worker.
     std::future::pending().await
+}
+
+fn relay(
+    engine: Handle,
+    own: Arc<Context>,
+    command: Command,
+) -> BoxFuture<'static, Result<String, Refusal>> {
+    Box::pin(for_model(engine, own, command))
 }
 
 type Ends = (mpsc::UnboundedSender<ToEngine>, mpsc::UnboundedReceiver<ToClient>);

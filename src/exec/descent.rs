@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::group::{session_of, system};
+use super::system;
+use super::system::session_of;
 use crate::config::Project;
 use crate::protocol::Env;
 

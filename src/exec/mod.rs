@@ -10,12 +10,14 @@ mod isolation;
 pub mod landlock;
 mod launcher;
 mod local;
+mod mounts;
 mod output;
 pub mod places;
 mod process;
 mod rules;
 mod slots;
 mod syntax;
+mod system;
 mod untouched;
 
 use std::ffi::OsString;
@@ -25,11 +27,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use bubblewrap::Bubblewrap;
-pub use group::{Leader, boot_id, end_orphan};
+pub use group::{Leader, end_orphan};
 pub use isolation::{BORROWED, Isolation, OwnGit};
 pub use rules::Denial;
 pub use slots::{Slot, Slots};
 pub use syntax::Line;
+pub use system::boot_id;
 
 use self::process::Process;
 use self::untouched::Untouched;

@@ -127,7 +127,7 @@ impl Drop for Tree {
             group::ask_to_end(id);
             _ = thread::Builder::new().spawn(move || {
                 // On this machine, the supervisor's own processes may still be ending the command.
-                let has_members = || group::system::session(id).iter().any(|&member| member != id);
+                let has_members = || super::system::session(id).iter().any(|&member| member != id);
                 let waits = (0..GRACE).take_while(|_| status(leader).is_none() || has_members());
                 waits.for_each(|_| thread::sleep(Duration::from_millis(100)));
                 group::end(id);

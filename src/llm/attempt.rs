@@ -8,14 +8,15 @@ use async_openai::traits::RequestOptionsBuilder;
 use futures_util::{StreamExt, TryFutureExt};
 use serde::Serialize;
 
-use super::api::echo::BINDING;
 use super::api::{self, Reader, Recipient, chat, messages, responses};
 use super::cost::Tokens;
 use super::dialect::Dialect;
+use super::echo::BINDING;
+use super::errand::Errand;
 use super::fault::{Cause, Fault};
 use super::http::{self, Pulse};
 use super::patience::Patience;
-use super::remote::{Errand, Remote};
+use super::remote::Remote;
 use super::reply::Draft;
 use super::{Message, Request, Sink, fit, lock};
 use crate::clock::{Moment, timeout_at};

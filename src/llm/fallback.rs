@@ -1,37 +1,16 @@
 //! The models that stand in for one that is down or out of quota.
 
+use super::errand::Setback;
 use std::borrow::Cow;
 use std::sync::Mutex;
 use std::time::Duration;
 
+use super::calling::count_down;
+use super::errand::Errand;
 use super::provider::Provider;
-use super::remote::{Errand, count_down};
 use super::{LlmError, Models, Request, Sink};
 use crate::config::{CLASSES, ModelSettings};
 use crate::protocol::{ModelReply, Usage};
-
-/// How a call to one model ended.
-#[derive(Debug, Clone)]
-pub struct Setback {
-    pub error: LlmError,
-    pub down: Option<Down>,
-}
-
-/// The trouble is with the server or the account, and not with the request.
-#[derive(Debug, Clone)]
-pub struct Down {
-    pub reason: String,
-    /// Without a fallback, the call would have waited for it.
-    pub may_pass: bool,
-    /// What the server asked for.
-    pub wait: Option<Duration>,
-}
-
-impl From<LlmError> for Setback {
-    fn from(error: LlmError) -> Self {
-        Self { error, down: None }
-    }
-}
 
 impl Models {
     /// Each model of the chain gets a short try. If none answers, the first whose trouble may pass

@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use indicatif::DecimalBytes;
 
 use super::Message;
-use super::api::echo::WITHOUT_FILES;
+use super::echo::WITHOUT_FILES;
 use crate::config::MediaKind;
 use crate::protocol::{Api, Media, text};
 

@@ -4,10 +4,13 @@ mod api;
 mod attempt;
 #[cfg_attr(not(feature = "builtin-model"), path = "no_builtin.rs")]
 mod builtin;
+mod calling;
 mod catalogue;
 mod cost;
 mod dialect;
+mod echo;
 mod endpoint;
+mod errand;
 mod explain;
 mod fallback;
 mod fault;
@@ -47,14 +50,15 @@ pub use dialect::Structure;
 pub use network::Network;
 pub use offers::BuiltinOffer;
 pub use pool::Pool;
-pub use request::{Message, Request, Schema, ToolSpec};
+pub use request::{Labelling, Message, Request, Schema, ToolSpec};
 pub use secrets::is_key;
 
 use self::builtin::Builtin;
-use self::fallback::Setback;
+use self::errand::Errand;
+use self::errand::Setback;
 use self::media::Admission;
 use self::provider::DEFAULT_CONTEXT;
-use self::remote::{Errand, Remote};
+use self::remote::Remote;
 use crate::config::{CLASSES, Config, ModelSettings};
 use crate::protocol::lock;
 use crate::protocol::{Live, Media, ModelReply, Tier, Usage};
@@ -213,27 +217,26 @@ impl Models {
         let model = builtin::DEFAULT_MODEL;
         HAS_BUILTIN.then(|| BuiltinOffer {
             model: model.to_owned(),
-            download_bytes: self.builtin.download_bytes(model),
+            download_bytes: self.builtin.download_bytes(&[(model.to_owned(), Map::new())]),
         })
     }
 
     /// The bytes that must be downloaded before every class can answer.
     pub fn pending_download(&self) -> Option<u64> {
-        let models = self.in_process();
-        models.iter().filter_map(|model| self.builtin.download_bytes(model)).reduce(|a, b| a + b)
+        self.builtin.download_bytes(&self.in_process())
     }
 
     /// Downloads and loads whatever a class runs in this process.
     pub async fn prepare(&self, sink: &Sink) -> Result<(), LlmError> {
-        for model in self.in_process() {
-            self.builtin.prepare(&model, sink).await?;
+        for (model, params) in self.in_process() {
+            self.builtin.prepare(&model, &params, sink).await?;
         }
         Ok(())
     }
 
-    fn in_process(&self) -> BTreeSet<String> {
+    fn in_process(&self) -> Vec<(String, Map<String, Value>)> {
         let in_process = |model| match self.target(model) {
-            Ok(Target::Builtin(model, _)) => Some(model),
+            Ok(Target::Builtin(model, params)) => Some((model, params)),
             _ => None,
         };
         CLASSES.map(Some).into_iter().chain([None]).filter_map(in_process).collect()

@@ -39,11 +39,11 @@ impl Builtin {
         Err(LlmError::Failed(NO_BUILTIN.to_owned()))
     }
 
-    pub async fn prepare(&self, _: &str, _: &Sink) -> Result<(), LlmError> {
+    pub async fn prepare(&self, _: &str, _: &Map<String, Value>, _: &Sink) -> Result<(), LlmError> {
         Err(LlmError::Failed(NO_BUILTIN.to_owned()))
     }
 
-    pub fn download_bytes(&self, _: &str) -> Option<u64> {
+    pub fn download_bytes(&self, _: &[(String, Map<String, Value>)]) -> Option<u64> {
         None
     }
 }

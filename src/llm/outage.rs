@@ -3,6 +3,7 @@
 //! No task runs this. The waiting calls stand in a line, whose head is the next probe, so a call
 //! that is cancelled simply leaves.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{Mutex, watch};
@@ -268,3 +269,6 @@ impl Drop for Probe<'_> {
         self.0.state.send_modify(|state| state.is_probed = false);
     }
 }
+
+/// For a model under one key, for that key, and for its server.
+pub type Outages = [Arc<Outage>; 3];

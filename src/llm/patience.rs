@@ -1,13 +1,12 @@
 //! One call's way through the outages that concern it: when it may try, and when it gives up.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::fault::{Cause, Fault, LONG_WAIT};
-use super::outage::{Outage, Outlook, Probe, Terms, interval};
+use super::outage::{Outlook, Probe, Terms, interval};
 use super::remote::Remote;
 use super::{Sink, explain};
 use crate::clock::Moment;
@@ -30,9 +29,6 @@ pub enum Scope {
 }
 
 const SCOPES: [Scope; 3] = [Scope::Model, Scope::Key, Scope::Server];
-
-/// One for each [`Scope`].
-pub type Outages = [Arc<Outage>; 3];
 
 pub struct Patience<'a> {
     model: &'a Remote,

@@ -22,13 +22,17 @@ const USUAL_REPLY: usize = 32_000;
 const LONGEST_REPLY: usize = 64_000;
 
 impl Remote {
+    fn survey(&self) -> Survey<'_> {
+        Survey { server: &self.server, endpoint: &self.endpoint, model: &self.name }
+    }
+
     /// Asks for what the settings leave open. A server that cannot be reached is asked again next
     /// time, and the catalogue is never waited for.
     pub async fn inquire(&self) {
         if let Some((shelf, network)) = &self.catalogue {
             shelf.open(network).await;
         }
-        let (survey, report) = (Survey::of(self), Arc::clone(&lock(&self.learnt).report));
+        let (survey, report) = (self.survey(), Arc::clone(&lock(&self.learnt).report));
         let ask = async || {
             if lock(&self.learnt).is_unsurveyed {
                 return Err(Unanswered::Failing);
@@ -126,7 +130,7 @@ impl Remote {
         }
         let report = self.report();
         if report.has_tags && report.media.is_none() && lock(&self.learnt).media.is_none() {
-            let shown = Survey::of(self).ollama_media().await;
+            let shown = self.survey().ollama_media().await;
             lock(&self.learnt).media = shown;
         }
         self.admission(self.dialect()).refusal_of(media)

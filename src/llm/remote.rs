@@ -1,51 +1,21 @@
-//! One model behind HTTP, and the only place where a call is tried again.
+//! One model behind HTTP.
 
-use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBuilder};
-use jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::api::echo::{FRESH_START, WITHOUT_FILES};
-use super::attempt::Attempt;
 use super::catalogue::Shelf;
-use super::dialect::{self, Dialect};
+use super::dialect::Dialect;
 use super::endpoint::Endpoint;
-use super::fallback::{Down, Setback};
-use super::fault::{Cause, Fault, LONG_WAIT};
+use super::errand::Setback;
+use super::lock;
 use super::network::Network;
-use super::patience::{Outages, Patience, Scope};
+use super::outage::Outages;
 use super::pool::{Learnt, Pool};
-use super::remedy::refused_tool;
 use super::server::Server;
-use super::{LlmError, Request, Sink, explain, first_call, fit, halves, lock, media};
 use crate::clock::Moment;
 use crate::config::{Config, LlmLimits, ModelSettings};
-use crate::protocol::{Finish, Live, ModelReply, Usage};
-
-/// How long a fallback stands in before the model is tried again. Each change back and forth
-/// costs a provider's cache.
-const REST: Duration = Duration::from_mins(1);
-/// With a fallback, a call bears this many short rate limits.
-const BRIEF_REFUSALS: usize = 2;
-/// Each halves the prompt, so this covers a context 64 times smaller than was assumed.
-const MAX_COMPACTIONS: usize = 6;
-const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
-    .with_min_delay(Duration::from_millis(250))
-    .with_max_delay(Duration::from_secs(7))
-    .with_jitter();
-
-/// The terms of one call.
-#[derive(Clone, Copy)]
-pub struct Errand<'a> {
-    /// Another model can answer, so no outage is waited out.
-    pub has_fallback: bool,
-    /// What the provider counted for streams that gave no reply.
-    pub lost: &'a Mutex<Usage>,
-}
 
 pub struct Remote {
     /// As configured, and as shown to the operator.
@@ -63,7 +33,7 @@ pub struct Remote {
     pub learnt: Arc<Mutex<Learnt>>,
     pub catalogue: Option<(Arc<Shelf>, Network)>,
     /// Until when its fallback stands in, and why.
-    rest: Mutex<Option<(Instant, Setback)>>,
+    pub rest: Mutex<Option<(Instant, Setback)>>,
 }
 
 impl Remote {
@@ -107,219 +77,4 @@ impl Remote {
     pub fn dialect(&self) -> Dialect {
         lock(&self.learnt).dialect
     }
-
-    pub async fn complete(
-        &self,
-        request: &Request,
-        errand: Errand<'_>,
-        sink: &Sink,
-    ) -> Result<ModelReply, Setback> {
-        let rest = lock(&self.rest).clone().filter(|(until, _)| Instant::now() < *until);
-        if let Some((_, mut setback)) = rest.filter(|_| errand.has_fallback) {
-            // It has not been tried this time, so it is if the fallback fails.
-            setback.down.iter_mut().for_each(|down| down.may_pass = true);
-            return Err(setback);
-        }
-        let outcome = self.ask_with_usable_tools(request, errand, sink).await;
-        *lock(&self.rest) = outcome.as_ref().err().and_then(|setback| {
-            let wait = setback.down.as_ref()?.wait.unwrap_or(REST).min(10 * REST);
-            Some((Instant::now() + wait, setback.clone()))
-        });
-        outcome
-    }
-
-    /// One MCP tool whose schema the provider refuses would else fail every turn.
-    async fn ask_with_usable_tools(
-        &self,
-        request: &Request,
-        errand: Errand<'_>,
-        sink: &Sink,
-    ) -> Result<ModelReply, Setback> {
-        let mut request = Cow::Borrowed(request);
-        loop {
-            let refused = lock(&self.learnt).refused_tools.clone();
-            if request.tools.iter().any(|tool| refused.contains(tool)) {
-                request.to_mut().tools.retain(|tool| !refused.contains(tool));
-            }
-            let outcome = self.ask(&request, errand, sink).await;
-            let is_refused = |tool| lock(&self.learnt).refused_tools.contains(tool);
-            if outcome.is_ok() || !request.tools.iter().any(is_refused) {
-                return outcome;
-            }
-        }
-    }
-
-    async fn ask(
-        &self,
-        request: &Request,
-        errand: Errand<'_>,
-        sink: &Sink,
-    ) -> Result<ModelReply, Setback> {
-        self.inquire().await;
-        if !self.dialect().is_ollama {
-            if let Some(reply) = self.call(request, errand, sink).await? {
-                return Ok(reply);
-            }
-            self.inquire().await;
-        }
-        let ask = |request, sink| async move {
-            Ok(self.call(&request, errand, &sink).await?.unwrap_or_default())
-        };
-        Box::pin(first_call::complete(request, sink, ask)).await
-    }
-
-    /// `None` if the server has just turned out to be Ollama, which is asked in its own way.
-    async fn call(
-        &self,
-        request: &Request,
-        errand: Errand<'_>,
-        sink: &Sink,
-    ) -> Result<Option<ModelReply>, Setback> {
-        let mut dialect = self.dialect().for_request(request);
-        let budget =
-            if request.is_measured { usize::MAX } else { fit::budget(request, self.context()) };
-        let mut messages = fit::fit(&request.messages, budget);
-        let most_delays =
-            self.limits.retries().min(if errand.has_fallback { 1 } else { usize::MAX });
-        let mut delays = BACKOFF.with_max_times(most_delays).build();
-        let mut patience = Patience::new(self, sink);
-        let outlasted = |fault| self.setback(explain::outlasted(self, &fault), &fault, false);
-        let (mut retries, mut compactions, mut has_broken) = (0, 0, false);
-        loop {
-            if let Some(fault) = patience.standing_outage().filter(|_| errand.has_fallback) {
-                return Err(self.setback(explain::failure(self, &fault, dialect, 1), &fault, true));
-            }
-            patience.wait_for_turn().await.map_err(outlasted)?;
-            let attempt = Attempt { model: self, request, dialect, patience: &mut patience };
-            let fault = match attempt.run(&messages, errand, sink).await {
-                Ok(reply) => {
-                    patience.got_whole_reply();
-                    return Ok(reply.map(|reply| self.accept(reply, request, dialect)));
-                }
-                Err(fault) => fault,
-            };
-            if fault.status.is_some() || matches!(fault.cause, Cause::Overloaded | Cause::RateLimit)
-            {
-                self.server.note_answer();
-            }
-            let reason = explain::briefly(self, &fault);
-            tracing::warn!(model = self.label, "{reason}");
-            let failure = move |fault: &Fault, may_pass| {
-                self.setback(explain::failure(self, fault, dialect, retries + 1), fault, may_pass)
-            };
-
-            if let Some(tool) = refused_tool(&fault, request) {
-                lock(&self.learnt).refused_tools.push(tool.clone());
-                count_down(
-                    Duration::ZERO,
-                    format!("{reason}; the tool {} is left out", tool.name),
-                    sink,
-                )
-                .await;
-                return Err(failure(&fault, false));
-            }
-            let mut other_dialect = dialect.after(&fault, request);
-            let may_retry = self.limits.max_retries.is_none_or(|most| retries < most);
-            if let Some(scope) = patience.scope_of(&fault).filter(|_| other_dialect.is_none()) {
-                let may_pass = may_retry && patience.can_wait_for(&fault);
-                let is_brief = scope == Scope::Key && retries < BRIEF_REFUSALS;
-                if !may_pass || (errand.has_fallback && !is_brief) {
-                    patience.give_up(scope, &fault);
-                    return Err(failure(&fault, may_pass));
-                }
-                retries += 1;
-                patience.refused(scope, fault).map_err(outlasted)?;
-                continue;
-            }
-            patience.got_through();
-
-            if fault.cause == Cause::Overflow {
-                let sent = fit::size(&messages);
-                let shorter = fit::fit(&request.messages, self.budget_after(&fault, request, sent));
-                let can_shorten = compactions < MAX_COMPACTIONS && fit::size(&shorter) < sent;
-                // A PDF's tokens cannot be estimated, so it is to blame where the rest should fit.
-                let should_fit = sent <= fit::budget(request, self.context());
-                let has = |pdf| media::files_in(&messages).any(|it| media::is_pdf(it) == pdf);
-                let mut lighter = dialect;
-                lighter.drops_pdfs |= has(true) && (should_fit || !can_shorten);
-                lighter.drops_images |= has(false) && !can_shorten;
-                other_dialect = Some(lighter).filter(|lighter| *lighter != dialect);
-                if can_shorten && other_dialect.is_none() {
-                    (messages, compactions) = (shorter, compactions + 1);
-                    let news = "the prompt is too long, so it is shortened";
-                    count_down(Duration::ZERO, news.into(), sink).await;
-                    continue;
-                }
-            }
-            if let Some(next) = other_dialect {
-                let news =
-                    next.news_since(dialect, request).map(|news| format!("{reason}; {news}"));
-                let has_broken_off = matches!(fault.cause, Cause::Transient | Cause::Overloaded);
-                if let Some(news) =
-                    news.or((has_broken_off || fault.status.is_none()).then_some(reason))
-                {
-                    count_down(Duration::ZERO, news, sink).await;
-                }
-                dialect = next;
-                continue;
-            }
-            let delay = delays.next().filter(|_| may_retry);
-            let is_first = !std::mem::replace(&mut has_broken, true);
-            let Some(wait) = delay.and_then(|delay| wait_after(&fault, is_first, delay)) else {
-                return Err(failure(
-                    &fault,
-                    errand.has_fallback && fault.cause == Cause::Transient,
-                ));
-            };
-            retries += 1;
-            count_down(wait, reason, sink).await;
-        }
-    }
-
-    fn setback(&self, error: LlmError, fault: &Fault, may_pass: bool) -> Setback {
-        let down = || Down { reason: explain::briefly(self, fault), may_pass, wait: fault.wait };
-        Setback { error, down: fault.cause.is_downtime().then(down) }
-    }
-
-    fn budget_after(&self, overflow: &Fault, request: &Request, sent: usize) -> usize {
-        if let Some(stated) = overflow.stated_context().filter(|stated| *stated < self.context()) {
-            lock(&self.learnt).context = Some(stated);
-        }
-        Some(fit::budget(request, self.context()))
-            .filter(|budget| *budget < sent / 10 * 9)
-            .unwrap_or(sent / 2)
-    }
-
-    fn accept(&self, mut reply: ModelReply, request: &Request, mut dialect: Dialect) -> ModelReply {
-        if let Some(schema) = request.schema.as_ref().filter(|_| reply.tool_calls.is_empty()) {
-            dialect.describes_schema |=
-                reply.finish == Finish::Stop && dialect::ignored(schema, &reply.text);
-            let json = dialect::json_in(&reply.text).unwrap_or(&reply.text);
-            reply.text = halves::mend_json(json).into();
-        }
-        // Only now, so that a change that did not help is not kept.
-        lock(&self.learnt).note_reply(dialect);
-        if dialect.drops_new_files {
-            reply.echo.insert(WITHOUT_FILES.into(), true.into());
-        }
-        if dialect.drops_reasoning {
-            reply.echo.insert(FRESH_START.into(), true.into());
-        }
-        ModelReply { model: self.label.clone(), origin: self.origin.clone(), ..reply }
-    }
-}
-
-/// For a fault that is no outage. `None` where trying again cannot help.
-fn wait_after(fault: &Fault, is_first: bool, delay: Duration) -> Option<Duration> {
-    let may_pass = match fault.cause {
-        Cause::Transient | Cause::HungUp => true,
-        Cause::BadGeneration => is_first,
-        _ => false,
-    };
-    Some(fault.wait.unwrap_or(delay)).filter(|wait| may_pass && *wait <= LONG_WAIT)
-}
-
-pub async fn count_down(wait: Duration, reason: String, sink: &Sink) {
-    sink(Live::Retry { reason, at: Timestamp::now() + wait });
-    tokio::time::sleep(wait).await;
 }

@@ -1,14 +1,14 @@
 //! Puts one reply together from its pieces, whichever API they came through.
 
+use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
 
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
 use super::Sink;
-use super::api::blocks::Block;
-use super::api::echo::{self, pack};
 use super::cost::Tokens;
+use super::echo::{self, pack};
 use super::fault::{Cause, Fault};
 use super::halves::{self, Halves};
 use super::secrets::{Secrets, Veil};
@@ -273,4 +273,20 @@ fn finish(reason: &str) -> Result<Finish, Fault> {
         "insufficient_system_resource" => broken(Cause::Overloaded),
         _ => Ok(Finish::Stop),
     }
+}
+
+/// Text and calls are only pointed at, so they are stored once and can still be shortened.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(tag = "block", rename_all = "snake_case")]
+pub enum Block {
+    /// As the provider sent it.
+    Reasoning {
+        item: Value,
+    },
+    Text {
+        start: usize,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        phase: Option<String>,
+    },
+    Call,
 }

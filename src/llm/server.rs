@@ -10,7 +10,7 @@ use url::Url;
 use super::fault::{Cause, Fault};
 use super::network::Network;
 use super::outage::Outage;
-use super::patience::Outages;
+use super::outage::Outages;
 use super::provider::is_loopback;
 use super::{http, lock};
 use crate::clock::Moment;

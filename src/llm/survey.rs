@@ -9,7 +9,6 @@ use serde_json::{Value, json};
 use super::endpoint::Endpoint;
 use super::listing::{kinds, tokens};
 use super::provider::{Hosting, OLLAMA};
-use super::remote::Remote;
 use super::server::Server;
 use crate::clock::timeout;
 use crate::config::MediaKind;
@@ -35,16 +34,12 @@ pub struct Report {
 }
 
 pub struct Survey<'a> {
-    server: &'a Server,
-    endpoint: &'a Endpoint,
-    model: &'a str,
+    pub(super) server: &'a Server,
+    pub(super) endpoint: &'a Endpoint,
+    pub(super) model: &'a str,
 }
 
-impl<'a> Survey<'a> {
-    pub fn of(model: &'a Remote) -> Self {
-        Self { server: &model.server, endpoint: &model.endpoint, model: &model.name }
-    }
-
+impl Survey<'_> {
     /// Hosted services report none of this, and are not asked.
     pub async fn report(&self) -> Result<Report, Unanswered> {
         let Self { endpoint, model, .. } = *self;

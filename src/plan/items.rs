@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::step::Counts;
+use super::unit::Counts;
 use super::{StepState, Unit};
 use crate::protocol::{Item, Seq, Text, text};
 use crate::tape::Entry;

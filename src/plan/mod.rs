@@ -13,6 +13,7 @@ pub mod output;
 pub mod params;
 mod preview;
 mod queue;
+mod readiness;
 mod revision;
 mod step;
 #[cfg(test)]
@@ -20,6 +21,7 @@ mod tests;
 mod timing;
 mod trial;
 mod undoing;
+mod unit;
 mod words;
 
 pub use causes::{Cause, causes, tally};
@@ -30,7 +32,8 @@ pub use machine::{Outcome, Place, Plan, Progress};
 pub use preview::Preview;
 pub use queue::Lane;
 pub use revision::{Comparison, essence};
-pub use step::{Attempt, Step, StepState, Unit};
+pub use step::Step;
+pub use unit::{Attempt, StepState, Unit};
 
 /// The JSON Schema of plan files.
 pub const SCHEMA: &str = include_str!("../../assets/plan.schema.json");

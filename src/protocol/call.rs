@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Fullness, Media, Text, text};
+use super::{Media, Text, text};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
@@ -67,8 +67,11 @@ impl fmt::Display for Usage {
 }
 
 /// What a model can be trusted with, which decides how it is prompted.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Tier {
     #[default]
     Small,
@@ -87,16 +90,16 @@ pub enum Api {
 
 impl Tier {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Small => "small",
-            Self::Capable => "capable",
-        }
+        self.into()
     }
 }
 
 /// Why a model was called.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::IntoStaticStr,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Purpose {
     Classify,
     Remember,
@@ -111,16 +114,7 @@ pub enum Purpose {
 
 impl Purpose {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Failed => "failed",
-            Self::Classify => "classify",
-            Self::Remember => "remember",
-            Self::Match => "match",
-            Self::Plan => "plan",
-            Self::Reply => "reply",
-            Self::Step => "step",
-            Self::Summary => "summary",
-        }
+        self.into()
     }
 }
 
@@ -269,5 +263,24 @@ impl Live {
     /// Whether it holds the call up, and is none of its output.
     pub fn is_delay(&self) -> bool {
         matches!(self, Self::Retry { .. } | Self::Setup { .. })
+    }
+}
+
+/// How much of a model's context a prompt takes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fullness {
+    pub tokens: u64,
+    pub context: u64,
+}
+
+impl Fullness {
+    pub fn percent(self) -> u64 {
+        (self.tokens * 100).div_ceil(self.context.max(1)).min(100)
+    }
+}
+
+impl fmt::Display for Fullness {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} of {} tokens", text::count(self.tokens), text::count(self.context))
     }
 }

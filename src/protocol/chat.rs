@@ -1,11 +1,12 @@
 //! The chat's lines. The same function makes them for the screen and for `history.jsonl`, which is
 //! why the chat comes back as it was.
 
+use super::event::Meta;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::text::{self, one_line};
-use super::{AgentName, Choice, ConversationId, Event, Kind, PlanId, Purpose, Seq, Text};
+use super::{AgentName, Choice, ConversationId, Event, Kind, Purpose, Seq, Text};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ChatEntry {
@@ -63,20 +64,6 @@ impl Role {
     pub fn is_conversation(self) -> bool {
         matches!(self, Self::User | Self::Agent)
     }
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Meta {
-    /// The plan whose answer this is.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub plan_id: Option<PlanId>,
-    /// The peer agent that wrote this.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub from: Option<AgentName>,
-    /// A plan's answer as people read it, where that differs from its text.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub shown: Option<Text>,
 }
 
 impl Event {

@@ -213,8 +213,3 @@ pub enum Scope {
     /// `retry`: the step and what depends on it.
     Only,
 }
-
-/// Why a command changed nothing, and what to do instead.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-#[error("{0}")]
-pub struct Refusal(pub String);

@@ -4,8 +4,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{AgentName, Background, PlanId, PlanSpec, Text, text};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::IntoStaticStr,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Intent {
     Chitchat,
     MemoryRecall,
@@ -26,14 +29,7 @@ impl Intent {
     ];
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Chitchat => "chitchat",
-            Self::MemoryRecall => "memory_recall",
-            Self::StableKnowledge => "stable_knowledge",
-            Self::Clarification => "clarification",
-            Self::Task => "task",
-            Self::FreshLookup => "fresh_lookup",
-        }
+        self.into()
     }
 }
 

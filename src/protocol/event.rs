@@ -3,13 +3,14 @@
 //! A crash can end the log after any event, so each one leaves a state that the engine can go on
 //! from. Their JSON form is stored and public: add kinds and optional fields, and change none.
 
+use super::subject::Subject;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
     AgentName, Answer, Ask, Background, ChainId, ConversationId, Decision, FileVersion, Fullness,
-    Item, Job, Message, Meta, Mode, ModelReply, Opened, PlanHeader, PlanId, ProcessGroup, Purpose,
-    QuestionId, Revision, Seq, StepEdit, StepId, Text, Told, ToolResult, Usage, Waiter,
+    Item, Message, Mode, ModelReply, Opened, PlanHeader, PlanId, ProcessGroup, Purpose, QuestionId,
+    Revision, Seq, StepEdit, StepId, Text, Told, ToolResult, Usage, Waiter,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -20,70 +21,6 @@ pub struct Event {
     pub kind: Kind,
     #[serde(flatten)]
     pub subject: Subject,
-}
-
-/// What an event is about.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Subject {
-    pub agent: AgentName,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub chain_id: Option<ChainId>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub plan_id: Option<PlanId>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub step_id: Option<StepId>,
-    #[serde(default, deserialize_with = "Item::present", skip_serializing_if = "Option::is_none")]
-    pub item: Option<Item>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub attempt: Option<u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub turn: Option<Seq>,
-    /// Absent for unattended work.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub conversation_id: Option<ConversationId>,
-    /// On a question of delegated work: the outermost plan that waits for it, if that is another.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub parent_plan_id: Option<PlanId>,
-}
-
-impl Subject {
-    pub fn agent(agent: AgentName) -> Self {
-        Self { agent, ..Self::default() }
-    }
-
-    pub fn plan(header: &PlanHeader) -> Self {
-        Self {
-            chain_id: Some(header.chain_id.clone()),
-            plan_id: Some(header.id.clone()),
-            ..Self::agent(header.agent.clone())
-        }
-    }
-
-    /// The plan that the event changes. A turn's question only names the step that it serves.
-    pub fn own_plan(&self) -> Option<&PlanId> {
-        self.plan_id.as_ref().filter(|_| self.turn.is_none())
-    }
-
-    pub fn job(&self) -> Option<Job> {
-        if let Some(turn) = self.turn {
-            return Some(Job::Turn { turn });
-        }
-        let (plan_id, step_id) = (self.plan_id.clone()?, self.step_id.clone()?);
-        Some(Job::Step { plan_id, step_id, item: self.item.clone(), attempt: self.attempt? })
-    }
-
-    /// `plan abc1 step_2`, `plan abc1` or `agent default`.
-    pub fn label(&self) -> String {
-        let item = self.item.as_ref().map(|item| format!("[{item}]")).unwrap_or_default();
-        match (&self.plan_id, self.step_id.as_ref().map(|step| format!("{step}{item}"))) {
-            (Some(plan), Some(step)) if self.turn.is_some() => {
-                format!("agent {} for plan {plan} {step}", self.agent)
-            }
-            (Some(plan), Some(step)) => format!("plan {plan} {step}"),
-            (Some(plan), None) => format!("plan {plan}"),
-            (None, _) => format!("agent {}", self.agent),
-        }
-    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -309,4 +246,18 @@ pub struct Narrowed {
     /// These make their lists again, and keep the items that are still in them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub relisted: Vec<StepId>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Meta {
+    /// The plan whose answer this is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan_id: Option<PlanId>,
+    /// The peer agent that wrote this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from: Option<AgentName>,
+    /// A plan's answer as people read it, where that differs from its text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shown: Option<Text>,
 }

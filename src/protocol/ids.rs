@@ -1,6 +1,6 @@
 //! Names of things. Each is checked when it is made or read, so any of them is safe in a path.
 
-use std::borrow::Borrow;
+use std::borrow::{Borrow, Cow};
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -8,6 +8,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 use ring::digest;
 use serde::{Deserialize, Serialize};
+use unicode_normalization::char::is_combining_mark;
 
 use super::{Item, Refusal, text};
 
@@ -15,10 +16,22 @@ use super::{Item, Refusal, text};
 pub type Seq = u64;
 
 #[derive(Debug, thiserror::Error)]
-#[error("{name:?} is not a valid {what}; use 1 to 64 letters (A-Z, a-z), digits, \"_\" or \"-\"")]
+#[error(
+    "{name:?} is not a valid {what}; use 1 to 64 letters of any script, digits, \"_\" or \"-\""
+)]
 pub struct InvalidName {
     what: &'static str,
     name: String,
+}
+
+/// In the one spelling that is stored, so that names which look the same are the same.
+pub fn as_name(typed: &str) -> Option<Cow<'_, str>> {
+    /// A file's name has up to 255, of which its ending takes some.
+    const MOST_BYTES: usize = 200;
+    let name = text::composed(typed);
+    let is_allowed = |c: char| c.is_alphanumeric() || "_-".contains(c) || is_combining_mark(c);
+    let fits = (1..=64).contains(&name.chars().count()) && name.len() <= MOST_BYTES;
+    (fits && name.chars().all(is_allowed)).then_some(name)
 }
 
 macro_rules! name {
@@ -32,11 +45,8 @@ macro_rules! name {
             type Err = InvalidName;
 
             fn from_str(name: &str) -> Result<Self, InvalidName> {
-                let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
-                if (1..=64).contains(&name.len()) && name.bytes().all(allowed) {
-                    return Ok(Self(name.into()));
-                }
-                Err(InvalidName { what: $what, name: text::one_line(name, 80) })
+                let invalid = || InvalidName { what: $what, name: text::one_line(name, 80) };
+                as_name(name).map(|name| Self(name.into())).ok_or_else(invalid)
             }
         }
 
@@ -185,6 +195,7 @@ pub fn by_prefix<T: AsRef<str>>(
     prefix: &str,
     names: impl IntoIterator<Item = T>,
 ) -> Result<T, Refusal> {
+    let prefix = &*text::composed(prefix);
     let (mut found, others): (Vec<_>, Vec<_>) =
         names.into_iter().partition(|name| !prefix.is_empty() && name.as_ref().starts_with(prefix));
     let exact = found.iter().position(|name| name.as_ref() == prefix);

@@ -9,7 +9,7 @@ fn openings(text: &str) -> impl DoubleEndedIterator<Item = &str> {
     signs.map(|(at, sign)| &text[at + sign.len()..])
 }
 
-fn ends_word(c: char) -> bool {
+pub fn ends_word(c: char) -> bool {
     c.is_whitespace() || SIGNS.contains(&c)
 }
 

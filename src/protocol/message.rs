@@ -1,5 +1,6 @@
 //! One message of what a model is shown.
 
+use super::media::Media;
 use serde::{Deserialize, Serialize};
 
 use super::{ModelReply, Text};
@@ -16,17 +17,6 @@ pub enum Message {
     },
     /// It belongs to the last `User` or `Tool` message before it.
     Media(Media),
-}
-
-/// An image or a PDF.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Media {
-    /// Its path, or the tool that gave it.
-    pub name: String,
-    /// Such as `image/png`.
-    pub mime: String,
-    /// In base64.
-    pub data: Text,
 }
 
 impl Message {

@@ -9,39 +9,50 @@ mod decision;
 mod event;
 mod ids;
 mod item;
+mod language;
 mod launch;
 pub mod limits;
+mod media;
 pub mod mention;
 mod message;
 mod plan;
 mod prompt;
 mod question;
+mod refusal;
 mod server;
 pub mod slash;
+mod subject;
 mod summary;
 pub mod text;
 
+pub use call::Fullness;
 pub use call::{
     Api, FileVersion, Finish, Live, ModelReply, ProcessGroup, Purpose, Tier, ToolCall, ToolResult,
     Usage,
 };
 pub use change::{Diff, FileDiff, Restored, Tallied, Tallies, Tally, UndoPreview, Whose};
-pub use chat::{ChatEntry, Meta, Role};
-pub use command::{Addressee, Command, Mode, Prune, Refusal, Rerun, Scope};
+pub use chat::{ChatEntry, Role};
+pub use command::{Addressee, Command, Mode, Prune, Rerun, Scope};
 pub use decision::{
     AgentRequest, Decision, Intent, MemoryChange, MemoryKind, MemoryLayer, SkillRun,
 };
-pub use event::{Event, Kind, Narrowed, Subject};
+pub use event::Meta;
+pub use event::{Event, Kind, Narrowed};
 pub use ids::{
-    AgentName, ChainId, ConversationId, Job, PlanId, QuestionId, Seq, StepId, Waiter, by_prefix,
+    AgentName, ChainId, ConversationId, Job, PlanId, QuestionId, Seq, StepId, Waiter, as_name,
+    by_prefix,
 };
 pub use item::{Item, plain};
+pub use language::Language;
 pub use launch::{Env, Flags, Launch};
-pub use message::{Media, Message};
+pub use media::Media;
+pub use message::Message;
 pub use plan::{Param, Params, PlanHeader, PlanSpec, Revision, StepEdit, StepSpec};
-pub use prompt::{Background, Fullness, Known, Opened, Opening, Told};
+pub use prompt::{Background, Known, Opened, Opening, Told};
 pub use question::{Answer, Approval, Ask, Choice, Forecast, Limit, Question, Wider};
+pub use refusal::Refusal;
 pub use server::McpStatus;
+pub use subject::Subject;
 pub use text::Text;
 
 /// Nothing is left half changed under a lock, so a panic elsewhere does not spoil it.

@@ -2,7 +2,6 @@
 //! provider's cache holds.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -98,24 +97,5 @@ impl Background {
     /// With `more` after its context.
     pub fn and(&self, more: &str) -> Self {
         Self { context: text::paragraphs([&*self.context, more]).into(), ..self.clone() }
-    }
-}
-
-/// How much of a model's context a prompt takes.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Fullness {
-    pub tokens: u64,
-    pub context: u64,
-}
-
-impl Fullness {
-    pub fn percent(self) -> u64 {
-        (self.tokens * 100).div_ceil(self.context.max(1)).min(100)
-    }
-}
-
-impl fmt::Display for Fullness {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} of {} tokens", text::count(self.tokens), text::count(self.context))
     }
 }

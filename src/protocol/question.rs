@@ -97,8 +97,9 @@ pub struct Forecast {
     pub duration_ms: u64,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Choice {
     Allow,
     Always,
@@ -113,17 +114,7 @@ pub enum Choice {
 
 impl Choice {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Allow => "allow",
-            Self::Always => "always",
-            Self::Similar => "similar",
-            Self::Plan => "plan",
-            Self::Deny => "deny",
-            Self::Rerun => "rerun",
-            Self::Done => "done",
-            Self::Discard => "discard",
-            Self::Text => "text",
-        }
+        self.into()
     }
 }
 

@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use std::sync::Arc;
 
 use ring::digest;
+use unicode_normalization::UnicodeNormalization;
 
 use super::limits::MIB;
 
@@ -142,6 +143,11 @@ pub fn fingerprint(bytes: &[u8]) -> String {
             hex
         },
     )
+}
+
+/// One spelling for names that look the same: `é` is stored as one character, or as two.
+pub fn composed(name: &str) -> Cow<'_, str> {
+    if name.is_ascii() { name.into() } else { name.nfc().collect() }
 }
 
 /// Whether `word` is in `text`, and not as a part of a longer name.

@@ -170,7 +170,7 @@ impl Skill {
 
 /// One lower-case word, so that `Ahrefs Automation` can be typed after `/skill`.
 pub fn canonical_name(name: &str) -> String {
-    text::one_line(name, 128).to_lowercase().replace(' ', "-")
+    text::composed(&text::one_line(name, 128)).to_lowercase().replace(' ', "-")
 }
 
 /// Splits `Read, Bash(git add:*)` into names, and gives ours for those that other clients use.

@@ -9,8 +9,9 @@ use crate::plan::{Outcome, Plan, StepState};
 use crate::protocol::text::one_line;
 use crate::protocol::{Job, Question};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Status {
     Running,
     /// For the operator.
@@ -24,14 +25,7 @@ pub enum Status {
 
 impl Status {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Running => "running",
-            Self::Waiting => "waiting",
-            Self::Paused => "paused",
-            Self::Interrupted => "interrupted",
-            Self::Failed => "failed",
-            Self::Completed => "completed",
-        }
+        self.into()
     }
 }
 

@@ -1,13 +1,16 @@
 //! The full-screen console. It knows the engine only as commands, events and a [`Host`].
 
 mod app;
+mod deed;
 mod host;
 mod input;
+mod marks;
 mod overlay;
 mod panes;
 mod reports;
 mod scene;
 mod session;
+mod target;
 mod terminal;
 #[cfg(test)]
 mod tests;

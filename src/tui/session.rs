@@ -10,13 +10,14 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::Host;
-use super::app::{App, Deed, Effect, Options};
+use super::app::{App, Effect, Options};
 use super::input::Keymap;
 use super::overlay::{Reaction, dialogs};
 use super::terminal::{self, Input, Terminal};
 use super::text::Painter;
 use super::theme::TICK_MS;
 use crate::link::Link;
+use crate::tui::deed::Deed;
 
 /// Streams are drawn at most this often. A key is drawn at once.
 const FRAME: Duration = Duration::from_millis(25);

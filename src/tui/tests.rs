@@ -163,6 +163,7 @@ fn console(history: History) -> App {
         keys: BTreeMap::new(),
         mouse: true,
         notify: true,
+        language: crate::protocol::Language::English,
         warnings: Vec::new(),
     };
     let (mut app, _) =

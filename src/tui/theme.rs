@@ -6,9 +6,7 @@ use ratatui::style::{Color, Modifier, Style};
 use ratatui::text::Span;
 use ratatui::widgets::{Block, BorderType};
 
-use super::text::{Row, span};
 use crate::plan::StepState;
-use crate::protocol::Tally;
 use crate::state::Status;
 
 pub const PLAIN: Style = Style::new();
@@ -26,11 +24,6 @@ pub const BADGE: Style = SPECIAL.add_modifier(Modifier::BOLD.union(Modifier::REV
 
 /// How long the spinner shows each of its frames.
 pub const TICK_MS: u64 = 100;
-
-/// ` +12 −3`
-pub fn tally(Tally { added, removed }: Tally) -> Row {
-    vec![span(format!(" +{added}"), GOOD), span(format!(" −{removed}"), BAD)]
-}
 
 pub fn spinner(now: Timestamp) -> Span<'static> {
     const FRAMES: [&str; 10] = ["⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧", "⠇", "⠏"];
@@ -73,11 +66,4 @@ pub fn frame(title: &str, focused: bool) -> Block<'static> {
 pub fn bar(done: u64, total: u64, width: usize, style: Style) -> [Span<'static>; 2] {
     let filled = (done.min(total) * width as u64 / total.max(1)) as usize;
     [Span::styled("━".repeat(filled), style), Span::styled("─".repeat(width - filled), DIM)]
-}
-
-/// `enter send · tab next pane`
-pub fn hints(hints: &[(String, String)]) -> Row {
-    let hint =
-        |(key, what): &(String, String)| vec![span(key, BOLD), span(format!(" {what}"), DIM)];
-    hints.iter().map(hint).collect::<Vec<_>>().join(&span(" · ", DIM))
 }

@@ -7,7 +7,8 @@ use tokio::sync::OwnedMutexGuard;
 
 use super::Workspace;
 use super::history::Author;
-use super::lending::{Merge, Terms};
+use super::lending::Merge;
+use super::mirror::Terms;
 use super::name::Name;
 use crate::exec::Isolation;
 

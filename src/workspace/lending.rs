@@ -1,7 +1,8 @@
 //! Lends isolated work a copy of the project, records its drafts, and merges them. Everything blocks.
 
+use super::copies::Copies;
+use super::mirror::Terms;
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -14,81 +15,18 @@ use super::merge::Shelf;
 use super::mirror::{Mirror, remove};
 use super::name::Name;
 use super::recorder::{AFTERMATH, Recorder};
-use super::scan::Limits;
 use super::store::Line;
 use super::version::{FileChange, Version, by_path, is_folder};
 use super::{copy_git, tree};
 use crate::exec::places::Git;
-use crate::exec::{Bubblewrap, Isolation, OwnGit};
+use crate::exec::{Isolation, OwnGit};
 use crate::protocol::{Job, text};
-
-/// The settings of the work that a copy is for.
-#[derive(Clone)]
-pub struct Terms {
-    pub limits: Limits,
-    /// `isolate.share`
-    pub share: Vec<String>,
-    pub bubblewrap: Option<Bubblewrap>,
-}
 
 #[derive(Debug, PartialEq)]
 pub enum Merge {
     Done,
     /// Nothing was changed, as others have changed the same lines of these files.
     Conflict(String),
-}
-
-/// A copy outlasts its work, so that the next item needs only what has changed since.
-pub struct Copies {
-    dir: PathBuf,
-    /// By the number of its folder.
-    open: BTreeMap<usize, Copy>,
-    /// The copy that each lease holds.
-    lent: BTreeMap<u64, usize>,
-    /// Those that could not be made ready.
-    spoilt: BTreeSet<usize>,
-}
-
-impl Copies {
-    pub fn new(dir: PathBuf) -> Self {
-        Self { dir, open: BTreeMap::new(), lent: BTreeMap::new(), spoilt: BTreeSet::new() }
-    }
-
-    fn is_free(&self, number: usize) -> bool {
-        !self.spoilt.contains(&number) && !self.lent.values().any(|&lent| lent == number)
-    }
-
-    /// The job's own, else one that no unfinished work has used, else any.
-    fn choose(&self, job: &Job) -> usize {
-        let free = self.open.iter().filter(|(number, _)| self.is_free(**number));
-        let rank = |copy: &Copy| {
-            copy.holder.as_ref().map_or(1, |it| if it.author.jobs[0] == *job { 0 } else { 2 })
-        };
-        let unopened =
-            || (0..=self.lent.len() + self.spoilt.len()).find(|&number| self.is_free(number));
-        let best = free.min_by_key(|(_, copy)| rank(copy)).map(|(number, _)| *number);
-        best.or_else(unopened).unwrap_or_default()
-    }
-
-    fn on_disk(&self) -> Vec<usize> {
-        let entries = fs::read_dir(&self.dir).into_iter().flatten().flatten();
-        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
-    }
-
-    fn folder(&self, number: usize) -> PathBuf {
-        self.dir.join(number.to_string())
-    }
-
-    pub fn delete_unused(&mut self) -> io::Result<()> {
-        self.spoilt.clear();
-        for number in self.on_disk() {
-            if self.is_free(number) {
-                self.open.remove(&number);
-                remove(&self.folder(number))?;
-            }
-        }
-        if self.lent.is_empty() { remove(&self.dir) } else { Ok(()) }
-    }
 }
 
 fn gone() -> io::Error {

@@ -1,5 +1,7 @@
 //! Makes a copy the same as the project, by writing only what differs between their indexes.
 
+use super::scan::Limits;
+use crate::exec::Bubblewrap;
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
@@ -10,7 +12,6 @@ use std::path::{Path, PathBuf};
 
 use super::copy::Copy;
 use super::index::{Entry, Index};
-use super::lending::Terms;
 use super::name::Name;
 use super::pack::Pack;
 use super::tree::Stamp;
@@ -160,4 +161,13 @@ pub fn remove(path: &Path) -> io::Result<()> {
         Ok(_) => fs::remove_file(path),
         Err(_) => Ok(()),
     }
+}
+
+/// The settings of the work that a copy is for.
+#[derive(Clone)]
+pub struct Terms {
+    pub limits: Limits,
+    /// `isolate.share`
+    pub share: Vec<String>,
+    pub bubblewrap: Option<Bubblewrap>,
 }

@@ -5,6 +5,7 @@
 //! project under a [`Lease`]. Any process can read the changes through a [`Review`]. `docs/changes.md` has the rules, and `docs/formats.md` the files.
 
 mod apply;
+mod copies;
 mod copy;
 mod copy_git;
 mod history;
@@ -30,7 +31,8 @@ mod version;
 
 pub use history::{Author, History, Selection};
 pub use lease::Lease;
-pub use lending::{Merge, Terms};
+pub use lending::Merge;
+pub use mirror::Terms;
 pub use review::{Review, TallyCache};
 pub use scan::Limits;
 pub use shared::Workspace;

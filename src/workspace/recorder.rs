@@ -11,9 +11,9 @@ use std::time::Instant;
 use jiff::Timestamp;
 
 use super::apply;
+use super::copies::Copies;
 use super::history::{Author, Change, Record, Source};
 use super::index::Index;
-use super::lending::Copies;
 use super::name::Name;
 use super::rules::Rules;
 use super::scan::{self, Limits, Scanner};

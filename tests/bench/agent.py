@@ -44,16 +44,17 @@ def is_summary(request: Json) -> bool:
 
 
 @contextmanager
-def serving(rig: Rig, script: Script) -> Iterator[tuple[Rig, Path, list[Json]]]:
-    """A project, and a model that counts four bytes to a token and refuses too many."""
+def serving(rig: Rig, script: Script, keeps: bool = True) -> Iterator[tuple[Rig, Path, list[Json]]]:
+    """A project, and a model that counts four bytes to a token. Where it keeps its requests, it
+    refuses too many."""
     requests: list[Json] = []
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self) -> None:
             request = json.loads(self.rfile.read(int(self.headers["content-length"])))
-            requests.append(request)
+            requests.extend([request] * keeps)
             tokens = len(prompt(request)) // 4
-            if tokens > CONTEXT:
+            if keeps and tokens > CONTEXT:
                 return self.send_error(418)
             label = {"content": '{"intent": "task", "confidence": 1}'}
             delta = label if is_label(request) else script(request)
@@ -62,7 +63,18 @@ def serving(rig: Rig, script: Script) -> Iterator[tuple[Rig, Path, list[Json]]]:
             self.send_response(200)
             self.send_header("content-type", "text/event-stream")
             self.end_headers()
-            self.wfile.write(f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n".encode())
+            earlier = [json.dumps({"choices": [{"delta": delta}]})] * (delta.get("times", 1) - 1)
+            end = delta.get("line_end", "\n") * 2
+            events = [*earlier, json.dumps(chunk), "[DONE]"]
+            self.wfile.write("".join(f"data: {event}{end}" for event in events).encode())
+
+        def do_GET(self) -> None:
+            if not self.path.startswith("/nested/"):
+                return self.send_error(404)
+            self.send_response(200)
+            self.send_header("content-type", "text/html")
+            self.end_headers()
+            self.wfile.write(b"<div>" * int(self.path.removeprefix("/nested/")) + b"deep")
 
         def log_message(self, *_: object, **__: object) -> None:
             pass

@@ -16,6 +16,7 @@ import agent
 import changes
 import commands
 import console
+import growth
 import items
 import scale
 import servers
@@ -75,6 +76,10 @@ SUITES: dict[str, Cases] = {
         },
         **{f"{n} turns": partial(scale.with_history, turns=n) for n in (100, 1000, 10_000)},
         **{f"{n} plans": partial(scale.with_finished_plans, count=n) for n in (100, 1000)},
+    },
+    "growth": {
+        **{name: partial(growth.tenfold, name=name) for name in growth.CASES},
+        "written": growth.written,
     },
     "flight": {"100 plans": scale.in_flight},
     "ceiling": {f"{n} wide": partial(scale.ceiling, width=n) for n in (1000, 5000, 9999)},

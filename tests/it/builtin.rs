@@ -1,6 +1,7 @@
 //! The built-in model, with real inference on its smallest relative.
 
 use std::path::PathBuf;
+use std::process::Command;
 use std::sync::LazyLock;
 use std::{env, fs};
 
@@ -17,17 +18,22 @@ static FILE: LazyLock<PathBuf> = LazyLock::new(|| {
     let cache = PathBuf::from(env!("CARGO_TARGET_TMPDIR"));
     let project = Project::bare();
     project.plan("a").config("models: {standard: {model: builtin/HuggingFaceTB/SmolLM2-135M-Instruct, params: {max_tokens: 1}}}");
-    let mut command = project.command(&["--trust", "plan", "run", "plan.json"]);
-    let is_for_hub = |name: &str| {
-        ["HF_", "SSL_"].iter().any(|start| name.starts_with(start))
-            || name.to_lowercase().ends_with("_proxy")
-    };
-    command.envs(env::vars().filter(|(name, _)| is_for_hub(name))).env("XDG_CACHE_HOME", &cache);
+    let mut command = with_hub(project.command(&["--trust", "plan", "run", "plan.json"]));
     let stderr = command.output().unwrap().stderr;
     let file = cache.join(format!("reyn/models/{SMALL}/model.gguf"));
     assert!(file.exists(), "{}", String::from_utf8_lossy(&stderr));
     file
 });
+
+fn with_hub(mut command: Command) -> Command {
+    let is_for_hub = |name: &str| {
+        ["HF_", "SSL_"].iter().any(|start| name.starts_with(start))
+            || name.to_lowercase().ends_with("_proxy")
+    };
+    command.envs(env::vars().filter(|(name, _)| is_for_hub(name)));
+    command.env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"));
+    command
+}
 
 fn project(max_tokens: usize) -> Project {
     let model = json!({"model": format!("local/{}", FILE.display()), "params": {"temperature": 0, "max_tokens": max_tokens}});
@@ -61,6 +67,17 @@ fn real_inference_answers_a_step_and_keeps_to_a_schema() {
     }
 }
 
+/// Only the embedding model is needed for that, and so downloaded.
+#[test]
+fn the_default_model_tells_intents_apart_in_english_and_japanese() {
+    let cases = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/routing/held-out.jsonl");
+    let project = Project::bare();
+    let output = with_hub(project.command(&["eval", "routing", cases, "--json"])).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert!(report["accuracy"].as_f64() > Some(0.8), "{report}");
+}
+
 #[test]
 fn a_file_that_is_no_model_is_named() {
     let project = project(1);
@@ -81,8 +98,8 @@ fn the_console_asks_before_it_downloads_and_keeps_a_declined_message() {
     let hub = Model::replies([Reply::new()]);
     let project = Project::bare().with_env("HF_ENDPOINT", hub.url());
     let mut console = project.in_terminal(&[BINARY], 120, 30);
-    console.wait_for("downloads 3.42 GB");
-    console.send("hello there").wait_for("It downloads 3.42 GB");
+    console.wait_for("downloads 3.89 GB");
+    console.send("hello there").wait_for("It downloads 3.89 GB");
     console.press(ESC).wait_for("❯ hello there");
     assert_eq!(hub.connections(), 0);
     console.press("\r").wait_for("It downloads");
@@ -98,6 +115,6 @@ fn a_headless_command_announces_the_download_and_goes_ahead() {
         .run(&["run", "hello"])
         .exits(1)
         .stderr_has("small English model")
-        .stderr_has("3.42 GB")
+        .stderr_has("3.89 GB")
         .stderr_has("404");
 }

@@ -12,6 +12,7 @@ mod config;
 mod console;
 mod conversations;
 mod engine;
+mod japanese;
 mod memory;
 mod plans;
 mod providers;

@@ -12,6 +12,7 @@ use super::{Failure, Output, table, to_yaml, warn};
 use crate::agents::Roster;
 use crate::config::{Config, cannot};
 use crate::engine::own_tools;
+use crate::protocol::as_name;
 use crate::protocol::{AgentName, Tier, text};
 use crate::skills::{Catalogue, Skill, Skills};
 use crate::tools;
@@ -122,12 +123,10 @@ fn create(
     config: &Config,
     output: Output,
 ) -> Result<(), Failure> {
-    let is_word = |word: &str| {
-        !word.is_empty()
-            && word.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit())
-    };
-    if name.len() > 64 || !name.split('-').all(is_word) {
-        let rule = "use up to 64 lower-case letters, digits and single hyphens";
+    let is_word =
+        |word: &str| !word.is_empty() && !word.contains(|c: char| c.is_uppercase() || c == '_');
+    if as_name(name).is_none() || !name.split('-').all(is_word) {
+        let rule = "use up to 64 lower-case letters of any script, digits and single hyphens";
         return Err(Failure::Usage(format!("{name:?} is not a valid skill name; {rule}")));
     }
     let folder = config.project.root().join(".agents/skills").join(name);

@@ -23,11 +23,12 @@ pub fn find(config: &Config, file: PathBuf, name: &Path) -> Result<PathBuf, Fail
         path.extension().is_some_and(|own| ENDINGS.iter().any(|end| own.eq_ignore_ascii_case(end)))
     };
     let saved: Vec<_> = all.filter(is_plan).collect();
+    let spelling = |name: &std::ffi::OsStr| text::composed(&name.to_string_lossy()).to_lowercase();
     let is_named = |path: &&PathBuf| {
         [path.file_stem(), path.file_name()]
             .into_iter()
             .flatten()
-            .any(|own| own.eq_ignore_ascii_case(name))
+            .any(|own| spelling(own) == spelling(name.as_ref()))
     };
     match saved.iter().find(is_named) {
         Some(found) => Ok(found.clone()),

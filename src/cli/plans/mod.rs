@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 use clap::{Args, Subcommand};
 
 use self::file::{as_yaml, write_file};
-use super::args::{Global, Message};
+use super::global::Global;
+use super::input::Message;
+use super::input::Only;
 use super::stored::Stored;
 use super::{Failure, Output, changes, input, work};
 use crate::config::Config;
@@ -126,13 +128,6 @@ pub enum Action {
         #[arg(long)]
         failed: bool,
     },
-}
-
-#[derive(Debug, Args)]
-pub struct Only {
-    /// Only this item of the step, as text or JSON; may repeat
-    #[arg(long = "item", value_name = "VALUE", allow_hyphen_values = true)]
-    pub items: Vec<String>,
 }
 
 #[derive(Debug, Args)]

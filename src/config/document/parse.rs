@@ -25,7 +25,8 @@ impl Node {
         }
         // People close a file as they would front matter, which to YAML opens a second document.
         let closed = source.trim_end().strip_suffix("---").filter(|rest| rest.ends_with('\n'));
-        let yaml = serde_yaml::Deserializer::from_str(closed.unwrap_or(source));
+        let whole = closed.unwrap_or(source);
+        let yaml = serde_yaml::Deserializer::from_str(too_deep(whole).unwrap_or(whole));
         Builder::new(source, &file).deserialize(yaml).map_err(|error| {
             let is_json = file.to_ascii_lowercase().ends_with(".json");
             let (line, message) = match json_error.filter(|_| is_json) {
@@ -53,6 +54,22 @@ impl Node {
             ))
         })
     }
+}
+
+/// A start of `source` that is nested too deep already. The parser would find that only after reading
+/// all of it, in a time that grows with the square of its depth. Brackets may also be mere text.
+fn too_deep(source: &str) -> Option<&str> {
+    let (mut depth, mut suspect) = (0_usize, 256);
+    let ends = source.match_indices(['[', '{', ']', '}']).filter(|(_, bracket)| {
+        depth = if matches!(*bracket, "[" | "{") { depth + 1 } else { depth.saturating_sub(1) };
+        let is_suspect = depth == suspect;
+        suspect *= 1 + usize::from(is_suspect);
+        is_suspect
+    });
+    ends.map(|(end, _)| &source[..end]).find(|start| {
+        let read = serde_yaml::from_str::<serde_yaml::Value>(start);
+        read.is_err_and(|error| error.to_string().contains("recursion limit"))
+    })
 }
 
 struct Builder<'a> {

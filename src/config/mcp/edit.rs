@@ -11,9 +11,10 @@ use serde_json::Value as Json;
 use super::{PROJECT_FILE, json};
 use crate::config::document::Value;
 use crate::config::project::write_durably;
+use crate::config::spelling;
 use crate::config::{
-    Config, ConfigError, Node, PROJECT_FILES, cannot, hold_lock, layers, read_layer, read_text,
-    trust, write_private,
+    Config, ConfigError, Node, PROJECT_FILES, cannot, hold_lock, read_layer, read_text, trust,
+    write_private,
 };
 
 const BYTE_ORDER_MARK: char = '\u{feff}';
@@ -175,7 +176,7 @@ fn input(value: &Json) -> CstInputValue {
 /// Takes a server's own lines out of YAML, if that changes nothing else.
 fn without(source: &str, path: &Path, name: &str) -> Result<String, ConfigError> {
     let read = |source: &str| {
-        let mut layer = layers::normalised(Node::parse(source, &path.to_string_lossy())?)?;
+        let mut layer = spelling::normalised(Node::parse(source, &path.to_string_lossy())?)?;
         let servers = super::take(&mut layer);
         layer.get_mut(&["mcp"]).and_then(Node::entries_mut).map(|mcp| mcp.remove("servers"));
         Ok::<_, ConfigError>((layer, servers))

@@ -8,7 +8,7 @@ use jsonc_parser::common::Ranged;
 use jsonc_parser::{CollectOptions, ParseOptions, ast};
 
 use crate::config::document::{Entries, Node, Place, Value, retain_mut};
-use crate::config::layers::{fold_keys, under};
+use crate::config::spelling::{fold_keys, under};
 use crate::config::{ConfigError, read_text};
 
 pub const SECTIONS: [&str; 2] = ["mcpServers", "servers"];

@@ -15,7 +15,8 @@ pub use edit::McpScope;
 pub(super) use json::read as read_json;
 
 use super::document::{Entries, Node, Value};
-use super::{ConfigError, layers, read_text, variables};
+use super::{ConfigError, read_text, variables};
+use crate::config::spelling;
 
 pub(super) const PROJECT_FILE: &str = ".mcp.json";
 
@@ -135,7 +136,7 @@ impl Surroundings<'_> {
     ) -> Result<McpServer, ConfigError> {
         let (key, place) = (format!("mcp.servers.{}", name.escape_debug()), node.with(Value::Null));
         // Under its whole key, which an error then names.
-        let mut layer = layers::under(&key, node);
+        let mut layer = spelling::under(&key, node);
         let lookup = |name: &str| (self.lookup)(name).or_else(|| self.editors_variable(name));
         read.extend(variables::expand(&mut layer, &lookup)?);
         let servers: BTreeMap<String, McpServer> = layer.read(warnings)?;

@@ -13,7 +13,7 @@ use continuing::{Occasion, not_resumed};
 pub use undoing::Unmet;
 
 use super::coordinator::{Action, ClientId, Control, Coordinator, Input, Order, Surveyed};
-use super::runtime::{Handle, Message};
+use super::handle::{Handle, Message};
 use super::{Context, Found, blocking, lookup};
 use crate::link::Role;
 use crate::plan::{Plan, keys, params};
@@ -23,6 +23,7 @@ use crate::protocol::{
 };
 use crate::store::Archive;
 use crate::tools;
+use futures_util::future::BoxFuture;
 
 #[derive(Clone)]
 pub struct Admission {
@@ -32,7 +33,11 @@ pub struct Admission {
     pub own: Arc<Context>,
     /// The client is a model's tool, whose flags are not the operator's choice for other work.
     pub is_for_model: bool,
+    pub relay: Relay,
 }
+
+/// Gives a command as a client of its own would, and waits for its receipt.
+type Relay = fn(Handle, Arc<Context>, Command) -> BoxFuture<'static, Result<String, Refusal>>;
 
 type Admitted = Result<Order<Context>, Refusal>;
 

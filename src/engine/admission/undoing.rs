@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::{Admission, Admitted, plain};
 use crate::engine::coordinator::{Action, ClientId, Input, Order, Surveyed};
-use crate::engine::{Context, blocking, changes, session};
+use crate::engine::{Context, blocking, changes};
 use crate::link::Role;
 use crate::plan::{Place, Plan};
 use crate::protocol::{Command, Job, Kind, PlanId, Prune, Refusal, Rerun, Subject, Whose};
@@ -154,7 +154,7 @@ impl Admission {
         if let Some(why) = preview.map_err(UndoError::Io)?.refusal {
             return Err(UndoError::Refused(why).into());
         }
-        session::for_model(self.engine.clone(), self.own.clone(), discard).await?;
+        (self.relay)(self.engine.clone(), self.own.clone(), discard).await?;
         for _ in 0..LOOKS.1 {
             if !self.engine.workspace.is_running(selection.clone()).await {
                 break;

@@ -10,6 +10,7 @@ use crate::protocol::Seq;
 /// A longer log is slow to replay. It may also grow to the size of the last checkpoint, which
 /// keeps the cost per event flat however large the plans are.
 const LOG_BYTES: u64 = 2 * 1024 * 1024;
+const SMALL_BYTES: u64 = 12 * 1024;
 const QUIET: Duration = Duration::from_millis(300);
 
 pub struct Checkpoints {
@@ -49,7 +50,8 @@ impl Checkpoints {
 }
 
 impl<C: AsRef<Terms>> Coordinator<C> {
-    /// A large checkpoint waits for a longer quiet: a second for each megabyte.
+    /// A large checkpoint waits for a longer quiet: a second for each megabyte. While work goes on,
+    /// the next event outdates it, so what is over a small plan's size waits far longer.
     pub(super) fn checkpoint_due(&self) -> Option<Timestamp> {
         let Checkpoints { log_bytes, last_event, taken, last_bytes, .. } = self.checkpoints;
         if self.checkpoints.is_under_way()
@@ -60,7 +62,9 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         if self.closing.is_some() || log_bytes > LOG_BYTES.max(last_bytes) {
             return Some(self.now);
         }
-        Some(last_event + QUIET + Duration::from_micros(last_bytes))
+        let large =
+            if self.running.is_empty() { 0 } else { last_bytes.saturating_sub(SMALL_BYTES) };
+        Some(last_event + QUIET + Duration::from_micros(last_bytes) + Duration::from_millis(large))
     }
 
     pub(super) fn checkpoint_if_due(&mut self) {

@@ -19,7 +19,6 @@ mod schedule;
 #[cfg(test)]
 mod simulation;
 mod steering;
-mod terms;
 #[cfg(test)]
 mod tests;
 
@@ -30,6 +29,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use jiff::Timestamp;
 
+use super::terms::Terms;
 use chains::Stopwatches;
 use checkpoints::Checkpoints;
 use clients::Client;
@@ -37,7 +37,6 @@ pub use clients::ClientId;
 pub use ending::Tenure;
 pub use orders::{Action, Control, Order, Surveyed};
 use reports::Running;
-pub use terms::Terms;
 
 use super::Found;
 use super::worker::{Report, Task, WorkerId};

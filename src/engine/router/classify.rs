@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::prompt::Prompt;
 use super::{Caller, Routed, Router, schema};
+use crate::llm::Labelling;
 use crate::protocol::{Intent, Purpose, Tier};
 
 const CLASSIFY: Prompt = Prompt {
@@ -16,6 +17,9 @@ const CLASSIFY: Prompt = Prompt {
 const FOR_CAPABLE: Prompt =
     Prompt { file: include_str!("../../../assets/prompts/capable/classify.md"), ..CLASSIFY };
 const MESSAGE_BYTES: usize = 1500;
+/// A longer message is like none of the labelled examples.
+const EXAMPLE_BYTES: usize = 400;
+const CLEAR: f64 = 0.8;
 
 #[derive(Debug, Deserialize)]
 pub struct Label {
@@ -40,8 +44,17 @@ pub enum MemoryWish {
 
 impl<C: Caller> Router<'_, C> {
     pub(super) async fn classify(&mut self) -> Routed<Label, C> {
-        let question =
-            format!("{}Message: {}", self.request.earlier(), self.request.message(MESSAGE_BYTES));
+        let (earlier, message) = (self.request.earlier(), self.request.message(MESSAGE_BYTES));
+        let question = format!("{earlier}Message: {message}");
+        let labelling = (message.len() <= EXAMPLE_BYTES).then(|| Labelling {
+            text: message.into(),
+            // What is vague by itself may be clear from what came before.
+            least_confidence: if earlier.is_empty() {
+                0.0
+            } else {
+                CLEAR.max(self.settings.router.min_confidence)
+            },
+        });
         let schema = schema::object([
             // Never read. A small model that first says what the user does picks far better.
             ("user", schema::string()),
@@ -51,7 +64,9 @@ impl<C: Caller> Router<'_, C> {
             ("steps", json!({"type": "integer"})),
         ]);
         let prompt = if self.request.labeller == Tier::Small { CLASSIFY } else { FOR_CAPABLE };
-        let mut label = self.ask(&prompt, &question, schema, check).await?;
+        let mut label = self
+            .ask_until_valid(prompt.purpose, prompt.request(&question, schema, labelling), check)
+            .await?;
         if self.request.from.is_some() {
             label.memory = MemoryWish::None;
         }

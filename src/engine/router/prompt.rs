@@ -4,7 +4,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{Caller, RouteError, Routed, Router};
-use crate::llm::{Message, Request, Schema};
+use crate::llm::{Labelling, Message, Request, Schema};
 use crate::protocol::{Finish, ModelReply, Purpose, text};
 
 const CORRECTIONS: usize = 2;
@@ -31,14 +31,25 @@ impl Prompt {
         messages
     }
 
+    pub fn request(&self, question: &str, schema: Value, labelling: Option<Labelling>) -> Request {
+        let messages = self.messages(question);
+        Request {
+            model: self.model(),
+            fixed: messages.len() - 1,
+            messages,
+            schema: Some(Schema { name: self.name, schema }),
+            urgent: true,
+            labelling,
+            ..Request::default()
+        }
+    }
+
     fn model(&self) -> Option<String> {
         matches!(self.purpose, Purpose::Classify | Purpose::Remember).then(|| "light".to_owned())
     }
 }
 
 impl<C: Caller> Router<'_, C> {
-    /// `check` gives the reason why an answer is invalid. It cannot lean on `schema`, which some
-    /// providers ignore.
     pub(super) async fn ask<A: DeserializeOwned, T>(
         &mut self,
         prompt: &Prompt,
@@ -46,16 +57,20 @@ impl<C: Caller> Router<'_, C> {
         schema: Value,
         check: impl Fn(A) -> Result<T, String>,
     ) -> Routed<T, C> {
-        let mut request = Request {
-            model: prompt.model(),
-            messages: prompt.messages(question),
-            schema: Some(Schema { name: prompt.name, schema }),
-            urgent: true,
-            ..Request::default()
-        };
+        self.ask_until_valid(prompt.purpose, prompt.request(question, schema, None), check).await
+    }
+
+    /// `check` gives the reason why an answer is invalid. It cannot lean on `schema`, which some
+    /// providers ignore.
+    pub(super) async fn ask_until_valid<A: DeserializeOwned, T>(
+        &mut self,
+        purpose: Purpose,
+        mut request: Request,
+        check: impl Fn(A) -> Result<T, String>,
+    ) -> Routed<T, C> {
         let mut corrections = 0;
         loop {
-            let call = self.caller.call(prompt.purpose, request.clone());
+            let call = self.caller.call(purpose, request.clone());
             let reply = call.await.map_err(RouteError::Call)?;
             let reason = match read(&reply).and_then(&check) {
                 Ok(answer) => return Ok(answer),
@@ -65,7 +80,7 @@ impl<C: Caller> Router<'_, C> {
                 return Err(RouteError::Invalid(format!(
                     "the model's {} answer was invalid {} times: {reason}. Reword the message, \
                      use /skill or /plan new, or choose a stronger model",
-                    prompt.purpose.name(),
+                    purpose.name(),
                     CORRECTIONS + 1,
                 )));
             }

@@ -1,25 +1,9 @@
 //! The order of a reply's parts, in which the newer APIs want them back.
 
-use serde::{Deserialize, Serialize};
+use crate::llm::reply::Block;
 use serde_json::Value;
 
 use super::turns::{Call, Said};
-
-/// Text and calls are only pointed at, so they are stored once and can still be shortened.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(tag = "block", rename_all = "snake_case")]
-pub enum Block {
-    /// As the provider sent it.
-    Reasoning {
-        item: Value,
-    },
-    Text {
-        start: usize,
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        phase: Option<String>,
-    },
-    Call,
-}
 
 pub enum Part<'a> {
     Reasoning(Value),

@@ -2,7 +2,6 @@
 
 pub mod blocks;
 pub mod chat;
-pub mod echo;
 pub mod messages;
 pub mod responses;
 mod schema;

@@ -7,9 +7,9 @@ use std::collections::{HashMap, VecDeque};
 use serde_json::{Map, Value};
 
 use super::Recipient;
-use super::blocks::Block;
-use super::echo::{self, FRESH_START, unpack};
+use crate::llm::echo::{self, FRESH_START, unpack};
 use crate::llm::media::is_pdf;
+use crate::llm::reply::Block;
 use crate::llm::reply::is_json_object;
 use crate::llm::{Message, Request};
 use crate::protocol::{Api, Media, ModelReply, ToolCall, text};

@@ -3,13 +3,16 @@
 //! They are kept in half precision, in pages that are copied on write. So a sequence is cheap to
 //! clone and to cut, and prompts that start alike share that start's memory.
 
+use std::io::{self, Read, Write};
 use std::sync::{Arc, OnceLock};
 
 use candle_core::utils::barrier_pool;
 use half::f16;
 use half::slice::HalfFloatSliceExt;
+use pulp::bytemuck::{cast_slice, cast_slice_mut};
 
 use super::gguf::Shape;
+use super::vector::{add_weighted, softmax};
 
 /// Positions in a page.
 pub const PAGE: usize = 128;
@@ -49,6 +52,35 @@ impl Sequence {
         }
     }
 
+    /// The positions past the last token, which may be from a longer sequence, are written as zeros.
+    pub fn write(&self, output: &mut impl Write) -> io::Result<()> {
+        output.write_all(cast_slice(&self.tokens))?;
+        for (index, page) in self.pages.iter().enumerate() {
+            let used = (self.tokens.len() - index * PAGE).min(PAGE);
+            for Tile { mut keys, mut values } in page.iter().cloned() {
+                let width = values.len() / PAGE;
+                keys.chunks_mut(PAGE).for_each(|row| row[used..].fill(f16::ZERO));
+                values[used * width..].fill(f16::ZERO);
+                output.write_all(cast_slice(keys.reinterpret_cast()))?;
+                output.write_all(cast_slice(values.reinterpret_cast()))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` unless `input` is what [`Self::write`] wrote for `tokens`.
+    pub fn read(input: &mut impl Read, tokens: &[u32], shape: &Shape) -> Option<Self> {
+        let mut written = vec![0_u32; tokens.len()];
+        input.read_exact(cast_slice_mut(&mut written)).ok().filter(|()| written == tokens)?;
+        let mut sequence = Self::default();
+        sequence.grow(shape, tokens);
+        for Tile { keys, values } in sequence.pages.iter_mut().flat_map(Arc::make_mut) {
+            input.read_exact(cast_slice_mut(keys.reinterpret_cast_mut())).ok()?;
+            input.read_exact(cast_slice_mut(values.reinterpret_cast_mut())).ok()?;
+        }
+        (input.read(&mut [0]).ok()? == 0).then_some(sequence)
+    }
+
     /// Makes room for `tokens`, which each layer must then [`Self::store`].
     pub fn grow(&mut self, shape: &Shape, tokens: &[u32]) {
         self.tokens.extend_from_slice(tokens);
@@ -79,23 +111,39 @@ impl Sequence {
     /// What each of the last positions draws from itself and those before it.
     pub fn attend(&self, shape: &Shape, layer: usize, queries: &[f32]) -> Vec<f32> {
         let head_width = shape.head_width();
-        let results = vec![OnceLock::new(); shape.heads];
-        barrier_pool().execute_chunked(shape.heads, |heads| {
+        let scale = shape.factors.attention.unwrap_or((head_width as f32).sqrt().recip());
+        // The heads that share a key head are next to each other, and are served together.
+        let group = shape.heads / shape.kv_heads;
+        let results = vec![OnceLock::new(); shape.kv_heads];
+        barrier_pool().execute_chunked(shape.kv_heads, |heads| {
             for head in heads {
-                let queries: Vec<_> =
-                    queries.chunks_exact(head_width).skip(head).step_by(shape.heads).collect();
-                let tile = layer * shape.kv_heads + head * shape.kv_heads / shape.heads;
-                results[head].get_or_init(|| self.attend_head(&queries, tile));
+                let groups =
+                    queries.chunks_exact(group * head_width).skip(head).step_by(shape.kv_heads);
+                let queries: Vec<_> = groups.flat_map(|it| it.chunks_exact(head_width)).collect();
+                let tile = layer * shape.kv_heads + head;
+                results[head]
+                    .get_or_init(|| self.attend_head(&queries, group, tile, scale).concat());
             }
         });
         let heads: Vec<_> = results.into_iter().filter_map(OnceLock::into_inner).collect();
-        let rows = 0..queries.len() / shape.width;
-        rows.flat_map(|row| heads.iter().flat_map(move |head| &head[row])).copied().collect()
+        let mut attended = Vec::with_capacity(queries.len());
+        for row in 0..queries.len() / shape.width {
+            for head in &heads {
+                attended.extend_from_slice(&head[row * group * head_width..][..group * head_width]);
+            }
+        }
+        attended
     }
 
     /// Each tile is widened once for all queries: arithmetic on halves is slow unless the whole
     /// program is built for one processor.
-    fn attend_head(&self, queries: &[&[f32]], tile: usize) -> Vec<Vec<f32>> {
+    fn attend_head(
+        &self,
+        queries: &[&[f32]],
+        group: usize,
+        tile: usize,
+        scale: f32,
+    ) -> Vec<Vec<f32>> {
         let width = queries[0].len();
         let tiles = || self.pages.iter().map(|page| &page[tile]).enumerate();
         let mut widened = vec![0.0; PAGE * width];
@@ -106,10 +154,10 @@ impl Sequence {
                 add_weighted(&mut weights[page * PAGE..][..PAGE], query, &widened);
             }
         }
-        let first = self.tokens.len() - queries.len();
+        let first = self.tokens.len() - queries.len() / group;
         for (row, weights) in weights.iter_mut().enumerate() {
-            let (seen, later) = weights.split_at_mut(first + row + 1);
-            softmax(seen, (width as f32).sqrt().recip());
+            let (seen, later) = weights.split_at_mut(first + row / group + 1);
+            softmax(seen, scale);
             later.fill(0.0);
         }
         let mut results = vec![vec![0.0; width]; queries.len()];
@@ -123,37 +171,49 @@ impl Sequence {
     }
 }
 
-/// Adds each of `rows`, times its weight, to `sums`.
-fn add_weighted(sums: &mut [f32], weights: &[f32], rows: &[f32]) {
-    /// As many sums as stay in registers.
-    const HELD: usize = 32;
-    let width = sums.len();
-    let (blocks, rest) = sums.as_chunks_mut::<HELD>();
-    for (block, sums) in blocks.iter_mut().enumerate() {
-        let mut held = *sums;
-        for (row, weight) in rows.chunks_exact(width).zip(weights) {
-            let values = &row.as_chunks::<HELD>().0[block];
-            held.iter_mut().zip(values).for_each(|(sum, value)| *sum += weight * value);
-        }
-        *sums = held;
-    }
-    for (row, weight) in rows.chunks_exact(width).zip(weights) {
-        rest.iter_mut()
-            .zip(row.as_chunks::<HELD>().1)
-            .for_each(|(sum, value)| *sum += weight * value);
-    }
-}
-
-fn softmax(scores: &mut [f32], scale: f32) {
-    let highest = scores.iter().copied().fold(f32::MIN, f32::max);
-    // The floor keeps weights clear of subnormal numbers, which processors multiply slowly.
-    scores.iter_mut().for_each(|score| *score = ((*score - highest) * scale).max(-40.0).exp());
-    let share = scores.iter().sum::<f32>().recip();
-    scores.iter_mut().for_each(|score| *score *= share);
-}
-
 fn halve(values: &[f32]) -> Vec<f16> {
     let mut halves = vec![f16::ZERO; values.len()];
     halves.convert_from_f32_slice(values);
     halves
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::llm::builtin::gguf::Factors;
+
+    #[test]
+    fn a_written_start_reads_back_alone_and_only_for_its_own_tokens() {
+        let shape = Shape {
+            layers: 1,
+            width: 8,
+            feed_forward: 8,
+            heads: 4,
+            kv_heads: 2,
+            context: 256,
+            rope_theta: 1.0,
+            epsilon: 1.0,
+            factors: Factors::default(),
+        };
+        let tokens: Vec<u32> = (0..140).collect();
+        let rows: Vec<_> = (0..140 * 4).map(|at| (at as f32).sin()).collect();
+        let sequence = |length: usize| {
+            let mut sequence = Sequence::default();
+            sequence.grow(&shape, &tokens[..length]);
+            sequence.store(&shape, 0, &rows[..length * 4], &rows[..length * 4]);
+            sequence
+        };
+        let bytes = |sequence: Sequence| {
+            let mut bytes = Vec::new();
+            sequence.write(&mut bytes).map(|()| bytes).unwrap()
+        };
+        let start = bytes(sequence(140).prefix(130));
+        assert!(start == bytes(sequence(130)), "nothing of the rest is written");
+
+        let read = |mut bytes: &[u8], tokens: &[u32]| Sequence::read(&mut bytes, tokens, &shape);
+        let attended = |sequence: Sequence| sequence.attend(&shape, 0, &rows[..8]);
+        assert_eq!(attended(read(&start, &tokens[..130]).unwrap()), attended(sequence(130)));
+        assert!(read(&start, &tokens[..129]).is_none() && read(&start, &tokens[1..131]).is_none());
+        assert!(read(&start[..start.len() - 1], &tokens[..130]).is_none());
+    }
 }

@@ -11,8 +11,10 @@ use std::sync::OnceLock;
 use candle_core::quantized::{GgmlDType, QTensor};
 use candle_core::utils::barrier_pool;
 use half::f16;
-use pulp::cast;
 use pulp::x86::V3;
+use pulp::{Simd, cast};
+
+use super::vector::eight_times;
 
 /// Values in a block. Each eighth of it, a group, has its own scale and offset.
 const BLOCK: usize = 256;
@@ -144,20 +146,20 @@ impl Tile {
     fn sum_products(&self, V3 { avx, avx2, .. }: V3, inputs: &[Rounded], sums: &mut [__m256i]) {
         let low_half = avx._mm256_set1_epi8(15);
         for group in 0..8 {
-            let mut nibbles: [__m256i; 8] = cast(self.nibbles[group / 2]);
-            let shift = cast([group as u64 % 2 * 4, 0]);
-            for word in &mut nibbles {
-                *word = avx2._mm256_and_si256(avx2._mm256_srl_epi16(*word, shift), low_half);
-            }
+            let (words, shift) = (&self.nibbles[group / 2], cast([group as u64 % 2 * 4, 0]));
+            let nibbles =
+                eight_times!(|at| avx2
+                    ._mm256_and_si256(avx2._mm256_srl_epi16(cast(words[at]), shift), low_half));
             let scales = avx2._mm256_cvtepu8_epi32(cast([self.scales[group], [0; LANES]]));
             let scales = avx2._mm256_or_si256(scales, avx2._mm256_slli_epi32::<16>(scales));
             for (input, sum) in inputs.iter().zip(sums.iter_mut()) {
                 // Sixteen products of at most 15 * 127 fit in sixteen bits.
                 let mut halves = avx._mm256_setzero_si256();
-                for (word, values) in nibbles.iter().zip(&input.values[group]) {
-                    let products = avx2._mm256_maddubs_epi16(*word, avx._mm256_set1_epi32(*values));
-                    halves = avx2._mm256_add_epi16(halves, products);
-                }
+                eight_times!(|at| {
+                    let values = avx._mm256_set1_epi32(input.values[group][at]);
+                    halves = avx2
+                        ._mm256_add_epi16(halves, avx2._mm256_maddubs_epi16(nibbles[at], values));
+                });
                 *sum = avx2._mm256_add_epi32(*sum, avx2._mm256_madd_epi16(halves, scales));
             }
         }
@@ -184,23 +186,39 @@ impl Tile {
 
 impl Rounded {
     fn new(simd: V3, block: &[f32; BLOCK]) -> Self {
-        /// Adding this leaves a small number's nearest integer in the lowest bits.
-        const ROUNDER: f32 = 12_582_912.0;
+        let V3 { avx, avx2, .. } = simd;
         simd.vectorize(
             #[inline(always)]
             || {
-                // Magnitudes order as their bits do, and integers compare in parallel.
-                let largest =
-                    block.iter().fold(0, |largest, value| value.abs().to_bits().max(largest));
-                let step = (f32::from_bits(largest) / 127.0).max(f32::MIN_POSITIVE);
-                let (mut values, mut sums) = ([[0_i8; 32]; 8], [0_i16; 8]);
-                for (group, floats) in block.as_chunks::<32>().0.iter().enumerate() {
-                    for (value, float) in values[group].iter_mut().zip(floats) {
-                        *value = (float * step.recip() + ROUNDER).to_bits() as i8;
-                        sums[group] += i16::from(*value);
-                    }
+                let floats = block.as_chunks::<LANES>().0;
+                let mut largest = avx._mm256_setzero_ps();
+                for floats in floats {
+                    largest = avx._mm256_max_ps(
+                        largest,
+                        avx._mm256_andnot_ps(avx._mm256_set1_ps(-0.0), cast(*floats)),
+                    );
                 }
-                Self { values: cast(values), sums: cast(sums), step }
+                let step = (simd.reduce_max_f32s(cast(largest)) / 127.0).max(f32::MIN_POSITIVE);
+                let factor = avx._mm256_set1_ps(step.recip());
+                // Packing interleaves the halves of its two vectors.
+                let order = cast([0, 4, 1, 5, 2, 6, 3, 7]);
+                let (mut values, mut sums) = ([[0; 8]; 8], [0_i16; 8]);
+                for (group, floats) in floats.as_chunks::<4>().0.iter().enumerate() {
+                    let mut whole = [avx._mm256_setzero_si256(); 4];
+                    for (whole, floats) in whole.iter_mut().zip(floats) {
+                        *whole = avx._mm256_cvtps_epi32(avx._mm256_mul_ps(cast(*floats), factor));
+                    }
+                    let [a, b, c, d] = whole;
+                    let bytes = avx2._mm256_packs_epi16(
+                        avx2._mm256_packs_epi32(a, b),
+                        avx2._mm256_packs_epi32(c, d),
+                    );
+                    values[group] = cast(avx2._mm256_permutevar8x32_epi32(bytes, order));
+                    let sum = avx2
+                        ._mm256_add_epi32(avx2._mm256_add_epi32(a, b), avx2._mm256_add_epi32(c, d));
+                    sums[group] = cast::<_, [i32; LANES]>(sum).iter().sum::<i32>() as i16;
+                }
+                Self { values, sums: cast(sums), step }
             },
         )
     }
@@ -213,7 +231,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn products_equal_candles() {
+    fn products_equal_those_of_plain_arithmetic() {
         let mut random = fastrand::Rng::with_seed(7);
         let mut noise = |rows: usize, width| {
             let values =
@@ -228,7 +246,12 @@ mod tests {
         let constant = |value| Tensor::full(value, (1, 768), &Device::Cpu).unwrap();
         for inputs in [noise(1, 768), noise(5, 768), constant(0_f32), constant(-3_f32)] {
             let flat = |tensor: &Tensor| tensor.flatten_all().unwrap().to_vec1::<f32>().unwrap();
-            let expected = flat(&inputs.apply_op1_no_bwd(&matrix).unwrap());
+            let weights = flat(&matrix.dequantize(&Device::Cpu).unwrap());
+            let dot =
+                |input: &[f32], row: &[f32]| input.iter().zip(row).map(|(a, b)| a * b).sum::<f32>();
+            let rows = |input| weights.chunks(768).map(move |row| dot(input, row));
+            let values = flat(&inputs);
+            let expected: Vec<_> = values.chunks(768).flat_map(rows).collect();
             let found = tiled.product(&flat(&inputs));
             assert_eq!(found.len(), expected.len());
             let size = expected.iter().fold(0.0, |size, value| value.abs().max(size));

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufWriter, Read};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use candle_core::quantized::ggml_file::qtensor_from_ggml;
@@ -17,7 +17,7 @@ use candle_core::{CpuStorage, Device, Tensor};
 use serde::Deserialize;
 
 use super::error::{Error, Result, ensure};
-use super::gguf::Shape;
+use super::gguf::{Shape, check_architecture};
 use super::vocabulary::{TOKENIZER_JSON, Vocabulary};
 
 const SLAB_ROWS: usize = 128;
@@ -33,8 +33,7 @@ impl Description {
         let invalid = |error| Error::Invalid(format!("its config.json is not usable: {error}"));
         let config: serde_json::Value =
             serde_json::from_slice(&std::fs::read(config)?).map_err(invalid)?;
-        let architecture = config["model_type"].as_str().unwrap_or("not stated");
-        ensure!(architecture == "llama", "its architecture is {architecture}, not llama");
+        check_architecture(config["model_type"].as_str())?;
         ensure!(config["rope_scaling"].is_null(), "it scales its rotary positions");
         let shape = Shape::deserialize(config).map_err(invalid)?.checked()?;
         let tokenizer = std::fs::read_to_string(tokenizer)?;
@@ -45,37 +44,41 @@ impl Description {
 
 /// A tensor in the header of a safetensors file.
 #[derive(Deserialize)]
-struct Entry {
-    dtype: String,
-    shape: Vec<usize>,
-    data_offsets: [u64; 2],
+pub struct Entry {
+    pub dtype: String,
+    pub shape: Vec<usize>,
+    pub data_offsets: [u64; 2],
 }
 
 /// `progress` is told bytes of all before each tensor, and can stop the work.
 pub fn convert(
     Description { shape, tokenizer }: Description,
-    weights: &Path,
+    weights: &[PathBuf],
     target: &Path,
     progress: impl Fn(u64, u64) -> Result<()>,
 ) -> Result<()> {
-    let source = File::open(weights)?;
-    let entries = read_header(&source)?;
+    let sources = weights.iter().map(File::open).collect::<std::io::Result<Vec<_>>>()?;
+    let mut entries = BTreeMap::new();
+    for source in &sources {
+        entries
+            .extend(read_header(source)?.into_iter().map(|(name, entry)| (name, (source, entry))));
+    }
     let size = |entry: &Entry| entry.data_offsets[1] - entry.data_offsets[0];
-    let (mut done, total) = (0, entries.values().map(size).sum());
+    let (mut done, total) = (0, entries.values().map(|(_, entry)| size(entry)).sum());
     let mut tensors = Vec::new();
-    for (name, entry) in &entries {
+    for (name, (source, entry)) in &entries {
         progress(done, total)?;
         let unknown = || Error::Invalid(format!("its tensor {name} is not part of plain Llama"));
         let name = gguf_name(name).ok_or_else(unknown)?;
-        let tensor = quantise(&source, &name, entry, &shape)?;
+        let tensor = quantise(source, &name, entry, &shape)?;
         tensors.push((name, tensor));
         done += size(entry);
     }
     progress(done, total)?;
 
     let mut metadata = shape.metadata();
-    metadata.push((TOKENIZER_JSON, Value::String(tokenizer)));
-    let metadata: Vec<_> = metadata.iter().map(|(key, value)| (*key, value)).collect();
+    metadata.push((TOKENIZER_JSON.to_owned(), Value::String(tokenizer)));
+    let metadata: Vec<_> = metadata.iter().map(|(key, value)| (key.as_str(), value)).collect();
     let tensors: Vec<_> = tensors.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect();
     let mut output = BufWriter::new(File::create(target)?);
     gguf_file::write(&mut output, &metadata, &tensors)?;
@@ -83,7 +86,7 @@ pub fn convert(
 }
 
 /// The entries, with offsets that count from the start of the file and lie inside it.
-fn read_header(mut source: &File) -> Result<BTreeMap<String, Entry>> {
+pub fn read_header(mut source: &File) -> Result<BTreeMap<String, Entry>> {
     let damaged = || Error::Invalid("its model.safetensors is damaged".to_owned());
     let mut length = [0; 8];
     source.read_exact(&mut length).map_err(|_| damaged())?;

@@ -8,6 +8,9 @@ pub enum Error {
     Io(#[from] std::io::Error),
     #[error("{0}")]
     Invalid(String),
+    /// The hub has no such file, or does not give it.
+    #[error("{0}")]
+    Absent(String),
     #[error("it was cancelled")]
     Cancelled,
 }

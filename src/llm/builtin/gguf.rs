@@ -1,4 +1,4 @@
-//! Reads a GGUF file of the Llama architecture, and checks it before anything computes with it.
+//! Reads a GGUF file of the Llama or Granite architecture, and checks it before anything computes with it.
 
 use std::fs::File;
 use std::io::{BufReader, Read, Seek};
@@ -29,17 +29,44 @@ pub struct Shape {
     pub rope_theta: f32,
     #[serde(rename = "rms_norm_eps")]
     pub epsilon: f32,
+    #[serde(flatten)]
+    pub factors: Factors,
 }
 
-const LAYERS: &str = "llama.block_count";
-const WIDTH: &str = "llama.embedding_length";
-const FEED_FORWARD: &str = "llama.feed_forward_length";
-const HEADS: &str = "llama.attention.head_count";
-const KV_HEADS: &str = "llama.attention.head_count_kv";
-const CONTEXT: &str = "llama.context_length";
-const ROPE_THETA: &str = "llama.rope.freq_base";
-const EPSILON: &str = "llama.attention.layer_norm_rms_epsilon";
+/// All that tells Granite from Llama, which has none.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
+pub struct Factors {
+    #[serde(rename = "attention_multiplier")]
+    pub attention: Option<f32>,
+    #[serde(rename = "embedding_multiplier")]
+    pub embedding: Option<f32>,
+    #[serde(rename = "residual_multiplier")]
+    pub residual: Option<f32>,
+    /// It divides.
+    #[serde(rename = "logits_scaling")]
+    pub logits: Option<f32>,
+}
+
+// In a file, each follows the name of its architecture.
+const LAYERS: &str = "block_count";
+const WIDTH: &str = "embedding_length";
+const FEED_FORWARD: &str = "feed_forward_length";
+const HEADS: &str = "attention.head_count";
+const KV_HEADS: &str = "attention.head_count_kv";
+const CONTEXT: &str = "context_length";
+const ROPE_THETA: &str = "rope.freq_base";
+const EPSILON: &str = "attention.layer_norm_rms_epsilon";
+const FACTORS: [&str; 4] = ["attention.scale", "embedding_scale", "residual_scale", "logit_scale"];
 const ARCHITECTURE: &str = "general.architecture";
+
+pub fn check_architecture(name: Option<&str>) -> Result<&str> {
+    let name = name.unwrap_or("not stated");
+    ensure!(
+        ["llama", "granite"].contains(&name),
+        "its architecture is {name}, not llama or granite"
+    );
+    Ok(name)
+}
 
 impl Shape {
     pub fn head_width(&self) -> usize {
@@ -62,10 +89,12 @@ impl Shape {
         Ok(self)
     }
 
-    pub fn metadata(&self) -> Vec<(&'static str, Value)> {
+    pub fn metadata(&self) -> Vec<(String, Value)> {
         let count = |value: usize| Value::U32(value as u32);
-        vec![
-            (ARCHITECTURE, Value::String("llama".to_owned())),
+        let architecture = if self.factors == Factors::default() { "llama" } else { "granite" };
+        let Factors { attention, embedding, residual, logits } = self.factors;
+        let factors = FACTORS.into_iter().zip([attention, embedding, residual, logits]);
+        let sizes = [
             (LAYERS, count(self.layers)),
             (WIDTH, count(self.width)),
             (FEED_FORWARD, count(self.feed_forward)),
@@ -74,7 +103,14 @@ impl Shape {
             (CONTEXT, count(self.context)),
             (ROPE_THETA, Value::F32(self.rope_theta)),
             (EPSILON, Value::F32(self.epsilon)),
-        ]
+        ];
+        let own =
+            sizes.into_iter().chain(factors.filter_map(|(key, it)| Some((key, Value::F32(it?)))));
+        let own = own.map(|(key, value)| (format!("{architecture}.{key}"), value));
+        [(ARCHITECTURE.to_owned(), Value::String(architecture.to_owned()))]
+            .into_iter()
+            .chain(own)
+            .collect()
     }
 }
 
@@ -106,15 +142,18 @@ impl Gguf {
     }
 
     pub fn shape(&self) -> Result<Shape> {
-        let architecture = self.text(ARCHITECTURE).unwrap_or("not stated");
-        ensure!(architecture == "llama", "its architecture is {architecture}, not llama");
+        let architecture = check_architecture(self.text(ARCHITECTURE))?;
         ensure!(
-            self.text("llama.rope.scaling.type").is_none_or(|kind| kind == "none"),
+            self.text(&format!("{architecture}.rope.scaling.type"))
+                .is_none_or(|kind| kind == "none"),
             "it scales its rotary positions"
         );
         let value = |key: &str| {
-            self.content.metadata.get(key).ok_or_else(|| Error::Invalid(format!("it lacks {key}")))
+            let key = format!("{architecture}.{key}");
+            self.content.metadata.get(&key).ok_or_else(|| Error::Invalid(format!("it lacks {key}")))
         };
+        let [attention, embedding, residual, logits] =
+            FACTORS.map(|key| value(key).ok()?.to_f32().ok());
         let count = |key| Ok::<_, Error>(value(key)?.to_u64()? as usize);
         Shape {
             layers: count(LAYERS)?,
@@ -125,6 +164,7 @@ impl Gguf {
             context: count(CONTEXT)?,
             rope_theta: value(ROPE_THETA).map_or(Ok(10_000.0), Value::to_f32)?,
             epsilon: value(EPSILON)?.to_f32()?,
+            factors: Factors { attention, embedding, residual, logits },
         }
         .checked()
     }

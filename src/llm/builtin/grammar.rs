@@ -26,11 +26,11 @@ impl Grammars {
         self.matcher(TopLevelGrammar::from_json_schema(with_options(schema.clone())))
     }
 
-    /// What follows [`super::prompt::TOOL_CALL`]: one call of one of `tools`.
-    pub fn tool_call(&self, tools: &[ToolSpec]) -> Result<Matcher> {
+    /// `opening`, and one call of one of `tools`.
+    pub fn tool_call(&self, opening: &str, tools: &[ToolSpec]) -> Result<Matcher> {
         let schema = with_options(json!({"anyOf": call_schemas(tools)}));
         self.matcher(TopLevelGrammar::from_lark(format!(
-            "start: \">[\" call\ncall: %json {schema}"
+            "start: {opening:?} call\ncall: %json {schema}"
         )))
     }
 

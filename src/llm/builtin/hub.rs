@@ -149,7 +149,7 @@ impl Hub {
             status if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
                 Err(Failure::Passing(format!("the hub answered {status}")))
             }
-            status => Err(Failure::Lasting(Error::Invalid(format!(
+            status => Err(Failure::Lasting(Error::Absent(format!(
                 "the hub answered {status} for its {file}. Check the name, and set HF_TOKEN if the \
                  model is gated"
             )))),

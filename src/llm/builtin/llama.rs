@@ -8,8 +8,9 @@ use candle_core::{Device, Tensor};
 
 use super::attention::Sequence;
 use super::error::{Result, ensure};
-use super::gguf::{Gguf, Shape};
+use super::gguf::{Factors, Gguf, Shape};
 use super::matrix::{Matrix, product};
+use super::vector::gate;
 
 pub struct Llama {
     pub shape: Shape,
@@ -87,6 +88,8 @@ impl Llama {
         }
         let tokens = Tensor::new(tokens, &Device::Cpu)?;
         let mut state = self.embedding.embedding(&tokens)?.flatten_all()?.to_vec1()?;
+        let Factors { embedding, residual, .. } = self.shape.factors;
+        scale(&mut state, embedding);
 
         for (index, layer) in self.layers.iter().enumerate() {
             let normed = self.normalise(&state, &layer.attention_norm);
@@ -102,21 +105,21 @@ impl Llama {
                 input.sequence.store(&self.shape, index, keys, values);
                 attended.extend(input.sequence.attend(&self.shape, index, &queries[rows(width)]));
             }
-            add(&mut state, &layer.attention_output.product(&attended)?);
+            add(&mut state, &layer.attention_output.product(&attended)?, residual);
 
             let normed = self.normalise(&state, &layer.feed_forward_norm);
             let mut hidden = layer.up.product(&normed)?;
-            for (value, gate) in hidden.iter_mut().zip(layer.gate.product(&normed)?) {
-                *value *= gate / (1.0 + (-gate).exp());
-            }
-            add(&mut state, &layer.down.product(&hidden)?);
+            gate(&mut hidden, &layer.gate.product(&normed)?);
+            add(&mut state, &layer.down.product(&hidden)?, residual);
         }
         Ok(spans.iter().map(|span| state[(span.end - 1) * width..][..width].to_vec()).collect())
     }
 
     /// A score for each token that could come next.
     pub fn logits(&self, state: &[f32]) -> Result<Vec<f32>> {
-        product(self.output.as_ref().unwrap_or(&self.embedding), &self.normalise(state, &self.norm))
+        let mut state = self.normalise(state, &self.norm);
+        scale(&mut state, self.shape.factors.logits.map(f32::recip));
+        product(self.output.as_ref().unwrap_or(&self.embedding), &state)
     }
 
     /// Scales each row to a root mean square of one, and then by `weights`.
@@ -151,6 +154,12 @@ fn rotate(rows: &mut [f32], rotations: &[Vec<(f32, f32)>]) {
     }
 }
 
-fn add(state: &mut [f32], change: &[f32]) {
-    state.iter_mut().zip(change).for_each(|(value, change)| *value += change);
+fn scale(state: &mut [f32], factor: Option<f32>) {
+    let factor = factor.unwrap_or(1.0);
+    state.iter_mut().for_each(|value| *value *= factor);
+}
+
+fn add(state: &mut [f32], change: &[f32], factor: Option<f32>) {
+    let factor = factor.unwrap_or(1.0);
+    state.iter_mut().zip(change).for_each(|(value, change)| *value += change * factor);
 }

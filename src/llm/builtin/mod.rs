@@ -1,26 +1,32 @@
 //! A small model that runs in this process, so that the first command needs no key.
 //!
 //! [`setup`] downloads and quantises it once. [`worker`] then runs it on a thread of its own.
+//! Beside it, [`labeller`] classifies short messages.
 
 mod attention;
 #[cfg(target_arch = "x86_64")]
 mod avx2;
 mod convert;
+mod encoder;
 mod error;
 mod gguf;
 mod grammar;
 mod hub;
+mod labeller;
 mod llama;
 mod matrix;
+mod model;
 mod prefixes;
 mod prompt;
 mod sampler;
 mod setup;
+mod shelf;
+mod vector;
 mod vocabulary;
 mod worker;
 mod writer;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -31,8 +37,11 @@ use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
 use self::error::{Error, Result};
-use self::setup::{Setup, Stage};
-use self::worker::{Model, Worker};
+use self::labeller::Labeller;
+use self::model::Model;
+use self::setup::{Setup, Stage, is_name};
+use self::shelf::Shelf;
+use self::worker::Worker;
 use super::{LlmError, Request, Sink};
 use crate::config::Config;
 use crate::protocol::ModelReply;
@@ -49,7 +58,11 @@ pub struct Builtin {
 
 /// The models in memory, whichever configuration asked for them.
 #[derive(Default)]
-pub struct Loaded(Mutex<HashMap<Origin, Arc<OnceCell<Worker>>>>);
+pub struct Loaded {
+    workers: Mutex<HashMap<Origin, Arc<OnceCell<Worker>>>>,
+    /// `None` once it has failed to be set up.
+    labeller: OnceCell<Option<Arc<Labeller>>>,
+}
 
 #[derive(PartialEq, Eq, Hash)]
 enum Origin {
@@ -65,11 +78,13 @@ struct Options {
     temperature: f32,
     #[serde(alias = "max_completion_tokens")]
     max_tokens: usize,
+    /// Whether the embedding model may classify.
+    embedding: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { temperature: 0.2, max_tokens: 1024 }
+        Self { temperature: 0.2, max_tokens: 1024, embedding: true }
     }
 }
 
@@ -88,12 +103,60 @@ impl Builtin {
         self.source(model).map(drop)
     }
 
-    /// What the default model still has to download. Makes no request.
-    pub fn download_bytes(&self, model: &str) -> Option<u64> {
-        match self.source(model).ok()? {
-            Source::Hub(setup) => setup.download_bytes(),
+    /// What `models` are known still to have to download. Makes no request.
+    pub fn download_bytes(&self, models: &[(String, Map<String, Value>)]) -> Option<u64> {
+        let names: BTreeSet<_> = models.iter().map(|(model, _)| model).collect();
+        let own = names.into_iter().filter_map(|model| match self.source(model).ok()? {
+            Source::Hub(setup) => Some(setup),
             Source::File(_) => None,
-        }
+        });
+        let labels = models.iter().any(|(model, params)| self.has_labeller(model, params));
+        let encoder = (labels && !self.loaded.labeller.initialized())
+            .then(|| Setup::new(&self.config, encoder::REPO));
+        Some(own.chain(encoder).map(|setup| setup.download_bytes()).sum())
+            .filter(|bytes| *bytes > 0)
+    }
+
+    /// Whoever names a model of their own gets no download beside it.
+    fn has_labeller(&self, model: &str, params: &Map<String, Value>) -> bool {
+        matches!(self.source(model), Ok(Source::Hub(setup)) if setup.is_offered())
+            && Options::read(params).is_ok_and(|options| options.embedding)
+    }
+
+    /// Without it the language model classifies, so a model that is here works offline.
+    async fn labeller(
+        &self,
+        model: &str,
+        params: &Map<String, Value>,
+        sink: &Sink,
+    ) -> Option<Arc<Labeller>> {
+        let start = async || {
+            let labeller = Setup::new(&self.config, encoder::REPO).labeller(sink).await;
+            let warn = |error: &Error| tracing::warn!("cannot set up {}: {error}", encoder::REPO);
+            labeller.inspect_err(warn).ok().map(Arc::new)
+        };
+        self.has_labeller(model, params)
+            .then_some(&self.loaded.labeller)?
+            .get_or_init(start)
+            .await
+            .clone()
+    }
+
+    async fn label(
+        &self,
+        model: &str,
+        params: &Map<String, Value>,
+        request: &Request,
+        sink: &Sink,
+    ) -> Option<ModelReply> {
+        let labelling = request.labelling.clone()?;
+        let labeller = self.labeller(model, params, sink).await?;
+        let answer = blocking(move |_| labeller.answer(&labelling)).await;
+        let answer =
+            answer.inspect_err(|error| tracing::warn!("{} failed: {error}", encoder::REPO));
+        let (text, model) =
+            (Value::from(answer.ok()??).to_string().into(), format!("builtin/{}", encoder::REPO));
+        Some(ModelReply { model, text, ..ModelReply::default() })
     }
 
     /// Sets the model up and loads it if need be. Dropping the future cancels any of that.
@@ -106,6 +169,9 @@ impl Builtin {
     ) -> std::result::Result<ModelReply, LlmError> {
         let options = Options::read(params)
             .map_err(|cause| LlmError::Failed(format!("the params of {model}: {cause}")))?;
+        if let Some(reply) = self.label(model, params, request, sink).await {
+            return Ok(reply);
+        }
         let worker = self.worker(model, sink).await?;
         let reply = worker.complete(request.clone(), options, sink.clone()).await;
         let reply = reply.map_err(|cause| LlmError::Failed(format!("{model} failed: {cause}")))?;
@@ -113,8 +179,15 @@ impl Builtin {
     }
 
     /// Sets the model up and loads it ahead of its first call.
-    pub async fn prepare(&self, model: &str, sink: &Sink) -> std::result::Result<(), LlmError> {
-        self.worker(model, sink).await.map(drop)
+    pub async fn prepare(
+        &self,
+        model: &str,
+        params: &Map<String, Value>,
+        sink: &Sink,
+    ) -> std::result::Result<(), LlmError> {
+        self.worker(model, sink).await?;
+        self.labeller(model, params, sink).await;
+        Ok(())
     }
 
     async fn worker(&self, model: &str, sink: &Sink) -> std::result::Result<Worker, LlmError> {
@@ -122,15 +195,17 @@ impl Builtin {
             Source::Hub(_) => Origin::Hub(model.to_owned()),
             Source::File(path) => Origin::File(path.metadata().ok().map(|it| (it.dev(), it.ino()))),
         };
-        let cell = super::lock(&self.loaded.0).entry(origin).or_default().clone();
+        let cell = super::lock(&self.loaded.workers).entry(origin).or_default().clone();
         cell.get_or_try_init(|| self.start(model, sink)).await.cloned().map_err(LlmError::Failed)
     }
 
     async fn start(&self, model: &str, sink: &Sink) -> std::result::Result<Worker, String> {
-        let (path, advice) = match self.source(model)? {
-            Source::File(path) => {
-                (path, "local/PATH takes a GGUF file of a Llama chat model, such as SmolLM2")
-            }
+        let (path, shelf, advice) = match self.source(model)? {
+            Source::File(path) => (
+                path,
+                None,
+                "local/PATH takes a GGUF file of a Llama or Granite chat model, such as SmolLM2",
+            ),
             Source::Hub(setup) => {
                 let path = setup.finish(sink).await.map_err(|cause| match cause {
                     Error::Io(_) => {
@@ -138,21 +213,16 @@ impl Builtin {
                     }
                     _ => format!("cannot set up {model}: {cause}"),
                 })?;
-                (path, "Delete it to have it set up again")
+                (path, Some(Shelf::new(setup.prompt_folder())), "Delete it to have it set up again")
             }
         };
         Stage::new(format!("Loading {model}"), sink).report(0, 0);
         let file = path.clone();
-        let worker = blocking(move |check| Worker::start(Model::load(&file, check)?)).await;
+        let worker = blocking(move |check| Worker::start(Model::load(&file, check)?, shelf)).await;
         worker.map_err(|cause| format!("cannot load {}: {cause}. {advice}", path.display()))
     }
 
     fn source<'a>(&'a self, model: &'a str) -> std::result::Result<Source<'a>, String> {
-        // Each part names a folder in the cache.
-        let is_name = |part: &str| {
-            part.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
-                && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-        };
         let is_repo =
             |repo: &str| repo.split_once('/').is_some_and(|(a, b)| is_name(a) && is_name(b));
         match model.split_once('/') {

@@ -1,11 +1,9 @@
-//! A request as `ChatML` tokens, with tools in the form that `SmolLM2` was trained on.
-
-use std::fmt::Write;
+//! A request as tokens, with tools in the form that `SmolLM2` or Granite was trained on.
 
 use serde_json::{Value, json};
 
 use super::error::{Result, ensure};
-use super::vocabulary::Vocabulary;
+use super::vocabulary::{Form, Vocabulary};
 use crate::llm::{Message, Request, ToolSpec};
 use crate::protocol::ModelReply;
 
@@ -20,12 +18,24 @@ const SHORTEST_CUT: usize = 64;
 /// At most `limit` tokens. The caller has fitted the messages by an estimate; where that fell
 /// short, the longest ones lose their middle.
 pub fn encode(request: &Request, vocabulary: &Vocabulary, limit: usize) -> Result<Vec<u32>> {
-    let turns = turns(request);
-    let opening = |role| [vec![vocabulary.turn_start], vocabulary.encode(&format!("{role}\n"))];
+    let turns = turns(request, vocabulary.form);
+    let opening = |role: &str| match vocabulary.form {
+        Form::ChatMl => {
+            [vec![vocabulary.turn_start], vocabulary.encode(&format!("{role}\n"))].concat()
+        }
+        Form::Granite { role_end, .. } => {
+            [vec![vocabulary.turn_start], vocabulary.encode(role), vec![role_end]].concat()
+        }
+    };
+    let body = |turn: &Turn| {
+        let marker = vocabulary.call_marker().filter(|_| !turn.calls.is_empty());
+        [vocabulary.encode(&turn.text), Vec::from_iter(marker), vocabulary.encode(&turn.calls)]
+            .concat()
+    };
     let closing = [vec![vocabulary.turn_end], vocabulary.encode("\n")].concat();
-    let bodies: Vec<_> = turns.iter().map(|(_, text)| vocabulary.encode(text)).collect();
-    let openings: Vec<_> = turns.iter().map(|(role, _)| opening(*role).concat()).collect();
-    let last = opening("assistant").concat();
+    let bodies: Vec<_> = turns.iter().map(body).collect();
+    let openings: Vec<_> = turns.iter().map(|turn| opening(turn.role)).collect();
+    let last = opening("assistant");
 
     let frames = openings.iter().map(|opening| opening.len() + closing.len()).sum::<usize>();
     let room = limit.saturating_sub(frames + last.len());
@@ -47,40 +57,56 @@ pub fn encode(request: &Request, vocabulary: &Vocabulary, limit: usize) -> Resul
     Ok(tokens)
 }
 
-fn turns(request: &Request) -> Vec<(&'static str, String)> {
+struct Turn {
+    role: &'static str,
+    text: String,
+    /// They follow the text, after any marker.
+    calls: String,
+}
+
+fn turns(request: &Request, form: Form) -> Vec<Turn> {
+    let said = |role, text: &str| Turn { role, text: text.to_owned(), calls: String::new() };
     let turn = |message: &Message| match message {
-        Message::System(text) => ("system", text.to_string()),
-        Message::User(text) => ("user", text.to_string()),
-        Message::Media(media) => ("user", format!("[{} cannot be shown]", media.name)),
-        Message::Assistant(reply) => ("assistant", assistant(reply)),
-        Message::Tool { output, .. } => {
-            ("user", format!("The tool returned:\n{output}\n\nNow answer in plain words."))
+        Message::System(text) => said("system", text),
+        Message::User(text) => said("user", text),
+        Message::Media(media) => said("user", &format!("[{} cannot be shown]", media.name)),
+        Message::Assistant(reply) => {
+            Turn { calls: calls(reply, form), ..said("assistant", &reply.text) }
         }
+        Message::Tool { output, .. } if form == Form::ChatMl => {
+            said("user", &format!("The tool returned:\n{output}\n\nNow answer in plain words."))
+        }
+        Message::Tool { output, .. } => said("tool_response", output),
     };
     let mut turns: Vec<_> = request.messages.iter().map(turn).collect();
-    if turns.first().is_none_or(|(role, _)| *role != "system") {
-        turns.insert(0, ("system", DEFAULT_SYSTEM.to_owned()));
+    if turns.first().is_none_or(|turn| turn.role != "system") {
+        turns.insert(0, said("system", DEFAULT_SYSTEM));
     }
-    if !request.tools.is_empty() {
-        turns[0].1.push_str(&tool_instructions(&request.tools));
+    let describe = |ToolSpec { name, description, parameters }: &ToolSpec| json!({"name": name, "description": description, "parameters": parameters});
+    let tools: Value = request.tools.iter().map(describe).collect();
+    match form {
+        _ if request.tools.is_empty() => {}
+        Form::ChatMl => turns[0].text.push_str(&tool_instructions(&tools)),
+        Form::Granite { .. } => {
+            turns[0].text.push_str("\n\nTo use a tool, reply only with a JSON list of calls. If you need none, answer in plain text.");
+            turns.insert(1, said("available_tools", &tools.to_string()));
+        }
     }
     turns
 }
 
-fn assistant(reply: &ModelReply) -> String {
-    let mut text = reply.text.to_string();
-    if !reply.tool_calls.is_empty() {
-        let calls = reply.tool_calls.iter().map(|call| {
-            format!(r#"{{"name": {}, "arguments": {}}}"#, json!(call.name), call.arguments)
-        });
-        let _ = write!(text, "{TOOL_CALL}>[{}]</tool_call>", calls.collect::<Vec<_>>().join(", "));
+fn calls(reply: &ModelReply, form: Form) -> String {
+    let calls = reply.tool_calls.iter().map(|call| {
+        format!(r#"{{"name": {}, "arguments": {}}}"#, json!(call.name), call.arguments)
+    });
+    match (calls.collect::<Vec<_>>().join(", "), form) {
+        (calls, _) if calls.is_empty() => calls,
+        (calls, Form::ChatMl) => format!("{TOOL_CALL}>[{calls}]</tool_call>"),
+        (calls, Form::Granite { .. }) => format!("[{calls}]"),
     }
-    text
 }
 
-fn tool_instructions(tools: &[ToolSpec]) -> String {
-    let describe = |ToolSpec { name, description, parameters }: &ToolSpec| json!({"name": name, "description": description, "parameters": parameters});
-    let tools: Value = tools.iter().map(describe).collect();
+fn tool_instructions(tools: &Value) -> String {
     format!(
         "\n\nYou have access to the following tools:\n<tools>{tools}</tools>\n\n\
          To use one, reply only with:\n\

@@ -18,6 +18,18 @@ pub struct Vocabulary {
     trie: TokTrie,
     pub turn_start: u32,
     pub turn_end: u32,
+    pub form: Form,
+}
+
+/// How a chat is written out.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Form {
+    ChatMl,
+    /// With the markers that end a role's name, and that open a tool call.
+    Granite {
+        role_end: u32,
+        call: u32,
+    },
 }
 
 impl Vocabulary {
@@ -34,7 +46,7 @@ impl Vocabulary {
         // candle takes these for GPT-2's splitting, and puts a space before every text.
         let words = ByteLevel::new(false, true, true);
         match file.text("tokenizer.ggml.pre").unwrap_or("default") {
-            "smollm" => {
+            "smollm" | "refact" => {
                 let digits_then_words = Sequence::new(vec![Digits::new(true).into(), words.into()]);
                 tokenizer.with_pre_tokenizer(Some(digits_then_words));
             }
@@ -53,17 +65,29 @@ impl Vocabulary {
             "its tokenizer is not byte-level BPE"
         );
         let marker = |name| {
-            let missing = || Error::Invalid(format!("it is no ChatML model: it lacks {name}"));
+            let missing =
+                || Error::Invalid(format!("it is no ChatML or Granite model: it lacks {name}"));
             tokenizer.token_to_id(name).ok_or_else(missing)
         };
-        let (turn_start, turn_end) = (marker("<|im_start|>")?, marker("<|im_end|>")?);
+        let (turn_start, turn_end, form) = match marker("<|start_of_role|>") {
+            Ok(start) => {
+                let (role_end, call) = (marker("<|end_of_role|>")?, marker("<|tool_call|>")?);
+                (start, marker("<|end_of_text|>")?, Form::Granite { role_end, call })
+            }
+            Err(_) => (marker("<|im_start|>")?, marker("<|im_end|>")?, Form::ChatMl),
+        };
         // A marker that is typed in a message, or read from a file, stays text.
         tokenizer.set_encode_special_tokens(true);
         let json = serde_json::to_value(&tokenizer).map_err(Error::from_library)?;
         let bytes =
             llguidance::token_bytes_from_tokenizer_json(&json).map_err(Error::from_library)?;
         let trie = TokTrie::from(&TokRxInfo::new(bytes.len() as u32, turn_end), &bytes);
-        Ok(Self { tokenizer, trie, turn_start, turn_end })
+        Ok(Self { tokenizer, trie, turn_start, turn_end, form })
+    }
+
+    /// Where a call opens with a marker, and not with text.
+    pub fn call_marker(&self) -> Option<u32> {
+        if let Form::Granite { call, .. } = self.form { Some(call) } else { None }
     }
 
     pub fn size(&self) -> usize {

@@ -4,18 +4,16 @@
 //! it drops what was cancelled and sets steps aside while an urgent request is open.
 
 use std::collections::VecDeque;
-use std::path::Path;
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 
 use tokio::sync::oneshot;
 
 use super::attention::Sequence;
 use super::error::{Error, Result};
-use super::gguf::Gguf;
-use super::grammar::Grammars;
-use super::llama::{Input, Llama};
+use super::llama::Input;
+use super::model::Model;
 use super::prefixes::Prefixes;
-use super::vocabulary::Vocabulary;
+use super::shelf::Shelf;
 use super::writer::Writer;
 use super::{CONTEXT, Options, prompt};
 use crate::llm::{Request, Sink};
@@ -25,23 +23,6 @@ use crate::protocol::ModelReply;
 const PASS_TOKENS: usize = 32;
 /// Requests that share a pass. Each holds its own keys and values in memory.
 const PASS_REQUESTS: usize = 4;
-
-pub struct Model {
-    pub llama: Llama,
-    pub vocabulary: Arc<Vocabulary>,
-    pub grammars: Grammars,
-}
-
-impl Model {
-    /// Gives up as soon as `check` fails.
-    pub fn load(path: &Path, check: impl Fn() -> Result<()>) -> Result<Self> {
-        let file = Gguf::open(path)?;
-        file.shape()?;
-        let vocabulary = Arc::new(Vocabulary::from_gguf(&file)?);
-        let llama = Llama::load(file, vocabulary.size(), check)?;
-        Ok(Self { llama, grammars: Grammars::new(vocabulary.clone())?, vocabulary })
-    }
-}
 
 /// The thread ends, and frees the model, with the last handle.
 #[derive(Clone)]
@@ -56,10 +37,10 @@ struct Job {
 }
 
 impl Worker {
-    pub fn start(model: Model) -> Result<Self> {
+    pub fn start(model: Model, shelf: Option<Shelf>) -> Result<Self> {
         let (sender, jobs) = mpsc::channel();
         let thread = std::thread::Builder::new().name("builtin-model".to_owned());
-        thread.spawn(move || Scheduler::new(&model).run(&jobs))?;
+        thread.spawn(move || Scheduler::new(&model, shelf).run(&jobs))?;
         Ok(Self(sender))
     }
 
@@ -86,6 +67,8 @@ struct Run {
     /// Tokens that the model has yet to read.
     unread: VecDeque<u32>,
     writer: Writer,
+    /// The name and length of a start of the prompt that is not on the shelf yet.
+    to_shelve: Option<(&'static str, usize)>,
 }
 
 impl Run {
@@ -97,13 +80,20 @@ impl Run {
 struct Scheduler<'a> {
     model: &'a Model,
     prefixes: Prefixes,
+    shelf: Option<Shelf>,
     queued: VecDeque<Job>,
     running: Vec<Run>,
 }
 
 impl<'a> Scheduler<'a> {
-    fn new(model: &'a Model) -> Self {
-        Self { model, prefixes: Prefixes::default(), queued: VecDeque::new(), running: Vec::new() }
+    fn new(model: &'a Model, shelf: Option<Shelf>) -> Self {
+        Self {
+            model,
+            shelf,
+            prefixes: Prefixes::default(),
+            queued: VecDeque::new(),
+            running: Vec::new(),
+        }
     }
 
     fn run(mut self, jobs: &mpsc::Receiver<Job>) {
@@ -137,15 +127,46 @@ impl<'a> Scheduler<'a> {
         let Some(job) = next.and_then(|index| self.queued.remove(index)) else { return };
         match self.prepare(&job) {
             Ok((prompt, writer)) => {
+                let to_shelve = self.take_from_shelf(&job.request, &prompt);
                 let sequence = self.prefixes.longest(&prompt);
                 let (prompt_tokens, known) = (prompt.len(), sequence.tokens().len());
                 tracing::debug!(prompt_tokens, known, "the built-in model starts a reply");
                 let unread = prompt[known..].iter().copied().collect();
                 let reply = job.reply;
-                self.running.push(Run { urgent, reply, prompt_tokens, sequence, unread, writer });
+                self.running.push(Run {
+                    urgent,
+                    reply,
+                    prompt_tokens,
+                    sequence,
+                    unread,
+                    writer,
+                    to_shelve,
+                });
             }
             Err(error) => _ = job.reply.send(Err(error)),
         }
+    }
+
+    /// Makes the fixed start of `prompt` known. Where the shelf lacks it, gives its name and length.
+    fn take_from_shelf(
+        &mut self,
+        request: &Request,
+        prompt: &[u32],
+    ) -> Option<(&'static str, usize)> {
+        let (shelf, name) = (self.shelf.as_ref()?, request.schema.as_ref()?.name);
+        let messages = request.messages.get(..request.fixed).filter(|it| !it.is_empty())?.to_vec();
+        let fixed = prompt::encode(
+            &Request { messages, ..Request::default() },
+            &self.model.vocabulary,
+            CONTEXT,
+        )
+        .ok()?;
+        let length = fixed.iter().zip(prompt).take_while(|(a, b)| a == b).count();
+        if self.prefixes.longest(prompt).tokens().len() >= length {
+            return None;
+        }
+        let shelved = shelf.take(name, &prompt[..length], &self.model.llama.shape);
+        shelved.inspect(|sequence| self.prefixes.keep(sequence)).is_none().then_some((name, length))
     }
 
     fn prepare(&self, job: &Job) -> Result<(Vec<u32>, Writer)> {
@@ -179,6 +200,9 @@ impl<'a> Scheduler<'a> {
     fn advance(&mut self, mut run: Run, state: &[f32]) {
         if !run.unread.is_empty() {
             return self.running.push(run);
+        }
+        if let (Some(shelf), Some((name, length))) = (&self.shelf, run.to_shelve.take()) {
+            shelf.put(name, &run.sequence.prefix(length));
         }
         let logits = self.model.llama.logits(state);
         let written = logits.and_then(|logits| run.writer.write(self.model, logits));

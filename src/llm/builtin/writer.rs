@@ -4,8 +4,8 @@ use encoding_rs::{Decoder, UTF_8};
 use llguidance::Matcher;
 
 use super::error::{Error, Result};
+use super::model::Model;
 use super::prompt::TOOL_CALL;
-use super::worker::Model;
 use super::{Options, sampler};
 use crate::llm::first_call::read_call;
 use crate::llm::{Request, Sink, ToolSpec};
@@ -65,7 +65,10 @@ impl Writer {
             grammar.consume_token(token).map_err(Error::from_library)?;
         } else if !self.tools.is_empty() && self.text.ends_with(TOOL_CALL) {
             self.call = Some(self.text.len() - TOOL_CALL.len());
-            self.grammar = Some(model.grammars.tool_call(&self.tools)?);
+            self.grammar = Some(model.grammars.tool_call(">[", &self.tools)?);
+        } else if Some(token) == model.vocabulary.call_marker() {
+            self.call = Some(self.text.len());
+            self.grammar = Some(model.grammars.tool_call("[", &self.tools)?);
         }
         if let Some(grammar) = &mut self.grammar {
             let forced = grammar.consume_ff_tokens();
@@ -93,7 +96,10 @@ impl Writer {
             let may_end = !self.text.trim().is_empty();
             sampler::discourage_repeats(&mut logits, &self.tokens, PROSE_REPEAT);
             sampler::sample(&logits, self.options.temperature, |token| {
-                vocabulary.bytes(token).is_some() || (may_end && token == vocabulary.turn_end)
+                let opens_call = !self.tools.is_empty() && Some(token) == vocabulary.call_marker();
+                vocabulary.bytes(token).is_some()
+                    || opens_call
+                    || (may_end && token == vocabulary.turn_end)
             })
         };
         token.ok_or_else(|| Error::Invalid("its weights are damaged: they predict nothing".into()))

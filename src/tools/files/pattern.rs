@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use globset::{Glob, GlobBuilder, GlobSet};
 use regex::{Captures, Regex};
 
-use super::reach::composed;
+use crate::protocol::text::composed;
 
 pub struct Pattern {
     text: String,
@@ -39,12 +39,12 @@ impl Pattern {
             }
         }
         let [exact, loose] = [exact, loose].map(|set| set.build().unwrap_or_default());
-        Self { is_negated: negated.is_some(), text, exact, loose }
+        Self { is_negated: negated.is_some(), text: text.into_owned(), exact, loose }
     }
 
     pub fn matches(&self, path: &Path, is_exact: bool) -> bool {
         let set = if is_exact { &self.exact } else { &self.loose };
-        set.is_match(composed(&path.to_string_lossy())) != self.is_negated
+        set.is_match(&*composed(&path.to_string_lossy())) != self.is_negated
     }
 
     pub fn names(&self, folder: &str) -> bool {

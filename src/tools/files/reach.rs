@@ -9,12 +9,10 @@ use std::io;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use unicode_normalization::UnicodeNormalization;
-
 use super::walk;
 use crate::config::{Config, Project};
 use crate::exec::Isolation;
-use crate::protocol::text;
+use crate::protocol::text::{self, composed};
 use crate::tools::{Caution, Fallible};
 
 const OUTSIDE: &str = "This is outside the project.";
@@ -223,8 +221,9 @@ impl Reach {
 
 /// A few of `paths` whose file names are like that of `given`, the likeliest first.
 pub fn alike<'a>(paths: &'a [String], given: &str, least: f64) -> Vec<&'a String> {
-    let name_of =
-        |path: &str| composed(&lowercase(Path::new(path).file_name().unwrap_or_default()));
+    let name_of = |path: &str| {
+        composed(&lowercase(Path::new(path).file_name().unwrap_or_default())).into_owned()
+    };
     let (wanted, likeness) = (name_of(given), strsim::normalized_damerau_levenshtein);
     let scored = paths.iter().map(|path| (likeness(&name_of(path), &wanted), path));
     let is_misplaced = paths.iter().any(|path| name_of(path) == wanted);
@@ -233,11 +232,6 @@ pub fn alike<'a>(paths: &'a [String], given: &str, least: f64) -> Vec<&'a String
         close.map(|(name, path)| (name + likeness(path, given), path)).collect();
     close.sort_by(|a, b| b.0.total_cmp(&a.0));
     close.into_iter().take(5).map(|found| found.1).collect()
-}
-
-/// One spelling for names that look the same: `é` is stored as one character, or as two.
-pub fn composed(name: &str) -> String {
-    if name.is_ascii() { name.to_owned() } else { name.nfc().collect() }
 }
 
 /// What its folder holds under another spelling of the name, if nothing is at `path` itself.

@@ -2,6 +2,7 @@
 
 mod connection;
 mod fault;
+mod grant;
 mod http;
 mod listing;
 mod oauth;
@@ -17,12 +18,14 @@ mod stdio;
 #[cfg(test)]
 mod tests;
 
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use futures_util::future::join_all;
 use serde_json::Value;
 
-pub use oauth::{Login, Person};
+pub use grant::Person;
+pub use oauth::Login;
 pub use running::Running;
 
 use self::listing::Tool;
@@ -169,4 +172,8 @@ impl Servers {
         let used = servers.filter(|(_, server)| !server.is_disabled() && !self.is_denied());
         used.map(|(name, _)| name.as_str())
     }
+}
+
+fn folder(config: &Config) -> PathBuf {
+    config.user.data_dir().join("mcp")
 }

@@ -35,7 +35,7 @@ impl Drop for Record {
 
 pub fn end_all(config: &Config) {
     let prefix = prefix(&config.project);
-    let records = fs::read_dir(super::recipe::folder(config).join("running"));
+    let records = fs::read_dir(super::folder(config).join("running"));
     for record in records.into_iter().flatten().flatten() {
         // One that is still empty is about to be locked.
         if record.file_name().to_string_lossy().starts_with(&prefix)

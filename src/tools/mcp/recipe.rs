@@ -8,6 +8,7 @@ use reqwest::header::{HeaderName, HeaderValue};
 use serde_json::json;
 use url::Url;
 
+use super::folder;
 use super::oauth::Login;
 use super::secrets::Secrets;
 use crate::config::{Config, McpServer, Project};
@@ -102,10 +103,6 @@ impl Recipe {
             _ => None,
         }
     }
-}
-
-pub fn folder(config: &Config) -> PathBuf {
-    config.user.data_dir().join("mcp")
 }
 
 impl PartialEq for Recipe {

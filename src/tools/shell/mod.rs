@@ -3,21 +3,21 @@
 mod leave;
 mod plain;
 mod report;
+mod scratch;
 #[cfg(test)]
 mod tests;
 
 use std::ffi::OsString;
-use std::fs::Permissions;
 use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use tempfile::TempDir;
 use tokio::sync::OnceCell;
 
 use self::leave::Confinement;
 use self::report::{Reader, Report};
+use self::scratch::Scratch;
+pub use self::scratch::sweep_scratch;
 use super::arguments::Arguments;
 use super::{Caller, Fallible, Prepared, Work, lock, seconds};
 use crate::config::{Config, LOCAL_RUNNER, Permission};
@@ -48,7 +48,7 @@ pub struct Shell {
     config: Arc<Config>,
     slots: Arc<Slots>,
     /// `$TMPDIR` for every command, made when the first one needs it.
-    scratch: Mutex<Option<TempDir>>,
+    scratch: Mutex<Option<Scratch>>,
     sandbox: OnceCell<Result<Bubblewrap, String>>,
     everyday: OnceLock<Vec<PathBuf>>,
 }
@@ -161,16 +161,10 @@ impl Shell {
     fn scratch(&self) -> io::Result<PathBuf> {
         let mut scratch = lock(&self.scratch);
         // A command or a cleaner of temporary files may have removed it.
-        if let Some(path) = scratch.as_ref().map(TempDir::path).filter(|path| path.is_dir()) {
+        if let Some(path) = scratch.as_ref().map(Scratch::path).filter(|path| path.is_dir()) {
             return Ok(path.to_owned());
         }
-        let private = Permissions::from_mode(0o700);
-        let launch = &self.config.launch;
-        let given = launch.env.get("TMPDIR").filter(|folder| !folder.is_empty());
-        let parent = launch.folder().join(given.unwrap_or("/tmp".as_ref()));
-        let folder =
-            tempfile::Builder::new().prefix("reyn-").permissions(private).tempdir_in(parent)?;
-        Ok(scratch.insert(folder).path().to_owned())
+        Ok(scratch.insert(Scratch::new(&self.config)?).path().to_owned())
     }
 }
 

@@ -88,7 +88,8 @@ fn markdown(html: &str, url: &Url) -> String {
         converter.convert(tree).ok()
     };
     let is_small = html.matches('<').count() - html.matches("</").count() <= MOST_TAGS
-        && reopened(html) <= MOST_TAGS;
+        && reopened(html) <= MOST_TAGS
+        && depth_by_tags(html) <= 10 * MOST_DEPTH;
     is_small.then(convert).flatten().unwrap_or_else(|| without_tags(&html.replace("</", " </")))
 }
 
@@ -110,6 +111,26 @@ fn reopened(html: &str) -> usize {
         }
     }
     added
+}
+
+/// About how deep its tree is. A parser takes time in proportion to that for each tag.
+fn depth_by_tags(html: &str) -> usize {
+    /// They have no end, or end with the next of their kind.
+    const UNNESTED: &str = "a area base br col dd dt embed hr img input li link meta option p param rp rt source \
+        tbody td th tr track wbr";
+    let tags = MARKUP
+        .find_iter(html)
+        .map(|tag| &tag.as_str()[1..])
+        .filter(|tag| !tag.ends_with("/>") && !tag.contains('<'));
+    let depths = tags.scan(0_usize, |depth, tag| {
+        let name =
+            tag.trim_start_matches('/').split(|c: char| !c.is_ascii_alphanumeric()).next()?;
+        if !(name.is_empty() || UNNESTED.split(' ').any(|it| it.eq_ignore_ascii_case(name))) {
+            *depth = if tag.starts_with('/') { depth.saturating_sub(1) } else { *depth + 1 };
+        }
+        Some(*depth)
+    });
+    depths.max().unwrap_or(0)
 }
 
 fn is_shallow(root: Node<'_>) -> bool {

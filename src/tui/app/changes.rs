@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::App;
 use crate::protocol::{Command, Event, Kind, Question, QuestionId, Role, Seq, Tallied, Whose};
 use crate::tui::overlay::{changes, inbox};
-use crate::tui::panes::Target;
+use crate::tui::target::Target;
 
 /// The tallies are read again no sooner than this, or than a few times what the last reading took.
 const PAUSE: Duration = Duration::from_millis(200);

@@ -1,45 +1,15 @@
-//! What the operator can do, however it was asked for: by key, by command or in an overlay.
+//! Carries out what the operator asks for.
 
-use std::sync::Arc;
+use crate::tui::deed::Deed;
 
 use super::{App, Effect};
 use crate::plan::{Outcome, Place, Plan};
 use crate::protocol::text::count;
-use crate::protocol::{
-    Choice, Command, ConversationId, Event, QuestionId, Refusal, Scope, Text, Whose,
-};
+use crate::protocol::{Command, Event, Refusal, Scope, Text};
 use crate::state::Status;
 use crate::tui::input::{Action, Context};
 use crate::tui::overlay::{Topic, dialogs, inbox, inspector, rerun};
-use crate::tui::panes::Target;
-
-#[derive(Debug, Clone)]
-pub enum Deed {
-    Nothing,
-    Quit,
-    StopAndQuit,
-    Trust,
-    Request(Command),
-    /// A form's command. The form stays until the command is accepted, so that no text is lost.
-    Submit(Command),
-    On(Action, Target),
-    Preview(Target, Scope),
-    Diff(Whose),
-    /// With a re-run or a discard that is to follow the undo.
-    PreviewUndo(Whose, Option<Command>),
-    Question(QuestionId),
-    /// Asks for the words that go with this answer.
-    Explain(QuestionId, Choice),
-    Jump(Arc<Event>),
-    Resume(ConversationId),
-    Copy(Text),
-    Editor(String),
-    ChooseModel(String),
-    ListLocalModels,
-    /// The download is accepted, and this command waited for it.
-    Download(Command),
-    Unsent(Command),
-}
+use crate::tui::target::Target;
 
 impl App {
     pub(super) fn carry_out(&mut self, deed: Deed) {

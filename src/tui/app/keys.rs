@@ -5,8 +5,9 @@ use crossterm::event::{
 };
 use ratatui::layout::Position;
 
-use super::{App, Deed, Effect};
+use super::{App, Effect};
 use crate::protocol::{Ask, Command, Mode, Refusal, mention, slash};
+use crate::tui::deed::Deed;
 use crate::tui::input::{Action, Completion, Context, Editor, typed_character};
 use crate::tui::overlay::{Reaction, dialogs};
 use crate::tui::panes::Search;
@@ -307,7 +308,7 @@ impl App {
 
     fn complete(&mut self) {
         match self.chat.composer.editor.around_caret().0 {
-            line if line.ends_with(['@', '＠']) || line == "/plan run " => {
+            line if line.ends_with(mention::SIGNS) || line == "/plan run " => {
                 self.read(
                     |host| host.project_files(),
                     |app, files| {

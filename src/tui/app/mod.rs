@@ -20,7 +20,6 @@ use ratatui::layout::Rect;
 use ratatui::text::Span;
 use tokio::sync::mpsc;
 
-pub use deeds::Deed;
 use engine::Engine;
 
 use super::input::{Context, Keymap, Names};
@@ -32,7 +31,9 @@ use super::theme::ACCENT;
 use super::{Host, ModelStatus};
 use crate::link::ToEngine;
 use crate::plan::StepState;
-use crate::protocol::{Addressee, AgentName, ChatEntry, Command, Live, Refusal, Role, Text};
+use crate::protocol::{
+    Addressee, AgentName, ChatEntry, Command, Language, Live, Refusal, Role, Text,
+};
 use crate::state::{Phase, Seen, State};
 
 const CHAT_PAGE: usize = 200;
@@ -44,6 +45,7 @@ pub struct Options {
     pub keys: BTreeMap<String, Vec<String>>,
     pub mouse: bool,
     pub notify: bool,
+    pub language: Language,
     pub warnings: Vec<String>,
 }
 
@@ -118,7 +120,7 @@ impl App {
         let app = Self {
             scene,
             effects: Vec::new(),
-            chat: Chat::default(),
+            chat: Chat::new(options.language),
             plans: Plans::default(),
             events: Events::default(),
             summary,

@@ -8,6 +8,7 @@ use super::App;
 use crate::protocol::Fullness;
 use crate::state::Status;
 use crate::tui::input::{Action, Context};
+use crate::tui::marks;
 use crate::tui::overlay;
 use crate::tui::text::{Row, columns, fit, put, row_width, span};
 use crate::tui::theme::{self, ACCENT, ATTENTION, BAD, BADGE, BOLD, DIM, HEADING, PLAIN};
@@ -121,10 +122,10 @@ impl App {
         }
         // The last hint is kept, as it leads to all the others.
         let mut hints = self.hints();
-        while hints.len() > 1 && row_width(&theme::hints(&hints)) >= room {
+        while hints.len() > 1 && row_width(&marks::hints(&hints)) >= room {
             hints.remove(hints.len() - 2);
         }
-        indented(theme::hints(&hints))
+        indented(marks::hints(&hints))
     }
 
     fn hints(&self) -> Vec<(String, String)> {

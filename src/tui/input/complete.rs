@@ -48,7 +48,7 @@ impl Completion {
                 let path = typed.trim_start_matches('"');
                 let mut found = files(names, path);
                 let is_whole = found.iter().any(|file| file.text == typed);
-                for file in found.iter_mut().filter(|file| file.text.contains([' ', '@'])) {
+                for file in found.iter_mut().filter(|file| file.text.contains(mention::ends_word)) {
                     file.text = format!("\"{}\"", file.text);
                 }
                 (typed, found, !is_whole && !path.is_empty())

@@ -5,9 +5,10 @@ use crossterm::event::KeyCode;
 use super::dialogs::heading;
 use super::{Button, Overlay};
 use crate::protocol::{Command, Diff, FileDiff, Restored, Tally, UndoPreview, text};
-use crate::tui::app::Deed;
+use crate::tui::deed::Deed;
+use crate::tui::marks;
 use crate::tui::text::{Document, Format, Row, span};
-use crate::tui::theme::{self, ATTENTION, BAD, BOLD, DIM, GOOD, PLAIN};
+use crate::tui::theme::{ATTENTION, BAD, BOLD, DIM, GOOD, PLAIN};
 
 /// Rows in one document, as each is laid out whole.
 const ROWS: usize = 50;
@@ -20,7 +21,7 @@ fn title(file: &FileDiff, style: ratatui::style::Style) -> Row {
     }];
     row.push(span(&file.path, style));
     if file.tally != Tally::default() {
-        row.extend(theme::tally(file.tally));
+        row.extend(marks::tally(file.tally));
     }
     row.extend(file.remarks.iter().map(|remark| span(format!(" · {remark}"), DIM)));
     row
@@ -42,7 +43,7 @@ pub(super) fn written_out(files: &[FileDiff], notes: Vec<String>) -> Vec<Documen
     let mut total = Tally::default();
     files.iter().for_each(|file| total += file.tally);
     let count = span(text::counted(files.len(), "file"), BOLD);
-    let mut body = vec![Document::styled(vec![[vec![count], theme::tally(total)].concat()], 0)];
+    let mut body = vec![Document::styled(vec![[vec![count], marks::tally(total)].concat()], 0)];
     if files.len() > 1 {
         body.extend(listed(&files.iter().map(|file| title(file, PLAIN)).collect::<Vec<_>>()));
     }

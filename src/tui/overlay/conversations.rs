@@ -2,7 +2,7 @@
 
 use super::{Button, Controls, Filter, Menu, Overlay};
 use crate::state::Conversation;
-use crate::tui::app::Deed;
+use crate::tui::deed::Deed;
 use crate::tui::scene::Scene;
 
 pub fn picker(conversations: &[&Conversation], scene: &Scene) -> Overlay {

@@ -8,9 +8,9 @@ use super::{Button, Controls, Menu, Overlay, Topic};
 use crate::plan::{Place, Plan};
 use crate::protocol::text::one_line;
 use crate::protocol::{ChatEntry, Command, Event, Role, slash};
-use crate::tui::app::Deed;
+use crate::tui::deed::Deed;
 use crate::tui::input::{BINDINGS, Context, Keymap};
-use crate::tui::panes::Target;
+use crate::tui::target::Target;
 use crate::tui::text::{Document, Format, code_blocks, span};
 use crate::tui::theme::{ACCENT, ATTENTION, BOLD, DIM, PLAIN};
 

@@ -7,9 +7,10 @@ use ratatui::style::Modifier;
 
 use super::{Button, Controls, Deed, Form, Menu, Overlay};
 use crate::tui::input::Composer;
+use crate::tui::marks;
 use crate::tui::panes::Border;
 use crate::tui::text::{Painter, Row, columns, put, row_width, span, wrap};
-use crate::tui::theme::{self, ACCENT, BAD, BOLD, DIM, HEADING, PLAIN};
+use crate::tui::theme::{ACCENT, BAD, BOLD, DIM, HEADING, PLAIN};
 
 const WIDTH: u16 = 76;
 const TALL_WIDTH: u16 = 110;
@@ -82,14 +83,14 @@ impl Overlay {
         let mut rows: Vec<Vec<_>> = Vec::new();
         for hint in own.chain(buttons).chain(close) {
             let fits = |row: &&mut Vec<_>| {
-                row_width(&theme::hints(&[&row[..], std::slice::from_ref(&hint)].concat())) <= room
+                row_width(&marks::hints(&[&row[..], std::slice::from_ref(&hint)].concat())) <= room
             };
             match rows.last_mut().filter(fits) {
                 Some(row) => row.push(hint),
                 None => rows.push(vec![hint]),
             }
         }
-        rows.iter().map(|row| theme::hints(row)).collect()
+        rows.iter().map(|row| marks::hints(row)).collect()
     }
 }
 

@@ -8,8 +8,8 @@ use super::{Button, Controls, Form, Menu, Overlay, Topic, changes};
 use crate::protocol::text::one_line;
 use crate::protocol::{Ask, Choice, Command, Diff, Question, QuestionId};
 use crate::state::State;
-use crate::tui::app::Deed;
-use crate::tui::panes::Target;
+use crate::tui::deed::Deed;
+use crate::tui::target::Target;
 use crate::tui::text::{Document, Format, Reader};
 use crate::tui::theme::{ACCENT, ATTENTION, BOLD, DIM, PLAIN};
 

@@ -11,10 +11,10 @@ use crate::plan::{Attempt, Cause, Place, Plan, StepState, Unit, tally};
 use crate::protocol::text::{self, duration, one_line};
 use crate::protocol::{Purpose, Text, ToolResult, plain};
 use crate::tape::Entry;
-use crate::tui::app::Deed;
+use crate::tui::deed::Deed;
 use crate::tui::input::{Action, Context};
-use crate::tui::panes::Target;
 use crate::tui::scene::Scene;
+use crate::tui::target::Target;
 use crate::tui::text::{Document, Format, Row, span};
 use crate::tui::theme::{self, ACCENT, ASIDE, BAD, BOLD, DIM, PLAIN, SPECIAL};
 

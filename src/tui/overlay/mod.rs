@@ -12,12 +12,12 @@ pub mod rerun;
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use ratatui::layout::{Position, Rect};
 
-use super::app::Deed;
 use super::input::{Action, Composer, Context, Keymap, typed_character};
-use super::panes::Target;
 use super::scene::Scene;
 use super::text::{Document, Reader};
 use crate::protocol::{Command, QuestionId, Scope, Text};
+use crate::tui::deed::Deed;
+use crate::tui::target::Target;
 
 pub struct Overlay {
     title: String,

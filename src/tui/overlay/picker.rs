@@ -5,7 +5,7 @@ use indicatif::DecimalBytes;
 
 use super::{Button, Controls, Filter, Menu, Overlay, Topic};
 use crate::protocol::Command;
-use crate::tui::app::Deed;
+use crate::tui::deed::Deed;
 use crate::tui::text::Document;
 use crate::tui::theme::{BOLD, DIM, PLAIN};
 use crate::tui::{Listing, ModelStatus, Named};

@@ -7,8 +7,8 @@ use super::{Button, Form, Overlay, Topic};
 use crate::plan::{Place, Plan, Preview, StepState};
 use crate::protocol::text::{self, duration, one_line};
 use crate::protocol::{Addressee, Command, PlanSpec, Refusal, Rerun, Scope, StepEdit};
-use crate::tui::app::Deed;
-use crate::tui::panes::Target;
+use crate::tui::deed::Deed;
+use crate::tui::target::Target;
 use crate::tui::text::{Document, span};
 use crate::tui::theme::{ACCENT, ATTENTION, BAD, BOLD, DIM, GOOD, PLAIN};
 

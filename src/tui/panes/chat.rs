@@ -6,6 +6,7 @@ use ratatui::text::Span;
 
 use super::Border;
 use super::transcript::Transcript;
+use crate::protocol::Language;
 use crate::protocol::text::one_line;
 use crate::protocol::{ChatEntry, Mode, Seq};
 use crate::state::{Phase, Turn};
@@ -38,10 +39,17 @@ pub struct Search {
 }
 
 impl Chat {
+    pub fn new(language: Language) -> Self {
+        Self { transcript: Transcript::new(language), ..Self::default() }
+    }
+
     /// Empties the transcript, and keeps the draft.
     pub fn restart(&mut self, unread_before: Option<Seq>) {
-        *self =
-            Self { composer: std::mem::take(&mut self.composer), unread_before, ..Self::default() };
+        *self = Self {
+            composer: std::mem::take(&mut self.composer),
+            unread_before,
+            ..Self::new(self.transcript.language)
+        };
     }
 
     /// Takes entries from before those on show. `has_more` where there are earlier ones still.

@@ -9,9 +9,6 @@ use crate::protocol::text::{count, duration, one_line};
 use crate::tui::text::{Row, columns, fit, span};
 use crate::tui::theme::{self, ACCENT, ASIDE, BAD, DIM, SPECIAL};
 
-/// In a narrower pane, the bar goes under its step.
-pub const ONE_ROW: usize = 84;
-
 /// Failures first, then what is in flight, and then the rest in the list's order.
 pub fn order(items: &Items) -> impl Iterator<Item = usize> {
     let first = || items.failed().iter().chain(items.in_flight()).copied();

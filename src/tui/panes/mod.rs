@@ -12,7 +12,7 @@ mod transcript;
 
 pub use chat::{Chat, Search};
 pub use events::Events;
-pub use plans::{Plans, Target};
+pub use plans::Plans;
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Margin, Rect};
 use ratatui::style::Style;

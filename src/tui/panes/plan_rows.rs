@@ -2,13 +2,13 @@
 
 use ratatui::text::Span;
 
-use super::Target;
-use super::item_rows::ONE_ROW;
 use super::timeline::Timeline;
 use crate::plan::{Lanes, Place, Plan, StepState};
 use crate::protocol::text::{self, count, duration, one_line};
 use crate::state::Status;
+use crate::tui::marks;
 use crate::tui::scene::Scene;
+use crate::tui::target::Target;
 use crate::tui::text::{Row, columns, fit, pad, span, wrap};
 use crate::tui::theme::{self, ACCENT, ASIDE, BAD, BOLD, DIM, PLAIN, SPECIAL};
 
@@ -71,7 +71,7 @@ impl<'a> PlanRows<'a> {
 
     pub(super) fn tally(&self, place: Option<Place>) -> Row {
         let tally = self.scene.tally(&Target::of(self.plan, place));
-        tally.map(|tally| [theme::tally(tally), vec![Span::raw(" ")]].concat()).unwrap_or_default()
+        tally.map(|tally| [marks::tally(tally), vec![Span::raw(" ")]].concat()).unwrap_or_default()
     }
 
     pub(super) fn figures(&self, ms: u64, tokens: u64) -> Span<'static> {
@@ -202,3 +202,6 @@ fn last_rows(text: &str, room: usize, most: usize) -> Vec<Row> {
     rows.reverse();
     rows
 }
+
+/// In a narrower pane, the bar goes under its step.
+pub const ONE_ROW: usize = 84;

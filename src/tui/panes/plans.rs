@@ -1,5 +1,6 @@
 //! The plans pane: which rows there are, which are in view, and which is selected.
 
+use crate::tui::target::Target;
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -9,50 +10,15 @@ use ratatui::layout::Rect;
 
 use super::Border;
 use super::failures::Failures;
-use super::item_rows::{self, ONE_ROW};
+use super::item_rows;
+use super::plan_rows::ONE_ROW;
 use super::plan_rows::PlanRows;
 use crate::plan::{Lanes, Outcome, Place, Plan, StepState};
-use crate::protocol::{Item, PlanId, PlanSpec, StepId, text};
+use crate::protocol::{PlanId, PlanSpec, StepId, text};
 use crate::state::State;
 use crate::tui::scene::Scene;
 use crate::tui::text::{Document, Reader, Row, put, span};
 use crate::tui::theme::{ACCENT, CHOSEN, DIM, GOOD, HEADING, PLAIN};
-
-/// A plan, one of its steps, or an item of that: by name, as a revision or a new list moves them.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Target {
-    pub plan: PlanId,
-    pub step: Option<StepId>,
-    pub item: Option<Item>,
-}
-
-impl Target {
-    pub fn of(plan: &Plan, place: Option<Place>) -> Self {
-        let step = place.map(|place| plan.steps()[place.step].id.clone());
-        Self {
-            plan: plan.header.id.clone(),
-            step,
-            item: place.and_then(|place| plan.item(place).cloned()),
-        }
-    }
-
-    /// `None` for a plan's own row.
-    pub fn place(&self, plan: &Plan) -> Option<Place> {
-        plan.place(self.step.as_ref()?, self.item.as_ref())
-    }
-
-    pub fn exists(&self, state: &State) -> bool {
-        state
-            .plans
-            .get(&self.plan)
-            .is_some_and(|plan| self.step.is_none() || self.place(plan).is_some())
-    }
-
-    /// As a command takes them.
-    pub fn items(&self) -> Vec<String> {
-        self.item.iter().map(|item| item.json().to_owned()).collect()
-    }
-}
 
 #[derive(Default)]
 pub struct Plans {

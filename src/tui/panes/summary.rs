@@ -7,6 +7,7 @@ use super::Border;
 use crate::protocol::Seq;
 use crate::state::{Medium, News, Seen, Tone};
 use crate::tui::input::{Action, Context};
+use crate::tui::marks;
 use crate::tui::scene::Scene;
 use crate::tui::text::{fit, put, span};
 use crate::tui::theme::{self, ACCENT, DIM, PLAIN};
@@ -50,7 +51,7 @@ impl Summary {
         let height = Constraint::Length(lines.len() as u16 + 2);
         let [own, rest] = Layout::vertical([height, Constraint::Fill(1)]).areas(area);
         let hints = [(key(Action::Stop), "close".into()), ("/status".into(), "show again".into())];
-        let (note, corner) = (self.news.period(&scene.zone), theme::hints(&hints));
+        let (note, corner) = (self.news.period(&scene.zone), marks::hints(&hints));
         let inner = Border { title: "Summary", focused: false, note, corner }.draw(buffer, own);
         for (at, line) in lines.into_iter().enumerate() {
             let row = line.into_iter().map(|(tone, text)| match tone {

@@ -1,9 +1,11 @@
 //! One agent's chat so far, and the reply that is streaming in.
 
+use std::borrow::Cow;
+
 use regex::{Regex, RegexBuilder};
 
 use crate::protocol::text::{count, one_line};
-use crate::protocol::{ChatEntry, Live, Role, Seq};
+use crate::protocol::{ChatEntry, Language, Live, Role, Seq};
 use crate::tui::text::{Document, Format, Reader, span};
 use crate::tui::theme::{ACCENT, ASIDE, BAD, BOLD, DIM, GOOD, HEADING, PLAIN, SPECIAL};
 
@@ -28,17 +30,31 @@ pub struct Transcript {
     pub has_news: bool,
     /// The item and byte of the search match on show.
     found: Option<(usize, usize)>,
+    pub language: Language,
 }
 
 impl Default for Transcript {
     fn default() -> Self {
-        let reader = Reader::following(vec![live_reasoning(), live_reply()]);
-        let (items, held, live_reasoning, found) = Default::default();
-        Self { items, held, reader, unfolded: false, live_reasoning, has_news: false, found }
+        Self::new(Language::default())
     }
 }
 
 impl Transcript {
+    pub fn new(language: Language) -> Self {
+        let reader = Reader::following(vec![live_reasoning(), live_reply()]);
+        let (items, held, live_reasoning, found) = Default::default();
+        Self {
+            items,
+            held,
+            reader,
+            unfolded: false,
+            live_reasoning,
+            has_news: false,
+            found,
+            language,
+        }
+    }
+
     /// The stored entries that have been loaded, oldest first.
     pub fn entries(&self) -> impl DoubleEndedIterator<Item = &ChatEntry> {
         self.items.iter().filter(|item| !item.is_note).map(|item| &item.entry)
@@ -85,7 +101,10 @@ impl Transcript {
 
     fn add(&mut self, at: usize, entries: Vec<ChatEntry>, is_note: bool) {
         let mut last = at.checked_sub(1).map(|before| self.items[before].entry.role);
-        let item = |entry: ChatEntry| {
+        let item = |mut entry: ChatEntry| {
+            if let Cow::Owned(worded) = entry.worded(self.language) {
+                entry.meta.shown = Some(worded.into());
+            }
             let after_reply = last.replace(entry.role) == Some(Role::Agent);
             Item { entry, is_note, unfolded: self.unfolded, after_reply }
         };

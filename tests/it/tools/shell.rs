@@ -240,3 +240,24 @@ fn pass_env_shows_a_hidden_variable_once_the_project_is_trusted() {
     bench.project.flags.push("--trust".into());
     assert_eq!(bench.run([show()]), ["key,,unset\n"]);
 }
+
+#[test]
+fn a_temporary_folder_that_a_kill_has_left_goes_at_the_next_start_and_no_other() {
+    let model = crate::support::Model::always("no");
+    let (killed, mut other) =
+        (crate::support::Project::new(&model), crate::support::Project::new(&model));
+    other.env.insert("XDG_DATA_HOME".into(), killed.env["XDG_DATA_HOME"].clone());
+    let [(first, left), (_second, used)] = [&killed, &other].map(|project| {
+        project.steps(
+            "steps: [{id: a, run: 'touch $TMPDIR/f; printf $TMPDIR >t; mv t named; sleep 600'}]",
+        );
+        let running = project.spawn(&["plan", "run", "plan.yaml"]);
+        crate::support::wait_until("its folder", || project.path("named").exists());
+        (running, std::path::PathBuf::from(project.read("named")))
+    });
+    first.kill();
+    assert!(left.exists());
+    killed.run(&["plan", "resume"]).exits(3);
+    assert!(!left.exists() && used.exists());
+    other.run(&["stop"]).success();
+}

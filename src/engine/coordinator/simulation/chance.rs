@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use fastrand::Rng;
 
-use crate::engine::coordinator::Terms;
+use crate::engine::terms::Terms;
 use crate::protocol::{AgentName, Item, Kind, PlanSpec, StepId, StepSpec};
 
 /// What a simulated chain runs with.

@@ -78,7 +78,8 @@ impl TurnTask {
         let mut dialogue = self.open(worker, request, Tier::Capable, &label).await?;
         self.tell_request(worker, &mut dialogue, request, &label, attached).await;
         let is_decided = self.turn.decision.is_some();
-        Converse { task: self, request, worker, dialogue, label, is_decided, wish }.run().await
+        Box::pin(Converse { task: self, request, worker, dialogue, label, is_decided, wish }.run())
+            .await
     }
 }
 

@@ -5,10 +5,10 @@ use serde_json::{Map, Value, json};
 
 use crate::config::Reasoning;
 use crate::llm::api::blocks::{Part, parts};
-use crate::llm::api::echo::BINDING;
 use crate::llm::api::turns::{Content, Turn};
 use crate::llm::api::{Recipient, suggest};
 use crate::llm::dialect::{Extra, Plea};
+use crate::llm::echo::BINDING;
 use crate::llm::media::is_pdf;
 use crate::llm::{Message, Request, ToolSpec};
 use crate::protocol::{Media, text};
@@ -16,7 +16,7 @@ use crate::protocol::{Media, text};
 const LEAST_BUDGET: usize = 1024;
 
 /// The messages so far, and a digest of all that was sent before their end.
-struct Prompt {
+struct Conversation {
     messages: Vec<(&'static str, Vec<Value>)>,
     digest: Context,
 }
@@ -30,7 +30,7 @@ pub fn body(
 ) -> (Map<String, Value>, String) {
     let mut tools: Vec<_> = request.tools.iter().map(tool).collect();
     let mut system = Vec::new();
-    let mut prompt = Prompt { messages: Vec::new(), digest: Context::new(&SHA256) };
+    let mut prompt = Conversation { messages: Vec::new(), digest: Context::new(&SHA256) };
     prompt.note(&tools);
     for (at, turn) in to.turns(request, messages).iter().enumerate() {
         match turn {
@@ -108,7 +108,7 @@ fn options(to: &Recipient, request: &Request, can_think_on_a_budget: bool) -> Ma
     options
 }
 
-impl Prompt {
+impl Conversation {
     fn note(&mut self, blocks: &[Value]) {
         blocks.iter().for_each(|block| self.digest.update(block.to_string().as_bytes()));
     }

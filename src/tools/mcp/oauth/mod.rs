@@ -1,8 +1,6 @@
 //! The user's login at one server's address. Every process reads it from the same file for each
 //! request, so each sees at once what another has renewed, replaced or removed.
 
-mod browser;
-mod grant;
 mod requests;
 
 use std::fs;
@@ -19,8 +17,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::Url;
 
-pub use grant::Person;
-
 use self::requests::Requests;
 use super::secrets::Secrets;
 use crate::clock::timeout;
@@ -31,7 +27,7 @@ use crate::tools::{Fallible, blocking, lock};
 #[derive(Clone)]
 pub struct Login {
     file: PathBuf,
-    requests: Arc<Requests>,
+    pub(super) requests: Arc<Requests>,
     /// Every token that this process has held.
     seen: Arc<Mutex<Secrets>>,
     renewing: Arc<tokio::sync::Mutex<()>>,
@@ -39,16 +35,16 @@ pub struct Login {
 
 /// The file. It has no `Debug`.
 #[derive(Serialize, Deserialize)]
-struct Saved {
+pub(super) struct Saved {
     /// A renewal goes where the login went, whatever the server names later.
-    metadata: AuthorizationMetadata,
+    pub(super) metadata: AuthorizationMetadata,
     /// What the tokens are for, as the server calls itself.
-    resource: String,
-    client_secret: Option<String>,
-    credentials: StoredCredentials,
-    granted_at: SystemTime,
+    pub(super) resource: String,
+    pub(super) client_secret: Option<String>,
+    pub(super) credentials: StoredCredentials,
+    pub(super) granted_at: SystemTime,
     /// Whether the login server has said that these tokens are no good.
-    is_revoked: bool,
+    pub(super) is_revoked: bool,
 }
 
 impl PartialEq for Login {
@@ -61,7 +57,7 @@ impl Login {
     pub(super) fn at(config: &Config, url: &Url) -> Self {
         let name = text::fingerprint(url.as_str().as_bytes());
         Self {
-            file: super::recipe::folder(config).join("logins").join(name).with_extension("json"),
+            file: super::folder(config).join("logins").join(name).with_extension("json"),
             requests: Arc::new(Requests::about(config, url)),
             seen: Arc::default(),
             renewing: Arc::default(),
@@ -152,7 +148,9 @@ impl Login {
     }
 
     /// With the store in which it leaves the tokens that it gets.
-    async fn manager(&self) -> Result<(AuthorizationManager, InMemoryCredentialStore), AuthError> {
+    pub(super) async fn manager(
+        &self,
+    ) -> Result<(AuthorizationManager, InMemoryCredentialStore), AuthError> {
         let (server, http) = (self.requests.server.clone(), Arc::clone(&self.requests));
         let mut manager = AuthorizationManager::new_with_oauth_http_client(server, http).await?;
         let store = InMemoryCredentialStore::new();
@@ -161,18 +159,18 @@ impl Login {
     }
 
     /// Keeps other processes from changing the login.
-    async fn hold(&self) -> Fallible<fs::File> {
+    pub(super) async fn hold(&self) -> Fallible<fs::File> {
         let path = self.file.with_extension("lock");
         blocking(move || hold_lock(&path).map_err(|error| error.to_string())).await
     }
 
     /// A damaged file counts as no login, and the next one replaces it.
-    fn read(&self) -> Option<Saved> {
+    pub(super) fn read(&self) -> Option<Saved> {
         let bytes = self.exists().then(|| crate::config::folder::read_plain(&self.file))?.ok()?;
         serde_json::from_slice(&bytes).ok().inspect(|saved| self.note(saved))
     }
 
-    fn write(&self, saved: &Saved) -> Fallible<()> {
+    pub(super) fn write(&self, saved: &Saved) -> Fallible<()> {
         self.note(saved);
         let json = serde_json::to_string(saved).map_err(|error| error.to_string())?;
         write_private(&self.file, &json).map_err(|error| error.to_string())
@@ -190,7 +188,7 @@ impl Saved {
         serde_json::to_value(&self.credentials.token_response).ok()?.get(name).cloned()
     }
 
-    fn token(&self, kind: &str) -> Option<String> {
+    pub(super) fn token(&self, kind: &str) -> Option<String> {
         self.field(kind)?.as_str().map(str::to_owned)
     }
 

@@ -1,5 +1,7 @@
 //! Getting a login, and giving it back.
 
+mod browser;
+
 use std::time::{Duration, SystemTime};
 
 use reqwest::StatusCode;
@@ -9,8 +11,9 @@ use rmcp::transport::{AuthError, AuthorizationManager, CredentialStore};
 use serde_json::json;
 use url::{Url, form_urlencoded};
 
-use super::browser::{Return, parameter};
-use super::{Login, Saved};
+pub use self::browser::Person;
+use self::browser::{Return, parameter};
+use super::oauth::{Login, Saved};
 use crate::clock::timeout;
 use crate::config::{Config, McpServer, OAuthSettings};
 use crate::protocol::text;
@@ -19,15 +22,6 @@ use crate::tools::mcp::recipe::{Remote, Transport};
 use crate::tools::{Fallible, web};
 
 const ANSWER_TIME: Duration = Duration::from_secs(30);
-
-/// The one who logs in.
-pub trait Person {
-    /// Has them open this page.
-    fn show(&mut self, page: &Url) -> Fallible<()>;
-    /// The next line that they paste. It never comes if they cannot.
-    async fn pasted(&mut self) -> String;
-    fn tell(&mut self, problem: &str);
-}
 
 fn remote(config: &Config, server: &McpServer) -> Fallible<Box<Remote>> {
     match Transport::of(config, server)? {

@@ -8,7 +8,6 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use url::Url;
 
-use super::grant::Person;
 use crate::clock::timeout;
 use crate::tools::Fallible;
 
@@ -87,4 +86,13 @@ async fn visit(mut stream: TcpStream, state: String) -> Option<Url> {
     let response = format!("HTTP/1.1 {status}\r\n{head}\r\nConnection: close\r\n\r\n{page}");
     _ = stream.write_all(response.as_bytes()).await;
     answer
+}
+
+/// The one who logs in.
+pub trait Person {
+    /// Has them open this page.
+    fn show(&mut self, page: &Url) -> Fallible<()>;
+    /// The next line that they paste. It never comes if they cannot.
+    async fn pasted(&mut self) -> String;
+    fn tell(&mut self, problem: &str);
 }

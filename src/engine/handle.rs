@@ -1,0 +1,56 @@
+//! How sessions and workers reach the runtime.
+
+use super::coordinator::{ClientId, Coordinator, Input};
+use super::{Context, Pools};
+use crate::config::Project;
+use crate::link::ToClient;
+use crate::protocol::ChainId;
+use crate::store::Written;
+use crate::workspace::Workspace;
+use tokio::sync::{mpsc, oneshot};
+
+type Look = Box<dyn FnOnce(&Coordinator<Context>) + Send>;
+
+pub enum Message {
+    Input(Input<Context>),
+    /// Where a client's messages go. It comes before the client's `Attached`.
+    Join(ClientId, mpsc::UnboundedSender<ToClient>),
+    Peek(Look),
+    /// The command that woke these chains does not wait for them.
+    Detached(Vec<ChainId>),
+    Written(Written),
+}
+
+/// What sessions and workers hold of the engine.
+#[derive(Clone)]
+pub struct Handle {
+    pub(super) messages: mpsc::UnboundedSender<Message>,
+    pub project: Project,
+    pub pools: Pools,
+    pub workspace: Workspace,
+}
+
+impl Handle {
+    /// If the runtime has gone, whoever waits for a reply sees its channel close.
+    pub fn send(&self, message: Message) {
+        let _ = self.messages.send(message);
+    }
+
+    pub fn input(&self, input: Input<Context>) {
+        self.send(Message::Input(input));
+    }
+
+    /// What it sees may have changed by the time that an order based on it arrives. It never ends if
+    /// the engine has, as its client is then told so.
+    pub async fn peek<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(&Coordinator<Context>) -> T + Send + 'static,
+    ) -> T {
+        let (reply, replied) = oneshot::channel();
+        self.send(Message::Peek(Box::new(|coordinator| drop(reply.send(look(coordinator))))));
+        match replied.await {
+            Ok(seen) => seen,
+            Err(_) => std::future::pending().await,
+        }
+    }
+}

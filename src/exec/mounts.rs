@@ -1,0 +1,158 @@
+//! What a command sees in the sandbox, and what it may change there.
+
+use super::bubblewrap::{BASE, Bubblewrap};
+use super::isolation::{BORROWED, Isolation};
+use super::places::{self, Git};
+use super::untouched::Untouched;
+use crate::config::{Config, PROJECT_FILES};
+use crate::link::socket;
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+/// What git runs, or takes its settings from, in one of its folders.
+const GIT_CONTROLS: [&str; 4] = ["commondir", "config", "config.worktree", "hooks"];
+
+impl Bubblewrap {
+    /// The words that confine the command after them, and the watch on what no mount can guard.
+    pub(super) fn around(
+        &self,
+        config: &Config,
+        scratch: &Path,
+        copy: Option<&Isolation>,
+    ) -> (Vec<OsString>, Untouched) {
+        let root = config.project.root();
+        let git = Git::find(&root, &config.user.home).filter(|_| copy.is_none());
+        let mut writable = places::of_project(config, &root, git.as_ref());
+        writable.extend(scratch.canonicalize());
+        let is_writable = |path: &Path| writable.iter().any(|place| path.starts_with(place));
+        let mut guarded = guarded(config, &root, git.as_ref());
+        guarded.retain(|path| is_writable(path));
+        let real = |path: &PathBuf| path.canonicalize().ok();
+        let fixed: BTreeSet<_> =
+            guarded.iter().filter_map(real).filter(|path| is_writable(path)).collect();
+        let hidden = config.user.key_places().chain([socket::path(&config.project)]);
+        let hidden = hidden.filter_map(|path| real(&path));
+        let hidden: BTreeSet<_> =
+            hidden.filter(|path| !writable.iter().any(|it| it.starts_with(path))).collect();
+        // A folder that is a mount cannot be renamed, and so swapped for another.
+        let above = fixed.iter().chain(&hidden).flat_map(|path| path.ancestors().skip(1));
+        let above =
+            above.filter(|path| is_writable(path) && !fixed.iter().any(|it| path.starts_with(it)));
+        let open: BTreeSet<_> = above.chain(writable.iter().map(PathBuf::as_path)).collect();
+
+        let mut mounts = self.mounts(BASE, copy);
+        still_needed(config, &root)
+            .iter()
+            .for_each(|path| mounts.add("--ro-bind-try", &[path, path]));
+        open.iter().for_each(|path| mounts.show("--bind", path));
+        fixed.iter().for_each(|path| mounts.show("--ro-bind", path));
+        guarded = guarded.iter().map(|path| mounts.source(path)).collect();
+        guarded.extend(mounts.complete_copy(&GIT_CONTROLS));
+        for path in &hidden {
+            if path.is_dir() {
+                mounts.add("--tmpfs", &[path]);
+            } else {
+                mounts.add("--dev-bind", &["/dev/null".as_ref(), path]);
+            }
+        }
+        mounts.add("--chdir", &[&root]);
+        (mounts.words, Untouched::of(guarded))
+    }
+
+    /// The words that give an approved command its copy, and leave it all else but writing.
+    pub(super) fn showing(&self, copy: &Isolation, writable: &[PathBuf]) -> Vec<OsString> {
+        let (root, mut mounts) = (copy.project.root(), self.mounts("--ro-bind / /", Some(copy)));
+        let outside = writable.iter().filter(|path| !path.starts_with(&root));
+        outside.collect::<BTreeSet<_>>().iter().for_each(|path| mounts.show("--bind", path));
+        mounts.add("--dev-bind", &["/dev".as_ref(); 2]);
+        for common in copy.git.iter().map(|git| &git.original.common) {
+            mounts.add("--ro-bind", &[common, common]);
+        }
+        mounts.show("--bind", &root);
+        mounts.complete_copy(&[]);
+        mounts.add("--chdir", &[&root]);
+        mounts.words
+    }
+
+    fn mounts<'a>(&self, base: &str, copy: Option<&'a Isolation>) -> Mounts<'a> {
+        let words = [self.0.clone().into()].into_iter().chain(base.split(' ').map(OsString::from));
+        Mounts { words: words.collect(), copy }
+    }
+}
+
+/// Bubblewrap's arguments. A later mount covers an earlier one.
+struct Mounts<'a> {
+    words: Vec<OsString>,
+    copy: Option<&'a Isolation>,
+}
+
+impl Mounts<'_> {
+    fn add(&mut self, option: &str, paths: &[&Path]) {
+        self.words.push(option.into());
+        self.words.extend(paths.iter().map(OsString::from));
+    }
+
+    fn source(&self, seen: &Path) -> PathBuf {
+        self.copy.map_or_else(|| seen.to_owned(), |copy| copy.physical(seen))
+    }
+
+    /// A copy may lack what the project has.
+    fn show(&mut self, option: &str, seen: &Path) {
+        let source = self.source(seen);
+        if self.copy.is_none() || source.exists() {
+            self.add(option, &[&source, seen]);
+        }
+    }
+
+    /// Adds what a copy shares with the project, and its git folder, in which `fixed` cannot be
+    /// changed. Gives where those are.
+    fn complete_copy(&mut self, fixed: &[&str]) -> Vec<PathBuf> {
+        let Some(copy) = self.copy else { return Vec::new() };
+        let shared = copy.shared.iter().map(|folder| copy.project.root().join(folder));
+        shared.chain([copy.project.dir()]).for_each(|folder| self.show("--ro-bind", &folder));
+        let Some(git) = &copy.git else { return Vec::new() };
+        let place = copy.git_place(git);
+        self.add("--bind", &[&git.folder, &place]);
+        self.add("--ro-bind-try", &[&git.original.common.join("objects"), &place.join(BORROWED)]);
+        for name in fixed {
+            self.add("--ro-bind-try", &[&git.folder.join(name), &place.join(name)]);
+        }
+        fixed.iter().map(|name| git.folder.join(name)).collect()
+    }
+}
+
+/// What would let a command loosen reyn's guards, or have git run something outside the sandbox.
+fn guarded(config: &Config, root: &Path, git: Option<&Git>) -> BTreeSet<PathBuf> {
+    let mut paths: BTreeSet<_> = PROJECT_FILES.iter().map(|name| root.join(name)).collect();
+    paths.extend(config.files.iter().cloned().chain([config.project.dir()]));
+    let Some(Git { entry, own, common }) = git else { return paths };
+    // `git init` makes this one too, and a mount needs it.
+    _ = fs::create_dir(common.join("hooks"));
+    paths.extend((entry != own).then(|| entry.clone()));
+    let mut folders = vec![own.clone(), common.clone()];
+    let mut groups = vec![common.join("modules"), common.join("worktrees")];
+    while let Some(group) = groups.pop() {
+        let entries = fs::read_dir(group).into_iter().flatten().flatten();
+        for folder in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
+            let (path, is_git) = (folder.path(), folder.path().join("HEAD").exists());
+            groups.push(if is_git { path.join("modules") } else { path.clone() });
+            folders.extend(is_git.then_some(path));
+        }
+    }
+    paths.extend(folders.iter().flat_map(|folder| GIT_CONTROLS.map(|name| folder.join(name))));
+    paths
+}
+
+/// What the empty `/tmp` and `/run` would hide of the project, the home folder and the `PATH`.
+fn still_needed(config: &Config, root: &Path) -> BTreeSet<PathBuf> {
+    let programs = std::env::split_paths(config.launch.env.get("PATH").unwrap_or_default());
+    let paths = programs.chain([root.to_owned(), config.user.home.clone()]);
+    let needed = |path: PathBuf| match path.iter().count() {
+        3.. if path.starts_with("/tmp") => Some(path.iter().take(3).collect()),
+        3.. if path.starts_with("/run") => Some(path),
+        _ => None,
+    };
+    paths.filter_map(needed).collect()
+}

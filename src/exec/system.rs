@@ -1,0 +1,87 @@
+//! What the operating system tells of processes.
+
+use std::sync::LazyLock;
+
+pub use own::{birth, newest, parent, session, working_folder};
+
+/// It changes when the machine starts. Only Linux has one.
+pub fn boot_id() -> Option<&'static str> {
+    static BOOT: LazyLock<Option<String>> =
+        LazyLock::new(|| std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok());
+    BOOT.as_deref().map(str::trim)
+}
+
+pub(super) fn session_of(pid: i32) -> Option<i32> {
+    nix::unistd::getsid(Some(nix::unistd::Pid::from_raw(pid))).ok().map(nix::unistd::Pid::as_raw)
+}
+
+#[cfg(target_os = "linux")]
+mod own {
+    use std::fs;
+    use std::os::unix::fs::MetadataExt;
+
+    use crate::config::Identity;
+
+    const PARENT: usize = 4;
+    const START_TIME: usize = 22;
+
+    pub fn birth(pid: i32) -> Option<String> {
+        Some(format!("{} {}", super::boot_id()?, stat(pid, START_TIME)?))
+    }
+
+    pub fn working_folder(pid: i32) -> Option<Identity> {
+        fs::metadata(format!("/proc/{pid}/cwd")).ok().map(|folder| (folder.dev(), folder.ino()))
+    }
+
+    pub fn session(leader: i32) -> Vec<i32> {
+        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+        let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        pids.filter(|&pid| super::session_of(pid) == Some(leader)).collect()
+    }
+
+    /// The id that was given out last.
+    pub fn newest() -> Option<i32> {
+        fs::read_to_string("/proc/sys/kernel/ns_last_pid").ok()?.trim().parse().ok()
+    }
+
+    pub fn parent(pid: i32) -> Option<i32> {
+        stat(pid, PARENT).map(|parent| parent as i32)
+    }
+
+    /// A field by its number in `proc_pid_stat(5)`. The second is a name, which may hold anything.
+    fn stat(pid: i32, field: usize) -> Option<u64> {
+        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        let after_name = stat.rsplit(|&byte| byte == b')').next()?;
+        str::from_utf8(after_name).ok()?.split_whitespace().nth(field - 3)?.parse().ok()
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod own {
+    use std::process::Command;
+
+    use crate::config::Identity;
+
+    pub fn birth(pid: i32) -> Option<String> {
+        let mut ps = Command::new("/bin/ps");
+        ps.args(["-o", "lstart=", "-p", &pid.to_string()]).env("LC_ALL", "C").env("TZ", "UTC");
+        let started = String::from_utf8(ps.output().ok()?.stdout).ok()?.trim().to_owned();
+        (!started.is_empty()).then_some(started)
+    }
+
+    pub fn working_folder(_pid: i32) -> Option<Identity> {
+        None
+    }
+
+    pub fn newest() -> Option<i32> {
+        None
+    }
+
+    pub fn parent(_pid: i32) -> Option<i32> {
+        None
+    }
+
+    pub fn session(_leader: i32) -> Vec<i32> {
+        Vec::new()
+    }
+}

@@ -1,0 +1,38 @@
+//! The terms of one call to one model, and how it can fail.
+
+use super::LlmError;
+use crate::protocol::Usage;
+use std::sync::Mutex;
+use std::time::Duration;
+
+/// How a call to one model ended.
+#[derive(Debug, Clone)]
+pub struct Setback {
+    pub error: LlmError,
+    pub down: Option<Down>,
+}
+
+/// The trouble is with the server or the account, and not with the request.
+#[derive(Debug, Clone)]
+pub struct Down {
+    pub reason: String,
+    /// Without a fallback, the call would have waited for it.
+    pub may_pass: bool,
+    /// What the server asked for.
+    pub wait: Option<Duration>,
+}
+
+impl From<LlmError> for Setback {
+    fn from(error: LlmError) -> Self {
+        Self { error, down: None }
+    }
+}
+
+/// The terms of one call.
+#[derive(Clone, Copy)]
+pub struct Errand<'a> {
+    /// Another model can answer, so no outage is waited out.
+    pub has_fallback: bool,
+    /// What the provider counted for streams that gave no reply.
+    pub lost: &'a Mutex<Usage>,
+}

@@ -1,0 +1,34 @@
+//! What the operator can do, however it was asked for: by key, by command or in an overlay.
+
+use crate::protocol::{Choice, Command, ConversationId, Event, QuestionId, Scope, Text, Whose};
+use crate::tui::input::Action;
+use crate::tui::target::Target;
+use std::sync::Arc;
+
+#[derive(Debug, Clone)]
+pub enum Deed {
+    Nothing,
+    Quit,
+    StopAndQuit,
+    Trust,
+    Request(Command),
+    /// A form's command. The form stays until the command is accepted, so that no text is lost.
+    Submit(Command),
+    On(Action, Target),
+    Preview(Target, Scope),
+    Diff(Whose),
+    /// With a re-run or a discard that is to follow the undo.
+    PreviewUndo(Whose, Option<Command>),
+    Question(QuestionId),
+    /// Asks for the words that go with this answer.
+    Explain(QuestionId, Choice),
+    Jump(Arc<Event>),
+    Resume(ConversationId),
+    Copy(Text),
+    Editor(String),
+    ChooseModel(String),
+    ListLocalModels,
+    /// The download is accepted, and this command waited for it.
+    Download(Command),
+    Unsent(Command),
+}
