@@ -17,7 +17,8 @@ use crate::engine::{Context, Pools, select};
 use crate::memory::{self, Memory};
 use crate::plan::Plan;
 use crate::protocol::{
-    AgentName, ChatEntry, Diff, Event, PlanSpec, Refusal, Seq, Tallies, UndoPreview, Whose,
+    AgentName, ChatEntry, Diff, Event, Language, PlanSpec, Refusal, Seq, Tallies, UndoPreview,
+    Whose,
 };
 use crate::state::{Conversation, EventQuery};
 use crate::tools;
@@ -187,12 +188,18 @@ impl Host for ProjectHost {
     fn model(&self) -> ModelStatus {
         let models = &self.context().models;
         let name = models.is_configured().then(|| models.name(None));
-        ModelStatus { name, is_builtin: models.is_builtin(), download: models.pending_download() }
+        ModelStatus {
+            name,
+            is_builtin: models.is_builtin(),
+            download: models.pending_download(),
+            languages: Language::of_builtin(&models.name(None)),
+        }
     }
 
     fn builtin_model(&self) -> Option<ModelStatus> {
         let offer = self.context().models.builtin_offer()?;
         Some(ModelStatus {
+            languages: Language::of_builtin(&offer.model),
             name: Some(offer.model),
             is_builtin: true,
             download: offer.download_bytes,

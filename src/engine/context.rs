@@ -16,8 +16,8 @@ use crate::llm::{self, LlmError, Models, Request, Sink, ToolSpec};
 use crate::memory::Memory;
 use crate::plan::{self, Known, expression, keys, params};
 use crate::protocol::{
-    AgentName, ChainId, ModelReply, Params, PlanHeader, PlanId, PlanSpec, Purpose, Refusal,
-    StepSpec, Text, Tier, text,
+    AgentName, ChainId, Language, ModelReply, Params, PlanHeader, PlanId, PlanSpec, Purpose,
+    Refusal, StepSpec, Text, Tier, text,
 };
 use crate::skills::{Catalogue, Skill, Skills};
 use crate::store::Archive;
@@ -80,9 +80,11 @@ impl Context {
         let models = &self.models;
         models.check(&self.config.settings.model).map_err(Refusal)?;
         let unconfigured = (!models.is_configured()).then(|| {
-            "No model is configured, so the built-in one answers: a small English model, for trying \
-             reyn. Switch with --model provider/name, or with /model in the console."
-                .to_owned()
+            format!(
+                "No model is configured, so the built-in one answers: a small {} model, for trying \
+                 reyn. Switch with --model provider/name, or with /model in the console.",
+                Language::of_builtin(&models.name(None))
+            )
         });
         let download = models.pending_download().map(|bytes| {
             format!("Its first call downloads {} from Hugging Face.", DecimalBytes(bytes))

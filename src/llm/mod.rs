@@ -195,8 +195,10 @@ impl Models {
 
     /// The model that a class stands for. `None` is the default model.
     pub fn name(&self, model: Option<&str>) -> String {
-        self.settings(model)
-            .map_or(builtin::DEFAULT_MODEL.to_owned(), |settings| settings.model.clone())
+        self.settings(model).map_or_else(
+            || self.builtin.default_model().to_owned(),
+            |settings| settings.model.clone(),
+        )
     }
 
     /// Where a model is served, without credentials. `None` is in this process.
@@ -214,7 +216,7 @@ impl Models {
     }
 
     pub fn builtin_offer(&self) -> Option<BuiltinOffer> {
-        let model = builtin::DEFAULT_MODEL;
+        let model = self.builtin.default_model();
         HAS_BUILTIN.then(|| BuiltinOffer {
             model: model.to_owned(),
             download_bytes: self.builtin.download_bytes(&[(model.to_owned(), Map::new())]),
@@ -283,14 +285,14 @@ impl Models {
             self.builtin.check(model).map(|()| Target::Builtin(model.to_owned(), params.clone()))
         };
         let Some(settings) = settings else {
-            return in_process(builtin::DEFAULT_MODEL, &Map::new());
+            return in_process(self.builtin.default_model(), &Map::new());
         };
         match (settings.model.split_once('/'), &settings.api_base) {
             (Some(("builtin" | "local", _)), None) => {
                 return in_process(&settings.model, &settings.params);
             }
             (None, None) if settings.model == "builtin" => {
-                return in_process(builtin::DEFAULT_MODEL, &settings.params);
+                return in_process(self.builtin.default_model(), &settings.params);
             }
             _ => {}
         }

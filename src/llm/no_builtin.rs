@@ -8,7 +8,6 @@ use super::{LlmError, Request, Sink};
 use crate::config::Config;
 use crate::protocol::ModelReply;
 
-pub const DEFAULT_MODEL: &str = "builtin/HuggingFaceTB/SmolLM2-1.7B-Instruct";
 pub const CONTEXT: usize = super::DEFAULT_CONTEXT;
 const NO_BUILTIN: &str = "this build has no built-in model, so it needs one configured: pass \
     --model provider/name (such as ollama/qwen3:4b) or --api-base URL --model NAME, or set model \
@@ -23,6 +22,10 @@ pub struct Builtin;
 impl Builtin {
     pub fn new(_: &Arc<Config>, _: &Arc<Loaded>) -> Self {
         Self
+    }
+
+    pub fn default_model(&self) -> &'static str {
+        "builtin"
     }
 
     pub fn check(&self, _: &str) -> Result<(), String> {

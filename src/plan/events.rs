@@ -89,7 +89,7 @@ impl Plan {
         if event.kind == Kind::PlanStepStarted || unit.clock_runs() {
             unit.touch(event.ts);
         }
-        let (without_worker, attempt) = (unit.without_worker(), &mut unit.current);
+        let attempt = &mut unit.current;
         attempt.tape.record(&event.kind);
         let state = match &event.kind {
             Kind::PlanStepStarted => StepState::Running,
@@ -107,7 +107,7 @@ impl Plan {
                 self.progress.paused |= ask.pauses_plan();
                 StepState::Waiting
             }
-            Kind::PlanStepSuspended => without_worker,
+            Kind::PlanStepSuspended => unit.without_worker(),
             Kind::ChainTimeout { .. } => StepState::Pending,
             Kind::PlanStepListed { items, given, trial, .. } => {
                 return self.list(place.step, items, (given, *trial));

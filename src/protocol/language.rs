@@ -28,6 +28,11 @@ impl Language {
             Self::English
         }
     }
+
+    /// In a word, for the name of a built-in model.
+    pub fn of_builtin(model: &str) -> &'static str {
+        if model.contains("granite") { "multilingual" } else { "English" }
+    }
 }
 
 impl ChatEntry {

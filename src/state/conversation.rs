@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{State, Turn};
 use crate::protocol::{
-    AgentName, ChatEntry, ConversationId, Event, Fullness, Kind, PlanId, Refusal, Seq, Text, Usage,
-    by_prefix, text,
+    AgentName, ChatEntry, ConversationId, Event, Fullness, Job, Kind, PlanId, Refusal, Seq, Text,
+    Usage, Waiter, by_prefix, text,
 };
 
 const TITLE_CHARS: usize = 80;
@@ -27,6 +27,10 @@ pub struct Conversation {
     /// A compaction after this event stands for all before it, so a turn reads from here.
     #[serde(default)]
     pub reads_from: Seq,
+    /// Where its latest run of turns for plans' steps began. Each sees only what came before that, or
+    /// every step would pay for reading all the others.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub steps_since: Option<Seq>,
     /// The turn that began or ended last.
     #[serde(default)]
     pub latest_turn: Seq,
@@ -51,6 +55,7 @@ impl Conversation {
             last: 0,
             unnamed: 0,
             reads_from: 0,
+            steps_since: None,
             latest_turn: 0,
             fullness: None,
             summary: Text::default(),
@@ -150,7 +155,12 @@ impl State {
         let Some(turn) = self.turns.get_mut(&id) else { return };
         match event.kind {
             Kind::TurnStarted if turn.sees.is_none() => {
-                turn.sees = Some(conversation.reads_from..event.seq);
+                let is_for_step =
+                    matches!(&turn.from, Some((_, Waiter { job: Job::Step { .. }, .. })));
+                conversation.steps_since =
+                    is_for_step.then(|| conversation.steps_since.unwrap_or(event.seq));
+                turn.sees =
+                    Some(conversation.reads_from..conversation.steps_since.unwrap_or(event.seq));
             }
             Kind::AgentMessage { interim: false, .. }
             | Kind::TurnCompleted
@@ -161,6 +171,7 @@ impl State {
                         |turn: &&Turn| turn.conversation_id == event.subject.conversation_id;
                     conversation.reads_from =
                         self.turns.values().find(is_here).map_or(id, |oldest| oldest.id);
+                    conversation.steps_since = None;
                 }
             }
             _ => return,

@@ -32,6 +32,8 @@ pub struct ModelStatus {
     pub is_builtin: bool,
     /// Bytes that must be downloaded before it can answer.
     pub download: Option<u64>,
+    /// Of a built-in one, in a word.
+    pub languages: &'static str,
 }
 
 /// Methods that give no future may block, except for [`Host::model`] and [`Host::builtin_model`].

@@ -83,10 +83,19 @@ impl Host for Empty {
         None
     }
     fn model(&self) -> ModelStatus {
-        ModelStatus { name: Some("ollama/qwen3".into()), ..ModelStatus::default() }
+        ModelStatus {
+            name: Some("ollama/qwen3".into()),
+            languages: "English",
+            ..ModelStatus::default()
+        }
     }
     fn builtin_model(&self) -> Option<ModelStatus> {
-        Some(ModelStatus { name: None, is_builtin: true, download: Some(3_400_000_000) })
+        Some(ModelStatus {
+            name: None,
+            is_builtin: true,
+            download: Some(3_400_000_000),
+            languages: "English",
+        })
     }
     fn list_models(self: Arc<Self>, _: bool) -> BoxFuture<'static, Listing> {
         async { Listing::default() }.boxed()
@@ -301,7 +310,10 @@ async fn each_pane_and_overlay_looks_right_at_80x24() {
         alone(dialogs::trust(&["loosen a permission: permissions.shell".into()]))
     );
     let waiting = crate::protocol::Command::Recover;
-    assert_snapshot!("download", alone(super::overlay::picker::download(3_400_000_000, &waiting)));
+    assert_snapshot!(
+        "download",
+        alone(super::overlay::picker::download(3_400_000_000, "English", &waiting))
+    );
 }
 
 #[tokio::test]

@@ -310,6 +310,20 @@ fn a_plan_step_takes_an_agents_answer_as_its_result() {
 }
 
 #[test]
+fn an_agent_sees_what_it_was_told_before_a_plan_and_not_the_plans_other_steps() {
+    let model = routing::model(|_| Route::direct(), |_| Reply::text("done")).capable();
+    let project = with_agents(Project::new(&model), &["a"]);
+    project.run(&["--agent", "a", "run", "EARLIER"]).success();
+    project.write("plan.yaml", "goal: g\nsteps: [{id: s, description: ONE, agent: a}, {id: t, description: TWO, agent: a}]");
+    project.run(&["plan", "run", "plan.yaml"]).success();
+    let seen =
+        || ["EARLIER", "ONE", "TWO"].map(|word| model.requests().last().unwrap().contains(word));
+    assert_eq!(seen(), [true, false, true]);
+    project.run(&["--agent", "a", "run", "What did you do?"]).success();
+    assert_eq!(seen(), [true; 3]);
+}
+
+#[test]
 fn a_three_hop_chain_killed_at_each_call_answers_once() {
     const ANSWER: &str = "<<default<<a<<b<<c>>>>>>>>";
     let start = |stall_at: usize| {

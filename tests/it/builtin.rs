@@ -118,3 +118,14 @@ fn a_headless_command_announces_the_download_and_goes_ahead() {
         .stderr_has("3.89 GB")
         .stderr_has("404");
 }
+
+#[test]
+fn a_japanese_locale_or_setting_brings_a_model_that_knows_japanese() {
+    let hub = Model::replies([Reply::new()]);
+    let project =
+        Project::bare().with_env("HF_ENDPOINT", hub.url()).with_env("LANG", "ja_JP.UTF-8");
+    project.run(&["run", "やあ"]).exits(1).stderr_has("5.54 GB").stderr_has("granite");
+    project.config("output_language: en").run(&["run", "hi"]).exits(1).stderr_has("SmolLM2");
+    let project = Project::bare().with_env("HF_ENDPOINT", hub.url());
+    project.config("output_language: ja").run(&["run", "やあ"]).exits(1).stderr_has("granite");
+}

@@ -12,7 +12,7 @@ use half::slice::HalfFloatSliceExt;
 use pulp::bytemuck::{cast_slice, cast_slice_mut};
 
 use super::gguf::Shape;
-use super::vector::{add_weighted, softmax};
+use super::vector::{add_weighted, softmax, widen};
 
 /// Positions in a page.
 pub const PAGE: usize = 128;
@@ -149,7 +149,7 @@ impl Sequence {
         let mut widened = vec![0.0; PAGE * width];
         let mut weights = vec![vec![0.0; self.pages.len() * PAGE]; queries.len()];
         for (page, tile) in tiles() {
-            tile.keys.convert_to_f32_slice(&mut widened);
+            widen(&tile.keys, &mut widened);
             for (query, weights) in queries.iter().zip(&mut weights) {
                 add_weighted(&mut weights[page * PAGE..][..PAGE], query, &widened);
             }
@@ -162,7 +162,7 @@ impl Sequence {
         }
         let mut results = vec![vec![0.0; width]; queries.len()];
         for (page, tile) in tiles() {
-            tile.values.convert_to_f32_slice(&mut widened);
+            widen(&tile.values, &mut widened);
             for (result, weights) in results.iter_mut().zip(&weights) {
                 add_weighted(result, &weights[page * PAGE..][..PAGE], &widened);
             }

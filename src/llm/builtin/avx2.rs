@@ -4,7 +4,7 @@
 //! point after every 32 values. This one stays in integers for a whole block, and works on eight
 //! rows at once, one in each lane. `pulp` detects AVX2 at run time and makes the calls safe.
 
-use std::arch::x86_64::{__m256, __m256i};
+use std::arch::x86_64::{__m256, __m256i, _MM_HINT_T0};
 use std::array;
 use std::sync::OnceLock;
 
@@ -22,6 +22,7 @@ const BLOCK_BYTES: usize = 144;
 const LANES: usize = 8;
 /// Bands of eight rows that a thread takes at a time.
 const BANDS_PER_TASK: usize = 8;
+const TILES_AHEAD: usize = 3;
 
 pub struct Tiled {
     simd: V3,
@@ -143,9 +144,19 @@ impl Tile {
 
     /// Adds `scale * nibble * value` over the block to each input's sum.
     #[inline(always)]
-    fn sum_products(&self, V3 { avx, avx2, .. }: V3, inputs: &[Rounded], sums: &mut [__m256i]) {
+    fn sum_products(
+        &self,
+        V3 { sse, avx, avx2, .. }: V3,
+        inputs: &[Rounded],
+        sums: &mut [__m256i],
+    ) {
         let low_half = avx._mm256_set1_epi8(15);
+        // For one input the memory is the limit, so what comes later is asked for meanwhile.
+        let ahead = std::ptr::from_ref(self).wrapping_add(TILES_AHEAD).cast::<i8>();
         for group in 0..8 {
+            for line in 0..3 {
+                sse._mm_prefetch::<_MM_HINT_T0>(ahead.wrapping_add(64 * (3 * group + line)));
+            }
             let (words, shift) = (&self.nibbles[group / 2], cast([group as u64 % 2 * 4, 0]));
             let nibbles =
                 eight_times!(|at| avx2

@@ -44,9 +44,11 @@ use self::shelf::Shelf;
 use self::worker::Worker;
 use super::{LlmError, Request, Sink};
 use crate::config::Config;
-use crate::protocol::ModelReply;
+use crate::protocol::{Language, ModelReply};
 
-pub const DEFAULT_MODEL: &str = "builtin/HuggingFaceTB/SmolLM2-1.7B-Instruct";
+const SMOL: &str = "builtin/HuggingFaceTB/SmolLM2-1.7B-Instruct";
+/// It is larger and slower, and knows Japanese.
+const GRANITE: &str = "builtin/ibm-granite/granite-3.3-2b-instruct";
 
 /// The most positions that any model is run with. One with fewer has its prompts shortened further.
 pub const CONTEXT: usize = 8192;
@@ -96,6 +98,19 @@ enum Source<'a> {
 impl Builtin {
     pub fn new(config: &Arc<Config>, loaded: &Arc<Loaded>) -> Self {
         Self { config: config.clone(), loaded: loaded.clone() }
+    }
+
+    pub fn default_model(&self) -> &'static str {
+        let env = &self.config.launch.env;
+        let locale = || {
+            ["LC_ALL", "LC_MESSAGES", "LANG"]
+                .into_iter()
+                .find_map(|name| env.text(name).filter(|it| !it.is_empty()))
+        };
+        match Language::of(self.config.settings.output_language.as_deref().or_else(locale)) {
+            Language::Japanese => GRANITE,
+            Language::English => SMOL,
+        }
     }
 
     /// Refuses a name that is neither `builtin/OWNER/NAME` nor `local/PATH`.
@@ -236,7 +251,7 @@ impl Builtin {
                 }))
             }
             _ => Err(format!(
-                "{model:?} is no built-in model; write builtin/OWNER/NAME, as in {DEFAULT_MODEL}, \
+                "{model:?} is no built-in model; write builtin/OWNER/NAME, as in {SMOL}, \
                  or local/PATH for a GGUF file"
             )),
         }

@@ -5,9 +5,10 @@
     reason = "only code inlined into `dispatch` is built for those vectors"
 )]
 
+use half::f16;
 use pulp::{Arch, Simd, WithSimd};
 
-/// The build optimises for size, and so unrolls no loop. Only an unrolled one keeps an array in registers.
+/// Only an unrolled loop keeps an array in registers, and the compiler cannot be relied on for that.
 macro_rules! eight_times {
     (|$at:pat_param| $body:expr) => {
         $crate::llm::builtin::vector::eight_times!([0 1 2 3 4 5 6 7] $at => $body)
@@ -30,6 +31,21 @@ pub fn softmax(scores: &mut [f32], scale: f32) {
 /// Multiplies each value by its gate, times the sigmoid of that gate.
 pub fn gate(values: &mut [f32], gates: &[f32]) {
     Arch::new().dispatch(Gate { values, gates });
+}
+
+/// For finite numbers. `half` makes a call for every eight, unless all is built for one processor.
+pub fn widen(halves: &[f16], floats: &mut [f32]) {
+    /// Two to the power of the difference between the biases of their exponents.
+    const REBIAS: f32 = f32::from_bits((127 + 112) << 23);
+    Arch::new().dispatch(
+        #[inline(always)]
+        || {
+            for (float, half) in floats.iter_mut().zip(halves) {
+                let bits = i32::from(half.to_bits().cast_signed()).cast_unsigned();
+                *float = f32::from_bits((bits << 13) & 0x8fff_e000) * REBIAS;
+            }
+        },
+    );
 }
 
 struct AddWeighted<'a> {
@@ -151,6 +167,20 @@ mod tests {
                 "{found} is not {expected}"
             );
         }
+    }
+
+    #[test]
+    fn every_finite_half_is_widened_exactly() {
+        let halves: Vec<_> =
+            (0..=u16::MAX).map(f16::from_bits).filter(|half| half.is_finite()).collect();
+        let mut floats = vec![0.0; halves.len()];
+        widen(&halves, &mut floats);
+        assert!(
+            halves
+                .iter()
+                .zip(floats)
+                .all(|(half, float)| half.to_f32().to_bits() == float.to_bits())
+        );
     }
 
     #[test]

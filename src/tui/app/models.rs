@@ -4,8 +4,6 @@ use super::App;
 use crate::protocol::{Command, Live, Role};
 use crate::tui::overlay::{Topic, picker};
 
-const ABOUT_BUILTIN: &str = "This is a small English model, for trying reyn. Switch with /model.";
-
 impl App {
     pub(super) fn pick_model(&mut self) {
         self.overlay = Some(picker::open(&self.model, self.host.builtin_model().as_ref()));
@@ -43,7 +41,11 @@ impl App {
         }
         self.request(Command::ChooseModel { name: name.trim().to_owned() });
         self.model = self.host.model();
-        let about = if self.model.is_builtin { ABOUT_BUILTIN } else { "" };
+        let about = format!(
+            "This is a small {} model, for trying reyn. Switch with /model.",
+            self.model.languages
+        );
+        let about = if self.model.is_builtin { &about } else { "" };
         self.note(Role::Status, format!("The model is now {name}. {about}"));
         if from_picker {
             self.start_download();
@@ -54,7 +56,7 @@ impl App {
     pub(super) fn asks_to_download(&mut self, command: &Command) -> bool {
         let bytes = self.model.download.filter(|_| command.runs_work() && !self.may_download);
         if let Some(bytes) = bytes {
-            self.overlay = Some(picker::download(bytes, command));
+            self.overlay = Some(picker::download(bytes, self.model.languages, command));
         }
         bytes.is_some()
     }

@@ -89,7 +89,9 @@ impl App {
             news.extend([dot(), span(trouble, BAD.patch(BOLD))]);
         }
         let model = match (&self.model.name, self.model.is_builtin) {
-            (_, true) => span("built-in model (small, English)", ATTENTION),
+            (_, true) => {
+                span(format!("built-in model (small, {})", self.model.languages), ATTENTION)
+            }
             (Some(name), _) => span(name, PLAIN),
             (None, _) => span("no model", ATTENTION),
         };

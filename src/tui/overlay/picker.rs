@@ -10,8 +10,13 @@ use crate::tui::text::Document;
 use crate::tui::theme::{BOLD, DIM, PLAIN};
 use crate::tui::{Listing, ModelStatus, Named};
 
-const ABOUT_BUILTIN: &str = "The built-in model needs no key. It is small and English only: \
-    enough to try reyn, but not for real work. Switch at any time with /model.";
+fn about_builtin(languages: &str) -> Document {
+    let about = format!(
+        "The built-in model needs no key. It is a small {languages} model: enough to try reyn, but \
+         not for real work. Switch at any time with /model."
+    );
+    Document::plain(about, PLAIN).spaced()
+}
 
 fn offer(Named { name, detail }: Named) -> Button {
     Button { detail, ..Button::new(None, name.clone(), Deed::ChooseModel(name)) }
@@ -30,8 +35,8 @@ pub fn open(current: &ModelStatus, builtin: Option<&ModelStatus>) -> Overlay {
         "A provider is listed once its key is set, such as OPENAI_API_KEY. Your choice is saved.";
     let mut body = vec![Document::plain(now, BOLD), Document::plain(keys, PLAIN)];
     let mut items = Vec::new();
-    if let Some(ModelStatus { download, .. }) = builtin {
-        body.push(Document::plain(ABOUT_BUILTIN, PLAIN).spaced());
+    if let Some(ModelStatus { download, languages, .. }) = builtin {
+        body.push(about_builtin(languages));
         let detail = download.map_or_else(
             || "ready".to_owned(),
             |bytes| format!("downloads {}", DecimalBytes(bytes)),
@@ -68,9 +73,9 @@ pub fn add(picker: &mut Overlay, Listing { items, problems }: Listing, local: bo
     }
 }
 
-pub fn download(bytes: u64, waiting: &Command) -> Overlay {
+pub fn download(bytes: u64, languages: &str, waiting: &Command) -> Overlay {
     let size = format!("It downloads {} from Hugging Face, once.", DecimalBytes(bytes));
-    let body = vec![Document::plain(size, BOLD), Document::plain(ABOUT_BUILTIN, PLAIN).spaced()];
+    let body = vec![Document::plain(size, BOLD), about_builtin(languages)];
     let buttons = vec![Button::new(KeyCode::Enter, "download", Deed::Download(waiting.clone()))];
     Overlay {
         dismissal: Deed::Unsent(waiting.clone()),
