@@ -87,7 +87,7 @@ impl Context {
             )
         });
         let download = models.pending_download().map(|bytes| {
-            format!("Its first call downloads {} from Hugging Face.", DecimalBytes(bytes))
+            format!("Its first call downloads up to {} from Hugging Face.", DecimalBytes(bytes))
         });
         Ok(unconfigured.into_iter().chain(download).collect())
     }
