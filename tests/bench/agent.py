@@ -56,7 +56,7 @@ def serving(rig: Rig, script: Script, keeps: bool = True) -> Iterator[tuple[Rig,
             tokens = len(prompt(request)) // 4
             if keeps and tokens > CONTEXT:
                 return self.send_error(418)
-            label = {"content": '{"intent": "task", "confidence": 1}'}
+            label: Json = {"content": '{"intent": "task", "confidence": 1}'}
             delta = label if is_label(request) else script(request)
             usage = {"prompt_tokens": tokens, "completion_tokens": 50}
             chunk = {"choices": [{"delta": delta, "finish_reason": "stop"}], "usage": usage}

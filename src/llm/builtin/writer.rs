@@ -9,7 +9,7 @@ use super::prompt::TOOL_CALL;
 use super::{Options, sampler};
 use crate::llm::first_call::read_call;
 use crate::llm::{Request, Sink, ToolSpec};
-use crate::protocol::{Finish, Live, ModelReply, Usage};
+use crate::protocol::{Finish, Live, ModelReply, ToolCall, Usage};
 
 /// Tokens that may repeat freely. The items of a JSON list have more in common than sentences do.
 const PROSE_REPEAT: usize = 8;
@@ -128,10 +128,11 @@ impl Writer {
     /// A tool call that was cut short is left out.
     pub fn into_reply(mut self, prompt_tokens: usize) -> ModelReply {
         let finish = self.finish.unwrap_or(Finish::Length);
-        let end = self.call.unwrap_or(self.text.len());
-        self.stream(end);
-        let call = self.text[end..].split_once('[').filter(|_| finish == Finish::Stop);
-        let tool_calls = Vec::from_iter(call.and_then(|(_, json)| read_call(json, &self.tools)));
+        let marked = self.call.unwrap_or(self.text.len());
+        self.stream(marked);
+        let found = call_in(&self.text, self.call, &self.tools).filter(|_| finish == Finish::Stop);
+        let end = found.as_ref().map_or(marked, |(start, _)| *start);
+        let tool_calls = Vec::from_iter(found.map(|(_, call)| call));
         let usage = Usage {
             input_tokens: prompt_tokens as u64,
             output_tokens: self.tokens.len() as u64,
@@ -139,5 +140,34 @@ impl Writer {
         };
         let text = self.text[..end].into();
         ModelReply { text, tool_calls, finish, usage, ..ModelReply::default() }
+    }
+}
+
+/// With where it starts. Granite often leaves out its marker, and writes the list alone.
+fn call_in(text: &str, marked: Option<usize>, tools: &[ToolSpec]) -> Option<(usize, ToolCall)> {
+    let json = match marked {
+        Some(start) => text[start..].split_once('[')?.1,
+        None => text.trim().strip_prefix('[')?.strip_suffix(']')?,
+    };
+    Some((marked.unwrap_or(0), read_call(json, tools)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bare_list_is_a_call_only_if_it_is_all_and_names_a_tool() {
+        let tools = [ToolSpec {
+            name: "look".into(),
+            description: String::new(),
+            parameters: serde_json::Value::Null,
+        }];
+        let start = |text: &str, marked| call_in(text, marked, &tools).map(|(start, _)| start);
+        let list = r#"[{"name": "look", "arguments": {}}]"#;
+        assert_eq!(start(list, None), Some(0));
+        assert_eq!(start(&format!("So: {}", list.trim_end_matches(']')), Some(4)), Some(4));
+        assert_eq!(start(&format!("Write {list}"), None), None);
+        assert_eq!(start(&list.replace("look", "other"), None), None);
     }
 }
