@@ -20,6 +20,7 @@ mod store;
 mod tape;
 #[cfg(test)]
 mod testing;
+mod threads;
 mod tools;
 mod tui;
 mod workspace;

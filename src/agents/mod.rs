@@ -113,6 +113,7 @@ impl Roster {
 
     /// Refuses an unknown agent, listing the known ones, and one whose profile is broken.
     pub fn get(&self, name: &str) -> Result<&Profile, Refusal> {
+        let name = &*text::composed(name);
         self.profiles.iter().find(|profile| profile.name.as_ref() == name).ok_or_else(|| {
             Refusal(self.broken_profiles.get(name).cloned().unwrap_or_else(|| {
                 let known = text::list(self.profiles.iter().map(|profile| &profile.name));

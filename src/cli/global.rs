@@ -93,9 +93,9 @@ impl Global {
             config: config.map(PathBuf::into_os_string),
             model: self.model.clone(),
             api_base: self.api_base.clone(),
-            chosen: None,
             unattended: self.unattended,
             auto: self.auto,
+            ..Flags::default()
         };
         let launch = Launch::of_this_process(flags).map_err(lost)?;
         Ok(Config::load(Self::project()?, launch, self.trust)?)

@@ -17,8 +17,7 @@ use crate::engine::{Context, Pools, select};
 use crate::memory::{self, Memory};
 use crate::plan::Plan;
 use crate::protocol::{
-    AgentName, ChatEntry, Diff, Event, Language, PlanSpec, Refusal, Seq, Tallies, UndoPreview,
-    Whose,
+    AgentName, ChatEntry, Diff, Event, PlanSpec, Refusal, Seq, Tallies, UndoPreview, Whose,
 };
 use crate::state::{Conversation, EventQuery};
 use crate::tools;
@@ -192,14 +191,14 @@ impl Host for ProjectHost {
             name,
             is_builtin: models.is_builtin(),
             download: models.pending_download(),
-            languages: Language::of_builtin(&models.name(None)),
+            languages: models.builtin_languages(),
         }
     }
 
     fn builtin_model(&self) -> Option<ModelStatus> {
         let offer = self.context().models.builtin_offer()?;
         Some(ModelStatus {
-            languages: Language::of_builtin(&offer.model),
+            languages: offer.languages,
             name: Some(offer.model),
             is_builtin: true,
             download: offer.download_bytes,

@@ -12,6 +12,7 @@ use super::{Failure, Output};
 use crate::client::follow::{Followed, Rest};
 use crate::link::Waiting;
 use crate::protocol::{Event, Language, Live, Role, text};
+use crate::threads;
 
 /// Prints on a thread of its own, so that a pipe that nobody reads holds up neither work nor signals.
 pub async fn shown(
@@ -20,7 +21,7 @@ pub async fn shown(
     follow: impl AsyncFnOnce(mpsc::UnboundedSender<Followed>) -> Result<Rest, Failure>,
 ) -> Result<(), Failure> {
     let (shown, followed) = mpsc::unbounded_channel();
-    let printer = tokio::task::spawn_blocking(move || print(followed, output, language));
+    let printer = threads::start(move || print(followed, output, language));
     let rest = follow(shown).await;
     let printed = printer.await.map_err(io::Error::from);
     conclude(rest?).and(Ok(printed??))

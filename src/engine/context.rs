@@ -6,7 +6,6 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use indicatif::DecimalBytes;
 
-use super::blocking;
 use super::own_tools::{self, RUN_SKILL};
 use super::router::{Caller, RoutingRequest};
 use crate::agents::Roster;
@@ -16,11 +15,12 @@ use crate::llm::{self, LlmError, Models, Request, Sink, ToolSpec};
 use crate::memory::Memory;
 use crate::plan::{self, Known, expression, keys, params};
 use crate::protocol::{
-    AgentName, ChainId, Language, ModelReply, Params, PlanHeader, PlanId, PlanSpec, Purpose,
-    Refusal, StepSpec, Text, Tier, text,
+    AgentName, ChainId, ModelReply, Params, PlanHeader, PlanId, PlanSpec, Purpose, Refusal,
+    StepSpec, Text, Tier, text,
 };
 use crate::skills::{Catalogue, Skill, Skills};
 use crate::store::Archive;
+use crate::threads::blocking;
 use crate::tools::{self, Tools};
 
 /// What the contexts of one process share: connections, loaded models and MCP servers.
@@ -75,18 +75,19 @@ impl Context {
     }
 
     /// Refuses a default model that cannot be used. Else it gives what a shell should say of the
-    /// built-in one.
-    pub fn check_model(&self) -> Result<Vec<String>, Refusal> {
+    /// built-in one, before work that `routes` a message or not.
+    pub fn check_model(&self, routes: bool) -> Result<Vec<String>, Refusal> {
         let models = &self.models;
         models.check(&self.config.settings.model).map_err(Refusal)?;
         let unconfigured = (!models.is_configured()).then(|| {
             format!(
                 "No model is configured, so the built-in one answers: a small {} model, for trying \
                  reyn. Switch with --model provider/name, or with /model in the console.",
-                Language::of_builtin(&models.name(None))
+                models.builtin_languages()
             )
         });
-        let download = models.pending_download().map(|bytes| {
+        let download = models.pending_download().filter(|_| routes || models.lacks_weights());
+        let download = download.map(|bytes| {
             format!("Its first call downloads up to {} from Hugging Face.", DecimalBytes(bytes))
         });
         Ok(unconfigured.into_iter().chain(download).collect())

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Context, blocking};
+use super::Context;
 use crate::plan::Plan;
 use crate::protocol::{AgentName, PlanHeader, PlanId, Refusal, by_prefix};
 use crate::state::State;
 use crate::store::{Archive, Unreadable};
+use crate::threads::blocking;
 
 pub enum Found {
     Plan(Box<Plan>),

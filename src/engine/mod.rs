@@ -83,13 +83,3 @@ impl Engine {
         (&mut self.runtime).await.unwrap_or_else(|_| Parting::after_panic())
     }
 }
-
-/// Runs `work` off the actors' thread. Its panic becomes the caller's.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
-        Ok(value) => value,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // The runtime is ending, and is about to drop the caller.
-        Err(Err(_)) => std::future::pending().await,
-    }
-}

@@ -12,13 +12,14 @@ use tokio::task::{AbortHandle, JoinSet};
 use super::coordinator::{ClientId, Coordinator, Effect, Input, Tenure};
 use super::server::Server;
 use super::worker::{self, Commander, Line, Task, Tracker, WorkerId};
-use super::{Context, Pools, StartError, blocking, changes, lookup, notify, session};
+use super::{Context, Pools, StartError, changes, lookup, notify, session};
 use crate::config::{Project, User};
 use crate::link::{Farewell, ToClient};
 use crate::plan::StepState;
 use crate::protocol::{ChainId, Launch, Text};
 use crate::state::State;
 use crate::store::{Archive, Checkpoint, Lock, Writer, Written};
+use crate::threads::blocking;
 use crate::workspace::Workspace;
 use crate::{clock, tools};
 

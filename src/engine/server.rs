@@ -15,12 +15,13 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use super::coordinator::Input;
 use super::handle::Handle;
-use super::{Context, blocking, session};
+use super::{Context, session};
 use crate::clock;
 use crate::config::Config;
 use crate::exec::descent;
 use crate::link::{Farewell, Greeting, ToClient, ToEngine, Version, socket};
 use crate::protocol::limits;
+use crate::threads::blocking;
 
 /// JSON can take six bytes for one.
 const LINE_BYTES: usize = 7 * limits::RESULT_BYTES;

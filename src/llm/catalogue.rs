@@ -4,7 +4,6 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::OnceCell;
-use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tower::BoxError;
@@ -15,6 +14,7 @@ use crate::clock::timeout;
 use crate::config::{Catalogue, CatalogueSource};
 use crate::protocol::limits::RESULT_BYTES;
 use crate::protocol::text;
+use crate::threads;
 
 const FRESH_FOR: Duration = Duration::from_hours(24);
 const RETRY_AFTER: Duration = Duration::from_mins(10);
@@ -55,7 +55,7 @@ impl Shelf {
     pub async fn open(self: &Arc<Self>, network: &Network) {
         let read = async || {
             let shelf = Arc::clone(self);
-            drop(spawn_blocking(move || shelf.read()).await);
+            drop(threads::start(move || shelf.read()).await);
         };
         self.opened.get_or_init(read).await;
 
@@ -107,7 +107,7 @@ impl Shelf {
     ) -> Result<(), BoxError> {
         let url = url::Url::parse(&self.source.url)?;
         let network = network.toward(&url);
-        let client = spawn_blocking(move || network.client().build()).await??;
+        let client = threads::start(move || network.client().build()).await??;
         let download = async {
             let mut response = client.get(url).send().await?.error_for_status()?;
             answered.cancel();
@@ -115,7 +115,7 @@ impl Shelf {
         };
         // The address may hold a key.
         let body = download.await.map_err(reqwest::Error::without_url)?;
-        spawn_blocking(move || self.keep(&body)).await?
+        threads::start(move || self.keep(&body)).await?
     }
 
     fn keep(&self, body: &[u8]) -> Result<(), BoxError> {

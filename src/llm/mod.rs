@@ -215,10 +215,19 @@ impl Models {
         matches!(self.target(None), Ok(Target::Builtin(..)))
     }
 
+    /// In a word, what the default model knows, if it is built in.
+    pub fn builtin_languages(&self) -> &'static str {
+        match self.target(None) {
+            Ok(Target::Builtin(model, _)) => languages_of(&model),
+            _ => languages_of(self.builtin.default_model()),
+        }
+    }
+
     pub fn builtin_offer(&self) -> Option<BuiltinOffer> {
         let model = self.builtin.default_model();
         HAS_BUILTIN.then(|| BuiltinOffer {
             model: model.to_owned(),
+            languages: languages_of(model),
             download_bytes: self.builtin.download_bytes(&[(model.to_owned(), Map::new())]),
         })
     }
@@ -226,6 +235,13 @@ impl Models {
     /// The bytes that must be downloaded before every class can answer.
     pub fn pending_download(&self) -> Option<u64> {
         self.builtin.download_bytes(&self.in_process())
+    }
+
+    /// Whether more is to be downloaded than the model that only classifies messages.
+    pub fn lacks_weights(&self) -> bool {
+        let alone = Map::from_iter([("embedding".to_owned(), false.into())]);
+        let models = self.in_process().into_iter().map(|(model, _)| (model, alone.clone()));
+        self.builtin.download_bytes(&models.collect::<Vec<_>>()).is_some()
     }
 
     /// Downloads and loads whatever a class runs in this process.
@@ -311,4 +327,8 @@ impl Models {
             Target::Builtin(..) => None,
         }
     }
+}
+
+fn languages_of(builtin: &str) -> &'static str {
+    if builtin.contains("granite") { "multilingual" } else { "English" }
 }

@@ -37,6 +37,7 @@ pub struct Offer {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct BuiltinOffer {
+    pub languages: &'static str,
     pub model: String,
     /// `None` once it is on this machine.
     pub download_bytes: Option<u64>,

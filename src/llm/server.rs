@@ -14,6 +14,7 @@ use super::outage::Outages;
 use super::provider::is_loopback;
 use super::{http, lock};
 use crate::clock::Moment;
+use crate::threads;
 
 type Allowance = (String, Option<String>);
 
@@ -48,7 +49,7 @@ impl Server {
         };
         let build = async || {
             let network = self.network.clone();
-            let client = tokio::task::spawn_blocking(move || http::client(&network)).await;
+            let client = threads::start(move || http::client(&network)).await;
             client.map_err(|error| unusable(&error))?.map_err(|error| unusable(&error))
         };
         self.client.get_or_try_init(build).await

@@ -8,6 +8,7 @@ use std::sync::{Arc, LazyLock, Mutex, Weak};
 use minijinja::value::{Rest, Serde, ValueKind, ValueOrKwargs};
 use minijinja::{Environment, Error, ErrorKind, State, UndefinedBehavior, filters};
 use serde_json::{Value, json};
+use unicode_normalization::UnicodeNormalization;
 
 use super::StepState;
 use super::words;
@@ -159,13 +160,14 @@ impl<'a> Expression<'a> {
             JINJA.compile_expression_owned(own).map_err(|error| fault(source, &error))
         };
         let compiled = compile(source.to_owned())?;
-        let names = match words::dotted(source) {
+        let names: Vec<String> = match words::dotted(source) {
             None => compiled.undeclared_variables(true).into_iter().collect(),
             Some(dotted) => {
                 let names = compile(dotted.source.clone())?.undeclared_variables(true);
                 names.iter().map(|name| dotted.restore(name)).collect()
             }
         };
+        let names = names.iter().map(|name| text::composed(name).into_owned()).collect();
         let dividing = words::dividing(source).map(compile).transpose()?;
         Ok(Self { source, compiled, dividing, names })
     }
@@ -192,8 +194,13 @@ impl<'a> Expression<'a> {
 
     fn evaluate(&self, scope: Scope) -> Result<Jinja, Error> {
         let read = scope.inputs.iter().filter(|input| self.reads_step(&input.id));
-        let steps: BTreeMap<_, _> =
-            read.map(|input| (input.id.to_string(), input.value())).collect();
+        let spellings = |input: &Input| {
+            let (id, value) = (input.id.to_string(), input.value());
+            [(id.nfd().collect(), value.clone()), (id, value)]
+        };
+        let is_composed = unicode_normalization::is_nfc(self.source);
+        let steps: BTreeMap<String, _> =
+            read.flat_map(|input| spellings(input).into_iter().skip(is_composed.into())).collect();
         let mut names = BTreeMap::from([("steps", Jinja::from(steps))]);
         names.extend(self.reads("params").then(|| ("params", Serde(scope.params).into())));
         names.extend(scope.item.map(|item| ("item", Serde(item.value()).into())));

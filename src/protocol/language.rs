@@ -28,11 +28,6 @@ impl Language {
             Self::English
         }
     }
-
-    /// In a word, for the name of a built-in model.
-    pub fn of_builtin(model: &str) -> &'static str {
-        if model.contains("granite") { "multilingual" } else { "English" }
-    }
 }
 
 impl ChatEntry {
@@ -40,7 +35,9 @@ impl ChatEntry {
     pub fn worded(&self, language: Language) -> Cow<'_, str> {
         static RULES: LazyLock<Vec<(Regex, String)>> = LazyLock::new(|| {
             let rule = |(pattern, wording): (&str, &str)| {
-                let pattern = Regex::new(&format!(r"(?s)^(?<whose>\[[^\n]*?\] )?{pattern}$"));
+                // The label may end in an item, in brackets of its own.
+                let label = r"\[[^\[\]\n]*(?:\[[^\n]*?\])?\] ";
+                let pattern = Regex::new(&format!("(?s)^(?<whose>{label})?{pattern}$"));
                 (pattern.expect("a valid pattern"), format!("${{whose}}{wording}"))
             };
             JAPANESE.lines().filter_map(|line| line.split_once('\t')).map(rule).collect()
@@ -65,6 +62,7 @@ mod tests {
             (Role::Error, "[plan a] s failed: [y] paused\n$1", "[plan a] s 失敗: [y] paused\n$1"),
             (Role::Status, "[plan a] running again: 2 items of s", "[plan a] 再実行: s の 2 件"),
             (Role::Status, "[plan a s[1]] you answered: allow", "[plan a s[1]] 回答: allow"),
+            (Role::Error, "[plan a] s failed: [I] started: x", "[plan a] s 失敗: [I] started: x"),
             (Role::Status, "anything else", "anything else"),
             (Role::Agent, "[plan a] paused", "[plan a] paused"),
         ] {

@@ -8,6 +8,8 @@ use std::{env, fmt, io};
 
 use serde::{Deserialize, Serialize};
 
+use super::Language;
+
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Launch {
     pub flags: Flags,
@@ -26,7 +28,12 @@ impl Launch {
     }
 
     pub fn of_this_process(flags: Flags) -> io::Result<Self> {
-        Ok(Self::new(flags, env::vars_os().collect(), env::current_dir()?))
+        let env: Env = env::vars_os().collect();
+        let mut locales =
+            ["LC_ALL", "LC_MESSAGES", "LANG"].into_iter().filter_map(|it| env.text(it));
+        let locale = Language::of(locales.find(|locale| !locale.is_empty()));
+        let flags = Flags { has_japanese_locale: locale == Language::Japanese, ..flags };
+        Ok(Self::new(flags, env, env::current_dir()?))
     }
 
     pub fn folder(&self) -> &Path {
@@ -53,6 +60,9 @@ pub struct Flags {
     pub chosen: Option<String>,
     pub unattended: Option<bool>,
     pub auto: Option<bool>,
+    /// It chooses the built-in model, so work keeps the one that it began with.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_japanese_locale: bool,
 }
 
 impl Flags {
@@ -67,6 +77,7 @@ impl Flags {
             chosen: given.chosen.or(saved.chosen.filter(|_| !names_model)),
             unattended: given.unattended.or(saved.unattended),
             auto: given.auto.or(saved.auto),
+            has_japanese_locale: saved.has_japanese_locale,
         }
     }
 }

@@ -27,7 +27,7 @@ pub struct Conversation {
     /// A compaction after this event stands for all before it, so a turn reads from here.
     #[serde(default)]
     pub reads_from: Seq,
-    /// Where its latest run of turns for plans' steps began. Each sees only what came before that, or
+    /// Where its turns for the latest plan's steps began. Each sees only what came before that, or
     /// every step would pay for reading all the others.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub steps_since: Option<Seq>,
@@ -155,10 +155,14 @@ impl State {
         let Some(turn) = self.turns.get_mut(&id) else { return };
         match event.kind {
             Kind::TurnStarted if turn.sees.is_none() => {
-                let is_for_step =
-                    matches!(&turn.from, Some((_, Waiter { job: Job::Step { .. }, .. })));
-                conversation.steps_since =
-                    is_for_step.then(|| conversation.steps_since.unwrap_or(event.seq));
+                conversation.steps_since = match &turn.from {
+                    Some((_, Waiter { job: Job::Step { plan_id, .. }, .. })) => {
+                        let plan = self.plans.get(plan_id).filter(|plan| !plan.header.awaited);
+                        let began = plan.map_or(0, |plan| plan.progress().began);
+                        conversation.steps_since.filter(|&since| since > began).or(Some(event.seq))
+                    }
+                    _ => None,
+                };
                 turn.sees =
                     Some(conversation.reads_from..conversation.steps_since.unwrap_or(event.seq));
             }

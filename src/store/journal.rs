@@ -2,12 +2,16 @@
 
 use std::borrow::Borrow;
 use std::io;
+use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Arc;
 
 use super::disk::Disk;
+use super::lines::Direction;
 use super::projections::Projections;
-use super::{Checkpoint, Layout, Loaded, StoreError, forget, outputs, plans, space, versioned};
+use super::{
+    Checkpoint, Layout, Loaded, StoreError, forget, outputs, plans, repeats, space, versioned,
+};
 use crate::protocol::{Event, Kind, PlanHeader, PlanSpec, Seq};
 use crate::state::State;
 
@@ -84,9 +88,7 @@ impl<D: Disk> Journal<D> {
             let path = self.layout.plan_dir(&header.agent, &header.id).join(plans::DECOMPOSITION);
             self.replace(&path, &plans::decomposition(spec))?;
         }
-        let mut bytes = Vec::new();
-        commit.events.iter().for_each(|event| versioned::push_line(&mut bytes, event));
-        let log = self.layout.log();
+        let (log, bytes) = (self.layout.log(), repeats::lines(&commit.events));
         if let Err(error) = self.disk.append(&log, &bytes).and_then(|()| self.disk.sync(&log)) {
             // What was refused should not come back. If this fails too, it is as after a crash.
             let _ = self.disk.truncate(&log, self.log_length);
@@ -188,7 +190,12 @@ impl<D: Disk> Journal<D> {
         let log = self.layout.log();
         let mut trim = || {
             let lines = self.disk.lines(&log)?;
-            let start = lines.offset_of(self.checkpointed + 1)?;
+            let mut first = self.checkpointed + 1;
+            let _ = lines.scan(first..first + 1, Direction::Forward, &mut |line| {
+                first -= Seq::from(repeats::needs_line_before(line));
+                ControlFlow::Break(())
+            })?;
+            let start = lines.offset_of(first)?;
             if erases || start >= TRIM_BYTES {
                 self.disk.replace(&log, &lines.bytes_from(start)?)?;
                 self.log_length = lines.length() - start;

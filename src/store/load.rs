@@ -6,7 +6,9 @@ use std::io;
 use serde::de::IgnoredAny;
 
 use super::lines::{self, Lines};
-use super::{Layout, StoreError, Unreadable, blobs, conversations, plans, upgrade, versioned};
+use super::{
+    Layout, StoreError, Unreadable, blobs, conversations, plans, repeats, upgrade, versioned,
+};
 use crate::protocol::{AgentName, Event, Kind, PlanHeader, PlanId, Seq};
 use crate::state::State;
 
@@ -124,7 +126,7 @@ impl Loaded {
     fn read_log(&mut self, layout: &Layout) -> Result<Vec<Event>, StoreError> {
         let path = layout.log();
         let bytes = layout.read(&path).map_err(StoreError::io(&path))?.unwrap_or_default();
-        let (mut tail, mut offset) = (Vec::new(), 0);
+        let (mut tail, mut offset, mut reply) = (Vec::new(), 0, None);
         let lines = bytes.trim_ascii_end().split(|&byte| byte == b'\n');
         let mut lines = lines.enumerate().peekable();
         while let Some((index, line)) = lines.next() {
@@ -137,7 +139,13 @@ impl Loaded {
                     if matches!(event.kind, Kind::ConversationRemoved) {
                         self.last_removal = Some(seq);
                     }
-                    tail.extend((seq > self.checkpointed).then_some(event));
+                    let before = std::mem::replace(&mut reply, repeats::reply_in(&event));
+                    if seq > self.checkpointed {
+                        tail.push(repeats::whole(event, line, before).ok_or_else(|| {
+                            let cause = format!("line {} repeats a reply that is gone", index + 1);
+                            StoreError::damaged(&path, &cause)
+                        })?);
+                    }
                     seq
                 }
                 Err(_) if line.trim_ascii().is_empty() || (lines.peek().is_none() && is_torn()) => {

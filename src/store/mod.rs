@@ -19,6 +19,7 @@ mod lock;
 mod outputs;
 mod plans;
 mod projections;
+mod repeats;
 mod seen;
 mod space;
 #[cfg(test)]

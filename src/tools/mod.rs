@@ -38,6 +38,7 @@ use crate::protocol::limits::{MIB, RESULT_BYTES};
 use crate::protocol::{
     Approval, McpStatus, ProcessGroup, Text, Tier, ToolResult, Wider, lock, text,
 };
+use crate::threads;
 
 /// An error is a sentence for the model, which says what went wrong and what to try.
 type Fallible<T> = Result<T, String>;
@@ -337,5 +338,5 @@ fn seconds(setting: f64) -> Duration {
 async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Fallible<T> + Send + 'static,
 ) -> Fallible<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| format!("the tool failed: {error}"))?
+    threads::start(work).await.map_err(|error| format!("the tool failed: {error}"))?
 }

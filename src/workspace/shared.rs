@@ -16,6 +16,7 @@ use super::store;
 use super::undo::{Reversal, UndoError};
 use crate::config::{Project, User};
 use crate::protocol::lock;
+use crate::threads::{blocking, joined};
 
 const PULSE: Duration = Duration::from_secs(10);
 
@@ -216,7 +217,7 @@ impl Workspace {
             return known;
         }
         let shared = self.0.clone();
-        joined(tokio::task::spawn_blocking(move || {
+        blocking(move || {
             let read = || {
                 let history = History::read(&shared.project).unwrap_or_default();
                 history
@@ -226,7 +227,7 @@ impl Workspace {
                     .collect()
             };
             lock(&shared.reversals).get_or_insert_with(read).clone()
-        }))
+        })
         .await
     }
 
@@ -242,18 +243,9 @@ async fn off_thread<T: Send + 'static>(
     mut recorder: Held,
     work: impl FnOnce(&mut Recorder) -> T + Send + 'static,
 ) -> (Held, T) {
-    joined(tokio::task::spawn_blocking(move || {
+    blocking(move || {
         let result = work(&mut recorder);
         (recorder, result)
-    }))
+    })
     .await
-}
-
-/// The task's panic becomes the caller's. If the runtime is ending, so is the caller.
-async fn joined<T>(task: tokio::task::JoinHandle<T>) -> T {
-    match task.await {
-        Ok(value) => value,
-        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-        Err(_) => std::future::pending().await,
-    }
 }

@@ -319,6 +319,9 @@ fn an_agent_sees_what_it_was_told_before_a_plan_and_not_the_plans_other_steps() 
     let seen =
         || ["EARLIER", "ONE", "TWO"].map(|word| model.requests().last().unwrap().contains(word));
     assert_eq!(seen(), [true, false, true]);
+    project.write("next.yaml", "goal: g\nsteps: [{id: s, description: LATER, agent: a}]");
+    project.run(&["plan", "run", "next.yaml"]).success();
+    assert_eq!(seen(), [true; 3]);
     project.run(&["--agent", "a", "run", "What did you do?"]).success();
     assert_eq!(seen(), [true; 3]);
 }

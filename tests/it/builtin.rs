@@ -75,7 +75,19 @@ fn the_default_model_tells_intents_apart_in_english_and_japanese() {
     let output = with_hub(project.command(&["eval", "routing", cases, "--json"])).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let report: Value = serde_json::from_slice(&output.stdout).unwrap();
-    assert!(report["accuracy"].as_f64() > Some(0.8), "{report}");
+    let misses = report["misses"].as_array().unwrap();
+    let count = |holds: &dyn Fn(u64, &str, &str) -> bool| {
+        let word = |miss: &Value, key: &str| miss[key].as_str().unwrap().to_owned();
+        let is_counted = |miss: &&Value| {
+            holds(miss["line"].as_u64().unwrap(), &word(miss, "expected"), &word(miss, "got"))
+        };
+        misses.iter().filter(is_counted).count()
+    };
+    let asks = |intent: &str| intent.starts_with("clarification");
+    assert!(count(&|line, _, _| line <= 40) <= 6, "of 40 in Japanese: {report}");
+    assert!(count(&|line, _, _| (41..=60).contains(&line)) <= 3, "of 20 about code: {report}");
+    assert!(count(&|_, expected, _| asks(expected)) <= 2, "of 13 vague ones: {report}");
+    assert!(count(&|_, expected, got| expected == "task" && asks(got)) <= 2, "of 51: {report}");
 }
 
 #[test]
@@ -127,5 +139,28 @@ fn a_japanese_locale_or_setting_brings_a_model_that_knows_japanese() {
     project.run(&["run", "やあ"]).exits(1).stderr_has("5.54 GB").stderr_has("granite");
     project.config("output_language: en").run(&["run", "hi"]).exits(1).stderr_has("SmolLM2");
     let project = Project::bare().with_env("HF_ENDPOINT", hub.url());
-    project.config("output_language: ja").run(&["run", "やあ"]).exits(1).stderr_has("granite");
+    for setting in ["ja", "Japanese", "日本語"] {
+        let project = project.config(&format!("output_language: {setting}"));
+        project.run(&["run", "やあ"]).exits(1).stderr_has("granite");
+    }
+}
+
+#[test]
+fn a_plan_keeps_its_built_in_model_under_another_locale() {
+    let hub = Model::replies([Reply::new()]);
+    for (began, resumed, model) in [("ja_JP", "C", "granite"), ("C", "ja_JP", "SmolLM2")] {
+        let project = Project::bare().with_env("HF_ENDPOINT", hub.url()).with_env("LANG", began);
+        project.plan("a").run(&["plan", "run", "plan.json"]).exits(1).stderr_has(model);
+        let id = project.events_of("plan_started")[0]["plan_id"].as_str().unwrap().to_owned();
+        project.with_env("LANG", resumed).run(&["plan", "resume", &id]).exits(1).stderr_has(model);
+    }
+}
+
+#[test]
+fn the_picker_and_the_header_agree_on_what_the_built_in_model_knows() {
+    let hub = Model::replies([Reply::new()]);
+    let project = Project::bare().with_env("HF_ENDPOINT", hub.url()).with_env("LANG", "ja_JP");
+    let mut console = project.in_terminal(&[BINARY], 120, 30);
+    console.wait_for("downloads 5.54 GB");
+    console.press("\r").wait_for("This is a small multilingual model");
 }

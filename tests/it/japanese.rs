@@ -31,6 +31,7 @@ fn agents_skills_plans_and_steps_are_named_in_any_script_and_either_spelling() {
     let model = Model::start(output);
     let project = Project::new(&model);
     project.run(&["agent", "new", APART]).success();
+    project.run(&["agent", "show", APART]).success();
     project.run(&["skills", "new", "要約"]).success();
     project.config("permissions: {shell: allow}").write(
         format!(".agents/plans/{APART}.yaml"),
@@ -38,7 +39,8 @@ fn agents_skills_plans_and_steps_are_named_in_any_script_and_either_spelling() {
 steps:
   - {id: 調査, run: echo 甲}
   - {id: हिन्दी, depends_on: [調査], for_each: steps.調査.lines, run: 'cat $INPUTS/調査 > got'}
-  - {id: データ, depends_on: [हिन्दी], skill: 要約, description: d}",
+  - {id: データ, depends_on: [हिन्दी], skill: 要約, description: d}
+  - {id: 𠮷, depends_on: [テ\u{3099}ータ], for_each: steps.テ\u{3099}ータ.lines, run: 'true'}",
     );
     project.run(&["--agent", "データ", "plan", "run", "データ"]).success();
     assert_eq!(project.read("got"), "甲\n");

@@ -26,7 +26,7 @@ impl Node {
         // People close a file as they would front matter, which to YAML opens a second document.
         let closed = source.trim_end().strip_suffix("---").filter(|rest| rest.ends_with('\n'));
         let whole = closed.unwrap_or(source);
-        let yaml = serde_yaml::Deserializer::from_str(too_deep(whole).unwrap_or(whole));
+        let yaml = serde_yaml::Deserializer::from_str(faulty_start(whole, &file).unwrap_or(whole));
         Builder::new(source, &file).deserialize(yaml).map_err(|error| {
             let is_json = file.to_ascii_lowercase().ends_with(".json");
             let (line, message) = match json_error.filter(|_| is_json) {
@@ -56,9 +56,10 @@ impl Node {
     }
 }
 
-/// A start of `source` that is nested too deep already. The parser would find that only after reading
-/// all of it, in a time that grows with the square of its depth. Brackets may also be mere text.
-fn too_deep(source: &str) -> Option<&str> {
+/// A start of `source` that has many open brackets, and a fault other than its end. The parser would
+/// report that only after reading all of it, in a time that grows with the square of its depth.
+/// Brackets may also be mere text.
+fn faulty_start<'a>(source: &'a str, file: &Arc<str>) -> Option<&'a str> {
     let (mut depth, mut suspect) = (0_usize, 256);
     let ends = source.match_indices(['[', '{', ']', '}']).filter(|(_, bracket)| {
         depth = if matches!(*bracket, "[" | "{") { depth + 1 } else { depth.saturating_sub(1) };
@@ -67,8 +68,8 @@ fn too_deep(source: &str) -> Option<&str> {
         is_suspect
     });
     ends.map(|(end, _)| &source[..end]).find(|start| {
-        let read = serde_yaml::from_str::<serde_yaml::Value>(start);
-        read.is_err_and(|error| error.to_string().contains("recursion limit"))
+        let read = Builder::new(start, file).deserialize(serde_yaml::Deserializer::from_str(start));
+        read.is_err_and(|error| error.location().is_none_or(|at| at.index() < start.len()))
     })
 }
 
@@ -200,5 +201,24 @@ impl<'de> Visitor<'de> for &Builder<'_> {
         }
         let node = self.node(Value::Map(entries.into_iter().collect()))?;
         Ok(Node { place: start.unwrap_or(node.place), value: node.value })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn deep_brackets_are_read_no_further_than_a_fault_unless_they_are_text() {
+        let (file, open) = (Arc::from("plan.yaml"), "[".repeat(5000));
+        let read = |source: String| faulty_start(&source, &file).map(str::len);
+        for before in ["steps: ", "a: 1\na: 2\nsteps: ", "a: 1\n---\nsteps: ", "{a: 1, a: "] {
+            assert!(read(format!("{before}{open}")).is_some_and(|bytes| bytes < 300), "{before}");
+        }
+        for (before, after) in
+            [("日本語: '", "'"), ("a: \"あ", "\""), ("a: |\n  ", ""), ("a: b", "")]
+        {
+            assert_eq!(read(format!("{before}{open}{after}")), None, "{before}");
+        }
     }
 }

@@ -9,9 +9,10 @@ use std::sync::Arc;
 
 use super::Admission;
 use crate::config::Config;
-use crate::engine::{Context, blocking};
+use crate::engine::Context;
 use crate::link::{Role, Waiting};
 use crate::protocol::{ChainId, Flags, Refusal};
+use crate::threads::blocking;
 
 const FOREIGN: &str = "this work was not started by you in this folder, and the project is not trusted. Run it with \
     --trust, or discard it";

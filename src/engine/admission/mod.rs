@@ -14,7 +14,7 @@ pub use undoing::Unmet;
 
 use super::coordinator::{Action, ClientId, Control, Coordinator, Input, Order, Surveyed};
 use super::handle::{Handle, Message};
-use super::{Context, Found, blocking, lookup};
+use super::{Context, Found, lookup};
 use crate::link::Role;
 use crate::plan::{Plan, keys, params};
 use crate::protocol::{
@@ -22,6 +22,7 @@ use crate::protocol::{
     PlanSpec, Prune, Question, Refusal, Rerun, Revision, Text, by_prefix, limits,
 };
 use crate::store::Archive;
+use crate::threads::blocking;
 use crate::tools;
 use futures_util::future::BoxFuture;
 
@@ -136,7 +137,7 @@ impl Admission {
         let mut notes = if self.role == Role::Console || needs_none {
             Vec::new()
         } else {
-            context.check_model()?
+            context.check_model(matches!(action, Action::Send { .. }))?
         };
         notes.extend(warnings);
         context.tools.start();
@@ -307,8 +308,11 @@ impl Admission {
         // A shell leaves work whose model it cannot use, as for want of a key, to one that can.
         let mut refusal = None;
         contexts.retain(|_, context| {
-            let checked =
-                if self.role == Role::Console { Ok(Vec::new()) } else { context.check_model() };
+            let checked = if self.role == Role::Console {
+                Ok(Vec::new())
+            } else {
+                context.check_model(false)
+            };
             checked.map(|said| notes.extend(said)).map_err(|fault| refusal = Some(fault)).is_ok()
         });
         match refusal {

@@ -7,10 +7,11 @@ use jiff::Timestamp;
 
 use super::{Admission, Admitted, plain};
 use crate::engine::coordinator::{Action, ClientId, Input, Order, Surveyed};
-use crate::engine::{Context, blocking, changes};
+use crate::engine::{Context, changes};
 use crate::link::Role;
 use crate::plan::{Place, Plan};
 use crate::protocol::{Command, Job, Kind, PlanId, Prune, Refusal, Rerun, Subject, Whose};
+use crate::threads::blocking;
 use crate::workspace::{Author, History, Reversal, Review, Selection, UndoError};
 
 /// No client has this id, so an order of its gets no receipt.

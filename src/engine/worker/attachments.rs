@@ -1,8 +1,8 @@
 //! The files that the operator's words name.
 
 use super::{Stop, Worker};
-use crate::engine::blocking;
 use crate::protocol::{Kind, Media, Text, Told, text};
+use crate::threads::blocking;
 use crate::tools::{self, Attached};
 
 impl Worker {

@@ -7,10 +7,10 @@ use futures_util::FutureExt;
 
 use super::givens::Givens;
 use super::{Gate, Stop, Worker};
-use crate::engine::blocking;
 use crate::plan::output::Schema;
 use crate::protocol::{Approval, Ask, Choice, Kind, Text, ToolResult, text};
 use crate::tape::Stage;
+use crate::threads::blocking;
 use crate::tools::Script;
 
 const RUN: &str = "run";

@@ -7,10 +7,10 @@ use super::cut::{Cut, Standing};
 use super::dialogue::{Dialogue, is_note};
 use super::shelf::{Shelf, share};
 use super::{Gate, Stop, Worker};
-use crate::engine::blocking;
 use crate::llm::fit::{self, BYTES_PER_TOKEN};
 use crate::llm::{Message, Request};
 use crate::protocol::{Fullness, Kind, ModelReply, Purpose, Text, Tier, Usage, text};
+use crate::threads::blocking;
 
 const SMALL: &str = include_str!("../../../assets/prompts/summary.md");
 const CAPABLE: &str = include_str!("../../../assets/prompts/capable/summary.md");

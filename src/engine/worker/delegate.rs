@@ -1,12 +1,12 @@
 //! Work that a job hands on: plans, skills and messages to peers.
 
 use super::{Gate, Report, Worker};
-use crate::engine::blocking;
 use crate::plan::Plan;
 use crate::protocol::{
     AgentName, Background, ChainId, Command, Kind, Params, PlanHeader, PlanId, PlanSpec, Refusal,
     Text, limits, text,
 };
+use crate::threads::blocking;
 
 pub enum Handover {
     Plan {

@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use super::briefing::{self, Briefing, Section};
 use super::{Gate, Stop, Worker};
-use crate::engine::{Context, blocking};
+use crate::engine::Context;
 use crate::instructions;
 use crate::llm::fit::BYTES_PER_TOKEN;
 use crate::llm::{Message, Request, ToolSpec};
 use crate::protocol::{Finish, Kind, Known, Opened, Opening, Purpose, Text, Tier, Told, text};
 use crate::tape::{Fold, Rules, aside};
+use crate::threads::blocking;
 use crate::tools;
 
 pub struct Dialogue {

@@ -12,7 +12,7 @@ use super::dialogue::{Dialogue, can_read};
 use super::givens::Givens;
 use super::shelf::Shelf;
 use super::{Gate, Handover, Lineage, Stop, Worker, attachments, surroundings};
-use crate::engine::{Context, blocking, own_tools};
+use crate::engine::{Context, own_tools};
 use crate::llm::{self, Message, Request};
 use crate::memory::Memory;
 use crate::plan::output::{self, Schema};
@@ -23,6 +23,7 @@ use crate::protocol::{
 };
 use crate::store::shelf_of;
 use crate::tape::{Child, Tape};
+use crate::threads::blocking;
 use crate::tools::{self, Attached};
 
 const SMALL: &str = include_str!("../../../assets/prompts/step.md");

@@ -11,12 +11,12 @@ use serde_json::Value;
 
 use super::dialogue::Dialogue;
 use super::{Gate, Stop, Worker};
-use crate::engine::blocking;
 use crate::engine::own_tools::{ASK_USER, FIND_TOOLS, GIVE_UP, RUN_SKILL};
 use crate::protocol::{
     Answer, Approval, Ask, Choice, Kind, Text, Tier, ToolCall, ToolResult, text,
 };
 use crate::tape::{Next, Stage};
+use crate::threads::blocking;
 use crate::tools::{Caller, Prepared};
 
 const MOST_AT_ONCE: usize = 16;

@@ -45,6 +45,7 @@ use self::worker::Worker;
 use super::{LlmError, Request, Sink};
 use crate::config::Config;
 use crate::protocol::{Language, ModelReply};
+use crate::threads;
 
 const SMOL: &str = "builtin/HuggingFaceTB/SmolLM2-1.7B-Instruct";
 /// It is larger and slower, and knows Japanese.
@@ -101,16 +102,14 @@ impl Builtin {
     }
 
     pub fn default_model(&self) -> &'static str {
-        let env = &self.config.launch.env;
-        let locale = || {
-            ["LC_ALL", "LC_MESSAGES", "LANG"]
-                .into_iter()
-                .find_map(|name| env.text(name).filter(|it| !it.is_empty()))
+        let names_japanese = |setting: &str| {
+            Language::of(Some(setting)) == Language::Japanese
+                || ["japanese", "日本語"].contains(&setting.trim().to_lowercase().as_str())
         };
-        match Language::of(self.config.settings.output_language.as_deref().or_else(locale)) {
-            Language::Japanese => GRANITE,
-            Language::English => SMOL,
-        }
+        let setting = self.config.settings.output_language.as_deref();
+        let is_japanese =
+            setting.map_or(self.config.launch.flags.has_japanese_locale, names_japanese);
+        if is_japanese { GRANITE } else { SMOL }
     }
 
     /// Refuses a name that is neither `builtin/OWNER/NAME` nor `local/PATH`.
@@ -275,5 +274,5 @@ async fn blocking<T: Send + 'static>(
     let cancel = CancellationToken::new();
     let _guard = cancel.clone().drop_guard();
     let check = move || if cancel.is_cancelled() { Err(Error::Cancelled) } else { Ok(()) };
-    tokio::task::spawn_blocking(move || work(&check)).await.map_err(Error::from_library)?
+    threads::start(move || work(&check)).await.map_err(Error::from_library)?
 }

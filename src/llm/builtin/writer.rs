@@ -115,7 +115,11 @@ impl Writer {
     /// How many bytes at the end of the text may yet turn out to open a tool call.
     fn possible_call(&self) -> usize {
         let opens = |&length: &usize| self.text.ends_with(&TOOL_CALL[..length]);
-        if self.tools.is_empty() { 0 } else { (1..TOOL_CALL.len()).rfind(opens).unwrap_or(0) }
+        match self.text.trim_start().chars().next() {
+            _ if self.tools.is_empty() => 0,
+            None | Some('[') => self.text.len(),
+            Some(_) => (1..TOOL_CALL.len()).rfind(opens).unwrap_or(0),
+        }
     }
 
     fn stream(&mut self, end: usize) {
@@ -129,10 +133,9 @@ impl Writer {
     pub fn into_reply(mut self, prompt_tokens: usize) -> ModelReply {
         let finish = self.finish.unwrap_or(Finish::Length);
         let marked = self.call.unwrap_or(self.text.len());
-        self.stream(marked);
-        let found = call_in(&self.text, self.call, &self.tools).filter(|_| finish == Finish::Stop);
-        let end = found.as_ref().map_or(marked, |(start, _)| *start);
-        let tool_calls = Vec::from_iter(found.map(|(_, call)| call));
+        let found = calls_in(&self.text, self.call, &self.tools).filter(|_| finish == Finish::Stop);
+        let (end, tool_calls) = found.unwrap_or((marked, Vec::new()));
+        self.stream(end);
         let usage = Usage {
             input_tokens: prompt_tokens as u64,
             output_tokens: self.tokens.len() as u64,
@@ -143,13 +146,18 @@ impl Writer {
     }
 }
 
-/// With where it starts. Granite often leaves out its marker, and writes the list alone.
-fn call_in(text: &str, marked: Option<usize>, tools: &[ToolSpec]) -> Option<(usize, ToolCall)> {
-    let json = match marked {
-        Some(start) => text[start..].split_once('[')?.1,
-        None => text.trim().strip_prefix('[')?.strip_suffix(']')?,
-    };
-    Some((marked.unwrap_or(0), read_call(json, tools)?))
+/// With where they start. Granite often leaves out its marker, and writes the list alone.
+fn calls_in(
+    text: &str,
+    marked: Option<usize>,
+    tools: &[ToolSpec],
+) -> Option<(usize, Vec<ToolCall>)> {
+    if let Some(start) = marked {
+        return Some((start, vec![read_call(text[start..].split_once('[')?.1, tools)?]));
+    }
+    let list: Vec<serde_json::Value> = serde_json::from_str(text).ok()?;
+    let calls = list.iter().map(|call| read_call(&call.to_string(), tools));
+    calls.collect::<Option<Vec<_>>>().filter(|calls| !calls.is_empty()).map(|calls| (0, calls))
 }
 
 #[cfg(test)]
@@ -163,11 +171,15 @@ mod tests {
             description: String::new(),
             parameters: serde_json::Value::Null,
         }];
-        let start = |text: &str, marked| call_in(text, marked, &tools).map(|(start, _)| start);
-        let list = r#"[{"name": "look", "arguments": {}}]"#;
-        assert_eq!(start(list, None), Some(0));
-        assert_eq!(start(&format!("So: {}", list.trim_end_matches(']')), Some(4)), Some(4));
-        assert_eq!(start(&format!("Write {list}"), None), None);
-        assert_eq!(start(&list.replace("look", "other"), None), None);
+        let read = |text: &str, marked| {
+            calls_in(text, marked, &tools).map(|(start, calls)| (start, calls.len()))
+        };
+        let call = r#"{"name": "look", "arguments": {}}"#;
+        assert_eq!(read(&format!(" [{call}, {call}]"), None), Some((0, 2)));
+        assert_eq!(read(&format!("So: [{call}"), Some(4)), Some((4, 1)));
+        for text in [format!("Write [{call}]"), format!("[{call}, 1]"), "[]".into()] {
+            assert_eq!(read(&text, None), None);
+        }
+        assert_eq!(read(&format!("[{}]", call.replace("look", "other")), None), None);
     }
 }

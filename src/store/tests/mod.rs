@@ -320,3 +320,31 @@ fn damage_in_the_middle_is_reported_and_the_file_is_kept() {
     assert!(error.contains("wal.jsonl is damaged: line 3"), "{error}");
     assert_eq!(fs::read_to_string(&log).unwrap(), damaged);
 }
+
+#[test]
+fn an_output_is_logged_once_and_outlives_a_checkpoint_between_its_two_events() {
+    let (store, mut history, output) = (Store::new(), History::default(), "word ".repeat(20_000));
+    history.start_plan("kept", spec(PLAN));
+    history.on_step("kept", 0, tool_result(&"enough to trim ".repeat(5000)));
+    store.write(&RefCell::default(), &history.updates, Seq::MAX, &mut 0).unwrap();
+    let (loaded, disk) = (store.archive.load().unwrap(), RefCell::<Flaky>::default());
+    let mut journal = Journal::open(&disk, store.layout(), &loaded).unwrap();
+    history.run_step("kept", 0, &output);
+    let step = events(&history.updates).skip(2).map(|event| event.clone().into());
+    let commit = Commit { events: step.collect(), ..Commit::default() };
+    journal.commit(&commit).unwrap();
+    journal.project(&commit.events).unwrap();
+    let log = || fs::read_to_string(store.layout().log()).unwrap();
+    assert_eq!(log().matches(&output).count(), 1);
+    assert_eq!(store.whole_prefix(&history.updates), 5);
+
+    let replied = replay(&history.updates, 4);
+    journal.begin_checkpoint(Checkpoint::new(&replied, replied.plans.values().cloned()));
+    journal.finish_checkpoint().unwrap();
+    assert!(log().starts_with("{\"seq\":4,"));
+    assert_eq!(store.whole_prefix(&history.updates), 5);
+
+    fs::write(store.layout().log(), log().split_once('\n').unwrap().1).unwrap();
+    let error = store.archive.load().unwrap_err().to_string();
+    assert!(error.contains("line 1 repeats a reply that is gone"), "{error}");
+}

@@ -35,6 +35,7 @@ use crate::protocol::{
     Addressee, AgentName, ChatEntry, Command, Language, Live, Refusal, Role, Text,
 };
 use crate::state::{Phase, Seen, State};
+use crate::threads;
 
 const CHAT_PAGE: usize = 200;
 
@@ -240,7 +241,7 @@ impl App {
         then: impl FnOnce(&mut Self, T) + Send + 'static,
     ) {
         let (host, next) = (self.host.clone(), self.next.clone());
-        tokio::task::spawn_blocking(move || {
+        _ = threads::start(move || {
             let value = work(&*host);
             let _ = next.send(Box::new(|app| then(app, value)));
         });

@@ -9,6 +9,7 @@ use syntect::parsing::{ParseState, Scope, ScopeStack, SyntaxSet};
 use tokio::sync::Notify;
 
 use super::{Row, span};
+use crate::threads;
 use crate::tui::theme::{ACCENT, ASIDE, ATTENTION, BAD, BOLD, GOOD, PLAIN, SPECIAL};
 
 static SYNTAXES: LazyLock<SyntaxSet> = LazyLock::new(SyntaxSet::load_defaults_newlines);
@@ -70,7 +71,7 @@ impl Painter {
     pub fn start(&self, paint: impl FnOnce() -> Vec<Row> + Send + 'static) -> Painting {
         let painting = Painting::default();
         let (wanted, painter) = (Arc::downgrade(&painting), self.clone());
-        tokio::task::spawn_blocking(move || {
+        _ = threads::start(move || {
             let _turn = painter.turn.lock();
             if let Some(painting) = wanted.upgrade() {
                 painting.get_or_init(paint);

@@ -16,13 +16,14 @@ use futures_util::future::maybe_done;
 
 use super::{Gate, Lineage, Stop, Worker};
 use crate::engine::router::{self, Caller, LastPlan, RouteError, RoutingRequest};
-use crate::engine::{Context, blocking, history};
+use crate::engine::{Context, history};
 use crate::llm::Request;
 use crate::memory;
 use crate::protocol::{
     Background, Decision, Intent, Kind, Mode, ModelReply, PlanId, Purpose, Refusal, Text, Tier,
 };
 use crate::state::{Conversation, Turn};
+use crate::threads::blocking;
 use crate::tools::Attached;
 
 #[derive(Debug, Clone)]

@@ -8,12 +8,13 @@ use crate::engine::router::RoutingRequest;
 use crate::engine::worker::briefing::{self, Briefing, MEMORIES, Section};
 use crate::engine::worker::dialogue::Dialogue;
 use crate::engine::worker::{Stop, Worker, attachments, offer, surroundings};
-use crate::engine::{Context, blocking, history};
+use crate::engine::{Context, history};
 use crate::llm::{Message, Request, ToolSpec};
 use crate::protocol::{
     Decision, Intent, Mode, Opened, Purpose, Refusal, Role, Text, Tier, Told, mention, text,
 };
 use crate::tape::Transcript;
+use crate::threads::blocking;
 use crate::tools::Attached;
 
 const SMALL: &str = include_str!("../../../../assets/prompts/reply.md");

@@ -4,7 +4,6 @@ use std::fmt::Write;
 use std::path::Path;
 
 use super::{Routing, TurnTask};
-use crate::engine::blocking;
 use crate::engine::router::{self, RoutingRequest};
 use crate::engine::worker::briefing::Briefing;
 use crate::engine::worker::dialogue::Dialogue;
@@ -16,6 +15,7 @@ use crate::protocol::{
     Told, ToolResult, text,
 };
 use crate::tape::Next;
+use crate::threads::blocking;
 use crate::tools::Attached;
 
 const COMBINE: &str = include_str!("../../../../assets/prompts/combine.md");

@@ -8,12 +8,13 @@ use serde_json::Value;
 use super::capable::Converse;
 use crate::engine::worker::Gate;
 use crate::engine::worker::tool_call::arguments;
-use crate::engine::{Context, blocking, lookup};
+use crate::engine::{Context, lookup};
 use crate::plan::{Cause, Items, Outcome, Place, Plan};
 use crate::protocol::text::{self, abridge, one_line};
 use crate::protocol::{PlanId, Refusal, ToolCall, ToolResult, plain};
 use crate::state::State;
 use crate::tape::{Entry, GIVE_UP};
+use crate::threads::blocking;
 
 const STEPS_LISTED: usize = 60;
 const CAUSES_LISTED: usize = 10;
