@@ -195,7 +195,8 @@ pub async fn routing(
     let source = config::read_given(file)?;
     context.tools.ready("").await;
     let request = context.routing_request(agent, "".into()).await?;
-    let mut request = RoutingRequest { history: Vec::new(), last_plan: None, ..request };
+    let available_tools = context.usable_tools(Tier::Small).collect();
+    let mut request = RoutingRequest { available_tools, ..request };
     let cases = read_cases(file, &source, &request)?;
 
     let (caller, settings) = (&mut Unrecorded(context), &context.config.settings);

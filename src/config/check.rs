@@ -53,7 +53,9 @@ pub fn check(settings: &Node) -> Result<(), ConfigError> {
     permissions(settings)?;
     for (name, runner) in settings.get(&["runners"]).and_then(Node::entries).into_iter().flatten() {
         in_range(settings, &["runners", name, "slots"], 1.0, 100_000.0)?;
-        if let Some(launcher) = runner.get(&["launcher"]).filter(|_| name == super::LOCAL_RUNNER) {
+        if let Some(launcher) =
+            runner.get(&["launcher"]).filter(|_| name == crate::protocol::LOCAL_RUNNER)
+        {
             let message = "this runner is your own machine; give the other one another name";
             return Err(launcher.error("runners.local.launcher", message));
         }

@@ -33,7 +33,7 @@ pub use mcp::{LeftOut, McpScope, McpServer, OAuthSettings};
 pub use permissions::{Permission, Permissions, Sandbox};
 pub use private::{hold_lock, write_private};
 pub use project::{Project, cannot};
-pub use runners::{LOCAL_RUNNER, Runner};
+pub use runners::Runner;
 pub use settings::*;
 pub use user::User;
 

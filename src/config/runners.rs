@@ -6,10 +6,7 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 
 use super::Settings;
-use crate::protocol::text;
-
-/// This machine. It exists without being configured.
-pub const LOCAL_RUNNER: &str = "local";
+use crate::protocol::{LOCAL_RUNNER, text};
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]

@@ -93,7 +93,8 @@ impl Context {
         Ok(unconfigured.into_iter().chain(download).collect())
     }
 
-    /// A request to route `message` as the first of a conversation.
+    /// A request to route `message` as the first of a conversation. It has no tools yet: a label
+    /// needs none, and should not wait while those of many servers are read.
     pub async fn routing_request(
         self: &Arc<Self>,
         agent: &AgentName,
@@ -112,7 +113,6 @@ impl Context {
                 user_message: message,
                 available_skills: Arc::new(catalogue.allowed(profile.allowed_skills.as_deref())),
                 available_agents: roster.reachable(&agent).into_iter().cloned().collect(),
-                available_tools: context.usable_tools(Tier::Small).collect(),
                 labeller: tier,
                 context: context.models.context(None),
                 profile,
@@ -137,7 +137,7 @@ impl Context {
         self.tools.known(tier).into_iter().chain(own_tools::for_steps(tier))
     }
 
-    pub(super) fn usable_tools(&self, tier: Tier) -> impl Iterator<Item = ToolSpec> {
+    pub fn usable_tools(&self, tier: Tier) -> impl Iterator<Item = ToolSpec> {
         self.all_tools(tier).filter(|tool| !self.tools.is_denied(&tool.name))
     }
 

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::unit::Counts;
-use crate::protocol::{StepSpec, Text};
+use crate::protocol::{LOCAL_RUNNER, StepSpec, Text};
 
 /// What a running unit takes up.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,7 +19,7 @@ impl Lane {
     pub fn of(step: &StepSpec) -> Self {
         match step.run {
             None => Self::Models,
-            Some(_) => Self::Runner(step.runner.clone().unwrap_or_else(|| "local".into())),
+            Some(_) => Self::Runner(step.runner.clone().unwrap_or_else(|| LOCAL_RUNNER.into())),
         }
     }
 }

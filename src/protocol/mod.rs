@@ -47,7 +47,7 @@ pub use language::Language;
 pub use launch::{Env, Flags, Launch};
 pub use media::Media;
 pub use message::Message;
-pub use plan::{Param, Params, PlanHeader, PlanSpec, Revision, StepEdit, StepSpec};
+pub use plan::{LOCAL_RUNNER, Param, Params, PlanHeader, PlanSpec, Revision, StepEdit, StepSpec};
 pub use prompt::{Background, Known, Opened, Opening, Told};
 pub use question::{Answer, Approval, Ask, Choice, Forecast, Limit, Question, Wider};
 pub use refusal::Refusal;

@@ -9,6 +9,9 @@ use serde_json::Value;
 
 use super::{AgentName, Background, ChainId, ConversationId, PlanId, StepId, Text, Waiter};
 
+/// This machine. It exists without being configured.
+pub const LOCAL_RUNNER: &str = "local";
+
 /// The values of a plan's parameters.
 pub type Params = BTreeMap<String, Value>;
 

@@ -27,10 +27,10 @@ pub struct Conversation {
     /// A compaction after this event stands for all before it, so a turn reads from here.
     #[serde(default)]
     pub reads_from: Seq,
-    /// Where its turns for the latest plan's steps began. Each sees only what came before that, or
-    /// every step would pay for reading all the others.
+    /// Where its turns for the latest plan's steps began, and when that plan was made. Each sees only
+    /// what came before, or every step would pay for reading all the others.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub steps_since: Option<Seq>,
+    pub steps_since: Option<(Seq, Timestamp)>,
     /// The turn that began or ended last.
     #[serde(default)]
     pub latest_turn: Seq,
@@ -157,14 +157,15 @@ impl State {
             Kind::TurnStarted if turn.sees.is_none() => {
                 conversation.steps_since = match &turn.from {
                     Some((_, Waiter { job: Job::Step { plan_id, .. }, .. })) => {
-                        let plan = self.plans.get(plan_id).filter(|plan| !plan.header.awaited);
-                        let began = plan.map_or(0, |plan| plan.progress().began);
-                        conversation.steps_since.filter(|&since| since > began).or(Some(event.seq))
+                        let plan = self.unfinished.get(plan_id).filter(|header| !header.awaited);
+                        let created = plan.map(|header| header.created).unwrap_or_default();
+                        let current = conversation.steps_since.filter(|(_, of)| *of >= created);
+                        current.or(Some((event.seq, created)))
                     }
                     _ => None,
                 };
-                turn.sees =
-                    Some(conversation.reads_from..conversation.steps_since.unwrap_or(event.seq));
+                let end = conversation.steps_since.map_or(event.seq, |(since, _)| since);
+                turn.sees = Some(conversation.reads_from..end);
             }
             Kind::AgentMessage { interim: false, .. }
             | Kind::TurnCompleted

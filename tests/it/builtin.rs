@@ -162,5 +162,5 @@ fn the_picker_and_the_header_agree_on_what_the_built_in_model_knows() {
     let project = Project::bare().with_env("HF_ENDPOINT", hub.url()).with_env("LANG", "ja_JP");
     let mut console = project.in_terminal(&[BINARY], 120, 30);
     console.wait_for("downloads 5.54 GB");
-    console.press("\r").wait_for("This is a small multilingual model");
+    console.press("\r").wait_for("now builtin. This is a small multilingual");
 }

@@ -37,6 +37,7 @@ use super::{Call, Fallible, seconds};
 use crate::config::{Config, LeftOut, McpServer, Permission};
 use crate::llm::ToolSpec;
 use crate::protocol::{McpStatus, text};
+use crate::threads;
 
 pub const PREFIX: &str = "mcp__";
 
@@ -110,7 +111,11 @@ impl Servers {
 
     /// Gives the names of those whose tools are still not known.
     pub async fn ready(&self, message: &str) -> Vec<String> {
-        let message = message.to_lowercase();
+        let (message, leases) = (message.to_lowercase(), self.start().to_vec());
+        if !leases.is_empty() {
+            // Reading their saved tools would hold up a model call that is on its way out.
+            threads::blocking(move || leases.iter().for_each(|lease| lease.server.recall())).await;
+        }
         let ready = async |lease: &Arc<Lease>| {
             let (server, name) = (&lease.server, &lease.server.recipe.name);
             let is_missing = || server.is_starting() && server.listing().tools.is_empty();

@@ -116,7 +116,7 @@ impl Server {
     }
 
     /// Not before it is needed, so that the console opens without reading any.
-    fn recall(&self) {
+    pub fn recall(&self) {
         self.recalled.call_once(|| {
             let saved = Listing::saved(&self.recipe).map(Arc::new);
             self.state.send_modify(|state| state.listing = saved);

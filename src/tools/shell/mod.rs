@@ -20,11 +20,11 @@ use self::scratch::Scratch;
 pub use self::scratch::sweep_scratch;
 use super::arguments::Arguments;
 use super::{Caller, Fallible, Prepared, Work, lock, seconds};
-use crate::config::{Config, LOCAL_RUNNER, Permission};
+use crate::config::{Config, Permission};
 use crate::exec::places::{self, Git};
 use crate::exec::{self, Bubblewrap, Isolation, Place, Slot, Slots};
 use crate::llm::Sink;
-use crate::protocol::{ProcessGroup, ToolResult, text};
+use crate::protocol::{LOCAL_RUNNER, ProcessGroup, ToolResult, text};
 
 /// Linux takes no longer argument or variable.
 const ARGUMENT_BYTES: usize = 127 * 1024;
