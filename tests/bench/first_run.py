@@ -15,6 +15,8 @@ REQUEST = "First describe SQLite, then describe PostgreSQL, then recommend one f
 
 def request(binary: Path, model: str) -> str:
     with tempfile.TemporaryDirectory() as folder:
+        # A model may choose to search, which would measure the network.
+        Path(folder, "reyn.yaml").write_text("permissions: {web: deny}")
         began = time.monotonic()
         command = [str(binary.resolve()), "--model", f"builtin/{model}", "run", REQUEST]
         quiet = subprocess.DEVNULL
