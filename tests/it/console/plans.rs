@@ -47,6 +47,10 @@ fn a_request_becomes_a_plan_that_survives_a_kill_while_chat_goes_on() {
         before.contains("task → plan of 3 steps (0.90)") && before.contains("step_1 completed")
     );
     drop(console);
+    // Killed sooner, it has not noted what was seen, and the next console opens on the overview.
+    wait_until("the console's leaving", || {
+        project.greeting().is_some_and(|it| it["consoles"] == 0)
+    });
     project.kill_engine();
 
     let console = project.console(140, 40);
