@@ -2,6 +2,7 @@
 
 use super::document::Node;
 use super::{ConfigError, Permission};
+use crate::protocol::LOCAL_RUNNER;
 
 /// About 30 years: any timer can hold it.
 const LONGEST_SECONDS: f64 = 1e9;
@@ -53,9 +54,7 @@ pub fn check(settings: &Node) -> Result<(), ConfigError> {
     permissions(settings)?;
     for (name, runner) in settings.get(&["runners"]).and_then(Node::entries).into_iter().flatten() {
         in_range(settings, &["runners", name, "slots"], 1.0, 100_000.0)?;
-        if let Some(launcher) =
-            runner.get(&["launcher"]).filter(|_| name == crate::protocol::LOCAL_RUNNER)
-        {
+        if let Some(launcher) = runner.get(&["launcher"]).filter(|_| name == LOCAL_RUNNER) {
             let message = "this runner is your own machine; give the other one another name";
             return Err(launcher.error("runners.local.launcher", message));
         }

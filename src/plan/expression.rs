@@ -194,13 +194,12 @@ impl<'a> Expression<'a> {
 
     fn evaluate(&self, scope: Scope) -> Result<Jinja, Error> {
         let read = scope.inputs.iter().filter(|input| self.reads_step(&input.id));
-        let spellings = |input: &Input| {
-            let (id, value) = (input.id.to_string(), input.value());
-            [(id.nfd().collect(), value.clone()), (id, value)]
-        };
-        let is_composed = unicode_normalization::is_nfc(self.source);
-        let steps: BTreeMap<String, _> =
-            read.flat_map(|input| spellings(input).into_iter().skip(is_composed.into())).collect();
+        let mut steps: BTreeMap<_, _> =
+            read.map(|input| (input.id.to_string(), input.value())).collect();
+        // Ids are stored composed, and an expression may spell them apart.
+        if !unicode_normalization::is_nfc(self.source) {
+            steps.extend(steps.clone().into_iter().map(|(id, value)| (id.nfd().collect(), value)));
+        }
         let mut names = BTreeMap::from([("steps", Jinja::from(steps))]);
         names.extend(self.reads("params").then(|| ("params", Serde(scope.params).into())));
         names.extend(scope.item.map(|item| ("item", Serde(item.value()).into())));

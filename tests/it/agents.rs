@@ -324,6 +324,7 @@ fn an_agent_sees_what_it_was_told_before_a_plan_and_not_the_plans_other_steps() 
     assert_eq!(seen(), [true; 3]);
     project.run(&["--agent", "a", "run", "What did you do?"]).success();
     assert_eq!(seen(), [true; 3]);
+    assert!(model.requests().last().unwrap().contains("LATER"));
 }
 
 #[test]

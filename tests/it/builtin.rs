@@ -75,6 +75,7 @@ fn the_default_model_tells_intents_apart_in_english_and_japanese() {
     let output = with_hub(project.command(&["eval", "routing", cases, "--json"])).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert!(report["accuracy"].as_f64() > Some(0.8), "{report}");
     let misses = report["misses"].as_array().unwrap();
     let count = |holds: &dyn Fn(u64, &str, &str) -> bool| {
         let word = |miss: &Value, key: &str| miss[key].as_str().unwrap().to_owned();
