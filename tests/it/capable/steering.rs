@@ -133,7 +133,7 @@ fn a_message_joins_a_turn_that_is_using_tools() {
     console.wait_for("Now with the docs too");
     let asked = model.replies_asked();
     assert!(extends(&asked[2], &asked[1]) && model.requests().len() == 4);
-    assert_eq!(project.answers(), ["First thought", "Now with the docs too"]);
+    assert_eq!(project.wait_for_answers(2), ["First thought", "Now with the docs too"]);
     assert_eq!(project.events_of("user_message_received").len(), 1);
 }
 

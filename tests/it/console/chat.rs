@@ -20,8 +20,7 @@ fn messages_sent_during_a_turn_are_queued_shown_and_kept_through_a_crash() {
         .wait_until("a queue", |screen| screen.contains("queued two") && screen.contains("Re:"));
     gate.open();
     project.console(100, 30).wait_for("Re: two");
-    wait_until("both answers", || project.answers().len() == 2);
-    assert_eq!(project.answers(), ["Re: one", "Re: two"]);
+    assert_eq!(project.wait_for_answers(2), ["Re: one", "Re: two"]);
 }
 
 #[test]
@@ -176,5 +175,5 @@ fn escape_leaves_a_peer_at_work_for_a_plan() {
     console.press(ESC).send("/mcp").wait_for("MCP servers");
     gate.open();
     console.wait_for("plan_completed");
-    assert_eq!(project.answers(), ["half and whole"]);
+    assert_eq!(project.wait_for_answers(1), ["half and whole"]);
 }

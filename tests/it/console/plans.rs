@@ -60,7 +60,7 @@ fn a_request_becomes_a_plan_that_survives_a_kill_while_chat_goes_on() {
     let screen = console.wait_for("plan_completed");
     assert_eq!(chat_pane(&screen).matches("out-Recommend").count(), 1);
     assert!(screen.contains("replayed"));
-    assert_eq!(project.answers(), ["Hello to you.", "out-Recommend"]);
+    assert_eq!(project.wait_for_answers(2), ["Hello to you.", "out-Recommend"]);
     assert_eq!(
         [model.count(routing::is_planning), model.count(|request| step(request) == "SQLite")],
         [1, 1]
@@ -86,7 +86,7 @@ fn r_previews_and_tab_switches_the_scope_before_anything_runs() {
     assert!(console.press("\t").wait_for("Re-run b and its").contains("✓ a, c"));
     assert_eq!(model.requests().len(), 4);
     console.press("\r");
-    wait_until("the second answer", || project.answers().len() == 2);
+    project.wait_for_answers(2);
     assert_eq!(model.steps()[4..], ["b", "b"]);
 }
 

@@ -84,7 +84,7 @@ fn answers_given_in_reverse_order_after_a_restart_each_reach_their_own_step() {
     console.send("blue").wait_without("Inbox");
     console.press(INBOX).wait_for("┃ Which for a?");
     console.send("red").wait_for("plan_completed");
-    assert_eq!(project.answers(), ["a got red\n\nb got blue"]);
+    assert_eq!(project.wait_for_answers(1), ["a got red\n\nb got blue"]);
 }
 
 #[test]

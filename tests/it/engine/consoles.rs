@@ -70,6 +70,7 @@ fn consoles_keep_their_drafts_and_recover_when_the_engine_dies() {
     }
     assert!(first.text().contains("❯ half a thought"));
     assert_eq!(model.steps(), ["a", "b", "b", "c"]);
+    project.wait_for_answers(1);
     assert_eq!(project.events_of("agent_message").len(), 1);
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Model, Project, Reply, Request, Run, Running};
+use super::{Model, Project, Reply, Request, Run, Running, wait_for};
 
 /// `a`, then `b` after it, then `c` after that.
 pub const CHAIN: &str = "a; b a; c b";
@@ -109,10 +109,24 @@ impl Project {
         self.run(&["events", "--json", "--filter", kind]).success().json()
     }
 
-    /// The agent's messages in `history.jsonl`.
+    /// The agent's messages in `history.jsonl`, once no process owns the project.
+    #[track_caller]
     pub fn answers(&self) -> Vec<String> {
+        assert!(self.owner().is_none(), "the file trails a running owner: use wait_for_answers");
+        self.answers_so_far()
+    }
+
+    /// The same, once there are at least `count`.
+    #[track_caller]
+    pub fn wait_for_answers(&self, count: usize) -> Vec<String> {
+        let enough = || Some(self.answers_so_far()).filter(|answers| answers.len() >= count);
+        wait_for(&format!("{count} answers"), enough)
+    }
+
+    fn answers_so_far(&self) -> Vec<String> {
         let history = self.read(".reyn/agents/default/history.jsonl");
-        let entries = history.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        let whole = history.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+        let entries = whole.map(|line| serde_json::from_str::<Value>(line).unwrap());
         entries
             .filter(|entry| entry["role"] == "agent")
             .map(|entry| entry["text"].as_str().unwrap().to_owned())
