@@ -21,6 +21,7 @@ mod tests;
 mod trust;
 mod user;
 mod variables;
+mod walk;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -36,6 +37,7 @@ pub use project::{Project, cannot};
 pub use runners::Runner;
 pub use settings::*;
 pub use user::User;
+pub use walk::walk;
 
 #[cfg(test)]
 use crate::protocol::Flags;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use crate::config::{ConfigError, parse_front_matter, split_front_matter};
+use crate::config::{self, ConfigError, parse_front_matter, split_front_matter};
 use crate::plan::expression::Template;
 use crate::plan::{Graph, keys};
 use crate::protocol::{PlanSpec, Refusal, StepId, StepSpec, Text, limits, text};
@@ -153,11 +153,10 @@ impl Skill {
     /// The first files in its folder besides `SKILL.md`, relative to it. Blocks.
     pub fn bundled_files(&self) -> Vec<String> {
         let Some(folder) = &self.folder else { return Vec::new() };
-        ignore::WalkBuilder::new(folder)
+        config::walk(folder, true, |entry| entry.file_name() != "node_modules")
             .parents(false)
             .max_depth(Some(4))
             .sort_by_file_name(Ord::cmp)
-            .filter_entry(|entry| entry.file_name() != "node_modules")
             .build()
             .flatten()
             .filter(|entry| entry.path().is_file())

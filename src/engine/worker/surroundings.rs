@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use super::briefing::Section;
 use crate::agents::Profile;
-use crate::config::{Config, Permission};
+use crate::config::{self, Config, Permission};
 use crate::engine::Context;
 use crate::engine::router::most_relevant;
 use crate::llm::ToolSpec;
@@ -81,7 +81,7 @@ pub fn layout(config: &Config) -> Section {
     let (root, mut lines) = (config.project.root(), Vec::new());
     let mut folders = VecDeque::from([PathBuf::new()]);
     while let Some(folder) = folders.pop_front().filter(|_| lines.len() < FOLDERS) {
-        let walk = ignore::WalkBuilder::new(root.join(&folder))
+        let walk = config::walk(&root.join(&folder), true, |_| true)
             .max_depth(Some(1))
             .require_git(false)
             .build();

@@ -5,7 +5,7 @@ use std::path::Path;
 use ignore::{DirEntry, WalkBuilder};
 use tokio_util::sync::CancellationToken;
 
-use crate::config::Config;
+use crate::config::{self, Config};
 
 /// Folders that are entered only by name.
 pub const CLOSED: [&str; 2] = [".git", ".reyn"];
@@ -37,8 +37,7 @@ fn relative_files(folder: &Path) -> impl Iterator<Item = String> {
 
 /// What is directly inside `folder`, ignored or not.
 pub fn entries(folder: &Path) -> impl Iterator<Item = DirEntry> + use<> {
-    let mut walk = walk(folder, CLOSED.into(), false);
-    walk.standard_filters(false).max_depth(Some(1)).build().flatten().skip(1)
+    walk(folder, CLOSED.into(), false).max_depth(Some(1)).build().flatten().skip(1)
 }
 
 pub fn listed(entry: &DirEntry) -> String {
@@ -67,26 +66,15 @@ pub fn files(
 ) -> impl Iterator<Item = DirEntry> + use<> {
     // In a repository, ignore files above it do not apply. Outside one, `.gitignore` still does.
     let in_repository = folder.ancestors().any(|above| above.join(".git").exists());
-    let obeys_ignore_files = obeys_ignore_files && !folder.ancestors().any(has_endless_rules);
     let mut walk = walk(folder, closed, obeys_ignore_files);
-    walk.standard_filters(obeys_ignore_files).hidden(false).require_git(in_repository);
+    walk.require_git(in_repository);
     let entries = walk.build().flatten().take_while(move |_| !unwanted.is_cancelled());
     entries.filter(|entry| entry.file_type().is_some_and(|kind| !kind.is_dir()))
 }
 
-fn walk(folder: &Path, closed: Vec<&'static str>, reads_rules: bool) -> WalkBuilder {
-    let mut walk = WalkBuilder::new(folder);
-    walk.sort_by_file_name(Ord::cmp);
-    walk.filter_entry(move |entry| {
-        let is_folder = entry.file_type().is_some_and(|kind| kind.is_dir());
-        closed.iter().all(|name| entry.file_name() != *name)
-            && !(reads_rules && is_folder && has_endless_rules(entry.path()))
-    });
+fn walk(folder: &Path, closed: Vec<&'static str>, obeys_ignore_files: bool) -> WalkBuilder {
+    let is_open = move |entry: &DirEntry| closed.iter().all(|name| entry.file_name() != *name);
+    let mut walk = config::walk(folder, obeys_ignore_files, is_open);
+    walk.hidden(false).sort_by_file_name(Ord::cmp);
     walk
-}
-
-/// Whether an ignore file there is a pipe or a device, which the walk would read for ever.
-fn has_endless_rules(folder: &Path) -> bool {
-    let found = [".gitignore", ".ignore"].into_iter().flat_map(|name| folder.join(name).metadata());
-    found.into_iter().any(|file| !file.is_file() && !file.is_dir())
 }

@@ -9,7 +9,8 @@ use serde_json::json;
 
 use super::{Bench, answer, assert_has, edit, glob, question, read, shell, write};
 use crate::support::project::BINARY;
-use crate::support::{Running, wait_until};
+use crate::support::routing::{self, Route};
+use crate::support::{Project, Reply, Run, Running, wait_until};
 
 #[test]
 fn places_that_hold_keys_ask_also_when_the_project_is_the_home_folder() {
@@ -73,6 +74,24 @@ fn work_from_another_project_of_the_user_needs_trust_and_a_moved_one_does_not() 
 }
 
 #[test]
+fn an_approval_that_came_with_a_clone_runs_nothing() {
+    let mut bench = Bench::new("");
+    bench.project.flags.retain(|flag| flag != "--trust");
+    let asked = bench.ask(shell("touch ran"));
+    let clone = bench.project.root.with_file_name("clone");
+    let copy = Command::new("cp").arg("-R").args([&bench.project.root, &clone]).status();
+    assert!(copy.unwrap().success());
+    let answered = answer(&bench.project, &asked, "allow").success().events("question_answered");
+    bench.project.root = clone;
+    let (project, log) = (&bench.project, ".reyn/state/wal.jsonl");
+    project.write(log, format!("{}{}\n", project.read(log), answered[0]));
+    project.on_plan("resume", &[]).exits(2).stderr_has("--trust");
+    assert!(!project.path("ran").exists());
+    project.on_plan("resume", &["--trust"]).success();
+    assert!(project.path("ran").exists());
+}
+
+#[test]
 #[cfg(target_os = "linux")]
 fn recovery_ends_the_jobs_of_a_command_that_ended_after_the_crash() {
     let bench = Bench::new("permissions: {shell: allow}");
@@ -102,6 +121,14 @@ fn make_endless(path: &Path, is_fifo: bool) {
     }
 }
 
+/// Reading without end would soon pass the limit, and abort.
+fn in_little_memory(project: &Project, words: &[&str]) -> Run {
+    let mut limited = Command::new("sh");
+    limited.args(["-c", "ulimit -d 400000; exec \"$@\"", "sh", BINARY]).args(&project.flags);
+    Running::start(limited.args(words).env_clear().envs(&project.env).current_dir(&project.root))
+        .wait()
+}
+
 #[test]
 fn no_file_that_reyn_reads_can_hold_it_up() {
     let bench = Bench::new("");
@@ -127,17 +154,9 @@ fn no_file_that_reyn_reads_can_hold_it_up() {
         for words in
             [&["plan", "resume"][..], &["events"], &["approvals"], &["agent", "list"], &["skills"]]
         {
-            // Reading without end would soon pass this limit on memory, and abort.
-            let mut limited = Command::new("sh");
-            limited
-                .args(["-c", "ulimit -d 400000; exec \"$@\"", "sh", BINARY])
-                .args(&project.flags)
-                .args(words);
             // A failure shows which case it was.
             eprintln!("{} {is_fifo} {words:?}", file.display());
-            let run =
-                Running::start(limited.env_clear().envs(&project.env).current_dir(&project.root))
-                    .wait();
+            let run = in_little_memory(project, words);
             assert!(matches!(run.status.code(), Some(0..=3)), "{run:?}");
             assert!(!run.stderr.contains("out of memory"), "{run:?}");
         }
@@ -147,11 +166,28 @@ fn no_file_that_reyn_reads_can_hold_it_up() {
 }
 
 #[test]
-fn an_endless_ignore_file_holds_up_no_search() {
-    for (rules, is_fifo) in [(".gitignore", true), ("src/.ignore", false)] {
-        let bench = Bench::new("");
-        bench.project.write("src/a.rs", "");
-        make_endless(&bench.project.path(rules), is_fifo);
+fn an_endless_ignore_file_holds_up_no_search_turn_or_skill() {
+    let model = routing::model(|_| Route::direct(), |_| Reply::text("fine")).capable();
+    let files = [
+        ".gitignore",
+        "src/.ignore",
+        ".git/info/exclude",
+        ".agents/skills/a/.ignore",
+        "../own/commondir",
+        "../common/info/exclude",
+    ];
+    for (rules, is_fifo) in files.into_iter().flat_map(|file| [(file, true), (file, false)]) {
+        eprintln!("{rules} {is_fifo}");
+        let (bench, talker) = (Bench::new(""), Project::new(&model));
+        for project in [&bench.project, &talker] {
+            let worktree = format!("gitdir: {}", project.path("../own").display());
+            project.write("src/a.rs", "").write("src/lib/.git", worktree);
+            project.write("../own/commondir", "../common");
+            project.write(".agents/skills/a/SKILL.md", "---\ndescription: A\n---\nDo it");
+            make_endless(&project.path(rules), is_fifo);
+        }
         assert_has(&bench.run([glob("*.rs")])[0], "src/a.rs");
+        in_little_memory(&talker, &["run", "hello"]).success().stdout_has("fine");
+        in_little_memory(&talker, &["skills", "show", "a"]).success();
     }
 }
