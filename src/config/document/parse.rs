@@ -60,10 +60,16 @@ impl Node {
 /// report that only after reading all of it, in a time that grows with the square of its depth.
 /// Brackets may also be mere text.
 fn faulty_start<'a>(source: &'a str, file: &Arc<str>) -> Option<&'a str> {
-    let (mut depth, mut suspect) = (0_usize, 256);
-    let ends = source.match_indices(['[', '{', ']', '}']).filter(|(_, bracket)| {
-        depth = if matches!(*bracket, "[" | "{") { depth + 1 } else { depth.saturating_sub(1) };
-        let is_suspect = depth == suspect;
+    // A closing bracket may be in a string, comment or tag, so it closes none that came before one.
+    let (mut open, mut maybe_open, mut suspect) = (0_usize, 0, 256);
+    let marks = source.match_indices(['[', '{', ']', '}', '"', '\'', '#', '!']);
+    let ends = marks.filter(|(_, mark)| {
+        match *mark {
+            "[" | "{" => open += 1,
+            "]" | "}" => open = open.saturating_sub(1),
+            _ => maybe_open += std::mem::take(&mut open),
+        }
+        let is_suspect = open + maybe_open == suspect;
         suspect *= 1 + usize::from(is_suspect);
         is_suspect
     });
@@ -215,6 +221,11 @@ mod tests {
         for before in ["steps: ", "a: 1\na: 2\nsteps: ", "a: 1\n---\nsteps: ", "{a: 1, a: "] {
             assert!(read(format!("{before}{open}")).is_some_and(|bytes| bytes < 300), "{before}");
         }
+        for unit in [r#"["]","#, "['[]]',", "[ #]\n", r#"{a: "}", b: "#] {
+            let bytes = read(format!("steps: {}", unit.repeat(5000)));
+            assert!(bytes.is_some_and(|bytes| bytes < 8000), "{unit}");
+        }
+        assert_eq!(read("- {id: 'a', tools: [\"b\"]} # c\n".repeat(2000)), None);
         for (before, after) in
             [("日本語: '", "'"), ("a: \"あ", "\""), ("a: |\n  ", ""), ("a: b", "")]
         {
