@@ -26,7 +26,7 @@ pub use files::{Attached, attachments, operator_attachments, project_files, type
 pub use mcp::{Login, PREFIX as MCP_PREFIX, Person};
 pub use mend::mended;
 pub use pool::Pool;
-pub use shell::{Script, sweep_scratch};
+pub use shell::{Script, plain, sweep_scratch};
 pub use specs::built_in;
 
 use self::arguments::Arguments;

@@ -8,6 +8,7 @@ use serde_json::Value;
 use crate::plan::expression::{self, Expression, Input, Scope, Template};
 use crate::plan::{Place, Plan, StepState, essence, keys, params};
 use crate::protocol::{Item, Params, PlanSpec, Seq, StepSpec, Text, plain, text};
+use crate::tools;
 
 #[derive(Debug, Clone)]
 pub struct Givens {
@@ -154,7 +155,10 @@ impl Givens {
 
     /// What each of [`Self::told`] came to, for a model.
     pub fn results(&self) -> Vec<Text> {
-        let result = |input: &Input| match (input.state, input.output.clone()) {
+        let uncoloured = |output: &Text| {
+            if output.contains('\x1b') { tools::plain(output).into() } else { output.clone() }
+        };
+        let result = |input: &Input| match (input.state, input.output.as_ref().map(uncoloured)) {
             (StepState::Tolerated, Some(output)) => format!("(This step failed.)\n{output}").into(),
             (_, Some(output)) if output.trim().is_empty() => {
                 "(It completed, with no output.)".into()

@@ -15,6 +15,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use tokio::sync::OnceCell;
 
 use self::leave::Confinement;
+pub use self::plain::plain;
 use self::report::{Reader, Report};
 use self::scratch::Scratch;
 pub use self::scratch::sweep_scratch;

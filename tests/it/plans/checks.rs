@@ -173,6 +173,18 @@ fn a_run_and_its_check_are_asked_about_together_and_held_to_the_rules_apart() {
 }
 
 #[test]
+fn a_commands_colours_stay_in_its_result_and_reach_no_model() {
+    let model = Model::always("read");
+    let project = Project::new(&model);
+    project.steps(
+        r#"steps: [{id: a, run: 'printf "\033[31mred\033[0m"'}, {id: b, description: b, depends_on: [a]}]"#,
+    );
+    let completed = project.run_steps(&["--json"]).success().events("plan_step_completed");
+    assert_eq!(completed[0]["output"], "\x1b[31mred\x1b[0m");
+    assert!(model.requests()[0].contains("Result of a:\nred\n"));
+}
+
+#[test]
 fn a_command_is_ended_at_its_timeout() {
     let project = Project::new(&Model::always("no"));
     project
