@@ -142,7 +142,7 @@ impl Patient<'_> {
         let place =
             address.as_ref().map_or("in this process".into(), |address| format!("at {address}"));
         add("model", (Status::Ok, format!("{title} {place}")))?;
-        if let (None, Some(bytes)) = (&address, self.models.pending_download()) {
+        if let (None, Some(bytes)) = (&address, self.models.pending_download(true)) {
             let detail =
                 format!("not checked: its first use downloads {:.1} GB", bytes as f64 / 1e9);
             return add("download", (Status::Warning, detail));

@@ -190,7 +190,7 @@ impl Host for ProjectHost {
         ModelStatus {
             name,
             is_builtin: models.is_builtin(),
-            download: models.pending_download(),
+            download: models.pending_download(true),
             languages: models.builtin_languages(),
         }
     }

@@ -135,7 +135,7 @@ async fn prepare(context: Arc<Context>, command: &Command) -> Result<Arc<Context
         }
         Command::Rerun { plan, steps, .. } => drop(stored()?.plan(plan)?.find_steps(steps)?),
         Command::Send { to, mode, .. } => {
-            context.check_model(true)?;
+            context.check_model()?;
             if let Mode::Skill(name) = mode {
                 context.skill(&to.agent, name)?;
             }
@@ -143,7 +143,7 @@ async fn prepare(context: Arc<Context>, command: &Command) -> Result<Arc<Context
         Command::RunPlan { to, spec, params: typed } => {
             let given = params::read(spec, typed, &Params::new())?;
             if spec.needs_model() {
-                context.check_model(false)?;
+                context.check_model()?;
             }
             context.check_plan(&to.agent, spec, &given).await?;
         }
@@ -214,6 +214,7 @@ async fn hand_over(config: &Config, stranded: Vec<(ChainId, Launch)>) {
 /// For a command that calls a model itself. It says so if that is the built-in one.
 pub fn context_with_model(config: Config, pools: &Pools) -> Result<Arc<Context>, Failure> {
     let context = Context::new(config, pools);
-    context.check_model(true)?.iter().for_each(|note| Output::note(note));
+    context.check_model()?;
+    context.model_notes(true).iter().for_each(|note| Output::note(note));
     Ok(context)
 }

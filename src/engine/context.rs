@@ -74,11 +74,14 @@ impl Context {
         })
     }
 
-    /// Refuses a default model that cannot be used. Else it gives what a shell should say of the
-    /// built-in one, before work that `routes` a message or not.
-    pub fn check_model(&self, routes: bool) -> Result<Vec<String>, Refusal> {
+    /// Refuses a default model that cannot be used.
+    pub fn check_model(&self) -> Result<(), Refusal> {
+        self.models.check(&self.config.settings.model).map_err(Refusal)
+    }
+
+    /// What a shell should say of the built-in model, before work that `classifies` a message or not.
+    pub fn model_notes(&self, classifies: bool) -> Vec<String> {
         let models = &self.models;
-        models.check(&self.config.settings.model).map_err(Refusal)?;
         let unconfigured = (!models.is_configured()).then(|| {
             format!(
                 "No model is configured, so the built-in one answers: a small {} model, for trying \
@@ -86,11 +89,10 @@ impl Context {
                 models.builtin_languages()
             )
         });
-        let download = models.pending_download().filter(|_| routes || models.lacks_weights());
-        let download = download.map(|bytes| {
+        let download = models.pending_download(classifies).map(|bytes| {
             format!("Its first call downloads up to {} from Hugging Face.", DecimalBytes(bytes))
         });
-        Ok(unconfigured.into_iter().chain(download).collect())
+        unconfigured.into_iter().chain(download).collect()
     }
 
     /// A request to route `message` as the first of a conversation. It has no tools yet: a label
@@ -217,6 +219,12 @@ impl Context {
         agent: &AgentName,
         steps: &[StepSpec],
     ) -> Result<(), Refusal> {
+        if let Some(step) = steps.iter().find(|step| step.agent.as_ref() == Some(agent)) {
+            let id = &step.id;
+            return Err(Refusal(format!(
+                "{id} is handed to {agent}, who runs this plan; leave out its agent, or name another"
+            )));
+        }
         let tools: BTreeSet<&String> = steps.iter().flat_map(|step| &step.tools).collect();
         self.wait_for_tools(&tools.into_iter().cloned().collect::<Vec<_>>()).await;
         let mut known = self.known_tools();

@@ -228,20 +228,14 @@ impl Models {
         HAS_BUILTIN.then(|| BuiltinOffer {
             model: model.to_owned(),
             languages: languages_of(model),
-            download_bytes: self.builtin.download_bytes(&[(model.to_owned(), Map::new())]),
+            download_bytes: self.builtin.download_bytes(&[(model.to_owned(), Map::new())], true),
         })
     }
 
-    /// The bytes that must be downloaded before every class can answer.
-    pub fn pending_download(&self) -> Option<u64> {
-        self.builtin.download_bytes(&self.in_process())
-    }
-
-    /// Whether more is to be downloaded than the model that only classifies messages.
-    pub fn lacks_weights(&self) -> bool {
-        let alone = Map::from_iter([("embedding".to_owned(), false.into())]);
-        let models = self.in_process().into_iter().map(|(model, _)| (model, alone.clone()));
-        self.builtin.download_bytes(&models.collect::<Vec<_>>()).is_some()
+    /// The bytes that must be downloaded before every class can answer, in work that `classifies`
+    /// a message or not.
+    pub fn pending_download(&self, classifies: bool) -> Option<u64> {
+        self.builtin.download_bytes(&self.in_process(), classifies)
     }
 
     /// Downloads and loads whatever a class runs in this process.

@@ -46,7 +46,7 @@ impl Builtin {
         Err(LlmError::Failed(NO_BUILTIN.to_owned()))
     }
 
-    pub fn download_bytes(&self, _: &[(String, Map<String, Value>)]) -> Option<u64> {
+    pub fn download_bytes(&self, _: &[(String, Map<String, Value>)], _: bool) -> Option<u64> {
         None
     }
 }

@@ -307,6 +307,7 @@ fn a_plan_step_takes_an_agents_answer_as_its_result() {
     let project = with_agents(Project::new(&model), &["a"]);
     project.write("plan.yaml", "goal: g\nsteps: [{id: s, description: Look into it, agent: a}]");
     assert_eq!(project.run(&["plan", "run", "plan.yaml"]).success().stdout, "<<a>>\n");
+    project.run(&["--agent", "a", "plan", "run", "plan.yaml"]).exits(2).stderr_has("who runs this");
 }
 
 #[test]

@@ -130,6 +130,8 @@ fn a_headless_command_announces_the_download_and_goes_ahead() {
         .stderr_has("small English model")
         .stderr_has("3.89 GB")
         .stderr_has("404");
+    // A plan classifies no message, and so needs no embedding model.
+    project.plan("a").run(&["plan", "run", "plan.json"]).exits(1).stderr_has("3.42 GB");
 }
 
 #[test]

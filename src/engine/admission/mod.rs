@@ -137,7 +137,8 @@ impl Admission {
         let mut notes = if self.role == Role::Console || needs_none {
             Vec::new()
         } else {
-            context.check_model(matches!(action, Action::Send { .. }))?
+            context.check_model()?;
+            context.model_notes(matches!(action, Action::Send { .. }))
         };
         notes.extend(warnings);
         context.tools.start();
@@ -311,7 +312,7 @@ impl Admission {
             let checked = if self.role == Role::Console {
                 Ok(Vec::new())
             } else {
-                context.check_model(false)
+                context.check_model().map(|()| context.model_notes(false))
             };
             checked.map(|said| notes.extend(said)).map_err(|fault| refusal = Some(fault)).is_ok()
         });

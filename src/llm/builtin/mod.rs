@@ -118,14 +118,18 @@ impl Builtin {
     }
 
     /// What `models` are known still to have to download. Makes no request.
-    pub fn download_bytes(&self, models: &[(String, Map<String, Value>)]) -> Option<u64> {
+    pub fn download_bytes(
+        &self,
+        models: &[(String, Map<String, Value>)],
+        classifies: bool,
+    ) -> Option<u64> {
         let names: BTreeSet<_> = models.iter().map(|(model, _)| model).collect();
         let own = names.into_iter().filter_map(|model| match self.source(model).ok()? {
             Source::Hub(setup) => Some(setup),
             Source::File(_) => None,
         });
         let labels = models.iter().any(|(model, params)| self.has_labeller(model, params));
-        let encoder = (labels && !self.loaded.labeller.initialized())
+        let encoder = (classifies && labels && !self.loaded.labeller.initialized())
             .then(|| Setup::new(&self.config, encoder::REPO));
         Some(own.chain(encoder).map(|setup| setup.download_bytes()).sum())
             .filter(|bytes| *bytes > 0)
