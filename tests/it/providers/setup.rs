@@ -109,6 +109,9 @@ fn the_advice_for_a_missing_key_works_beside_flags_that_name_the_server() {
     ] {
         project.config(yaml);
         run_plan(&project).success();
+        project.config("").write_home(".reyn/config.yaml", yaml);
+        run_plan(&project).success();
+        project.write_home(".reyn/config.yaml", "");
     }
 }
 

@@ -208,6 +208,7 @@ fn an_approved_command_has_git_caches_tmp_and_a_terminal_but_not_the_home_folder
     let [everyday, profile, programs] = bench.run([
         shell(&format!(
             "{COMMIT} && rm $(mktemp /tmp/x.XXXXXX) && mkdir -p ~/.cache/pip ~/.cargo/registry/src && \
+             touch ~/.cache/pip/x ~/.cargo/registry/src/x && if command -v npm >/dev/null; then touch ~/.npm/x; fi && \
              python3 -c 'import os; os.openpty()'"
         )),
         shell("echo x >> ~/.profile"),
