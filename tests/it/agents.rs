@@ -319,7 +319,8 @@ fn an_agent_sees_what_it_was_told_before_a_plan_and_not_the_plans_other_steps() 
     project.run(&["plan", "run", "plan.yaml"]).success();
     let seen =
         || ["EARLIER", "ONE", "TWO"].map(|word| model.requests().last().unwrap().contains(word));
-    assert_eq!(seen(), [true, false, true]);
+    // Either step may have been the last.
+    assert!(matches!(seen(), [true, one, two] if one != two), "{:?}", seen());
     project.write("next.yaml", "goal: g\nsteps: [{id: s, description: LATER, agent: a}]");
     project.run(&["plan", "run", "next.yaml"]).success();
     assert_eq!(seen(), [true; 3]);

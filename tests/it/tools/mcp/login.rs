@@ -1,11 +1,10 @@
 //! OAuth, against the official SDK's authorisation server.
 
+use std::fs;
 use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
-use std::time::Duration;
-use std::{fs, thread};
 
 use axum::Router;
 use axum::http::{HeaderMap, StatusCode};
@@ -147,12 +146,10 @@ fn a_running_engine_picks_up_a_login_and_says_when_it_is_revoked() {
     let Some(it) = Guarded::start(&[]) else { return };
     let mut console = it.bench.project.console(120, 30);
     console.wait_for("Chat");
-    // Each report is added to the chat, below the earlier ones.
     let mut reports = |wanted: &str| {
         wait_until(wanted, || {
-            let screen = console.send("/mcp").wait_for("• it ");
-            thread::sleep(Duration::from_millis(100));
-            screen.rsplit("• it ").next().unwrap().starts_with(wanted)
+            console.send("/clear").wait_without("• it ");
+            console.send("/mcp").wait_for("• it ").contains(&format!("• it {wanted}"))
         });
     };
     reports("needs login");
