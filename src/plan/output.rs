@@ -1,23 +1,41 @@
 //! A step's `output` schema.
 
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+
 use jsonschema::Validator;
 use serde_json::Value;
 
 use super::expression::is_deeper;
-use crate::protocol::{Text, text};
+use crate::protocol::{Text, lock, text};
 
 const FAULTS_NAMED: usize = 5;
 /// A result goes into the list of its step's items, and must be read again from there.
 const DEEPEST: usize = 100;
 
-pub struct Schema(Validator);
+#[derive(Clone)]
+pub struct Schema(Arc<Validator>);
 
 impl Schema {
+    /// The latest are kept, as each of a step's items asks for the same one.
     pub fn new(schema: &Value) -> Result<Self, String> {
+        const KEPT: usize = 16;
+        static LATEST: Mutex<VecDeque<(Value, Schema)>> = Mutex::new(VecDeque::new());
+        if let Some((_, known)) = lock(&LATEST).iter().find(|(source, _)| source == schema) {
+            return Ok(known.clone());
+        }
+        let compiled = Self::compile(schema)?;
+        let mut latest = lock(&LATEST);
+        latest.push_front((schema.clone(), compiled.clone()));
+        latest.truncate(KEPT);
+        Ok(compiled)
+    }
+
+    fn compile(schema: &Value) -> Result<Self, String> {
         if !schema.is_object() {
             return Err("expected a JSON Schema, such as {type: object, properties: {…}}".into());
         }
-        jsonschema::validator_for(schema).map(Self).map_err(|error| {
+        jsonschema::validator_for(schema).map(|it| Self(it.into())).map_err(|error| {
             let place = error.instance_path().to_string();
             let place = if place.is_empty() { place } else { format!(" at {place}") };
             format!("it is not a JSON Schema{place}: {}", text::one_line(&error.to_string(), 200))
