@@ -146,10 +146,18 @@ fn a_running_engine_picks_up_a_login_and_says_when_it_is_revoked() {
     let Some(it) = Guarded::start(&[]) else { return };
     let mut console = it.bench.project.console(120, 30);
     console.wait_for("Chat");
+    // Reports pile up in the chat, so a mark tells the newest from the others.
+    let mut round = 0;
     let mut reports = |wanted: &str| {
         wait_until(wanted, || {
-            console.send("/clear").wait_without("• it ");
-            console.send("/mcp").wait_for("• it ").contains(&format!("• it {wanted}"))
+            round += 1;
+            let mark = format!("round {round}.");
+            console.send(&format!("!echo round $(({round})).")).wait_for(&mark);
+            let report = |screen: &str| {
+                Some(screen.rsplit_once(&mark)?.1.split_once("• it ")?.1.starts_with(wanted))
+            };
+            let screen = console.send("/mcp").wait_until("a report", |it| report(it).is_some());
+            report(&screen).unwrap()
         });
     };
     reports("needs login");
