@@ -208,8 +208,9 @@ impl Context {
         given: &Params,
     ) -> Result<(), Refusal> {
         keys::check(spec)?;
-        let goal = expression::goal(spec, &params::with_defaults(spec, given));
-        goal.map_err(|fault| Refusal(format!("goal: {fault}")))?;
+        let params = params::with_defaults(spec, given);
+        expression::goal(spec, &params).map_err(|fault| Refusal(format!("goal: {fault}")))?;
+        keys::check_values(spec, &params)?;
         self.check_steps(agent, &spec.steps).await
     }
 

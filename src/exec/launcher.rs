@@ -112,7 +112,12 @@ pub async fn run(process: Process, script: Script, command: &Command, sink: &Sin
     }
     drop(input);
     // Left to end by itself, the launcher passes on the last words, and its job is not cancelled.
-    let finished = streams.finish(exit).await;
+    streams.output.is_live = matches!(exit, Exit::Code(_));
+    let mut finished = streams.finish(exit).await;
     drop(tree);
+    // A command that was ended from here is reported only now.
+    if let Some(report) = finished.output.rfind(&script.mark) {
+        finished.output.truncate(report);
+    }
     finished
 }

@@ -16,7 +16,8 @@ use crate::protocol::limits::{ITEM_BYTES, MESSAGE_BYTES, MIB, RESULT_BYTES, STEP
 use crate::protocol::{Item, Params, PlanSpec, StepId, Text, lock, plain, text};
 
 const SOURCE_BYTES: usize = 4096;
-const FUEL: u64 = 10_000;
+/// minijinja charges for data too. This pays for sorting the longest list of items twice.
+const FUEL: u64 = 5_000_000;
 /// Of a list or a text that a filter takes. A repeated list costs nothing until one does.
 const LONGEST: usize = 10 * STEP_ITEMS;
 /// Deeper JSON could be written and not read again.
@@ -160,9 +161,11 @@ impl<'a> Expression<'a> {
             JINJA.compile_expression_owned(own).map_err(|error| fault(source, &error))
         };
         let compiled = compile(source.to_owned())?;
-        let names: Vec<String> = match words::dotted(source) {
-            None => compiled.undeclared_variables(true).into_iter().collect(),
-            Some(dotted) => {
+        let unsliced = words::unsliced(source);
+        let names = match (words::dotted(unsliced.as_deref().unwrap_or(source)), unsliced) {
+            (None, None) => compiled.undeclared_variables(true),
+            (None, Some(unsliced)) => compile(unsliced)?.undeclared_variables(true),
+            (Some(dotted), _) => {
                 let names = compile(dotted.source.clone())?.undeclared_variables(true);
                 names.iter().map(|name| dotted.restore(name)).collect()
             }
@@ -175,6 +178,12 @@ impl<'a> Expression<'a> {
     /// The name that it consists of, if it is nothing more.
     pub fn sole_name(&self) -> Option<&String> {
         self.names.first().filter(|_| words::is_name(self.source))
+    }
+
+    /// The dotted names that it compares with a number.
+    pub fn compared_with_numbers(&self) -> impl Iterator<Item = String> {
+        let written = words::compared_with_numbers(self.source).into_iter();
+        written.filter_map(|name| Expression::parse(name).ok()?.names.pop_first())
     }
 
     pub fn reads(&self, name: &str) -> bool {
@@ -243,11 +252,27 @@ impl<'a> Expression<'a> {
     }
 
     pub fn holds(&self, scope: Scope) -> Result<bool, String> {
-        Ok(self.value(scope)?.is_true())
+        let value = self.value(scope)?;
+        if value.as_str().is_some_and(|text| text.trim().eq_ignore_ascii_case("false")) {
+            return Err(format!(
+                "{} is the text \"false\", and any text counts as true; add | trim == \"true\"",
+                quoted(self.source)
+            ));
+        }
+        Ok(value.is_true())
     }
 
     pub fn items(&self, scope: Scope) -> Result<Vec<Item>, String> {
         let (list, name) = (self.value(scope)?, quoted(self.source));
+        let is_listed = |input: &&Input| {
+            self.sole_name().is_some_and(|name| *name == format!("steps.{}.lines", input.id))
+        };
+        if scope.inputs.iter().find(is_listed).is_some_and(|it| it.state == StepState::Tolerated) {
+            return Err(format!(
+                "{name} holds the error of a step that failed; to list what a command prints \
+                 whatever its status, end it with || true"
+            ));
+        }
         if !matches!(list.kind(), ValueKind::Seq | ValueKind::Iterable) {
             let advice = if list.as_str().is_some() {
                 "; take its .lines, or give the step an output schema"
@@ -263,7 +288,7 @@ impl<'a> Expression<'a> {
         distinct(json).map_err(|fault| format!("{name}: {fault}"))
     }
 
-    fn text(&self, scope: Scope) -> Result<String, String> {
+    pub(super) fn text(&self, scope: Scope) -> Result<String, String> {
         let json =
             as_json(&self.value(scope)?, MESSAGE_BYTES).and_then(|json| json.ok_or_else(too_long));
         json.map(|json| plain(&json)).map_err(|fault| format!("{}: {fault}", quoted(self.source)))
@@ -277,6 +302,9 @@ pub fn distinct(values: impl Iterator<Item = Result<Value, String>>) -> Result<V
         let value = value?;
         if is_deeper(&value, DEEPEST) {
             return Err(format!("an item is nested over {DEEPEST} deep"));
+        }
+        if has_rounded_number(&value) {
+            return Err("an item has a number of over 64 bits; write it as text".to_owned());
         }
         let item = Item::of(value);
         bytes += item.json().len();
@@ -292,6 +320,15 @@ pub fn distinct(values: impl Iterator<Item = Result<Value, String>>) -> Result<V
         }
     }
     Ok(items)
+}
+
+/// It has lost its last digits, so two items could pass for one.
+fn has_rounded_number(value: &Value) -> bool {
+    match value {
+        Value::Array(all) => all.iter().any(has_rounded_number),
+        Value::Object(all) => all.values().any(has_rounded_number),
+        _ => value.is_f64() && value.as_f64().is_some_and(|it| it.abs() >= i64::MAX as f64),
+    }
 }
 
 pub(super) fn is_deeper(value: &Value, depth: usize) -> bool {
@@ -344,6 +381,9 @@ fn too_long() -> String {
 }
 
 fn fault(source: &str, error: &Error) -> String {
+    if error.kind() == ErrorKind::OutOfFuel {
+        return format!("{}: it takes too much work; leave that to a run step", quoted(source));
+    }
     let detail = error
         .detail()
         .map(|detail| format!(": {}", text::one_line(detail, 200)))
@@ -452,6 +492,31 @@ mod tests {
     fn a_step_in_brackets_is_read_by_its_whole_id() {
         let read = Expression::parse("steps['list-files'].lines + ['steps[\"list\"]']").unwrap();
         assert_eq!(Vec::from_iter(read.names), ["steps.list-files.lines"]);
+    }
+
+    #[test]
+    fn what_is_sliced_is_read() {
+        for (source, names) in [
+            ("steps.l.lines[:2]", "steps.l.lines"),
+            ("steps['a-b'].lines[ 1 : ][::params.n]", "params.n steps.a-b.lines"),
+            ("{'a:': item[-3:]}[params.k]", "item params.k"),
+            ("[{'a': item.b}][:]", "item.b"),
+        ] {
+            assert_eq!(Vec::from_iter(Expression::parse(source).unwrap().names).join(" "), names);
+        }
+        assert_eq!(filled("{{ params.p[:2] }}").unwrap(), "{{");
+    }
+
+    #[test]
+    fn the_longest_list_can_be_sorted_and_sifted() {
+        let paths: Vec<_> = (0..STEP_ITEMS).map(|at| format!("src/module/file_{at}.py")).collect();
+        let (id, output) = ("l".parse().unwrap(), Some(paths.join("\n").into()));
+        let inputs = &[Input { id, state: StepState::Completed, output, is_json: false }];
+        let scope = Scope { params: &Params::new(), item: None, inputs };
+        let text = |source| Expression::parse(source).unwrap().text(scope);
+        let sifted = "steps.l.lines|unique|sort|select('endingwith', '7.py')|list|length";
+        assert_eq!(text(sifted).unwrap(), "10000");
+        assert!(text("steps.l.lines|sort|sort|sort|sort").unwrap_err().contains("too much work"));
     }
 
     #[test]

@@ -57,8 +57,7 @@ struct Index {
 /// Why the items that are left do not start.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Hold {
-    /// With how many items it has.
-    Trial(usize),
+    Trial,
     Failures,
 }
 
@@ -100,10 +99,11 @@ impl Items {
         (self.list, self.listed) = (items.iter().map(listed).collect(), seq);
         self.reindex();
         self.kept = self.ended();
+        let tried = self.count(StepState::Completed) + self.count(StepState::Failed);
         let pending = &self.index.pending;
         self.trial = trial
             .filter(|_| !self.has_passed_trial)
-            .and_then(|count| pending.iter().nth(count).copied());
+            .and_then(|count| pending.iter().nth(count.saturating_sub(tried)).copied());
         for at in pending.iter().copied().filter(|_| !said.is_empty()).collect::<Vec<_>>() {
             let tape = &mut self.unit_mut(at, seq).current.tape;
             if tape.is_empty() {
@@ -205,7 +205,7 @@ impl Items {
     pub(super) fn hold(&self) -> Option<Hold> {
         let first = *self.index.pending.first()?;
         if let Some(count) = self.trial {
-            return (first >= count).then_some(Hold::Trial(count));
+            return (first >= count).then_some(Hold::Trial);
         }
         (self.fails_early() && !self.is_warned).then_some(Hold::Failures)
     }

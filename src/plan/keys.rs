@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::expression::{self, Expression, Input, Scope, Template};
 use super::{StepState, output, params};
-use crate::protocol::{Item, PlanSpec, Refusal, StepId, StepSpec, Text, text};
+use crate::protocol::{Item, Params, PlanSpec, Refusal, StepId, StepSpec, Text, text};
 
 /// About 30 years: any timer can hold it.
 const LONGEST_SECONDS: f64 = 1e9;
@@ -23,6 +23,10 @@ pub struct Mistake {
 }
 
 impl Mistake {
+    fn in_step(at: usize, step: &StepSpec, (key, cause): (&str, String)) -> Self {
+        Self { step: Some((at, step.id.clone())), keys: vec![key.to_owned()], cause }
+    }
+
     /// From the top of the plan, with a step by its position.
     pub fn path(&self) -> Vec<String> {
         let step = self.step.iter().flat_map(|(at, _)| ["steps".to_owned(), at.to_string()]);
@@ -68,7 +72,7 @@ pub fn check(spec: &PlanSpec) -> Result<(), Mistake> {
         return Err(of_plan(&["params", name], cause));
     }
     if !spec.params.is_empty() {
-        let names = Names { spec, inputs: Vec::new(), has_item: false };
+        let names = Names { spec, inputs: Vec::new(), list: None };
         names.check_template(&spec.goal).map_err(|cause| of_plan(&["goal"], cause))?;
     }
     let by_id = std::cell::LazyCell::new(|| {
@@ -76,22 +80,46 @@ pub fn check(spec: &PlanSpec) -> Result<(), Mistake> {
     });
     for (at, step) in spec.steps.iter().enumerate() {
         let inputs = || step.depends_on.iter().filter_map(|id| by_id.get(id).copied()).collect();
-        check_step(spec, step, &inputs).map_err(|(key, cause)| Mistake {
-            step: Some((at, step.id.clone())),
-            keys: vec![key.to_owned()],
-            cause,
-        })?;
+        check_step(spec, step, &inputs).map_err(|fault| Mistake::in_step(at, step, fault))?;
+    }
+    Ok(())
+}
+
+/// Tries the expressions that read nothing but `params`, now that those have their values.
+pub fn check_values(spec: &PlanSpec, params: &Params) -> Result<(), Mistake> {
+    let scope = Scope { params, item: None, inputs: &[] };
+    let is_known = |it: &Expression| it.reads("params") && !it.reads("steps") && !it.reads("item");
+    let check = |step: &StepSpec| {
+        let known = |source| Expression::parse(source).ok().filter(is_known);
+        // A step that is skipped, or has no items, needs no value from its later keys.
+        let (key, tried) = match (step.when.as_deref(), step.for_each.as_deref()) {
+            (Some(when), _) => ("when", known(when).map(|it| it.holds(scope).map(drop))),
+            (_, Some(list)) => {
+                ("for_each", list.as_str().and_then(known).map(|it| it.items(scope).map(drop)))
+            }
+            _ => {
+                let fill = |template: Template| {
+                    let mut all = template.expressions().filter(|it| is_known(it));
+                    all.try_for_each(|it| it.text(scope).map(drop))
+                };
+                ("description", Template::parse(&step.description).ok().map(fill))
+            }
+        };
+        tried.unwrap_or(Ok(())).map_err(|cause| (key, cause))
+    };
+    for (at, step) in spec.steps.iter().enumerate().filter(|_| !params.is_empty()) {
+        check(step).map_err(|fault| Mistake::in_step(at, step, fault))?;
     }
     Ok(())
 }
 
 fn check_step<'a>(
     spec: &'a PlanSpec,
-    step: &StepSpec,
+    step: &'a StepSpec,
     inputs: &dyn Fn() -> Vec<&'a StepSpec>,
 ) -> Result<(), (&'static str, String)> {
     let at = |key| move |cause| (key, cause);
-    let names = |has_item| Names { spec, inputs: inputs(), has_item };
+    let names = |list| Names { spec, inputs: inputs(), list };
     let is_blank =
         |command: &Option<Text>| command.as_ref().is_some_and(|own| own.trim().is_empty());
     let ranges = [
@@ -116,16 +144,16 @@ fn check_step<'a>(
         None => Ok(()),
         Some(Value::Array(items)) => expression::distinct(items.iter().cloned().map(Ok)).map(drop),
         Some(Value::String(source)) => {
-            Expression::parse(source).and_then(|list| names(false).check_list(&list))
+            Expression::parse(source).and_then(|list| names(None).check_list(&list))
         }
         Some(_) => Err("expected a list, or an expression that gives one".to_owned()),
     }
     .map_err(at("for_each"))?;
-    let has_item = step.for_each.is_some();
-    let check_when = |source: &str| names(has_item).check(&Expression::parse(source)?);
+    let list = step.for_each.as_deref();
+    let check_when = |source: &str| names(list).check(&Expression::parse(source)?);
     step.when.as_deref().map_or(Ok(()), check_when).map_err(at("when"))?;
     if is_templated(spec, step) && step.description.contains("{{") {
-        names(has_item).check_template(&step.description).map_err(at("description"))?;
+        names(list).check_template(&step.description).map_err(at("description"))?;
     }
     Ok(())
 }
@@ -134,7 +162,8 @@ fn check_step<'a>(
 struct Names<'a> {
     spec: &'a PlanSpec,
     inputs: Vec<&'a StepSpec>,
-    has_item: bool,
+    /// The `for_each` that `item` comes from, if there is one.
+    list: Option<&'a Value>,
 }
 
 impl Names<'_> {
@@ -145,20 +174,36 @@ impl Names<'_> {
     fn check_list(&self, list: &Expression) -> Result<(), String> {
         self.check(list)?;
         let Some(name) = list.sole_name() else { return Ok(()) };
-        let is_prose = |id: &str| {
-            self.inputs
-                .iter()
-                .any(|it| it.id.as_ref() == id && it.schema.is_none() && it.for_each.is_none())
-        };
         let defaults = params::with_defaults(self.spec, &[].into());
         match name.split('.').collect::<Vec<_>>()[..] {
-            ["steps", id, "output"] if is_prose(id) => Err(format!(
+            ["steps", id, "output"] if self.is_prose(id) => Err(format!(
                 "{name} is text, and not a list; take its .lines, or give the step an output schema"
             )),
             ["params", param] if !defaults.get(param).is_some_and(Value::is_array) => {
                 Err(format!("{name} is not a list; give the parameter a list as its default"))
             }
             _ => Ok(()),
+        }
+    }
+
+    fn is_prose(&self, id: &str) -> bool {
+        let step = self.inputs.iter().find(|step| step.id.as_ref() == id);
+        step.is_some_and(|step| step.schema.is_none() && step.for_each.is_none())
+    }
+
+    fn is_text(&self, name: &str) -> bool {
+        let is_of_lines = |list: Expression| {
+            let name = list.sole_name().map(|name| name.split('.').collect::<Vec<_>>());
+            matches!(name.as_deref(), Some(["steps", _, "lines"]))
+        };
+        match name.split('.').collect::<Vec<_>>()[..] {
+            ["steps", id, "output"] => self.is_prose(id),
+            ["params", param] => params::default_of(self.spec, param).is_none_or(Value::is_string),
+            ["item"] => {
+                let source = self.list.and_then(Value::as_str);
+                source.is_some_and(|source| Expression::parse(source).is_ok_and(is_of_lines))
+            }
+            _ => false,
         }
     }
 
@@ -173,6 +218,10 @@ impl Names<'_> {
         let blank = self.spec.params.keys().map(|name| (name.clone(), "".into()));
         let params = blank.chain(params::with_defaults(self.spec, &[].into())).collect();
         expression.names.iter().try_for_each(|name| self.check_name(name))?;
+        // minijinja takes any text for greater than any number.
+        if let Some(name) = expression.compared_with_numbers().find(|name| self.is_text(name)) {
+            return Err(format!("{name} is text, and is compared with a number; add | trim | int"));
+        }
         expression.check_words(Scope {
             params: &params,
             item: Some(&Item::of("".into())),
@@ -187,7 +236,7 @@ impl Names<'_> {
             ["params", param, ..] if !self.spec.params.contains_key(param) => {
                 return unknown("the parameters are", text::list(self.spec.params.keys()));
             }
-            ["item", ..] if !self.has_item => {
+            ["item", ..] if self.list.is_none() => {
                 return Err(
                     "item is known only in the description and when of a step with for_each".into(),
                 );

@@ -16,7 +16,7 @@ pub fn assignment(typed: &str) -> Result<(String, String), &'static str> {
     Ok((name.trim().to_owned(), value.to_owned()))
 }
 
-fn default_of<'a>(spec: &'a PlanSpec, name: &str) -> Option<&'a Value> {
+pub(super) fn default_of<'a>(spec: &'a PlanSpec, name: &str) -> Option<&'a Value> {
     spec.params.get(name)?.as_ref()?.default.as_ref()
 }
 

@@ -18,10 +18,10 @@ impl Plan {
             .items(step)
             .filter(|items| items.in_flight().is_empty() && items.first_pending().is_none())?;
         Some(match items.hold()? {
-            Hold::Trial(count) => {
+            Hold::Trial => {
                 let room =
                     self.step_spec(step).parallel.map_or(room, |most| room.min(most as usize));
-                trial(items, &items.list[..count], room)
+                trial(items, room)
             }
             Hold::Failures => {
                 let left = counted(items.count(StepState::Pending), "item");
@@ -68,8 +68,9 @@ impl Plan {
     }
 }
 
-fn trial(items: &Items, tried: &[Listed], room: usize) -> Ask {
-    let ran: Vec<_> = tried
+fn trial(items: &Items, room: usize) -> Ask {
+    let ran: Vec<_> = items
+        .list
         .iter()
         .filter(|own| matches!(own.unit.state, StepState::Completed | StepState::Failed))
         .collect();

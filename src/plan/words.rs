@@ -44,6 +44,41 @@ pub fn dotted(source: &str) -> Option<Dotted> {
     (!keys.is_empty()).then_some(Dotted { source, keys })
 }
 
+/// With a plain subscript for each slice, if there is one: minijinja names nothing that is sliced.
+pub fn unsliced(source: &str) -> Option<String> {
+    static MARK: LazyLock<Regex> = LazyLock::new(|| outside_strings(r"[\[\](){}:]"));
+    let mut open = Vec::new();
+    let replace = |found: &Captures| {
+        match &found[0] {
+            ":" if open.last() == Some(&true) => {
+                let at = found.get_match().start();
+                let lacks_left = source[..at].trim_end().ends_with(['[', ':']);
+                let lacks_right = source[at + 1..].trim_start().starts_with(']');
+                let zero = |lacks| if lacks { "0" } else { "" };
+                return format!("{} or {}", zero(lacks_left), zero(lacks_right));
+            }
+            mark @ ("[" | "(" | "{") => open.push(mark == "["),
+            "]" | ")" | "}" => drop(open.pop()),
+            _ => {}
+        }
+        found[0].to_owned()
+    };
+    let unsliced = source.contains(':').then(|| MARK.replace_all(source, replace))?;
+    (unsliced != source).then(|| unsliced.into_owned())
+}
+
+/// The names that stand alone on one side of a comparison, with a number on the other.
+pub fn compared_with_numbers(source: &str) -> Vec<&str> {
+    static COMPARISON: LazyLock<Regex> = LazyLock::new(|| {
+        let name = format!(r"\b((?:steps|params|item)\b(?:\.\w+|\[(?:{STRING})\])*)");
+        let sign = r"\s*(?:[<>]=?|[=!]=)\s*";
+        // What follows the second operand may turn it into something else.
+        outside_strings(&format!(r"(?:{name}{sign}-?[\d.]+|\b\d+{sign}{name})(\s*[|\[(~])?"))
+    });
+    let found = COMPARISON.captures_iter(source).filter(|found| found.get(3).is_none());
+    found.filter_map(|found| Some(found.get(1).or(found.get(2))?.as_str())).collect()
+}
+
 pub fn is_name(source: &str) -> bool {
     let dotted = dotted(source).map(|dotted| dotted.source);
     dotted.as_deref().unwrap_or(source).chars().all(|c| c.is_alphanumeric() || "._".contains(c))

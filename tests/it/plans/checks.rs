@@ -185,6 +185,35 @@ fn a_commands_colours_stay_in_its_result_and_reach_no_model() {
 }
 
 #[test]
+fn text_passes_for_no_number_truth_value_or_list() {
+    let project = Project::new(&Model::always("no"));
+    let run = |keys: &str, param: &str| {
+        project.steps(&format!(
+            "params: {{p: }}\nsteps:\n- {{id: a, run: 'touch began; seq 3'}}\n\
+             - {{id: no, run: 'false', allow_failure: true}}\n\
+             - {{id: b, run: 'echo $ITEM', depends_on: [a, no], {keys}}}"
+        ));
+        project.run_steps(&["--param", &format!("p={param}")])
+    };
+    run("when: params.p", "false").exits(2).stderr_has("any text counts as true");
+    run("for_each: range(params.p)", "2").exits(2).stderr_has("b.for_each");
+    assert!(!project.path("began").exists());
+    run("for_each: steps.no.lines", "").exits(1).stderr_has("|| true");
+    let keys = "for_each: 'steps.a.lines[1:]', when: 'item | int > 2 and 1 < params.p | int'";
+    let answer: Value = serde_json::from_str(&run(keys, "2").success().stdout).unwrap();
+    assert_eq!(answer, json!([{"item": "3", "output": "3\n"}]));
+}
+
+#[test]
+fn a_launcher_that_is_timed_out_shows_only_the_commands_words() {
+    let project = Project::new(&Model::always("no"));
+    project.steps("steps: [{id: a, runner: box, timeout: 2, run: 'sleep 600'}]");
+    project.config("permissions: {shell: allow}\nrunners: {box: {launcher: [env], slots: 1}}");
+    let failed = project.run_steps(&["--json"]).exits(1).events("plan_step_failed");
+    assert!(!failed[0]["error"].as_str().unwrap().contains("reyn-"), "{failed:?}");
+}
+
+#[test]
 fn a_command_is_ended_at_its_timeout() {
     let project = Project::new(&Model::always("no"));
     project
@@ -223,6 +252,11 @@ fn a_mistake_behind_brackets_or_a_short_circuit_is_found_before_the_start() {
         ("when: false and params.p|nofilter", "unknown filter nofilter"),
         (r#"for_each: steps["a-b"].output"#, "is text, and not a list"),
         ("for_each: params.p", "is not a list"),
+        ("for_each: steps.nope.lines[:2]", "steps.nope.lines is unknown"),
+        (r#"when: steps["a-b"].output > 5"#, "is compared with a number"),
+        ("when: 0 == params.p", "is compared with a number"),
+        ("when: item > 1\n  for_each: steps['a-b'].lines", "item is text"),
+        ("for_each: [{id: 1.0e22}]", "over 64 bits"),
     ] {
         project.steps(&format!("params: {{p: {{default: x}}}}\nsteps:\n- {{id: a-b, run: 'true'}}\n- id: c\n  run: 'true'\n  depends_on: [a-b]\n  {key}\n"));
         project

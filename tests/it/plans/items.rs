@@ -125,6 +125,22 @@ fn a_trial_forecasts_the_rest_and_allowing_it_raises_the_limit() {
 }
 
 #[test]
+fn a_list_that_is_made_again_gets_no_more_items_past_its_trial() {
+    let model = Model::start(output);
+    let project = Project::new(&model);
+    project.write("list", "a\nb\nc\nd\n").steps(&OVER_A_FILE.replace("port,", "port, trial: 2,"));
+    project.run_steps(&[]).exits(3);
+    project
+        .write("list", "new\na\nb\nc\nd\n")
+        .on_plan("retry", &["files"])
+        .exits(3)
+        .stderr_has("✓ b");
+    assert_eq!(asked(&model), "a b");
+    project.answer_only("trial", "allow").success();
+    assert_eq!(asked(&model), "a b c d new");
+}
+
+#[test]
 fn a_long_list_in_a_models_plan_gets_a_trial() {
     let model = Model::start(|request| match (step(request), request.schema()) {
         ("", Some(_)) => Reply::json(&json!({"intent": "task", "confidence": 1.0})),
