@@ -2,6 +2,7 @@
 
 use super::copy::Copy;
 use super::mirror::remove;
+use crate::config::cannot;
 use crate::protocol::Job;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -54,7 +55,8 @@ impl Copies {
         for number in self.on_disk() {
             if self.is_free(number) {
                 self.open.remove(&number);
-                remove(&self.folder(number))?;
+                let folder = self.folder(number);
+                remove(&folder).map_err(cannot("delete", &folder))?;
             }
         }
         if self.lent.is_empty() { remove(&self.dir) } else { Ok(()) }

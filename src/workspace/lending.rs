@@ -182,7 +182,8 @@ impl Recorder {
         left_out.retain(|path| copy.is_larger(path, holder.limits.file_bytes));
         if !(files.is_empty() && left_out.is_empty()) {
             let (at, authors) = (Timestamp::now(), vec![holder.author.clone()]);
-            let draft = Change { id: 0, at, authors, files, left_out, source: Source::Copy };
+            let draft =
+                Change { at, authors, files, left_out, source: Source::Copy, ..Change::default() };
             store.commit(Line { history: vec![Record::Draft(draft)], ..Line::default() })?;
         }
         copy.note(scan.updates, Some(Holder { is_writing: false, ..holder }))?;
@@ -230,7 +231,7 @@ impl Recorder {
         let record = |files: &[FileChange]| {
             let (at, authors, files) = (Timestamp::now(), vec![author.clone()], files.to_vec());
             let change =
-                Change { id, at, authors, files, left_out: Vec::new(), source: Source::Copy };
+                Change { id, at, authors, files, source: Source::Copy, ..Change::default() };
             let change = (!change.files.is_empty()).then_some(Record::Change(change));
             change.into_iter().chain([Record::Settled(job.clone(), Vec::new())]).collect()
         };

@@ -9,6 +9,7 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use super::copy::Copy;
 use super::index::{Entry, Index};
@@ -37,7 +38,7 @@ impl Mirror<'_> {
     /// Gives the folders that are shared, and not copied.
     pub fn make(mut self) -> io::Result<Vec<Name>> {
         let (root, none, mut shared) = (self.copy.folder.root(), Entries::new(), Vec::new());
-        let mut todo = vec![(Name::default(), true)];
+        let (mut todo, mut written) = (vec![(Name::default(), true)], Vec::new());
         while let Some((folder, was_there)) = todo.pop() {
             let wanted = self.wanted.folders.get(&folder).map_or(&none, |it| &it.entries);
             let present = self.copy.index.folders.get(&folder).filter(|_| was_there);
@@ -69,7 +70,12 @@ impl Mirror<'_> {
                             remove(&target).and_then(|()| fs::create_dir(&target))
                         }
                     }
-                    Entry::File(_, Some(version)) => self.write(&target, version),
+                    Entry::File(stamp, Some(version)) => {
+                        written.extend(
+                            version.mode.is_file().then(|| (stamp.modified, target.clone())),
+                        );
+                        self.write(&target, version)
+                    }
                     Entry::File(_, None) => self.copy_over(&path, &target, u64::MAX),
                     Entry::Ignored { is_folder: false } if self.goes_on && had == Some(entry) => {
                         Ok(())
@@ -84,6 +90,7 @@ impl Mirror<'_> {
                 made.map_err(cannot("copy", path.path()))?;
             }
         }
+        order_times(written)?;
         Ok(shared)
     }
 
@@ -154,13 +161,41 @@ impl Mirror<'_> {
     }
 }
 
+/// Gives new files the order of their originals' times, from which `make` tells what is out of date.
+fn order_times(mut files: Vec<(i64, PathBuf)>) -> io::Result<()> {
+    let Some((_, first)) = files.first().filter(|_| files.len() > 1) else { return Ok(()) };
+    let mut time = first.metadata()?.modified()?;
+    files.sort_unstable();
+    for alike in files.chunk_by(|a, b| a.0 == b.0) {
+        alike.iter().try_for_each(|(_, path)| File::open(path)?.set_modified(time))?;
+        time += Duration::from_nanos(1);
+    }
+    Ok(())
+}
+
 /// Whatever is there, if anything.
 pub fn remove(path: &Path) -> io::Result<()> {
     match path.symlink_metadata() {
-        Ok(found) if found.is_dir() => fs::remove_dir_all(path),
+        Ok(found) if found.is_dir() => fs::remove_dir_all(path).or_else(|_| {
+            make_writable(path)?;
+            fs::remove_dir_all(path)
+        }),
         Ok(_) => fs::remove_file(path),
         Err(_) => Ok(()),
     }
+}
+
+/// Some tools leave their folders read-only, as Go does its modules.
+fn make_writable(folder: &Path) -> io::Result<()> {
+    let mut todo = vec![folder.to_owned()];
+    while let Some(folder) = todo.pop() {
+        fs::set_permissions(&folder, Permissions::from_mode(0o700))?;
+        let inner = fs::read_dir(folder)?.flatten();
+        todo.extend(
+            inner.filter(|it| it.file_type().is_ok_and(|it| it.is_dir())).map(|it| it.path()),
+        );
+    }
+    Ok(())
 }
 
 /// The settings of the work that a copy is for.

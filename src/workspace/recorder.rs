@@ -226,9 +226,11 @@ impl Recorder {
                 }
                 files.retain(|file| file.before != file.after);
                 left_out.retain(|path| written(path).is_none());
+                let mut lost = scan.lost();
+                lost.retain(|path| written(path).is_none());
                 line.seen = scan.updates;
                 let source = until.map_or(Source::Command, |_| Source::CutShort);
-                Change { authors, files, left_out, source, ..Change::default() }
+                Change { authors, files, left_out, lost, source, ..Change::default() }
             }
             Err(reason) => {
                 self.notify(format!(

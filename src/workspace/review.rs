@@ -74,6 +74,8 @@ impl Review {
         for runs in by_path(changes.iter().flat_map(|it| it.files.clone())).into_values() {
             let (mut shelf, mut whole) = (shelf(&mut self.pack)?, Vec::<FileChange>::new());
             for run in runs {
+                // Someone took the earlier one back by hand.
+                whole.pop_if(|last| last.before == run.before);
                 let merged = whole.last().map(|last| shelf.merge(last.after, &run)).transpose()?;
                 match whole.last_mut().zip(merged.and_then(Result::ok)) {
                     Some((last, after)) => last.after = after,

@@ -80,6 +80,13 @@ impl Scan {
         }
         (changes, left_out)
     }
+
+    /// The files that have gone, and of which no version is kept.
+    pub fn lost(&self) -> Vec<Name> {
+        let is_lost = |it: &Difference| (it.before, it.after) == (Side::Unknown, Side::Absent);
+        let seen = self.differences.iter().filter(|(_, it)| is_lost(it)).map(|(path, _)| path);
+        seen.chain(&self.lost_ignored).cloned().collect()
+    }
 }
 
 /// The inodes of any files that reyn itself prints to, as in `reyn plan run plan.yaml > run.log`.

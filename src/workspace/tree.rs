@@ -28,7 +28,7 @@ pub struct Stamp {
     pub mode: Mode,
     /// Its `ctime`, which no program can set back. Times are nanoseconds by the disk's own clock.
     pub changed: i64,
-    modified: i64,
+    pub modified: i64,
 }
 
 impl Stamp {

@@ -98,6 +98,14 @@ pub fn doubts(changes: &[&Change]) -> Vec<String> {
         ));
     }
     for change in changes {
+        let kept = paths(change.files.iter().filter(|file| change.must_keep(file)));
+        if !kept.is_empty() {
+            let (lost, kept) =
+                (text::list(change.lost.iter().map(ToString::to_string)), text::list(kept));
+            notes.insert(format!(
+                "No copy of {lost} was kept, so an undo leaves what was made as that went: {kept}."
+            ));
+        }
         if let Source::Untracked(reason) = &change.source {
             notes.insert(format!("Commands were not tracked: {reason}."));
         }
@@ -106,7 +114,9 @@ pub fn doubts(changes: &[&Change]) -> Vec<String> {
 }
 
 pub fn reversed(changes: &[&Change]) -> Vec<FileChange> {
-    changes.iter().rev().flat_map(|change| &change.files).map(FileChange::reversed).collect()
+    let files =
+        changes.iter().rev().flat_map(|it| it.files.iter().filter(|file| !it.must_keep(file)));
+    files.map(FileChange::reversed).collect()
 }
 
 pub fn check(conflicts: &BTreeSet<Name>) -> Result<(), UndoError> {

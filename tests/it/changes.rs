@@ -385,3 +385,28 @@ fn the_console_counts_shows_and_undoes_changes() {
     console.press("u").wait_for("undo, and re-run");
     console.press("\r").wait_for("+2 −1");
 }
+
+#[test]
+fn an_undo_leaves_what_may_be_the_only_copy_of_an_unrecorded_file() {
+    let (project, _model) = project();
+    project.config(&format!("{ALLOW_ALL}undo: {{max_file: 1000}}"));
+    project.write("big", "x".repeat(2000)).write(".env", "A=1").write(".gitignore", ".env");
+    project.write("notes", "old").complete_steps(&[
+        ("a", "gzip big; echo new > notes", ""),
+        ("b", "mkdir old; cp .env old/keys; rm .env", "a"),
+        ("c", "touch made", "b"),
+    ]);
+    project.run(&["undo", "--preview"]).success().stdout_has("No copy of big was kept");
+    project.run(&["undo"]).success();
+    assert!(project.path("big.gz").exists() && !project.path("made").exists());
+    assert_eq!([project.read("old/keys"), project.read("notes")], ["A=1", "old"]);
+}
+
+#[test]
+fn a_change_that_was_taken_back_by_hand_and_made_anew_is_shown_once() {
+    let (project, _model) = project();
+    let id = project.write("f", "old\n").complete_steps(&[("a", "echo $$ > f", "")]);
+    project.write("f", "old\n").run(&["plan", "retry", &id, "a"]).success();
+    let diff = project.run(&["diff", &id]).success().stdout;
+    assert!(diff.matches("\n-old\n").count() == 1 && diff.ends_with(&project.read("f")), "{diff}");
+}

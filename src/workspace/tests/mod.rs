@@ -401,10 +401,10 @@ fn undo_deletes_no_file_that_was_only_hidden_before() {
 #[test]
 fn undo_spares_an_ignored_file_that_was_moved_over_another() {
     let mut world = World::new();
-    world.sh("echo .env >.gitignore; echo key >.env; echo old >conf; sleep 0.02");
-    world.command(1, "mv .env conf; echo >new");
+    world.sh("echo .env >.gitignore; echo key >.env; echo old >conf; echo one >notes; sleep 0.02");
+    world.command(1, "mv .env conf; echo two >>notes");
     let summary = world.recorder.undo(&Selection::Turn(1)).unwrap().summary;
-    assert_eq!(summary, "undid turn 1: new\nChanged, but not recorded: .env, conf.");
+    assert_eq!(summary, "undid turn 1: notes\nChanged, but not recorded: .env, conf.");
     assert_eq!(fs::read(world.path("conf")).unwrap(), b"key\n");
 }
 

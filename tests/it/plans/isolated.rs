@@ -284,3 +284,10 @@ fn what_cannot_be_isolated_is_refused_and_a_huge_project_fails_the_step() {
     project.run_steps(&[]).exits(1).stderr_has("over 1 files (undo.max_files)");
     assert!(!project.path("ran").exists());
 }
+
+#[test]
+fn a_new_copy_has_its_files_times_in_their_order() {
+    let project = commands("steps: [{id: s, isolate: true, run: ls -t a b c}]");
+    project.by_hand("touch -d 2003-01-01 a; touch -d 2001-01-01 b; touch -d 2002-01-01 c");
+    assert_eq!(project.run_steps(&[]).success().stdout.trim(), "a\nc\nb");
+}
