@@ -70,11 +70,11 @@ impl Line {
 
     /// It looks through a program's path, and wrappers such as `sudo`.
     pub fn denial<'a>(&self, rules: &'a [String]) -> Option<Denial<'a>> {
-        let commands = self.commands.iter().flat_map(|words| {
-            let is_wrapper = WRAPPERS.contains(&base_name(&words[0].text));
-            (0..if is_wrapper { words.len().min(32) } else { 1 }).map(|skipped| &words[skipped..])
-        });
-        let find = |applies: fn(&str, &[Word]) -> bool| {
+        let find = |applies: fn(&str, &[Word]) -> bool, reach: fn(&[Word]) -> usize| {
+            let commands = self.commands.iter().flat_map(|words| {
+                let starts = if is_wrapper(&words[0]) { reach(words).min(32) } else { 1 };
+                (0..starts).map(|skipped| &words[skipped..])
+            });
             let applies = |rule: &&String| {
                 let pattern = pattern(rule);
                 commands.clone().any(|words| {
@@ -84,8 +84,10 @@ impl Line {
             };
             rules.iter().find(applies)
         };
-        let doubt = || find(may_match).or(rules.first().filter(|_| self.is_unclear));
-        find(matches).map(|rule| Denial::Certain(rule)).or_else(|| Some(Denial::Possible(doubt()?)))
+        let doubt = || find(may_match, up_to_program).or(rules.first().filter(|_| self.is_unclear));
+        find(matches, <[Word]>::len)
+            .map(|rule| Denial::Certain(rule))
+            .or_else(|| Some(Denial::Possible(doubt()?)))
     }
 
     /// The rules to add to `rules` for this line and its like. None if they would cover too much.
@@ -107,6 +109,24 @@ impl Line {
         };
         self.commands.iter().map(Vec::as_slice).filter(move |words| !is_covered(words))
     }
+}
+
+fn is_wrapper(word: &Word) -> bool {
+    WRAPPERS.contains(&base_name(&word.text))
+}
+
+/// How many of a wrapper's words may be its program. After one that can be nothing else, the rest are
+/// that program's arguments. `find` and `eval` can start more later, and `watch` through its shell.
+fn up_to_program(words: &[Word]) -> usize {
+    let is_program = |pair: &[Word]| {
+        let [before, word] = pair else { return false };
+        word.text.starts_with(char::is_alphabetic)
+            && !(word.varies || word.text.contains('=') || word.text.starts_with("inf"))
+            && !(is_wrapper(word) || before.text.starts_with('-'))
+    };
+    let count = words.windows(2).position(is_program).map_or(words.len(), |at| at + 2);
+    let goes_on = |word: &Word| ["find", "eval", "watch"].contains(&base_name(&word.text));
+    if words[..count].iter().any(goes_on) { words.len() } else { count }
 }
 
 fn rule_for(words: &[Word]) -> Option<String> {
@@ -249,6 +269,9 @@ mod tests {
             "git $VERB",
             "git {push,}",
             "$GIT push",
+            "timeout 5 git $VERB",
+            "sudo -u me $GIT push",
+            "find src -exec $GIT push {} +",
             "echo ${a:-$(b)}",
             "'",
             "sh <<< a",
@@ -257,8 +280,15 @@ mod tests {
         ] {
             assert_eq!(denial(line), Some(Denial::Possible("git push *")), "{line:.40}");
         }
-        for line in ["echo git push", "git commit -m 'git push' $A", "git pushed", "[ -e $a ] > b"]
-        {
+        for line in [
+            "echo git push",
+            "git commit -m 'git push' $A",
+            "git pushed",
+            "[ -e $a ] > b",
+            "find . -name '*.yaml' -exec wc -l {} +",
+            "ls | xargs -I{} wc -l {}",
+            "timeout 60 pytest \"$ITEM\" *.py",
+        ] {
             assert_eq!(denial(line), None, "{line}");
         }
     }

@@ -245,7 +245,9 @@ impl Line {
             let source = raw.get(*start_index..*end_index).unwrap_or(raw);
             let (text, varies) = match piece {
                 WordPiece::Text(text) => {
-                    (&**text, !is_quoted && raw != "[" && text.contains(['*', '?', '[', '{', '(']))
+                    // The shell leaves `{}` as it is, for `find` and `xargs`.
+                    let expands = text.replace("{}", "").contains(['*', '?', '[', '{', '(']);
+                    (&**text, !is_quoted && raw != "[" && expands)
                 }
                 WordPiece::SingleQuotedText(text) => (&**text, false),
                 WordPiece::EscapeSequence(text) => (text.strip_prefix('\\').unwrap_or(text), false),
