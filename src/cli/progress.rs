@@ -43,7 +43,10 @@ fn print(
             }
             Followed::Delay(Live::Retry { reason, at }) => {
                 let wait = at.duration_since(Timestamp::now()).as_millis().max(0) as u64;
-                Output::note(&format!("{reason}; trying again in {}", text::duration(wait)));
+                Output::note(&match wait {
+                    0 => format!("{reason}; trying again"),
+                    _ => format!("{reason}; trying again in {}", text::duration(wait)),
+                });
             }
             Followed::Delay(Live::Setup { stage, done, total }) => setup.show(stage, done, total),
             Followed::Note(note) if !note.is_empty() => Output::note(&note),

@@ -7,7 +7,7 @@ use std::{fs, io};
 use serde::{Deserialize, Serialize};
 
 use super::project::write_durably;
-use super::{Config, MediaKind, Price};
+use super::{CLASSES, Config, MediaKind, ModelSettings, Price};
 use crate::protocol::text;
 
 const PUBLIC_URL: &str = "https://models.dev/api.json";
@@ -91,7 +91,27 @@ impl Config {
         let catalogue =
             source.as_ref().and_then(|it| Catalogue::read(&it.file)).unwrap_or_default();
         let is_own = source.is_some_and(|source| source.is_own());
-        let unpriced = settings.models.values().filter(|entry| {
+        let is_bare = |name: &&str| {
+            let has_entry =
+                settings.models.iter().any(|(key, it)| key == name || it.model == *name);
+            !(has_entry
+                || CLASSES.contains(name)
+                || name.starts_with("builtin")
+                || name.starts_with("local/"))
+        };
+        let bare = |name: &str, api_base| {
+            let entry = |name: &str| ModelSettings {
+                model: name.into(),
+                api_base,
+                ..ModelSettings::default()
+            };
+            Some(name.trim()).filter(is_bare).map(entry)
+        };
+        let fallbacks = settings.models.values();
+        let fallbacks =
+            fallbacks.filter_map(|it| bare(it.fallback.as_deref()?, it.api_base.clone()));
+        let others: Vec<_> = fallbacks.chain(bare(&settings.model, None)).collect();
+        let unpriced = settings.models.values().chain(&others).filter(|entry| {
             let listed = (catalogue.models.get(&entry.model))
                 .filter(|_| is_own || entry.api_base.is_none())
                 .or_else(|| catalogue.under_any_provider(&entry.model).filter(|_| is_own));

@@ -131,7 +131,9 @@ impl Context {
         untold.extend(found.filter(|&problem| seen.insert(problem.clone())).cloned());
     }
 
+    /// Each is given once.
     pub fn take_problems(&self) -> Vec<String> {
+        self.note(self.models.take_notices().iter());
         std::mem::take(&mut self.problems.lock().unwrap_or_else(PoisonError::into_inner).untold)
     }
 

@@ -136,12 +136,7 @@ impl Remote {
 
             if let Some(tool) = refused_tool(&fault, request) {
                 lock(&self.learnt).refused_tools.push(tool.clone());
-                count_down(
-                    Duration::ZERO,
-                    format!("{reason}; the tool {} is left out", tool.name),
-                    sink,
-                )
-                .await;
+                errand.notify(format!("{reason}; the tool {} is left out", tool.name));
                 return Err(failure(&fault, false));
             }
             let mut other_dialect = dialect.after(&fault, request);
@@ -178,13 +173,12 @@ impl Remote {
                 }
             }
             if let Some(next) = other_dialect {
-                let news =
-                    next.news_since(dialect, request).map(|news| format!("{reason}; {news}"));
+                if let Some(news) = next.news_since(dialect, request) {
+                    errand.notify(format!("{reason}; {news}"));
+                }
                 let has_broken_off = matches!(fault.cause, Cause::Transient | Cause::Overloaded);
-                if let Some(news) =
-                    news.or((has_broken_off || fault.status.is_none()).then_some(reason))
-                {
-                    count_down(Duration::ZERO, news, sink).await;
+                if has_broken_off || fault.status.is_none() {
+                    count_down(Duration::ZERO, reason, sink).await;
                 }
                 dialect = next;
                 continue;

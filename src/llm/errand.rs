@@ -1,7 +1,7 @@
 //! The terms of one call to one model, and how it can fail.
 
 use super::LlmError;
-use crate::protocol::Usage;
+use crate::protocol::{Usage, lock};
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -35,4 +35,12 @@ pub struct Errand<'a> {
     pub has_fallback: bool,
     /// What the provider counted for streams that gave no reply.
     pub lost: &'a Mutex<Usage>,
+    /// What the operator must learn of a reply that is not to the request as it was meant.
+    pub notices: &'a Mutex<Vec<String>>,
+}
+
+impl Errand<'_> {
+    pub fn notify(self, notice: String) {
+        lock(self.notices).push(notice);
+    }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::calling::count_down;
 use super::errand::Errand;
 use super::provider::Provider;
-use super::{LlmError, Models, Request, Sink};
+use super::{LlmError, Models, Request, Sink, media};
 use crate::config::{CLASSES, ModelSettings};
 use crate::protocol::{ModelReply, Usage};
 
@@ -21,7 +21,7 @@ impl Models {
         sink: &Sink,
         lost: &Mutex<Usage>,
     ) -> Result<ModelReply, LlmError> {
-        let patient = Errand { has_fallback: false, lost };
+        let patient = Errand { has_fallback: false, lost, notices: &self.notices };
         let chain = self.chain(request.model.as_deref());
         if chain.len() < 2 {
             let only = chain.first().map(AsRef::as_ref);
@@ -30,9 +30,16 @@ impl Models {
         // The caller has measured the prompt against the first model's context only.
         let unmeasured = Request { is_measured: false, ..request.clone() };
         let request_for = |position| if position == 0 { request } else { &unmeasured };
-        let hasty = Errand { has_fallback: true, lost };
+        let hasty = Errand { has_fallback: true, ..patient };
         let mut setbacks = Vec::new();
         for (position, settings) in chain.iter().enumerate() {
+            if let Some(stand_in) =
+                (position > 0).then(|| self.target_of(Some(settings)).ok()).flatten()
+            {
+                for file in media::new_files(&request.messages) {
+                    stand_in.refusal_of(file).await.into_iter().for_each(|it| hasty.notify(it));
+                }
+            }
             let setback = match self.ask(Some(settings), request_for(position), hasty, sink).await {
                 Ok(reply) => return Ok(reply),
                 Err(Setback { error, down: None }) if position == 0 => return Err(error),
@@ -41,8 +48,11 @@ impl Models {
             if let Some(next) = chain.get(position + 1) {
                 let why =
                     setback.down.as_ref().map_or(setback.error.to_string(), |it| it.reason.clone());
-                let news = format!("{}: {why}; {} stands in", settings.model, next.model);
-                count_down(Duration::ZERO, news, sink).await;
+                hasty.notify(format!(
+                    "{} stands in while {} cannot answer",
+                    next.model, settings.model
+                ));
+                count_down(Duration::ZERO, format!("{}: {why}", settings.model), sink).await;
             }
             setbacks.push(setback);
         }

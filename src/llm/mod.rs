@@ -84,11 +84,21 @@ pub struct Models {
     pool: Arc<Pool>,
     builtin: Builtin,
     remotes: Mutex<Vec<Arc<Remote>>>,
+    notices: Mutex<Vec<String>>,
 }
 
 enum Target {
     Builtin(String, Map<String, Value>),
     Remote(Arc<Remote>),
+}
+
+impl Target {
+    async fn refusal_of(&self, media: &Media) -> Option<String> {
+        match self {
+            Self::Remote(remote) => remote.refusal_of(media).await,
+            Self::Builtin(model, _) => Admission::of_text_only(model).refusal_of(media),
+        }
+    }
 }
 
 impl Models {
@@ -99,6 +109,7 @@ impl Models {
             pool: Arc::clone(pool),
             builtin: Builtin::new(config, &pool.loaded),
             remotes: Mutex::default(),
+            notices: Mutex::default(),
         }
     }
 
@@ -132,10 +143,12 @@ impl Models {
 
     /// A sentence that names the file, if it is too large or of a kind that the model does not take.
     pub async fn refusal_of(&self, model: Option<&str>, media: &Media) -> Option<String> {
-        match self.target(model).ok()? {
-            Target::Remote(remote) => remote.refusal_of(media).await,
-            Target::Builtin(model, _) => Admission::of_text_only(&model).refusal_of(media),
-        }
+        self.target(model).ok()?.refusal_of(media).await
+    }
+
+    /// Of the calls so far: the models that stood in, and what was left out to get a reply.
+    pub fn take_notices(&self) -> Vec<String> {
+        std::mem::take(&mut lock(&self.notices))
     }
 
     /// One whole reply, after any retries and fallbacks. Messages are shortened to fit the context,
@@ -270,7 +283,11 @@ impl Models {
         };
         let name = if CLASSES.contains(&name) {
             let is_set = |name: &&str| models.contains_key(*name) || !CLASSES.contains(name);
-            [name, "standard", default, &self.config.settings.model].into_iter().find(is_set)?
+            // Whoever leaves a model that is out of quota must not meet it in every label.
+            let next = chosen.filter(|_| name == "light").unwrap_or("standard");
+            [name, next, "standard", default, &self.config.settings.model]
+                .into_iter()
+                .find(is_set)?
         } else {
             name
         };

@@ -60,8 +60,9 @@ impl Add {
         let mut warnings = now.warnings;
         warnings.retain(|warning| !config.warnings.contains(warning));
         let values = ["env", "headers"].map(|key| server[key].as_object());
-        let mut values =
-            values.into_iter().flatten().flat_map(Map::values).filter_map(Value::as_str);
+        let values = values.into_iter().flatten().flat_map(Map::values).filter_map(Value::as_str);
+        let may_hold_key = |url: &&str| url.contains(['?', '@']);
+        let mut values = values.chain(server["url"].as_str().filter(may_hold_key));
         if matches!(self.scope, Scope::Project) && values.any(|value| !value.contains("${")) {
             warnings.push(format!(
                 "{file} is often shared; if a value is a key, write ${{NAME}} there, or use --scope user"

@@ -20,12 +20,8 @@ impl Worker {
         model: Option<&str>,
         media: &[Media],
     ) -> Result<(), Stop> {
-        for file in media {
-            if let Some(refusal) = self.context.models.refusal_of(model, file).await {
-                return Err(Stop::failed(refusal));
-            }
-        }
-        Ok(())
+        let refusals = self.sift_media(model, &mut media.to_vec()).await;
+        if refusals.is_empty() { Ok(()) } else { Err(Stop::failed(refusals.join("\n"))) }
     }
 
     /// Takes out what `model` would refuse, and gives the reasons.

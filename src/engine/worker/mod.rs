@@ -248,7 +248,11 @@ impl Worker {
     async fn complete(&self, purpose: Purpose, request: &Request) -> Result<ModelReply, Stop> {
         self.context.models.recall_answers(request.model.as_deref(), &self.origins);
         let sink = self.sink(matches!(purpose, Purpose::Reply | Purpose::Step));
-        self.context.models.complete_or_count(request, &sink).await.map_err(|(error, usage)| {
+        let outcome = self.context.models.complete_or_count(request, &sink).await;
+        for problem in self.context.take_problems() {
+            self.report(Report::Record(Kind::Notice { text: problem.into() }));
+        }
+        outcome.map_err(|(error, usage)| {
             if usage.tokens() > 0 {
                 let model = self.context.models.name(request.model.as_deref());
                 let reply = Box::new(ModelReply { model, usage, ..ModelReply::default() });

@@ -1,5 +1,8 @@
 //! The tools that a reply is offered. Of too many it gets the best few, and can search the rest.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
 use serde::Deserialize;
 
 use super::Worker;
@@ -22,7 +25,9 @@ fn is_from_server(tool: &ToolSpec) -> bool {
 }
 
 fn words(tool: &ToolSpec) -> String {
-    format!("{} {} {}", tool.name, tool.name.replace(['_', '-'], " "), tool.description)
+    static JOINT: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new("[_-]|([a-z])([A-Z])").expect("a valid pattern"));
+    format!("{} {} {}", tool.name, JOINT.replace_all(&tool.name, "$1 $2"), tool.description)
 }
 
 /// The tools to offer out of `all`, and which were picked. Those picked `before` stay, as a change
@@ -78,5 +83,17 @@ impl Worker {
             "The nearest of {count} tools, which you can now call:\n{}",
             lines.join("\n")
         ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_is_found_by_its_words_however_they_are_joined() {
+        let name = "mcp__hub__updatePull-request".to_owned();
+        let tool = ToolSpec { name, description: String::new(), parameters: ().into() };
+        assert!(words(&tool).contains(" update Pull request"));
     }
 }

@@ -94,8 +94,7 @@ impl Recipient<'_> {
     }
 
     fn asked_reasoning(&self) -> Option<Reasoning> {
-        let may_ask = self.dialect.plea != Plea::Dropped && self.reasons != Some(false);
-        self.dialect.reasoning.filter(|_| may_ask)
+        self.dialect.reasoning.filter(|_| self.dialect.plea != Plea::Dropped)
     }
 
     /// For OpenAI's APIs, where some models cannot do without reasoning.

@@ -59,7 +59,9 @@ fn attach(config: &Config, message: &str, by_operator: bool) -> Attached {
             Mention::File(target) => {
                 seen.push(target.path.clone());
                 // A message may be pasted or come from an agent, so naming a file is not approving it.
-                let read = if target.caution.is_some() && !(by_operator && is_media(&target)) {
+                let read = if named::is_other_image(&target) {
+                    Err("no model takes this kind of image; convert it to PNG or JPEG".to_owned())
+                } else if target.caution.is_some() && !(by_operator && is_media(&target)) {
                     Err("it needs the operator's approval; use read_file".to_owned())
                 } else if seen.len() > MOST_FILES {
                     Err(format!("the limit is {MOST_FILES} files"))

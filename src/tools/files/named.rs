@@ -86,12 +86,18 @@ fn is_nearly_a_file(name: &str, files: &[String]) -> bool {
         || (!is_word && !alike(files, name, 0.85).is_empty())
 }
 
+pub fn is_other_image(target: &Target) -> bool {
+    let end = target.path.extension().unwrap_or_default();
+    let ends = ["heic", "heif", "avif", "tif", "tiff", "bmp"];
+    ends.iter().any(|other| end.eq_ignore_ascii_case(other)) && !is_media(target)
+}
+
 /// The images and PDFs whose full paths are in `message`, as a terminal or a file manager puts
 /// them there: bare, quoted, with escaped spaces, or as `file://` addresses.
 pub fn pasted(reach: &Reach, message: &str) -> impl Iterator<Item = Target> {
     static PARTS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
         let start = r"(?:^|[^A-Za-z0-9_./~\\-])(file://|~/|/[^/\s])";
-        let ending = r"(?i)\.(?:png|jpe?g|gif|webp|pdf)(?-u:\b)";
+        let ending = r"(?i)\.(?:png|jpe?g|gif|webp|pdf|hei[cf]|avif|tiff?|bmp)(?-u:\b)";
         [start, ending].map(|part| Regex::new(part).expect("a valid pattern"))
     });
     let [start, ending] = &*PARTS;
@@ -105,6 +111,7 @@ pub fn pasted(reach: &Reach, message: &str) -> impl Iterator<Item = Target> {
             let other = address.map(|path| path.to_string_lossy().into_owned());
             [path.to_owned(), other.unwrap_or_else(|| unescaped(&path.replace(r"'\''", "'")))]
         });
-        paths.find_map(|path| reach.typed(&path, Path::is_file).filter(is_media))
+        let is_meant = |target: &Target| is_media(target) || is_other_image(target);
+        paths.find_map(|path| reach.typed(&path, Path::is_file).filter(is_meant))
     })
 }

@@ -155,7 +155,7 @@ impl Transport {
                     headers,
                 })))
             }
-            _ => Err("it needs either a command or a url".to_owned()),
+            _ => Err("it needs either a command or a url, and not both".to_owned()),
         }
     }
 }

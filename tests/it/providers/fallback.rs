@@ -95,3 +95,28 @@ fn a_name_with_its_makers_stays_on_the_same_server() {
         assert_eq!(output(&run_plan(&configured(&model, &yaml)).success()), other);
     }
 }
+
+#[test]
+fn the_record_says_once_who_stands_in_and_which_file_that_one_does_not_take() {
+    let (main, spare) = (Model::replies([Reply::error(402, "No credit")]), Model::always("done"));
+    let project = with_spare(&main, &spare);
+    project.config(&project.read("reyn.yaml").replace("fallback: standard", "media: []"));
+    project.write("a.gif", b"GIF89a\x01\0\x01\0\0\0\0;").write("b.heic", "");
+    let goal = format!("See @a.gif and {}", project.path("b.heic").display());
+    let steps = "[{id: a, description: a}, {id: b, description: b, depends_on: [a]}]";
+    run_plan(project.write("plan.yaml", format!("goal: {goal}\nsteps: {steps}"))).success();
+    let notices = project.events_of("notice");
+    let count =
+        |words| notices.iter().filter(|it| it["text"].as_str().unwrap().contains(words)).count();
+    assert_eq!([count("second stands in"), count("a.gif")], [1, 1], "{notices:?}");
+    assert!(spare.requests()[0].contains("b.heic is not attached"));
+}
+
+#[test]
+fn a_dollar_limit_names_a_fallback_that_has_no_price() {
+    let yaml = "limits: {day_dollars: 1}
+models: {standard: {model: m, api_base: URL, price: {input: 1, output: 1}, fallback: backup}}";
+    configured(&Model::always("no"), yaml)
+        .run(&["plan", "list"])
+        .stderr_has("does not count backup while");
+}
