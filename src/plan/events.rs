@@ -272,6 +272,9 @@ impl Plan {
             if Some(at) == named && !narrowed.items.is_empty() {
                 continue;
             }
+            if Some(at) != named {
+                self.progress.steps[at].unit.begin_again_as_told();
+            }
             self.restart(at);
             if let Some(items) =
                 self.progress.steps[at].items.as_mut().filter(|_| !narrowed.relisted.contains(id))

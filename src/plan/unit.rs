@@ -193,6 +193,17 @@ impl Unit {
         }
     }
 
+    /// For one that runs again only as its inputs have changed: all that it was told still holds.
+    pub(super) fn begin_again_as_told(&mut self) {
+        let said: Vec<_> = self.current.tape.said().map(|(text, _)| text.clone()).collect();
+        let number = self.current.number;
+        self.begin_new_attempt();
+        if self.current.number != number {
+            self.current.tape = Tape::default();
+            said.into_iter().for_each(|text| self.current.tape.push(Entry::Said { text }));
+        }
+    }
+
     /// The new attempt starts with the calls of the one before, and ends in that one's output.
     pub(super) fn take_up_last_attempt(&mut self) {
         let Some(Attempt { tape, output, error, .. }) = self.earlier.last() else { return };

@@ -211,6 +211,21 @@ pub struct FileVersion {
     /// From the project's root if it is inside, else absolute.
     pub path: String,
     pub fingerprint: String,
+    /// Where only a part of a known file was read again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub part: Option<Box<FilePart>>,
+}
+
+/// Each place is a line and a column, counted from 1.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FilePart {
+    pub start: (usize, usize),
+    /// Where the rest begins, if there is more.
+    pub next: Option<(usize, usize)>,
+}
+
+impl FilePart {
+    pub const WHOLE: Self = Self { start: (1, 1), next: None };
 }
 
 impl ToolResult {

@@ -27,8 +27,8 @@ pub mod text;
 
 pub use call::Fullness;
 pub use call::{
-    Api, FileVersion, Finish, Live, ModelReply, ProcessGroup, Purpose, Tier, ToolCall, ToolResult,
-    Usage,
+    Api, FilePart, FileVersion, Finish, Live, ModelReply, ProcessGroup, Purpose, Tier, ToolCall,
+    ToolResult, Usage,
 };
 pub use change::{Diff, FileDiff, Restored, Tallied, Tallies, Tally, UndoPreview, Whose};
 pub use chat::{ChatEntry, Role};

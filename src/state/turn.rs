@@ -5,9 +5,10 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::protocol::{
-    AgentName, Background, ChainId, ConversationId, Decision, Job, Mode, Seq, Subject, Text, Waiter,
+    AgentName, Background, ChainId, ConversationId, Decision, Job, Mode, Seq, Subject, Text,
+    Waiter, text,
 };
-use crate::tape::Tape;
+use crate::tape::{Entry, Tape};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -68,6 +69,26 @@ impl Turn {
     /// Whether it has come as far as its reply, which the operator reads as it streams.
     pub fn is_replying(&self) -> bool {
         self.decision.is_some() || self.tape.opened().is_some()
+    }
+
+    /// For another turn's model, which sees no calls of one that has yet to end. `None` if it has
+    /// done nothing that could be done twice.
+    pub fn line(&self) -> Option<String> {
+        const CALLS_NAMED: usize = 10;
+        let calls = self.tape.entries().iter().rev().filter_map(|entry| match entry {
+            Entry::Intent { tool, action, side_effects: true, .. } => {
+                Some(format!("{tool} {}", text::one_line(action, 120)))
+            }
+            _ => None,
+        });
+        let calls: Vec<_> = calls.take(CALLS_NAMED).collect();
+        (!calls.is_empty()).then(|| {
+            format!(
+                "Your work on {:?} has not ended, and goes on apart from this turn. Its last actions: {}",
+                text::one_line(&self.text, 200),
+                calls.into_iter().rev().collect::<Vec<_>>().join("; ")
+            )
+        })
     }
 
     pub fn job(&self) -> Job {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::sight::Sight;
 use super::{Child, Entry, Tape};
 use crate::protocol::{
     Answer, Choice, FileVersion, Finish, Known, Message, ModelReply, Opened, Purpose, Text, Told,
@@ -88,7 +89,7 @@ pub struct Fold {
     is_compacted: bool,
     has_begun: bool,
     known: Known,
-    versions: Arc<BTreeMap<String, String>>,
+    sight: Sight,
     /// What the last reply has read again, while it has calls left.
     unseen: Vec<FileVersion>,
     said: Vec<Text>,
@@ -110,6 +111,9 @@ pub struct Fold {
     used: BTreeSet<String>,
     trials: Trials,
     rounds: usize,
+    /// How often each file has been changed in each way.
+    writes: HashMap<Identity, usize>,
+    /// How often each other call has been made since a file was changed in a new way.
     repeats: HashMap<Identity, usize>,
     /// The call whose result is the last move.
     latest: Option<(Identity, ToolCall)>,
@@ -185,6 +189,7 @@ impl Fold {
                 self.rounds = 0;
                 if let Some((identity, _)) = latest {
                     self.repeats.remove(&identity);
+                    self.writes.entry(identity).and_modify(|count| *count = 0);
                 }
             }
         }
@@ -208,7 +213,7 @@ impl Fold {
         self.messages.extend(texts.map(Message::User));
         self.messages.extend(parts.into_iter().map(Message::Media));
         self.known.extend(known);
-        versions.into_iter().for_each(|version| self.see(version));
+        versions.into_iter().for_each(|version| self.sight.see(version));
     }
 
     fn reply(&mut self, reply: Box<ModelReply>) {
@@ -246,12 +251,15 @@ impl Fold {
         self.messages.push(Message::Tool { call_id: call.id.clone(), output });
         self.messages.extend(parts.into_iter().map(Message::Media));
         // The reply's other calls were written before the model saw what this one read.
-        self.unseen.retain(|read| version.as_ref().is_none_or(|own| own.path != read.path));
+        let whole = version.as_ref().filter(|own| own.part.is_none());
+        self.unseen.retain(|read| whole.is_none_or(|own| own.path != read.path));
         match version {
-            Some(read) if call.name == "read_file" && self.versions.contains_key(&read.path) => {
+            Some(read)
+                if call.name == "read_file" && self.sight.versions.contains_key(&read.path) =>
+            {
                 self.unseen.push(read);
             }
-            version => version.into_iter().for_each(|version| self.see(version)),
+            version => version.into_iter().for_each(|version| self.sight.see(version)),
         }
         if matches!(self.ending, Some(Err(Halt::GaveUp(_)))) {
             let not_run =
@@ -259,12 +267,21 @@ impl Fold {
             self.messages.extend(self.calls.drain(..).map(not_run));
         }
         if self.calls.is_empty() {
-            std::mem::take(&mut self.unseen).into_iter().for_each(|version| self.see(version));
+            std::mem::take(&mut self.unseen)
+                .into_iter()
+                .for_each(|version| self.sight.see(version));
         }
         self.used.extend((!is_error).then(|| call.name.clone()));
         self.rounds += usize::from(self.calls.is_empty());
         let identity = identity(&call, &result);
-        *self.repeats.entry(identity).or_default() += 1;
+        if !is_error && matches!(&*call.name, "write_file" | "edit_file") {
+            if !self.writes.contains_key(&identity) {
+                self.repeats = HashMap::new();
+            }
+            *self.writes.entry(identity).or_default() += 1;
+        } else {
+            *self.repeats.entry(identity).or_default() += 1;
+        }
         self.latest = Some((identity, call.clone()));
         self.round.push((call, result));
     }
@@ -281,20 +298,17 @@ impl Fold {
         (trials.corrections, self.stage) = (0, Stage::New);
     }
 
-    fn see(&mut self, FileVersion { path, fingerprint }: FileVersion) {
-        Arc::make_mut(&mut self.versions).insert(path, fingerprint);
-    }
-
     /// Takes in files that the model saw before this job's own tape began.
     pub fn inherit(&mut self, versions: impl IntoIterator<Item = FileVersion>) {
-        for FileVersion { path, fingerprint } in versions {
-            Arc::make_mut(&mut self.versions).entry(path).or_insert(fingerprint);
-        }
+        self.sight.inherit(versions);
     }
 
     /// The next move of the loop of model calls and tool calls.
     pub fn next(&self, rules: Rules) -> Next {
-        let is_repeated = |(identity, _): &&(_, _)| self.repeats[identity] >= rules.max_repeats;
+        let is_repeated = |(identity, _): &&(_, _)| {
+            let count = self.writes.get(identity).or(self.repeats.get(identity));
+            count.is_some_and(|count| *count >= rules.max_repeats)
+        };
         if let Some((_, call)) = self.latest.as_ref().filter(is_repeated) {
             return Next::Halt(Halt::Repeated(call.clone()));
         }
@@ -340,12 +354,12 @@ impl Fold {
 
     /// The fingerprint of each file as the model last saw it, by its path.
     pub fn versions(&self) -> &Arc<BTreeMap<String, String>> {
-        &self.versions
+        &self.sight.versions
     }
 
     pub fn seen(&self) -> Vec<FileVersion> {
-        let versions = (*self.versions).clone().into_iter();
-        versions.map(|(path, fingerprint)| FileVersion { path, fingerprint }).collect()
+        let versions = (*self.sight.versions).clone().into_iter();
+        versions.map(|(path, fingerprint)| FileVersion { path, fingerprint, part: None }).collect()
     }
 
     /// All that the operator has said to the job while it worked.
@@ -397,7 +411,7 @@ impl Fold {
 
     /// Whether any call has had a result.
     pub fn has_results(&self) -> bool {
-        !self.repeats.is_empty()
+        !(self.repeats.is_empty() && self.writes.is_empty())
     }
 
     /// The replies that the router has had for `purpose`.

@@ -2,6 +2,7 @@
 //! the clock. `docs/architecture.md` gives the grammar.
 
 mod fold;
+mod sight;
 #[cfg(test)]
 mod tests;
 mod transcript;

@@ -212,10 +212,11 @@ impl<C: AsRef<Terms>> Coordinator<C> {
                 if let Some(done) = joined.and_then(|id| self.join_turn(id, &text)) {
                     return Ok(done);
                 }
+                let note = conversation_id.as_ref().and_then(|id| self.note_on_interrupted(id));
                 let chain_id = Some(root.clone());
                 let subject = Subject { chain_id, conversation_id, ..Subject::agent(agent) };
                 self.record(subject, Kind::UserMessageReceived { text, mode });
-                Ok(Done::waking(root))
+                Ok(Done { note: note.unwrap_or_default(), ..Done::waking(root) })
             }
             Action::RunPlan(mut plan) => {
                 let header = &mut plan.header;

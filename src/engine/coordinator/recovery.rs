@@ -7,7 +7,7 @@ use super::orders::Done;
 use super::{Coordinator, Terms};
 use crate::engine::Found;
 use crate::plan::StepState;
-use crate::protocol::{ChainId, Kind, Subject};
+use crate::protocol::{ChainId, ConversationId, Kind, Subject, text};
 use crate::state::{Phase, Status};
 use crate::store::Unreadable;
 
@@ -41,6 +41,19 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         let turns =
             self.state.turns.values().map(|turn| (&turn.root, turn.conversation_id.is_none()));
         plans.chain(turns).map(|(root, is_unattended)| (root.clone(), is_unattended)).collect()
+    }
+
+    /// Someone who has stopped a message with a signal may take it to be over.
+    pub(super) fn note_on_interrupted(&self, conversation: &ConversationId) -> Option<String> {
+        let turn = self.state.turns.values().find(|turn| {
+            turn.conversation_id.as_ref() == Some(conversation)
+                && (turn.phase == Phase::Queued && turn.from.is_none())
+                && !self.awake.contains_key(&turn.root)
+        })?;
+        Some(format!(
+            "the message {:?} was interrupted; it goes on at `reyn plan resume`, or in the next console",
+            text::one_line(&turn.text, 60)
+        ))
     }
 
     /// Lets go of their settings, and so of their keys and servers.

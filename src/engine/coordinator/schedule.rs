@@ -175,7 +175,15 @@ impl<C: AsRef<Terms>> Coordinator<C> {
             .filter_map(|header| state.plans.get(&header.id))
             .collect();
         plans.sort_by_key(|plan| std::cmp::Reverse(plan.header.created));
-        let plans = plans.iter().take(PLANS_NAMED).map(|plan| state.plan_line(plan)).collect();
+        let plans = plans.iter().take(PLANS_NAMED).map(|plan| state.plan_line(plan));
+        let others = state.turns.values().filter(|other| {
+            other.id != turn.id
+                && other.from.is_none()
+                && turn.from.is_none()
+                && other.conversation_id.is_some()
+                && other.conversation_id == turn.conversation_id
+        });
+        let plans = plans.chain(others.filter_map(Turn::line).take(PLANS_NAMED)).collect();
         TurnTask { turn, origins, conversation, last_plan: last_plan.map(LastPlan::of), plans }
     }
 

@@ -4,7 +4,9 @@ use super::orders::Done;
 use super::{Coordinator, Terms};
 use crate::engine::worker::Stop;
 use crate::plan::{Place, Plan, StepState};
-use crate::protocol::{ConversationId, Job, Kind, Meta, PlanId, Refusal, Scope, Subject, Text};
+use crate::protocol::{
+    Ask, ConversationId, Job, Kind, Meta, Mode, PlanId, Refusal, Scope, Subject, Text,
+};
 use crate::state::{Phase, Turn};
 
 impl<C: AsRef<Terms>> Coordinator<C> {
@@ -62,8 +64,14 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         if reruns || had_ended || was_interrupted {
             self.record_replays(id);
         }
-        let note = is_paused
-            .then(|| format!("plan {id} is paused; it reads this after `plan resume {id}`"));
+        let is_at_limit =
+            self.has_question(id, |ask| matches!(ask, Ask::Limit { .. }) && !ask.holds_items());
+        let when = if is_at_limit {
+            "its question is answered".into()
+        } else {
+            format!("`plan resume {id}`")
+        };
+        let note = is_paused.then(|| format!("plan {id} is paused; it reads this after {when}"));
         Ok(Done { note: note.unwrap_or_default(), ..Done::waking(root) })
     }
 
@@ -76,7 +84,10 @@ impl<C: AsRef<Terms>> Coordinator<C> {
                 .values()
                 .filter(|turn| turn.conversation_id.as_ref() == Some(conversation))
         };
-        let is_in_line = |turn: &Turn| turn.sees.is_none() && turn.from.is_none();
+        let is_in_line = |turn: &Turn| {
+            let is_message = !matches!(turn.mode, Mode::Command | Mode::Compact);
+            is_message && turn.sees.is_none() && turn.from.is_none()
+        };
         let turn = here().find(|turn| turn.phase == Phase::Running && turn.from.is_none())?;
         if !turn.tape.has_called_tools() || here().any(is_in_line) {
             return None;

@@ -241,7 +241,7 @@ fn rewritten(
         }
     }
     let summary = (!cut.middle.is_empty()).then(|| {
-        let pointer = shelf.pointer(&written_out(&messages[cut.middle.clone()], usize::MAX));
+        let pointer = shelf.keep(&written_out(&messages[cut.middle.clone()], usize::MAX));
         let summary = if summary.trim().is_empty() { "None could be written." } else { summary };
         // The head may end on a question, which would look as if it were still open.
         let answers = matches!(messages[cut.middle.start], Message::Assistant(_))

@@ -208,8 +208,8 @@ impl Worker {
     }
 
     /// Those of the folders in which files are attached, or the last calls read or wrote one. After a
-    /// compaction, those of every file that the model has seen. Any that it was told and that have
-    /// been deleted are taken back.
+    /// compaction, those of every file that the model has seen. Any that it was told are read again,
+    /// and taken back if they have been deleted.
     async fn nested_instructions(&self, dialogue: &Dialogue, told: &Told) -> Vec<Section> {
         let files = self.fold.round().iter().filter_map(|(_, result)| result.version.as_ref());
         let is_afresh = self.fold.is_compacted() && self.fold.known().is_empty();
@@ -224,7 +224,8 @@ impl Worker {
             .keys()
             .chain(dialogue.known.keys().filter(|_| !self.fold.is_compacted()));
         let known: Vec<_> = known.filter(|key| instructions::is_nested(key)).cloned().collect();
-        if folders.is_empty() && known.is_empty() {
+        folders.extend(known.iter().filter_map(|path| Some(Path::new(path).parent()?.to_owned())));
+        if folders.is_empty() {
             return Vec::new();
         }
         let context = self.context.clone();

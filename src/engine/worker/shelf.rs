@@ -20,9 +20,11 @@ impl Shelf {
 
     /// `N bytes`, and where they are if they can be read. Blocks.
     pub fn pointer(&self, whole: &str) -> String {
-        if let Some(pointer) = self.pointer_in(whole) {
-            return pointer.to_owned();
-        }
+        self.pointer_in(whole).map_or_else(|| self.keep(whole), str::to_owned)
+    }
+
+    /// The same, for a text that may hold the pointers of others.
+    pub fn keep(&self, whole: &str) -> String {
         let size =
             format!("{} bytes in {}", whole.len(), text::counted(whole.lines().count(), "line"));
         let kept = self.name.as_ref().map(|name| self.archive.keep(name, whole));

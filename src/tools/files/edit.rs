@@ -1,5 +1,9 @@
 //! Replacing exact text, and saying what is wrong where that cannot be done.
 
+use std::time::{Duration, Instant};
+
+use similar::{Algorithm, DiffTag};
+
 use std::sync::LazyLock;
 
 use regex::{Regex, RegexBuilder};
@@ -98,7 +102,26 @@ fn lines_at(text: &str, starts: &[usize]) -> String {
     )
 }
 
-pub fn with_line_ends_of(file: &str, text: &str) -> String {
+/// `text` in place of all of `file`. Where the file has line ends of both kinds, each line that stays
+/// keeps its own, as the model was shown neither.
+pub fn replacing_whole(file: &str, text: &str) -> String {
+    let text = with_line_ends_of(file, text);
+    if [0, file.matches('\n').count()].contains(&file.matches("\r\n").count()) {
+        return text;
+    }
+    let [old, mut new] = [file, &text].map(|it| it.split_inclusive('\n').collect::<Vec<_>>());
+    let [before, after] =
+        [&old, &new].map(|all| all.iter().map(|it| it.replace("\r\n", "\n")).collect::<Vec<_>>());
+    let deadline = Some(Instant::now() + Duration::from_secs(1));
+    for step in similar::capture_diff_slices_deadline(Algorithm::Myers, &before, &after, deadline) {
+        if let (DiffTag::Equal, from, to) = step.as_tag_tuple() {
+            new[to].copy_from_slice(&old[from]);
+        }
+    }
+    new.concat()
+}
+
+fn with_line_ends_of(file: &str, text: &str) -> String {
     let is_mostly_crlf = file.matches("\r\n").count() * 2 > file.matches('\n').count();
     if is_mostly_crlf { text.replace("\r\n", "\n").replace('\n', "\r\n") } else { text.to_owned() }
 }
@@ -109,6 +132,12 @@ mod tests {
 
     fn edit(file: &str, old: &str, new: &str, all: bool) -> Fallible<String> {
         Edit { old: old.into(), new: new.into(), all }.apply(file).map(|edited| edited.0)
+    }
+
+    #[test]
+    fn a_whole_text_leaves_the_ends_of_unchanged_lines_alone() {
+        assert_eq!(replacing_whole("a\r\nb\r\nc\nd\r\n", "x\nb\nc\nd\n"), "x\r\nb\r\nc\nd\r\n");
+        assert_eq!(replacing_whole("a\nb\r\nc\n", "x\nb\nc"), "x\nb\r\nc");
     }
 
     #[test]

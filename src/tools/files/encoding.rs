@@ -33,7 +33,7 @@ impl Charset {
         let label = given.trim().to_ascii_lowercase();
         let spellings = [
             label.replace("cp932", "ms932"),
-            label.replace('_', "-"),
+            label.replace('_', "-").replace("8-sig", "8"),
             label.replace(['-', '_'], ""),
         ];
         let known = |label: &String| Encoding::for_label_no_replacement(label.as_bytes());
@@ -100,7 +100,10 @@ impl Charset {
 
     /// Whether a new file needs a byte-order mark to be read again.
     pub fn needs_mark(&self) -> bool {
-        is_utf16(self.encoding) && !self.label.ends_with("le") && !self.label.ends_with("be")
+        self.label.ends_with("sig")
+            || (is_utf16(self.encoding)
+                && !self.label.ends_with("le")
+                && !self.label.ends_with("be"))
     }
 
     /// A file's mark says which way round its UTF-16 is.

@@ -8,7 +8,7 @@ use encoding_rs::{Encoding, UTF_8};
 
 use super::encoding::EXAMPLES;
 use super::lines::{Lines, characters};
-use crate::protocol::text;
+use crate::protocol::{FilePart, text};
 
 const PAGE_LINES: usize = 2000;
 const PAGE_BYTES: usize = 64 * 1024;
@@ -37,19 +37,19 @@ impl Default for Page {
 }
 
 impl Page {
-    /// Also gives whether it is the last. With `counts`, it reads to the end of the file, so as to
+    /// Also gives which part that was. With `counts`, it reads to the end of the file, so as to
     /// say how much is left.
-    pub fn read(&self, bytes: impl io::Read, counts: bool) -> io::Result<(String, bool)> {
+    pub fn read(&self, bytes: impl io::Read, counts: bool) -> io::Result<(String, FilePart)> {
         let Self { first, column, .. } = *self;
         let mut lines = Lines::new(bytes, self.encoding);
         if !lines.has_more()? {
-            return Ok(("[the file is empty]".to_owned(), true));
+            return Ok(("[the file is empty]".to_owned(), FilePart::WHOLE));
         }
         self.seek(&mut lines)?;
         let (mut page, mut last, mut line) = (Vec::new(), first - 1, Vec::new());
-        let note = loop {
+        let (note, next) = loop {
             if !lines.has_more()? {
-                break String::new();
+                break (String::new(), None);
             }
             line.clear();
             let has_ended = lines.read(&mut line, self.bytes)?;
@@ -61,7 +61,8 @@ impl Page {
                 } else {
                     String::new()
                 };
-                break format!("[lines {first}-{last}{total}; read on with offset {next}]");
+                let note = format!("[lines {first}-{last}{total}; read on with offset {next}]");
+                break (note, Some((next, 1)));
             }
             last += 1;
             if self.is_numbered {
@@ -69,7 +70,9 @@ impl Page {
             }
             page.extend(&line);
             if !has_ended {
-                break inside_line(&mut lines, first, column, characters(&line), counts)?;
+                let shown = characters(&line);
+                let note = inside_line(&mut lines, first, column, shown, counts)?;
+                break (note, Some((first, column + shown)));
             }
         };
         let page = String::from_utf8_lossy(&page);
@@ -85,7 +88,7 @@ impl Page {
         for note in damage.iter().chain([&note]).filter(|note| !note.is_empty()) {
             _ = write!(page, "{}{note}", if page.ends_with('\n') { "" } else { "\n" });
         }
-        Ok((page, note.is_empty()))
+        Ok((page, FilePart { start: (first, column), next }))
     }
 
     fn seek(&self, lines: &mut Lines) -> io::Result<()> {

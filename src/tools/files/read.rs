@@ -10,7 +10,7 @@ use super::lines::{Opened, unreadable};
 use super::page::Page;
 use super::reach::{Reach, Target};
 use super::walk;
-use crate::protocol::{FileVersion, Media, ToolResult, text};
+use crate::protocol::{FilePart, FileVersion, Media, ToolResult, text};
 use crate::tools::arguments::Arguments;
 use crate::tools::{Call, Caller, Fallible, blocking};
 
@@ -86,16 +86,14 @@ pub fn content(target: &Target, page: &Page, is_known: bool) -> Fallible<ToolRes
         return Ok(ToolResult::ok(page.read(file.stream(), false).map_err(unreadable(shown))?.0));
     }
     let bytes = file.bytes(shown)?;
-    let (text, is_last) = page.read(&bytes[..], true).map_err(unreadable(shown))?;
-    let whole =
-        Page { bytes: page.bytes, encoding: page.encoding, is_numbered: true, ..Page::default() };
-    let takes_pages = || whole.read(&bytes[..], false).is_ok_and(|(_, is_last)| !is_last);
-    let is_seen = !is_known || (is_last && ((page.first, page.column) == (1, 1) || takes_pages()));
-    Ok(ToolResult { version: is_seen.then(|| version(target, &bytes)), ..ToolResult::ok(text) })
+    let (text, part) = page.read(&bytes[..], true).map_err(unreadable(shown))?;
+    let part = (is_known && part != FilePart::WHOLE).then(|| part.into());
+    let version = Some(FileVersion { part, ..version(target, &bytes) });
+    Ok(ToolResult { version, ..ToolResult::ok(text) })
 }
 
 pub fn version(target: &Target, bytes: &[u8]) -> FileVersion {
-    FileVersion { path: target.shown.clone(), fingerprint: text::fingerprint(bytes) }
+    FileVersion { path: target.shown.clone(), fingerprint: text::fingerprint(bytes), part: None }
 }
 
 pub fn is_media(target: &Target) -> bool {

@@ -13,7 +13,7 @@ use atomic_write_file::AtomicWriteFile;
 use regex::Regex;
 use similar::TextDiff;
 
-use super::edit::{Edit, with_line_ends_of};
+use super::edit::{Edit, replacing_whole};
 use super::encoding::Charset;
 use super::lines::Opened;
 use super::reach::{Reach, Target};
@@ -49,7 +49,7 @@ pub fn write_file(reach: &Reach, arguments: &Arguments, caller: &Caller) -> Fall
     writing(reach, target, seen.as_deref(), move |now| {
         let old = now.unwrap_or_default();
         let before = charset.decode(old)?;
-        let mut after = with_line_ends_of(&before, &content);
+        let mut after = replacing_whole(&before, &content);
         let is_marked = before.starts_with(BOM) || (old.is_empty() && charset.needs_mark());
         if is_marked && !after.starts_with(BOM) {
             after.insert(0, BOM);

@@ -331,3 +331,71 @@ fn a_glance_at_a_changed_file_does_not_count_as_reading_it() {
     project.call("read_file", &whole);
     assert!(project.call("write_file", &write).starts_with("wrote note"));
 }
+
+#[test]
+fn a_changed_file_counts_as_read_once_its_parts_add_up() {
+    let model = capable(obedient);
+    let project = Project::new(&model);
+    let text = "line\n".repeat(2500);
+    project.config(ALLOW_ALL).write("long", &text);
+    let part =
+        |offset, limit| json!(["read_file", {"path": "long", "offset": offset, "limit": limit}]);
+    let write = || project.call("write_file", &json!({"path": "long", "content": "mine"}));
+    project.call("read_file", &json!({"path": "long"}));
+    project.write("long", format!("theirs\n{text}"));
+    for with_gap in [json!([part(2499, 9)]), json!([part(1, 10), part(600, 2000)])] {
+        project.run(&["run", &with_gap.to_string()]).success();
+        assert!(write().contains("has changed since you read it"));
+    }
+    project
+        .run(&["run", &json!([part(1, 1000), part(900, 1000), part(1900, 1000)]).to_string()])
+        .success();
+    assert!(write().starts_with("wrote long"));
+}
+
+#[test]
+fn changed_instructions_of_a_folder_are_told_and_garbled_ones_are_named() {
+    let model = capable(obedient);
+    let project = Project::new(&model);
+    project
+        .write("a/x", "")
+        .write("a/AGENTS.md", "RULE-old")
+        .call("read_file", &json!({"path": "a/x"}));
+    project
+        .write("a/AGENTS.md", b"RULE-new \x8bK")
+        .run(&["run", "go on"])
+        .success()
+        .stderr_has("not UTF-8");
+    assert!(model.last().contains("RULE-new"));
+}
+
+#[test]
+fn the_operator_and_the_model_are_told_of_an_interrupted_turn() {
+    let model = capable(|request| match (said(request), results(request).len()) {
+        ("ZEBRA", 0) => Reply::tool("shell", &json!({"command": "touch T-42"})),
+        ("ZEBRA", _) => Reply::new().stall(),
+        _ => Reply::text("done"),
+    });
+    let project = Project::new(&model);
+    let running = project.config(ALLOW_ALL).spawn(&["run", "ZEBRA"]);
+    model.wait_for(|request| !results(request).is_empty());
+    running.kill();
+    project.run(&["run", "go on"]).success().stderr_has("\"ZEBRA\" was interrupted");
+    assert!(model.last().contains("ZEBRA") && model.last().contains("shell touch T-42"));
+}
+
+#[test]
+fn a_check_that_passes_after_each_new_write_is_no_loop() {
+    let model = capable(obedient);
+    let project = Project::new(&model);
+    let run = |content: fn(usize) -> usize| {
+        let round = |at| {
+            let write = json!({"path": "f", "content": content(at).to_string()});
+            [json!(["write_file", write]), json!(["shell", {"command": "true"}])]
+        };
+        let calls: Vec<_> = (0..8).flat_map(round).collect();
+        project.config(ALLOW_ALL).run(&["run", &json!(calls).to_string()])
+    };
+    run(|at| at).success();
+    run(|at| at % 2).exits(3);
+}

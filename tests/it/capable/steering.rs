@@ -152,3 +152,26 @@ fn a_command_runs_unasked_and_the_next_turn_has_its_output() {
     console.send("!touch made").wait_for("permissions.shell");
     assert!(!project.path("made").exists());
 }
+
+#[test]
+fn a_step_that_runs_again_as_a_dependent_keeps_its_words() {
+    let model = model(&Gate::new());
+    let project = Project::new(&model);
+    let id = project.run_plan("a; b a").1;
+    project.run(&["plan", "tell", &id, "b", "HINT"]).success();
+    project.run(&["plan", "retry", &id, "a"]).success().stdout_has("b-told-HINT");
+    assert_eq!(project.run(&["plan", "retry", &id, "b"]).success().stdout, "out-b\n");
+}
+
+#[test]
+fn a_queued_command_keeps_no_message_from_joining() {
+    let model = capable(|request| match results(request).len() {
+        0 => Reply::tool("list_dir", &json!({})),
+        _ => Reply::text("First thought").stall(),
+    });
+    let project = Project::new(&model);
+    let mut console = project.console(140, 40);
+    console.send("look").wait_for("First thought");
+    console.send("!pwd").wait_for("queued");
+    console.send("stop that").wait_for("user_message_joined");
+}
