@@ -107,3 +107,10 @@ fn a_chosen_class_becomes_the_default_and_a_chosen_model_serves_every_class() {
     assert_eq!(names("strong"), ["openai/big", "openai/small", "groq/named"]);
     assert_eq!(names(" ollama/own "), ["ollama/own", "ollama/own", "groq/named"]);
 }
+
+#[test]
+fn a_chosen_class_labels_messages_too_where_no_light_one_is_set() {
+    let mut config = config("models: {standard: openai/spent, strong: openai/big}", &[]);
+    config.launch.flags.chosen = Some("strong".to_owned());
+    assert_eq!(Models::new(&Arc::new(config), &Arc::default()).name(Some("light")), "openai/big");
+}

@@ -134,6 +134,23 @@ fn a_conversation_keeps_its_head_and_tail_around_a_summary() {
 }
 
 #[test]
+fn a_summarys_path_leads_to_its_own_text_although_that_holds_another_path() {
+    let model = counting(|request| match said(request) {
+        _ if is_summary(request) => Reply::text("THE SUMMARY"),
+        "FACT12" if results(request).is_empty() => {
+            Reply::tool("shell", &json!({"command": "seq 30000"}))
+        }
+        _ => Reply::text("words ".repeat(1000)),
+    });
+    let project = project(&model, "chat: {compaction: {head_size: 1, tail_size: 1}}");
+    let summed_up = ["hi", "FACT12"].into_iter().chain(["more"; 30]).find_map(|message| {
+        project.run(&["run", message]).success();
+        Some(model.last().text().split_once("It stands for")?.1.to_owned())
+    });
+    assert!(project.read(pointer(&summed_up.unwrap())).contains("FACT12"));
+}
+
+#[test]
 fn the_header_shows_how_full_it_is_and_compact_shortens_it_now() {
     let model = counting(|request| match said(request) {
         _ if is_summary(request) => Reply::text("THE SUMMARY"),

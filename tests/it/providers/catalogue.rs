@@ -119,3 +119,15 @@ fn a_project_needs_trust_to_name_a_catalogue() {
     project.config("catalogue: {url: 'http://127.0.0.1:1/api.json'}");
     assert_has(&project.run(&["plan", "list"]).success().stderr, "catalogue.url");
 }
+
+#[test]
+fn the_reasoning_setting_wins_over_the_catalogue() {
+    let (model, mut listed) = (million_in(), models_dev(1.0));
+    listed["acme"]["models"]["m"]["reasoning"] = false.into();
+    model.serve("/listed", listed);
+    let url = format!("http://{}/listed", model.address());
+    let project = listed_at(&model, &url, ", reasoning: high");
+    wait_for_price(&project, 1.0);
+    run_plan(&project).success();
+    assert_eq!(model.requests().pop().unwrap().body["reasoning_effort"], "high");
+}

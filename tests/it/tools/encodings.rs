@@ -68,3 +68,10 @@ fn a_character_with_two_spellings_keeps_the_one_that_it_has() {
     bench.run([in_encoding(write("signs", "≒ b ≒\nc\n"), "cp932")]);
     assert_eq!(bytes(&bench, "signs"), b"\x87\x90 b \x81\xe0\nc\n");
 }
+
+#[test]
+fn pythons_name_for_utf8_with_a_mark_writes_one() {
+    let bench = Bench::new(ALLOW_ALL);
+    bench.run([in_encoding(write("new.csv", "é"), "utf-8-sig")]);
+    assert_eq!(bench.project.read("new.csv"), "\u{feff}é");
+}

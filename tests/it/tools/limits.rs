@@ -89,6 +89,7 @@ fn one_call_repeated_five_times_pauses_the_plan() {
     assert_eq!(model.requests().len(), 5);
     answer(&project, &first, "allow").exits(3);
     assert_eq!(model.requests().len(), 10);
+    project.on_plan("tell", &["stop that"]).stderr_has("after its question is answered");
 }
 
 #[test]

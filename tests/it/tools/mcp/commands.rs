@@ -88,6 +88,8 @@ fn the_users_own_server_is_private_and_in_every_project() {
     project.run(&["mcp", "remove", "it", "--scope", "user"]).success();
     assert_eq!(servers(&other), json!({}));
     assert_eq!(servers(&project)["it"]["state"], "ready");
+    let keyed = "https://example.invalid/mcp?key=sk-secret";
+    project.run(&["mcp", "add", "web", keyed]).success().stderr_has("often shared");
 }
 
 #[test]
