@@ -85,7 +85,7 @@ fn read(file: &Path, path: String, bytes: usize) -> Instructions {
         text.push_str(&["\n[", &path, " goes on; ", &kept, " are shown]"].concat());
         format!("{path} is too long for the model, which gets {kept}; shorten it")
     });
-    let is_garbled = text.contains(char::REPLACEMENT_CHARACTER);
+    let (.., is_garbled) = encoding_rs::UTF_8.decode(&content);
     let garbled =
         || format!("{path} is not UTF-8, so the model cannot read all of it; save it as UTF-8");
     let problem = problem.or_else(|| is_garbled.then(garbled));

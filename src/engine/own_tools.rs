@@ -160,7 +160,7 @@ pub fn for_routing(steps: usize) -> [ToolSpec; 5] {
                 (
                     "replaces?",
                     string(
-                        "The id of a plan to change in place, running or not. Give all its steps again: those with the same id and keys keep their results",
+                        "The id of a plan to change in place, running or not. Give all its steps again, as plan_status shows them: those with the same id and keys keep their results",
                     ),
                 ),
             ],

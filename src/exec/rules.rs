@@ -70,10 +70,10 @@ impl Line {
 
     /// It looks through a program's path, and wrappers such as `sudo`.
     pub fn denial<'a>(&self, rules: &'a [String]) -> Option<Denial<'a>> {
-        let find = |applies: fn(&str, &[Word]) -> bool, reach: fn(&[Word]) -> usize| {
+        let find = |applies: fn(&str, &[Word]) -> bool, starts: fn(&[Word]) -> Vec<usize>| {
             let commands = self.commands.iter().flat_map(|words| {
-                let starts = if is_wrapper(&words[0]) { reach(words).min(32) } else { 1 };
-                (0..starts).map(|skipped| &words[skipped..])
+                let starts = if is_wrapper(&words[0]) { starts(words) } else { vec![0] };
+                starts.into_iter().take(32).map(|skipped| &words[skipped..])
             });
             let applies = |rule: &&String| {
                 let pattern = pattern(rule);
@@ -84,8 +84,9 @@ impl Line {
             };
             rules.iter().find(applies)
         };
-        let doubt = || find(may_match, up_to_program).or(rules.first().filter(|_| self.is_unclear));
-        find(matches, <[Word]>::len)
+        let doubt =
+            || find(may_match, possible_programs).or(rules.first().filter(|_| self.is_unclear));
+        find(matches, |words| (0..words.len()).collect())
             .map(|rule| Denial::Certain(rule))
             .or_else(|| Some(Denial::Possible(doubt()?)))
     }
@@ -115,9 +116,9 @@ fn is_wrapper(word: &Word) -> bool {
     WRAPPERS.contains(&base_name(&word.text))
 }
 
-/// How many of a wrapper's words may be its program. After one that can be nothing else, the rest are
+/// Which of a wrapper's words may be its program. After one that can be nothing else, the rest are
 /// that program's arguments. `find` and `eval` can start more later, and `watch` through its shell.
-fn up_to_program(words: &[Word]) -> usize {
+fn possible_programs(words: &[Word]) -> Vec<usize> {
     let is_program = |pair: &[Word]| {
         let [before, word] = pair else { return false };
         word.text.starts_with(char::is_alphabetic)
@@ -126,7 +127,14 @@ fn up_to_program(words: &[Word]) -> usize {
     };
     let count = words.windows(2).position(is_program).map_or(words.len(), |at| at + 2);
     let goes_on = |word: &Word| ["find", "eval", "watch"].contains(&base_name(&word.text));
-    if words[..count].iter().any(goes_on) { words.len() } else { count }
+    let count = if words[..count].iter().any(goes_on) { words.len() } else { count };
+    // The `{}` of `find` and `xargs` is a program only where nothing else could be.
+    let is_argument = |at: usize| {
+        let comes_first =
+            |it: &str| it.ends_with("{}") || it.starts_with("-exec") || it.starts_with("-ok");
+        words[at].text == "-I{}" || (words[at].text == "{}" && !comes_first(&words[at - 1].text))
+    };
+    (0..count).filter(|&at| !is_argument(at)).collect()
 }
 
 fn rule_for(words: &[Word]) -> Option<String> {
@@ -272,6 +280,10 @@ mod tests {
             "timeout 5 git $VERB",
             "sudo -u me $GIT push",
             "find src -exec $GIT push {} +",
+            "git pus{},h}",
+            "find push -exec git {} +",
+            "echo git | xargs -I{} {} push",
+            "echo push | xargs -I{} git {}",
             "echo ${a:-$(b)}",
             "'",
             "sh <<< a",

@@ -245,9 +245,7 @@ impl Line {
             let source = raw.get(*start_index..*end_index).unwrap_or(raw);
             let (text, varies) = match piece {
                 WordPiece::Text(text) => {
-                    // The shell leaves `{}` as it is, for `find` and `xargs`.
-                    let expands = text.replace("{}", "").contains(['*', '?', '[', '{', '(']);
-                    (&**text, !is_quoted && raw != "[" && expands)
+                    (&**text, !is_quoted && raw != "[" && text.contains(['*', '?', '[', '{', '(']))
                 }
                 WordPiece::SingleQuotedText(text) => (&**text, false),
                 WordPiece::EscapeSequence(text) => (text.strip_prefix('\\').unwrap_or(text), false),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Items, Outcome, Place, Plan, StepState};
+use super::{Items, Outcome, Place, Plan, StepState, Unit};
 use crate::protocol::{
     Ask, Event, Item, Job, Kind, Limit, Narrowed, Opened, Seq, StepEdit, StepId, Subject, Text,
     Usage,
@@ -272,14 +272,14 @@ impl Plan {
             if Some(at) == named && !narrowed.items.is_empty() {
                 continue;
             }
-            if Some(at) != named {
-                self.progress.steps[at].unit.begin_again_as_told();
-            }
+            let begin =
+                if Some(at) == named { Unit::begin_new_attempt } else { Unit::begin_again_as_told };
+            begin(&mut self.progress.steps[at].unit);
             self.restart(at);
             if let Some(items) =
                 self.progress.steps[at].items.as_mut().filter(|_| !narrowed.relisted.contains(id))
             {
-                items.start_over(self.applying);
+                items.start_over(self.applying, begin);
                 has_items = true;
             }
         }

@@ -3,90 +3,22 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
-use std::sync::{Arc, LazyLock, Mutex, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
-use minijinja::value::{Rest, Serde, ValueKind, ValueOrKwargs};
-use minijinja::{Environment, Error, ErrorKind, State, UndefinedBehavior, filters};
+use minijinja::value::{Serde, ValueKind};
+use minijinja::{Error, ErrorKind};
 use serde_json::{Value, json};
 use unicode_normalization::UnicodeNormalization;
 
 use super::StepState;
+use super::jinja::{JINJA, Jinja, LONGEST};
 use super::words;
 use crate::protocol::limits::{ITEM_BYTES, MESSAGE_BYTES, MIB, RESULT_BYTES, STEP_ITEMS};
 use crate::protocol::{Item, Params, PlanSpec, StepId, Text, lock, plain, text};
 
 const SOURCE_BYTES: usize = 4096;
-/// minijinja charges for data too. This pays for sorting the longest list of items twice.
-const FUEL: u64 = 5_000_000;
-/// Of a list or a text that a filter takes. A repeated list costs nothing until one does.
-const LONGEST: usize = 10 * STEP_ITEMS;
 /// Deeper JSON could be written and not read again.
 const DEEPEST: usize = 64;
-
-type Jinja = minijinja::Value;
-
-static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
-    let mut jinja = Environment::new();
-    jinja.set_undefined_behavior(UndefinedBehavior::Strict);
-    jinja.set_fuel(Some(FUEL));
-    // A small argument can make these take any amount of memory.
-    ["indent", "format", "slice", "pprint"].into_iter().for_each(|name| jinja.remove_filter(name));
-    jinja.remove_global("debug");
-    macro_rules! bounded {
-        ($($name:ident),*) => {$(
-            let filter = Jinja::from_function(filters::$name);
-            jinja.add_filter(stringify!($name), move |state: &mut State, given: Rest<ValueOrKwargs>| {
-                let given = given.into_values();
-                check_size(stringify!($name), &given)?;
-                check_attribute(stringify!($name), &given)?;
-                filter.call(state, &given)
-            });
-        )*};
-    }
-    bounded!(
-        list, sort, reverse, unique, join, replace, batch, map, select, reject, selectattr,
-        rejectattr
-    );
-    bounded!(groupby, sum, min, max, string, tojson);
-    jinja
-});
-
-fn check_size(filter: &str, given: &[Jinja]) -> Result<(), Error> {
-    let size = |at: usize| {
-        given.get(at).map_or(0, |own| own.as_str().map(str::len).or(own.len()).unwrap_or(0))
-    };
-    let (size, most) = match filter {
-        "join" => (size(0).saturating_mul(size(1).max(RESULT_BYTES / LONGEST)), RESULT_BYTES),
-        "replace" => {
-            (size(0).saturating_mul(size(2).div_ceil(size(1).max(1)).max(1)), RESULT_BYTES)
-        }
-        "batch" => (size(0).max(given.get(1).and_then(Jinja::as_usize).unwrap_or(0)), LONGEST),
-        _ => (size(0), LONGEST),
-    };
-    if size > most {
-        Err(Error::new(ErrorKind::InvalidOperation, format!("{filter} is given too much")))
-    } else {
-        Ok(())
-    }
-}
-
-/// These take a field that nothing has for one that is false.
-fn check_attribute(filter: &str, given: &[Jinja]) -> Result<(), Error> {
-    let ("selectattr" | "rejectattr", [list, name, rest @ ..]) = (filter, given) else {
-        return Ok(());
-    };
-    let field = name.as_str().and_then(|name| name.split('.').next()).unwrap_or_default();
-    let is_asked = rest.first().and_then(Jinja::as_str).is_some_and(|it| it.ends_with("defined"));
-    let mut all = list.try_iter()?.peekable();
-    let is_fine = is_asked || field.parse::<usize>().is_ok() || all.peek().is_none();
-    if is_fine || all.any(|own| own.get_attr(field).is_ok_and(|it| !it.is_undefined())) {
-        return Ok(());
-    }
-    let advice = format!(
-        "nothing in the list has {field}; where it may be absent, test it with \"defined\""
-    );
-    Err(Error::new(ErrorKind::UndefinedError, advice))
-}
 
 /// What a direct dependency has come to.
 #[derive(Debug, Clone)]
@@ -180,10 +112,10 @@ impl<'a> Expression<'a> {
         self.names.first().filter(|_| words::is_name(self.source))
     }
 
-    /// The dotted names that it compares with a number.
-    pub fn compared_with_numbers(&self) -> impl Iterator<Item = String> {
-        let written = words::compared_with_numbers(self.source).into_iter();
-        written.filter_map(|name| Expression::parse(name).ok()?.names.pop_first())
+    /// The two sides of each plain comparison: a dotted name, or `None` for a number.
+    pub fn comparisons(&self) -> impl Iterator<Item = [Option<String>; 2]> {
+        let name = |side: &str| Expression::parse(side).ok()?.names.pop_first();
+        words::comparisons(self.source).into_iter().map(move |sides| sides.map(name))
     }
 
     pub fn reads(&self, name: &str) -> bool {
@@ -264,10 +196,13 @@ impl<'a> Expression<'a> {
 
     pub fn items(&self, scope: Scope) -> Result<Vec<Item>, String> {
         let (list, name) = (self.value(scope)?, quoted(self.source));
-        let is_listed = |input: &&Input| {
-            self.sole_name().is_some_and(|name| *name == format!("steps.{}.lines", input.id))
+        let reads =
+            |input: &Input, part| self.names.contains(&format!("steps.{}.{part}", input.id));
+        // One that asks for the status, or picks out some lines, has reckoned with a failure.
+        let lists_error = |input: &Input| {
+            input.state == StepState::Tolerated && reads(input, "lines") && !reads(input, "status")
         };
-        if scope.inputs.iter().find(is_listed).is_some_and(|it| it.state == StepState::Tolerated) {
+        if scope.inputs.iter().any(lists_error) && !self.source.contains("select") {
             return Err(format!(
                 "{name} holds the error of a step that failed; to list what a command prints \
                  whatever its status, end it with || true"
@@ -304,7 +239,9 @@ pub fn distinct(values: impl Iterator<Item = Result<Value, String>>) -> Result<V
             return Err(format!("an item is nested over {DEEPEST} deep"));
         }
         if has_rounded_number(&value) {
-            return Err("an item has a number of over 64 bits; write it as text".to_owned());
+            return Err(
+                "an item has a number too large to keep its digits; write it as text".to_owned()
+            );
         }
         let item = Item::of(value);
         bytes += item.json().len();
@@ -529,6 +466,8 @@ mod tests {
             "('x' * 100000)|replace('x', 'y' * 100000)",
             "[1]|batch(4000000000, 0)",
             "range(4000000000)",
+            "['']|batch(100000, range(9000)|join)|first|join|length",
+            "['']|batch(100000, '')|first|map('default', range(9000)|join, true)|list|length",
             "[[[0]*9000]*9000]*9000 == [[[0]*9000]*9000]*9000",
             "9000 * (range(9000)|list) == []",
             &"(".repeat(2000),

@@ -88,7 +88,7 @@ impl Items {
         seq: Seq,
     ) {
         if self.given != given {
-            self.start_over(seq);
+            self.start_over(seq, Unit::begin_again_as_told);
             given.clone_into(&mut self.given);
         }
         let untouched = Arc::<Unit>::default();
@@ -113,10 +113,10 @@ impl Items {
     }
 
     /// Every item is to run again.
-    pub(super) fn start_over(&mut self, seq: Seq) {
+    pub(super) fn start_over(&mut self, seq: Seq, begin: fn(&mut Unit)) {
         for listed in self.list.iter_mut().filter(|listed| listed.changed > 0) {
             let unit = Arc::make_mut(&mut listed.unit);
-            unit.begin_new_attempt();
+            begin(unit);
             (unit.state, listed.changed) = (StepState::Pending, seq);
         }
         (self.has_passed_trial, self.is_warned) = (false, false);

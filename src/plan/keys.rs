@@ -198,6 +198,7 @@ impl Names<'_> {
         };
         match name.split('.').collect::<Vec<_>>()[..] {
             ["steps", id, "output"] => self.is_prose(id),
+            ["steps", _, "lines"] => true,
             ["params", param] => params::default_of(self.spec, param).is_none_or(Value::is_string),
             ["item"] => {
                 let source = self.list.and_then(Value::as_str);
@@ -219,7 +220,14 @@ impl Names<'_> {
         let params = blank.chain(params::with_defaults(self.spec, &[].into())).collect();
         expression.names.iter().try_for_each(|name| self.check_name(name))?;
         // minijinja takes any text for greater than any number.
-        if let Some(name) = expression.compared_with_numbers().find(|name| self.is_text(name)) {
+        let is_number = |side: &Option<String>| {
+            let default = |name: &str| params::default_of(self.spec, name.strip_prefix("params.")?);
+            side.as_ref().is_none_or(|name| default(name).is_some_and(Value::is_number))
+        };
+        let pairs = expression.comparisons().flat_map(|[a, b]| [(a.clone(), b.clone()), (b, a)]);
+        let mut beside_numbers =
+            pairs.filter_map(|(name, other)| name.filter(|_| is_number(&other)));
+        if let Some(name) = beside_numbers.find(|name| self.is_text(name)) {
             return Err(format!("{name} is text, and is compared with a number; add | trim | int"));
         }
         expression.check_words(Scope {

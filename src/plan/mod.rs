@@ -6,6 +6,7 @@ mod events;
 pub mod expression;
 mod graph;
 mod items;
+mod jinja;
 pub mod keys;
 mod lanes;
 mod machine;

@@ -94,6 +94,12 @@ impl Plan {
                 .chain(items.iter().copied())
                 .map(|place| &self.unit(place).current)
         };
+        // Items that were kept have cost nothing in their step's last attempt.
+        let cost = |step: usize| match self.items(step) {
+            Some(items) => items.list.iter().map(|own| own.unit.current.usage).sum(),
+            None => self.unit(step).current.usage,
+        };
+        let of_items = items.iter().map(|&place| self.unit(place).current.usage);
         let kept = (0..self.steps().len()).filter(|at| {
             self.steps()[*at].unit.state == StepState::Completed
                 && cleared.binary_search(at).is_err()
@@ -119,7 +125,7 @@ impl Plan {
         Preview {
             kept: kept.collect(),
             side_effects: effects.map(|(place, effect)| (place.step, effect)).collect(),
-            usage: attempts().map(|attempt| attempt.usage).sum(),
+            usage: whole.clone().map(cost).chain(of_items).sum(),
             duration_ms: attempts().map(|attempt| attempt.duration_ms).sum(),
             cleared: cleared.clone(),
         }

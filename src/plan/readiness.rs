@@ -163,7 +163,7 @@ impl Plan {
         let unit = &mut self.progress.steps[at].unit;
         match held.state {
             _ if !is_equal => {
-                unit.begin_new_attempt();
+                unit.begin_again_as_told();
                 StepState::Pending
             }
             StepState::Pending | StepState::Running | StepState::Waiting | StepState::Delegated => {

@@ -55,6 +55,17 @@ impl Plan {
         self.compare(spec, &params::read(spec, typed, self.given_params())?)
     }
 
+    /// The parameters that stay set under a model's revision. It sets one by changing its default.
+    pub fn given_under(&self, spec: &PlanSpec) -> Params {
+        let stays = |name: &str| {
+            let default = params::default_of(spec, name);
+            default.is_none() || default == params::default_of(self.spec(), name)
+        };
+        let mut given = self.given_params().clone();
+        given.retain(|name, _| stays(name));
+        given
+    }
+
     pub fn compare(&self, spec: &PlanSpec, given: &Params) -> Result<Comparison, Refusal> {
         let graph = Graph::new(spec).map_err(|invalid| Refusal(invalid.0))?;
         let (params, mut found) = (params::with_defaults(spec, given), Comparison::default());

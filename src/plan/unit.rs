@@ -5,6 +5,8 @@ use crate::tape::{Entry, Tape};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+const REPLACED: &str = "I have replaced this step's result with:\n";
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum StepState {
@@ -195,7 +197,8 @@ impl Unit {
 
     /// For one that runs again only as its inputs have changed: all that it was told still holds.
     pub(super) fn begin_again_as_told(&mut self) {
-        let said: Vec<_> = self.current.tape.said().map(|(text, _)| text.clone()).collect();
+        let said = self.current.tape.said().map(|(text, _)| text.clone());
+        let said: Vec<_> = said.filter(|text| !text.starts_with(REPLACED)).collect();
         let number = self.current.number;
         self.begin_new_attempt();
         if self.current.number != number {
@@ -216,7 +219,7 @@ impl Unit {
         match (error, output) {
             (Some(_), _) => tape.push(Entry::Revived),
             (None, Some(output)) if !is_own(output) => {
-                let text = format!("I have replaced this step's result with:\n{output}").into();
+                let text = format!("{REPLACED}{output}").into();
                 tape.push(Entry::Said { text });
             }
             _ => {}

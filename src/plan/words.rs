@@ -67,16 +67,18 @@ pub fn unsliced(source: &str) -> Option<String> {
     (unsliced != source).then(|| unsliced.into_owned())
 }
 
-/// The names that stand alone on one side of a comparison, with a number on the other.
-pub fn compared_with_numbers(source: &str) -> Vec<&str> {
+/// The sides of each comparison that has only a number or a name on either. A name may be followed by
+/// what leaves text as text.
+pub fn comparisons(source: &str) -> Vec<[&str; 2]> {
     static COMPARISON: LazyLock<Regex> = LazyLock::new(|| {
-        let name = format!(r"\b((?:steps|params|item)\b(?:\.\w+|\[(?:{STRING})\])*)");
-        let sign = r"\s*(?:[<>]=?|[=!]=)\s*";
-        // What follows the second operand may turn it into something else.
-        outside_strings(&format!(r"(?:{name}{sign}-?[\d.]+|\b\d+{sign}{name})(\s*[|\[(~])?"))
+        let name = format!(r"(?:steps|params|item)\b(?:\.\w+|\[(?:{STRING}|-?\d+)\])*");
+        let side = format!(r"({name}(?:\s*\|\s*(?:trim|first|last)\b)*|\d[\d.]*)");
+        // What comes before or after may make something else of a side.
+        outside_strings(&format!(r"(\.)?\b{side}\s*(?:[<>]=?|[=!]=)\s*-?{side}(\s*[|\[(~])?"))
     });
-    let found = COMPARISON.captures_iter(source).filter(|found| found.get(3).is_none());
-    found.filter_map(|found| Some(found.get(1).or(found.get(2))?.as_str())).collect()
+    let found = COMPARISON.captures_iter(source);
+    let plain = found.filter(|found| found.get(1).or(found.get(4)).is_none());
+    plain.filter_map(|found| Some([found.get(2)?.as_str(), found.get(3)?.as_str()])).collect()
 }
 
 pub fn is_name(source: &str) -> bool {

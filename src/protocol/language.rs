@@ -63,6 +63,11 @@ mod tests {
             (Role::Status, "[plan a] running again: 2 items of s", "[plan a] 再実行: s の 2 件"),
             (Role::Status, "[plan a s[1]] you answered: allow", "[plan a s[1]] 回答: allow"),
             (Role::Error, "[plan a] s failed: [I] started: x", "[plan a] s 失敗: [I] started: x"),
+            (
+                Role::Error,
+                "[plan a] s failed: 4 of 12 items failed\nx",
+                "[plan a] s 失敗: 12 件中 4 件\nx",
+            ),
             (Role::Status, "anything else", "anything else"),
             (Role::Agent, "[plan a] paused", "[plan a] paused"),
         ] {

@@ -1,5 +1,6 @@
 //! One skill: reading its `SKILL.md`, and what a run of it is given.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
@@ -7,8 +8,8 @@ use serde::Deserialize;
 
 use crate::config::{self, ConfigError, parse_front_matter, split_front_matter};
 use crate::plan::expression::Template;
-use crate::plan::{Graph, keys};
-use crate::protocol::{PlanSpec, Refusal, StepId, StepSpec, Text, limits, text};
+use crate::plan::{Graph, keys, params};
+use crate::protocol::{Param, PlanSpec, Refusal, StepId, StepSpec, Text, limits, text};
 
 const DESCRIPTION_CHARS: usize = 2048;
 const LISTED_FILES: usize = 50;
@@ -22,6 +23,8 @@ pub struct Skill {
     pub tools: Vec<String>,
     /// Empty for a skill of one phase.
     pub steps: Vec<StepSpec>,
+    /// Of its steps. Each has a default.
+    pub params: BTreeMap<String, Option<Param>>,
     pub body: Text,
     /// Absent for a built-in skill.
     pub folder: Option<PathBuf>,
@@ -40,6 +43,7 @@ struct FrontMatter {
     routing: Routing,
     tools: Option<Vec<String>>,
     steps: Vec<StepSpec>,
+    params: BTreeMap<String, Option<Param>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -71,6 +75,8 @@ impl Skill {
         if let Some(keys) = node.entries_mut() {
             // As in `routing: auto`, which is another client's key.
             keys.retain(|key, value| key != "routing" || value.text().is_none());
+            let has_steps = keys.contains_key("steps");
+            keys.retain(|key, _| has_steps || !key.eq_ignore_ascii_case("params"));
         }
         let front: FrontMatter = node.read(&mut Vec::new())?;
 
@@ -95,11 +101,16 @@ impl Skill {
             negative: front.routing.examples.negative,
             tools,
             steps: front.steps,
+            params: front.params,
             body: body.into(),
             folder: None,
             for_models: !front.disable_model_invocation,
         };
         let plan = skill.plan("");
+        if let Some(name) = params::missing(&plan, |_| false).first() {
+            let advice = format!("{name} needs a default; a skill gets its request as $ARGUMENTS");
+            return Err(node.get(&["params"]).unwrap_or(&node).error("params", advice));
+        }
         Graph::new(&plan)
             .map_err(|error| node.get(&["steps"]).unwrap_or(&node).error("steps", error))?;
         keys::check(&plan).map_err(|mistake| node.nearest(&mistake.path()).error("", mistake))?;
@@ -120,15 +131,18 @@ impl Skill {
             steps.push(StepSpec::new(StepId::numbered(1), task.as_str()));
         }
         let room = limits::RESULT_BYTES / steps.len();
+        // What is filled in here must not be read as an expression there.
+        let escape = |has_items| {
+            if has_items || !self.params.is_empty() { Template::escape } else { str::to_owned }
+        };
         for step in &mut steps {
-            // What is filled in here must not be read as an expression there.
-            let escape = if step.for_each.is_some() { Template::escape } else { str::to_owned };
+            let escape = escape(step.for_each.is_some());
             step.description = fill_in(&step.description, goal, room, escape).into();
             if step.tools.is_empty() && step.has_model() {
                 step.tools.clone_from(&self.tools);
             }
         }
-        PlanSpec { goal: goal.into(), steps, ..PlanSpec::default() }
+        PlanSpec { goal: escape(false)(goal).into(), params: self.params.clone(), steps }
     }
 
     /// The body with `$ARGUMENTS` filled in, and where its bundled files are.

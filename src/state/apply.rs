@@ -11,7 +11,7 @@ use crate::protocol::{
 };
 use crate::tape::{Child, Entry, Tape};
 
-const RECENT_PLANS: usize = 20;
+pub(super) const RECENT_PLANS: usize = 20;
 
 impl State {
     /// A plan must be in `plans` before the first event about it is applied.

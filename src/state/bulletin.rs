@@ -212,7 +212,11 @@ impl Table {
 
     fn figures(plan: &PlanNews) -> [String; 3] {
         let cost = plan.usage.price().unwrap_or_else(|| count(plan.usage.tokens()) + " tokens");
-        [format!("{}/{}", plan.completed_steps, plan.total_steps), duration(plan.duration_ms), cost]
+        let done = match plan.total_items {
+            0 => format!("{}/{}", plan.completed_steps, plan.total_steps),
+            items => format!("{}/{items} items", plan.completed_items),
+        };
+        [done, duration(plan.duration_ms), cost]
     }
 
     fn row(&self, plan: &PlanNews) -> Line {

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::apply::RECENT_PLANS;
 use super::{Phase, State, Status, Turn};
 use crate::plan::{self, Plan, StepState};
 use crate::protocol::{
@@ -81,6 +82,8 @@ pub struct PlanNews {
     pub skill: Option<String>,
     pub completed_steps: usize,
     pub total_steps: usize,
+    pub completed_items: usize,
+    pub total_items: usize,
     pub duration_ms: u64,
     /// With what its skills and agents spent.
     pub usage: Usage,
@@ -151,7 +154,12 @@ impl News {
             } += 1;
         }
         let completions = state.completions.saturating_sub(seen.completions);
-        news.completed = news.completed.max(completions as usize);
+        // That counts a plan again for each re-run, so it serves only where some are not at hand.
+        let mut recent = state.recent.iter().map(|id| state.plans.get(id));
+        let has_overflowed = recent.len() >= RECENT_PLANS && recent.clone().flatten().all(is_new);
+        if has_overflowed || recent.any(|plan| plan.is_none()) {
+            news.completed = news.completed.max(completions as usize);
+        }
         let has_new_failure = |plan: &Plan| {
             plan.failures().any(|(at, _)| plan.unit(at).current.touched > Some(seen.ts))
         };
@@ -226,6 +234,7 @@ impl Asked {
 impl PlanNews {
     fn of(state: &State, plan: &Plan, now: Timestamp) -> Self {
         let id = &plan.header.id;
+        let lists = || (0..plan.steps().len()).filter_map(|at| plan.items(at));
         let is_asked = || state.questions.iter().any(|asked| asked.origin.own_plan() == Some(id));
         Self {
             plan_id: id.clone(),
@@ -238,6 +247,8 @@ impl PlanNews {
             skill: plan.header.skill.clone(),
             completed_steps: plan.count(StepState::Completed),
             total_steps: plan.steps().len(),
+            completed_items: lists().map(|items| items.count(StepState::Completed)).sum(),
+            total_items: lists().map(|items| items.list.len()).sum(),
             duration_ms: plan.busy_ms(now),
             usage: plan.progress().cost(),
             ended: plan.progress().ended,

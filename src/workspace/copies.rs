@@ -1,8 +1,7 @@
 //! The copies of the project, and which of them are lent.
 
 use super::copy::Copy;
-use super::mirror::remove;
-use crate::config::cannot;
+use crate::config::{cannot, remove};
 use crate::protocol::Job;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;

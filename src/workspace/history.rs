@@ -113,7 +113,7 @@ pub struct Change {
     /// These changed too, and cannot be taken back.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub left_out: Vec<Name>,
-    /// Those of them that went.
+    /// These went, and no version of them is kept.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub lost: Vec<Name>,
     pub source: Source,
@@ -137,11 +137,6 @@ impl Change {
     /// Of a draft.
     pub fn job(&self) -> Option<&Job> {
         self.authors.first()?.jobs.first()
-    }
-
-    /// A new file may be all that is left of a lost one, as after `gzip`.
-    pub fn must_keep(&self, file: &FileChange) -> bool {
-        !self.lost.is_empty() && file.before.is_none() && file.has_content()
     }
 
     pub fn has_content(&self) -> bool {

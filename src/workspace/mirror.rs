@@ -17,7 +17,7 @@ use super::name::Name;
 use super::pack::Pack;
 use super::tree::Stamp;
 use super::version::Version;
-use crate::config::{Project, cannot};
+use crate::config::{Project, cannot, remove};
 
 /// Marks a folder whose content its tool can check and make again, such as cargo's `target`.
 const CACHE_TAG: &str = "CACHEDIR.TAG";
@@ -61,8 +61,9 @@ impl Mirror<'_> {
                     }
                     Entry::Folder => {
                         let listed = self.copy.index.folders.get(&path);
+                        let is_writable = |it: Stamp| it.mode.permissions() & 0o700 == 0o700;
                         let stays = had == Some(Entry::Folder)
-                            && listed.is_some_and(|it| it.head.stamp.is_some());
+                            && listed.is_some_and(|it| it.head.stamp.is_some_and(is_writable));
                         todo.push((path.clone(), stays));
                         if stays {
                             Ok(())
@@ -169,31 +170,6 @@ fn order_times(mut files: Vec<(i64, PathBuf)>) -> io::Result<()> {
     for alike in files.chunk_by(|a, b| a.0 == b.0) {
         alike.iter().try_for_each(|(_, path)| File::open(path)?.set_modified(time))?;
         time += Duration::from_nanos(1);
-    }
-    Ok(())
-}
-
-/// Whatever is there, if anything.
-pub fn remove(path: &Path) -> io::Result<()> {
-    match path.symlink_metadata() {
-        Ok(found) if found.is_dir() => fs::remove_dir_all(path).or_else(|_| {
-            make_writable(path)?;
-            fs::remove_dir_all(path)
-        }),
-        Ok(_) => fs::remove_file(path),
-        Err(_) => Ok(()),
-    }
-}
-
-/// Some tools leave their folders read-only, as Go does its modules.
-fn make_writable(folder: &Path) -> io::Result<()> {
-    let mut todo = vec![folder.to_owned()];
-    while let Some(folder) = todo.pop() {
-        fs::set_permissions(&folder, Permissions::from_mode(0o700))?;
-        let inner = fs::read_dir(folder)?.flatten();
-        todo.extend(
-            inner.filter(|it| it.file_type().is_ok_and(|it| it.is_dir())).map(|it| it.path()),
-        );
     }
     Ok(())
 }

@@ -51,6 +51,8 @@ pub struct Scan {
     stirred: HashSet<u64>,
     /// The ignored files that have gone, and may now be under another name.
     lost_ignored: Vec<Name>,
+    /// The ignored folders that have gone.
+    lost_folders: Vec<Name>,
 }
 
 impl Scan {
@@ -81,11 +83,11 @@ impl Scan {
         (changes, left_out)
     }
 
-    /// The files that have gone, and of which no version is kept.
+    /// The files and folders that have gone, and of which no version is kept.
     pub fn lost(&self) -> Vec<Name> {
         let is_lost = |it: &Difference| (it.before, it.after) == (Side::Unknown, Side::Absent);
         let seen = self.differences.iter().filter(|(_, it)| is_lost(it)).map(|(path, _)| path);
-        seen.chain(&self.lost_ignored).cloned().collect()
+        seen.chain(&self.lost_ignored).chain(&self.lost_folders).cloned().collect()
     }
 }
 
@@ -311,11 +313,13 @@ impl Walk<'_> {
                     self.scan.updates.insert(path.clone(), None);
                     head.stamp.map_or(Side::Unknown, |it| Side::Known(Version::folder(it.mode)))
                 }
-                (Entry::Ignored { is_folder: false }, _) => {
-                    self.scan.lost_ignored.extend(gone_from.map(|_| path));
+                (Entry::Ignored { is_folder }, _) => {
+                    let Scan { lost_folders, lost_ignored, .. } = &mut self.scan;
+                    if is_folder { lost_folders } else { lost_ignored }
+                        .extend(gone_from.map(|_| path));
                     continue;
                 }
-                _ => continue,
+                (Entry::Folder, None) => continue,
             };
             if let Some(stamp) = gone_from {
                 let gone = self.difference(&path);

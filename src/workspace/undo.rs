@@ -1,6 +1,6 @@
 //! Undo and redo: which changes to reverse, and what to say of it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::io;
 
 use super::apply::{self, Merged};
@@ -9,7 +9,7 @@ use super::merge::Shelf;
 use super::name::Name;
 use super::recorder::Recorder;
 use super::store::Line;
-use super::version::FileChange;
+use super::version::{FileChange, by_path, with_content};
 use crate::protocol::text;
 
 /// Why nothing was changed.
@@ -97,15 +97,17 @@ pub fn doubts(changes: &[&Change]) -> Vec<String> {
             text::list(cut_short)
         ));
     }
+    let kept = only_copies(changes);
+    if !kept.is_empty() {
+        let takers =
+            changes.iter().filter(|it| it.files.iter().any(|file| kept.contains(&file.path)));
+        let lost = text::list(takers.flat_map(|it| &it.lost).map(ToString::to_string));
+        let kept = text::list(kept.iter().map(ToString::to_string));
+        notes.insert(format!(
+            "No copy of {lost} was kept, so an undo leaves what was made as that went: {kept}."
+        ));
+    }
     for change in changes {
-        let kept = paths(change.files.iter().filter(|file| change.must_keep(file)));
-        if !kept.is_empty() {
-            let (lost, kept) =
-                (text::list(change.lost.iter().map(ToString::to_string)), text::list(kept));
-            notes.insert(format!(
-                "No copy of {lost} was kept, so an undo leaves what was made as that went: {kept}."
-            ));
-        }
         if let Source::Untracked(reason) = &change.source {
             notes.insert(format!("Commands were not tracked: {reason}."));
         }
@@ -113,10 +115,24 @@ pub fn doubts(changes: &[&Change]) -> Vec<String> {
     notes.into_iter().collect()
 }
 
+/// The new files that may be all that is left of a lost one, as after `gzip`.
+fn only_copies(changes: &[&Change]) -> BTreeSet<Name> {
+    let beside_loss = changes.iter().filter(|it| !it.lost.is_empty()).flat_map(|it| &it.files);
+    let made: BTreeSet<_> =
+        beside_loss.filter(|it| it.before.is_none()).map(|it| &it.path).collect();
+    let all = || changes.iter().flat_map(|change| &change.files);
+    let known: HashSet<_> = all().filter_map(|file| Some(file.before?.hash)).collect();
+    let is_new = |runs: &[FileChange]| {
+        let after = runs.last().and_then(|run| with_content(run.after));
+        runs[0].before.is_none() && after.is_some_and(|after| !known.contains(&after.hash))
+    };
+    let runs = by_path(all().filter(|file| made.contains(&file.path)).cloned());
+    runs.into_iter().filter(|(_, runs)| is_new(runs)).map(|(path, _)| path).collect()
+}
+
 pub fn reversed(changes: &[&Change]) -> Vec<FileChange> {
-    let files =
-        changes.iter().rev().flat_map(|it| it.files.iter().filter(|file| !it.must_keep(file)));
-    files.map(FileChange::reversed).collect()
+    let (kept, files) = (only_copies(changes), changes.iter().rev().flat_map(|it| &it.files));
+    files.filter(|file| !kept.contains(&file.path)).map(FileChange::reversed).collect()
 }
 
 pub fn check(conflicts: &BTreeSet<Name>) -> Result<(), UndoError> {

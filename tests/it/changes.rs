@@ -390,15 +390,19 @@ fn the_console_counts_shows_and_undoes_changes() {
 fn an_undo_leaves_what_may_be_the_only_copy_of_an_unrecorded_file() {
     let (project, _model) = project();
     project.config(&format!("{ALLOW_ALL}undo: {{max_file: 1000}}"));
-    project.write("big", "x".repeat(2000)).write(".env", "A=1").write(".gitignore", ".env");
+    project.write("big", "x".repeat(2000)).write(".env", "A=1").write(".gitignore", ".env\ndata/");
+    project.write("data/rows", "1").write("moved", "some words");
     project.write("notes", "old").complete_steps(&[
         ("a", "gzip big; echo new > notes", ""),
         ("b", "mkdir old; cp .env old/keys; rm .env", "a"),
-        ("c", "touch made", "b"),
+        ("c", "tar czf data.tgz data; rm -r data; mv moved renamed; echo 1 > passing", "b"),
+        ("d", "touch made; rm passing", "c"),
     ]);
-    project.run(&["undo", "--preview"]).success().stdout_has("No copy of big was kept");
+    project.run(&["undo", "--preview"]).success().stdout_has("No copy of big, .env, data was kept");
     project.run(&["undo"]).success();
-    assert!(project.path("big.gz").exists() && !project.path("made").exists());
+    let exists = |name| project.path(name).exists();
+    assert_eq!(["big.gz", "data.tgz", "moved"].map(exists), [true; 3]);
+    assert_eq!(["made", "renamed", "passing"].map(exists), [false; 3]);
     assert_eq!([project.read("old/keys"), project.read("notes")], ["A=1", "old"]);
 }
 

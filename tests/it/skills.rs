@@ -345,3 +345,19 @@ fn the_list_warns_of_a_tool_that_does_not_exist() {
     add(&project, "typo", "tools: [read_fil]", "Body");
     project.run(&["skills"]).success().stderr_has("skill typo names the unknown tool \"read_fil\"");
 }
+
+#[test]
+fn a_skills_commands_get_its_parameters_its_request_and_its_folder() {
+    let model = Model::always("fine");
+    let project = Project::new(&model);
+    let steps = r#"steps:
+  - {id: a, run: 'echo "$PARAM_FOLDER|$ARGUMENTS|$(cat "$CLAUDE_SKILL_DIR/own")"'}
+  - {id: b, depends_on: [a], description: 'In {{ params.folder }}: $ARGUMENTS'}"#;
+    add(&project, "look", &format!("params: {{folder: {{default: src}}}}\n{steps}"), "");
+    project.config("permissions: {shell: allow}").write(".agents/skills/look/own", "bundled");
+    project.run(&["run", "--skill", "look", "{{ 1 }} $(x)"]).success();
+    let asked = model.requests().pop().unwrap();
+    assert!(asked.contains("src|{{ 1 }} $(x)|bundled") && asked.contains("In src: {{ 1 }} $(x)"));
+    add(&project, "look", &format!("params: {{folder: }}\n{steps}"), "");
+    project.run(&["skills"]).stderr_has("folder needs a default");
+}

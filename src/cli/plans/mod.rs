@@ -15,8 +15,10 @@ use super::stored::Stored;
 use super::{Failure, Output, changes, input, work};
 use crate::config::Config;
 use crate::engine::{Context, Pools};
-use crate::plan::{self, params};
-use crate::protocol::{AgentName, Command, Mode, Params, PlanSpec, Prune, Rerun, Scope, StepEdit};
+use crate::plan::{self, keys, params};
+use crate::protocol::{
+    AgentName, Command, Mode, Params, PlanSpec, Prune, Refusal, Rerun, Scope, StepEdit,
+};
 
 /// A unique prefix of a plan's or step's id is enough.
 #[derive(Debug, Subcommand)]
@@ -286,6 +288,9 @@ async fn check(
     let blank =
         params::missing(spec, |_| false).into_iter().map(|name| (name.to_owned(), "".into()));
     params::read(spec, typed, &blank.collect::<Params>())?;
+    if let Ok(given) = params::read(spec, typed, &Params::new()) {
+        keys::check_values(spec, &params::with_defaults(spec, &given)).map_err(Refusal::from)?;
+    }
     let pools = Pools::default();
     let checked = Context::new(config, &pools).check_steps(agent, &spec.steps).await;
     pools.shut_down().await;

@@ -249,7 +249,9 @@ impl Admission {
     ) -> Admitted {
         let (plan, context) = self.runnable(prefix).await?;
         let PlanHeader { id, agent, root, .. } = plan.header.clone();
-        let params = params::read(&spec, typed, plan.given_params())?;
+        let given =
+            if by.is_some() { plan.given_under(&spec) } else { plan.given_params().clone() };
+        let params = params::read(&spec, typed, &given)?;
         context.0.check_plan(&agent, &spec, &params).await?;
         let (by, background) = by.unzip();
         let background = background.unwrap_or_else(|| plan.background().clone());

@@ -24,6 +24,8 @@ pub struct Commands<'a> {
     pub schema: Option<&'a Schema>,
     /// The fingerprint of the approval that the step has had.
     pub approved: Option<&'a str>,
+    /// Those of the skill that the plan is a run of.
+    pub variables: Vec<(String, String)>,
 }
 
 impl Commands<'_> {
@@ -197,6 +199,7 @@ impl Commands<'_> {
             .into_iter()
             .chain(output.as_deref().map(|path| ("OUTPUT", path)));
         (script.variables, script.isolation) = (self.givens.variables(), worker.isolation());
+        script.variables.extend_from_slice(&self.variables);
         script.variables.extend(
             paths.map(|(name, path)| (name.to_owned(), path.to_string_lossy().into_owned())),
         );

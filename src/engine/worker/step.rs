@@ -105,6 +105,7 @@ impl StepTask {
             givens: &task.givens,
             schema: schema.as_ref(),
             approved: task.approved.as_deref(),
+            variables: task.skill_variables(worker).await?,
         };
         if task.givens.lists() {
             return Err(Stop::Became(task.list(worker, &commands).await?.into()));
@@ -136,6 +137,22 @@ impl StepTask {
             true,
             worker.fold.trials().failures.last().map_or("", AsRef::as_ref),
         ))
+    }
+
+    /// Only those that a command names, as a request can be too long for a variable.
+    async fn skill_variables(&self, worker: &Worker) -> Result<Vec<(String, String)>, Stop> {
+        const REQUEST: &str = "ARGUMENTS";
+        const FOLDER: &str = "CLAUDE_SKILL_DIR";
+        let (step, mut variables) = (self.step(), Vec::new());
+        let Some(skill) = self.skill.clone() else { return Ok(variables) };
+        let is_named = |name| step.run.iter().chain(&step.check).any(|it| text::has_word(it, name));
+        variables.extend(is_named(REQUEST).then(|| (REQUEST.to_owned(), self.goal.to_string())));
+        if is_named(FOLDER) {
+            let (context, agent) = (worker.context.clone(), self.lineage.agent.clone());
+            let folder = blocking(move || context.skill(&agent, &skill)).await?.folder.clone();
+            variables.extend(folder.map(|it| (FOLDER.to_owned(), it.display().to_string())));
+        }
+        Ok(variables)
     }
 
     async fn list(

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::{NamedTempFile, TempDir};
 
-use crate::config::{Config, User};
+use crate::config::{Config, User, remove};
 
 const PREFIX: &str = "reyn-";
 
@@ -44,6 +44,12 @@ impl Scratch {
     }
 }
 
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        _ = remove(self.folder.path());
+    }
+}
+
 /// Removes those of processes that have gone. Blocks.
 pub fn sweep_scratch(user: &User) {
     for note in fs::read_dir(notes(user)).into_iter().flatten().flatten().map(|entry| entry.path())
@@ -54,7 +60,7 @@ pub fn sweep_scratch(user: &User) {
         let named = fs::read(&note).unwrap_or_default();
         let folder = Path::new(std::ffi::OsStr::from_bytes(&named));
         if folder.file_name().is_some_and(|name| name.as_bytes().starts_with(PREFIX.as_bytes())) {
-            _ = fs::remove_dir_all(folder);
+            _ = remove(folder);
             _ = fs::remove_file(note);
         }
     }

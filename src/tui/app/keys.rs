@@ -235,7 +235,7 @@ impl App {
         let command = text.strip_prefix('／').map(|rest| format!("/{rest}"));
         let text = command.filter(|command| slash::parse(command).is_ok()).unwrap_or(text);
         let to = self.scene.addressee();
-        if let Some(line) = text.strip_prefix('!').filter(|line| !line.trim().is_empty()) {
+        if let Some(line) = text.strip_prefix(['!', '！']).filter(|line| !line.trim().is_empty()) {
             return self.request(Command::Send {
                 to,
                 text: line.trim().into(),

@@ -100,6 +100,9 @@ fn wording(ask: &Ask, choice: Choice) -> (char, &'static str) {
         (Choice::Discard, Ask::UnknownOutcome { .. } | Ask::Conflict { .. }) => {
             ('d', "Discard the step or item")
         }
+        (Choice::Discard, Ask::Trial { .. }) => {
+            ('d', "Discard the plan, and leave the trial's changes")
+        }
         (Choice::Discard, _) => ('d', "Discard the work"),
     }
 }

@@ -147,3 +147,25 @@ fn cached_input_counts_a_tenth_toward_a_limit() {
             .exits(code);
     }
 }
+
+#[test]
+fn a_model_can_read_a_plans_exact_keys_and_revise_a_parameter_that_was_set() {
+    let model = capable(obedient);
+    let project = Project::new(&model);
+    project.steps(
+        "params: {p: {default: src}}
+steps:
+- {id: a, run: 'echo a >> log; echo []', output: {type: array}}
+- {id: b, run: 'echo $PARAM_P >> log', depends_on: [a]}",
+    );
+    project.run_steps(&["--param", "p=lib"]).success();
+    let id = project.plans()[0]["plan_id"].clone();
+    let status = project.call("plan_status", &json!({"plan_id": id}));
+    let mut plan: Value = serde_json::from_str(status.trim_end().lines().last().unwrap()).unwrap();
+    plan["replaces"] = id;
+    project.call("plan", &plan);
+    assert_eq!(project.sorted("log"), "a lib");
+    plan["params"]["p"]["default"] = "app".into();
+    project.call("plan", &plan);
+    assert_eq!(project.sorted("log"), "a app lib");
+}

@@ -175,3 +175,18 @@ fn a_queued_command_keeps_no_message_from_joining() {
     console.send("!pwd").wait_for("queued");
     console.send("stop that").wait_for("user_message_joined");
 }
+
+#[test]
+fn an_item_keeps_its_words_when_what_it_is_given_changes() {
+    let model = model(&Gate::new());
+    let project = Project::new(&model);
+    let plan = |version| {
+        format!(
+            "steps: [{{id: a, run: echo {version}}}, {{id: b, depends_on: [a], for_each: [x], description: '{{{{ item }}}}'}}]"
+        )
+    };
+    project.steps(&plan(1)).run_steps(&[]).success();
+    project.on_plan("tell", &["b", "HINT", "--item", "x"]).success();
+    project.steps(&plan(2)).on_plan("revise", &["plan.yaml"]).success().stdout_has("x-told-HINT");
+    assert!(model.last().contains("Result of a:\n2"));
+}

@@ -189,7 +189,7 @@ fn text_passes_for_no_number_truth_value_or_list() {
     let project = Project::new(&Model::always("no"));
     let run = |keys: &str, param: &str| {
         project.steps(&format!(
-            "params: {{p: }}\nsteps:\n- {{id: a, run: 'touch began; seq 3'}}\n\
+            "params: {{p: , most: {{default: 5}}}}\nsteps:\n- {{id: a, run: 'touch began; seq 3'}}\n\
              - {{id: no, run: 'false', allow_failure: true}}\n\
              - {{id: b, run: 'echo $ITEM', depends_on: [a, no], {keys}}}"
         ));
@@ -197,8 +197,15 @@ fn text_passes_for_no_number_truth_value_or_list() {
     };
     run("when: params.p", "false").exits(2).stderr_has("any text counts as true");
     run("for_each: range(params.p)", "2").exits(2).stderr_has("b.for_each");
+    project
+        .run(&["plan", "check", "plan.yaml", "--param", "p=2"])
+        .exits(2)
+        .stderr_has("b.for_each");
+    run("when: steps.a.output > params.most", "").exits(2).stderr_has("compared with a number");
     assert!(!project.path("began").exists());
-    run("for_each: steps.no.lines", "").exits(1).stderr_has("|| true");
+    run("when: steps.a.lines.0 == params.p and steps.a.lines | length < params.most", "1")
+        .success();
+    run("for_each: steps.no.lines | sort", "").exits(1).stderr_has("|| true");
     let keys = "for_each: 'steps.a.lines[1:]', when: 'item | int > 2 and 1 < params.p | int'";
     let answer: Value = serde_json::from_str(&run(keys, "2").success().stdout).unwrap();
     assert_eq!(answer, json!([{"item": "3", "output": "3\n"}]));
@@ -254,9 +261,10 @@ fn a_mistake_behind_brackets_or_a_short_circuit_is_found_before_the_start() {
         ("for_each: params.p", "is not a list"),
         ("for_each: steps.nope.lines[:2]", "steps.nope.lines is unknown"),
         (r#"when: steps["a-b"].output > 5"#, "is compared with a number"),
+        (r#"when: steps["a-b"].lines[0] | trim > 5"#, "is compared with a number"),
         ("when: 0 == params.p", "is compared with a number"),
         ("when: item > 1\n  for_each: steps['a-b'].lines", "item is text"),
-        ("for_each: [{id: 1.0e22}]", "over 64 bits"),
+        ("for_each: [{id: 1.0e22}]", "too large to keep its digits"),
     ] {
         project.steps(&format!("params: {{p: {{default: x}}}}\nsteps:\n- {{id: a-b, run: 'true'}}\n- id: c\n  run: 'true'\n  depends_on: [a-b]\n  {key}\n"));
         project

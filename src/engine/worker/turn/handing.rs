@@ -165,7 +165,7 @@ impl Converse<'_> {
         let given = replaced
             .as_ref()
             .filter(|_| !self.awaits())
-            .map(|old| old.given_params().clone())
+            .map(|old| old.given_under(&spec))
             .unwrap_or_default();
         if let Some(name) = params::missing(&spec, |name| given.contains_key(name)).first() {
             return Err(ToolResult::error(format!(

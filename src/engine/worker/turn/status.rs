@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::capable::Converse;
 use crate::engine::worker::Gate;
@@ -20,6 +20,8 @@ const STEPS_LISTED: usize = 60;
 const CAUSES_LISTED: usize = 10;
 const CALLS_LISTED: usize = 12;
 const COMPLETED_LISTED: usize = 5;
+const DEFINITION: &str = "Its exact keys, for a revision";
+const DEFINITION_BYTES: usize = 12 * 1024;
 
 #[derive(Deserialize)]
 struct Arguments {
@@ -107,7 +109,20 @@ fn of_plan(state: &State, plan: &Plan) -> String {
         text::titled("Failures", &causes.join("\n")),
         questions(state, plan, None),
         text::titled("Answer", &answer.unwrap_or_default()),
+        text::titled(DEFINITION, &definition(plan)),
     ])
+}
+
+/// With the value of each parameter as its default. A revision that guessed at a key would lose work.
+fn definition(plan: &Plan) -> String {
+    let mut spec = (**plan.spec()).clone();
+    for (name, param) in &mut spec.params {
+        param.get_or_insert_default().default = plan.params().get(name).cloned();
+    }
+    match json!(spec).to_string() {
+        whole if whole.len() <= DEFINITION_BYTES => whole,
+        _ => format!("{}\nAsk for each step by its step_id.", json!({"params": spec.params})),
+    }
 }
 
 fn step_line(plan: &Plan, at: usize) -> String {
@@ -165,6 +180,10 @@ fn of_step(state: &State, plan: &Plan, at: Place) -> String {
         questions(state, plan, Some(at.step)),
         text::titled("Why it failed", &error.unwrap_or_default()),
         text::titled("Result", &attempt.output.clone().unwrap_or_default()),
+        text::titled(
+            DEFINITION,
+            &at.item.map_or_else(|| json!(spec).to_string(), |_| String::new()),
+        ),
     ])
 }
 
