@@ -210,13 +210,16 @@ fn prune_chooses_by_age_and_outcome() {
 fn a_server_that_has_answered_a_plan_is_waited_for_by_the_next_engine() {
     let model = stalling_once("b");
     let project = Project::new(&model);
-    let (id, address) = (project.detach(CHAIN, &[]), model.address());
+    let (id, port) = (project.detach(CHAIN, &[]), model.port.clone());
     model.wait_for_step("b");
     project.kill_engine();
     drop(model);
     project.run(&["plan", "resume", "--detach"]).success();
-    wait_until("the wait", || project.run(&["status"]).stdout.contains("waiting for the model"));
-    let back = Model::start_at(address, output);
+    wait_until("the wait", || {
+        assert_eq!(project.status_of(&id), "running", "{}", project.run(&["events"]).stdout);
+        project.run(&["status"]).stdout.contains("waiting for the model")
+    });
+    let back = Model::start_at(port, output);
     project.run(&["plan", "wait", &id]).success();
     assert_eq!(back.steps(), ["b", "c"]);
 }

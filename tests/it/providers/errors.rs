@@ -1,13 +1,12 @@
 //! Which errors are waited out, which pause a plan, and which fail it at once.
 
-use std::net::TcpListener;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
 use super::{assert_has, first, play, read, run_plan, step_error, with_plan};
-use crate::support::{Gate, Model, Project, Reply};
+use crate::support::{Gate, Model, Port, Project, Reply};
 
 fn error(status: u16, error: &Value) -> Reply {
     Reply::http(status, json!({"error": error}).to_string())
@@ -236,10 +235,8 @@ fn a_wait_for_the_next_attempt_can_be_cancelled() {
 
 #[test]
 fn a_server_that_is_not_running_is_named_without_retries() {
-    // The port stays ours while a connection holds it, but nothing listens there.
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let connection = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-    let url = format!("http://{}/v1", connection.local_addr().unwrap());
+    let closed = Port::new();
+    let url = format!("http://{}/v1", closed.address());
     let project = with_plan(Project::bare());
 
     let run =

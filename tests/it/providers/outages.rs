@@ -52,14 +52,14 @@ fn a_server_that_has_answered_is_waited_for_while_it_restarts() {
         "shell",
         &json!({"command": "until [ -e down ]; do sleep 0.01; done"}),
     )]);
-    let (project, address) = (Project::new(&model), model.address());
+    let (project, port) = (Project::new(&model), model.port.clone());
     project.config("permissions: {shell: allow}");
     let (mut running, _) = project.start_plan("a +shell");
     running.wait_for_event("tool_started");
     drop(model);
     project.write("down", "");
     running.wait_for_stderr("cannot connect");
-    let _back = Model::start_at(address, plans::output);
+    let _back = Model::start_at(port, plans::output);
     assert_eq!(output(&running.wait().success()), "out-a");
 }
 

@@ -4,6 +4,7 @@ pub mod apis;
 pub mod engine;
 pub mod model;
 pub mod plans;
+pub mod port;
 pub mod project;
 pub mod routing;
 pub mod system;
@@ -13,6 +14,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 pub use model::{Gate, Model, Reply, Request};
+pub use port::Port;
 pub use project::{Project, Run, Running};
 
 /// Long enough for a loaded machine. Only a failing test waits this long.

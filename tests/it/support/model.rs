@@ -26,7 +26,7 @@ use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use super::{wait_for, wait_until};
+use super::{Port, wait_for, wait_until};
 
 /// Holds back the rest of a reply until the test opens it. It then stays open.
 #[derive(Debug, Clone, Default)]
@@ -299,7 +299,7 @@ impl Drop for Live {
 }
 
 pub struct Model {
-    address: SocketAddr,
+    pub port: Port,
     shared: Arc<Shared>,
     stop: CancellationToken,
     thread: Option<JoinHandle<()>>,
@@ -311,20 +311,17 @@ impl Model {
 
     /// `script` runs on the server's only thread, so it must not block: use a [`Gate`].
     pub fn start(script: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
-        Self::start_at(([127, 0, 0, 1], 0).into(), script)
+        Self::start_at(Port::new(), script)
     }
 
     /// For a server that comes back at the address of an earlier one.
     pub fn start_at(
-        address: SocketAddr,
+        port: Port,
         script: impl Fn(&Request) -> Reply + Send + Sync + 'static,
     ) -> Self {
         let shared = Arc::new(Shared { script: Box::new(script), log: Mutex::default() });
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let socket = tokio::net::TcpSocket::new_v4().unwrap();
-        socket.set_reuseaddr(true).unwrap();
-        socket.bind(address).unwrap();
-        let address = socket.local_addr().unwrap();
+        let socket = port.socket();
         let counted = Arc::clone(&shared);
         let listener =
             runtime.block_on(async { socket.listen(4096).unwrap() }).tap_io(move |tcp| {
@@ -339,7 +336,7 @@ impl Model {
         let serve =
             stop.clone().run_until_cancelled_owned(axum::serve(listener, app).into_future());
         let thread = thread::spawn(move || drop(runtime.block_on(serve)));
-        let model = Self { address, shared, stop, thread: Some(thread) };
+        let model = Self { port, shared, stop, thread: Some(thread) };
         model.sized(1_700_000_000)
     }
 
@@ -371,12 +368,12 @@ impl Model {
     }
 
     pub fn address(&self) -> SocketAddr {
-        self.address
+        self.port.address()
     }
 
     /// The value for `--api-base`.
     pub fn url(&self) -> String {
-        format!("http://{}/v1", self.address)
+        format!("http://{}/v1", self.address())
     }
 
     /// Every request so far, oldest first.

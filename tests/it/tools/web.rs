@@ -13,6 +13,7 @@ use futures_util::stream;
 use serde_json::{Value, json};
 
 use super::{Bench, Call, Site, assert_has};
+use crate::support::Port;
 
 type Parameters = Query<HashMap<String, String>>;
 
@@ -110,10 +111,8 @@ fn a_page_that_never_finishes_times_out() {
 #[test]
 fn being_blocked_or_offline_is_reported_as_that() {
     let site = Site::serve(Router::new().route("/", get((StatusCode::FORBIDDEN, "Welcome"))));
-    // Bound, so that the port stays this test's own, but not listening.
-    let closed = tokio::net::TcpSocket::new_v4().unwrap();
-    closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
-    let closed = format!("http://{}", closed.local_addr().unwrap());
+    let port = Port::new();
+    let closed = format!("http://{}", port.address());
     let web = json!({"allow_hosts": ["127.0.0.1"], "search": {"url": closed}});
     let [blocked, missing, offline, unsearched] =
         Bench::new(&json!({"web": web}).to_string()).run([

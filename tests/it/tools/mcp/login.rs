@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::{self, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use url::{Position, Url};
 
 use super::{modern, script, servers, with_server, written};
-use crate::support::{Running, wait_until};
+use crate::support::{Port, Running, wait_until};
 use crate::tools::{ALLOW_ALL, Bench, Call, Site, assert_has};
 
 const ADVICE: &str = "`reyn mcp login it`";
@@ -196,7 +196,8 @@ fn a_login_that_is_denied_leaves_the_earlier_one() {
 #[test]
 fn a_client_that_was_registered_by_hand_logs_in_and_renews() {
     let Some(it) = Guarded::start(&[]) else { return };
-    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let reserved = Port::new();
+    let port = reserved.address().port();
     it.control(&format!("redirect=http://localhost:{port}/callback"));
     let oauth = json!({"clientId": "registered", "clientSecret": "the-client-secret", "callbackPort": port});
     let server = json!({"url": format!("{}/mcp", it.origin), "oauth": oauth});

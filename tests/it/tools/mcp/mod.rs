@@ -7,7 +7,6 @@ mod settings;
 mod starting;
 
 use std::io::Write;
-use std::net::TcpListener;
 use std::path::Path;
 use std::process::Command;
 use std::{env, fs, io, thread};
@@ -20,7 +19,7 @@ use serde_json::{Value, json};
 
 use super::{ALLOW_ALL, Bench, Call, Site, assert_has, is_alive, question, shell};
 use crate::support::routing::{self, Route};
-use crate::support::{Project, Reply, Running, wait_until};
+use crate::support::{Port, Project, Reply, Running, wait_until};
 
 /// The script of an official server, or `None` if the test has to be skipped.
 fn official(name: &str) -> Option<String> {
@@ -143,7 +142,8 @@ fn the_log_gets_no_secret_of_a_server_and_not_all_of_a_flood() {
 fn a_step_calls_a_server_over_http_of_either_kind_whatever_its_type_says() {
     let Some(script) = official("everything") else { return };
     for (kind, path) in [("streamableHttp", "mcp"), ("sse", "sse")] {
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let reserved = Port::new();
+        let port = reserved.address().port();
         let mut node = Command::new("node");
         let mut server = Running::start(node.args([&script, kind]).env("PORT", port.to_string()));
         server.wait_for_stderr("on port");
