@@ -156,8 +156,9 @@ impl News {
         let completions = state.completions.saturating_sub(seen.completions);
         // That counts a plan again for each re-run, so it serves only where some are not at hand.
         let mut recent = state.recent.iter().map(|id| state.plans.get(id));
-        let has_overflowed = recent.len() >= RECENT_PLANS && recent.clone().flatten().all(is_new);
-        if has_overflowed || recent.any(|plan| plan.is_none()) {
+        let has_overflowed =
+            recent.clone().flatten().filter(|it| is_new(it)).count() >= RECENT_PLANS;
+        if has_overflowed || matches!(recent.next_back(), Some(None)) {
             news.completed = news.completed.max(completions as usize);
         }
         let has_new_failure = |plan: &Plan| {
