@@ -154,7 +154,9 @@ impl Runtime {
             Message::Written(Written::Checkpointed { bytes }) => {
                 return Some(Input::Checkpointed { bytes });
             }
-            Message::Written(Written::Vanished) => return Some(Input::Vanished),
+            Message::Written(Written::Vanished { since }) => {
+                return Some(Input::Vanished { since });
+            }
             Message::Written(Written::Checked) => {
                 self.user.list_engine(&self.handle.project);
                 if let Err(error) = self.server.listen_if_lost() {

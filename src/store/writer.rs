@@ -8,6 +8,8 @@ use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::{io, mem, thread};
 
+use jiff::Timestamp;
+
 use super::disk::RealDisk;
 use super::journal::Journal;
 use super::watch::Watch;
@@ -28,8 +30,9 @@ pub enum Written {
     /// One for each checkpoint.
     Checkpointed { bytes: u64 },
     /// Someone has deleted the state. Nothing is written or acknowledged until [`Checkpoint::whole`]
-    /// arrives, and so nothing comes back if the writer is dropped instead.
-    Vanished,
+    /// arrives, and so nothing comes back if the writer is dropped instead. `since` is when that was
+    /// noticed, which is before the deletion was waited out.
+    Vanished { since: Timestamp },
     /// Something in `state/` was deleted, or the project was moved, and all is in order again.
     Checked,
     /// Nothing more will be written.
@@ -198,8 +201,8 @@ impl Scribe<'_> {
         let checkpoint = self.journal.checkpoint().filter(|_| !self.has_vanished);
         let Some(checkpoint) = checkpoint else { return Ok(()) };
         if checkpoint.next_plan_dir(&self.layout).is_some_and(|dir| !self.layout.exists(&dir)) {
-            self.wait_out_deletion()?;
-            self.vanish();
+            let since = self.wait_out_deletion()?;
+            self.vanish(since);
         } else {
             self.look(false)?;
         }
@@ -228,9 +231,9 @@ impl Scribe<'_> {
             || self.lock.is_lost(&self.layout)
             || !self.journal.disk.lost_files().is_empty();
         if has_lost_any {
-            self.wait_out_deletion()?;
+            let since = self.wait_out_deletion()?;
             if self.has_lost_state() {
-                self.vanish();
+                self.vanish(since);
                 return Ok(());
             }
             // Only an agent's own files have gone, as after `reyn agent rm`: that was meant.
@@ -252,14 +255,19 @@ impl Scribe<'_> {
             || !self.layout.exists(&self.layout.checkpoint())
     }
 
-    fn wait_out_deletion(&self) -> Result<(), StoreError> {
-        let source = |source| StoreError::Io { path: self.root.clone(), source };
-        if self.is_closing { Ok(()) } else { deletion::wait_out(&self.layout).map_err(source) }
+    /// Gives when it began to wait.
+    fn wait_out_deletion(&self) -> Result<Timestamp, StoreError> {
+        let (began, source) =
+            (Timestamp::now(), |source| StoreError::Io { path: self.root.clone(), source });
+        if !self.is_closing {
+            deletion::wait_out(&self.layout).map_err(source)?;
+        }
+        Ok(began)
     }
 
-    fn vanish(&mut self) {
+    fn vanish(&mut self, since: Timestamp) {
         self.has_vanished = true;
-        (self.report)(Written::Vanished);
+        (self.report)(Written::Vanished { since });
     }
 
     fn report_checked(&mut self) {

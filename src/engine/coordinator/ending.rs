@@ -87,8 +87,9 @@ impl<C: AsRef<Terms>> Coordinator<C> {
     }
 
     /// Whoever deletes `.reyn` beside an engine that nobody uses means to start afresh.
-    pub(super) fn on_vanished(&mut self) {
-        if self.is_idle() && self.checkpoints.last_event + AFTERMATH < self.now {
+    pub(super) fn on_vanished(&mut self, since: Timestamp) {
+        let is_settled = self.is_idle() && self.synced >= self.state.seq;
+        if is_settled && self.checkpoints.last_event + AFTERMATH < since {
             self.checkpoints.abandon();
             self.closing = Some(Farewell::Left);
         } else {

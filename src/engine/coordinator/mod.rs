@@ -67,8 +67,10 @@ pub enum Input<C> {
     Checkpointed {
         bytes: u64,
     },
-    /// The project's files were deleted under the engine.
-    Vanished,
+    /// The project's files were deleted under the engine, which the writer noticed at `since`.
+    Vanished {
+        since: Timestamp,
+    },
     WriteFailed(String),
     Close(Farewell),
     /// Close, if nothing would be cut short.
@@ -206,7 +208,7 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         match input {
             Input::Synced { seq, log_bytes } => self.on_synced(seq, log_bytes),
             Input::Checkpointed { bytes } => self.on_checkpointed(bytes),
-            Input::Vanished => self.on_vanished(),
+            Input::Vanished { since } => self.on_vanished(since),
             Input::WriteFailed(error) => self.halt(&error),
             Input::Attached { client, role, idle } => self.attach(client, role, idle),
             Input::Detached(client) => self.detach(client),

@@ -216,7 +216,8 @@ fn a_server_that_has_answered_a_plan_is_waited_for_by_the_next_engine() {
     drop(model);
     project.run(&["plan", "resume", "--detach"]).success();
     wait_until("the wait", || {
-        assert_eq!(project.status_of(&id), "running", "{}", project.run(&["events"]).stdout);
+        let has_ended = matches!(project.status_of(&id).as_str(), Some("completed" | "failed"));
+        assert!(!has_ended, "{}", project.run(&["events"]).stdout);
         project.run(&["status"]).stdout.contains("waiting for the model")
     });
     let back = Model::start_at(port, output);

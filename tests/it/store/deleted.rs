@@ -106,6 +106,24 @@ fn a_deletion_just_before_exit_loses_nothing() {
 }
 
 #[test]
+fn a_deletion_that_outlasts_the_work_loses_nothing() {
+    let (model, _gate) = holding_b();
+    let project = Project::new(&model);
+    let files: Vec<_> = (0..700).map(|number| format!(".reyn/deep/{number}")).collect();
+    files.iter().for_each(|file| _ = project.write(file, ""));
+    let (owner, id) = project.start_plan(CHAIN);
+    model.wait_for_step("b");
+    PARTS[1..].iter().for_each(|part| fs::remove_dir_all(project.path(part)).unwrap());
+    owner.signal(Signal::TERM);
+    for file in &files {
+        fs::remove_file(project.path(file)).unwrap();
+        thread::sleep(Duration::from_millis(5));
+    }
+    owner.wait().exits(143);
+    assert_kept(&project, &id);
+}
+
+#[test]
 fn nothing_is_put_back_while_a_slow_deletion_goes_on() {
     let (model, gate) = holding_b();
     let project = Project::new(&model);
