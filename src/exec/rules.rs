@@ -116,25 +116,25 @@ fn is_wrapper(word: &Word) -> bool {
     WRAPPERS.contains(&base_name(&word.text))
 }
 
-/// Which of a wrapper's words may be its program. After one that can be nothing else, the rest are
-/// that program's arguments. `find` and `eval` can start more later, and `watch` through its shell.
+/// Which of a wrapper's words may be a program. After one that can be nothing else, the rest are that
+/// program's arguments, until `find` starts another. `eval` and `watch` can start one anywhere.
 fn possible_programs(words: &[Word]) -> Vec<usize> {
-    let is_program = |pair: &[Word]| {
-        let [before, word] = pair else { return false };
-        word.text.starts_with(char::is_alphabetic)
-            && !(word.varies || word.text.contains('=') || word.text.starts_with("inf"))
-            && !(is_wrapper(word) || before.text.starts_with('-'))
-    };
-    let count = words.windows(2).position(is_program).map_or(words.len(), |at| at + 2);
-    let goes_on = |word: &Word| ["find", "eval", "watch"].contains(&base_name(&word.text));
-    let count = if words[..count].iter().any(goes_on) { words.len() } else { count };
-    // The `{}` of `find` and `xargs` is a program only where nothing else could be.
-    let is_argument = |at: usize| {
-        let comes_first =
-            |it: &str| it.ends_with("{}") || it.starts_with("-exec") || it.starts_with("-ok");
-        words[at].text == "-I{}" || (words[at].text == "{}" && !comes_first(&words[at - 1].text))
-    };
-    (0..count).filter(|&at| !is_argument(at)).collect()
+    const STARTS: [&str; 5] = ["-exec", "-execdir", "-ok", "-okdir", "-I{}"];
+    let (mut found, mut is_due, mut may_be_value) = (Vec::new(), true, false);
+    for (at, word) in words.iter().enumerate() {
+        let (text, is_start) = (word.text.as_str(), STARTS.contains(&word.text.as_str()));
+        if is_due && ["eval", "watch"].contains(&base_name(text)) {
+            found.extend(at..words.len());
+            break;
+        }
+        found.extend((is_due && !is_start).then_some(at));
+        let is_name = text.starts_with(char::is_alphabetic) && !text.starts_with("inf");
+        let is_program = is_name && !(word.varies || text.contains('=') || is_wrapper(word));
+        let ends = !may_be_value && (is_program || base_name(text) == "find");
+        is_due = is_start || (is_due && !ends);
+        may_be_value = text.starts_with('-') && !is_start;
+    }
+    found
 }
 
 fn rule_for(words: &[Word]) -> Option<String> {
@@ -282,6 +282,7 @@ mod tests {
             "find src -exec $GIT push {} +",
             "git pus{},h}",
             "find push -exec git {} +",
+            "find /bin/git -exec timeout 5 {} push ';'",
             "echo git | xargs -I{} {} push",
             "echo push | xargs -I{} git {}",
             "echo ${a:-$(b)}",
@@ -298,7 +299,8 @@ mod tests {
             "git pushed",
             "[ -e $a ] > b",
             "find . -name '*.yaml' -exec wc -l {} +",
-            "ls | xargs -I{} wc -l {}",
+            "ls | xargs -I{} cp {} out/{}",
+            "find $A -name *.rs -exec cp {} {}.bak ';'",
             "timeout 60 pytest \"$ITEM\" *.py",
         ] {
             assert_eq!(denial(line), None, "{line}");

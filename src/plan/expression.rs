@@ -406,6 +406,7 @@ mod tests {
         );
         assert_eq!(filled(&Template::escape("{{{ x }} {")).unwrap(), "{{{ x }} {");
         assert_eq!(filled("{{ [3, 1, 3]|unique|sort(reverse=true)|join('+') }}").unwrap(), "3+1");
+        assert_eq!(filled("{{ [1]|tojson(indent=2) }}").unwrap(), "[\n  1\n]");
     }
 
     #[test]
@@ -466,6 +467,7 @@ mod tests {
             "('x' * 100000)|replace('x', 'y' * 100000)",
             "[1]|batch(4000000000, 0)",
             "range(4000000000)",
+            "[[1]]|tojson(indent=3000000000)",
             "['']|batch(100000, range(9000)|join)|first|join|length",
             "['']|batch(100000, '')|first|map('default', range(9000)|join, true)|list|length",
             "[[[0]*9000]*9000]*9000 == [[[0]*9000]*9000]*9000",

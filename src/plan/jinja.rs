@@ -11,6 +11,7 @@ use crate::protocol::limits::{RESULT_BYTES, STEP_ITEMS};
 const FUEL: u64 = 5_000_000;
 /// Of a list or a text that a filter takes. A repeated list costs nothing until one does.
 pub const LONGEST: usize = 10 * STEP_ITEMS;
+const WIDEST_INDENT: usize = 16;
 
 pub type Jinja = minijinja::Value;
 
@@ -38,7 +39,7 @@ pub static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
         )*};
     }
     bounded!(list, sort, unique, join, replace, batch, map, select, reject, selectattr, rejectattr);
-    bounded!(sum, min, max, string);
+    bounded!(sum, min, max, string, tojson);
     jinja
 });
 
@@ -52,11 +53,16 @@ fn check_size(filter: &str, given: &[Jinja]) -> Result<(), Error> {
             (size(0).saturating_mul(size(2).div_ceil(size(1).max(1)).max(1)), RESULT_BYTES)
         }
         "batch" => (size(0).max(given.get(1).and_then(Jinja::as_usize).unwrap_or(0)), LONGEST),
+        "tojson" => {
+            let indent =
+                |own: &Jinja| own.as_usize().or_else(|| own.get_attr("indent").ok()?.as_usize());
+            (given.iter().skip(1).filter_map(indent).max().unwrap_or(0), WIDEST_INDENT)
+        }
         _ => (size(0), LONGEST),
     };
     match given.first() {
         _ if size > most => Err(too_much(filter)),
-        Some(list) if filter == "join" => check_weight(filter, list),
+        Some(value) if ["join", "tojson"].contains(&filter) => check_weight(filter, value),
         _ => Ok(()),
     }
 }

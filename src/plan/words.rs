@@ -74,7 +74,7 @@ pub fn comparisons(source: &str) -> Vec<[&str; 2]> {
         let name = format!(r"(?:steps|params|item)\b(?:\.\w+|\[(?:{STRING}|-?\d+)\])*");
         let side = format!(r"({name}(?:\s*\|\s*(?:trim|first|last)\b)*|\d[\d.]*)");
         // What comes before or after may make something else of a side.
-        outside_strings(&format!(r"(\.)?\b{side}\s*(?:[<>]=?|[=!]=)\s*-?{side}(\s*[|\[(~])?"))
+        outside_strings(&format!(r"(\.|~\s*)?\b{side}\s*(?:[<>]=?|[=!]=)\s*-?{side}(\s*[|\[(~])?"))
     });
     let found = COMPARISON.captures_iter(source);
     let plain = found.filter(|found| found.get(1).or(found.get(4)).is_none());

@@ -75,8 +75,10 @@ impl Skill {
         if let Some(keys) = node.entries_mut() {
             // As in `routing: auto`, which is another client's key.
             keys.retain(|key, value| key != "routing" || value.text().is_none());
-            let has_steps = keys.contains_key("steps");
-            keys.retain(|key, _| has_steps || !key.eq_ignore_ascii_case("params"));
+            // Others have a `params` of their own, which no step reads.
+            let reads_params = keys.contains_key("steps")
+                && ["params.", "params[", "PARAM_"].iter().any(|it| yaml.contains(it));
+            keys.retain(|key, _| reads_params || !key.eq_ignore_ascii_case("params"));
         }
         let front: FrontMatter = node.read(&mut Vec::new())?;
 

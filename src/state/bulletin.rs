@@ -212,9 +212,10 @@ impl Table {
 
     fn figures(plan: &PlanNews) -> [String; 3] {
         let cost = plan.usage.price().unwrap_or_else(|| count(plan.usage.tokens()) + " tokens");
-        let done = match plan.total_items {
-            0 => format!("{}/{}", plan.completed_steps, plan.total_steps),
-            items => format!("{}/{items} items", plan.completed_items),
+        let done = if plan.status != Status::Completed && plan.completed_items < plan.total_items {
+            format!("{}/{} items", plan.completed_items, plan.total_items)
+        } else {
+            format!("{}/{}", plan.completed_steps, plan.total_steps)
         };
         [done, duration(plan.duration_ms), cost]
     }

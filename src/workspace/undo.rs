@@ -99,9 +99,7 @@ pub fn doubts(changes: &[&Change]) -> Vec<String> {
     }
     let kept = only_copies(changes);
     if !kept.is_empty() {
-        let takers =
-            changes.iter().filter(|it| it.files.iter().any(|file| kept.contains(&file.path)));
-        let lost = text::list(takers.flat_map(|it| &it.lost).map(ToString::to_string));
+        let lost = text::list(changes.iter().flat_map(|it| &it.lost).map(ToString::to_string));
         let kept = text::list(kept.iter().map(ToString::to_string));
         notes.insert(format!(
             "No copy of {lost} was kept, so an undo leaves what was made as that went: {kept}."
@@ -118,16 +116,22 @@ pub fn doubts(changes: &[&Change]) -> Vec<String> {
 /// The new files that may be all that is left of a lost one, as after `gzip`.
 fn only_copies(changes: &[&Change]) -> BTreeSet<Name> {
     let beside_loss = changes.iter().filter(|it| !it.lost.is_empty()).flat_map(|it| &it.files);
-    let made: BTreeSet<_> =
-        beside_loss.filter(|it| it.before.is_none()).map(|it| &it.path).collect();
-    let all = || changes.iter().flat_map(|change| &change.files);
-    let known: HashSet<_> = all().filter_map(|file| Some(file.before?.hash)).collect();
-    let is_new = |runs: &[FileChange]| {
-        let after = runs.last().and_then(|run| with_content(run.after));
-        runs[0].before.is_none() && after.is_some_and(|after| !known.contains(&after.hash))
+    let made: Vec<_> = beside_loss.filter(|it| it.before.is_none() && it.has_content()).collect();
+    if made.is_empty() {
+        return BTreeSet::new();
+    }
+    let names: BTreeSet<_> = made.iter().map(|file| &file.path).collect();
+    let contents: HashSet<_> = made.iter().flat_map(|file| file.hashes()).collect();
+    let all = by_path(changes.iter().flat_map(|change| change.files.clone()));
+    // An undo brings these back.
+    let known: HashSet<_> = all.values().filter_map(|runs| Some(runs[0].before?.hash)).collect();
+    let is_kept = |(path, runs): &(Name, Vec<FileChange>)| {
+        let after = runs.last().and_then(|run| with_content(run.after)).map(|it| it.hash);
+        let is_only_copy =
+            |hash| !known.contains(&hash) && (names.contains(path) || contents.contains(&hash));
+        runs[0].before.is_none() && after.is_some_and(is_only_copy)
     };
-    let runs = by_path(all().filter(|file| made.contains(&file.path)).cloned());
-    runs.into_iter().filter(|(_, runs)| is_new(runs)).map(|(path, _)| path).collect()
+    all.into_iter().filter(is_kept).map(|(path, _)| path).collect()
 }
 
 pub fn reversed(changes: &[&Change]) -> Vec<FileChange> {

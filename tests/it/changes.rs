@@ -396,12 +396,12 @@ fn an_undo_leaves_what_may_be_the_only_copy_of_an_unrecorded_file() {
         ("a", "gzip big; echo new > notes", ""),
         ("b", "mkdir old; cp .env old/keys; rm .env", "a"),
         ("c", "tar czf data.tgz data; rm -r data; mv moved renamed; echo 1 > passing", "b"),
-        ("d", "touch made; rm passing", "c"),
+        ("d", "touch made; rm passing; chmod 444 big.gz; mv data.tgz rows.tgz", "c"),
     ]);
     project.run(&["undo", "--preview"]).success().stdout_has("No copy of big, .env, data was kept");
     project.run(&["undo"]).success();
     let exists = |name| project.path(name).exists();
-    assert_eq!(["big.gz", "data.tgz", "moved"].map(exists), [true; 3]);
+    assert_eq!(["big.gz", "rows.tgz", "moved"].map(exists), [true; 3]);
     assert_eq!(["made", "renamed", "passing"].map(exists), [false; 3]);
     assert_eq!([project.read("old/keys"), project.read("notes")], ["A=1", "old"]);
 }

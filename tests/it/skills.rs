@@ -360,4 +360,6 @@ fn a_skills_commands_get_its_parameters_its_request_and_its_folder() {
     assert!(asked.contains("src|{{ 1 }} $(x)|bundled") && asked.contains("In src: {{ 1 }} $(x)"));
     add(&project, "look", &format!("params: {{folder: }}\n{steps}"), "");
     project.run(&["skills"]).stderr_has("folder needs a default");
+    add(&project, "look", &format!("params: [of, another, client]\n{PHASES}"), "");
+    assert_eq!(show(&project, "look")["name"], "look");
 }

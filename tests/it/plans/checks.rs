@@ -203,7 +203,7 @@ fn text_passes_for_no_number_truth_value_or_list() {
         .stderr_has("b.for_each");
     run("when: steps.a.output > params.most", "").exits(2).stderr_has("compared with a number");
     assert!(!project.path("began").exists());
-    run("when: steps.a.lines.0 == params.p and steps.a.lines | length < params.most", "1")
+    run("when: steps.a.lines.0 == params.p and 'v' ~ params.most != params.p and steps.a.lines | length < params.most", "1")
         .success();
     run("for_each: steps.no.lines | sort", "").exits(1).stderr_has("|| true");
     let keys = "for_each: 'steps.a.lines[1:]', when: 'item | int > 2 and 1 < params.p | int'";

@@ -136,13 +136,13 @@ fn a_list_that_is_made_again_gets_no_more_items_past_its_trial() {
         .exits(3)
         .stderr_has("✓ b");
     assert_eq!(asked(&model), "a b");
+    project.run(&["status"]).stdout_has("2/5 items");
     project.answer_only("trial", "allow").success();
     assert_eq!(asked(&model), "a b c d new");
     project.on_plan("retry", &["files"]).success();
     project.on_plan("retry", &["port", "--preview"]).success().stdout_has("75 tokens");
     let status = project.run(&["status", "--json"]).json().remove(0);
     assert_eq!([&status["completed"], &status["plans"][0]["completed_items"]], [1, 5]);
-    project.run(&["status"]).stdout_has("5/5 items");
 }
 
 #[test]
