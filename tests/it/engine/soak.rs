@@ -64,6 +64,8 @@ struct Soak {
     random: Rng,
     /// Half of what the plan takes undisturbed.
     longest: Duration,
+    /// Of the present plan.
+    rounds: u32,
     counts: Counts,
 }
 
@@ -92,11 +94,12 @@ impl Soak {
         let (undisturbed, started) = (model(), Instant::now());
         Project::new(&undisturbed).config(ALLOW_SHELL).run_plan(PLAN).0.success();
         let (random, longest) = (Rng::with_seed(7), started.elapsed() / 2);
-        let mut soak = Self { random, longest, counts: Counts::default() };
+        let mut soak = Self { random, longest, rounds: 0, counts: Counts::default() };
         while soak.counts.kills < kills {
             let model = model();
             let (project, mut consoles) = (Project::new(&model), Vec::new());
             work.write(&project);
+            soak.rounds = 0;
             while let Some(command) = soak.next_command(work, &project) {
                 let command: Vec<_> = command.iter().map(String::as_str).collect();
                 round(&mut soak, &project, &command, &mut consoles);
@@ -135,8 +138,11 @@ impl Soak {
         words(&["inbox", "answer", question["id"].as_str().unwrap(), choice])
     }
 
+    /// It grows, or on a machine that has slowed down every command would be killed as it starts.
     fn pause(&mut self) {
-        thread::sleep(self.longest.mul_f64(self.random.f64()));
+        self.rounds += 1;
+        let longest = self.longest * (1 + self.rounds / 20);
+        thread::sleep(longest.mul_f64(self.random.f64()));
     }
 
     fn check(&mut self, work: Work, project: &Project, model: &Model) {
