@@ -21,7 +21,7 @@ use crate::state::State;
 use crate::store::{Archive, Checkpoint, Lock, Writer, Written};
 use crate::threads::blocking;
 use crate::workspace::Workspace;
-use crate::{clock, tools};
+use crate::{clock, exec, tools};
 
 /// The most inputs between two looks at the clock, so that a flood of them delays no alarm.
 const BATCH: usize = 1024;
@@ -89,9 +89,9 @@ impl Runtime {
         })?;
         let server = Server::start(&handle)?;
         user.list_engine(project);
-        end_orphans(&loaded.state, project, user);
+        stop_orphans(&loaded.state, project, user);
+        exec::restore_after_kill(user, project);
         handle.workspace.recover();
-        tools::sweep_scratch(user);
         let chance = (Timestamp::now(), fastrand::u64(..));
         let runtime = Self {
             coordinator: Coordinator::new(
@@ -115,7 +115,13 @@ impl Runtime {
             detached: BTreeSet::new(),
             stranded: Vec::new(),
         };
+        runtime.sweep_scratch();
         Ok((runtime, handle))
+    }
+
+    fn sweep_scratch(&self) {
+        let open: Vec<_> = self.coordinator.open_chains().into_keys().collect();
+        tools::sweep_scratch(&self.user, &self.handle.project, &open);
     }
 
     pub async fn run(mut self) -> Parting {
@@ -199,7 +205,7 @@ impl Runtime {
             Effect::Open(worker, said) => {
                 let _ = self.workers.get(&worker).map(|(_, gate)| gate.send(said));
             }
-            // Dropping a worker closes its request and ends its processes.
+            // Dropping a worker closes its request and stops its processes.
             Effect::Cancel(worker) => {
                 self.workers.remove(&worker).into_iter().for_each(|(task, _)| task.abort());
             }
@@ -236,7 +242,9 @@ impl Runtime {
 
     async fn leave(mut self, farewell: Farewell) -> Parting {
         self.tasks.shutdown().await;
+        exec::all_stopped().await;
         self.handle.workspace.close().await;
+        self.sweep_scratch();
         // Both go before the lock does, or they could be those of the next owner.
         self.server.stop_listening();
         self.user.unlist_engine(&self.handle.project);
@@ -257,9 +265,9 @@ impl Runtime {
     }
 }
 
-/// Ends the commands that outlived the last process. State that came with a cloned project could
+/// Stops the commands that outlived the last process. State that came with a cloned project could
 /// name any process, so only this user's own counts.
-fn end_orphans(state: &State, project: &Project, user: &User) {
+fn stop_orphans(state: &State, project: &Project, user: &User) {
     let steps = state.plans.values().flat_map(|plan| {
         let running = plan
             .in_flight()
@@ -268,11 +276,13 @@ fn end_orphans(state: &State, project: &Project, user: &User) {
         running.map(|unit| (&plan.header.root, &unit.current.tape))
     });
     let turns = state.turns.values().map(|turn| (&turn.root, &turn.tape));
+    let mut groups = Vec::new();
     for (root, tape) in steps.chain(turns) {
-        if let Some(group) = tape.current_process().filter(|_| user.started(project, root)) {
-            tools::end_orphan(group, project);
+        if user.started(project, root) {
+            groups.extend(tape.current_process());
         }
     }
+    exec::stop_orphans(&groups, project);
 }
 
 async fn sleep_until(alarm: Option<Timestamp>) {

@@ -1,14 +1,20 @@
 //! Ending a command's processes, and never those of whoever was given its id later.
 
-use super::system::session_of;
-use std::io;
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use process_wrap::tokio::ChildWrapper;
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::process::{Pid, Signal, getpgid, kill_process, kill_process_group};
 
 use super::{descent, system};
 use crate::config::Project;
 use crate::protocol::ProcessGroup;
+
+/// How long a command has between SIGTERM and SIGKILL, as for git to remove its locks.
+pub(super) const GRACE: Duration = Duration::from_secs(3);
+/// How often reyn looks whether it has ended.
+pub(super) const POLL: Duration = Duration::from_millis(10);
 
 /// The first process of a group. It is not waited for before the drop, which keeps its id taken.
 pub struct Leader {
@@ -39,18 +45,69 @@ pub(super) fn record(id: i32, is_launcher: bool, project: &Project) -> ProcessGr
     ProcessGroup { id, birth, project: Some(project.identity()), is_launcher }
 }
 
-/// Ends what is left of a command that an earlier process started in this very folder.
+/// A session whose processes have been asked to end.
+pub(super) struct Stopping {
+    leader: i32,
+    /// With those that had left the session.
+    asked: Vec<i32>,
+}
+
+impl Stopping {
+    pub fn begin(leader: i32) -> Self {
+        let asked = system::with_descendants(system::session(leader));
+        // Each gets one signal, as a second could cut its tidying short.
+        let groups = asked.iter().filter_map(|&member| getpgid(Some(pid(member)?)).ok());
+        let groups: BTreeSet<_> = groups.map(Pid::as_raw_pid).chain([leader]).collect();
+        for group in groups.into_iter().filter_map(pid) {
+            _ = kill_process_group(group, Signal::TERM);
+            _ = kill_process_group(group, Signal::CONT);
+        }
+        Self { leader, asked }
+    }
+
+    pub fn is_over(&self) -> bool {
+        !self.asked.iter().any(|&member| system::is_at_work(member))
+            && !system::is_session_at_work(self.leader)
+    }
+}
+
+/// Stops what is left of the commands that an earlier process started in this very folder. Blocks.
+pub fn stop_orphans(groups: &[&ProcessGroup], project: &Project) {
+    let mut stopping = Vec::new();
+    for group in groups.iter().filter(|group| is_orphan(group, project)) {
+        if group.is_launcher {
+            ask_to_end(group.id);
+        } else {
+            stopping.push(Stopping::begin(group.id));
+        }
+    }
+    let deadline = Instant::now() + GRACE;
+    while !stopping.is_empty() && Instant::now() < deadline {
+        thread::sleep(POLL);
+        for over in stopping.extract_if(.., |session| session.is_over()) {
+            end(over.leader);
+        }
+    }
+    for session in stopping {
+        end(session.leader);
+    }
+}
+
+/// Kills what is left of a server that an earlier process started in this very folder.
 pub fn end_orphan(group: &ProcessGroup, project: &Project) {
+    if is_orphan(group, project) {
+        end(group.id);
+    }
+}
+
+fn is_orphan(group: &ProcessGroup, project: &Project) -> bool {
     // A leader never leaves the folder that it was started in.
     let started_in = group.project.or_else(|| system::working_folder(group.id));
     // The jobs of a shell that has ended keep its id taken.
     let is_ours = |job| descent::mark_of(job) == Some(descent::mark(project));
     let has_jobs = || system::session(group.id).into_iter().any(is_ours);
-    if started_in == Some(project.identity())
+    started_in == Some(project.identity())
         && system::birth(group.id).map_or_else(has_jobs, |birth| birth == group.birth)
-    {
-        if group.is_launcher { ask_to_end(group.id) } else { end(group.id) }
-    }
 }
 
 /// To `kill`, group 1 means every process.
@@ -66,20 +123,18 @@ pub(super) fn end(leader: i32) {
     end_with(leader, || system::session(leader));
 }
 
-/// For a session that began a moment ago, whose ids are those given out since its leader's.
-pub(super) fn end_young(leader: i32) {
+/// The members of a session that began a moment ago, whose ids were given out since its leader's.
+pub(super) fn young_session(leader: i32) -> Vec<i32> {
     const MOST_PROBED: i32 = 64;
-    end_with(leader, || {
-        match system::newest().filter(|newest| (0..MOST_PROBED).contains(&(newest - leader))) {
-            Some(newest) => {
-                (leader + 1..=newest).filter(|&it| session_of(it) == Some(leader)).collect()
-            }
-            None => system::session(leader),
+    match system::newest().filter(|newest| (0..MOST_PROBED).contains(&(newest - leader))) {
+        Some(newest) => {
+            (leader + 1..=newest).filter(|&it| system::session_of(it) == Some(leader)).collect()
         }
-    });
+        None => system::session(leader),
+    }
 }
 
-fn end_with(leader: i32, members: impl FnOnce() -> Vec<i32>) {
+pub(super) fn end_with(leader: i32, members: impl FnOnce() -> Vec<i32>) {
     let Some(group) = pid(leader) else { return };
     descent::sessions().remove(&leader);
     // An error only says that they have ended already.

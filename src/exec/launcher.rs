@@ -6,12 +6,14 @@
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
 
 use tokio::io::AsyncWriteExt;
+use tokio_util::sync::CancellationToken;
 
 use super::output::{Output, Streams};
 use super::process::Process;
-use super::{Command, Exit, Finished, Sink, environment};
+use super::{Command, Exit, Finished, Sink, descent, environment, group};
 use crate::clock;
 use crate::config::Config;
 
@@ -19,6 +21,7 @@ use crate::config::Config;
 /// known not to have run. The end of its input ends the command: that comes with a discard, reyn's
 /// death and a broken connection alike. Last it reports the status, which a launcher's own could
 /// not be told from. The whole session is ended first, as a scheduler loses track of orphans.
+/// It has three seconds after SIGTERM. A watcher that has begun to end it is left to finish.
 const SUPERVISOR: &str = r#"
 printf '\0%s ready\n' "$mark"
 read -r _ || exit
@@ -26,16 +29,23 @@ exec 4>&2 2>/dev/null
 if command -v setsid >/dev/null; then apart=setsid; else apart=; set -m; fi
 $apart bash -c "$line" </dev/null 2>&"$errors" 4>&- &
 job=$!
-end() { pkill -KILL -s "$job"; kill -s KILL -- "-$job" || [ -z "$1" ] || kill -s KILL "$job"; }
-{ read -r _; end early; } <&0 >/dev/null 4>&- &
+signal() { pkill "-$1" -s "$job" || kill -s "$1" -- "-$job"; }
+end() {
+    signal TERM || return 0
+    for _ in {1..30}; do signal CONT || return 0; sleep 0.1; done
+    signal KILL; return 0
+}
+{ read -r _; trap '' USR1; signal CONT || kill -s KILL "$job"; end; } <&0 >/dev/null 4>&- &
 watcher=$!
 wait "$job"
 status=$?
-kill -s KILL "$watcher"
-end
+kill -s USR1 "$watcher"
+wait "$watcher" || end
 printf '\0%s %s\n' "$mark" "$status"
 exit "$status"
 "#;
+
+const ROUND_TRIP: Duration = Duration::from_secs(2);
 
 pub struct Script {
     text: Vec<u8>,
@@ -75,7 +85,9 @@ fn quoted(text: &OsStr) -> Vec<u8> {
 }
 
 pub fn start(launcher: &[String], command: &Command, config: &Config) -> io::Result<Process> {
-    let start = ["/bin/sh", "-c", r#"cd -- "$1" && shift && exec "$@" bash -s"#, "launcher"];
+    let marking = descent::marking(&config.project);
+    let script = format!(r#"{marking}cd -- "$1" && shift && exec "$@" bash -s"#);
+    let start = ["/bin/sh", "-c", &script, "launcher"];
     let words = start.into_iter().map(OsStr::new).chain([command.folder.as_os_str()]);
     let words: Vec<_> = words.chain(launcher.iter().map(OsStr::new)).collect();
     let mut process = Process::spawn(&words, environment::of_commands(config))?;
@@ -83,7 +95,13 @@ pub fn start(launcher: &[String], command: &Command, config: &Config) -> io::Res
     Ok(process)
 }
 
-pub async fn run(process: Process, script: Script, command: &Command, sink: &Sink) -> Finished {
+pub async fn run(
+    process: Process,
+    script: Script,
+    command: &Command,
+    sink: &Sink,
+    stop: &CancellationToken,
+) -> Finished {
     let Process { tree, mut input, output, errors } = process;
     let mut streams = Streams::new(output, errors, command.merges, sink);
     // A login may print a greeting first, and a queue may take hours.
@@ -93,7 +111,11 @@ pub async fn run(process: Process, script: Script, command: &Command, sink: &Sin
         is_ready = script.take_report(output, true).is_some();
         is_ready || !output.is_open
     });
-    _ = tokio::join!(input.write_all(&script.text), greeting);
+    let started = async { tokio::join!(input.write_all(&script.text), greeting) };
+    if stop.run_until_cancelled(started).await.is_none() {
+        drop(tree);
+        return streams.finish(Exit::Stopped).await;
+    }
     if !is_ready || input.write_all(b"\n").await.is_err() {
         return streams.finish(Exit::NotStarted).await;
     }
@@ -107,12 +129,18 @@ pub async fn run(process: Process, script: Script, command: &Command, sink: &Sin
         };
         true
     });
-    if clock::timeout(command.timeout, report).await.is_none() {
-        exit = Exit::TimedOut;
+    match stop.run_until_cancelled(clock::timeout(command.timeout, report)).await {
+        Some(Some(())) => {}
+        Some(None) => exit = Exit::TimedOut,
+        None => exit = Exit::Stopped,
     }
     drop(input);
     // Left to end by itself, the launcher passes on the last words, and its job is not cancelled.
     streams.output.is_live = matches!(exit, Exit::Code(_));
+    if matches!(exit, Exit::TimedOut | Exit::Stopped) {
+        let ended = streams.read_until(|output| !output.is_open);
+        clock::timeout(group::GRACE + ROUND_TRIP, ended).await;
+    }
     let mut finished = streams.finish(exit).await;
     drop(tree);
     // A command that was ended from here is reported only now.

@@ -2,12 +2,14 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io;
+use std::pin::pin;
 
 use tokio::io::AsyncWriteExt;
+use tokio_util::sync::CancellationToken;
 
 use super::output::Streams;
 use super::process::Process;
-use super::{Command, Exit, Finished, Sink, environment};
+use super::{Command, Exit, Finished, Sink, descent, environment};
 use crate::clock;
 use crate::config::Config;
 
@@ -19,7 +21,9 @@ const GATE: &str =
 /// `prefix` is a program and its arguments, which start the shell.
 pub fn start(prefix: &[OsString], command: &Command, config: &Config) -> io::Result<Process> {
     let shell = environment::program("bash", config).unwrap_or_else(|| "/bin/sh".into());
-    let script = format!(r#"{GATE}{}; eval "$_reyn""#, if command.merges { " 2>&1" } else { "" });
+    let marking = descent::marking(&config.project);
+    let merging = if command.merges { " 2>&1" } else { "" };
+    let script = format!(r#"{marking}{GATE}{merging}; eval "$_reyn""#);
     let name = shell.file_name().unwrap_or_default();
     let (folder, line) = (command.folder.as_os_str(), command.line.as_ref());
     let words = [shell.as_os_str(), "-c".as_ref(), script.as_ref(), name, folder, line];
@@ -28,7 +32,12 @@ pub fn start(prefix: &[OsString], command: &Command, config: &Config) -> io::Res
     Process::spawn(&words, environment::of_commands(config).chain(own))
 }
 
-pub async fn run(process: Process, command: &Command, sink: &Sink) -> Finished {
+pub async fn run(
+    process: Process,
+    command: &Command,
+    sink: &Sink,
+    stop: &CancellationToken,
+) -> Finished {
     let Process { tree, mut input, output, errors } = process;
     // A shell that has gone gives its reason and status below.
     _ = input.write_all(b"\n").await;
@@ -36,7 +45,14 @@ pub async fn run(process: Process, command: &Command, sink: &Sink) -> Finished {
     let exit = tokio::select! {
         code = clock::timeout(command.timeout, tree.exit()) => code.map_or(Exit::TimedOut, Exit::Code),
         () = streams.read_until(|_| false) => Exit::Full,
+        () = stop.cancelled() => Exit::Stopped,
     };
-    drop(tree);
+    // What tidies up may print, and must not block on that.
+    let mut stopping = pin!(tree.stop());
+    tokio::select! {
+        biased;
+        () = &mut stopping => {}
+        () = streams.read_until(|_| false) => stopping.await,
+    }
     streams.finish(exit).await
 }

@@ -5,6 +5,7 @@
 mod bubblewrap;
 pub mod descent;
 pub mod environment;
+mod git_controls;
 mod group;
 mod isolation;
 pub mod landlock;
@@ -12,10 +13,12 @@ mod launcher;
 mod local;
 mod mounts;
 mod output;
+mod own_tmp;
 pub mod places;
 mod process;
 mod rules;
 mod slots;
+mod stopping;
 mod syntax;
 mod system;
 mod untouched;
@@ -26,13 +29,19 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio_util::sync::CancellationToken;
+
 pub use bubblewrap::Bubblewrap;
-pub use group::{Leader, end_orphan};
+pub use git_controls::{GitControls, RecentGitControls};
+pub use group::{Leader, end_orphan, stop_orphans};
 pub use isolation::{BORROWED, Isolation, OwnGit};
+pub use own_tmp::TMP;
 pub use rules::Denial;
 pub use slots::{Slot, Slots};
+pub use stopping::{all_stopped, run_stoppable};
 pub use syntax::Line;
 pub use system::boot_id;
+pub use untouched::restore_after_kill;
 
 use self::process::Process;
 use self::untouched::Untouched;
@@ -56,9 +65,17 @@ pub struct Command {
 
 pub enum Place {
     /// On this machine, and able to write only in these folders where Landlock is enforced.
-    Guarded(Vec<PathBuf>),
-    /// On this machine, with this folder for temporary files.
-    Sandboxed(Bubblewrap, PathBuf),
+    Guarded {
+        writable: Vec<PathBuf>,
+        /// What it sees as `/tmp`, where its copy of the project is mounted.
+        own_tmp: Option<PathBuf>,
+    },
+    /// On this machine, with `scratch` for temporary files.
+    Sandboxed {
+        sandbox: Bubblewrap,
+        scratch: PathBuf,
+        git: Arc<GitControls>,
+    },
     Unconfined,
     /// Wherever this program and its arguments start a shell.
     Launcher(Vec<String>),
@@ -78,6 +95,8 @@ pub enum Exit {
     /// As a shell gives it: 128 and more for a signal.
     Code(i32),
     TimedOut,
+    /// Its work was cancelled.
+    Stopped,
     /// It printed more than a result can hold, and was stopped.
     Full,
     /// The launcher ended before the command could start.
@@ -86,7 +105,7 @@ pub enum Exit {
     Lost,
 }
 
-/// A shell that waits to run its command. Dropping it, or its `run` future, ends its processes.
+/// A shell that waits to run its command. Dropping it, or its `run` future, kills its processes.
 pub struct Gated {
     process: Process,
     command: Command,
@@ -104,18 +123,19 @@ impl Command {
         let mounter = copy.and_then(|copy| Some((copy, copy.bubblewrap.as_ref()?)));
         let process = match (&self.place, mounter) {
             // A process under Landlock can mount nothing, so the mounts stand in for it.
-            (Place::Guarded(writable), Some((copy, mounter))) => {
-                local::start(&mounter.showing(copy, writable), &self, config)
+            (Place::Guarded { writable, own_tmp }, Some((copy, mounter))) => {
+                let tmp = own_tmp.as_deref().map(|own| (own, own_tmp::still_shown(&self, config)));
+                local::start(&mounter.showing(copy, writable, tmp), &self, config)
             }
             (Place::Unconfined, Some((copy, mounter))) => {
-                local::start(&mounter.showing(copy, &["/".into()]), &self, config)
+                local::start(&mounter.showing(copy, &["/".into()], None), &self, config)
             }
-            (Place::Guarded(writable), None) => {
+            (Place::Guarded { writable, .. }, None) => {
                 landlock::confined(writable, || local::start(&[], &self, config))
             }
-            (Place::Sandboxed(sandbox, scratch), _) => {
+            (Place::Sandboxed { sandbox, scratch, git }, _) => {
                 let words;
-                (words, untouched) = sandbox.around(config, scratch, copy);
+                (words, untouched) = sandbox.around(config, scratch, git, copy);
                 local::start(&words, &self, config)
             }
             (Place::Unconfined, None) => local::start(&[], &self, config),
@@ -133,10 +153,11 @@ impl Gated {
         self.process.tree.group(project)
     }
 
-    pub async fn run(mut self, sink: &Sink) -> Finished {
+    /// Once `stop` is cancelled, the command is stopped as at its timeout.
+    pub async fn run(mut self, sink: &Sink, stop: &CancellationToken) -> Finished {
         let finished = match self.script {
-            None => local::run(self.process, &self.command, sink).await,
-            Some(script) => launcher::run(self.process, script, &self.command, sink).await,
+            None => local::run(self.process, &self.command, sink, stop).await,
+            Some(script) => launcher::run(self.process, script, &self.command, sink, stop).await,
         };
         Finished { set_aside: self.untouched.restore(), ..finished }
     }

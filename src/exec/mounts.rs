@@ -1,7 +1,9 @@
 //! What a command sees in the sandbox, and what it may change there.
 
 use super::bubblewrap::{BASE, Bubblewrap};
+use super::git_controls::{self, GitControls};
 use super::isolation::{BORROWED, Isolation};
+use super::own_tmp::TMP;
 use super::places::{self, Git};
 use super::untouched::Untouched;
 use crate::config::{Config, PROJECT_FILES};
@@ -11,15 +13,13 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// What git runs, or takes its settings from, in one of its folders.
-const GIT_CONTROLS: [&str; 4] = ["commondir", "config", "config.worktree", "hooks"];
-
 impl Bubblewrap {
     /// The words that confine the command after them, and the watch on what no mount can guard.
     pub(super) fn around(
         &self,
         config: &Config,
         scratch: &Path,
+        controls: &GitControls,
         copy: Option<&Isolation>,
     ) -> (Vec<OsString>, Untouched) {
         let root = config.project.root();
@@ -28,6 +28,7 @@ impl Bubblewrap {
         writable.extend(scratch.canonicalize());
         let is_writable = |path: &Path| writable.iter().any(|place| path.starts_with(place));
         let mut guarded = guarded(config, &root, git.as_ref());
+        guarded.extend(controls.own.iter().cloned());
         guarded.retain(|path| is_writable(path));
         let real = |path: &PathBuf| path.canonicalize().ok();
         let fixed: BTreeSet<_> =
@@ -37,7 +38,8 @@ impl Bubblewrap {
         let hidden: BTreeSet<_> =
             hidden.filter(|path| !writable.iter().any(|it| it.starts_with(path))).collect();
         // A folder that is a mount cannot be renamed, and so swapped for another.
-        let above = fixed.iter().chain(&hidden).flat_map(|path| path.ancestors().skip(1));
+        let above = fixed.iter().chain(&hidden).chain(&controls.own);
+        let above = above.flat_map(|path| path.ancestors().skip(1));
         let above =
             above.filter(|path| is_writable(path) && !fixed.iter().any(|it| path.starts_with(it)));
         let open: BTreeSet<_> = above.chain(writable.iter().map(PathBuf::as_path)).collect();
@@ -48,8 +50,13 @@ impl Bubblewrap {
             .for_each(|path| mounts.add("--ro-bind-try", &[path, path]));
         open.iter().for_each(|path| mounts.show("--bind", path));
         fixed.iter().for_each(|path| mounts.show("--ro-bind", path));
+        // The folders above these stay free, so that a repository can be moved.
+        let nested: BTreeSet<_> = controls.nested.iter().filter_map(real).collect();
+        for path in nested.iter().filter(|path| is_writable(path) && !root.starts_with(path)) {
+            mounts.show("--ro-bind-try", path);
+        }
         guarded = guarded.iter().map(|path| mounts.source(path)).collect();
-        guarded.extend(mounts.complete_copy(&GIT_CONTROLS));
+        guarded.extend(mounts.complete_copy(&git_controls::IN_GIT_FOLDER));
         for path in &hidden {
             if path.is_dir() {
                 mounts.add("--tmpfs", &[path]);
@@ -58,14 +65,32 @@ impl Bubblewrap {
             }
         }
         mounts.add("--chdir", &[&root]);
-        (mounts.words, Untouched::of(guarded))
+        (mounts.words, Untouched::of(guarded, config))
     }
 
-    /// The words that give an approved command its copy, and leave it all else but writing.
-    pub(super) fn showing(&self, copy: &Isolation, writable: &[PathBuf]) -> Vec<OsString> {
+    /// The words that give an approved command its copy, and leave it all else but writing. `tmp` is
+    /// the folder that it gets as `/tmp`, and what it still sees of the real one.
+    pub(super) fn showing(
+        &self,
+        copy: &Isolation,
+        writable: &[PathBuf],
+        tmp: Option<(&Path, BTreeSet<PathBuf>)>,
+    ) -> Vec<OsString> {
         let (root, mut mounts) = (copy.project.root(), self.mounts("--ro-bind / /", Some(copy)));
-        let outside = writable.iter().filter(|path| !path.starts_with(&root));
-        outside.collect::<BTreeSet<_>>().iter().for_each(|path| mounts.show("--bind", path));
+        let mut outside: BTreeSet<_> =
+            writable.iter().map(PathBuf::as_path).filter(|path| !path.starts_with(&root)).collect();
+        if let Some((own, shown)) = tmp {
+            let is_open = outside.remove(Path::new(TMP));
+            mounts.add("--bind", &[own, TMP.as_ref()]);
+            for path in &shown {
+                // A file that all could write would mix their work again.
+                let option = if is_open && path.is_dir() { "--bind-try" } else { "--ro-bind-try" };
+                mounts.add(option, &[path, path]);
+            }
+        }
+        for path in outside {
+            mounts.show("--bind", path);
+        }
         mounts.add("--dev-bind", &["/dev".as_ref(); 2]);
         for common in copy.git.iter().map(|git| &git.original.common) {
             mounts.add("--ro-bind", &[common, common]);
@@ -131,17 +156,8 @@ fn guarded(config: &Config, root: &Path, git: Option<&Git>) -> BTreeSet<PathBuf>
     // `git init` makes this one too, and a mount needs it.
     _ = fs::create_dir(common.join("hooks"));
     paths.extend((entry != own).then(|| entry.clone()));
-    let mut folders = vec![own.clone(), common.clone()];
-    let mut groups = vec![common.join("modules"), common.join("worktrees")];
-    while let Some(group) = groups.pop() {
-        let entries = fs::read_dir(group).into_iter().flatten().flatten();
-        for folder in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
-            let (path, is_git) = (folder.path(), folder.path().join("HEAD").exists());
-            groups.push(if is_git { path.join("modules") } else { path.clone() });
-            folders.extend(is_git.then_some(path));
-        }
-    }
-    paths.extend(folders.iter().flat_map(|folder| GIT_CONTROLS.map(|name| folder.join(name))));
+    paths.extend(git_controls::IN_GIT_FOLDER.map(|name| own.join(name)));
+    paths.extend(git_controls::in_git_folder(common));
     paths
 }
 

@@ -17,14 +17,16 @@ use rustix::process::{Pid, WaitId, WaitIdOptions, WaitOptions, waitid, waitpid};
 use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{descent, group};
+use super::group::{self, Stopping};
+use super::{descent, system};
+use crate::clock;
 use crate::config::Project;
 use crate::protocol::ProcessGroup;
 
 /// `POSIX_SPAWN_SETSID`, which the `nix` crate does not name.
 const NEW_SESSION: i32 = if cfg!(target_os = "linux") { 0x80 } else { 0x400 };
 /// How long a launcher has to end its job before it is killed, in tenths of a second.
-const GRACE: usize = 100;
+const LAUNCHER_GRACE: usize = 100;
 /// Too short for the system to give out all its process ids, and begin again.
 const YOUNG: Duration = Duration::from_millis(100);
 
@@ -72,7 +74,7 @@ impl Process {
         let leader = Pid::from_raw(id.as_raw()).ok_or(io::ErrorKind::NotFound)?;
         descent::sessions().insert(id.as_raw());
         Ok(Self {
-            tree: Tree { leader, began: Instant::now(), is_launcher: false },
+            tree: Tree { leader, began: Instant::now(), is_launcher: false, is_empty: false },
             input,
             output,
             errors,
@@ -80,13 +82,15 @@ impl Process {
     }
 }
 
-/// A session's processes, which end at the drop. Its leader is not reaped before then, which keeps
+/// A session's processes, which are killed at the drop. Its leader is not reaped before then, which keeps
 /// its id taken.
 pub struct Tree {
     leader: Pid,
     began: Instant,
     /// A launcher is asked to end, so that it can take its job out of a queue.
     pub is_launcher: bool,
+    /// All of them are known to have ended.
+    is_empty: bool,
 }
 
 impl Tree {
@@ -104,6 +108,36 @@ impl Tree {
             changes.recv().await;
         }
     }
+
+    /// Asks whatever still runs to end, and gives it a few seconds before it is killed.
+    pub async fn stop(mut self) {
+        if status(self.leader).is_some() {
+            let jobs = self.jobs();
+            self.is_empty = jobs.is_empty();
+            if !jobs.into_iter().any(system::is_at_work) {
+                return;
+            }
+        }
+        let stopping = Stopping::begin(self.leader.as_raw_pid());
+        let ended = async {
+            while !stopping.is_over() {
+                tokio::time::sleep(group::POLL).await;
+            }
+        };
+        clock::timeout(group::GRACE, ended).await;
+    }
+
+    /// The processes beside the leader.
+    fn jobs(&self) -> Vec<i32> {
+        let id = self.leader.as_raw_pid();
+        let mut members = if self.began.elapsed() < YOUNG {
+            group::young_session(id)
+        } else {
+            system::session(id)
+        };
+        members.retain(|&member| member != id);
+        members
+    }
 }
 
 fn status(child: Pid) -> Option<i32> {
@@ -117,18 +151,15 @@ impl Drop for Tree {
         let (leader, id) = (self.leader, self.leader.as_raw_pid());
         let reap = move || _ = waitpid(Some(leader), WaitOptions::empty());
         if status(leader).is_some() {
-            if self.began.elapsed() < YOUNG {
-                group::end_young(id);
-            } else {
-                group::end(id);
-            }
+            group::end_with(id, || if self.is_empty { Vec::new() } else { self.jobs() });
             reap();
         } else if self.is_launcher {
             group::ask_to_end(id);
             _ = thread::Builder::new().spawn(move || {
                 // On this machine, the supervisor's own processes may still be ending the command.
-                let has_members = || super::system::session(id).iter().any(|&member| member != id);
-                let waits = (0..GRACE).take_while(|_| status(leader).is_none() || has_members());
+                let has_members = || system::session(id).iter().any(|&member| member != id);
+                let waits =
+                    (0..LAUNCHER_GRACE).take_while(|_| status(leader).is_none() || has_members());
                 waits.for_each(|_| thread::sleep(Duration::from_millis(100)));
                 group::end(id);
                 reap();

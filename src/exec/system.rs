@@ -2,7 +2,10 @@
 
 use std::sync::LazyLock;
 
-pub use own::{birth, newest, parent, session, working_folder};
+pub use own::{
+    birth, is_at_work, is_session_at_work, newest, parent, session, with_descendants,
+    working_folder,
+};
 
 /// It changes when the machine starts. Only Linux has one.
 pub fn boot_id() -> Option<&'static str> {
@@ -33,10 +36,34 @@ mod own {
         fs::metadata(format!("/proc/{pid}/cwd")).ok().map(|folder| (folder.dev(), folder.ino()))
     }
 
-    pub fn session(leader: i32) -> Vec<i32> {
+    fn processes() -> impl Iterator<Item = i32> {
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-        let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        pids.filter(|&pid| super::session_of(pid) == Some(leader)).collect()
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+    }
+
+    pub fn session(leader: i32) -> Vec<i32> {
+        processes().filter(|&pid| super::session_of(pid) == Some(leader)).collect()
+    }
+
+    pub fn with_descendants(mut family: Vec<i32>) -> Vec<i32> {
+        let others = processes().filter(|pid| !family.contains(pid));
+        let mut others: Vec<_> = others.filter_map(|pid| Some((pid, parent(pid)?))).collect();
+        while let Some(at) = others.iter().position(|(_, parent)| family.contains(parent)) {
+            family.push(others.swap_remove(at).0);
+        }
+        family
+    }
+
+    /// A zombie is not, and neither is the first process of a sandbox, which only waits for the rest.
+    pub fn is_at_work(pid: i32) -> bool {
+        let Ok(status) = fs::read(format!("/proc/{pid}/status")) else { return false };
+        !String::from_utf8_lossy(&status).lines().any(|line| {
+            line.starts_with("State:\tZ") || (line.starts_with("NSpid:") && line.ends_with("\t1"))
+        })
+    }
+
+    pub fn is_session_at_work(leader: i32) -> bool {
+        session(leader).into_iter().any(is_at_work)
     }
 
     /// The id that was given out last.
@@ -79,6 +106,20 @@ mod own {
 
     pub fn parent(_pid: i32) -> Option<i32> {
         None
+    }
+
+    pub fn with_descendants(family: Vec<i32>) -> Vec<i32> {
+        family
+    }
+
+    pub fn is_at_work(_pid: i32) -> bool {
+        false
+    }
+
+    /// A group of zombies takes no signal.
+    pub fn is_session_at_work(leader: i32) -> bool {
+        let group = rustix::process::Pid::from_raw(leader);
+        group.is_some_and(|group| rustix::process::test_kill_process_group(group).is_ok())
     }
 
     pub fn session(_leader: i32) -> Vec<i32> {

@@ -26,7 +26,7 @@ pub use files::{Attached, attachments, operator_attachments, project_files, type
 pub use mcp::{Login, PREFIX as MCP_PREFIX, Person};
 pub use mend::mended;
 pub use pool::Pool;
-pub use shell::{Script, plain, sweep_scratch};
+pub use shell::{Scratch, Script, plain, sweep_scratch};
 pub use specs::built_in;
 
 use self::arguments::Arguments;
@@ -43,8 +43,7 @@ use crate::threads;
 /// An error is a sentence for the model, which says what went wrong and what to try.
 type Fallible<T> = Result<T, String>;
 
-/// The tools as one configuration permits them. Dropping it removes its commands' temporary
-/// folder, and lets go of its MCP servers.
+/// The tools as one configuration permits them. Dropping it lets go of its MCP servers.
 pub struct Tools {
     config: Arc<Config>,
     shell: Arc<shell::Shell>,
@@ -71,7 +70,6 @@ impl Tools {
     /// Starts nothing, and ends any MCP server that a killed reyn left running in the project.
     pub fn new(config: &Arc<Config>, pool: &Arc<Pool>) -> Self {
         let shell = Arc::new(shell::Shell::new(config, &pool.slots));
-        pool.watch(&shell);
         Self { config: Arc::clone(config), shell, mcp: mcp::Servers::new(config, &pool.mcp) }
     }
 
@@ -302,7 +300,7 @@ impl Prepared {
     }
 }
 
-/// Dropping it, or its `run` future, ends its processes.
+/// Dropping it, or its `run` future, stops its processes.
 pub struct Armed(Work<Box<shell::Gated>>);
 
 impl Armed {

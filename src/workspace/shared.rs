@@ -123,6 +123,8 @@ impl Workspace {
         work: impl FnOnce(&mut Recorder) -> T + Send + 'static,
     ) -> T {
         let recorder = self.0.recorder.clone().lock_owned().await;
+        // A cancelled command may still write while it tidies up.
+        crate::exec::all_stopped().await;
         let ended = std::mem::take(&mut *lock(&self.0.ended));
         let work = |recorder: &mut Recorder| {
             ended.into_iter().for_each(|lease| recorder.give_back(lease));
@@ -143,6 +145,7 @@ impl Workspace {
     /// Whoever gets the recorder first scans for all who wait.
     async fn serve_queue(&self) -> Vec<String> {
         let recorder = self.0.recorder.clone().lock_owned().await;
+        crate::exec::all_stopped().await;
         let (starts, ended) = std::mem::take(&mut *lock(&self.0.queue));
         if starts.is_empty() && ended.is_empty() {
             return Vec::new();

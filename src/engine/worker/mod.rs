@@ -44,6 +44,7 @@ use crate::protocol::{
 };
 use crate::store::shelf_of;
 use crate::tape::{Entry, Fold, Tape};
+use crate::tools::Scratch;
 use crate::workspace::Lease;
 
 /// Tells a worker from an earlier one that had the same job.
@@ -172,6 +173,7 @@ struct Worker {
     origins: BTreeSet<String>,
     /// Of a step or item that is isolated.
     lease: Option<Lease>,
+    scratch: Arc<Scratch>,
 }
 
 /// Does `task`, and reports its end.
@@ -182,6 +184,7 @@ pub async fn work(task: Task, context: Arc<Context>, line: Line) {
         Task::Turn(own) => (own.origins.clone(), own.turn.subject(), own.background()),
     };
     let (turn, shelf) = (subject.turn, shelf_of(&subject).filter(|_| line.commander.is_some()));
+    let scratch = Scratch::new(&context.config, &lineage.root, subject.job().as_ref());
     let mut worker = Worker {
         lineage,
         context,
@@ -193,6 +196,7 @@ pub async fn work(task: Task, context: Arc<Context>, line: Line) {
         shelf,
         origins,
         lease: None,
+        scratch,
     };
     let work = match task {
         Task::Step(step) => step.run(&mut worker).boxed(),
@@ -202,6 +206,9 @@ pub async fn work(task: Task, context: Arc<Context>, line: Line) {
     let ended = AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(panicked);
     // The next item is to find its copy free.
     worker.lease = None;
+    if !matches!(ended, Err(Stop::Ask(_) | Stop::Suspended)) {
+        worker.scratch.remove().await;
+    }
     worker.report(Report::Ended(ended));
 }
 

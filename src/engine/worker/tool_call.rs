@@ -171,7 +171,7 @@ impl Worker {
         prepared: Prepared,
     ) -> Result<ToolResult, Stop> {
         let (action, side_effects) = (prepared.action.clone(), prepared.side_effects);
-        let armed = match prepared.arm() {
+        let armed = match prepared.with_scratch(&self.scratch).arm() {
             Ok(armed) => armed,
             Err(refused) => return Ok(refused),
         };

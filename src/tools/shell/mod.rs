@@ -9,21 +9,23 @@ mod tests;
 
 use std::ffi::OsString;
 use std::io;
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use tokio::sync::OnceCell;
 
 use self::leave::Confinement;
 pub use self::plain::plain;
 use self::report::{Reader, Report};
-use self::scratch::Scratch;
-pub use self::scratch::sweep_scratch;
+use self::scratch::Use;
+pub use self::scratch::{Scratch, sweep_scratch};
 use super::arguments::Arguments;
-use super::{Caller, Fallible, Prepared, Work, lock, seconds};
+use super::{Caller, Fallible, Prepared, Work, seconds};
 use crate::config::{Config, Permission};
 use crate::exec::places::{self, Git};
-use crate::exec::{self, Bubblewrap, Isolation, Place, Slot, Slots};
+use crate::exec::{
+    self, Bubblewrap, GitControls, Isolation, Place, RecentGitControls, Slot, Slots,
+};
 use crate::llm::Sink;
 use crate::protocol::{LOCAL_RUNNER, ProcessGroup, ToolResult, text};
 
@@ -48,8 +50,7 @@ pub struct Script {
 pub struct Shell {
     config: Arc<Config>,
     slots: Arc<Slots>,
-    /// `$TMPDIR` for every command, made when the first one needs it.
-    scratch: Mutex<Option<Scratch>>,
+    git_controls: RecentGitControls,
     sandbox: OnceCell<Result<Bubblewrap, String>>,
     everyday: OnceLock<Vec<PathBuf>>,
 }
@@ -59,7 +60,7 @@ impl Shell {
         Self {
             config: Arc::clone(config),
             slots: Arc::clone(slots),
-            scratch: Mutex::default(),
+            git_controls: RecentGitControls::default(),
             sandbox: OnceCell::new(),
             everyday: OnceLock::new(),
         }
@@ -148,24 +149,13 @@ impl Shell {
             by_operator: false,
             slot: None,
             isolation: None,
+            scratch: None,
+            git_controls: Arc::default(),
         })
     }
 
     pub async fn bubblewrap(&self) -> Result<Bubblewrap, String> {
         self.sandbox.get_or_init(|| Bubblewrap::find(&self.config)).await.clone()
-    }
-
-    pub fn clean_up(&self) {
-        lock(&self.scratch).take();
-    }
-
-    fn scratch(&self) -> io::Result<PathBuf> {
-        let mut scratch = lock(&self.scratch);
-        // A command or a cleaner of temporary files may have removed it.
-        if let Some(path) = scratch.as_ref().map(Scratch::path).filter(|path| path.is_dir()) {
-            return Ok(path.to_owned());
-        }
-        Ok(scratch.insert(Scratch::new(&self.config)?).path().to_owned())
     }
 }
 
@@ -190,6 +180,19 @@ pub struct Launch {
     by_operator: bool,
     slot: Option<Slot>,
     isolation: Option<Arc<Isolation>>,
+    scratch: Option<Arc<Scratch>>,
+    git_controls: Arc<GitControls>,
+}
+
+impl Prepared {
+    /// Gives a command the temporary folders of its job.
+    #[must_use]
+    pub fn with_scratch(mut self, scratch: &Arc<Scratch>) -> Self {
+        if let Work::Command(launch) = &mut self.work {
+            launch.scratch = Some(Arc::clone(scratch));
+        }
+        self
+    }
 }
 
 impl Launch {
@@ -204,6 +207,9 @@ impl Launch {
         {
             let found = self.shell.bubblewrap().await;
             *confinement = found.map_or_else(Confinement::GuardedInstead, Confinement::Sandboxed);
+        }
+        if matches!(confinement, Confinement::Sandboxed(_)) {
+            self.git_controls = self.shell.git_controls.get(config).await;
         }
         let mut approval = leave::approval(config, &self.line, confinement).await?;
         // Leave for the commands that a plan spells out is none for those that a model makes up.
@@ -221,37 +227,78 @@ impl Launch {
         self.start().map_err(|error| format!("cannot start a shell: {error}"))
     }
 
-    fn start(self) -> io::Result<Gated> {
-        let Self { shell, line, mut variables, report, by_operator, slot, isolation } = self;
-        let config @ Config { project, launch, user, .. } = &*shell.config;
-        let root = project.root();
-        // The starting folder may have been removed, or renamed with the project.
-        let folder = Some(launch.folder()).filter(|folder| by_operator && folder.is_dir());
-        let unmounted = isolation.as_ref().filter(|copy| copy.bubblewrap.is_none());
-        let folder = unmounted.map_or(folder.unwrap_or(&root).to_owned(), |own| own.copy.root());
-        let mut scratch = || {
-            let scratch = shell.scratch()?;
-            variables.push(("TMPDIR".to_owned(), scratch.clone().into()));
-            io::Result::Ok(scratch)
+    fn start(mut self) -> io::Result<Gated> {
+        let config = Arc::clone(&self.shell.config);
+        let scratch = self.scratch.take().unwrap_or_else(|| Scratch::unowned(&config));
+        let place = self.place(&scratch)?;
+        if !matches!(place, Place::Launcher(_)) {
+            self.variables.push(("TMPDIR".to_owned(), scratch.folder(Use::Variable)?.into()));
+        }
+        let command = exec::Command {
+            folder: self.folder(),
+            line: self.line,
+            variables: self.variables,
+            merges: self.report.reader != Reader::Run,
+            timeout: self.report.timeout.0,
+            place,
+            isolation: self.isolation,
         };
-        let place = match report.confinement.clone() {
+        let command = command.start(&config)?;
+        Ok(Gated { command, report: self.report, config, scratch, slot: self.slot })
+    }
+
+    /// The copy, if no mount shows it at the project's path.
+    fn unmounted_copy(&self) -> Option<&Isolation> {
+        self.isolation.as_deref().filter(|copy| copy.bubblewrap.is_none())
+    }
+
+    fn folder(&self) -> PathBuf {
+        let Config { project, launch, .. } = &*self.shell.config;
+        match self.unmounted_copy() {
+            Some(own) => own.copy.root(),
+            // The starting folder may have been removed, or renamed with the project.
+            None if self.by_operator && launch.folder().is_dir() => launch.folder().to_owned(),
+            None => project.root(),
+        }
+    }
+
+    fn place(&self, scratch: &Scratch) -> io::Result<Place> {
+        Ok(match self.report.confinement.clone() {
             Confinement::Launcher(_, words) => Place::Launcher(words),
-            Confinement::Sandboxed(sandbox) => Place::Sandboxed(sandbox, scratch()?),
-            Confinement::Unconfined => scratch().map(|_| Place::Unconfined)?,
-            Confinement::Guarded | Confinement::GuardedInstead(_) => {
-                let git = Git::find(&root, &user.home).filter(|_| isolation.is_none());
-                let mut own = places::of_project(config, &root, git.as_ref());
-                if let Some(copy) = unmounted {
-                    own = own.iter().map(|place| copy.physical(place)).collect();
-                    own.extend(copy.git.as_ref().map(|git| git.folder.clone()));
-                }
-                let everyday = shell.everyday.get_or_init(|| places::everyday(config));
-                Place::Guarded([&own[..], everyday, &[scratch()?]].concat())
-            }
+            Confinement::Sandboxed(sandbox) => Place::Sandboxed {
+                sandbox,
+                scratch: scratch.folder(Use::Variable)?,
+                git: Arc::clone(&self.git_controls),
+            },
+            Confinement::Unconfined => Place::Unconfined,
+            Confinement::Guarded | Confinement::GuardedInstead(_) => self.guarded(scratch)?,
+        })
+    }
+
+    fn guarded(&self, scratch: &Scratch) -> io::Result<Place> {
+        let config = &*self.shell.config;
+        let root = config.project.root();
+        let git = match self.isolation {
+            Some(_) => None,
+            None => Git::find(&root, &config.user.home),
         };
-        let (merges, timeout) = (report.reader != Reader::Run, report.timeout.0);
-        let command = exec::Command { line, variables, folder, merges, timeout, place, isolation };
-        Ok(Gated { command: command.start(&shell.config)?, report, shell, _slot: slot })
+        let mut writable = places::of_project(config, &root, git.as_ref());
+        let shares_tmp = writable.iter().any(|place| Path::new(exec::TMP).starts_with(place));
+        let mut own_tmp = None;
+        if let Some(copy) = self.unmounted_copy() {
+            writable = writable.iter().map(|place| copy.physical(place)).collect();
+            writable.extend(copy.git.as_ref().map(|git| git.folder.clone()));
+        } else if self.isolation.is_some() && !shares_tmp {
+            own_tmp = Some(scratch.folder(Use::Mount)?);
+        }
+        let everyday = self.shell.everyday.get_or_init(|| places::everyday(config));
+        writable.extend_from_slice(everyday);
+        // While the list stays the same, one set of Landlock's rules serves all commands.
+        let tmpdir = scratch.folder(Use::Variable)?.canonicalize()?;
+        if own_tmp.is_some() || !everyday.iter().any(|place| tmpdir.starts_with(place)) {
+            writable.push(tmpdir);
+        }
+        Ok(Place::Guarded { writable, own_tmp })
     }
 }
 
@@ -259,17 +306,24 @@ impl Launch {
 pub struct Gated {
     pub(super) command: exec::Gated,
     report: Report,
-    /// Keeps `$TMPDIR` for as long as the command runs.
-    shell: Arc<Shell>,
-    _slot: Option<Slot>,
+    config: Arc<Config>,
+    scratch: Arc<Scratch>,
+    slot: Option<Slot>,
 }
 
 impl Gated {
     pub fn group(&self) -> ProcessGroup {
-        self.command.group(&self.shell.config.project)
+        self.command.group(&self.config.project)
     }
 
+    /// Dropping the future stops the command, which then has a few seconds to tidy up.
     pub async fn run(self, sink: &Sink) -> ToolResult {
-        self.report.result(&self.command.run(&**sink).await)
+        let Self { command, report, scratch, slot, .. } = self;
+        let sink = Arc::clone(sink);
+        let run = |stop| async move {
+            let _kept_until_it_ends = (scratch, slot);
+            command.run(&*sink, &stop).await
+        };
+        report.result(&exec::run_stoppable(run).await)
     }
 }

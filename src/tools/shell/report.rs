@@ -114,6 +114,7 @@ impl Report {
                     (text::duration(self.timeout.0.as_millis() as u64), self.timeout.1);
                 format!("timed out after {time} ({source}), and was stopped")
             }
+            Exit::Stopped => "it was stopped".to_owned(),
             Exit::Full => format!("{}, so it was stopped", too_large("the output")),
             Exit::NotStarted => format!("the runner {runner} did not start the command"),
             Exit::Lost => format!("the connection to the runner {runner} was lost"),

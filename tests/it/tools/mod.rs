@@ -3,6 +3,7 @@
 mod approvals;
 mod choices;
 mod encodings;
+mod escapes;
 mod files;
 mod guards;
 mod limits;
@@ -13,7 +14,9 @@ mod sandbox;
 mod searches;
 mod shell;
 mod stale;
+mod stopping;
 mod suspension;
+mod temporary;
 mod trust;
 mod web;
 
