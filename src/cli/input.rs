@@ -1,7 +1,7 @@
 //! Text that a command takes from its arguments, a file or standard input.
 
 use clap::Args;
-use std::io;
+use std::io::{self, Read};
 use std::path::Path;
 
 use super::Failure;
@@ -31,8 +31,19 @@ pub fn read_file(path: &Path) -> Result<String, Failure> {
 }
 
 fn standard_input() -> Result<String, Failure> {
-    text::read_limited(io::stdin().lock(), limits::MESSAGE_BYTES)
-        .map_err(|error| Failure::Usage(format!("cannot read standard input: {error}")))
+    let refusal = |cause: &str| Failure::Usage(format!("cannot read standard input: {cause}"));
+    let mut bytes = Vec::new();
+    let mut input = io::stdin().lock().take(limits::MESSAGE_BYTES as u64 + 1);
+    input.read_to_end(&mut bytes).map_err(|error| refusal(&error.to_string()))?;
+    if bytes.len() > limits::MESSAGE_BYTES {
+        let limit = limits::MESSAGE_BYTES / limits::MIB;
+        return Err(refusal(&format!("it is over the limit of {limit} MiB")));
+    }
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if is_malformed {
+        return Err(refusal("it is not UTF-8; convert it, as with iconv -f SHIFT_JIS -t UTF-8"));
+    }
+    Ok(text.into_owned())
 }
 
 #[derive(Debug, Args)]

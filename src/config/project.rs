@@ -112,14 +112,14 @@ impl Project {
     }
 
     /// Replaces a file under `.reyn/` atomically and durably, creating its folders.
-    pub fn write(&self, path: &Path, content: &str) -> io::Result<()> {
+    pub fn write(&self, path: &Path, content: impl AsRef<[u8]>) -> io::Result<()> {
         let (dir, name) = folder::split(Self::within(path))?;
         let path = self.root().join(dir).join(name);
         self.refuse_links(&path)?;
         self.create_dir()?;
         // Other processes write these files too.
         let temporary = format!(".{:016x}.tmp", fastrand::u64(..));
-        let fill = |file: &mut fs::File| file.write_all(content.as_bytes());
+        let fill = |file: &mut fs::File| file.write_all(content.as_ref());
         let dir = self.folder.create(dir, |grown, _| grown.sync());
         let written = dir.and_then(|dir| dir.replace(name, temporary.as_ref(), fill));
         written.map(drop).map_err(cannot("write", &path))

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until};
 use super::{Exit, Finished, Sink};
 use crate::clock;
 use crate::protocol::limits::{MIB, RESULT_BYTES};
-use crate::protocol::{Live, text};
+use crate::protocol::{Live, bytes, text};
 
 const LIVE_EVERY: Duration = Duration::from_millis(50);
 const LIVE_BYTES: usize = 4096;
@@ -24,12 +24,11 @@ pub struct Streams<'a> {
 }
 
 impl<'a> Streams<'a> {
-    /// Output that is not `merged` is data, and keeps even a byte-order mark.
+    /// Output that is not `merged` is data, and keeps every byte.
     pub fn new(output: Receiver, errors: Receiver, merged: bool, sink: &'a Sink) -> Self {
-        let decoder =
-            if merged { UTF_8.new_decoder() } else { UTF_8.new_decoder_without_bom_handling() };
-        let errors = Output::new(errors, UTF_8.new_decoder());
-        Self { output: Output::new(output, decoder), errors, sink }
+        let readable = || Reading::Text(UTF_8.new_decoder());
+        let reading = if merged { readable() } else { Reading::Exact(Vec::new()) };
+        Self { output: Output::new(output, reading), errors: Output::new(errors, readable()), sink }
     }
 
     /// Ends too when the output is over the limit.
@@ -52,6 +51,10 @@ impl<'a> Streams<'a> {
     pub async fn finish(mut self, exit: Exit) -> Finished {
         let rest = async { tokio::join!(self.output.drain(), self.errors.drain()) };
         clock::timeout(LAST_WORDS, rest).await;
+        // What has been held back for its rest counts also where a daemon keeps the pipe open.
+        if self.output.is_open {
+            self.output.reading.push(&mut self.output.text, &[], true);
+        }
         self.show();
         let is_full = self.output.is_full() && matches!(exit, Exit::Code(_));
         let exit = if is_full { Exit::Full } else { exit };
@@ -64,12 +67,40 @@ impl<'a> Streams<'a> {
     }
 }
 
+enum Reading {
+    Text(Decoder),
+    /// With the start of a character whose rest has yet to come.
+    Exact(Vec<u8>),
+}
+
+impl Reading {
+    fn push(&mut self, text: &mut String, read: &[u8], is_last: bool) {
+        match self {
+            Self::Text(decoder) => {
+                let mut piece = String::with_capacity(3 * read.len() + 16);
+                _ = decoder.decode_to_string(read, &mut piece, is_last);
+                text.push_str(&piece);
+            }
+            Self::Exact(waiting) => {
+                waiting.extend_from_slice(read);
+                let unfinished = match waiting.utf8_chunks().last() {
+                    Some(chunk) if !is_last => chunk.invalid().len(),
+                    _ => 0,
+                };
+                let whole = waiting.len() - unfinished;
+                bytes::push_escaped(text, &waiting[..whole]);
+                waiting.drain(..whole);
+            }
+        }
+    }
+}
+
 pub struct Output {
     pipe: Receiver,
     pub is_open: bool,
     /// Whether it is shown as it arrives.
     pub is_live: bool,
-    decoder: Decoder,
+    reading: Reading,
     text: String,
     /// Where the last piece that was read begins.
     piece: usize,
@@ -77,12 +108,12 @@ pub struct Output {
 }
 
 impl Output {
-    fn new(pipe: Receiver, decoder: Decoder) -> Self {
+    fn new(pipe: Receiver, reading: Reading) -> Self {
         Self {
             pipe,
             is_open: true,
             is_live: true,
-            decoder,
+            reading,
             text: String::new(),
             piece: 0,
             shown: 0,
@@ -111,13 +142,10 @@ impl Output {
     }
 
     async fn read(&mut self) {
-        let mut bytes = Vec::with_capacity(64 * 1024);
-        let count = self.pipe.read_buf(&mut bytes).await.unwrap_or(0);
-        self.is_open = count > 0;
-        let mut piece = String::with_capacity(3 * count + 16);
-        _ = self.decoder.decode_to_string(&bytes, &mut piece, !self.is_open);
+        let mut read = Vec::with_capacity(64 * 1024);
+        self.is_open = self.pipe.read_buf(&mut read).await.unwrap_or(0) > 0;
         self.piece = self.text.len();
-        self.text.push_str(&piece);
+        self.reading.push(&mut self.text, &read, !self.is_open);
     }
 
     async fn drain(&mut self) {

@@ -1,6 +1,9 @@
 //! Patterns that allow or deny commands, such as `cargo test *`.
 
-use super::syntax::{Line, WRAPPERS, Word, base_name};
+use std::ops::Range;
+
+use super::spellings::{is_reordering, without_leading_options};
+use super::syntax::{Line, WRAPPERS, Word, base_name, placeholder};
 
 /// Their next word says what they do.
 const WITH_VERBS: &[&str] = &[
@@ -52,6 +55,11 @@ const WITH_VERBS: &[&str] = &[
     "yarn",
     "zsh",
 ];
+/// Their arguments may name a program, and they never run it.
+const RUN_NOTHING: &[&str] = &[
+    "[", "cat", "cd", "cp", "echo", "file", "grep", "head", "ls", "man", "mkdir", "mv", "pgrep",
+    "printf", "rg", "rm", "stat", "tail", "test", "touch", "type", "wc", "whereis", "which",
+];
 /// Parts words, which can hold spaces but never this.
 const GAP: &str = "\0";
 
@@ -68,27 +76,19 @@ impl Line {
         self.is_plain() && self.uncovered(rules).next().is_none()
     }
 
-    /// It looks through a program's path, and wrappers such as `sudo`.
+    /// It looks through a program's path, wrappers such as `sudo`, and the order of options.
     pub fn denial<'a>(&self, rules: &'a [String]) -> Option<Denial<'a>> {
-        let find = |applies: fn(&str, &[Word]) -> bool, starts: fn(&[Word]) -> Vec<usize>| {
-            let commands = self.commands.iter().flat_map(|words| {
-                let starts = if is_wrapper(&words[0]) { starts(words) } else { vec![0] };
-                starts.into_iter().take(32).map(|skipped| &words[skipped..])
-            });
-            let applies = |rule: &&String| {
+        let find = |applies: fn(&str, &[Word]) -> bool| {
+            rules.iter().find(|rule| {
                 let pattern = pattern(rule);
-                commands.clone().any(|words| {
-                    let name = Word { text: base_name(&words[0].text).into(), ..words[0] };
-                    applies(&pattern, words) || applies(&pattern, &[&[name], &words[1..]].concat())
-                })
-            };
-            rules.iter().find(applies)
+                self.commands.iter().any(|words| applies(&pattern, words))
+            })
         };
-        let doubt =
-            || find(may_match, possible_programs).or(rules.first().filter(|_| self.is_unclear));
-        find(matches, |words| (0..words.len()).collect())
-            .map(|rule| Denial::Certain(rule))
-            .or_else(|| Some(Denial::Possible(doubt()?)))
+        if let Some(rule) = find(denies) {
+            return Some(Denial::Certain(rule));
+        }
+        let doubt = if self.is_unclear { rules.first() } else { None };
+        Some(Denial::Possible(find(may_deny).or(doubt)?))
     }
 
     /// The rules to add to `rules` for this line and its like. None if they would cover too much.
@@ -112,6 +112,69 @@ impl Line {
     }
 }
 
+fn denies(pattern: &str, words: &[Word]) -> bool {
+    let starts = if is_wrapper(&words[0]) { words.len() } else { 1 };
+    any_spelling(pattern, words, 0..starts, is_match)
+}
+
+fn may_deny(pattern: &str, words: &[Word]) -> bool {
+    if !is_wrapper(&words[0]) {
+        return any_spelling(pattern, words, [0], may_match)
+            || any_spelling(pattern, words, unknown_wrapper_programs(words), is_match);
+    }
+    let (mut words, mut starts) = (words.to_vec(), possible_programs(words));
+    let has_xargs = words.iter().any(|word| base_name(&word.text) == "xargs");
+    if has_xargs && placeholder(&words).is_none() {
+        // It adds words from its input, and the first can be the program of a wrapper.
+        if words.last().is_some_and(|last| is_wrapper(last) && last.text != "xargs") {
+            starts.push(words.len());
+        }
+        words.push(Word { text: String::new(), varies: true });
+    }
+    any_spelling(pattern, &words, starts, may_match)
+}
+
+/// Whether `applies` holds for a command that begins at one of `starts`.
+fn any_spelling(
+    pattern: &str,
+    words: &[Word],
+    starts: impl IntoIterator<Item = usize>,
+    applies: fn(&str, &[Word]) -> bool,
+) -> bool {
+    const MOST_TRIED: usize = 32;
+    let head = pattern.split(['\0', '*']).next().unwrap_or(pattern);
+    let may_be_program = |&at: &usize| words[at].varies || words[at].text.contains(head);
+    for at in starts.into_iter().filter(may_be_program).take(MOST_TRIED) {
+        for mut spelling in without_leading_options(&words[at..]) {
+            if applies(pattern, &spelling) {
+                return true;
+            }
+            spelling[0].text = String::from(base_name(&words[at].text));
+            if applies(pattern, &spelling) {
+                return true;
+            }
+        }
+    }
+    false
+}
+
+fn is_match(pattern: &str, words: &[Word]) -> bool {
+    matches(pattern, words) || is_reordering(&pattern.split(GAP).collect::<Vec<_>>(), words)
+}
+
+/// Where a program that is not known as a wrapper may start another, as `uv run` does.
+fn unknown_wrapper_programs(words: &[Word]) -> Range<usize> {
+    let program = base_name(&words[0].text);
+    if RUN_NOTHING.contains(&program) {
+        return 0..0;
+    }
+    if !WITH_VERBS.contains(&program) {
+        return 1..words.len();
+    }
+    let is_running = |word: &Word| ["run", "exec", "foreach"].contains(&word.text.as_str());
+    words.iter().position(is_running).map_or(0..0, |at| at + 1..words.len())
+}
+
 fn is_wrapper(word: &Word) -> bool {
     WRAPPERS.contains(&base_name(&word.text))
 }
@@ -119,10 +182,12 @@ fn is_wrapper(word: &Word) -> bool {
 /// Which of a wrapper's words may be a program. After one that can be nothing else, the rest are that
 /// program's arguments, until `find` starts another. `eval` and `watch` can start one anywhere.
 fn possible_programs(words: &[Word]) -> Vec<usize> {
-    const STARTS: [&str; 5] = ["-exec", "-execdir", "-ok", "-okdir", "-I{}"];
+    const STARTS: [&str; 4] = ["-exec", "-execdir", "-ok", "-okdir"];
     let (mut found, mut is_due, mut may_be_value) = (Vec::new(), true, false);
     for (at, word) in words.iter().enumerate() {
-        let (text, is_start) = (word.text.as_str(), STARTS.contains(&word.text.as_str()));
+        let text = word.text.as_str();
+        let is_start =
+            STARTS.contains(&text) || (is_due && text.len() > 2 && text.starts_with("-I"));
         if is_due && ["eval", "watch"].contains(&base_name(text)) {
             found.extend(at..words.len());
             break;
@@ -132,7 +197,7 @@ fn possible_programs(words: &[Word]) -> Vec<usize> {
         let is_program = is_name && !(word.varies || text.contains('=') || is_wrapper(word));
         let ends = !may_be_value && (is_program || base_name(text) == "find");
         is_due = is_start || (is_due && !ends);
-        may_be_value = text.starts_with('-') && !is_start;
+        may_be_value = (text.starts_with('-') && !is_start) || ["chroot", "flock"].contains(&text);
     }
     found
 }
@@ -175,7 +240,7 @@ fn covers(pattern: &str, words: &[Word]) -> bool {
         && matches(pattern, words)
 }
 
-fn fits(pattern: &str, command: &str) -> bool {
+pub(super) fn fits(pattern: &str, command: &str) -> bool {
     let Some((head, tail)) = pattern.split_once('*') else { return pattern == command };
     let (middle, end) = tail.rsplit_once('*').unwrap_or(("", tail));
     let rest = command.strip_prefix(head).and_then(|rest| rest.strip_suffix(end));
@@ -269,6 +334,13 @@ mod tests {
             "trap 'git push' EXIT",
             r"find . -exec git push \;",
             "cat <(git push)",
+            "git -C . push",
+            "git -c a.b=c --no-pager --git-dir .git -C \"$DIR\" push origin",
+            "flock lock git -C a push",
+            "flock lock -c 'git push'",
+            "env -S 'git push'",
+            "watch -n1 'git push'",
+            &format!("env {} git push", "A=b ".repeat(40)),
         ] {
             assert_eq!(denial(line), Some(Denial::Certain("git push *")), "{line}");
         }
@@ -286,6 +358,16 @@ mod tests {
             "echo git | xargs -I{} {} push",
             "echo push | xargs -I{} git {}",
             "echo ${a:-$(b)}",
+            "git -C . $VERB",
+            "git -c alias.p=push p",
+            "echo push | xargs git",
+            "echo git push | xargs env",
+            "echo push | xargs -I % git %",
+            "echo push | xargs -I% sh -c 'git \"%\"'",
+            "find push -exec git '{}' +",
+            "flock lock git $VERB",
+            "uv run git push",
+            "some-wrapper --fast git push",
             "'",
             "sh <<< a",
             &deep,
@@ -297,6 +379,14 @@ mod tests {
             "echo git push",
             "git commit -m 'git push' $A",
             "git pushed",
+            "git --no-pager log push",
+            "git -C push status",
+            "git -C \"$DIR\" status",
+            "git stash push",
+            "ls | xargs -0 git add",
+            "ls | xargs -I {} cp {} out",
+            "ls | xargs -I% cp % out",
+            "flock lock python3 -c 'print(1)'",
             "[ -e $a ] > b",
             "find . -name '*.yaml' -exec wc -l {} +",
             "ls | xargs -I{} cp {} out/{}",
@@ -304,6 +394,26 @@ mod tests {
             "timeout 60 pytest \"$ITEM\" *.py",
         ] {
             assert_eq!(denial(line), None, "{line}");
+        }
+    }
+
+    #[test]
+    fn a_denied_command_is_found_whatever_the_order_of_its_options() {
+        let rules =
+            rules(&["rm -rf *", "git push --force *", "docker compose down *", "make clean"]);
+        let is_denied = |line| matches!(Line::parse(line).denial(&rules), Some(Denial::Certain(_)));
+        for line in [
+            "rm -fr a",
+            "rm a -r -vf",
+            "git push origin main --force",
+            "docker --context a compose -f b.yaml down",
+            "make -C a clean",
+        ] {
+            assert!(is_denied(line), "{line}");
+        }
+        for line in ["rm -r a", "rm -- -rf", "git push origin", "docker compose up down", "make a"]
+        {
+            assert_eq!(Line::parse(line).denial(&rules), None, "{line}");
         }
     }
 

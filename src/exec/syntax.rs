@@ -4,15 +4,51 @@ use std::thread;
 
 use brush_parser::ast::{
     Command, CommandPrefixOrSuffixItem as Item, CompoundCommand as Compound, CompoundList,
-    FunctionBody, IoFileRedirectTarget as Target, IoRedirect, RedirectList, SimpleCommand,
+    FunctionBody, IoFileRedirectTarget as Target, IoRedirect, Program, RedirectList, SimpleCommand,
 };
 use brush_parser::word::{self, Parameter, ParameterExpr, WordPiece, WordPieceWithSource};
 use brush_parser::{Parser, ParserOptions};
 
 /// They run the command among their arguments, so a rule for one would cover anything.
 pub const WRAPPERS: &[&str] = &[
-    "builtin", "command", "doas", "env", "eval", "exec", "find", "nice", "nohup", "setsid",
-    "stdbuf", "sudo", "time", "timeout", "watch", "xargs",
+    "builtin",
+    "busybox",
+    "caffeinate",
+    "chronic",
+    "chroot",
+    "chrt",
+    "command",
+    "doas",
+    "env",
+    "eval",
+    "exec",
+    "fakeroot",
+    "find",
+    "flock",
+    "ionice",
+    "ltrace",
+    "nice",
+    "nohup",
+    "nsenter",
+    "parallel",
+    "prlimit",
+    "runuser",
+    "script",
+    "setpriv",
+    "setsid",
+    "stdbuf",
+    "strace",
+    "su",
+    "sudo",
+    "systemd-run",
+    "taskset",
+    "time",
+    "timeout",
+    "unbuffer",
+    "unshare",
+    "watch",
+    "xargs",
+    "xvfb-run",
 ];
 const LONGEST: usize = 32 * 1024;
 /// The parser recurses, and can take twice as long for each bracket that is open.
@@ -37,33 +73,39 @@ pub struct Word {
     pub varies: bool,
 }
 
+/// The parser needs one. `None` if it has panicked.
+pub fn on_large_stack<T: Send>(parse: impl FnOnce() -> T + Send) -> Option<T> {
+    thread::scope(|scope| {
+        let builder = thread::Builder::new().stack_size(STACK_BYTES);
+        builder.spawn_scoped(scope, parse).ok()?.join().ok()
+    })
+}
+
+/// `None` also for a text that could take too long.
+pub fn parse_program(text: &str) -> Option<Program> {
+    let mut depths = text.bytes().scan(0_usize, |depth, byte| {
+        *depth += usize::from(b"({".contains(&byte));
+        *depth = depth.saturating_sub(b")}".contains(&byte).into());
+        Some(*depth)
+    });
+    if text.len() > LONGEST || depths.any(|depth| depth > DEEPEST) {
+        return None;
+    }
+    Parser::new(text.as_bytes(), &ParserOptions::default()).parse_program().ok()
+}
+
 impl Line {
     pub fn parse(text: &str) -> Self {
-        let parse = || {
+        let parsed = on_large_stack(|| {
             let mut line = Self::default();
             line.program(text);
             line
-        };
-        let parsed = thread::scope(|scope| {
-            thread::Builder::new()
-                .stack_size(STACK_BYTES)
-                .spawn_scoped(scope, parse)
-                .ok()?
-                .join()
-                .ok()
         });
         parsed.unwrap_or(Self { is_unclear: true, ..Self::default() })
     }
 
     fn program(&mut self, text: &str) {
-        let mut depths = text.bytes().scan(0_usize, |depth, byte| {
-            *depth += usize::from(b"({".contains(&byte));
-            *depth = depth.saturating_sub(b")}".contains(&byte).into());
-            Some(*depth)
-        });
-        let parse = || Parser::new(text.as_bytes(), &ParserOptions::default()).parse_program().ok();
-        match (text.len() <= LONGEST && depths.all(|depth| depth <= DEEPEST)).then(parse).flatten()
-        {
+        match parse_program(text) {
             Some(program) => program.complete_commands.iter().for_each(|list| self.list(list)),
             None => self.is_unclear = true,
         }
@@ -142,8 +184,16 @@ impl Line {
         for item in simple.suffix.iter().flat_map(|suffix| &suffix.0) {
             words.extend(self.item(item));
         }
-        let texts: Vec<_> = words.iter().map(|word| word.text.as_str()).collect();
-        self.arguments_as_code(&texts);
+        let mut texts: Vec<_> = words.iter().map(|word| word.text.clone()).collect();
+        if let Some((placeholder, from)) = placeholder(&words) {
+            // What names the placeholder stands for nothing itself.
+            words[from - 1].varies = false;
+            for (word, text) in words.iter_mut().zip(&mut texts).skip(from) {
+                word.varies |= text.contains(&placeholder);
+                *text = text.replace(&placeholder, "${filled}");
+            }
+        }
+        self.arguments_as_code(&texts.iter().map(String::as_str).collect::<Vec<_>>());
         self.commands.extend((!words.is_empty()).then_some(words));
     }
 
@@ -168,6 +218,17 @@ impl Line {
                         .into_iter()
                         .for_each(|it| self.program(it));
                 }
+                ("flock" | "su" | "runuser" | "script" | "env" | "watch" | "parallel", _)
+                    if is_run =>
+                {
+                    self.quoted_lines(name, rest);
+                }
+                // An alias can stand for any verb.
+                ("git", _) if is_run => {
+                    self.is_unclear |= rest
+                        .windows(2)
+                        .any(|pair| pair[0] == "-c" && pair[1].starts_with("alias."));
+                }
                 (_, Some(flag)) if SHELLS.contains(&name) => {
                     let options = ["pipefail", "errexit", "nounset", "xtrace"];
                     let line =
@@ -184,6 +245,26 @@ impl Line {
                 }
                 _ => {}
             }
+        }
+    }
+
+    /// These wrappers take a whole line in one argument.
+    fn quoted_lines(&mut self, wrapper: &str, arguments: &[&str]) {
+        let line = match wrapper {
+            "watch" | "parallel" => arguments.iter().find(|word| word.contains(' ')),
+            _ => {
+                // After a second operand, an option is that of the program which the wrapper starts.
+                let mut operands = 0;
+                let mut own = arguments.iter().take_while(|word| {
+                    operands += usize::from(word.starts_with(char::is_alphabetic));
+                    operands < if wrapper == "env" { 1 } else { 2 }
+                });
+                let option = own.position(|word| ["-S", "-c", "-qc", "--command"].contains(word));
+                option.and_then(|at| arguments.get(at + 1))
+            }
+        };
+        if let Some(line) = line {
+            self.program(line);
         }
     }
 
@@ -282,6 +363,25 @@ impl Line {
         self.does_more = true;
         self.is_unclear |= substitutes(text);
     }
+}
+
+/// The text that `find` or `xargs -I` replaces, and the first word in which it does.
+pub fn placeholder(words: &[Word]) -> Option<(String, usize)> {
+    if !WRAPPERS.contains(&base_name(&words.first()?.text)) {
+        return None;
+    }
+    let is_filler = |word: &Word| ["find", "parallel", "xargs"].contains(&base_name(&word.text));
+    let filler = words.iter().position(is_filler)?;
+    if base_name(&words[filler].text) != "xargs" {
+        return Some(("{}".to_owned(), filler + 1));
+    }
+    let mut options = words.iter().enumerate().skip(filler + 1);
+    let found = options.find_map(|(at, word)| match word.text.as_str() {
+        "-I" | "-J" => Some((words.get(at + 1)?.text.as_str(), at + 2)),
+        "-i" | "--replace" if at == filler + 1 => Some(("{}", at + 1)),
+        text => Some((text.strip_prefix("-I").or(text.strip_prefix("--replace="))?, at + 1)),
+    });
+    found.filter(|(text, _)| !text.is_empty()).map(|(text, from)| (text.to_owned(), from))
 }
 
 fn substitutes(text: &str) -> bool {

@@ -112,7 +112,7 @@ impl<'a> Layer<'a> {
             kind: Some(kind),
         };
         let front = serde_yaml::to_string(&front).map_err(io::Error::other)?;
-        self.project.write(&path, &format!("---\n{front}---\n\n{body}\n"))?;
+        self.project.write(&path, format!("---\n{front}---\n\n{body}\n"))?;
         self.rebuild_index()?;
         Ok(line)
     }

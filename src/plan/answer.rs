@@ -25,7 +25,12 @@ impl Plan {
                     let parsed = is_json.then(|| serde_json::from_str(output).ok()).flatten();
                     parsed.unwrap_or_else(|| Value::from(&**output)).to_string()
                 }
-                (None, Some(error)) => format!("null,\"error\":{}", Value::from(&**error)),
+                (None, Some(error)) => {
+                    let printed =
+                        unit.current.tape.printed().filter(|own| !is_json && !own.is_empty());
+                    let printed = Value::from(printed.map(|own| &**own));
+                    format!("{printed},\"error\":{}", Value::from(&**error))
+                }
                 (None, None) => continue,
             };
             let comma = if json.len() > 1 { "," } else { "" };

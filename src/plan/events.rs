@@ -147,8 +147,9 @@ impl Plan {
         if place.item.is_some() || is_cut_short || !self.step_spec(place.step).allow_failure {
             return StepState::Failed;
         }
-        let (output, seq) =
-            (self.output_of_items(place.step).unwrap_or_else(|| error.clone()), self.applying);
+        let printed = || self.unit(place).current.tape.printed().unwrap_or(error).clone();
+        let output = self.output_of_items(place.step).unwrap_or_else(printed);
+        let seq = self.applying;
         let attempt = &mut self.unit_mut(place).current;
         (attempt.output, attempt.output_seq) = (Some(output), seq);
         StepState::Tolerated

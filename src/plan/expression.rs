@@ -26,6 +26,8 @@ pub struct Input {
     pub id: StepId,
     pub state: StepState,
     pub output: Option<Text>,
+    /// Why it has failed, under `allow_failure`.
+    pub error: Option<Text>,
     /// It has a schema or items.
     pub is_json: bool,
 }
@@ -59,7 +61,9 @@ impl Input {
         let lines = text.unwrap_or_default().trim_start_matches('\u{feff}').lines();
         let lines: Vec<_> = lines.filter(|line| !line.trim().is_empty()).collect();
         let output = parsed.unwrap_or_else(|| text.into());
-        Serde(json!({"output": output, "lines": lines, "status": self.state.name()})).into()
+        let error = self.error.as_deref().unwrap_or_default();
+        let status = self.state.name();
+        Serde(json!({"output": output, "lines": lines, "status": status, "error": error})).into()
     }
 }
 
@@ -199,12 +203,12 @@ impl<'a> Expression<'a> {
         let reads =
             |input: &Input, part| self.names.contains(&format!("steps.{}.{part}", input.id));
         // One that asks for the status, or picks out some lines, has reckoned with a failure.
-        let lists_error = |input: &Input| {
+        let may_be_partial = |input: &Input| {
             input.state == StepState::Tolerated && reads(input, "lines") && !reads(input, "status")
         };
-        if scope.inputs.iter().any(lists_error) && !self.source.contains("select") {
+        if scope.inputs.iter().any(may_be_partial) && !self.source.contains("select") {
             return Err(format!(
-                "{name} holds the error of a step that failed; to list what a command prints \
+                "{name} may be incomplete, as that step failed; to list what a command prints \
                  whatever its status, end it with || true"
             ));
         }
@@ -449,7 +453,8 @@ mod tests {
     fn the_longest_list_can_be_sorted_and_sifted() {
         let paths: Vec<_> = (0..STEP_ITEMS).map(|at| format!("src/module/file_{at}.py")).collect();
         let (id, output) = ("l".parse().unwrap(), Some(paths.join("\n").into()));
-        let inputs = &[Input { id, state: StepState::Completed, output, is_json: false }];
+        let inputs =
+            &[Input { id, state: StepState::Completed, output, error: None, is_json: false }];
         let scope = Scope { params: &Params::new(), item: None, inputs };
         let text = |source| Expression::parse(source).unwrap().text(scope);
         let sifted = "steps.l.lines|unique|sort|select('endingwith', '7.py')|list|length";

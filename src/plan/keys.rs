@@ -7,7 +7,7 @@ use std::fmt;
 use serde_json::Value;
 
 use super::expression::{self, Expression, Input, Scope, Template};
-use super::{StepState, output, params};
+use super::{StepState, output, params, placeholders};
 use crate::protocol::{Item, Params, PlanSpec, Refusal, StepId, StepSpec, Text, text};
 
 /// About 30 years: any timer can hold it.
@@ -136,6 +136,9 @@ fn check_step<'a>(
     if let Some((key, _, cause)) = ranges.into_iter().find(|(_, is_wrong, _)| *is_wrong) {
         return Err((key, cause.to_owned()));
     }
+    for (key, command) in [("run", &step.run), ("check", &step.check)] {
+        placeholders::check(command.as_deref().unwrap_or_default(), spec).map_err(at(key))?;
+    }
     step.schema
         .iter()
         .try_for_each(|schema| output::Schema::new(schema).map(drop))
@@ -213,6 +216,7 @@ impl Names<'_> {
             id: step.id.clone(),
             state: StepState::Completed,
             output: Some("".into()),
+            error: None,
             is_json: false,
         };
         let inputs: Vec<_> = self.inputs.iter().map(input).collect();
@@ -274,7 +278,7 @@ impl Names<'_> {
         };
         let fields = step.schema.as_ref().and_then(|schema| schema["properties"].as_object());
         match (rest.iter().map(String::as_str).collect::<Vec<_>>().as_slice(), fields) {
-            ([] | ["output" | "lines" | "status"], _) => Ok(()),
+            ([] | ["output" | "lines" | "status" | "error"], _) => Ok(()),
             (["output", ..], _) if step.for_each.is_some() => {
                 unknown("its output is a list of", "{item, output}".into())
             }
@@ -286,7 +290,7 @@ impl Names<'_> {
                 "{name} is unknown: that output is text, as {} has no output schema",
                 step.id
             )),
-            _ => unknown("a step has", "output, lines, status".into()),
+            _ => unknown("a step has", "output, lines, status, error".into()),
         }
     }
 }

@@ -12,6 +12,7 @@ mod lanes;
 mod machine;
 pub mod output;
 pub mod params;
+mod placeholders;
 mod preview;
 mod queue;
 mod readiness;

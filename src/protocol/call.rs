@@ -196,6 +196,9 @@ pub struct ToolCall {
 pub struct ToolResult {
     pub output: Text,
     pub is_error: bool,
+    /// The whole standard output of a step's `run` that has failed, whose `output` is the error.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub printed: Option<Text>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub parts: Vec<Media>,
     /// The file that the call read or wrote, as the model now knows it.

@@ -31,8 +31,13 @@ impl Event {
                 cut(goal);
                 header.background = Background::default();
             }
-            Kind::ToolCompleted { result: ToolResult { output, parts, .. }, shown, .. } => {
+            Kind::ToolCompleted {
+                result: ToolResult { output, printed, parts, .. },
+                shown,
+                ..
+            } => {
                 cut(output);
+                *printed = None;
                 parts.iter_mut().for_each(|part| part.data = Text::default());
                 *shown = None;
             }

@@ -1,5 +1,6 @@
 //! The words that every part of reyn shares: ids, commands, events and the values inside them.
 
+pub mod bytes;
 mod call;
 mod change;
 mod chat;

@@ -127,9 +127,11 @@ impl StepSpec {
             .unwrap_or(&self.description)
     }
 
-    /// How often its `check` or `run` may be tried.
+    /// How often its `check` or `run` may be tried. A `run` could have its effect twice, so it is
+    /// repeated only where the step says that this does no harm.
     pub fn tries(&self) -> usize {
-        self.attempts.unwrap_or(if self.check.is_some() { 3 } else { 1 }) as usize
+        let may_repeat = self.run.is_none() || self.idempotent || self.isolate;
+        self.attempts.unwrap_or(if self.check.is_some() && may_repeat { 3 } else { 1 }) as usize
     }
 
     /// How it is done, in a few words for each key that it has.

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use ring::digest;
 use unicode_normalization::UnicodeNormalization;
 
+use super::bytes::is_stand_in;
 use super::limits::MIB;
 
 /// Shared, because one long output is held by an event, the engine and the console at once.
@@ -35,6 +36,7 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     let is_unsafe = |c: char| {
         (c.is_control() && c != '\n' && c != '\t')
             || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+            || is_stand_in(c)
     };
     if !text.contains(is_unsafe) {
         return Cow::Borrowed(text);
@@ -43,6 +45,7 @@ pub fn printable(text: &str) -> Cow<'_, str> {
         '\r' => None,
         c if !is_unsafe(c) => Some(c),
         '\0'..' ' => char::from_u32(u32::from('␀') + u32::from(c)),
+        c if is_stand_in(c) => Some(char::REPLACEMENT_CHARACTER),
         _ => Some('␦'),
     };
     text.chars().filter_map(visible).collect()

@@ -11,7 +11,7 @@ use tempfile::TempPath;
 
 use super::{Archive, Layout};
 use crate::config::Project;
-use crate::protocol::{Event, Kind, Subject, text};
+use crate::protocol::{Event, Kind, Subject, bytes, text};
 
 /// The folder of what a job keeps. It goes when its plan or conversation does.
 pub fn shelf_of(subject: &Subject) -> Option<String> {
@@ -58,7 +58,7 @@ impl Archive {
             // A command may have changed it, and so its time.
             let found = path.symlink_metadata().and_then(|found| found.modified());
             if !found.is_ok_and(|time| time == untouched) {
-                layout.project().write(&path, content)?;
+                layout.project().write(&path, bytes::restored(content))?;
                 let file = File::open(&path)?;
                 file.set_permissions(Permissions::from_mode(0o400))?;
                 file.set_modified(untouched)?;
@@ -72,7 +72,7 @@ impl Archive {
         let (layout, dir) = (self.layout(), self.layout().outputs_dir(shelf));
         layout.project().folder().create(Project::within(&dir), |_, _| Ok(()))?;
         let mut file = tempfile::Builder::new().prefix("output-").tempfile_in(dir)?;
-        file.write_all(content.as_bytes())?;
+        file.write_all(&bytes::restored(content))?;
         Ok(file.into_temp_path())
     }
 

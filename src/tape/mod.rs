@@ -19,6 +19,9 @@ use crate::protocol::{
     Purpose, Text, Told, ToolResult,
 };
 
+/// In place of a tool, on the entries of a step's own command.
+pub const RUN: &str = "run";
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "entry", rename_all = "snake_case")]
 pub enum Entry {
@@ -227,6 +230,15 @@ impl Tape {
         }
     }
 
+    /// The standard output of the step's last `run`, whether or not that has failed.
+    pub fn printed(&self) -> Option<&Text> {
+        let last = self.0.iter().rev().find_map(|entry| match entry {
+            Entry::Result { tool, result, .. } if tool == RUN => Some(result),
+            _ => None,
+        })?;
+        if last.is_error { last.printed.as_ref() } else { Some(&last.output) }
+    }
+
     /// The texts that can be long, which the store keeps in files of their own.
     pub fn texts(&mut self) -> Vec<&mut Text> {
         let mut texts = Vec::new();
@@ -235,6 +247,7 @@ impl Tape {
                 Entry::Reply { reply, .. } => texts.extend(reply.texts()),
                 Entry::Result { result, .. } | Entry::Child { result: Some(result), .. } => {
                     texts.push(&mut result.output);
+                    texts.extend(&mut result.printed);
                     texts.extend(result.parts.iter_mut().map(|part| &mut part.data));
                 }
                 Entry::Said { text } => texts.push(text),

@@ -14,7 +14,7 @@ use crate::engine::Found;
 use crate::plan::{Attempt, Cause, Graph, Items, Lanes, Listed, Place, Plan, StepState, tally};
 use crate::protocol::{
     AgentName, Item, Params, PlanHeader, PlanId, PlanSpec, Scope, StepId, StepSpec, Text, Usage,
-    text,
+    bytes, text,
 };
 use crate::state::Status;
 
@@ -264,6 +264,13 @@ pub fn results(
     attempt: Option<u32>,
     output: Output,
 ) -> Result<(), Failure> {
+    // What a failed command has printed is no result, and so comes with the exit code of a failure.
+    if let ([place], None, false) = (places, attempt, output.json)
+        && plan.unit(*place).state == StepState::Failed
+        && let Some(printed) = plan.unit(*place).current.tape.printed()
+    {
+        print_exactly(printed, &(), output)?;
+    }
     let found =
         places.iter().map(|&place| result(plan, place, attempt)).collect::<Result<Vec<_>, _>>()?;
     let (id, step) = (&plan.header.id, plan.step_spec(places[0].step));
@@ -333,7 +340,7 @@ fn print_exactly(result: &str, item: &impl Serialize, output: Output) -> Result<
     if output.json || io::stdout().is_terminal() {
         return Ok(output.item(item, result)?);
     }
-    Ok(Output::bytes(result.as_bytes())?)
+    Ok(Output::bytes(&bytes::restored(result))?)
 }
 
 pub fn preview(

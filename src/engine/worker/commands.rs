@@ -9,11 +9,10 @@ use super::givens::Givens;
 use super::{Gate, Stop, Worker};
 use crate::plan::output::Schema;
 use crate::protocol::{Approval, Ask, Choice, Kind, Text, ToolResult, text};
-use crate::tape::Stage;
+use crate::tape::{RUN, Stage};
 use crate::threads::blocking;
 use crate::tools::Script;
 
-const RUN: &str = "run";
 const CHECK: &str = "check";
 /// The waits before a command whose connection was lost starts again, where it may.
 const AFTER_A_LOSS: [Duration; 3] =
@@ -91,7 +90,10 @@ impl Commands<'_> {
                         return Ok(output);
                     }
                 }
-                _ => self.attempt(worker, command, None).await?,
+                _ => {
+                    worker.drop_failed_try().await?;
+                    self.attempt(worker, command, None).await?;
+                }
             }
         }
     }
@@ -155,8 +157,9 @@ impl Commands<'_> {
             }
         };
         if let Some(schema) = self.schema.filter(|_| !is_check && !result.is_error) {
-            let unfit = |fault| {
-                ToolResult::error(format!(
+            let unfit = |fault| ToolResult {
+                printed: Some(result.output.clone()),
+                ..ToolResult::error(format!(
                     "what it printed does not fit the output schema: {fault}"
                 ))
             };
@@ -225,6 +228,25 @@ impl Commands<'_> {
             Err(refused) => refused,
         };
         Ok((result, began.elapsed()))
+    }
+}
+
+impl Worker {
+    /// An isolated `run` is tried again on the project as it is, or its changes would land twice.
+    async fn drop_failed_try(&mut self) -> Result<(), Stop> {
+        if self.lease.is_none()
+            || self.fold.trials().untold.is_none()
+            || *self.fold.stage() != Stage::New
+        {
+            return Ok(());
+        }
+        // After a crash, the try that is dropped must be known to have failed.
+        self.pass(Gate::Action).await;
+        if let Some(lease) = &mut self.lease {
+            let unready = |error| Stop::failed(format!("cannot make its copy anew: {error}"));
+            lease.start_over(true).await.map_err(unready)?;
+        }
+        Ok(())
     }
 }
 

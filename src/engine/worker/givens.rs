@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::plan::expression::{self, Expression, Input, Scope, Template};
 use crate::plan::{Place, Plan, StepState, essence, keys, params};
-use crate::protocol::{Item, Params, PlanSpec, Seq, StepSpec, Text, plain, text};
+use crate::protocol::{Item, Params, PlanSpec, Seq, StepSpec, Text, bytes, plain, text};
 use crate::tools;
 
 #[derive(Debug, Clone)]
@@ -30,7 +30,8 @@ impl Givens {
             let (output, is_json) =
                 (unit.output().cloned(), spec.schema.is_some() || spec.for_each.is_some());
             let version = output.as_ref().map_or(0, |_| unit.current.output_seq);
-            (Input { id: spec.id.clone(), state: unit.state, output, is_json }, version)
+            let error = unit.error().cloned();
+            (Input { id: spec.id.clone(), state: unit.state, output, error, is_json }, version)
         };
         let (inputs, versions) = dependencies.map(input).unzip();
         let (spec, params, item) =
@@ -73,8 +74,28 @@ impl Givens {
         items.map_err(|fault| format!("for_each: {fault}"))
     }
 
-    /// With its item, if it does not name that itself.
+    /// With its item, if it does not name that itself. It is an error if that, or a result that goes
+    /// with it, is not text.
     pub fn description(&self) -> Result<Text, String> {
+        let refusal = |what: &str| {
+            format!(
+                "{what} has bytes that are not UTF-8, which a model cannot read; convert them in \
+                 the command that prints them, as with | iconv -f SHIFT_JIS -t UTF-8"
+            )
+        };
+        for Input { id, output, .. } in self.told() {
+            if !bytes::is_utf8(output.as_deref().unwrap_or_default()) {
+                return Err(refusal(&format!("the result of {id}")));
+            }
+        }
+        let description = self.filled_description()?;
+        if !bytes::is_utf8(&description) {
+            return Err(refusal(if self.item.is_some() { "its item" } else { "its description" }));
+        }
+        Ok(description)
+    }
+
+    fn filled_description(&self) -> Result<Text, String> {
         let written = &self.step().description;
         if !keys::is_templated(&self.spec, self.step()) || self.lists() {
             return Ok(written.clone());
@@ -159,7 +180,13 @@ impl Givens {
             if output.contains('\x1b') { tools::plain(output).into() } else { output.clone() }
         };
         let result = |input: &Input| match (input.state, input.output.as_ref().map(uncoloured)) {
-            (StepState::Tolerated, Some(output)) => format!("(This step failed.)\n{output}").into(),
+            (StepState::Tolerated, Some(output)) => {
+                let error = input.error.as_deref().unwrap_or_default();
+                // The error quotes a short output whole.
+                let rest = if error.contains(output.trim_end()) { "" } else { &output };
+                let rest = text::titled("Its whole output", rest);
+                text::paragraphs([format!("(This step failed.)\n{error}"), rest]).into()
+            }
             (_, Some(output)) if output.trim().is_empty() => {
                 "(It completed, with no output.)".into()
             }
@@ -175,9 +202,8 @@ impl Givens {
     /// The files of `$INPUTS`, and what tells them from those of another time.
     pub fn files(&self) -> (String, Vec<(String, Text)>) {
         let (mut version, mut files) = (String::new(), Vec::new());
-        for at in self.read() {
-            let Input { id, output, .. } = &self.inputs[at];
-            let _ = write!(version, "{id} {} ", self.versions[at]);
+        for (Input { id, output, .. }, seq) in self.inputs.iter().zip(&self.versions) {
+            let _ = write!(version, "{id} {seq} ");
             files.push((id.to_string(), output.clone().unwrap_or_default()));
         }
         (version, files)

@@ -4,11 +4,13 @@ mod leave;
 mod plain;
 mod report;
 mod scratch;
+mod strictness;
 #[cfg(test)]
 mod tests;
 
 use std::ffi::OsString;
 use std::io;
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -19,6 +21,7 @@ pub use self::plain::plain;
 use self::report::{Reader, Report};
 use self::scratch::Use;
 pub use self::scratch::{Scratch, sweep_scratch};
+use self::strictness::StrictScripts;
 use super::arguments::Arguments;
 use super::{Caller, Fallible, Prepared, Work, seconds};
 use crate::config::{Config, Permission};
@@ -27,7 +30,7 @@ use crate::exec::{
     self, Bubblewrap, GitControls, Isolation, Place, RecentGitControls, Slot, Slots,
 };
 use crate::llm::Sink;
-use crate::protocol::{LOCAL_RUNNER, ProcessGroup, ToolResult, text};
+use crate::protocol::{LOCAL_RUNNER, ProcessGroup, ToolResult, bytes, text};
 
 /// Linux takes no longer argument or variable.
 const ARGUMENT_BYTES: usize = 127 * 1024;
@@ -51,6 +54,8 @@ pub struct Shell {
     config: Arc<Config>,
     slots: Arc<Slots>,
     git_controls: RecentGitControls,
+    strict_scripts: StrictScripts,
+    has_bash: OnceLock<bool>,
     sandbox: OnceCell<Result<Bubblewrap, String>>,
     everyday: OnceLock<Vec<PathBuf>>,
 }
@@ -61,6 +66,8 @@ impl Shell {
             config: Arc::clone(config),
             slots: Arc::clone(slots),
             git_controls: RecentGitControls::default(),
+            strict_scripts: StrictScripts::default(),
+            has_bash: OnceLock::new(),
             sandbox: OnceCell::new(),
             everyday: OnceLock::new(),
         }
@@ -104,6 +111,11 @@ impl Shell {
         if let Some(timeout) = timeout {
             launch.report.timeout = (seconds(timeout), "the step's timeout");
         }
+        let has_bash = matches!(launch.report.confinement, Confinement::Launcher(..))
+            || *self
+                .has_bash
+                .get_or_init(|| exec::environment::program("bash", &self.config).is_some());
+        launch.script = Some(self.strict_scripts.get(&launch.line, reader, has_bash).await);
         launch.isolation = isolation;
         launch.variables = variables.into_iter().map(variable).collect::<Fallible<_>>()?;
         launch.prepare().await
@@ -149,6 +161,7 @@ impl Shell {
             by_operator: false,
             slot: None,
             isolation: None,
+            script: None,
             scratch: None,
             git_controls: Arc::default(),
         })
@@ -160,21 +173,24 @@ impl Shell {
 }
 
 fn variable((name, value): (String, String)) -> Fallible<(String, OsString)> {
+    let value = bytes::restored(&value);
     let is_plain = name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
     if !is_plain || !name.starts_with(|first: char| !first.is_ascii_digit()) {
         Err(format!("{name:?} cannot name a variable; use letters, digits and _"))
-    } else if value.contains('\0') {
+    } else if value.contains(&0) {
         Err(format!("${name} holds a NUL character, which no command can be given"))
     } else if name.len() + value.len() > ARGUMENT_BYTES {
         Err(format!("${name} is over the limit of 127 KiB; pass it in a file"))
     } else {
-        Ok((name, value.into()))
+        Ok((name, OsString::from_vec(value.into_owned())))
     }
 }
 
 pub struct Launch {
     shell: Arc<Shell>,
     line: String,
+    /// What is run for that line, if it is a step's own.
+    script: Option<String>,
     variables: Vec<(String, OsString)>,
     report: Report,
     by_operator: bool,
@@ -236,7 +252,7 @@ impl Launch {
         }
         let command = exec::Command {
             folder: self.folder(),
-            line: self.line,
+            line: self.script.unwrap_or(self.line),
             variables: self.variables,
             merges: self.report.reader != Reader::Run,
             timeout: self.report.timeout.0,

@@ -5,10 +5,10 @@ use std::time::Duration;
 use super::leave::Confinement;
 use super::plain::plain;
 use crate::exec::{Exit, Finished, landlock};
-use crate::protocol::{ToolResult, text};
+use crate::protocol::{ToolResult, bytes, text};
 use crate::tools::too_large;
 
-/// How much of each stream a failed `run` keeps.
+/// How much of each stream the error of a failed `run` quotes.
 const FAILURE_BYTES: usize = 8 * 1024;
 
 /// How programs say that they met the sandbox's mounts, or its lack of a network.
@@ -47,7 +47,6 @@ impl Report {
         let Finished { exit, output, errors, .. } = finished;
         let (problem, note) = (self.problem(*exit), self.note(finished));
         let is_error = *exit != Exit::Code(0) || !finished.set_aside.is_empty();
-        let ends = |stream| plain(&text::abridge(stream, FAILURE_BYTES));
         let text = match self.reader {
             Reader::Run if !is_error => output.clone(),
             Reader::Model if !is_error && output.is_empty() => {
@@ -55,12 +54,14 @@ impl Report {
             }
             _ if !is_error => lines(&[plain(output), note]),
             _ if *exit == Exit::Full => {
-                format!("{problem}:\n{}", plain(&text::abridge(output, 2000)))
+                format!("{problem}:\n{}", plain(&bytes::lossy(&text::abridge(output, 2000))))
             }
             Reader::Run => lines(&[problem, ends(errors), ends(output), note]),
             _ => lines(&[plain(output), plain(errors), note, format!("[{problem}]")]),
         };
-        ToolResult { is_error, is_lost: *exit == Exit::Lost, ..ToolResult::ok(text) }
+        let keeps_output = self.reader == Reader::Run && is_error && *exit != Exit::Full;
+        let printed = keeps_output.then(|| output.as_str().into());
+        ToolResult { is_error, printed, is_lost: *exit == Exit::Lost, ..ToolResult::ok(text) }
     }
 
     /// Says that the command seems to have been blocked, and how to go on. Else it is empty.
@@ -120,6 +121,15 @@ impl Report {
             Exit::Lost => format!("the connection to the runner {runner} was lost"),
         }
     }
+}
+
+/// A test runner gives its verdict last, as does reyn when it names the command that failed.
+fn ends(stream: &str) -> String {
+    if stream.len() <= FAILURE_BYTES {
+        return plain(&bytes::lossy(stream));
+    }
+    let note = format!("{} bytes in all", stream.len());
+    plain(&bytes::lossy(&text::ends(stream, FAILURE_BYTES, &note)))
 }
 
 /// Each part that is not empty starts a line.

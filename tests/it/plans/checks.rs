@@ -14,7 +14,7 @@ fn values_reach_commands_and_prompts_as_text() {
         r#"params: {odd: {description: Anything}, n: {default: 2}}
 steps:
   - {id: a, run: 'printf %s "$PARAM_ODD"; echo noise >&2'}
-  - {id: b, depends_on: [a], run: 'cat "$INPUTS/a" > got; echo "{{ params.n }}"'}
+  - {id: b, depends_on: [a], run: 'cat "$INPUTS/a" > got; echo "{""{ params.n }}"'}
   - {id: c, depends_on: [b], description: '{{ params.odd }} {{ params.n + 1 }} {{ steps.b.lines[0] }}'}"#,
     );
     project.run_steps(&[]).exits(2).stderr_has("needs a value for odd");

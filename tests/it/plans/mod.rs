@@ -1,9 +1,11 @@
 //! Plans from the command line: running, controlling and recovering them.
 
+mod bytes;
 mod checks;
 mod control;
 mod delegated;
 mod examples;
+mod failing;
 mod formats;
 mod input;
 mod isolated;

@@ -1,0 +1,29 @@
+//! The form in which a step's command is run, made once for all its items.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+
+use super::report::Reader;
+use crate::exec;
+use crate::protocol::lock;
+use crate::threads::blocking;
+
+#[derive(Default)]
+pub struct StrictScripts(Mutex<HashMap<(String, bool), String>>);
+
+impl StrictScripts {
+    pub async fn get(&self, line: &str, reader: Reader, has_bash: bool) -> String {
+        // One simple command fails by itself, and the error of a `run` names it.
+        if reader == Reader::Run && !line.trim_end().contains(['\n', ';', '|', '&', '(']) {
+            return line.to_owned();
+        }
+        let key = (line.to_owned(), has_bash);
+        if let Some(known) = lock(&self.0).get(&key) {
+            return known.clone();
+        }
+        let line = line.to_owned();
+        let script = blocking(move || exec::strict(&line, has_bash)).await;
+        lock(&self.0).insert(key, script.clone());
+        script
+    }
+}

@@ -1,0 +1,167 @@
+//! When a `run` or a `check` has failed, and what is kept of it.
+
+use serde_json::{Value, json};
+
+use crate::support::system::has;
+use crate::support::{Model, Project, Run};
+
+const SETTINGS: &str = "permissions: {shell: allow}\nrunners: {box: {launcher: [env]}}";
+
+fn project() -> Project {
+    Project::new(&Model::always("no"))
+}
+
+fn run(project: &Project, steps: &Value, flags: &[&str]) -> Run {
+    project.steps(&format!("steps: {steps}")).config(SETTINGS).run_steps(flags)
+}
+
+/// How each script ends as a step of its own: its output, or its error.
+fn outcomes(scripts: &[&str], runner: &str) -> Vec<Result<String, String>> {
+    let step = |(at, script)| json!({"id": format!("s{at}"), "run": script, "runner": runner, "allow_failure": true});
+    let steps: Value = scripts.iter().enumerate().map(step).collect();
+    let events = run(&project(), &steps, &["--json"]).success().json();
+    let outcome = |at| {
+        let own = events.iter().filter(|event| event["step_id"] == format!("s{at}"));
+        let mut endings = own.filter_map(|event| match event["kind"].as_str()? {
+            "plan_step_completed" => Some(Ok(event["output"].as_str()?.to_owned())),
+            "plan_step_failed" => Some(Err(event["error"].as_str()?.to_owned())),
+            _ => None,
+        });
+        endings.next().unwrap()
+    };
+    (0..scripts.len()).map(outcome).collect()
+}
+
+#[test]
+fn any_line_or_command_of_a_pipeline_that_fails_ends_the_run_and_is_named() {
+    let cases = [
+        ("false | tail -5", "false"),
+        ("cd missing", "cd missing"),
+        ("true; false", "false"),
+        ("! true", "! true"),
+        ("! echo a | grep -q a", "! echo a | grep -q a"),
+        ("! sh -c 'echo F; exit 1' | grep -q F", "sh -c 'echo F; exit 1'"),
+        ("cd missing && true", "cd missing && true"),
+        ("(false; true)", "false"),
+        ("x=$(false | cat)", "false"),
+        ("x=\"$(cd missing; pwd)\"", "cd missing"),
+        ("echo é | grep b | cat", "grep b"),
+        ("if false | true; then :; fi", "false"),
+        ("seq 2 | while read a; do false; true; done", "false"),
+        ("f() { false; true; }; f | head -1", "false"),
+        ("sh -c 'seq 3; exit 3' | head -1", "sh -c 'seq 3; exit 3'"),
+        ("sh -c 'seq 99999; exit 4' | sort | head -1", "sh -c 'seq 99999; exit 4'"),
+        ("(sh -c 'exit 2' || test $? = 1) | sed -n p | sort -u", "test $? = 1"),
+    ];
+    let scripts = cases.map(|(line, _)| format!("{line}\necho went_$((1 + 1))"));
+    for runner in ["local", "box"] {
+        let outcomes = outcomes(&scripts.each_ref().map(String::as_str), runner);
+        for (outcome, (line, named)) in outcomes.into_iter().zip(cases) {
+            let error = outcome.expect_err(line);
+            assert!(error.contains(&format!("`{named}` failed with exit code")), "{error}");
+            assert!(!error.contains("went_2") && !error.contains("_reyn"), "{error}");
+        }
+    }
+}
+
+#[test]
+fn a_writer_that_is_cut_off_and_a_failure_that_is_handled_fail_nothing() {
+    let mut cases = vec![
+        ("seq 1000000 | head -1", "1\n"),
+        ("set -euo pipefail\nyes | head -1 && echo 日本", "y\n日本\n"),
+        ("(seq 1000000; echo) | head -1", "1\n"),
+        ("x=\"$(seq 1000000 | head -1)/a\"; echo $x", "1/a\n"),
+        ("! echo a | grep -q b\necho ok", "ok\n"),
+        ("false | cat || echo $?", "1\n"),
+        ("for i in 1 2 3; do [ $i = 2 ] && echo $i; done; false && true; true", "2\n"),
+        ("set +e; false; echo $?", "1\n"),
+        ("false | cat\necho ${PIPESTATUS[0]}", "1\n"),
+        ("if echo a | grep -q b; then echo b; else echo none; fi", "none\n"),
+        ("for i in 1 2; do [ $i = 1 ] && continue; echo $i; done", "2\n"),
+        ("echo \"$(false; echo ok)\"", "ok\n"),
+        ("cat <<E | tr a b # é\na | a\nE\nx=$(cat <<E | cat\nc\nE\n); echo $x", "b | b\nc\n"),
+        ("echo a >f; <f cat|cat>g 2>&1; x=$(<g); echo $x |\n  # c\n  cat \\\n -", "a\n"),
+        ("while read a; do echo $a; done < <(seq 2 | cat) | cat", "1\n2\n"),
+        ("f() { echo a | cat; }; export -f f; bash -c f", "a\n"),
+        (
+            "(sh -c 'echo a.py:1: error: x; exit 1' || test $? = 1) | sed -n 's/:.*error:.*//p' | sort -u",
+            "a.py\n",
+        ),
+    ];
+    if has("python3 -V && timeout 5 true") {
+        cases.push(("python3 -c 'while 1: print(0)' | head -1", "0\n"));
+        cases.push(("python3 -c 'while 1: print(0)' 2>&1 | cut -c1 | head -1", "0\n"));
+    }
+    let scripts: Vec<_> = cases.iter().map(|case| case.0).collect();
+    for (outcome, (script, output)) in outcomes(&scripts, "local").into_iter().zip(cases) {
+        assert_eq!(outcome, Ok(output.to_owned()), "{script}");
+    }
+}
+
+#[test]
+fn a_run_is_repeated_for_a_failed_check_only_where_its_step_allows() {
+    for (key, value, runs) in [
+        ("allow_failure", json!(false), 1),
+        ("attempts", json!(2), 2),
+        ("idempotent", json!(true), 3),
+    ] {
+        let project = project();
+        let steps =
+            json!([{"id": "a", "run": "echo row >> f", "check": "false | tail -5", key: value}]);
+        run(&project, &steps, &[]).exits(1).stderr_has("`false` failed");
+        assert_eq!(project.read("f"), "row\n".repeat(runs));
+    }
+}
+
+#[test]
+fn an_isolated_run_is_repeated_without_what_its_last_try_did() {
+    let project = project();
+    let check = "test -e $TMPDIR/tried || { touch $TMPDIR/tried; false; }";
+    let steps = json!([{"id": "a", "run": "echo row >> f", "check": check, "isolate": true}]);
+    run(&project, &steps, &[]).success();
+    assert_eq!(project.read("f"), "row\n");
+}
+
+#[test]
+fn a_placeholder_in_a_command_is_refused_and_pointed_to_its_variable() {
+    let project = project();
+    let with_check = |check: &str| {
+        let second =
+            json!({"id": "b", "depends_on": ["a"], "for_each": [1], "run": "true", "check": check});
+        let steps = json!([{"id": "a", "run": "true"}, second]);
+        project.steps(&format!("params: {{dir: {{default: x}}}}\nsteps: {steps}")).run_steps(&[])
+    };
+    for (check, advice) in [
+        ("! grep -q old_api {{ item }}", "\"$ITEM\""),
+        ("test {{item.id | trim}}", "$ITEM"),
+        ("ls {{ params.dir }}", "\"$PARAM_DIR\""),
+        ("echo {{ steps.a.output }}", "\"$INPUTS/a\""),
+    ] {
+        with_check(check).exits(2).stderr_has("plan.yaml:3").stderr_has(advice);
+    }
+    with_check("echo '{{.Name}} {{ .item }} {{ items }} ${{ steps.build.outputs.x }}'").success();
+}
+
+#[test]
+fn a_failed_commands_output_is_kept_whole_and_apart_from_its_error() {
+    let model = Model::always("read");
+    let project = Project::new(&model);
+    let tests =
+        "seq -f 'FAILED tests/test_a_rather_long_name.py::test_%g' 300; echo FAILED no >&2; exit 1";
+    let steps = json!([
+        {"id": "t", "run": tests, "allow_failure": true},
+        {"id": "n", "depends_on": ["t"], "run": "wc -l < $INPUTS/t > count", "when": "'exit code 1' in steps.t.error"},
+        {"id": "f", "depends_on": ["t"], "run": "echo $ITEM >> listed",
+         "for_each": "[steps.t.lines | select('startingwith', 'FAILED') | list | length]"},
+        {"id": "m", "depends_on": ["t"], "description": "m"},
+        {"id": "each", "for_each": [1], "run": "echo kept; false", "allow_failure": true},
+    ]);
+    run(&project, &steps, &[]).success();
+    assert_eq!([project.read("count").trim(), project.read("listed").trim()], ["300"; 2]);
+    assert!(["exit code 1", "test_150\n"].iter().all(|words| model.requests()[0].contains(words)));
+    assert_eq!(project.on_plan("result", &["t"]).success().stdout.lines().count(), 300);
+    assert_eq!(project.on_plan("result", &["each"]).json()[0][0]["output"], "kept\n");
+
+    run(&project, &json!([{"id": "t", "run": tests}]), &[]).exits(1);
+    assert_eq!(project.on_plan("result", &["t"]).exits(1).stdout.lines().count(), 300);
+}
