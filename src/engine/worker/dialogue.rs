@@ -32,6 +32,8 @@ pub struct Dialogue {
     pub readable: Vec<PathBuf>,
     /// It carries the model's commands.
     pub runner: Option<String>,
+    /// A step's own tools, where it lists too many to be offered at once.
+    pub listed_tools: Option<Vec<String>>,
 }
 
 impl Dialogue {
@@ -63,6 +65,7 @@ impl Dialogue {
             recorded,
             readable: Vec::new(),
             runner: None,
+            listed_tools: None,
         }
     }
 

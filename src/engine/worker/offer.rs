@@ -1,4 +1,4 @@
-//! The tools that a reply is offered. Of too many it gets the best few, and can search the rest.
+//! The tools that a reply or a step is offered. Of too many it gets the best few, and can search the rest.
 
 use std::sync::LazyLock;
 
@@ -15,7 +15,9 @@ use crate::protocol::{ToolCall, ToolResult, text};
 use crate::ranking::Ranking;
 use crate::tools::MCP_PREFIX;
 
-/// Of MCP tools. More would crowd out the work, and some providers take only 128 in all.
+/// Some providers take no more in one request.
+pub const MOST_IN_ALL: usize = 128;
+/// Of MCP tools. More would crowd out the work.
 const MOST: usize = 48;
 const FIRST_PICKED: usize = 12;
 const FOUND: usize = 8;
@@ -65,6 +67,9 @@ impl Worker {
         };
         let mut theirs: Vec<_> =
             self.context.usable_tools(dialogue.tier()).filter(is_from_server).collect();
+        if let Some(listed) = &dialogue.listed_tools {
+            theirs.retain(|tool| listed.contains(&tool.name));
+        }
         let found = Ranking::new(theirs.iter().map(words)).best(&query, &theirs, FOUND);
         let lines: Vec<_> = found
             .iter()

@@ -11,7 +11,7 @@ use super::commands::Commands;
 use super::dialogue::{Dialogue, can_read};
 use super::givens::Givens;
 use super::shelf::Shelf;
-use super::{Gate, Handover, Lineage, Stop, Worker, attachments, surroundings};
+use super::{Gate, Handover, Lineage, Stop, Worker, attachments, offer, surroundings};
 use crate::engine::{Context, own_tools};
 use crate::llm::{self, Message, Request};
 use crate::memory::Memory;
@@ -322,6 +322,12 @@ impl StepTask {
         if tier == Tier::Capable && !tools.is_empty() {
             tools.push(own_tools::give_up());
         }
+        let is_narrowed = tools.len() > offer::MOST_IN_ALL;
+        let mut picked = Vec::new();
+        if is_narrowed {
+            let before = self.opened.as_ref().map_or(&[][..], |opened| &opened.picked);
+            (tools, picked) = offer::choose(tools, before, description);
+        }
         let tokens = context.models.context(model.as_deref());
         let base = if tier == Tier::Small { SMALL } else { CAPABLE };
         let mut briefing = Briefing::new(context, base, tier, &self.folder, tokens);
@@ -373,6 +379,8 @@ impl StepTask {
         let own = text::paragraphs([text::titled("Your step", description), self.demands()]);
         dialogue.earlier.push(Message::User(text::paragraphs([&*lead.text, &brief, &own]).into()));
         dialogue.earlier.extend(lead.parts.into_iter().map(Message::Media));
+        dialogue.opened.picked = picked;
+        dialogue.listed_tools = is_narrowed.then(|| self.step().tools.clone());
         dialogue.runner = self.step().runner.as_deref().map(str::to_owned);
         dialogue.readable.extend(skill.and_then(|skill| skill.folder.clone()));
         Ok(dialogue)

@@ -3,7 +3,8 @@
 use super::briefing::Section;
 use super::{Stop, Worker};
 use crate::protocol::{Job, ToolResult};
-use crate::tools::Armed;
+use crate::threads::joined;
+use crate::tools::{Armed, MCP_PREFIX};
 use crate::workspace::{Author, Limits, Reversal, Selection, Workspace};
 
 /// Older ones are not told again after a compaction.
@@ -25,6 +26,9 @@ impl Worker {
         let (sink, path) =
             (self.sink(true), matches!(tool, "write_file" | "edit_file").then_some(action));
         let run = async move { armed.run(&sink).await };
+        if tool.starts_with(MCP_PREFIX) {
+            return Ok(self.run_to_its_end(run).await);
+        }
         if let Some(lease) = &self.lease {
             let unrecorded =
                 |error| Stop::failed(format!("cannot record what it changed in its copy: {error}"));
@@ -37,6 +41,21 @@ impl Worker {
         };
         self.notify(&notices);
         Ok(result)
+    }
+
+    /// A server cannot be made to stop, so its call goes on being tracked when the job is stopped,
+    /// until it answers or times out. It acts on the project itself, also for isolated work.
+    async fn run_to_its_end(
+        &mut self,
+        call: impl Future<Output = ToolResult> + Send + 'static,
+    ) -> ToolResult {
+        let Some(Tracker { workspace, author }) = &self.line.tracker else { return call.await };
+        let (workspace, author, limits) =
+            (workspace.clone(), author.clone(), self.tracking_limits());
+        let tracked = tokio::spawn(async move { workspace.tracking(author, limits, call).await });
+        let (result, notices) = joined(tracked).await;
+        self.notify(&notices);
+        result
     }
 
     pub(super) fn tracking_limits(&self) -> Limits {

@@ -4,7 +4,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use rmcp::{Peer, RoleClient, model};
+use rmcp::model::{ListToolsRequest, PaginatedRequestParams, ServerResult};
+use rmcp::{Peer, RoleClient, ServiceError, model};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -18,6 +19,7 @@ use crate::tools::{blocking, lock};
 
 /// The longest tool name that providers take.
 const NAME_CHARS: usize = 64;
+const MOST_PAGES: usize = 64;
 const DESCRIPTION_BYTES: usize = 2048;
 const INSTRUCTIONS_BYTES: usize = 4096;
 
@@ -46,7 +48,7 @@ impl Listing {
     pub async fn ask(peer: &Peer<RoleClient>, recipe: &Recipe) -> Result<Self, Fault> {
         let Some(info) = peer.peer_info() else { return Ok(Self::default()) };
         let mut tools = match info.capabilities.tools {
-            Some(_) => peer.list_all_tools().await.map_err(|it| Fault::of_listing(&it, recipe))?,
+            Some(_) => all_tools(peer).await.map_err(|it| Fault::of_listing(&it, recipe))?,
             None => Vec::new(),
         };
         tools.sort_by(|a, b| a.name.cmp(&b.name));
@@ -89,6 +91,34 @@ impl Listing {
         };
         _ = blocking(save).await.inspect_err(|error| tracing::warn!("{error}"));
     }
+}
+
+/// rmcp's own refuses the whole list if one tool has no `inputSchema`, as some that take nothing lack.
+async fn all_tools(peer: &Peer<RoleClient>) -> Result<Vec<model::Tool>, ServiceError> {
+    let mut tools = Vec::new();
+    let mut cursor = None;
+    for _ in 0..MOST_PAGES {
+        let params = PaginatedRequestParams::default().with_cursor(cursor);
+        let page = match peer.send_request(ListToolsRequest::with_param(params).into()).await? {
+            ServerResult::ListToolsResult(page) => page,
+            ServerResult::CustomResult(model::CustomResult(mut page)) => {
+                let listed = page.get_mut("tools").and_then(Value::as_array_mut);
+                for tool in listed.into_iter().flatten().filter_map(Value::as_object_mut) {
+                    if !tool.get("inputSchema").is_some_and(Value::is_object) {
+                        tool.insert("inputSchema".into(), json!({}));
+                    }
+                }
+                serde_json::from_value(page).map_err(|_| ServiceError::UnexpectedResponse)?
+            }
+            _ => return Err(ServiceError::UnexpectedResponse),
+        };
+        tools.extend(page.tools);
+        cursor = page.next_cursor.filter(|next| !next.is_empty());
+        if cursor.is_none() {
+            return Ok(tools);
+        }
+    }
+    Err(ServiceError::ListPaginationExceeded { max_pages: MOST_PAGES })
 }
 
 /// Not in a cache folder, to which commands may write: what it holds goes to the model.

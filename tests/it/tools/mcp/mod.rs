@@ -2,6 +2,7 @@
 //! small servers that misbehave.
 
 mod commands;
+mod leniency;
 mod login;
 mod settings;
 mod starting;
@@ -392,7 +393,7 @@ fn a_key_that_a_server_quotes_reaches_no_model_event_or_warning() {
     let bench = with_server(&json!({"command": "node", "args": [script], "env": env}), ALLOW_ALL);
     let [environment] = bench.run([("mcp__it__get-env", json!({}))]);
     assert!(
-        environment.contains("[hidden]") && environment.contains("production"),
+        environment.contains("[hidden:") && environment.contains("production"),
         "{environment}"
     );
     assert!(!written(&bench.project).contains("tok-12345678"));
