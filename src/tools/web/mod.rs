@@ -5,6 +5,7 @@ mod fetch;
 mod page;
 mod route;
 mod search;
+mod table;
 
 use std::error::Error;
 use std::sync::LazyLock;

@@ -9,6 +9,8 @@ use htmd::{HtmlToMarkdown, options::Options};
 use regex::Regex;
 use url::Url;
 
+use super::table::table;
+use crate::protocol::limits::RESULT_BYTES;
 use crate::tools::Fallible;
 
 /// Past either of these a page loses its markup instead: a tree of it would take too much memory,
@@ -82,14 +84,20 @@ fn markdown(html: &str, url: &Url) -> String {
         .skip_tags(NOT_CONTENT.into())
         .add_handler(vec!["a"], link)
         .add_handler(vec!["img"], image)
+        .add_handler(vec!["table"], table)
         .build();
     let convert = || {
         let tree = converter.html_to_tree(html).ok().filter(|tree| is_shallow(tree.root()))?;
         converter.convert(tree).ok()
     };
-    let is_small = html.matches('<').count() - html.matches("</").count() <= MOST_TAGS
+    let tags = html.matches('<').count() - html.matches("</").count();
+    let depth = depth_by_tags(html);
+    // Each link may gain the page's address, and each line a mark for each list or quote around it.
+    let growth = tags * url.as_str().len() + (tags + html.lines().count()) * depth.min(MOST_DEPTH);
+    let is_small = tags <= MOST_TAGS
         && reopened(html) <= MOST_TAGS
-        && depth_by_tags(html) <= 10 * MOST_DEPTH;
+        && depth <= 10 * MOST_DEPTH
+        && growth <= RESULT_BYTES;
     is_small.then(convert).flatten().unwrap_or_else(|| without_tags(&html.replace("</", " </")))
 }
 

@@ -101,6 +101,15 @@ fn an_endless_page_is_refused_at_the_limit() {
 }
 
 #[test]
+fn a_table_with_one_long_cell_is_not_padded_to_it() {
+    let rows = "<tr><td>a</td></tr>".repeat(20_000);
+    let page = format!("<table><tr><th>{}</th></tr>{rows}</table>", "x".repeat(20_000));
+    let site = Site::serve(Router::new().fallback(get(Html(page))));
+    let [result] = allowing(&site, "limits: {tool_output: 1000000}").run([fetch(&site.url("/"))]);
+    assert_has(&result, "x |\n| --- |\n| a |\n| a |\n");
+}
+
+#[test]
 fn a_page_that_never_finishes_times_out() {
     let stall = async || Body::from_stream(stream::pending::<Result<Bytes, Infallible>>());
     let site = Site::serve(Router::new().fallback(stall));
