@@ -17,9 +17,11 @@ use crate::engine::{Context, Pools, select};
 use crate::memory::{self, Memory};
 use crate::plan::Plan;
 use crate::protocol::{
-    AgentName, ChatEntry, Diff, Event, PlanSpec, Refusal, Seq, Tallies, UndoPreview, Whose,
+    AgentName, ChatEntry, ConversationId, Diff, Event, PlanSpec, Refusal, Seq, Tallies,
+    UndoPreview, Whose,
 };
 use crate::state::{Conversation, EventQuery};
+use crate::store::TypedLine;
 use crate::tools;
 use crate::tui::{Host, Listing, ModelStatus, Named};
 use crate::workspace::{Review, Selection, TallyCache};
@@ -59,7 +61,7 @@ impl ProjectHost {
     }
 
     fn typed_file(&self) -> io::Result<PathBuf> {
-        let path = self.context().archive.layout().state_dir().join("typed.jsonl");
+        let path = self.context().archive.layout().typed();
         self.context().config.project.refuse_links(&path)?;
         if path.exists() {
             crate::config::open_plain(&path)?;
@@ -167,13 +169,14 @@ impl Host for ProjectHost {
         if lines.len() > 2 * TYPED_KEPT {
             let _ = self.context().config.project.write(&path, &(kept.join("\n") + "\n"));
         }
-        kept.iter().flat_map(|line| serde_json::from_str(line)).collect()
+        kept.iter().flat_map(|line| serde_json::from_str(line)).map(TypedLine::into_text).collect()
     }
 
-    fn keep_typed(&self, text: &str) {
+    fn keep_typed(&self, text: &str, conversation_id: ConversationId) {
+        let line = TypedLine::InConversation { text: text.to_owned(), conversation_id };
         let append = || {
             let mut file = File::options().append(true).create(true).open(self.typed_file()?)?;
-            file.write_all(format!("{}\n", serde_json::Value::from(text)).as_bytes())
+            file.write_all(format!("{}\n", serde_json::to_string(&line)?).as_bytes())
         };
         if let Some(Err(error)) = (!text.trim().is_empty()).then(append) {
             tracing::warn!("the composer's history was not saved: {error}");

@@ -6,8 +6,8 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::disk::Disk;
-use super::{Layout, StoreError, conversations, lines, versioned};
-use crate::protocol::{AgentName, ChatEntry, ConversationId, Seq};
+use super::{Layout, StoreError, TypedLine, conversations, lines, versioned};
+use crate::protocol::{AgentName, ChatEntry, ConversationId, Role, Seq, Text};
 
 /// The fields, at any depth of an event, that hold what someone wrote. Lines are changed as JSON, so
 /// that what a later release has added to them stays.
@@ -42,6 +42,7 @@ pub fn conversation(
     let (events_file, history_file) = (layout.events(agent), layout.history(agent));
     let (history, events) = (read(disk, &history_file)?, read(disk, &events_file)?);
     let (other_lines, unnamed) = without_lines_of(agent, id, &history);
+    forget_typed(disk, layout, id, &messages_left_out(&history, &other_lines))?;
     // The history goes last, as only it tells which events of format 1 are meant.
     let blank = blanked(id, unnamed, &events);
     for (path, old, new) in [(events_file, events, blank), (history_file, history, other_lines)] {
@@ -51,6 +52,43 @@ pub fn conversation(
     }
     let own = layout.conversation(agent, id);
     disk.remove(&own).and_then(|()| disk.sync(&own)).map_err(StoreError::io(&own))
+}
+
+/// What the operator said in `history`, and not in the part of it that is `kept`.
+fn messages_left_out(history: &[u8], kept: &[u8]) -> Vec<Text> {
+    let mut kept = kept.split_inclusive(|&byte| byte == b'\n').peekable();
+    let mut messages = Vec::new();
+    for line in history.split_inclusive(|&byte| byte == b'\n') {
+        if kept.next_if_eq(&line).is_none()
+            && let Ok(ChatEntry { role: Role::User, text, .. }) = serde_json::from_slice(line)
+        {
+            messages.push(text);
+        }
+    }
+    messages
+}
+
+fn forget_typed(
+    disk: &mut impl Disk,
+    layout: &Layout,
+    id: &ConversationId,
+    messages: &[Text],
+) -> Result<(), StoreError> {
+    let path = layout.typed();
+    // Consoles write it, and use none that is a link or a pipe.
+    let Ok(Some(old)) = layout.read(&path) else { return Ok(()) };
+    let mut new = Vec::new();
+    for line in old.split_inclusive(|&byte| byte == b'\n') {
+        if !serde_json::from_slice(line)
+            .is_ok_and(|typed: TypedLine| typed.belongs_to(id, messages))
+        {
+            new.extend(line);
+        }
+    }
+    if new != old {
+        disk.replace(&path, &new).map_err(StoreError::io(&path))?;
+    }
+    Ok(())
 }
 
 fn read(disk: &mut impl Disk, path: &Path) -> Result<Vec<u8>, StoreError> {

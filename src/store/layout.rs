@@ -38,6 +38,10 @@ impl Layout {
         self.state_dir().join("wal.jsonl")
     }
 
+    pub fn typed(&self) -> PathBuf {
+        self.state_dir().join("typed.jsonl")
+    }
+
     pub fn checkpoint(&self) -> PathBuf {
         self.state_dir().join("checkpoint.json")
     }

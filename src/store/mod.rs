@@ -24,6 +24,7 @@ mod seen;
 mod space;
 #[cfg(test)]
 mod tests;
+mod typed;
 mod upgrade;
 mod versioned;
 mod watch;
@@ -41,6 +42,7 @@ pub use lock::Lock;
 pub use outputs::shelf_of;
 pub use plans::Unreadable;
 pub use space::free_space;
+pub use typed::TypedLine;
 pub use versioned::unknown_name;
 pub use writer::{Writer, Written};
 

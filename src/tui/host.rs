@@ -7,7 +7,8 @@ use futures_util::future::BoxFuture;
 
 use crate::plan::Plan;
 use crate::protocol::{
-    AgentName, ChatEntry, Diff, Event, PlanSpec, Refusal, Seq, Tallies, UndoPreview, Whose,
+    AgentName, ChatEntry, ConversationId, Diff, Event, PlanSpec, Refusal, Seq, Tallies,
+    UndoPreview, Whose,
 };
 use crate::state::{Conversation, EventQuery};
 
@@ -68,7 +69,7 @@ pub trait Host: Send + Sync {
     fn create_file(&self, path: &str, content: &str) -> Result<(), Refusal>;
     /// What was typed in earlier consoles, oldest first.
     fn typed(&self) -> Vec<String>;
-    fn keep_typed(&self, text: &str);
+    fn keep_typed(&self, text: &str, conversation_id: ConversationId);
 
     /// The `--auto` that the console was opened with.
     fn auto(&self) -> Option<bool>;

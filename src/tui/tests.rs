@@ -78,7 +78,7 @@ impl Host for Empty {
     fn typed(&self) -> Vec<String> {
         Vec::new()
     }
-    fn keep_typed(&self, _: &str) {}
+    fn keep_typed(&self, _: &str, _: crate::protocol::ConversationId) {}
     fn auto(&self) -> Option<bool> {
         None
     }

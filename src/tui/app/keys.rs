@@ -104,7 +104,7 @@ impl App {
             return self.quit();
         } else if !self.stop_turn() {
             let draft = self.chat.composer.take();
-            self.host.keep_typed(&draft);
+            self.host.keep_typed(&draft, self.scene.conversation_id());
             self.chat.completion = None;
         }
         self.is_leaving = true;
@@ -229,19 +229,20 @@ impl App {
         }
         self.summary = None;
         let text = self.chat.composer.take();
-        self.host.keep_typed(&text);
+        self.host.keep_typed(&text, self.scene.conversation_id());
         self.chat.transcript.reader.show_end();
         // An input method for Japanese types the slash in full width.
         let command = text.strip_prefix('／').map(|rest| format!("/{rest}"));
         let text = command.filter(|command| slash::parse(command).is_ok()).unwrap_or(text);
         let to = self.scene.addressee();
-        if let Some(line) = text.strip_prefix(['!', '！']).filter(|line| !line.trim().is_empty()) {
+        if let Some(line) = text.strip_prefix('!').filter(|line| !line.trim().is_empty()) {
             return self.request(Command::Send {
                 to,
                 text: line.trim().into(),
                 mode: Mode::Command,
             });
         }
+        let text = text.strip_prefix(" !").map(|rest| format!("!{rest}")).unwrap_or(text);
         // A dragged file begins with a slash too.
         if text.strip_prefix('/').is_none_or(|rest| slash::next_word(rest).0.contains('/')) {
             self.point_to_open_question();

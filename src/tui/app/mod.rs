@@ -281,7 +281,7 @@ impl App {
     /// An unsent message can be recalled in the next console.
     pub fn keep_draft(&self) {
         if !self.chat.composer.is_recalled() {
-            self.host.keep_typed(&self.chat.composer.text());
+            self.host.keep_typed(&self.chat.composer.text(), self.scene.conversation_id());
         }
     }
 }

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use crossterm::event::{KeyCode, KeyEvent};
 
-use super::Editor;
 use super::editor::unix_lines;
+use super::{Editor, typed_character};
 use crate::protocol::text::{count, printable};
 
 /// A paste beyond either is shown as a placeholder.
@@ -25,10 +25,13 @@ pub struct Composer {
     back: usize,
     /// Each message as it was left, by how far back it is, until one is sent.
     drafts: HashMap<usize, String>,
+    /// Whether a `!` at its start was typed there, and so begins a command.
+    is_command: bool,
 }
 
 impl Composer {
-    /// The message as it would be sent.
+    /// The message as it would be sent. A `!` at its start that was not typed gets a space before
+    /// it, so that it stays a message in the history and through an editor too.
     pub fn text(&self) -> String {
         let (shown, mut text) = (self.editor.text(), String::new());
         let mut rest = shown.as_str();
@@ -40,15 +43,27 @@ impl Composer {
             text.extend([&rest[..at], pasted]);
             rest = &rest[at + placeholder.len()..];
         }
-        text + rest
+        text.push_str(rest);
+        if text.starts_with('!') && !self.is_command {
+            text.insert(0, ' ');
+        }
+        text
     }
 
     pub fn set(&mut self, text: &str) {
         (self.editor, self.pastes) = (Editor::default(), Vec::new());
-        if text.len() > EDITABLE_BYTES { self.paste(text) } else { self.editor.insert(text) }
+        if text.len() > EDITABLE_BYTES {
+            self.paste(text);
+        } else {
+            self.editor.insert(text);
+        }
+        self.is_command = text.starts_with('!');
     }
 
     pub fn paste(&mut self, text: &str) {
+        if self.is_caret_at_start() {
+            self.is_command = false;
+        }
         let text = unix_lines(text);
         let lines = text.lines().count();
         if lines <= PASTE_LINES && text.len() <= PASTE_BYTES && printable(&text) == text {
@@ -92,7 +107,16 @@ impl Composer {
         self.sent(self.back) == Some(&self.text())
     }
 
+    fn is_caret_at_start(&self) -> bool {
+        self.editor.is_on_first_line() && self.editor.around_caret().0.is_empty()
+    }
+
     pub fn key(&mut self, key: KeyEvent) {
+        if let Some(typed) = typed_character(key)
+            && self.is_caret_at_start()
+        {
+            self.is_command = typed == '!';
+        }
         let shown = if self.pastes.is_empty() { String::new() } else { self.editor.text() };
         let column = self.editor.around_caret().0.len();
         match (self.editor.key(key), key.code) {

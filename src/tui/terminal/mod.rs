@@ -5,6 +5,7 @@ mod modes;
 mod paint;
 
 use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::process::Stdio;
 use std::{env, fs};
 
@@ -165,11 +166,13 @@ pub fn copy(text: String) -> io::Result<()> {
 async fn run_editor(text: &str) -> io::Result<String> {
     let mut named = ["VISUAL", "EDITOR"].into_iter().flat_map(env::var);
     let editor = named.find(|name| !name.trim().is_empty()).unwrap_or_else(|| "vi".to_owned());
-    let file = tempfile::Builder::new().prefix("reyn-").suffix(".md").tempfile()?;
+    // An editor saves anew, and adds swap files, with whatever mode it likes. A kill leaves those.
+    let private = fs::Permissions::from_mode(0o700);
+    let folder = tempfile::Builder::new().prefix("reyn-").permissions(private).tempdir()?;
+    let file = folder.path().join("message.md");
     fs::write(&file, text)?;
     let mut shell = Command::new("sh");
-    let status =
-        shell.arg("-c").arg(format!("{editor} \"$1\"")).arg("sh").arg(file.path()).status();
+    let status = shell.arg("-c").arg(format!("{editor} \"$1\"")).arg("sh").arg(&file).status();
     let status = status.await?;
     if !status.success() {
         return Err(io::Error::other(format!("{editor} ended with {status}")));
