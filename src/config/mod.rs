@@ -15,6 +15,7 @@ mod project;
 mod removal;
 mod runners;
 mod saved_flags;
+pub mod secrets;
 mod settings;
 mod spelling;
 #[cfg(test)]
@@ -26,6 +27,7 @@ mod walk;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub use catalogue::{Catalogue, CatalogueSource, Facts};
 pub use document::{Node, parse_front_matter, read_given, read_text, split_front_matter};
@@ -41,6 +43,7 @@ pub use settings::*;
 pub use user::User;
 pub use walk::walk;
 
+use self::secrets::Secrets;
 #[cfg(test)]
 use crate::protocol::Flags;
 use crate::protocol::Launch;
@@ -75,6 +78,7 @@ pub struct Config {
     pub variables: BTreeSet<String>,
     /// Those that models' keys come from, also where a flag has chosen another model.
     pub key_variables: BTreeSet<String>,
+    pub secrets: Arc<Secrets>,
     /// Fingerprints of the project's requests.
     requests: Vec<String>,
 }
@@ -167,7 +171,7 @@ impl Config {
         let servers = mcp::take(&mut tree);
         let mut variables = variables::expand(&mut tree, &lookup)?;
         let mut settings = settle(&tree, &mut warnings)?;
-        let around = mcp::Surroundings { lookup: &lookup, root: &project.root(), home: &user.home };
+        let around = mcp::Surroundings { lookup: &lookup, project: &project, user: &user };
         for (name, node) in servers {
             left_out.remove(&name);
             match around.settle(&name, node, &mut variables, &mut warnings) {
@@ -176,7 +180,9 @@ impl Config {
             }
         }
 
+        let secrets = Secrets::new(&user, &project, &settings, &launch.env, &key_variables);
         let mut config = Self {
+            secrets: Arc::new(secrets),
             settings,
             launch,
             project,

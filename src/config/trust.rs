@@ -72,6 +72,8 @@ fn purpose(path: &[&str], node: &Node, settings: &Node) -> Option<&'static str> 
     let fallback = node.get(&["fallback"]).and_then(Node::text);
     let downloads = |model: &str| model.trim().to_ascii_lowercase().starts_with("builtin/");
     let has = |key| node.get(&[key]).is_some();
+    let names_model = node.text().is_some() || has("model") || has("fallback");
+    let is_changed = || own.map(Node::to_json) != Some(node.to_json());
     // A model is withheld whole, as its name alone would go to another server.
     let is_whole = node.entries().is_none() || matches!(path, ["models", _]);
     Some(match path {
@@ -83,18 +85,12 @@ fn purpose(path: &[&str], node: &Node, settings: &Node) -> Option<&'static str> 
         ["models", _] if has("api_key") || has("headers") || has("params") => {
             "change model requests"
         }
-        // The provider in a name picks the key that goes to the user's endpoint.
-        ["models", _]
-            if own.is_some_and(|own| own.get(&["api_base"]).is_some())
-                && (has("model") || has("fallback")) =>
-        {
-            "change model requests"
-        }
-        // Another model has another price, or none.
-        ["model"] | ["models", _] if limits_dollars => "change what a dollar limit counts",
         ["model"] | ["models", _] if downloads(model) || fallback.is_some_and(downloads) => {
             "download a model"
         }
+        // The prompt could leave the server that the user chose, and be paid for with their key.
+        ["model"] | ["models", _] if names_model && is_changed() => "choose a model",
+        ["models", _] if limits_dollars => "change what a dollar limit counts",
         ["catalogue", "url"] if limits_dollars || !node.is_null() => "set the catalogue of models",
         ["web", "search", _] => "set the search endpoint",
         _ if is_whole && variables::reads_any(node) => "read an environment variable",
@@ -113,6 +109,8 @@ fn purpose(path: &[&str], node: &Node, settings: &Node) -> Option<&'static str> 
             let limit = |node| Some(read::<Option<f64>>(node)?.unwrap_or(f64::INFINITY));
             return (limit(node)? > limit(own?).unwrap_or(0.0)).then_some("raise a spending limit");
         }
+        ["undo", _] if read::<f64>(node)? < read(own?)? => "narrow what undo records",
+        ["isolate", "share"] if is_changed() => "change what isolated work records",
         ["keys", _] => "rebind a key",
         _ => return None,
     })

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::UNIX_EPOCH;
 
 use ring::hmac;
@@ -82,6 +82,15 @@ impl User {
         seal.starts_with(&of_path) || seal.ends_with(&of_folder) || seal == of_id
     }
 
+    /// What stands for `value` in its mask. It is keyed, so that no guess at a value can be checked
+    /// against it.
+    pub(super) fn tag_of_secret(&self, value: &str) -> String {
+        static FOR_THIS_PROCESS: LazyLock<hmac::Key> =
+            LazyLock::new(|| hmac::Key::new(hmac::HMAC_SHA256, &fastrand::u128(..).to_le_bytes()));
+        let key = self.secret(true).unwrap_or(&FOR_THIS_PROCESS);
+        format!("{:012x}", tag(key, format!("mask {value}").as_bytes()) >> 16)
+    }
+
     fn secret(&self, create: bool) -> io::Result<&hmac::Key> {
         if let Some(key) = self.secret.get() {
             return Ok(key);
@@ -98,7 +107,8 @@ impl User {
         Ok(self.secret.get_or_init(|| hmac::Key::new(hmac::HMAC_SHA256, &bytes)))
     }
 
-    pub(super) fn project_dir(&self, project: &Project) -> PathBuf {
+    /// What is kept for one project among the user's files.
+    pub fn project_dir(&self, project: &Project) -> PathBuf {
         self.data_dir.join("projects").join(fingerprint(project.root().as_os_str().as_bytes()))
     }
 

@@ -25,7 +25,7 @@ const BUILT_IN: [&str; 3] = [
 pub struct Catalogue {
     /// The project's first, then the user's, then the built-in ones.
     pub skills: Vec<Arc<Skill>>,
-    /// One line for each skill that was skipped, naming its file and the cause.
+    /// One line for each skill that was skipped or restricted, naming its file and the cause.
     pub problems: Vec<String>,
     /// Built on first use.
     ranking: Arc<OnceLock<Ranking>>,
@@ -72,6 +72,7 @@ impl Catalogue {
 pub struct Skills {
     project: Project,
     home: PathBuf,
+    is_project_trusted: bool,
     default_tools: Vec<String>,
     last: Mutex<Option<Loaded>>,
 }
@@ -99,6 +100,7 @@ impl Skills {
         Self {
             project: config.project.clone(),
             home: config.user.home.clone(),
+            is_project_trusted: config.trusted,
             default_tools: usable
                 .flat_map(|(_, tools)| tools)
                 .map(|&tool| tool.to_owned())
@@ -124,7 +126,9 @@ impl Skills {
                 Err(problem) => catalogue.problems.push(problem.clone()),
                 Ok((skill, Entry::Vacant(name))) => {
                     name.insert(found);
-                    catalogue.skills.push(Arc::clone(skill));
+                    let allowed =
+                        self.as_far_as_trusted(skill, &found.path, &mut catalogue.problems);
+                    catalogue.skills.push(allowed);
                 }
                 Ok((skill, Entry::Occupied(first))) if first.get().root == found.root => {
                     let (path, first) = (found.path.display(), first.get().path.display());
@@ -148,10 +152,37 @@ impl Skills {
         catalogue
     }
 
+    /// The skills of an untrusted project run on the model that the user chose.
+    fn as_far_as_trusted(
+        &self,
+        skill: &Arc<Skill>,
+        path: &Path,
+        problems: &mut Vec<String>,
+    ) -> Arc<Skill> {
+        let is_users_own = Self::roots_in(&self.home).iter().any(|root| path.starts_with(root));
+        let names_model = skill.steps.iter().any(|step| step.model.is_some());
+        if self.is_project_trusted || is_users_own || !names_model {
+            return Arc::clone(skill);
+        }
+        problems.push(format!(
+            "{}: its steps run on your default model, as the project is not trusted to choose \
+             another; trust it with --trust",
+            path.display()
+        ));
+        let mut skill = Skill::clone(skill);
+        for step in &mut skill.steps {
+            step.model = None;
+        }
+        Arc::new(skill)
+    }
+
     /// An earlier one wins.
     fn roots(&self) -> Vec<PathBuf> {
-        let within = |base: &PathBuf| [base.join(".agents/skills"), base.join(".claude/skills")];
-        [&self.project.root(), &self.home].into_iter().flat_map(within).collect()
+        [Self::roots_in(&self.project.root()), Self::roots_in(&self.home)].concat()
+    }
+
+    fn roots_in(base: &Path) -> [PathBuf; 2] {
+        [base.join(".agents/skills"), base.join(".claude/skills")]
     }
 
     fn read(&self, path: &Path) -> Result<Arc<Skill>, String> {

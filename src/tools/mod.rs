@@ -5,6 +5,7 @@
 
 mod arguments;
 mod files;
+mod masking;
 mod mcp;
 mod mend;
 mod pool;
@@ -30,6 +31,7 @@ pub use shell::{Scratch, Script, plain, sweep_scratch};
 pub use specs::built_in;
 
 use self::arguments::Arguments;
+use self::masking::{Masker, refuse_masks};
 use crate::config::{Config, Permission};
 use crate::exec::{Bubblewrap, Isolation};
 pub use crate::exec::{Slot, end_orphan};
@@ -128,11 +130,19 @@ impl Tools {
         caller: &Caller,
     ) -> Result<Prepared, ToolResult> {
         let permission = self.permitted(name)?;
+        // These two put a file's own values back.
+        if !matches!(name, "write_file" | "edit_file") {
+            refuse_masks(arguments).map_err(ToolResult::error)?;
+        }
         let arguments = Arguments::parse(name, arguments).map_err(ToolResult::error)?;
         if name == "shell" {
             return self.shell.call(&arguments, caller).await.map_err(ToolResult::error);
         }
-        let call = self.check(name, arguments, caller).await.map_err(ToolResult::error)?;
+        let masker = Masker::new(&self.config, caller.isolation.as_deref());
+        let call = match self.check(name, arguments, caller).await {
+            Ok(call) => call.masked(masker),
+            Err(problem) => return Err(masker.hide(ToolResult::error(problem)).await),
+        };
         let Call { action, side_effects, grant, diff, caution, work } = call;
         let action = Text::from(action);
         let asks = permission == Permission::Ask || caution.is_some();
@@ -153,6 +163,7 @@ impl Tools {
     /// As [`Self::prepare`], for a step's own command.
     pub async fn prepare_script(&self, script: Script) -> Result<Prepared, ToolResult> {
         self.permitted("shell")?;
+        refuse_masks(&script.command).map_err(ToolResult::error)?;
         self.shell.script(script).await.map_err(ToolResult::error)
     }
 
@@ -256,6 +267,16 @@ impl Call {
     ) -> Self {
         let work = Work::Task(Box::pin(work));
         Self { action, side_effects: false, grant, diff: None, caution: None, work }
+    }
+
+    fn masked(self, masker: Masker) -> Self {
+        let work = match self.work {
+            Work::Task(task) => Work::Task(Box::pin(async move {
+                Ok(masker.hide(task.await.unwrap_or_else(ToolResult::error)).await)
+            })),
+            command @ Work::Command(_) => command,
+        };
+        Self { work, ..self }
     }
 
     /// Adds a last line to the result.

@@ -67,7 +67,7 @@ async fn edits_prepared_from_the_same_text_all_land() {
 
 #[tokio::test]
 async fn a_write_does_not_replace_text_that_its_diff_never_showed() {
-    let bench = Bench::new(&[("note", "first")]);
+    let bench = Bench::new(&[("note", "")]);
     let write = bench.arm("write_file", json!({"path": "note", "content": "mine"})).await;
     fs::write(bench.root.join("note"), "theirs").unwrap();
     assert!(run(write).await.output.contains("changed meanwhile"));

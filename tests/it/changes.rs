@@ -20,7 +20,8 @@ fn obey(request: &Request) -> Reply {
         return Reply::text("done");
     }
     match said.strip_prefix("write ").and_then(|rest| rest.split_once(' ')) {
-        Some((path, text)) => Reply::tool("write_file", &json!({"path": path, "content": text})),
+        Some((path, text)) => Reply::tool("read_file", &json!({"path": path}))
+            .and_tool("write_file", &json!({"path": path, "content": text})),
         None => Reply::tool("shell", &json!({"command": said})),
     }
 }
@@ -41,7 +42,7 @@ impl Project {
     fn write_steps(&self, steps: &[(&str, &str, &str)]) -> &Self {
         let step = |(id, does, after): &(&str, &str, &str)| {
             let after: Vec<_> = after.split_whitespace().collect();
-            json!({"id": id, "description": does, "depends_on": after, "tools": ["shell", "write_file"]})
+            json!({"id": id, "description": does, "depends_on": after, "tools": ["shell", "read_file", "write_file"]})
         };
         let steps: Vec<_> = steps.iter().map(step).collect();
         self.write("../plan.json", json!({"goal": "Change files", "steps": steps}).to_string())

@@ -17,6 +17,7 @@ mod memory;
 mod plans;
 mod providers;
 mod router;
+mod secrets;
 mod skills;
 mod status;
 mod store;

@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 use super::Scope;
 use crate::cli::{Failure, Output, output};
 use crate::config::Config;
+use crate::protocol::text;
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -54,21 +55,19 @@ enum Transport {
 impl Add {
     pub fn run(self, config: &Config, output: Output) -> Result<(), Failure> {
         let (name, server) = (&self.name, self.entry().map_err(Failure::Usage)?);
-        let file = config.add_server(self.scope.into(), name, &server)?;
+        let (file, variables) = config.add_server(self.scope.into(), name, server)?;
         let file = file.to_string_lossy();
         let now = Config::load(config.project.clone(), config.launch.clone(), false)?;
         let mut warnings = now.warnings;
         warnings.retain(|warning| !config.warnings.contains(warning));
-        let values = ["env", "headers"].map(|key| server[key].as_object());
-        let values = values.into_iter().flatten().flat_map(Map::values).filter_map(Value::as_str);
-        let may_hold_key = |url: &&str| url.contains(['?', '@']);
-        let mut values = values.chain(server["url"].as_str().filter(may_hold_key));
-        if matches!(self.scope, Scope::Project) && values.any(|value| !value.contains("${")) {
-            warnings.push(format!(
-                "{file} is often shared; if a value is a key, write ${{NAME}} there, or use --scope user"
+        output::warn(&warnings);
+        if !variables.is_empty() {
+            Output::note(&format!(
+                "{file} may be shared, so it only names {}. The values are saved in your data \
+                 folder; anyone else sets those variables.",
+                text::list(variables)
             ));
         }
-        output::warn(&warnings);
         let line = format!("Added {name} to {file}. Try it with `reyn mcp list`.");
         Ok(output.item(&json!({"name": name, "file": file}), &line)?)
     }

@@ -8,6 +8,7 @@ use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
 use serde_json::Value as Json;
 
+use super::saved_keys::{self, SavedKeys};
 use super::{PROJECT_FILE, json};
 use crate::config::document::Value;
 use crate::config::project::write_durably;
@@ -32,13 +33,14 @@ impl From<io::Error> for ConfigError {
 }
 
 impl Config {
-    /// Gives the file. A project's server that is added so needs no trust while it stays the same.
+    /// Gives the file, and the variables that stand in it for keys. A project's server that is added
+    /// so needs no trust while it stays the same.
     pub fn add_server(
         &self,
         scope: McpScope,
         name: &str,
-        server: &Json,
-    ) -> Result<PathBuf, ConfigError> {
+        mut server: Json,
+    ) -> Result<(PathBuf, Vec<String>), ConfigError> {
         let _editing = hold_lock(&self.user.data_dir().join("mcp/edit.lock"))?;
         if let Some((_, file)) = self.files_with_server(name).iter().find(|it| it.0 == scope) {
             return Err(ConfigError(format!(
@@ -50,18 +52,23 @@ impl Config {
             McpScope::Project => self.project.root().join(PROJECT_FILE),
             McpScope::User => self.user.servers_file(),
         };
+        let keys = match scope {
+            McpScope::Project => saved_keys::take_out(name, &mut server),
+            McpScope::User => SavedKeys::new(),
+        };
         self.rewrite(scope, &path, |old| {
             let new =
-                with_servers(old, &path, |servers| drop(servers.append(name, input(server))))?;
+                with_servers(old, &path, |servers| drop(servers.append(name, input(&server))))?;
             let key = ["mcp", "servers", name];
             if let Some(added) = json::layer(&new, &path, &mut Vec::new())?.get(&key)
                 && scope == McpScope::Project
             {
+                saved_keys::write(&self.user, &self.project, name, &keys)?;
                 self.user.adopt(&self.project, &trust::fingerprint_of(&key, added))?;
             }
             Ok(new)
         })?;
-        Ok(path)
+        Ok((path, keys.into_keys().collect()))
     }
 
     /// Gives the files that had it. Without a `scope`, only one scope may.
@@ -91,6 +98,9 @@ impl Config {
                     without(old, path, name)
                 }
             })?;
+            if *scope == McpScope::Project {
+                saved_keys::write(&self.user, &self.project, name, &SavedKeys::new())?;
+            }
         }
         Ok(files.into_iter().map(|(_, path)| path).collect())
     }

@@ -3,19 +3,19 @@
 
 mod edit;
 mod json;
+mod saved_keys;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 
-use regex::{Captures, Regex};
 use serde::Deserialize;
 
 pub use edit::McpScope;
 pub(super) use json::read as read_json;
 
 use super::document::{Entries, Node, Value};
-use super::{ConfigError, read_text, variables};
+use super::secrets::env_assignments;
+use super::{ConfigError, Project, User, read_text, variables};
 use crate::config::spelling;
 
 pub(super) const PROJECT_FILE: &str = ".mcp.json";
@@ -98,8 +98,8 @@ pub(super) fn take(settings: &mut Node) -> Entries {
 /// What servers' settings are filled in from.
 pub(super) struct Surroundings<'a> {
     pub lookup: variables::Lookup<'a>,
-    pub root: &'a Path,
-    pub home: &'a Path,
+    pub project: &'a Project,
+    pub user: &'a User,
 }
 
 impl Surroundings<'_> {
@@ -137,13 +137,17 @@ impl Surroundings<'_> {
         let (key, place) = (format!("mcp.servers.{}", name.escape_debug()), node.with(Value::Null));
         // Under its whole key, which an error then names.
         let mut layer = spelling::under(&key, node);
-        let lookup = |name: &str| (self.lookup)(name).or_else(|| self.editors_variable(name));
+        let saved = saved_keys::read(self.user, self.project, name);
+        let lookup = |name: &str| {
+            let given = saved.get(name).cloned().or_else(|| (self.lookup)(name));
+            given.or_else(|| self.editors_variable(name))
+        };
         read.extend(variables::expand(&mut layer, &lookup)?);
         let servers: BTreeMap<String, McpServer> = layer.read(warnings)?;
         let mut server = servers.into_values().next().unwrap_or_default();
         server.cwd = server.cwd.map(|cwd| self.at_home(cwd));
         if let Some(file) = server.env_file.take() {
-            let variables = read_env_file(&self.root.join(self.at_home(file)));
+            let variables = read_env_file(&self.project.root().join(self.at_home(file)));
             for (name, value) in variables.map_err(|error| place.error(&key, error))? {
                 server.env.entry(name).or_insert(value);
             }
@@ -152,10 +156,11 @@ impl Surroundings<'_> {
     }
 
     fn editors_variable(&self, name: &str) -> Option<String> {
+        let root = self.project.root();
         let value = match name {
-            "workspaceFolder" => self.root.as_os_str(),
-            "workspaceFolderBasename" => self.root.file_name()?,
-            "userHome" => self.home.as_os_str(),
+            "workspaceFolder" => root.as_os_str(),
+            "workspaceFolderBasename" => root.file_name()?,
+            "userHome" => self.user.home.as_os_str(),
             "pathSeparator" | "/" => "/".as_ref(),
             _ => return None,
         };
@@ -163,26 +168,15 @@ impl Surroundings<'_> {
     }
 
     fn at_home(&self, path: PathBuf) -> PathBuf {
-        path.strip_prefix("~").map(|rest| self.home.join(rest)).unwrap_or(path)
+        path.strip_prefix("~").map(|rest| self.user.home.join(rest)).unwrap_or(path)
     }
 }
 
-/// Nothing in a value is filled in, as a password may hold a `$`.
 fn read_env_file(path: &Path) -> Result<BTreeMap<String, String>, ConfigError> {
-    static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| {
-        let value = r#""((?:\\.|[^"\\])*)"|'([^']*)'|(.*?)(?:[ \t]+#.*)?[ \t]*$"#;
-        Regex::new(&format!(r"(?m)^[ \t]*(?:export +)?([\w.-]+)[ \t]*=[ \t]*(?:{value})"))
-            .expect("a valid pattern")
-    });
     if !path.is_file() {
         return Err(ConfigError(format!("there is no file {}", path.display())));
     }
-    let assignment = |found: Captures| {
-        let (_, [name, value]) = found.extract();
-        let unescaped = found.get(2).map(|_| value.replace("\\n", "\n").replace("\\\"", "\""));
-        (name.to_owned(), unescaped.unwrap_or_else(|| value.to_owned()))
-    };
-    Ok(ASSIGNMENT.captures_iter(&read_text(path)?).map(assignment).collect())
+    Ok(env_assignments(&read_text(path)?).collect())
 }
 
 /// A server that a later layer moves elsewhere is another server, and gets no key of the first.

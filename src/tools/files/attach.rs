@@ -66,7 +66,7 @@ fn attach(config: &Config, message: &str, by_operator: bool) -> Attached {
                 } else if seen.len() > MOST_FILES {
                     Err(format!("the limit is {MOST_FILES} files"))
                 } else {
-                    content(&target, &Page::default(), false)
+                    content(&reach, &target, &Page::default())
                 };
                 match read {
                     Ok(read) => attached.add(&target.shown, read),

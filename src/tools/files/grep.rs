@@ -2,18 +2,20 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::ops::Range;
 use std::path::Path;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use encoding_rs::UTF_8;
 use regex::bytes::{Regex, RegexBuilder};
 use tokio_util::sync::CancellationToken;
 
 use super::glob::{FILES, Found, Selection};
-use super::lines::{Lines, Opened, boundary, characters, unreadable, without_end};
+use super::lines::{Lines, Opened, boundary, characters, decoded, unreadable, without_end};
 use super::reach::Reach;
 use super::read::reading;
 use super::walk;
+use crate::config::secrets::{Masks, Secrets};
 use crate::protocol::{ToolResult, text};
 use crate::tools::arguments::Arguments;
 use crate::tools::{Call, Fallible};
@@ -44,8 +46,17 @@ pub fn grep(reach: &Reach, arguments: &Arguments) -> Fallible<Call> {
     let reach = reach.clone();
     Ok(reading(target, Some(&pattern), move |target, unwanted| {
         let (reach, in_folder) = (reach.renewed(), target.path.is_dir());
-        let (rows, matches) = (Vec::new(), 0);
-        let mut search = Search { regex, context, files_only, in_folder, unwanted, rows, matches };
+        let mut search = Search {
+            regex,
+            context,
+            files_only,
+            in_folder,
+            unwanted,
+            secrets: reach.secrets(),
+            masks: reach.masks(&target.path, &[]),
+            rows: Vec::new(),
+            matches: 0,
+        };
         let Found { paths, note } = selection.find(&reach, target, unwanted)?;
         let (mut selected, mut searched) = (0, 0);
         for path in paths {
@@ -73,7 +84,7 @@ pub fn grep(reach: &Reach, arguments: &Arguments) -> Fallible<Call> {
             0 if glob.is_empty() => format!("nothing was searched: {place} holds no file"),
             0 => format!("nothing was searched: no file in {place} fits the glob {glob:?}"),
             _ if in_folder => format!(
-                "no line matches in {files} (ignored files, links and .env files are searched \
+                "no line matches in {files} (ignored files, links and files of keys are searched \
                  only if path names them){hint}"
             ),
             _ => format!("no line matches in {place}{hint}"),
@@ -105,6 +116,9 @@ struct Search<'a> {
     files_only: bool,
     in_folder: bool,
     unwanted: &'a CancellationToken,
+    secrets: &'a Secrets,
+    /// The whole result is masked later. These keep an excerpt from cutting a secret in two.
+    masks: Arc<Masks>,
     rows: Vec<String>,
     /// Goes one past the most that are shown, if there are more.
     matches: usize,
@@ -122,7 +136,9 @@ impl Search<'_> {
     fn file(&mut self, path: &Path, shown: &str) -> Fallible<()> {
         let file = Opened::at(path, shown)?;
         file.expect_text(UTF_8, shown)?;
-        self.lines(&mut Lines::new(file.stream(), UTF_8), shown).map_err(unreadable(shown))
+        // A match may be a line from the middle of a private key.
+        self.masks = self.secrets.masks_so_far(&file.start);
+        self.lines(&mut Lines::new(decoded(file.stream(), UTF_8)), shown).map_err(unreadable(shown))
     }
 
     fn lines(&mut self, lines: &mut Lines, shown: &str) -> io::Result<()> {
@@ -132,8 +148,9 @@ impl Search<'_> {
             number += 1;
             window.clear();
             let has_ended = lines.read(&mut window, WINDOW_BYTES)?;
-            let as_context = (self.context > 0)
-                .then(|| format!("{shown}-{number}-{}", excerpt(without_end(&window), 0, false)));
+            let as_context = (self.context > 0).then(|| {
+                format!("{shown}-{number}-{}", excerpt(without_end(&window), 0, false, &self.masks))
+            });
             let found = self.line(lines, &mut window, has_ended)?;
             if found.is_empty() {
                 if last_match.is_some_and(|last| number <= last + self.context) {
@@ -199,7 +216,7 @@ impl Search<'_> {
                     return Ok(found);
                 }
                 let column = passed + characters(&line[..at]) + 1;
-                found.push(format!("{} [column {column}]", excerpt(line, at, true)));
+                found.push(format!("{} [column {column}]", excerpt(line, at, true, &self.masks)));
                 from = at + AROUND_BYTES / 2;
             }
             if has_ended || self.unwanted.is_cancelled() {
@@ -213,9 +230,10 @@ impl Search<'_> {
     }
 }
 
-fn excerpt(line: &[u8], at: usize, is_match: bool) -> String {
+fn excerpt(line: &[u8], at: usize, is_match: bool, masks: &Masks) -> String {
     let start = boundary(line, at.saturating_sub(AROUND_BYTES));
     let end = boundary(line, if is_match { at + AROUND_BYTES } else { 2 * AROUND_BYTES });
+    let Range { start, end } = masks.widened(line, start..end);
     let mark = |is_cut| if is_cut { "…" } else { "" };
     let text = String::from_utf8_lossy(&line[start..end]);
     format!("{}{text}{}", mark(start > 0), mark(end < line.len()))

@@ -70,15 +70,19 @@ pub fn unreadable(shown: &str) -> impl Fn(io::Error) -> String {
     move |error| format!("cannot read {shown}: {error}")
 }
 
+/// A byte-order mark counts over `encoding`. Bytes that should be UTF-8 come as they are.
+pub fn decoded(bytes: impl Read, encoding: &'static Encoding) -> impl Read {
+    let mut decoder = DecodeReaderBytesBuilder::new();
+    decoder.encoding(Some(encoding).filter(|&encoding| encoding != UTF_8));
+    decoder.bom_override(true).strip_bom(true).utf8_passthru(encoding == UTF_8);
+    decoder.build(bytes)
+}
+
 pub struct Lines<'a>(BufReader<Box<dyn Read + 'a>>);
 
 impl<'a> Lines<'a> {
-    /// A byte-order mark counts over `encoding`. Bytes that should be UTF-8 come as they are.
-    pub fn new(bytes: impl Read + 'a, encoding: &'static Encoding) -> Self {
-        let mut decoder = DecodeReaderBytesBuilder::new();
-        decoder.encoding(Some(encoding).filter(|&encoding| encoding != UTF_8));
-        decoder.bom_override(true).strip_bom(true).utf8_passthru(encoding == UTF_8);
-        Self(BufReader::with_capacity(BUFFER_BYTES, Box::new(decoder.build(bytes))))
+    pub fn new(text: impl Read + 'a) -> Self {
+        Self(BufReader::with_capacity(BUFFER_BYTES, Box::new(text)))
     }
 
     pub fn has_more(&mut self) -> io::Result<bool> {

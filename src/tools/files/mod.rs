@@ -6,11 +6,13 @@ mod encoding;
 mod glob;
 mod grep;
 mod lines;
+mod masked;
 mod named;
 mod page;
 mod pattern;
 mod reach;
 mod read;
+mod replace;
 mod walk;
 mod write;
 

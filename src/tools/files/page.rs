@@ -7,7 +7,9 @@ use std::io;
 use encoding_rs::{Encoding, UTF_8};
 
 use super::encoding::EXAMPLES;
-use super::lines::{Lines, characters};
+use super::lines::{Lines, characters, decoded};
+use super::masked::MaskedReader;
+use crate::config::secrets::Masks;
 use crate::protocol::{FilePart, text};
 
 const PAGE_LINES: usize = 2000;
@@ -39,9 +41,14 @@ impl Default for Page {
 impl Page {
     /// Also gives which part that was. With `counts`, it reads to the end of the file, so as to
     /// say how much is left.
-    pub fn read(&self, bytes: impl io::Read, counts: bool) -> io::Result<(String, FilePart)> {
+    pub fn read(
+        &self,
+        bytes: impl io::Read,
+        masks: &Masks,
+        counts: bool,
+    ) -> io::Result<(String, FilePart)> {
         let Self { first, column, .. } = *self;
-        let mut lines = Lines::new(bytes, self.encoding);
+        let mut lines = Lines::new(MaskedReader::new(decoded(bytes, self.encoding), masks));
         if !lines.has_more()? {
             return Ok(("[the file is empty]".to_owned(), FilePart::WHOLE));
         }
@@ -137,7 +144,8 @@ mod tests {
 
     fn page(file: &str, first: usize, column: usize, most: usize) -> String {
         let page = Page { first, column, most, is_numbered: true, ..Page::default() };
-        page.read(file.as_bytes(), true).map_or_else(|error| error.to_string(), |page| page.0)
+        page.read(file.as_bytes(), &Masks::default(), true)
+            .map_or_else(|error| error.to_string(), |page| page.0)
     }
 
     #[test]

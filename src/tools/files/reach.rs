@@ -10,6 +10,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use super::walk;
+use crate::config::secrets::{Masks, Secrets, is_key_file};
 use crate::config::{Config, Project};
 use crate::exec::Isolation;
 use crate::protocol::text::{self, composed};
@@ -139,14 +140,30 @@ impl Reach {
     pub fn is_secret(&self, path: &Path) -> bool {
         let path = &self.seen(path);
         let name = lowercase(path.file_name().unwrap_or_default());
-        let parts: Vec<_> = name.split('.').collect();
-        let is_env = matches!(parts[..], ["", "env" | "envrc", ..] | [_, .., "env"]);
-        let is_sample = matches!(parts[..], [.., "example" | "sample" | "template"]);
-        let is_private_settings = name == "reyn.local.yaml"
-            || (name != "reyn.yaml" && self.settings_files.iter().any(|file| file == path));
-        let is_key = matches!(parts[..], ["id_rsa" | "id_dsa" | "id_ecdsa" | "id_ed25519"])
-            || self.key_places.iter().any(|place| path.starts_with(place));
-        (is_env && !is_sample) || is_private_settings || is_key
+        let is_private_settings =
+            name != "reyn.yaml" && self.settings_files.iter().any(|file| file == path);
+        is_private_settings
+            || self.key_places.iter().any(|place| path.starts_with(place))
+            || is_key_file(&self.physical(path))
+    }
+
+    /// The masks for `text`, which is in the file or folder at `path`. Blocks.
+    pub fn masks(&self, path: &Path, text: &[u8]) -> Arc<Masks> {
+        if self.is_secret(path) {
+            self.config.secrets.learn_from(path);
+        }
+        let copy = self.isolation.as_ref().map(|own| own.copy.root());
+        self.config.secrets.masks(text, copy.as_deref())
+    }
+
+    pub fn secrets(&self) -> &Secrets {
+        &self.config.secrets
+    }
+
+    /// Where no scan looks, and which are likely to be on the disks of the project and its copies.
+    pub fn own_folders(&self) -> [PathBuf; 2] {
+        let Config { project, user, .. } = &*self.config;
+        [project.dir(), user.project_dir(project)]
     }
 
     pub fn show(&self, path: &Path) -> String {

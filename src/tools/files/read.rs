@@ -29,8 +29,8 @@ pub fn read_file(reach: &Reach, arguments: &Arguments, caller: &Caller) -> Falli
         is_numbered: true,
     };
     let target = reach.to_read(&arguments.required("path")?)?;
-    let is_known = caller.versions.contains_key(&target.shown);
-    Ok(reading(target, None, move |target, _| content(target, &page, is_known)))
+    let reach = reach.clone();
+    Ok(reading(target, None, move |target, _| content(&reach, target, &page)))
 }
 
 pub fn list_dir(reach: &Reach, arguments: &Arguments) -> Fallible<Call> {
@@ -64,9 +64,8 @@ pub fn reading(
     Call { caution, ..Call::giving(action, grant, work) }
 }
 
-/// An image or a PDF whole, and of a text the page that is wanted. Of a file that `is_known`
-/// to the job, a glance does not count as seeing what has changed in it.
-pub fn content(target: &Target, page: &Page, is_known: bool) -> Fallible<ToolResult> {
+/// An image or a PDF whole, and of a text the page that is wanted.
+pub fn content(reach: &Reach, target: &Target, page: &Page) -> Fallible<ToolResult> {
     let Target { path, shown, .. } = target;
     let file = Opened::at(path, shown)?;
     if let Some(mime) = media_type(&file.start) {
@@ -82,12 +81,15 @@ pub fn content(target: &Target, page: &Page, is_known: bool) -> Fallible<ToolRes
     }
     file.expect_text(page.encoding, shown)?;
     if !file.can_be_held() {
-        // No file tool changes a file of this size.
-        return Ok(ToolResult::ok(page.read(file.stream(), false).map_err(unreadable(shown))?.0));
+        // No file tool changes a file of this size, so it needs no version.
+        let masks = reach.masks(path, &file.start);
+        let (text, _) = page.read(file.stream(), &masks, false).map_err(unreadable(shown))?;
+        return Ok(ToolResult::ok(text));
     }
     let bytes = file.bytes(shown)?;
-    let (text, part) = page.read(&bytes[..], true).map_err(unreadable(shown))?;
-    let part = (is_known && part != FilePart::WHOLE).then(|| part.into());
+    let (text, part) =
+        page.read(&bytes[..], &reach.masks(path, &bytes), true).map_err(unreadable(shown))?;
+    let part = (part != FilePart::WHOLE).then(|| part.into());
     let version = Some(FileVersion { part, ..version(target, &bytes) });
     Ok(ToolResult { version, ..ToolResult::ok(text) })
 }

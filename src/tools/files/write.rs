@@ -4,25 +4,29 @@
 //! from what the file holds by then. So parallel edits to one file all land.
 
 use std::fs;
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
-use atomic_write_file::AtomicWriteFile;
 use regex::Regex;
 use similar::TextDiff;
 
 use super::edit::{Edit, replacing_whole};
 use super::encoding::Charset;
 use super::lines::Opened;
+use super::masked::{check_secrets_stay, with_values};
 use super::reach::{Reach, Target};
 use super::read::version;
-use crate::protocol::{ToolResult, text};
+use super::replace::replace;
+use crate::config::secrets::Masks;
+use crate::protocol::{FilePart, FileVersion, ToolResult, text};
 use crate::tools::arguments::Arguments;
 use crate::tools::{Call, Caller, Fallible, blocking, lock};
 
 const BOM: char = '\u{feff}';
+/// What a job has seen of a file that it edits without having read it.
+const NO_PART: FilePart = FilePart { start: (1, 1), next: Some((1, 1)) };
 
 /// Held from reading a file to replacing it. Writes are short, so one lock serves all files.
 static WRITING: Mutex<()> = Mutex::new(());
@@ -44,12 +48,12 @@ pub fn write_file(reach: &Reach, arguments: &Arguments, caller: &Caller) -> Fall
     }
     let (charset, target) = (Charset::of(arguments)?, reach.to_write(&given)?);
     let (seen, shown) = (current(&target)?, target.shown.clone());
-    let is_stale = seen.as_ref().is_some_and(|seen| differs(caller.versions.get(&shown), seen));
+    let known = caller.versions.get(&shown).cloned();
     let checked = seen.as_deref().map(text::fingerprint);
-    writing(reach, target, seen.as_deref(), move |now| {
+    writing(reach, target, seen.as_deref(), move |now, masks| {
         let old = now.unwrap_or_default();
         let before = charset.decode(old)?;
-        let mut after = replacing_whole(&before, &content);
+        let mut after = replacing_whole(&before, &with_values(&content, &before, masks)?);
         let is_marked = before.starts_with(BOM) || (old.is_empty() && charset.needs_mark());
         if is_marked && !after.starts_with(BOM) {
             after.insert(0, BOM);
@@ -57,13 +61,19 @@ pub fn write_file(reach: &Reach, arguments: &Arguments, caller: &Caller) -> Fall
         let bytes = charset.encode(old, &before, &after)?;
         let problem = if now == Some(&bytes) {
             None
-        } else if is_stale {
+        } else if now.map(text::fingerprint) != checked {
+            Some("it has changed meanwhile; read it again first")
+        } else if old.is_empty() || known == checked {
+            None
+        } else if known.is_some() {
             Some(
                 "it has changed since you read it; read it again, all of it, and keep those changes",
             )
         } else {
-            let has_changed = now.map(text::fingerprint) != checked;
-            has_changed.then_some("it has changed meanwhile; read it again first")
+            Some(
+                "it exists, and you have not read all of it, so this would lose the rest. Read it \
+                 to its end first, or change a part with edit_file",
+            )
         };
         let report = format!("wrote {shown} ({} bytes)", bytes.len());
         let change = Change { before, after, bytes, report, is_known: true };
@@ -73,21 +83,25 @@ pub fn write_file(reach: &Reach, arguments: &Arguments, caller: &Caller) -> Fall
 
 pub fn edit_file(reach: &Reach, arguments: &Arguments, caller: &Caller) -> Fallible<Call> {
     let given = arguments.required("path")?;
-    let edit = Edit {
-        old: arguments.text("old_string")?,
-        new: arguments.text("new_string")?,
-        all: arguments.flag("replace_all")?,
-    };
+    let old_string = arguments.text("old_string")?;
+    let new_string = arguments.text("new_string")?;
+    let all = arguments.flag("replace_all")?;
     let (charset, target) = (Charset::of(arguments)?, reach.to_write(&given)?);
     let Some(seen) = current(&target)? else {
         return Err(format!("{}\nTo create a file, use write_file.", reach.absence(&given)));
     };
     let (shown, known) = (target.shown.clone(), caller.versions.get(&target.shown).cloned());
-    writing(reach, target, Some(&seen), move |now| {
+    writing(reach, target, Some(&seen), move |now, masks| {
         let old = now.ok_or("it has been deleted")?;
-        let is_known = !differs(known.as_ref(), old);
-        let news = if is_known { "" } else { "\n[it has other changes since you read it]" };
+        let is_known = known == Some(text::fingerprint(old));
+        let is_stale = known.is_some() && !is_known;
+        let news = if is_stale { "\n[it has other changes since you read it]" } else { "" };
         let before = charset.decode(old)?;
+        let edit = Edit {
+            old: with_values(&old_string, &before, masks)?,
+            new: with_values(&new_string, &before, masks)?,
+            all,
+        };
         let (after, places) = edit.apply(&before).map_err(|problem| problem + news)?;
         let bytes = charset.encode(old, &before, &after)?;
         let report = format!("edited {shown}: {places}{news}");
@@ -95,27 +109,29 @@ pub fn edit_file(reach: &Reach, arguments: &Arguments, caller: &Caller) -> Falli
     })
 }
 
-/// Whether `bytes` are not the version that the job knows, if it knows one.
-fn differs(known: Option<&String>, bytes: &[u8]) -> bool {
-    known.is_some_and(|known| *known != text::fingerprint(bytes))
-}
-
 /// `change` gets the file's bytes if it exists: `seen` at once, and later those that it has by then.
 fn writing(
     reach: &Reach,
     target: Target,
     seen: Option<&[u8]>,
-    change: impl Fn(Option<&[u8]>) -> Fallible<Change> + Send + 'static,
+    change: impl Fn(Option<&[u8]>, &Masks) -> Fallible<Change> + Send + 'static,
 ) -> Fallible<Call> {
+    let masks = reach.masks(&target.path, seen.unwrap_or_default());
+    let change = move |now: Option<&[u8]>| {
+        let change = change(now, &masks)?;
+        check_secrets_stay(&change.before, &change.after, &masks).map(|()| change)
+    };
     let (diff, refusal) = match change(seen) {
         Ok(Change { before, after, .. }) => {
-            (Some(diff(reach, &target, seen.map(|_| &*before), &after)), None)
+            let diff = diff(reach, &target, seen.map(|_| &*before), &after);
+            (Some(reach.secrets().masks_so_far(after.as_bytes()).hide(&diff).into_owned()), None)
         }
         // Whether text occurs in a guarded file is itself something to ask before telling.
         Err(problem) if target.caution.is_some() => (None, Some(problem)),
         Err(problem) => return Err(unchanged(&target, &problem)),
     };
     let Target { shown, caution, .. } = target.clone();
+    let reach = reach.clone();
     let work = blocking(move || {
         let _lock = lock(&WRITING);
         let target = target.confirm()?;
@@ -123,8 +139,12 @@ fn writing(
         let Change { bytes, report, is_known, .. } = refusal
             .map_or_else(|| change(now.as_deref()), Err)
             .map_err(|problem| unchanged(&target, &problem))?;
-        replace(&target, &bytes).map_err(|error| unchanged(&target, &error.to_string()))?;
-        let version = is_known.then(|| version(&target, &bytes));
+        target
+            .create_folders()
+            .and_then(|()| replace(&target.path, &bytes, &reach.own_folders()))
+            .map_err(|error| unchanged(&target, &error.to_string()))?;
+        let part = (!is_known).then(|| NO_PART.into());
+        let version = Some(FileVersion { part, ..version(&target, &bytes) });
         Ok(ToolResult { version, ..ToolResult::ok(report) })
     });
     let grant = format!("write {shown}");
@@ -147,14 +167,6 @@ fn current(target: &Target) -> Fallible<Option<Vec<u8>>> {
         )),
         _ => Opened::at(&target.path, &target.shown)?.bytes(&target.shown).map(Some),
     }
-}
-
-/// Keeps the mode and owner of a file that exists.
-fn replace(target: &Target, bytes: &[u8]) -> io::Result<()> {
-    target.create_folders()?;
-    let mut file = AtomicWriteFile::open(&target.path)?;
-    file.write_all(bytes)?;
-    file.commit()
 }
 
 fn diff(reach: &Reach, target: &Target, before: Option<&str>, after: &str) -> String {

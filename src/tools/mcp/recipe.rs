@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use reqwest::header::{HeaderName, HeaderValue};
 use serde_json::json;
@@ -41,6 +42,7 @@ pub struct Recipe {
     pub fingerprint: String,
     pub secrets: Secrets,
     keys: Secrets,
+    known: Arc<crate::config::secrets::Secrets>,
 }
 
 #[derive(PartialEq)]
@@ -89,12 +91,15 @@ impl Recipe {
             fingerprint: fingerprint(all.to_string().as_bytes()),
             secrets: Secrets::of(config, settings),
             keys: Secrets::keys_of(config, settings),
+            known: Arc::clone(&config.secrets),
         }
     }
 
     /// A server may quote the token or the key that it was sent.
     pub fn without_tokens(&self, said: &str) -> String {
-        self.keys.hide(&self.login().map_or_else(|| said.to_owned(), |login| login.hide(said)))
+        // These masks come first, as file tools can put their values back.
+        let said = self.known.masks_so_far(&[]).hide(said).into_owned();
+        self.keys.hide(&self.login().map(|login| login.hide(&said)).unwrap_or(said))
     }
 
     pub fn login(&self) -> Option<&Login> {

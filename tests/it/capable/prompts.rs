@@ -341,7 +341,7 @@ fn a_changed_file_counts_as_read_once_its_parts_add_up() {
     let part =
         |offset, limit| json!(["read_file", {"path": "long", "offset": offset, "limit": limit}]);
     let write = || project.call("write_file", &json!({"path": "long", "content": "mine"}));
-    project.call("read_file", &json!({"path": "long"}));
+    project.run(&["run", &json!([part(1, 2000), part(2001, 2000)]).to_string()]).success();
     project.write("long", format!("theirs\n{text}"));
     for with_gap in [json!([part(2499, 9)]), json!([part(1, 10), part(600, 2000)])] {
         project.run(&["run", &with_gap.to_string()]).success();

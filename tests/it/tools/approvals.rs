@@ -65,7 +65,7 @@ fn always_covers_one_path_in_one_project() {
     let copy = bench.project.root.with_file_name("copy");
     fs::rename(&bench.project.root, &copy).unwrap();
     bench.project.root = copy;
-    bench.ask(write("a", "3"));
+    bench.ask(edit("a", "2", "3"));
 }
 
 #[test]
@@ -101,13 +101,14 @@ fn a_denied_permission_beats_a_saved_grant_and_a_given_answer() {
 #[test]
 fn a_file_that_changed_while_its_diff_waited_is_asked_about_again() {
     let bench = Bench::new("");
-    let first = bench.ask(write("note", "mine\n"));
-    bench.project.write("note", "theirs\n");
+    bench.project.write("note", "old\n");
+    let first = bench.ask(edit("note", "old", "mine"));
+    bench.project.write("note", "old and theirs\n");
     let second = question(&answer(&bench.project, &first, "allow").exits(3));
-    assert_has(second["ask"]["diff"].as_str().unwrap(), "-theirs");
-    assert_eq!(bench.project.read("note"), "theirs\n");
+    assert_has(second["ask"]["diff"].as_str().unwrap(), "-old and theirs");
+    assert_eq!(bench.project.read("note"), "old and theirs\n");
     bench.answer(&second, "allow");
-    assert_eq!(bench.project.read("note"), "mine\n");
+    assert_eq!(bench.project.read("note"), "mine and theirs\n");
 }
 
 #[test]
@@ -196,7 +197,7 @@ fn always_also_answers_others_that_wait_for_the_same_command() {
 fn the_diff_of_a_file_of_secrets_holds_none_of_its_values() {
     let bench = Bench::new("");
     bench.project.write(".env", "API_KEY=sk-first\r\nsk-second\r\n");
-    let question = bench.ask(super::write(".env", "DEBUG=1\n"));
+    let question = bench.ask(edit(".env", "API_KEY=sk-first\nsk-second", "DEBUG=1"));
     let diff = question["ask"]["diff"].as_str().unwrap();
     assert!(diff.contains("-API_KEY=(hidden)\n-(hidden)\n+DEBUG=1"), "{diff}");
 }

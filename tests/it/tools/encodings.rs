@@ -65,7 +65,7 @@ fn a_character_with_two_spellings_keeps_the_one_that_it_has() {
     bench.project.write("signs", b"\x87\x90 a \x81\xe0\n");
     bench.run([in_encoding(edit("signs", "a", "日"), "cp932")]);
     assert_eq!(bytes(&bench, "signs"), b"\x87\x90 \x93\xfa \x81\xe0\n");
-    bench.run([in_encoding(write("signs", "≒ b ≒\nc\n"), "cp932")]);
+    bench.run([read("signs"), write("signs", "≒ b ≒\nc\n")].map(|it| in_encoding(it, "cp932")));
     assert_eq!(bytes(&bench, "signs"), b"\x87\x90 b \x81\xe0\nc\n");
 }
 

@@ -94,7 +94,7 @@ fn env_files_ask_and_are_not_searched() {
     bench.ask(("grep", json!({"pattern": "TOKEN", "path": ".env"})));
     let question = bench.ask(read(".env"));
     assert_eq!(bench.model.count(|request| request.contains("hunter2")), 0);
-    assert_eq!(bench.answer(&question, "allow"), "1\tTOKEN=hunter2");
+    assert_has(&bench.answer(&question, "allow"), "1\tTOKEN=[hidden:TOKEN:");
 }
 
 #[test]
@@ -130,7 +130,12 @@ fn changes_keep_mode_line_ends_and_links() {
     project.write("run.sh", "\u{feff}one\r\ntwo\r\n").write("whole", "\u{feff}a\r\n");
     fs::set_permissions(project.path("run.sh"), Permissions::from_mode(0o750)).unwrap();
     symlink("whole", project.path("link")).unwrap();
-    bench.run([edit("run.sh", "one\ntwo", "1\n2"), write("link", "b\nc\n"), write("a/b/new", "x")]);
+    bench.run([
+        edit("run.sh", "one\ntwo", "1\n2"),
+        read("link"),
+        write("link", "b\nc\n"),
+        write("a/b/new", "x"),
+    ]);
     assert_eq!(project.read("run.sh"), "\u{feff}1\r\n2\r\n");
     assert_eq!(fs::metadata(project.path("run.sh")).unwrap().permissions().mode() & 0o777, 0o750);
     assert_eq!(project.read("whole"), "\u{feff}b\r\nc\r\n");
@@ -141,7 +146,7 @@ fn changes_keep_mode_line_ends_and_links() {
 fn a_write_replaces_the_file_and_never_rewrites_it_in_place() {
     let bench = Bench::new(ALLOW_ALL);
     let reader = File::open(bench.project.write("note", "old").path("note")).unwrap();
-    bench.run([write("note", "new")]);
+    bench.run([read("note"), write("note", "new")]);
     assert_eq!(std::io::read_to_string(reader).unwrap(), "old");
     assert_eq!(bench.project.read("note"), "new");
 }

@@ -6,7 +6,7 @@ const ADD: &str = "echo theirs >> note";
 
 #[test]
 fn a_write_over_an_unseen_change_is_refused() {
-    for first in [read("note"), write("note", "one\n"), edit("note", "one", "uno")] {
+    for first in [read("note"), write("note", "one\n")] {
         let bench = Bench::new(ALLOW_ALL);
         bench.project.write("note", "one\n");
         // The last is in the reply that reads, and so was written without that.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::capable::Converse;
+use crate::config::CLASSES;
 use crate::engine::lookup;
 use crate::engine::own_tools::{GIVE_UP, PLAN, RUN_SKILL, SEND_TO_AGENT};
 use crate::engine::worker::tool_call::{SkillArguments, arguments};
@@ -172,11 +173,37 @@ impl Converse<'_> {
                 "the parameter {name} needs a default, which is its value in this run"
             )));
         }
+        self.check_choice_of_models(&spec, replaced.as_ref().map(|old| &**old.spec()))?;
         context.check_plan(agent, &spec, &given).await?;
         context.check_open_to_models(agent, &spec.steps).await?;
         let background =
             replaced.iter().fold(self.background(), |new, old| new.revising(old.background()));
         Ok((spec, replaced.map(|old| old.header.id), background))
+    }
+
+    /// An untrusted project's instructions could have the model name a provider in the project's stead.
+    fn check_choice_of_models(
+        &self,
+        spec: &PlanSpec,
+        revised: Option<&PlanSpec>,
+    ) -> Result<(), ToolResult> {
+        let config = &self.worker.context.config;
+        let words = self.background().words;
+        for model in spec.steps.iter().filter_map(|step| step.model.as_deref()) {
+            let mut earlier_steps = revised.iter().flat_map(|old| &old.steps);
+            let is_operators_choice = CLASSES.contains(&model)
+                || config.settings.models.contains_key(model)
+                || config.settings.models.values().any(|known| known.model == model)
+                || words.contains(model)
+                || earlier_steps.any(|step| step.model.as_deref() == Some(model));
+            if !config.trusted && !is_operators_choice {
+                return Err(ToolResult::error(format!(
+                    "the operator has not chosen the model {model}, and this project is not \
+                     trusted; use light, standard or strong, or leave the model out"
+                )));
+            }
+        }
+        Ok(())
     }
 
     async fn skill(&mut self, call: &ToolCall) -> Result<Result<Vec<Handover>, ToolResult>, Stop> {

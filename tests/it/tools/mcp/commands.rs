@@ -83,13 +83,13 @@ fn the_users_own_server_is_private_and_in_every_project() {
     other.env = project.env.clone();
     assert_eq!(servers(&other)["it"]["state"], "ready");
 
-    add(&project, &["it", "--env", "KEY=sk-secret"]).success().stderr_has("often shared");
+    add(&project, &["it", "--env", "KEY=sk-secret"]).success().stderr_has("may be shared");
     project.run(&["mcp", "rm", "it"]).exits(2).stderr_has("--scope user");
     project.run(&["mcp", "remove", "it", "--scope", "user"]).success();
     assert_eq!(servers(&other), json!({}));
     assert_eq!(servers(&project)["it"]["state"], "ready");
     let keyed = "https://example.invalid/mcp?key=sk-secret";
-    project.run(&["mcp", "add", "web", keyed]).success().stderr_has("often shared");
+    project.run(&["mcp", "add", "web", keyed]).success().stderr_has("may be shared");
 }
 
 #[test]

@@ -1,0 +1,53 @@
+//! Secrets on their way out of a tool, and masks on their way into one.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::Fallible;
+use crate::config::secrets::{Masks, Secrets, masks_in};
+use crate::config::{Config, Project};
+use crate::exec::Isolation;
+use crate::protocol::ToolResult;
+use crate::threads::blocking;
+
+/// The secrets that one call may come across: those of its settings, its project and its copy.
+#[derive(Clone)]
+pub struct Masker {
+    pub secrets: Arc<Secrets>,
+    copy: Option<Project>,
+}
+
+impl Masker {
+    pub fn new(config: &Config, isolation: Option<&Isolation>) -> Self {
+        Self { secrets: Arc::clone(&config.secrets), copy: isolation.map(|own| own.copy.clone()) }
+    }
+
+    /// Blocks.
+    pub fn masks(&self, output: &[u8]) -> Arc<Masks> {
+        self.secrets.masks(output, self.copy.as_ref().map(Project::root).as_deref())
+    }
+
+    pub async fn hide(&self, mut result: ToolResult) -> ToolResult {
+        let masker = self.clone();
+        blocking(move || {
+            if let Cow::Owned(hidden) = masker.masks(result.output.as_bytes()).hide(&result.output)
+            {
+                result.output = hidden.into();
+            }
+            result
+        })
+        .await
+    }
+}
+
+/// A command or a server would take a mask for the value, and might write it into a file.
+pub fn refuse_masks(text: &str) -> Fallible<()> {
+    match masks_in(text.as_bytes()).next() {
+        None => Ok(()),
+        Some(mask) => Err(format!(
+            "nothing was done: {} is a mask for a secret, and not its value. Have a command read the \
+             value from its variable or its file, or change that file with edit_file, which keeps it",
+            mask.text
+        )),
+    }
+}
