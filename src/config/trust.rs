@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
 use super::document::{Node, retain_mut};
-use super::{Permission, variables};
+use super::{Permission, ResumePolicy, variables};
 use crate::protocol::text::fingerprint;
 
 /// One thing that a project's file asks for.
@@ -100,6 +100,12 @@ fn purpose(path: &[&str], node: &Node, settings: &Node) -> Option<&'static str> 
         ["permissions", "commands", "allow"] if adds_to(own, node)? => "run commands unasked",
         ["sandbox", "write"] if adds_to(own, node)? => "let commands write outside the project",
         ["plan", "review"] if !read::<bool>(node)? && read(own?)? => "start plans without review",
+        ["plan", "trial_over"] if read::<f64>(node)? > read(own?)? => "run items without a trial",
+        ["plan_resume", "default"]
+            if read::<ResumePolicy>(node)? == ResumePolicy::Discard && is_changed() =>
+        {
+            "discard plans after a crash"
+        }
         ["web", "allow_hosts"] if adds_to(own, node)? => "reach private hosts",
         ["shell", "pass_env"] if adds_to(own, node)? => "give commands hidden variables",
         [

@@ -29,6 +29,8 @@ fn an_untrusted_project_chooses_no_model_and_narrows_no_undo() {
         ("models: {standard: {fallback: strong}}", "choose a model"),
         ("undo: {max_file: 1}", "narrow what undo records"),
         ("undo: {max_files: 1}", "narrow what undo records"),
+        ("plan: {trial_over: 99999}", "run items without a trial"),
+        ("plan_resume: {default: discard}", "discard plans after a crash"),
         ("isolate: {share: [data]}", "change what isolated work records"),
     ] {
         let model = Model::always("done");
