@@ -22,9 +22,12 @@ use crate::config::Config;
 /// death and a broken connection alike. Last it reports the status, which a launcher's own could
 /// not be told from. The whole session is ended first, as a scheduler loses track of orphans.
 /// It has three seconds after SIGTERM. A watcher that has begun to end it is left to finish.
+/// Where the job's `$TMPDIR` is out of reach, as on another machine, the command gets one of its own.
 const SUPERVISOR: &str = r#"
 printf '\0%s ready\n' "$mark"
 read -r _ || exit
+if [ -O "$scratch" ] && [ -w "$scratch" ]; then made=; else made=$(mktemp -d); fi
+export TMPDIR=${made:-$scratch}
 exec 4>&2 2>/dev/null
 if command -v setsid >/dev/null; then apart=setsid; else apart=; set -m; fi
 $apart bash -c "$line" </dev/null 2>&"$errors" 4>&- &
@@ -41,6 +44,7 @@ wait "$job"
 status=$?
 kill -s USR1 "$watcher"
 wait "$watcher" || end
+[ -z "$made" ] || rm -rf -- "$made"
 printf '\0%s %s\n' "$mark" "$status"
 exit "$status"
 "#;
@@ -60,14 +64,21 @@ impl Script {
         // In braces, the shell reads all of it before it runs any.
         let mut text = [b"{ cd -- ", &folder[..], b" || exit\n"].concat();
         let own = command.variables.iter().map(|(name, value)| (OsStr::new(name), &**value));
+        let mut scratch = Vec::new();
         for (name, value) in environment::added(config).chain(own) {
+            if name == "TMPDIR" {
+                scratch = quoted(value);
+                continue;
+            }
             text.extend([&b"export "[..], &quoted(name), b"=", &quoted(value), b"\n"].concat());
         }
         // The user's environment may export these names, and the command is not to see our values.
         let errors = if command.merges { 1 } else { 4 };
-        let locals =
-            format!("run() {{ local apart job watcher status mark={mark} errors={errors} line=");
-        text.extend([locals.as_bytes(), &line, SUPERVISOR.as_bytes(), b"}; run; }\n"].concat());
+        let locals = format!("local apart job made watcher status mark={mark} errors={errors}");
+        text.extend(
+            [b"run() { ", locals.as_bytes(), b" scratch=", &scratch, b" line=", &line].concat(),
+        );
+        text.extend([SUPERVISOR.as_bytes(), b"}; run; }\n"].concat());
         Self { text, mark: format!("\0{mark} ") }
     }
 

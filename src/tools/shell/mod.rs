@@ -247,9 +247,7 @@ impl Launch {
         let config = Arc::clone(&self.shell.config);
         let scratch = self.scratch.take().unwrap_or_else(|| Scratch::unowned(&config));
         let place = self.place(&scratch)?;
-        if !matches!(place, Place::Launcher(_)) {
-            self.variables.push(("TMPDIR".to_owned(), scratch.folder(Use::Variable)?.into()));
-        }
+        self.variables.push(("TMPDIR".to_owned(), scratch.folder(Use::Variable)?.into()));
         let command = exec::Command {
             folder: self.folder(),
             line: self.script.unwrap_or(self.line),

@@ -75,3 +75,25 @@ fn a_kept_tmpdir_goes_when_its_plan_is_discarded() {
     bench.project.on_plan("discard", &[]).success();
     assert!(!Path::new(&folder).exists());
 }
+
+#[test]
+fn a_command_through_a_launcher_has_its_own_tmpdir() {
+    let project = Project::new(&Model::always("no"));
+    let base = project.write_home("tmp/here", "").home.join("tmp");
+    let project = project.with_env("TMPDIR", &base);
+    project.steps(
+        "steps:
+  - {id: near, runner: near, run: touch $TMPDIR/note, check: test -e $TMPDIR/note}
+  - {id: far, runner: far, depends_on: [near], run: 'touch $TMPDIR/note; printf $TMPDIR > named'}",
+    );
+    // As on another machine, the second finds none of this one's folders.
+    project.config(
+        r#"permissions: {shell: allow}
+runners:
+  near: {launcher: [env]}
+  far: {launcher: [sh, -c, 'rm -rf "$TMPDIR"/reyn-*; exec "$@"', far]}"#,
+    );
+    project.run_steps(&[]).success();
+    let folder = project.read("named");
+    assert!(Path::new(&folder).starts_with(base) && !Path::new(&folder).exists(), "{folder}");
+}
