@@ -3,6 +3,7 @@
 mod deleted;
 mod moved;
 mod newer;
+mod recorded_changes;
 mod space;
 
 use std::collections::BTreeMap;
