@@ -106,7 +106,14 @@ impl Admission {
             );
             if self.role == Role::Console {
                 return Err(Refusal(format!(
-                    "{lost}; continue it from a shell, with or without another"
+                    "{lost}; continue it from a shell, with --config or --model"
+                )));
+            }
+            // The file may have kept the prompts on a server of its own.
+            let is_model_given = own.model.is_some() && flags.model == own.model;
+            if own.config.is_none() && flags.api_base.is_none() && !is_model_given {
+                return Err(Refusal(format!(
+                    "{lost}, and may have chosen its model; continue it with --config or --model"
                 )));
             }
             found.notes.insert(format!("warning: this work goes on with other settings: {lost}"));

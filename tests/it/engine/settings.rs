@@ -191,6 +191,24 @@ fn a_shell_continues_work_whose_settings_file_has_gone_and_says_so() {
 }
 
 #[test]
+fn work_whose_model_a_lost_settings_file_may_have_chosen_goes_to_no_other_unasked() {
+    let (private, public) = (model(&Gate::new()), model(&Gate::new()));
+    let served_by =
+        |model: &Model| format!("models: {{standard: {{model: m, api_base: {}}}}}", model.url());
+    let mut project = Project::bare();
+    project.flags.push("--trust".into());
+    project.config(&served_by(&public)).plan("acts +shell");
+    project.write("once.yaml", served_by(&private) + "\npermissions: {shell: ask}");
+    project.run(&["--config", "once.yaml", "plan", "run", "plan.json"]).exits(3);
+    std::fs::rename(project.path("once.yaml"), project.path("moved.yaml")).unwrap();
+    let answer =
+        ["--config", "moved.yaml", "inbox", "answer", &project.wait_for_question(), "allow"];
+    project.run(&answer[2..]).exits(2).stderr_has("continue it with --config or --model");
+    project.run(&answer).success();
+    assert!(public.requests().is_empty());
+}
+
+#[test]
 fn a_console_that_outlives_its_engine_gives_other_work_none_of_its_flags() {
     let gate = Gate::new();
     let model = model(&gate);
