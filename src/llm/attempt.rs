@@ -15,18 +15,21 @@ use super::echo::BINDING;
 use super::errand::Errand;
 use super::fault::{Cause, Fault};
 use super::http::{self, Pulse};
+use super::meter::Meter;
 use super::patience::Patience;
 use super::remote::Remote;
 use super::reply::Draft;
-use super::{Message, Request, Sink, fit, lock};
+use super::{Message, Request, Sink, fit, lock, media};
 use crate::clock::{Moment, timeout_at};
-use crate::protocol::{Api, ModelReply};
+use crate::protocol::{Api, ModelReply, Usage};
 
 /// How long a finished reply waits for its token counts.
 const USAGE_WAIT: Duration = Duration::from_secs(3);
 /// While a model thinks unseen, its server sends only keep-alives. They could go on for ever, so
 /// they stretch the timeout this many times and no more.
 const KEPT_ALIVE: u32 = 5;
+/// A reply's cost so far is reported each time that it has grown by so many bytes.
+const METERED_BYTES: usize = 512;
 
 pub struct Attempt<'a, 'p> {
     pub model: &'a Remote,
@@ -46,7 +49,7 @@ impl Attempt<'_, '_> {
     ) -> Result<Option<ModelReply>, Fault> {
         let Self { model, request, dialect, .. } = self;
         let messages = &*model.admission(dialect).admit(messages, dialect.drops_new_files);
-        let bytes = fit::size(messages);
+        let prompt_bytes = fit::size(messages) + fit::fixed_size(request);
         let to = Recipient {
             provider: model.provider(),
             model: &model.name,
@@ -54,39 +57,53 @@ impl Attempt<'_, '_> {
             params: &model.settings.params,
             dialect,
             reasons: model.facts().reasons,
-            room: model.room(bytes + fit::fixed_size(request), dialect),
+            room: model.room(prompt_bytes, dialect),
         };
         let mut draft = Draft::new(sink, &model.endpoint.secrets);
+        let _only_request = errand.one_at_a_time.lock().await;
+        let bill = Bill { model, meter: errand.meter, prompt_bytes };
+        bill.report(&draft);
         let streamed = match dialect.api {
             Api::Chat => {
-                self.stream::<chat::Stream>(chat::body(&to, request, messages), &mut draft).await
+                let body = chat::body(&to, request, messages);
+                self.stream::<chat::Stream>(body, &mut draft, &bill).await
             }
             Api::Responses => {
                 let body = responses::body(&to, request, messages);
-                self.stream::<responses::Stream>(body, &mut draft).await
+                self.stream::<responses::Stream>(body, &mut draft, &bill).await
             }
             Api::Messages => {
                 let (body, binding) = messages::body(&to, request, messages);
                 draft.echo.insert(BINDING.into(), binding.into());
-                self.stream::<messages::Stream>(body, &mut draft).await
+                self.stream::<messages::Stream>(body, &mut draft, &bill).await
             }
         };
         let reply =
             streamed.and_then(|is_read| is_read.then(|| draft.finish(dialect.api)).transpose());
         let Ok(Some(reply)) = reply else {
-            *lock(errand.lost) += draft.tokens.map(|it| model.usage(it)).unwrap_or_default();
+            // A request that is turned away costs nothing. One that was taken up does.
+            let has_broken_off = reply
+                .as_ref()
+                .is_err_and(|fault| fault.cause == Cause::Transient && fault.status.is_none());
+            let is_paid = has_broken_off || draft.bytes() > 0 || draft.tokens.is_some();
+            let lost = if is_paid { bill.of_unfinished(&draft) } else { Usage::default() };
+            errand.meter.note_loss(lost);
             return reply;
         };
-        // Token limits have to hold on a server that reports no usage, too.
-        let tokens = draft.tokens.unwrap_or_else(|| Tokens {
-            input: fit::estimate_tokens(bytes),
-            output: fit::estimate_tokens(draft.bytes()),
-            ..Tokens::default()
-        });
-        if tokens.dollars.is_none() {
+        let tokens = bill.of_whole(&draft);
+        if !tokens.has_cost() {
             model.await_price().await;
         }
-        Ok(Some(ModelReply { usage: model.usage(tokens), ..reply }))
+        let usage = model.usage(tokens);
+        let counted = draft.tokens.map_or(0, |tokens| tokens.input as usize);
+        // A file's tokens have nothing to do with its size.
+        let text_bytes = if media::files_in(messages).next().is_some() { 0 } else { prompt_bytes };
+        if let Some(context) = model.context_cut_to(counted, text_bytes) {
+            errand.meter.note_loss(usage);
+            let words = format!("the server has cut the prompt to its context of {context} tokens");
+            return Err(Fault::new(Cause::Overflow, words));
+        }
+        Ok(Some(ModelReply { usage, ..reply }))
     }
 
     /// Whether it was read to its end. A request that wants steadiness gives up at a first chunk
@@ -95,6 +112,7 @@ impl Attempt<'_, '_> {
         &mut self,
         body: impl Serialize + Send,
         draft: &mut Draft<'_>,
+        bill: &Bill<'_>,
     ) -> Result<bool, Fault> {
         let (model, api) = (self.model, self.dialect.api);
         let mut stops_at_ollama = self.request.wants_steadiness() && !self.dialect.is_ollama;
@@ -123,6 +141,9 @@ impl Attempt<'_, '_> {
                     }
                     let before = (draft.bytes(), draft.is_finished());
                     reader.push(event, draft)?;
+                    if draft.bytes() / METERED_BYTES > before.0 / METERED_BYTES {
+                        bill.report(draft);
+                    }
                     if before != (draft.bytes(), draft.is_finished()) {
                         last_output = Moment::now();
                         model.server.note_output();
@@ -144,6 +165,38 @@ impl Attempt<'_, '_> {
         }
         reader.close(draft);
         Ok(true)
+    }
+}
+
+/// What one request costs. Limits have to hold also where the server counts nothing.
+struct Bill<'a> {
+    model: &'a Remote,
+    meter: &'a Meter<'a>,
+    prompt_bytes: usize,
+}
+
+impl Bill<'_> {
+    fn estimate(&self, draft: &Draft) -> Tokens {
+        Tokens {
+            input: fit::estimate_tokens(self.prompt_bytes),
+            output: fit::estimate_tokens(draft.bytes()),
+            ..Tokens::default()
+        }
+    }
+
+    fn of_whole(&self, draft: &Draft) -> Tokens {
+        draft.tokens.unwrap_or_default().or_estimate(self.estimate(draft))
+    }
+
+    /// A count that came with the start of a stream leaves out what has followed.
+    fn of_unfinished(&self, draft: &Draft) -> Usage {
+        let tokens = self.of_whole(draft);
+        let output = tokens.output.max(self.estimate(draft).output);
+        self.model.usage(Tokens { output, ..tokens })
+    }
+
+    fn report(&self, draft: &Draft) {
+        self.meter.note_request(&self.model.label, self.of_unfinished(draft));
     }
 }
 

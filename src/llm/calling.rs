@@ -6,15 +6,18 @@ use super::echo::{FRESH_START, WITHOUT_FILES};
 use super::errand::Errand;
 use super::errand::{Down, Setback};
 use super::fault::{Cause, Fault, LONG_WAIT};
+use super::outage::interval;
 use super::patience::{Patience, Scope};
 use super::remedy::refused_tool;
 use super::remote::Remote;
-use super::{LlmError, Request, Sink, explain, first_call, fit, halves, lock, media};
+use super::{LlmError, Message, Request, Sink, explain, first_call, fit, halves, lock, media};
+use crate::plan::output::only_object;
 use crate::protocol::{Finish, Live, ModelReply};
 use backon::BackoffBuilder;
 use backon::ExponentialBuilder;
 use jiff::Timestamp;
 use std::borrow::Cow;
+use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::Instant;
 
@@ -27,6 +30,10 @@ const BRIEF_REFUSALS: usize = 2;
 
 /// Each halves the prompt, so this covers a context 64 times smaller than was assumed.
 const MAX_COMPACTIONS: usize = 6;
+
+/// A request fails once it has been refused so often in a row by a server that then answered another.
+const OWN_REFUSALS: usize = 3;
+const TEST_QUESTION: &str = "Reply with the one word OK.";
 
 const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(250))
@@ -111,16 +118,17 @@ impl Remote {
         let mut patience = Patience::new(self, sink);
         let outlasted = |fault| self.setback(explain::outlasted(self, &fault), &fault, false);
         let (mut retries, mut compactions, mut has_broken) = (0, 0, false);
+        let mut own_refusals = 0;
         loop {
             if let Some(fault) = patience.standing_outage().filter(|_| errand.has_fallback) {
                 return Err(self.setback(explain::failure(self, &fault, dialect, 1), &fault, true));
             }
-            patience.wait_for_turn().await.map_err(outlasted)?;
+            patience.wait_for_turn(errand.meter).await.map_err(outlasted)?;
             let attempt = Attempt { model: self, request, dialect, patience: &mut patience };
             let fault = match attempt.run(&messages, errand, sink).await {
                 Ok(reply) => {
                     patience.got_whole_reply();
-                    return Ok(reply.map(|reply| self.accept(reply, request, dialect)));
+                    return Ok(reply.map(|reply| self.accept(reply, request, dialect, errand)));
                 }
                 Err(fault) => fault,
             };
@@ -149,7 +157,18 @@ impl Remote {
                     return Err(failure(&fault, may_pass));
                 }
                 retries += 1;
-                patience.refused(scope, fault).map_err(outlasted)?;
+                if patience.doubts_outage(scope, &fault)
+                    && self.answers_test_question(&mut patience, errand).await
+                {
+                    own_refusals += 1;
+                    if own_refusals == OWN_REFUSALS {
+                        return Err(explain::unanswerable(self, &fault, retries).into());
+                    }
+                    count_down(interval(own_refusals), reason, errand, sink).await;
+                } else {
+                    own_refusals = 0;
+                    patience.refused(scope, fault).map_err(outlasted)?;
+                }
                 continue;
             }
             patience.got_through();
@@ -158,17 +177,12 @@ impl Remote {
                 let sent = fit::size(&messages);
                 let shorter = fit::fit(&request.messages, self.budget_after(&fault, request, sent));
                 let can_shorten = compactions < MAX_COMPACTIONS && fit::size(&shorter) < sent;
-                // A PDF's tokens cannot be estimated, so it is to blame where the rest should fit.
                 let should_fit = sent <= fit::budget(request, self.context());
-                let has = |pdf| media::files_in(&messages).any(|it| media::is_pdf(it) == pdf);
-                let mut lighter = dialect;
-                lighter.drops_pdfs |= has(true) && (should_fit || !can_shorten);
-                lighter.drops_images |= has(false) && !can_shorten;
-                other_dialect = Some(lighter).filter(|lighter| *lighter != dialect);
+                other_dialect = with_fewer_files(dialect, &messages, should_fit, can_shorten);
                 if can_shorten && other_dialect.is_none() {
                     (messages, compactions) = (shorter, compactions + 1);
                     let news = "the prompt is too long, so it is shortened";
-                    count_down(Duration::ZERO, news.into(), sink).await;
+                    count_down(Duration::ZERO, news.into(), errand, sink).await;
                     continue;
                 }
             }
@@ -178,7 +192,7 @@ impl Remote {
                 }
                 let has_broken_off = matches!(fault.cause, Cause::Transient | Cause::Overloaded);
                 if has_broken_off || fault.status.is_none() {
-                    count_down(Duration::ZERO, reason, sink).await;
+                    count_down(Duration::ZERO, reason, errand, sink).await;
                 }
                 dialect = next;
                 continue;
@@ -192,8 +206,23 @@ impl Remote {
                 ));
             };
             retries += 1;
-            count_down(wait, reason, sink).await;
+            count_down(wait, reason, errand, sink).await;
         }
+    }
+
+    /// Tells an outage from a request that the server cannot manage. Other calls are no guide, as
+    /// there may be none.
+    async fn answers_test_question(&self, patience: &mut Patience<'_>, errand: Errand<'_>) -> bool {
+        let messages = vec![Message::User(TEST_QUESTION.into())];
+        let request = Request { messages, ..Request::default() };
+        let quiet: Sink = Arc::new(drop);
+        let attempt = Attempt { model: self, request: &request, dialect: self.dialect(), patience };
+        let Ok(Some(reply)) = Box::pin(attempt.run(&request.messages, errand, &quiet)).await else {
+            return false;
+        };
+        errand.meter.note_loss(reply.usage);
+        patience.got_whole_reply();
+        true
     }
 
     fn setback(&self, error: LlmError, fault: &Fault, may_pass: bool) -> Setback {
@@ -210,15 +239,24 @@ impl Remote {
             .unwrap_or(sent / 2)
     }
 
-    fn accept(&self, mut reply: ModelReply, request: &Request, mut dialect: Dialect) -> ModelReply {
-        if let Some(schema) = request.schema.as_ref().filter(|_| reply.tool_calls.is_empty()) {
-            dialect.describes_schema |=
-                reply.finish == Finish::Stop && dialect::ignored(schema, &reply.text);
-            let json = dialect::json_in(&reply.text).unwrap_or(&reply.text);
+    fn accept(
+        &self,
+        mut reply: ModelReply,
+        request: &Request,
+        mut dialect: Dialect,
+        errand: Errand<'_>,
+    ) -> ModelReply {
+        errand.meter.note_answer(reply.usage);
+        if let Some(schema) = &request.schema
+            && reply.tool_calls.is_empty()
+            && reply.finish == Finish::Stop
+        {
+            dialect.describes_schema |= dialect::ignored(schema, &reply.text);
+            let json = only_object(&reply.text).unwrap_or(&reply.text);
             reply.text = halves::mend_json(json).into();
         }
         // Only now, so that a change that did not help is not kept.
-        lock(&self.learnt).note_reply(dialect);
+        lock(&self.learnt).note_reply(dialect, reply.usage);
         if dialect.drops_new_files {
             reply.echo.insert(WITHOUT_FILES.into(), true.into());
         }
@@ -227,6 +265,20 @@ impl Remote {
         }
         ModelReply { model: self.label.clone(), origin: self.origin.clone(), ..reply }
     }
+}
+
+/// After an overflow. A PDF's tokens cannot be estimated, so it is to blame where the rest should fit.
+fn with_fewer_files(
+    dialect: Dialect,
+    messages: &[Message],
+    should_fit: bool,
+    can_shorten: bool,
+) -> Option<Dialect> {
+    let has = |pdf| media::files_in(messages).any(|it| media::is_pdf(it) == pdf);
+    let mut lighter = dialect;
+    lighter.drops_pdfs |= has(true) && (should_fit || !can_shorten);
+    lighter.drops_images |= has(false) && !can_shorten;
+    (lighter != dialect).then_some(lighter)
 }
 
 /// For a fault that is no outage. `None` where trying again cannot help.
@@ -239,7 +291,10 @@ fn wait_after(fault: &Fault, is_first: bool, delay: Duration) -> Option<Duration
     Some(fault.wait.unwrap_or(delay)).filter(|wait| may_pass && *wait <= LONG_WAIT)
 }
 
-pub async fn count_down(wait: Duration, reason: String, sink: &Sink) {
+pub async fn count_down(wait: Duration, reason: String, errand: Errand<'_>, sink: &Sink) {
     sink(Live::Retry { reason, at: Timestamp::now() + wait });
+    if !wait.is_zero() {
+        errand.meter.note_wait();
+    }
     tokio::time::sleep(wait).await;
 }

@@ -7,6 +7,8 @@ use crate::protocol::Usage;
 
 /// What both Anthropic and OpenAI charge for writing to the cache, as a multiple of plain input.
 const CACHE_WRITE_FACTOR: f64 = 1.25;
+/// In tokens. For so short a reply, a server that counts the prompt is taken at its word.
+const NEGLIGIBLE: u64 = 8;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Tokens {
@@ -62,6 +64,19 @@ impl Tokens {
         (tokens != Self::default()).then_some(tokens)
     }
 
+    /// With the estimate in place of a count of 0, which is what some gateways always report.
+    pub fn or_estimate(self, estimate: Self) -> Self {
+        let input = if self.input == 0 { estimate.input } else { self.input };
+        let is_uncounted = self.output == 0 && (self.input == 0 || estimate.output > NEGLIGIBLE);
+        let output = if is_uncounted { estimate.output } else { self.output };
+        Self { input, output, ..self }
+    }
+
+    /// A gateway reports a cost of 0 for a model whose price it does not know.
+    pub fn has_cost(self) -> bool {
+        self.dollars.is_some_and(|dollars| dollars > 0.0)
+    }
+
     pub fn priced(self, price: Option<Price>) -> Usage {
         let cached = self.cached.min(self.input);
         let written = self.written.min(self.input - cached);
@@ -80,7 +95,7 @@ impl Tokens {
             input_tokens: self.input,
             cached_tokens: cached,
             output_tokens: self.output,
-            dollars: self.dollars.or(price.map(at)),
+            dollars: if self.has_cost() { self.dollars } else { price.map(at).or(self.dollars) },
         }
     }
 }

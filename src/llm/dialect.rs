@@ -1,10 +1,8 @@
 //! What a model accepts in a request, learnt from its refusals rather than from its name, so that
 //! the same model behind a gateway works too.
 
-use serde::de::IgnoredAny;
-use serde_json::{Deserializer, Value};
+use serde_json::Value;
 
-use super::reply::is_json_object;
 use super::{Request, Schema};
 use crate::config::Reasoning;
 use crate::protocol::Api;
@@ -134,36 +132,9 @@ impl Dialect {
     }
 }
 
-/// The JSON object in a reply, without fences or words around it.
-pub fn json_in(text: &str) -> Option<&str> {
-    let fenced = text.split_once("```json").map(|(_, rest)| rest);
-    let candidates = [Some(text).filter(|text| is_json_object(text)), fenced, Some(text)];
-    candidates.into_iter().flatten().find_map(|text| {
-        let text = &text[text.find('{')?..];
-        let mut values = Deserializer::from_str(text).into_iter::<IgnoredAny>();
-        values.next()?.ok()?;
-        Some(&text[..values.byte_offset()])
-    })
-}
-
 /// Whether a reply shows that the server let the model write without the schema.
 pub fn ignored(schema: &Schema, text: &str) -> bool {
     let Ok(Value::Object(reply)) = serde_json::from_str(text) else { return true };
     let required = schema.schema["required"].as_array().into_iter().flatten();
     required.filter_map(Value::as_str).any(|field| !reply.contains_key(field))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn json_is_found_among_fences_and_words() {
-        let json = r#"{"a": "```json {} }"}"#;
-        for reply in [json.to_owned(), format!("Use {{braces}}:\n```json\n{json}\n```\nDone.")] {
-            assert_eq!(json_in(&reply), Some(json));
-        }
-        assert_eq!(json_in("Here: {\"a\": 1} as asked"), Some("{\"a\": 1}"));
-        assert_eq!(json_in("{\"a\": {\"b\": 1}"), None);
-    }
 }

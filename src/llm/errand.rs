@@ -1,7 +1,8 @@
 //! The terms of one call to one model, and how it can fail.
 
 use super::LlmError;
-use crate::protocol::{Usage, lock};
+use super::meter::Meter;
+use crate::protocol::lock;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -33,8 +34,9 @@ impl From<LlmError> for Setback {
 pub struct Errand<'a> {
     /// Another model can answer, so no outage is waited out.
     pub has_fallback: bool,
-    /// What the provider counted for streams that gave no reply.
-    pub lost: &'a Mutex<Usage>,
+    pub meter: &'a Meter<'a>,
+    /// Held while a request is out. A call may wait for several models, and pays only one.
+    pub one_at_a_time: &'a tokio::sync::Mutex<()>,
     /// What the operator must learn of a reply that is not to the request as it was meant.
     pub notices: &'a Mutex<Vec<String>>,
 }

@@ -39,6 +39,16 @@ pub fn outlasted(model: &Remote, fault: &Fault) -> LlmError {
     ))
 }
 
+/// For a request that the server refuses as if it were down, while it answers others.
+pub fn unanswerable(model: &Remote, fault: &Fault, attempts: usize) -> LlmError {
+    LlmError::Failed(format!(
+        "{} failed this one request {attempts} times, though it answers others ({}); the prompt or \
+         its reply may be too long for the server, so ask for less or switch models",
+        model.label,
+        said(&model.endpoint, fault, 500),
+    ))
+}
+
 /// Where the work should pause and ask, rather than fail.
 fn pause(model: &Remote, fault: &Fault) -> Option<LlmError> {
     let Remote { label, endpoint, limits, .. } = model;

@@ -2,26 +2,35 @@
 
 use super::errand::Setback;
 use std::borrow::Cow;
-use std::sync::Mutex;
+use std::collections::BTreeSet;
 use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 
 use super::calling::count_down;
 use super::errand::Errand;
+use super::meter::Meter;
+use super::outage::interval;
 use super::provider::Provider;
 use super::{LlmError, Models, Request, Sink, media};
 use crate::config::{CLASSES, ModelSettings};
-use crate::protocol::{ModelReply, Usage};
+use crate::protocol::ModelReply;
+
+/// How often a model that has refused the request itself is asked again, while another is waited for.
+const SECOND_CHANCES: usize = 2;
 
 impl Models {
-    /// Each model of the chain gets a short try. If none answers, the first whose trouble may pass
-    /// is waited for.
+    /// Each model of the chain gets a short try. If none answers, they are all waited for, as long as
+    /// the trouble of one may pass.
     pub(super) async fn ask_in_turn(
         &self,
         request: &Request,
         sink: &Sink,
-        lost: &Mutex<Usage>,
+        meter: &Meter<'_>,
     ) -> Result<ModelReply, LlmError> {
-        let patient = Errand { has_fallback: false, lost, notices: &self.notices };
+        let one_at_a_time = &tokio::sync::Mutex::new(());
+        let patient = Errand { has_fallback: false, meter, one_at_a_time, notices: &self.notices };
         let chain = self.chain(request.model.as_deref());
         if chain.len() < 2 {
             let only = chain.first().map(AsRef::as_ref);
@@ -52,16 +61,15 @@ impl Models {
                     "{} stands in while {} cannot answer",
                     next.model, settings.model
                 ));
-                count_down(Duration::ZERO, format!("{}: {why}", settings.model), sink).await;
+                count_down(Duration::ZERO, format!("{}: {why}", settings.model), hasty, sink).await;
             }
             setbacks.push(setback);
         }
-        let may_pass = |setback: &Setback| setback.down.as_ref().is_some_and(|down| down.may_pass);
-        if let Some(position) = setbacks.iter().position(may_pass) {
-            match self.ask(Some(&chain[position]), request_for(position), patient, sink).await {
-                Ok(reply) => return Ok(reply),
-                Err(setback) => setbacks[position] = setback,
-            }
+        let ask = |position: usize| {
+            self.ask(Some(&chain[position]), request_for(position), patient, sink)
+        };
+        if let Some(reply) = wait_for_any(&mut setbacks, meter, ask).await {
+            return Ok(reply);
         }
         let errors: Vec<_> = setbacks.iter().map(|setback| setback.error.to_string()).collect();
         let all = errors.join(". Its fallback failed too: ");
@@ -107,4 +115,48 @@ impl Models {
         }
         Some(named)
     }
+}
+
+/// Gives the first reply of any model, which `ask` takes by its position among the `setbacks`. It
+/// ends once none is left whose trouble may pass, and `setbacks` then has the latest.
+async fn wait_for_any<F: Future<Output = Result<ModelReply, Setback>>>(
+    setbacks: &mut [Setback],
+    meter: &Meter<'_>,
+    ask: impl Fn(usize) -> F,
+) -> Option<ModelReply> {
+    let may_pass = |setback: &Setback| setback.down.as_ref().is_some_and(|down| down.may_pass);
+    let mut awaited: BTreeSet<_> =
+        (0..setbacks.len()).filter(|&position| may_pass(&setbacks[position])).collect();
+    let ask = &ask;
+    let try_again = |position: usize, pause: Duration, tries: usize| async move {
+        if !pause.is_zero() {
+            tokio::time::sleep(pause).await;
+        }
+        (position, tries + 1, ask(position).await)
+    };
+    let pause_after = |setback: &Setback, tries| {
+        let asked_for = setback.down.as_ref().and_then(|down| down.wait);
+        interval(tries).max(asked_for.unwrap_or_default())
+    };
+    let mut under_way = FuturesUnordered::new();
+    for (position, setback) in setbacks.iter().enumerate() {
+        let pause = if may_pass(setback) { Duration::ZERO } else { pause_after(setback, 1) };
+        under_way.push(try_again(position, pause, 1));
+    }
+    while !awaited.is_empty() {
+        let (position, tries, outcome) = under_way.next().await?;
+        let setback = match outcome {
+            Ok(reply) => return Some(reply),
+            Err(setback) => setback,
+        };
+        awaited.remove(&position);
+        if setback.down.is_some() || tries <= SECOND_CHANCES {
+            under_way.push(try_again(position, pause_after(&setback, tries), tries));
+        }
+        setbacks[position] = setback;
+        if !awaited.is_empty() {
+            meter.note_wait();
+        }
+    }
+    None
 }

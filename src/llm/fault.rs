@@ -97,8 +97,15 @@ const OVERFLOW: &[&str] = &[
     "exceeded model token limit",
 ];
 
-const MODERATION: [&str; 4] =
-    ["flagged_input", "content_policy_violation", "responsibleaipolicyviolation", "invalid_prompt"];
+const MODERATION: [&str; 7] = [
+    "flagged_input",
+    "content_policy_violation",
+    "responsibleaipolicyviolation",
+    "invalid_prompt",
+    "cyber_policy",
+    "bio_policy",
+    "misalignment_policy_violation",
+];
 
 const RATE_LIMIT: [&str; 4] = ["rate_limit", "rate limit", "resource_exhausted", "slow_down"];
 

@@ -20,6 +20,7 @@ mod halves;
 mod http;
 mod listing;
 mod media;
+mod meter;
 mod network;
 mod offers;
 mod outage;
@@ -33,6 +34,7 @@ mod reply;
 mod request;
 mod secrets;
 mod server;
+mod silent_cut;
 mod survey;
 #[cfg(test)]
 mod tests;
@@ -47,6 +49,7 @@ use serde_json::{Map, Value};
 
 pub use api::title as api_title;
 pub use dialect::Structure;
+pub use meter::{CallProgress, Watcher};
 pub use network::Network;
 pub use offers::BuiltinOffer;
 pub use pool::Pool;
@@ -54,9 +57,11 @@ pub use request::{Labelling, Message, Request, Schema, ToolSpec};
 pub use secrets::is_key;
 
 use self::builtin::Builtin;
+use self::cost::Tokens;
 use self::errand::Errand;
 use self::errand::Setback;
 use self::media::Admission;
+use self::meter::Meter;
 use self::provider::DEFAULT_CONTEXT;
 use self::remote::Remote;
 use crate::config::{CLASSES, Config, ModelSettings};
@@ -64,6 +69,8 @@ use crate::protocol::lock;
 use crate::protocol::{Live, Media, ModelReply, Tier, Usage};
 
 const HAS_BUILTIN: bool = cfg!(feature = "builtin-model");
+/// What a reply is taken to cost, in tokens, before any like it has been seen.
+const LIKELY_REPLY: u64 = 4096;
 
 /// Where a call reports its progress.
 pub type Sink = Arc<dyn Fn(Live) + Send + Sync>;
@@ -155,22 +162,40 @@ impl Models {
     /// with a note. With a schema, `text` is the JSON alone, without fences; the caller validates it.
     /// Dropping the future cancels the call.
     pub async fn complete(&self, request: &Request, sink: &Sink) -> Result<ModelReply, LlmError> {
-        self.complete_or_count(request, sink).await.map_err(|(error, _)| error)
+        self.complete_watched(request, sink, &drop).await
     }
 
-    /// What providers counted for broken streams is added to the reply, or comes with the error.
+    /// What broken streams have cost is added to the reply. If none comes, `watcher` has been told.
+    pub async fn complete_watched(
+        &self,
+        request: &Request,
+        sink: &Sink,
+        watcher: Watcher<'_>,
+    ) -> Result<ModelReply, LlmError> {
+        let started = Instant::now();
+        let meter = Meter::new(watcher);
+        // Boxed, so that every caller's future does not grow by the size of this one.
+        let mut reply = Box::pin(self.ask_in_turn(request, sink, &meter)).await?;
+        reply.add_earlier(meter.lost());
+        Ok(ModelReply { duration_ms: started.elapsed().as_millis() as u64, ..reply })
+    }
+
+    /// The same, with what a call that fails has cost.
     pub async fn complete_or_count(
         &self,
         request: &Request,
         sink: &Sink,
     ) -> Result<ModelReply, (LlmError, Usage)> {
-        let (started, lost) = (Instant::now(), Mutex::default());
-        // Boxed, so that every caller's future does not grow by the size of this one.
-        let outcome = Box::pin(self.ask_in_turn(request, sink, &lost)).await;
-        let lost = *lock(&lost);
-        let mut reply = outcome.map_err(|error| (error, lost))?;
-        reply.add_earlier(lost);
-        Ok(ModelReply { duration_ms: started.elapsed().as_millis() as u64, ..reply })
+        let last = Mutex::new(CallProgress::default());
+        let outcome = self.complete_watched(request, sink, &|now| *lock(&last) = now).await;
+        outcome.map_err(|error| (error, lock(&last).spent))
+    }
+
+    /// What a call is likely to cost, by its prompt's tokens and those of them that are cached.
+    #[expect(dead_code, reason = "the coordinator does not ask yet")]
+    pub fn forecast(&self, model: Option<&str>, input: u64, cached: u64) -> Usage {
+        let tokens = Tokens { input, cached, output: LIKELY_REPLY, ..Tokens::default() };
+        self.remote(model).map_or(tokens.priced(None), |remote| remote.forecast(tokens))
     }
 
     async fn ask(
@@ -188,7 +213,11 @@ impl Models {
                     let budget = fit::budget(&request, builtin::CONTEXT);
                     let messages = Admission::of_text_only(model).admit(&request.messages, false);
                     request.messages = fit::fit(&messages, budget).into_owned();
-                    self.builtin.complete(model, params, &request, &sink).await
+                    let mut reply = self.builtin.complete(model, params, &request, &sink).await?;
+                    if let Some((thoughts, answer)) = think::split_at_closing_tag(&reply.text) {
+                        (reply.reasoning, reply.text) = (thoughts.into(), answer.into());
+                    }
+                    Ok::<_, LlmError>(reply)
                 };
                 Ok(Box::pin(first_call::complete(request, sink, ask)).await?)
             }

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::fault::{Cause, Fault, LONG_WAIT};
+use super::meter::Meter;
 use super::outage::{Outlook, Probe, Terms, interval};
 use super::remote::Remote;
 use super::{Sink, explain};
@@ -17,6 +18,11 @@ const NEWS: Duration = Duration::from_secs(30);
 /// The replies that others get keep an outage from reaching its limit. After this many refusals the
 /// trouble is likely with the request, so its own time counts.
 const MANY_REFUSALS: usize = 10;
+/// A gateway fails alike whether its server is down or cannot manage one request. After this many
+/// such refusals, it is worth finding out which.
+const DOUBTFUL_AT_GATEWAY: usize = 2;
+/// A server that says that it is busy is believed for longer.
+const DOUBTFUL_IF_BUSY: usize = 5;
 
 /// Whom a refusal concerns. A call waits in this order, so it never keeps others from probing
 /// while it waits for something that does not concern them.
@@ -55,13 +61,14 @@ impl<'a> Patience<'a> {
     }
 
     /// An error is the fault that has outlasted the limit.
-    pub async fn wait_for_turn(&mut self) -> Result<(), Fault> {
+    pub async fn wait_for_turn(&mut self, meter: &Meter<'_>) -> Result<(), Fault> {
         let outages = &self.model.outages;
         loop {
             for scope in SCOPES {
                 let (outage, terms) = (&outages[scope as usize], self.terms);
                 let rested = self.rest.take_if(|(of, _)| *of == scope).map(|(_, until)| until);
                 if rested.is_some() || outage.holds() {
+                    meter.note_wait();
                     let rested = rested.unwrap_or_else(Instant::now);
                     let show = |outlook: &Outlook| self.report(&outlook.fault, outlook.probe_at);
                     self.probes[scope as usize] = outage.wait(terms, rested, show).await?;
@@ -110,6 +117,14 @@ impl<'a> Patience<'a> {
             }
             _ => None,
         }
+    }
+
+    /// Whether this refusal, with those before it, may be of this one request.
+    pub fn doubts_outage(&self, scope: Scope, fault: &Fault) -> bool {
+        let is_of_gateway = matches!(fault.status, Some(502 | 504)) || fault.cause == Cause::HungUp;
+        let enough = if is_of_gateway { DOUBTFUL_AT_GATEWAY } else { DOUBTFUL_IF_BUSY };
+        let has_arrived = fault.cause != Cause::Unreachable;
+        scope == Scope::Server && has_arrived && fault.wait.is_none() && self.refusals + 1 >= enough
     }
 
     /// For a call that will not try again. It holds nobody back, but its probe counts.

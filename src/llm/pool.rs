@@ -14,7 +14,7 @@ use super::server::Server;
 use super::survey::Report;
 use super::{ToolSpec, builtin, lock};
 use crate::config::{CatalogueSource, Config, MediaKind, ModelSettings, Reasoning};
-use crate::protocol::{Api, Launch};
+use crate::protocol::{self, Api, Launch};
 
 #[derive(Default)]
 pub struct Pool {
@@ -38,6 +38,7 @@ struct Usage {
 }
 
 #[derive(Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each can hold with any of the others")]
 pub struct Learnt {
     pub dialect: Dialect,
     /// From the configuration or from the server.
@@ -47,6 +48,12 @@ pub struct Learnt {
     pub loading: Arc<OnceCell<()>>,
     /// The server drops what does not fit, and says nothing.
     pub cuts_silently: bool,
+    /// Ollama has said with which context it has loaded the model.
+    pub knows_loaded_context: bool,
+    /// In tokens, as the server has counted it.
+    pub longest_prompt: usize,
+    /// Of the last reply, for a model whose server alone knows its price.
+    pub dollars_per_token: Option<f64>,
     pub media: Option<Vec<MediaKind>>,
     pub refused_tools: Vec<ToolSpec>,
     pub has_replied: bool,
@@ -55,8 +62,9 @@ pub struct Learnt {
 }
 
 impl Learnt {
-    pub fn note_reply(&mut self, dialect: Dialect) {
+    pub fn note_reply(&mut self, dialect: Dialect, usage: protocol::Usage) {
         self.dialect.learn(dialect);
+        self.dollars_per_token = Some(usage.dollars.unwrap_or(0.0) / usage.counted().max(1) as f64);
         (self.has_replied, self.is_unsurveyed) = (true, false);
     }
 }

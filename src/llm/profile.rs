@@ -18,6 +18,8 @@ use crate::protocol::{Api, Media, Tier, Usage};
 const PRICE_GRACE: Duration = Duration::from_millis(150);
 /// The same for a file, which would otherwise be sent in vain.
 const MEDIA_GRACE: Duration = Duration::from_secs(1);
+/// In dollars. It stands in for a price until a first reply shows whether there is one.
+const DEAR_TOKEN: f64 = 25e-6;
 const USUAL_REPLY: usize = 32_000;
 const LONGEST_REPLY: usize = 64_000;
 
@@ -53,9 +55,10 @@ impl Remote {
         let Ok(report) = report.get_or_try_init(ask).await else { return };
 
         // Ollama never reports an overflow, but it tells the context of a model that it has loaded.
+        // That holds over a larger one in the settings, which Ollama never hears of.
         let (is_ollama, is_known, loading) = {
             let learnt = lock(&self.learnt);
-            (learnt.dialect.is_ollama, learnt.context.is_some(), Arc::clone(&learnt.loading))
+            (learnt.dialect.is_ollama, learnt.knows_loaded_context, Arc::clone(&learnt.loading))
         };
         if (is_ollama || report.has_tags) && !is_known {
             let mut loaded = survey.loaded_context().await;
@@ -65,7 +68,10 @@ impl Remote {
             }
             let mut learnt = lock(&self.learnt);
             learnt.cuts_silently |= loaded.is_ok();
-            learnt.context = learnt.context.or(loaded.unwrap_or_default());
+            if let Ok(Some(loaded)) = loaded {
+                learnt.context = Some(learnt.context.map_or(loaded, |set| set.min(loaded)));
+                learnt.knows_loaded_context = true;
+            }
         }
     }
 
@@ -121,6 +127,12 @@ impl Remote {
     pub fn usage(&self, tokens: Tokens) -> Usage {
         let listed = || Some(*self.facts().prices.range(..=tokens.input).next_back()?.1);
         tokens.priced(self.settings.price.or_else(listed))
+    }
+
+    pub fn forecast(&self, tokens: Tokens) -> Usage {
+        let usage = self.usage(tokens);
+        let each = lock(&self.learnt).dollars_per_token.unwrap_or(DEAR_TOKEN);
+        Usage { dollars: usage.dollars.or(Some(usage.counted() as f64 * each)), ..usage }
     }
 
     pub async fn refusal_of(&self, media: &Media) -> Option<String> {

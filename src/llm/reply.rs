@@ -12,8 +12,9 @@ use super::echo::{self, pack};
 use super::fault::{Cause, Fault};
 use super::halves::{self, Halves};
 use super::secrets::{Secrets, Veil};
-use super::think::Thinking;
+use super::think::{Thinking, split_at_closing_tag};
 use crate::protocol::limits::RESULT_BYTES;
+use crate::protocol::text::paragraphs;
 use crate::protocol::{Api, Finish, Live, ModelReply, ToolCall};
 
 #[derive(Debug, Default)]
@@ -46,6 +47,8 @@ pub struct Draft<'a> {
     pub reasoning_field: Option<&'static str>,
     pub tokens: Option<Tokens>,
     finish: Option<Finish>,
+    /// The text is a refusal, whatever reason the server gives for its end.
+    is_refusal: bool,
     bytes: usize,
 }
 
@@ -64,6 +67,7 @@ impl<'a> Draft<'a> {
             reasoning_field: None,
             tokens: None,
             finish: None,
+            is_refusal: false,
             bytes: 0,
         }
     }
@@ -91,6 +95,12 @@ impl<'a> Draft<'a> {
         let whole = self.answer.halves.join(piece);
         self.thinking.split(whole).into_iter().flatten().for_each(|piece| self.show(piece));
         Ok(())
+    }
+
+    /// Adds to the words with which the model refuses to answer.
+    pub fn refuse(&mut self, piece: String) -> Result<(), Fault> {
+        self.is_refusal |= !piece.trim().is_empty();
+        self.write(piece)
     }
 
     pub fn reason(&mut self, piece: String) -> Result<(), Fault> {
@@ -153,20 +163,33 @@ impl<'a> Draft<'a> {
     /// Only a finish reason shows that a stream is whole: a server that fails midway may still end
     /// it cleanly.
     pub fn finish(&mut self, api: Api) -> Result<ModelReply, Fault> {
-        let finish = self
+        let ending = self
             .finish
             .ok_or_else(|| Fault::new(Cause::Transient, "the stream ended before the reply did"))?;
+        let finish = if self.is_refusal { Finish::Filtered } else { ending };
         let held = [
             self.reasoning.halves.rest().map(Live::Reasoning),
             self.thinking.rest(),
             self.answer.halves.rest().map(Live::Text),
         ];
         held.into_iter().flatten().for_each(|rest| self.show(rest));
-        let reasoning = self.reasoning.finish(Live::Reasoning, self.sink);
-        let text = self.answer.finish(Live::Text, self.sink);
+        let mut reasoning = self.reasoning.finish(Live::Reasoning, self.sink);
+        let mut text = self.answer.finish(Live::Text, self.sink);
 
         let mut echo = self.stored(self.echo.clone());
         echo.extend(self.reasoning_field.map(|field| (field.into(), reasoning.as_str().into())));
+        if let Some(start) = self.start_of_final_answer(&text) {
+            let answer = text.split_off(start);
+            reasoning = paragraphs([&reasoning, &text]);
+            text = answer;
+            self.drop_text_before(start);
+        }
+        if let Some((thoughts, answer)) = split_at_closing_tag(&text) {
+            reasoning = paragraphs([reasoning.as_str(), thoughts]);
+            let start = text.len() - answer.len();
+            text.drain(..start);
+            self.drop_text_before(start);
+        }
         if let Some(field) = echo::blocks_field(api) {
             let blocks = serde_json::to_value(&self.blocks).unwrap_or_default();
             echo.extend(self.stored(Map::from_iter([(field.into(), blocks)])));
@@ -183,6 +206,27 @@ impl<'a> Draft<'a> {
             echo,
             ..ModelReply::default()
         })
+    }
+
+    /// Through the Responses API, a model may write commentary, such as a draft, before its answer.
+    fn start_of_final_answer(&self, text: &str) -> Option<usize> {
+        let mut has_commentary = false;
+        for block in &self.blocks {
+            let Block::Text { start, phase: Some(phase) } = block else { continue };
+            if has_commentary && phase == "final_answer" {
+                return Some(text.floor_char_boundary(*start));
+            }
+            has_commentary |= phase == "commentary";
+        }
+        None
+    }
+
+    fn drop_text_before(&mut self, offset: usize) {
+        for block in &mut self.blocks {
+            if let Block::Text { start, .. } = block {
+                *start = start.saturating_sub(offset);
+            }
+        }
     }
 
     fn tool_call(&self, call: Call) -> ToolCall {
@@ -252,11 +296,15 @@ fn finish(reason: &str) -> Result<Finish, Fault> {
         "length"
         | "max_tokens"
         | "max_output_tokens"
+        | "max_completion_tokens"
         | "model_length"
         | "model_context_window_exceeded"
         | "incomplete"
         | "pause_turn" => Ok(Finish::Length),
         "content_filter"
+        | "content_filtered"
+        | "sensitive"
+        | "language"
         | "safety"
         | "recitation"
         | "refusal"
@@ -269,7 +317,7 @@ fn finish(reason: &str) -> Result<Finish, Fault> {
         | "malformed_function_call"
         | "unexpected_tool_call"
         | "schema_enforcement_failed" => broken(Cause::BadGeneration),
-        "error" | "abort" | "aborted" => broken(Cause::Transient),
+        "error" | "abort" | "aborted" | "cancelled" | "network_error" => broken(Cause::Transient),
         "insufficient_system_resource" => broken(Cause::Overloaded),
         _ => Ok(Finish::Stop),
     }

@@ -1,12 +1,15 @@
-//! Separates a leading `<think>` block from the answer, wherever the stream splits the tags.
+//! Separates the reasoning that a model writes into its reply from the answer.
 
 use std::mem;
+
+use serde::de::IgnoredAny;
 
 use crate::protocol::Live;
 
 const OPEN: &str = "<think>";
 const CLOSE: &str = "</think>";
 
+/// Takes out a leading `<think>` block as it streams, wherever the stream splits the tags.
 #[derive(Debug, Default)]
 pub struct Thinking {
     place: Place,
@@ -66,6 +69,37 @@ impl Thinking {
     }
 }
 
+/// The reasoning and the answer of a whole reply, if a `</think>` parts them. Many chat templates
+/// put the opening tag into the prompt, so until then nothing shows that the text is reasoning.
+pub fn split_at_closing_tag(reply: &str) -> Option<(&str, &str)> {
+    if !reply.contains(CLOSE) || serde_json::from_str::<IgnoredAny>(reply).is_ok() {
+        return None;
+    }
+    let mut text = reply.trim_start().strip_prefix(OPEN).unwrap_or(reply);
+    let whole = text;
+    let mut split = None;
+    while let Some((before, after)) = text.split_once(CLOSE) {
+        // From here on it is an answer that shows or names the tags.
+        if is_mentioned(before, after) {
+            break;
+        }
+        split = Some((&whole[..whole.len() - after.len() - CLOSE.len()], after.trim_start()));
+        text = after;
+    }
+    split
+}
+
+/// Whether a closing tag between these texts is in code, in quotes, in a sentence or in a pair.
+fn is_mentioned(before: &str, after: &str) -> bool {
+    let line = before.rsplit('\n').next().unwrap_or_default();
+    let is_in = |text: &str, mark: &str| text.matches(mark).count() % 2 == 1;
+    let next_word = after.strip_prefix(' ').unwrap_or_default();
+    let is_in_sentence = line.ends_with([' ', '(', '\''])
+        && (next_word.starts_with(char::is_lowercase) || after.starts_with(['.', ',', ')', '\'']));
+    let is_quoted = is_in(line, "`") || is_in(&line.replace("\\\"", ""), "\"");
+    is_in_sentence || is_quoted || is_in(before, "```") || before.contains(OPEN)
+}
+
 fn some(text: String) -> Option<String> {
     Some(text).filter(|text| !text.is_empty())
 }
@@ -73,6 +107,25 @@ fn some(text: String) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_closing_tag_ends_reasoning_unless_it_is_only_mentioned() {
+        for reply in
+            ["a\n</think>\n\nB", "a</think>B", "a </think> B", "<think>a</think>b</think>B"]
+        {
+            assert_eq!(split_at_closing_tag(reply).map(|(_, answer)| answer), Some("B"), "{reply}");
+        }
+        for reply in [
+            "Cut at `</think>`",
+            "Cut at the </think> tag",
+            "text.split(\"</think>\")",
+            "```\n</think>\n```",
+            "It writes <think>this</think>",
+            "{\"tag\": \"</think>\"}",
+        ] {
+            assert_eq!(split_at_closing_tag(reply), None, "{reply}");
+        }
+    }
 
     #[test]
     fn the_result_is_the_same_however_the_stream_is_split() {

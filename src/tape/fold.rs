@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::sight::Sight;
 use super::{Child, Entry, Tape};
+use crate::protocol::text::one_line;
 use crate::protocol::{
     Answer, Choice, FileVersion, Finish, Known, Message, ModelReply, Opened, Purpose, Text, Told,
     ToolCall, ToolResult,
@@ -18,6 +19,8 @@ use crate::protocol::{
 pub const GIVE_UP: &str = "give_up";
 /// In place of a tool, on the result that says in which files a merge has met a conflict.
 pub const MERGE: &str = "merge";
+const REFUSED: &str =
+    "the model refused, or the provider withheld the reply with its content filter";
 const NOT_RUN: &str = "Error: it was not run, as it came after give_up.";
 
 /// The settings that stop a loop.
@@ -54,7 +57,7 @@ pub enum Stage {
 /// Why the loop cannot go on until the operator revives it.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Halt {
-    BadReply(&'static str),
+    BadReply(String),
     GaveUp(Text),
     Repeated(ToolCall),
     OutOfRounds(usize),
@@ -155,7 +158,10 @@ impl Fold {
                 self.known.clear();
             }
             Entry::Reply { purpose: Purpose::Reply | Purpose::Step, reply } => self.reply(reply),
-            Entry::Reply { purpose: Purpose::Summary, reply } => self.summary = Some(reply.text),
+            Entry::Reply { purpose: Purpose::Summary, reply } => {
+                let is_whole = reply.finish == Finish::Stop && !reply.text.trim().is_empty();
+                self.summary = is_whole.then_some(reply.text);
+            }
             Entry::Reply { purpose, reply } => self.routing.push((purpose, *reply)),
             Entry::Intent { tool, action, side_effects, .. } => {
                 (self.stage, self.trials.conflict) =
@@ -223,10 +229,13 @@ impl Fold {
         self.trials.latest.clear();
         let has_text = !reply.text.trim().is_empty();
         let fault = match reply.finish {
-            Finish::Length => "the model ran out of output tokens, so its reply is truncated",
-            Finish::Filtered => "the provider withheld the reply with its content filter",
+            Finish::Length => {
+                "the model ran out of output tokens, so its reply is truncated".into()
+            }
+            Finish::Filtered if has_text => format!("{REFUSED}: {}", one_line(&reply.text, 300)),
+            Finish::Filtered => REFUSED.into(),
             Finish::Stop if reply.tool_calls.is_empty() && !has_text => {
-                "the model returned an empty reply"
+                "the model returned an empty reply".into()
             }
             Finish::Stop => {
                 self.calls.extend(reply.tool_calls.iter().cloned());

@@ -79,7 +79,7 @@ fn a_halt_holds_until_the_job_is_revived() {
         (distinct, Halt::OutOfRounds(3)),
         (
             vec![Entry::Reply { purpose: Purpose::Step, reply: cut.into() }],
-            Halt::BadReply("the model ran out of output tokens, so its reply is truncated"),
+            Halt::BadReply("the model ran out of output tokens, so its reply is truncated".into()),
         ),
     ];
     for (entries, halt) in cases {

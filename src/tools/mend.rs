@@ -4,10 +4,11 @@ use std::fmt::Write;
 
 use serde_json::Value;
 
-/// Strict JSON for arguments that have a trailing comma or a raw line break or tab in a string, or
-/// that are encoded twice. `None` for any others: sound ones, and those that are cut off.
+/// Strict JSON for arguments that have a trailing comma, a raw line break or tab in a string, or
+/// stray quotes after their end, or that are encoded twice. `None` for any others: sound ones, and
+/// those that are cut off.
 pub fn mended(arguments: &str) -> Option<String> {
-    let strict = strict(arguments);
+    let strict = strict(without_strays(arguments));
     match serde_json::from_str(&strict).ok()? {
         Value::Object(_) => (strict != arguments).then_some(strict),
         Value::String(inner) => {
@@ -17,6 +18,16 @@ pub fn mended(arguments: &str) -> Option<String> {
         }
         _ => None,
     }
+}
+
+/// Some gateways put an empty object before the arguments, or an empty string after them.
+fn without_strays(arguments: &str) -> &str {
+    let whole = arguments.trim_start();
+    if !whole.starts_with('{') {
+        return arguments;
+    }
+    let object = whole.strip_prefix("{}").filter(|rest| rest.starts_with('{')).unwrap_or(whole);
+    object.trim_end_matches(|c: char| c.is_whitespace() || matches!(c, '"' | '\'' | '`'))
 }
 
 /// Adds no closing quote or bracket, so that what is cut off stays invalid.
@@ -50,6 +61,9 @@ mod tests {
         let twice = |json: &str| Value::from(json).to_string();
         for given in [slipped, &twice(sound), &twice(slipped), &twice(&twice(sound))] {
             assert_eq!(mended(given).as_deref(), Some(sound), "{given}");
+        }
+        for given in [format!("{sound}\""), format!("{sound} \"\"\n"), format!("{{}}{sound}'")] {
+            assert_eq!(mended(&given).as_deref(), Some(sound), "{given}");
         }
         assert_eq!(mended(sound), None);
     }

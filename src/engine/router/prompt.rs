@@ -95,9 +95,10 @@ impl<C: Caller> Router<'_, C> {
 }
 
 fn read<A: DeserializeOwned>(reply: &ModelReply) -> Result<A, String> {
-    serde_json::from_str(&reply.text).map_err(|error| match reply.finish {
-        Finish::Stop => format!("it is not the JSON that was asked for ({error})"),
-        Finish::Length => "it ran out of output tokens".to_owned(),
-        Finish::Filtered => "the provider withheld it".to_owned(),
-    })
+    match reply.finish {
+        Finish::Stop => serde_json::from_str(&reply.text)
+            .map_err(|error| format!("it is not the JSON that was asked for ({error})")),
+        Finish::Length => Err("it ran out of output tokens".to_owned()),
+        Finish::Filtered => Err("the model refused, or the provider withheld it".to_owned()),
+    }
 }

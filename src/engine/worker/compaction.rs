@@ -9,12 +9,15 @@ use super::shelf::{Shelf, share};
 use super::{Gate, Stop, Worker};
 use crate::llm::fit::{self, BYTES_PER_TOKEN};
 use crate::llm::{Message, Request};
-use crate::protocol::{Fullness, Kind, ModelReply, Purpose, Text, Tier, Usage, text};
+use crate::protocol::{Finish, Fullness, Kind, ModelReply, Purpose, Text, Tier, Usage, text};
 use crate::threads::blocking;
 
 const SMALL: &str = include_str!("../../../assets/prompts/summary.md");
 const CAPABLE: &str = include_str!("../../../assets/prompts/capable/summary.md");
 const SUMMARY_TITLE: &str = "Summary of the middle of this conversation";
+/// A summary that is cut off is asked for again in half the words.
+const SUMMARY_TRIES: usize = 3;
+const BYTES_PER_WORD: usize = 6;
 
 #[derive(Clone, Copy)]
 pub struct Measure {
@@ -174,7 +177,6 @@ impl Worker {
                 (CAPABLE, dialogue.request.model.clone(), (room / 40).clamp(200, 1500))
             }
         };
-        let rules = rules.trim_end().replace("{words}", &words.to_string());
         let mut request = Request {
             model,
             restates: true,
@@ -194,17 +196,26 @@ impl Worker {
             text::titled("The agent's present request, which it keeps", &work),
             text::titled("Messages to summarise", &written_out(middle, bytes)),
         ]);
-        request.messages = vec![Message::System(rules.into()), Message::User(material.into())];
-        match self.call_model(Purpose::Summary, &request).await {
-            // The pointer stands for the middle alone, or a filter could block the work for good.
-            Err(Stop::Failed(error)) => {
-                self.notify([&format!(
-                    "no summary of the earlier messages could be written: {error}"
-                )]);
-                Ok(Text::default())
-            }
-            reply => Ok(reply?.text),
+        let mut failure = "it was cut off each time".into();
+        for earlier_tries in 0..SUMMARY_TRIES {
+            let rules = rules.trim_end().replace("{words}", &(words >> earlier_tries).to_string());
+            request.messages =
+                vec![Message::System(rules.into()), Message::User(material.as_str().into())];
+            failure = match self.call_model(Purpose::Summary, &request).await {
+                Ok(reply) if reply.finish == Finish::Length => continue,
+                Ok(_) if let Some(summary) = self.fold.summary() => return Ok(summary.clone()),
+                Ok(_) => "the model refused, or wrote nothing".into(),
+                Err(Stop::Failed(error)) => error,
+                Err(stop) => return Err(stop),
+            };
+            break;
         }
+        // The work goes on, or a filter could block it for good.
+        self.notify([&format!("no summary of the earlier messages could be written: {failure}")]);
+        let bytes = (words * BYTES_PER_WORD).min(fit::size(middle) / 4).max(400);
+        let mut excerpts = Text::from(written_out(middle, bytes));
+        text::shorten(&mut excerpts, bytes);
+        Ok(format!("None could be written. These are excerpts:\n{excerpts}").into())
     }
 }
 
@@ -242,7 +253,6 @@ fn rewritten(
     }
     let summary = (!cut.middle.is_empty()).then(|| {
         let pointer = shelf.keep(&written_out(&messages[cut.middle.clone()], usize::MAX));
-        let summary = if summary.trim().is_empty() { "None could be written." } else { summary };
         // The head may end on a question, which would look as if it were still open.
         let answers = matches!(messages[cut.middle.start], Message::Assistant(_))
             && matches!(messages[..cut.middle.start], [.., Message::User(_)]);

@@ -47,7 +47,7 @@ fn put_bounds_in_words(schema: &mut Value) {
     }
     for (keyword, inner) in fields {
         match (keyword.as_str(), inner) {
-            ("properties" | "$defs", Value::Object(named)) => {
+            ("properties" | "$defs" | "definitions", Value::Object(named)) => {
                 named.values_mut().for_each(put_bounds_in_words);
             }
             ("anyOf" | "oneOf" | "allOf", Value::Array(branches)) => {

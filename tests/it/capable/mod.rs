@@ -6,6 +6,7 @@ mod plans;
 mod prompts;
 mod routing;
 mod steering;
+mod summaries;
 
 use serde_json::{Value, json};
 

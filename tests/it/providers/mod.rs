@@ -1,5 +1,6 @@
 //! Each provider's documented behaviour, played by the scripted server to the real binary.
 
+mod answers;
 mod apis;
 mod catalogue;
 mod context;
@@ -14,6 +15,7 @@ mod media;
 mod outages;
 mod proxies;
 mod setup;
+mod silent_cuts;
 mod streams;
 mod structure;
 

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::llm::api::Reader;
+use crate::llm::api::{Reader, text_of};
 use crate::llm::cost::Tokens;
 use crate::llm::fault::Fault;
 use crate::llm::reply::{Draft, is_json_object, json_size};
@@ -131,13 +131,18 @@ impl Stream {
             draft.reason(piece)?;
         }
 
-        let mut content = match delta.content {
-            Value::String(text) => text,
-            Value::Array(parts) => parts.iter().filter_map(|part| part["text"].as_str()).collect(),
-            _ => String::new(),
-        };
-        content.extend(delta.refusal);
-        draft.write(content)?;
+        match delta.content {
+            Value::String(text) => draft.write(text)?,
+            Value::Array(parts) => {
+                for part in &parts {
+                    push_part(part, draft)?;
+                }
+            }
+            _ => {}
+        }
+        if let Some(words) = delta.refusal {
+            draft.refuse(words)?;
+        }
 
         for detail in delta.reasoning_details.into_iter().flatten() {
             draft.grow(json_size(&detail))?;
@@ -214,6 +219,15 @@ impl Stream {
             let call = &draft.calls[position];
             call.name.is_empty() || (call.name == name && !is_json_object(&call.arguments))
         })
+    }
+}
+
+fn push_part(part: &Value, draft: &mut Draft) -> Result<(), Fault> {
+    let text = text_of(&part["text"]).to_owned();
+    match text_of(&part["type"]) {
+        "refusal" => draft.refuse(text_of(&part["refusal"]).to_owned()),
+        "thinking" | "reasoning" | "reasoning_text" => draft.reason(text),
+        _ => draft.write(text),
     }
 }
 

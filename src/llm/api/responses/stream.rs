@@ -13,10 +13,12 @@ use crate::llm::reply::{Draft, json_size};
 const SEALED: &str = "encrypted_content";
 
 #[derive(Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each can hold with any of the others")]
 pub struct Stream {
     /// The block of the message whose text has streamed, until that message is done.
     open_text: Option<usize>,
     has_text: bool,
+    has_refused: bool,
     has_shown_reasoning: bool,
     has_kept_reasoning: bool,
 }
@@ -28,7 +30,8 @@ impl Reader for Stream {
         refuse_strangers(&event)?;
         let delta = text_of(&event["delta"]);
         match text_of(&event["type"]).trim_start_matches("response.") {
-            "output_text.delta" | "refusal.delta" => self.write(delta, draft),
+            "output_text.delta" => self.write(delta, draft),
+            "refusal.delta" => self.refuse(delta, draft),
             "reasoning_summary_text.delta" | "reasoning_text.delta" => {
                 self.has_shown_reasoning = true;
                 draft.reason(delta.to_owned())
@@ -59,12 +62,22 @@ impl Stream {
         draft.write(piece.to_owned())
     }
 
+    fn refuse(&mut self, piece: &str, draft: &mut Draft) -> Result<(), Fault> {
+        self.has_text = true;
+        self.has_refused = true;
+        draft.refuse(piece.to_owned())
+    }
+
     fn keep(&mut self, item: &Value, draft: &mut Draft) -> Result<(), Fault> {
         match text_of(&item["type"]) {
             "message" => {
-                if self.open_text.is_none() {
-                    for part in items_of(&item["content"]) {
-                        self.write(text_of(part.get("text").unwrap_or(&part["refusal"])), draft)?;
+                let has_streamed_text = self.open_text.is_some();
+                for part in items_of(&item["content"]) {
+                    if !has_streamed_text {
+                        self.write(text_of(&part["text"]), draft)?;
+                    }
+                    if part["type"] == "refusal" && !self.has_refused {
+                        self.refuse(text_of(&part["refusal"]), draft)?;
                     }
                 }
                 let block = self.open_text.take().and_then(|at| draft.blocks.get_mut(at));
@@ -121,6 +134,7 @@ impl Stream {
         }
         complete_reasoning(items_of(&response["output"]), draft)?;
         draft.end(match text_of(&response["incomplete_details"]["reason"]) {
+            _ if said.contains(&"cancelled") => "cancelled",
             _ if !said.contains(&"incomplete") => "stop",
             "content_filter" => "content_filter",
             _ => "incomplete",

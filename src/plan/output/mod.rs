@@ -1,11 +1,18 @@
 //! A step's `output` schema.
 
+mod json_in_text;
+mod patterns;
+mod strict;
+
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
 use jsonschema::Validator;
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use self::json_in_text::only_code_block;
+pub use self::json_in_text::only_object;
+pub use self::strict::strict_form;
 use super::expression::is_deeper;
 use crate::protocol::{Text, lock, text};
 
@@ -35,7 +42,18 @@ impl Schema {
         if !schema.is_object() {
             return Err("expected a JSON Schema, such as {type: object, properties: {…}}".into());
         }
-        jsonschema::validator_for(schema).map(|it| Self(it.into())).map_err(|error| {
+        let mut schema = schema.clone();
+        patterns::make_strict(&mut schema);
+        let mut options = jsonschema::options().should_validate_formats(true);
+        // zod names these in a schema of draft 7, which does not have them yet.
+        for format in ["uuid", "duration"] {
+            let newest = jsonschema::options().should_validate_formats(true);
+            if let Ok(validator) = newest.build(&json!({"format": format})) {
+                options =
+                    options.with_format(format, move |text: &str| validator.is_valid(&text.into()));
+            }
+        }
+        options.build(&schema).map(|it| Self(it.into())).map_err(|error| {
             let place = error.instance_path().to_string();
             let place = if place.is_empty() { place } else { format!(" at {place}") };
             format!("it is not a JSON Schema{place}: {}", text::one_line(&error.to_string(), 200))
@@ -45,13 +63,9 @@ impl Schema {
     /// The JSON in `result`, which a model may have put in a code block, or why it does not fit.
     pub fn read(&self, result: &str) -> Result<Text, String> {
         let whole = result.trim_start_matches('\u{feff}').trim();
-        let fenced = || {
-            let (_, block) = whole.split_once("```")?.1.split_once('\n')?;
-            Some(block.rsplit_once("```")?.0.trim())
-        };
         let parse = |json| serde_json::from_str::<Value>(json).map(|value| (json, value));
         let (json, value) = parse(whole)
-            .or_else(|error| fenced().map_or(Err(error), parse))
+            .or_else(|error| only_code_block(whole).map_or(Err(error), parse))
             .map_err(|error| format!("it is not JSON ({error})"))?;
         if is_deeper(&value, DEEPEST) {
             return Err(format!("it is nested over {DEEPEST} deep"));
@@ -68,33 +82,6 @@ impl Schema {
     }
 }
 
-/// Whether every provider's strict mode takes it: an object, in which all is required and closed.
 pub fn is_strict(schema: &Value) -> bool {
-    fn fits(schema: &Value) -> bool {
-        const KEYS: [&str; 7] = [
-            "type",
-            "properties",
-            "required",
-            "additionalProperties",
-            "items",
-            "enum",
-            "description",
-        ];
-        let is_required = |name: &String| {
-            schema["required"].as_array().is_some_and(|all| all.contains(&name.as_str().into()))
-        };
-        let inner = match (schema["type"].as_str(), schema["properties"].as_object()) {
-            (Some("object"), Some(all)) => {
-                schema["additionalProperties"] == false
-                    && all.iter().all(|(name, own)| is_required(name) && fits(own))
-            }
-            (Some("array"), _) => fits(&schema["items"]),
-            (kind, _) => kind.is_some_and(|kind| kind != "object"),
-        };
-        inner
-            && schema
-                .as_object()
-                .is_some_and(|all| all.keys().all(|key| KEYS.contains(&key.as_str())))
-    }
-    schema["type"] == "object" && fits(schema)
+    strict_form(schema).is_some()
 }
