@@ -145,7 +145,7 @@ impl Host for ProjectHost {
         tools::typed_names(&self.context().config, FILES_COMPLETED)
     }
 
-    fn read_plan(&self, path: &str) -> Result<PlanSpec, Refusal> {
+    fn read_plan(&self, path: &str) -> Result<(PlanSpec, Vec<String>), Refusal> {
         // Completion offers files outside the starting folder by their paths from the root.
         let (here, root) = (self.typed_path(path), self.context().config.project.root().join(path));
         let file = if root.exists() && !here.exists() { root } else { here };

@@ -1,17 +1,18 @@
 //! Standard output, standard error and exit codes.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde::Serialize;
+use serde::de::IgnoredAny;
 use unicode_width::UnicodeWidthStr;
 
 use crate::client::ClientError;
 use crate::config::{ConfigError, cannot};
 use crate::engine::StartError;
-use crate::protocol::{Refusal, text};
+use crate::protocol::{Refusal, bytes, text};
 use crate::store::StoreError;
 
 static IS_CLOSED: AtomicBool = AtomicBool::new(false);
@@ -110,19 +111,42 @@ impl Output {
     }
 
     pub fn json_line(value: &impl Serialize) -> io::Result<()> {
-        let json = serde_json::to_string(value)?;
-        // JSON lets these stand unescaped, and some terminals act on them.
-        let is_control = |c: char| ('\u{7f}'..='\u{9f}').contains(&c);
+        Self::json_text(&serde_json::to_string(value)?)
+    }
+
+    /// With an escape for each character that JSON lets stand, and a terminal may act on.
+    fn json_text(json: &str) -> io::Result<()> {
         let mut line = String::with_capacity(json.len() + 1);
-        for c in json.chars() {
-            if is_control(c) {
+        for c in json.trim_end().chars() {
+            if ('\u{7f}'..='\u{9f}').contains(&c) || text::is_direction_mark(c) {
                 line.push_str(&format_args!("\\u{:04x}", u32::from(c)).to_string());
-            } else {
+            } else if c != '\r' {
                 line.push(c);
             }
         }
         line.push('\n');
         Self::bytes(line.as_bytes())
+    }
+
+    /// A pipe or a file gets the exact values of JSON, and of other text all but its control codes.
+    pub fn answer(answer: &str) -> io::Result<()> {
+        if io::stdout().is_terminal() {
+            return Self::line(answer);
+        }
+        if serde_json::from_str::<IgnoredAny>(answer).is_ok() {
+            return Self::json_text(answer);
+        }
+        let is_kept = |c: char| text::is_direction_mark(c) || bytes::is_stand_in(c);
+        let mut line = String::with_capacity(answer.len() + 1);
+        for part in answer.split_inclusive(is_kept) {
+            let words = part.trim_end_matches(is_kept);
+            line.push_str(&text::printable(words));
+            line.push_str(&part[words.len()..]);
+        }
+        if !line.ends_with('\n') {
+            line.push('\n');
+        }
+        Self::bytes(&bytes::restored(&line))
     }
 
     pub fn line(line: &str) -> io::Result<()> {

@@ -66,7 +66,7 @@ fn show(event: &Event, is_answer: bool, output: Output, language: Language) -> i
         match entry.role {
             Role::Error => Output::note(&format!("error: {}", entry.worded(language))),
             _ if output.json => {}
-            Role::Agent if is_answer => Output::line(&entry.text)?,
+            Role::Agent if is_answer => Output::answer(&entry.text)?,
             Role::Agent => Output::note(&format!("{agent}: {}", text::one_line(&entry.text, 200))),
             Role::Decision => Output::note(&format!("↳ {}", entry.text)),
             Role::Status => Output::note(&entry.worded(language)),

@@ -30,7 +30,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use catalogue::{Catalogue, CatalogueSource, Facts};
-pub use document::{Node, parse_front_matter, read_given, read_text, split_front_matter};
+pub use document::{
+    Node, parse_front_matter, read_given, read_text, split_front_matter, values_as_written,
+};
 pub use folder::{Identity, open_plain};
 pub use grants::Grant;
 pub use mcp::{LeftOut, McpScope, McpServer, OAuthSettings};

@@ -4,27 +4,24 @@ use std::fmt::Write;
 
 use serde_json::Value;
 
-use super::{Listed, Plan, StepState};
+use super::{Items, Listed, Plan, StepState};
 use crate::protocol::text::{self, one_line};
-use crate::protocol::{Text, plain};
+use crate::protocol::{Text, numbers, plain};
 
 const ROWS_SHOWN: usize = 50;
 const COLUMNS_SHOWN: usize = 6;
 const CELL_CHARS: usize = 160;
 
 impl Plan {
-    /// A JSON list of `{item, output}`, if the step has its list. A failed item has its `error` too,
-    /// and one that was skipped or discarded is left out.
+    /// A JSON list of `{item, output}` with a row for each entry of the step's list, if it has one.
+    /// A failed item has its `error` too, and one that was skipped or discarded is left out.
     pub fn output_of_items(&self, step: usize) -> Option<Text> {
-        let (items, is_json) =
-            (self.steps()[step].listed()?, self.step_spec(step).schema.is_some());
+        let rows = self.steps()[step].listed()?.rows();
+        let is_json = self.step_spec(step).schema.is_some();
         let mut json = String::from("[");
-        for Listed { item, unit, .. } in &items.list {
+        for Listed { item, unit, .. } in rows {
             let result = match (unit.output(), unit.error()) {
-                (Some(output), _) => {
-                    let parsed = is_json.then(|| serde_json::from_str(output).ok()).flatten();
-                    parsed.unwrap_or_else(|| Value::from(&**output)).to_string()
-                }
+                (Some(output), _) => self.output_as_json(step, output),
                 (None, Some(error)) => {
                     let printed =
                         unit.current.tape.printed().filter(|own| !is_json && !own.is_empty());
@@ -34,9 +31,18 @@ impl Plan {
                 (None, None) => continue,
             };
             let comma = if json.len() > 1 { "," } else { "" };
-            let _ = write!(json, "{comma}{{\"item\":{},\"output\":{result}}}", item.json());
+            let undone = if unit.is_undone() { ",\"undone\":true" } else { "" };
+            let _ = write!(json, "{comma}{{\"item\":{},\"output\":{result}{undone}}}", item.json());
         }
         Some((json + "]").into())
+    }
+
+    /// An item's `output`, for its row. JSON is not parsed, as that would round its numbers.
+    pub fn output_as_json(&self, step: usize, output: &str) -> String {
+        match self.step_spec(step).schema.as_ref().and_then(|_| numbers::compact(output)) {
+            Some(json) => json.into_owned(),
+            None => Value::from(output).to_string(),
+        }
     }
 
     /// The steps with a result that nothing depends on, or only steps that were skipped.
@@ -119,15 +125,16 @@ impl Plan {
             .chain(fields.is_empty().then(|| "output".into()));
         let mut table = row(["item".to_owned()].into_iter().chain(titles).collect());
         table += &row(vec!["---".to_owned(); 1 + fields.len().max(1)]);
-        let all = self.items(at).map_or(&[][..], |items| &items.list);
+        let all: Vec<_> = self.items(at).into_iter().flat_map(Items::rows).collect();
         let mut ended =
             all.iter().filter(|listed| listed.unit.output().or(listed.unit.error()).is_some());
         for Listed { item, unit, .. } in ended.by_ref().take(ROWS_SHOWN) {
-            let mut cells = vec![cell(&item.text())];
+            let undone = if unit.is_undone() { " (undone)" } else { "" };
+            let mut cells = vec![cell(&item.text()) + undone];
             match (unit.output(), unit.error()) {
                 (Some(output), _) if fields.is_empty() => cells.push(cell(output)),
                 (Some(output), _) => {
-                    let parsed: Value = serde_json::from_str(output).unwrap_or_default();
+                    let parsed = numbers::read_as_written(output).unwrap_or_default();
                     cells.extend(fields.iter().map(|field| {
                         parsed.get(field).map(|own| cell(&plain(own))).unwrap_or_default()
                     }));

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 
 use super::{Items, Outcome, Place, Plan, StepState, Unit};
 use crate::protocol::{
-    Ask, Event, Item, Job, Kind, Limit, Narrowed, Opened, Seq, StepEdit, StepId, Subject, Text,
-    Usage,
+    Ask, Event, Item, Job, Kind, Limit, Narrowed, Opened, Repeat, Seq, StepEdit, StepId, Subject,
+    Text, Usage,
 };
 use crate::tape::{Entry, Tape};
 
@@ -67,6 +67,17 @@ impl Plan {
                 let entry = Entry::Opened(Opened { opening: None, ..(**opened).clone() }.into());
                 self.unit_mut(place).current.tape.push(entry);
             }
+            (Kind::PlanItemsOutdated { items }, Some(place)) => {
+                for place in self.places_of(place.step, items) {
+                    self.unit_mut(place).begin_again_as_told();
+                    self.set_state(place, StepState::Pending);
+                }
+            }
+            (Kind::PlanStepUndone(units) | Kind::PlanStepRedone(units), _) => {
+                if let Some(step) = self.named(&event.subject) {
+                    self.mark_undone(step, units, matches!(event.kind, Kind::PlanStepUndone(_)));
+                }
+            }
             (Kind::PlanPaused, _) => self.pause(),
             (Kind::PlanInterrupted, _) => self.interrupt(),
             (Kind::PlanResumed { revive, .. }, _) => self.resume(*revive),
@@ -85,6 +96,7 @@ impl Plan {
     }
 
     fn apply_to_unit(&mut self, place: Place, event: &Event) {
+        self.unmark_if_redoing(place, &event.kind);
         let unit = self.unit_mut(place);
         if event.kind == Kind::PlanStepStarted || unit.clock_runs() {
             unit.touch(event.ts);
@@ -109,8 +121,8 @@ impl Plan {
             }
             Kind::PlanStepSuspended => unit.without_worker(),
             Kind::ChainTimeout { .. } => StepState::Pending,
-            Kind::PlanStepListed { items, given, trial, .. } => {
-                return self.list(place.step, items, (given, *trial));
+            Kind::PlanStepListed { items, given, trial, repeats, .. } => {
+                return self.list(place.step, items, repeats, (given, *trial));
             }
             Kind::PlanStepCompleted { output, .. } => {
                 (attempt.output, attempt.output_seq) = (Some(output.clone()), event.seq);
@@ -130,11 +142,18 @@ impl Plan {
         }
     }
 
-    fn list(&mut self, at: usize, items: &[Item], terms: (&str, Option<usize>)) {
+    fn list(
+        &mut self,
+        at: usize,
+        items: &[Item],
+        repeats: &[Repeat],
+        terms: (&str, Option<usize>),
+    ) {
         let step = &mut self.progress.steps[at];
         let said: Vec<_> = step.unit.current.tape.said().map(|(text, _)| text.clone()).collect();
         let own = step.items.get_or_insert_default();
-        own.relist(items, terms, &said, self.applying);
+        own.relist(items, terms, &said, step.retired_items, self.applying);
+        own.repeats = repeats.into();
         (own.attempt, step.unit.state) = (step.unit.current.number, StepState::Spread);
         self.requeue();
     }
@@ -200,6 +219,7 @@ impl Plan {
             self.progress.metered += reply.usage;
         }
         if let Some(place) = self.current(job) {
+            self.unmark_if_redoing(place, &event.kind);
             let unit = self.unit_mut(place);
             unit.follow_delegate(event);
             // A trial's forecast is made from it.
@@ -277,12 +297,17 @@ impl Plan {
                 if Some(at) == named { Unit::begin_new_attempt } else { Unit::begin_again_as_told };
             begin(&mut self.progress.steps[at].unit);
             self.restart(at);
-            if let Some(items) =
-                self.progress.steps[at].items.as_mut().filter(|_| !narrowed.relisted.contains(id))
-            {
-                items.start_over(self.applying, begin);
-                has_items = true;
+            let Some(items) = &mut self.progress.steps[at].items else { continue };
+            if narrowed.relisted.contains(id) {
+                items.undoes_first = narrowed.undoes;
+                continue;
             }
+            if Some(at) == named {
+                items.told.clear();
+            }
+            items.undoes_first = false;
+            items.start_over(self.applying, begin);
+            has_items = true;
         }
         if has_items {
             self.requeue();
@@ -358,7 +383,7 @@ impl Plan {
         }
     }
 
-    fn places_of(&self, step: usize, items: &[Item]) -> Vec<Place> {
+    pub(super) fn places_of(&self, step: usize, items: &[Item]) -> Vec<Place> {
         let id = &self.steps()[step].id;
         items.iter().filter_map(|item| self.place(id, Some(item))).collect()
     }
@@ -403,6 +428,13 @@ impl Plan {
                 left.map(|at| Place { step, item: Some(at) }).collect()
             }
         };
+        let own = &mut self.progress.steps[step];
+        if items.is_empty()
+            && own.listed().is_some()
+            && let Some(all) = &mut own.items
+        {
+            all.told.push(text.clone());
+        }
         self.spread_again(step);
         for place in places {
             self.revive_if_failed(place);

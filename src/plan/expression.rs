@@ -11,14 +11,22 @@ use serde_json::{Value, json};
 use unicode_normalization::UnicodeNormalization;
 
 use super::StepState;
-use super::jinja::{JINJA, Jinja, LONGEST};
+use super::jinja::{JINJA, Jinja};
+use super::list::{self, ItemList};
 use super::words;
-use crate::protocol::limits::{ITEM_BYTES, MESSAGE_BYTES, MIB, RESULT_BYTES, STEP_ITEMS};
-use crate::protocol::{Item, Params, PlanSpec, StepId, Text, lock, plain, text};
+use crate::protocol::limits::{MESSAGE_BYTES, MIB, RESULT_BYTES};
+use crate::protocol::{Item, Params, PlanSpec, StepId, Text, lock, numbers, plain, text};
 
 const SOURCE_BYTES: usize = 4096;
-/// Deeper JSON could be written and not read again.
-const DEEPEST: usize = 64;
+
+/// How the numbers in a dependency's JSON are read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Numbers {
+    /// To work with. Only a whole number that would lose digits becomes text.
+    ByValue,
+    /// To pass on. `3.10` becomes text too.
+    AsWritten,
+}
 
 /// What a direct dependency has come to.
 #[derive(Debug, Clone)]
@@ -30,40 +38,54 @@ pub struct Input {
     pub error: Option<Text>,
     /// It has a schema or items.
     pub is_json: bool,
+    pub is_command: bool,
+    /// The operator has taken back its changes to files, or those of some of its items.
+    pub is_undone: bool,
 }
 
 impl Input {
     /// Each item may read it, so a long one is parsed once.
-    fn value(&self) -> Jinja {
+    fn value(&self, numbers: Numbers) -> Jinja {
         const LONG: usize = 1024;
         const KEPT: usize = 16;
-        type Parsed = (Weak<str>, (StepState, bool), Jinja);
+        type Parsed = (Weak<str>, (StepState, [bool; 3], Numbers), Jinja);
         static PARSED: Mutex<Vec<Parsed>> = Mutex::new(Vec::new());
         let Some(text) = self.output.as_ref().filter(|text| text.len() > LONG) else {
-            return self.parse();
+            return self.parse(numbers);
         };
-        let (mut parsed, text, kind) =
-            (lock(&PARSED), Arc::downgrade(text), (self.state, self.is_json));
+        let text = Arc::downgrade(text);
+        let kind = (self.state, [self.is_json, self.is_command, self.is_undone], numbers);
+        let mut parsed = lock(&PARSED);
         parsed.retain(|(own, ..)| own.strong_count() > 0);
         if let Some((.., value)) = parsed.iter().find(|it| it.0.ptr_eq(&text) && it.1 == kind) {
             return value.clone();
         }
-        let value = self.parse();
+        let value = self.parse(numbers);
         parsed.truncate(KEPT);
         parsed.insert(0, (text, kind, value.clone()));
         value
     }
 
-    fn parse(&self) -> Jinja {
+    fn parse(&self, numbers: Numbers) -> Jinja {
         let text = self.output.as_deref();
-        let parsed =
-            text.filter(|_| self.is_json).and_then(|json| serde_json::from_str::<Value>(json).ok());
+        let parsed = match (text, numbers) {
+            (Some(json), Numbers::ByValue) if self.is_json => numbers::read_with_all_digits(json),
+            (Some(json), Numbers::AsWritten) if self.is_json => numbers::read_as_written(json),
+            // As in a shell's `$(…)`.
+            (Some(printed), _) if self.is_command => {
+                Some(printed.trim_end_matches(['\n', '\r']).into())
+            }
+            _ => None,
+        };
         let lines = text.unwrap_or_default().trim_start_matches('\u{feff}').lines();
         let lines: Vec<_> = lines.filter(|line| !line.trim().is_empty()).collect();
         let output = parsed.unwrap_or_else(|| text.into());
         let error = self.error.as_deref().unwrap_or_default();
         let status = self.state.name();
-        Serde(json!({"output": output, "lines": lines, "status": status, "error": error})).into()
+        let fields = json!({
+            "output": output, "lines": lines, "status": status, "error": error, "undone": self.is_undone,
+        });
+        Serde(fields).into()
     }
 }
 
@@ -116,6 +138,11 @@ impl<'a> Expression<'a> {
         self.names.first().filter(|_| words::is_name(self.source))
     }
 
+    /// Whether it only picks a value out, and does nothing with it.
+    pub fn is_path(&self) -> bool {
+        words::is_path(self.source)
+    }
+
     /// The two sides of each plain comparison: a dotted name, or `None` for a number.
     pub fn comparisons(&self) -> impl Iterator<Item = [Option<String>; 2]> {
         let name = |side: &str| Expression::parse(side).ok()?.names.pop_first();
@@ -137,10 +164,10 @@ impl<'a> Expression<'a> {
         self.reads_member("steps", id.as_ref())
     }
 
-    fn evaluate(&self, scope: Scope) -> Result<Jinja, Error> {
+    fn evaluate(&self, scope: Scope, numbers: Numbers) -> Result<Jinja, Error> {
         let read = scope.inputs.iter().filter(|input| self.reads_step(&input.id));
         let mut steps: BTreeMap<_, _> =
-            read.map(|input| (input.id.to_string(), input.value())).collect();
+            read.map(|input| (input.id.to_string(), input.value(numbers))).collect();
         // Ids are stored composed, and an expression may spell them apart.
         if !unicode_normalization::is_nfc(self.source) {
             steps.extend(steps.clone().into_iter().map(|(id, value)| (id.nfd().collect(), value)));
@@ -166,7 +193,7 @@ impl<'a> Expression<'a> {
                 return Err(format!("{}: unknown {kind} {name}", quoted(self.source)));
             }
         }
-        match self.evaluate(scope) {
+        match self.evaluate(scope, Numbers::ByValue) {
             Err(error)
                 if matches!(
                     error.kind(),
@@ -180,7 +207,8 @@ impl<'a> Expression<'a> {
     }
 
     fn value(&self, scope: Scope) -> Result<Jinja, String> {
-        let value = self.evaluate(scope).map_err(|error| fault(self.source, &error))?;
+        let value =
+            self.evaluate(scope, Numbers::ByValue).map_err(|error| fault(self.source, &error))?;
         if value.is_undefined() {
             return Err(format!("{}: it has no value", quoted(self.source)));
         }
@@ -198,7 +226,28 @@ impl<'a> Expression<'a> {
         Ok(value.is_true())
     }
 
-    pub fn items(&self, scope: Scope) -> Result<Vec<Item>, String> {
+    /// What it picks out of a dependency's JSON, with the numbers as they were written there.
+    fn as_written(&self, scope: Scope) -> Option<Jinja> {
+        if !(self.reads("steps") && self.is_path()) {
+            return None;
+        }
+        self.evaluate(scope, Numbers::AsWritten).ok()
+    }
+
+    /// Whether it takes its list from a step that was skipped or discarded, and from nothing else.
+    fn lists_nothing(&self, scope: Scope) -> bool {
+        let before_filters = self.source.split('|').next().unwrap_or_default();
+        let Ok(start) = Expression::parse(before_filters) else { return false };
+        let is_absent = |input: &Input| start.reads_step(&input.id) && input.output.is_none();
+        let has_list = self.value(scope).is_ok_and(|list| !list.is_none());
+        start.is_path() && scope.inputs.iter().any(is_absent) && !has_list
+    }
+
+    /// `numbers` is about the entries that are themselves numbers.
+    pub fn items(&self, scope: Scope, numbers: Numbers) -> Result<ItemList, String> {
+        if scope.inputs.iter().any(|input| input.output.is_none()) && self.lists_nothing(scope) {
+            return Ok(ItemList::default());
+        }
         let (list, name) = (self.value(scope)?, quoted(self.source));
         let reads =
             |input: &Input, part| self.names.contains(&format!("steps.{}.{part}", input.id));
@@ -221,54 +270,28 @@ impl<'a> Expression<'a> {
             return Err(format!("{name} gives a {}, and not a list{advice}", list.kind()));
         }
         let values = list.try_iter().map_err(|error| fault(self.source, &error))?;
-        let json = values.map(|value| {
-            as_json(&value, 2 * ITEM_BYTES)?.ok_or("an item is over the limit of 64 KiB".to_owned())
+        let written = match numbers {
+            Numbers::AsWritten => self.as_written(scope),
+            Numbers::ByValue => None,
+        };
+        let entries = values.enumerate().map(|(at, mut value)| {
+            if let Some(written) = &written
+                && value.is_number()
+            {
+                value = written.get_item_by_index(at).unwrap_or(value);
+            }
+            as_json(&value, RESULT_BYTES)?.ok_or_else(list::too_many)
         });
-        distinct(json).map_err(|fault| format!("{name}: {fault}"))
+        ItemList::of(entries).map_err(|fault| format!("{name}: {fault}"))
     }
 
     pub(super) fn text(&self, scope: Scope) -> Result<String, String> {
-        let json =
-            as_json(&self.value(scope)?, MESSAGE_BYTES).and_then(|json| json.ok_or_else(too_long));
+        let mut value = self.value(scope)?;
+        if value.is_number() {
+            value = self.as_written(scope).unwrap_or(value);
+        }
+        let json = as_json(&value, MESSAGE_BYTES).and_then(|json| json.ok_or_else(too_long));
         json.map(|json| plain(&json)).map_err(|fault| format!("{}: {fault}", quoted(self.source)))
-    }
-}
-
-/// The first of each of `values`, in order.
-pub fn distinct(values: impl Iterator<Item = Result<Value, String>>) -> Result<Vec<Item>, String> {
-    let (mut items, mut seen, mut bytes) = (Vec::new(), BTreeSet::new(), 0);
-    for (read, value) in values.enumerate() {
-        let value = value?;
-        if is_deeper(&value, DEEPEST) {
-            return Err(format!("an item is nested over {DEEPEST} deep"));
-        }
-        if has_rounded_number(&value) {
-            return Err(
-                "an item has a number too large to keep its digits; write it as text".to_owned()
-            );
-        }
-        let item = Item::of(value);
-        bytes += item.json().len();
-        if item.json().len() > ITEM_BYTES {
-            return Err(format!("the item {item} is over the limit of 64 KiB"));
-        }
-        items.extend(seen.insert(item.clone()).then_some(item));
-        if items.len() > STEP_ITEMS || read >= LONGEST || bytes > RESULT_BYTES {
-            return Err(format!(
-                "a step may have {STEP_ITEMS} items, of {} MiB in all",
-                RESULT_BYTES / MIB
-            ));
-        }
-    }
-    Ok(items)
-}
-
-/// It has lost its last digits, so two items could pass for one.
-fn has_rounded_number(value: &Value) -> bool {
-    match value {
-        Value::Array(all) => all.iter().any(has_rounded_number),
-        Value::Object(all) => all.values().any(has_rounded_number),
-        _ => value.is_f64() && value.as_f64().is_some_and(|it| it.abs() >= i64::MAX as f64),
     }
 }
 
@@ -392,10 +415,11 @@ pub fn goal(spec: &PlanSpec, params: &Params) -> Result<Text, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::protocol::limits::STEP_ITEMS;
 
     fn filled(template: &str) -> Result<String, String> {
         let (params, item) =
-            (Params::from([("p".into(), "{{ 1 }}".into())]), Item::of(json!({"n": 2.0})));
+            (Params::from([("p".into(), "{{ 1 }}".into())]), Item::of(json!({"n": 2})));
         Template::parse(template)?
             .fill(Scope { params: &params, item: Some(&item), inputs: &[] })
             .map(|text| text.to_string())
@@ -453,8 +477,15 @@ mod tests {
     fn the_longest_list_can_be_sorted_and_sifted() {
         let paths: Vec<_> = (0..STEP_ITEMS).map(|at| format!("src/module/file_{at}.py")).collect();
         let (id, output) = ("l".parse().unwrap(), Some(paths.join("\n").into()));
-        let inputs =
-            &[Input { id, state: StepState::Completed, output, error: None, is_json: false }];
+        let inputs = &[Input {
+            id,
+            state: StepState::Completed,
+            output,
+            error: None,
+            is_json: false,
+            is_command: true,
+            is_undone: false,
+        }];
         let scope = Scope { params: &Params::new(), item: None, inputs };
         let text = |source| Expression::parse(source).unwrap().text(scope);
         let sifted = "steps.l.lines|unique|sort|select('endingwith', '7.py')|list|length";

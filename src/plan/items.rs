@@ -1,13 +1,13 @@
 //! The items of a step with `for_each`: a unit for each, and which of them may start.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::unit::Counts;
-use super::{StepState, Unit};
-use crate::protocol::{Item, Seq, Text, text};
+use super::{Attempt, StepState, Unit};
+use crate::protocol::{Item, Repeat, Seq, Text, text};
 use crate::tape::Entry;
 
 /// So many failures, and no success, are taken for a fault of the step itself.
@@ -41,8 +41,32 @@ pub struct Items {
     has_passed_trial: bool,
     /// The operator has let it go on although its first items failed.
     is_warned: bool,
+    /// The entries of the list that equal an earlier one, in order.
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub(super) repeats: Arc<[Repeat]>,
+    /// The operator's words to all its items, which those of a later list get too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) told: Vec<Text>,
+    /// The last attempt of each item that has left the list, by the item's fingerprint. Drafts are
+    /// kept by attempt, so one that comes back must not have the same again.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    retired: Arc<BTreeMap<String, u32>>,
+    /// The next list first undoes the items that it does not keep.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) undoes_first: bool,
     #[serde(skip)]
     index: Index,
+}
+
+/// What a step that makes its list again needs to know of the last one.
+#[derive(Debug, Clone)]
+pub struct EarlierList {
+    /// The attempt of the step that it belongs to.
+    pub attempt: u32,
+    pub given: String,
+    /// The items that have done something that they could keep.
+    pub begun: Vec<Item>,
+    pub undoes_first: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -51,7 +75,12 @@ struct Index {
     pending: BTreeSet<usize>,
     in_flight: BTreeSet<usize>,
     failed: BTreeSet<usize>,
+    undone: BTreeSet<usize>,
     counts: Counts,
+}
+
+fn fingerprint(item: &Item) -> String {
+    text::fingerprint(item.json().as_bytes())
 }
 
 /// Why the items that are left do not start.
@@ -75,28 +104,43 @@ impl Items {
             pending: of(|state| state == StepState::Pending),
             in_flight: of(StepState::is_in_flight),
             failed: of(|state| state == StepState::Failed),
+            undone: (0..self.list.len()).filter(|&at| self.list[at].unit.is_undone()).collect(),
             counts,
         };
     }
 
-    /// Takes a new list. `said` goes to each item that starts afresh.
+    /// Takes a new list. `said` goes to each item that starts afresh. A new one starts after the
+    /// attempt `retired`.
     pub(super) fn relist(
         &mut self,
         items: &[Item],
         (given, trial): (&str, Option<usize>),
         said: &[Text],
+        retired: u32,
         seq: Seq,
     ) {
         if self.given != given {
             self.start_over(seq, Unit::begin_again_as_told);
             given.clone_into(&mut self.given);
         }
+        let said = [said, &self.told].concat();
+        self.retire_all_but(items);
         let untouched = Arc::<Unit>::default();
-        let listed = |item: &Item| match self.position(item) {
-            Some(at) => self.list[at].clone(),
-            None => Listed { item: item.clone(), unit: untouched.clone(), changed: 0 },
-        };
-        (self.list, self.listed) = (items.iter().map(listed).collect(), seq);
+        let mut list = Vec::with_capacity(items.len());
+        for item in items {
+            if let Some(at) = self.position(item) {
+                list.push(self.list[at].clone());
+                continue;
+            }
+            let (unit, changed) = match self.take_retired(item).max(retired) {
+                0 => (untouched.clone(), 0),
+                last => (Unit::starting_with(Attempt::numbered(last + 1)).into(), seq),
+            };
+            list.push(Listed { item: item.clone(), unit, changed });
+        }
+        self.list = list;
+        self.listed = seq;
+        self.undoes_first = false;
         self.reindex();
         self.kept = self.ended();
         let tried = self.count(StepState::Completed) + self.count(StepState::Failed);
@@ -110,6 +154,60 @@ impl Items {
                 said.iter().for_each(|text| tape.push(Entry::Said { text: text.clone() }));
             }
         }
+    }
+
+    fn retire_all_but(&mut self, staying: &[Item]) {
+        let staying: HashSet<&Item> = staying.iter().collect();
+        for Listed { item, unit, .. } in &self.list {
+            if unit.last_begun() > 0 && !staying.contains(item) {
+                Arc::make_mut(&mut self.retired).insert(fingerprint(item), unit.last_begun());
+            }
+        }
+    }
+
+    /// Its last attempt, or 0 if it has had none.
+    fn take_retired(&mut self, item: &Item) -> u32 {
+        if self.retired.is_empty() {
+            return 0;
+        }
+        Arc::make_mut(&mut self.retired).remove(&fingerprint(item)).unwrap_or(0)
+    }
+
+    /// The highest number that an attempt of any item has had.
+    pub(super) fn last_attempt(&self) -> u32 {
+        let listed = self.list.iter().map(|listed| listed.unit.last_begun());
+        listed.chain(self.retired.values().copied()).max().unwrap_or(0)
+    }
+
+    pub fn as_earlier_list(&self) -> EarlierList {
+        let begun = self.list.iter().filter(|listed| listed.unit.current.started.is_some());
+        EarlierList {
+            attempt: self.attempt,
+            given: self.given.clone(),
+            begun: begun.map(|listed| listed.item.clone()).collect(),
+            undoes_first: self.undoes_first,
+        }
+    }
+
+    /// The item of each entry of the list, so a repeated one comes again.
+    pub fn rows(&self) -> impl Iterator<Item = &Listed> {
+        let mut repeats = self.repeats.iter().peekable();
+        let mut firsts = self.list.iter();
+        (0..self.list.len() + self.repeats.len()).filter_map(move |row| {
+            match repeats.next_if(|repeat| repeat.row == row) {
+                Some(repeat) => self.list.get(repeat.item),
+                None => firsts.next(),
+            }
+        })
+    }
+
+    pub(super) fn has_had_trial(&self) -> bool {
+        self.has_passed_trial || self.trial.is_some()
+    }
+
+    /// The positions of those whose changes the operator has taken back.
+    pub fn undone(&self) -> &BTreeSet<usize> {
+        &self.index.undone
     }
 
     /// Every item is to run again.
@@ -149,7 +247,11 @@ impl Items {
         let counts = states.into_iter().filter(|&state| self.count(state) > 0);
         let counts: Vec<_> =
             counts.map(|state| format!("{} {}", self.count(state), state.name())).collect();
-        format!("{}: {}", text::counted(self.list.len(), "item"), text::list(counts))
+        let all = format!("{}: {}", text::counted(self.list.len(), "item"), text::list(counts));
+        match self.undone().len() {
+            0 => all,
+            undone => format!("{all}; {undone} undone"),
+        }
     }
 
     /// The positions of those that are running, waiting or delegated.
@@ -170,19 +272,22 @@ impl Items {
     /// Gives the state before.
     pub(super) fn set_state(&mut self, at: usize, state: StepState, seq: Seq) -> StepState {
         let before = std::mem::replace(&mut self.unit_mut(at, seq).state, state);
-        let Index { pending, in_flight, failed, counts, .. } = &mut self.index;
+        let Index { pending, in_flight, failed, undone, counts, .. } = &mut self.index;
         counts[before as usize] -= 1;
         counts[state as usize] += 1;
         let sets = [
             (pending, state == StepState::Pending),
             (in_flight, state.is_in_flight()),
             (failed, state == StepState::Failed),
+            (undone, self.list[at].unit.is_undone()),
         ];
         for (set, holds) in sets {
             _ = if holds { set.insert(at) } else { set.remove(&at) };
         }
         // One that is skipped shows nothing of the cost, so the next takes its place in the trial.
-        if let Some(end) = self.trial.filter(|&end| state == StepState::Skipped && at < end) {
+        if let Some(end) = self.trial.filter(|&end| state == StepState::Skipped && at < end)
+            && before != state
+        {
             self.trial = self.index.pending.range(end..).nth(1).copied();
         }
         before

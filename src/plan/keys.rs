@@ -6,8 +6,8 @@ use std::fmt;
 
 use serde_json::Value;
 
-use super::expression::{self, Expression, Input, Scope, Template};
-use super::{StepState, output, params, placeholders};
+use super::expression::{Expression, Input, Numbers, Scope, Template};
+use super::{ItemList, StepState, output, params, placeholders};
 use crate::protocol::{Item, Params, PlanSpec, Refusal, StepId, StepSpec, Text, text};
 
 /// About 30 years: any timer can hold it.
@@ -23,7 +23,7 @@ pub struct Mistake {
 }
 
 impl Mistake {
-    fn in_step(at: usize, step: &StepSpec, (key, cause): (&str, String)) -> Self {
+    pub(super) fn in_step(at: usize, step: &StepSpec, (key, cause): (&str, String)) -> Self {
         Self { step: Some((at, step.id.clone())), keys: vec![key.to_owned()], cause }
     }
 
@@ -67,7 +67,10 @@ pub fn check(spec: &PlanSpec) -> Result<(), Mistake> {
                 "a name has letters (A-Z, a-z), digits and _, and starts with no digit".to_owned()
             }
             (_, false) => format!("another parameter is ${} too", params::variable(name)),
-            _ => continue,
+            _ => match params::default_of(spec, name).map(params::check_size) {
+                Some(Err(cause)) => cause,
+                _ => continue,
+            },
         };
         return Err(of_plan(&["params", name], cause));
     }
@@ -94,9 +97,10 @@ pub fn check_values(spec: &PlanSpec, params: &Params) -> Result<(), Mistake> {
         // A step that is skipped, or has no items, needs no value from its later keys.
         let (key, tried) = match (step.when.as_deref(), step.for_each.as_deref()) {
             (Some(when), _) => ("when", known(when).map(|it| it.holds(scope).map(drop))),
-            (_, Some(list)) => {
-                ("for_each", list.as_str().and_then(known).map(|it| it.items(scope).map(drop)))
-            }
+            (_, Some(list)) => (
+                "for_each",
+                list.as_str().and_then(known).map(|it| it.items(scope, Numbers::ByValue).map(drop)),
+            ),
             _ => {
                 let fill = |template: Template| {
                     let mut all = template.expressions().filter(|it| is_known(it));
@@ -145,7 +149,7 @@ fn check_step<'a>(
         .map_err(at("output"))?;
     match step.for_each.as_deref() {
         None => Ok(()),
-        Some(Value::Array(items)) => expression::distinct(items.iter().cloned().map(Ok)).map(drop),
+        Some(Value::Array(items)) => ItemList::of(items.iter().cloned().map(Ok)).map(drop),
         Some(Value::String(source)) => {
             Expression::parse(source).and_then(|list| names(None).check_list(&list))
         }
@@ -218,6 +222,8 @@ impl Names<'_> {
             output: Some("".into()),
             error: None,
             is_json: false,
+            is_command: false,
+            is_undone: false,
         };
         let inputs: Vec<_> = self.inputs.iter().map(input).collect();
         let blank = self.spec.params.keys().map(|name| (name.clone(), "".into()));
@@ -278,7 +284,7 @@ impl Names<'_> {
         };
         let fields = step.schema.as_ref().and_then(|schema| schema["properties"].as_object());
         match (rest.iter().map(String::as_str).collect::<Vec<_>>().as_slice(), fields) {
-            ([] | ["output" | "lines" | "status" | "error"], _) => Ok(()),
+            ([] | ["output" | "lines" | "status" | "undone" | "error"], _) => Ok(()),
             (["output", ..], _) if step.for_each.is_some() => {
                 unknown("its output is a list of", "{item, output}".into())
             }
@@ -290,7 +296,7 @@ impl Names<'_> {
                 "{name} is unknown: that output is text, as {} has no output schema",
                 step.id
             )),
-            _ => unknown("a step has", "output, lines, status, error".into()),
+            _ => unknown("a step has", "output, lines, status, error, undone".into()),
         }
     }
 }

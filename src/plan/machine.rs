@@ -59,6 +59,9 @@ pub struct Progress {
     /// The last attempt of each step that was removed, so that a new one of its name has others.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub retired: BTreeMap<StepId, u32>,
+    /// Some unit has been undone at some time. Without it, none needs to be looked at.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_undos: bool,
     pub steps: Vec<Step>,
 }
 

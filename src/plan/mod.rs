@@ -9,6 +9,7 @@ mod items;
 mod jinja;
 pub mod keys;
 mod lanes;
+mod list;
 mod machine;
 pub mod output;
 pub mod params;
@@ -17,6 +18,7 @@ mod preview;
 mod queue;
 mod readiness;
 mod revision;
+pub mod spelling;
 mod step;
 #[cfg(test)]
 mod tests;
@@ -28,13 +30,15 @@ mod words;
 
 pub use causes::{Cause, causes, tally};
 pub use graph::{Graph, InvalidPlan, Known, check_names};
-pub use items::{Items, Listed};
+pub use items::{EarlierList, Items, Listed};
 pub use lanes::Lanes;
+pub use list::ItemList;
 pub use machine::{Outcome, Place, Plan, Progress};
 pub use preview::Preview;
 pub use queue::Lane;
 pub use revision::{Comparison, essence};
 pub use step::Step;
+pub use trial::TRIAL_ITEMS;
 pub use unit::{Attempt, StepState, Unit};
 
 /// The JSON Schema of plan files.

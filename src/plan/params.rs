@@ -3,7 +3,9 @@
 use serde_json::Value;
 
 use super::expression::{Expression, Template};
-use crate::protocol::{Params, PlanSpec, Refusal, StepSpec, limits, text};
+use super::spelling;
+use crate::protocol::limits::PARAM_BYTES;
+use crate::protocol::{Params, PlanSpec, Refusal, StepSpec, numbers, plain, text};
 
 /// The name of the variable that a command finds it in.
 pub fn variable(name: &str) -> String {
@@ -48,18 +50,9 @@ pub fn read(
                 "the plan has no parameter {name:?}; its parameters are: {known}"
             )));
         }
-        if value.len() > limits::ITEM_BYTES {
-            return Err(Refusal(format!("the parameter {name} is over the limit of 64 KiB")));
-        }
-        given.insert(
-            name.clone(),
-            like(default_of(spec, name), value).map_err(|kind| {
-                Refusal(format!(
-                    "the parameter {name} must be {kind}, as its default is, and not {:?}",
-                    text::one_line(value, 80)
-                ))
-            })?,
-        );
+        let value = typed_value(spec, name, value)
+            .map_err(|cause| Refusal(format!("the parameter {name} {cause}")))?;
+        given.insert(name.clone(), value);
     }
     match &missing(spec, |name| given.contains_key(name))[..] {
         [] => Ok(given),
@@ -69,6 +62,32 @@ pub fn read(
             names[0]
         ))),
     }
+}
+
+/// A command could not start with a longer variable.
+pub(super) fn check_size(value: &Value) -> Result<(), String> {
+    let bytes = plain(value).len();
+    if bytes > PARAM_BYTES {
+        let limit = PARAM_BYTES / 1024;
+        return Err(format!(
+            "has {bytes} bytes, and the limit is {limit} KiB; put it in a file, and pass the path"
+        ));
+    }
+    Ok(())
+}
+
+fn typed_value(spec: &PlanSpec, name: &str, typed: &str) -> Result<Value, String> {
+    let mut value = like(default_of(spec, name), typed).map_err(|kind| {
+        format!("must be {kind}, as its default is, and not {:?}", text::one_line(typed, 80))
+    })?;
+    if !value.is_string()
+        && let Some(written) = numbers::read_as_written(typed)
+    {
+        spelling::restore_param(&spec.steps, name, &mut value, &written)
+            .map_err(|cause| format!("is not clear: {cause}"))?;
+    }
+    check_size(&value)?;
+    Ok(value)
 }
 
 fn like(default: Option<&Value>, typed: &str) -> Result<Value, &'static str> {

@@ -143,7 +143,10 @@ impl Plan {
             let mut step =
                 old.remove(&spec.id).unwrap_or_else(|| Step::new(spec.id.clone(), first));
             step.edits.clear();
-            step.items.take_if(|_| spec.for_each.is_none());
+            if spec.for_each.is_none() {
+                step.retired_items = step.last_item_attempt();
+                step.items = None;
+            }
             steps.push(step);
         }
         if !(anew.is_empty() && old.is_empty()) {
@@ -151,9 +154,11 @@ impl Plan {
             (self.progress.answered, self.progress.in_review) =
                 (false, self.progress.in_review || review);
         }
-        self.progress
-            .retired
-            .extend(old.into_iter().map(|(id, step)| (id, step.unit.current.number)));
+        for (id, step) in old {
+            self.progress
+                .retired
+                .insert(id, step.unit.current.number.max(step.last_item_attempt()));
+        }
         (self.spec, self.graph) = (revision.spec.clone(), Arc::new(graph));
         self.progress.revision = Some(revision.clone());
         self.fill_in();

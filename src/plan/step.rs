@@ -1,6 +1,6 @@
 //! One step's progress: its unit of work, and the attempts at that.
 
-use super::unit::{Attempt, StepState, Unit};
+use super::unit::{Attempt, StepState, Unit, is_zero};
 use serde::{Deserialize, Serialize};
 
 use super::Items;
@@ -22,6 +22,10 @@ pub struct Step {
     pub approved: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) held: Option<Box<Held>>,
+    /// The last attempt that any item had before a revision took the step's items away. Drafts are
+    /// kept by attempt, so new items start after it.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub(super) retired_items: u32,
 }
 
 /// A step behind a revised one. It waits, and takes `state` again if its inputs come out equal.
@@ -46,8 +50,14 @@ impl Step {
     }
 
     pub(super) fn new(id: StepId, attempt: u32) -> Self {
-        let unit = Unit { current: Attempt::numbered(attempt), ..Unit::default() };
-        Self { id, edits: Vec::new(), unit, items: None, approved: None, held: None }
+        let unit = Unit::starting_with(Attempt::numbered(attempt));
+        let retired_items = attempt - 1;
+        Self { id, edits: Vec::new(), unit, items: None, approved: None, held: None, retired_items }
+    }
+
+    /// The highest number that an attempt of any of its items has had.
+    pub(super) fn last_item_attempt(&self) -> u32 {
+        self.items.as_ref().map_or(0, |items| items.last_attempt()).max(self.retired_items)
     }
 
     pub fn output(&self) -> Option<&Text> {

@@ -5,12 +5,33 @@ use std::fmt::Write;
 use super::items::{EARLY_FAILURES, Hold};
 use super::{Items, Listed, Plan, StepState, causes};
 use crate::protocol::text::{self, counted, one_line};
-use crate::protocol::{Ask, Forecast, Limit, Text, Usage};
+use crate::protocol::{Ask, Forecast, Limit, PlanSpec, Text, Usage};
 
 const RESULTS_SHOWN: usize = 20;
 const CAUSES_NAMED: usize = 3;
+/// Of a long list, in a plan that a model wrote.
+pub const TRIAL_ITEMS: u32 = 3;
 
 impl Plan {
+    /// For a plan file. That counts as the operator's own, so it has to spell out the trials that a
+    /// model's plan gets unasked.
+    pub fn spec_to_save(&self) -> PlanSpec {
+        let mut spec = PlanSpec::clone(self.spec());
+        if !self.is_by_model() {
+            return spec;
+        }
+        for (at, step) in spec.steps.iter_mut().enumerate() {
+            // An expression may give a longer list next time.
+            let may_be_long = step.for_each.as_deref().is_some_and(|list| {
+                list.is_string() || self.items(at).is_none_or(Items::has_had_trial)
+            });
+            if may_be_long && step.trial.unwrap_or(0) == 0 {
+                step.trial = Some(TRIAL_ITEMS);
+            }
+        }
+        spec
+    }
+
     /// The question that keeps the rest of the step's items from starting, once it is due. `room` is
     /// how many could run at once.
     pub fn question_on_items(&self, step: usize, room: usize) -> Option<Ask> {

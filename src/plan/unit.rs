@@ -98,6 +98,17 @@ pub struct Attempt {
     pub output_seq: Seq,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Text>,
+    /// The first attempt whose calls are on its tape, if that is an earlier one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub continues: Option<u32>,
+    /// How many undos of its changes to files stand.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub undos: u32,
+}
+
+#[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
+pub(super) fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 impl Attempt {
@@ -108,15 +119,28 @@ impl Attempt {
 
 impl Default for Unit {
     fn default() -> Self {
-        let (state, current) = (StepState::Pending, Attempt::numbered(1));
-        Self { state, replayed: false, delegate_works: false, current, earlier: Vec::new() }
+        Self::starting_with(Attempt::numbered(1))
     }
 }
 
 impl Unit {
+    pub(super) fn starting_with(current: Attempt) -> Self {
+        let state = StepState::Pending;
+        Self { state, replayed: false, delegate_works: false, current, earlier: Vec::new() }
+    }
+
     pub fn output(&self) -> Option<&Text> {
         let has_one = matches!(self.state, StepState::Completed | StepState::Tolerated);
         self.current.output.as_ref().filter(|_| has_one)
+    }
+
+    pub fn is_undone(&self) -> bool {
+        self.current.undos > 0
+    }
+
+    /// The number of the last attempt that has begun, or 0.
+    pub(super) fn last_begun(&self) -> u32 {
+        self.current.number - u32::from(self.current.started.is_none())
     }
 
     /// Why it has failed, if it has.
@@ -209,7 +233,8 @@ impl Unit {
 
     /// The new attempt starts with the calls of the one before, and ends in that one's output.
     pub(super) fn take_up_last_attempt(&mut self) {
-        let Some(Attempt { tape, output, error, .. }) = self.earlier.last() else { return };
+        let Some(last @ Attempt { tape, output, error, .. }) = self.earlier.last() else { return };
+        self.current.continues = last.continues.or(Some(last.number));
         let mut tape = tape.clone();
         let is_own = |output: &str| {
             tape.entries().iter().any(

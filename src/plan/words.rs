@@ -81,6 +81,15 @@ pub fn comparisons(source: &str) -> Vec<[&str; 2]> {
     plain.filter_map(|found| Some([found.get(2)?.as_str(), found.get(3)?.as_str()])).collect()
 }
 
+/// Whether it is a name with only fields and positions after it, as in `steps["a"].output[0].id`.
+pub fn is_path(source: &str) -> bool {
+    static PATH: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(&format!(r"^\w+(?:\.\w+|\[\s*(?:{STRING}|-?\d+)\s*\])*$"))
+            .expect("a valid pattern")
+    });
+    PATH.is_match(source)
+}
+
 pub fn is_name(source: &str) -> bool {
     let dotted = dotted(source).map(|dotted| dotted.source);
     dotted.as_deref().unwrap_or(source).chars().all(|c| c.is_alphanumeric() || "._".contains(c))

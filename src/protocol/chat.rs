@@ -164,6 +164,10 @@ impl Event {
             Kind::PlanStepListed { count, .. } => {
                 (Role::Status, format!("{step} has {}", text::counted(*count, "item")))
             }
+            Kind::PlanItemsOutdated { items } => {
+                let items = text::counted(items.len(), "item");
+                (Role::Status, format!("running again, for changed files: {items} of {step}"))
+            }
             Kind::PlanRevised { steps, removed, .. } => {
                 let (steps, removed) = (text::list(steps), text::list(removed));
                 (Role::Status, format!("revised; new or changed: {steps}; removed: {removed}"))

@@ -45,7 +45,10 @@ impl Event {
                 cut(text);
                 meta.shown = None;
             }
-            Kind::PlanStepListed { items, .. } => items.clear(),
+            Kind::PlanStepListed { items, repeats, .. } => {
+                items.clear();
+                repeats.clear();
+            }
             Kind::PlanRevised { revision, .. } => {
                 revision.spec =
                     PlanSpec { goal: revision.spec.goal.clone(), ..PlanSpec::default() }.into();

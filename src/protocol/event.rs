@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     AgentName, Answer, Ask, Background, ChainId, ConversationId, Decision, FileVersion, Fullness,
     Item, Message, Mode, ModelReply, Opened, PlanHeader, PlanId, ProcessGroup, Purpose, QuestionId,
-    Revision, Seq, StepEdit, StepId, Text, Told, ToolResult, Usage, Waiter,
+    Repeat, Revision, Seq, StepEdit, StepId, Text, Told, ToolResult, Usage, Waiter,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -146,7 +146,16 @@ pub enum Kind {
         /// How many run before the operator is asked.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         trial: Option<usize>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        repeats: Vec<Repeat>,
     },
+    /// These items of the step run again, as others have changed the files that they name.
+    PlanItemsOutdated {
+        items: Vec<Item>,
+    },
+    /// The operator has taken back the changes to files of the step, or of some of its items.
+    PlanStepUndone(UndoneUnits),
+    PlanStepRedone(UndoneUnits),
     PlanStepSkipped,
     /// The step has let go of its worker, and keeps its recorded calls.
     PlanStepSuspended,
@@ -246,6 +255,19 @@ pub struct Narrowed {
     /// These make their lists again, and keep the items that are still in them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub relisted: Vec<StepId>,
+    /// Those first undo the items that they do not keep.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub undoes: bool,
+}
+
+/// Of one step.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct UndoneUnits {
+    /// The step itself, and not only some of its items.
+    pub whole: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub items: Vec<Item>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

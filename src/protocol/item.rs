@@ -6,34 +6,46 @@ use std::sync::Arc;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
-use super::text;
+use super::{numbers, text};
 
-/// JSON in one form: keys sorted, no spaces, and a whole number without a point.
+/// JSON in one form: keys sorted, and no spaces.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Item(Arc<str>);
 
+/// An entry of a list that equals an earlier one. It does not run, and has a row in the result.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Repeat {
+    /// Its position among all entries.
+    pub row: usize,
+    /// The position of its value among the items.
+    pub item: usize,
+}
+
 impl Item {
     pub fn of(mut value: Value) -> Self {
-        fn settle(value: &mut Value) {
-            const EXACT: f64 = 9e15;
-            match value {
-                Value::Array(all) => all.iter_mut().for_each(settle),
-                Value::Object(all) => all.values_mut().for_each(settle),
-                Value::Number(number) if number.is_f64() => {
-                    let whole = number.as_f64().filter(|it| it.fract() == 0.0 && it.abs() < EXACT);
-                    whole.into_iter().for_each(|whole| *number = (whole as i64).into());
-                }
-                _ => {}
-            }
-        }
-        settle(&mut value);
         value.sort_all_objects();
         Self(value.to_string().into())
     }
 
-    /// What `typed` can mean: the JSON that it is, and else itself as text.
+    /// With `1` for `1.0`, so that equal values compare as equal.
+    pub fn without_points(&self) -> Self {
+        if !self.0.contains(".0") {
+            return self.clone();
+        }
+        let mut value = self.value();
+        drop_points(&mut value);
+        Self::of(value)
+    }
+
+    /// What `typed` can mean, likeliest first: the JSON that it is, and else itself as text.
     pub fn readings(typed: &str) -> impl Iterator<Item = Self> {
-        serde_json::from_str(typed).into_iter().chain([Value::from(typed)]).map(Self::of)
+        let as_written = numbers::read_as_written(typed).map(Self::of);
+        // A bare `3.10` must never name the item 3.1.
+        let by_value = serde_json::from_str(typed).ok().filter(|value: &Value| !value.is_number());
+        let without_points = as_written.as_ref().map(Self::without_points);
+        [as_written, Some(Self::of(typed.into())), by_value.map(Self::of), without_points]
+            .into_iter()
+            .flatten()
     }
 
     pub fn json(&self) -> &str {
@@ -52,6 +64,29 @@ impl Item {
     /// For a field that may be absent, where `null` is an item like any other.
     pub fn present<'a, D: Deserializer<'a>>(from: D) -> Result<Option<Self>, D::Error> {
         Self::deserialize(from).map(Some)
+    }
+}
+
+fn drop_points(value: &mut Value) {
+    const EXACT: f64 = 9e15;
+    match value {
+        Value::Array(all) => {
+            for inner in all {
+                drop_points(inner);
+            }
+        }
+        Value::Object(all) => {
+            for inner in all.values_mut() {
+                drop_points(inner);
+            }
+        }
+        Value::Number(number) if number.is_f64() => {
+            if let Some(whole) = number.as_f64().filter(|it| it.fract() == 0.0 && it.abs() < EXACT)
+            {
+                *number = (whole as i64).into();
+            }
+        }
+        _ => {}
     }
 }
 

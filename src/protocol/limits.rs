@@ -11,3 +11,5 @@ pub const PLAN_STEPS: usize = 10_000;
 pub const SKILL_NESTING: u32 = 8;
 pub const STEP_ITEMS: usize = 100_000;
 pub const ITEM_BYTES: usize = 64 * 1024;
+/// Linux takes 128 KiB for a variable with its name.
+pub const PARAM_BYTES: usize = 127 * 1024;

@@ -16,6 +16,7 @@ pub mod limits;
 mod media;
 pub mod mention;
 mod message;
+pub mod numbers;
 mod plan;
 mod prompt;
 mod question;
@@ -38,12 +39,12 @@ pub use decision::{
     AgentRequest, Decision, Intent, MemoryChange, MemoryKind, MemoryLayer, SkillRun,
 };
 pub use event::Meta;
-pub use event::{Event, Kind, Narrowed};
+pub use event::{Event, Kind, Narrowed, UndoneUnits};
 pub use ids::{
     AgentName, ChainId, ConversationId, Job, PlanId, QuestionId, Seq, StepId, Waiter, as_name,
     by_prefix,
 };
-pub use item::{Item, plain};
+pub use item::{Item, Repeat, plain};
 pub use language::Language;
 pub use launch::{Env, Flags, Launch};
 pub use media::Media;

@@ -35,6 +35,9 @@ impl Kind {
             Self::PlanStarted { .. } => "plan_started",
             Self::PlanStepStarted => "plan_step_started",
             Self::PlanStepListed { .. } => "plan_step_listed",
+            Self::PlanItemsOutdated { .. } => "plan_items_outdated",
+            Self::PlanStepUndone(_) => "plan_step_undone",
+            Self::PlanStepRedone(_) => "plan_step_redone",
             Self::PlanStepSkipped => "plan_step_skipped",
             Self::PlanRevised { .. } => "plan_revised",
             Self::PlanStepSuspended => "plan_step_suspended",
@@ -114,6 +117,10 @@ impl Event {
                 text::list(steps)
             }
             Kind::PlanStepListed { count, .. } => text::counted(*count, "item"),
+            Kind::PlanItemsOutdated { items } => text::list(items.iter().map(ToString::to_string)),
+            Kind::PlanStepUndone(units) | Kind::PlanStepRedone(units) if !units.whole => {
+                text::list(units.items.iter().map(ToString::to_string))
+            }
             Kind::PlanCompleted { usage } => usage.to_string(),
             Kind::TurnStarted
             | Kind::ModelTold(_)
@@ -123,6 +130,8 @@ impl Event {
             | Kind::ConversationResumed
             | Kind::ConversationRemoved
             | Kind::PlanStepStarted
+            | Kind::PlanStepUndone(_)
+            | Kind::PlanStepRedone(_)
             | Kind::PlanStepSkipped
             | Kind::PlanStepSuspended
             | Kind::PlanStepDiscarded

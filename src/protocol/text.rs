@@ -34,9 +34,7 @@ pub fn read_limited(source: impl Read, limit: usize) -> io::Result<String> {
 /// the result is the same however a stream was split.
 pub fn printable(text: &str) -> Cow<'_, str> {
     let is_unsafe = |c: char| {
-        (c.is_control() && c != '\n' && c != '\t')
-            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-            || is_stand_in(c)
+        (c.is_control() && c != '\n' && c != '\t') || is_direction_mark(c) || is_stand_in(c)
     };
     if !text.contains(is_unsafe) {
         return Cow::Borrowed(text);
@@ -49,6 +47,11 @@ pub fn printable(text: &str) -> Cow<'_, str> {
         _ => Some('␦'),
     };
     text.chars().filter_map(visible).collect()
+}
+
+/// Whether it makes a terminal show the characters after it in another order.
+pub fn is_direction_mark(c: char) -> bool {
+    matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// The start of `text` on one printable line of at most `chars` characters.

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use crate::config::{self, ConfigError, parse_front_matter, split_front_matter};
 use crate::plan::expression::Template;
-use crate::plan::{Graph, keys, params};
+use crate::plan::{Graph, keys, params, spelling};
 use crate::protocol::{Param, PlanSpec, Refusal, StepId, StepSpec, Text, limits, text};
 
 const DESCRIPTION_CHARS: usize = 2048;
@@ -96,14 +96,18 @@ impl Skill {
             None if front.steps.is_empty() => default_tools.to_vec(),
             None => Vec::new(),
         };
+        let mut phases =
+            PlanSpec { goal: Text::default(), params: front.params, steps: front.steps };
+        spelling::restore(&mut phases, || config::values_as_written(yaml))
+            .map_err(|mistake| node.nearest(&mistake.path()).error("", mistake))?;
         let skill = Self {
             name: canonical_name(&name),
             description,
             positive: front.routing.examples.positive,
             negative: front.routing.examples.negative,
             tools,
-            steps: front.steps,
-            params: front.params,
+            steps: phases.steps,
+            params: phases.params,
             body: body.into(),
             folder: None,
             for_models: !front.disable_model_invocation,

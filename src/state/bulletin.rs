@@ -222,11 +222,14 @@ impl Table {
 
     fn row(&self, plan: &PlanNews) -> Line {
         const LEAST_FOR_A_GOAL: usize = 12;
-        let (mark, state) = match plan.status {
+        let (mark, mut state) = match plan.status {
             Status::Completed => ("✓ ", String::new()),
             Status::Failed => ("✗ ", String::new()),
             status => ("○ ", format!("{} ", status.name())),
         };
+        if plan.undone {
+            state.push_str("undone work: ");
+        }
         let id = format!("{:<6} ", plan.plan_id.as_ref());
         let mut room = self.columns.saturating_sub(2 + id.len());
         let mut figures = String::new();

@@ -84,6 +84,9 @@ pub struct PlanNews {
     pub total_steps: usize,
     pub completed_items: usize,
     pub total_items: usize,
+    /// Some step or item is.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub undone: bool,
     pub duration_ms: u64,
     /// With what its skills and agents spent.
     pub usage: Usage,
@@ -250,6 +253,7 @@ impl PlanNews {
             total_steps: plan.steps().len(),
             completed_items: lists().map(|items| items.count(StepState::Completed)).sum(),
             total_items: lists().map(|items| items.list.len()).sum(),
+            undone: plan.undone().next().is_some(),
             duration_ms: plan.busy_ms(now),
             usage: plan.progress().cost(),
             ended: plan.progress().ended,

@@ -56,6 +56,9 @@ impl State {
             let _ =
                 write!(line, ", {} of {} items of {step} ended", items.ended(), items.list.len());
         }
+        if plan.undone().next().is_some() {
+            let _ = write!(line, ", undone: {}", plan.names_of_undone(5));
+        }
         match (plan.count_units(StepState::Failed), plan.reason()) {
             (_, Some(reason)) => _ = write!(line, "; {}", one_line(&reason, 200)),
             (0, None) => {}

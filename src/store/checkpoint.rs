@@ -21,6 +21,8 @@ pub struct Checkpoint {
     files: VecDeque<(PathBuf, Vec<u8>)>,
     /// The plan that `files` are of.
     begun: Option<Plan>,
+    /// The files that the snapshots so far have made needless.
+    pub(super) superseded: Vec<PathBuf>,
 }
 
 impl Checkpoint {
@@ -38,6 +40,7 @@ impl Checkpoint {
             plans,
             files: VecDeque::new(),
             begun: None,
+            superseded: Vec::new(),
         }
     }
 
@@ -49,19 +52,27 @@ impl Checkpoint {
     /// The next file to write before `state`. Long outputs up to `stored` are in their files already.
     pub(super) fn next_file(&mut self, layout: &Layout, stored: Seq) -> Option<(PathBuf, Vec<u8>)> {
         if self.files.is_empty() {
-            self.begun = self.plans.pop_front();
-            self.files = match &self.begun {
+            let plan = self.plans.pop_front();
+            self.files = match &plan {
                 Some(plan) => self.files_of(plan, layout, stored),
                 None => self.stow_turns(layout),
             };
+            self.begun = plan;
         }
         self.files.pop_front()
     }
 
-    fn files_of(&self, plan: &Plan, layout: &Layout, stored: Seq) -> VecDeque<(PathBuf, Vec<u8>)> {
+    fn files_of(
+        &mut self,
+        plan: &Plan,
+        layout: &Layout,
+        stored: Seq,
+    ) -> VecDeque<(PathBuf, Vec<u8>)> {
         let dir = dir_of(plan, layout);
         let stored = (!self.is_whole).then_some(stored);
-        let mut files = VecDeque::from(plans::snapshot(layout, &dir, plan, stored));
+        let snapshot = plans::snapshot(layout, &dir, plan, stored);
+        self.superseded.extend(snapshot.to_remove);
+        let mut files = VecDeque::from(snapshot.to_write);
         let decomposition = dir.join(plans::DECOMPOSITION);
         // Its steps include the operator's edits, which change nothing when they are applied again.
         if self.is_whole && !layout.exists(&decomposition) {

@@ -3,6 +3,7 @@
 //!
 //! The files `items/SEQ.json` never change. Each holds what changed after the one before it, up to
 //! event `SEQ`. The snapshot holds what has changed since the last, and all that is in flight.
+//! Once a step has made its list again, the next page holds everything, and the older ones go.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -11,7 +12,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Layout, versioned};
-use crate::plan::{Listed, Progress, Unit};
+use crate::plan::{Listed, Progress, Step, Unit};
 use crate::protocol::{Item, Seq, StepId};
 use crate::tape::Tape;
 
@@ -58,6 +59,12 @@ impl Stored {
         }
         let mut pages = if is_whole { Vec::new() } else { pages_in(layout, dir, progress.seq) };
         let paged = pages.last().copied().unwrap_or(0);
+        let is_relisted = |step: &Step| {
+            let is_new = step.items.as_ref().is_some_and(|items| items.listed > paged);
+            is_new && !step.unit.earlier.is_empty()
+        };
+        let starts_afresh = progress.steps.iter().any(is_relisted);
+        let paged = if starts_afresh { 0 } else { paged };
         let (mut at_rest, mut in_flight) = (Changes::default(), Vec::new());
         for step in &mut progress.steps {
             let Some(items) = &mut step.items else { continue };
@@ -76,11 +83,21 @@ impl Stored {
         }
         let page = Some(versioned::to_bytes(&at_rest)).filter(|bytes| bytes.len() >= PAGE_BYTES);
         let mut latest = if page.is_some() { Changes::default() } else { at_rest };
+        if starts_afresh {
+            pages.clear();
+        }
         pages.extend(page.as_ref().map(|_| progress.seq));
         for (step, units) in in_flight {
             latest.steps.entry(step).or_default().units.extend(units);
         }
         (Self { pages, latest }, page.map(|bytes| (page_file(dir, progress.seq), bytes)))
+    }
+
+    /// The pages in `dir` that it has no need of.
+    pub fn superseded(&self, layout: &Layout, dir: &Path, through: Seq) -> Vec<PathBuf> {
+        let first = self.pages.first().copied().unwrap_or(Seq::MAX);
+        let older = pages_in(layout, dir, through).into_iter().filter(|&seq| seq < first);
+        older.map(|seq| page_file(dir, seq)).collect()
     }
 
     /// Those in the snapshot itself. A page is written once, and so holds its long texts itself.

@@ -156,6 +156,9 @@ impl<D: Disk> Journal<D> {
             return Ok(None);
         }
         let (seq, state) = (checkpoint.seq, std::mem::take(&mut checkpoint.state));
+        for path in std::mem::take(&mut checkpoint.superseded) {
+            self.disk.remove(&path).map_err(StoreError::io(&path))?;
+        }
         let has_news = checkpoint.is_whole || seq > self.checkpointed;
         self.checkpoint = None;
         if has_news {

@@ -46,15 +46,26 @@ impl Archive {
         inputs: impl Iterator<Item = (&'a str, &'a str)>,
     ) -> io::Result<PathBuf> {
         let layout = self.layout();
-        let dir = layout
-            .outputs_dir(shelf)
-            .join(format!("inputs-{}", &text::fingerprint(version.as_bytes())[..12]));
+        let inputs: Vec<_> = inputs.collect();
+        let names: Vec<_> = inputs.iter().map(|(name, _)| *name).collect();
+        let short = |text: &str| text::fingerprint(text.as_bytes())[..12].to_owned();
+        let family = format!("inputs-{}-", short(&names.join(" ")));
+        let own_name = format!("{family}{}", short(version));
+        let dir = layout.outputs_dir(shelf).join(&own_name);
         if !layout.exists(&dir) {
             layout.project().folder().create(Project::within(&dir), |_, _| Ok(()))?;
+            // What read older results of the same steps was stopped when those ran again.
+            let all =
+                layout.project().folder().enter(Project::within(&layout.outputs_dir(shelf)))?;
+            for (name, _) in all.list(".".as_ref())? {
+                if name.to_string_lossy().starts_with(&family) && name != *own_name {
+                    all.remove(&name).ok();
+                }
+            }
         }
         // Archivers refuse a time before 1980.
         let untouched = UNIX_EPOCH + Duration::from_secs(1 << 30);
-        for (path, content) in inputs.map(|(name, content)| (dir.join(name), content)) {
+        for (path, content) in inputs.into_iter().map(|(name, content)| (dir.join(name), content)) {
             // A command may have changed it, and so its time.
             let found = path.symlink_metadata().and_then(|found| found.modified());
             if !found.is_ok_and(|time| time == untouched) {

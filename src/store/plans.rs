@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::difference::Difference;
 use super::versioned::{self, Versioned};
 use super::{Layout, StoreError, blobs, items, upgrade};
 use crate::config::Project;
@@ -45,24 +46,34 @@ pub fn decomposition(spec: &PlanSpec) -> Vec<u8> {
     versioned::to_bytes(spec)
 }
 
+pub struct SnapshotFiles {
+    pub to_write: Vec<(PathBuf, Vec<u8>)>,
+    /// Once all of those are written.
+    pub to_remove: Vec<PathBuf>,
+}
+
 /// The files of a snapshot, in the order in which to write them. Long outputs up to `stored` are
 /// in their files already; without it, nothing is.
-pub fn snapshot(
-    layout: &Layout,
-    dir: &Path,
-    plan: &Plan,
-    stored: Option<Seq>,
-) -> Vec<(PathBuf, Vec<u8>)> {
+pub fn snapshot(layout: &Layout, dir: &Path, plan: &Plan, stored: Option<Seq>) -> SnapshotFiles {
     let mut progress = plan.progress().clone();
     let (items, page) = items::Stored::take(layout, dir, &mut progress, stored.is_none());
+    let to_remove = items.superseded(layout, dir, progress.seq);
     let (mut files, stored) = (Vec::from_iter(page), stored.unwrap_or(0));
     for step in &mut progress.steps {
         step.unit.attempts_mut().for_each(drop_repeated_words);
         // An earlier attempt gets its own file before a later one takes `step_results`.
+        let mut previous: Option<Text> = None;
         for attempt in &mut step.unit.earlier {
-            let path = attempt_file(dir, &step.id, attempt);
-            let output = take_long_output(attempt).filter(|_| !layout.exists(&path));
-            files.extend(output.map(|output| (path, output.as_bytes().to_vec())));
+            let Some(output) = take_long_output(attempt) else { continue };
+            let whole = attempt_file(dir, &step.id, attempt);
+            let partial = difference_file(&whole);
+            if !layout.exists(&whole) && !layout.exists(&partial) {
+                files.push(match previous.and_then(|old| Difference::between(&old, &output)) {
+                    Some(difference) => (partial, versioned::to_bytes(&difference)),
+                    None => (whole, output.as_bytes().to_vec()),
+                });
+            }
+            previous = Some(output);
         }
         let output = take_long_output(&mut step.unit.current)
             .filter(|_| step.unit.current.output_seq > stored);
@@ -71,7 +82,7 @@ pub fn snapshot(
     let mut snapshot = Snapshot { header: plan.header.clone(), progress, items };
     files.extend(blobs::stow(layout, snapshot.tapes()));
     files.push((dir.join(SNAPSHOT), versioned::to_bytes(&snapshot)));
-    files
+    SnapshotFiles { to_write: files, to_remove }
 }
 
 /// `started` is the plan's header when the log holds all of its events, so that it needs no
@@ -86,12 +97,11 @@ pub fn read(
         Ok(spec) => spec,
         Err(cause) => return Ok(Err(cause)),
     };
-    let plan =
-        match (started, snapshot.and_then(|snapshot| with_other_files(layout, dir, snapshot))) {
-            (_, Ok(Snapshot { header, progress, .. })) => Plan::restore(header, spec, progress),
-            (Some(header), Err(_)) => Plan::new(header.clone(), spec),
-            (None, Err(fault)) => return Ok(Err(Unreadable::Snapshot(fault))),
-        };
+    let plan = match (started, snapshot) {
+        (_, Ok(Snapshot { header, progress, .. })) => Plan::restore(header, spec, progress),
+        (Some(header), Err(_)) => Plan::new(header.clone(), spec),
+        (None, Err(fault)) => return Ok(Err(Unreadable::Snapshot(fault))),
+    };
     Ok(plan.map_err(|invalid| Unreadable::Decomposition(format!("is corrupt ({invalid})"))))
 }
 
@@ -113,10 +123,12 @@ fn read_snapshot(layout: &Layout, dir: &Path) -> Result<Result<Snapshot, String>
         let read = read_part(layout, &dir.join(SNAPSHOT), |file| {
             let mut snapshot = parse_snapshot(file)?;
             let is_whole = file.format == 1 || blobs::fetch(layout, snapshot.tapes())?;
-            Ok((is_whole || !file.is_stale(layout)).then_some(snapshot))
+            let snapshot = with_other_files(layout, dir, snapshot);
+            // The owner removes what only a snapshot that it has replaced had need of.
+            Ok(((is_whole && snapshot.is_ok()) || !file.is_stale(layout)).then_some(snapshot))
         })?;
         if let Some(read) = read.transpose() {
-            return Ok(read);
+            return Ok(read.flatten());
         }
     }
 }
@@ -157,17 +169,11 @@ fn with_other_files(
 ) -> Result<Snapshot, String> {
     std::mem::take(&mut snapshot.items).put_back(layout, dir, &mut snapshot.progress)?;
     for step in &mut snapshot.progress.steps {
+        let mut previous = Text::default();
         for attempt in step.unit.attempts_mut() {
             if attempt.output.is_none() && attempt.output_seq > 0 {
-                let own = attempt_file(dir, &step.id, attempt);
-                let path = if layout.exists(&own) { own } else { result_file(dir, &step.id) };
-                let output = layout
-                    .project()
-                    .folder()
-                    .read(Project::within(&path))
-                    .and_then(io::read_to_string)
-                    .map_err(|error| format!("needs {} ({error})", path.display()))?;
-                attempt.output = Some(output.into());
+                previous = read_long_output(layout, dir, (&step.id, attempt), &previous)?;
+                attempt.output = Some(previous.clone());
             }
             if let Some((words, output)) = attempt.tape.last_words().zip(attempt.output.as_ref())
                 && words.is_empty()
@@ -177,6 +183,31 @@ fn with_other_files(
         }
     }
     Ok(snapshot)
+}
+
+/// `previous` is the long output before it.
+fn read_long_output(
+    layout: &Layout,
+    dir: &Path,
+    (step, attempt): (&StepId, &Attempt),
+    previous: &str,
+) -> Result<Text, String> {
+    let whole = attempt_file(dir, step, attempt);
+    let partial = difference_file(&whole);
+    let needs = |path: &Path, error: io::Error| format!("needs {} ({error})", path.display());
+    if layout.exists(&partial) {
+        let difference: Difference =
+            versioned::read_current(layout, &partial).map_err(|error| needs(&partial, error))?;
+        let output = difference.applied_to(previous).map(Text::from);
+        return output.ok_or_else(|| needs(&partial, io::ErrorKind::InvalidData.into()));
+    }
+    let path = if layout.exists(&whole) { whole } else { result_file(dir, step) };
+    let file = layout.project().folder().read(Project::within(&path));
+    Ok(file.and_then(io::read_to_string).map_err(|error| needs(&path, error))?.into())
+}
+
+fn difference_file(whole: &Path) -> PathBuf {
+    whole.with_extension("json")
 }
 
 /// An output that is the model's last reply is stored once.

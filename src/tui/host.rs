@@ -63,7 +63,8 @@ pub trait Host: Send + Sync {
     fn memory(&self, agent: &AgentName) -> Listing;
 
     fn project_files(&self) -> Vec<String>;
-    fn read_plan(&self, path: &str) -> Result<PlanSpec, Refusal>;
+    /// Also gives any warnings.
+    fn read_plan(&self, path: &str) -> Result<(PlanSpec, Vec<String>), Refusal>;
     fn save_plan(&self, path: &str, spec: &PlanSpec) -> Result<(), Refusal>;
     /// Writes a new file. An existing one is refused.
     fn create_file(&self, path: &str, content: &str) -> Result<(), Refusal>;

@@ -66,7 +66,7 @@ impl Host for Empty {
     fn project_files(&self) -> Vec<String> {
         Vec::new()
     }
-    fn read_plan(&self, _: &str) -> Result<PlanSpec, Refusal> {
+    fn read_plan(&self, _: &str) -> Result<(PlanSpec, Vec<String>), Refusal> {
         Err(Refusal("no file".into()))
     }
     fn save_plan(&self, _: &str, _: &PlanSpec) -> Result<(), Refusal> {

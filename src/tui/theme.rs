@@ -31,7 +31,15 @@ pub fn spinner(now: Timestamp) -> Span<'static> {
     Span::styled(FRAMES[frame as usize % FRAMES.len()], ACCENT)
 }
 
-pub fn step_symbol(state: StepState, now: Timestamp) -> Span<'static> {
+/// An undone unit keeps its state, and loses its tick.
+pub fn unit_symbol(state: StepState, is_undone: bool, now: Timestamp) -> Span<'static> {
+    if is_undone && state == StepState::Completed {
+        return Span::styled("↶", ATTENTION);
+    }
+    step_symbol(state, now)
+}
+
+fn step_symbol(state: StepState, now: Timestamp) -> Span<'static> {
     match state {
         StepState::Pending => Span::styled("○", DIM),
         StepState::Running | StepState::Spread => spinner(now),

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use crate::cli::{Failure, input};
-use crate::config::{Config, Node};
-use crate::plan::{Graph, keys};
+use crate::config::{Config, Node, values_as_written};
+use crate::plan::{Graph, keys, spelling};
 use crate::protocol::{PlanSpec, text};
 
 const SAVED: &str = ".agents/plans";
@@ -44,24 +44,29 @@ pub fn find(config: &Config, file: PathBuf, name: &Path) -> Result<PathBuf, Fail
     }
 }
 
-pub fn read_file(file: &Path) -> Result<PlanSpec, Failure> {
+/// Also gives any warnings.
+pub fn read_file(file: &Path) -> Result<(PlanSpec, Vec<String>), Failure> {
     let name = file.to_string_lossy();
     let invalid = |cause| Failure::Usage(format!("{name} is not a valid plan: {cause}"));
     let source = input::read_file(file)?;
+    let mut warnings = Vec::new();
     // A large plan is written by a program. Its exact JSON needs no leniency and no line numbers,
     // which would take most of the time before its first step.
-    let spec = if let Ok(spec) = serde_json::from_str(&source) {
+    let mut spec = if let Ok(spec) = serde_json::from_str(&source) {
         spec
     } else {
         let document = Node::parse(&source, &name)?;
         if document.is_null() {
             return Err(invalid("it is empty; a plan has a goal and steps".to_owned()));
         }
+        warnings = document.cut_texts(&source);
         document.read(&mut Vec::new())?
     };
     Graph::new(&spec).map_err(|fault| invalid(fault.0))?;
-    match keys::check(&spec) {
-        Ok(()) => Ok(spec),
+    match spelling::restore(&mut spec, || values_as_written(&source))
+        .and_then(|()| keys::check(&spec))
+    {
+        Ok(()) => Ok((spec, warnings)),
         Err(mistake) => {
             Err(Node::parse(&source, &name)?.nearest(&mistake.path()).error("", mistake).into())
         }

@@ -11,6 +11,7 @@ use self::file::{as_yaml, write_file};
 use super::global::Global;
 use super::input::Message;
 use super::input::Only;
+use super::output::warn;
 use super::stored::Stored;
 use super::{Failure, Output, changes, input, work};
 use crate::config::Config;
@@ -143,7 +144,10 @@ pub struct Source {
 
 impl Source {
     fn read(&self, config: &Config) -> Result<PlanSpec, Failure> {
-        file::read_file(&file::find(config, self.file.clone(), &self.file)?)
+        let (spec, warnings) =
+            file::read_file(&file::find(config, self.file.clone(), &self.file)?)?;
+        warn(&warnings);
+        Ok(spec)
     }
 }
 
@@ -213,9 +217,13 @@ impl Action {
                 by: None,
             },
             Self::Save { id, file } if file == Path::new("-") => {
-                return Ok(Output::line(as_yaml(stored()?.plan(&id)?.spec())?.trim_end())?);
+                return Ok(Output::line(
+                    as_yaml(&stored()?.plan(&id)?.spec_to_save())?.trim_end(),
+                )?);
             }
-            Self::Save { id, file } => return write_file(&file, stored()?.plan(&id)?.spec()),
+            Self::Save { id, file } => {
+                return write_file(&file, &stored()?.plan(&id)?.spec_to_save());
+            }
             Self::Resume { id: Some(id), from: Some(step), preview: true, undo } => {
                 return preview(&config, global, &id, (&[step], &[], Scope::From), undo).await;
             }

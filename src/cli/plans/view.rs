@@ -2,6 +2,7 @@
 
 use std::fmt::Write as _;
 use std::io::{self, IsTerminal};
+use std::ops::Not;
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -42,6 +43,9 @@ struct Summary {
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<String>,
     causes: Vec<CauseItem>,
+    /// Some step or item is.
+    #[serde(skip_serializing_if = "Not::not")]
+    undone: bool,
     /// Why its files cannot be read.
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<String>,
@@ -79,6 +83,7 @@ impl Summary {
             ended: plan.progress().ended,
             reason: plan.reason(),
             causes: plan.causes().into_iter().map(cause).collect(),
+            undone: plan.undone().next().is_some(),
             ..Self::unreadable(&plan.header, None)
         }
     }
@@ -100,6 +105,7 @@ impl Summary {
             ended: None,
             reason: None,
             causes: Vec::new(),
+            undone: false,
             error,
         }
     }
@@ -109,7 +115,11 @@ impl Summary {
         let skill = self.skill.as_ref().map(|skill| format!("{skill}: ")).unwrap_or_default();
         [
             self.plan_id.to_string(),
-            self.status.name().to_owned(),
+            format!(
+                "{}{}",
+                self.status.name(),
+                if self.undone { ", with undone work" } else { "" }
+            ),
             format!("{}/{}", self.completed_steps, self.total_steps),
             text::duration(self.duration_ms),
             [self.usage, self.delegated_usage].into_iter().sum::<Usage>().to_string(),
@@ -154,6 +164,8 @@ struct StepItem<'a> {
     output_schema: Option<&'a Value>,
     status: &'static str,
     replayed: bool,
+    #[serde(skip_serializing_if = "Not::not")]
+    undone: bool,
     #[serde(flatten)]
     current: AttemptItem<'a>,
     earlier_attempts: Vec<AttemptItem<'a>>,
@@ -165,6 +177,8 @@ struct StepItem<'a> {
 struct ItemItem<'a> {
     item: &'a Item,
     status: &'static str,
+    #[serde(skip_serializing_if = "Not::not")]
+    undone: bool,
     #[serde(flatten)]
     current: AttemptItem<'a>,
 }
@@ -191,6 +205,7 @@ impl StepItem<'_> {
         let (spec, AttemptItem { attempt, duration_ms, usage, output, error }) =
             (&self.spec, &self.current);
         let mut facts = vec![self.status.to_owned()];
+        facts.extend(self.undone.then(|| "undone".to_owned()));
         facts.extend(counts);
         if usage.tokens() > 0 || *duration_ms > 0 {
             facts.extend([text::duration(*duration_ms), usage.to_string()]);
@@ -217,12 +232,7 @@ pub fn show(stored: &Stored, prefix: &str, output: Output) -> Result<(), Failure
     }
     let plan = stored.plan(prefix)?;
     let summary = Summary::of(stored, &plan);
-    let steps: Vec<_> = plan
-        .steps()
-        .iter()
-        .zip(&plan.spec().steps)
-        .map(|(step, spec)| step_item(step, spec))
-        .collect();
+    let steps: Vec<_> = (0..plan.steps().len()).map(|at| step_item(&plan, at)).collect();
     let [id, status, done, time, _, _, goal, _] = summary.cells();
     let (spent, agent) = (plan.progress().spending(), &summary.agent);
     let mut lines =
@@ -232,18 +242,24 @@ pub fn show(stored: &Stored, prefix: &str, output: Output) -> Result<(), Failure
         let (count, error) = (tally(&hits), text::one_line(&error, 600));
         let _ = writeln!(lines, "\n✗ {count} failed: {error}\n  {}", plan.names(&hits, most));
     }
+    if summary.undone {
+        let _ = writeln!(lines, "\n↶ undone: {}", plan.names_of_undone(ITEMS_NAMED));
+    }
     for (shown, step) in steps.iter().zip(plan.steps()) {
         let _ = write!(lines, "\n{}", shown.describe(step.listed().map(Items::summary)));
     }
     Ok(output.item(&Shown { summary: &summary, params: plan.params(), steps: &steps }, &lines)?)
 }
 
-fn step_item<'a>(step: &'a crate::plan::Step, spec: &'a StepSpec) -> StepItem<'a> {
+fn step_item<'a>(plan: &'a Plan, at: usize) -> StepItem<'a> {
+    let step = &plan.steps()[at];
+    let spec = plan.step_spec(at);
     let (current, earlier_attempts) =
         ((&step.unit.current).into(), step.unit.earlier.iter().map(Into::into).collect());
     let item = |Listed { item, unit, .. }: &'a Listed| ItemItem {
         item,
         status: unit.state.name(),
+        undone: unit.is_undone(),
         current: (&unit.current).into(),
     };
     StepItem {
@@ -251,6 +267,7 @@ fn step_item<'a>(step: &'a crate::plan::Step, spec: &'a StepSpec) -> StepItem<'a
         output_schema: spec.schema.as_deref(),
         status: step.unit.state.name(),
         replayed: step.unit.replayed,
+        undone: plan.is_undone(at),
         current,
         earlier_attempts,
         items: step.listed().map(|items| items.list.iter().map(item).collect()),
@@ -274,24 +291,35 @@ pub fn results(
     let found =
         places.iter().map(|&place| result(plan, place, attempt)).collect::<Result<Vec<_>, _>>()?;
     let (id, step) = (&plan.header.id, plan.step_spec(places[0].step));
+    let is_undone = |place: Place, attempt: u32| {
+        attempt == plan.unit(place).current.number && plan.is_undone(place)
+    };
     if let ([place], [(number, result)]) = (places, &found[..]) {
         let mut item =
             json!({"plan_id": id, "step_id": step.id, "attempt": number, "output": result});
         plan.item(*place).into_iter().for_each(|own| item["item"] = own.value());
+        if is_undone(*place, *number) {
+            item["undone"] = true.into();
+            warn_of_undone(&plan.name(*place), output);
+        }
         return print_exactly(result, &item, output);
     }
-    let parsed = |result: &str| {
-        step.schema
-            .as_ref()
-            .and_then(|_| serde_json::from_str(result).ok())
-            .unwrap_or(json!(result))
-    };
-    let all = places
-        .iter()
-        .zip(&found)
-        .map(|(&place, (_, result))| json!({"item": plan.item(place), "output": parsed(result)}));
-    let all = all.collect::<Value>().to_string();
+    let mut rows = Vec::new();
+    for (&place, (number, result)) in places.iter().zip(&found) {
+        let item = plan.item(place).map_or("null", Item::json);
+        let result = plan.output_as_json(place.step, result);
+        let undone = if is_undone(place, *number) { r#","undone":true"# } else { "" };
+        rows.push(format!(r#"{{"item":{item},"output":{result}{undone}}}"#));
+    }
+    let all = format!("[{}]", rows.join(","));
     print_exactly(&all, &json!({"plan_id": id, "step_id": step.id, "output": all}), output)
+}
+
+/// Standard output holds only the result.
+fn warn_of_undone(names: &str, output: Output) {
+    if !output.json {
+        warn(&[format!("the changes to files of {names} have been undone")]);
+    }
 }
 
 /// With the number of its attempt. A step whose items have not all ended gives those that have.
@@ -327,7 +355,12 @@ pub fn answer(stored: &Stored, prefix: &str, output: Output) -> Result<(), Failu
         }
         None => {
             let answer = plan.answer();
-            return print_exactly(&answer, &json!({"plan_id": id, "output": answer}), output);
+            let mut item = json!({"plan_id": id, "output": answer});
+            if plan.undone().next().is_some() {
+                item["undone"] = true.into();
+                warn_of_undone(&plan.names_of_undone(ITEMS_NAMED), output);
+            }
+            return print_exactly(&answer, &item, output);
         }
     };
     Err(Failure::Failed(format!(

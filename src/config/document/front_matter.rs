@@ -31,7 +31,7 @@ pub fn parse_front_matter(yaml: &str, file: &str) -> Result<Node, ConfigError> {
 }
 
 /// Other clients accept `description: Use when: asked` and `argument-hint: [a] [b]`. YAML does not.
-fn quote_prose(yaml: &str) -> String {
+pub(super) fn quote_prose(yaml: &str) -> String {
     let quoted = |line: &str| {
         let (key, value) = line.split_once(": ")?;
         let is_prose = matches!(key, "description" | "when_to_use")

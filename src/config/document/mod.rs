@@ -3,6 +3,7 @@
 //! A file becomes a tree whose nodes know their file and line, so that layers can be merged and a
 //! bad value still be traced to where it was typed.
 
+mod comments;
 mod front_matter;
 mod parse;
 mod typed;
@@ -14,6 +15,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use front_matter::{parse_front_matter, split_front_matter};
+pub use parse::values_as_written;
 pub use typed::fold;
 
 use super::{ConfigError, open_plain};

@@ -1,14 +1,15 @@
 //! Text to a tree of nodes.
 
-use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 
+use super::front_matter::quote_prose;
 use super::{ConfigError, Node, Place, Value};
-use crate::protocol::{limits::FILE_BYTES, text};
+use crate::protocol::{limits::FILE_BYTES, numbers, text};
 
 impl Node {
     pub fn parse(source: &str, file: &str) -> Result<Self, ConfigError> {
@@ -23,9 +24,7 @@ impl Node {
                 Err(error) => json_error = Some(error),
             }
         }
-        // People close a file as they would front matter, which to YAML opens a second document.
-        let closed = source.trim_end().strip_suffix("---").filter(|rest| rest.ends_with('\n'));
-        let whole = closed.unwrap_or(source);
+        let whole = without_closing_line(source);
         let yaml = serde_yaml::Deserializer::from_str(faulty_start(whole, &file).unwrap_or(whole));
         Builder::new(source, &file).deserialize(yaml).map_err(|error| {
             let is_json = file.to_ascii_lowercase().ends_with(".json");
@@ -54,6 +53,28 @@ impl Node {
             ))
         })
     }
+}
+
+/// A document or front matter that has been read once already, with text for each number that would
+/// be printed in another way than it is written, such as `3.10`.
+pub fn values_as_written(source: &str) -> Option<serde_json::Value> {
+    // The parser gives a number's spelling only to who asks for text, so a first reading finds them.
+    let read_twice = |source: &str| {
+        let builder = Builder::new(source, &Arc::from(""));
+        let yaml = || serde_yaml::Deserializer::from_str(without_closing_line(source));
+        builder.deserialize(yaml()).ok()?;
+        builder.values_read.set(0);
+        builder.budget.set(usize::MAX);
+        Some(builder.deserialize(yaml()).ok()?.to_json())
+    };
+    numbers::read_as_written(source)
+        .or_else(|| read_twice(source))
+        .or_else(|| read_twice(&quote_prose(source)))
+}
+
+/// People close a file as they would front matter, which to YAML opens a second document.
+fn without_closing_line(source: &str) -> &str {
+    source.trim_end().strip_suffix("---").filter(|rest| rest.ends_with('\n')).unwrap_or(source)
 }
 
 /// A start of `source` that has many open brackets, and a fault other than its end. The parser would
@@ -88,6 +109,9 @@ struct Builder<'a> {
     line: Cell<usize>,
     /// Roughly the bytes that the tree may still take. Only aliases can use them up.
     budget: Cell<usize>,
+    values_read: Cell<usize>,
+    /// Which of the values were numbers, each by how many were read before it.
+    numbers: RefCell<BTreeSet<usize>>,
 }
 
 impl<'a> Builder<'a> {
@@ -99,6 +123,8 @@ impl<'a> Builder<'a> {
             line_starts: std::iter::once(0).chain(breaks).collect(),
             line: Cell::new(1),
             budget: Cell::new(FILE_BYTES + 16 * source.len()),
+            values_read: Cell::new(0),
+            numbers: RefCell::default(),
         }
     }
 
@@ -114,7 +140,19 @@ impl<'de> DeserializeSeed<'de> for &Builder<'_> {
     type Value = Node;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Node, D::Error> {
-        deserializer.deserialize_any(self)
+        let position = self.values_read.replace(self.values_read.get() + 1);
+        if self.numbers.borrow().contains(&position) {
+            let spelled = deserializer.deserialize_str(self)?;
+            return Ok(match spelled.text().and_then(numbers::exact) {
+                Some(number) => spelled.with(Value::Number(number)),
+                None => spelled,
+            });
+        }
+        let node = deserializer.deserialize_any(self)?;
+        if matches!(node.value, Value::Number(_)) {
+            self.numbers.borrow_mut().insert(position);
+        }
+        Ok(node)
     }
 }
 

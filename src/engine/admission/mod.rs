@@ -2,6 +2,7 @@
 //! may not wait for, and finds what the work is to run with.
 
 mod continuing;
+mod marking;
 mod undoing;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -71,7 +72,7 @@ impl Admission {
             Command::Follow { roots } => plain(Action::Follow(roots)),
             Command::Resume { plan } => self.control(&plan, Control::Resume).await?,
             Command::Rerun { plan, steps, items, rerun } => {
-                self.control(&plan, Control::Rerun { steps, items, rerun }).await?
+                self.control(&plan, Control::Rerun { steps, items, rerun, undoes: false }).await?
             }
             Command::Tell { plan, step, items, text } => {
                 check_size(&text)?;

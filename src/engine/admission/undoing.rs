@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Admission, Admitted, plain};
-use crate::engine::coordinator::{Action, ClientId, Input, Order, Surveyed};
+use super::{Admission, Admitted, marking, plain};
+use crate::engine::coordinator::{Action, ClientId, Control, Coordinator, Input, Order, Surveyed};
 use crate::engine::{Context, changes};
 use crate::link::Role;
 use crate::plan::{Place, Plan};
@@ -48,10 +48,16 @@ impl Admission {
     pub async fn admit_or_undo(&self, command: Command) -> Met {
         match command {
             Command::Undo(whose) => {
-                let undone = self.engine.workspace.undo(self.select(whose).await?).await?;
+                let selection = self.select(whose).await?;
+                let undone = self.engine.workspace.undo(selection.clone()).await?;
+                self.mark_units(&undone, Some(&selection)).await;
                 Ok(self.announcing(undone).await)
             }
-            Command::Redo => Ok(self.announcing(self.engine.workspace.redo().await?).await),
+            Command::Redo => {
+                let redone = self.engine.workspace.redo().await?;
+                self.mark_units(&redone, None).await;
+                Ok(self.announcing(redone).await)
+            }
             Command::UndoBefore(command) => self.undo_before(*command).await,
             command => Ok(self.admit(command).await?),
         }
@@ -65,6 +71,17 @@ impl Admission {
             Ok(changes::select(&archive, &history, &whose)?.ok_or_else(nothing)?)
         })
         .await
+    }
+
+    /// It waits for the plans that have to be read, so that the next order is recorded after these.
+    async fn mark_units(&self, reversal: &Reversal, selection: Option<&Selection>) {
+        for (plan, steps) in marking::units_of(reversal, selection) {
+            let control = Control::MarkUndone { steps, is_redone: reversal.is_redone };
+            self.engine.input(Input::Order(NOBODY, 0, Ok(plain(Action::Control(plan, control)))));
+        }
+        while self.engine.peek(Coordinator::is_loading).await {
+            tokio::time::sleep(LOOKS.0).await;
+        }
     }
 
     /// The event goes to the chat of the work that was undone, if that is still there.
@@ -87,6 +104,9 @@ impl Admission {
     async fn undo_before(&self, command: Command) -> Met {
         let (plan, whose) = self.cleared_by(&command).await?;
         let mut order = self.admit(command.clone()).await?;
+        if let Action::Control(_, Control::Rerun { undoes, .. }) = &mut order.action {
+            *undoes = true;
+        }
         let (id, selection) = (&plan.header.id, self.select(whose).await?);
         let works = |at: &Place| plan.unit(*at).clock_runs() && selection.includes(&plan.job(*at));
         let running = plan.in_flight().find(works);
@@ -106,7 +126,7 @@ impl Admission {
                 .into());
             }
         }
-        let undone = match self.engine.workspace.undo(selection).await {
+        let undone = match self.engine.workspace.undo(selection.clone()).await {
             Err(UndoError::Nothing(_)) => return Ok(order),
             Err(error) if matches!(order.action, Action::Continue) => {
                 return Err(Unmet::Failed(format!("{}, but undid nothing: {error}", order.note)));
@@ -117,6 +137,7 @@ impl Admission {
             let gap = if order.note.is_empty() { "" } else { "\n" };
             order.note = format!("{}{gap}{}", order.note, undone.summary);
         }
+        self.mark_units(&undone, Some(&selection)).await;
         self.engine.input(Input::Order(NOBODY, 0, Ok(self.announcing(undone).await)));
         Ok(order)
     }

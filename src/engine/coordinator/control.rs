@@ -33,8 +33,16 @@ impl<C: AsRef<Terms>> Coordinator<C> {
             _ if let Some(cause) = self.unreadable.get(id) => Err(Found::refusal(id, cause)),
             Control::Resume => self.resume(id, header.root),
             Control::Revise { revision, review, by } => self.revise(id, revision, review, by),
-            Control::Rerun { steps, items, rerun } => {
-                self.rerun(id, &steps, &items, rerun).map(|()| Done::waking(header.root))
+            Control::Rerun { steps, items, rerun, undoes } => {
+                self.rerun(id, &steps, &items, rerun, undoes).map(|()| Done::waking(header.root))
+            }
+            Control::MarkUndone { steps, is_redone } => {
+                let kind = if is_redone { Kind::PlanStepRedone } else { Kind::PlanStepUndone };
+                for (step, units) in steps {
+                    let subject = Subject { step_id: Some(step), ..Subject::plan(&header) };
+                    self.record(subject, kind(units));
+                }
+                Ok(Done::default())
             }
             Control::Tell { step, items, text } => self.tell(id, step.as_deref(), &items, &text),
             Control::Pause => self.pause(id).map(|()| Done::default()),
@@ -91,6 +99,7 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         steps: &[String],
         items: &[String],
         rerun: Rerun,
+        undoes: bool,
     ) -> Result<(), Refusal> {
         let plan = &self.state.plans[id];
         let (named, items) = plan.find_rerun(steps, items)?;
@@ -107,7 +116,8 @@ impl<C: AsRef<Terms>> Coordinator<C> {
                 (Scope::Only, None, Some(plan.fitting(first, !items.is_empty(), output)?))
             }
         };
-        let (steps, narrowed) = plan.clearing(&named, &items, scope);
+        let (steps, mut narrowed) = plan.clearing(&named, &items, scope);
+        narrowed.undoes = undoes;
         let whole = Subject::plan(&plan.header);
         // A plan is often paused so that several of its steps can be changed.
         let keeps_pause = edit.is_some() || output.is_some() || self.state.waits_at_limit(id);

@@ -12,7 +12,7 @@ use crate::link::{Receipt, Work};
 use crate::plan::{Outcome, Plan};
 use crate::protocol::{
     AgentName, Answer, ChainId, ConversationId, Kind, Mode, PlanId, Prune, QuestionId, Refusal,
-    Rerun, Revision, Subject, Text, text,
+    Rerun, Revision, StepId, Subject, Text, UndoneUnits, text,
 };
 
 pub struct Order<C> {
@@ -58,6 +58,13 @@ pub enum Control {
         steps: Vec<String>,
         items: Vec<String>,
         rerun: Rerun,
+        /// What it clears has been undone, and the items that then run again are to be.
+        undoes: bool,
+    },
+    /// Admission has undone or redone the changes of these steps.
+    MarkUndone {
+        steps: Vec<(StepId, UndoneUnits)>,
+        is_redone: bool,
     },
     Tell {
         step: Option<String>,
@@ -135,6 +142,11 @@ impl<C: AsRef<Terms>> Coordinator<C> {
                 _ => self.obey(client, number, order),
             },
         }
+    }
+
+    /// Whether an order waits for its plan to be read.
+    pub fn is_loading(&self) -> bool {
+        !self.parked.is_empty()
     }
 
     fn knows(&self, id: &PlanId) -> bool {

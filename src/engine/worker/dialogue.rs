@@ -32,6 +32,8 @@ pub struct Dialogue {
     pub readable: Vec<PathBuf>,
     /// It carries the model's commands.
     pub runner: Option<String>,
+    /// Of a step. An undo of only earlier attempts is no news to its model.
+    pub first_known_attempt: u32,
     /// A step's own tools, where it lists too many to be offered at once.
     pub listed_tools: Option<Vec<String>>,
 }
@@ -65,6 +67,7 @@ impl Dialogue {
             recorded,
             readable: Vec::new(),
             runner: None,
+            first_known_attempt: 0,
             listed_tools: None,
         }
     }
@@ -178,7 +181,8 @@ impl Worker {
 
     /// Gives the model `told`, after `notes` and whatever else it has yet to learn.
     pub(super) async fn tell(&mut self, dialogue: &Dialogue, notes: &str, mut told: Told) {
-        let nested = [self.nested_instructions(dialogue, &told).await, self.undos().await].concat();
+        let mut nested = self.nested_instructions(dialogue, &told).await;
+        nested.extend(self.undos(dialogue.first_known_attempt).await);
         // It is cut once and for all, as no compaction may touch a request.
         let most =
             self.context.models.context(dialogue.model()).saturating_mul(BYTES_PER_TOKEN) / 2;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::plan::expression::{self, Expression, Input, Scope, Template};
-use crate::plan::{Place, Plan, StepState, essence, keys, params};
+use crate::plan::expression::{Expression, Input, Numbers, Scope, Template};
+use crate::plan::{ItemList, Place, Plan, StepState, essence, keys, params, spelling};
 use crate::protocol::{Item, Params, PlanSpec, Seq, StepSpec, Text, bytes, plain, text};
 use crate::tools;
 
@@ -30,8 +30,16 @@ impl Givens {
             let (output, is_json) =
                 (unit.output().cloned(), spec.schema.is_some() || spec.for_each.is_some());
             let version = output.as_ref().map_or(0, |_| unit.current.output_seq);
-            let error = unit.error().cloned();
-            (Input { id: spec.id.clone(), state: unit.state, output, error, is_json }, version)
+            let input = Input {
+                id: spec.id.clone(),
+                state: unit.state,
+                output,
+                error: unit.error().cloned(),
+                is_json,
+                is_command: spec.run.is_some(),
+                is_undone: plan.is_partly_undone(on),
+            };
+            (input, version)
         };
         let (inputs, versions) = dependencies.map(input).unzip();
         let (spec, params, item) =
@@ -65,11 +73,13 @@ impl Givens {
         holds.map(|holds| !holds).map_err(|fault| format!("when: {fault}"))
     }
 
-    pub fn items(&self) -> Result<Vec<Item>, String> {
+    pub fn items(&self) -> Result<ItemList, String> {
+        let is_computed_with = spelling::computes_with(std::slice::from_ref(self.step()), "item");
+        let numbers = if is_computed_with { Numbers::ByValue } else { Numbers::AsWritten };
         let items = match self.step().for_each.as_deref() {
-            Some(Value::Array(items)) => expression::distinct(items.iter().cloned().map(Ok)),
+            Some(Value::Array(items)) => ItemList::of(items.iter().cloned().map(Ok)),
             source => Expression::parse(&source.map(plain).unwrap_or_default())
-                .and_then(|list| list.items(self.scope())),
+                .and_then(|list| list.items(self.scope(), numbers)),
         };
         items.map_err(|fault| format!("for_each: {fault}"))
     }
@@ -202,9 +212,13 @@ impl Givens {
     /// The files of `$INPUTS`, and what tells them from those of another time.
     pub fn files(&self) -> (String, Vec<(String, Text)>) {
         let (mut version, mut files) = (String::new(), Vec::new());
-        for (Input { id, output, .. }, seq) in self.inputs.iter().zip(&self.versions) {
+        for (Input { id, output, is_undone, .. }, seq) in self.inputs.iter().zip(&self.versions) {
             let _ = write!(version, "{id} {seq} ");
             files.push((id.to_string(), output.clone().unwrap_or_default()));
+            if *is_undone {
+                version.push_str("undone ");
+                files.push((format!("{id}.undone"), Text::default()));
+            }
         }
         (version, files)
     }

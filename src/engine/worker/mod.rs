@@ -13,6 +13,8 @@ mod delegate;
 mod dialogue;
 mod givens;
 mod isolation;
+mod listing;
+mod named_files;
 mod offer;
 mod shelf;
 mod step;

@@ -16,7 +16,8 @@ use crate::engine::{Context, own_tools};
 use crate::llm::{self, Message, Request};
 use crate::memory::Memory;
 use crate::plan::output::{self, Schema};
-use crate::plan::{Outcome, Place, Plan};
+use crate::plan::{EarlierList, ItemList, Items, Outcome, Place, Plan, TRIAL_ITEMS};
+use crate::protocol::limits::ITEM_BYTES;
 use crate::protocol::{
     AgentName, Background, Kind, Opened, PlanId, Purpose, Refusal, StepSpec, Subject, Text, Tier,
     Told, ToolResult, text,
@@ -28,8 +29,8 @@ use crate::tools::{self, Attached};
 
 const SMALL: &str = include_str!("../../../assets/prompts/step.md");
 const CAPABLE: &str = include_str!("../../../assets/prompts/capable/step.md");
-/// Of a long list, in a plan that a model wrote.
-const TRIAL_ITEMS: usize = 3;
+/// How many undone units a model is told of by name.
+const UNDONE_NAMED: usize = 50;
 /// How often a model is sent back for its schema.
 const CORRECTIONS: usize = 2;
 const RECALL_BYTES: usize = 4096;
@@ -56,12 +57,20 @@ pub struct StepTask {
     /// The fingerprint of the approval that its commands have had.
     approved: Option<String>,
     by_model: bool,
+    /// Of a step that makes its list again.
+    earlier_list: Option<EarlierList>,
+    /// The names of the plan's units whose changes the operator has taken back.
+    undone: String,
+    /// The first attempt whose changes its model may take to be in the files.
+    first_known_attempt: u32,
 }
 
 impl StepTask {
     pub fn new(plan: &Plan, place: impl Into<Place>) -> Self {
         let (header, place) = (&plan.header, place.into());
-        let tape = &plan.unit(place).current.tape;
+        let attempt = &plan.unit(place).current;
+        let tape = &attempt.tape;
+        let earlier_list = if place.item.is_none() { plan.items(place.step) } else { None };
         let whole = |opened: &Opened| Opened {
             opening: plan.progress().openings.get(&opened.key).cloned(),
             ..opened.clone()
@@ -87,6 +96,13 @@ impl StepTask {
             givens: Givens::new(plan, place),
             approved: plan.steps()[place.step].approved.clone(),
             by_model: plan.is_by_model(),
+            earlier_list: earlier_list.map(Items::as_earlier_list),
+            undone: plan.names_of_undone(UNDONE_NAMED),
+            // What was undone while this attempt stood concerns it, whichever had made the changes.
+            first_known_attempt: match attempt.undos {
+                0 => attempt.continues.unwrap_or(attempt.number),
+                _ => 0,
+            },
         }
     }
 
@@ -97,6 +113,12 @@ impl StepTask {
     pub(super) async fn run(self, worker: &mut Worker) -> Result<Option<Text>, Stop> {
         if self.givens.is_skipped().map_err(Stop::failed)? {
             return Err(Stop::Became(Kind::PlanStepSkipped.into()));
+        }
+        if let Some(item) = self.givens.item.as_ref().filter(|it| it.json().len() > ITEM_BYTES) {
+            return Err(Stop::failed(format!(
+                "the item has {} bytes, and the limit is 64 KiB; put it in a file, and list its path",
+                item.json().len()
+            )));
         }
         let task = Arc::new(self);
         let schema =
@@ -157,25 +179,27 @@ impl StepTask {
 
     async fn list(
         self: &Arc<Self>,
-        worker: &Worker,
+        worker: &mut Worker,
         commands: &Commands<'_>,
     ) -> Result<Kind, Stop> {
         let task = self.clone();
         let (items, given) =
             blocking(move || (task.givens.items(), task.givens.fingerprint())).await;
-        let (items, over) =
-            (items.map_err(Stop::failed)?, worker.context.config.settings.plan.trial_over);
+        let ItemList { items, repeats } = items.map_err(Stop::failed)?;
+        let over = worker.context.config.settings.plan.trial_over;
         if !items.is_empty() {
             commands.require_approval(worker).await?;
         }
-        let trial = self.step().trial.map(|count| count as usize).filter(|&count| count > 0);
+        worker.prepare_list(&items, &given, self.earlier_list.as_ref()).await?;
+        let trial = self.step().trial.filter(|&count| count > 0);
         let trial = trial.or((self.by_model && items.len() > over).then_some(TRIAL_ITEMS));
         let is_attended = worker.context.config.launch.flags.unattended != Some(true);
         Ok(Kind::PlanStepListed {
             count: items.len(),
             items,
             given,
-            trial: trial.filter(|_| is_attended),
+            trial: trial.filter(|_| is_attended).map(|count| count as usize),
+            repeats,
         })
     }
 
@@ -381,6 +405,7 @@ impl StepTask {
         dialogue.earlier.extend(lead.parts.into_iter().map(Message::Media));
         dialogue.opened.picked = picked;
         dialogue.listed_tools = is_narrowed.then(|| self.step().tools.clone());
+        dialogue.first_known_attempt = self.first_known_attempt;
         dialogue.runner = self.step().runner.as_deref().map(str::to_owned);
         dialogue.readable.extend(skill.and_then(|skill| skill.folder.clone()));
         Ok(dialogue)
@@ -413,7 +438,14 @@ impl StepTask {
         let results = self.givens.told().zip(results);
         let results = results
             .map(|(input, result)| text::titled(&format!("Result of {}", input.id), &result));
-        text::paragraphs([text::titled("Goal", &self.goal)].into_iter().chain(results))
+        let undone = text::titled(
+            "The operator has undone the work of these, so their changes are not in the files, \
+             whatever their results say",
+            &self.undone,
+        );
+        text::paragraphs(
+            [text::titled("Goal", &self.goal)].into_iter().chain(results).chain([undone]),
+        )
     }
 }
 

@@ -64,7 +64,7 @@ impl Worker {
     }
 
     /// The undos of what this job's model may believe to be done.
-    pub(super) async fn undos(&self) -> Vec<Section> {
+    pub(super) async fn undos(&self, first_known_attempt: u32) -> Vec<Section> {
         let has_past = self.turn.is_some() || self.fold.has_results();
         let Some(Tracker { workspace, author }) = self.line.tracker.as_ref().filter(|_| has_past)
         else {
@@ -73,7 +73,10 @@ impl Worker {
         let is_own = |theirs: &Author| match &author.jobs[0] {
             job @ Job::Turn { .. } if author.conversation_id.is_none() => theirs.jobs.contains(job),
             Job::Turn { .. } => theirs.conversation_id == author.conversation_id,
-            step @ Job::Step { .. } => Selection::of(step).covers(theirs),
+            step @ Job::Step { .. } => theirs.jobs.iter().any(|job| {
+                Selection::of(step).includes(job)
+                    && matches!(job, Job::Step { attempt, .. } if *attempt >= first_known_attempt)
+            }),
         };
         let all = workspace.reversals().await;
         let own: Vec<_> = all.iter().filter(|undo| undo.authors.iter().any(is_own)).collect();

@@ -150,7 +150,10 @@ impl App {
         self.read(
             move |host| host.read_plan(&file),
             |app, spec| {
-                if let Some(spec) = app.or_complain(spec) {
+                if let Some((spec, warnings)) = app.or_complain(spec) {
+                    for warning in warnings {
+                        app.note(Role::Status, format!("warning: {warning}"));
+                    }
                     then(app, spec);
                 }
             },
@@ -173,7 +176,7 @@ impl App {
 
     fn save_plan(&mut self, prefix: &str, file: String) {
         self.with_plan(prefix, (None, Vec::new()), |app, target| {
-            let spec = app.scene.state.plans[&target.plan].spec().clone();
+            let spec = app.scene.state.plans[&target.plan].spec_to_save();
             app.write(file, move |host, file| host.save_plan(file, &spec));
         });
     }

@@ -72,10 +72,11 @@ pub fn present(plan: &Plan, step: Option<Place>, scene: &Scene) -> Document {
     };
     let (unit, job) = (plan.unit(at), plan.job(at));
     let (time, usage) = (duration(unit.elapsed_ms(scene.now)), unit.current.usage);
+    let undone = if plan.is_undone(at) { " · undone" } else { "" };
     let replayed = if unit.replayed { " · replayed" } else { "" };
     let mut rows = vec![vec![
-        theme::step_symbol(unit.state, scene.now),
-        span(format!(" {}", unit.state.name()), BOLD),
+        theme::unit_symbol(unit.state, plan.is_undone(at), scene.now),
+        span(format!(" {}{undone}", unit.state.name()), BOLD),
         span(format!(" · attempt {} · {time} · {usage}{replayed}", unit.current.number), DIM),
     ]];
     let items = plan.steps()[at.step].listed().filter(|_| at.item.is_none());
@@ -161,15 +162,18 @@ fn overview(plan: &Plan, scene: &Scene) -> Vec<Document> {
             Document::plain(plan.names(&hits, STEPS_NAMED), DIM).marked("  ", DIM),
         ]);
     }
+    if plan.undone().next().is_some() {
+        body.extend([heading("Undone"), Document::plain(plan.names_of_undone(STEPS_NAMED), PLAIN)]);
+    }
     body.push(heading("Steps"));
-    for (step, spec) in plan.steps().iter().zip(&plan.spec().steps) {
+    for (at, (step, spec)) in plan.steps().iter().zip(&plan.spec().steps).enumerate() {
         let after = if spec.depends_on.is_empty() {
             String::new()
         } else {
             format!(" after {}", text::list(&spec.depends_on))
         };
         let row = vec![
-            theme::step_symbol(step.unit.state, scene.now),
+            theme::unit_symbol(step.unit.state, plan.is_undone(at), scene.now),
             span(&step.id, ACCENT),
             span(format!(" {}", one_line(spec.title(), 300)), PLAIN),
             span(after, DIM),

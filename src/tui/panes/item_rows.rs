@@ -7,7 +7,7 @@ use super::plan_rows::PlanRows;
 use crate::plan::{Items, Place, StepState};
 use crate::protocol::text::{count, duration, one_line};
 use crate::tui::text::{Row, columns, fit, span};
-use crate::tui::theme::{self, ACCENT, ASIDE, BAD, DIM, SPECIAL};
+use crate::tui::theme::{self, ACCENT, ASIDE, ATTENTION, BAD, DIM, SPECIAL};
 
 /// Failures first, then what is in flight, and then the rest in the list's order.
 pub fn order(items: &Items) -> impl Iterator<Item = usize> {
@@ -46,6 +46,9 @@ impl PlanRows<'_> {
             marks.into_iter().filter(|(state, ..)| is_whole && items.count(*state) > 0)
         {
             row.push(span(format!(" {}{mark}", number(state)), style));
+        }
+        if is_whole && !items.undone().is_empty() {
+            row.push(span(format!(" {}↶", count(items.undone().len() as u64)), ATTENTION));
         }
         row
     }
@@ -87,11 +90,12 @@ impl PlanRows<'_> {
         let name = self.plan.item(place).map(ToString::to_string).unwrap_or_default();
         let mut left = vec![
             self.margin(place.step),
-            theme::step_symbol(unit.state, self.scene.now),
+            theme::unit_symbol(unit.state, unit.is_undone(), self.scene.now),
             Span::raw(" "),
         ];
         left.extend(fit(vec![span(name, name_style)], self.room * 3 / 5));
         left.push(Span::raw(" "));
+        left.extend(unit.is_undone().then(|| span("undone ", ATTENTION)));
         let line = |text: &str, style| vec![span(one_line(text, self.room), style)];
         left.extend(match (cause, unit.error(), unit.output()) {
             (Some(letter), ..) => vec![letter],

@@ -10,7 +10,7 @@ use crate::tui::marks;
 use crate::tui::scene::Scene;
 use crate::tui::target::Target;
 use crate::tui::text::{Row, columns, fit, pad, span, wrap};
-use crate::tui::theme::{self, ACCENT, ASIDE, BAD, BOLD, DIM, PLAIN, SPECIAL};
+use crate::tui::theme::{self, ACCENT, ASIDE, ATTENTION, BAD, BOLD, DIM, PLAIN, SPECIAL};
 
 /// Panes at least this wide also show tokens and a progress bar.
 const WIDE: usize = 56;
@@ -59,6 +59,7 @@ impl<'a> PlanRows<'a> {
                 right.extend(theme::bar(done as u64, total as u64, 10, style));
             }
             Status::Running => right.push(theme::spinner(self.scene.now)),
+            Status::Completed if plan.undone().next().is_some() => right.push(span("↶", ATTENTION)),
             Status::Completed => right.push(span("✓", style)),
             _ => right.push(span(status.name(), style)),
         }
@@ -99,13 +100,14 @@ impl<'a> PlanRows<'a> {
         };
         let mut left = vec![
             span(format!("  {}", lane.left), DIM),
-            theme::step_symbol(self.outward_state(at), self.scene.now),
+            theme::unit_symbol(self.outward_state(at), self.plan.is_undone(at), self.scene.now),
             span(format!("{} ", lane.right), DIM),
         ];
         left.extend(pad(vec![span(&step.id, id_style)], self.id_width));
         let description = one_line(self.plan.step_spec(at).title(), self.room);
         left.extend(step.listed().map(|_| span(if shows_items { " ▾" } else { " ▸" }, DIM)));
         left.extend(cause.into_iter().flat_map(|letter| [Span::raw(" "), letter]));
+        left.extend(self.plan.is_undone(at).then(|| span(" undone", ATTENTION)));
         left.push(span(format!(" {description}"), style));
 
         let mut right = Row::new();

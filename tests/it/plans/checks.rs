@@ -264,7 +264,6 @@ fn a_mistake_behind_brackets_or_a_short_circuit_is_found_before_the_start() {
         (r#"when: steps["a-b"].lines[0] | trim > 5"#, "is compared with a number"),
         ("when: 0 == params.p", "is compared with a number"),
         ("when: item > 1\n  for_each: steps['a-b'].lines", "item is text"),
-        ("for_each: [{id: 1.0e22}]", "too large to keep its digits"),
     ] {
         project.steps(&format!("params: {{p: {{default: x}}}}\nsteps:\n- {{id: a-b, run: 'true'}}\n- id: c\n  run: 'true'\n  depends_on: [a-b]\n  {key}\n"));
         project

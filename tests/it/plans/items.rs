@@ -29,7 +29,7 @@ fn picky() -> Model {
 }
 
 #[test]
-fn equal_items_run_once_and_their_results_keep_the_order_of_the_list() {
+fn items_of_any_kind_are_known_by_value_and_their_results_keep_the_order_of_the_list() {
     let project = Project::new(&Model::always("no"));
     project.steps(r#"steps: [{id: a, for_each: [b, {y: 1.0, x: null}, "$(touch hacked) 'q'\n", b, {x: null, y: 1}, 7, null], run: 'printf %s "$ITEM"'}]"#);
     let odd = "$(touch hacked) 'q'\n";
@@ -37,6 +37,8 @@ fn equal_items_run_once_and_their_results_keep_the_order_of_the_list() {
         (json!("b"), "b"),
         (json!({"x": null, "y": 1}), r#"{"x":null,"y":1}"#),
         (json!(odd), odd),
+        (json!("b"), "b"),
+        (json!({"x": null, "y": 1}), r#"{"x":null,"y":1}"#),
         (json!(7), "7"),
         (Value::Null, "null"),
     ];

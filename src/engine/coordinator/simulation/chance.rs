@@ -109,7 +109,7 @@ impl Chance {
             (0..most).filter(|_| self.percent(85)).map(|number| Item::of(number.into())).collect();
         let (given, trial) =
             (self.one_of(["a", "a", "b"]).into(), self.one_of([None, None, Some(1)]));
-        Kind::PlanStepListed { count: items.len(), items, given, trial }
+        Kind::PlanStepListed { count: items.len(), items, given, trial, repeats: Vec::new() }
     }
 
     /// With one step changed, added or removed.

@@ -251,8 +251,12 @@ impl World {
             step.items.iter().flat_map(|items| &items.list).filter(|_| self.chance.percent(25));
         let (step, items) =
             (step.id.to_string(), listed.map(|own| own.item.text()).collect::<Vec<_>>());
-        let rerun =
-            |rerun| Control::Rerun { steps: vec![step.clone()], items: items.clone(), rerun };
+        let rerun = |rerun| Control::Rerun {
+            steps: vec![step.clone()],
+            items: items.clone(),
+            rerun,
+            undoes: false,
+        };
         let control = match deed {
             Deed::Resume => Control::Resume,
             Deed::Pause => Control::Pause,

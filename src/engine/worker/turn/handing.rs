@@ -10,10 +10,10 @@ use crate::engine::lookup;
 use crate::engine::own_tools::{GIVE_UP, PLAN, RUN_SKILL, SEND_TO_AGENT};
 use crate::engine::worker::tool_call::{SkillArguments, arguments};
 use crate::engine::worker::{Gate, Handover, Stop};
-use crate::plan::{Graph, params};
+use crate::plan::{Graph, params, spelling};
 use crate::protocol::{
     AgentRequest, Background, Param, PlanId, PlanSpec, Refusal, SkillRun, StepSpec, Text, ToolCall,
-    ToolResult, text,
+    ToolResult, numbers, text,
 };
 use crate::tape::{Child, Stage};
 
@@ -157,7 +157,9 @@ impl Converse<'_> {
         }
         // Every step that has tools gets it anyway.
         steps.iter_mut().for_each(|step| step.tools.retain(|tool| tool != GIVE_UP));
-        let spec = PlanSpec { goal, params, steps };
+        let mut spec = PlanSpec { goal, params, steps };
+        spelling::restore(&mut spec, || numbers::read_as_written(&call.arguments))
+            .map_err(Refusal::from)?;
         Graph::new(&spec).map_err(|invalid| ToolResult::error(invalid.0))?;
         let replaced = match replaces {
             Some(prefix) => Some(lookup::of_agent(context, agent, prefix).await?),

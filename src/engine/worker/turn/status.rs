@@ -20,6 +20,7 @@ const STEPS_LISTED: usize = 60;
 const CAUSES_LISTED: usize = 10;
 const CALLS_LISTED: usize = 12;
 const COMPLETED_LISTED: usize = 5;
+const UNDONE: &str = "The operator has undone the changes to files of";
 const DEFINITION: &str = "Its exact keys, for a revision";
 const DEFINITION_BYTES: usize = 12 * 1024;
 
@@ -106,6 +107,7 @@ fn of_plan(state: &State, plan: &Plan) -> String {
     text::paragraphs([
         head,
         text::titled("Steps", &steps.join("\n")),
+        text::titled(UNDONE, &plan.names_of_undone(STEPS_LISTED)),
         text::titled("Failures", &causes.join("\n")),
         questions(state, plan, None),
         text::titled("Answer", &answer.unwrap_or_default()),
@@ -125,9 +127,14 @@ fn definition(plan: &Plan) -> String {
     }
 }
 
+fn standing(plan: &Plan, place: Place) -> String {
+    let undone = if plan.is_undone(place) { ", and then undone by the operator" } else { "" };
+    format!("{}{undone}", plan.unit(place).state.name())
+}
+
 fn step_line(plan: &Plan, at: usize) -> String {
-    let (spec, unit) = (plan.step_spec(at), &plan.steps()[at].unit);
-    let mut line = format!("- {} ({}", spec.id, unit.state.name());
+    let spec = plan.step_spec(at);
+    let mut line = format!("- {} ({}", spec.id, standing(plan, at.into()));
     let counts = plan.steps()[at].listed().map(Items::summary);
     counts
         .into_iter()
@@ -147,7 +154,7 @@ fn of_step(state: &State, plan: &Plan, at: Place) -> String {
         "{} of plan {} is {}, in attempt {}, and has cost {}.\nIt has: {}",
         plan.name(at),
         plan.header.id,
-        unit.state.name(),
+        standing(plan, at),
         attempt.number,
         unit.usage(),
         spec.notes().join("; "),

@@ -1,0 +1,95 @@
+//! The files that items name, and which of them someone other than the plan has changed.
+
+use std::collections::{BTreeMap, HashSet};
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
+use jiff::Timestamp;
+use ring::digest;
+use serde_json::Value;
+
+use crate::protocol::{Item, bytes};
+use crate::store::NamedFiles;
+
+/// A larger file is known by its size and time, so that a list of videos is made at once.
+const HASHED_BYTES: u64 = 64 * 1024 * 1024;
+const LONGEST_PATH: usize = 4096;
+
+/// Blocks.
+pub fn look_at(root: &Path, items: &[Item]) -> NamedFiles {
+    let seen = Timestamp::now();
+    let mut hashes = BTreeMap::new();
+    for name in items.iter().flat_map(names_in) {
+        if !hashes.contains_key(&name)
+            && let Ok(hash) = hash_of(&path_of(root, &name))
+        {
+            hashes.insert(name, hash);
+        }
+    }
+    NamedFiles { seen, hashes }
+}
+
+/// Those of `items` with a file that has changed, and is not among the plan's `own`. Blocks.
+pub fn changed_by_others(
+    root: &Path,
+    items: &[Item],
+    [then, now]: [&NamedFiles; 2],
+    own: &HashSet<PathBuf>,
+) -> Vec<Item> {
+    let is_changed = |name: &String| {
+        then.hashes.get(name) != now.hashes.get(name) && !own.contains(&from_root(root, name))
+    };
+    items.iter().filter(|item| names_in(item).iter().any(is_changed)).cloned().collect()
+}
+
+/// Every text in the item that could be a path.
+pub fn names_in(item: &Item) -> Vec<String> {
+    let mut names = Vec::new();
+    let mut values = vec![item.value()];
+    while let Some(value) = values.pop() {
+        match value {
+            Value::String(name) if name.len() <= LONGEST_PATH => names.push(name),
+            Value::Array(all) => values.extend(all),
+            Value::Object(all) => values.extend(all.into_values()),
+            _ => {}
+        }
+    }
+    names
+}
+
+fn path_of(root: &Path, name: &str) -> PathBuf {
+    root.join(OsStr::from_bytes(&bytes::restored(name)))
+}
+
+/// As the record of changes spells it.
+fn from_root(root: &Path, name: &str) -> PathBuf {
+    let path = path_of(root, name);
+    let path = path.canonicalize().unwrap_or_else(|_| path.components().collect());
+    path.strip_prefix(root).unwrap_or(&path).to_owned()
+}
+
+fn hash_of(path: &Path) -> io::Result<String> {
+    let found = fs::metadata(path)?;
+    if !found.is_file() {
+        return Err(io::ErrorKind::InvalidInput.into());
+    }
+    if found.len() > HASHED_BYTES {
+        let time = Timestamp::try_from(found.modified()?).unwrap_or_default();
+        return Ok(format!("{} bytes at {time}", found.len()));
+    }
+    let mut file = BufReader::new(File::open(path)?);
+    let mut hash = digest::Context::new(&digest::SHA256);
+    loop {
+        let bytes = file.fill_buf()?;
+        if bytes.is_empty() {
+            return Ok(BASE64_STANDARD_NO_PAD.encode(hash.finish()));
+        }
+        hash.update(bytes);
+        let count = bytes.len();
+        file.consume(count);
+    }
+}
