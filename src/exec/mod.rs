@@ -49,10 +49,16 @@ pub use untouched::restore_after_kill;
 
 use self::process::Process;
 use self::untouched::Untouched;
+use crate::config::secrets::Secrets;
 use crate::config::{Config, Project};
 use crate::protocol::{Live, ProcessGroup};
 
-type Sink = dyn Fn(Live) + Send + Sync;
+/// Where a command's output is shown as it comes.
+pub struct Sink {
+    pub show: Arc<dyn Fn(Live) + Send + Sync>,
+    /// They are masked in what is shown, and not in [`Finished`].
+    pub secrets: Arc<Secrets>,
+}
 
 pub struct Command {
     /// For the shell.

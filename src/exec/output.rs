@@ -105,6 +105,8 @@ pub struct Output {
     /// Where the last piece that was read begins.
     piece: usize,
     shown: usize,
+    /// Whether the text ends in what may be the start of a secret, which waits for more.
+    is_held_back: bool,
 }
 
 impl Output {
@@ -117,6 +119,7 @@ impl Output {
             text: String::new(),
             piece: 0,
             shown: 0,
+            is_held_back: false,
         }
     }
 
@@ -138,13 +141,14 @@ impl Output {
     }
 
     fn is_fresh(&self) -> bool {
-        self.is_live && self.shown < self.text.len()
+        self.is_live && !self.is_held_back && self.shown < self.text.len()
     }
 
     async fn read(&mut self) {
         let mut read = Vec::with_capacity(64 * 1024);
         self.is_open = self.pipe.read_buf(&mut read).await.unwrap_or(0) > 0;
         self.piece = self.text.len();
+        self.is_held_back = false;
         self.reading.push(&mut self.text, &read, !self.is_open);
     }
 
@@ -169,7 +173,10 @@ impl Output {
         let fresh = &self.text[self.shown..];
         let skipped = fresh.floor_char_boundary(fresh.len().saturating_sub(LIVE_BYTES));
         let gap = if skipped > 0 { "\n…\n" } else { "" };
-        sink(Live::ToolOutput(format!("{gap}{}", &fresh[skipped..])));
-        self.shown = self.text.len();
+        let (masked, end) =
+            sink.secrets.hide_in_stream(self.text.as_bytes(), self.shown + skipped, !self.is_open);
+        (sink.show)(Live::ToolOutput(format!("{gap}{}", String::from_utf8_lossy(&masked))));
+        self.shown = end;
+        self.is_held_back = end < self.text.len();
     }
 }

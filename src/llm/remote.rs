@@ -38,7 +38,8 @@ pub struct Remote {
 
 impl Remote {
     pub fn new(settings: &ModelSettings, config: &Config, pool: &Pool) -> Result<Self, String> {
-        let (endpoint, name) = Endpoint::of(settings, &config.launch.env)?;
+        let (mut endpoint, name) = Endpoint::of(settings, &config.launch.env)?;
+        endpoint.secrets.known_to_tools = Some(Arc::clone(&config.secrets));
         let own_fields = ["model", "messages", "tools"];
         if let Some(field) = own_fields.iter().find(|field| settings.params.contains_key(**field)) {
             return Err(format!(

@@ -234,7 +234,7 @@ impl<'a> Draft<'a> {
         ToolCall {
             id: self.secrets.hide_in_reply(call.id),
             name: self.secrets.hide_in_reply(halves::mend(call.name)),
-            arguments: self.secrets.hide_in_reply(halves::mend_json(arguments)).into(),
+            arguments: self.secrets.hide_in_arguments(halves::mend_json(arguments)).into(),
             echo: self.stored(call.echo),
         }
     }

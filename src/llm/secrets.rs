@@ -1,6 +1,9 @@
 //! Servers quote keys, in errors and in replies, and both are shown and stored.
 
 use std::mem;
+use std::sync::Arc;
+
+use crate::config;
 
 const HIDDEN: &str = "[hidden]";
 /// What the manuals of local servers give for a key. A model may well write these itself.
@@ -12,6 +15,7 @@ pub struct Secrets {
     suspects: Vec<String>,
     /// Only these are taken out of a reply, where a mistake would change the model's work.
     keys: Vec<String>,
+    pub known_to_tools: Option<Arc<config::secrets::Secrets>>,
 }
 
 impl Secrets {
@@ -32,6 +36,17 @@ impl Secrets {
 
     pub fn hide_in_reply(&self, text: String) -> String {
         hide(&self.keys, text)
+    }
+
+    /// With a mask that the tools know, so that none of them writes it in the place of the key.
+    pub fn hide_in_arguments(&self, mut arguments: String) -> String {
+        let Some(known) = &self.known_to_tools else { return self.hide_in_reply(arguments) };
+        for key in &self.keys {
+            if arguments.contains(key) {
+                arguments = arguments.replace(key, &known.mask_of(key));
+            }
+        }
+        arguments
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Fallible;
 use crate::config::secrets::{Masks, Secrets, masks_in};
 use crate::config::{Config, Project};
-use crate::exec::Isolation;
+use crate::exec::{Finished, Isolation};
 use crate::protocol::ToolResult;
 use crate::threads::blocking;
 
@@ -25,6 +25,38 @@ impl Masker {
     /// Blocks.
     pub fn masks(&self, output: &[u8]) -> Arc<Masks> {
         self.secrets.masks(output, self.copy.as_ref().map(Project::root).as_deref())
+    }
+
+    pub async fn look_for_secrets(&self) {
+        let masker = self.clone();
+        blocking(move || masker.masks(&[])).await;
+    }
+
+    /// Masks a command's output before `report` can cut a secret in two.
+    pub async fn report(
+        self,
+        mut finished: Finished,
+        report: impl FnOnce(&Finished) -> ToolResult + Send + 'static,
+    ) -> ToolResult {
+        if finished.output.is_empty() && finished.errors.is_empty() {
+            return report(&finished);
+        }
+        blocking(move || {
+            self.secrets.masks_so_far(finished.errors.as_bytes());
+            let masks = self.masks(finished.output.as_bytes());
+            for stream in [&mut finished.output, &mut finished.errors] {
+                if let Cow::Owned(hidden) = masks.hide(stream) {
+                    *stream = hidden;
+                }
+            }
+            let mut result = report(&finished);
+            // Taking colours out can join the parts of a secret.
+            if *result.output != *finished.output {
+                result.output = masks.hide(&result.output).into();
+            }
+            result
+        })
+        .await
     }
 
     pub async fn hide(&self, mut result: ToolResult) -> ToolResult {

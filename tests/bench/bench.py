@@ -18,6 +18,7 @@ import commands
 import console
 import growth
 import items
+import masking
 import scale
 import servers
 from rig import HERE, Rig, Sample, peak_mib
@@ -105,6 +106,7 @@ SUITES: dict[str, Cases] = {
         "short": partial(changes.short, script="true"),
         "short writes": partial(changes.short, script='echo "$ITEM" > out'),
     },
+    "masking": {"32 MiB": masking.large_output},
     "console": {"idle": console.idle, "busy": console.busy},
     "sandbox": {p: partial(commands.one_at_a_time, permission=p) for p in ("allow", "sandboxed")},
     "mcp": {

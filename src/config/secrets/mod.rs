@@ -113,7 +113,6 @@ impl Secrets {
 
     /// For output that is still growing, of which all before `start` has been shown: the masked text
     /// from there on, and how far that goes. What may be the start of a secret is left for later.
-    #[expect(dead_code)]
     pub fn hide_in_stream<'a>(
         &self,
         output: &'a [u8],
@@ -132,7 +131,6 @@ impl Secrets {
     }
 
     /// The mask of a model's key.
-    #[expect(dead_code)]
     pub fn mask_of(&self, key: &str) -> String {
         self.learn(rules::secrets_in_value("api_key", key));
         masks::mask_for("api_key", &self.user.tag_of_secret(key))

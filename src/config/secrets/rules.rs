@@ -63,12 +63,12 @@ pub fn is_secret_variable(name: &str, value: &str) -> bool {
         let last = "token|(api|access|private|admin|master)[_.-]?key|authorization|cookie";
         let last_word = "pass|pat|auth";
         Regex::new(&format!(
-            r"(?i){anywhere}|({last})([_.-]\w*\d)?$|(^|[_.-])({last_word})$|.[_.-]pwd$"
+            r"(?i-u){anywhere}|({last})([_.-]\w*\d)?$|(^|[_.-])({last_word})$|[_.-]pwd$"
         ))
         .expect("a valid pattern")
     });
     static ABOUT_A_SECRET: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new("(?i)[_.-](file|path|dir|name)$|public[_.-]?key$").expect("a valid pattern")
+        Regex::new("(?i-u)[_.-](file|path|dir|name)$|public[_.-]?key$").expect("a valid pattern")
     });
     let is_random = value.len() >= 16
         && value.contains(|c: char| c.is_ascii_digit())

@@ -23,6 +23,7 @@ use self::scratch::Use;
 pub use self::scratch::{Scratch, sweep_scratch};
 use self::strictness::StrictScripts;
 use super::arguments::Arguments;
+use super::masking::Masker;
 use super::{Caller, Fallible, Prepared, Work, seconds};
 use crate::config::{Config, Permission};
 use crate::exec::places::{self, Git};
@@ -248,6 +249,7 @@ impl Launch {
         let scratch = self.scratch.take().unwrap_or_else(|| Scratch::unowned(&config));
         let place = self.place(&scratch)?;
         self.variables.push(("TMPDIR".to_owned(), scratch.folder(Use::Variable)?.into()));
+        let masker = Masker::new(&config, self.isolation.as_deref());
         let command = exec::Command {
             folder: self.folder(),
             line: self.script.unwrap_or(self.line),
@@ -258,7 +260,7 @@ impl Launch {
             isolation: self.isolation,
         };
         let command = command.start(&config)?;
-        Ok(Gated { command, report: self.report, config, scratch, slot: self.slot })
+        Ok(Gated { command, report: self.report, masker, config, scratch, slot: self.slot })
     }
 
     /// The copy, if no mount shows it at the project's path.
@@ -320,6 +322,7 @@ impl Launch {
 pub struct Gated {
     pub(super) command: exec::Gated,
     report: Report,
+    masker: Masker,
     config: Arc<Config>,
     scratch: Arc<Scratch>,
     slot: Option<Slot>,
@@ -332,12 +335,15 @@ impl Gated {
 
     /// Dropping the future stops the command, which then has a few seconds to tidy up.
     pub async fn run(self, sink: &Sink) -> ToolResult {
-        let Self { command, report, scratch, slot, .. } = self;
-        let sink = Arc::clone(sink);
+        let Self { command, report, masker, scratch, slot, .. } = self;
+        // The command may print a file of keys, and then change or delete it.
+        masker.look_for_secrets().await;
+        let sink = exec::Sink { show: Arc::clone(sink), secrets: Arc::clone(&masker.secrets) };
         let run = |stop| async move {
             let _kept_until_it_ends = (scratch, slot);
-            command.run(&*sink, &stop).await
+            command.run(&sink, &stop).await
         };
-        report.result(&exec::run_stoppable(run).await)
+        let finished = exec::run_stoppable(run).await;
+        masker.report(finished, move |finished| report.result(finished)).await
     }
 }

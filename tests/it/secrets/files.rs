@@ -170,3 +170,17 @@ fn a_command_that_holds_a_mask_does_not_run() {
     assert_has(&results(&model)[1], "is a mask for a secret");
     assert_eq!(project.read("app.py"), TOKEN);
 }
+
+#[test]
+fn a_model_that_writes_out_its_own_key_leaves_that_in_the_file() {
+    let source = |number| format!("KEY = \"{TOKEN}\"\nN = {number}\n");
+    let (model, project) =
+        calling(vec![read("app.py"), write("app.py", &source(2)), write("new.py", &source(3))]);
+    let standard = json!({"model": Model::NAME, "api_base": model.url(), "api_key": TOKEN});
+    project.write_home(".reyn/config.yaml", json!({"models": {"standard": standard}}).to_string());
+    act(project.write("app.py", source(1))).success();
+    assert_eq!(model.requests()[0].header("authorization"), Some(&*format!("Bearer {TOKEN}")));
+    assert_eq!(project.read("app.py"), source(2));
+    assert!(!project.path("new.py").exists());
+    assert_eq!(stored_with(&project, TOKEN), "");
+}

@@ -1,5 +1,6 @@
 //! What must not leave the user's machine, or be lost on its way through a model.
 
+mod commands;
 mod files;
 mod trust;
 mod typed;
@@ -77,8 +78,11 @@ fn assert_has(text: &str, part: &str) {
     assert!(text.contains(part), "{part:?} is not in {text:.2000}");
 }
 
-/// The files in `.reyn/` that hold `text`.
+/// The files in `.reyn/` that hold `text`, other than the copies of the project's own that undo needs.
 fn stored_with(project: &Project, text: &str) -> String {
-    let found = Command::new("grep").args(["-rlF", "--", text]).arg(project.path(".reyn")).output();
+    let found = Command::new("grep")
+        .args(["-rlF", "--exclude-dir=changes", "--", text])
+        .arg(project.path(".reyn"))
+        .output();
     String::from_utf8(found.unwrap().stdout).unwrap()
 }
