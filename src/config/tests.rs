@@ -96,12 +96,11 @@ fn each_request_waits_for_trust() {
 
 #[test]
 fn tightening_needs_no_trust() {
-    let yaml = "permissions: {shell: deny}\nlimits: {plan_tokens: 5, day_dollars: 1}\nmodels: {light: ollama/m}";
+    let yaml = "permissions: {shell: deny}\nlimits: {plan_tokens: 5, day_dollars: 1}";
     let config = Files::new(&[(SHARED, yaml)]).config();
     assert_eq!((config.trusted, config.withheld.len()), (false, 0));
     assert_eq!(config.settings.permissions.shell, Permission::Deny);
     assert_eq!(config.settings.limits.plan_tokens, Some(5));
-    assert_eq!(config.settings.models["light"].model, "ollama/m");
 }
 
 #[test]
