@@ -63,12 +63,13 @@ impl Context {
     /// Starts no server.
     pub fn new(config: Config, pools: &Pools) -> Arc<Self> {
         let config = Arc::new(config);
+        let models = Models::new(&config, &pools.models);
         Arc::new(Self {
-            models: Models::new(&config, &pools.models),
             tools: Tools::new(&config, &pools.tools),
             skills: Skills::new(&config),
             archive: Archive::new(&config.project),
-            terms: Terms::of(&config),
+            terms: Terms::of(&config, &models),
+            models,
             problems: Mutex::default(),
             config,
         })

@@ -1,8 +1,9 @@
 //! The settings of a chain that decisions depend on.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::config::{Config, ResumePolicy};
+use crate::config::{CLASSES, Config, ResumePolicy};
+use crate::llm::Models;
 use crate::plan::Lane;
 use crate::protocol::Usage;
 
@@ -12,6 +13,10 @@ pub struct Terms {
     pub max_parallel_steps: usize,
     /// By runner.
     pub slots: BTreeMap<String, usize>,
+    /// The address of the default model. It is empty for one in this process.
+    pub default_server: String,
+    /// The same for each class, and each model that the settings name.
+    pub servers: BTreeMap<String, String>,
     pub chain_timeout_seconds: f64,
     pub plan_budget: Budget,
     pub day_budget: Budget,
@@ -28,9 +33,16 @@ pub struct Budget {
 }
 
 impl Terms {
-    pub fn of(config: &Config) -> Self {
+    pub fn of(config: &Config, models: &Models) -> Self {
         let (settings, limits) = (&config.settings, &config.settings.limits);
+        let mut names = BTreeSet::from(CLASSES);
+        for (class, model) in &settings.models {
+            names.extend([class.as_str(), model.model.as_str()]);
+        }
+        let address = |model: Option<&str>| models.address(model).unwrap_or_default();
         Self {
+            default_server: address(None),
+            servers: names.into_iter().map(|name| (name.to_owned(), address(Some(name)))).collect(),
             max_parallel_steps: settings.plan.max_parallel_steps,
             slots: settings
                 .runners
@@ -43,6 +55,13 @@ impl Terms {
             discards_interrupted: settings.plan_resume.default == ResumePolicy::Discard,
             unattended: config.launch.flags.unattended == Some(true),
         }
+    }
+
+    /// What tells one model's server from another's. A model that only its step names counts as alone
+    /// on its own.
+    pub fn server_of<'a>(&'a self, model: Option<&'a str>) -> &'a str {
+        let Some(model) = model else { return &self.default_server };
+        self.servers.get(model).map_or(model, String::as_str)
     }
 
     /// How many units may run there at once. Those of an unknown runner fail as they start.
@@ -62,6 +81,15 @@ impl Budget {
                 .dollars
                 .map(|limit| limit + (by.dollars.unwrap_or(0.0) * 100.0).ceil() / 100.0),
         }
+    }
+
+    /// Whether spending `more` would reach a limit. Spending nothing never does.
+    pub fn is_used_up_by(self, mut spent: Usage, more: Usage) -> bool {
+        spent += more;
+        let of_tokens = self.tokens.is_some_and(|limit| spent.counted() >= limit);
+        let of_dollars =
+            self.dollars.zip(spent.dollars).is_some_and(|(limit, spent)| spent >= limit);
+        more.tokens() > 0 && (of_tokens || of_dollars)
     }
 
     /// Which limit on a `plan` or a `day` has been reached, in words.

@@ -90,6 +90,11 @@ impl Plan {
                 self.progress.paused |= ask.pauses_plan();
             }
             (_, Some(place)) => self.apply_to_unit(place, event),
+            // Of a call that was stopped together with its attempt.
+            (Kind::LlmCalled { reply, .. }, None) => {
+                self.progress.usage += reply.usage;
+                self.progress.metered += reply.usage;
+            }
             // Late news of an attempt that was re-run or discarded meanwhile.
             (_, None) => {}
         }

@@ -3,6 +3,7 @@
 use super::queue::{Lane, Queue};
 use super::step::Held;
 use super::{Items, Place, Plan, StepState};
+use crate::protocol::StepSpec;
 
 impl Plan {
     /// Of steps.
@@ -46,8 +47,14 @@ impl Plan {
     }
 
     /// The unit to start next in a lane that holds `room` in all.
-    pub fn next_in(&self, lane: &Lane, room: usize) -> Option<Place> {
-        self.queue.lanes.get(lane)?.ready.iter().find_map(|&step| {
+    pub fn next_in(
+        &self,
+        lane: &Lane,
+        room: usize,
+        may_start: impl Fn(&StepSpec) -> bool,
+    ) -> Option<Place> {
+        let ready = self.queue.lanes.get(lane)?.ready.iter();
+        ready.filter(|&&step| may_start(self.step_spec(step))).find_map(|&step| {
             let own = &self.steps()[step];
             let Some(items) = own.items.as_ref().filter(|_| own.unit.state == StepState::Spread)
             else {

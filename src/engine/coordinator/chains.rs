@@ -98,7 +98,10 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         if self.state.turns.is_empty() {
             return;
         }
-        for (job, running) in self.running.iter().filter(|(_, running)| running.delay.is_none()) {
+        for (job, running) in &self.running {
+            if running.delay.is_some() || running.calls.is_at_gate() {
+                continue;
+            }
             let Some(terms) = self.terms(&running.root) else { continue };
             let limit = Duration::from_secs_f64(terms.chain_timeout_seconds);
             for asker in self.state.askers(job) {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Coordinator, Effect, Terms};
+use super::{Coordinator, Terms};
 use crate::link::Farewell;
 
 /// How long an engine waits for the client that started it.
@@ -67,6 +67,7 @@ impl<C: AsRef<Terms>> Coordinator<C> {
     /// Running plans are left interrupted.
     pub(super) fn close(&mut self, farewell: Farewell) {
         self.cancel_all();
+        self.record_stopped_calls();
         self.interrupt_all();
         self.mark_seen();
         self.checkpoints.is_last_owed = true;
@@ -76,6 +77,7 @@ impl<C: AsRef<Terms>> Coordinator<C> {
     /// What is held will never be on disk, so it is never acknowledged.
     pub(super) fn halt(&mut self, error: &str) {
         self.cancel_all();
+        self.calls = super::Calls::default();
         self.outbox.clear();
         self.commit.events.clear();
         self.clients.clear();
@@ -108,8 +110,9 @@ impl<C: AsRef<Terms>> Coordinator<C> {
     }
 
     fn cancel_all(&mut self) {
-        let workers = std::mem::take(&mut self.running).into_iter();
-        self.effects.extend(workers.map(|(job, running)| Effect::Cancel(running.id(job))));
+        for job in self.running.keys().cloned().collect::<Vec<_>>() {
+            self.cancel(&job);
+        }
         self.parked.clear();
         self.stopwatches = super::Stopwatches::default();
     }

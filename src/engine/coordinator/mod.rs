@@ -4,6 +4,7 @@
 //! An event changes the state at once, so that the next decision sees it. But nothing outside hears
 //! of it, and no worker acts on it, until the writer has synced it: see [`Coordinator::post`].
 
+mod calls;
 mod chains;
 mod checkpoints;
 mod clients;
@@ -30,6 +31,7 @@ use fastrand::Rng;
 use jiff::Timestamp;
 
 use super::terms::Terms;
+use calls::Calls;
 use chains::Stopwatches;
 use checkpoints::Checkpoints;
 use clients::Client;
@@ -115,6 +117,7 @@ pub struct Coordinator<C> {
     awake: BTreeMap<ChainId, Arc<C>>,
     running: BTreeMap<Job, Running>,
     workers_started: u64,
+    calls: Calls,
     stopwatches: Stopwatches,
     clients: BTreeMap<ClientId, Client>,
     /// Orders that wait for their plan to be read.
@@ -148,6 +151,7 @@ impl<C: AsRef<Terms>> Coordinator<C> {
             awake: BTreeMap::new(),
             running: BTreeMap::new(),
             workers_started: 0,
+            calls: Calls::default(),
             stopwatches: Stopwatches::default(),
             clients: BTreeMap::new(),
             parked: BTreeMap::new(),

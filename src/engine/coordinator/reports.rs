@@ -1,5 +1,6 @@
 //! The running workers, and the events that their reports become.
 
+use super::calls::OwnCalls;
 use super::{Coordinator, Effect, Terms};
 use crate::engine::worker::{Gate, Handover, Report, Stop, Task, WorkerId};
 use crate::plan::{Outcome, Plan, StepState};
@@ -8,13 +9,14 @@ use crate::state::{Phase, State};
 
 /// A job's worker.
 pub struct Running {
-    serial: u64,
-    subject: Subject,
+    pub serial: u64,
+    pub subject: Subject,
     pub root: ChainId,
     /// What holds its call up, if that is the last that it has reported.
     pub delay: Option<Live>,
     /// What the operator has said to the job, and the worker does not know yet.
     pub said: Vec<Text>,
+    pub calls: OwnCalls,
 }
 
 impl Running {
@@ -37,8 +39,14 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         let root = task.lineage().root;
         let Some((job, context)) = subject.job().zip(self.awake.get(&root)) else { return };
         self.workers_started += 1;
-        let running =
-            Running { serial: self.workers_started, subject, root, delay: None, said: Vec::new() };
+        let running = Running {
+            serial: self.workers_started,
+            subject,
+            root,
+            delay: None,
+            said: Vec::new(),
+            calls: OwnCalls::default(),
+        };
         self.effects.push(Effect::Spawn(running.id(job.clone()), context.clone(), task));
         self.running.insert(job, running);
     }
@@ -46,6 +54,7 @@ impl<C: AsRef<Terms>> Coordinator<C> {
     pub(super) fn cancel(&mut self, job: &Job) {
         if let Some(running) = self.running.remove(job) {
             self.effects.push(Effect::Cancel(running.id(job.clone())));
+            self.note_stop(job.clone(), running);
         }
     }
 
@@ -62,8 +71,10 @@ impl<C: AsRef<Terms>> Coordinator<C> {
                 | Kind::TurnStopped { .. }
         );
         if can_oust {
-            let ousted = self.running.extract_if(.., |job, _| !is_running(&self.state, job));
-            self.effects.extend(ousted.map(|(job, running)| Effect::Cancel(running.id(job))));
+            let ousted = self.running.keys().filter(|job| !is_running(&self.state, job));
+            for job in ousted.cloned().collect::<Vec<_>>() {
+                self.cancel(&job);
+            }
         }
     }
 
@@ -74,6 +85,9 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         else {
             return;
         };
+        if let Report::Call(purpose, progress) = report {
+            return self.note_progress(job, purpose, progress);
+        }
         let delay = if let Report::Live(live) = &report {
             live.is_delay().then(|| live.clone())
         } else {
@@ -92,19 +106,21 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         }
         let subject = running.subject.clone();
         match report {
-            Report::Live(_) => {}
+            Report::Live(_) | Report::Call(..) => {}
+            Report::CallFailed(purpose) => self.note_failure(job, subject, purpose),
             Report::Record(mut kind) => {
                 if let (Kind::PromptOpened(opened), Some(id)) = (&mut kind, job.plan_id()) {
                     let held = &self.state.plans[id].progress().openings;
                     opened.opening.take_if(|_| held.contains_key(&opened.key));
                 }
+                if let Kind::LlmCalled { purpose, reply } = &kind {
+                    self.note_reply(job, *purpose, reply.usage);
+                }
                 self.record(subject, kind);
             }
+            Report::Wait(Gate::ModelCall(forecast)) => self.line_up(worker, forecast),
             Report::Wait(gate) => match self.hold_up(job, &root, gate) {
-                None => {
-                    let said = self.running.get_mut(job).map(|own| std::mem::take(&mut own.said));
-                    self.post(Effect::Open(worker.clone(), said.unwrap_or_default()));
-                }
+                None => self.open_gate(worker),
                 Some(stop) => self.on_ended(job, subject, &root, Err(stop)),
             },
             Report::Start(child) => self.start_child(job, subject, root, child),
@@ -112,9 +128,14 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         }
     }
 
-    fn hold_up(&mut self, job: &Job, root: &ChainId, gate: Gate) -> Option<Stop> {
+    pub(super) fn open_gate(&mut self, worker: &WorkerId) {
+        let said = self.running.get_mut(&worker.job).map(|own| std::mem::take(&mut own.said));
+        self.post(Effect::Open(worker.clone(), said.unwrap_or_default()));
+    }
+
+    pub(super) fn hold_up(&mut self, job: &Job, root: &ChainId, gate: Gate) -> Option<Stop> {
         let &Terms { plan_budget, day_budget, unattended, .. } = self.terms(root)?;
-        if gate == Gate::ModelCall
+        if let Gate::ModelCall(_) = gate
             && let Some(plan) = self.state.payer(job).filter(|plan| plan.may_run())
             && let Some(reason) =
                 plan_budget.raised(plan.progress().granted).reached("plan", plan.progress().metered)
@@ -129,16 +150,16 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         let plan = job.plan_id().and_then(|id| self.state.plans.get(id));
         let is_paused = plan.is_some_and(|plan| !plan.may_run()) || self.state.is_held(job);
         match gate {
-            Gate::Action | Gate::ModelCall if is_paused => Some(Stop::Suspended),
+            Gate::Action | Gate::ModelCall(_) if is_paused => Some(Stop::Suspended),
             Gate::Action | Gate::Committed => None,
-            Gate::ModelCall => {
+            Gate::ModelCall(_) => {
                 let reason = day_budget.reached("day", self.state.spend.metered(self.now))?;
                 Some(Stop::Ask(Ask::Limit { limit: Limit::DaySpend, reason: reason.into() }))
             }
         }
     }
 
-    fn on_ended(
+    pub(super) fn on_ended(
         &mut self,
         job: &Job,
         subject: Subject,

@@ -10,13 +10,14 @@ use super::{Coordinator, Terms};
 use crate::engine::router::LastPlan;
 use crate::engine::worker::{StepTask, Task, TurnTask};
 use crate::plan::{Cause, Lane, Place, Plan, StepState, tally};
-use crate::protocol::{Ask, ChainId, Kind, Meta, PlanHeader, PlanId, Subject, text};
+use crate::protocol::{Ask, ChainId, Kind, Meta, PlanHeader, PlanId, StepSpec, Subject, text};
 use crate::state::{Phase, Status, Turn};
 
 impl<C: AsRef<Terms>> Coordinator<C> {
     pub(super) fn reconcile(&mut self) {
         loop {
             let before = self.state.seq;
+            self.review_calls();
             self.end_abandoned();
             for id in self.open_plans().map(|plan| plan.header.id.clone()).collect::<Vec<_>>() {
                 self.advance_plan(&id);
@@ -198,12 +199,12 @@ impl<C: AsRef<Terms>> Coordinator<C> {
 
     fn fill_lane(&mut self, lane: &Lane, running: usize) {
         for running in running.. {
+            let waiting = self.waiting_by_server();
             let next = self
                 .open_plans()
-                .filter(|plan| {
-                    self.terms(&plan.header.root).is_some_and(|terms| running < terms.room(lane))
+                .filter_map(|plan| {
+                    Some((plan, self.next_with_room(plan, lane, running, &waiting)?))
                 })
-                .filter_map(|plan| Some((plan, self.next_in(plan, lane)?)))
                 .min_by_key(|(plan, _)| {
                     (plan.count_units(StepState::Running), plan.header.created)
                 });
@@ -214,9 +215,38 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         }
     }
 
-    fn next_in(&self, plan: &Plan, lane: &Lane) -> Option<Place> {
+    /// Of the `running` units, those that are `waiting` for a server keep their places only from
+    /// other work on that server.
+    fn next_with_room(
+        &self,
+        plan: &Plan,
+        lane: &Lane,
+        running: usize,
+        waiting: &BTreeMap<&str, usize>,
+    ) -> Option<Place> {
+        let terms = self.terms(&plan.header.root)?;
+        let room = terms.room(lane);
+        if running < room {
+            return self.next_in(plan, lane, |_| true);
+        }
+        let at_work = running.saturating_sub(waiting.values().sum());
+        if *lane != Lane::Models || at_work >= room {
+            return None;
+        }
+        self.next_in(plan, lane, |step| {
+            let server = terms.server_of(step.model.as_deref());
+            at_work + waiting.get(server).unwrap_or(&0) < room
+        })
+    }
+
+    fn next_in(
+        &self,
+        plan: &Plan,
+        lane: &Lane,
+        may_start: impl Fn(&StepSpec) -> bool,
+    ) -> Option<Place> {
         let PlanHeader { id, root, .. } = &plan.header;
-        let next = plan.next_in(lane, self.terms(root)?.room(lane));
+        let next = plan.next_in(lane, self.terms(root)?.room(lane), may_start);
         next.filter(|_| plan.may_run() && self.state.holder(id).is_none())
     }
 
@@ -229,8 +259,9 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         let plans = self
             .open_plans()
             .filter(|plan| {
-                plan.lanes()
-                    .any(|(lane, running)| running > 0 || self.next_in(plan, lane).is_some())
+                plan.lanes().any(|(lane, running)| {
+                    running > 0 || self.next_in(plan, lane, |_| true).is_some()
+                })
             })
             .map(|plan| &plan.header.root);
         let turns = self

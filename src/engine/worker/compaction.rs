@@ -6,7 +6,7 @@ use super::briefing::MEMORIES;
 use super::cut::{Cut, Standing};
 use super::dialogue::{Dialogue, is_note};
 use super::shelf::{Shelf, share};
-use super::{Gate, Stop, Worker};
+use super::{Stop, Worker};
 use crate::llm::fit::{self, BYTES_PER_TOKEN};
 use crate::llm::{Message, Request};
 use crate::protocol::{Finish, Fullness, Kind, ModelReply, Purpose, Text, Tier, Usage, text};
@@ -49,7 +49,7 @@ impl Measure {
         all.saturating_sub(self.fixed_bytes).max(self.bytes.min(all) / 2)
     }
 
-    fn fullness(self) -> Fullness {
+    pub fn fullness(self) -> Fullness {
         Fullness { tokens: self.tokens as u64, context: self.context as u64 }
     }
 
@@ -139,7 +139,7 @@ impl Worker {
         }
         // The summary has been paid for, so a limit may have been reached.
         if !is_forced {
-            self.pass(Gate::ModelCall).await;
+            self.pass_model_gate(dialogue.model(), fullness.tokens).await;
         }
         Ok(true)
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::briefing::{self, Briefing, Section};
-use super::{Gate, Stop, Worker};
+use super::{Stop, Worker};
 use crate::engine::Context;
 use crate::instructions;
 use crate::llm::fit::BYTES_PER_TOKEN;
@@ -274,7 +274,7 @@ impl Worker {
         if is_turn {
             self.record_opening(dialogue);
         }
-        self.pass(Gate::ModelCall).await;
+        self.pass_model_gate(dialogue.model(), self.measure(dialogue).fullness().tokens).await;
         self.catch_up(dialogue).await;
         let mut measure = self.measure(dialogue);
         if measure.is_near_the_end() && self.compact(dialogue, false).await? {

@@ -14,6 +14,7 @@ mod dialogue;
 mod givens;
 mod isolation;
 mod listing;
+mod model_call;
 mod named_files;
 mod offer;
 mod shelf;
@@ -39,10 +40,10 @@ pub use tracking::Tracker;
 pub use turn::TurnTask;
 
 use super::Context;
-use crate::llm::{LlmError, Request, Sink};
+use crate::llm::{CallProgress, LlmError};
 use crate::protocol::{
-    AgentName, Ask, Background, ChainId, Command, ConversationId, Job, Kind, Limit, Live,
-    ModelReply, Purpose, Refusal, Seq, Text,
+    AgentName, Ask, Background, ChainId, Command, ConversationId, Job, Kind, Limit, Live, Purpose,
+    Refusal, Seq, Text, Usage,
 };
 use crate::store::shelf_of;
 use crate::tape::{Entry, Fold, Tape};
@@ -59,6 +60,9 @@ pub struct WorkerId {
 pub enum Report {
     Record(Kind),
     Live(Live),
+    /// How a model call stands. It ends with the record of its reply, or with `CallFailed`.
+    Call(Purpose, CallProgress),
+    CallFailed(Purpose),
     /// Answered once all that came before is on disk. The coordinator may end the worker instead.
     Wait(Gate),
     Start(Handover),
@@ -67,10 +71,10 @@ pub enum Report {
 }
 
 /// What a worker is about to do.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Gate {
-    /// Held up by a pause or a spending limit.
-    ModelCall,
+    /// Held up by a pause or a spending limit. It has what the call is likely to cost.
+    ModelCall(Usage),
     /// Held up by a pause.
     Action,
     /// Never held up: its intent is recorded already.
@@ -242,43 +246,5 @@ impl Worker {
         self.report(Report::Wait(gate));
         let Some(said) = self.line.gate.recv().await else { return std::future::pending().await };
         said.into_iter().for_each(|text| self.fold.add(Entry::Said { text }));
-    }
-
-    /// What is not `for_people`, such as the router's JSON, shows only what holds it up.
-    fn sink(&self, for_people: bool) -> Sink {
-        let reporter = self.line.reporter.clone();
-        Arc::new(move |live| {
-            let is_hidden = !for_people && !live.is_delay();
-            reporter(Report::Live(if is_hidden { Live::Text(String::new()) } else { live }));
-        })
-    }
-
-    /// The caller has passed the gate, and records the reply.
-    async fn complete(&self, purpose: Purpose, request: &Request) -> Result<ModelReply, Stop> {
-        self.context.models.recall_answers(request.model.as_deref(), &self.origins);
-        let sink = self.sink(matches!(purpose, Purpose::Reply | Purpose::Step));
-        let outcome = self.context.models.complete_or_count(request, &sink).await;
-        for problem in self.context.take_problems() {
-            self.report(Report::Record(Kind::Notice { text: problem.into() }));
-        }
-        outcome.map_err(|(error, usage)| {
-            if usage.tokens() > 0 {
-                let model = self.context.models.name(request.model.as_deref());
-                let reply = Box::new(ModelReply { model, usage, ..ModelReply::default() });
-                self.report(Report::Record(Kind::LlmCalled { purpose: Purpose::Failed, reply }));
-            }
-            error.into()
-        })
-    }
-
-    async fn call_model(
-        &mut self,
-        purpose: Purpose,
-        request: &Request,
-    ) -> Result<ModelReply, Stop> {
-        self.pass(Gate::ModelCall).await;
-        let reply = self.complete(purpose, request).await?;
-        self.record(Kind::LlmCalled { purpose, reply: Box::new(reply.clone()) });
-        Ok(reply)
     }
 }

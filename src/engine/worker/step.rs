@@ -4,8 +4,6 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use serde_json::Value;
-
 use super::briefing::Briefing;
 use super::commands::Commands;
 use super::dialogue::{Dialogue, can_read};
@@ -375,13 +373,14 @@ impl StepTask {
         let (most, bytes) =
             (config.settings.limits.tool_output, tokens.saturating_mul(INPUT_BYTES_PER_TOKEN));
         // A provider refuses what its strict mode does not take. A local server enforces any schema.
-        let is_taken = |schema: &&Value| {
-            tools.is_empty()
-                && schema["type"] == "object"
-                && (tier == Tier::Small || output::is_strict(schema))
+        let schema = match self.step().schema.as_deref() {
+            Some(_) if !tools.is_empty() => None,
+            Some(schema) if tier == Tier::Small && schema["type"] == "object" => {
+                Some(schema.clone())
+            }
+            other => other.and_then(output::strict_form),
         };
-        let schema = self.step().schema.as_deref().filter(is_taken);
-        let schema = schema.map(|schema| llm::Schema { name: "result", schema: schema.clone() });
+        let schema = schema.map(|schema| llm::Schema { name: "result", schema });
         let request = Request { model, tools, schema, ..Request::default() };
         let lead = || self.lead(context, &shelf, bytes);
         let mut dialogue = Dialogue::new(

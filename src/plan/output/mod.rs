@@ -81,7 +81,3 @@ impl Schema {
         if faults.is_empty() { Ok(json.into()) } else { Err(faults.join("; ")) }
     }
 }
-
-pub fn is_strict(schema: &Value) -> bool {
-    strict_form(schema).is_some()
-}

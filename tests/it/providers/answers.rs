@@ -118,6 +118,22 @@ fn a_format_and_a_pattern_are_enforced_as_javascript_takes_them() {
 }
 
 #[test]
+fn strict_schemas_as_pydantic_and_zod_write_them_are_sent_in_the_form_that_providers_take() {
+    for line in include_str!("../../fixtures/strict-schemas.jsonl").lines() {
+        let case: Value = serde_json::from_str(line).unwrap();
+        let model = Model::replies([Reply::json(&case["result"])]).capable();
+        run_with_schema(&Project::new(&model), &case["schema"]).success();
+        let sent = &model.requests()[0].body["response_format"]["json_schema"]["schema"];
+        assert_eq!(sent["type"], "object", "{line}");
+        let text = sent.to_string();
+        for refused in ["oneOf", "discriminator", "prefixItems", "uniqueItems", "uri"] {
+            assert!(!text.contains(&format!("\":\"{refused}\"")), "{refused} in {text}");
+            assert!(!text.contains(&format!("\"{refused}\":")), "{refused} in {text}");
+        }
+    }
+}
+
+#[test]
 fn a_schema_with_an_optional_property_is_not_sent_as_strict() {
     let mut schema = object_of(&json!({"type": "string"}));
     schema["required"] = json!([]);

@@ -16,8 +16,10 @@ mod outages;
 mod proxies;
 mod setup;
 mod silent_cuts;
+mod spending;
 mod streams;
 mod structure;
+mod waiting;
 
 use serde_json::{Value, json};
 

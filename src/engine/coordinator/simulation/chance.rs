@@ -27,6 +27,7 @@ impl AsRef<Terms> for Settings {
 pub struct Rates {
     pub crashes: u8,
     pub failures: u8,
+    pub outages: u8,
     pub delegations: u8,
     pub tools: u8,
     pub limits: u8,
@@ -47,6 +48,7 @@ impl Chance {
         chance.rates = Rates {
             crashes: chance.one_of([0, 1, 2, 5]),
             failures: chance.one_of([0, 10, 40]),
+            outages: chance.one_of([0, 0, 15, 50]),
             delegations: chance.one_of([0, 30, 70]),
             tools: chance.one_of([0, 40, 70]),
             limits: chance.one_of([0, 0, 15, 50]),
@@ -147,6 +149,7 @@ impl Chance {
                 step.for_each = Some(serde_json::Value::from("list").into());
                 step.parallel = self.one_of([None, Some(1), Some(2)]);
             }
+            step.model = self.percent(self.rates.outages).then(|| "other".to_owned());
             step.allow_failure = self.percent(self.rates.items / 3);
             step
         };

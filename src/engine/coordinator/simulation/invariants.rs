@@ -86,17 +86,36 @@ impl World {
     }
 
     /// Of the worker that has just been started, which is the last.
-    pub fn check_room(&self) {
+    pub fn check_room(&mut self) {
         let (new, others) = self.workers.split_last().unwrap();
         let (job, others) = (&new.id.job, || others.iter().filter(|other| !other.is_cancelled));
         assert!(others().all(|other| other.id.job != *job), "{job:?} has two workers");
         if job.plan_id().is_some() {
-            let steps = others().filter(|other| other.id.job.plan_id().is_some()).count();
-            assert!(steps < new.settings.terms.max_parallel_steps, "{job:?} is one step too many");
+            let room = new.settings.terms.max_parallel_steps;
+            let steps = || others().filter(|other| other.id.job.plan_id().is_some());
+            let rivals = steps().filter(|other| other.model == new.model || !other.has_waited);
+            assert!(rivals.count() < room, "{job:?} is one step too many");
+            if steps().count() >= room {
+                self.totals.count("places given to another server");
+            }
         } else if let Some(conversation) = &new.lineage.conversation_id {
             let turns = others().filter(|other| other.id.job.plan_id().is_none());
             let busy: BTreeSet<_> = turns.flat_map(|turn| &turn.lineage.conversation_id).collect();
             assert!(!busy.contains(conversation), "two turns run in conversation {conversation}");
+        }
+    }
+
+    /// Once the coordinator has heard all that there is to hear.
+    pub fn check_calls(&mut self) {
+        let state = self.coordinator.state();
+        for worker in self.workers.iter().filter(|worker| !worker.is_cancelled) {
+            let job = &worker.id.job;
+            let plan = job.plan_id().map(|id| &state.plans[id]);
+            let is_paused = plan.is_some_and(|plan| plan.progress().paused) || state.is_held(job);
+            assert!(!(is_paused && worker.is_waiting()), "{job:?} is paused, and waits to retry");
+        }
+        if self.coordinator.running.values().any(|running| running.calls.is_at_gate()) {
+            self.totals.count("calls held for others in flight");
         }
     }
 

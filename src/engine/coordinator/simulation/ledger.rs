@@ -392,6 +392,7 @@ pub fn ends_turn(kind: &Kind) -> bool {
 fn count(event: &Event, totals: &mut Totals) {
     totals.count_in("event", event.kind.name());
     match &event.kind {
+        Kind::LlmCalled { .. } if event.subject.job().is_none() => totals.count("stopped calls"),
         Kind::QuestionAnswered { answer, .. } => totals.count_in("answer", answer.choice.name()),
         Kind::QuestionAsked { ask, .. } => {
             let what = match ask {

@@ -39,6 +39,7 @@ const EXPECTED: &[&str] = &[
     "call: retried",
     "call: side effect",
     "call: side effect, rerun",
+    "calls held for others in flight",
     "checkpoints",
     "commands refused",
     "consoles compared",
@@ -67,6 +68,7 @@ const EXPECTED: &[&str] = &[
     "late reports",
     "log trims",
     "notifications",
+    "places given to another server",
     "plans read back",
     "question: approval",
     "question: day spend",
@@ -81,6 +83,7 @@ const EXPECTED: &[&str] = &[
     "results handed to a failed plan",
     "schedules through serde",
     "shells settled",
+    "stopped calls",
 ];
 
 /// A fault that the world commits on purpose, to show that the invariants notice.

@@ -11,6 +11,7 @@ use super::disk::Disk;
 use super::ledger::Ledger;
 use super::report::Totals;
 use crate::engine::worker::{Gate, Handover, Lineage, Report, Stop, Task, WorkerId};
+use crate::llm::CallProgress;
 use crate::plan::{Outcome, Plan};
 use crate::protocol::{
     AgentRequest, Approval, Ask, Background, Choice, Decision, Finish, Intent, Job, Kind, Limit,
@@ -23,6 +24,9 @@ use crate::tape::{Child, Entry, Fold, Halt, Next, Rules, Stage, Tape};
 const RULES: Rules = Rules { max_rounds: 3, max_repeats: 2 };
 /// How many skills and peers may stand between the operator and a job.
 const DEPTH: u32 = 2;
+/// What every call costs, and is forecast to.
+pub const CALL: Usage =
+    Usage { input_tokens: 7, cached_tokens: 0, output_tokens: 3, dollars: None };
 
 const READ: &str = "read";
 const WRITE: &str = "write";
@@ -56,6 +60,8 @@ enum Move {
     CallModel(Purpose),
     /// The request is out.
     Stream(Purpose),
+    /// The call waits out an outage.
+    Retry(Purpose),
     Prepare {
         call: ToolCall,
         is_approved: bool,
@@ -77,6 +83,10 @@ pub struct Worker {
     /// An aborted task runs on until it next waits.
     pub is_cancelled: bool,
     pub gate: Option<Gate>,
+    /// The model of its step, each of which has a server of its own.
+    pub model: Option<String>,
+    /// Whether a call of its has waited, so that its place may have gone to another server.
+    pub has_waited: bool,
     work: Work,
     fold: Fold,
     replies: usize,
@@ -86,6 +96,7 @@ pub struct Worker {
 
 impl Worker {
     pub fn new(id: WorkerId, settings: Arc<Settings>, task: &Task, state: &State) -> Self {
+        let mut model = None;
         let work = if let Task::Turn(task) = task {
             Work::Turn {
                 is_for_peer: task.turn.from.is_some(),
@@ -95,6 +106,7 @@ impl Worker {
         } else {
             let plan = &state.plans[id.job.plan_id().unwrap()];
             let place = plan.current(&id.job).unwrap();
+            model.clone_from(&plan.step_spec(place.step).model);
             match plan.step_spec(place.step) {
                 step if step.for_each.is_some() && place.item.is_none() => Work::List,
                 step if step.skill.is_some() => Work::SkillStep,
@@ -108,6 +120,8 @@ impl Worker {
             settings,
             is_cancelled: false,
             gate: None,
+            model,
+            has_waited: false,
             work,
             fold: Fold::default(),
             replies: 0,
@@ -131,6 +145,10 @@ impl Worker {
         self.next.is_some() && self.gate.is_none()
     }
 
+    pub fn is_waiting(&self) -> bool {
+        matches!(self.next, Some(Move::Retry(_)))
+    }
+
     /// Whether a crash now would leave the outcome of a side effect unknown.
     pub fn is_acting(&self) -> bool {
         matches!(&self.next, Some(Move::Act(call) | Move::Finish(call)) if call.name != READ)
@@ -143,7 +161,9 @@ impl Worker {
                 Ok(next) => self.next = Some(next),
                 Err(ended) => self.reports.push(Report::Ended(ended)),
             }
-            if self.gate.is_some() || matches!(self.next, Some(Move::Stream(_) | Move::Finish(_))) {
+            let is_busy =
+                matches!(self.next, Some(Move::Stream(_) | Move::Retry(_) | Move::Finish(_)));
+            if self.gate.is_some() || is_busy {
                 break;
             }
         }
@@ -170,8 +190,9 @@ impl Worker {
                 if heard > 0 && purpose != Purpose::Classify {
                     self.record(Kind::ModelTold(Told { heard, ..Told::default() }.into()));
                 }
-                Ok(Move::Stream(purpose))
+                Ok(self.send(purpose))
             }
+            Move::Retry(purpose) => Ok(self.send(purpose)),
             Move::Stream(purpose) => self.stream(purpose, around),
             Move::Prepare { call, is_approved } => {
                 job.into_iter().for_each(|job| around.ledger.call_tool(job, &call.id));
@@ -219,7 +240,7 @@ impl Worker {
 
     fn tool_loop(&mut self, purpose: Purpose, around: &Surroundings) -> Onward {
         match self.fold.next(RULES) {
-            Next::Model => Ok(self.pass(Gate::ModelCall, Move::CallModel(purpose))),
+            Next::Model => Ok(self.pass(Gate::ModelCall(CALL), Move::CallModel(purpose))),
             Next::Tool(call, Stage::Begun { .. })
                 if around.sabotage == Some(Sabotage::IgnoreIntent) && call.name == WRITE =>
             {
@@ -232,14 +253,24 @@ impl Worker {
         }
     }
 
+    fn send(&mut self, purpose: Purpose) -> Move {
+        let sent = CallProgress { spent: CALL, ..CallProgress::default() };
+        self.reports.push(Report::Call(purpose, sent));
+        Move::Stream(purpose)
+    }
+
     fn stream(&mut self, purpose: Purpose, around: &mut Surroundings) -> Onward {
         let chance = &mut *around.chance;
-        if chance.percent(chance.rates.failures / 3) {
+        if chance.percent(chance.rates.outages) {
             around.totals.count_in("call", "retried");
             self.reports.push(Report::Live(Live::Retry { reason: "busy".into(), at: around.now }));
-            return Ok(Move::Stream(purpose));
+            let waiting = CallProgress { is_waiting: true, ..CallProgress::default() };
+            self.reports.push(Report::Call(purpose, waiting));
+            self.has_waited = true;
+            return Ok(Move::Retry(purpose));
         }
         if chance.percent(chance.rates.failures) {
+            self.reports.push(Report::CallFailed(purpose));
             return Err(Err(Stop::Failed("the model failed".into())));
         }
         if chance.percent(chance.rates.limits / 4) {
@@ -248,9 +279,8 @@ impl Worker {
         if chance.percent(25) {
             self.reports.push(Report::Live(Live::Text("so".into())));
         }
-        let usage = Usage { input_tokens: 7, output_tokens: 3, ..Usage::default() };
         let mut reply =
-            ModelReply { text: chance.name::<String>().into(), usage, ..Default::default() };
+            ModelReply { text: chance.name::<String>().into(), usage: CALL, ..Default::default() };
         if chance.percent(chance.rates.failures / 4) {
             reply.finish = Finish::Length;
         } else if purpose != Purpose::Classify && chance.percent(chance.rates.tools) {
@@ -342,7 +372,7 @@ impl Worker {
         let (is_for_peer, last_plan) = (*is_for_peer, last_plan.clone());
         let Some(decision) = decision.clone() else {
             if self.fold.routing(Purpose::Classify).next().is_none() && around.chance.percent(40) {
-                return Ok(self.pass(Gate::ModelCall, Move::CallModel(Purpose::Classify)));
+                return Ok(self.pass(Gate::ModelCall(CALL), Move::CallModel(Purpose::Classify)));
             }
             let decision = Box::new(self.draw_decision(last_plan.as_ref(), around.chance));
             self.record(Kind::RoutingDecided(decision.clone()));

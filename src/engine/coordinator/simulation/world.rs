@@ -123,6 +123,9 @@ impl World {
         if has_changed && !self.is_halted {
             self.check_workers();
         }
+        if self.inbox.is_empty() && !self.is_halted {
+            self.check_calls();
+        }
         farewell.into_iter().for_each(|farewell| self.leave(&farewell));
     }
 

@@ -10,9 +10,10 @@ use crate::engine::own_tools::{
 };
 use crate::engine::router::{self, Caller, MemoryWish, RoutingRequest};
 use crate::engine::worker::dialogue::Dialogue;
+use crate::engine::worker::model_call::complete_reported;
 use crate::engine::worker::tool_loop::stop_for;
-use crate::engine::worker::{Gate, Report, Reporter, Stop, Worker};
-use crate::llm::{LlmError, Request, Sink};
+use crate::engine::worker::{Report, Reporter, Stop, Worker};
+use crate::llm::{LlmError, Request, Sink, fit};
 use crate::protocol::{
     Decision, Intent, Kind, MemoryChange, Meta, Mode, ModelReply, Purpose, Text, Tier, ToolCall,
     ToolResult,
@@ -50,7 +51,9 @@ impl Caller for Beside {
             return Ok(reply);
         }
         let quiet: Sink = Arc::new(|_| {});
-        let reply = self.context.models.complete(&request, &quiet).await?;
+        let reply =
+            complete_reported(&self.context.models, &self.reporter, purpose, &request, &quiet)
+                .await?;
         (self.reporter)(Report::Record(Kind::LlmCalled {
             purpose,
             reply: Box::new(reply.clone()),
@@ -144,7 +147,8 @@ impl<'a> Converse<'a> {
             return Ok(());
         }
         if self.wish != MemoryWish::None {
-            self.worker.pass(Gate::ModelCall).await;
+            let tokens = fit::estimate_tokens(self.request.user_message.len());
+            self.worker.pass_model_gate(Some("light"), tokens).await;
             let memories = self.memories().await;
             self.take(memories);
         }
