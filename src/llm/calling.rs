@@ -109,9 +109,7 @@ impl Remote {
         sink: &Sink,
     ) -> Result<Option<ModelReply>, Setback> {
         let mut dialect = self.dialect().for_request(request);
-        let budget =
-            if request.is_measured { usize::MAX } else { fit::budget(request, self.context()) };
-        let mut messages = fit::fit(&request.messages, budget);
+        let mut messages = self.fitted(request)?;
         let most_delays =
             self.limits.retries().min(if errand.has_fallback { 1 } else { usize::MAX });
         let mut delays = BACKOFF.with_max_times(most_delays).build();
@@ -175,7 +173,7 @@ impl Remote {
 
             if fault.cause == Cause::Overflow {
                 let sent = fit::size(&messages);
-                let shorter = fit::fit(&request.messages, self.budget_after(&fault, request, sent));
+                let shorter = fit::fit(request, self.budget_after(&fault, request, sent));
                 let can_shorten = compactions < MAX_COMPACTIONS && fit::size(&shorter) < sent;
                 let should_fit = sent <= fit::budget(request, self.context());
                 other_dialect = with_fewer_files(dialect, &messages, should_fit, can_shorten);
@@ -184,6 +182,9 @@ impl Remote {
                     let news = "the prompt is too long, so it is shortened";
                     count_down(Duration::ZERO, news.into(), errand, sink).await;
                     continue;
+                } else if other_dialect.is_none() && !request.inputs.is_empty() {
+                    let sizes = fit::too_long(request, &self.label, self.context());
+                    return Err(LlmError::Failed(format!("{sizes} ({reason})")).into());
                 }
             }
             if let Some(next) = other_dialect {
@@ -208,6 +209,15 @@ impl Remote {
             retries += 1;
             count_down(wait, reason, errand, sink).await;
         }
+    }
+
+    fn fitted<'a>(&self, request: &'a Request) -> Result<Cow<'a, [Message]>, LlmError> {
+        if let Some(refusal) = fit::refusal(request, &self.label, self.context()) {
+            return Err(LlmError::Failed(refusal));
+        }
+        let budget =
+            if request.is_measured { usize::MAX } else { fit::budget(request, self.context()) };
+        Ok(fit::fit(request, budget))
     }
 
     /// Tells an outage from a request that the server cannot manage. Other calls are no guide, as

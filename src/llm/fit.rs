@@ -1,4 +1,5 @@
-//! Shortens a conversation to a model's context. What is stored stays whole.
+//! Shortens a conversation to a model's context. What is stored stays whole, and so do a request's
+//! inputs.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -41,30 +42,60 @@ pub fn fixed_size(request: &Request) -> usize {
 }
 
 pub fn size(messages: &[Message]) -> usize {
-    capped_size(messages, usize::MAX)
+    messages.iter().map(|message| size_within(message, usize::MAX)).sum()
+}
+
+/// Why `request` cannot be sent to `model`, if its inputs alone are more than fits.
+pub fn refusal(request: &Request, model: &str, context: usize) -> Option<String> {
+    let room = budget(request, context);
+    let overflows = size(&request.messages) > room && input_size(request) > room;
+    overflows.then(|| too_long(request, model, context))
+}
+
+/// Names both sizes.
+pub fn too_long(request: &Request, model: &str, context: usize) -> String {
+    let bytes = input_size(request);
+    format!(
+        "the input has {bytes} bytes, about {} tokens, and does not fit the context of {model}, \
+         which is taken to have {context} tokens, with room for {} bytes. Use a model with a \
+         larger context, or split the input; a step that has read_file can read its input in parts",
+        bytes / BYTES_PER_TOKEN,
+        budget(request, context),
+    )
+}
+
+fn input_size(request: &Request) -> usize {
+    let inputs = request.messages.iter().filter(|message| request.is_input(message));
+    inputs.map(|message| size_within(message, usize::MAX)).sum()
 }
 
 /// Cuts the middle out of the longest texts. If that would leave too little of each, the oldest
 /// exchanges go first. The system message, the last request and the last exchange always stay.
-pub fn fit(messages: &[Message], budget: usize) -> Cow<'_, [Message]> {
+pub fn fit(request: &Request, budget: usize) -> Cow<'_, [Message]> {
+    let messages = &request.messages;
     if size(messages) <= budget {
         return Cow::Borrowed(messages);
     }
-    let mut kept = drop_oldest(messages, budget);
+    let mut kept = drop_oldest(request, budget);
     // The longest length to which all texts can be held, by bisection.
     let (mut cap, mut too_long) = (SHORTEST, budget + 1);
     while cap + 1 < too_long {
         let middle = cap.midpoint(too_long);
-        if capped_size(&kept, middle) <= budget { cap = middle } else { too_long = middle }
+        if capped_size(request, &kept, middle) <= budget { cap = middle } else { too_long = middle }
     }
-    for message in &mut kept {
+    for message in kept.iter_mut().filter(|message| !request.is_input(message)) {
         shorten_message(message, cap);
     }
     Cow::Owned(kept)
 }
 
-fn capped_size(messages: &[Message], cap: usize) -> usize {
-    let size = |message: &Message| match message {
+fn capped_size(request: &Request, messages: &[Message], cap: usize) -> usize {
+    let cap_of = |message| if request.is_input(message) { usize::MAX } else { cap };
+    messages.iter().map(|message| size_within(message, cap_of(message))).sum()
+}
+
+fn size_within(message: &Message, cap: usize) -> usize {
+    let size = match message {
         Message::System(text) | Message::User(text) | Message::Tool { output: text, .. } => {
             text.len().min(cap)
         }
@@ -77,18 +108,22 @@ fn capped_size(messages: &[Message], cap: usize) -> usize {
             reply.text.len().min(cap) + calls.sum::<usize>() + echoed
         }
     };
-    messages.iter().map(|message| size(message) + MESSAGE_OVERHEAD).sum()
+    size + MESSAGE_OVERHEAD
 }
 
-fn drop_oldest(messages: &[Message], budget: usize) -> Vec<Message> {
+fn drop_oldest(request: &Request, budget: usize) -> Vec<Message> {
+    let messages = &request.messages;
     let worth_keeping = (budget / 16).max(SHORTEST);
-    let mut needed = capped_size(messages, worth_keeping);
+    let mut needed = capped_size(request, messages, worth_keeping);
     let mut keep = vec![true; messages.len()];
     for exchange in droppable(messages) {
         if needed <= budget {
             break;
         }
-        needed -= capped_size(&messages[exchange.clone()], worth_keeping);
+        if request.is_input(&messages[exchange.start]) {
+            continue;
+        }
+        needed -= capped_size(request, &messages[exchange.clone()], worth_keeping);
         keep[exchange].fill(false);
     }
     let mut kept: Vec<_> =
@@ -162,7 +197,8 @@ mod tests {
             messages.extend((0..rounds).flat_map(|id| round(id, random.usize(..9000))));
             let budget = random.usize(2000..40_000);
 
-            let fitted = fit(&messages, budget);
+            let whole = Request { messages, ..Request::default() };
+            let fitted = fit(&whole, budget);
 
             assert!(size(&fitted) <= budget, "{} > {budget}", size(&fitted));
             assert!(

@@ -180,19 +180,7 @@ impl Models {
         Ok(ModelReply { duration_ms: started.elapsed().as_millis() as u64, ..reply })
     }
 
-    /// The same, with what a call that fails has cost.
-    pub async fn complete_or_count(
-        &self,
-        request: &Request,
-        sink: &Sink,
-    ) -> Result<ModelReply, (LlmError, Usage)> {
-        let last = Mutex::new(CallProgress::default());
-        let outcome = self.complete_watched(request, sink, &|now| *lock(&last) = now).await;
-        outcome.map_err(|error| (error, lock(&last).spent))
-    }
-
     /// What a call is likely to cost, by its prompt's tokens and those of them that are cached.
-    #[expect(dead_code, reason = "the coordinator does not ask yet")]
     pub fn forecast(&self, model: Option<&str>, input: u64, cached: u64) -> Usage {
         let tokens = Tokens { input, cached, output: LIKELY_REPLY, ..Tokens::default() };
         self.remote(model).map_or(tokens.priced(None), |remote| remote.forecast(tokens))
@@ -212,7 +200,11 @@ impl Models {
                 let ask = |mut request: Request, sink| async move {
                     let budget = fit::budget(&request, builtin::CONTEXT);
                     let messages = Admission::of_text_only(model).admit(&request.messages, false);
-                    request.messages = fit::fit(&messages, budget).into_owned();
+                    request.messages = messages.into_owned();
+                    if let Some(refusal) = fit::refusal(&request, model, builtin::CONTEXT) {
+                        return Err(LlmError::Failed(refusal));
+                    }
+                    request.messages = fit::fit(&request, budget).into_owned();
                     let mut reply = self.builtin.complete(model, params, &request, &sink).await?;
                     if let Some((thoughts, answer)) = think::split_at_closing_tag(&reply.text) {
                         (reply.reasoning, reply.text) = (thoughts.into(), answer.into());

@@ -4,6 +4,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 pub use crate::protocol::Message;
+use crate::protocol::Text;
 
 #[derive(Debug, Clone, Default)]
 #[expect(clippy::struct_excessive_bools, reason = "each can hold with any of the others")]
@@ -11,6 +12,9 @@ pub struct Request {
     /// A class or `provider/name`; `None` is the default model.
     pub model: Option<String>,
     pub messages: Vec<Message>,
+    /// What the work is about. A system or user message that holds one of these is never shortened
+    /// or left out: where they do not fit, the call fails.
+    pub inputs: Vec<Text>,
     pub tools: Vec<ToolSpec>,
     /// Asks for JSON of this shape. Only local models take it together with `tools`.
     pub schema: Option<Schema>,
@@ -62,6 +66,14 @@ pub struct Schema {
 }
 
 impl Request {
+    pub(super) fn holds_input(&self, text: &str) -> bool {
+        self.inputs.iter().any(|input| !input.is_empty() && text.contains(&**input))
+    }
+
+    pub(super) fn is_input(&self, message: &Message) -> bool {
+        matches!(message, Message::System(text) | Message::User(text) if self.holds_input(text))
+    }
+
     /// Whether the model chooses or restates something, and does not write freely.
     pub(super) fn wants_steadiness(&self) -> bool {
         self.restates || self.schema.is_some() || !self.tools.is_empty()

@@ -212,7 +212,27 @@ impl<'a> Expression<'a> {
         if value.is_undefined() {
             return Err(format!("{}: it has no value", quoted(self.source)));
         }
+        self.check_comparisons(scope)?;
         Ok(value)
+    }
+
+    /// minijinja takes `"3"` for greater than 5. Whether a field of JSON is text shows only now.
+    fn check_comparisons(&self, scope: Scope) -> Result<(), String> {
+        let value_of = |side| Expression::parse(side).ok()?.evaluate(scope, Numbers::ByValue).ok();
+        let is_digits =
+            |own: &Jinja| own.as_str().is_some_and(|it| it.trim().parse::<f64>().is_ok());
+        for [left, right] in words::comparisons(self.source) {
+            let Some((a, b)) = value_of(left).zip(value_of(right)) else { continue };
+            for (name, text, other) in [(left, &a, &b), (right, &b, &a)] {
+                if is_digits(text) && other.is_number() {
+                    return Err(format!(
+                        "{}: {name} is the text \"{text}\", and is compared with a number; add | float",
+                        quoted(self.source)
+                    ));
+                }
+            }
+        }
+        Ok(())
     }
 
     pub fn holds(&self, scope: Scope) -> Result<bool, String> {

@@ -67,7 +67,7 @@ pub fn check(spec: &PlanSpec) -> Result<(), Mistake> {
                 "a name has letters (A-Z, a-z), digits and _, and starts with no digit".to_owned()
             }
             (_, false) => format!("another parameter is ${} too", params::variable(name)),
-            _ => match params::default_of(spec, name).map(params::check_size) {
+            _ => match params::default_of(spec, name).map(|own| params::check_size(name, own)) {
                 Some(Err(cause)) => cause,
                 _ => continue,
             },

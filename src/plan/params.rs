@@ -1,5 +1,8 @@
 //! A plan's parameters: reading their values, and which of them a step can read.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
 use serde_json::Value;
 
 use super::expression::{Expression, Template};
@@ -65,12 +68,12 @@ pub fn read(
 }
 
 /// A command could not start with a longer variable.
-pub(super) fn check_size(value: &Value) -> Result<(), String> {
-    let bytes = plain(value).len();
+pub(super) fn check_size(name: &str, value: &Value) -> Result<(), String> {
+    let bytes = variable(name).len() + plain(value).len();
     if bytes > PARAM_BYTES {
         let limit = PARAM_BYTES / 1024;
         return Err(format!(
-            "has {bytes} bytes, and the limit is {limit} KiB; put it in a file, and pass the path"
+            "has {bytes} bytes with its name, and the limit is {limit} KiB; put it in a file, and pass the path"
         ));
     }
     Ok(())
@@ -86,7 +89,7 @@ fn typed_value(spec: &PlanSpec, name: &str, typed: &str) -> Result<Value, String
         spelling::restore_param(&spec.steps, name, &mut value, &written)
             .map_err(|cause| format!("is not clear: {cause}"))?;
     }
-    check_size(&value)?;
+    check_size(name, &value)?;
     Ok(value)
 }
 
@@ -123,11 +126,24 @@ impl<'a> Readers<'a> {
 
     pub fn read_by(&self, step: &StepSpec) -> Params {
         let has_command = step.run.is_some() || step.check.is_some();
-        let is_read =
-            |name: &String| names(step, name) || (has_command && self.unnamed.contains(&name));
+        // Nothing tells which variables a script reads.
+        let runs_script = step.run.as_deref().is_some_and(starts_script);
+        let is_read = |name: &String| {
+            runs_script || names(step, name) || (has_command && self.unnamed.contains(&name))
+        };
         let read = self.params.iter().filter(|(name, _)| is_read(name));
         read.map(|(name, value)| (name.clone(), value.clone())).collect()
     }
+}
+
+fn starts_script(command: &str) -> bool {
+    static SCRIPT: LazyLock<Regex> = LazyLock::new(|| {
+        let by_ending = r"\w\.(sh|bash|py|js|mjs|cjs|ts|rb|pl|php|R)\b";
+        let by_program =
+            r"(?m)(^|[;&|(])\s*([\w.~-]*/\S+|make|just|npm|pnpm|yarn|python[\d.]* -m)(\s|$)";
+        Regex::new(&format!("{by_ending}|{by_program}")).expect("a valid pattern")
+    });
+    SCRIPT.is_match(command)
 }
 
 fn names(step: &StepSpec, name: &str) -> bool {

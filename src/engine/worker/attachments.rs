@@ -1,5 +1,6 @@
 //! The files that the operator's words name.
 
+use super::dialogue::Dialogue;
 use super::{Stop, Worker};
 use crate::protocol::{Kind, Media, Text, Told, text};
 use crate::threads::blocking;
@@ -41,9 +42,9 @@ impl Worker {
     }
 
     /// For words that reach a job at work, which goes on without what cannot be attached.
-    pub(super) async fn with_attachments(&mut self, model: Option<&str>, words: Text) -> Told {
-        let mut attached = self.attached_to(words.clone()).await;
-        let refusals = self.sift_media(model, &mut attached.media).await;
+    pub(super) async fn with_attachments(&mut self, dialogue: &Dialogue, words: Text) -> Told {
+        let mut attached = self.attached_to(words.clone()).await.for_model(dialogue.can_read());
+        let refusals = self.sift_media(dialogue.model(), &mut attached.media).await;
         self.notify(attached.notices.iter().chain(&refusals));
         told(&text::paragraphs([&*words, &refusals.join("\n")]), attached)
     }

@@ -111,6 +111,18 @@ impl Dialogue {
         [earlier, fold.messages()].concat()
     }
 
+    /// What must reach the model whole: the operator's requests, and a step's opening and brief.
+    fn inputs(&self, fold: &Fold) -> Vec<Text> {
+        let mut inputs = fold.requests().to_vec();
+        if self.purpose == Purpose::Step {
+            inputs.extend(self.opened.opening.as_ref().map(|opening| opening.system.clone()));
+            if let Some(Message::User(brief)) = self.earlier.first() {
+                inputs.push(brief.clone());
+            }
+        }
+        inputs
+    }
+
     /// The fingerprint of what the model was last told on this subject.
     pub fn knows<'a>(&'a self, fold: &'a Fold, key: &str) -> Option<&'a String> {
         let earlier = || self.known.get(key).filter(|_| !fold.is_compacted());
@@ -186,10 +198,11 @@ impl Worker {
         // It is cut once and for all, as no compaction may touch a request.
         let most =
             self.context.models.context(dialogue.model()).saturating_mul(BYTES_PER_TOKEN) / 2;
-        if dialogue.tier() == Tier::Capable && told.text.len() > most {
+        if dialogue.can_read() && told.text.len() > most {
             self.notify([&"the message is too long for the model's context, so it gets the start, the end, and a file with all of it".to_owned()]);
             let (shelf, whole) = (self.shelf(dialogue.can_read()), told.text.clone());
             told.text = blocking(move || shelf.clip(&whole, most / 2)).await;
+            told.versions.clear();
         }
         let sections = dialogue.briefing.sections().iter().chain(&nested);
         let (memories, others): (Vec<_>, Vec<_>) =
@@ -260,7 +273,7 @@ impl Worker {
             }
             _ => "The operator wrote this while you were working. Take it into account from here.",
         };
-        let told = self.with_attachments(dialogue.model(), words).await;
+        let told = self.with_attachments(dialogue, words).await;
         self.tell(dialogue, note, Told { heard, ..told }).await;
     }
 
@@ -284,6 +297,7 @@ impl Worker {
         let messages = [dialogue.system()].into_iter().chain(dialogue.messages(&self.fold));
         let request = Request {
             messages: joined(messages),
+            inputs: dialogue.inputs(&self.fold),
             asks_for_first_call: dialogue.tier() == Tier::Small && !self.fold.has_results(),
             is_measured: measure.fits(),
             ..dialogue.request.clone()

@@ -1,7 +1,7 @@
 //! Texts that are too long for a prompt. The model gets a path at which it finds all of one.
 
 use crate::protocol::Text;
-use crate::protocol::text::{self, shorten};
+use crate::protocol::text;
 use crate::store::Archive;
 
 const LEFT_OUT: &str = "the middle is left out. The whole has ";
@@ -52,19 +52,18 @@ impl Shelf {
         text::ends(whole, bytes, &note).into()
     }
 
-    /// Each of `texts` within `most` bytes where the rest can be read, and together within `bytes`.
-    /// None is left out. Blocks.
+    /// Each of `texts` within `most` bytes, and together within `bytes`. Where the model could not
+    /// read the rest, they stay whole. Blocks.
     pub fn share_out(&self, texts: &[Text], most: usize, bytes: usize) -> Vec<Text> {
-        let longest = share(texts.iter().map(|text| text.len()), bytes);
-        let fit = |text: &Text| {
-            if self.name.is_some() {
-                return self.clip(text, longest.min(most));
-            }
-            let mut text = text.clone();
-            shorten(&mut text, longest);
-            text
-        };
-        texts.iter().map(fit).collect()
+        if !self.is_readable() {
+            return texts.to_vec();
+        }
+        let longest = share(texts.iter().map(|text| text.len()), bytes).min(most);
+        texts.iter().map(|text| self.clip(text, longest)).collect()
+    }
+
+    pub fn is_readable(&self) -> bool {
+        self.name.is_some()
     }
 }
 

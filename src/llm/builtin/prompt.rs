@@ -16,7 +16,7 @@ const CUT: &str = "\n[… shortened to fit the model's context …]\n";
 const SHORTEST_CUT: usize = 64;
 
 /// At most `limit` tokens. The caller has fitted the messages by an estimate; where that fell
-/// short, the longest ones lose their middle.
+/// short, the longest ones lose their middle, unless they are inputs.
 pub fn encode(request: &Request, vocabulary: &Vocabulary, limit: usize) -> Result<Vec<u32>> {
     let turns = turns(request, vocabulary.form);
     let opening = |role: &str| match vocabulary.form {
@@ -43,6 +43,15 @@ pub fn encode(request: &Request, vocabulary: &Vocabulary, limit: usize) -> Resul
     let longest = (SHORTEST_CUT..=room).rev().find(|&longest| fits(longest));
     ensure!(longest.is_some(), "{} messages do not fit in its {limit} tokens", turns.len());
     let longest = longest.unwrap_or(room);
+
+    let is_cut = |(turn, body): (&Turn, &Vec<u32>)| {
+        body.len() > longest && turn.role != "assistant" && request.holds_input(&turn.text)
+    };
+    ensure!(
+        !turns.iter().zip(&bodies).any(is_cut),
+        "the input has {} tokens, and it has room for {room}; use a model with a larger context",
+        bodies.iter().map(Vec::len).sum::<usize>()
+    );
 
     let cut = vocabulary.encode(CUT);
     let mut tokens = Vec::new();

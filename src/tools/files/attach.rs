@@ -9,14 +9,19 @@ use super::reach::{COMPARED, Reach, Target};
 use super::read::{content, is_media};
 use super::walk;
 use crate::config::Config;
+use crate::protocol::limits::MIB;
 use crate::protocol::{FileVersion, Media, ToolResult, mention, text};
 
 const MOST_FILES: usize = 20;
+/// More than any model takes, so a file that is cut here is refused later.
+const WHOLE_BYTES: usize = 8 * MIB;
 
 #[derive(Debug, Default)]
 pub struct Attached {
     /// Ready to add to a prompt. Empty if the message names no file.
     pub text: String,
+    /// The same with all of each file, and not its first page.
+    whole_text: String,
     pub media: Vec<Media>,
     /// The attached files count as read.
     pub versions: Vec<FileVersion>,
@@ -66,10 +71,12 @@ fn attach(config: &Config, message: &str, by_operator: bool) -> Attached {
                 } else if seen.len() > MOST_FILES {
                     Err(format!("the limit is {MOST_FILES} files"))
                 } else {
+                    let whole = Page { most: usize::MAX, bytes: WHOLE_BYTES, ..Page::default() };
                     content(&reach, &target, &Page::default())
+                        .and_then(|first| Ok((first, content(&reach, &target, &whole)?.output)))
                 };
                 match read {
-                    Ok(read) => attached.add(&target.shown, read),
+                    Ok((first, whole)) => attached.add(&target.shown, first, &whole),
                     Err(reason) => attached.leave_out(&target.shown, &reason),
                 }
             }
@@ -79,9 +86,21 @@ fn attach(config: &Config, message: &str, by_operator: bool) -> Attached {
 }
 
 impl Attached {
-    fn add(&mut self, shown: &str, ToolResult { output, parts, version, .. }: ToolResult) {
+    /// A model that cannot read on gets each file whole.
+    #[must_use]
+    pub fn for_model(mut self, can_read: bool) -> Self {
+        if !can_read {
+            self.text.clone_from(&self.whole_text);
+        }
+        self
+    }
+
+    fn add(&mut self, shown: &str, first_page: ToolResult, whole: &str) {
+        let ToolResult { output, parts, version, .. } = first_page;
         if parts.is_empty() {
-            self.say(&format!("<file path={shown:?}>\n{}\n</file>", output.trim_end()));
+            let block = |text: &str| format!("<file path={shown:?}>\n{}\n</file>", text.trim_end());
+            push_block(&mut self.text, &block(&output));
+            push_block(&mut self.whole_text, &block(whole));
         } else {
             self.say(&output);
         }
@@ -98,7 +117,12 @@ impl Attached {
     }
 
     fn say(&mut self, block: &str) {
-        self.text.push_str(if self.text.is_empty() { "" } else { "\n\n" });
-        self.text.push_str(block);
+        push_block(&mut self.text, block);
+        push_block(&mut self.whole_text, block);
     }
+}
+
+fn push_block(text: &mut String, block: &str) {
+    text.push_str(if text.is_empty() { "" } else { "\n\n" });
+    text.push_str(block);
 }

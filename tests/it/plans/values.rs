@@ -73,6 +73,32 @@ fn numbers_in_a_result_keep_their_digits_in_rows_items_and_prompts() {
 }
 
 #[test]
+fn digits_in_a_field_that_is_text_are_not_compared_with_a_number() {
+    let project = commands_only();
+    let plan = |when: &str| {
+        format!("steps: [{{id: a, for_each: [{{n: '3'}}, {{n: 7}}], when: '{when}', run: 'true'}}]")
+    };
+    project.steps(&plan("item.n > 5")).run_steps(&[]).exits(1).stderr_has("is the text \"3\"");
+    let run = project.steps(&plan("item.n | float > 5")).run_steps(&[]).success();
+    assert_eq!(outputs(&run.stdout).len(), 1);
+}
+
+#[test]
+fn a_script_runs_again_for_a_parameter_that_only_another_step_names() {
+    let project = commands_only();
+    project.write("build.sh", "echo $PARAM_TARGET > built").steps(
+        "params: {target: {default: old}}
+steps:
+  - {id: build, run: sh build.sh}
+  - {id: plain, run: echo once >> log}
+  - {id: tell, run: echo $PARAM_TARGET}",
+    );
+    project.run_steps(&[]).success();
+    project.on_plan("revise", &["plan.yaml", "--param", "target=new"]).success();
+    assert_eq!([project.read("built"), project.read("log")], ["new\n", "once\n"]);
+}
+
+#[test]
 fn a_commands_output_has_no_final_line_break_in_an_expression() {
     let project = commands_only();
     project.steps(

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{assert_has, configured, run_plan, step_error, with_plan};
-use crate::support::{Model, Project, Reply, Request};
+use crate::support::{Model, Project, Reply, Request, Run};
 
 const TWO_STEPS: &str = "goal: Pass on a long text
 steps:
@@ -20,6 +20,13 @@ fn two_steps(project: Project) -> Project {
     project
 }
 
+/// The second step has failed for a context of `tokens`, and its model was not called.
+#[track_caller]
+fn assert_refused(model: &Model, run: Run, tokens: usize) {
+    assert_has(&step_error(&run.exits(1)), &format!("{tokens} tokens"));
+    assert_eq!(model.requests().len(), 1);
+}
+
 #[track_caller]
 fn assert_shortened(request: &Request, at_most: usize) {
     let prompt = request.text();
@@ -30,7 +37,7 @@ fn assert_shortened(request: &Request, at_most: usize) {
 }
 
 #[test]
-fn each_providers_overflow_shortens_the_prompt_and_tries_again() {
+fn each_providers_overflow_shortens_the_tools_results_and_tries_again() {
     let message = |text| Reply::error(400, text);
     let error = |status, error| Reply::http(status, json!({"error": error}).to_string());
     let lm_studio =
@@ -67,8 +74,15 @@ fn each_providers_overflow_shortens_the_prompt_and_tries_again() {
         message("Context size has been exceeded."),
         message("input length and `max_tokens` exceed context limit: 10500 + 4096 > 8192"),
     ] {
-        let model = Model::replies([Reply::text(long_text()), overflow, Reply::text("short")]);
-        run_plan(&two_steps(Project::new(&model))).success();
+        let read = Reply::tool("read_file", &json!({"path": "long.txt"}));
+        let model = Model::replies([read, overflow, Reply::text("short")]);
+        let project = Project::new(&model);
+        project.write("long.txt", long_text());
+        project.write(
+            "plan.yaml",
+            "goal: g\nsteps: [{id: a, description: Sum it up, tools: [read_file]}]",
+        );
+        run_plan(&project).success();
         let requests = model.requests();
         assert!(requests[1].contains(&long_text()));
         assert_shortened(&requests[2], 22_000);
@@ -76,15 +90,16 @@ fn each_providers_overflow_shortens_the_prompt_and_tries_again() {
 }
 
 #[test]
-fn a_configured_context_shortens_the_prompt_but_not_what_is_stored() {
+fn a_configured_context_refuses_a_longer_input_which_stays_stored() {
     let model = Model::replies([Reply::text(long_text()), Reply::text("short")]);
     let project = two_steps(configured(
         &model,
         "models: {standard: {model: m, api_base: URL, context: 2000}}",
     ));
-    let plan = run_plan(&project).success().events("plan_started").remove(0);
+    let run = run_plan(&project);
+    let plan = run.events("plan_started").remove(0);
 
-    assert_shortened(&model.requests()[1], 2000 * 3);
+    assert_refused(&model, run, 2000);
     let stored = project.run(&["plan", "result", plan["plan_id"].as_str().unwrap(), "write"]);
     assert_eq!(stored.success().stdout, long_text());
 }
@@ -95,16 +110,11 @@ fn ollama_which_drops_text_silently_is_asked_for_its_context() {
         let model = Model::replies([Reply::text(long_text()), Reply::text("short")]);
         let running = loaded.map(|context| json!({"name": "m:latest", "context_length": context}));
         model.serve("/api/ps", json!({"models": running.as_slice()}));
-        run_plan(&two_steps(configured(
-            &model,
-            "models: {standard: {model: ollama/m, api_base: URL}}",
-        )))
-        .success();
-
-        let request = &model.requests()[1];
+        let settings = "models: {standard: {model: ollama/m, api_base: URL}}";
+        let run = run_plan(&two_steps(configured(&model, settings)));
         match loaded {
-            Some(_) => assert!(request.contains(&long_text())),
-            None => assert_shortened(request, 4096 * 3),
+            Some(_) => assert!(model.requests()[1].contains(&long_text())),
+            None => assert_refused(&model, run, 4096),
         }
     }
 }
@@ -130,10 +140,7 @@ fn a_local_server_is_asked_for_the_context_that_it_has_loaded() {
         ]);
         documents.into_iter().for_each(|(path, document)| model.serve(path, document));
         let project = configured(&model, "models: {standard: {model: m, api_base: URL}}");
-        run_plan(&two_steps(project)).success();
-        let request = model.requests().pop().unwrap();
-        assert_shortened(&request, 9000 * 3);
-        assert!(request.text().len() > 4096 * 3);
+        assert_refused(&model, run_plan(&two_steps(project)), 9000);
     }
 }
 

@@ -11,6 +11,7 @@ mod errors;
 mod fallback;
 mod first_call;
 mod history;
+mod long_inputs;
 mod media;
 mod outages;
 mod proxies;

@@ -70,9 +70,10 @@ impl TurnTask {
             return;
         }
         worker.forget(dialogue);
+        let attached = attached.for_model(dialogue.can_read());
         let turn = &self.turn;
         let mut sections = vec![self.plan_lines(dialogue.knows(&worker.fold, PLANS).is_some())];
-        sections.push(self.files_again(worker, dialogue.tier(), request, &attached).await);
+        sections.push(self.files_again(worker, dialogue, request, &attached).await);
         // The list of plans is worth repeating: the question is so often about one of them.
         let knows = |key: &str| {
             dialogue.knows(&worker.fold, key).filter(|_| key != PLANS || self.plans.is_empty())
@@ -130,18 +131,18 @@ impl TurnTask {
     async fn files_again(
         &self,
         worker: &Worker,
-        tier: Tier,
+        dialogue: &Dialogue,
         request: &RoutingRequest,
         own: &Attached,
     ) -> Section {
         // After a mistyped name, an earlier file would be taken for the one that was meant.
         let names_none = own.text.is_empty() && mention::all(&self.turn.text).next().is_none();
-        let wanted = tier == Tier::Small && self.turn.from.is_none() && names_none;
+        let wanted = dialogue.tier() == Tier::Small && self.turn.from.is_none() && names_none;
         let recent = request.history.iter().rev().filter(|_| wanted);
         for entry in recent.filter(|entry| entry.role == Role::User && entry.meta.from.is_none()) {
             let files = worker.attached_to(Text::clone(&entry.text)).await;
             if !files.versions.is_empty() {
-                return files_section(&files.text);
+                return files_section(&files.for_model(dialogue.can_read()).text);
             }
         }
         files_section("")

@@ -9,7 +9,7 @@ use crate::engine::worker::briefing::Briefing;
 use crate::engine::worker::dialogue::Dialogue;
 use crate::engine::worker::tool_loop::stop_for;
 use crate::engine::worker::{Handover, Stop, Worker};
-use crate::llm::{Message, Request};
+use crate::llm::{Message, Request, fit};
 use crate::protocol::{
     AgentRequest, Decision, Intent, Kind, Meta, Mode, PlanSpec, Purpose, SkillRun, Text, Tier,
     Told, ToolResult, text,
@@ -141,14 +141,14 @@ impl TurnTask {
         }
         let (context, role) = (worker.context.clone(), request.profile.role.clone());
         let tokens = context.models.context(None);
-        let answers = worker.shelf(false).share_out(&answers, usize::MAX, tokens.saturating_mul(2));
         let mut parts = vec![
             text::titled("Request", &self.turn.text),
             text::titled("Your own first reply", &deferred.unwrap_or_default()),
         ];
         let titled =
             |(name, answer): (&String, Text)| text::titled(&format!("Answer of {name}"), &answer);
-        parts.extend(names.iter().zip(answers).map(titled));
+        let answers = text::paragraphs(names.iter().zip(answers).map(titled));
+        parts.push(answers.clone());
         parts.push(failures.trim_start().to_owned());
         // A small model otherwise keeps only the last answer, or rewrites one.
         let peers = names.join(" and ");
@@ -171,10 +171,14 @@ impl TurnTask {
         .await;
         // The call is no part of the conversation's prompt, so nothing of it is recorded but its reply.
         let messages = vec![dialogue.system(), Message::User(text::paragraphs(parts).into())];
-        let (request, rules) =
-            (Request { messages, ..dialogue.request.clone() }, worker.rules(&dialogue));
+        let inputs = vec![answers.as_str().into()];
+        let request = Request { messages, inputs, ..dialogue.request.clone() };
+        let fits = fit::size(&request.messages) <= fit::budget(&request, tokens);
+        let rules = worker.rules(&dialogue);
         loop {
             match worker.fold.next(rules) {
+                // They are worth more whole than combined.
+                Next::Model if !fits => return Ok(format!("{answers}{failures}").into()),
                 Next::Model => drop(worker.call_model(Purpose::Reply, &request).await?),
                 Next::Done(combined) => return Ok(format!("{combined}{failures}").into()),
                 Next::Halt(halt) => return Err(stop_for(halt, rules)),

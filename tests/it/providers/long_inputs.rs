@@ -1,0 +1,82 @@
+//! An input reaches its model whole, or can be read in parts, or fails before any call.
+
+use crate::support::plans::step;
+use crate::support::{Model, Project, Reply};
+
+/// 649 KB, with a word that only its middle has.
+fn long_text() -> String {
+    let half = "a line of the input\n".repeat(16_225);
+    format!("{half}MIDDLE\n{half}")
+}
+
+fn with_context(model: &Model, tokens: usize, steps: &str) -> Project {
+    let mut project = Project::new(model);
+    project.flags = vec!["--trust".to_owned()];
+    project.steps(steps).write("long.txt", long_text()).config(&format!(
+        "permissions: {{shell: allow}}
+models: {{standard: {{model: m, api_base: '{}', context: {tokens}}}}}",
+        model.url()
+    ));
+    project
+}
+
+fn after_a_long_result(keys: &str) -> String {
+    format!(
+        "steps:
+  - {{id: all, run: cat long.txt}}
+  - {{id: report, depends_on: [all], description: report, {keys}}}"
+    )
+}
+
+#[test]
+fn a_step_that_cannot_read_on_fails_before_any_call_and_names_both_sizes() {
+    let model = Model::always("done");
+    for keys in ["", "tools: [list_dir]", "skill: plain"] {
+        let project = with_context(&model, 32_000, &after_a_long_result(keys));
+        project
+            .write(".agents/skills/plain/SKILL.md", "---\ndescription: d\ntools: []\n---\nDo it");
+        project.run_steps(&[]).exits(1).stderr_has("input has 649").stderr_has("32000 tokens");
+    }
+    assert!(model.requests().is_empty());
+}
+
+#[test]
+fn an_input_that_fits_is_sent_whole() {
+    let model = Model::always("done");
+    with_context(&model, 250_000, &after_a_long_result("")).run_steps(&[]).success();
+    assert!(model.requests()[0].contains(&long_text()));
+}
+
+#[test]
+fn a_step_that_can_read_gets_the_path_of_the_whole() {
+    let model = Model::always("done");
+    let project = with_context(&model, 8000, &after_a_long_result("tools: [read_file]"));
+    project.run_steps(&[]).success();
+    let prompt = model.requests()[0].text();
+    let path = prompt.split_once("find all of it in ").unwrap().1.split_once(' ').unwrap().0;
+    assert!(project.read(path) == long_text());
+}
+
+#[test]
+fn words_that_do_not_fit_fail_the_step_that_is_told_them() {
+    let model = Model::always("done");
+    let project = with_context(&model, 32_000, "steps: [{id: a, description: report}]");
+    project.run_steps(&[]).success();
+    let id = project.plans()[0]["plan_id"].as_str().unwrap().to_owned();
+    let told = project.run_with_stdin(&["plan", "tell", &id, "a", "-"], long_text());
+    told.exits(1).stderr_has("32000 tokens");
+    assert_eq!(model.requests().len(), 1);
+}
+
+#[test]
+fn a_server_with_less_room_than_was_assumed_gets_no_shortened_input() {
+    let model = Model::start(|request| match step(request) {
+        _ if request.contains("MIDDLE") => {
+            Reply::error(400, "This model's maximum context length is 8192 tokens.")
+        }
+        _ => Reply::text("from a part"),
+    });
+    let project = with_context(&model, 250_000, &after_a_long_result(""));
+    project.run_steps(&[]).exits(1).stderr_has("input has 649").stderr_has("8192 tokens");
+    assert_eq!(model.requests().len(), 1);
+}
