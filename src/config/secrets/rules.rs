@@ -1,6 +1,7 @@
 //! What counts as a secret, going by its name and its looks.
 
 use std::ops::Range;
+use std::path::Path;
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -68,13 +69,19 @@ pub fn is_secret_variable(name: &str, value: &str) -> bool {
         .expect("a valid pattern")
     });
     static ABOUT_A_SECRET: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new("(?i-u)[_.-](file|path|dir|name)$|public[_.-]?key$").expect("a valid pattern")
+        Regex::new("(?i-u)(file|path|dir|name)$|public[_.-]?key$").expect("a valid pattern")
     });
     let is_random = value.len() >= 16
         && value.contains(|c: char| c.is_ascii_digit())
         && !value.contains(char::is_whitespace);
     let is_key = is_random && name.to_ascii_lowercase().ends_with("key");
-    (is_key || SECRET.is_match(name)) && !ABOUT_A_SECRET.is_match(name)
+    (is_key || SECRET.is_match(name)) && !ABOUT_A_SECRET.is_match(name) && !is_path(value)
+}
+
+/// As in `GOOGLE_APPLICATION_CREDENTIALS`. A key in base64 can start with a slash too.
+fn is_path(value: &str) -> bool {
+    ["./", "../", "~/"].iter().any(|start| value.starts_with(start))
+        || (value.starts_with('/') && Path::new(value).exists())
 }
 
 /// A variable of any name can hold a private key, or an address with a password.
@@ -213,6 +220,7 @@ mod tests {
                 assert_eq!(is_secret_variable(name, "some_value"), expected, "{name}");
             }
         }
+        assert!(!is_secret_variable("APP_CREDENTIALS", env!("CARGO_MANIFEST_DIR")));
         assert!(is_secret_variable("STRIPE_KEY", "0a1b2c3d4e5f6a7b8c"));
     }
 }

@@ -121,7 +121,7 @@ fn one_answer_at_the_days_limit_lets_every_plan_go_on() {
 fn a_dollar_limit_without_a_price_is_pointed_out() {
     let project = Project::bare();
     project.config("model: ollama/free\nlimits: {day_dollars: 1}");
-    project.run(&["plan", "list"]).success().stderr_has("does not count ollama/free");
+    project.run(&["--trust", "plan", "list"]).success().stderr_has("does not count ollama/free");
 }
 
 #[test]
