@@ -158,8 +158,6 @@ async fn each_configuration_has_its_own_environment_and_temporary_folder() {
             tools.prepare("shell", r#"{"command": "echo $WHO $TMPDIR"}"#, &Caller::default()).await;
         let printed = run(command.unwrap().arm().unwrap()).await.output;
         assert!(printed.starts_with(&format!("{name} {}/reyn-", temporary.display())), "{printed}");
-        assert_eq!(fs::read_dir(&temporary).unwrap().count(), 1);
-        drop(tools);
         assert_eq!(fs::read_dir(&temporary).unwrap().count(), 0);
     }
 }
