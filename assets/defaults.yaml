@@ -34,7 +34,7 @@ limits:
 shell: {pass_env: []}
 runners:
   local: {}
-undo: {max_file: 16777216, max_files: 100000, max_total: 1073741824}
+undo: {max_file: 134217728, max_files: 100000, max_total: 1073741824, caches: []}
 isolate: {share: [node_modules, .venv, venv, vendor, deps, bower_components, Pods]}
 web:
   allow_hosts: []

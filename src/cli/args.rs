@@ -68,6 +68,9 @@ pub enum Action {
         /// Only show what it would do
         #[arg(long)]
         preview: bool,
+        /// Leave this file or folder as it is; may repeat
+        #[arg(long, value_name = "PATH")]
+        keep: Vec<String>,
     },
     /// Take back the last undo
     Redo,

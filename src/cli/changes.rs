@@ -11,7 +11,7 @@ use super::{Failure, Output, work};
 use crate::config::Config;
 use crate::engine::select;
 use crate::link::socket;
-use crate::protocol::{Command, UndoPreview, Whose};
+use crate::protocol::{Command, UndoPreview, Whose, text};
 use crate::store::Archive;
 use crate::workspace::{self, Review, Selection};
 
@@ -54,29 +54,85 @@ impl Target {
         if is_empty {
             Output::note(&format!("{selection} has no changes"));
         }
-        review.notes(&selection).iter().for_each(|note| Output::note(note));
+        let unsure = review.note_of_unsure(&selection);
+        for note in unsure.into_iter().chain(review.notes(&selection)) {
+            Output::note(&note);
+        }
         Ok(())
     }
 
     pub async fn undo(
         self,
         is_preview: bool,
+        mut kept: Vec<String>,
         config: Config,
         global: &Global,
     ) -> Result<(), Failure> {
-        let whose = self.whose();
+        let mut whose = self.whose();
         if is_preview {
-            preview(&whose, &config, global).await
-        } else {
-            work::carry_out(config, Command::Undo(whose), global).await
+            return preview(&whose, &kept, &config, global).await;
         }
+        if let Some(confirmed) = confirm(&whose, &kept, &config, global).await? {
+            // Other work may have changed files while the question was open.
+            whose = confirmed.whose;
+            kept.extend(confirmed.kept);
+        }
+        work::carry_out(config, Command::Undo(whose, kept), global).await
     }
 }
 
-pub async fn preview(whose: &Whose, config: &Config, global: &Global) -> Result<(), Failure> {
+pub async fn preview(
+    whose: &Whose,
+    kept: &[String],
+    config: &Config,
+    global: &Global,
+) -> Result<(), Failure> {
     match open(config, whose, global).await? {
-        (mut review, Some(selection)) => show(review.preview(&selection)?, global.output()),
+        (mut review, Some(selection)) => show(review.preview(&selection, kept)?, global.output()),
         (_, None) => Err(Failure::Failed("there are no changes to undo".into())),
+    }
+}
+
+/// At a terminal, asks before an undo takes back what may be the user's own edits. Gives the preview
+/// with the files to leave out, if it has asked.
+pub async fn confirm(
+    whose: &Whose,
+    kept: &[String],
+    config: &Config,
+    global: &Global,
+) -> Result<Option<UndoPreview>, Failure> {
+    if !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
+        return Ok(None);
+    }
+    let (mut review, Some(selection)) = open(config, whose, global).await? else { return Ok(None) };
+    let preview = review.preview(&selection, kept)?;
+    let unsure: Vec<_> = preview.files.iter().filter(|file| file.unsure).collect();
+    if unsure.is_empty() {
+        return Ok(None);
+    }
+    Output::note("These changed while a command ran, so they may hold edits of yours:");
+    for (at, file) in unsure.iter().enumerate() {
+        Output::note(&format!("{:>4}  {:<8} {}", at + 1, file.action, file.path));
+    }
+    loop {
+        eprint!(
+            "Undo {}? y for all, the numbers of any to leave out, or n: ",
+            text::printable(&preview.label)
+        );
+        let mut answer = String::new();
+        io::stdin().read_line(&mut answer)?;
+        let words = answer.split([' ', ',']).map(str::trim).filter(|word| !word.is_empty());
+        let path = |word: &str| {
+            Some(unsure.get(word.parse::<usize>().ok()?.checked_sub(1)?)?.path.clone())
+        };
+        let kept = match answer.trim().to_lowercase().as_str() {
+            "" | "n" | "no" => return Err(Failure::Failed("nothing was undone".into())),
+            "y" | "yes" => Some(Vec::new()),
+            _ => words.map(path).collect::<Option<BTreeSet<_>>>().map(Vec::from_iter),
+        };
+        if let Some(kept) = kept {
+            return Ok(Some(UndoPreview { kept, ..preview }));
+        }
     }
 }
 
@@ -94,7 +150,7 @@ async fn open(
     global: &Global,
 ) -> Result<(Review, Option<Selection>), Failure> {
     settle(config, global).await?;
-    let review = Review::open(&config.project)?;
+    let review = Review::open(&config.project, &config.user)?;
     let selection = select(&Archive::new(&config.project), &review.history, whose)?;
     Ok((review, selection))
 }
@@ -106,7 +162,13 @@ fn show(preview: UndoPreview, output: Output) -> Result<(), Failure> {
         (true, None) => format!("undoing {label} would change no file"),
         (false, None) => format!("undoing {label} would:"),
     }];
-    lines.extend(files.iter().map(|file| format!("  {:<8} {}", file.action, file.path)));
+    for file in files {
+        let mark = if file.unsure { "  (unsure)" } else { "" };
+        lines.push(format!("  {:<8} {}{mark}", file.action, file.path));
+    }
+    if files.iter().any(|file| file.unsure) {
+        lines.push(UndoPreview::ABOUT_UNSURE.to_owned());
+    }
     lines.extend(notes.iter().cloned());
     output.item(&preview, &lines.join("\n"))?;
     preview.refusal.map_or(Ok(()), |refusal| Err(Failure::Failed(refusal)))

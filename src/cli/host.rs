@@ -55,9 +55,14 @@ impl ProjectHost {
     }
 
     fn review(&self, whose: &Whose) -> Result<(Review, Selection), Refusal> {
-        let review = Review::open(&self.context().config.project).map_err(refusal)?;
+        let review = self.open_review().map_err(refusal)?;
         let selection = select(&self.context().archive, &review.history, whose)?;
         Ok((review, selection.ok_or_else(|| refusal("no changes to files are recorded"))?))
+    }
+
+    fn open_review(&self) -> io::Result<Review> {
+        let config = &self.context().config;
+        Review::open(&config.project, &config.user)
     }
 
     fn typed_file(&self) -> io::Result<PathBuf> {
@@ -99,12 +104,12 @@ impl Host for ProjectHost {
 
     fn preview_undo(&self, whose: &Whose) -> Result<UndoPreview, Refusal> {
         let (mut review, selection) = self.review(whose)?;
-        review.preview(&selection).map_err(refusal)
+        review.preview(&selection, &[]).map_err(refusal)
     }
 
     fn tallies(&self) -> Tallies {
         let mut cache = self.1.lock().unwrap_or_else(PoisonError::into_inner);
-        let review = Review::open(&self.context().config.project);
+        let review = self.open_review();
         review.and_then(|mut review| review.tallies(&mut cache)).unwrap_or_default()
     }
 

@@ -90,7 +90,7 @@ async fn run(Arguments { action, global }: Arguments) -> Result<(), Failure> {
         }
         Action::Plan { action } => action.unwrap_or_default().run(config, &global).await,
         Action::Diff(target) => target.diff(config, &global).await,
-        Action::Undo { target, preview } => target.undo(preview, config, &global).await,
+        Action::Undo { target, preview, keep } => target.undo(preview, keep, config, &global).await,
         Action::Redo => work::carry_out(config, Command::Redo, &global).await,
         Action::Inbox { action } => action.unwrap_or_default().run(config, &global).await,
         Action::Approvals { action } => action.unwrap_or_default().run(&config, output),

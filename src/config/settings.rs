@@ -192,12 +192,13 @@ pub struct Shell {
 }
 
 /// How much is tracked of what commands change. Sizes are in bytes.
-#[derive(Debug, Clone, Copy, Deserialize)]
-#[expect(clippy::struct_field_names, reason = "each is a key")]
+#[derive(Debug, Clone, Deserialize)]
 pub struct UndoSettings {
     pub max_file: u64,
     pub max_files: usize,
     pub max_total: u64,
+    /// More files and folders that a build makes again: names, or paths from the project's root.
+    pub caches: Vec<String>,
 }
 
 #[derive(Debug, Clone, Deserialize)]

@@ -115,6 +115,7 @@ fn purpose(path: &[&str], node: &Node, settings: &Node) -> Option<&'static str> 
             let limit = |node| Some(read::<Option<f64>>(node)?.unwrap_or(f64::INFINITY));
             return (limit(node)? > limit(own?).unwrap_or(0.0)).then_some("raise a spending limit");
         }
+        ["undo", "caches"] if is_changed() => "narrow what undo records",
         ["undo", _] if read::<f64>(node)? < read(own?)? => "narrow what undo records",
         ["isolate", "share"] if is_changed() => "change what isolated work records",
         ["keys", _] => "rebind a key",

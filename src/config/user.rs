@@ -18,6 +18,8 @@ use crate::protocol::text::fingerprint;
 use crate::protocol::{ChainId, Env, Flags};
 
 const SECRET_BYTES: usize = 32;
+/// No chain has this id.
+const OF_PROJECT: &str = "the project";
 
 #[derive(Debug, Clone)]
 pub struct User {
@@ -67,7 +69,7 @@ impl User {
     /// run it with.
     pub fn new_chain(&self, project: &Project, flags: &Flags) -> io::Result<ChainId> {
         let chain = ChainId::random().marked(self.save_flags(flags)?);
-        Ok(chain.marked(seals(self.secret(true)?, &chain, project).concat()))
+        Ok(chain.marked(seals(self.secret(true)?, chain.as_ref(), project).concat()))
     }
 
     /// Whether `chain` came from this user's [`Self::new_chain`] in this project, and not from a
@@ -76,7 +78,7 @@ impl User {
         let parts = chain.as_ref().rsplit_once('-');
         let (Some((bare, seal)), Ok(key)) = (parts, self.secret(false)) else { return false };
         let Ok(bare) = bare.parse::<ChainId>() else { return false };
-        let [of_path, of_folder] = seals(key, &bare, project);
+        let [of_path, of_folder] = seals(key, bare.as_ref(), project);
         // Earlier releases sealed the id alone.
         let of_id = format!("{:016x}", tag(key, bare.as_ref().as_bytes()));
         seal.starts_with(&of_path) || seal.ends_with(&of_folder) || seal == of_id
@@ -89,6 +91,22 @@ impl User {
             LazyLock::new(|| hmac::Key::new(hmac::HMAC_SHA256, &fastrand::u128(..).to_le_bytes()));
         let key = self.secret(true).unwrap_or(&FOR_THIS_PROCESS);
         format!("{:012x}", tag(key, format!("mask {value}").as_bytes()) >> 16)
+    }
+
+    /// What only this user could write, and only for this project.
+    pub fn seal(&self, project: &Project) -> io::Result<String> {
+        Ok(seals(self.secret(true)?, OF_PROJECT, project).concat())
+    }
+
+    pub fn has_sealed(&self, project: &Project, seal: &str) -> bool {
+        let Ok(key) = self.secret(false) else { return false };
+        let [of_path, of_folder] = seals(key, OF_PROJECT, project);
+        seal.starts_with(&of_path) || seal.ends_with(&of_folder)
+    }
+
+    /// A key of 32 bytes, which serves nothing but `purpose`.
+    pub fn key_for(&self, purpose: &str, may_create: bool) -> io::Result<hmac::Tag> {
+        Ok(hmac::sign(self.secret(may_create)?, format!("key for {purpose}").as_bytes()))
     }
 
     fn secret(&self, create: bool) -> io::Result<&hmac::Key> {
@@ -166,14 +184,13 @@ impl User {
 }
 
 /// One holds for a project that is moved, and one for a project that is restored in its place.
-fn seals(key: &hmac::Key, chain: &ChainId, project: &Project) -> [String; 2] {
+fn seals(key: &hmac::Key, sealed: &str, project: &Project) -> [String; 2] {
     // An inode's number is given out again, and a device's may change at each start.
     let made = project.folder().as_file().metadata().and_then(|folder| folder.created());
     let made = made.ok().and_then(|made| made.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
     let folder = format!("{} {}", project.identity().1, made.as_nanos());
-    [project.root().as_os_str().as_bytes(), folder.as_bytes()].map(|place| {
-        format!("{:012x}", tag(key, &[chain.as_ref().as_bytes(), place].join(&b' ')) >> 16)
-    })
+    [project.root().as_os_str().as_bytes(), folder.as_bytes()]
+        .map(|place| format!("{:012x}", tag(key, &[sealed.as_bytes(), place].join(&b' ')) >> 16))
 }
 
 fn tag(key: &hmac::Key, bytes: &[u8]) -> u64 {

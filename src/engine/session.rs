@@ -79,6 +79,7 @@ impl Session {
     async fn run(self, mut incoming: mpsc::UnboundedReceiver<ToEngine>) {
         let (queue, commands) = mpsc::unbounded_channel();
         let engine = &self.admission.engine;
+        let _outputs = engine.workspace.spare_outputs(&self.admission.own.config.launch.outputs);
         let listen = async {
             let queue = queue;
             while let Some(message) = incoming.recv().await {

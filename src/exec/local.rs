@@ -29,7 +29,10 @@ pub fn start(prefix: &[OsString], command: &Command, config: &Config) -> io::Res
     let words = [shell.as_os_str(), "-c".as_ref(), script.as_ref(), name, folder, line];
     let words: Vec<_> = prefix.iter().map(OsString::as_os_str).chain(words).collect();
     let own = command.variables.iter().map(|(name, value)| (OsStr::new(name), &**value));
-    Process::spawn(&words, environment::of_commands(config).chain(own))
+    let variables = environment::of_commands(config).chain(own);
+    let Some(copy) = &command.isolation else { return Process::spawn(&words, variables) };
+    let variables = copy.environment(variables);
+    Process::spawn(&words, variables.iter().map(|(name, value)| (&**name, &**value)))
 }
 
 pub async fn run(

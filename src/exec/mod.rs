@@ -37,7 +37,7 @@ use tokio_util::sync::CancellationToken;
 pub use bubblewrap::Bubblewrap;
 pub use git_controls::{GitControls, RecentGitControls};
 pub use group::{Leader, end_orphan, stop_orphans};
-pub use isolation::{BORROWED, Isolation, OwnGit};
+pub use isolation::{BORROWED, Isolation, OwnGit, SCRATCH_IN_DEPENDENCIES};
 pub use own_tmp::TMP;
 pub use rules::Denial;
 pub use slots::{Slot, Slots};
@@ -85,6 +85,8 @@ pub enum Place {
         sandbox: Bubblewrap,
         scratch: PathBuf,
         git: Arc<GitControls>,
+        /// What no undo could bring back, and so is read-only.
+        unkept: Vec<PathBuf>,
     },
     Unconfined,
     /// Wherever this program and its arguments start a shell.
@@ -143,9 +145,9 @@ impl Command {
             (Place::Guarded { writable, .. }, None) => {
                 landlock::confined(writable, || local::start(&[], &self, config))
             }
-            (Place::Sandboxed { sandbox, scratch, git }, _) => {
+            (Place::Sandboxed { sandbox, scratch, git, unkept }, _) => {
                 let words;
-                (words, untouched) = sandbox.around(config, scratch, git, copy);
+                (words, untouched) = sandbox.around(config, scratch, git, unkept, copy);
                 local::start(&words, &self, config)
             }
             (Place::Unconfined, None) => local::start(&[], &self, config),

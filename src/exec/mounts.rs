@@ -2,7 +2,7 @@
 
 use super::bubblewrap::{BASE, Bubblewrap};
 use super::git_controls::{self, GitControls};
-use super::isolation::{BORROWED, Isolation};
+use super::isolation::{BORROWED, Isolation, SCRATCH_IN_DEPENDENCIES};
 use super::own_tmp::TMP;
 use super::places::{self, Git};
 use super::untouched::Untouched;
@@ -20,6 +20,7 @@ impl Bubblewrap {
         config: &Config,
         scratch: &Path,
         controls: &GitControls,
+        unkept: &[PathBuf],
         copy: Option<&Isolation>,
     ) -> (Vec<OsString>, Untouched) {
         let root = config.project.root();
@@ -29,7 +30,12 @@ impl Bubblewrap {
         let is_writable = |path: &Path| writable.iter().any(|place| path.starts_with(place));
         let mut guarded = guarded(config, &root, git.as_ref());
         guarded.extend(controls.own.iter().cloned());
-        guarded.retain(|path| is_writable(path));
+        // A copy's git folder gets mounts of its own, and a file under any mount cannot be replaced.
+        let own_git = copy.and_then(|copy| Some(copy.git_place(copy.git.as_ref()?)));
+        let may_guard = |path: &Path| {
+            is_writable(path) && own_git.as_ref().is_none_or(|git| !path.starts_with(git))
+        };
+        guarded.retain(|path| may_guard(path));
         let real = |path: &PathBuf| path.canonicalize().ok();
         let fixed: BTreeSet<_> =
             guarded.iter().filter_map(real).filter(|path| is_writable(path)).collect();
@@ -52,11 +58,15 @@ impl Bubblewrap {
         fixed.iter().for_each(|path| mounts.show("--ro-bind", path));
         // The folders above these stay free, so that a repository can be moved.
         let nested: BTreeSet<_> = controls.nested.iter().filter_map(real).collect();
-        for path in nested.iter().filter(|path| is_writable(path) && !root.starts_with(path)) {
+        for path in nested.iter().filter(|path| may_guard(path) && !root.starts_with(path)) {
+            mounts.show("--ro-bind-try", path);
+        }
+        for path in unkept {
             mounts.show("--ro-bind-try", path);
         }
         guarded = guarded.iter().map(|path| mounts.source(path)).collect();
-        guarded.extend(mounts.complete_copy(&git_controls::IN_GIT_FOLDER));
+        // `git submodule init` has to write the copy's `config`, which never reaches the project.
+        guarded.extend(mounts.complete_copy(&["commondir", "hooks"]));
         for path in &hidden {
             if path.is_dir() {
                 mounts.add("--tmpfs", &[path]);
@@ -101,14 +111,16 @@ impl Bubblewrap {
         mounts.words
     }
 
-    fn mounts<'a>(&self, base: &str, copy: Option<&'a Isolation>) -> Mounts<'a> {
-        let words = [self.0.clone().into()].into_iter().chain(base.split(' ').map(OsString::from));
-        Mounts { words: words.collect(), copy }
+    fn mounts<'a>(&'a self, base: &str, copy: Option<&'a Isolation>) -> Mounts<'a> {
+        let words =
+            [self.program.clone().into()].into_iter().chain(base.split(' ').map(OsString::from));
+        Mounts { bubblewrap: self, words: words.collect(), copy }
     }
 }
 
 /// Bubblewrap's arguments. A later mount covers an earlier one.
 struct Mounts<'a> {
+    bubblewrap: &'a Bubblewrap,
     words: Vec<OsString>,
     copy: Option<&'a Isolation>,
 }
@@ -131,16 +143,52 @@ impl Mounts<'_> {
         }
     }
 
+    /// Tools write there as they run, as vitest does. That lasts for one command, so a check sees
+    /// only the dependencies that the project has.
+    fn show_dependencies(&mut self, folder: &Path) {
+        if !folder.is_dir() {
+            return;
+        }
+        if self.bubblewrap.has_overlays(folder) {
+            self.add("--overlay-src", &[folder]);
+            self.add("--tmp-overlay", &[folder]);
+            return;
+        }
+        self.show("--ro-bind", folder);
+        if folder.ends_with("node_modules") {
+            for scratch in SCRATCH_IN_DEPENDENCIES.map(|name| folder.join(name)) {
+                // A mount needs a folder to cover.
+                _ = fs::create_dir(&scratch);
+                if scratch.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+                    self.add("--tmpfs", &[&scratch]);
+                }
+            }
+        }
+    }
+
     /// Adds what a copy shares with the project, and its git folder, in which `fixed` cannot be
     /// changed. Gives where those are.
     fn complete_copy(&mut self, fixed: &[&str]) -> Vec<PathBuf> {
         let Some(copy) = self.copy else { return Vec::new() };
-        let shared = copy.shared.iter().map(|folder| copy.project.root().join(folder));
-        shared.chain([copy.project.dir()]).for_each(|folder| self.show("--ro-bind", &folder));
+        let root = copy.project.root();
+        for inside in &copy.shared {
+            if copy.dependencies.contains(inside) {
+                self.show_dependencies(&root.join(inside));
+            } else {
+                self.show("--ro-bind", &root.join(inside));
+            }
+        }
+        self.show("--ro-bind", &copy.project.dir());
+        for inside in &copy.repositories {
+            let borrowed = root.join(inside).join(BORROWED);
+            if self.source(&borrowed).is_dir() {
+                self.add("--ro-bind-try", &[&root.join(inside), &borrowed]);
+            }
+        }
         let Some(git) = &copy.git else { return Vec::new() };
         let place = copy.git_place(git);
         self.add("--bind", &[&git.folder, &place]);
-        self.add("--ro-bind-try", &[&git.original.common.join("objects"), &place.join(BORROWED)]);
+        self.add("--ro-bind-try", &[&git.original.common, &place.join(BORROWED)]);
         for name in fixed {
             self.add("--ro-bind-try", &[&git.folder.join(name), &place.join(name)]);
         }

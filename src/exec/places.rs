@@ -71,6 +71,13 @@ pub struct Git {
 }
 
 impl Git {
+    /// The repository that the user's `$GIT_DIR` gives a project with no `.git`.
+    pub fn named(git_dir: &Path, root: &Path) -> Option<Self> {
+        let own =
+            root.join(git_dir).canonicalize().ok().filter(|own| own.join("HEAD").is_file())?;
+        Some(Self { entry: root.join(".git"), common: own.clone(), own })
+    }
+
     /// A project can write any path in its `.git` file, so what that names must name it back.
     pub fn find(root: &Path, home: &Path) -> Option<Self> {
         // A repository of dotfiles is not the project's.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::config::Identity;
 
 /// Raise this with any change to the messages, or to the events, commands and state inside them.
-const PROTOCOL: u32 = 7;
+const PROTOCOL: u32 = 8;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]

@@ -56,6 +56,8 @@ pub struct FileDiff {
     pub status: &'static str,
     #[serde(flatten)]
     pub tally: Tally,
+    /// It changed while a command ran in the project itself, so the edit may be someone else's.
+    pub unsure: bool,
     /// What the lines do not show, such as `binary` or `mode 644 → 755`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub remarks: Vec<String>,
@@ -83,9 +85,17 @@ pub struct UndoPreview {
     #[serde(skip)]
     pub label: String,
     pub files: Vec<Restored>,
+    /// Those of the files that the operator has since chosen to leave as they are.
+    #[serde(skip)]
+    pub kept: Vec<String>,
     /// Why it would change nothing.
     pub refusal: Option<String>,
     pub notes: Vec<String>,
+}
+
+impl UndoPreview {
+    pub const ABOUT_UNSURE: &str = "An unsure file changed while a command ran, so it may hold edits \
+        of yours. What the undo replaces is kept under .reyn/removed/.";
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -93,4 +103,6 @@ pub struct Restored {
     pub path: String,
     /// `restore`, `recreate` or `delete`.
     pub action: &'static str,
+    /// The change may be the user's own.
+    pub unsure: bool,
 }

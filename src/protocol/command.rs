@@ -82,12 +82,12 @@ pub enum Command {
         items: Vec<String>,
     },
     Prune(Prune),
-    /// Takes back changes to files.
-    Undo(Whose),
+    /// Takes back changes to files, other than those at the paths given.
+    Undo(Whose, Vec<String>),
     /// Takes back the last undo.
     Redo,
-    /// A re-run or a discard, which first undoes the steps that it clears.
-    UndoBefore(Box<Self>),
+    /// A re-run or a discard, which first undoes the steps that it clears, other than at the paths given.
+    UndoBefore(Box<Self>, Vec<String>),
     /// `answer` is a choice with an optional reason, or text; see `Ask::read_answer`.
     Answer {
         question: String,
@@ -115,12 +115,12 @@ pub enum Command {
 impl Command {
     #[must_use]
     pub fn undoing_if(self, undoes: bool) -> Self {
-        if undoes { Self::UndoBefore(Box::new(self)) } else { self }
+        if undoes { Self::UndoBefore(Box::new(self), Vec::new()) } else { self }
     }
 
     /// Whether it can lead to a model call.
     pub fn runs_work(&self) -> bool {
-        if let Self::UndoBefore(command) = self {
+        if let Self::UndoBefore(command, _) = self {
             return command.runs_work();
         }
         matches!(

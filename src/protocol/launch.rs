@@ -2,6 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{env, fmt, io};
@@ -18,13 +21,22 @@ pub struct Launch {
     pub config_text: Option<String>,
     /// What was piped in beside its words. That is material, in which no file is named.
     pub piped: Option<String>,
+    /// The device and inode of each file that it prints to, as in `reyn plan run plan.yaml > run.log`.
+    pub outputs: Vec<(u64, u64)>,
     /// The folder that the command was started in. A path that is not UTF-8 has no JSON form.
     folder: OsString,
 }
 
 impl Launch {
     pub fn new(flags: Flags, env: Env, folder: PathBuf) -> Self {
-        Self { flags, env, config_text: None, piped: None, folder: folder.into() }
+        Self {
+            flags,
+            env,
+            config_text: None,
+            piped: None,
+            outputs: Vec::new(),
+            folder: folder.into(),
+        }
     }
 
     pub fn of_this_process(flags: Flags) -> io::Result<Self> {
@@ -33,7 +45,15 @@ impl Launch {
             ["LC_ALL", "LC_MESSAGES", "LANG"].into_iter().filter_map(|it| env.text(it));
         let locale = Language::of(locales.find(|locale| !locale.is_empty()));
         let flags = Flags { has_japanese_locale: locale == Language::Japanese, ..flags };
-        Ok(Self::new(flags, env, env::current_dir()?))
+        let mut launch = Self::new(flags, env, env::current_dir()?);
+        for stream in [io::stdout().as_fd(), io::stderr().as_fd()] {
+            if let Ok(found) = stream.try_clone_to_owned().and_then(|it| File::from(it).metadata())
+                && found.is_file()
+            {
+                launch.outputs.push((found.dev(), found.ino()));
+            }
+        }
+        Ok(launch)
     }
 
     pub fn folder(&self) -> &Path {

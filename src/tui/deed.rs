@@ -1,6 +1,8 @@
 //! What the operator can do, however it was asked for: by key, by command or in an overlay.
 
-use crate::protocol::{Choice, Command, ConversationId, Event, QuestionId, Scope, Text, Whose};
+use crate::protocol::{
+    Choice, Command, ConversationId, Event, QuestionId, Scope, Text, UndoPreview, Whose,
+};
 use crate::tui::input::Action;
 use crate::tui::target::Target;
 use std::sync::Arc;
@@ -19,6 +21,14 @@ pub enum Deed {
     Diff(Whose),
     /// With a re-run or a discard that is to follow the undo.
     PreviewUndo(Whose, Option<Command>),
+    /// Lists the files of that preview, to choose one.
+    LeaveOut(Arc<UndoPreview>, Option<Command>),
+    /// That preview again, with one more file left out, or taken in again.
+    ShowUndo {
+        preview: Arc<UndoPreview>,
+        then: Option<Command>,
+        toggled: Option<String>,
+    },
     Question(QuestionId),
     /// Asks for the words that go with this answer.
     Explain(QuestionId, Choice),

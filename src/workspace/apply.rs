@@ -7,11 +7,10 @@ use std::io;
 use super::merge::Shelf;
 use super::name::Name;
 use super::pack::Pack;
-use super::store::{Intent, Line, Store};
-use super::tree;
+use super::replace::{self, Written};
+use super::tree::Tree;
 use super::version::{FileChange, Version, by_path, is_folder};
 use crate::config::cannot;
-use crate::config::folder::Folder;
 
 /// What making some changes takes.
 #[derive(Default)]
@@ -19,39 +18,48 @@ pub struct Merged {
     /// One for each path, from what it holds now.
     pub writes: Vec<FileChange>,
     pub conflicts: BTreeSet<Name>,
+    /// The paths that had some of their edits already.
+    pub repeats: BTreeSet<Name>,
 }
 
 /// Writes nothing.
 pub fn merge(
-    root: &Folder,
+    tree: &Tree,
     shelf: &mut Shelf,
     changes: impl IntoIterator<Item = FileChange>,
 ) -> io::Result<Merged> {
-    let (mut writes, mut conflicts) = (BTreeMap::new(), BTreeSet::new());
-    for (path, runs) in by_path(changes) {
-        let (before, content) = tree::read(root, &path)?.unzip();
-        before.zip(content).map(|(now, content)| shelf.hold(now.hash, content)).transpose()?;
-        let mut after = Ok(before);
+    let mut writes = BTreeMap::new();
+    let mut merged = Merged::default();
+    'paths: for (path, runs) in by_path(changes) {
+        let mut before = None;
+        if let Some((now, content)) = tree.read(&path)? {
+            shelf.hold(now.hash, content)?;
+            before = Some(now);
+        }
+        let mut after = before;
         for run in &runs {
-            let Ok(ours) = after else { break };
-            after = shelf.merge(ours, run)?;
+            let Ok(outcome) = shelf.merge(after, run)? else {
+                merged.conflicts.insert(path);
+                continue 'paths;
+            };
+            after = outcome.version;
+            if outcome.is_repeat {
+                merged.repeats.insert(path.clone());
+            }
         }
-        match after {
-            Ok(after) => drop(writes.insert(path.clone(), FileChange { path, before, after })),
-            Err(_) => drop(conflicts.insert(path)),
-        }
+        writes.insert(path.clone(), FileChange { path, before, after });
     }
-    spare_full_folders(root, &mut writes, &mut conflicts)?;
-    provide_folders(root, &mut writes, &mut conflicts)?;
-    let writes = writes.into_values().filter(|write| write.before != write.after).collect();
-    Ok(Merged { writes, conflicts })
+    spare_full_folders(tree, &mut writes, &mut merged.conflicts)?;
+    provide_folders(tree, &mut writes, &mut merged.conflicts)?;
+    merged.writes = writes.into_values().filter(|write| write.before != write.after).collect();
+    Ok(merged)
 }
 
 type Writes = BTreeMap<Name, FileChange>;
 
 /// A folder goes only if all that is in it does.
 fn spare_full_folders(
-    root: &Folder,
+    tree: &Tree,
     writes: &mut Writes,
     conflicts: &mut BTreeSet<Name>,
 ) -> io::Result<()> {
@@ -59,8 +67,8 @@ fn spare_full_folders(
     for mut write in doomed.rev().cloned().collect::<Vec<_>>() {
         let goes =
             |name: Name| writes.get(&write.path.join(&name)).is_some_and(|it| it.after.is_none());
-        let names = root.list(write.path.path()).map_err(cannot("read", write.path.path()))?;
-        if !names.into_iter().all(|(name, _)| Name::new(name).is_some_and(goes)) {
+        let names = names_in(tree, &write.path).map_err(cannot("read", write.path.path()))?;
+        if !names.into_iter().all(|name| Name::new(name).is_some_and(goes)) {
             conflicts.extend(write.after.map(|_| write.path.clone()));
             write.after = write.before;
             writes.insert(write.path.clone(), write);
@@ -69,9 +77,14 @@ fn spare_full_folders(
     Ok(())
 }
 
+fn names_in(tree: &Tree, folder: &Name) -> io::Result<Vec<std::ffi::OsString>> {
+    let Some(opened) = tree.enter(folder)? else { return Ok(Vec::new()) };
+    Ok(opened.list(".".as_ref())?.into_iter().map(|(name, _)| name).collect())
+}
+
 /// Whatever is made needs its folders.
 fn provide_folders(
-    root: &Folder,
+    tree: &Tree,
     writes: &mut Writes,
     conflicts: &mut BTreeSet<Name>,
 ) -> io::Result<()> {
@@ -80,7 +93,7 @@ fn provide_folders(
         let FileChange { before, after, .. } = if let Some(write) = writes.get(&path) {
             write.clone()
         } else {
-            let now = tree::version(root, &path)?;
+            let now = tree.version(&path)?;
             FileChange { path: path.clone(), before: now, after: now }
         };
         if after.is_none() {
@@ -91,20 +104,6 @@ fn provide_folders(
         } else if !is_folder(after) {
             conflicts.insert(path);
         }
-    }
-    Ok(())
-}
-
-/// Leaves the intent standing. The caller's next line in the journal makes the writes final; without
-/// that, [`roll_back`] is due.
-pub fn write(root: &Folder, store: &mut Store, writes: &[FileChange]) -> io::Result<()> {
-    let steps = in_order(writes);
-    store.commit(Line { intent: Some(Intent::Apply(steps.clone())), ..Line::default() })?;
-    for step in &steps {
-        if tree::version(root, &step.path)? != step.before {
-            return Err(io::Error::other(format!("{} has just been changed", step.path)));
-        }
-        take(root, &mut store.pack, step)?;
     }
     Ok(())
 }
@@ -123,23 +122,31 @@ pub fn in_order(writes: &[FileChange]) -> Vec<FileChange> {
     removals.into_iter().rev().chain(others).collect()
 }
 
-fn take(root: &Folder, pack: &mut Pack, step: &FileChange) -> io::Result<()> {
-    let content = Shelf::new(pack).content(step.after)?;
-    tree::write(root, step, &content).map_err(cannot("write", step.path.path()))
+pub fn take(tree: &Tree, shelf: &mut Shelf, step: &FileChange) -> io::Result<Written> {
+    let content = shelf.content(step.after)?;
+    replace::write(tree, step, &content).map_err(cannot("write", step.path.path()))
 }
 
-/// Takes back those of `steps` that were taken. What someone has changed since stays as it is.
-pub fn roll_back(root: &Folder, pack: &mut Pack, steps: &[FileChange]) -> io::Result<()> {
+/// Takes back those of `steps` that were taken. What someone has changed since stays.
+pub fn roll_back(tree: &Tree, pack: &mut Pack, steps: &[FileChange]) -> io::Result<()> {
     for step in steps.iter().rev() {
-        tree::clean_up(root, &step.path);
-        let is_taken = tree::version(root, &step.path).is_ok_and(|now| now == step.after);
-        let is_in_use = || root.list(step.path.path()).is_ok_and(|names| !names.is_empty());
-        let has_folder = || {
-            let above = step.path.folders().next();
-            above.is_none_or(|above| root.enter(above.path()).is_ok())
-        };
-        if is_taken && !(is_folder(step.after) && is_in_use()) && has_folder() {
-            take(root, pack, &step.reversed())?;
+        let mut shelf = Shelf::new(pack);
+        replace::clean_up(tree, step, [&shelf.content(step.before)?, &shelf.content(step.after)?])?;
+        let Ok(found) = tree.read(&step.path) else { continue };
+        let mut now = None;
+        if let Some((version, content)) = found {
+            shelf.hold(version.hash, content)?;
+            now = Some(version);
+        }
+        // A file that has been saved since loses only the lines of this step.
+        if let Ok(outcome) = shelf.merge(now, &step.reversed())?
+            && outcome.version != now
+        {
+            take(
+                tree,
+                &mut shelf,
+                &FileChange { path: step.path.clone(), before: now, after: outcome.version },
+            )?;
         }
     }
     Ok(())

@@ -1,19 +1,23 @@
-//! One copy of the project. It is a cache: what work changes there is a draft in the project's record,
-//! from which any other copy can be made the same. Everything blocks.
+//! One copy of the project. What work changes there is a draft in the project's record, from which
+//! another copy can be made the same, apart from its git folder and its caches. Everything blocks.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
-use super::history::Author;
-use super::index::{Entry, Index, Updates};
+use super::findings::Findings;
+use super::history::{Author, Source};
+use super::index::{Index, Updates};
+use super::limits::Limits;
 use super::name::Name;
 use super::pack::Pack;
-use super::rules::Rules;
-use super::scan::{Limits, Scan, Scanner};
-use super::tree::{self, Stamp};
+use super::scan::{Scan, Scanner};
+use super::tree::{self, Tree};
+use super::version::{FileChange, Version};
 use crate::config::Project;
 use crate::exec::boot_id;
 
@@ -21,7 +25,7 @@ const LOG: &str = "seen.jsonl";
 /// The log is written anew at this size.
 const LOG_BYTES: u64 = 64 << 20;
 
-/// Nothing in a copy is synced, so its log holds only until the machine stops.
+/// Nothing in a copy is synced, so what its log has seen holds only until the machine stops.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Line {
@@ -37,54 +41,105 @@ pub struct Holder {
     pub limits: Limits,
     /// A tool of its has begun, and what that changed is not on record yet.
     pub is_writing: bool,
+    /// What kind of tool that is.
+    #[serde(default)]
+    pub tool: Source,
+    /// When it began, by the disk's clock.
+    #[serde(default)]
+    pub since: Option<i64>,
+    /// A command has run there, and the unit has not ended. The copy may hold what no draft does,
+    /// such as a stash, so it goes to no other work.
+    #[serde(default)]
+    pub owns_it: bool,
+    #[serde(default)]
+    pub layout: Layout,
+    /// What only its last check has changed. That is taken back before its next tool.
+    #[serde(default)]
+    pub by_products: Vec<FileChange>,
+    /// The submodules that it has checked out, and that the project has not.
+    #[serde(default)]
+    pub checkouts: Vec<Name>,
+}
+
+/// What a copy has other than plain copies of files.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Layout {
+    /// These are the project's own, read-only.
+    pub shared: Vec<Name>,
+    /// Those of them that are installed dependencies, in which a command may scribble.
+    pub dependencies: Vec<Name>,
+    /// The git folders of repositories inside the project.
+    pub repositories: Vec<Name>,
+    /// Whether bubblewrap shows it at the project's path.
+    pub is_mounted: bool,
 }
 
 pub struct Copy {
     /// It stands for the top of the repository, or else for the project.
     pub top: PathBuf,
-    pub folder: Project,
+    pub tree: Tree,
     pub index: Index,
     pub holder: Option<Holder>,
     /// Nothing has written there since its last scan.
     pub is_known: bool,
-    pub shared: Vec<Name>,
-    rules: Rules,
+    project: Project,
+    home: PathBuf,
+    scanner: Scanner,
     log: File,
 }
 
 impl Copy {
     /// The one in `dir`, which may be new. `within` is the project's path in its repository.
-    pub fn open(dir: &Path, within: &Path) -> io::Result<Self> {
+    pub fn open(dir: &Path, within: &Path, project: &Project, home: &Path) -> io::Result<Self> {
         let top = dir.join("tree");
         fs::create_dir_all(top.join(within))?;
-        let folder = Project::at(&top.join(within))?;
-        let (mut index, mut holder) = (Index::default(), None);
+        let (index, holder) = Self::logged(dir);
+        let mut copy = Self {
+            tree: Tree::of_copy(&Project::at(&top.join(within))?),
+            top: top.canonicalize()?,
+            index,
+            holder,
+            is_known: false,
+            project: project.clone(),
+            home: home.to_owned(),
+            scanner: Scanner::new(project, home),
+            log: File::options().create(true).append(true).open(dir.join(LOG))?,
+        };
+        // A line that was cut short would hide all that follows it.
+        copy.rewrite_log(dir)?;
+        Ok(copy)
+    }
+
+    pub fn logged(dir: &Path) -> (Index, Option<Holder>) {
+        let mut index = Index::default();
+        let mut holder = None;
         let logged = fs::read(dir.join(LOG)).unwrap_or_default();
-        let lines = serde_json::Deserializer::from_slice(&logged).into_iter::<Line>();
-        for line in lines.map_while(Result::ok) {
-            if boot_id().is_some() && line.boot.as_deref() == boot_id() {
-                index.update(line.seen);
-                holder = line.holder;
-            }
+        for mut line in
+            serde_json::Deserializer::from_slice(&logged).into_iter::<Line>().map_while(Result::ok)
+        {
+            line.forget_other_boot();
+            index.update(line.seen);
+            holder = line.holder;
         }
-        let log = File::options().create(true).append(true).open(dir.join(LOG))?;
-        let (top, rules, shared) = (top.canonicalize()?, Rules::default(), Vec::new());
-        let mut copy = Self { top, folder, index, holder, is_known: false, shared, rules, log };
-        copy.rewrite_log().map(|()| copy)
+        (index, holder)
     }
 
-    /// Whether the one in `dir` was left in the middle of a tool, without reading all of its log.
-    pub fn was_left_writing(dir: &Path) -> bool {
+    /// Of the one in `dir`, without going through all of its log.
+    pub fn holder_in(dir: &Path) -> Option<Holder> {
         let logged = fs::read(dir.join(LOG)).unwrap_or_default();
-        let last = logged
-            .rsplit(|&byte| byte == b'\n')
-            .find_map(|it| serde_json::from_slice::<Line>(it).ok());
-        last.and_then(|line| line.holder).is_some_and(|holder| holder.is_writing)
+        let mut lines = logged.rsplit(|&byte| byte == b'\n');
+        let mut last = lines.find_map(|it| serde_json::from_slice::<Line>(it).ok())?;
+        last.forget_other_boot();
+        last.holder
     }
 
-    fn rewrite_log(&mut self) -> io::Result<()> {
-        self.log.set_len(0)?;
-        self.append(self.index.whole()).map(drop)
+    /// A kill must not leave it without its holder.
+    fn rewrite_log(&mut self, dir: &Path) -> io::Result<()> {
+        let temporary = dir.join("seen.tmp");
+        _ = fs::remove_file(&temporary);
+        self.log = File::options().create(true).append(true).open(&temporary)?;
+        self.append(self.index.whole())?;
+        fs::rename(temporary, dir.join(LOG))
     }
 
     fn append(&mut self, seen: Updates) -> io::Result<Updates> {
@@ -96,38 +151,63 @@ impl Copy {
     /// Takes in what a scan has seen, and who holds it now.
     pub fn note(&mut self, seen: Updates, holder: Option<Holder>) -> io::Result<()> {
         self.holder = holder;
-        if self.log.metadata()?.len() > LOG_BYTES {
-            self.rewrite_log()?;
-        }
-        let seen = self.append(seen)?;
+        let seen = self.append(seen).inspect_err(|_| self.forget_scans())?;
         self.index.update(seen);
+        if self.log.metadata()?.len() > LOG_BYTES.max(self.index.size as u64 * 1000) {
+            self.rewrite_log(&self.top.with_file_name(""))?;
+        }
         Ok(())
     }
 
-    /// By the rules of `project`, whose copy it is.
-    pub fn scan(
-        &mut self,
-        (project, home): (&Project, &Path),
-        limits: Limits,
-        pack: Option<&mut Pack>,
-    ) -> io::Result<Scan> {
-        // Every file would seem to have been deleted by the work.
-        if self.folder.is_deleted() {
-            return Err(io::Error::other(format!("{} has been deleted", self.top.display())));
-        }
-        let (now, has_new_rules) = (tree::clock(&self.log)?, self.rules.refresh(project, home));
-        let (root, index) = (self.folder.folder(), &self.index);
-        let scanner = Scanner { root, index, rules: &mut self.rules, limits, now };
-        scanner.scan(pack, has_new_rules).inspect_err(|_| self.rules = Rules::default())
+    pub fn clock(&self) -> io::Result<i64> {
+        tree::clock(&self.log)
     }
 
-    /// Whether `path` is over `bytes`, or was at the last scan.
-    pub fn is_larger(&self, path: &Name, bytes: u64) -> bool {
-        let folder = self.index.folders.get(&path.folders().next().unwrap_or_default());
-        let name = path.path().file_name().and_then(Name::new).unwrap_or_default();
-        let was = folder.and_then(|folder| folder.entries.get(&name));
-        matches!(was, Some(Entry::File(was, _)) if was.size > bytes)
-            || Stamp::at(self.folder.folder().as_file(), path.path())
-                .is_ok_and(|it| it.size > bytes)
+    /// Unless what it finds is noted, call [`Self::forget_scans`].
+    pub fn scan(&mut self, limits: &Limits, pack: Option<&mut Pack>) -> io::Result<Findings> {
+        // Every file would seem to have been deleted by the work.
+        if self.tree.project.is_deleted() {
+            return Err(io::Error::other(format!("{} has been deleted", self.top.display())));
+        }
+        let scan = Scan { tree: &self.tree, index: &self.index, limits, now: self.clock()? };
+        let scanned = self.scanner.scan(scan, pack);
+        scanned.inspect_err(|_| self.forget_scans())
+    }
+
+    pub fn forget_scans(&mut self) {
+        self.scanner = Scanner::new(&self.project, &self.home);
+    }
+
+    /// Makes `path` hold `version`, in place of whatever is there. It needs no care for saves or
+    /// crashes. Where the folder above is missing, it does nothing.
+    pub fn put(&self, path: &Name, version: Option<Version>, content: &[u8]) -> io::Result<()> {
+        let (above, name) = path.split();
+        let Some(above) = self.tree.enter(&above)? else { return Ok(()) };
+        let name = name.path().as_os_str();
+        above.remove(name)?;
+        let Some(Version { mode, .. }) = version else { return Ok(()) };
+        if mode.is_link() {
+            return Ok(rustix::fs::symlinkat(content, above.as_file(), name)?);
+        }
+        if mode.is_folder() {
+            let made = above.create(name.as_ref(), |_, _| Ok(()))?;
+            return made
+                .as_file()
+                .set_permissions(Permissions::from_mode(mode.permissions() | 0o700));
+        }
+        let mut file = above.file(name, OFlags::CREATE | OFlags::EXCL)?;
+        file.write_all(content)?;
+        file.set_permissions(Permissions::from_mode(mode.permissions()))
+    }
+}
+
+impl Line {
+    fn forget_other_boot(&mut self) {
+        if boot_id().is_none() || self.boot.as_deref() != boot_id() {
+            self.seen.clear();
+            if let Some(holder) = &mut self.holder {
+                holder.is_writing = false;
+            }
+        }
     }
 }

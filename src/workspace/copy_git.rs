@@ -1,46 +1,109 @@
-//! A copy's own git folder: the user's branches, index and settings as they are now, over borrowed
+//! A copy's own git folders: the user's branches, index and settings as they are now, over borrowed
 //! objects. Nothing that git does there reaches the user's repository.
 
-use std::fs;
+use std::collections::{BTreeMap, HashMap};
+use std::fmt::Write as _;
+use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::symlink;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use super::tree::Stamp;
+use crate::config::folder::read_plain;
 use crate::exec::BORROWED;
 use crate::exec::places::Git;
 
-const COMMON: [&str; 6] = ["config", "info", "packed-refs", "refs", "reftable", "shallow"];
+/// What worktrees share, and what each has for itself.
+const COMMON: [&str; 4] = ["config", "info", "reftable", "shallow"];
+const OWN: [&str; 4] = ["HEAD", "config.worktree", "index", "info"];
 
-/// Makes `folder`, which is the `.git` at the copy's top. `shared` are hidden from git, as a rule
-/// for a folder does not match a link.
-pub fn make(folder: &Path, git: &Git, is_mounted: bool, shared: &[String]) -> io::Result<()> {
-    for part in ["hooks", "info", "objects/info", "refs"] {
-        fs::create_dir_all(folder.join(part))?;
-    }
-    COMMON.iter().try_for_each(|name| copy(&git.common.join(name), &folder.join(name)))?;
-    for entry in fs::read_dir(&git.own)? {
-        let name = entry?.file_name();
-        if name == "HEAD" || name == "index" || name.as_encoded_bytes().starts_with(b"sharedindex.")
-        {
-            copy(&git.own.join(&name), &folder.join(name))?;
+pub struct GitCopy<'a> {
+    pub original: &'a Git,
+    /// The `.git` to make.
+    pub folder: &'a Path,
+    /// Where commands see that. Bubblewrap mounts the original in it, and else it gets a link.
+    pub mounted_at: Option<PathBuf>,
+    pub refs: &'a mut RefCache,
+    /// By the disk's clock.
+    pub now: i64,
+}
+
+impl GitCopy<'_> {
+    /// `hidden` are patterns for git to ignore.
+    pub fn make(mut self, hidden: &[String]) -> io::Result<()> {
+        let Git { own, common, .. } = self.original;
+        self.make_one(own, common, Path::new(""))?;
+        if self.mounted_at.is_some() {
+            fs::create_dir(self.folder.join(BORROWED))?;
+        } else {
+            symlink(common, self.folder.join(BORROWED))?;
         }
+        append(&self.folder.join("info/exclude"), &hidden.join("\n"))?;
+        // The settings of a submodule or a bare repository name another tree.
+        for name in ["config", "config.worktree"] {
+            if let Ok(settings) = fs::read_to_string(self.folder.join(name)) {
+                let lines =
+                    settings.lines().filter(|line| !line.trim_start().starts_with("worktree "));
+                fs::write(self.folder.join(name), lines.collect::<Vec<_>>().join("\n") + "\n")?;
+            }
+        }
+
+        let mut todo = vec![PathBuf::from("modules")];
+        while let Some(group) = todo.pop() {
+            for entry in fs::read_dir(own.join(&group)).into_iter().flatten().flatten() {
+                let (original, inside) = (entry.path(), group.join(entry.file_name()));
+                if original.join("HEAD").is_file() {
+                    self.make_one(&original, &original, &inside)?;
+                    todo.push(inside.join("modules"));
+                } else if entry.file_type()?.is_dir() {
+                    todo.push(inside);
+                }
+            }
+        }
+        Ok(())
     }
-    if is_mounted {
-        fs::create_dir(folder.join(BORROWED))?;
-    } else {
-        symlink(git.common.join("objects"), folder.join(BORROWED))?;
+
+    /// The repository's own folder, or that of a submodule `inside` it.
+    fn make_one(&mut self, own: &Path, common: &Path, inside: &Path) -> io::Result<()> {
+        let folder = self.folder.join(inside);
+        for part in ["hooks", "info", "objects/info", "refs"] {
+            fs::create_dir_all(folder.join(part))?;
+        }
+        for name in COMMON {
+            copy(&common.join(name), &folder.join(name))?;
+        }
+        for entry in fs::read_dir(own)? {
+            let name = entry?.file_name();
+            if OWN.iter().any(|own| name == *own)
+                || name.as_encoded_bytes().starts_with(b"sharedindex.")
+            {
+                copy(&own.join(&name), &folder.join(name))?;
+            }
+        }
+        self.refs.of(common, self.now)?.write_to(&folder)?;
+
+        let borrowed =
+            Path::new(BORROWED).join(common.strip_prefix(&self.original.common).unwrap_or(inside));
+        // A relative path outlasts a rename of the project, but Git LFS cannot follow one.
+        let borrowed = if common.join("lfs/objects").is_dir() {
+            self.mounted_at.as_deref().unwrap_or(self.folder).join(borrowed)
+        } else {
+            Path::new(&"../".repeat(inside.iter().count() + 1)).join(borrowed)
+        };
+        fs::write(
+            folder.join("objects/info/alternates"),
+            format!("{}\n", borrowed.join("objects").display()),
+        )?;
+        // Upkeep would be for nothing.
+        append(
+            &folder.join("config"),
+            "[core]\n\tbare = false\n\tfsmonitor = false\n[gc]\n\tauto = 0\n[maintenance]\n\tauto = false",
+        )
     }
-    fs::write(folder.join("objects/info/alternates"), format!("../{BORROWED}\n"))?;
-    let append = |name: &str, lines: &str| {
-        let mut file = fs::File::options().create(true).append(true).open(folder.join(name))?;
-        writeln!(file, "\n{lines}")
-    };
-    append("info/exclude", &shared.join("\n"))?;
-    // Upkeep would be for nothing, and the settings of a submodule or a bare repository name another tree.
-    let settings = fs::read_to_string(folder.join("config")).unwrap_or_default();
-    let settings = settings.lines().filter(|line| !line.trim_start().starts_with("worktree "));
-    fs::write(folder.join("config"), settings.collect::<Vec<_>>().join("\n"))?;
-    append("config", "[core]\n\tbare = false\n\tfsmonitor = false\n[gc]\n\tauto = 0")
+}
+
+fn append(file: &Path, lines: &str) -> io::Result<()> {
+    writeln!(File::options().create(true).append(true).open(file)?, "\n{lines}")
 }
 
 /// git may remove any of its files at any moment.
@@ -58,4 +121,89 @@ fn copy(from: &Path, to: &Path) -> io::Result<()> {
     });
     copied
         .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+/// The refs of each repository, read once for all items, so that thousands cost a copy one file.
+#[derive(Default)]
+pub struct RefCache(HashMap<PathBuf, Refs>);
+
+#[derive(Default)]
+struct Refs {
+    /// git changes a ref by a rename, which shows in its folder's stamp.
+    stamps: Vec<(PathBuf, Option<Stamp>)>,
+    packed: String,
+    /// Those that cannot be packed, such as `origin/HEAD`.
+    loose: Vec<(PathBuf, Vec<u8>)>,
+}
+
+impl RefCache {
+    fn of(&mut self, common: &Path, now: i64) -> io::Result<&Refs> {
+        let opened = File::open(common)?;
+        let refs = self.0.entry(common.to_owned()).or_default();
+        let holds =
+            |(path, stamp): &(PathBuf, Option<Stamp>)| Stamp::at(&opened, path).ok() == *stamp;
+        if refs.stamps.is_empty() || !refs.stamps.iter().all(holds) {
+            *refs = Refs::read(common, &opened, now);
+        }
+        Ok(refs)
+    }
+}
+
+impl Refs {
+    fn read(common: &Path, opened: &File, now: i64) -> Self {
+        let mut refs = Self::default();
+        let stamped = |path: &Path| {
+            (path.to_owned(), Stamp::at(opened, path).ok().map(|it| it.trusted_at(now)))
+        };
+        let mut targets = BTreeMap::new();
+        let mut todo = vec![PathBuf::from("refs")];
+        while let Some(folder) = todo.pop() {
+            refs.stamps.push(stamped(&folder));
+            for entry in fs::read_dir(common.join(&folder)).into_iter().flatten().flatten() {
+                let path = folder.join(entry.file_name());
+                if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    todo.push(path);
+                } else if path.extension().is_none_or(|ending| ending != "lock")
+                    && let Ok(content) = read_plain(&entry.path())
+                {
+                    let target = String::from_utf8_lossy(&content).trim().to_owned();
+                    let is_id =
+                        target.len() >= 40 && target.bytes().all(|byte| byte.is_ascii_hexdigit());
+                    match path.to_str().filter(|name| is_id && !name.contains(char::is_whitespace))
+                    {
+                        Some(name) => _ = targets.insert(name.to_owned(), target),
+                        None => refs.loose.push((path, content)),
+                    }
+                }
+            }
+        }
+        // Last, as git packs a ref before it removes its file.
+        refs.stamps.push(stamped("packed-refs".as_ref()));
+        let packed = read_plain(&common.join("packed-refs")).unwrap_or_default();
+        for line in String::from_utf8_lossy(&packed).lines().filter(|line| !line.starts_with('#')) {
+            if let Some((target, name)) = line.split_once(' ') {
+                targets.entry(name.to_owned()).or_insert_with(|| target.to_owned());
+            }
+        }
+        // Work that pops a stash must get its own, or none.
+        targets.remove("refs/stash");
+        for (name, target) in targets {
+            _ = writeln!(refs.packed, "{target} {name}");
+        }
+        refs
+    }
+
+    fn write_to(&self, folder: &Path) -> io::Result<()> {
+        if !self.packed.is_empty() {
+            fs::write(
+                folder.join("packed-refs"),
+                format!("# pack-refs with: sorted \n{}", self.packed),
+            )?;
+        }
+        for (path, content) in &self.loose {
+            fs::create_dir_all(folder.join(path).with_file_name(""))?;
+            fs::write(folder.join(path), content)?;
+        }
+        Ok(())
+    }
 }

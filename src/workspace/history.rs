@@ -116,7 +116,23 @@ pub struct Change {
     /// These went, and no version of them is kept.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub lost: Vec<Name>,
+    /// What those that are left out held before, where that is kept.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub displaced: Vec<FileChange>,
+    /// Those of `files` that the project ignores.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub ignored: BTreeSet<Name>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub shared: Vec<SharedEdit>,
     pub source: Source,
+}
+
+/// An edit that an earlier change had made already. It belongs to both, and stays while either does.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SharedEdit {
+    /// The earlier change.
+    pub with: u64,
+    pub file: FileChange,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -125,6 +141,8 @@ pub enum Source {
     #[default]
     FileTool,
     Command,
+    /// Of a draft: what a check did to files that the work had written.
+    Check,
     /// It was made in a copy of the project.
     Copy,
     /// It was found at the next start.
@@ -141,6 +159,20 @@ impl Change {
 
     pub fn has_content(&self) -> bool {
         self.files.iter().any(FileChange::has_content)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.files.is_empty() && self.left_out.is_empty() && self.shared.is_empty()
+    }
+
+    /// A scan cannot tell who changed a file while a command ran in the project itself.
+    pub fn is_unsure(&self) -> bool {
+        matches!(self.source, Source::Command | Source::CutShort)
+    }
+
+    /// All that names a version.
+    pub fn all_files(&self) -> impl Iterator<Item = &FileChange> {
+        self.files.iter().chain(&self.displaced).chain(self.shared.iter().map(|edit| &edit.file))
     }
 }
 
@@ -198,10 +230,14 @@ impl History {
         change.max(self.undos.last().map(|undo| undo.id)).map_or(1, |last| last + 1)
     }
 
+    pub(super) fn undone(&self) -> BTreeSet<u64> {
+        let undos = self.undos.iter().filter(|undo| !undo.is_redone);
+        undos.flat_map(|undo| &undo.changes).copied().collect()
+    }
+
     /// The changes that have not been undone, oldest first.
     pub(super) fn standing(&self) -> impl DoubleEndedIterator<Item = &Change> {
-        let undos = self.undos.iter().filter(|undo| !undo.is_redone);
-        let undone: BTreeSet<_> = undos.flat_map(|undo| &undo.changes).collect();
+        let undone = self.undone();
         self.changes.iter().filter(move |change| !undone.contains(&change.id))
     }
 
@@ -237,7 +273,9 @@ impl History {
         let is_unrecorded = |change: &Change| {
             matches!(change.source, Source::Untracked(_)) || !change.left_out.is_empty()
         };
-        let last = self.standing().rfind(|change| change.has_content() || is_unrecorded(change));
+        let last = self
+            .standing()
+            .rfind(|it| it.has_content() || !it.shared.is_empty() || is_unrecorded(it));
         let author = last.or(self.drafts.last())?.authors.last()?;
         match author.plans().next_back() {
             Some(id) => {
@@ -257,6 +295,20 @@ impl History {
         let mut authors: Vec<_> = undone.flat_map(|change| &change.authors).cloned().collect();
         authors.dedup();
         authors
+    }
+
+    /// Drops all that would write in a git folder. Gives whether there was any.
+    pub(super) fn forget_git(&mut self) -> bool {
+        let mut lists: Vec<_> = self.undos.iter_mut().map(|undo| &mut undo.files).collect();
+        let mut has_dropped = false;
+        for change in self.changes.iter_mut().chain(&mut self.drafts) {
+            has_dropped |= change.shared.extract_if(.., |edit| edit.file.path.is_git()).count() > 0;
+            lists.push(&mut change.files);
+        }
+        for files in lists {
+            has_dropped |= files.extract_if(.., |file| file.path.is_git()).count() > 0;
+        }
+        has_dropped
     }
 
     /// Drops the changes whose authors are all gone, and the undos of those.

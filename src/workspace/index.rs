@@ -1,6 +1,6 @@
 //! The project as the last scan saw it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZero;
 use std::thread;
 
@@ -9,9 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::name::Name;
 use super::rules::FILE_NAME;
-use super::tree::Stamp;
+use super::tree::{Stamp, Tree};
 use super::version::{Hash, Version};
-use crate::config::folder::Folder;
 
 /// Fewer are not worth starting a thread for.
 const ENTRIES_PER_THREAD: usize = 2000;
@@ -20,6 +19,12 @@ const MOST_THREADS: usize = 8;
 #[derive(Default)]
 pub struct Index {
     pub folders: BTreeMap<Name, Listing>,
+    /// The rest follows from `folders`, and is kept up so that no scan has to go through those.
+    pub size: usize,
+    pub kept_bytes: u64,
+    pub caches: BTreeSet<Name>,
+    /// The files and folders of which no copy is kept, though they are no caches.
+    pub unkept: BTreeSet<Name>,
 }
 
 #[derive(Default)]
@@ -44,15 +49,18 @@ pub enum Entry {
     Folder,
     /// With no version if it is too large, or cannot be read.
     File(Stamp, Option<Version>),
-    /// Listed, so that it is not taken for new when the rules change.
-    Ignored {
+    /// Listed, so that it is not taken for new if it ceases to be one.
+    #[serde(rename = "ignored")]
+    Cache {
         is_folder: bool,
     },
+    /// An ignored folder with more files than are left to track.
+    Crowded,
 }
 
 impl Entry {
     pub fn is_folder(self) -> bool {
-        matches!(self, Self::Folder | Self::Ignored { is_folder: true })
+        matches!(self, Self::Folder | Self::Crowded | Self::Cache { is_folder: true })
     }
 }
 
@@ -69,22 +77,62 @@ pub type Updates = BTreeMap<Name, Option<Update>>;
 impl Index {
     pub fn update(&mut self, updates: Updates) {
         for (folder, update) in updates {
-            let Some(Update { head, entries }) = update else {
-                self.folders.remove(&folder);
-                continue;
-            };
-            let listing = self.folders.entry(folder).or_default();
+            let mut listing = self.folders.remove(&folder).unwrap_or_default();
+            let is_closed = update.as_ref().is_some_and(|update| update.head.stamp.is_none());
+            if is_closed || update.is_none() {
+                for (name, entry) in std::mem::take(&mut listing.entries) {
+                    self.uncount(&folder.join(&name), entry);
+                }
+            }
+            if is_closed {
+                self.unkept.insert(folder.clone());
+            } else if listing.head.stamp.is_none() && !self.is_unkept_entry(&folder) {
+                self.unkept.remove(&folder);
+            }
+            let Some(Update { head, entries }) = update else { continue };
             listing.head = head;
-            if head.stamp.is_none() {
-                listing.entries.clear();
-            }
             for (name, entry) in entries {
-                match entry {
-                    Some(entry) => listing.entries.insert(name, entry),
-                    None => listing.entries.remove(&name),
-                };
+                let path = folder.join(&name);
+                if let Some(old) = listing.entries.remove(&name) {
+                    self.uncount(&path, old);
+                }
+                if let Some(entry) = entry {
+                    self.count(path, entry);
+                    listing.entries.insert(name, entry);
+                }
             }
+            self.folders.insert(folder, listing);
         }
+    }
+
+    fn is_unkept_entry(&self, path: &Name) -> bool {
+        matches!(self.entry(path), Some(Entry::Crowded | Entry::File(_, None)))
+    }
+
+    fn count(&mut self, path: Name, entry: Entry) {
+        self.size += 1;
+        match entry {
+            Entry::File(stamp, Some(_)) => self.kept_bytes += stamp.size,
+            Entry::File(stamp, None) if !stamp.mode.is_file() => {}
+            Entry::File(_, None) | Entry::Crowded => _ = self.unkept.insert(path),
+            Entry::Cache { .. } => _ = self.caches.insert(path),
+            Entry::Folder => {}
+        }
+    }
+
+    fn uncount(&mut self, path: &Name, entry: Entry) {
+        self.size -= 1;
+        match entry {
+            Entry::File(stamp, Some(_)) => self.kept_bytes -= stamp.size,
+            Entry::File(_, None) | Entry::Crowded => _ = self.unkept.remove(path),
+            Entry::Cache { .. } => _ = self.caches.remove(path),
+            Entry::Folder => {}
+        }
+    }
+
+    pub fn entry(&self, path: &Name) -> Option<Entry> {
+        let (folder, name) = path.split();
+        self.folders.get(&folder)?.entries.get(&name).copied()
     }
 
     /// What makes an empty index into this one.
@@ -94,10 +142,6 @@ impl Index {
             entries: entries.iter().map(|(name, entry)| (name.clone(), Some(*entry))).collect(),
         };
         self.folders.iter().map(|(name, listing)| (name.clone(), Some(update(listing)))).collect()
-    }
-
-    pub fn size(&self) -> usize {
-        self.folders.values().map(|listing| listing.entries.len()).sum()
     }
 
     pub fn hashes(&self) -> impl Iterator<Item = Hash> {
@@ -110,13 +154,13 @@ impl Index {
 
     /// The folders in which something may have changed, outermost first. It costs one `stat` for each
     /// file, and lists no folder.
-    pub fn suspects(&self, root: &Folder) -> Vec<&Name> {
+    pub fn suspects(&self, tree: &Tree) -> Vec<&Name> {
         let folders: Vec<_> = self.folders.iter().collect();
         let check = |first: usize, stride: usize| -> Vec<&Name> {
             let share = folders.iter().skip(first).step_by(stride);
-            share.filter(|(name, own)| !own.holds(root, name)).map(|(name, _)| *name).collect()
+            share.filter(|(name, own)| !own.holds(tree, name)).map(|(name, _)| *name).collect()
         };
-        let threads = match (self.size() / ENTRIES_PER_THREAD).min(MOST_THREADS) {
+        let threads = match (self.size / ENTRIES_PER_THREAD).min(MOST_THREADS) {
             0 | 1 => return check(0, 1),
             wanted => thread::available_parallelism().map_or(1, NonZero::get).min(wanted),
         };
@@ -137,8 +181,9 @@ impl Index {
 }
 
 impl Listing {
-    fn holds(&self, root: &Folder, folder: &Name) -> bool {
-        let path = if folder.is_root() { ".".as_ref() } else { folder.path() };
+    fn holds(&self, tree: &Tree, folder: &Name) -> bool {
+        let (root, path) = tree.route(folder);
+        let path = if path.as_os_str().is_empty() { ".".as_ref() } else { path };
         let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let Ok(opened) = fs::openat(root.as_file(), path, flags, fs::Mode::empty()) else {
             return false;

@@ -6,18 +6,21 @@ use std::sync::Arc;
 use tokio::sync::OwnedMutexGuard;
 
 use super::Workspace;
+use super::drafting::Tool;
 use super::history::Author;
-use super::lending::Merge;
+use super::landing::{Doer, Merge};
 use super::mirror::Terms;
-use super::name::Name;
+use super::recorder::Recorder;
 use crate::exec::Isolation;
 
-/// Dropping it frees the copy. The job's drafts stay on record.
+/// Dropping it leaves the copy to the unit's next worker. The job's drafts stay on record.
 pub struct Lease {
     workspace: Workspace,
     id: u64,
     author: Author,
     terms: Terms,
+    doer: Doer,
+    has_ended: bool,
     isolation: Option<Arc<Isolation>>,
     /// Other merges wait while it has this.
     turn: Option<OwnedMutexGuard<()>>,
@@ -25,9 +28,9 @@ pub struct Lease {
 
 impl Lease {
     /// It has no copy until [`Self::ready`].
-    pub fn new(workspace: &Workspace, author: Author, terms: Terms) -> Self {
+    pub fn new(workspace: &Workspace, author: Author, terms: Terms, doer: Doer) -> Self {
         let (workspace, id) = (workspace.clone(), workspace.new_id());
-        Self { workspace, id, author, terms, isolation: None, turn: None }
+        Self { workspace, id, author, terms, doer, has_ended: false, isolation: None, turn: None }
     }
 
     pub fn isolation(&self) -> Option<Arc<Isolation>> {
@@ -48,37 +51,43 @@ impl Lease {
         }
     }
 
-    /// Runs `tool`, and records what it has changed. `path` is that of a file tool.
-    pub async fn drafting<T>(
-        &self,
-        path: Option<&str>,
-        tool: impl Future<Output = T>,
-    ) -> io::Result<T> {
-        let (id, path) = (self.id, path.and_then(Name::new));
-        let named = self.workspace.with(move |it| it.before_drafting(id, path.as_ref())).await?;
-        let result = self.workspace.with_pulse(tool).await;
+    /// Runs `work`, which is that of `tool`, and records what it has changed.
+    pub async fn drafting<T>(&self, tool: Tool, work: impl Future<Output = T>) -> io::Result<T> {
+        let id = self.id;
+        let named = self.workspace.with(move |it| it.before_drafting(id, &tool)).await?;
+        let result = self.workspace.with_pulse(work).await;
         self.workspace.with(move |it| it.after_drafting(id, named)).await.map(|()| result)
     }
 
-    /// After a conflict, it goes on holding other merges.
-    pub async fn merge(&mut self) -> io::Result<Merge> {
+    /// After a conflict, it goes on holding other merges. Also gives what the operator should be told.
+    pub async fn merge(&mut self) -> io::Result<(Merge, Vec<String>)> {
         self.hold_merges().await;
-        let author = self.author.clone();
-        let merge = self.workspace.with(move |it| it.merge(&author)).await?;
-        self.turn.take_if(|_| merge == Merge::Done);
-        Ok(merge)
+        let (author, doer) = (self.author.clone(), self.doer);
+        let merge =
+            move |it: &mut Recorder| io::Result::Ok((it.merge(&author, doer)?, it.take_notices()));
+        let (merge, notices) = self.workspace.with(merge).await?;
+        if merge == Merge::Done {
+            self.turn = None;
+        }
+        Ok((merge, notices))
     }
 
-    /// Gives up its drafts, all or those that conflict, and starts from the project as it is now.
-    pub async fn start_over(&mut self, is_all: bool) -> io::Result<()> {
-        let job = self.author.jobs[0].clone();
-        self.workspace.with(move |it| it.give_up_drafts(&job, is_all)).await?;
+    /// Gives up its drafts, a command's all and a model's where they conflict, and starts from the
+    /// project as it is now.
+    pub async fn start_over(&mut self) -> io::Result<()> {
+        let (job, doer) = (self.author.jobs[0].clone(), self.doer);
+        self.workspace.with(move |it| it.give_up_drafts(&job, doer)).await?;
         self.ready(true).await
+    }
+
+    /// The unit has completed or failed, so other work can have its copy.
+    pub fn end(mut self) {
+        self.has_ended = true;
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.workspace.end_lease(self.id);
+        self.workspace.end_lease(self.id, self.has_ended);
     }
 }

@@ -1,8 +1,6 @@
 //! Makes a copy the same as the project, by writing only what differs between their indexes.
 
-use super::scan::Limits;
-use crate::exec::Bubblewrap;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
@@ -11,123 +9,181 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::copy::Copy;
+use super::caches::{self, CACHE_TAG, PYTHON_ENVIRONMENT};
+use super::copy::{Copy, Layout};
 use super::index::{Entry, Index};
+use super::limits::Limits;
 use super::name::Name;
 use super::pack::Pack;
+use super::rules::Rules;
+use super::sharing::Sharing;
 use super::tree::Stamp;
+use super::unkept;
 use super::version::Version;
 use crate::config::{Project, cannot, remove};
-
-/// Marks a folder whose content its tool can check and make again, such as cargo's `target`.
-const CACHE_TAG: &str = "CACHEDIR.TAG";
+use crate::exec::Bubblewrap;
 
 pub struct Mirror<'a> {
     pub project: &'a Project,
+    pub rules: &'a mut Rules,
     pub wanted: &'a Index,
     pub copy: &'a Copy,
     pub pack: &'a mut Pack,
     pub terms: &'a Terms,
-    /// The same work goes on, so the ignored files that it has made stay.
+    /// The same work goes on, so the caches that it has made stay.
     pub goes_on: bool,
 }
 
-type Entries = BTreeMap<Name, Entry>;
+/// A folder to make the same.
+struct Todo {
+    folder: Name,
+    /// The copy's index still tells what it holds.
+    was_there: bool,
+}
+
+#[derive(Default)]
+struct Progress {
+    todo: Vec<Todo>,
+    /// The new files, each with the time of its original.
+    written: Vec<(i64, PathBuf)>,
+    /// What is too large to keep. Where that is ignored, it is also too large to copy for each item.
+    unkept: BTreeSet<Name>,
+    layout: Layout,
+}
 
 impl Mirror<'_> {
-    /// Gives the folders that are shared, and not copied.
-    pub fn make(mut self) -> io::Result<Vec<Name>> {
-        let (root, none, mut shared) = (self.copy.folder.root(), Entries::new(), Vec::new());
-        let (mut todo, mut written) = (vec![(Name::default(), true)], Vec::new());
-        while let Some((folder, was_there)) = todo.pop() {
+    /// It leaves the git folders to the caller.
+    pub fn make(mut self) -> io::Result<Layout> {
+        let mut progress = Progress {
+            todo: vec![Todo { folder: Name::default(), was_there: true }],
+            unkept: unkept::places(&self.wanted.unkept).unwrap_or_default(),
+            layout: Layout { is_mounted: self.terms.bubblewrap.is_some(), ..Layout::default() },
+            ..Progress::default()
+        };
+        let root = self.copy.tree.project.root();
+        let none = BTreeMap::new();
+        while let Some(Todo { folder, was_there }) = progress.todo.pop() {
             let wanted = self.wanted.folders.get(&folder).map_or(&none, |it| &it.entries);
-            let present = self.copy.index.folders.get(&folder).filter(|_| was_there);
-            let present = present.map_or(&none, |it| &it.entries);
+            let mut present = &none;
+            if was_there && let Some(listing) = self.copy.index.folders.get(&folder) {
+                present = &listing.entries;
+            }
             for (name, entry) in present.iter().filter(|(name, _)| !wanted.contains_key(name)) {
                 self.drop_leftover(&root.join(folder.join(name).path()), *entry)?;
             }
             for (name, &entry) in wanted {
                 let had = present.get(name).copied();
-                if matches!((entry, had), (Entry::File(_, is @ Some(_)), Some(Entry::File(_, was))) if is == was)
-                {
-                    continue;
+                let is_same = matches!((entry, had), (Entry::File(_, is @ Some(_)), Some(Entry::File(_, was))) if is == was);
+                if !is_same && self.copy.tree.counts(&folder, name) {
+                    let path = folder.join(name);
+                    let made =
+                        self.make_one(&path, &root.join(path.path()), entry, had, &mut progress);
+                    made.map_err(cannot("copy", path.path()))?;
                 }
-                let path = folder.join(name);
-                let target = root.join(path.path());
-                let made = match entry {
-                    _ if self.is_shared(&path, entry) => {
-                        shared.push(path.clone());
-                        self.share(&path, &target)
-                    }
-                    Entry::Folder => {
-                        let listed = self.copy.index.folders.get(&path);
-                        let is_writable = |it: Stamp| it.mode.permissions() & 0o700 == 0o700;
-                        let stays = had == Some(Entry::Folder)
-                            && listed.is_some_and(|it| it.head.stamp.is_some_and(is_writable));
-                        todo.push((path.clone(), stays));
-                        if stays {
-                            Ok(())
-                        } else {
-                            remove(&target).and_then(|()| fs::create_dir(&target))
-                        }
-                    }
-                    Entry::File(stamp, Some(version)) => {
-                        written.extend(
-                            version.mode.is_file().then(|| (stamp.modified, target.clone())),
-                        );
-                        self.write(&target, version)
-                    }
-                    Entry::File(_, None) => self.copy_over(&path, &target, u64::MAX),
-                    Entry::Ignored { is_folder: false } if self.goes_on && had == Some(entry) => {
-                        Ok(())
-                    }
-                    Entry::Ignored { is_folder: false } => {
-                        self.copy_over(&path, &target, self.terms.limits.file_bytes)
-                    }
-                    Entry::Ignored { is_folder: true } => {
-                        had.map_or(Ok(()), |had| self.drop_leftover(&target, had))
-                    }
-                };
-                made.map_err(cannot("copy", path.path()))?;
             }
         }
-        order_times(written)?;
-        Ok(shared)
+        order_times(progress.written)?;
+        Ok(progress.layout)
     }
 
+    fn make_one(
+        &mut self,
+        path: &Name,
+        target: &Path,
+        entry: Entry,
+        had: Option<Entry>,
+        progress: &mut Progress,
+    ) -> io::Result<()> {
+        if path.is_git() {
+            return self.make_git(path, target, entry, &mut progress.layout);
+        }
+        if self.is_shared(path, entry, &progress.unkept) {
+            progress.layout.shared.push(path.clone());
+            if matches!(entry, Entry::Cache { .. }) {
+                progress.layout.dependencies.push(path.clone());
+            }
+            let (project, copy) = (&self.project.root(), &self.copy.tree.project.root());
+            let sharing = Sharing { project, copy, is_mounted: progress.layout.is_mounted };
+            return sharing.share(path.path(), entry.is_folder());
+        }
+        match entry {
+            Entry::Folder => {
+                let listed = self.copy.index.folders.get(path);
+                let is_writable = |it: Stamp| it.mode.permissions() & 0o700 == 0o700;
+                let was_there = had == Some(Entry::Folder)
+                    && listed.is_some_and(|it| it.head.stamp.is_some_and(is_writable));
+                progress.todo.push(Todo { folder: path.clone(), was_there });
+                if was_there {
+                    Ok(())
+                } else {
+                    remove(target).and_then(|()| fs::create_dir(target))
+                }
+            }
+            Entry::File(stamp, Some(version)) => {
+                if version.mode.is_file() {
+                    progress.written.push((stamp.modified, target.to_owned()));
+                }
+                self.write(target, version)
+            }
+            Entry::File(_, None) => self.copy_over(path, target),
+            Entry::Cache { .. } | Entry::Crowded => {
+                had.map_or(Ok(()), |had| self.drop_leftover(target, had))
+            }
+        }
+    }
+
+    /// `path` is the `.git` of a repository inside the project.
+    fn make_git(
+        &mut self,
+        path: &Name,
+        target: &Path,
+        entry: Entry,
+        layout: &mut Layout,
+    ) -> io::Result<()> {
+        let Entry::File(_, Some(version)) = entry else {
+            if self.original(path).join("HEAD").is_file() {
+                layout.repositories.push(path.clone());
+            }
+            return if self.goes_on && target.is_dir() { Ok(()) } else { remove(target) };
+        };
+        // That of a submodule leads to the copy's own git folder. Any other would lead out of the copy.
+        let content = self.pack.get(version.hash)?;
+        let named = String::from_utf8_lossy(&content);
+        let way = named.trim_start_matches("gitdir:").trim();
+        let is_own = way.trim_start_matches("../").starts_with(".git/modules/")
+            || (layout.is_mounted && way.contains("/modules/"));
+        if is_own { self.write(target, version) } else { remove(target) }
+    }
+
+    /// A cache that its tool checks by itself saves the next item a whole build.
     fn drop_leftover(&self, target: &Path, entry: Entry) -> io::Result<()> {
-        let is_ignored = matches!(entry, Entry::Ignored { .. });
-        let is_cache = || !target.is_symlink() && target.join(CACHE_TAG).is_file();
-        if is_ignored && (self.goes_on || is_cache()) { Ok(()) } else { remove(target) }
+        let is_cache = matches!(entry, Entry::Cache { .. });
+        let is_checked = || !target.is_symlink() && target.join(CACHE_TAG).is_file();
+        if is_cache && (self.goes_on || is_checked()) { Ok(()) } else { remove(target) }
     }
 
-    /// A folder may be ignored from outside, or ignore all that it holds.
-    fn is_shared(&self, path: &Name, entry: Entry) -> bool {
-        let is_ignored = |entry: &Entry| matches!(entry, Entry::Ignored { .. });
-        let ignores_itself = || {
-            let inside = self.wanted.folders.get(path).map(|it| &it.entries);
-            inside.is_some_and(|it| !it.is_empty() && it.values().all(is_ignored))
-        };
-        let is_named = |given: &String| {
-            path.path() == Path::new(given) || path.path().file_name() == Some(given.as_ref())
-        };
-        entry.is_folder()
-            && (is_ignored(&entry) || ignores_itself())
-            && (self.terms.share.iter().any(is_named)
-                || self.original(path).join("pyvenv.cfg").is_file())
+    fn is_shared(&mut self, path: &Name, entry: Entry, unkept: &BTreeSet<Name>) -> bool {
+        let is_named =
+            entry.is_folder() && self.terms.share.iter().any(|given| caches::is_named(path, given));
+        match entry {
+            Entry::Crowded => true,
+            Entry::Cache { .. } => {
+                is_named || self.original(path).join(PYTHON_ENVIRONMENT).is_file()
+            }
+            _ => {
+                // A link would let a command write to the original, so only a mount spares a copy.
+                (is_named || (self.terms.bubblewrap.is_some() && unkept.contains(path)))
+                    && self.rules.is_ignored(
+                        self.project.folder().as_file(),
+                        path,
+                        entry.is_folder(),
+                    )
+            }
+        }
     }
 
     fn original(&self, path: &Name) -> PathBuf {
         self.project.root().join(path.path())
-    }
-
-    /// An empty folder for bubblewrap to mount it on, or else a link.
-    fn share(&self, path: &Name, target: &Path) -> io::Result<()> {
-        remove(target)?;
-        match self.terms.bubblewrap {
-            Some(_) => fs::create_dir(target),
-            None => symlink(self.original(path), target),
-        }
     }
 
     /// It gets the time of now, so that no build tool takes it for the file that was there.
@@ -143,22 +199,24 @@ impl Mirror<'_> {
     }
 
     /// For a file of which no version is kept. One that cannot be read, or is a pipe, is left out.
-    fn copy_over(&self, path: &Name, target: &Path, most: u64) -> io::Result<()> {
+    fn copy_over(&self, path: &Name, target: &Path) -> io::Result<()> {
         let stamp = |of: &Project| Stamp::at(of.folder().as_file(), path.path()).ok();
         let (wanted, original) = (stamp(self.project), self.original(path));
-        if wanted.zip(stamp(&self.copy.folder)).is_some_and(|(is, was)| !is.differs_from(was)) {
+        if wanted.zip(stamp(&self.copy.tree.project)).is_some_and(|(is, was)| !is.differs_from(was))
+        {
             return Ok(());
         }
         remove(target)?;
         if let Ok(link) = fs::read_link(&original) {
             return symlink(link, target);
         }
-        let fits = wanted.is_some_and(|it| it.mode.is_file() && it.size <= most);
-        let Some(Ok(mut source)) = fits.then(|| File::open(&original)) else { return Ok(()) };
-        let (found, mut file) = (source.metadata()?, File::create_new(target)?);
-        io::copy(&mut source, &mut file)?;
-        file.set_permissions(found.permissions())?;
-        file.set_modified(found.modified()?)
+        if !wanted.is_some_and(|it| it.mode.is_file()) {
+            return Ok(());
+        }
+        let Ok(source) = File::open(&original) else { return Ok(()) };
+        // It shares the original's blocks, where the file system can.
+        fs::copy(&original, target)?;
+        File::open(target)?.set_modified(source.metadata()?.modified()?)
     }
 }
 
@@ -181,4 +239,6 @@ pub struct Terms {
     /// `isolate.share`
     pub share: Vec<String>,
     pub bubblewrap: Option<Bubblewrap>,
+    /// `$GIT_DIR`, which names the repository of a project that has no `.git`.
+    pub git_dir: Option<PathBuf>,
 }

@@ -1,40 +1,62 @@
 //! What work has changed in the project's files, and taking it back. It needs no git repository, and
-//! writes nothing in one.
+//! writes in one only to bring back what a command has destroyed.
 //!
-//! The project's owner records changes through a [`Workspace`], and lends isolated work a copy of the
-//! project under a [`Lease`]. Any process can read the changes through a [`Review`]. `docs/changes.md` has the rules, and `docs/formats.md` the files.
+//! The project's owner records changes through a [`Workspace`], and gives isolated work a copy of the
+//! project under a [`Lease`]. Any process can read the changes through a [`Review`].
+//! `docs/changes.md` has the rules, and `docs/formats.md` the files.
 
 mod apply;
+mod by_products;
+mod caches;
 mod copies;
 mod copy;
 mod copy_git;
+mod delta;
+mod drafting;
+mod envelope;
+mod findings;
+mod git_history;
 mod history;
 mod index;
+mod landing;
 mod lease;
 mod lending;
+mod limits;
 mod merge;
 mod mirror;
 mod name;
 mod pack;
 mod patch;
 mod recorder;
+mod removed;
+mod replace;
+mod reversal;
 mod review;
 mod rules;
 mod scan;
 mod shared;
+mod shared_edits;
+mod sharing;
 mod store;
 #[cfg(test)]
 mod tests;
+mod tracked;
 mod tree;
 mod undo;
+mod unkept;
 mod version;
+mod walk;
+mod watch;
+mod writing;
 
+pub use drafting::Tool;
 pub use history::{Author, History, Selection};
+pub use landing::{Doer, Merge};
 pub use lease::Lease;
-pub use lending::Merge;
+pub use limits::Limits;
 pub use mirror::Terms;
+pub use reversal::UndoError;
 pub use review::{Review, TallyCache};
-pub use scan::Limits;
 pub use shared::Workspace;
 pub use store::is_unsettled;
-pub use undo::{Reversal, UndoError};
+pub use undo::Reversal;

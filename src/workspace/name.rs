@@ -11,8 +11,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::protocol::text;
 
+/// The name, in the project's root, of a git folder that lies outside, as that of a linked worktree does.
+pub const OUTER_GIT: &str = ".reyn-outer.git";
+
 /// From the project's root, which is the empty one. It never leads out of the project, or into
-/// `.git` or `.reyn`, whatever a stored record says. A folder sorts before all that is in it.
+/// `.reyn`, whatever a stored record says. A folder sorts before all that is in it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Name(Vec<u8>);
@@ -21,9 +24,7 @@ impl Name {
     pub fn new(path: impl AsRef<OsStr>) -> Option<Self> {
         let bytes = path.as_ref().as_bytes();
         let is_closed = |part: &[u8]| {
-            [&b""[..], b".", b"..", b".git", b".reyn"]
-                .iter()
-                .any(|it| part.eq_ignore_ascii_case(it))
+            [&b""[..], b".", b"..", b".reyn"].iter().any(|it| part.eq_ignore_ascii_case(it))
         };
         let is_sound = bytes.is_empty() || !bytes.split(|&byte| byte == b'/').any(is_closed);
         is_sound.then(|| Self(bytes.to_vec()))
@@ -35,6 +36,46 @@ impl Name {
 
     pub fn join(&self, name: &Self) -> Self {
         if self.is_root() { name.clone() } else { Self([&self.0[..], &name.0].join(&b'/')) }
+    }
+
+    /// `name` is one that reyn knows, such as `HEAD`.
+    pub fn child(&self, name: &str) -> Self {
+        self.join(&Self(name.into()))
+    }
+
+    /// The folder that it is in, and its name there.
+    pub fn split(&self) -> (Self, Self) {
+        match self.0.iter().rposition(|&byte| byte == b'/') {
+            Some(at) => (Self(self.0[..at].to_vec()), Self(self.0[at + 1..].to_vec())),
+            None => (Self::default(), self.clone()),
+        }
+    }
+
+    /// Its last part, or nothing if that is not text.
+    pub fn file_name(&self) -> &str {
+        self.path().file_name().and_then(OsStr::to_str).unwrap_or_default()
+    }
+
+    pub fn has_part(&self, name: &str) -> bool {
+        self.path().iter().any(|part| part == name)
+    }
+
+    /// The `.git` that it is, or is in.
+    pub fn git_folder(&self) -> Option<Self> {
+        let mut end = 0;
+        for part in self.0.split(|&byte| byte == b'/') {
+            end += part.len();
+            if part.eq_ignore_ascii_case(b".git") || part.eq_ignore_ascii_case(OUTER_GIT.as_bytes())
+            {
+                return Some(Self(self.0[..end].to_vec()));
+            }
+            end += 1;
+        }
+        None
+    }
+
+    pub fn is_git(&self) -> bool {
+        self.git_folder().is_some()
     }
 
     /// Or is it.

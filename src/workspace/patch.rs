@@ -21,7 +21,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 
 /// A file or a link before and after. A side with no mode does not exist.
 pub struct Pair {
-    path: Name,
+    pub path: Name,
     modes: [Option<Mode>; 2],
     old: Vec<u8>,
     new: Vec<u8>,
@@ -68,7 +68,7 @@ impl Pair {
             }
         };
         let hunks = String::from_utf8_lossy(&hunks).into();
-        FileDiff { path: self.path.to_string(), status, tally, remarks, hunks }
+        FileDiff { path: self.path.to_string(), status, tally, unsure: false, remarks, hunks }
     }
 
     /// Empty if git has no words for the change, as for one of permissions other than `x`.

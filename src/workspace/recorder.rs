@@ -6,27 +6,33 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Instant;
 
 use jiff::Timestamp;
 
-use super::apply;
 use super::copies::Copies;
+use super::findings::{Findings, Window};
 use super::history::{Author, Change, Record, Source};
 use super::index::Index;
+use super::limits::{self, Limits};
 use super::name::Name;
-use super::rules::Rules;
-use super::scan::{self, Limits, Scanner};
+use super::pack::Storage;
+use super::scan::{Scan, Scanner};
 use super::store::{self, Intent, Line, Running, Store};
-use super::tree::{SECOND, Stamp};
-use super::version::{FileChange, Version};
-use crate::config::Project;
-use crate::protocol::Job;
+use super::tree::{SECOND, Tree};
+use super::version::{FileChange, Version, with_content};
+use super::{apply, git_history, unkept};
+use crate::config::{Project, User};
+use crate::protocol::{Job, lock};
 
 /// What changes later than this after an owner's last sign of life is not put down to its commands.
 pub const AFTERMATH: i64 = 60 * SECOND;
 /// A project that is too large is scanned again after so many times as long as that took to find.
 const RESPITE: u32 = 20;
+
+/// The inodes of the files that clients print to, for as long as each client stays.
+pub type Outputs = Arc<Mutex<Vec<Weak<Vec<u64>>>>>;
 
 pub struct Start {
     pub id: u64,
@@ -36,11 +42,15 @@ pub struct Start {
 
 pub struct Recorder {
     pub project: Project,
-    pub home: PathBuf,
+    pub user: User,
     pub copies: Copies,
     /// Opened when it is first needed.
     pub store: Option<Store>,
-    rules: Rules,
+    pub scanner: Scanner,
+    pub outputs: Outputs,
+    /// Those as of the last scan, as a client's last lines are found after it has left.
+    recent_outputs: Vec<u64>,
+    tree: Option<Tree>,
     /// The limits that the project was found to be over, how, and until when that is believed.
     too_large: Option<(Limits, String, Instant)>,
     /// Those on record as having run a command that was not tracked.
@@ -51,13 +61,16 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    pub fn new(project: &Project, home: PathBuf, copies: PathBuf) -> Self {
+    pub fn new(project: &Project, user: &User) -> Self {
         Self {
             project: project.clone(),
-            home,
-            copies: Copies::new(copies),
+            user: user.clone(),
+            copies: Copies::new(user.copies_dir(project)),
             store: None,
-            rules: Rules::default(),
+            scanner: Scanner::new(project, &user.home),
+            outputs: Outputs::default(),
+            recent_outputs: Vec::new(),
+            tree: None,
             too_large: None,
             untracked: BTreeSet::new(),
             notices: BTreeSet::new(),
@@ -81,7 +94,7 @@ impl Recorder {
             return Err(io::Error::other("the engine is leaving"));
         }
         if self.store.is_none() {
-            let store = self.store.insert(Store::open(&self.project)?);
+            let store = self.store.insert(Store::open(&self.project, &self.user)?);
             if !store.is_idle() {
                 let ended = store.contents.running.keys().copied().collect();
                 let until = store.last_alive.saturating_add(AFTERMATH);
@@ -94,7 +107,12 @@ impl Recorder {
         self.opened()
     }
 
-    fn opened(&mut self) -> io::Result<&mut Store> {
+    pub fn tree(&mut self) -> Tree {
+        self.tree.get_or_insert_with(|| Tree::of(&self.project, &self.user.home)).clone()
+    }
+
+    /// With whatever intent stands.
+    pub fn opened(&mut self) -> io::Result<&mut Store> {
         self.store.as_mut().ok_or_else(|| io::Error::other("the record of changes is not open"))
     }
 
@@ -124,11 +142,14 @@ impl Recorder {
         if let Err(error) = line.and_then(|line| self.commit(line, &[], None)) {
             self.give_up(&error);
         }
+        self.tidy();
     }
 
     /// The commands that are running have lost their starting point, so nothing more is theirs.
     fn give_up(&mut self, error: &io::Error) {
-        self.store.iter_mut().for_each(Store::drop_commands);
+        if let Some(store) = &mut self.store {
+            store.drop_commands();
+        }
         self.notify(format!("changes to files are not being recorded: {error}"));
     }
 
@@ -139,7 +160,7 @@ impl Recorder {
             store::touch(&this.project);
             let mut before = Vec::new();
             for path in [path.clone()].into_iter().chain(path.folders()) {
-                before.push((path.clone(), this.keep(&path)?));
+                before.push((path.clone(), this.keep(&path, None)?));
             }
             let intent = Some(Intent::FileTool { author, before });
             this.opened()?.commit(Line { intent, ..Line::default() })
@@ -163,39 +184,72 @@ impl Recorder {
         if self.store()?.is_idle() { Ok(()) } else { self.commit(Line::default(), &[], None) }
     }
 
-    fn keep(&mut self, path: &Name) -> io::Result<Option<Version>> {
-        let project = self.project.clone();
-        self.opened()?.pack.keep(project.folder(), path)
+    fn keep(&mut self, path: &Name, earlier: Option<Version>) -> io::Result<Option<Version>> {
+        let tree = self.tree();
+        self.keep_from(&tree, path, earlier)
+    }
+
+    /// Stores what `path` holds now, in the project or a copy, and gives its version.
+    pub fn keep_from(
+        &mut self,
+        tree: &Tree,
+        path: &Name,
+        earlier: Option<Version>,
+    ) -> io::Result<Option<Version>> {
+        let Some((version, content)) = tree.read(path)? else { return Ok(None) };
+        if !version.mode.is_folder() {
+            self.scanner.rules.refresh();
+            let is_private = self.scanner.rules.is_private(self.project.folder().as_file(), path);
+            let like = with_content(earlier).map(|it| it.hash);
+            self.opened()?.pack.put(version.hash, &content, Storage { like, is_private })?;
+        }
+        Ok(Some(version))
     }
 
     /// Settles any intent, and commits `line`. `until` is given after a crash.
     fn conclude(&mut self, mut line: Line, until: Option<i64>) -> io::Result<()> {
-        let (project, mut files) = (self.project.clone(), Vec::new());
-        let root = project.folder();
+        let tree = self.tree();
+        let mut files = Vec::new();
         match self.opened()?.contents.intent.clone() {
-            Some(Intent::Apply(steps)) => apply::roll_back(root, &mut self.opened()?.pack, &steps)?,
+            Some(Intent::Apply(steps)) => {
+                apply::roll_back(&tree, &mut self.opened()?.pack, &steps)?;
+            }
             Some(Intent::FileTool { author, before }) => {
                 for (path, before) in before.into_iter().rev() {
-                    let changed = Stamp::at(root.as_file(), path.path()).map(|it| it.changed);
-                    if changed.is_ok_and(|changed| until.is_none_or(|until| changed <= until)) {
-                        files.push(FileChange { after: self.keep(&path)?, path, before });
+                    let changed = tree.stamp(&path).map(|it| it.changed);
+                    if changed.is_some_and(|changed| until.is_none_or(|until| changed <= until)) {
+                        files.push(FileChange { after: self.keep(&path, before)?, path, before });
                     }
                 }
                 files.retain(|file| file.before != file.after);
                 let source = until.map_or(Source::FileTool, |_| Source::CutShort);
-                let (authors, files) = (vec![author], files.clone());
-                self.add(&mut line, Change { authors, files, source, ..Change::default() })?;
+                let ignored = self.ignored_of(&files);
+                let change = Change {
+                    authors: vec![author],
+                    files: files.clone(),
+                    ignored,
+                    source,
+                    ..Change::default()
+                };
+                self.add(&mut line, change)?;
             }
             None => {}
         }
         self.commit(line, &files, until)
     }
 
+    pub fn ignored_of(&mut self, files: &[FileChange]) -> BTreeSet<Name> {
+        let rules = &mut self.scanner.rules;
+        rules.refresh();
+        let root = self.project.folder().as_file();
+        let paths = files.iter().map(|file| &file.path);
+        paths.filter(|path| rules.is_ignored(root, path, false)).cloned().collect()
+    }
+
     fn add(&mut self, line: &mut Line, change: Change) -> io::Result<()> {
         let id = self.opened()?.contents.history.next_id() + line.history.len() as u64;
-        let is_empty = change.files.is_empty() && change.left_out.is_empty();
         if !change.authors.is_empty()
-            && (!is_empty || matches!(change.source, Source::Untracked(_)))
+            && (!change.is_empty() || matches!(change.source, Source::Untracked(_)))
         {
             line.history.push(Record::Change(Change { id, at: Timestamp::now(), ..change }));
         }
@@ -211,26 +265,22 @@ impl Recorder {
     ) -> io::Result<()> {
         let running: Vec<_> = self.opened()?.contents.running.clone().into_iter().collect();
         let newest = line.began.values().chain(running.iter().map(|(_, it)| it)).next();
-        let Some(limits) = newest.map(|newest| newest.limits) else {
+        let Some(limits) = newest.map(|newest| newest.limits.clone()) else {
             return self.opened()?.commit(line);
         };
         let mut authors: Vec<_> = running.iter().map(|(_, it)| it.author.clone()).collect();
         authors.dedup();
-        let change = match self.scan(limits) {
-            Ok(scan) => {
+        let change = match self.scan(&limits) {
+            Ok(findings) => {
                 let began = running.iter().map(|(_, it)| it.since).min().unwrap_or_default();
-                let (mut files, mut left_out) = scan.changes(began, until.unwrap_or(i64::MAX));
-                let written = |path: &Name| own.binary_search_by(|it| it.path.cmp(path)).ok();
-                for file in &mut files {
-                    file.before = written(&file.path).map_or(file.before, |at| own[at].after);
-                }
-                files.retain(|file| file.before != file.after);
-                left_out.retain(|path| written(path).is_none());
-                let mut lost = scan.lost();
-                lost.retain(|path| written(path).is_none());
-                line.seen = scan.updates;
                 let source = until.map_or(Source::Command, |_| Source::CutShort);
-                Change { authors, files, left_out, lost, source, ..Change::default() }
+                let mut change = Change::default();
+                if !authors.is_empty() {
+                    let found = self.change_of_commands(&findings, own, began, until);
+                    change = found.inspect_err(|_| self.forget_scans())?;
+                }
+                line.seen = findings.updates;
+                Change { authors, source, ..change }
             }
             Err(reason) => {
                 self.notify(format!(
@@ -246,63 +296,139 @@ impl Recorder {
             }
         };
         self.add(&mut line, change)?;
-        self.opened()?.commit(line).inspect_err(|_| self.rules = Rules::default())
+        self.opened()?.commit(line).inspect_err(|_| self.forget_scans())
+    }
+
+    /// What a scan has found, less what reyn itself has written.
+    fn change_of_commands(
+        &mut self,
+        findings: &Findings,
+        own: &[FileChange],
+        began: i64,
+        until: Option<i64>,
+    ) -> io::Result<Change> {
+        let current: Vec<_> = lock(&self.outputs)
+            .iter()
+            .filter_map(Weak::upgrade)
+            .flat_map(|it| it.to_vec())
+            .collect();
+        let outputs =
+            [std::mem::replace(&mut self.recent_outputs, current.clone()), current].concat();
+        let ended = until.unwrap_or(i64::MAX);
+        let mut change =
+            findings.change(Window { began, ended, owns_arrivals: false, outputs: &outputs });
+        let written = |path: &Name| own.binary_search_by(|it| it.path.cmp(path)).ok();
+        for file in &mut change.files {
+            file.before = written(&file.path).map_or(file.before, |at| own[at].after);
+        }
+        change.files.retain(|file| file.before != file.after);
+        change.displaced.retain(|file| written(&file.path).is_none());
+        change.left_out.retain(|path| written(path).is_none());
+        change.lost.retain(|path| written(path).is_none());
+        let tree = self.tree();
+        git_history::keep_only_losses(&mut change, &tree, &mut self.opened()?.pack)?;
+        Ok(change)
     }
 
     /// Brings the index up to date. Within, an error says why that cannot be done.
-    pub fn look(&mut self, limits: Limits) -> io::Result<Result<(), String>> {
+    pub fn look(&mut self, limits: &Limits) -> io::Result<Result<(), String>> {
         self.catch_up()?;
         if !self.opened()?.is_idle() {
             return Ok(Ok(()));
         }
         match self.scan(limits) {
-            Ok(scan) if scan.updates.is_empty() => Ok(Ok(())),
-            Ok(scan) => {
-                self.opened()?.commit(Line { seen: scan.updates, ..Line::default() }).map(Ok)
+            Ok(findings) if findings.updates.is_empty() => Ok(Ok(())),
+            Ok(findings) => {
+                let line = Line { seen: findings.updates, ..Line::default() };
+                self.opened()?.commit(line).inspect_err(|_| self.forget_scans()).map(Ok)
             }
             Err(reason) => Ok(Err(reason)),
         }
     }
 
-    fn scan(&mut self, limits: Limits) -> Result<scan::Scan, String> {
+    /// What a command could destroy for good. An error says why that may be anything.
+    pub fn unkept(&mut self, limits: &Limits) -> Result<Vec<PathBuf>, String> {
+        self.look(limits).map_err(|error| error.to_string())??;
+        let tree = self.tree();
+        let index = &self.opened().map_err(|error| error.to_string())?.contents.index;
+        let places = unkept::places(&index.unkept).ok_or_else(|| {
+            format!("{} files do not fit undo.max_file and undo.max_total", index.unkept.len())
+        })?;
+        places.iter().map(|place| tree.absolute(place).map_err(|error| error.to_string())).collect()
+    }
+
+    fn scan(&mut self, limits: &Limits) -> Result<Findings, String> {
         let began = Instant::now();
         if let Some((tried, reason, until)) = &self.too_large
-            && (*tried == limits && began < *until)
+            && (tried == limits && began < *until)
         {
             return Err(reason.clone());
         }
-        let Self { project, home, store: Some(store), rules, .. } = self else {
-            return Ok(scan::Scan::default());
-        };
+        let tree = self.tree();
+        let Self { store: Some(store), scanner, .. } = self else { return Ok(Findings::default()) };
         let scanned = store.clock().and_then(|now| {
-            let (has_new_rules, index) = (rules.refresh(project, home), &store.contents.index);
-            let scanner = Scanner { root: project.folder(), index, rules, limits, now };
-            scanner.scan(Some(&mut store.pack), has_new_rules)
+            scanner.scan(
+                Scan { tree: &tree, index: &store.contents.index, limits, now },
+                Some(&mut store.pack),
+            )
         });
-        scanned.map_err(|error| {
-            let until = began + began.elapsed() * RESPITE;
-            self.rules = Rules::default();
-            self.too_large =
-                scan::is_over_limit(&error).then(|| (limits, error.to_string(), until));
-            error.to_string()
-        })
+        let error = match scanned {
+            Ok(findings) => return Ok(findings),
+            Err(error) => error,
+        };
+        self.too_large = None;
+        if limits::is_over_limit(&error) {
+            // A scan from nothing leaves out an ignored folder that has grown too full.
+            let may_fit_anew = store.contents.index.size > 0;
+            let seen =
+                store.contents.index.folders.keys().map(|folder| (folder.clone(), None)).collect();
+            if !(may_fit_anew
+                && store.contents.intent.is_none()
+                && store.commit(Line { seen, ..Line::default() }).is_ok())
+            {
+                self.too_large =
+                    Some((limits.clone(), error.to_string(), began + began.elapsed() * RESPITE));
+            }
+        }
+        self.forget_scans();
+        Err(error.to_string())
+    }
+
+    /// For when what a scan has seen does not reach the index.
+    fn forget_scans(&mut self) {
+        self.scanner = Scanner::new(&self.project, &self.user.home);
+    }
+
+    /// Call it only between changes, when every version that is needed is named somewhere.
+    pub fn tidy(&mut self) {
+        if self.store.as_mut().is_some_and(Store::needs_sweep)
+            && let Err(error) = self.sweep()
+        {
+            tracing::warn!("the record of changes was not tidied: {error}");
+        }
+    }
+
+    fn sweep(&mut self) -> io::Result<()> {
+        let in_use = self.copies.versions_in_use();
+        self.opened()?.sweep(in_use)
     }
 
     /// Deletes the changes of authors that are gone, and every copy that nothing needs.
     pub fn forget(&mut self, is_gone: impl Fn(&Author, Timestamp) -> bool) -> io::Result<()> {
-        self.copies.delete_unused()?;
+        self.copies.delete_unused(|author| is_gone(author, Timestamp::now()))?;
         if self.store.is_none() && !store::exists(&self.project) {
             return Ok(());
         }
+        let has_copies = self.copies.are_in_use();
         let store = self.store()?;
         store.contents.history.forget(is_gone);
-        if store.is_idle() && !store.is_lending {
+        if store.is_idle() && !has_copies {
             store.contents.index = Index::default();
             if store.contents.history.jobs().next().is_none() {
                 return self.store.take().map_or(Ok(()), Store::delete);
             }
         }
-        store.sweep()
+        self.sweep()
     }
 
     /// Records what the commands that were still running have changed, and nothing after that.

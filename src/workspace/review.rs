@@ -3,23 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 
-use super::apply;
 use super::history::{Author, Change, History, Selection};
 use super::merge::Shelf;
 use super::name::Name;
 use super::pack::Pack;
 use super::patch::Pair;
+use super::reversal::{self, Reversing, UndoError, doubts};
 use super::store::{self, VERSIONS};
-use super::undo::{self, UndoError, doubts};
+use super::tree::Tree;
 use super::version::{FileChange, Hash, by_path, with_content};
-use crate::config::Project;
+use crate::config::{Project, User};
 use crate::protocol::{Diff, Job, Restored, Tallied, Tallies, Tally, UndoPreview, text};
-
-const LEFT_OUT: &str = "What commands did to ignored files, to those over undo.max_file, and in .git \
-    is left out.";
 
 pub struct Review {
     project: Project,
+    user: User,
     pub history: History,
     /// Absent if nothing has been recorded.
     pack: Option<Pack>,
@@ -30,24 +28,50 @@ pub struct Review {
 pub struct TallyCache(HashMap<[Option<Hash>; 2], Tally>);
 
 impl Review {
-    pub fn open(project: &Project) -> io::Result<Self> {
+    pub fn open(project: &Project, user: &User) -> io::Result<Self> {
         let history = History::read(project)?;
         Ok(Self {
             project: project.clone(),
+            user: user.clone(),
             history,
-            pack: store::open(project, VERSIONS)?.map(Pack::of),
+            pack: store::open(project, VERSIONS)?.map(|file| Pack::of(file, user)),
         })
     }
 
     pub fn diff(&mut self, selection: &Selection) -> io::Result<Diff> {
+        let unsure = self.unsure(selection);
+        let changes = self.history.shown_of(selection).0;
+        let ignored: BTreeSet<_> = changes.iter().flat_map(|it| &it.ignored).cloned().collect();
         let mut files = Vec::new();
         self.each_file(selection, |pair| {
-            files.push(pair.described());
+            let mut file = pair.described();
+            file.unsure = unsure.contains(&pair.path);
+            if ignored.contains(&pair.path) {
+                file.remarks.push("ignored".to_owned());
+            }
+            files.push(file);
             Ok(())
         })?;
         let (whose, label, notes) =
             (selection.typed(), selection.to_string(), self.notes(selection));
         Ok(Diff { whose, label, files, notes })
+    }
+
+    /// The files that changed while a command ran in the project itself, and so may hold others' edits.
+    fn unsure(&self, selection: &Selection) -> BTreeSet<Name> {
+        reversal::unsure(&self.history.standing_of(selection))
+    }
+
+    /// For a patch, which has no place to mark them.
+    pub fn note_of_unsure(&self, selection: &Selection) -> Option<String> {
+        let unsure = self.unsure(selection);
+        let mut files =
+            unsure.iter().filter(|path| !path.is_git()).map(ToString::to_string).peekable();
+        files.peek()?;
+        Some(format!(
+            "Unsure, as any edit of yours while a command ran is included: {}.",
+            text::list(files)
+        ))
     }
 
     /// Gives `write` each file's part of a patch that `git apply` takes.
@@ -71,14 +95,25 @@ impl Review {
         mut visit: impl FnMut(Pair) -> io::Result<()>,
     ) -> io::Result<()> {
         let (changes, _) = self.history.shown_of(selection);
-        for runs in by_path(changes.iter().flat_map(|it| it.files.clone())).into_values() {
+        let shown: BTreeSet<_> = changes.iter().map(|change| change.id).collect();
+        let mut files = Vec::new();
+        let mut partners = BTreeSet::new();
+        for change in changes {
+            for edit in change.shared.iter().filter(|edit| !shown.contains(&edit.with)) {
+                if partners.insert((edit.with, &edit.file.path)) {
+                    files.push(edit.file.clone());
+                }
+            }
+            files.extend(change.files.iter().filter(|file| !file.path.is_git()).cloned());
+        }
+        for runs in by_path(files).into_values() {
             let (mut shelf, mut whole) = (shelf(&mut self.pack)?, Vec::<FileChange>::new());
             for run in runs {
                 // Someone took the earlier one back by hand.
                 whole.pop_if(|last| last.before == run.before);
                 let merged = whole.last().map(|last| shelf.merge(last.after, &run)).transpose()?;
                 match whole.last_mut().zip(merged.and_then(Result::ok)) {
-                    Some((last, after)) => last.after = after,
+                    Some((last, merged)) => last.after = merged.version,
                     None => whole.push(run),
                 }
             }
@@ -92,7 +127,7 @@ impl Review {
     /// What a diff leaves out, or may hold of someone else's.
     pub fn notes(&self, selection: &Selection) -> Vec<String> {
         let changes = self.history.standing_of(selection);
-        let shared = undo::shared(selection, &changes).map(|(files, others)| {
+        let shared = reversal::with_other_authors(selection, &changes).map(|(files, others)| {
             format!("{files} changed while commands of {others} ran too, and may be their work.")
         });
         let is_meant = |change: &&Change| change.authors.iter().any(|it| selection.covers(it));
@@ -111,23 +146,32 @@ impl Review {
         shared
             .into_iter()
             .chain(doubts(&changes))
+            .chain(reversal::note_of_repositories(&changes))
             .chain(undone)
             .chain(unmerged)
             .chain(hidden)
             .collect()
     }
 
-    pub fn preview(&mut self, selection: &Selection) -> io::Result<UndoPreview> {
-        let changes = self.history.standing_of(selection);
-        let mut notes = doubts(&changes);
-        notes.push(LEFT_OUT.to_owned());
+    /// The files in `kept` are to stay as they are.
+    pub fn preview(&mut self, selection: &Selection, kept: &[String]) -> io::Result<UndoPreview> {
+        let notes = doubts(&self.history.standing_of(selection));
         let (whose, label) = (selection.typed(), selection.to_string());
         let mut preview = UndoPreview { whose, label, notes, ..UndoPreview::default() };
-        let checked = undo::to_reverse(selection, changes).and_then(|chosen| {
-            let (root, mut shelf) = (self.project.folder(), shelf(&mut self.pack)?);
-            let merged = apply::merge(root, &mut shelf, undo::reversed(&chosen))?;
-            undo::check(&merged.conflicts)?;
-            preview.files = merged.writes.iter().filter_map(restored).collect();
+        let tree = Tree::of(&self.project, &self.user.home);
+        let checked = Reversing::of(&self.history, selection, kept, &tree).and_then(|reversing| {
+            let prepared = reversing.edits.prepare(&tree, &mut shelf(&mut self.pack)?)?;
+            reversal::check(&prepared.conflicts)?;
+            preview.notes = reversing.notes(&prepared.skipped);
+            let mut listed = BTreeSet::new();
+            for write in &prepared.writes {
+                let unsure = reversing.edits.precious.contains(&write.path);
+                if let Some(file) = restored(write, unsure)
+                    && listed.insert(file.path.clone())
+                {
+                    preview.files.push(file);
+                }
+            }
             Ok(())
         });
         match checked {
@@ -149,7 +193,8 @@ impl Review {
         let (mut tallies, mut known) = (Tallies::new(), std::mem::take(&mut cache.0));
         for (row, changes) in rows {
             let runs = by_path(changes.iter().flat_map(|change| change.files.clone()));
-            for run in runs.values().flatten().filter(|run| run.has_content()) {
+            for run in runs.values().flatten().filter(|run| run.has_content() && !run.path.is_git())
+            {
                 let key = [run.before, run.after].map(|it| with_content(it).map(|it| it.hash));
                 let mut tally = Tally::default();
                 if let Some(known) = known.get(&key) {
@@ -182,12 +227,13 @@ fn rows_of(job: &Job) -> Vec<Tallied> {
     }
 }
 
-fn restored(write: &FileChange) -> Option<Restored> {
+/// A git folder counts as one file.
+fn restored(write: &FileChange, unsure: bool) -> Option<Restored> {
     let action = match (with_content(write.before), with_content(write.after)) {
         (None, None) => return None,
         (None, Some(_)) => "recreate",
         (Some(_), None) => "delete",
         (Some(_), Some(_)) => "restore",
     };
-    Some(Restored { path: write.path.to_string(), action })
+    Some(Restored { path: reversal::shown_path(&write.path), action, unsure })
 }

@@ -7,8 +7,10 @@ use std::path::{Path, PathBuf};
 use ignore::gitignore::{self, Gitignore, GitignoreBuilder};
 
 use super::name::Name;
+use super::tracked::Tracked;
 use super::tree::{self, Stamp};
 use crate::config::Project;
+use crate::config::secrets::is_key_file;
 use crate::exec::places::Git;
 use crate::protocol::text;
 
@@ -16,12 +18,27 @@ pub const FILE_NAME: &str = ".gitignore";
 const LARGEST: usize = 1 << 20;
 
 /// Keeps what it has compiled, which costs more than the rest of a scan.
-#[derive(Default)]
 pub struct Rules {
-    /// Those of the project's own folders.
+    /// A copy follows the outer rules of its project.
+    project: Project,
+    root: PathBuf,
+    home: PathBuf,
+    /// Those of the tree's own folders.
     inner: HashMap<Name, (Stamp, Option<Gitignore>)>,
-    /// Those from outside, strongest first. Absent before the first scan.
+    /// Those from outside, strongest first. Absent before the first use.
     outer: Option<Vec<Outer>>,
+    /// The folder that was asked about last, as its files come together.
+    last: Option<FolderRules>,
+    pub tracked: Tracked,
+    /// Those from outside have been read anew since a scan last cleared this.
+    pub are_new: bool,
+}
+
+struct FolderRules {
+    folder: Name,
+    /// The folders whose rules apply there, innermost first.
+    sources: Vec<Name>,
+    is_ignored: bool,
 }
 
 struct Outer {
@@ -33,12 +50,28 @@ struct Outer {
 }
 
 impl Rules {
-    /// Gives whether those from outside may have changed since the last scan.
-    pub fn refresh(&mut self, project: &Project, home: &Path) -> bool {
+    pub fn new(project: &Project, home: &Path) -> Self {
+        Self {
+            project: project.clone(),
+            root: project.root(),
+            home: home.to_owned(),
+            inner: HashMap::new(),
+            outer: None,
+            last: None,
+            tracked: Tracked::default(),
+            are_new: true,
+        }
+    }
+
+    /// Call it before each round of questions.
+    pub fn refresh(&mut self) {
+        self.last = None;
+        self.root = self.project.root();
+        let (project, home) = (&self.project, &self.home);
         let root = project.folder().as_file();
         let is_current = |outer: &Outer| Stamp::at(root, &outer.file).ok() == outer.stamp;
         if self.outer.as_ref().is_some_and(|outer| outer.iter().all(is_current)) {
-            return false;
+            return;
         }
         let load = |(file, project): (PathBuf, PathBuf)| Outer {
             stamp: Stamp::at(root, &file).ok(),
@@ -57,11 +90,33 @@ impl Rules {
             outer.iter_mut().for_each(|outer| outer.rules = None);
         }
         self.outer = Some(outer);
-        true
+        self.tracked = Tracked::of(project, home);
+        self.are_new = true;
     }
 
-    /// Those of `folder` and of the folders above it, innermost first.
-    pub fn within(&mut self, root: &File, folder: &Name) -> Vec<Name> {
+    /// Whether a rule matches `path` or a folder above it, and git does not track it even so.
+    pub fn is_ignored(&mut self, root: &File, path: &Name, is_folder: bool) -> bool {
+        let folder = path.split().0;
+        let known = self.last.take().filter(|last| last.folder == folder);
+        let known = known.unwrap_or_else(|| {
+            let sources = self.sources(root, &folder);
+            let mut above = path.folders();
+            let is_ignored = above.any(|above| self.matches(&sources, &above, true));
+            FolderRules { folder, sources, is_ignored }
+        });
+        let is_matched = known.is_ignored || self.matches(&known.sources, path, is_folder);
+        self.last = Some(known);
+        is_matched && !path.is_git() && !self.tracked.includes(path)
+    }
+
+    /// Whether a copy of it is to be encrypted. A repository's settings may hold a password.
+    pub fn is_private(&mut self, root: &File, path: &Name) -> bool {
+        is_key_file(&self.root.join(path.path()))
+            || (path.is_git() && path.file_name().starts_with("config"))
+            || self.is_ignored(root, path, false)
+    }
+
+    fn sources(&mut self, root: &File, folder: &Name) -> Vec<Name> {
         let mut folders: Vec<_> = [folder.clone()].into_iter().chain(folder.folders()).collect();
         folders.extend((!folder.is_root()).then(Name::default));
         folders.retain(|folder| {
@@ -78,11 +133,11 @@ impl Rules {
     /// It may have changed within one tick of the clock, and so have kept its stamp.
     pub fn distrust(&mut self, folder: &Name) {
         self.inner.remove(folder);
+        self.last = None;
     }
 
-    /// `within` is what [`Self::within`] gave for the folder of `path`.
-    pub fn ignore(&self, within: &[Name], path: &Name, is_folder: bool) -> bool {
-        let inner = within.iter().filter_map(|folder| {
+    fn matches(&self, sources: &[Name], path: &Name, is_folder: bool) -> bool {
+        let inner = sources.iter().filter(|folder| *folder != path).filter_map(|folder| {
             let from_there = path.path().strip_prefix(folder.path()).ok()?;
             Some(self.inner.get(folder)?.1.as_ref()?.matched(from_there, is_folder))
         });
@@ -95,7 +150,10 @@ impl Rules {
 
 /// Each file, and the project's path from where that file's rules start.
 fn outer_files(root: &Path, home: &Path) -> Vec<(PathBuf, PathBuf)> {
-    let Some(Git { entry, common, .. }) = Git::find(root, home) else { return Vec::new() };
+    let Some(Git { entry, common, .. }) = Git::find(root, home) else {
+        // `git init` makes it, and all is then read anew.
+        return vec![(root.join(".git/info/exclude"), PathBuf::new())];
+    };
     let top = entry.parent().unwrap_or(root);
     let from = |start: &Path| root.strip_prefix(start).unwrap_or(root).to_owned();
     let above = root.ancestors().skip(1).take_while(|above| above.starts_with(top));
@@ -108,6 +166,22 @@ fn compile(root: &File, file: &Path) -> Option<Gitignore> {
     let lines = text::read_limited(tree::open(root, file).ok()?, LARGEST).ok()?;
     let mut rules = GitignoreBuilder::new(".");
     // As in git, a line that is not valid matches nothing.
-    lines.lines().for_each(|line| drop(rules.add_line(None, line)));
+    for line in lines.lines() {
+        _ = rules.add_line(None, &with_plain_braces(line));
+    }
     rules.build().ok()
+}
+
+/// To git, braces are letters like any other. To the matcher, they give a choice.
+fn with_plain_braces(line: &str) -> String {
+    let mut plain = String::new();
+    let mut is_escaped = false;
+    for letter in line.chars() {
+        if matches!(letter, '{' | '}') && !is_escaped {
+            plain.push('\\');
+        }
+        is_escaped = letter == '\\' && !is_escaped;
+        plain.push(letter);
+    }
+    plain
 }

@@ -1,387 +1,198 @@
-//! Finds what differs between the project and the index, and keeps a copy of each new version.
+//! Finds what differs between a tree and its index, and keeps a copy of each new version.
 
-use std::collections::{BTreeMap, HashSet};
 use std::io;
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::path::Path;
+use std::time::{Instant, UNIX_EPOCH};
 
-use indicatif::BinaryBytes;
-use serde::{Deserialize, Serialize};
-
-use super::index::{Entry, Head, Index, Listing, Update, Updates};
+use super::findings::{Findings, Side};
+use super::index::{Entry, Index};
+use super::limits::{Limits, PATIENCE};
 use super::name::Name;
-use super::pack::Pack;
-use super::rules::{FILE_NAME, Rules};
-use super::tree::{self, Stamp};
-use super::version::{FileChange, Version, with_content};
+use super::pack::{Pack, Storage};
+use super::rules::Rules;
+use super::tree::{self, Tree};
+use super::version::Version;
+use super::walk::{Reach, Unread, Walk, Walked};
+use super::watch::Watcher;
+use crate::config::Project;
 use crate::config::folder::Folder;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+/// With fewer entries, looking at each costs less than a watcher does.
+const WORTH_WATCHING: usize = if cfg!(test) { 4 } else { 500 };
 
-/// The settings under `undo`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Limits {
-    pub file_bytes: u64,
-    pub files: usize,
-    pub total_bytes: u64,
+/// What one tree's scans remember for each other. It holds only if each scan's updates reach the
+/// index; where they do not, make a new one.
+pub struct Scanner {
+    pub rules: Rules,
+    watcher: Option<Watcher>,
+    /// The system would not watch this tree.
+    is_unwatchable: bool,
+    /// Those of the last scan.
+    limits: Option<Limits>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-enum Side {
-    #[default]
-    Absent,
-    Known(Version),
-    Unknown,
-}
-
-#[derive(Default)]
-struct Difference {
-    before: Side,
-    after: Side,
-    /// Of the file, or of the folder that it has left.
-    stamp: Stamp,
-    /// When a file that is new at this path was made, where the disk says.
-    born: Option<i64>,
-}
-
-#[derive(Default)]
-pub struct Scan {
-    pub updates: Updates,
-    differences: BTreeMap<Name, Difference>,
-    /// Of the known files that have changed or gone, and so may have been renamed.
-    stirred: HashSet<u64>,
-    /// The ignored files that have gone, and may now be under another name.
-    lost_ignored: Vec<Name>,
-    /// The ignored folders that have gone.
-    lost_folders: Vec<Name>,
-}
-
-impl Scan {
-    /// The changes made from `began` to `ended`, and the paths that cannot be taken back.
-    pub fn changes(&self, began: i64, ended: i64) -> (Vec<FileChange>, Vec<Name>) {
-        let (mut changes, mut left_out, output) = (Vec::new(), Vec::new(), own_output());
-        let known = |side| match side {
-            Side::Absent => Some(None),
-            Side::Known(version) => Some(Some(version)),
-            Side::Unknown => None,
-        };
-        for (path, Difference { before, after, stamp, born }) in &self.differences {
-            // Deleting it would lose a file that was ignored, or outside the project.
-            let is_moved_in =
-                born.is_some_and(|born| born < began) && !self.stirred.contains(&stamp.inode);
-            match known(*before).zip(known(*after)) {
-                _ if output.contains(&stamp.inode) => {}
-                Some((before, after)) if before == after => {}
-                Some((before, after)) if !is_moved_in && stamp.changed <= ended => {
-                    changes.push(FileChange { path: path.clone(), before, after });
-                }
-                _ => left_out.push(path.clone()),
-            }
-        }
-        if changes.iter().any(|change| with_content(change.after).is_some()) {
-            left_out.extend(self.lost_ignored.iter().cloned());
-        }
-        (changes, left_out)
-    }
-
-    /// The files and folders that have gone, and of which no version is kept.
-    pub fn lost(&self) -> Vec<Name> {
-        let is_lost = |it: &Difference| (it.before, it.after) == (Side::Unknown, Side::Absent);
-        let seen = self.differences.iter().filter(|(_, it)| is_lost(it)).map(|(path, _)| path);
-        seen.chain(&self.lost_ignored).chain(&self.lost_folders).cloned().collect()
-    }
-}
-
-/// The inodes of any files that reyn itself prints to, as in `reyn plan run plan.yaml > run.log`.
-#[allow(clippy::unnecessary_cast, reason = "the type differs by system")]
-fn own_output() -> Vec<u64> {
-    let streams = [rustix::stdio::stdout(), rustix::stdio::stderr()];
-    let found = streams.into_iter().filter_map(|stream| rustix::fs::fstat(stream).ok());
-    let files = found.filter(|it| rustix::fs::FileType::from_raw_mode(it.st_mode).is_file());
-    files.map(|file| file.st_ino as u64).collect()
-}
-
-pub struct Scanner<'a> {
-    pub root: &'a Folder,
+#[derive(Clone, Copy)]
+pub struct Scan<'a> {
+    pub tree: &'a Tree,
     pub index: &'a Index,
-    pub rules: &'a mut Rules,
-    pub limits: Limits,
+    pub limits: &'a Limits,
     /// By the disk's clock, just before the scan.
     pub now: i64,
 }
 
-struct Walk<'a> {
-    scanner: Scanner<'a>,
-    scan: Scan,
-    todo: Vec<Visit>,
-    visited: HashSet<Name>,
-    /// By folder. Nothing is read until the project is known to be within the limits.
-    unread: BTreeMap<Name, Vec<(Name, Stamp)>>,
-    size: usize,
-    deadline: Instant,
-}
+impl Scanner {
+    /// For `project`, or a copy of it.
+    pub fn new(project: &Project, home: &Path) -> Self {
+        Self {
+            rules: Rules::new(project, home),
+            watcher: None,
+            is_unwatchable: false,
+            limits: None,
+        }
+    }
 
-struct Visit {
-    folder: Name,
-    has_new_rules: bool,
-    /// What it held before is not known, so nothing in it counts as new.
-    was_hidden: bool,
-}
-
-/// An error of the kind `QuotaExceeded` with no code is one of the limits.
-fn over_limit(reason: String) -> io::Error {
-    io::Error::new(io::ErrorKind::QuotaExceeded, reason)
-}
-
-pub fn is_over_limit(error: &io::Error) -> bool {
-    error.kind() == io::ErrorKind::QuotaExceeded && error.raw_os_error().is_none()
-}
-
-impl Scanner<'_> {
     /// Changes nothing but `pack`, which gets each new version.
-    pub fn scan(self, pack: Option<&mut Pack>, has_new_rules: bool) -> io::Result<Scan> {
-        let (index, root) = (self.index, Name::default());
-        let is_first = !index.folders.contains_key(&root);
-        let suspects =
-            if is_first || has_new_rules { vec![&root] } else { index.suspects(self.root) };
-        let visit =
-            |folder: &Name| Visit { folder: folder.clone(), has_new_rules, was_hidden: false };
-        let mut walk = Walk {
-            scanner: self,
-            scan: Scan::default(),
-            todo: suspects.into_iter().rev().map(visit).collect(),
-            visited: HashSet::new(),
-            unread: BTreeMap::new(),
-            size: index.size(),
-            deadline: Instant::now() + PATIENCE,
-        };
-        while let Some(visit) = walk.todo.pop() {
-            if walk.visited.insert(visit.folder.clone()) {
-                walk.visit(visit)?;
+    pub fn scan(&mut self, scan: Scan, pack: Option<&mut Pack>) -> io::Result<Findings> {
+        let starts = self.places_to_look(scan);
+        let mut walked = self.walk(scan, starts)?;
+        if walked.has_new_link {
+            // The file's other names have changed with it, and raised no event.
+            walked = self.walk(scan, vec![(Name::default(), Reach::Deep)])?;
+        }
+        if walked.has_unwatched_folder {
+            self.watcher = None;
+            self.is_unwatchable = true;
+            self.limits = None;
+        }
+        let Walked { mut findings, unread, .. } = walked;
+        self.read_files(scan, unread, &mut findings, pack)?;
+        if scan.index.size > 0 {
+            for (path, difference) in &mut findings.differences {
+                difference.is_ignored = self.rules.is_ignored(scan.tree.root(), path, false);
             }
         }
-        walk.read_files(pack)?;
-        Ok(walk.scan)
-    }
-}
-
-impl Walk<'_> {
-    fn check_limits(&self) -> io::Result<()> {
-        let most = self.scanner.limits.files;
-        if self.size > most {
-            return Err(over_limit(format!("the project has over {most} files (undo.max_files)")));
-        }
-        if Instant::now() > self.deadline {
-            let seconds = PATIENCE.as_secs();
-            return Err(over_limit(format!("reading the project took over {seconds} seconds")));
-        }
-        Ok(())
+        Ok(findings)
     }
 
-    fn difference(&mut self, path: &Name) -> &mut Difference {
-        self.scan.differences.entry(path.clone()).or_default()
+    fn walk(&mut self, scan: Scan, starts: Vec<(Name, Reach)>) -> io::Result<Walked> {
+        let Scan { tree, index, limits, now } = scan;
+        Walk::new(tree, index, limits, now, &mut self.rules, self.watcher.as_mut()).run(starts)
     }
 
-    fn visit(&mut self, mut visit: Visit) -> io::Result<()> {
-        let (root, now, folder) = (self.scanner.root, self.scanner.now, visit.folder.clone());
-        let old = self.scanner.index.folders.get(&folder);
-        let (opened, stamp, names) = match list(root, &folder) {
-            Ok(Some(listed)) => listed,
-            Err(error) if folder.is_root() => {
-                return Err(io::Error::other(format!("the project cannot be read: {error}")));
-            }
-            Ok(None) => {
-                self.lose(&folder, Entry::Folder, Some(Stamp::default()));
-                return Ok(());
-            }
-            Err(_) => {
-                self.close(&folder, old);
-                return Ok(());
-            }
-        };
-        let rules = Stamp::at(opened.as_file(), FILE_NAME.as_ref()).ok();
-        let rules = rules.map(|rules| rules.trusted_at(now));
-        let head = Head { stamp: Some(stamp.trusted_at(now)), rules };
-        let old_rules = old.and_then(|old| old.head.rules);
-        if old_rules != rules || rules.is_some_and(|rules| rules.changed == 0) {
-            self.scanner.rules.distrust(&folder);
-            visit.has_new_rules = true;
+    /// Outermost first.
+    fn places_to_look(&mut self, scan: Scan) -> Vec<(Name, Reach)> {
+        self.rules.refresh();
+        let mut is_all = std::mem::take(&mut self.rules.are_new) || scan.index.size == 0;
+        if self.limits.as_ref() != Some(scan.limits) {
+            self.limits = Some(scan.limits.clone());
+            is_all = true;
         }
-        visit.was_hidden |= old.map_or(folder.is_root(), |old| old.head.stamp.is_none());
-        if old.is_none() && !visit.was_hidden {
-            let made = self.difference(&folder);
-            (made.after, made.stamp) = (Side::Known(Version::folder(stamp.mode)), stamp);
+        if self.rules.tracked.refresh() {
+            is_all |= scan.index.caches.iter().any(|cache| self.rules.tracked.includes(cache));
         }
-        let (mut entries, mut within) = (Vec::new(), None);
-        for (name, entry) in old.iter().flat_map(|old| &old.entries) {
-            if !names.contains_key(name) {
-                self.lose(&folder.join(name), *entry, Some(stamp));
-                self.size = self.size.saturating_sub(1);
-                entries.push((name.clone(), None));
+        if self.watcher.is_none() && !self.is_unwatchable && scan.index.size >= WORTH_WATCHING {
+            self.watcher = Watcher::new();
+            self.is_unwatchable = self.watcher.is_none();
+            is_all |= self.watcher.is_some();
+        }
+        match self.watcher.as_mut().map(Watcher::touched) {
+            Some(Some(touched)) if !is_all => {
+                touched.into_iter().map(|(folder, names)| (folder, Reach::Names(names))).collect()
             }
-        }
-        for (name, is_folder) in names {
-            let (path, was) = (folder.join(&name), old.and_then(|old| old.entries.get(&name)));
-            self.size += usize::from(was.is_none());
-            self.check_limits()?;
-            let like = was.copied().filter(|was| was.is_folder() == is_folder);
-            if let Some(&other) = was.filter(|_| like.is_none()) {
-                self.lose(&path, other, Some(stamp));
+            None if !is_all => {
+                let suspects = scan.index.suspects(scan.tree).into_iter();
+                suspects.map(|folder| (folder.clone(), Reach::Folder)).collect()
             }
-            let was_ignored = matches!(like, Some(Entry::Ignored { .. }));
-            let is_ignored = if like.is_some() && !visit.has_new_rules {
-                was_ignored
-            } else {
-                let rules = &mut *self.scanner.rules;
-                let within = within.get_or_insert_with(|| rules.within(root.as_file(), &folder));
-                rules.ignore(within, &path, is_folder)
-            };
-            let was_hidden = visit.was_hidden || was_ignored;
-            let entry = if is_ignored {
-                if let Some(Entry::File(was, _)) = like
-                    && Stamp::at(opened.as_file(), name.path())
-                        .is_ok_and(|now| now.differs_from(was))
-                {
-                    self.difference(&path).after = Side::Unknown;
-                }
-                like.into_iter().for_each(|like| self.lose(&path, like, None));
-                Entry::Ignored { is_folder }
-            } else if is_folder {
-                if visit.has_new_rules || !self.scanner.index.folders.contains_key(&path) {
-                    self.todo.push(Visit { folder: path, was_hidden, ..visit });
-                }
-                Entry::Folder
-            } else {
-                let stamp = Stamp::at(opened.as_file(), name.path()).unwrap_or_default();
-                if self.is_to_read(&path, like, stamp, was_hidden) {
-                    self.unread.entry(folder.clone()).or_default().push((name, stamp));
-                }
-                continue;
-            };
-            if was != Some(&entry) {
-                entries.push((name, Some(entry)));
-            }
+            _ => vec![(Name::default(), Reach::Deep)],
         }
-        let is_same = entries.is_empty() && old.is_some_and(|old| old.head == head);
-        if !is_same || self.unread.contains_key(&folder) {
-            self.scan.updates.insert(folder, Some(Update { head, entries }));
-        }
-        Ok(())
     }
 
-    fn is_to_read(
+    fn read_files(
         &mut self,
-        path: &Name,
-        was: Option<Entry>,
-        now: Stamp,
-        was_hidden: bool,
-    ) -> bool {
-        match was {
-            Some(Entry::File(stamp, _)) if stamp == now && stamp.changed != 0 => return false,
-            Some(Entry::File(stamp, version)) => {
-                self.scan.stirred.extend(version.map(|_| stamp.inode));
-                self.difference(path).before = version.map_or(Side::Unknown, Side::Known);
+        scan: Scan,
+        unread: Vec<Unread>,
+        findings: &mut Findings,
+        mut pack: Option<&mut Pack>,
+    ) -> io::Result<()> {
+        let deadline = Instant::now() + PATIENCE;
+        let fits = within_limits(scan, &unread);
+        let mut opened: Option<(Name, Folder)> = None;
+        for (Unread { path, stamp, is_untouched }, fits) in unread.into_iter().zip(fits) {
+            let (folder, name) = path.split();
+            if opened.as_ref().is_none_or(|(open, _)| *open != folder) {
+                opened = scan.tree.enter(&folder).ok().flatten().map(|at| (folder.clone(), at));
             }
-            _ if was_hidden => self.difference(path).before = Side::Unknown,
-            _ => {}
-        }
-        true
-    }
+            let at = opened.as_ref().map(|(_, at)| at);
+            let mut content = None;
+            if let Some(at) = at
+                && fits
+                && Instant::now() < deadline
+            {
+                content =
+                    tree::content(at.as_file(), name.path(), stamp, scan.limits.file_bytes).ok();
+            }
+            let version = content.as_ref().map(|content| Version::of(stamp.mode, content));
+            // A command that still runs may have removed it this moment.
+            let is_there =
+                version.is_some() || at.is_some_and(|at| at.identity_of(name.path()).is_some());
 
-    /// The folder cannot be read, so what it holds is no longer known.
-    fn close(&mut self, folder: &Name, old: Option<&Listing>) {
-        if old.is_none_or(|old| old.head.stamp.is_some()) {
-            self.lose(folder, Entry::Folder, None);
-            self.difference(folder).after = Side::Unknown;
-            self.scan.updates.insert(folder.clone(), Some(Update::default()));
-        }
-    }
-
-    /// Takes `entry` and all that is in it out of the index. It has gone from a folder with the
-    /// stamp `gone_from`, or else is only hidden now.
-    fn lose(&mut self, path: &Name, entry: Entry, gone_from: Option<Stamp>) {
-        let (index, mut lost) = (self.scanner.index, vec![(path.clone(), entry)]);
-        while let Some((path, entry)) = lost.pop() {
-            let before = match (entry, index.folders.get(&path)) {
-                (Entry::File(stamp, version), _) => {
-                    self.scan.stirred.extend(version.map(|_| stamp.inode));
-                    version.map_or(Side::Unknown, Side::Known)
+            let found = findings.differences.entry(path.clone()).or_default();
+            found.stamp = stamp;
+            found.after = match version {
+                // A pipe or a socket holds nothing that could be lost.
+                None if !is_there || !(stamp.mode.is_file() || stamp.mode.is_link()) => {
+                    Side::Absent
                 }
-                (Entry::Folder, Some(Listing { head, entries })) => {
-                    lost.extend(entries.iter().map(|(name, entry)| (path.join(name), *entry)));
-                    self.size = self.size.saturating_sub(entries.len());
-                    self.visited.insert(path.clone());
-                    self.scan.updates.insert(path.clone(), None);
-                    head.stamp.map_or(Side::Unknown, |it| Side::Known(Version::folder(it.mode)))
-                }
-                (Entry::Ignored { is_folder }, _) => {
-                    let Scan { lost_folders, lost_ignored, .. } = &mut self.scan;
-                    if is_folder { lost_folders } else { lost_ignored }
-                        .extend(gone_from.map(|_| path));
-                    continue;
-                }
-                (Entry::Folder, None) => continue,
+                version => Side::of(version),
             };
-            if let Some(stamp) = gone_from {
-                let gone = self.difference(&path);
-                (gone.before, gone.stamp) = (before, stamp);
+            if let Some((version, content)) = version.zip(content)
+                && found.before != found.after
+                && let Some(pack) = &mut pack
+            {
+                let like = found.before.version().map(|before| before.hash);
+                let is_private = self.rules.is_private(scan.tree.root(), &path);
+                pack.put(version.hash, &content, Storage { like, is_private })?;
             }
-        }
-    }
-
-    fn read_files(&mut self, mut pack: Option<&mut Pack>) -> io::Result<()> {
-        let Scanner { root, limits, now, .. } = self.scanner;
-        let sizes = self.unread.values().flatten().map(|(_, stamp)| stamp.size);
-        if sizes.filter(|&size| size <= limits.file_bytes).sum::<u64>() > limits.total_bytes {
-            let most = BinaryBytes(limits.total_bytes);
-            return Err(over_limit(format!("the project holds over {most} (undo.max_total)")));
-        }
-        let has_lost_ignored = !self.scan.lost_ignored.is_empty();
-        for (folder, files) in std::mem::take(&mut self.unread) {
-            let (opened, mut entries) = (root.enter(folder.path()).ok(), Vec::new());
-            for (name, stamp) in files {
-                self.check_limits()?;
-                let found = self.difference(&folder.join(&name));
-                let read = |at: &Folder| {
-                    tree::content(at.as_file(), name.path(), stamp, limits.file_bytes)
-                };
-                let content = opened.as_ref().and_then(|at| read(at).ok());
-                let version = content.as_ref().map(|content| Version::of(stamp.mode, content));
-                (found.after, found.stamp) = (version.map_or(Side::Unknown, Side::Known), stamp);
-                let is_there = |at: &Folder| at.identity_of(name.path()).is_some();
-                // A command that still runs may have removed it this moment.
-                if version.is_none() && !opened.as_ref().is_some_and(is_there) {
-                    found.after = Side::Absent;
-                    entries.push((name, None));
-                    continue;
-                }
-                if let Some((version, content)) = version.zip(content)
-                    && found.before != found.after
-                    && let Some(pack) = &mut pack
-                {
-                    pack.put(version.hash, &content)?;
-                }
-                if found.before == Side::Absent || has_lost_ignored {
-                    found.born = opened.as_ref().and_then(|at| birth(at, &name));
-                }
-                entries.push((name, Some(Entry::File(stamp.trusted_at(now), version))));
+            let was = scan.index.entry(&path);
+            let is_another_file =
+                !matches!(was, Some(Entry::File(was, _)) if was.inode == stamp.inode);
+            if is_another_file && found.before != Side::Unseen {
+                found.born = at.and_then(|at| birth(at, &name));
             }
-            if let Some(Some(update)) = self.scan.updates.get_mut(&folder) {
-                update.entries.extend(entries);
+            if is_untouched && is_there {
+                findings.differences.remove(&path);
+            }
+            if let Some(Some(update)) = findings.updates.get_mut(&folder) {
+                update.entries.push((
+                    name,
+                    is_there.then(|| Entry::File(stamp.trusted_at(scan.now), version)),
+                ));
             }
         }
         Ok(())
     }
 }
 
-/// The open folder, its stamp, and each name in it with whether that is a folder.
-type Listed = (Folder, Stamp, BTreeMap<Name, bool>);
-
-fn list(root: &Folder, folder: &Name) -> io::Result<Option<Listed>> {
-    let Some(opened) = tree::enter(root, folder.path())? else { return Ok(None) };
-    let stamp = Stamp::at(opened.as_file(), ".".as_ref())?;
-    let names = opened.list(".".as_ref())?.into_iter();
-    let names = names.filter_map(|(name, is_folder)| Some((Name::new(name)?, is_folder)));
-    Ok(Some((opened, stamp, names.collect())))
+/// Which of the files to read. The smallest go first, so that few are left.
+///
+/// What is seen for the first time shares `undo.max_total` with all that is kept already. What has
+/// just been written has that much to itself, so that a full project still records its changes.
+fn within_limits(scan: Scan, unread: &[Unread]) -> Vec<bool> {
+    let total = if scan.tree.is_copy { u64::MAX } else { scan.limits.total_bytes };
+    let mut room_for_written = total;
+    let mut room_for_old = total.saturating_sub(scan.index.kept_bytes);
+    let mut by_size: Vec<_> = (0..unread.len()).collect();
+    by_size.sort_by_key(|&at| unread[at].stamp.size);
+    let mut fits = vec![false; unread.len()];
+    for at in by_size {
+        let Unread { stamp, is_untouched, .. } = unread[at];
+        let room = if is_untouched { &mut room_for_old } else { &mut room_for_written };
+        if stamp.size <= scan.limits.file_bytes.min(*room) {
+            *room -= stamp.size;
+            fits[at] = true;
+        }
+    }
+    fits
 }
 
 fn birth(folder: &Folder, name: &Name) -> Option<i64> {

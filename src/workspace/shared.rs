@@ -1,19 +1,22 @@
 //! The owner's one [`Recorder`], as its workers and sessions share it.
 
 use std::io;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio::sync::OwnedMutexGuard;
 
 use super::history::{Author, History, Selection};
+use super::limits::Limits;
 use super::name::Name;
-use super::recorder::{Recorder, Start};
-use super::scan::Limits;
+use super::recorder::{Outputs, Recorder, Start};
+use super::reversal::UndoError;
 use super::store;
-use super::undo::{Reversal, UndoError};
+use super::undo::Reversal;
+use crate::config::folder::Identity;
 use crate::config::{Project, User};
 use crate::protocol::lock;
 use crate::threads::{blocking, joined};
@@ -29,8 +32,10 @@ struct Shared {
     /// The commands that wait for a scan: those that begin, and those that have ended.
     queue: Mutex<(Vec<Start>, Vec<u64>)>,
     ids: AtomicU64,
-    /// The leases that have ended. Whoever gets the recorder next frees their copies first.
-    ended: Mutex<Vec<u64>>,
+    /// The leases that have ended, each with whether its unit has too. Whoever gets the recorder next
+    /// takes their copies back first.
+    ended: Mutex<Vec<(u64, bool)>>,
+    outputs: Outputs,
     merging: Arc<tokio::sync::Mutex<()>>,
     /// Apart from the recorder, so that no model call waits for a scan.
     reversals: Mutex<Option<Arc<[Reversal]>>>,
@@ -52,13 +57,15 @@ impl Drop for Tracked<'_> {
 impl Workspace {
     /// For the project's owner. It reads no file until it is used.
     pub fn new(project: &Project, user: &User) -> Self {
-        let recorder = Recorder::new(project, user.home.clone(), user.copies_dir(project));
+        let recorder = Recorder::new(project, user);
+        let outputs = recorder.outputs.clone();
         Self(Arc::new(Shared {
             project: project.clone(),
             recorder: Arc::new(recorder.into()),
             queue: Mutex::default(),
             ids: AtomicU64::new(0),
             ended: Mutex::default(),
+            outputs,
             merging: Arc::default(),
             reversals: Mutex::default(),
         }))
@@ -66,7 +73,31 @@ impl Workspace {
 
     /// Finishes what a crash left. Call it first, once that owner's commands have been ended. Blocks.
     pub fn recover(&self) {
-        self.0.recorder.try_lock().iter_mut().for_each(|recorder| recorder.recover());
+        if let Ok(mut recorder) = self.0.recorder.try_lock() {
+            recorder.recover();
+        }
+    }
+
+    /// What a client prints to these files is no command's change, for as long as it keeps the result.
+    #[must_use]
+    pub fn spare_outputs(&self, files: &[Identity]) -> Arc<Vec<u64>> {
+        let device = self.0.project.identity().0;
+        let inodes = files.iter().filter(|file| file.0 == device).map(|file| file.1);
+        let inodes = Arc::new(inodes.collect::<Vec<_>>());
+        let mut outputs = lock(&self.0.outputs);
+        outputs.retain(|others| Weak::strong_count(others) > 0);
+        outputs.push(Arc::downgrade(&inodes));
+        inodes
+    }
+
+    /// The files and folders that no undo could bring back. An error says why that is all of them.
+    pub async fn unkept(&self, limits: Limits) -> Result<Vec<PathBuf>, String> {
+        self.with(move |recorder| recorder.unkept(&limits)).await
+    }
+
+    /// Whether isolated work of `selection` has changes that are not in the project.
+    pub async fn has_drafts(&self, selection: Selection) -> bool {
+        self.with(move |recorder| recorder.has_drafts(&selection)).await.unwrap_or(false)
     }
 
     /// Runs `command`, which may change any file. Also gives what the operator should be told.
@@ -109,8 +140,8 @@ impl Workspace {
         self.0.merging.clone().lock_owned().await
     }
 
-    pub(super) fn end_lease(&self, id: u64) {
-        lock(&self.0.ended).push(id);
+    pub(super) fn end_lease(&self, id: u64, has_unit_ended: bool) {
+        lock(&self.0.ended).push((id, has_unit_ended));
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             let workspace = self.clone();
             runtime.spawn(async move { workspace.with(|_| ()).await });
@@ -127,7 +158,9 @@ impl Workspace {
         crate::exec::all_stopped().await;
         let ended = std::mem::take(&mut *lock(&self.0.ended));
         let work = |recorder: &mut Recorder| {
-            ended.into_iter().for_each(|lease| recorder.give_back(lease));
+            for (lease, has_unit_ended) in ended {
+                recorder.give_back(lease, has_unit_ended);
+            }
             work(recorder)
         };
         off_thread(recorder, work).await.1
@@ -195,7 +228,16 @@ impl Workspace {
     }
 
     pub async fn undo(&self, selection: Selection) -> Result<Reversal, UndoError> {
-        self.revise(move |recorder| recorder.undo(&selection)).await
+        self.undo_except(selection, Vec::new()).await
+    }
+
+    /// The files and folders in `kept` stay as they are.
+    pub async fn undo_except(
+        &self,
+        selection: Selection,
+        kept: Vec<String>,
+    ) -> Result<Reversal, UndoError> {
+        self.revise(move |recorder| recorder.undo(&selection, &kept)).await
     }
 
     pub async fn redo(&self) -> Result<Reversal, UndoError> {

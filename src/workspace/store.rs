@@ -10,21 +10,25 @@ use std::time::SystemTime;
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
-use super::history::{Author, History, Record};
-use super::index::{Index, Updates};
+use super::history::{Author, Change, History, Record};
+use super::index::{Entry, Index, Update, Updates};
+use super::limits::Limits;
 use super::name::Name;
 use super::pack::Pack;
-use super::scan::Limits;
-use super::tree::{self, SECOND};
+use super::tree::{self, SECOND, Stamp};
 use super::version::{FileChange, Hash, Version, with_content};
-use crate::config::Project;
 use crate::config::folder::{self, Folder};
+use crate::config::{Project, User};
 
 const DIR: &str = ".reyn/changes";
 const JOURNAL: &str = "journal.jsonl";
 pub const VERSIONS: &str = "versions";
 /// It exists while an owner may have something unfinished, and is touched while that lives.
 const BUSY: &str = "busy";
+/// It shows that this user's reyn wrote the record in this project, so that it came with no clone.
+const SEAL: &str = "seal";
+/// The versions are swept once they have doubled, and grown by this much besides.
+const PACK_SLACK: u64 = 256 << 20;
 /// The journal is written anew when this much of it is out of date.
 const SLACK: u64 = 16 << 20;
 /// More than a file of the index takes in the journal.
@@ -140,21 +144,24 @@ pub fn touch(project: &Project) {
 
 pub struct Store {
     project: Project,
+    user: User,
     journal: File,
     busy: File,
     pub pack: Pack,
     pub contents: Contents,
     /// When the owner before this one last gave a sign of life, by the disk's clock.
     pub last_alive: i64,
-    /// A copy is in use, whose work may yet need any version that it began with.
-    pub is_lending: bool,
+    /// The size of the versions when they were opened or last swept.
+    swept_bytes: u64,
+    /// The journal may name versions that have been deleted.
+    is_stale: bool,
     /// The journal may end in part of a line.
     is_torn: bool,
     dropped: Vec<u64>,
 }
 
 impl Store {
-    pub fn open(project: &Project) -> io::Result<Self> {
+    pub fn open(project: &Project, user: &User) -> io::Result<Self> {
         let dir = create(project)?;
         let mut contents = Contents::read(project, b"{")?;
         let (journal, versions) = (file(&dir, JOURNAL)?, file(&dir, VERSIONS)?);
@@ -169,10 +176,12 @@ impl Store {
         let mut store = Self {
             project: project.clone(),
             last_alive: alive.mtime().saturating_mul(SECOND),
-            is_lending: false,
+            user: user.clone(),
+            swept_bytes: versions.metadata()?.len(),
+            is_stale: false,
             is_torn: length > 0,
             dropped: Vec::new(),
-            pack: Pack::of(versions),
+            pack: Pack::of(versions, user),
             journal,
             busy,
             contents,
@@ -182,7 +191,64 @@ impl Store {
             store.drop_commands();
             store.contents.intent = None;
         }
+        let mut seal = String::new();
+        _ = open(project, SEAL)?.map(|file| file.take(100).read_to_string(&mut seal));
+        let is_own = user.has_sealed(project, &seal);
+        if !(is_own && is_settled) {
+            store.forget_missing_versions()?;
+        }
+        if !is_own {
+            store.adopt(&dir)?;
+        }
         Ok(store)
+    }
+
+    /// The next scan copies those files again.
+    fn forget_missing_versions(&mut self) -> io::Result<()> {
+        let mut updates = Updates::new();
+        for (folder, listing) in &self.contents.index.folders {
+            let mut entries = Vec::new();
+            for (name, entry) in &listing.entries {
+                if let Entry::File(stamp, Some(version)) = *entry
+                    && !self.pack.has(version.hash)?
+                {
+                    entries.push((
+                        name.clone(),
+                        Some(Entry::File(Stamp { changed: 0, ..stamp }, None)),
+                    ));
+                }
+            }
+            if !entries.is_empty() {
+                updates.insert(folder.clone(), Some(Update { head: listing.head, entries }));
+            }
+        }
+        self.is_stale |= !updates.is_empty();
+        self.contents.index.update(updates);
+        Ok(())
+    }
+
+    /// A record that came with a cloned project could else have a hook written into its repository.
+    fn adopt(&mut self, dir: &Folder) -> io::Result<()> {
+        let Contents { history, intent, .. } = &mut self.contents;
+        let names_git = |intent: &mut Intent| match intent {
+            Intent::FileTool { before, .. } => before.iter().any(|(path, _)| path.is_git()),
+            Intent::Apply(files) => files.iter().any(|file| file.path.is_git()),
+        };
+        let had_intent = intent.take_if(names_git).is_some();
+        if history.forget_git() || had_intent {
+            self.rewrite_journal(dir)?;
+        }
+        // On a full disk it is tried again at the next start.
+        if let Err(error) = self.seal(dir) {
+            tracing::warn!("{DIR} was not sealed: {error}");
+        }
+        Ok(())
+    }
+
+    fn seal(&self, dir: &Folder) -> io::Result<()> {
+        let seal = self.user.seal(&self.project)?;
+        dir.replace(SEAL.as_ref(), ".seal.tmp".as_ref(), |file| file.write_all(seal.as_bytes()))
+            .map(drop)
     }
 
     pub fn clock(&self) -> io::Result<i64> {
@@ -201,7 +267,10 @@ impl Store {
         bytes.push(b'\n');
         if self.project.folder().identity_of(&path) != Some(held) {
             // Someone has deleted it, as `git clean -fdx` does.
-            self.rewrite(None)?;
+            let dir = create(&self.project)?;
+            self.seal(&dir)?;
+            self.rewrite_journal(&dir)?;
+            self.rewrite_versions(&dir, None)?;
         }
         let is_vital =
             !line.history.is_empty() || line.intent.is_some() || self.contents.intent.is_some();
@@ -211,11 +280,20 @@ impl Store {
         appended.inspect_err(|_| drop(self.journal.set_len(length)))?;
         self.dropped.clear();
         self.contents.add(line, bytes.len());
-        if self.contents.scan_bytes > SLACK + self.contents.index.size() as u64 * ENTRY_BYTES {
-            self.contents.scan_bytes = 0;
-            self.sweep().unwrap_or_else(|error| tracing::warn!("{DIR} was not tidied: {error}"));
-        }
         Ok(())
+    }
+
+    /// Whether much of it is out of date. It says so once.
+    pub fn needs_sweep(&mut self) -> bool {
+        let Contents { scan_bytes, index, .. } = &mut self.contents;
+        let pack_bytes = self.pack.bytes().unwrap_or_default();
+        let is_due = *scan_bytes > SLACK + index.size as u64 * ENTRY_BYTES
+            || pack_bytes > PACK_SLACK + 2 * self.swept_bytes.max(index.kept_bytes);
+        if is_due {
+            *scan_bytes = 0;
+            self.swept_bytes = pack_bytes;
+        }
+        is_due
     }
 
     fn append(&mut self, bytes: &[u8], is_vital: bool) -> io::Result<()> {
@@ -227,18 +305,13 @@ impl Store {
         if is_vital { self.journal.sync_data() } else { Ok(()) }
     }
 
-    /// Writes both files anew, with only what is still needed.
-    pub fn sweep(&mut self) -> io::Result<()> {
-        if self.is_lending {
-            return self.rewrite(None);
-        }
+    /// Writes both files anew, with only what is still needed, and the versions in `wanted`.
+    pub fn sweep(&mut self, mut wanted: HashSet<Hash>) -> io::Result<()> {
         let Contents { history, index, intent, .. } = &self.contents;
         let undos = history.undos.iter().filter(|undo| !undo.is_redone);
-        let changes =
-            history.changes.iter().chain(&history.drafts).flat_map(|change| &change.files);
+        let changes = history.changes.iter().chain(&history.drafts).flat_map(Change::all_files);
         let files = changes.chain(undos.flat_map(|undo| &undo.files));
-        let mut wanted: HashSet<_> =
-            files.flat_map(FileChange::hashes).chain(index.hashes()).collect();
+        wanted.extend(files.flat_map(FileChange::hashes).chain(index.hashes()));
         match intent {
             Some(Intent::Apply(files)) => wanted.extend(files.iter().flat_map(FileChange::hashes)),
             Some(Intent::FileTool { before, .. }) => {
@@ -246,12 +319,23 @@ impl Store {
             }
             None => {}
         }
-        self.rewrite(Some(&wanted))
+        let dir = create(&self.project)?;
+        // The journal goes first, so that it never names a version that has been swept.
+        if let Err(error) = self.rewrite_journal(&dir) {
+            if !is_out_of_space(&error) {
+                return Err(error);
+            }
+            self.is_stale = true;
+            self.pack.release(&wanted)?;
+            self.rewrite_journal(&dir)?;
+        }
+        match self.rewrite_versions(&dir, Some(&wanted)) {
+            Err(error) if is_out_of_space(&error) => self.pack.release(&wanted),
+            rewritten => rewritten,
+        }
     }
 
-    /// Keeps the versions in `wanted`, or else all.
-    fn rewrite(&mut self, wanted: Option<&HashSet<Hash>>) -> io::Result<()> {
-        let dir = create(&self.project)?;
+    fn rewrite_journal(&mut self, dir: &Folder) -> io::Result<()> {
         let Contents { history, index, running, intent, .. } = &self.contents;
         let changes = history.changes.iter().cloned().map(Record::Change);
         let records = changes.chain(history.undos.iter().cloned().map(Record::Undo));
@@ -259,8 +343,7 @@ impl Store {
         let lines = records.map(|record| Line { history: vec![record], ..Line::default() });
         let (seen, began, intent) = (index.whole(), running.clone(), intent.clone());
         let last = Line { seen, began, intent, ..Line::default() };
-        self.busy = file(&dir, BUSY)?;
-        // The journal goes first, so that it never names a version that has been swept.
+        self.busy = file(dir, BUSY)?;
         self.journal = dir.replace(JOURNAL.as_ref(), ".journal.tmp".as_ref(), |file| {
             let mut file = BufWriter::new(file);
             for line in lines.chain([last]) {
@@ -269,8 +352,16 @@ impl Store {
             }
             file.flush()
         })?;
+        self.is_stale = false;
+        Ok(())
+    }
+
+    /// Keeps the versions in `wanted`, or else all.
+    fn rewrite_versions(&mut self, dir: &Folder, wanted: Option<&HashSet<Hash>>) -> io::Result<()> {
         let fill = |file: &mut File| self.pack.copy_to(file, wanted);
-        self.pack = Pack::of(dir.replace(VERSIONS.as_ref(), ".versions.tmp".as_ref(), fill)?);
+        let versions = dir.replace(VERSIONS.as_ref(), ".versions.tmp".as_ref(), fill)?;
+        self.pack = Pack::of(versions, &self.user);
+        self.swept_bytes = self.pack.bytes()?;
         Ok(())
     }
 
@@ -284,7 +375,10 @@ impl Store {
     }
 
     /// Says that the next owner has nothing to finish.
-    pub fn close(self) -> io::Result<()> {
+    pub fn close(mut self) -> io::Result<()> {
+        if self.is_stale {
+            self.rewrite_journal(&create(&self.project)?)?;
+        }
         self.project.folder().enter(DIR.as_ref())?.remove(BUSY.as_ref())
     }
 
@@ -295,6 +389,11 @@ impl Store {
         above.enter(name.as_ref())?.remove(JOURNAL.as_ref())?;
         above.remove(name).and_then(|()| above.sync())
     }
+}
+
+fn is_out_of_space(error: &io::Error) -> bool {
+    use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+    matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge)
 }
 
 fn create(project: &Project) -> io::Result<Folder> {

@@ -1,21 +1,22 @@
-//! Reads and writes the project's own files. No link is followed, in any part of a path.
+//! Reads the project's own files. No link is followed, in any part of a path.
 
-use std::ffi::OsStr;
-use std::fs::{File, Permissions};
-use std::io::{self, Read, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use rustix::fs::{self, AtFlags, OFlags};
 use serde::{Deserialize, Serialize};
 
-use super::name::Name;
-use super::version::{FileChange, Mode, Version, is_folder};
-use crate::config::folder::{self, Folder};
+use super::name::{Name, OUTER_GIT};
+use super::version::{Mode, Version};
+use crate::config::folder::Folder;
+use crate::config::{Project, cannot};
+use crate::exec::places::Git;
 
-/// Holds a file's next content until that takes its place.
-const TEMPORARY: &str = ".reyn-undo.tmp";
 /// Of a file that is read because a tool or an undo names it.
 const LARGEST: u64 = 1 << 30;
 pub const SECOND: i64 = 1_000_000_000;
@@ -32,17 +33,23 @@ pub struct Stamp {
 }
 
 impl Stamp {
-    #[allow(clippy::unnecessary_cast, clippy::cast_lossless, reason = "the types differ by system")]
     pub fn at(folder: &File, path: &Path) -> io::Result<Self> {
+        Ok(Self::with_links(folder, path)?.0)
+    }
+
+    /// Also gives whether it has other hard links.
+    #[allow(clippy::unnecessary_cast, clippy::cast_lossless, reason = "the types differ by system")]
+    pub fn with_links(folder: &File, path: &Path) -> io::Result<(Self, bool)> {
         let found = fs::statat(folder, path, AtFlags::SYMLINK_NOFOLLOW)?;
         let time = |seconds: i64, nanos: i64| seconds.saturating_mul(SECOND).saturating_add(nanos);
-        Ok(Self {
+        let stamp = Self {
             inode: found.st_ino as u64,
             size: found.st_size as u64,
             mode: Mode(found.st_mode as u32),
             changed: time(found.st_ctime as i64, found.st_ctime_nsec as i64),
             modified: time(found.st_mtime as i64, found.st_mtime_nsec as i64),
-        })
+        };
+        Ok((stamp, found.st_nlink > 1 && stamp.mode.is_file()))
     }
 
     /// In what it holds, as far as a copy's stamp can tell.
@@ -98,74 +105,105 @@ pub fn enter(root: &Folder, path: &Path) -> io::Result<Option<Folder>> {
     }
 }
 
-/// What is at `path` now, and its content.
-pub fn read(root: &Folder, path: &Name) -> io::Result<Option<(Version, Vec<u8>)>> {
-    let read = || {
-        let (above, name) = folder::split(path.path())?;
-        let Some(above) = enter(root, above)? else { return Ok(None) };
-        let stamp = Stamp::at(above.as_file(), name.as_ref())?;
-        if stamp.mode.is_folder() {
-            return Ok(Some((Version::folder(stamp.mode), Vec::new())));
+/// The files of a project, or of a copy of one.
+#[derive(Clone)]
+pub struct Tree {
+    pub project: Project,
+    /// Commands can write there, so it counts as the folder [`OUTER_GIT`].
+    outer_git: Option<Arc<Folder>>,
+    /// Its own git folder is then none of its files.
+    pub is_copy: bool,
+}
+
+impl Tree {
+    pub fn of(project: &Project, home: &Path) -> Self {
+        let root = project.root();
+        let outside = Git::find(&root, home).filter(|git| !git.common.starts_with(&root));
+        let outer_git = outside.and_then(|git| Folder::open(&git.common).ok()).map(Arc::new);
+        Self { project: project.clone(), outer_git, is_copy: false }
+    }
+
+    pub fn of_copy(copy: &Project) -> Self {
+        Self { project: copy.clone(), outer_git: None, is_copy: true }
+    }
+
+    pub fn root(&self) -> &File {
+        self.project.folder().as_file()
+    }
+
+    /// The open folder that `path` starts from, and the way from there.
+    pub fn route<'a>(&self, path: &'a Name) -> (&Folder, &'a Path) {
+        match (&self.outer_git, path.path().strip_prefix(OUTER_GIT)) {
+            (Some(git), Ok(inside)) => (git, inside),
+            _ => (self.project.folder(), path.path()),
         }
-        let bytes = content(above.as_file(), name.as_ref(), stamp, LARGEST)?;
-        io::Result::Ok(Some((Version::of(stamp.mode, &bytes), bytes)))
+    }
+
+    pub fn absolute(&self, path: &Name) -> io::Result<PathBuf> {
+        let (start, way) = self.route(path);
+        Ok(start.path()?.iter().chain(way).collect())
+    }
+
+    /// `None` if no real folder is there.
+    pub fn enter(&self, folder: &Name) -> io::Result<Option<Folder>> {
+        let (start, way) = self.route(folder);
+        enter(start, way)
+    }
+
+    /// The names in `opened`, which is `folder`, each with whether it is a folder itself.
+    pub fn list(&self, opened: &Folder, folder: &Name) -> io::Result<BTreeMap<Name, bool>> {
+        let mut names = BTreeMap::new();
+        for (name, is_folder) in opened.list(".".as_ref())? {
+            if let Some(name) = Name::new(name).filter(|name| self.counts(folder, name)) {
+                names.insert(name, is_folder);
+            }
+        }
+        if folder.is_root() && self.outer_git.is_some() {
+            names.insert(folder.child(OUTER_GIT), true);
+        }
+        Ok(names)
+    }
+
+    pub fn counts(&self, folder: &Name, name: &Name) -> bool {
+        !(self.is_copy && folder.is_root() && name.is_git())
+    }
+
+    /// What is at `path` now, and its content.
+    pub fn read(&self, path: &Name) -> io::Result<Option<(Version, Vec<u8>)>> {
+        let read = || {
+            let (above, name) = path.split();
+            if self.outer_git.is_some() && path.path() == OUTER_GIT {
+                return Ok(Some((Version::NEW_FOLDER, Vec::new())));
+            }
+            match self.enter(&above)? {
+                Some(above) => read_in(above.as_file(), name.path()),
+                None => Ok(None),
+            }
+        };
+        read().map_err(cannot("read", path.path()))
+    }
+
+    pub fn version(&self, path: &Name) -> io::Result<Option<Version>> {
+        Ok(self.read(path)?.map(|(version, _)| version))
+    }
+
+    pub fn stamp(&self, path: &Name) -> Option<Stamp> {
+        let (start, way) = self.route(path);
+        Stamp::at(start.as_file(), way).ok()
+    }
+}
+
+pub fn read_in(folder: &File, name: &Path) -> io::Result<Option<(Version, Vec<u8>)>> {
+    let read = || {
+        let stamp = Stamp::at(folder, name)?;
+        if stamp.mode.is_folder() {
+            return Ok((Version::folder(stamp.mode), Vec::new()));
+        }
+        let bytes = content(folder, name, stamp, LARGEST)?;
+        io::Result::Ok((Version::of(stamp.mode, &bytes), bytes))
     };
     match read() {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        found => found.map_err(crate::config::cannot("read", path.path())),
-    }
-}
-
-pub fn version(root: &Folder, path: &Name) -> io::Result<Option<Version>> {
-    Ok(read(root, path)?.map(|(version, _)| version))
-}
-
-/// Atomic and durable. It makes or removes a folder, but puts nothing else in the place of one.
-pub fn write(root: &Folder, change: &FileChange, content: &[u8]) -> io::Result<()> {
-    #[cfg(test)]
-    super::tests::fault()?;
-    let (above, name) = folder::split(change.path.path())?;
-    let above = root.enter(above)?;
-    let at = above.as_file();
-    match change.after {
-        None if is_folder(change.before) => fs::unlinkat(at, name, AtFlags::REMOVEDIR)?,
-        None => fs::unlinkat(at, name, AtFlags::empty())?,
-        Some(Version { mode, .. }) if mode.is_folder() => {
-            fs::mkdirat(at, name, fs::Mode::RWXU)?;
-            let made = above.enter(name.as_ref())?;
-            hand_over(made.as_file(), at, mode.permissions() | 0o700)?;
-        }
-        Some(Version { mode, .. }) => {
-            stage(&above, name, mode, content)?;
-            #[cfg(test)]
-            super::tests::fault()?;
-            fs::renameat(at, TEMPORARY, at, name)?;
-        }
-    }
-    above.sync()
-}
-
-fn stage(above: &Folder, name: &OsStr, mode: Mode, content: &[u8]) -> io::Result<()> {
-    if mode.is_link() {
-        return Ok(fs::symlinkat(content, above.as_file(), TEMPORARY)?);
-    }
-    let mut file = above.file(TEMPORARY.as_ref(), OFlags::CREATE | OFlags::EXCL)?;
-    file.write_all(content)?;
-    let old = open(above.as_file(), name.as_ref()).ok();
-    hand_over(&file, old.as_ref().unwrap_or(above.as_file()), mode.permissions())?;
-    file.sync_all()
-}
-
-/// Gives `new` the owner of `like`, which only root can do, and has to.
-fn hand_over(new: &File, like: &File, permissions: u32) -> io::Result<()> {
-    let owner = like.metadata()?;
-    let _ = fchown(new, Some(owner.uid()), Some(owner.gid()));
-    new.set_permissions(Permissions::from_mode(permissions))
-}
-
-/// Removes what a write to `path` that was cut short may have left.
-pub fn clean_up(root: &Folder, path: &Name) {
-    if let Ok(above) = folder::split(path.path()).and_then(|(above, _)| root.enter(above)) {
-        let _ = fs::unlinkat(above.as_file(), TEMPORARY, AtFlags::empty());
+        found => found.map(Some),
     }
 }

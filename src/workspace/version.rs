@@ -47,6 +47,8 @@ impl TryFrom<String> for Hash {
 pub struct Mode(pub u32);
 
 impl Mode {
+    pub const PLAIN_FILE: Self = Self(FILE | 0o644);
+
     pub fn is_file(self) -> bool {
         self.0 & KIND == FILE
     }

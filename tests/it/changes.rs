@@ -88,9 +88,7 @@ fn a_step_is_undone_alone_and_later_edits_stay() {
     assert_eq!(project.changed(&[]), ["a.txt", "gone", "new/file", "notes/b.txt"]);
 
     let preview = project.run(&["undo", &id, "one", "--preview"]).success();
-    preview
-        .stdout_has("restore  a.txt\n  recreate gone\n  delete   new/file")
-        .stdout_has("ignored files");
+    preview.stdout_has("restore  a.txt  (unsure)\n  recreate gone  (unsure)\n  delete   new/file");
     assert_eq!(project.read("a.txt"), edited);
     project.run(&["undo", &id[..3], "on"]).success().stderr_has("one: a.txt, gone, new/file");
     assert_eq!(project.read("a.txt"), edited.replace("two", "2"));
@@ -391,20 +389,21 @@ fn the_console_counts_shows_and_undoes_changes() {
 fn an_undo_leaves_what_may_be_the_only_copy_of_an_unrecorded_file() {
     let (project, _model) = project();
     project.config(&format!("{ALLOW_ALL}undo: {{max_file: 1000}}"));
-    project.write("big", "x".repeat(2000)).write(".env", "A=1").write(".gitignore", ".env\ndata/");
-    project.write("data/rows", "1").write("moved", "some words");
+    project
+        .write("big", "x".repeat(2000))
+        .write("data/rows", "y".repeat(2000))
+        .write("moved", "some words");
     project.write("notes", "old").complete_steps(&[
         ("a", "gzip big; echo new > notes", ""),
-        ("b", "mkdir old; cp .env old/keys; rm .env", "a"),
-        ("c", "tar czf data.tgz data; rm -r data; mv moved renamed; echo 1 > passing", "b"),
+        ("c", "tar czf data.tgz data; rm -r data; mv moved renamed; echo 1 > passing", "a"),
         ("d", "touch made; rm passing; chmod 444 big.gz; mv data.tgz rows.tgz", "c"),
     ]);
-    project.run(&["undo", "--preview"]).success().stdout_has("No copy of big, .env, data was kept");
+    project.run(&["undo", "--preview"]).success().stdout_has("No copy of big, data/rows was kept");
     project.run(&["undo"]).success();
     let exists = |name| project.path(name).exists();
     assert_eq!(["big.gz", "rows.tgz", "moved"].map(exists), [true; 3]);
     assert_eq!(["made", "renamed", "passing"].map(exists), [false; 3]);
-    assert_eq!([project.read("old/keys"), project.read("notes")], ["A=1", "old"]);
+    assert_eq!(project.read("notes"), "old");
 }
 
 #[test]

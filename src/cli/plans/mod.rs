@@ -18,7 +18,7 @@ use crate::config::Config;
 use crate::engine::{Context, Pools};
 use crate::plan::{self, keys, params};
 use crate::protocol::{
-    AgentName, Command, Mode, Params, PlanSpec, Prune, Refusal, Rerun, Scope, StepEdit,
+    AgentName, Command, Mode, Params, PlanSpec, Prune, Refusal, Rerun, Scope, StepEdit, Whose,
 };
 
 /// A unique prefix of a plan's or step's id is enough.
@@ -265,8 +265,29 @@ impl Action {
                 Command::Prune(Prune { failed, older_than_days: older_than })
             }
         };
+        let command = confirmed(command, &config, global).await?;
         work::carry_out(config, command, global).await
     }
+}
+
+/// With the files that the operator leaves out of its undo, if it has one that has to ask.
+async fn confirmed(command: Command, config: &Config, global: &Global) -> Result<Command, Failure> {
+    let Command::UndoBefore(then, _) = &command else { return Ok(command) };
+    let whose = match &**then {
+        Command::Rerun { plan, steps, items, rerun: Rerun::Clear(scope) } => {
+            let plan = Stored::open(&config.project)?.plan(plan)?;
+            let (steps, items) = plan.find_rerun(steps, items)?;
+            plan.undone_by(&steps, &items, *scope)
+        }
+        Command::Discard { plan, step, items } => Whose {
+            id: Some(plan.clone()),
+            steps: step.iter().cloned().collect(),
+            items: items.clone(),
+        },
+        _ => return Ok(command),
+    };
+    let asked = changes::confirm(&whose, &[], config, global).await?;
+    Ok(Command::UndoBefore(then.clone(), asked.map(|preview| preview.kept).unwrap_or_default()))
 }
 
 async fn preview(
@@ -282,7 +303,7 @@ async fn preview(
         return Ok(());
     }
     let (steps, items) = plan.find_rerun(steps, items)?;
-    changes::preview(&plan.undone_by(&steps, &items, scope), config, global).await
+    changes::preview(&plan.undone_by(&steps, &items, scope), &[], config, global).await
 }
 
 /// A required parameter may be left out here.

@@ -97,9 +97,9 @@ impl Admission {
             | Command::SetAuto { .. }
             | Command::PrepareModel
             | Command::ListServers
-            | Command::Undo(_)
+            | Command::Undo(..)
             | Command::Redo
-            | Command::UndoBefore(_)
+            | Command::UndoBefore(..)
             | Command::ShowPrompt { .. } => plain(Action::Continue),
         })
     }

@@ -9,7 +9,7 @@ use super::{Admission, Admitted, marking, plain};
 use crate::engine::coordinator::{Action, ClientId, Control, Coordinator, Input, Order, Surveyed};
 use crate::engine::{Context, changes};
 use crate::link::Role;
-use crate::plan::{Place, Plan};
+use crate::plan::{Place, Plan, StepState};
 use crate::protocol::{Command, Job, Kind, PlanId, Prune, Refusal, Rerun, Subject, Whose};
 use crate::threads::blocking;
 use crate::workspace::{Author, History, Reversal, Review, Selection, UndoError};
@@ -47,9 +47,9 @@ impl Admission {
     /// As [`Self::admit`], for every command.
     pub async fn admit_or_undo(&self, command: Command) -> Met {
         match command {
-            Command::Undo(whose) => {
+            Command::Undo(whose, kept) => {
                 let selection = self.select(whose).await?;
-                let undone = self.engine.workspace.undo(selection.clone()).await?;
+                let undone = self.engine.workspace.undo_except(selection.clone(), kept).await?;
                 self.mark_units(&undone, Some(&selection)).await;
                 Ok(self.announcing(undone).await)
             }
@@ -58,9 +58,34 @@ impl Admission {
                 self.mark_units(&redone, None).await;
                 Ok(self.announcing(redone).await)
             }
-            Command::UndoBefore(command) => self.undo_before(*command).await,
-            command => Ok(self.admit(command).await?),
+            Command::UndoBefore(command, kept) => self.undo_before(*command, kept).await,
+            command => {
+                self.refuse_result_without_its_changes(&command).await?;
+                Ok(self.admit(command).await?)
+            }
         }
+    }
+
+    /// A result given by hand completes a unit. Its changes would stay behind in its copy, and it
+    /// would still show as done.
+    async fn refuse_result_without_its_changes(&self, command: &Command) -> Result<(), Refusal> {
+        let Command::Rerun { plan, steps, items, rerun: Rerun::Output(_) } = command else {
+            return Ok(());
+        };
+        let plan = self.find(plan).await?.plan()?;
+        for place in plan.find_places(steps.first().map(String::as_str), items)? {
+            let unit = Selection::of(&plan.job(place));
+            if plan.unit(place).state != StepState::Completed
+                && self.engine.workspace.has_drafts(unit).await
+            {
+                return Err(Refusal(format!(
+                    "the changes of {} are in its own copy, and not in the project, so a result cannot \
+                     complete it; `plan tell` or `plan resume` goes on from them, and `plan discard` gives them up",
+                    plan.name(place)
+                )));
+            }
+        }
+        Ok(())
     }
 
     async fn select(&self, whose: Whose) -> Result<Selection, Unmet> {
@@ -101,7 +126,7 @@ impl Admission {
     }
 
     /// `command` is a re-run or a discard. It is checked first, and dropped if the undo fails.
-    async fn undo_before(&self, command: Command) -> Met {
+    async fn undo_before(&self, command: Command, kept: Vec<String>) -> Met {
         let (plan, whose) = self.cleared_by(&command).await?;
         let mut order = self.admit(command.clone()).await?;
         if let Action::Control(_, Control::Rerun { undoes, .. }) = &mut order.action {
@@ -113,7 +138,7 @@ impl Admission {
         match (running, &command) {
             (None, _) => {}
             (Some(_), Command::Discard { .. }) => {
-                self.stop_for_undo(command, &selection).await?;
+                self.stop_for_undo(command, &selection, kept.clone()).await?;
                 order = plain(Action::Continue);
                 order.note = format!("discarded {selection}");
             }
@@ -126,7 +151,7 @@ impl Admission {
                 .into());
             }
         }
-        let undone = match self.engine.workspace.undo(selection.clone()).await {
+        let undone = match self.engine.workspace.undo_except(selection.clone(), kept).await {
             Err(UndoError::Nothing(_)) => return Ok(order),
             Err(error) if matches!(order.action, Action::Continue) => {
                 return Err(Unmet::Failed(format!("{}, but undid nothing: {error}", order.note)));
@@ -170,9 +195,16 @@ impl Admission {
     }
 
     /// Work that runs must be discarded before it is undone, but not if the undo is bound to fail.
-    async fn stop_for_undo(&self, discard: Command, selection: &Selection) -> Result<(), Unmet> {
-        let (project, wanted) = (self.engine.project.clone(), selection.clone());
-        let preview = blocking(move || Review::open(&project)?.preview(&wanted)).await;
+    async fn stop_for_undo(
+        &self,
+        discard: Command,
+        selection: &Selection,
+        kept: Vec<String>,
+    ) -> Result<(), Unmet> {
+        let (config, wanted) = (self.own.config.clone(), selection.clone());
+        let preview =
+            blocking(move || Review::open(&config.project, &config.user)?.preview(&wanted, &kept))
+                .await;
         if let Some(why) = preview.map_err(UndoError::Io)?.refusal {
             return Err(UndoError::Refused(why).into());
         }

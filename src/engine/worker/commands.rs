@@ -13,7 +13,7 @@ use crate::tape::{RUN, Stage};
 use crate::threads::blocking;
 use crate::tools::Script;
 
-const CHECK: &str = "check";
+pub const CHECK: &str = "check";
 /// The waits before a command whose connection was lost starts again, where it may.
 const AFTER_A_LOSS: [Duration; 3] =
     [Duration::ZERO, Duration::from_secs(2), Duration::from_secs(20)];
@@ -46,7 +46,11 @@ impl Commands<'_> {
         let approval = async |tool: &str, command: &Option<Text>| {
             let Some(command) = command else { return Ok(None) };
             let prepared = tools.prepare_script(self.script(command, false)).await;
-            let needed = prepared.map_err(|refused| Stop::Failed(refused.output))?.approval;
+            let mut prepared = prepared.map_err(|refused| Stop::Failed(refused.output))?;
+            if !step.isolate {
+                worker.guard_unkept(&mut prepared).await;
+            }
+            let needed = prepared.approval;
             Ok::<_, Stop>(needed.map(|own| Approval { tool: tool.to_owned(), ..own }))
         };
         let needed = match (approval(RUN, &step.run).await?, approval(CHECK, &step.check).await?) {
@@ -74,7 +78,7 @@ impl Commands<'_> {
     pub async fn run(&self, worker: &mut Worker, command: &str) -> Result<Text, Stop> {
         let step = self.givens.step();
         loop {
-            worker.start_over(true).await?;
+            worker.start_over().await?;
             let trials = worker.fold.trials();
             let is_last = trials.failures.len() >= step.tries() || trials.is_vouched_for;
             match (&trials.latest[..], &step.check) {
@@ -224,7 +228,10 @@ impl Commands<'_> {
         }
         let began = Instant::now();
         let result = match context.tools.prepare_script(script).await {
-            Ok(prepared) => worker.carry_out(tool, prepared).await?,
+            Ok(mut prepared) => {
+                worker.guard_unkept(&mut prepared).await;
+                worker.carry_out(tool, prepared).await?
+            }
             Err(refused) => refused,
         };
         Ok((result, began.elapsed()))
@@ -244,7 +251,7 @@ impl Worker {
         self.pass(Gate::Action).await;
         if let Some(lease) = &mut self.lease {
             let unready = |error| Stop::failed(format!("cannot make its copy anew: {error}"));
-            lease.start_over(true).await.map_err(unready)?;
+            lease.start_over().await.map_err(unready)?;
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! A step or item with `isolate`: its copy, its merge, and what follows a conflict.
 
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::tracking::Tracker;
@@ -8,7 +9,7 @@ use super::{Gate, Stop, Worker};
 use crate::exec::Isolation;
 use crate::protocol::{Ask, Kind, Text, ToolResult};
 use crate::tape::{MERGE, Stage};
-use crate::workspace::{Lease, Merge, Terms};
+use crate::workspace::{Doer, Lease, Merge, Terms};
 
 impl Worker {
     pub(super) fn isolation(&self) -> Option<Arc<Isolation>> {
@@ -16,21 +17,23 @@ impl Worker {
     }
 
     /// From here on, its tools act in a copy of the project.
-    pub(super) async fn isolate(&mut self) -> Result<(), Stop> {
+    pub(super) async fn isolate(&mut self, doer: Doer) -> Result<(), Stop> {
         let Some(Tracker { workspace, author }) = &self.line.tracker else { return Ok(()) };
         let (bubblewrap, notices) = match self.context.tools.bubblewrap().await {
             Ok(found) => (Some(found), Vec::new()),
             Err(cause) => {
                 let warning = format!(
-                    "{cause}, so isolated work runs in a copy at another path. Whatever names the \
-                     project's own path, such as an editable install, would test the original"
+                    "{cause}, so isolated work runs in a copy at another path. reyn redirects \
+                     variables, editable installs and workspace packages there, but a script that \
+                     spells out the project's path would act on the original"
                 );
                 (None, workspace.once(warning).await)
             }
         };
         let share = self.context.config.settings.isolate.share.clone();
-        let terms = Terms { limits: self.tracking_limits(), share, bubblewrap };
-        let mut lease = Lease::new(workspace, author.clone(), terms);
+        let git_dir = self.context.config.launch.env.get("GIT_DIR").map(PathBuf::from);
+        let terms = Terms { limits: self.tracking_limits(), share, bubblewrap, git_dir };
+        let mut lease = Lease::new(workspace, author.clone(), terms, doer);
         self.notify(&notices);
         if self.fold.trials().conflicts > 0 {
             lease.hold_merges().await;
@@ -51,9 +54,9 @@ impl Worker {
             return Ok(false);
         }
         let unmerged = |error| Stop::failed(format!("its changes were not merged: {error}"));
-        let Merge::Conflict(files) = lease.merge().await.map_err(unmerged)? else {
-            return Ok(true);
-        };
+        let (merge, notices) = lease.merge().await.map_err(unmerged)?;
+        self.notify(&notices);
+        let Merge::Conflict(files) = merge else { return Ok(true) };
         let result = ToolResult::error(files);
         self.record(Kind::ToolCompleted {
             tool: MERGE.into(),
@@ -64,16 +67,16 @@ impl Worker {
         Ok(false)
     }
 
-    /// After a conflict, gives its files, and a copy in which those are the project's again. With
-    /// `is_all`, so are the others.
-    pub(super) async fn start_over(&mut self, is_all: bool) -> Result<Option<Text>, Stop> {
+    /// After a conflict, gives its files, and a copy in which those are the project's again. For a
+    /// command, so are the others.
+    pub(super) async fn start_over(&mut self) -> Result<Option<Text>, Stop> {
         let Some(files) = self.fold.trials().conflict.clone() else { return Ok(None) };
         if self.fold.trials().conflicts > 1 && !matches!(self.fold.stage(), Stage::Answered(_)) {
             return Err(Stop::Ask(Ask::Conflict { files }));
         }
         self.pass(Gate::Action).await;
         if let Some(lease) = &mut self.lease {
-            lease.start_over(is_all).await.map_err(unready)?;
+            lease.start_over().await.map_err(unready)?;
         }
         Ok(Some(files))
     }

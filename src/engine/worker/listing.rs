@@ -77,9 +77,11 @@ impl Worker {
         let Some(then) = then else { return Vec::new() };
         let whole_plan = Selection::Plan { id: plan.clone(), steps: Vec::new(), items: Vec::new() };
         let project = self.context.config.project.clone();
+        let user = self.context.config.user.clone();
         let now = Arc::clone(now);
         blocking(move || {
-            let diff = Review::open(&project).and_then(|mut review| review.diff(&whole_plan));
+            let diff =
+                Review::open(&project, &user).and_then(|mut review| review.diff(&whole_plan));
             let edits =
                 diff.unwrap_or_default().files.into_iter().map(|it| it.path.into()).collect();
             named_files::changed_by_others(&project.root(), &items, [&then, &now], &edits)

@@ -210,9 +210,14 @@ pub async fn work(task: Task, context: Arc<Context>, line: Line) {
     };
     let panicked = |_| Err(Stop::failed("a bug in reyn ended it; see the diagnostics log"));
     let ended = AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(panicked);
-    // The next item is to find its copy free.
-    worker.lease = None;
-    if !matches!(ended, Err(Stop::Ask(_) | Stop::Suspended)) {
+    // The next worker is to find the copy given back.
+    let lease = worker.lease.take();
+    if matches!(ended, Err(Stop::Ask(_) | Stop::Suspended)) {
+        drop(lease);
+    } else {
+        if let Some(lease) = lease {
+            lease.end();
+        }
         worker.scratch.remove().await;
     }
     worker.report(Report::Ended(ended));

@@ -24,6 +24,7 @@ use crate::store::shelf_of;
 use crate::tape::{Child, Tape};
 use crate::threads::blocking;
 use crate::tools::{self, Attached};
+use crate::workspace::Doer;
 
 const SMALL: &str = include_str!("../../../assets/prompts/step.md");
 const CAPABLE: &str = include_str!("../../../assets/prompts/capable/step.md");
@@ -132,7 +133,7 @@ impl StepTask {
         }
         if let Some(command) = &task.step().run {
             if task.step().isolate {
-                worker.isolate().await?;
+                worker.isolate(Doer::Command).await?;
             }
             return commands.run(worker, command).await.map(Some);
         }
@@ -219,10 +220,10 @@ impl StepTask {
             worker.fold.inherit(opening.lead.versions.iter().cloned());
         }
         if self.step().isolate {
-            worker.isolate().await?;
+            worker.isolate(Doer::Model).await?;
         }
         loop {
-            if let Some(files) = worker.start_over(false).await? {
+            if let Some(files) = worker.start_over().await? {
                 let words = format!(
                     "Your changes could not be merged, as others have meanwhile changed the same places in: {files}\nYour copy now has their version of those files, without your edits to them. Your other changes are kept. Read those files again, make your changes to them anew, and then give your whole result again."
                 );
@@ -293,7 +294,7 @@ impl StepTask {
             format!("After your last reply this check is run for you, and if it fails you get its output.{names}\n$ {check}")
         });
         let copy = self.step().isolate.then(|| {
-            "You work in a copy of the project of your own, where nobody else is at work; use relative paths. Your changes to files are merged into the project once you are done. Commits, and what commands write to ignored files, are not. Installed dependencies are read-only.".to_owned()
+            "You work in a copy of the project of your own, where nobody else is at work; use relative paths. Your changes to files are merged into the project once you are done. Commits, caches and changes to installed dependencies are not.".to_owned()
         });
         text::paragraphs(copy.into_iter().chain(schema).chain(check))
     }

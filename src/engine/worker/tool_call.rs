@@ -154,6 +154,7 @@ impl Worker {
                 Ok(prepared) => prepared,
                 Err(refused) => return Ok(refused),
             };
+        self.guard_unkept(&mut prepared).await;
         self.require(leave, prepared.approval.take()).await?;
         let (tool, action) = (call.name.clone(), prepared.action.clone());
         let result = self.carry_out(&tool, prepared).await?;

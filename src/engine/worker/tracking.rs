@@ -1,11 +1,12 @@
 //! A job's changes to files: recording them, and telling its model of those that were undone.
 
 use super::briefing::Section;
+use super::commands::CHECK;
 use super::{Stop, Worker};
 use crate::protocol::{Job, ToolResult};
 use crate::threads::joined;
-use crate::tools::{Armed, MCP_PREFIX};
-use crate::workspace::{Author, Limits, Reversal, Selection, Workspace};
+use crate::tools::{Armed, MCP_PREFIX, Prepared};
+use crate::workspace::{Author, Limits, Reversal, Selection, Tool, Workspace};
 
 /// Older ones are not told again after a compaction.
 const UNDOS_TOLD: usize = 10;
@@ -32,7 +33,12 @@ impl Worker {
         if let Some(lease) = &self.lease {
             let unrecorded =
                 |error| Stop::failed(format!("cannot record what it changed in its copy: {error}"));
-            return lease.drafting(path, run).await.map_err(unrecorded);
+            let tool = match path {
+                Some(path) => Tool::File(path.to_owned()),
+                None if tool == CHECK => Tool::Check,
+                None => Tool::Command,
+            };
+            return lease.drafting(tool, run).await.map_err(unrecorded);
         }
         let Some(Tracker { workspace, author }) = &self.line.tracker else { return Ok(run.await) };
         let (result, notices) = match path {
@@ -58,9 +64,24 @@ impl Worker {
         result
     }
 
+    /// Keeps a command that would run unasked from destroying what no undo could bring back.
+    pub(super) async fn guard_unkept(&self, prepared: &mut Prepared) {
+        if let Some(Tracker { workspace, .. }) = &self.line.tracker
+            && self.lease.is_none()
+            && prepared.is_sandboxed()
+        {
+            prepared.guard(workspace.unkept(self.tracking_limits()).await).await;
+        }
+    }
+
     pub(super) fn tracking_limits(&self) -> Limits {
-        let undo = self.context.config.settings.undo;
-        Limits { file_bytes: undo.max_file, files: undo.max_files, total_bytes: undo.max_total }
+        let undo = &self.context.config.settings.undo;
+        Limits {
+            file_bytes: undo.max_file,
+            files: undo.max_files,
+            total_bytes: undo.max_total,
+            caches: undo.caches.clone(),
+        }
     }
 
     /// The undos of what this job's model may believe to be done.

@@ -7,6 +7,7 @@ mod scratch;
 mod strictness;
 #[cfg(test)]
 mod tests;
+mod unkept;
 
 use std::ffi::OsString;
 use std::io;
@@ -144,6 +145,7 @@ impl Shell {
         }
         let launcher = settings.launcher(runner)?;
         let report = Report {
+            unkept: Vec::new(),
             reader,
             timeout: (seconds(settings.limits.shell_timeout), "limits.shell_timeout"),
             confinement: match runner {
@@ -218,6 +220,11 @@ impl Launch {
         if let (Confinement::Launcher(name, _), Some(_)) = (&confinement, &self.isolation) {
             return Err(format!("the commands of the runner {name} cannot be isolated"));
         }
+        if let Some(path) = self.isolation.as_ref().and_then(|copy| copy.way_out(&self.line)) {
+            return Err(format!(
+                "{path} is in the project itself, and not in this step's copy; use a relative path"
+            ));
+        }
         if config.shell_permission() == Permission::Sandboxed
             && matches!(confinement, Confinement::Guarded)
             && !self.by_operator
@@ -285,6 +292,7 @@ impl Launch {
                 sandbox,
                 scratch: scratch.folder(Use::Variable)?,
                 git: Arc::clone(&self.git_controls),
+                unkept: self.report.unkept.clone(),
             },
             Confinement::Unconfined => Place::Unconfined,
             Confinement::Guarded | Confinement::GuardedInstead(_) => self.guarded(scratch)?,

@@ -1,5 +1,6 @@
 //! How a command ended, in the form that its reader needs.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::leave::Confinement;
@@ -40,6 +41,8 @@ pub struct Report {
     /// With what set it, for whoever wants another.
     pub timeout: (Duration, &'static str),
     pub confinement: Confinement,
+    /// What the sandbox makes read-only, as reyn keeps no copy of it.
+    pub unkept: Vec<PathBuf>,
 }
 
 impl Report {
@@ -69,6 +72,8 @@ impl Report {
         let says = |signs: &[&str]| {
             signs.iter().any(|sign| output.contains(sign) || errors.contains(sign))
         };
+        let is_named =
+            |path: &PathBuf| says(&[&path.file_name().unwrap_or_default().to_string_lossy()]);
         let is_sandboxed = matches!(self.confinement, Confinement::Sandboxed(_));
         let is_guarded =
             matches!(self.confinement, Confinement::Guarded | Confinement::GuardedInstead(_));
@@ -76,6 +81,14 @@ impl Report {
             let names = text::list(set_aside.iter().map(|path| path.to_string_lossy()));
             format!(
                 "blocked by the sandbox: reyn's and git's settings cannot be made here, so they were renamed to {names}"
+            )
+        } else if let Some(path) = self.unkept.iter().find(|path| is_named(path))
+            && says(&OF_MOUNTS)
+        {
+            format!(
+                "blocked by the sandbox: {} is read-only there, as it is too large for an undo to \
+                 bring back (undo.max_file, undo.max_total)",
+                path.display()
             )
         } else if is_sandboxed
             && (says(&OF_MOUNTS) || (*exit != Exit::Code(0) && says(&OF_NETWORK)))

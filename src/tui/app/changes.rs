@@ -1,9 +1,12 @@
 //! Reads the recorded changes to files: for the rows, the diff view and the preview of an undo.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::App;
-use crate::protocol::{Command, Event, Kind, Question, QuestionId, Role, Seq, Tallied, Whose};
+use crate::protocol::{
+    Command, Event, Kind, Question, QuestionId, Role, Seq, Tallied, UndoPreview, Whose,
+};
 use crate::tui::overlay::{changes, inbox};
 use crate::tui::target::Target;
 
@@ -57,13 +60,42 @@ impl App {
         self.read(
             move |host| host.preview_undo(&whose),
             |app, preview| match app.or_complain(preview) {
-                Some(it) if it.files.is_empty() && it.refusal.is_none() && then.is_none() => {
+                Some(it)
+                    if it.files.is_empty()
+                        && it.refusal.is_none()
+                        && then.is_none()
+                        && it.notes.is_empty() =>
+                {
                     app.say(format!("Undoing {} would change no file", it.label));
                 }
                 Some(preview) => app.overlay = Some(changes::undo(preview, then)),
                 None => {}
             },
         );
+    }
+
+    pub(super) fn choose_file_to_keep(
+        &mut self,
+        preview: &Arc<UndoPreview>,
+        then: Option<&Command>,
+    ) {
+        self.overlay = Some(changes::leave_out(preview, then));
+    }
+
+    pub(super) fn show_undo(
+        &mut self,
+        preview: &UndoPreview,
+        then: Option<Command>,
+        toggled: Option<String>,
+    ) {
+        let mut preview = preview.clone();
+        if let Some(path) = toggled {
+            match preview.kept.iter().position(|kept| *kept == path) {
+                Some(at) => _ = preview.kept.remove(at),
+                None => preview.kept.push(path),
+            }
+        }
+        self.overlay = Some(changes::undo(preview, then));
     }
 
     /// Call it before `event` is applied.

@@ -32,6 +32,8 @@ impl App {
             }
             Deed::Diff(whose) => self.show_diff(whose),
             Deed::PreviewUndo(whose, then) => self.preview_undo(whose, then),
+            Deed::LeaveOut(preview, then) => self.choose_file_to_keep(&preview, then.as_ref()),
+            Deed::ShowUndo { preview, then, toggled } => self.show_undo(&preview, then, toggled),
             Deed::Question(id) => {
                 self.overlay = inbox::question(&self.scene.state, &id, None);
                 self.add_changes_to_question(id);

@@ -1,9 +1,11 @@
 //! The diff view, and the preview of an undo.
 
+use std::sync::Arc;
+
 use crossterm::event::KeyCode;
 
 use super::dialogs::heading;
-use super::{Button, Overlay};
+use super::{Button, Controls, Filter, Menu, Overlay};
 use crate::protocol::{Command, Diff, FileDiff, Restored, Tally, UndoPreview, text};
 use crate::tui::deed::Deed;
 use crate::tui::marks;
@@ -23,6 +25,9 @@ fn title(file: &FileDiff, style: ratatui::style::Style) -> Row {
     if file.tally != Tally::default() {
         row.extend(marks::tally(file.tally));
     }
+    if file.unsure {
+        row.push(span(" · unsure", ATTENTION));
+    }
     row.extend(file.remarks.iter().map(|remark| span(format!(" · {remark}"), DIM)));
     row
 }
@@ -41,7 +46,9 @@ pub fn diff(Diff { whose, label, files, notes }: Diff) -> Overlay {
 
 pub(super) fn written_out(files: &[FileDiff], notes: Vec<String>) -> Vec<Document> {
     let mut total = Tally::default();
-    files.iter().for_each(|file| total += file.tally);
+    for file in files {
+        total += file.tally;
+    }
     let count = span(text::counted(files.len(), "file"), BOLD);
     let mut body = vec![Document::styled(vec![[vec![count], marks::tally(total)].concat()], 0)];
     if files.len() > 1 {
@@ -63,9 +70,20 @@ pub(super) fn written_out(files: &[FileDiff], notes: Vec<String>) -> Vec<Documen
 
 /// `then` is a re-run or a discard that follows the undo.
 pub fn undo(preview: UndoPreview, then: Option<Command>) -> Overlay {
-    let UndoPreview { whose, label, files, refusal, notes } = preview;
-    let row =
-        |file: &Restored| vec![span(format!("{:<9}", file.action), DIM), span(&file.path, PLAIN)];
+    let choosing = Deed::LeaveOut(preview.clone().into(), then.clone());
+    let UndoPreview { whose, label, files, kept, refusal, notes } = preview;
+    let row = |file: &Restored| {
+        let is_kept = kept.contains(&file.path);
+        let action = if is_kept { "keep" } else { file.action };
+        let mut row = vec![
+            span(format!("{action:<9}"), if is_kept { GOOD } else { DIM }),
+            span(&file.path, PLAIN),
+        ];
+        if file.unsure {
+            row.push(span(" · unsure", ATTENTION));
+        }
+        row
+    };
     let mut body = match &refusal {
         Some(why) => {
             vec![Document::plain(format!("Nothing can be undone: {why}."), BAD).marked("✗ ", BAD)]
@@ -73,19 +91,51 @@ pub fn undo(preview: UndoPreview, then: Option<Command>) -> Overlay {
         None if files.is_empty() => vec![Document::plain("No file would change.", BOLD)],
         None => vec![Document::plain("Later edits by you or by other steps stay.", BOLD)],
     };
+    if files.iter().any(|file| file.unsure) {
+        body.push(Document::plain(UndoPreview::ABOUT_UNSURE, ATTENTION).marked("! ", ATTENTION));
+    }
     body.extend(listed(&files.iter().map(row).collect::<Vec<_>>()));
-    body.push(heading("Left as it is"));
-    body.extend(notes.into_iter().map(|note| Document::plain(note, DIM)));
+    if !notes.is_empty() {
+        body.push(heading("Left as it is"));
+        body.extend(notes.into_iter().map(|note| Document::plain(note, DIM)));
+    }
     let (action, command) = match then {
         Some(then @ Command::Discard { .. }) => {
-            ("undo, and discard", Command::UndoBefore(then.into()))
+            ("undo, and discard", Command::UndoBefore(then.into(), kept))
         }
-        Some(then) => ("undo, and re-run", Command::UndoBefore(then.into())),
-        None => ("undo", Command::Undo(whose.clone())),
+        Some(then) => ("undo, and re-run", Command::UndoBefore(then.into(), kept)),
+        None => ("undo", Command::Undo(whose.clone(), kept)),
     };
-    let mut buttons = vec![Button::letter('v', "view the changes", Deed::Diff(whose))];
+    let mut buttons = Vec::new();
     if refusal.is_none() {
-        buttons.insert(0, Button::new(KeyCode::Enter, action, Deed::Request(command)));
+        buttons.push(Button::new(KeyCode::Enter, action, Deed::Request(command)));
     }
+    if !files.is_empty() {
+        buttons.push(Button::letter('l', "leave out…", choosing));
+    }
+    buttons.push(Button::letter('v', "view the changes", Deed::Diff(whose)));
     Overlay::new(format!("Undo {label}?"), body, buttons)
+}
+
+/// Choosing a file leaves it out of the undo, or takes it in again, and goes back to the preview.
+pub fn leave_out(preview: &Arc<UndoPreview>, then: Option<&Command>) -> Overlay {
+    let back = |toggled| Deed::ShowUndo { preview: preview.clone(), then: then.cloned(), toggled };
+    let mut items = Vec::new();
+    for file in &preview.files {
+        let detail = match (preview.kept.contains(&file.path), file.unsure) {
+            (true, _) => "left out".to_owned(),
+            (false, true) => format!("{}, unsure", file.action),
+            (false, false) => file.action.to_owned(),
+        };
+        items.push(Button {
+            detail,
+            ..Button::new(None, &file.path, back(Some(file.path.clone())))
+        });
+    }
+    let filter = Some(Filter::new("Filter by path", None));
+    Overlay {
+        controls: Controls::Menu(Menu { items, selected: Some(0), filter }),
+        dismissal: back(None),
+        ..Overlay::new("Leave a file out of the undo", Vec::new(), Vec::new())
+    }
 }

@@ -1,8 +1,11 @@
 //! Random histories of edits, and a failure or a kill at every point of an undo.
 
 mod copies;
+mod repositories;
+mod saves;
+mod storage;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::{self, Permissions};
@@ -19,7 +22,7 @@ use tempfile::TempDir;
 use super::name::Name;
 use super::recorder::{Recorder, Start};
 use super::{Author, Limits, Review, Selection, UndoError};
-use crate::config::Project;
+use crate::config::{Project, User};
 use crate::protocol::{AgentName, Job};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,9 +35,12 @@ enum Fault {
 thread_local! {
     /// What happens, after this many more writes.
     static FAULT: Cell<Option<(Fault, usize)>> = const { Cell::new(None) };
+    /// What the user does at each point at which a write could fail.
+    static MEANWHILE: RefCell<Option<Box<dyn FnMut()>>> = const { RefCell::new(None) };
 }
 
 pub fn fault() -> io::Result<()> {
+    MEANWHILE.with_borrow_mut(|user| user.as_mut().map(|act| act()));
     match FAULT.take() {
         None => Ok(()),
         Some((Fault::Kill, 0)) => resume_unwind(Box::new("killed")),
@@ -49,7 +55,16 @@ pub fn fault() -> io::Result<()> {
     }
 }
 
-const LIMITS: Limits = Limits { file_bytes: 4096, files: 1000, total_bytes: 1 << 20 };
+const LIMITS: Limits =
+    Limits { file_bytes: 8192, files: 1000, total_bytes: 1 << 20, caches: Vec::new() };
+
+const GIT: [(&str, &str); 5] = [
+    ("GIT_CONFIG_GLOBAL", "/dev/null"),
+    ("GIT_AUTHOR_NAME", "a"),
+    ("GIT_AUTHOR_EMAIL", "a@example.com"),
+    ("GIT_COMMITTER_NAME", "a"),
+    ("GIT_COMMITTER_EMAIL", "a@example.com"),
+];
 
 /// The mode and content of each path.
 type Tree = BTreeMap<PathBuf, (u32, Vec<u8>)>;
@@ -66,11 +81,15 @@ fn author(turn: u64) -> Author {
 }
 
 fn recorder(project: &Project, home: &TempDir) -> Recorder {
-    Recorder::new(project, home.path().to_owned(), home.path().join("copies"))
+    Recorder::new(project, &user(home))
+}
+
+fn user(home: &TempDir) -> User {
+    User::of(&[("HOME", home.path())].into_iter().collect()).unwrap()
 }
 
 fn sh_in(folder: &Path, script: &str) {
-    let status = Command::new("sh").args(["-ec", script]).current_dir(folder).status();
+    let status = Command::new("sh").args(["-ec", script]).current_dir(folder).envs(GIT).status();
     assert!(status.unwrap().success(), "{script}");
 }
 
@@ -136,27 +155,58 @@ impl World {
     }
 
     fn undo(&mut self, turn: u64) -> Result<(), UndoError> {
-        self.recorder.undo(&Selection::Turn(turn)).map(drop)
+        self.recorder.undo(&Selection::Turn(turn), &[]).map(drop)
+    }
+
+    fn review(&self) -> Review {
+        Review::open(&self.project, &user(&self.home)).unwrap()
+    }
+
+    /// What is under `.reyn/removed/`, whatever the time.
+    fn removed(&self) -> Vec<(PathBuf, Vec<u8>)> {
+        let folder = self.path(".reyn/removed");
+        let tree = if folder.exists() { read_tree(&folder) } else { Tree::new() };
+        let files = tree.into_iter().filter(|(_, (mode, _))| mode & 0o170_000 == 0o100_000);
+        files.map(|(path, (_, content))| (path.iter().skip(1).collect(), content)).collect()
+    }
+
+    fn read(&self, path: &str) -> String {
+        fs::read_to_string(self.path(path)).unwrap()
     }
 
     fn changed(&self, turn: u64) -> Vec<String> {
-        let diff = Review::open(&self.project).unwrap().diff(&Selection::Turn(turn)).unwrap();
+        let diff = self.review().diff(&Selection::Turn(turn)).unwrap();
         diff.files.into_iter().map(|file| file.path).collect()
     }
 
     fn notes(&self, turn: u64) -> String {
-        Review::open(&self.project).unwrap().notes(&Selection::Turn(turn)).join("\n")
+        self.review().notes(&Selection::Turn(turn)).join("\n")
     }
 
     fn patch(&self, turn: u64) -> Vec<u8> {
-        let (mut review, mut patch) = (Review::open(&self.project).unwrap(), Vec::new());
+        let (mut review, mut patch) = (self.review(), Vec::new());
         review.patch(&Selection::Turn(turn), |part| patch.write_all(part)).unwrap();
         patch
     }
 }
 
-const PATHS: [&[u8]; 9] =
-    [b"a", b"b", b"d", b"d/a", b"d/e", b"d/e/f", b"x.log", b"sp ace\"\n", b"caf\xe9"];
+/// Some are ignored by one of [`RULES`], and `sub` is a repository where a test makes it one.
+const PATHS: [&[u8]; 13] = [
+    b"a",
+    b"b",
+    b"d",
+    b"d/a",
+    b"d/e",
+    b"d/e/f",
+    b"x.log",
+    b"kept.log",
+    b"out/o",
+    b"sub/s",
+    b".gitignore",
+    b"sp ace\"\n",
+    b"caf\xe9",
+];
+const RULES: [&str; 4] = ["*.log\n", "out/\nd/e\n", "*\n!a\n", "*.{log,txt}\nsub\n"];
 
 /// One random edit, whose new lines start with `mark`. One that the files do not allow is no edit.
 fn edit(root: &Path, random: &mut Rng, mark: &str, path: &Path) {
@@ -165,8 +215,17 @@ fn edit(root: &Path, random: &mut Rng, mark: &str, path: &Path) {
     let is_file = path.symlink_metadata().is_ok_and(|found| found.is_file());
     let _ = fs::create_dir_all(path.parent().unwrap());
     let _ = match random.u8(..12) {
+        _ if path.ends_with(".gitignore") && (is_file || !path.is_symlink()) => {
+            fs::write(&path, RULES[random.usize(..RULES.len())])
+        }
         0 => fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path)),
-        1 => fs::rename(&path, other),
+        1 => {
+            if other.ends_with(".gitignore") {
+                Ok(())
+            } else {
+                fs::rename(&path, other)
+            }
+        }
         2 => symlink("/nowhere/at/all", &path),
         3 if is_file => fs::set_permissions(
             &path,
@@ -181,7 +240,9 @@ fn edit(root: &Path, random: &mut Rng, mark: &str, path: &Path) {
             fs::write(&path, lines.concat())
         }
         _ => {
-            let filler = (0..20).flat_map(|at| format!("line {at}\r \u{e9}\r\n").into_bytes());
+            // The longer ones are stored as deltas.
+            let filler = (0..[20, 200][random.usize(..2)])
+                .flat_map(|at| format!("line {at}\r \u{e9}\r\n").into_bytes());
             fs::write(&path, [line, filler.collect(), b"no end".to_vec()].concat())
         }
     };
@@ -385,35 +446,44 @@ fn a_change_belongs_to_the_commands_that_ran_while_it_was_made() {
 }
 
 #[test]
-fn undo_deletes_no_file_that_was_only_hidden_before() {
+fn ignored_files_are_undone_like_any_other_also_when_the_rules_change() {
     let mut world = World::new();
     world.sh("printf '.env\\nbuild/\\n*.log\\n' >.gitignore; echo key >.env; mkdir build; echo o >build/o");
-    world.sh("echo l >old.log; seq 5000 >large; sleep 0.02");
-    world.command(1, "echo '*.log' >.gitignore; mv old.log kept; echo small >large; echo >new.log");
-    assert_eq!(world.changed(1), [".gitignore"]);
-    assert!(world.notes(1).contains("not recorded: .env, build/o, "), "{}", world.notes(1));
-    let mut expected = world.tree();
+    world.sh("echo l >old.log; echo old >conf; sleep 0.02");
+    let before = world.tree();
+    world.command(
+        1,
+        "echo '*.log' >.gitignore; mv old.log kept; mv .env conf; rm -r build; echo >new.log",
+    );
+    assert_eq!(
+        world.changed(1),
+        [".env", ".gitignore", "build/o", "conf", "kept", "new.log", "old.log"]
+    );
     world.undo(1).unwrap();
-    expected.get_mut(Path::new(".gitignore")).unwrap().1 = b".env\nbuild/\n*.log\n".to_vec();
-    assert_eq!(world.tree(), expected);
+    assert_eq!(world.tree(), before);
 }
 
 #[test]
-fn undo_spares_an_ignored_file_that_was_moved_over_another() {
+fn a_file_that_was_in_a_cache_is_not_taken_for_new() {
     let mut world = World::new();
-    world.sh("echo .env >.gitignore; echo key >.env; echo old >conf; echo one >notes; sleep 0.02");
-    world.command(1, "mv .env conf; echo two >>notes");
-    let summary = world.recorder.undo(&Selection::Turn(1)).unwrap().summary;
-    assert_eq!(summary, "undid turn 1: notes\nChanged, but not recorded: .env, conf.");
-    assert_eq!(fs::read(world.path("conf")).unwrap(), b"key\n");
+    world.sh("echo vendor >.gitignore; mkdir vendor; echo v >vendor/lib; sleep 0.02");
+    world.command(1, "rm .gitignore");
+    assert_eq!((world.changed(1), world.notes(1)), (vec![".gitignore".to_owned()], String::new()));
+    world.undo(1).unwrap();
+    assert_eq!(world.read("vendor/lib"), "v\n");
 }
 
 #[test]
-fn a_file_that_is_changed_and_hidden_at_once_is_named() {
+fn what_cannot_be_put_back_in_its_place_is_put_under_removed() {
     let mut world = World::new();
-    world.sh("echo one >f; echo one >g");
-    world.command(1, "echo three >f; printf 'f\\ng' >.gitignore");
-    assert_eq!(world.notes(1), "Changed, but not recorded: f.");
+    world.sh("echo '*.db' >.gitignore; echo rows >local.db; echo notes >grown; echo old >plain");
+    world.command(1, "rm local.db; seq 5000 >grown; echo new >plain");
+    world.sh("echo fresh >local.db");
+    let summary = world.recorder.undo(&Selection::Turn(1), &[]).unwrap().summary;
+    assert!(summary.contains("earlier versions of grown, local.db"), "{summary}");
+    assert_eq!([world.read("local.db"), world.read("plain")], ["fresh\n", "old\n"]);
+    let removed = [("grown", "notes\n"), ("local.db", "rows\n"), ("plain", "new\n")];
+    assert_eq!(world.removed(), removed.map(|(path, text)| (path.into(), text.into())));
 }
 
 #[test]
@@ -435,7 +505,7 @@ fn tracking_comes_back_once_the_project_is_small_again() {
     world.sh("seq 1001 | xargs touch; mkfifo .gitignore");
     world.end(2);
     assert!(world.recorder.take_notices()[0].contains("over 1000 files"));
-    assert_eq!(Review::open(&world.project).unwrap().history.latest(), Some(Selection::Turn(2)));
+    assert_eq!(world.review().history.latest(), Some(Selection::Turn(2)));
     assert!(world.undo(2).unwrap_err().to_string().contains("Commands were not tracked"));
     world.sh("seq 1001 | xargs rm");
     let is_tracked = |turn| {
@@ -446,24 +516,48 @@ fn tracking_comes_back_once_the_project_is_small_again() {
 }
 
 #[test]
-fn a_project_that_holds_too_much_is_not_copied() {
+fn a_project_that_holds_too_much_is_tracked_but_for_its_largest_files() {
     let mut world = World::new();
-    world.sh("for name in $(seq 300); do seq 1000 >$name; done");
-    world.begin(1);
-    assert!(world.recorder.take_notices()[0].contains("over 1.00 MiB (undo.max_total)"));
-    assert_eq!(world.path(".reyn/changes/versions").metadata().unwrap().len(), 0);
+    world.sh("mkdir data; for name in $(seq 400); do seq 1000 >data/$name; done; seq 5000 >large; echo n >notes");
+    assert_eq!(world.recorder.unkept(&LIMITS).unwrap(), [world.path("data"), world.path("large")]);
+    world.command(1, "rm notes; seq 1200 >new");
+    assert_eq!(world.changed(1), ["new", "notes"]);
+    world.undo(1).unwrap();
+    assert_eq!(world.read("notes"), "n\n");
 }
 
 #[test]
-fn nested_rules_and_repositories_are_followed() {
+fn an_ignored_folder_with_too_many_files_leaves_the_rest_tracked() {
     let mut world = World::new();
-    world.sh("echo '*.o' >.gitignore; mkdir -p .git/info; echo local >.git/info/exclude");
+    world.sh("echo images >.gitignore; mkdir images; cd images; seq 1500 | xargs touch");
+    world.command(1, "echo >new");
+    assert_eq!(world.changed(1), ["new"]);
+    assert_eq!(world.recorder.unkept(&LIMITS).unwrap(), [world.path("images")]);
+}
+
+#[test]
+fn only_caches_go_unrecorded_and_what_git_tracks_is_none() {
+    let mut world = World::new();
+    world.sh("git init -q --template=; printf '*.o\\nvendor\\ndeps\\n' >.gitignore; mkdir deps node_modules
+              touch deps/own node_modules/own; git add -f deps node_modules");
     world.command(
         1,
-        "mkdir -p sub/.git cache; echo '!keep.o' >sub/.gitignore; echo '*' >cache/.gitignore
-         touch a.o local sub/keep.o sub/b.o sub/.git/HEAD cache/x; mkfifo pipe",
+        "mkdir -p __pycache__ target vendor web/node_modules; mkfifo pipe
+         touch a.o b.pyc __pycache__/c target/CACHEDIR.TAG vendor/d web/node_modules/e deps/f node_modules/g",
     );
-    assert_eq!(world.changed(1), ["sub/.gitignore", "sub/keep.o"]);
+    assert_eq!(world.changed(1), ["a.o", "deps/f", "node_modules/g"]);
+    assert_eq!(world.notes(1), "");
+}
+
+#[test]
+fn a_write_through_a_hard_link_or_into_a_swapped_folder_is_seen() {
+    let mut world = World::new();
+    world.sh("mkdir -p a/in b/in c; echo 1 >a/in/f; echo 2 >b/in/f; echo 3 >c/f");
+    world.command(1, "true");
+    world.command(2, "mv a old; mv b a; ln c/f link; echo more >>link");
+    assert_eq!(world.changed(2), ["a/in/f", "b/in/f", "c/f", "link", "old/in/f"]);
+    world.command(3, "echo again >>link; echo x >>a/in/f");
+    assert_eq!(world.changed(3), ["a/in/f", "c/f", "link"]);
 }
 
 #[test]
@@ -505,10 +599,8 @@ fn the_record_outlives_its_deletion_and_a_torn_end() {
 }
 
 #[test]
-fn no_stored_path_leads_out_of_the_project_or_into_git() {
-    for path in
-        ["../x", "/etc/x", "a/../../x", ".git/hooks/x", "a/.GIT/config", ".reyn/x", "\0Li4veA=="]
-    {
+fn no_stored_path_leads_out_of_the_project() {
+    for path in ["../x", "/etc/x", "a/../../x", ".reyn/x", "\0Li4veA=="] {
         assert!(Name::try_from(path.to_owned()).is_err(), "{path}");
     }
     let (mut world, outside) = (World::new(), World::new());

@@ -11,13 +11,13 @@ use crate::support::{Gate, Model, Project, Reply, Request, wait_until};
 const BESIDE: &str = "sandbox: {write: [../beside]}\nrunners: {local: {slots: 4}}";
 
 #[derive(Clone, Copy, PartialEq, Debug)]
-enum Confined {
+pub enum Confined {
     Sandboxed,
     Approved,
     WithoutBubblewrap,
 }
 
-fn project(model: &Model, how: Confined, steps: &str) -> Project {
+pub fn project(model: &Model, how: Confined, steps: &str) -> Project {
     let mut project = Project::new(model);
     let shell = if how == Confined::Sandboxed { "sandboxed" } else { "allow" };
     project
@@ -34,11 +34,11 @@ fn project(model: &Model, how: Confined, steps: &str) -> Project {
     project.with_env("BESIDE", beside)
 }
 
-fn commands(steps: &str) -> Project {
+pub fn commands(steps: &str) -> Project {
     project(&Model::always("no"), Confined::Approved, steps)
 }
 
-fn each_way() -> Vec<Confined> {
+pub fn each_way() -> Vec<Confined> {
     let mounted =
         [Confined::Sandboxed, Confined::Approved].into_iter().filter(|_| has_bubblewrap());
     mounted.chain([Confined::WithoutBubblewrap]).collect()
@@ -61,7 +61,7 @@ fn items_see_only_their_own_changes_and_only_those_that_pass_are_merged() {
       until [ -e $BESIDE/2 -a -e $BESIDE/9 -a -e $BESIDE/16 ]; do sleep 0.02; done
       git add -A && git commit -qm item && git log --format=%s && git show --stat --format= | tail -1
       cat uncommitted node_modules/lib; pwd >$BESIDE/folder
-      (echo x >node_modules/lib) 2>/dev/null && echo written >$BESIDE/shared; true
+      (echo x >node_modules/lib) 2>/dev/null || true
     check: test "$(grep -c item lines) $(ls made)" = "1 $ITEM" && test -s "$OUTPUT" && test $ITEM != 9"#;
     for how in each_way() {
         let project = project(&Model::always("no"), how, STEPS);
@@ -70,12 +70,12 @@ fn items_see_only_their_own_changes_and_only_those_that_pass_are_merged() {
         let git = || project.by_hand("find .git -type f | sort | xargs cksum");
         let (before, run) = (git(), project.run_steps(&[]).exits(1));
         let is_mounted = how != Confined::WithoutBubblewrap;
-        assert_eq!(run.stderr.matches("editable install").count(), usize::from(!is_mounted));
+        assert_eq!(run.stderr.matches("at another path").count(), usize::from(!is_mounted));
         assert_eq!(
             project.read("../beside/folder").trim() == project.root.to_str().unwrap(),
             is_mounted
         );
-        assert!(!is_mounted || !project.path("../beside/shared").exists(), "{how:?}");
+        assert!(!is_mounted || project.read("node_modules/lib") == "shared\n", "{how:?}");
         assert_eq!(
             project.by_hand("grep item lines; ls made"),
             "item 2\nitem 16\n16\n2\n",

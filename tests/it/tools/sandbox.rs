@@ -237,7 +237,7 @@ fn a_link_that_one_command_plants_is_not_put_back_by_another_that_ran_beside_it(
 steps:
   - id: a
     run: |
-      echo x > .git/worktrees/other/commondir; ln -s ../planted .git/commondir
+      echo x > .git/worktrees/other/commondir || true; ln -s ../planted .git/commondir
       until [ -e second ]; do sleep 0.02; done",
     );
     let first = project.spawn(&["plan", "run", "plan.yaml"]);

@@ -1,0 +1,250 @@
+//! What a command has destroyed in a repository, and how an undo brings that back.
+//!
+//! Scans cover git's folders like any other. But what git does there every day, such as a commit,
+//! is never undone, and so is not recorded. Recorded are a repository that comes or goes as a whole,
+//! objects that go, and a branch, tag or stash that git itself can no longer bring back.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+
+use super::history::Change;
+use super::name::Name;
+use super::pack::{Pack, Storage};
+use super::tree::Tree;
+use super::version::{FileChange, Mode, Version, with_content};
+
+const PACKED_REFS: &str = "packed-refs";
+
+/// Takes git's everyday work out of `change`.
+pub fn keep_only_losses(change: &mut Change, tree: &Tree, pack: &mut Pack) -> io::Result<()> {
+    change.left_out.retain(|path| !path.is_git() || change.lost.contains(path));
+    change.displaced.retain(|file| !file.path.is_git());
+    if !change.files.iter().any(|file| file.path.is_git()) {
+        return Ok(());
+    }
+    let (git, mut files): (Vec<_>, Vec<_>) =
+        change.files.drain(..).partition(|it| it.path.is_git());
+    let whole: Vec<_> = git.iter().filter_map(repository_that_came_or_went).collect();
+    let mut with_moved_refs = BTreeSet::new();
+    for file in &git {
+        if is_link_to_repository(file)
+            || is_loss(file)
+            || whole.iter().any(|it| file.path.is_in(it))
+        {
+            files.push(file.clone());
+        } else if with_content(file.before).is_some() {
+            with_moved_refs.extend(repository_of_ref(&file.path));
+        }
+    }
+    let mut refs = Refs { tree, pack, changes: git.iter().map(|it| (&it.path, it)).collect() };
+    for repository in with_moved_refs {
+        files.extend(refs.lost_in(&repository)?);
+    }
+    files.sort_by(|a, b| a.path.cmp(&b.path));
+    change.files = files;
+    Ok(())
+}
+
+/// git knows its folders by their `HEAD`.
+fn repository_that_came_or_went(file: &FileChange) -> Option<Name> {
+    let is_head = file.path.is_git()
+        && file.path.file_name() == "HEAD"
+        && !file.path.has_part("logs")
+        && !file.path.has_part("refs");
+    (is_head && file.before.is_some() != file.after.is_some()).then(|| file.path.split().0)
+}
+
+/// As a submodule has.
+pub fn is_link_to_repository(file: &FileChange) -> bool {
+    file.path.file_name() == ".git" && file.has_content()
+}
+
+fn is_object(path: &Name) -> bool {
+    let name = path.file_name();
+    path.is_git()
+        && path.has_part("objects")
+        && !path.has_part("refs")
+        && !path.has_part("info")
+        && !["tmp_", ".tmp", "multi-pack-index", "maintenance"]
+            .iter()
+            .any(|it| name.starts_with(it))
+}
+
+fn is_loss(file: &FileChange) -> bool {
+    let is_needed = ["config", "objects", "refs"].contains(&file.path.file_name());
+    (is_object(&file.path) && with_content(file.before).is_some())
+        || (is_needed && file.after.is_none())
+}
+
+/// The git folder in which `path` holds refs.
+fn repository_of_ref(path: &Name) -> Option<Name> {
+    if path.file_name() == PACKED_REFS {
+        return Some(path.split().0);
+    }
+    let refs =
+        path.folders().filter(|folder| folder.file_name() == "refs" && folder.is_git()).last()?;
+    Some(refs.split().0).filter(|above| above.file_name() != "logs")
+}
+
+/// Reads refs as they were before a change, and as they are after it.
+struct Refs<'a> {
+    tree: &'a Tree,
+    pack: &'a mut Pack,
+    changes: BTreeMap<&'a Name, &'a FileChange>,
+}
+
+#[derive(Clone, Copy)]
+enum When {
+    Before,
+    After,
+}
+
+impl Refs<'_> {
+    fn text(&mut self, path: &Name, when: When) -> io::Result<Option<String>> {
+        let content = match (self.changes.get(path), when) {
+            (Some(change), When::Before) => {
+                with_content(change.before).map(|it| self.pack.get(it.hash)).transpose()?
+            }
+            _ => self
+                .tree
+                .read(path)?
+                .filter(|(it, _)| it.mode.is_file())
+                .map(|(_, content)| content),
+        };
+        Ok(content.map(|content| String::from_utf8_lossy(&content).into_owned()))
+    }
+
+    fn packed(&mut self, repository: &Name, when: When) -> io::Result<BTreeMap<Name, String>> {
+        let text = self.text(&repository.child(PACKED_REFS), when)?.unwrap_or_default();
+        let mut refs = BTreeMap::new();
+        for (target, name) in text.lines().filter_map(|line| line.split_once(' ')) {
+            if let Some(name) = Name::new(name).filter(|name| name.path().starts_with("refs")) {
+                refs.insert(repository.join(&name), target.to_owned());
+            }
+        }
+        Ok(refs)
+    }
+
+    /// Each as a change of its own file, also where git had packed it, and with its log.
+    fn lost_in(&mut self, repository: &Name) -> io::Result<Vec<FileChange>> {
+        let packed_before = self.packed(repository, When::Before)?;
+        let packed_after = self.packed(repository, When::After)?;
+        let mut moved = BTreeSet::new();
+        for (path, target) in &packed_before {
+            if packed_after.get(path) != Some(target) {
+                moved.insert(path.clone());
+            }
+        }
+        let own = repository.child("refs");
+        moved.extend(
+            self.changes.keys().filter(|path| path.is_in(&own)).map(|path| (*path).clone()),
+        );
+
+        let mut lost = Vec::new();
+        for path in moved {
+            let inside = path.path().strip_prefix(repository.path()).unwrap_or(path.path());
+            let is_users = ["refs/heads", "refs/notes", "refs/stash", "refs/tags"]
+                .iter()
+                .any(|it| inside.starts_with(it));
+            let was = self.text(&path, When::Before)?.or_else(|| packed_before.get(&path).cloned());
+            let Some(was) = was.filter(|_| is_users && inside.extension() != Some("lock".as_ref()))
+            else {
+                continue;
+            };
+            let is = self.text(&path, When::After)?.or_else(|| packed_after.get(&path).cloned());
+            let log = repository.child("logs").join(&Name::new(inside).unwrap_or_default());
+            let logged = self.text(&log, When::After)?.unwrap_or_default();
+            if is.is_some_and(|is| is.trim() == was.trim() || logged.contains(was.trim())) {
+                continue;
+            }
+            let content = format!("{}\n", was.trim());
+            let before = Version::of(Mode::PLAIN_FILE, content.as_bytes());
+            self.pack.put(before.hash, content.as_bytes(), Storage::default())?;
+            let after = match self.changes.get(&path) {
+                Some(change) => change.after,
+                None => None,
+            };
+            lost.push(FileChange { path, before: Some(before), after });
+            lost.extend(self.changes.get(&log).map(|change| (*change).clone()));
+        }
+        Ok(lost)
+    }
+}
+
+/// What an undo does about repositories.
+#[derive(Default)]
+pub struct Restoration {
+    pub edits: Vec<FileChange>,
+    /// The folders of repositories that the work made, and that have changed since. Each stays whole.
+    pub spared: Vec<Name>,
+}
+
+/// `files` are the recorded changes in git's folders, oldest first.
+pub fn restoration(tree: &Tree, files: Vec<FileChange>) -> io::Result<Restoration> {
+    let mut net = BTreeMap::<Name, FileChange>::new();
+    let mut repositories = BTreeSet::new();
+    for file in files {
+        repositories.extend(repository_that_came_or_went(&file));
+        net.entry(file.path.clone()).and_modify(|it| it.after = file.after).or_insert(file);
+    }
+    let is_new = |it: &Name| net.get(&it.child("HEAD")).is_some_and(|head| head.before.is_none());
+    let made: Vec<_> = repositories.into_iter().filter(is_new).collect();
+
+    let mut restoration = Restoration::default();
+    for repository in made {
+        let (inside, others) = net.into_iter().partition(|(path, _)| path.is_in(&repository));
+        net = others;
+        let folder = repository.split().0;
+        // The project's own repository stays, as does what it keeps for submodules and worktrees.
+        if folder.is_root() || folder.is_git() || tree.enter(&repository)?.is_none() {
+            continue;
+        }
+        match removal(tree, &repository, &inside)? {
+            Some(edits) => restoration.edits.extend(edits),
+            None => restoration.spared.push(folder),
+        }
+    }
+    for file in net.into_values() {
+        let mut edit = file.reversed();
+        // An object's name says what it holds, so what is there now does not matter.
+        if is_object(&edit.path) && edit.after.is_some() {
+            edit.before = tree.version(&edit.path)?;
+        }
+        restoration.edits.push(edit);
+    }
+    Ok(restoration)
+}
+
+/// `files` are what an undo wrote in git's folders. Only a repository inside the project comes or goes
+/// again, so no history is destroyed twice.
+pub fn for_redo(tree: &Tree, mut files: Vec<FileChange>) -> io::Result<Restoration> {
+    let mut whole: Vec<_> = files.iter().filter_map(repository_that_came_or_went).collect();
+    whole.retain(|folder| folder.file_name() == ".git" && !folder.split().0.is_root());
+    files.retain(|file| {
+        is_link_to_repository(file) || whole.iter().any(|folder| file.path.is_in(folder))
+    });
+    restoration(tree, files)
+}
+
+/// The edits that remove a git folder, unless it holds more than was `recorded`.
+fn removal(
+    tree: &Tree,
+    repository: &Name,
+    recorded: &BTreeMap<Name, FileChange>,
+) -> io::Result<Option<Vec<FileChange>>> {
+    let mut edits = Vec::new();
+    let mut todo = vec![repository.clone()];
+    while let Some(path) = todo.pop() {
+        let before = tree.version(&path).unwrap_or_default();
+        if let Some(opened) = tree.enter(&path)? {
+            todo.extend(tree.list(&opened, &path)?.keys().map(|name| path.join(name)));
+        } else if path.file_name() != "index" {
+            // Even `git status` writes the index.
+            if before.is_none() || recorded.get(&path).is_none_or(|file| file.after != before) {
+                return Ok(None);
+            }
+        }
+        edits.push(FileChange { path, before, after: None });
+    }
+    Ok(Some(edits))
+}

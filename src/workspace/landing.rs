@@ -1,0 +1,178 @@
+//! Merges the drafts of isolated work into the project. Everything blocks.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+
+use jiff::Timestamp;
+
+use super::history::{Author, Change, Record, Selection, Source};
+use super::index::Updates;
+use super::merge::Shelf;
+use super::name::Name;
+use super::recorder::Recorder;
+use super::removed::Removed;
+use super::store::{self, Line};
+use super::tree::Tree;
+use super::version::by_path;
+use super::writing::Edits;
+use super::{by_products, shared_edits};
+use crate::protocol::{Job, text};
+
+#[derive(Debug, PartialEq)]
+pub enum Merge {
+    Done,
+    /// Nothing was changed, as others have changed the same lines of these files.
+    Conflict(String),
+}
+
+/// What does a unit's work.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Doer {
+    /// It can run again for nothing, and what it does may depend on what it finds, as in adding one
+    /// to a counter. So an edit that the project has already is a conflict.
+    Command,
+    Model,
+}
+
+fn listed<'a>(paths: impl IntoIterator<Item = &'a Name>) -> String {
+    text::list(paths.into_iter().map(ToString::to_string))
+}
+
+fn edits_of(drafts: &[Change], doer: Doer) -> Edits {
+    Edits {
+        files: drafts.iter().flat_map(|draft| draft.files.clone()).collect(),
+        optional: if doer == Doer::Model { by_products::among(drafts) } else { BTreeSet::new() },
+        refuses_repeats: doer == Doer::Command,
+        ..Edits::default()
+    }
+}
+
+/// The paths whose changes are not on record, but for those that were made and deleted again.
+fn unlandable(drafts: &[Change], project: &Tree) -> BTreeSet<Name> {
+    let mut is_gone = BTreeMap::new();
+    for draft in drafts {
+        for path in &draft.left_out {
+            is_gone.insert(path, draft.lost.contains(path));
+        }
+    }
+    is_gone.retain(|path, is_gone| !*is_gone || project.stamp(path).is_some());
+    is_gone.into_keys().cloned().collect()
+}
+
+impl Recorder {
+    fn drafts_of(&mut self, job: &Job) -> io::Result<Vec<Change>> {
+        self.catch_up()?;
+        Ok(self.store()?.contents.history.drafts_of(job).cloned().collect())
+    }
+
+    pub fn has_drafts(&mut self, selection: &Selection) -> io::Result<bool> {
+        if !store::exists(&self.project) {
+            return Ok(false);
+        }
+        let drafts = &self.store()?.contents.history.drafts;
+        let mut own =
+            drafts.iter().filter(|draft| draft.job().is_some_and(|job| selection.includes(job)));
+        Ok(own.any(|draft| !draft.is_empty()))
+    }
+
+    /// Makes the drafts of `author`'s job in the project, all or none. They are settled by the line
+    /// that records them there, so no crash can merge them twice.
+    pub fn merge(&mut self, author: &Author, doer: Doer) -> io::Result<Merge> {
+        let job = &author.jobs[0];
+        let drafts = self.drafts_of(job)?;
+        let unlandable = unlandable(&drafts, &self.tree());
+        if !unlandable.is_empty() {
+            return Err(io::Error::other(format!(
+                "reyn cannot carry over what it did to {}. A file over undo.max_file, one that cannot \
+                 be read, an edit in a submodule that only the copy has checked out, and a repository \
+                 that was moved or deleted need a step without isolate",
+                listed(&unlandable)
+            )));
+        }
+        if !drafts.is_empty() {
+            let conflicts = self.land(author, &drafts, doer)?;
+            if !conflicts.is_empty() {
+                return Ok(Merge::Conflict(listed(&conflicts)));
+            }
+        }
+        let mut checkouts = Vec::new();
+        for copy in self.copies.open.values_mut() {
+            if let Some(holder) =
+                copy.holder.take_if(|it| it.author.jobs[0] == *job && !it.is_writing)
+            {
+                checkouts.extend(holder.checkouts);
+                _ = copy.note(Updates::new(), None);
+            }
+        }
+        if !checkouts.is_empty() {
+            self.notify(format!(
+                "{} was checked out only in an isolated copy; `git submodule update --init` does so in the project",
+                listed(&checkouts)
+            ));
+        }
+        self.tidy();
+        Ok(Merge::Done)
+    }
+
+    /// Gives the conflicts that kept it from that.
+    fn land(
+        &mut self,
+        author: &Author,
+        drafts: &[Change],
+        doer: Doer,
+    ) -> io::Result<BTreeSet<Name>> {
+        let edits = edits_of(drafts, doer);
+        let ignored = self.ignored_of(&edits.files);
+        let runs = by_path(edits.files.clone());
+        let mut removed = Removed::new(&self.project);
+        let landed = self.apply(edits, &mut removed, |written, store, _| {
+            let history = &store.contents.history;
+            let mut shelf = Shelf::new(&mut store.pack);
+            let mut shared = Vec::new();
+            for run in written.repeats.iter().filter_map(|path| runs.get(path)).flatten() {
+                shared.extend(shared_edits::find(history, &mut shelf, run)?);
+            }
+            let files: Vec<_> = shared.iter().map(|edit| edit.file.clone()).collect();
+            shelf.keep(&files, |path| ignored.contains(path))?;
+            let change = Change {
+                id: history.next_id(),
+                at: Timestamp::now(),
+                authors: vec![author.clone()],
+                files: written.writes.clone(),
+                ignored,
+                shared,
+                source: Source::Copy,
+                ..Change::default()
+            };
+            let settled = Record::Settled(author.jobs[0].clone(), Vec::new());
+            Ok(if change.is_empty() {
+                vec![settled]
+            } else {
+                vec![Record::Change(change), settled]
+            })
+        })?;
+        if landed.conflicts.is_empty() && !landed.skipped.is_empty() {
+            self.notify(format!(
+                "isolated work wrote {} in passing, as others did; the project keeps the version that it had",
+                listed(&landed.skipped)
+            ));
+        }
+        Ok(landed.conflicts)
+    }
+
+    /// Gives up the job's drafts: all of a command's, and those of a model in the files that conflict.
+    pub fn give_up_drafts(&mut self, job: &Job, doer: Doer) -> io::Result<()> {
+        let edits = edits_of(&self.drafts_of(job)?, doer);
+        let tree = self.tree();
+        let store = self.store()?;
+        let mut paths = Vec::new();
+        if doer == Doer::Model {
+            let prepared = edits.prepare(&tree, &mut Shelf::new(&mut store.pack))?;
+            paths.extend(prepared.conflicts.into_iter().chain(prepared.skipped));
+            if paths.is_empty() {
+                return Ok(());
+            }
+        }
+        store.commit(Line { history: vec![Record::Settled(job.clone(), paths)], ..Line::default() })
+    }
+}

@@ -1,0 +1,246 @@
+//! What undoing some work takes, and what to say of it. Its preview and the undo itself share this.
+
+use std::collections::{BTreeSet, HashSet};
+use std::io;
+use std::path::Path;
+
+use super::history::{Change, History, Selection, Source};
+use super::name::{Name, OUTER_GIT};
+use super::tree::Tree;
+use super::version::{FileChange, by_path, with_content};
+use super::writing::Edits;
+use super::{git_history, shared_edits};
+use crate::protocol::text;
+
+/// Why nothing was changed.
+#[derive(Debug, thiserror::Error)]
+pub enum UndoError {
+    #[error("{0}")]
+    Nothing(String),
+    #[error("{0}")]
+    Refused(String),
+    #[error("{0}")]
+    Io(#[from] io::Error),
+}
+
+pub struct Reversing {
+    pub changes: BTreeSet<u64>,
+    pub edits: Edits,
+    /// The earlier versions of files that cannot be put back in their place.
+    pub displaced: Vec<FileChange>,
+    notes: Vec<String>,
+}
+
+impl Reversing {
+    /// The files and folders in `kept` stay as they are.
+    pub fn of(
+        history: &History,
+        selection: &Selection,
+        kept: &[String],
+        tree: &Tree,
+    ) -> Result<Self, UndoError> {
+        let all = history.standing_of(selection);
+        let changes = own_changes(selection, &all)?;
+        let mut notes = doubts(&changes);
+        if let Some((files, others)) = with_other_authors(selection, &all) {
+            notes.push(format!("Left as they are, as commands of {others} ran too: {files}."));
+        }
+
+        let only_copies = only_copies(&changes);
+        let recorded = || changes.iter().flat_map(|change| &change.files);
+        let mut files = Vec::new();
+        for file in changes.iter().rev().flat_map(|change| &change.files) {
+            if !file.path.is_git() && !only_copies.contains(&file.path) {
+                files.push(file.reversed());
+            }
+        }
+        files.extend(shared_edits::after_undoing(history, &changes));
+        let in_git = recorded().filter(|file| file.path.is_git()).cloned().collect();
+        let repositories = git_history::restoration(tree, in_git)?;
+        files.extend(repositories.edits);
+        for folder in repositories.spared {
+            let is_there = |path: &Name| tree.stamp(path).is_some();
+            let made: BTreeSet<_> =
+                recorded().filter(|it| it.before.is_none()).map(|it| &it.path).collect();
+            files.retain(|file| {
+                !(file.path.is_in(&folder) && made.contains(&file.path) && is_there(&file.path))
+            });
+            notes.push(format!(
+                "The repository {folder} stays whole, as it has changed since it was made."
+            ));
+        }
+
+        for given in kept {
+            let is_named = |file: &mut FileChange| {
+                file.path.path().starts_with(given.trim_start_matches("./"))
+                    || Path::new(&shown_path(&file.path)) == Path::new(given)
+            };
+            if given.is_empty() || files.extract_if(.., is_named).count() == 0 {
+                return Err(UndoError::Refused(format!(
+                    "{selection} has no change to {given:?}; give paths from the project's root, as the preview shows them"
+                )));
+            }
+        }
+
+        let mut precious = unsure(&changes);
+        let ignored = changes.iter().flat_map(|change| &change.ignored);
+        // Such as the log of a server that goes on running.
+        let mut optional: BTreeSet<_> =
+            ignored.filter(|path| precious.contains(path)).cloned().collect();
+        let edited: BTreeSet<_> = files.iter().map(|file| &file.path).collect();
+        optional.retain(|path| edited.contains(path));
+        precious.extend(edited.into_iter().filter(|path| path.is_git()).cloned());
+        Ok(Self {
+            changes: changes.iter().map(|change| change.id).collect(),
+            // The oldest is written last, and so is the one that stays.
+            displaced: changes.iter().rev().flat_map(|change| &change.displaced).cloned().collect(),
+            edits: Edits { files, optional, precious, refuses_repeats: false },
+            notes,
+        })
+    }
+
+    /// `skipped` are the optional files that stay as they are.
+    pub fn notes(&self, skipped: &BTreeSet<Name>) -> Vec<String> {
+        let mut notes = self.notes.clone();
+        notes.extend(note_of_skipped(skipped));
+        notes
+    }
+}
+
+pub fn note_of_skipped(skipped: &BTreeSet<Name>) -> Option<String> {
+    let files = text::list(skipped.iter().map(ToString::to_string));
+    (!skipped.is_empty()).then(|| {
+        format!("Left as they are, as they are ignored and have been written since: {files}.")
+    })
+}
+
+/// A git folder stands for all that is in it.
+pub fn shown_path(path: &Name) -> String {
+    match path.git_folder() {
+        Some(folder) if folder.path() == OUTER_GIT => ".git".to_owned(),
+        Some(folder) => folder.to_string(),
+        None => path.to_string(),
+    }
+}
+
+pub fn paths<'a>(files: impl IntoIterator<Item = &'a FileChange>) -> BTreeSet<String> {
+    let files = files.into_iter().filter(|file| file.has_content());
+    files.map(|file| shown_path(&file.path)).collect()
+}
+
+pub fn unsure(changes: &[&Change]) -> BTreeSet<Name> {
+    let files = changes.iter().filter(|change| change.is_unsure()).flat_map(|change| &change.files);
+    files.filter(|file| file.has_content()).map(|file| file.path.clone()).collect()
+}
+
+/// The files of `changes` that others may have changed, and who those are.
+pub fn with_other_authors(selection: &Selection, changes: &[&Change]) -> Option<(String, String)> {
+    let (mut files, mut others) = (BTreeSet::new(), BTreeSet::new());
+    for change in changes.iter().filter(|change| change.has_content()) {
+        for other in change.authors.iter().filter(|author| !selection.covers(author)) {
+            others.insert(other.label());
+            files.extend(paths(&change.files));
+        }
+    }
+    (!files.is_empty()).then(|| (text::list(files), text::list(others)))
+}
+
+/// Those of `all`, which `selection` may have made, that undoing it reverses.
+fn own_changes<'a>(
+    selection: &Selection,
+    all: &[&'a Change],
+) -> Result<Vec<&'a Change>, UndoError> {
+    let is_own = |change: &&Change| change.authors.iter().all(|author| selection.covers(author));
+    let (own, mut doubtful): (Vec<_>, Vec<_>) = all.iter().copied().partition(is_own);
+    let has_work = own.iter().any(|change| change.all_files().next().is_some());
+    if has_work {
+        // What parallel builds leave in ignored files stands in no undo's way.
+        doubtful.retain(|it| {
+            it.files.iter().any(|file| file.has_content() && !it.ignored.contains(&file.path))
+        });
+    }
+    if let Some((files, others)) = with_other_authors(selection, &doubtful) {
+        return Err(UndoError::Refused(format!(
+            "{files} changed while commands of {others} ran too, so the change may be theirs. \
+             Only an undo that covers them all, such as that of a whole plan, takes it back"
+        )));
+    }
+    if !has_work {
+        let nothing = format!("{selection} has no changes to undo");
+        return Err(UndoError::Nothing([vec![nothing], doubts(&own)].concat().join(". ")));
+    }
+    Ok(own)
+}
+
+/// A diff shows nothing of git's folders.
+pub fn note_of_repositories(changes: &[&Change]) -> Option<String> {
+    let files = changes.iter().flat_map(|change| &change.files);
+    let harmed = paths(files.filter(|file| file.path.is_git() && file.before.is_some()));
+    let folders = text::list(&harmed);
+    (!harmed.is_empty())
+        .then(|| format!("Commands removed history from {folders}; an undo brings it back."))
+}
+
+/// What is not recorded of `changes`, or may not be theirs.
+pub fn doubts(changes: &[&Change]) -> Vec<String> {
+    let mut notes = BTreeSet::new();
+    let left_out: BTreeSet<_> =
+        changes.iter().flat_map(|change| &change.left_out).map(shown_path).collect();
+    if !left_out.is_empty() {
+        notes.insert(format!("Changed, but not recorded: {}.", text::list(left_out)));
+    }
+    let cut_short = changes.iter().filter(|change| change.source == Source::CutShort);
+    let cut_short = paths(cut_short.flat_map(|change| &change.files));
+    if !cut_short.is_empty() {
+        notes.insert(format!(
+            "Found after reyn was killed, so edits of the next minute may be included: {}.",
+            text::list(cut_short)
+        ));
+    }
+    let kept = only_copies(changes);
+    if !kept.is_empty() {
+        let lost = text::list(changes.iter().flat_map(|it| &it.lost).map(ToString::to_string));
+        let kept = text::list(kept.iter().map(ToString::to_string));
+        notes.insert(format!(
+            "No copy of {lost} was kept, so an undo leaves what was made as that went: {kept}."
+        ));
+    }
+    for change in changes {
+        if let Source::Untracked(reason) = &change.source {
+            notes.insert(format!("Commands were not tracked: {reason}."));
+        }
+    }
+    notes.into_iter().collect()
+}
+
+/// The new files that may be all that is left of a lost one, as after `gzip`.
+fn only_copies(changes: &[&Change]) -> BTreeSet<Name> {
+    let beside_loss = changes.iter().filter(|it| !it.lost.is_empty()).flat_map(|it| &it.files);
+    let made: Vec<_> = beside_loss.filter(|it| it.before.is_none() && it.has_content()).collect();
+    if made.is_empty() {
+        return BTreeSet::new();
+    }
+    let names: BTreeSet<_> = made.iter().map(|file| &file.path).collect();
+    let contents: HashSet<_> = made.iter().flat_map(|file| file.hashes()).collect();
+    let all = by_path(changes.iter().flat_map(|change| change.files.clone()));
+    // An undo brings these back.
+    let known: HashSet<_> = all.values().filter_map(|runs| Some(runs[0].before?.hash)).collect();
+    let is_kept = |(path, runs): &(Name, Vec<FileChange>)| {
+        let after = runs.last().and_then(|run| with_content(run.after)).map(|it| it.hash);
+        let is_only_copy =
+            |hash| !known.contains(&hash) && (names.contains(path) || contents.contains(&hash));
+        runs[0].before.is_none() && after.is_some_and(is_only_copy)
+    };
+    all.into_iter().filter(is_kept).map(|(path, _)| path).collect()
+}
+
+pub fn check(conflicts: &BTreeSet<Name>) -> Result<(), UndoError> {
+    if conflicts.is_empty() {
+        return Ok(());
+    }
+    let files = text::list(conflicts.iter().map(ToString::to_string));
+    Err(UndoError::Refused(format!(
+        "later edits conflict in {files}. Take those edits back first, or leave the file out with \
+         `undo --keep PATH`"
+    )))
+}

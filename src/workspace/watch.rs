@@ -1,0 +1,136 @@
+//! Learns from the system which names have changed, so that a scan need not look at every file.
+//!
+//! Linux queues an event within the call that makes the change. So once a command has ended, all of
+//! its events can be read. Wherever events could be missing, the scan looks at everything.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::name::Name;
+
+/// The names to look at, by their folder.
+pub type Touched = BTreeMap<Name, BTreeSet<Name>>;
+
+#[cfg(target_os = "linux")]
+pub use linux::{Watcher, is_local};
+
+#[cfg(target_os = "linux")]
+mod linux {
+    use std::collections::{BTreeSet, HashMap};
+    use std::ffi::OsStr;
+    use std::fs::{self, File};
+    use std::mem::MaybeUninit;
+    use std::os::fd::{AsRawFd, OwnedFd};
+    use std::os::unix::ffi::OsStrExt;
+
+    use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+    use rustix::io::Errno;
+
+    use super::{Name, Touched};
+
+    /// The user's editors and build tools need watches too, so one tree takes this share at most.
+    const SHARE_OF_WATCHES: usize = 16;
+
+    pub struct Watcher {
+        events: OwnedFd,
+        folders: HashMap<i32, Name>,
+        most: usize,
+        /// A write through another hard link raises no event here, so these are always looked at.
+        linked: BTreeSet<Name>,
+    }
+
+    impl Watcher {
+        pub fn new() -> Option<Self> {
+            let limit = fs::read_to_string("/proc/sys/fs/inotify/max_user_watches").ok()?;
+            Some(Self {
+                most: limit.trim().parse::<usize>().ok()? / SHARE_OF_WATCHES,
+                events: inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()?,
+                folders: HashMap::new(),
+                linked: BTreeSet::new(),
+            })
+        }
+
+        /// Call it before the folder is listed. Gives whether it is watched.
+        pub fn add(&mut self, folder: &Name, opened: &File) -> bool {
+            let wanted = WatchFlags::ATTRIB
+                | WatchFlags::CLOSE_WRITE
+                | WatchFlags::CREATE
+                | WatchFlags::DELETE
+                | WatchFlags::MODIFY
+                | WatchFlags::MOVE;
+            if self.folders.len() >= self.most || !is_local(opened) {
+                return false;
+            }
+            let path = format!("/proc/self/fd/{}", opened.as_raw_fd());
+            let Ok(id) = inotify::add_watch(&self.events, path, wanted) else { return false };
+            self.folders.insert(id, folder.clone());
+            true
+        }
+
+        /// Notes a file that has other hard links. Gives whether that is news.
+        pub fn add_linked(&mut self, path: &Name) -> bool {
+            self.linked.insert(path.clone())
+        }
+
+        /// What has changed since the last call. `None` if events were lost.
+        pub fn touched(&mut self) -> Option<Touched> {
+            let mut touched = Touched::new();
+            let mut is_whole = true;
+            let mut buffer = [MaybeUninit::uninit(); 8192];
+            let mut reader = inotify::Reader::new(&self.events, &mut buffer);
+            loop {
+                let event = match reader.next() {
+                    Ok(event) => event,
+                    Err(Errno::AGAIN) => break,
+                    Err(Errno::INTR) => continue,
+                    Err(_) => return None,
+                };
+                if event.events().intersects(ReadFlags::QUEUE_OVERFLOW | ReadFlags::UNMOUNT) {
+                    is_whole = false;
+                } else if event.events().contains(ReadFlags::IGNORED) {
+                    self.folders.remove(&event.wd());
+                } else if let Some(folder) = self.folders.get(&event.wd())
+                    && let Some(name) = event.file_name()
+                    && let Some(name) = Name::new(OsStr::from_bytes(name.to_bytes()))
+                {
+                    touched.entry(folder.clone()).or_default().insert(name);
+                }
+            }
+            for (folder, name) in self.linked.iter().map(Name::split) {
+                touched.entry(folder).or_default().insert(name);
+            }
+            is_whole.then_some(touched)
+        }
+    }
+
+    /// Whether every change to this file system goes through this machine's kernel.
+    #[allow(clippy::unnecessary_cast, reason = "the type differs by system")]
+    pub fn is_local(file: &File) -> bool {
+        // btrfs, ext4, f2fs, overlay, tmpfs, xfs and zfs
+        const KINDS: [u32; 7] =
+            [0x9123_683e, 0xef53, 0xf2f5_2010, 0x794c_7630, 0x0102_1994, 0x5846_5342, 0x2fc1_2fc1];
+        rustix::fs::fstatfs(file).is_ok_and(|found| KINDS.contains(&(found.f_type as u32)))
+    }
+}
+
+/// Other systems deliver their events some time after the change, so none is ever made.
+#[cfg(not(target_os = "linux"))]
+pub enum Watcher {}
+
+#[cfg(not(target_os = "linux"))]
+impl Watcher {
+    pub fn new() -> Option<Self> {
+        None
+    }
+
+    pub fn add(&mut self, _: &Name, _: &std::fs::File) -> bool {
+        match *self {}
+    }
+
+    pub fn add_linked(&mut self, _: &Name) -> bool {
+        match *self {}
+    }
+
+    pub fn touched(&mut self) -> Option<Touched> {
+        match *self {}
+    }
+}
