@@ -16,6 +16,7 @@ import agent
 import changes
 import commands
 import console
+import growing_files
 import growth
 import items
 import masking
@@ -105,6 +106,10 @@ SUITES: dict[str, Cases] = {
         "isolated": changes.isolated,
         "short": partial(changes.short, script="true"),
         "short writes": partial(changes.short, script='echo "$ITEM" > out'),
+        "making files": partial(growing_files.making, isolate=False),
+        "making in copies": partial(growing_files.making, isolate=True),
+        "appending": growing_files.appending,
+        "3000 refs": growing_files.with_refs,
     },
     "masking": {"32 MiB": masking.large_output},
     "console": {"idle": console.idle, "busy": console.busy},

@@ -13,6 +13,7 @@ mod console;
 mod conversations;
 mod engine;
 mod japanese;
+mod keeping;
 mod memory;
 mod plans;
 mod providers;

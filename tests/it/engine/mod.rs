@@ -5,6 +5,7 @@ mod chains;
 mod consoles;
 mod notify;
 mod owners;
+mod saving;
 mod settings;
 mod signals;
 mod soak;
