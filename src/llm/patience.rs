@@ -23,6 +23,8 @@ const MANY_REFUSALS: usize = 10;
 const DOUBTFUL_AT_GATEWAY: usize = 2;
 /// A server that says that it is busy is believed for longer.
 const DOUBTFUL_IF_BUSY: usize = 5;
+/// A request that a gateway took longer to give up on would make a probe that holds up the others.
+const SLOW_REFUSAL: Duration = Duration::from_secs(2);
 
 /// Whom a refusal concerns. A call waits in this order, so it never keeps others from probing
 /// while it waits for something that does not concern them.
@@ -45,6 +47,8 @@ pub struct Patience<'a> {
     /// Its own pause after a refusal, in which another call can be the probe.
     rest: Option<(Scope, Instant)>,
     reported: Option<Instant>,
+    sent_at: Instant,
+    is_refused_slowly: bool,
 }
 
 impl<'a> Patience<'a> {
@@ -56,8 +60,17 @@ impl<'a> Patience<'a> {
             max_retries: model.limits.max_retries,
         };
         model.outages.iter().for_each(|outage| outage.join(terms));
-        let probes = Default::default();
-        Self { model, sink, terms, probes, refusals: 0, rest: None, reported: None }
+        Self {
+            model,
+            sink,
+            terms,
+            probes: Default::default(),
+            refusals: 0,
+            rest: None,
+            reported: None,
+            sent_at: Instant::now(),
+            is_refused_slowly: false,
+        }
     }
 
     /// An error is the fault that has outlasted the limit.
@@ -77,6 +90,10 @@ impl<'a> Patience<'a> {
             // While it waited in one line, the server may have asked for a wait in another.
             if !outages.iter().any(|outage| outage.forbids()) {
                 self.reported = None;
+                self.sent_at = Instant::now();
+                if self.is_refused_slowly {
+                    self.probes[Scope::Server as usize] = None;
+                }
                 return Ok(());
             }
             self.probes = Default::default();
@@ -121,10 +138,13 @@ impl<'a> Patience<'a> {
 
     /// Whether this refusal, with those before it, may be of this one request.
     pub fn doubts_outage(&self, scope: Scope, fault: &Fault) -> bool {
-        let is_of_gateway = matches!(fault.status, Some(502 | 504)) || fault.cause == Cause::HungUp;
-        let enough = if is_of_gateway { DOUBTFUL_AT_GATEWAY } else { DOUBTFUL_IF_BUSY };
-        let has_arrived = fault.cause != Cause::Unreachable;
-        scope == Scope::Server && has_arrived && fault.wait.is_none() && self.refusals + 1 >= enough
+        let refusals = self.refusals + 1;
+        match fault.cause {
+            _ if scope != Scope::Server => false,
+            _ if is_of_gateway(fault) => refusals >= DOUBTFUL_AT_GATEWAY,
+            Cause::Unreachable => false,
+            _ => fault.wait.is_none() && refusals >= DOUBTFUL_IF_BUSY,
+        }
     }
 
     /// For a call that will not try again. It holds nobody back, but its probe counts.
@@ -144,6 +164,7 @@ impl<'a> Patience<'a> {
         self.note_refusal(scope, &fault);
         self.got_through();
         self.refusals += 1;
+        self.is_refused_slowly = is_of_gateway(&fault) && self.sent_at.elapsed() > SLOW_REFUSAL;
         if self.refusals >= MANY_REFUSALS && Moment::now() >= self.terms.began + self.terms.limit {
             return Err(fault);
         }
@@ -169,6 +190,10 @@ impl<'a> Patience<'a> {
             (self.sink)(Live::Retry { reason: explain::briefly(self.model, fault), at });
         }
     }
+}
+
+fn is_of_gateway(fault: &Fault) -> bool {
+    matches!(fault.status, Some(502 | 504)) || fault.cause == Cause::HungUp
 }
 
 impl Drop for Patience<'_> {

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
 
 use super::{assert_has, configured, output, run_plan};
 use crate::support::plans::{self, step};
-use crate::support::{Model, Project, Reply};
+use crate::support::{Gate, Model, Project, Reply, wait_until};
 
 const RUN: [&str; 4] = ["plan", "run", "plan.yaml", "--json"];
 
@@ -44,11 +45,30 @@ fn rows_that_the_server_can_never_answer_fail_and_the_others_run() {
 }
 
 #[test]
+fn a_request_that_times_out_slowly_is_not_the_probe_that_the_others_wait_for() {
+    let timed_out = Gate::new();
+    let gate = timed_out.clone();
+    let model = Model::start(move |request| match (step(request), request.index) {
+        ("slow", 0) => Reply::error(504, "Gateway Timeout").after(&gate),
+        ("slow", _) => Reply::new().stall(),
+        _ => plans::output(request),
+    });
+    let project = Project::new(&model);
+    let _owner = project.start_plan("slow");
+    model.wait_for_requests(1);
+    // It has only to be long enough.
+    std::thread::sleep(Duration::from_millis(2100));
+    timed_out.open();
+    model.wait_for_requests(2);
+    assert_eq!(output(&project.run_plan("other").0.success()), "out-other");
+}
+
+#[test]
 fn a_gateway_that_answers_nothing_is_waited_for() {
     let (model, is_back) = down_with(504);
     let project = Project::new(&model);
     let running = project.write("plan.yaml", rows(1, "")).spawn(&RUN);
-    crate::support::wait_until("four refusals", || model.count(|it| step(it) == "1") >= 4);
+    wait_until("four refusals", || model.count(|it| step(it) == "1") >= 4);
     is_back.store(true, SeqCst);
     running.wait().success();
 }
