@@ -13,6 +13,7 @@ mod copy;
 mod copy_git;
 mod delta;
 mod drafting;
+mod edits;
 mod envelope;
 mod findings;
 mod git_history;
@@ -50,6 +51,7 @@ mod watch;
 mod writing;
 
 pub use drafting::Tool;
+pub use edits::FileEdit;
 pub use history::{Author, History, Selection};
 pub use landing::{Doer, Merge};
 pub use lease::Lease;

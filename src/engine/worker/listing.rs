@@ -9,7 +9,7 @@ use crate::plan::EarlierList;
 use crate::protocol::{Item, Job, Kind, PlanId, StepId};
 use crate::store::NamedFiles;
 use crate::threads::blocking;
-use crate::workspace::{Review, Selection, UndoError};
+use crate::workspace::{History, Selection, UndoError};
 
 impl Worker {
     /// Call it before the list of `items` is recorded. `given` is the fingerprint of their inputs.
@@ -77,13 +77,9 @@ impl Worker {
         let Some(then) = then else { return Vec::new() };
         let whole_plan = Selection::Plan { id: plan.clone(), steps: Vec::new(), items: Vec::new() };
         let project = self.context.config.project.clone();
-        let user = self.context.config.user.clone();
         let now = Arc::clone(now);
         blocking(move || {
-            let diff =
-                Review::open(&project, &user).and_then(|mut review| review.diff(&whole_plan));
-            let edits =
-                diff.unwrap_or_default().files.into_iter().map(|it| it.path.into()).collect();
+            let edits = History::read(&project).unwrap_or_default().edits(&whole_plan, then.seen);
             named_files::changed_by_others(&project.root(), &items, [&then, &now], &edits)
         })
         .await

@@ -1,6 +1,6 @@
 //! The files that items name, and which of them someone other than the plan has changed.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
@@ -14,6 +14,7 @@ use serde_json::Value;
 
 use crate::protocol::{Item, bytes};
 use crate::store::NamedFiles;
+use crate::workspace::FileEdit;
 
 /// A larger file is known by its size and time, so that a list of videos is made at once.
 const HASHED_BYTES: u64 = 64 * 1024 * 1024;
@@ -33,17 +34,35 @@ pub fn look_at(root: &Path, items: &[Item]) -> NamedFiles {
     NamedFiles { seen, hashes }
 }
 
-/// Those of `items` with a file that has changed, and is not among the plan's `own`. Blocks.
+/// Those of `items` with a file that the plan's own `edits` do not lead from `then` to `now`. Blocks.
 pub fn changed_by_others(
     root: &Path,
     items: &[Item],
     [then, now]: [&NamedFiles; 2],
-    own: &HashSet<PathBuf>,
+    edits: &[FileEdit],
 ) -> Vec<Item> {
+    let mut edits_by_path = HashMap::<&Path, Vec<&FileEdit>>::new();
+    for edit in edits {
+        edits_by_path.entry(&edit.path).or_default().push(edit);
+    }
     let is_changed = |name: &String| {
-        then.hashes.get(name) != now.hashes.get(name) && !own.contains(&from_root(root, name))
+        let own = edits_by_path.get(&*from_root(root, name)).map_or(&[][..], Vec::as_slice);
+        !explains(own, then.hashes.get(name), now.hashes.get(name))
     };
     items.iter().filter(|item| names_in(item).iter().any(is_changed)).cloned().collect()
+}
+
+/// Whether each edit began where the one before had ended.
+fn explains(edits: &[&FileEdit], then: Option<&String>, now: Option<&String>) -> bool {
+    let encoded = |hash: Option<[u8; 32]>| hash.map(|own| BASE64_STANDARD_NO_PAD.encode(own));
+    let mut expected = then.cloned();
+    let mut has_gap = false;
+    for edit in edits {
+        has_gap |= encoded(edit.before) != expected;
+        expected = encoded(edit.after);
+    }
+    // A step that was undone and ran again leaves a gap, and the file as it was.
+    expected.as_ref() == now && (!has_gap || then == now)
 }
 
 /// Every text in the item that could be a path.

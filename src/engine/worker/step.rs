@@ -11,7 +11,7 @@ use super::givens::Givens;
 use super::shelf::Shelf;
 use super::{Gate, Handover, Lineage, Stop, Worker, attachments, offer, surroundings};
 use crate::engine::{Context, own_tools};
-use crate::llm::{self, Message, Request};
+use crate::llm::{self, Message, Request, fit};
 use crate::memory::Memory;
 use crate::plan::output::{self, Schema};
 use crate::plan::{EarlierList, ItemList, Items, Outcome, Place, Plan, TRIAL_ITEMS};
@@ -33,8 +33,6 @@ const UNDONE_NAMED: usize = 50;
 /// How often a model is sent back for its schema.
 const CORRECTIONS: usize = 2;
 const RECALL_BYTES: usize = 4096;
-/// Two thirds of the context, at about three bytes a token.
-const INPUT_BYTES_PER_TOKEN: usize = 2;
 
 /// All that a worker needs to know about its step.
 #[derive(Debug, Clone)]
@@ -371,8 +369,6 @@ impl StepTask {
         );
 
         let shelf = Shelf::new(&context.archive, shelf.filter(|_| can_read(&tools)));
-        let (most, bytes) =
-            (config.settings.limits.tool_output, tokens.saturating_mul(INPUT_BYTES_PER_TOKEN));
         // A provider refuses what its strict mode does not take. A local server enforces any schema.
         let schema = match self.step().schema.as_deref() {
             Some(_) if !tools.is_empty() => None,
@@ -383,7 +379,8 @@ impl StepTask {
         };
         let schema = schema.map(|schema| llm::Schema { name: "result", schema });
         let request = Request { model, tools, schema, ..Request::default() };
-        let lead = || self.lead(context, &shelf, bytes);
+        let room = fit::budget(&request, tokens);
+        let lead = || self.lead(context, &shelf, room / 2);
         let mut dialogue = Dialogue::new(
             context,
             (Purpose::Step, tier),
@@ -398,9 +395,12 @@ impl StepTask {
             .as_ref()
             .map(|opening| opening.lead.clone())
             .unwrap_or_default();
-        let bytes = bytes.saturating_sub(lead.text.len()).max(bytes / 2);
-        let brief = self.brief(shelf.share_out(&self.givens.results(), most, bytes));
         let own = text::paragraphs([text::titled("Your step", description), self.demands()]);
+        let taken = fit::size(&[dialogue.system()]) + lead.text.len() + self.goal.len() + own.len();
+        // A model that reads on needs room for what it reads.
+        let bytes = room.saturating_sub(taken) / 4 * 3;
+        let most = config.settings.limits.tool_output;
+        let brief = self.brief(shelf.share_out(&self.givens.results(), most, bytes));
         dialogue.earlier.push(Message::User(text::paragraphs([&*lead.text, &brief, &own]).into()));
         dialogue.earlier.extend(lead.parts.into_iter().map(Message::Media));
         dialogue.opened.picked = picked;
@@ -411,7 +411,8 @@ impl StepTask {
         Ok(dialogue)
     }
 
-    /// What is the same for every step of the plan, within about `bytes`. Blocks.
+    /// What is the same for every step of the plan, within about `bytes` if the model can read the
+    /// rest. Blocks.
     fn lead(&self, context: &Context, shelf: &Shelf, bytes: usize) -> Told {
         let Background { words, context: earlier } = self.background.clone();
         // Further away, a name may have been put there by any model or file on the way.
@@ -427,9 +428,14 @@ impl StepTask {
         };
         let words = if words.trim() == self.goal.trim() { Text::default() } else { words };
         let most = context.config.settings.limits.tool_output;
-        let fitted = shelf.share_out(&[earlier, words], most, bytes / 4 * 3);
+        let fitted = shelf.share_out(&[earlier, words], most, bytes / 2);
         let words = text::titled("The operator's own words, which this plan serves", &fitted[1]);
-        let told = attachments::told("", attached);
+        let mut told = attachments::told("", attached.for_model(shelf.is_readable()));
+        let left = bytes.saturating_sub(fitted[0].len() + words.len());
+        if shelf.is_readable() && told.text.len() > left {
+            told.text = shelf.clip(&told.text, left);
+            told.versions.clear();
+        }
         Told { text: text::paragraphs([&*told.text, &fitted[0], &words]).into(), ..told }
     }
 

@@ -215,7 +215,10 @@ impl Worker {
     ) {
         let limit = self.context.config.settings.limits.tool_output;
         // A page has its own bound, and says how to read on.
-        let shown = if result.output.len() > limit && call.name != "read_file" {
+        let is_page = call.name == "read_file";
+        // A skill's result is an input of the step, like that of a dependency.
+        let is_needed_whole = call.name == RUN_SKILL && !can_read;
+        let shown = if result.output.len() > limit && !is_page && !is_needed_whole {
             let (shelf, whole) = (self.shelf(can_read), result.output.clone());
             Some(blocking(move || shelf.clip(&whole, limit)).await)
         } else {

@@ -55,9 +55,16 @@ fn an_item_runs_again_when_its_file_has_been_rewritten() {
 
 #[test]
 fn the_plans_own_changes_to_an_items_file_do_not_make_it_run_again() {
-    let project = over_a_list("echo ported >> $ITEM", "");
+    for keys in ["", "isolate: true"] {
+        only_the_operators_change_counts(&over_a_list("echo ported >> $ITEM", keys));
+    }
+}
+
+fn only_the_operators_change_counts(project: &Project) {
     project.write("list", "a\nb\nnew\n").write("a", "old\n").write("b", "old\n");
     project.run_steps(&[]).success();
+    // It is as it was when it was listed, and no longer as the plan left it.
+    project.write("b", "old\n").on_plan("retry", &["files"]).success();
     project.on_plan("retry", &["files"]).success();
     let files = ["a", "b", "new"].map(|name| project.read(name));
     assert_eq!(files, ["old\nported\n", "old\nported\n", "ported\n"]);

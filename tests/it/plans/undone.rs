@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::plans::{output, step};
+use crate::support::terminal::ESC;
 use crate::support::{Model, Project, Reply};
 
 const PORT_THEN_REPORT: &str = "steps:
@@ -79,8 +80,9 @@ fn the_console_shows_an_undone_item() {
     let project = Project::new(&Model::start(output));
     project.steps(PORT_THEN_REPORT).run_steps(&[]).exits(1);
     project.run(&["undo", &id_of(&project), "port", "--item", "a"]).success();
-    let console = project.console(150, 40);
+    let mut console = project.console(150, 40);
     console.wait_for("undone work");
+    console.press(ESC).wait_for("1↶");
 }
 
 #[test]

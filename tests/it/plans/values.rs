@@ -73,6 +73,14 @@ fn numbers_in_a_result_keep_their_digits_in_rows_items_and_prompts() {
 }
 
 #[test]
+fn a_long_id_in_a_models_reply_keeps_its_digits() {
+    let model = Model::always(&format!(r#"{{"id": {LONG_ID}}}"#));
+    let project = Project::new(&model);
+    project.steps("steps: [{id: a, for_each: [x], description: d, output: {type: object}}]");
+    project.run_steps(&[]).success().stdout_has(&format!(r#"{{"id":{LONG_ID}}}"#));
+}
+
+#[test]
 fn digits_in_a_field_that_is_text_are_not_compared_with_a_number() {
     let project = commands_only();
     let plan = |when: &str| {

@@ -1,5 +1,7 @@
 //! An input reaches its model whole, or can be read in parts, or fails before any call.
 
+use serde_json::json;
+
 use crate::support::plans::step;
 use crate::support::{Model, Project, Reply};
 
@@ -55,6 +57,41 @@ fn a_step_that_can_read_gets_the_path_of_the_whole() {
     let prompt = model.requests()[0].text();
     let path = prompt.split_once("find all of it in ").unwrap().1.split_once(' ').unwrap().0;
     assert!(project.read(path) == long_text());
+}
+
+#[test]
+fn an_attached_file_is_whole_for_a_step_that_cannot_read_on() {
+    let model = Model::always("done");
+    let plan = "goal: Sum up @long.txt\nsteps: [{id: a, description: report}]";
+    let project = with_context(&model, 32_000, "");
+    project.write("plan.yaml", plan).run_steps(&[]).exits(1).stderr_has("32000 tokens");
+    assert!(model.requests().is_empty());
+    with_context(&model, 250_000, "").write("plan.yaml", plan).run_steps(&[]).success();
+    assert!(model.requests()[0].contains("MIDDLE"));
+}
+
+#[test]
+fn a_long_attached_file_and_many_results_fit_a_small_model_that_can_read() {
+    let model = Model::always("done");
+    let plan = "goal: Sum up @long.txt
+steps:
+  - {id: a, run: cat long.txt}
+  - {id: b, run: cat long.txt}
+  - {id: report, depends_on: [a, b], description: report, tools: [read_file]}";
+    with_context(&model, 4096, "").write("plan.yaml", plan).run_steps(&[]).success();
+    assert_eq!(model.requests()[0].text().matches("find all of it in").count(), 3);
+}
+
+#[test]
+fn a_message_that_does_not_fit_a_model_without_tools_gets_no_answer() {
+    let model = Model::start(|request| match request.schema() {
+        Some(_) => Reply::json(&json!({"intent": "chitchat", "confidence": 1.0})),
+        None => Reply::text("from a part"),
+    });
+    let project = with_context(&model, 32_000, "");
+    let run = project.run_with_stdin(&["run", "Sum this up", "-"], long_text());
+    run.exits(1).stderr_has("32000 tokens");
+    project.run(&["run", "Hello"]).success();
 }
 
 #[test]
