@@ -188,6 +188,7 @@ impl Commands<'_> {
             worker.shelf.clone().unwrap_or_default(),
             self.givens.files(),
         );
+        let result_to_check = checked.clone();
         let writes = !files.is_empty() || checked.is_some();
         let lay_out = move || {
             let inputs = archive.lay_out(
@@ -210,6 +211,9 @@ impl Commands<'_> {
         script.variables.extend(
             paths.map(|(name, path)| (name.to_owned(), path.to_string_lossy().into_owned())),
         );
+
+        let (script, _unmasked_inputs) =
+            worker.unmask(script, self.givens, result_to_check).await?;
 
         let mut queued = pin!(context.tools.slot(self.givens.step().runner.as_deref()));
         let at_once = queued.as_mut().now_or_never();

@@ -223,6 +223,14 @@ impl Givens {
         (version, files)
     }
 
+    /// What those of its dependencies printed that are commands.
+    pub fn outputs_of_commands(&self) -> impl Iterator<Item = &Text> {
+        let is_command = |input: &&Input| {
+            self.spec.steps.iter().any(|step| step.id == input.id && step.run.is_some())
+        };
+        self.inputs.iter().filter(is_command).filter_map(|input| input.output.as_ref())
+    }
+
     pub fn variables(&self) -> Vec<(String, String)> {
         let params = self.params.iter().map(|(name, value)| (params::variable(name), plain(value)));
         params.chain(self.item.iter().map(|item| ("ITEM".to_owned(), item.text()))).collect()

@@ -24,6 +24,7 @@ mod tool_call;
 mod tool_loop;
 mod tracking;
 mod turn;
+mod unmasking;
 
 use std::collections::BTreeSet;
 use std::panic::AssertUnwindSafe;

@@ -67,6 +67,11 @@ impl Scratch {
         Ok(held.insert(folder).path.clone())
     }
 
+    /// A folder inside `$TMPDIR`, which every kind of command can read, and which goes after a kill too.
+    pub fn private_folder(&self) -> io::Result<tempfile::TempDir> {
+        tempfile::Builder::new().prefix(".reyn-").tempdir_in(self.folder(Use::Variable)?)
+    }
+
     /// Removes the folders, as their job has ended.
     pub async fn remove(&self) {
         for used_as in [Use::Variable, Use::Mount] {

@@ -80,3 +80,72 @@ fn an_attached_file_and_a_search_are_masked() {
     assert_has(model.requests()[0].user(), "[hidden:A_TOKEN:");
     assert_nowhere(&TOKEN[..10], &model, &project);
 }
+
+fn outputs(run: &Run) -> Vec<String> {
+    let completed = run.events("plan_step_completed");
+    completed.iter().map(|event| event["output"].as_str().unwrap().to_owned()).collect()
+}
+
+#[test]
+fn the_next_command_gets_the_values_behind_the_masks() {
+    let model = Model::always("unused");
+    let project = Project::new(&model).with_env("A_TOKEN", TOKEN).with_env("B_PASSWORD", PASSWORD);
+    project.config(ALLOW_ALL).write("../key", private_key());
+    let run = run_plan(
+        &project,
+        &json!([
+            {"id": "list", "run": "printf '%s\\n' \"$A_TOKEN\" \"$B_PASSWORD\"", "check": "cp \"$OUTPUT\" checked"},
+            {"id": "key", "run": "cat ../key; printf '\\377'"},
+            {"id": "copy", "depends_on": ["list", "key"], "run": "cat \"$INPUTS/list\" > list; cp \"$INPUTS/key\" copy"},
+            {"id": "each", "depends_on": ["list"], "for_each": "steps.list.lines", "parallel": 1, "run": "echo \"$ITEM\" >> items"},
+        ]),
+    )
+    .success();
+    for file in ["checked", "list", "items"] {
+        assert_eq!(project.read(file), format!("{TOKEN}\n{PASSWORD}\n"), "{file}");
+    }
+    let copy = std::fs::read(project.path("copy")).unwrap();
+    assert_eq!(copy, [private_key().as_bytes(), b"\xff"].concat());
+    assert!(!run.stdout.contains(TOKEN) && !outputs(&run).concat().contains("c0rrect"));
+    for secret in [TOKEN, "c0rrect", KEY_LINES[0]] {
+        assert_nowhere(secret, &model, &project);
+    }
+}
+
+#[test]
+fn a_mask_is_restored_after_a_restart_or_else_fails_its_step() {
+    let model = Model::always("unused");
+    let mut project = Project::new(&model).with_env("A_TOKEN", TOKEN);
+    let steps = json!([
+        {"id": "first", "run": "echo $A_TOKEN"},
+        {"id": "second", "depends_on": ["first"], "run": "test -e ../go; cp $INPUTS/first copy"},
+    ]);
+    project.config(ALLOW_ALL);
+    run_plan(&project, &steps).exits(1);
+    project.write("../go", "");
+    project.env.insert("A_TOKEN".into(), "another-value-2".into());
+    project.on_plan("resume", &[]).exits(1).stderr_has("does not know now");
+    project.env.insert("A_TOKEN".into(), TOKEN.into());
+    project.on_plan("resume", &[]).success();
+    assert_eq!(project.read("copy").trim(), TOKEN);
+}
+
+#[test]
+fn a_mask_that_a_model_quotes_is_not_published_as_a_mask_or_as_its_value() {
+    let model = Model::start(|request| Reply::text(request.user()));
+    let project = Project::new(&model).with_env("A_TOKEN", TOKEN);
+    project.config(ALLOW_ALL);
+    let run = run_plan(
+        &project,
+        &json!([
+            {"id": "show", "run": "echo $A_TOKEN"},
+            {"id": "report", "depends_on": ["show"], "description": "Report"},
+            {"id": "unrelated", "depends_on": ["report"], "run": "touch unrelated"},
+            {"id": "blind", "depends_on": ["report"], "allow_failure": true, "run": "cat $INPUTS/* > blind"},
+            {"id": "publish", "depends_on": ["report", "unrelated", "blind"], "run": "cp $INPUTS/report README"},
+        ]),
+    );
+    assert_has(&run.exits(1).stdout, "came from a model");
+    assert!(project.path("unrelated").exists() && !project.path("README").exists());
+    assert_eq!(project.read("blind"), "");
+}
