@@ -175,16 +175,14 @@ impl Remote {
                 let sent = fit::size(&messages);
                 let shorter = fit::fit(request, self.budget_after(&fault, request, sent));
                 let can_shorten = compactions < MAX_COMPACTIONS && fit::size(&shorter) < sent;
-                let should_fit = sent <= fit::budget(request, self.context());
-                other_dialect = with_fewer_files(dialect, &messages, should_fit, can_shorten);
+                other_dialect = self.with_fewer_files(dialect, request, &messages, can_shorten);
                 if can_shorten && other_dialect.is_none() {
                     (messages, compactions) = (shorter, compactions + 1);
                     let news = "the prompt is too long, so it is shortened";
                     count_down(Duration::ZERO, news.into(), errand, sink).await;
                     continue;
                 } else if other_dialect.is_none() && !request.inputs.is_empty() {
-                    let sizes = fit::too_long(request, &self.label, self.context());
-                    return Err(LlmError::Failed(format!("{sizes} ({reason})")).into());
+                    return Err(self.overflowed(request, &reason).into());
                 }
             }
             if let Some(next) = other_dialect {
@@ -218,6 +216,32 @@ impl Remote {
         let budget =
             if request.is_measured { usize::MAX } else { fit::budget(request, self.context()) };
         Ok(fit::fit(request, budget))
+    }
+
+    /// After an overflow. A PDF's tokens cannot be estimated, so it is to blame where the rest should
+    /// fit. Work on an attached file is of no use without that file.
+    fn with_fewer_files(
+        &self,
+        dialect: Dialect,
+        request: &Request,
+        sent: &[Message],
+        can_shorten: bool,
+    ) -> Option<Dialect> {
+        if request.has_attached_file() {
+            return None;
+        }
+        let should_fit = fit::size(sent) <= fit::budget(request, self.context());
+        let has = |pdf| media::files_in(sent).any(|it| media::is_pdf(it) == pdf);
+        let mut lighter = dialect;
+        lighter.drops_pdfs |= has(true) && (should_fit || !can_shorten);
+        lighter.drops_images |= has(false) && !can_shorten;
+        (lighter != dialect).then_some(lighter)
+    }
+
+    fn overflowed(&self, request: &Request, reason: &str) -> LlmError {
+        let sizes = fit::too_long(request, &self.label, self.context());
+        let files = if request.has_attached_file() { "with its attached files, " } else { "" };
+        LlmError::Failed(format!("{files}{sizes} ({reason})"))
     }
 
     /// Tells an outage from a request that the server cannot manage. Other calls are no guide, as
@@ -275,20 +299,6 @@ impl Remote {
         }
         ModelReply { model: self.label.clone(), origin: self.origin.clone(), ..reply }
     }
-}
-
-/// After an overflow. A PDF's tokens cannot be estimated, so it is to blame where the rest should fit.
-fn with_fewer_files(
-    dialect: Dialect,
-    messages: &[Message],
-    should_fit: bool,
-    can_shorten: bool,
-) -> Option<Dialect> {
-    let has = |pdf| media::files_in(messages).any(|it| media::is_pdf(it) == pdf);
-    let mut lighter = dialect;
-    lighter.drops_pdfs |= has(true) && (should_fit || !can_shorten);
-    lighter.drops_images |= has(false) && !can_shorten;
-    (lighter != dialect).then_some(lighter)
 }
 
 /// For a fault that is no outage. `None` where trying again cannot help.

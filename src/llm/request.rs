@@ -70,6 +70,12 @@ impl Request {
         self.inputs.iter().any(|input| !input.is_empty() && text.contains(&**input))
     }
 
+    /// Whether an image or a PDF goes with one of its inputs, and is no tool's result.
+    pub(super) fn has_attached_file(&self) -> bool {
+        let mut pairs = self.messages.windows(2);
+        pairs.any(|pair| matches!(pair[1], Message::Media(_)) && self.is_input(&pair[0]))
+    }
+
     pub(super) fn is_input(&self, message: &Message) -> bool {
         matches!(message, Message::System(text) | Message::User(text) if self.holds_input(text))
     }

@@ -95,6 +95,20 @@ fn a_message_that_does_not_fit_a_model_without_tools_gets_no_answer() {
 }
 
 #[test]
+fn a_step_does_not_go_on_without_an_attached_pdf_that_overflows() {
+    let model = Model::start(|request| {
+        if request.body.to_string().contains("JVBERi0x") {
+            return Reply::error(400, "prompt is too long");
+        }
+        Reply::text("from nothing")
+    });
+    let project = with_context(&model, 32_000, "");
+    project.write("page.pdf", "%PDF-1.4\n%%EOF\n");
+    project.write("plan.yaml", "goal: Sum up @page.pdf\nsteps: [{id: a, description: report}]");
+    project.run_steps(&[]).exits(1).stderr_has("with its attached files");
+}
+
+#[test]
 fn words_that_do_not_fit_fail_the_step_that_is_told_them() {
     let model = Model::always("done");
     let project = with_context(&model, 32_000, "steps: [{id: a, description: report}]");
