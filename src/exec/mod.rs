@@ -18,6 +18,7 @@ pub mod places;
 mod process;
 mod rules;
 mod slots;
+mod sockets;
 mod spans;
 mod spellings;
 mod stopping;

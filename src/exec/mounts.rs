@@ -5,6 +5,7 @@ use super::git_controls::{self, GitControls};
 use super::isolation::{BORROWED, Isolation, SCRATCH_IN_DEPENDENCIES};
 use super::own_tmp::TMP;
 use super::places::{self, Git};
+use super::sockets;
 use super::untouched::Untouched;
 use crate::config::{Config, PROJECT_FILES};
 use crate::link::socket;
@@ -51,9 +52,10 @@ impl Bubblewrap {
         let open: BTreeSet<_> = above.chain(writable.iter().map(PathBuf::as_path)).collect();
 
         let mut mounts = self.mounts(BASE, copy);
-        still_needed(config, &root)
-            .iter()
-            .for_each(|path| mounts.add("--ro-bind-try", &[path, path]));
+        let needed = still_needed(config, &root);
+        for path in &needed {
+            mounts.add("--ro-bind-try", &[path, path]);
+        }
         open.iter().for_each(|path| mounts.show("--bind", path));
         fixed.iter().for_each(|path| mounts.show("--ro-bind", path));
         // The folders above these stay free, so that a repository can be moved.
@@ -67,7 +69,13 @@ impl Bubblewrap {
         guarded = guarded.iter().map(|path| mounts.source(path)).collect();
         // `git submodule init` has to write the copy's `config`, which never reaches the project.
         guarded.extend(mounts.complete_copy(&["commondir", "hooks"]));
-        for path in &hidden {
+        let is_outside_and_seen = |path: &Path| {
+            let is_emptied = ["/dev", "/run", TMP].iter().any(|folder| path.starts_with(folder));
+            !is_writable(path)
+                && !hidden.iter().any(|place| path.starts_with(place))
+                && (!is_emptied || needed.iter().any(|place| path.starts_with(place)))
+        };
+        for path in hidden.iter().chain(&sockets::bound(is_outside_and_seen)) {
             if path.is_dir() {
                 mounts.add("--tmpfs", &[path]);
             } else {

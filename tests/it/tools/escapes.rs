@@ -1,5 +1,7 @@
 //! What a command cannot leave behind for git to run, and that none answers for the operator.
 
+use std::os::unix::net::UnixListener;
+
 use super::{Bench, assert_has, shell, write};
 use crate::support::project::BINARY;
 use crate::support::system::has_bubblewrap;
@@ -88,4 +90,15 @@ lines = own.makefile(); lines.readline(); own.sendall(b'\"stop\"\\n'); print(lin
          until [ -e ended ]; do sleep 0.02; done; cat said",
     )]);
     assert_has(&said, "may not steer");
+}
+
+#[test]
+fn a_sandboxed_command_finds_no_socket_outside_its_folders() {
+    let Some(bench) = sandboxed_repository() else { return };
+    let (outside, inside) =
+        (bench.project.home.join("daemon.sock"), bench.project.path("own.sock"));
+    let _listeners = [outside, inside].map(|path| UnixListener::bind(path).unwrap());
+    let [outside, inside] = bench.run([shell("test -S ~/daemon.sock"), shell("test -S own.sock")]);
+    assert_has(&outside, "exit code 1");
+    assert_eq!(inside, "[exit code 0, no output]");
 }
