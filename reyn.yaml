@@ -25,7 +25,7 @@ plan_resume:
   default: retry_pending # after a crash; or discard
 
 # Each is allow, ask or deny. Loosening one needs your trust.
-# permissions: {write: ask, shell: ask, web: allow, mcp: ask}
+# permissions: {write: ask, shell: ask, web: guarded, mcp: ask}
 
 # A plan that reaches a limit pauses and asks.
 # limits:

@@ -18,7 +18,7 @@ plan_resume:
 multi_agent:
   max_hop_depth: 3
   chain_timeout_seconds: 600
-permissions: {write: ask, shell: ask, web: allow, mcp: ask, commands: {allow: [], deny: []}}
+permissions: {write: ask, shell: ask, web: guarded, mcp: ask, commands: {allow: [], deny: []}}
 sandbox: {write: []}
 limits:
   llm: {timeout: 120, max_retries: null, outage: 3600}

@@ -63,13 +63,15 @@ pub fn check(settings: &Node) -> Result<(), ConfigError> {
 }
 
 fn permissions(settings: &Node) -> Result<(), ConfigError> {
-    for key in ["write", "web", "mcp"] {
-        if let Some(node) = settings.get(&["permissions", key])
-            && node.read::<Permission>(&mut Vec::new())? == Permission::Sandboxed
-        {
-            let message = "only shell can be sandboxed; expected one of allow, ask, deny";
-            return Err(node.error(format_args!("permissions.{key}"), message));
-        }
+    for key in ["write", "shell", "web", "mcp"] {
+        let Some(node) = settings.get(&["permissions", key]) else { continue };
+        let message = match node.read(&mut Vec::new())? {
+            Permission::Sandboxed if key != "shell" => "only shell can be sandboxed",
+            Permission::Guarded if key != "web" => "only web can be guarded",
+            _ => continue,
+        };
+        let message = format!("{message}; expected one of allow, ask, deny");
+        return Err(node.error(format_args!("permissions.{key}"), message));
     }
     for key in ["allow", "deny"] {
         let Some(node) = settings.get(&["permissions", "commands", key]) else { continue };

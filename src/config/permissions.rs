@@ -21,11 +21,13 @@ pub enum Permission {
     Deny,
     /// For commands alone: allowed where bubblewrap confines them, and else asked about.
     Sandboxed,
+    /// For the web alone: asked about where a request could carry the project's data away.
+    Guarded,
 }
 
 impl Permission {
     pub fn is_looser_than(self, other: Self) -> bool {
-        let order = [Self::Allow, Self::Sandboxed, Self::Ask, Self::Deny];
+        let order = [Self::Allow, Self::Guarded, Self::Sandboxed, Self::Ask, Self::Deny];
         let place = |permission| order.iter().position(|&each| each == permission);
         place(self) < place(other)
     }

@@ -61,7 +61,10 @@ impl Event {
                 told.known.clear();
                 told.recalled = Text::default();
             }
-            Kind::PromptCompacted { messages, .. } => messages.clear(),
+            Kind::PromptCompacted { messages, exposure, .. } => {
+                messages.clear();
+                *exposure = None;
+            }
             Kind::QuestionAsked { ask: Ask::Approval(approval), .. } => {
                 approval.diff.iter_mut().for_each(cut);
             }

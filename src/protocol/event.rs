@@ -91,6 +91,8 @@ pub enum Kind {
         /// The files that the model has seen, since a conversation is read only from here on.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         versions: Vec<FileVersion>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        exposure: Option<std::sync::Arc<super::ExposureRecord>>,
         /// They only leave out memories, of which one has been changed or forgotten.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         forgets: bool,

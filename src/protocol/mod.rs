@@ -50,7 +50,7 @@ pub use launch::{Env, Flags, Launch};
 pub use media::Media;
 pub use message::Message;
 pub use plan::{LOCAL_RUNNER, Param, Params, PlanHeader, PlanSpec, Revision, StepEdit, StepSpec};
-pub use prompt::{Background, Known, Opened, Opening, Told};
+pub use prompt::{Background, ExposureRecord, Known, Opened, Opening, Told};
 pub use question::{Answer, Approval, Ask, Choice, Forecast, Limit, Question, Wider};
 pub use refusal::Refusal;
 pub use server::McpStatus;

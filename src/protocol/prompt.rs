@@ -1,7 +1,7 @@
 //! The recorded parts of a prompt. With them it reads the same in every later call, so that a
 //! provider's cache holds.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -77,11 +77,23 @@ pub struct Background {
     /// What they refer to, and what earlier work has found.
     #[serde(skip_serializing_if = "str::is_empty")]
     pub context: Text,
+    /// That of the job which hands it on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exposure: Option<Arc<ExposureRecord>>,
+}
+
+/// What a model had seen and been given, as far as `permissions.web: guarded` goes.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct ExposureRecord {
+    /// Its files, or a command's output.
+    pub has_seen_project: bool,
+    /// Fingerprints of those that it may fetch unasked.
+    pub addresses: BTreeSet<String>,
 }
 
 impl Background {
     pub fn is_empty(&self) -> bool {
-        self.words.is_empty() && self.context.is_empty()
+        self.words.is_empty() && self.context.is_empty() && self.exposure.is_none()
     }
 
     /// For a plan that revises one which was started with `old`.
@@ -90,6 +102,7 @@ impl Background {
             text::titled("For the plan that this one revises, the operator said", &old.words);
         Self {
             context: text::paragraphs([&*old.context, &first, &self.context]).into(),
+            exposure: old.exposure.clone(),
             ..self.clone()
         }
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::sight::Sight;
-use super::{Child, Entry, Tape};
+use super::{Child, Entry, Exposure, Tape};
 use crate::protocol::text::one_line;
 use crate::protocol::{
     Answer, Choice, FileVersion, Finish, Known, Message, ModelReply, Opened, Purpose, Text, Told,
@@ -87,6 +87,8 @@ pub struct Trials {
 
 #[derive(Debug, Clone, Default)]
 pub struct Fold {
+    /// A worker adds what came before the tape.
+    pub exposure: Exposure,
     opened: Option<Opened>,
     messages: Vec<Message>,
     is_compacted: bool,
@@ -143,6 +145,7 @@ impl Fold {
     }
 
     pub fn add(&mut self, entry: Entry) {
+        self.exposure.add(&entry);
         if let Entry::Said { text } = entry {
             return self.said.push(text);
         }
@@ -152,7 +155,7 @@ impl Fold {
             Entry::Said { .. } => {}
             Entry::Opened(opened) => self.opened = Some(opened.following(self.opened.as_ref())),
             Entry::Told(told) => self.told(*told),
-            Entry::Compacted { messages, versions } => {
+            Entry::Compacted { messages, versions, .. } => {
                 self.inherit(versions);
                 (self.messages, self.is_compacted, self.summary) = (messages, true, None);
                 self.known.clear();

@@ -1,6 +1,7 @@
 //! What a job has done, in order, and what follows from that. Nothing here touches tokio, a file or
 //! the clock. `docs/architecture.md` gives the grammar.
 
+mod exposure;
 mod fold;
 mod sight;
 #[cfg(test)]
@@ -8,15 +9,17 @@ mod tests;
 mod transcript;
 
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use exposure::{Exposure, is_web_tool, shows_project};
 pub use fold::{Fold, GIVE_UP, Halt, MERGE, Next, Rules, Stage};
 pub use transcript::{Transcript, aside};
 
 use crate::protocol::{
-    AgentName, Answer, FileVersion, Kind, Message, ModelReply, Opened, PlanId, ProcessGroup,
-    Purpose, Text, Told, ToolResult,
+    AgentName, Answer, ExposureRecord, FileVersion, Kind, Message, ModelReply, Opened, PlanId,
+    ProcessGroup, Purpose, Text, Told, ToolResult,
 };
 
 /// In place of a tool, on the entries of a step's own command.
@@ -36,6 +39,8 @@ pub enum Entry {
         messages: Vec<Message>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         versions: Vec<FileVersion>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        exposure: Option<Arc<ExposureRecord>>,
     },
     Reply {
         purpose: Purpose,
@@ -109,9 +114,11 @@ impl Entry {
             Kind::PromptOpened(opened) => Self::Opened(opened.clone()),
             Kind::UserMessageJoined { text } => Self::Said { text: text.clone() },
             Kind::ModelTold(told) => Self::Told(told.clone()),
-            Kind::PromptCompacted { messages, versions, .. } => {
-                Self::Compacted { messages: messages.clone(), versions: versions.clone() }
-            }
+            Kind::PromptCompacted { messages, versions, exposure, .. } => Self::Compacted {
+                messages: messages.clone(),
+                versions: versions.clone(),
+                exposure: exposure.clone(),
+            },
             Kind::AgentMessageSent { to, .. } => {
                 Self::Child { child: Child::Agent(to.clone()), result: None }
             }

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Entry, Fold};
+use super::{Entry, Exposure, Fold};
 use crate::protocol::{
     Event, FileVersion, Kind, Known, Message, Mode, Opened, PlanId, Seq, Text, text,
 };
@@ -32,6 +32,7 @@ pub struct Transcript {
     /// What `messages` have told the model.
     pub known: Known,
     pub versions: Vec<FileVersion>,
+    pub exposure: Exposure,
 }
 
 struct OpenTurn {
@@ -54,16 +55,19 @@ impl Transcript {
             let turn = subject.turn;
             let ending = match kind {
                 Kind::UserMessageReceived { text, mode } => {
+                    self.exposure.add_source(text.clone());
                     open.insert(seq, OpenTurn::new(text, mode));
                     continue;
                 }
                 Kind::AgentMessageSent { text, background, .. } => {
+                    self.exposure.add_record(background.exposure.clone());
                     let from = format!("[from agent {}] {text}", subject.agent);
                     let request = text::paragraphs([&*background.context, &from]);
                     open.insert(seq, OpenTurn::new(request.into(), Mode::Route));
                     continue;
                 }
                 Kind::AgentMessage { text, meta, .. } if turn.is_none() => {
+                    self.exposure.has_seen_project |= meta.plan_id.is_some();
                     answers.extend(meta.plan_id.into_iter().flat_map(|id| answer(&id, &text)));
                     continue;
                 }
@@ -82,7 +86,10 @@ impl Transcript {
             match turn.and_then(|id| open.remove(&id)) {
                 Some(ended) => self.end(ended, ending, latest == turn),
                 // It began in format 1, or before the compaction that these events start from.
-                None => self.messages.extend(ending.ok().flatten().map(Message::assistant)),
+                None => {
+                    self.exposure.add_record(None);
+                    self.messages.extend(ending.ok().flatten().map(Message::assistant));
+                }
             }
             latest = turn;
         }
@@ -92,6 +99,9 @@ impl Transcript {
 
     fn end(&mut self, turn: OpenTurn, ending: Result<Option<Text>, String>, is_alone: bool) {
         let OpenTurn { request, mode, entries, notice, .. } = turn;
+        for entry in &entries {
+            self.exposure.add(entry);
+        }
         if mode == Mode::Command {
             return self.messages.push(command(&request, &entries, ending.err()));
         }

@@ -40,6 +40,7 @@ use crate::protocol::limits::{MIB, RESULT_BYTES};
 use crate::protocol::{
     Approval, McpStatus, ProcessGroup, Text, Tier, ToolResult, Wider, lock, text,
 };
+use crate::tape::Exposure;
 use crate::threads;
 
 /// An error is a sentence for the model, which says what went wrong and what to try.
@@ -66,6 +67,7 @@ pub struct Caller {
     /// The most that a page of a file may take of its context.
     pub page_bytes: Option<usize>,
     pub isolation: Option<Arc<Isolation>>,
+    pub exposure: Exposure,
 }
 
 impl Tools {
@@ -143,14 +145,14 @@ impl Tools {
             Ok(call) => call.masked(masker),
             Err(problem) => return Err(masker.hide(ToolResult::error(problem)).await),
         };
-        let Call { action, side_effects, grant, diff, caution, work } = call;
+        let Call { action, side_effects, grant, diff, caution, leak_risk, work } = call;
         let action = Text::from(action);
-        let asks = permission == Permission::Ask || caution.is_some();
+        let asks = permission == Permission::Ask || caution.is_some() || leak_risk.is_some();
         let approval = (asks && !self.has_granted(&grant).await).then(|| Approval {
             tool: name.to_owned(),
             action: Arc::clone(&action),
             diff: diff.map(Text::from),
-            warning: caution.map(|Caution(text)| text.to_owned()),
+            warning: caution.map(|Caution(text)| text).or(leak_risk).map(str::to_owned),
             grant,
             wider: Box::new(Wider {
                 kind: caution.is_none().then(|| name.to_owned()),
@@ -207,8 +209,8 @@ impl Tools {
             "grep" => |reach, arguments, _| files::grep(reach, arguments),
             "write_file" => files::write_file,
             "edit_file" => files::edit_file,
-            "web_search" => return web::search(&self.config, &arguments),
-            "web_fetch" => return web::fetch(&self.config, &arguments),
+            "web_search" => return web::search(&self.config, &arguments, &caller.exposure),
+            "web_fetch" => return web::fetch(&self.config, &arguments, &caller.exposure),
             _ => {
                 let call = self.mcp.call(name, arguments).await;
                 return call.unwrap_or_else(|| Err(self.unknown(name)));
@@ -246,6 +248,8 @@ struct Call {
     grant: String,
     diff: Option<String>,
     caution: Option<Caution>,
+    /// Why `permissions.web: guarded` asks. Unlike a caution, an answer of `plan` covers it.
+    leak_risk: Option<&'static str>,
     work: Work<Box<shell::Launch>>,
 }
 
@@ -266,7 +270,15 @@ impl Call {
         work: impl Future<Output = Fallible<ToolResult>> + Send + 'static,
     ) -> Self {
         let work = Work::Task(Box::pin(work));
-        Self { action, side_effects: false, grant, diff: None, caution: None, work }
+        Self {
+            action,
+            side_effects: false,
+            grant,
+            diff: None,
+            caution: None,
+            leak_risk: None,
+            work,
+        }
     }
 
     fn masked(self, masker: Masker) -> Self {

@@ -50,7 +50,7 @@ impl RoutingRequest {
                 )
             }
         };
-        let Background { words, context } = &self.background;
+        let Background { words, context, .. } = &self.background;
         let sent = text::one_line(&text::paragraphs([words, context]), RECENT_CHARS);
         let sent = self.from.as_ref().map(|peer| format!("Agent {peer} sent along: {sent}\n"));
         // Without them, a question such as "why did it fail?" is about nothing.
@@ -58,7 +58,7 @@ impl RoutingRequest {
         let plans = plans.map(|line| format!("Unfinished {}\n", line.trim_start_matches("- ")));
         plans
             .chain(self.recent().map(line))
-            .chain(sent.filter(|_| !self.background.is_empty()))
+            .chain(sent.filter(|_| !words.is_empty() || !context.is_empty()))
             .collect()
     }
 
@@ -80,11 +80,12 @@ impl RoutingRequest {
     /// For a peer, which gets a model's restatement of its own part. A small one would take on the
     /// other parts too, so it gets the message only where that may hold pasted text or a file.
     pub(super) fn for_peers(&self, follow_up: bool) -> Background {
-        let Background { words, context } = self.with_referents(follow_up);
+        let background = self.with_referents(follow_up);
+        let words = &background.words;
         let is_plain = words.len() <= RESTATABLE_BYTES
             && !words.trim().contains('\n')
             && !words.contains(mention::SIGNS);
-        Background { words: if is_plain { Text::default() } else { words }, context }
+        if is_plain { Background { words: Text::default(), ..background } } else { background }
     }
 }
 

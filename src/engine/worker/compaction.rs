@@ -132,6 +132,7 @@ impl Worker {
             tokens_before: before.tokens as u64,
             fullness,
             versions: self.fold.seen(),
+            exposure: Some(self.fold.exposure.record()),
             forgets: false,
         });
         if let Some(through) = self.turn.filter(|_| !summary.is_empty()) {
@@ -160,6 +161,7 @@ impl Worker {
             tokens_before,
             fullness,
             versions: self.fold.seen(),
+            exposure: Some(self.fold.exposure.record()),
             forgets: true,
         });
     }

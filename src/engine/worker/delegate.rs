@@ -40,6 +40,7 @@ impl Worker {
         background: Background,
         awaited: bool,
     ) -> Result<Handover, Refusal> {
+        let background = self.with_exposure(background);
         let review = self.context.config.settings.plan.review;
         let header =
             PlanHeader { review, background, by_model: true, ..self.child_header(awaited) };
@@ -56,7 +57,7 @@ impl Worker {
     ) -> Result<String, Refusal> {
         self.pass(Gate::Action).await;
         let Some(commander) = &self.line.commander else { return Ok(String::new()) };
-        let by = Some((self.lineage.root.clone(), background));
+        let by = Some((self.lineage.root.clone(), self.with_exposure(background)));
         let note =
             commander(Command::Revise { plan: id.to_string(), spec, params: Vec::new(), by })
                 .await?;
@@ -95,7 +96,7 @@ impl Worker {
         let header = PlanHeader {
             skill: Some(skill.name.clone()),
             nesting,
-            background,
+            background: self.with_exposure(background),
             ..self.child_header(awaited)
         };
         let plan = Plan::new(header, spec).map_err(|invalid| in_skill(invalid.0))?;
@@ -122,7 +123,12 @@ impl Worker {
             let peers = text::list(peers);
             return Err(Refusal(format!("{from} may not write to {to}; it can reach: {peers}")));
         }
-        Ok(Handover::Message { to: to.clone(), text, background, hops })
+        Ok(Handover::Message {
+            to: to.clone(),
+            text,
+            background: self.with_exposure(background),
+            hops,
+        })
     }
 
     /// The coordinator sets `parent`, as it knows the place on the tape.

@@ -11,6 +11,7 @@ mod compaction;
 mod cut;
 mod delegate;
 mod dialogue;
+mod exposure;
 mod givens;
 mod isolation;
 mod listing;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::briefing::Briefing;
 use super::commands::Commands;
 use super::dialogue::{Dialogue, can_read};
+use super::exposure::StepExposure;
 use super::givens::Givens;
 use super::shelf::Shelf;
 use super::{Gate, Handover, Lineage, Stop, Worker, attachments, offer, surroundings};
@@ -54,6 +55,7 @@ pub struct StepTask {
     /// The fingerprint of the approval that its commands have had.
     approved: Option<String>,
     by_model: bool,
+    exposure: StepExposure,
     /// Of a step that makes its list again.
     earlier_list: Option<EarlierList>,
     /// The names of the plan's units whose changes the operator has taken back.
@@ -93,6 +95,7 @@ impl StepTask {
             givens: Givens::new(plan, place),
             approved: plan.steps()[place.step].approved.clone(),
             by_model: plan.is_by_model(),
+            exposure: StepExposure::new(plan, place),
             earlier_list: earlier_list.map(Items::as_earlier_list),
             undone: plan.names_of_undone(UNDONE_NAMED),
             // What was undone while this attempt stood concerns it, whichever had made the changes.
@@ -136,6 +139,7 @@ impl StepTask {
             return commands.run(worker, command).await.map(Some);
         }
         let description = task.givens.description().map_err(Stop::failed)?;
+        worker.expose_step(&task.exposure, &description, task.skill.clone()).await;
         // No model is paid for work whose check may then not run.
         if !worker.fold.has_begun() && worker.fold.children().is_empty() {
             commands.require_approval(worker).await?;
@@ -216,6 +220,7 @@ impl StepTask {
         if let Some(opening) = dialogue.opened.opening.clone() {
             worker.check_media(dialogue.model(), &opening.lead.parts).await?;
             worker.fold.inherit(opening.lead.versions.iter().cloned());
+            worker.fold.exposure.add_told(&opening.lead);
         }
         if self.step().isolate {
             worker.isolate(Doer::Model).await?;
@@ -414,7 +419,7 @@ impl StepTask {
     /// What is the same for every step of the plan, within about `bytes` if the model can read the
     /// rest. Blocks.
     fn lead(&self, context: &Context, shelf: &Shelf, bytes: usize) -> Told {
-        let Background { words, context: earlier } = self.background.clone();
+        let Background { words, context: earlier, .. } = self.background.clone();
         // Further away, a name may have been put there by any model or file on the way.
         let attached = if self.lineage.hops == 0 && self.lineage.nesting <= 1 {
             let naming = text::paragraphs([&self.goal, &words, &earlier]);

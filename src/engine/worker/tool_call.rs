@@ -15,7 +15,7 @@ use crate::engine::own_tools::{ASK_USER, FIND_TOOLS, GIVE_UP, RUN_SKILL};
 use crate::protocol::{
     Answer, Approval, Ask, Choice, Kind, Text, Tier, ToolCall, ToolResult, text,
 };
-use crate::tape::{Next, Stage};
+use crate::tape::{Next, Stage, shows_project};
 use crate::threads::blocking;
 use crate::tools::{Caller, Prepared};
 
@@ -75,6 +75,7 @@ impl Worker {
             readable: dialogue.readable.clone(),
             versions: self.fold.versions().clone(),
             runner: dialogue.runner.clone(),
+            exposure: self.fold.exposure.clone(),
             isolation: self.isolation(),
             page_bytes: (dialogue.tier() == Tier::Capable)
                 .then(|| self.context.models.context(dialogue.model())),
@@ -113,8 +114,11 @@ impl Worker {
             return false;
         }
         self.pass(Gate::Action).await;
+        // A web request that this holds back is judged again in its turn, by what came before it.
+        let mut caller = caller.clone();
+        caller.exposure.has_seen_project |= calls.iter().any(|call| shows_project(&call.name));
         let prepared =
-            calls.iter().map(|call| context.tools.prepare(&call.name, &call.arguments, caller));
+            calls.iter().map(|call| context.tools.prepare(&call.name, &call.arguments, &caller));
         let mut prepared = join_all(prepared).await;
         let is_held = |one: &Result<Prepared, _>| {
             one.as_ref().is_ok_and(|one| one.approval.is_some() || one.side_effects)

@@ -7,25 +7,32 @@ use reqwest::Response;
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderName, LOCATION};
 use url::Url;
 
-use super::{address, as_data, body, checked_client, in_time, page, refusal, unreachable};
+use super::{
+    address, as_data, body, checked_client, in_time, is_guarded, page, refusal, unreachable,
+};
 use crate::config::Config;
 use crate::llm::Network;
 use crate::protocol::text;
+use crate::tape::Exposure;
 use crate::tools::arguments::Arguments;
 use crate::tools::{Call, Fallible, blocking};
 
 const REDIRECTS: usize = 10;
+const MADE_UP: &str = "The model has seen the project's files or a command's output, and wrote this \
+    address itself. All of the address is sent to the site.";
 
-pub fn fetch(config: &Arc<Config>, arguments: &Arguments) -> Fallible<Call> {
+pub fn fetch(config: &Arc<Config>, arguments: &Arguments, exposure: &Exposure) -> Fallible<Call> {
     let url = address::parse(&arguments.required("url")?)?;
     let grant = format!("fetch {}", url.origin().ascii_serialization());
+    let may_leak = is_guarded(config, exposure) && !exposure.was_given(&url);
     let config = Arc::clone(config);
-    Ok(Call::new(url.to_string(), grant, async move {
+    let call = Call::new(url.to_string(), grant, async move {
         let page = in_time(&config, follow(url.clone(), &config)).await;
         page.map_err(|problem| {
             format!("cannot fetch {}: {problem}", text::abridge(url.as_str(), 500))
         })
-    }))
+    });
+    Ok(Call { leak_risk: may_leak.then_some(MADE_UP), ..call })
 }
 
 async fn follow(mut url: Url, config: &Config) -> Fallible<String> {

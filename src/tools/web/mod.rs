@@ -21,10 +21,11 @@ pub use search::search;
 
 use super::{Fallible, blocking, seconds, too_large};
 use crate::clock;
-use crate::config::Config;
+use crate::config::{Config, Permission};
 use crate::llm::Network;
 use crate::protocol::limits::RESULT_BYTES;
 use crate::protocol::text;
+use crate::tape::Exposure;
 
 /// A client that follows no redirect: each new address needs checking, and must not get a key.
 pub async fn client(
@@ -49,6 +50,11 @@ pub fn network_to(config: &Config, url: &url::Url) -> Network {
 pub fn cause(error: &(dyn Error + 'static)) -> String {
     let chain = std::iter::successors(Some(error), |&error| error.source());
     chain.last().unwrap_or(error).to_string()
+}
+
+/// Whether a request that could carry the project's data away has to be asked about.
+fn is_guarded(config: &Config, exposure: &Exposure) -> bool {
+    config.settings.permissions.web == Permission::Guarded && exposure.has_seen_project
 }
 
 async fn in_time<T>(config: &Config, work: impl Future<Output = Fallible<T>>) -> Fallible<T> {

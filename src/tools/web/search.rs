@@ -7,33 +7,45 @@ use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
 use url::Url;
 
-use super::{as_data, body, client, in_time, network_to, page, refusal, unreachable};
+use super::{as_data, body, client, in_time, is_guarded, network_to, page, refusal, unreachable};
 use crate::config::{Config, Search, SearchBackend};
 use crate::protocol::text;
+use crate::tape::Exposure;
 use crate::tools::arguments::Arguments;
 use crate::tools::{Call, Fallible};
 
 const RESULTS: usize = 8;
 /// The most that Brave takes.
 const QUERY_CHARS: usize = 400;
+const NOT_SET_UP: &str = "The model has seen the project's files or a command's output, and this \
+    query goes to Tavily or Wikipedia, as you have set up no search service (web.search).";
 
-pub fn search(config: &Arc<Config>, arguments: &Arguments) -> Fallible<Call> {
+pub fn search(config: &Arc<Config>, arguments: &Arguments, exposure: &Exposure) -> Fallible<Call> {
     let query = arguments.required("query")?;
     if query.chars().count() > QUERY_CHARS {
         return Err(format!("the query is over {QUERY_CHARS} characters; use a few keywords"));
     }
+    let settings = &config.settings.web.search;
+    let mut services = services(settings, |name| config.launch.env.text(name).map(str::to_owned));
+    let is_set_up =
+        settings.backend.is_some() || settings.url.is_some() || services[0].key.is_some();
+    let is_guarded = is_guarded(config, exposure);
+    if is_guarded && is_set_up {
+        // Nobody is asked, so the query must not fall back to a service that the user never chose.
+        services.truncate(1);
+    }
     let config = Arc::clone(config);
-    Ok(Call::new(query.clone(), "search".to_owned(), async move {
+    let call = Call::new(query.clone(), "search".to_owned(), async move {
         let mut problems = Vec::new();
-        let variable = |name: &str| config.launch.env.text(name).map(str::to_owned);
-        for service in services(&config.settings.web.search, variable) {
+        for service in services {
             match in_time(&config, service.ask(&config, &query)).await {
                 Ok(found) => return Ok([problems, vec![found]].concat().join("\n")),
                 Err(problem) => problems.push(format!("{} failed: {problem}.", service.name())),
             }
         }
         Err(format!("{} Nothing was searched; check the setting web.search.", problems.join(" ")))
-    }))
+    });
+    Ok(Call { leak_risk: (is_guarded && !is_set_up).then_some(NOT_SET_UP), ..call })
 }
 
 #[derive(Debug, PartialEq)]

@@ -4,6 +4,7 @@ mod commands;
 mod files;
 mod trust;
 mod typed;
+mod web;
 
 use std::process::Command;
 

@@ -154,14 +154,14 @@ fn is_alive(pid: &str) -> bool {
 }
 
 /// A web server on loopback, for as long as this is kept.
-struct Site {
+pub struct Site {
     /// `127.0.0.1:PORT`
     host: String,
     _stop: DropGuard,
 }
 
 impl Site {
-    fn serve(app: axum::Router) -> Self {
+    pub fn serve(app: axum::Router) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
         let (host, stop) = (listener.local_addr().unwrap().to_string(), CancellationToken::new());
@@ -173,7 +173,7 @@ impl Site {
         Self { host, _stop: stop.drop_guard() }
     }
 
-    fn url(&self, path: &str) -> String {
+    pub fn url(&self, path: &str) -> String {
         format!("http://{}{path}", self.host)
     }
 }

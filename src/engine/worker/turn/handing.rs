@@ -96,9 +96,10 @@ impl Converse<'_> {
 
     /// The operator's words in this turn, and the exchange that they follow.
     fn background(&self) -> Background {
-        let Background { words, context } = self.request.with_referents(true);
+        let referents = self.request.with_referents(true);
         let joined = self.worker.fold.said().iter();
-        Background { words: text::paragraphs([&words].into_iter().chain(joined)).into(), context }
+        let words = text::paragraphs([&referents.words].into_iter().chain(joined)).into();
+        Background { words, ..referents }
     }
 
     async fn plan(

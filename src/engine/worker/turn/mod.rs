@@ -98,6 +98,13 @@ impl TurnTask {
     pub(super) async fn run(self, worker: &mut Worker) -> Result<Option<Text>, Stop> {
         // The history is read from disk, so the answer before this one must be there.
         worker.pass(Gate::Action).await;
+        let exposure = &mut worker.fold.exposure;
+        if self.turn.from.is_some() {
+            exposure.add_record(self.turn.background.exposure.clone());
+        }
+        if self.turn.from.is_none() || !exposure.has_seen_project {
+            exposure.add_source(self.turn.text.clone());
+        }
         match self.turn.mode {
             Mode::Command => return self.run_command(worker).await.map(|()| None),
             Mode::Compact => return self.compact(worker).await.map(|()| None),
@@ -125,7 +132,12 @@ impl TurnTask {
         }
         request.available_tools = context.usable_tools(Tier::Small).collect();
         match tier {
-            Tier::Small => self.route_and_carry_out(worker, &request, attached).await,
+            Tier::Small => {
+                if !request.history.is_empty() {
+                    self.inherit_exposure(worker).await?;
+                }
+                self.route_and_carry_out(worker, &request, attached).await
+            }
             Tier::Capable => Box::pin(self.converse(worker, &request, attached)).await,
         }
     }

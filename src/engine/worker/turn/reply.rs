@@ -39,15 +39,20 @@ impl TurnTask {
     ) -> Result<Dialogue, Stop> {
         let (context, task) = (worker.context.clone(), self.clone());
         let (request, label, own) = (request.clone(), label.clone(), worker.fold.opened().cloned());
-        let (mut dialogue, versions) = blocking(move || {
-            let Transcript { opened, messages, known, versions } =
+        let (mut dialogue, versions, exposure) = blocking(move || {
+            let Transcript { opened, messages, known, versions, exposure } =
                 history::transcript(&context, &task.turn, task.conversation.as_ref())?;
             let recorded = own.map(|own| own.following(opened.as_ref())).or(opened);
             let dialogue = dialogue(&context, &request, tier, &label, recorded)?;
-            Ok::<_, Refusal>((Dialogue { earlier: messages, known, ..dialogue }, versions))
+            Ok::<_, Refusal>((
+                Dialogue { earlier: messages, known, ..dialogue },
+                versions,
+                exposure,
+            ))
         })
         .await?;
         worker.fold.inherit(versions);
+        worker.fold.exposure.merge(&exposure);
         // A turn of format 1 has calls on its tape, and not what led to them.
         if matches!(worker.fold.messages().first(), Some(Message::Assistant(_)))
             && !worker.fold.is_compacted()
@@ -55,6 +60,14 @@ impl TurnTask {
             dialogue.earlier.push(Message::User(self.turn.text.clone()));
         }
         Ok(dialogue)
+    }
+
+    /// A small model's turn hands work on, with a part of the conversation, before it opens a reply.
+    pub(super) async fn inherit_exposure(&self, worker: &mut Worker) -> Result<(), Stop> {
+        let (context, task) = (worker.context.clone(), self.clone());
+        let read = move || history::transcript(&context, &task.turn, task.conversation.as_ref());
+        worker.fold.exposure.merge(&blocking(read).await?.exposure);
+        Ok(())
     }
 
     /// Gives the model the turn's message, unless it has it.
