@@ -51,7 +51,8 @@ const IGNORED_FOLDERS: &[&str] = &[
 /// And so is a folder that holds one of these.
 const IGNORED_MARKS: &[&str] =
     &[PYTHON_ENVIRONMENT, "CMakeCache.txt", "conda-meta", "maven-status", "meson-private"];
-const FILE_ENDINGS: &[&str] = &[".DS_Store", ".eslintcache", ".pyc", ".pyo", ".tsbuildinfo"];
+const FILE_ENDINGS: &[&str] =
+    &[".DS_Store", ".eslintcache", ".pyc", ".pyo", ".swo", ".swp", ".tsbuildinfo"];
 
 #[derive(PartialEq)]
 pub enum Likeness {

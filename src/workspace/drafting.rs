@@ -69,21 +69,28 @@ impl Recorder {
             && let Some(path) = Name::new(path)
         {
             for path in [path.clone()].into_iter().chain(path.folders()) {
-                named.push((self.keep_from(&tree, &path, None)?, path));
+                let mut before = self.keep_from(&tree, &path, None)?;
+                // A copy lacks the project's caches, and a file written there is to replace the original.
+                let caches = &self.opened()?.contents.index.caches;
+                if before.is_none() && path.folders().any(|folder| caches.contains(&folder)) {
+                    let project = self.tree();
+                    before = with_content(self.keep_from(&project, &path, None)?);
+                }
+                named.push((before, path));
             }
         }
         Ok(named)
     }
 
     pub fn after_drafting(&mut self, lease: u64, named: Named) -> io::Result<()> {
-        self.draft(*self.copies.lent.get(&lease).ok_or_else(gone)?, named, i64::MAX)
+        self.draft(*self.copies.lent.get(&lease).ok_or_else(gone)?, named)
     }
 
-    /// Records what has changed in a copy up to `until`.
-    pub fn draft(&mut self, number: usize, named: Named, until: i64) -> io::Result<()> {
+    /// Records what has changed in a copy since its tool began.
+    pub fn draft(&mut self, number: usize, named: Named) -> io::Result<()> {
         self.store()?;
         let mut copy = self.copies.open.remove(&number).ok_or_else(gone)?;
-        let drafted = self.draft_in(&mut copy, named, until);
+        let drafted = self.draft_in(&mut copy, named);
         if drafted.is_err() {
             copy.forget_scans();
         }
@@ -91,7 +98,7 @@ impl Recorder {
         drafted
     }
 
-    fn draft_in(&mut self, copy: &mut Copy, named: Named, until: i64) -> io::Result<()> {
+    fn draft_in(&mut self, copy: &mut Copy, named: Named) -> io::Result<()> {
         let Some(mut holder) = copy.holder.clone().filter(|it| it.is_writing) else {
             return Ok(());
         };
@@ -101,7 +108,7 @@ impl Recorder {
             copy.scan(&holder.limits, if is_check { None } else { Some(&mut store.pack) })?;
         let began = holder.since.unwrap_or(i64::MAX);
         let mut draft =
-            findings.change(Window { began, ended: until, owns_arrivals: true, outputs: &[] });
+            findings.change(Window { began, ended: i64::MAX, owns_arrivals: true, outputs: &[] });
         draft.displaced.clear();
 
         let mut drafted = BTreeMap::new();
@@ -122,11 +129,9 @@ impl Recorder {
         for (before, path) in named {
             let after = self.keep_from(&copy.tree, &path, before)?;
             let is_in_checkout = holder.checkouts.iter().any(|folder| path.is_in(folder));
-            if before != after
-                && !is_in_checkout
-                && !draft.files.iter().any(|file| file.path == path)
-            {
+            if before != after && after.is_some() && !is_in_checkout {
                 draft.left_out.retain(|other| *other != path);
+                draft.files.retain(|file| file.path != path);
                 draft.files.push(FileChange { path, before, after });
             }
         }

@@ -14,7 +14,7 @@ use super::index::Updates;
 use super::merge::Shelf;
 use super::mirror::{Mirror, Terms};
 use super::name::Name;
-use super::recorder::{AFTERMATH, Recorder};
+use super::recorder::Recorder;
 use super::store::Line;
 use super::version::{FileChange, by_path, is_folder};
 use crate::config::remove;
@@ -50,12 +50,12 @@ impl Recorder {
 
     /// Records what the tools that a crash cut short had changed in their copies.
     pub fn recover_copies(&mut self) -> io::Result<()> {
-        let until = self.store()?.last_alive.saturating_add(AFTERMATH);
+        self.store()?;
         let mut holders = self.copies.holders();
         holders.retain(|_, holder| holder.is_some_and(|holder| holder.is_writing));
         for number in holders.into_keys().collect::<Vec<_>>() {
             self.open_copy(number)?;
-            self.draft(number, Vec::new(), until)?;
+            self.draft(number, Vec::new())?;
         }
         Ok(())
     }
@@ -176,7 +176,7 @@ impl Recorder {
     /// Unless its unit `has_ended`, a copy that the unit owns waits for it.
     pub fn give_back(&mut self, lease: u64, has_ended: bool) {
         let Some(number) = self.copies.lent.remove(&lease) else { return };
-        let drafted = self.draft(number, Vec::new(), i64::MAX);
+        let drafted = self.draft(number, Vec::new());
         let Some(copy) = self.copies.open.get_mut(&number) else { return };
         let mut holder = copy.holder.clone();
         if let Err(error) = drafted {
@@ -192,6 +192,23 @@ impl Recorder {
             None => {}
         }
         _ = copy.note(Updates::new(), holder);
+    }
+
+    /// The units of `selection` have ended without a worker, so other work can have their copies.
+    pub fn disown(&mut self, selection: &Selection) -> io::Result<()> {
+        let mut holders = self.copies.holders();
+        holders.retain(|_, holder| {
+            holder.is_some_and(|it| it.owns_it && selection.covers(&it.author))
+        });
+        for number in holders.into_keys().collect::<Vec<_>>() {
+            let copy = self.open_copy(number)?;
+            let holder = copy.holder.clone().map(|holder| Holder { owns_it: false, ..holder });
+            copy.note(Updates::new(), holder)?;
+            if !self.copies.lent.values().any(|&lent| lent == number) {
+                self.copies.close(number);
+            }
+        }
+        Ok(())
     }
 
     /// Ends the leases of workers that have ended, and have yet to say so.

@@ -95,6 +95,18 @@ impl Workspace {
         self.with(move |recorder| recorder.unkept(&limits)).await
     }
 
+    /// Whether any unit has a copy of the project.
+    pub async fn has_copies(&self) -> bool {
+        self.with(|recorder| recorder.copies.are_in_use()).await
+    }
+
+    /// Lets other work have the copies of `selection`, which is being discarded.
+    pub async fn disown_copies(&self, selection: Selection) {
+        if let Err(error) = self.with(move |recorder| recorder.disown(&selection)).await {
+            tracing::warn!("a discarded unit keeps its copy until the next prune: {error}");
+        }
+    }
+
     /// Whether isolated work of `selection` has changes that are not in the project.
     pub async fn has_drafts(&self, selection: Selection) -> bool {
         self.with(move |recorder| recorder.has_drafts(&selection)).await.unwrap_or(false)

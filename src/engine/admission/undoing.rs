@@ -59,6 +59,20 @@ impl Admission {
                 Ok(self.announcing(redone).await)
             }
             Command::UndoBefore(command, kept) => self.undo_before(*command, kept).await,
+            Command::Discard { plan, step, items } => {
+                let whose = Whose {
+                    id: Some(plan.clone()),
+                    steps: step.iter().cloned().collect(),
+                    items: items.clone(),
+                };
+                let order = self.admit(Command::Discard { plan, step, items }).await?;
+                if self.engine.workspace.has_copies().await
+                    && let Ok(selection) = self.select(whose).await
+                {
+                    self.engine.workspace.disown_copies(selection).await;
+                }
+                Ok(order)
+            }
             command => {
                 self.refuse_result_without_its_changes(&command).await?;
                 Ok(self.admit(command).await?)

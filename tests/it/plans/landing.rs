@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::isolated::{Confined, commands, each_way, project};
-use crate::support::{Model, Reply};
+use crate::support::{Model, Reply, wait_until};
 
 #[test]
 fn ignored_files_land_and_what_only_the_check_wrote_does_not() {
@@ -122,4 +122,35 @@ fn without_mounts_a_command_that_names_the_project_is_refused() {
     project.write("plan.yaml", json!({"goal": "g", "steps": [step]}).to_string());
     project.run_steps(&[]).exits(1).stderr_has("use a relative path");
     assert!(project.read("lines").ends_with("\n20\n"));
+}
+
+#[test]
+fn a_discarded_unit_gives_up_its_copy() {
+    let project = commands(
+        "steps: [{id: a, isolate: true, run: 'test -e $BESIDE/ran || { touch $BESIDE/ran; sleep 600; }'}]",
+    );
+    let running = project.spawn(&["plan", "run", "plan.yaml"]);
+    wait_until("its run", || project.path("../beside/ran").exists());
+    project.on_plan("discard", &[]).success();
+    running.wait().exits(1);
+    project.run_steps(&[]).success();
+    assert_eq!(project.by_hand("ls $XDG_DATA_HOME/reyn/projects/*/copies"), "0\n");
+}
+
+#[test]
+fn a_file_tool_replaces_a_file_in_an_ignored_folder_or_a_cache() {
+    let model = Model::start(|request| match request.tool_results().len() {
+        0 => Reply::tool("read_file", &json!({"path": "out/a"}))
+            .and_tool("write_file", &json!({"path": "target/a", "content": "new"})),
+        2 => Reply::tool("write_file", &json!({"path": "out/a", "content": "new"})),
+        _ => Reply::text("done"),
+    });
+    let steps = "steps: [{id: s, description: d, tools: [read_file, write_file], isolate: true}]";
+    let project = project(&model, Confined::Approved, steps);
+    project.write(".gitignore", "out\n").write("out/a", "old");
+    project.write("target/a", "old").write("target/CACHEDIR.TAG", "").run_steps(&[]).success();
+    assert_eq!(
+        (project.by_hand("cat out/a target/a"), model.requests().len()),
+        ("newnew".into(), 3)
+    );
 }
