@@ -83,13 +83,12 @@ impl Transcript {
                     continue;
                 }
             };
-            match turn.and_then(|id| open.remove(&id)) {
-                Some(ended) => self.end(ended, ending, latest == turn),
+            if let Some(ended) = turn.and_then(|id| open.remove(&id)) {
+                self.end(ended, ending, latest == turn);
+            } else {
                 // It began in format 1, or before the compaction that these events start from.
-                None => {
-                    self.exposure.add_record(None);
-                    self.messages.extend(ending.ok().flatten().map(Message::assistant));
-                }
+                self.exposure.add_record(None);
+                self.messages.extend(ending.ok().flatten().map(Message::assistant));
             }
             latest = turn;
         }
