@@ -12,6 +12,9 @@ use super::tree::Tree;
 use super::version::{FileChange, Version, by_path, is_folder};
 use crate::config::cannot;
 
+/// How often a file may be saved again, each time within moments, before a write gives way.
+pub const ROUNDS: usize = 50;
+
 /// What making some changes takes.
 #[derive(Default)]
 pub struct Merged {
@@ -132,22 +135,29 @@ pub fn roll_back(tree: &Tree, pack: &mut Pack, steps: &[FileChange]) -> io::Resu
     for step in steps.iter().rev() {
         let mut shelf = Shelf::new(pack);
         replace::clean_up(tree, step, [&shelf.content(step.before)?, &shelf.content(step.after)?])?;
-        let Ok(found) = tree.read(&step.path) else { continue };
-        let mut now = None;
-        if let Some((version, content)) = found {
-            shelf.hold(version.hash, content)?;
-            now = Some(version);
-        }
-        // A file that has been saved since loses only the lines of this step.
-        if let Ok(outcome) = shelf.merge(now, &step.reversed())?
-            && outcome.version != now
-        {
-            take(
-                tree,
-                &mut shelf,
-                &FileChange { path: step.path.clone(), before: now, after: outcome.version },
-            )?;
+        for _ in 0..ROUNDS {
+            if take_back(tree, &mut shelf, step)? == Written::Done {
+                break;
+            }
         }
     }
     Ok(())
+}
+
+/// A file that has been saved since loses only the lines of this step.
+fn take_back(tree: &Tree, shelf: &mut Shelf, step: &FileChange) -> io::Result<Written> {
+    let Ok(found) = tree.read(&step.path) else { return Ok(Written::Done) };
+    let mut before = None;
+    if let Some((version, content)) = found {
+        shelf.hold(version.hash, content)?;
+        before = Some(version);
+    }
+    match shelf.merge(before, &step.reversed())? {
+        Ok(outcome) if outcome.version != before => take(
+            tree,
+            shelf,
+            &FileChange { path: step.path.clone(), before, after: outcome.version },
+        ),
+        _ => Ok(Written::Done),
+    }
 }

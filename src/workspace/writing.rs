@@ -14,9 +14,6 @@ use super::store::{Intent, Line, Store};
 use super::tree::Tree;
 use super::version::{FileChange, with_content};
 
-/// How often a file may be saved again, each time within moments, before the work gives way.
-const ROUNDS: usize = 50;
-
 #[derive(Default)]
 pub struct Edits {
     pub files: Vec<FileChange>,
@@ -97,7 +94,7 @@ impl Recorder {
         scanner.rules.refresh();
         let mut taken = Vec::<FileChange>::new();
         let mut repeats = BTreeSet::new();
-        for _ in 0..ROUNDS {
+        for _ in 0..apply::ROUNDS {
             let mut shelf = Shelf::new(&mut store.pack);
             let prepared = edits.prepare(&tree, &mut shelf)?;
             if !prepared.conflicts.is_empty() {

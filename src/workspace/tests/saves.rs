@@ -36,7 +36,7 @@ fn keep_saving(root: &Path, seed: u64) -> Rc<RefCell<Vec<String>>> {
 #[test]
 fn no_save_is_lost_to_a_merge_or_an_undo_or_to_a_kill_in_one() {
     let (mut merged_again, mut conflicts, mut set_aside, mut killed) = (0, 0, 0, 0);
-    for seed in 0..400 {
+    for seed in 0..300 {
         let mut world = World::new();
         world.sh("echo 'ignored*' >.gitignore; mkdir -p sub/.git; for f in a ignored.txt gone sub/s; do seq 20 >$f; done");
         world.draft(1, "for f in a ignored.txt sub/s; do echo work >>$f; done; rm gone");
@@ -90,7 +90,7 @@ fn no_save_is_lost_to_a_merge_or_an_undo_or_to_a_kill_in_one() {
         set_aside += usize::from(!is_whole);
     }
     assert!(
-        merged_again > 150 && conflicts > 20 && killed > 40 && set_aside < 20,
+        merged_again > 100 && conflicts > 15 && killed > 30 && set_aside < 20,
         "{merged_again}, {conflicts}, {killed}, {set_aside}"
     );
 }

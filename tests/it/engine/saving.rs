@@ -28,7 +28,12 @@ fn save(project: &Project, number: usize, random: &mut Rng) {
     let line = format!("save {number}\n");
     match random.u8(..3) {
         0 => {
-            fs::File::options().append(true).open(path).unwrap().write_all(line.as_bytes()).unwrap()
+            fs::File::options()
+                .append(true)
+                .open(path)
+                .unwrap()
+                .write_all(line.as_bytes())
+                .unwrap();
         }
         1 => fs::write(&path, line + &fs::read_to_string(&path).unwrap()).unwrap(),
         _ => {
