@@ -81,7 +81,10 @@ def in_flight(rig: Rig) -> Sample:
 
 def ceiling(rig: Rig, width: int) -> Sample:
     with rig.folder() as folder:
-        command = rig.command("reyn", folder, f"wide:{width}:1")
+        # So many calls in flight could pass the default limits, which would hold some back.
+        with (folder / "reyn.yaml").open("a") as settings:
+            settings.write("\nlimits: {plan_tokens: null, day_tokens: null}")
+        command = [*rig.command("reyn", folder, f"wide:{width}:1"), "--trust"]
         rig.log()
         peak = peak_mib(rig.start(command, folder))
         times = [at for _, at in rig.log()]

@@ -42,6 +42,10 @@ struct Average {
     calls: u64,
 }
 
+/// What the calls under way are likely to cost, by the plan that pays and the server that they wait
+/// for, if they do.
+type Claims = BTreeMap<(Option<PlanId>, Option<String>), Usage>;
+
 impl OwnCalls {
     pub fn is_at_gate(&self) -> bool {
         self.is_at_gate
@@ -76,10 +80,7 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         let Some(running) = self.running.get_mut(&worker.job) else { return };
         running.calls = OwnCalls { is_at_gate: true, payer, ..OwnCalls::default() };
         self.calls.at_gate.push_back((worker.clone(), forecast));
-        if self.calls.at_gate.len() == 1 {
-            self.admit_calls();
-        }
-        self.is_stale |= !self.calls.at_gate.is_empty();
+        self.is_stale = true;
     }
 
     pub(super) fn note_progress(&mut self, job: &Job, purpose: Purpose, progress: CallProgress) {
@@ -206,6 +207,10 @@ impl<C: AsRef<Terms>> Coordinator<C> {
     }
 
     fn admit_calls(&mut self) {
+        if self.calls.at_gate.is_empty() {
+            return;
+        }
+        let mut claims = self.claims();
         // Those behind a call that has to wait would find the same, if they have the same limits.
         let mut crowded = BTreeSet::new();
         for (worker, forecast) in std::mem::take(&mut self.calls.at_gate) {
@@ -220,7 +225,7 @@ impl<C: AsRef<Terms>> Coordinator<C> {
                 continue;
             }
             let limits = (root, payer, self.server_of(job).to_owned());
-            if crowded.contains(&limits) || self.is_crowded(job) {
+            if crowded.contains(&limits) || self.is_crowded(job, &claims) {
                 crowded.insert(limits);
                 self.calls.at_gate.push_back((worker, forecast));
                 continue;
@@ -229,6 +234,7 @@ impl<C: AsRef<Terms>> Coordinator<C> {
             if let Some(running) = self.running.get_mut(job) {
                 running.calls.is_at_gate = false;
                 running.calls.claim = claim;
+                *claims.entry((running.calls.payer.clone(), None)).or_default() += claim;
             }
             self.open_gate(&worker);
         }
@@ -239,20 +245,28 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         self.calls.of_items.get(plan_id)?.get(step_id)
     }
 
+    fn claims(&self) -> Claims {
+        let mut claims = Claims::new();
+        for (job, Running { calls, .. }) in &self.running {
+            let awaited = self.calls.waiting.contains(job).then(|| self.server_of(job).to_owned());
+            *claims.entry((calls.payer.clone(), awaited)).or_default() += calls.likely_cost();
+        }
+        claims
+    }
+
     /// Whether the calls under way could use up one of this job's limits.
-    fn is_crowded(&self, job: &Job) -> bool {
+    fn is_crowded(&self, job: &Job, claims: &Claims) -> bool {
         let own = &self.running[job];
         let server = self.server_of(job);
         let mut for_plan = Usage::default();
         let mut for_day = Usage::default();
-        for (other, running) in &self.running {
+        for ((payer, awaited), &cost) in claims {
             // An outage can last an hour. If a limit is reached meanwhile, those calls are stopped.
-            if self.calls.waiting.contains(other) && self.server_of(other) != server {
+            if awaited.as_ref().is_some_and(|awaited| awaited != server) {
                 continue;
             }
-            let cost = running.calls.likely_cost();
             for_day += cost;
-            if running.calls.payer == own.calls.payer {
+            if *payer == own.calls.payer {
                 for_plan += cost;
             }
         }
