@@ -13,6 +13,7 @@ use unicode_normalization::UnicodeNormalization;
 use super::StepState;
 use super::jinja::{JINJA, Jinja};
 use super::list::{self, ItemList};
+use super::respelling::{self, Respelling};
 use super::words;
 use crate::protocol::limits::{MESSAGE_BYTES, MIB, RESULT_BYTES};
 use crate::protocol::{Item, Params, PlanSpec, StepId, Text, lock, numbers, plain, text};
@@ -21,7 +22,7 @@ const SOURCE_BYTES: usize = 4096;
 
 /// How the numbers in a dependency's JSON are read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Numbers {
+enum Numbers {
     /// To work with. Only a whole number that would lose digits becomes text.
     ByValue,
     /// To pass on. `3.10` becomes text too.
@@ -263,8 +264,20 @@ impl<'a> Expression<'a> {
         start.is_path() && scope.inputs.iter().any(is_absent) && !has_list
     }
 
-    /// `numbers` is about the entries that are themselves numbers.
-    pub fn items(&self, scope: Scope, numbers: Numbers) -> Result<ItemList, String> {
+    /// Its list with text for numbers such as `3.10`, if that has the same entries as `list`.
+    fn list_as_written(&self, scope: Scope, list: &Jinja) -> Option<Jinja> {
+        let written = self.evaluate(scope, Numbers::AsWritten).ok()?;
+        let json = |own| as_json(own, RESULT_BYTES).ok().flatten();
+        let is_same = respelling::is_same(&json(list)?, &json(&written)?);
+        is_same.then_some(written)
+    }
+
+    /// `is_computed_with` tells of a dotted name, such as `item.price`, whether it must stay a number.
+    pub fn items(
+        &self,
+        scope: Scope,
+        is_computed_with: &dyn Fn(&str) -> bool,
+    ) -> Result<ItemList, String> {
         if scope.inputs.iter().any(|input| input.output.is_none()) && self.lists_nothing(scope) {
             return Ok(ItemList::default());
         }
@@ -290,17 +303,19 @@ impl<'a> Expression<'a> {
             return Err(format!("{name} gives a {}, and not a list{advice}", list.kind()));
         }
         let values = list.try_iter().map_err(|error| fault(self.source, &error))?;
-        let written = match numbers {
-            Numbers::AsWritten => self.as_written(scope),
-            Numbers::ByValue => None,
-        };
-        let entries = values.enumerate().map(|(at, mut value)| {
-            if let Some(written) = &written
-                && value.is_number()
-            {
-                value = written.get_item_by_index(at).unwrap_or(value);
+        let read = scope.inputs.iter().filter(|input| input.is_json && self.reads_step(&input.id));
+        let texts: Vec<_> = read.filter_map(|input| input.output.as_deref()).collect();
+        let respelling = Respelling::of(&texts, is_computed_with);
+        let written = respelling.as_ref().and_then(|_| self.list_as_written(scope, &list));
+        let mut written = written.and_then(|own| own.try_iter().ok()).into_iter().flatten();
+        let json = |value: Jinja| as_json(&value, RESULT_BYTES)?.ok_or_else(list::too_many);
+        let entries = values.map(|value| {
+            let mut entry = json(value)?;
+            if let Some(respelling) = &respelling {
+                let written = written.next().map(json).transpose()?;
+                respelling.restore(&mut entry, written.as_ref(), "item")?;
             }
-            as_json(&value, RESULT_BYTES)?.ok_or_else(list::too_many)
+            Ok(entry)
         });
         ItemList::of(entries).map_err(|fault| format!("{name}: {fault}"))
     }

@@ -6,7 +6,7 @@ use std::fmt;
 
 use serde_json::Value;
 
-use super::expression::{Expression, Input, Numbers, Scope, Template};
+use super::expression::{Expression, Input, Scope, Template};
 use super::{ItemList, StepState, output, params, placeholders};
 use crate::protocol::{Item, Params, PlanSpec, Refusal, StepId, StepSpec, Text, text};
 
@@ -99,7 +99,7 @@ pub fn check_values(spec: &PlanSpec, params: &Params) -> Result<(), Mistake> {
             (Some(when), _) => ("when", known(when).map(|it| it.holds(scope).map(drop))),
             (_, Some(list)) => (
                 "for_each",
-                list.as_str().and_then(known).map(|it| it.items(scope, Numbers::ByValue).map(drop)),
+                list.as_str().and_then(known).map(|it| it.items(scope, &|_| true).map(drop)),
             ),
             _ => {
                 let fill = |template: Template| {

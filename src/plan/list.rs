@@ -28,18 +28,13 @@ impl ItemList {
         for (row, value) in entries.enumerate() {
             let item = checked_item(value?)?;
             bytes += item.json().len();
-            match positions.entry(item.without_points()) {
+            match positions.entry(item.clone()) {
                 Entry::Vacant(new) => {
                     new.insert(list.items.len());
                     list.items.push(item);
                 }
                 Entry::Occupied(known) => {
-                    let position = *known.get();
-                    list.repeats.push(Repeat { row, item: position });
-                    // Of `1.0` and `1` the same one runs, whichever comes first.
-                    if item.json().len() < list.items[position].json().len() {
-                        list.items[position] = item;
-                    }
+                    list.repeats.push(Repeat { row, item: *known.get() });
                 }
             }
             if list.items.len() > STEP_ITEMS || row >= LONGEST || bytes > RESULT_BYTES {

@@ -17,6 +17,7 @@ mod placeholders;
 mod preview;
 mod queue;
 mod readiness;
+mod respelling;
 mod revision;
 pub mod spelling;
 mod step;

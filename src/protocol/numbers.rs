@@ -21,6 +21,12 @@ pub fn exact(spelling: &str) -> Option<Number> {
     spelling.parse().ok().filter(|number: &Number| number.to_string() == spelling)
 }
 
+/// Each number in `json`, as it is written.
+pub fn spellings(json: &str) -> impl Iterator<Item = &str> {
+    let tokens = TOKEN.find_iter(json).map(|token| token.as_str());
+    tokens.filter(|token| token.starts_with(|first: char| first == '-' || first.is_ascii_digit()))
+}
+
 /// Reads `json`, with text for each number that would be printed in another way.
 pub fn read_as_written(json: &str) -> Option<Value> {
     read_quoting(json, |number| exact(number).is_none())

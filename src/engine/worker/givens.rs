@@ -1,11 +1,13 @@
 //! What a step or item is given, and what its expressions make of that.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::fmt::Write;
 use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::plan::expression::{Expression, Input, Numbers, Scope, Template};
+use crate::plan::expression::{Expression, Input, Scope, Template};
 use crate::plan::{ItemList, Place, Plan, StepState, essence, keys, params, spelling};
 use crate::protocol::{Item, Params, PlanSpec, Seq, StepSpec, Text, bytes, plain, text};
 use crate::tools;
@@ -74,12 +76,16 @@ impl Givens {
     }
 
     pub fn items(&self) -> Result<ItemList, String> {
-        let is_computed_with = spelling::computes_with(std::slice::from_ref(self.step()), "item");
-        let numbers = if is_computed_with { Numbers::ByValue } else { Numbers::AsWritten };
+        // A long list asks about the same few fields.
+        let known = RefCell::new(HashMap::new());
+        let is_computed_with = |name: &str| {
+            let find = || spelling::computes_with(std::slice::from_ref(self.step()), name);
+            *known.borrow_mut().entry(name.to_owned()).or_insert_with(find)
+        };
         let items = match self.step().for_each.as_deref() {
             Some(Value::Array(items)) => ItemList::of(items.iter().cloned().map(Ok)),
             source => Expression::parse(&source.map(plain).unwrap_or_default())
-                .and_then(|list| list.items(self.scope(), numbers)),
+                .and_then(|list| list.items(self.scope(), &is_computed_with)),
         };
         items.map_err(|fault| format!("for_each: {fault}"))
     }

@@ -31,7 +31,7 @@ fn picky() -> Model {
 #[test]
 fn items_of_any_kind_are_known_by_value_and_their_results_keep_the_order_of_the_list() {
     let project = Project::new(&Model::always("no"));
-    project.steps(r#"steps: [{id: a, for_each: [b, {y: 1.0, x: null}, "$(touch hacked) 'q'\n", b, {x: null, y: 1}, 7, null], run: 'printf %s "$ITEM"'}]"#);
+    project.steps(r#"steps: [{id: a, for_each: [b, {y: 1, x: null}, "$(touch hacked) 'q'\n", b, {x: null, y: 1}, 7, null], run: 'printf %s "$ITEM"'}]"#);
     let odd = "$(touch hacked) 'q'\n";
     let pairs = [
         (json!("b"), "b"),

@@ -213,3 +213,28 @@ fn a_plan_that_a_model_wrote_keeps_its_versions_and_its_trial_when_saved() {
     project.run(&["plan", "run", "saved.yaml"]).exits(3).stderr_has("The other 18 items");
     assert_eq!(model.count(|request| step(request) == "3.10"), 2);
 }
+
+#[test]
+fn entries_of_a_commands_json_stay_as_written_and_apart_or_are_refused() {
+    let project = Project::new(&Model::always("no"));
+    project.write("rows", r#"[{"py":3.1,"price":9.50},{"py":3.10,"price":9.50},{"py":3,"price":2},{"py":3.0,"price":2}]"#);
+    let run = |list: &str, when: &str| {
+        let steps = json!([
+            {"id": "j", "output": {"type": "array"}, "run": "cat rows"},
+            {"id": "a", "depends_on": ["j"], "for_each": list, "when": when, "run": "printf %s \"$ITEM\""},
+        ]);
+        project.steps(&format!("steps: {steps}")).run_steps(&[])
+    };
+    let versions = run("steps.j.output | map(attribute='py') | list", "true");
+    assert_eq!(outputs(&versions.success().stdout), ["3.1", "3.10", "3", "3.0"]);
+    let dear = run("steps.j.output", "item.price > 5");
+    assert_eq!(
+        outputs(&dear.success().stdout),
+        [r#"{"price":9.5,"py":3.1}"#, r#"{"price":9.5,"py":"3.10"}"#]
+    );
+    let refusal = "3.1 and 3.10 would become one number";
+    run("steps.j.output", "item.py > 3").exits(1).stderr_has(refusal);
+    run("steps.j.output | map(attribute='py') | unique | list", "true")
+        .exits(1)
+        .stderr_has(refusal);
+}
