@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::env;
 use std::ffi::{OsStr, OsString};
+use std::fs::{self, Metadata};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::Bubblewrap;
@@ -64,12 +66,34 @@ impl Isolation {
         inside.starts_with(".reyn") || self.shared.iter().any(|folder| inside.starts_with(folder))
     }
 
-    /// Without mounts, a path in `line` that would reach the project itself, and not the copy.
+    /// Without mounts, a path that would reach the project itself, and not the copy: in `line`, or in
+    /// a script that it names.
     pub fn way_out(&self, line: &str) -> Option<String> {
-        let root = self.project.root();
+        const LONGEST_SCRIPT: u64 = 1 << 20;
         if self.bubblewrap.is_some() {
             return None;
         }
+        let mut texts = vec![line.to_owned()];
+        for word in line.split(|c: char| c.is_whitespace() || "\"';|&()".contains(c)) {
+            let name = Path::new(if word == "make" { "Makefile" } else { word });
+            let inside = name.strip_prefix(".").unwrap_or(name);
+            let file = self.copy.root().join(inside);
+            let is_script = |found: Metadata| {
+                let is_run = word == "make"
+                    || found.mode() & 0o100 != 0
+                    || name.extension() == Some("sh".as_ref());
+                found.is_file() && found.len() < LONGEST_SCRIPT && is_run
+            };
+            if name.is_relative() && !self.is_shared(inside) && file.metadata().is_ok_and(is_script)
+            {
+                texts.extend(fs::read_to_string(file));
+            }
+        }
+        texts.iter().find_map(|text| self.path_of_project_in(text))
+    }
+
+    fn path_of_project_in(&self, line: &str) -> Option<String> {
+        let root = self.project.root();
         let root = root.to_str()?;
         let ends_path = |c: char| c.is_whitespace() || "\"'`;:|&<>)".contains(c);
         for (at, _) in line.match_indices(root) {

@@ -44,8 +44,10 @@ impl Bubblewrap {
         let hidden = hidden.filter_map(|path| real(&path));
         let hidden: BTreeSet<_> =
             hidden.filter(|path| !writable.iter().any(|it| it.starts_with(path))).collect();
+        // Moved into a cache, it would be protected no longer. git moves files between its own folders.
+        let held = unkept.iter().filter(|path| !path.iter().any(|part| part == ".git"));
         // A folder that is a mount cannot be renamed, and so swapped for another.
-        let above = fixed.iter().chain(&hidden).chain(&controls.own);
+        let above = fixed.iter().chain(&hidden).chain(&controls.own).chain(held);
         let above = above.flat_map(|path| path.ancestors().skip(1));
         let above =
             above.filter(|path| is_writable(path) && !fixed.iter().any(|it| path.starts_with(it)));

@@ -152,12 +152,38 @@ fn take_back(tree: &Tree, shelf: &mut Shelf, step: &FileChange) -> io::Result<Wr
         shelf.hold(version.hash, content)?;
         before = Some(version);
     }
-    match shelf.merge(before, &step.reversed())? {
-        Ok(outcome) if outcome.version != before => take(
-            tree,
-            shelf,
-            &FileChange { path: step.path.clone(), before, after: outcome.version },
-        ),
-        _ => Ok(Written::Done),
+    let after = match shelf.merge(before, &step.reversed())? {
+        Ok(outcome) => outcome.version,
+        Err(_) => without_step(shelf, before, step)?.or(before),
+    };
+    if after == before {
+        return Ok(Written::Done);
     }
+    take(tree, shelf, &FileChange { path: step.path.clone(), before, after })
+}
+
+/// Lines added right beside the step's own are a conflict by line. But if they were only added at an
+/// end, it is plain what the step wrote. Left there, it would be written twice.
+fn without_step(
+    shelf: &mut Shelf,
+    now: Option<Version>,
+    step: &FileChange,
+) -> io::Result<Option<Version>> {
+    let is_file = |version: Option<Version>| version.filter(|it| it.mode.is_file());
+    let (Some(now), Some(_), Some(_)) = (is_file(now), is_file(step.before), is_file(step.after))
+    else {
+        return Ok(None);
+    };
+    let [found, old, new] =
+        [shelf.content(Some(now))?, shelf.content(step.before)?, shelf.content(step.after)?];
+    let content = match (found.strip_prefix(&new[..]), found.strip_suffix(&new[..])) {
+        // A step that only took lines away may not have been taken.
+        _ if new.len() <= old.len() => return Ok(None),
+        (Some(added), _) => [&old, added].concat(),
+        (_, Some(added)) => [added, &old].concat(),
+        _ => return Ok(None),
+    };
+    let version = Version::of(now.mode, &content);
+    shelf.hold(version.hash, content)?;
+    Ok(Some(version))
 }

@@ -5,17 +5,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::history::{Change, Source};
 use super::name::Name;
+use super::tracked::Tracked;
 
 /// What tests write.
-const REPORT_WORDS: &[&str] = &["cover", "junit", "lcov", "report", "result"];
-const REPORT_ENDINGS: &[&str] = &["log", "out", "prof", "xml"];
-/// What builds write.
-const BUILD_FOLDERS: &[&str] =
-    &["bin", "build", "dist", "htmlcov", "log", "logs", "obj", "target", "tmp"];
-const BUILD_ENDINGS: &[&str] =
-    &["a", "class", "d", "jar", "js", "lock", "map", "o", "pid", "so", "stamp", "tmp"];
-/// What is likely to be wanted whole, wherever it lies.
-const DATA_ENDINGS: &[&str] = &["csv", "db", "jsonl", "md", "sqlite", "tsv", "xlsx"];
+const REPORT_WORDS: &[&str] = &["coverage", "junit", "lcov", "report"];
+const REPORT_FOLDERS: &[&str] = &["coverage", "htmlcov", "test-results"];
+const REPORT_ENDINGS: &[&str] = &["html", "info", "json", "txt", "xml"];
+/// What builds and servers write.
+const PASSING_ENDINGS: &[&str] =
+    &["a", "class", "d", "log", "map", "o", "pid", "prof", "so", "stamp", "tmp"];
+/// What is likely to be wanted whole, whoever else writes it.
+const DATA_ENDINGS: &[&str] = &["csv", "jsonl", "md", "tsv", "xlsx"];
 
 #[derive(Default)]
 struct Writers {
@@ -25,7 +25,7 @@ struct Writers {
 }
 
 /// In doubt a file counts as work, since a wrong guess then costs a call, and loses nothing.
-pub fn among(drafts: &[Change]) -> BTreeSet<Name> {
+pub fn among(drafts: &[Change], tracked: &mut Tracked) -> BTreeSet<Name> {
     let mut files = BTreeMap::<&Name, Writers>::new();
     for draft in drafts {
         for file in draft.files.iter().filter(|file| file.has_content()) {
@@ -35,12 +35,11 @@ pub fn among(drafts: &[Change]) -> BTreeSet<Name> {
             writers.is_ignored |= draft.ignored.contains(&file.path);
         }
     }
-    files.retain(|path, writers| match writers {
-        Writers { is_by_model: true, .. } => false,
-        Writers { is_by_check: true, is_ignored, .. } => *is_ignored || is_report(path),
-        Writers { is_ignored, .. } => {
-            *is_ignored && !has_ending(path, DATA_ENDINGS) && (is_report(path) || is_built(path))
-        }
+    files.retain(|path, writers| match (writers.is_by_check, writers.is_ignored) {
+        _ if writers.is_by_model || has_ending(path, DATA_ENDINGS) => false,
+        (true, true) => true,
+        (true, false) => is_named_as_one(path) && !tracked.includes(path),
+        (false, is_ignored) => is_ignored && is_named_as_one(path),
     });
     files.into_keys().cloned().collect()
 }
@@ -49,14 +48,11 @@ fn has_ending(path: &Name, endings: &[&str]) -> bool {
     path.path().extension().is_some_and(|ending| endings.iter().any(|it| ending == *it))
 }
 
-/// `report.json` is one, and `report.py` is not.
-fn is_report(path: &Name) -> bool {
-    let has_word = REPORT_WORDS.iter().any(|word| path.to_string().contains(word));
-    let is_document =
-        path.path().extension().is_none() || has_ending(path, &["html", "info", "json", "txt"]);
-    has_ending(path, REPORT_ENDINGS) || (has_word && is_document)
-}
-
-fn is_built(path: &Name) -> bool {
-    has_ending(path, BUILD_ENDINGS) || BUILD_FOLDERS.iter().any(|folder| path.has_part(folder))
+/// `report.json` is, and neither `report.py` nor `pom.xml`.
+fn is_named_as_one(path: &Name) -> bool {
+    let has_word = REPORT_WORDS.iter().any(|word| path.file_name().contains(word));
+    let is_document = path.path().extension().is_none() || has_ending(path, REPORT_ENDINGS);
+    (has_word && is_document)
+        || has_ending(path, PASSING_ENDINGS)
+        || (is_document && REPORT_FOLDERS.iter().any(|folder| path.has_part(folder)))
 }

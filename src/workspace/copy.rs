@@ -15,9 +15,10 @@ use super::index::{Index, Updates};
 use super::limits::Limits;
 use super::name::Name;
 use super::pack::Pack;
-use super::scan::{Scan, Scanner};
+use super::scan::Scanner;
 use super::tree::{self, Tree};
 use super::version::{FileChange, Version};
+use super::walk::Scan;
 use crate::config::Project;
 use crate::exec::boot_id;
 
@@ -164,12 +165,23 @@ impl Copy {
     }
 
     /// Unless what it finds is noted, call [`Self::forget_scans`].
-    pub fn scan(&mut self, limits: &Limits, pack: Option<&mut Pack>) -> io::Result<Findings> {
+    pub fn scan(
+        &mut self,
+        original: &Index,
+        limits: &Limits,
+        pack: Option<&mut Pack>,
+    ) -> io::Result<Findings> {
         // Every file would seem to have been deleted by the work.
         if self.tree.project.is_deleted() {
             return Err(io::Error::other(format!("{} has been deleted", self.top.display())));
         }
-        let scan = Scan { tree: &self.tree, index: &self.index, limits, now: self.clock()? };
+        let scan = Scan {
+            tree: &self.tree,
+            index: &self.index,
+            original: Some(original),
+            limits,
+            now: self.clock()?,
+        };
         let scanned = self.scanner.scan(scan, pack);
         scanned.inspect_err(|_| self.forget_scans())
     }

@@ -102,6 +102,25 @@ impl GitCopy<'_> {
     }
 }
 
+/// Whether work has made commits in the copy's git `folder` that are not checked out. A new copy has
+/// no object of its own, and its branches are all packed.
+pub fn has_commits_aside(folder: &Path) -> bool {
+    let objects = fs::read_dir(folder.join("objects")).into_iter().flatten().flatten();
+    if !objects.into_iter().any(|entry| entry.file_name().len() == 2) {
+        return false;
+    }
+    let head = fs::read_to_string(folder.join("HEAD")).unwrap_or_default();
+    let current = folder.join(head.trim_start_matches("ref:").trim());
+    let mut todo = vec![folder.join("refs/heads"), folder.join("refs/stash")];
+    while let Some(path) = todo.pop() {
+        if path.is_file() && path != current {
+            return true;
+        }
+        todo.extend(fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path()));
+    }
+    false
+}
+
 fn append(file: &Path, lines: &str) -> io::Result<()> {
     writeln!(File::options().create(true).append(true).open(file)?, "\n{lines}")
 }

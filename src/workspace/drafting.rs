@@ -1,7 +1,10 @@
 //! Records what isolated work changes in its copy, tool by tool. Everything blocks.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use jiff::Timestamp;
 
@@ -14,6 +17,7 @@ use super::index::Updates;
 use super::lending::gone;
 use super::merge::Shelf;
 use super::name::Name;
+use super::pack::Storage;
 use super::recorder::Recorder;
 use super::store::Line;
 use super::tree::{Stamp, Tree};
@@ -50,7 +54,7 @@ impl Recorder {
                     copy.put(&step.path, step.after, &content)?;
                 }
             }
-            seen = copy.scan(&holder.limits, None)?.updates;
+            seen = copy.scan(&store.contents.index, &holder.limits, None)?.updates;
         }
         holder.is_writing = true;
         holder.since = Some(copy.clock()?);
@@ -104,8 +108,11 @@ impl Recorder {
         };
         let store = self.opened()?;
         let is_check = holder.tool == Source::Check;
-        let findings =
-            copy.scan(&holder.limits, if is_check { None } else { Some(&mut store.pack) })?;
+        let findings = copy.scan(
+            &store.contents.index,
+            &holder.limits,
+            if is_check { None } else { Some(&mut store.pack) },
+        )?;
         let began = holder.since.unwrap_or(i64::MAX);
         let mut draft =
             findings.change(Window { began, ended: i64::MAX, owns_arrivals: true, outputs: &[] });
@@ -126,6 +133,9 @@ impl Recorder {
         } else {
             leave_out_checkouts(&mut draft, &findings, &mut holder.checkouts, &copy.tree);
         }
+        if !holder.layout.is_mounted {
+            self.aim_links_at_project(&mut draft, &copy.tree)?;
+        }
         for (before, path) in named {
             let after = self.keep_from(&copy.tree, &path, before)?;
             let is_in_checkout = holder.checkouts.iter().any(|folder| path.is_in(folder));
@@ -144,6 +154,24 @@ impl Recorder {
         }
         copy.note(findings.updates, Some(Holder { is_writing: false, ..holder }))?;
         copy.is_known = true;
+        Ok(())
+    }
+
+    /// A link that names the copy's own path, as after `ln -s "$PWD/a" b`, is to name the project's.
+    fn aim_links_at_project(&mut self, draft: &mut Change, copy: &Tree) -> io::Result<()> {
+        let (from, to) = (copy.project.root(), self.project.root());
+        for file in &mut draft.files {
+            let Some(link) = file.after.filter(|after| after.mode.is_link()) else { continue };
+            let pack = &mut self.opened()?.pack;
+            if let Ok(inside) =
+                Path::new(OsStr::from_bytes(&pack.get(link.hash)?)).strip_prefix(&from)
+            {
+                let target = to.join(inside).into_os_string();
+                let aimed = Version::of(link.mode, target.as_bytes());
+                pack.put(aimed.hash, target.as_bytes(), Storage::default())?;
+                file.after = Some(aimed);
+            }
+        }
         Ok(())
     }
 

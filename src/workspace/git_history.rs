@@ -14,6 +14,8 @@ use super::tree::Tree;
 use super::version::{FileChange, Mode, Version, with_content};
 
 const PACKED_REFS: &str = "packed-refs";
+/// git makes and deletes these as it works.
+const PASSING_REFS: [&str; 4] = ["refs/bisect", "refs/prefetch", "refs/remotes", "refs/rewritten"];
 
 /// Takes git's everyday work out of `change`.
 pub fn keep_only_losses(change: &mut Change, tree: &Tree, pack: &mut Pack) -> io::Result<()> {
@@ -26,17 +28,18 @@ pub fn keep_only_losses(change: &mut Change, tree: &Tree, pack: &mut Pack) -> io
         change.files.drain(..).partition(|it| it.path.is_git());
     let whole: Vec<_> = git.iter().filter_map(repository_that_came_or_went).collect();
     let mut with_moved_refs = BTreeSet::new();
+    let mut refs = Refs { tree, pack, changes: git.iter().map(|it| (&it.path, it)).collect() };
     for file in &git {
         if is_link_to_repository(file)
             || is_loss(file)
             || whole.iter().any(|it| file.path.is_in(it))
+            || refs.is_spoilt(file)?
         {
             files.push(file.clone());
         } else if with_content(file.before).is_some() {
             with_moved_refs.extend(repository_of_ref(&file.path));
         }
     }
-    let mut refs = Refs { tree, pack, changes: git.iter().map(|it| (&it.path, it)).collect() };
     for repository in with_moved_refs {
         files.extend(refs.lost_in(&repository)?);
     }
@@ -70,8 +73,18 @@ fn is_object(path: &Name) -> bool {
             .any(|it| name.starts_with(it))
 }
 
+/// Of `HEAD`, a branch or the stash.
+pub fn is_log(path: &Name) -> bool {
+    let Some(git) = path.git_folder() else { return false };
+    let mut parts = path.path().strip_prefix(git.path()).unwrap_or(path.path()).iter();
+    parts.any(|part| part == "logs")
+        && !path.has_part("remotes")
+        && path.path().extension() != Some("lock".as_ref())
+}
+
 fn is_loss(file: &FileChange) -> bool {
-    let is_needed = ["config", "objects", "refs"].contains(&file.path.file_name());
+    let is_needed = ["attributes", "commondir", "config", "gitdir", "objects", "refs"]
+        .contains(&file.path.file_name());
     (is_object(&file.path) && with_content(file.before).is_some())
         || (is_needed && file.after.is_none())
 }
@@ -114,6 +127,20 @@ impl Refs<'_> {
         Ok(content.map(|content| String::from_utf8_lossy(&content).into_owned()))
     }
 
+    /// A list that has lost lines, or a `HEAD` that names nothing.
+    fn is_spoilt(&mut self, file: &FileChange) -> io::Result<bool> {
+        let is_list = is_log(&file.path) || file.path.path().ends_with("info/exclude");
+        if with_content(file.before).is_none() || !(is_list || file.path.file_name() == "HEAD") {
+            return Ok(false);
+        }
+        let is = self.text(&file.path, When::After)?.unwrap_or_default();
+        if is_list {
+            return Ok(!is.starts_with(&self.text(&file.path, When::Before)?.unwrap_or_default()));
+        }
+        let is_id = is.len() >= 40 && is.trim().bytes().all(|byte| byte.is_ascii_hexdigit());
+        Ok(!(is_id || is.starts_with("ref: refs/") || file.path.has_part("remotes")))
+    }
+
     fn packed(&mut self, repository: &Name, when: When) -> io::Result<BTreeMap<Name, String>> {
         let text = self.text(&repository.child(PACKED_REFS), when)?.unwrap_or_default();
         let mut refs = BTreeMap::new();
@@ -125,7 +152,7 @@ impl Refs<'_> {
         Ok(refs)
     }
 
-    /// Each as a change of its own file, also where git had packed it, and with its log.
+    /// Each as a change of its own file, also where git had packed it.
     fn lost_in(&mut self, repository: &Name) -> io::Result<Vec<FileChange>> {
         let packed_before = self.packed(repository, When::Before)?;
         let packed_after = self.packed(repository, When::After)?;
@@ -143,9 +170,7 @@ impl Refs<'_> {
         let mut lost = Vec::new();
         for path in moved {
             let inside = path.path().strip_prefix(repository.path()).unwrap_or(path.path());
-            let is_users = ["refs/heads", "refs/notes", "refs/stash", "refs/tags"]
-                .iter()
-                .any(|it| inside.starts_with(it));
+            let is_users = !PASSING_REFS.iter().any(|it| inside.starts_with(it));
             let was = self.text(&path, When::Before)?.or_else(|| packed_before.get(&path).cloned());
             let Some(was) = was.filter(|_| is_users && inside.extension() != Some("lock".as_ref()))
             else {
@@ -165,7 +190,6 @@ impl Refs<'_> {
                 None => None,
             };
             lost.push(FileChange { path, before: Some(before), after });
-            lost.extend(self.changes.get(&log).map(|change| (*change).clone()));
         }
         Ok(lost)
     }

@@ -5,6 +5,7 @@ use std::io;
 
 use jiff::Timestamp;
 
+use super::copy::Copy;
 use super::history::{Author, Change, Record, Selection, Source};
 use super::index::Updates;
 use super::merge::Shelf;
@@ -15,7 +16,7 @@ use super::store::{self, Line};
 use super::tree::Tree;
 use super::version::by_path;
 use super::writing::Edits;
-use super::{by_products, shared_edits};
+use super::{by_products, copy_git, shared_edits};
 use crate::protocol::{Job, text};
 
 #[derive(Debug, PartialEq)]
@@ -38,15 +39,6 @@ fn listed<'a>(paths: impl IntoIterator<Item = &'a Name>) -> String {
     text::list(paths.into_iter().map(ToString::to_string))
 }
 
-fn edits_of(drafts: &[Change], doer: Doer) -> Edits {
-    Edits {
-        files: drafts.iter().flat_map(|draft| draft.files.clone()).collect(),
-        optional: if doer == Doer::Model { by_products::among(drafts) } else { BTreeSet::new() },
-        refuses_repeats: doer == Doer::Command,
-        ..Edits::default()
-    }
-}
-
 /// The paths whose changes are not on record, but for those that were made and deleted again.
 fn unlandable(drafts: &[Change], project: &Tree) -> BTreeSet<Name> {
     let mut is_gone = BTreeMap::new();
@@ -60,6 +52,17 @@ fn unlandable(drafts: &[Change], project: &Tree) -> BTreeSet<Name> {
 }
 
 impl Recorder {
+    fn edits_of(&mut self, drafts: &[Change], doer: Doer) -> Edits {
+        let files = drafts.iter().flat_map(|draft| draft.files.clone()).collect();
+        match doer {
+            Doer::Command => Edits { files, refuses_repeats: true, ..Edits::default() },
+            Doer::Model => {
+                let optional = by_products::among(drafts, &mut self.scanner.rules.tracked);
+                Edits { files, optional, ..Edits::default() }
+            }
+        }
+    }
+
     fn drafts_of(&mut self, job: &Job) -> io::Result<Vec<Change>> {
         self.catch_up()?;
         Ok(self.store()?.contents.history.drafts_of(job).cloned().collect())
@@ -88,6 +91,21 @@ impl Recorder {
                  that was moved or deleted need a step without isolate",
                 listed(&unlandable)
             )));
+        }
+        let is_own =
+            |copy: &&Copy| copy.holder.as_ref().is_some_and(|it| it.author.jobs[0] == *job);
+        if by_path(drafts.iter().flat_map(|draft| draft.files.clone())).is_empty()
+            && self
+                .copies
+                .open
+                .values()
+                .find(is_own)
+                .is_some_and(|copy| copy_git::has_commits_aside(&copy.top.join(".git")))
+        {
+            return Err(io::Error::other(
+                "all of its work is in a stash, or in commits on another branch, and only files are \
+                 merged. Leave the changes in the files",
+            ));
         }
         if !drafts.is_empty() {
             let conflicts = self.land(author, &drafts, doer)?;
@@ -121,7 +139,7 @@ impl Recorder {
         drafts: &[Change],
         doer: Doer,
     ) -> io::Result<BTreeSet<Name>> {
-        let edits = edits_of(drafts, doer);
+        let edits = self.edits_of(drafts, doer);
         let ignored = self.ignored_of(&edits.files);
         let runs = by_path(edits.files.clone());
         let mut removed = Removed::new(&self.project);
@@ -162,7 +180,8 @@ impl Recorder {
 
     /// Gives up the job's drafts: all of a command's, and those of a model in the files that conflict.
     pub fn give_up_drafts(&mut self, job: &Job, doer: Doer) -> io::Result<()> {
-        let edits = edits_of(&self.drafts_of(job)?, doer);
+        let drafts = self.drafts_of(job)?;
+        let edits = self.edits_of(&drafts, doer);
         let tree = self.tree();
         let store = self.store()?;
         let mut paths = Vec::new();

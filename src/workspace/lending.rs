@@ -114,7 +114,7 @@ impl Recorder {
 
         let mut is_intact = copy.index.size > 0;
         if !copy.is_known {
-            let findings = copy.scan(&terms.limits, None)?;
+            let findings = copy.scan(&store.contents.index, &terms.limits, None)?;
             let window = Window { began: 0, ended: i64::MAX, owns_arrivals: true, outputs: &[] };
             is_intact &= findings.change(window).is_empty();
             copy.note(findings.updates, own.clone().filter(|_| is_intact))?;
@@ -167,7 +167,7 @@ impl Recorder {
             by_products: Vec::new(),
             checkouts: Vec::new(),
         };
-        let seen = copy.scan(&terms.limits, None)?.updates;
+        let seen = copy.scan(&store.contents.index, &terms.limits, None)?.updates;
         copy.note(seen, Some(holder))?;
         copy.is_known = true;
         Ok(isolation)

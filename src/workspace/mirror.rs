@@ -191,7 +191,14 @@ impl Mirror<'_> {
         let content = self.pack.get(version.hash)?;
         remove(target)?;
         if version.mode.is_link() {
-            return symlink(OsStr::from_bytes(&content), target);
+            let named = Path::new(OsStr::from_bytes(&content));
+            return match named.strip_prefix(self.project.root()) {
+                // It would lead a check to the original.
+                Ok(inside) if self.terms.bubblewrap.is_none() => {
+                    symlink(self.copy.tree.project.root().join(inside), target)
+                }
+                _ => symlink(named, target),
+            };
         }
         let mut file = File::create_new(target)?;
         file.write_all(&content)?;

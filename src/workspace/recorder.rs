@@ -18,10 +18,11 @@ use super::index::Index;
 use super::limits::{self, Limits};
 use super::name::Name;
 use super::pack::Storage;
-use super::scan::{Scan, Scanner};
+use super::scan::Scanner;
 use super::store::{self, Intent, Line, Running, Store};
 use super::tree::{SECOND, Tree};
 use super::version::{FileChange, Version, with_content};
+use super::walk::Scan;
 use super::{apply, git_history, unkept};
 use crate::config::{Project, User};
 use crate::protocol::{Job, lock};
@@ -368,7 +369,7 @@ impl Recorder {
         let Self { store: Some(store), scanner, .. } = self else { return Ok(Findings::default()) };
         let scanned = store.clock().and_then(|now| {
             scanner.scan(
-                Scan { tree: &tree, index: &store.contents.index, limits, now },
+                Scan { tree: &tree, index: &store.contents.index, original: None, limits, now },
                 Some(&mut store.pack),
             )
         });

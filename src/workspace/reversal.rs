@@ -89,6 +89,7 @@ impl Reversing {
             ignored.filter(|path| precious.contains(path)).cloned().collect();
         let edited: BTreeSet<_> = files.iter().map(|file| &file.path).collect();
         optional.retain(|path| edited.contains(path));
+        optional.extend(edited.iter().copied().filter(|path| git_history::is_log(path)).cloned());
         precious.extend(edited.into_iter().filter(|path| path.is_git()).cloned());
         Ok(Self {
             changes: changes.iter().map(|change| change.id).collect(),
@@ -109,9 +110,8 @@ impl Reversing {
 
 pub fn note_of_skipped(skipped: &BTreeSet<Name>) -> Option<String> {
     let files = text::list(skipped.iter().map(ToString::to_string));
-    (!skipped.is_empty()).then(|| {
-        format!("Left as they are, as they are ignored and have been written since: {files}.")
-    })
+    (!skipped.is_empty())
+        .then(|| format!("Left as they are, as they have been written since: {files}."))
 }
 
 /// A git folder stands for all that is in it.

@@ -5,15 +5,15 @@ use std::path::Path;
 use std::time::{Instant, UNIX_EPOCH};
 
 use super::findings::{Findings, Side};
-use super::index::{Entry, Index};
+use super::index::Entry;
 use super::limits::{Limits, PATIENCE};
 use super::name::Name;
 use super::pack::{Pack, Storage};
 use super::rules::Rules;
-use super::tree::{self, Tree};
+use super::tree;
 use super::version::Version;
-use super::walk::{Reach, Unread, Walk, Walked};
-use super::watch::Watcher;
+use super::walk::{Reach, Scan, Unread, Walk, Walked};
+use super::watch::{Touched, Watcher};
 use crate::config::Project;
 use crate::config::folder::Folder;
 
@@ -29,15 +29,6 @@ pub struct Scanner {
     is_unwatchable: bool,
     /// Those of the last scan.
     limits: Option<Limits>,
-}
-
-#[derive(Clone, Copy)]
-pub struct Scan<'a> {
-    pub tree: &'a Tree,
-    pub index: &'a Index,
-    pub limits: &'a Limits,
-    /// By the disk's clock, just before the scan.
-    pub now: i64,
 }
 
 impl Scanner {
@@ -75,8 +66,7 @@ impl Scanner {
     }
 
     fn walk(&mut self, scan: Scan, starts: Vec<(Name, Reach)>) -> io::Result<Walked> {
-        let Scan { tree, index, limits, now } = scan;
-        Walk::new(tree, index, limits, now, &mut self.rules, self.watcher.as_mut()).run(starts)
+        Walk::new(scan, &mut self.rules, self.watcher.as_mut()).run(starts)
     }
 
     /// Outermost first.
@@ -96,9 +86,7 @@ impl Scanner {
             is_all |= self.watcher.is_some();
         }
         match self.watcher.as_mut().map(Watcher::touched) {
-            Some(Some(touched)) if !is_all => {
-                touched.into_iter().map(|(folder, names)| (folder, Reach::Names(names))).collect()
-            }
+            Some(Some(touched)) if !is_all => with_silent_changes(touched, scan),
             None if !is_all => {
                 let suspects = scan.index.suspects(scan.tree).into_iter();
                 suspects.map(|folder| (folder.clone(), Reach::Folder)).collect()
@@ -171,6 +159,20 @@ impl Scanner {
         }
         Ok(())
     }
+}
+
+/// A file that came and went may have been a hard link, through which another was written.
+fn with_silent_changes(touched: Touched, scan: Scan) -> Vec<(Name, Reach)> {
+    let Touched { mut names, has_passing_file } = touched;
+    if has_passing_file {
+        for folder in scan.index.suspects(scan.tree) {
+            let entries = scan.index.folders[folder].entries.iter();
+            let files =
+                entries.filter(|(_, entry)| !entry.is_folder()).map(|(name, _)| name.clone());
+            names.entry(folder.clone()).or_default().extend(files);
+        }
+    }
+    names.into_iter().map(|(folder, names)| (folder, Reach::Names(names))).collect()
 }
 
 /// Which of the files to read. The smallest go first, so that few are left.

@@ -16,6 +16,17 @@ use super::version::Version;
 use super::watch::Watcher;
 use crate::config::folder::Folder;
 
+#[derive(Clone, Copy)]
+pub struct Scan<'a> {
+    pub tree: &'a Tree,
+    pub index: &'a Index,
+    /// For a copy, the index of its project.
+    pub original: Option<&'a Index>,
+    pub limits: &'a Limits,
+    /// By the disk's clock, just before the scan.
+    pub now: i64,
+}
+
 /// How much of a folder to look at. New folders in it are always entered.
 #[derive(Clone, PartialEq)]
 pub enum Reach {
@@ -53,6 +64,7 @@ struct Visit {
 pub struct Walk<'a> {
     tree: &'a Tree,
     index: &'a Index,
+    original: Option<&'a Index>,
     limits: &'a Limits,
     now: i64,
     rules: &'a mut Rules,
@@ -67,17 +79,12 @@ pub struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    pub fn new(
-        tree: &'a Tree,
-        index: &'a Index,
-        limits: &'a Limits,
-        now: i64,
-        rules: &'a mut Rules,
-        watcher: Option<&'a mut Watcher>,
-    ) -> Self {
+    pub fn new(scan: Scan<'a>, rules: &'a mut Rules, watcher: Option<&'a mut Watcher>) -> Self {
+        let Scan { tree, index, original, limits, now } = scan;
         Self {
             tree,
             index,
+            original,
             limits,
             now,
             rules,
@@ -297,10 +304,15 @@ impl<'a> Walk<'a> {
     }
 
     fn is_cache(&mut self, at: &Folder, path: &Name, is_folder: bool) -> bool {
-        match caches::likeness(at.as_file(), path, is_folder, &self.limits.caches) {
+        // Files that are kept stay so, whatever is put beside them. A copy follows its project in that.
+        let is_kept =
+            |index: &Index| index.folders.get(path).is_some_and(|it| !it.entries.is_empty());
+        match caches::likeness(at, path, is_folder, &self.limits.caches) {
+            Likeness::Other => false,
+            Likeness::Declared => !self.rules.tracked.includes(path),
+            _ if is_kept(self.index) || self.original.is_some_and(is_kept) => false,
             Likeness::Cache => !self.rules.tracked.includes(path),
             Likeness::CacheIfIgnored => self.rules.is_ignored(self.tree.root(), path, is_folder),
-            Likeness::Other => false,
         }
     }
 

@@ -7,8 +7,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::name::Name;
 
-/// The names to look at, by their folder.
-pub type Touched = BTreeMap<Name, BTreeSet<Name>>;
+#[derive(Default)]
+pub struct Touched {
+    /// The names to look at, by their folder.
+    pub names: BTreeMap<Name, BTreeSet<Name>>,
+    /// Something was made and deleted again, outside git's folders.
+    pub has_passing_file: bool,
+}
 
 #[cfg(target_os = "linux")]
 pub use linux::{Watcher, is_local};
@@ -73,7 +78,8 @@ mod linux {
 
         /// What has changed since the last call. `None` if events were lost.
         pub fn touched(&mut self) -> Option<Touched> {
-            let mut touched = Touched::new();
+            let mut touched = Touched::default();
+            let mut made = BTreeSet::new();
             let mut is_whole = true;
             let mut buffer = [MaybeUninit::uninit(); 8192];
             let mut reader = inotify::Reader::new(&self.events, &mut buffer);
@@ -92,11 +98,17 @@ mod linux {
                     && let Some(name) = event.file_name()
                     && let Some(name) = Name::new(OsStr::from_bytes(name.to_bytes()))
                 {
-                    touched.entry(folder.clone()).or_default().insert(name);
+                    let path = folder.join(&name);
+                    if event.events().contains(ReadFlags::DELETE) {
+                        touched.has_passing_file |= made.contains(&path);
+                    } else if event.events().contains(ReadFlags::CREATE) && !path.is_git() {
+                        made.insert(path);
+                    }
+                    touched.names.entry(folder.clone()).or_default().insert(name);
                 }
             }
             for (folder, name) in self.linked.iter().map(Name::split) {
-                touched.entry(folder).or_default().insert(name);
+                touched.names.entry(folder).or_default().insert(name);
             }
             is_whole.then_some(touched)
         }

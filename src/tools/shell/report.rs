@@ -86,7 +86,7 @@ impl Report {
             && says(&OF_MOUNTS)
         {
             format!(
-                "blocked by the sandbox: {} is read-only there, as it is too large for an undo to \
+                "blocked by the sandbox: {} is read-only there, as it cannot be read, or is too large for an undo to \
                  bring back (undo.max_file, undo.max_total)",
                 path.display()
             )

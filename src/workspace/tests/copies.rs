@@ -211,6 +211,37 @@ fn a_clash_of_by_products_is_no_conflict_and_one_of_data_is() {
 }
 
 #[test]
+fn work_that_a_check_formats_or_that_lies_among_build_output_is_no_by_product() {
+    for (file, check) in
+        [("pom.xml", "touch pom.xml"), ("dist/index.json", "true"), ("answers.out", "true")]
+    {
+        let mut world = World::new();
+        world.sh(&format!("printf 'dist\\n*.out' >.gitignore; mkdir dist; echo first >{file}"));
+        for turn in [1, 2] {
+            let copy = world.lend(turn);
+            world.drafting(turn, || sh_in(&copy, &format!("echo {turn} >>{file}")));
+            world.using(turn, &Tool::Check, || sh_in(&copy, check));
+        }
+        assert_eq!(
+            [1, 2].map(|turn| world.merge(turn).unwrap()),
+            [Merge::Done, Merge::Conflict(file.into())]
+        );
+    }
+}
+
+#[test]
+fn without_mounts_links_lead_to_the_copy_and_land_leading_to_the_project() {
+    let mut world = World::new();
+    world.sh("echo old >a; ln -s $PWD/a old");
+    world.draft(1, "echo new >a; grep -q new old; ln -s $PWD/a new");
+    world.merge(1).unwrap();
+    assert_eq!(
+        ["old", "new"].map(|link| world.path(link).read_link().unwrap()),
+        [world.path("a"), world.path("a")]
+    );
+}
+
+#[test]
 fn the_same_edit_is_a_conflict_for_commands() {
     let mut world = World::new();
     world.sh("(echo 0; seq 5 20) >counter");

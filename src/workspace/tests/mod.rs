@@ -466,7 +466,7 @@ fn ignored_files_are_undone_like_any_other_also_when_the_rules_change() {
 #[test]
 fn a_file_that_was_in_a_cache_is_not_taken_for_new() {
     let mut world = World::new();
-    world.sh("echo vendor >.gitignore; mkdir vendor; echo v >vendor/lib; sleep 0.02");
+    world.sh("echo vendor >.gitignore; touch go.mod; mkdir vendor; echo v >vendor/lib; sleep 0.02");
     world.command(1, "rm .gitignore");
     assert_eq!((world.changed(1), world.notes(1)), (vec![".gitignore".to_owned()], String::new()));
     world.undo(1).unwrap();
@@ -538,7 +538,7 @@ fn an_ignored_folder_with_too_many_files_leaves_the_rest_tracked() {
 #[test]
 fn only_caches_go_unrecorded_and_what_git_tracks_is_none() {
     let mut world = World::new();
-    world.sh("git init -q --template=; printf '*.o\\nvendor\\ndeps\\n' >.gitignore; mkdir deps node_modules
+    world.sh("git init -q --template=; printf '*.o\\nvendor\\ndeps\\n' >.gitignore; touch go.mod mix.exs; mkdir deps node_modules
               touch deps/own node_modules/own; git add -f deps node_modules");
     world.command(
         1,
@@ -550,6 +550,18 @@ fn only_caches_go_unrecorded_and_what_git_tracks_is_none() {
 }
 
 #[test]
+fn a_folder_that_only_looks_like_a_cache_is_kept() {
+    let mut world = World::new();
+    world.sh("echo '*/' >.gitignore; mkdir vendor _build in-source tool later
+              touch vendor/own _build/page in-source/main.c in-source/CMakeCache.txt tool/app.py tool/pyvenv.cfg later/own");
+    let before = world.tree();
+    world.command(1, "touch later/CACHEDIR.TAG .gitignore");
+    world.command(2, "rm -r */");
+    world.undo(2).and_then(|()| world.undo(1)).unwrap();
+    assert_eq!(world.tree(), before);
+}
+
+#[test]
 fn a_write_through_a_hard_link_or_into_a_swapped_folder_is_seen() {
     let mut world = World::new();
     world.sh("mkdir -p a/in b/in c; echo 1 >a/in/f; echo 2 >b/in/f; echo 3 >c/f");
@@ -558,6 +570,8 @@ fn a_write_through_a_hard_link_or_into_a_swapped_folder_is_seen() {
     assert_eq!(world.changed(2), ["a/in/f", "b/in/f", "c/f", "link", "old/in/f"]);
     world.command(3, "echo again >>link; echo x >>a/in/f");
     assert_eq!(world.changed(3), ["a/in/f", "c/f", "link"]);
+    world.command(4, "cp -al old stage; echo x >>stage/in/f; rm -r stage");
+    assert_eq!(world.changed(4), ["old/in/f"]);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use crate::workspace::Merge;
 
 const HISTORY: &str = "git init -q --template= -b main; echo 1 >a; git add a; git commit -qm one
     git checkout -qb feature; echo 2 >a; git commit -qam two; git tag v1; git checkout -q main
-    echo 3 >a; git commit -qam three; echo stashed >a; git stash -q";
+    echo 3 >a; git commit -qam three; echo first >a; git stash -q; echo stashed >a; git stash -q";
 
 impl World {
     fn git(&self, words: &str) -> String {
@@ -30,6 +30,8 @@ fn an_undo_brings_back_the_history_that_a_command_destroyed() {
         for script in [
             "rm -rf .git",
             "rm -rf .git/objects",
+            "git stash drop -q 'stash@{1}'",
+            "echo junk >.git/HEAD",
             "rm -rf .git; git init -q --template= -b main; git add .; git commit -qm anew",
             "git branch -qD feature; git tag -d v1 >/dev/null; git stash clear; git gc -q --prune=now",
             "git reset -q --hard HEAD~; git stash clear; git reflog expire --expire=now --all; git gc -q --prune=now",
@@ -46,6 +48,24 @@ fn an_undo_brings_back_the_history_that_a_command_destroyed() {
             assert_eq!(world.history(), before, "{set_up}; {script}");
         }
     }
+}
+
+#[test]
+fn a_commit_that_two_commands_put_out_of_reach_is_in_the_log_again() {
+    let mut world = World::new();
+    world.sh(HISTORY);
+    world.command(1, "git reset -q --hard HEAD~");
+    world.command(2, "git reflog expire --expire=now main HEAD");
+    world.undo(2).unwrap();
+    assert_eq!(world.git("git log -1 --format=%s 'main@{1}'"), "three\n");
+}
+
+#[test]
+fn isolated_work_that_is_all_on_another_branch_fails() {
+    let mut world = World::new();
+    world.sh(HISTORY);
+    world.draft(1, "git checkout -qb work; echo new >a; git commit -qam new; git checkout -q main");
+    assert!(world.merge(1).unwrap_err().to_string().contains("another branch"));
 }
 
 #[test]

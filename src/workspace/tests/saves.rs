@@ -96,6 +96,26 @@ fn no_save_is_lost_to_a_merge_or_an_undo_or_to_a_kill_in_one() {
 }
 
 #[test]
+fn a_line_added_after_a_kill_in_a_merge_does_not_double_the_works_line() {
+    for point in 0..16 {
+        let mut world = World::new();
+        world.sh("seq 3 | tee a >b");
+        world.draft(1, "echo work | tee -a a >>b");
+        FAULT.set(Some((Fault::Kill, point)));
+        let outcome = catch_unwind(AssertUnwindSafe(|| world.merge(1)));
+        FAULT.set(None);
+        world.sh("echo mine >>a");
+        world.restart();
+        let has_landed = outcome.is_ok() || world.read("b").contains("work");
+        assert_eq!(
+            world.read("a"),
+            if has_landed { "1\n2\n3\nwork\nmine\n" } else { "1\n2\n3\nmine\n" },
+            "{point}"
+        );
+    }
+}
+
+#[test]
 #[cfg(target_os = "linux")]
 fn a_file_that_another_program_is_still_writing_is_not_replaced() {
     let mut world = World::new();
