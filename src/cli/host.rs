@@ -13,11 +13,12 @@ use super::plans;
 use super::stored::Stored;
 use crate::agents::Roster;
 use crate::config::Config;
+use crate::config::secrets::is_key_file;
 use crate::engine::{Context, Pools, select};
 use crate::memory::{self, Memory};
 use crate::plan::Plan;
 use crate::protocol::{
-    AgentName, ChatEntry, ConversationId, Diff, Event, PlanSpec, Refusal, Seq, Tallies,
+    AgentName, ChatEntry, ConversationId, Diff, Event, PlanSpec, Refusal, Seq, Tallies, Text,
     UndoPreview, Whose,
 };
 use crate::state::{Conversation, EventQuery};
@@ -99,7 +100,20 @@ impl Host for ProjectHost {
 
     fn diff(&self, whose: &Whose) -> Result<Diff, Refusal> {
         let (mut review, selection) = self.review(whose)?;
-        review.diff(&selection).map_err(refusal)
+        let mut diff = review.diff(&selection).map_err(refusal)?;
+        // A screen gets shared. `reyn diff` has to stay a patch, and shows everything.
+        let config = &self.context().config;
+        let root = config.project.root();
+        config.secrets.masks(&[], None);
+        for file in &mut diff.files {
+            if is_key_file(&root.join(&file.path)) {
+                file.hunks = Text::default();
+                file.remarks.push("may hold keys, so only `reyn diff` shows it".to_owned());
+            }
+            file.hunks =
+                config.secrets.masks_so_far(file.hunks.as_bytes()).hide(&file.hunks).into();
+        }
+        Ok(diff)
     }
 
     fn preview_undo(&self, whose: &Whose) -> Result<UndoPreview, Refusal> {

@@ -18,9 +18,10 @@ pub enum Deed {
     Submit(Command),
     On(Action, Target),
     Preview(Target, Scope),
-    Diff(Whose),
     /// With a re-run or a discard that is to follow the undo.
     PreviewUndo(Whose, Option<Command>),
+    /// The changes that an undo is about, and the way back to its preview.
+    DiffToUndo(Whose, Box<Self>),
     /// Lists the files of that preview, to choose one.
     LeaveOut(Arc<UndoPreview>, Option<Command>),
     /// That preview again, with one more file left out, or taken in again.

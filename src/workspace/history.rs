@@ -124,6 +124,9 @@ pub struct Change {
     pub ignored: BTreeSet<Name>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub shared: Vec<SharedEdit>,
+    /// It is what this undo was told to leave of earlier changes, and counts until that is redone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub left_by: Option<u64>,
     pub source: Source,
 }
 
@@ -238,7 +241,12 @@ impl History {
     /// The changes that have not been undone, oldest first.
     pub(super) fn standing(&self) -> impl DoubleEndedIterator<Item = &Change> {
         let undone = self.undone();
-        self.changes.iter().filter(move |change| !undone.contains(&change.id))
+        let redone: BTreeSet<_> =
+            self.undos.iter().filter(|undo| undo.is_redone).map(|undo| undo.id).collect();
+        self.changes.iter().filter(move |change| {
+            !undone.contains(&change.id)
+                && change.left_by.is_none_or(|undo| !redone.contains(&undo))
+        })
     }
 
     /// Those of them that `selection` may have made.
@@ -275,6 +283,7 @@ impl History {
         };
         let last = self
             .standing()
+            .filter(|change| change.left_by.is_none())
             .rfind(|it| it.has_content() || !it.shared.is_empty() || is_unrecorded(it));
         let author = last.or(self.drafts.last())?.authors.last()?;
         match author.plans().next_back() {

@@ -16,7 +16,7 @@ use super::store::{self, Line};
 use super::tree::Tree;
 use super::version::by_path;
 use super::writing::Edits;
-use super::{by_products, copy_git, shared_edits};
+use super::{by_products, copy_git, databases, shared_edits};
 use crate::protocol::{Job, text};
 
 #[derive(Debug, PartialEq)]
@@ -52,15 +52,17 @@ fn unlandable(drafts: &[Change], project: &Tree) -> BTreeSet<Name> {
 }
 
 impl Recorder {
-    fn edits_of(&mut self, drafts: &[Change], doer: Doer) -> Edits {
-        let files = drafts.iter().flat_map(|draft| draft.files.clone()).collect();
-        match doer {
+    fn edits_of(&mut self, drafts: &[Change], doer: Doer) -> io::Result<Edits> {
+        let mut files = drafts.iter().flat_map(|draft| draft.files.clone()).collect();
+        let tree = self.tree();
+        databases::drop_unchanged(&mut files, &tree, &mut Shelf::new(&mut self.store()?.pack))?;
+        Ok(match doer {
             Doer::Command => Edits { files, refuses_repeats: true, ..Edits::default() },
             Doer::Model => {
                 let optional = by_products::among(drafts, &mut self.scanner.rules.tracked);
                 Edits { files, optional, ..Edits::default() }
             }
-        }
+        })
     }
 
     fn drafts_of(&mut self, job: &Job) -> io::Result<Vec<Change>> {
@@ -139,7 +141,7 @@ impl Recorder {
         drafts: &[Change],
         doer: Doer,
     ) -> io::Result<BTreeSet<Name>> {
-        let edits = self.edits_of(drafts, doer);
+        let edits = self.edits_of(drafts, doer)?;
         let ignored = self.ignored_of(&edits.files);
         let runs = by_path(edits.files.clone());
         let mut removed = Removed::new(&self.project);
@@ -181,7 +183,7 @@ impl Recorder {
     /// Gives up the job's drafts: all of a command's, and those of a model in the files that conflict.
     pub fn give_up_drafts(&mut self, job: &Job, doer: Doer) -> io::Result<()> {
         let drafts = self.drafts_of(job)?;
-        let edits = self.edits_of(&drafts, doer);
+        let edits = self.edits_of(&drafts, doer)?;
         let tree = self.tree();
         let store = self.store()?;
         let mut paths = Vec::new();

@@ -11,6 +11,7 @@ mod caches;
 mod copies;
 mod copy;
 mod copy_git;
+mod databases;
 mod delta;
 mod drafting;
 mod edits;

@@ -9,7 +9,7 @@ use super::name::{Name, OUTER_GIT};
 use super::tree::Tree;
 use super::version::{FileChange, by_path, with_content};
 use super::writing::Edits;
-use super::{git_history, shared_edits};
+use super::{databases, git_history, shared_edits};
 use crate::protocol::text;
 
 /// Why nothing was changed.
@@ -28,6 +28,8 @@ pub struct Reversing {
     pub edits: Edits,
     /// The earlier versions of files that cannot be put back in their place.
     pub displaced: Vec<FileChange>,
+    /// What stays on record of the changes, as the operator keeps those files.
+    pub remainders: Vec<Change>,
     notes: Vec<String>,
 }
 
@@ -70,16 +72,51 @@ impl Reversing {
             ));
         }
 
+        let mut left = BTreeSet::new();
         for given in kept {
             let is_named = |file: &mut FileChange| {
                 file.path.path().starts_with(given.trim_start_matches("./"))
                     || Path::new(&shown_path(&file.path)) == Path::new(given)
             };
-            if given.is_empty() || files.extract_if(.., is_named).count() == 0 {
+            let named: Vec<_> = files.extract_if(.., is_named).map(|file| file.path).collect();
+            if given.is_empty() || named.is_empty() {
                 return Err(UndoError::Refused(format!(
                     "{selection} has no change to {given:?}; give paths from the project's root, as the preview shows them"
                 )));
             }
+            left.extend(named);
+        }
+        // Half of a database is worse than either version.
+        for database in databases::among(tree, &left.iter().collect()) {
+            let members = database.members();
+            left.extend(
+                files.extract_if(.., |file| members.contains(&file.path)).map(|file| file.path),
+            );
+        }
+        let mut remainders = Vec::new();
+        let mut displaced: Vec<_> =
+            changes.iter().flat_map(|change| change.displaced.clone()).collect();
+        for change in &changes {
+            let files: Vec<_> =
+                change.files.iter().filter(|file| left.contains(&file.path)).cloned().collect();
+            displaced
+                .extend(files.iter().filter(|file| change.ignored.contains(&file.path)).cloned());
+            if !files.is_empty() {
+                let Change { at, authors, ignored, source, .. } = (*change).clone();
+                remainders.push(Change {
+                    at,
+                    authors,
+                    files,
+                    ignored,
+                    source,
+                    ..Change::default()
+                });
+            }
+        }
+        // The oldest is written last, and so is the one that stays.
+        displaced.reverse();
+        if !kept.is_empty() {
+            notes.push(format!("Left out, as you asked: {}.", text::list(kept)));
         }
 
         let mut precious = unsure(&changes);
@@ -93,8 +130,8 @@ impl Reversing {
         precious.extend(edited.into_iter().filter(|path| path.is_git()).cloned());
         Ok(Self {
             changes: changes.iter().map(|change| change.id).collect(),
-            // The oldest is written last, and so is the one that stays.
-            displaced: changes.iter().rev().flat_map(|change| &change.displaced).cloned().collect(),
+            displaced,
+            remainders,
             edits: Edits { files, optional, precious, refuses_repeats: false },
             notes,
         })

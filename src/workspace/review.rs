@@ -164,7 +164,12 @@ impl Review {
             reversal::check(&prepared.conflicts)?;
             preview.notes = reversing.notes(&prepared.skipped);
             let mut listed = BTreeSet::new();
-            for write in &prepared.writes {
+            // What a build wrote must not bury what the user did.
+            let changes = self.history.standing_of(selection);
+            let ignored: BTreeSet<_> = changes.iter().flat_map(|change| &change.ignored).collect();
+            let mut writes = prepared.writes;
+            writes.sort_by_key(|write| write.after.is_none() && ignored.contains(&write.path));
+            for write in &writes {
                 let unsure = reversing.edits.precious.contains(&write.path);
                 if let Some(file) = restored(write, unsure)
                     && listed.insert(file.path.clone())

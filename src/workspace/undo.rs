@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 
 use super::git_history;
-use super::history::{Author, Record, Selection, Undo};
+use super::history::{Author, Change, Record, Selection, Undo};
 use super::merge::Shelf;
 use super::recorder::Recorder;
 use super::removed::Removed;
@@ -53,10 +53,11 @@ impl Recorder {
         let id = history.next_id();
         let reversing = Reversing::of(history, selection, kept, &tree)?;
         let mut notes = reversing.notes(&BTreeSet::new());
-        let Reversing { changes, edits, mut displaced, .. } = reversing;
+        let Reversing { changes, edits, mut displaced, remainders, .. } = reversing;
         let optional = edits.files.iter().filter(|file| edits.optional.contains(&file.path));
         let optional: Vec<_> = optional.map(FileChange::reversed).collect();
 
+        let precious = edits.precious.clone();
         let mut removed = Removed::new(&self.project);
         let applied = self.apply(edits, &mut removed, |written, store, removed| {
             displaced
@@ -71,16 +72,27 @@ impl Recorder {
                 }
             }
             let (label, files) = (selection.to_string(), written.writes.clone());
-            Ok(vec![Record::Undo(Undo { id, label, changes, files, is_redone: false })])
+            let mut records =
+                vec![Record::Undo(Undo { id, label, changes, files, is_redone: false })];
+            for (remainder, own) in remainders.into_iter().zip(id + 1..) {
+                records.push(Record::Change(Change { id: own, left_by: Some(id), ..remainder }));
+            }
+            Ok(records)
         })?;
         check(&applied.conflicts)?;
 
         notes.extend(note_of_skipped(&applied.skipped));
-        notes.extend(note_of_removed(&removed));
+        if applied
+            .writes
+            .iter()
+            .any(|write| precious.contains(&write.path) && with_content(write.before).is_some())
+        {
+            notes.extend(note_of_removed(&removed));
+        }
         displaced.retain(|file| with_content(file.before).is_some());
         if !displaced.is_empty() {
-            notes
-                .push(format!("So are the earlier versions of {}.", text::list(paths(&displaced))));
+            let (files, folder) = (text::list(paths(&displaced)), removed.folder.display());
+            notes.push(format!("The earlier versions of {files} are in {folder}/."));
         }
         self.reversal(id, notes)
     }

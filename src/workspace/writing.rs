@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
-use super::apply;
 use super::history::Record;
 use super::merge::Shelf;
 use super::name::Name;
@@ -12,7 +11,8 @@ use super::removed::Removed;
 use super::replace::{self, Written};
 use super::store::{Intent, Line, Store};
 use super::tree::Tree;
-use super::version::{FileChange, with_content};
+use super::version::{FileChange, by_path, with_content};
+use super::{apply, databases};
 
 #[derive(Default)]
 pub struct Edits {
@@ -42,11 +42,30 @@ impl Edits {
     pub fn prepare(&self, tree: &Tree, shelf: &mut Shelf) -> io::Result<Prepared> {
         let busy = self.optional.iter().filter(|path| replace::is_being_written(tree, path));
         let mut skipped: BTreeSet<_> = busy.cloned().collect();
+        let changed = by_path(self.files.iter().cloned());
+        let edited: BTreeSet<_> = changed.keys().collect();
+        let databases = databases::among(tree, &edited);
         loop {
             let files = self.files.iter().filter(|file| !skipped.contains(&file.path));
             let apply::Merged { writes, mut conflicts, repeats } =
                 apply::merge(tree, shelf, files.cloned())?;
             let count = skipped.len();
+            for database in &databases {
+                let mut members = database.members();
+                members.retain(|member| edited.contains(member));
+                let is_torn =
+                    members.iter().any(|it| conflicts.contains(it) || skipped.contains(it));
+                if !(is_torn || database.is_contended(tree, &edited)) {
+                    continue;
+                }
+                if self.optional.contains(&database.file)
+                    || members.iter().all(|it| self.optional.contains(it))
+                {
+                    skipped.extend(members);
+                } else {
+                    conflicts.extend(members);
+                }
+            }
             skipped.extend(conflicts.intersection(&self.optional).cloned());
             if skipped.len() == count {
                 if self.refuses_repeats {

@@ -39,6 +39,9 @@ fn an_undo_from_a_script_keeps_what_may_be_the_users_beyond_a_prune() {
     project.run(&["diff"]).success().stderr_has("Unsure");
     project.run(&["undo", "--keep", "nope"]).exits(1).stderr_has("no change to \"nope\"");
     project.run(&["undo", "--keep", "work"]).success().stderr_has("is kept in .reyn/removed/");
+    let id = project.plans()[0]["plan_id"].as_str().unwrap().to_owned();
+    project.run(&["diff", &id]).success().stdout_has("+work");
+    project.run(&["undo"]).exits(1).stderr_has("no changes to undo");
     project.run(&["plan", "prune"]).success();
     assert_eq!(
         project.by_hand("cat notes work .reyn/removed/*/notes .reyn/removed/*/mine"),
@@ -70,6 +73,8 @@ fn the_console_leaves_a_file_out_of_an_undo() {
     console.press("l").wait_for("Filter by path");
     console.press("notes").wait_without("mine");
     console.press("\r").wait_for("keep     notes");
+    console.press("v").wait_for("│ +saved");
+    console.press("u").wait_for("keep     notes");
     console.press("\r").wait_for("undid plan");
     assert!(project.read("notes") == "saved\n" && !project.path("work").exists());
 }
@@ -149,4 +154,16 @@ fn a_log_that_reyn_prints_to_beside_an_engine_is_no_change() {
     let printed = project.read("run.log");
     project.run(&["undo"]).success();
     assert!(project.read("run.log") == printed && !project.path("work").exists());
+}
+
+#[test]
+fn the_consoles_diff_shows_no_secret() {
+    let project =
+        project("rm .env; echo $DB_PASSWORD >notes").with_env("DB_PASSWORD", "c0rrect-h0rse-9");
+    project.write(".env", "OTHER_PASSWORD=battery-staple-77\n").run_steps(&[]).success();
+    let screen = project.console(120, 30).send("/diff").wait_for("may hold keys");
+    assert!(
+        screen.contains("│ +[") && !screen.contains("h0rse") && !screen.contains("staple"),
+        "{screen}"
+    );
 }

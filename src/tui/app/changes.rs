@@ -7,6 +7,7 @@ use super::App;
 use crate::protocol::{
     Command, Event, Kind, Question, QuestionId, Role, Seq, Tallied, UndoPreview, Whose,
 };
+use crate::tui::deed::Deed;
 use crate::tui::overlay::{changes, inbox};
 use crate::tui::target::Target;
 
@@ -30,6 +31,11 @@ impl Target {
 
 impl App {
     pub(super) fn show_diff(&mut self, whose: Whose) {
+        self.show_diff_before(whose, None);
+    }
+
+    /// `back` leads to the preview that it was opened from.
+    pub(super) fn show_diff_before(&mut self, whose: Whose, back: Option<Deed>) {
         self.read(
             move |host| host.diff(&whose),
             |app, diff| match app.or_complain(diff) {
@@ -37,7 +43,7 @@ impl App {
                     let notes = diff.notes.join(" ");
                     app.say(format!("No changes to show for {}. {notes}", diff.label));
                 }
-                Some(diff) => app.overlay = Some(changes::diff(diff)),
+                Some(diff) => app.overlay = Some(changes::diff(diff, back)),
                 None => {}
             },
         );

@@ -30,8 +30,8 @@ impl App {
                 let plan = self.scene.state.plans.get(&target.plan);
                 self.overlay = plan.map(|plan| rerun::preview(plan, target, scope));
             }
-            Deed::Diff(whose) => self.show_diff(whose),
             Deed::PreviewUndo(whose, then) => self.preview_undo(whose, then),
+            Deed::DiffToUndo(whose, back) => self.show_diff_before(whose, Some(*back)),
             Deed::LeaveOut(preview, then) => self.choose_file_to_keep(&preview, then.as_ref()),
             Deed::ShowUndo { preview, then, toggled } => self.show_undo(&preview, then, toggled),
             Deed::Question(id) => {

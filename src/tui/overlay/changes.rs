@@ -36,9 +36,11 @@ fn listed(rows: &[Row]) -> impl Iterator<Item = Document> {
     rows.chunks(ROWS).map(|rows| Document::styled(rows.to_vec(), 0))
 }
 
-pub fn diff(Diff { whose, label, files, notes }: Diff) -> Overlay {
-    let buttons = vec![Button::letter('u', "undo…", Deed::PreviewUndo(whose, None))];
+pub fn diff(Diff { whose, label, files, notes }: Diff, back: Option<Deed>) -> Overlay {
+    let undo = back.clone().unwrap_or(Deed::PreviewUndo(whose, None));
+    let buttons = vec![Button::letter('u', "undo…", undo)];
     Overlay {
+        dismissal: back.unwrap_or(Deed::Nothing),
         is_tall: true,
         ..Overlay::new(format!("Changes of {label}"), written_out(&files, notes), buttons)
     }
@@ -70,7 +72,9 @@ pub(super) fn written_out(files: &[FileDiff], notes: Vec<String>) -> Vec<Documen
 
 /// `then` is a re-run or a discard that follows the undo.
 pub fn undo(preview: UndoPreview, then: Option<Command>) -> Overlay {
-    let choosing = Deed::LeaveOut(preview.clone().into(), then.clone());
+    let shown = Arc::new(preview.clone());
+    let choosing = Deed::LeaveOut(shown.clone(), then.clone());
+    let back = Deed::ShowUndo { preview: shown, then: then.clone(), toggled: None };
     let UndoPreview { whose, label, files, kept, refusal, notes } = preview;
     let row = |file: &Restored| {
         let is_kept = kept.contains(&file.path);
@@ -113,7 +117,7 @@ pub fn undo(preview: UndoPreview, then: Option<Command>) -> Overlay {
     if !files.is_empty() {
         buttons.push(Button::letter('l', "leave out…", choosing));
     }
-    buttons.push(Button::letter('v', "view the changes", Deed::Diff(whose)));
+    buttons.push(Button::letter('v', "view the changes", Deed::DiffToUndo(whose, back.into())));
     Overlay::new(format!("Undo {label}?"), body, buttons)
 }
 

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::isolated::{Confined, commands, each_way, project};
+use crate::support::system::has;
 use crate::support::{Model, Reply, wait_until};
 
 #[test]
@@ -153,4 +154,39 @@ fn a_file_tool_replaces_a_file_in_an_ignored_folder_or_a_cache() {
         (project.by_hand("cat out/a target/a"), model.requests().len()),
         ("newnew".into(), 3)
     );
+}
+
+#[test]
+fn a_database_with_a_log_lands_whole_or_not_at_all() {
+    /// Runs one statement. With `crash`, it leaves its log behind, as a killed server does.
+    const SQL: &str = "import os, sqlite3, sys
+db = sqlite3.connect('local.db', isolation_level=None)
+db.execute('pragma journal_mode=wal')
+print(db.execute(sys.argv[1]).fetchall(), flush=True)
+os._exit(0) if 'crash' in sys.argv else db.close()";
+    if !has("/usr/bin/python3 -c 'import sqlite3'") {
+        return;
+    }
+    for (statement, rows) in
+        [("select 1 from t", "[(1,), (2,)]"), ("insert into t values (9)", "[(1,), (2,), (9,)]")]
+    {
+        let run = format!(
+            "/usr/bin/python3 sql '{statement}'; echo 21 >>lines; touch $BESIDE/ran; until [ -e $BESIDE/go ]; do sleep 0.02; done"
+        );
+        let project = commands(&format!("steps: [{{id: a, isolate: true, run: {run:?}}}]"));
+        let sql = |words: &str| project.by_hand(&format!("/usr/bin/python3 sql {words}"));
+        project.write("sql", SQL).write(".gitignore", "local.db*\n");
+        sql("'create table t (n)'");
+        sql("'insert into t values (1)' crash");
+        let running = project.spawn(&["plan", "run", "plan.yaml", "--json"]);
+        wait_until("its run", || project.path("../beside/ran").exists());
+        sql("'insert into t values (2)' crash");
+        project.write("../beside/go", "");
+        let runs = running.wait().success().events("tool_started").len();
+        assert_eq!(
+            (sql("'select n from t'").trim(), runs),
+            (rows, if statement.starts_with("select") { 1 } else { 2 })
+        );
+        assert!(project.read("lines").ends_with("20\n21\n"));
+    }
 }
