@@ -9,20 +9,22 @@ use crate::protocol::lock;
 use crate::threads::blocking;
 
 #[derive(Default)]
-pub struct StrictScripts(Mutex<HashMap<(String, bool), String>>);
+pub struct StrictScripts(Mutex<HashMap<(String, bool, bool), String>>);
 
 impl StrictScripts {
     pub async fn get(&self, line: &str, reader: Reader, has_bash: bool) -> String {
         // One simple command fails by itself, and the error of a `run` names it.
-        if reader == Reader::Run && !line.trim_end().contains(['\n', ';', '|', '&', '(']) {
+        if reader == Reader::Run && !line.trim_end().contains(['\n', ';', '|', '&', '(', '`', '!'])
+        {
             return line.to_owned();
         }
-        let key = (line.to_owned(), has_bash);
+        let is_check = reader == Reader::Check;
+        let key = (line.to_owned(), has_bash, is_check);
         if let Some(known) = lock(&self.0).get(&key) {
             return known.clone();
         }
         let line = line.to_owned();
-        let script = blocking(move || exec::strict(&line, has_bash)).await;
+        let script = blocking(move || exec::strict(&line, has_bash, is_check)).await;
         lock(&self.0).insert(key, script.clone());
         script
     }

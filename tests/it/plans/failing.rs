@@ -41,7 +41,35 @@ fn any_line_or_command_of_a_pipeline_that_fails_ends_the_run_and_is_named() {
         ("! true", "! true"),
         ("! echo a | grep -q a", "! echo a | grep -q a"),
         ("! sh -c 'echo F; exit 1' | grep -q F", "sh -c 'echo F; exit 1'"),
-        ("cd missing && true", "cd missing && true"),
+        ("cd missing && true", "cd missing"),
+        ("(cd missing; echo went_$((2))) && true", "cd missing"),
+        ("clean() { cd missing; echo went_$((2)); }\nclean && true", "cd missing"),
+        ("true && { false; echo went_$((2)); } | cat && true", "false"),
+        ("clean() { false; echo went_$((2)); }\nclean || exit 1", "false"),
+        ("clean() { cd missing; echo went_$((2)); }\nif clean; then :; fi", "cd missing"),
+        ("(cd missing; echo went_$((2))) && true || false", "cd missing"),
+        ("for f in a b; do test $f = b; done && true", "test $f = b"),
+        ("test -f out && grep -q ok out; echo checked", "test -f out"),
+        ("! nosuchgrep old", "nosuchgrep old"),
+        ("! grep -q old missing", "grep -q old missing"),
+        ("! grep -q old missing || { echo found; exit 1; }", "grep -q old missing"),
+        ("! cat missing | grep -q old", "cat missing"),
+        ("diff <(./missing) <(./missing)", "./missing"),
+        ("while read a; do :; done < <(cat missing)", "cat missing"),
+        ("cat <(false | cat) | cat", "false"),
+        ("x=`false | cat`", "false"),
+        ("x=$(false)$(true)", "false"),
+        ("export x=$(false)", "false"),
+        ("f() { local x=$(false); echo went_$((2)); }; f", "false"),
+        ("echo went_$((2)) \"$(missing)\"", "missing"),
+        ("echo went_$((2)) \"`cd missing; pwd`\"", "cd missing"),
+        ("for f in $(cat missing); do :; done", "cat missing"),
+        ("[[ -z $(grep old missing) ]]", "grep old missing"),
+        ("test $(cat missing | grep -c old) = 0", "cat missing"),
+        ("cat <<E\nwent_$((2)) $(false)\nE", "false"),
+        ("(cd missing; echo went_$((2))) && true & wait", "cd missing"),
+        ("false | cat & wait $!", "false"),
+        ("false &\ntrue &\nwait", "false"),
         ("(false; true)", "false"),
         ("x=$(false | cat)", "false"),
         ("x=\"$(cd missing; pwd)\"", "cd missing"),
@@ -78,7 +106,23 @@ fn a_writer_that_is_cut_off_and_a_failure_that_is_handled_fail_nothing() {
         ("false | cat\necho ${PIPESTATUS[0]}", "1\n"),
         ("if echo a | grep -q b; then echo b; else echo none; fi", "none\n"),
         ("for i in 1 2; do [ $i = 1 ] && continue; echo $i; done", "2\n"),
-        ("echo \"$(false; echo ok)\"", "ok\n"),
+        ("echo \"$(false || true; echo ok)\" `echo a | cat`", "ok a\n"),
+        ("mkdir made && cd $_ && basename $PWD", "made\n"),
+        ("set +e; false && echo no; echo $? $(false)", "1\n"),
+        ("f() { false && echo no; }; if f; then :; else echo else; fi", "else\n"),
+        ("{ false; echo on; } || true; (cd missing; echo no) || echo $?", "on\n1\n"),
+        ("[ -f missing ] && echo no; echo on", "on\n"),
+        ("! ls missing\n! echo a | grep b | grep -v c\n! grep -q a missing || true", ""),
+        ("if ! grep -q a missing; then echo absent; fi", "absent\n"),
+        ("echo $(echo a | grep -c b) $(echo a | grep b | sort) $([ a = b ] && echo no)", "0\n"),
+        ("echo $(cat missing 2>/dev/null) $(false; echo $?) $(command -v missing)", "1\n"),
+        ("echo $(false) || true; if [ -z \"$(false)\" ]; then echo empty; fi", "\nempty\n"),
+        ("f() { local x=$(echo 'a  b'); echo \"$x\"; }; f", "a  b\n"),
+        ("cat <<E\n$(echo \"a\" | cat) `echo b`\nE", "a b\n"),
+        ("head -1 <(yes); cat <(echo a | grep b); diff <(seq 2) <(seq 2)", "y\n"),
+        ("while read a; do n=$a; done < <(seq 2); echo $n", "2\n"),
+        ("echo a | cat & wait; true && echo b &\nwait", "a\nb\n"),
+        ("sleep 99 & kill $!; wait", ""),
         ("cat <<E | tr a b # é\na | a\nE\nx=$(cat <<E | cat\nc\nE\n); echo $x", "b | b\nc\n"),
         ("echo a >f; <f cat|cat>g 2>&1; x=$(<g); echo $x |\n  # c\n  cat \\\n -", "a\n"),
         ("while read a; do echo $a; done < <(seq 2 | cat) | cat", "1\n2\n"),
@@ -96,6 +140,13 @@ fn a_writer_that_is_cut_off_and_a_failure_that_is_handled_fail_nothing() {
     for (outcome, (script, output)) in outcomes(&scripts, "local").into_iter().zip(cases) {
         assert_eq!(outcome, Ok(output.to_owned()), "{script}");
     }
+}
+
+#[test]
+fn a_check_has_no_short_if() {
+    let steps =
+        json!([{"id": "a", "run": "true", "check": "test -f out && cat out; echo checked"}]);
+    run(&project(), &steps, &[]).exits(1).stderr_has("`test -f out` failed");
 }
 
 #[test]
