@@ -228,7 +228,7 @@ impl Table {
             status => ("○ ", format!("{} ", status.name())),
         };
         if plan.undone {
-            state.push_str("undone work: ");
+            state.push_str("with undone work: ");
         }
         let id = format!("{:<6} ", plan.plan_id.as_ref());
         let mut room = self.columns.saturating_sub(2 + id.len());

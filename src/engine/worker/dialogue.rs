@@ -194,7 +194,7 @@ impl Worker {
     /// Gives the model `told`, after `notes` and whatever else it has yet to learn.
     pub(super) async fn tell(&mut self, dialogue: &Dialogue, notes: &str, mut told: Told) {
         let mut nested = self.nested_instructions(dialogue, &told).await;
-        nested.extend(self.undos(dialogue.first_known_attempt).await);
+        nested.extend(self.undos(dialogue).await);
         // It is cut once and for all, as no compaction may touch a request.
         let most =
             self.context.models.context(dialogue.model()).saturating_mul(BYTES_PER_TOKEN) / 2;

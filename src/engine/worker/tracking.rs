@@ -2,6 +2,7 @@
 
 use super::briefing::Section;
 use super::commands::CHECK;
+use super::dialogue::Dialogue;
 use super::{Stop, Worker};
 use crate::protocol::{Job, ToolResult};
 use crate::threads::joined;
@@ -84,8 +85,9 @@ impl Worker {
         }
     }
 
-    /// The undos of what this job's model may believe to be done.
-    pub(super) async fn undos(&self, first_known_attempt: u32) -> Vec<Section> {
+    /// The undos of what this job's model may believe to be done. Those that stand come last.
+    pub(super) async fn undos(&self, dialogue: &Dialogue) -> Vec<Section> {
+        let first_known_attempt = dialogue.first_known_attempt;
         let has_past = self.turn.is_some() || self.fold.has_results();
         let Some(Tracker { workspace, author }) = self.line.tracker.as_ref().filter(|_| has_past)
         else {
@@ -101,12 +103,24 @@ impl Worker {
         };
         let all = workspace.reversals().await;
         let own: Vec<_> = all.iter().filter(|undo| undo.authors.iter().any(is_own)).collect();
-        let section = |Reversal { id, is_redone, summary, .. }: &&Reversal| {
+        let key = |id: u64| format!("undo {id}");
+        let mut due = Vec::new();
+        for (at, &undo) in own.iter().enumerate() {
+            let was_told = dialogue.knows(&self.fold, &key(undo.id)).is_some();
+            let later = &own[at + 1..];
+            let is_outdated =
+                || undo.is_redone && later.iter().any(|it| it.authors == undo.authors);
+            if was_told || (later.len() < UNDOS_TOLD && !is_outdated()) {
+                due.push(undo);
+            }
+        }
+        due.sort_by_key(|undo| !undo.is_redone);
+        let section = |Reversal { id, is_redone, summary, .. }: &Reversal| {
             let effect =
                 if *is_redone { "are in the files again" } else { "are no longer in the files" };
             let text = format!("The operator {summary}. The changes made until then {effect}.");
-            Section::new(format!("undo {id}"), "", text)
+            Section::new(key(*id), "", text)
         };
-        own[own.len().saturating_sub(UNDOS_TOLD)..].iter().map(section).collect()
+        due.into_iter().map(section).collect()
     }
 }

@@ -59,8 +59,16 @@ impl<'a> PlanRows<'a> {
                 right.extend(theme::bar(done as u64, total as u64, 10, style));
             }
             Status::Running => right.push(theme::spinner(self.scene.now)),
-            Status::Completed if plan.undone().next().is_some() => right.push(span("↶", ATTENTION)),
-            Status::Completed => right.push(span("✓", style)),
+            Status::Completed if plan.undone().any(|place| plan.is_undone(place.step)) => {
+                right.push(span("↶", ATTENTION));
+            }
+            Status::Completed => {
+                right.push(span("✓", style));
+                let undone_items = plan.undone().count() as u64;
+                if undone_items > 0 {
+                    right.push(span(format!(" {}↶", count(undone_items)), ATTENTION));
+                }
+            }
             _ => right.push(span(status.name(), style)),
         }
         right.push(span(format!(" {done}/{total}"), style));

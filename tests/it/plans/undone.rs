@@ -120,3 +120,26 @@ fn only_an_attempt_that_knows_the_old_changes_is_told_that_they_are_gone() {
     project.on_plan("tell", &["a", "go on"]).success();
     assert_eq!(told(), 1);
 }
+
+#[test]
+fn a_model_is_told_what_many_undos_and_redos_come_to() {
+    let model = Model::start(|request| match request.tool_results().len() {
+        0 => Reply::tool("write_file", &json!({"path": "a.txt", "content": "new"})),
+        _ => Reply::text("done"),
+    });
+    let project = Project::new(&model);
+    project.steps("steps: [{id: a, description: write, tools: [write_file]}]");
+    project.run_steps(&["--auto"]).success();
+    let told_after = |commands: &[&str]| {
+        for &command in commands {
+            project.run(&[command]).success();
+        }
+        project.on_plan("tell", &["a", "go on"]).success();
+        let text = model.requests().pop().unwrap().text();
+        let verbs = text.split("The operator ").filter_map(|rest| rest.split(' ').next());
+        verbs.filter(|verb| ["undid", "redid"].contains(verb)).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(told_after(&["undo", "redo", "undo", "redo", "undo"]), "undid");
+    assert_eq!(told_after(&["redo", "undo", "redo", "undo"]), "undid redid undid");
+    assert_eq!(told_after(&["redo"]), "undid redid undid redid");
+}
