@@ -39,6 +39,7 @@ pub struct Input {
     pub error: Option<Text>,
     /// It has a schema or items.
     pub is_json: bool,
+    /// It is a command without a schema, so its result, or that of each item, is printed text.
     pub is_command: bool,
     /// The operator has taken back its changes to files, or those of some of its items.
     pub is_undone: bool,
@@ -72,21 +73,35 @@ impl Input {
         let parsed = match (text, numbers) {
             (Some(json), Numbers::ByValue) if self.is_json => numbers::read_with_all_digits(json),
             (Some(json), Numbers::AsWritten) if self.is_json => numbers::read_as_written(json),
-            // As in a shell's `$(…)`.
-            (Some(printed), _) if self.is_command => {
-                Some(printed.trim_end_matches(['\n', '\r']).into())
-            }
+            (Some(printed), _) if self.is_command => Some(without_final_break(printed).into()),
             _ => None,
         };
         let lines = text.unwrap_or_default().trim_start_matches('\u{feff}').lines();
         let lines: Vec<_> = lines.filter(|line| !line.trim().is_empty()).collect();
-        let output = parsed.unwrap_or_else(|| text.into());
+        let mut output = parsed.unwrap_or_else(|| text.into());
+        if self.is_command {
+            trim_rows(&mut output);
+        }
         let error = self.error.as_deref().unwrap_or_default();
         let status = self.state.name();
         let fields = json!({
             "output": output, "lines": lines, "status": status, "error": error, "undone": self.is_undone,
         });
         Serde(fields).into()
+    }
+}
+
+/// As in a shell's `$(…)`.
+fn without_final_break(printed: &str) -> &str {
+    printed.trim_end_matches(['\n', '\r'])
+}
+
+/// The same for what each item printed, if `output` is the rows of a step with items.
+fn trim_rows(output: &mut Value) {
+    for row in output.as_array_mut().into_iter().flatten() {
+        if let Some(Value::String(printed)) = row.get_mut("output") {
+            printed.truncate(without_final_break(printed).len());
+        }
     }
 }
 

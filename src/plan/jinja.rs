@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use minijinja::value::{Rest, ValueKind, ValueOrKwargs};
 use minijinja::{Environment, Error, ErrorKind, State, UndefinedBehavior, filters};
 
+use super::comparing;
 use crate::protocol::limits::{RESULT_BYTES, STEP_ITEMS};
 
 /// minijinja charges for data too. This pays for sorting the longest list of items twice.
@@ -22,6 +23,7 @@ pub static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
     // A small argument can make these take any amount of memory.
     ["indent", "format", "slice", "pprint"].into_iter().for_each(|name| jinja.remove_filter(name));
     jinja.remove_global("debug");
+    comparing::add_tests(&mut jinja);
     macro_rules! bounded {
         ($($name:ident),*) => {$(
             let filter = Jinja::from_function(filters::$name);

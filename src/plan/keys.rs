@@ -7,7 +7,7 @@ use std::fmt;
 use serde_json::Value;
 
 use super::expression::{Expression, Input, Scope, Template};
-use super::{ItemList, StepState, output, params, placeholders};
+use super::{ItemList, StepState, output, params, placeholders, references, variables};
 use crate::protocol::{Item, Params, PlanSpec, Refusal, StepId, StepSpec, Text, text};
 
 /// About 30 years: any timer can hold it.
@@ -47,7 +47,7 @@ impl From<Mistake> for Refusal {
     }
 }
 
-/// Whether `{{ }}` is filled in in the step's description. Elsewhere it is text.
+/// Whether each `{{ }}` is filled in in the step's description. Elsewhere only [`references`] are.
 pub fn is_templated(spec: &PlanSpec, step: &StepSpec) -> bool {
     !spec.params.is_empty() || step.for_each.is_some()
 }
@@ -141,7 +141,9 @@ fn check_step<'a>(
         return Err((key, cause.to_owned()));
     }
     for (key, command) in [("run", &step.run), ("check", &step.check)] {
-        placeholders::check(command.as_deref().unwrap_or_default(), spec).map_err(at(key))?;
+        let command = command.as_deref().unwrap_or_default();
+        placeholders::check(command, spec).map_err(at(key))?;
+        variables::check(command, spec, step).map_err(at(key))?;
     }
     step.schema
         .iter()
@@ -159,10 +161,14 @@ fn check_step<'a>(
     let list = step.for_each.as_deref();
     let check_when = |source: &str| names(list).check(&Expression::parse(source)?);
     step.when.as_deref().map_or(Ok(()), check_when).map_err(at("when"))?;
-    if is_templated(spec, step) && step.description.contains("{{") {
-        names(list).check_template(&step.description).map_err(at("description"))?;
+    if !step.description.contains("{{") {
+        return Ok(());
     }
-    Ok(())
+    if is_templated(spec, step) {
+        names(list).check_template(&step.description).map_err(at("description"))
+    } else {
+        names(list).check_references(step).map_err(at("description"))
+    }
 }
 
 /// What the expressions of one key can read.
@@ -176,6 +182,16 @@ struct Names<'a> {
 impl Names<'_> {
     fn check_template(&self, text: &str) -> Result<(), String> {
         Template::parse(text)?.expressions().try_for_each(|expression| self.check(expression))
+    }
+
+    fn check_references(&self, step: &StepSpec) -> Result<(), String> {
+        for reference in references::all(&step.description) {
+            let mut steps = self.inputs.iter().copied().chain(&self.spec.steps);
+            if steps.any(|own| reference.names(&own.id)) {
+                self.check(&reference.expression)?;
+            }
+        }
+        Ok(())
     }
 
     fn check_list(&self, list: &Expression) -> Result<(), String> {

@@ -2,6 +2,7 @@
 
 mod answer;
 mod causes;
+mod comparing;
 mod events;
 pub mod expression;
 mod graph;
@@ -17,6 +18,7 @@ mod placeholders;
 mod preview;
 mod queue;
 mod readiness;
+pub mod references;
 mod respelling;
 mod revision;
 pub mod spelling;
@@ -27,6 +29,7 @@ mod timing;
 mod trial;
 mod undoing;
 mod unit;
+mod variables;
 mod words;
 
 pub use causes::{Cause, causes, tally};

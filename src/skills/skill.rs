@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use crate::config::{self, ConfigError, parse_front_matter, split_front_matter};
 use crate::plan::expression::Template;
-use crate::plan::{Graph, keys, params, spelling};
+use crate::plan::{Graph, keys, params, references, spelling};
 use crate::protocol::{Param, PlanSpec, Refusal, StepId, StepSpec, Text, limits, text};
 
 const DESCRIPTION_CHARS: usize = 2048;
@@ -138,17 +138,17 @@ impl Skill {
         }
         let room = limits::RESULT_BYTES / steps.len();
         // What is filled in here must not be read as an expression there.
-        let escape = |has_items| {
-            if has_items || !self.params.is_empty() { Template::escape } else { str::to_owned }
-        };
+        let has_params = !self.params.is_empty();
         for step in &mut steps {
-            let escape = escape(step.for_each.is_some());
+            let is_template = has_params || step.for_each.is_some();
+            let escape = if is_template { Template::escape } else { references::escape };
             step.description = fill_in(&step.description, goal, room, escape).into();
             if step.tools.is_empty() && step.has_model() {
                 step.tools.clone_from(&self.tools);
             }
         }
-        PlanSpec { goal: escape(false)(goal).into(), params: self.params.clone(), steps }
+        let goal = if has_params { Template::escape(goal) } else { goal.to_owned() };
+        PlanSpec { goal: goal.into(), params: self.params.clone(), steps }
     }
 
     /// The body with `$ARGUMENTS` filled in, and where its bundled files are.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::plan::expression::{Expression, Input, Scope, Template};
-use crate::plan::{ItemList, Place, Plan, StepState, essence, keys, params, spelling};
+use crate::plan::{ItemList, Place, Plan, StepState, essence, keys, params, references, spelling};
 use crate::protocol::{Item, Params, PlanSpec, Seq, StepSpec, Text, bytes, plain, text};
 use crate::tools;
 
@@ -38,7 +38,7 @@ impl Givens {
                 output,
                 error: unit.error().cloned(),
                 is_json,
-                is_command: spec.run.is_some(),
+                is_command: spec.run.is_some() && spec.schema.is_none(),
                 is_undone: plan.is_partly_undone(on),
             };
             (input, version)
@@ -113,8 +113,12 @@ impl Givens {
 
     fn filled_description(&self) -> Result<Text, String> {
         let written = &self.step().description;
-        if !keys::is_templated(&self.spec, self.step()) || self.lists() {
+        if self.lists() {
             return Ok(written.clone());
+        }
+        if !keys::is_templated(&self.spec, self.step()) {
+            let filled = references::fill(written, self.scope());
+            return filled.map_err(|fault| format!("description: {fault}"));
         }
         let filled = Template::parse(written).and_then(|template| {
             let unnamed =

@@ -13,6 +13,7 @@ mod items;
 mod landing;
 mod lists;
 mod owner;
+mod reading;
 mod recovery;
 mod revising;
 mod running;
