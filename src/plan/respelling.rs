@@ -62,7 +62,7 @@ impl<'a> Respelling<'a> {
                 };
                 match (written, Vec::from_iter(spellings).as_slice()) {
                     (Some(written), _) if !(self.is_computed_with)(name) => {
-                        *entry = written.clone()
+                        *entry = written.clone();
                     }
                     (_, [one, other, ..]) => {
                         return Err(format!(

@@ -9,7 +9,7 @@ use brush_parser::ast::{
 };
 use brush_parser::word::{self, WordPiece, WordPieceWithSource};
 
-use super::{Rewriter, Setting, additions_to};
+use super::{Additions, Rewriter, Setting, additions_to};
 
 /// Follows a substitution in its word. It is empty, or else ends the shell before the command runs.
 const STOP: &str = "${_reyn_fine[$?]-${command_substitution?failed, so its line was not run}}";
@@ -24,7 +24,7 @@ struct Parts<'a> {
 
 impl Rewriter<'_> {
     /// Gives what has to follow the command.
-    pub(super) fn substitutions(&mut self, command: &Command) -> Option<Option<(usize, String)>> {
+    pub(super) fn substitutions(&mut self, command: &Command) -> Option<Additions> {
         let parts = self.parts(command);
         let mut found = Vec::new();
         for span in parts.words {
@@ -37,7 +37,7 @@ impl Rewriter<'_> {
             self.assigned(last)?;
         }
         if !self.setting.stops_early() {
-            return Some(None);
+            return Some(Vec::new());
         }
         for span in parts.documents {
             self.find(span, word::parse_heredoc, &mut found);
@@ -45,7 +45,7 @@ impl Rewriter<'_> {
         for inner in found {
             self.argument(inner);
         }
-        Some(self.feed(command, &parts.feeders))
+        Some(self.feed(command, &parts.feeders).into_iter().collect())
     }
 
     fn parts<'a>(&self, command: &'a Command) -> Parts<'a> {
