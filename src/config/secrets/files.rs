@@ -15,7 +15,7 @@ use crate::protocol::limits::MIB;
 use crate::protocol::text;
 
 /// Others' code and tools' own data, which are large and hold no keys of the user's.
-const UNSEARCHED: [&str; 5] = [".reyn", "node_modules", "__pycache__", "site-packages", "vendor"];
+const UNSEARCHED: [&str; 4] = [".reyn", "node_modules", "__pycache__", "site-packages"];
 const MOST_FOLDERS: usize = 20_000;
 /// A search of more folders and names than this is not repeated at once.
 const CHEAP_SEARCH: u32 = 1000;
@@ -27,13 +27,19 @@ enum KeyFile {
     Always,
     /// Such a file often holds none: a certificate, or git's settings.
     IfItHoldsAny,
+    /// Its name only hints at one, as `deploy_key` does.
+    IfItIsAPrivateKey,
 }
 
 fn kind_of(path: &Path) -> Option<KeyFile> {
     let name = path.file_name()?.to_string_lossy().to_lowercase();
-    let parts: Vec<_> = name.split('.').collect();
+    if ["example", "sample", "template"].iter().any(|ending| name.ends_with(ending)) {
+        return None;
+    }
+    let mut parts: Vec<_> = name.trim_matches(['~', '#']).split('.').collect();
+    parts.pop_if(|ending| matches!(*ending, "bak" | "backup" | "old" | "orig" | "save"));
     Some(match parts[..] {
-        [.., "example" | "sample" | "template"] => return None,
+        ["", name, ..] if name.starts_with("env-") || name.starts_with("env_") => KeyFile::Always,
         ["", "env" | "envrc", ..]
         | [_, .., "env" | "key" | "p8" | "p12" | "pfx" | "ppk" | "jks" | "keystore"]
         | ["", "npmrc" | "pypirc" | "netrc" | "pgpass" | "git-credentials" | "htpasswd"]
@@ -47,6 +53,7 @@ fn kind_of(path: &Path) -> Option<KeyFile> {
         | ["secrets" | "credentials" | "service-account", "json" | "toml" | "yaml" | "yml"] => {
             KeyFile::IfItHoldsAny
         }
+        [name] if name.contains("key") || name.starts_with("id_") => KeyFile::IfItIsAPrivateKey,
         _ => return None,
     })
 }
@@ -56,6 +63,7 @@ pub fn is_key_file(path: &Path) -> bool {
     match kind_of(path) {
         Some(KeyFile::Always) => true,
         Some(KeyFile::IfItHoldsAny) => !secrets_in_file(path).is_empty(),
+        Some(KeyFile::IfItIsAPrivateKey) => !rules::private_keys(&start_of(path)).is_empty(),
         None => false,
     }
 }
@@ -75,6 +83,14 @@ pub fn env_assignments(text: &str) -> impl Iterator<Item = (String, String)> {
 }
 
 /// Nothing for a file that cannot be read, as no command can read it either.
+fn start_of(path: &Path) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    if path.is_file() {
+        _ = File::open(path).and_then(|file| file.take(MIB as u64).read_to_end(&mut bytes));
+    }
+    bytes
+}
+
 pub fn secrets_in_file(path: &Path) -> Vec<Secret> {
     /// In INI, TOML, YAML and JSON, in a comment, in `.netrc`, or as a header.
     static SETTING: LazyLock<Regex> = LazyLock::new(|| {
@@ -82,10 +98,7 @@ pub fn secrets_in_file(path: &Path) -> Vec<Secret> {
         let value = r#""([^"\n]*)"|'([^'\n]*)'|((?i:bearer |basic )?[^\s"'{\[][^\s"']*)"#;
         Regex::new(&format!(r"(?:{name})[ \t]*(?:{value})")).expect("a valid pattern")
     });
-    let mut bytes = Vec::new();
-    if path.is_file() {
-        _ = File::open(path).and_then(|file| file.take(MIB as u64).read_to_end(&mut bytes));
-    }
+    let bytes = start_of(path);
     let content = text::decode(&bytes);
     let file_name = path.file_name().unwrap_or_default().to_string_lossy();
     let mut secrets = rules::private_keys(content.as_bytes());
@@ -141,6 +154,9 @@ impl Folder {
             if !entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                 if kind_of(name.as_ref()).is_some() {
                     folder.key_files.push(entry.path());
+                } else if Path::new(&name).extension().is_some_and(|ending| ending == "pub") {
+                    // `ssh-keygen` puts the private key beside it.
+                    folder.key_files.push(entry.path().with_extension(""));
                 }
             } else if name == ".git" {
                 folder.key_files.push(entry.path().join("config"));
@@ -170,6 +186,10 @@ impl Tree {
         let mut waiting = VecDeque::from([root.to_owned()]);
         let mut effort = 0;
         self.key_files.clear();
+        // A project may be one folder of a repository, whose keys are at its top.
+        let above = root.ancestors().skip(1);
+        let levels = above.clone().position(|folder| folder.join(".git").exists());
+        waiting.extend(above.take(levels.map_or(0, |top| top + 1)).map(Path::to_owned));
         while let Some(path) = waiting.pop_front()
             && self.folders.len() < MOST_FOLDERS
         {
@@ -180,7 +200,9 @@ impl Tree {
                 _ => Folder::list(&path, stamp),
             };
             effort += 1 + names;
-            waiting.extend(folder.subfolders.iter().cloned());
+            if path.starts_with(root) {
+                waiting.extend(folder.subfolders.iter().cloned());
+            }
             self.key_files.extend(folder.key_files.iter().cloned());
             self.folders.insert(path, folder);
         }

@@ -10,8 +10,11 @@ use super::masks::SHORTEST;
 
 /// Further than this from its first line, a private key has ended.
 pub const PRIVATE_KEY_BYTES: usize = 16 * 1024;
+/// Private keys are written in lines of 64 or more, and only the last is shorter.
+const FULL_LINE: usize = 40;
 /// How a name and its value are joined in settings, and in what programs print of them.
-const JOINTS: [&str; 6] = ["=", "=\"", "='", " = ", "\": \"", "': '"];
+const JOINTS: [&str; 12] =
+    ["=", "=\"", "='", " = ", " = \"", " = '", ": ", ": \"", ": '", "\": \"", "\":\"", "': '"];
 
 /// A text that gives a secret away: the value itself, or a weak value with what marks it as one.
 pub struct Secret {
@@ -96,7 +99,7 @@ pub fn secrets_in_variable(name: &str, value: &str) -> Vec<Secret> {
 
 /// The ways in which a value that is meant to be secret may turn up.
 pub fn secrets_in_value(name: &str, value: &str) -> Vec<Secret> {
-    let value = value.trim();
+    let value = value.trim().trim_matches('`');
     let scheme = value.split_once(' ').filter(|(first, _)| is_scheme(first));
     let value = scheme.map_or(value, |(_, credential)| credential.trim());
     let is_reference = value.starts_with("${") || value.starts_with("$(");
@@ -117,9 +120,34 @@ pub fn secrets_in_value(name: &str, value: &str) -> Vec<Secret> {
         for spelling in [line, &quoted[1..quoted.len() - 1], &in_address] {
             secrets.push(Secret::new(name, ["", spelling, ""], setting));
         }
+        for spelling in quoted_spellings(line) {
+            secrets.push(Secret::new(name, ["", &spelling, ""], setting));
+        }
     }
     secrets.retain(|secret| secret.text.len() >= SHORTEST);
     secrets
+}
+
+/// As `export -p`, `printf %q`, Python, `set -x`, YAML and Compose write a value.
+fn quoted_spellings(value: &str) -> [String; 6] {
+    let escaping = |special: &str| {
+        let mut escaped = String::new();
+        for character in value.chars() {
+            if special.contains(character) {
+                escaped.push('\\');
+            }
+            escaped.push(character);
+        }
+        escaped
+    };
+    [
+        escaping("\\\"$`"),
+        escaping("\\\"$`' !&()*,;<>?[]^{|}"),
+        escaping("\\'"),
+        value.replace('\'', r"'\''"),
+        value.replace('\'', "''"),
+        value.replace('$', "$$"),
+    ]
 }
 
 fn is_scheme(word: &str) -> bool {
@@ -150,7 +178,7 @@ fn setting_by_itself(value: &str) -> Option<Setting> {
 /// The passwords of addresses, and the tokens that stand in the place of a user's name.
 pub fn secrets_in_addresses(name: &str, text: &str) -> Vec<Secret> {
     static LOGIN: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"://([^\s:/@"']*)(?::([^\s/"']+))?@"#).expect("a valid pattern")
+        Regex::new(r#"://([^\s:/@"'\[]*)(?::([^\s/"']+|[^\s@"']+))?@"#).expect("a valid pattern")
     });
     let mut secrets = Vec::new();
     for login in LOGIN.captures_iter(text) {
@@ -159,7 +187,9 @@ pub fn secrets_in_addresses(name: &str, text: &str) -> Vec<Secret> {
             secrets.extend(secrets_in_value(name, user));
         }
         let Some(password) = login.get(2).map(|found| found.as_str()) else { continue };
-        if password.starts_with('$') && password.ends_with('}') {
+        // As in `localhost:4873/@scope`.
+        let is_port = password.split_once('/').is_some_and(|(port, _)| port.parse::<u16>().is_ok());
+        if is_port || (password.starts_with('$') && password.ends_with('}')) {
             continue;
         }
         if setting_by_itself(password).is_some() {
@@ -178,8 +208,6 @@ pub fn secrets_in_addresses(name: &str, text: &str) -> Vec<Secret> {
 /// Each line of each private key in `text`, also where the lines are numbered, quoted or escaped.
 pub fn private_keys(text: &[u8]) -> Vec<Secret> {
     use regex::bytes::Regex;
-    /// Keys are written in lines of 64 or more, and only the last is shorter.
-    const FULL_LINE: usize = 40;
     static BEGINNING: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new("-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----")
             .expect("a valid pattern")
@@ -188,7 +216,7 @@ pub fn private_keys(text: &[u8]) -> Vec<Secret> {
         Regex::new(r"-----(?:END|BEGIN)|(?:\\[nr])?([A-Za-z0-9+/]{12,}={0,2})")
             .expect("a valid pattern")
     });
-    let mut secrets = Vec::new();
+    let mut secrets = ends_of_private_keys(text);
     for beginning in BEGINNING.find_iter(text) {
         let rest = &text[beginning.end()..text.len().min(beginning.end() + PRIVATE_KEY_BYTES)];
         let mut follows_full_line = false;
@@ -200,6 +228,34 @@ pub fn private_keys(text: &[u8]) -> Vec<Secret> {
                 secrets.push(Secret::new("private_key", ["", &line, ""], Setting::Anywhere));
             }
             follows_full_line = is_full;
+        }
+    }
+    secrets
+}
+
+/// The lines before a key's last, for output that lacks its first, as that of `tail` does.
+fn ends_of_private_keys(text: &[u8]) -> Vec<Secret> {
+    static END: LazyLock<regex::bytes::Regex> = LazyLock::new(|| {
+        regex::bytes::Regex::new("-----END [A-Z0-9 ]{0,20}PRIVATE KEY").expect("a valid pattern")
+    });
+    let is_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/=".contains(byte);
+    let mut secrets = Vec::new();
+    for end in END.find_iter(text) {
+        let before = &text[end.start().saturating_sub(PRIVATE_KEY_BYTES)..end.start()];
+        for (back, line) in before.rsplit(|&byte| byte == b'\n').skip(1).enumerate() {
+            let part = line.trim_ascii_end().rsplit(|byte| !is_base64(byte)).next();
+            let part = String::from_utf8_lossy(part.unwrap_or_default());
+            if back > 0 && part.len() < FULL_LINE {
+                break;
+            }
+            // A short word on the last line may as well be a program's.
+            if part.len() >= FULL_LINE
+                || (part.len() >= 12
+                    && part.len() % 4 == 0
+                    && part.len() == line.trim_ascii().len())
+            {
+                secrets.push(Secret::new("private_key", ["", &part, ""], Setting::Anywhere));
+            }
         }
     }
     secrets

@@ -49,6 +49,10 @@ impl Givens {
         Self { spec, at: place.step, params, item, inputs, versions }
     }
 
+    pub fn inputs_mut(&mut self) -> &mut [Input] {
+        &mut self.inputs
+    }
+
     pub fn step(&self) -> &StepSpec {
         &self.spec.steps[self.at]
     }

@@ -111,7 +111,7 @@ impl StepTask {
     }
 
     pub(super) async fn run(self, worker: &mut Worker) -> Result<Option<Text>, Stop> {
-        if self.givens.is_skipped().map_err(Stop::failed)? {
+        if worker.is_skipped(&self.givens).await? {
             return Err(Stop::Became(Kind::PlanStepSkipped.into()));
         }
         if let Some(item) = self.givens.item.as_ref().filter(|it| it.json().len() > ITEM_BYTES) {
@@ -184,8 +184,13 @@ impl StepTask {
         commands: &Commands<'_>,
     ) -> Result<Kind, Stop> {
         let task = self.clone();
-        let (items, given) =
-            blocking(move || (task.givens.items(), task.givens.fingerprint())).await;
+        let source = self.step().for_each.as_deref().and_then(|list| list.as_str());
+        let unmasked = worker.unmask_for(source, &self.givens).await?;
+        let (items, given) = blocking(move || {
+            let items = unmasked.map_or_else(|| task.givens.items(), |unmasked| unmasked.items());
+            (items, task.givens.fingerprint())
+        })
+        .await;
         let ItemList { items, repeats } = items.map_err(Stop::failed)?;
         let over = worker.context.config.settings.plan.trial_over;
         if !items.is_empty() {

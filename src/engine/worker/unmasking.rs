@@ -1,21 +1,25 @@
 //! Gives a step's command the secrets that are masked in its variables, `$INPUTS` and `$OUTPUT`.
 //!
 //! Results are stored with masks, and a command that took those for values would give a wrong result
-//! or write one into a file. So it gets copies with the values, which last only while it runs.
+//! or write one into a file. So it gets copies with the values, which last only while it runs. The
+//! step's `when` and `for_each` get the values too, or they would choose by other names than it acts on.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::{fs, io};
 
+use serde_json::Value;
 use tempfile::TempDir;
 
 use super::givens::Givens;
 use super::{Stop, Worker};
 use crate::config::secrets::{Masks, masks_in, unmasked};
-use crate::protocol::{Text, bytes, lock, text};
+use crate::plan::ItemList;
+use crate::protocol::{Item, Text, bytes, lock, text};
 use crate::threads::blocking;
 use crate::tools::Script;
 
@@ -47,6 +51,10 @@ impl Unmasker {
             }
             self.masks.value_of(mask).ok_or_else(|| Withheld::Unknown(mask.text.to_owned()))
         })
+    }
+
+    fn restore_text(&self, masked: &str) -> Result<String, Withheld> {
+        Ok(String::from_utf8_lossy(&self.restore(masked.as_bytes())?).into_owned())
     }
 
     /// Changes `script` to read from `folder`. Blocks.
@@ -105,7 +113,95 @@ fn any_has_mask(identity: String, inputs: &[(String, Text)]) -> bool {
     *searched.entry(identity).or_insert_with(|| inputs.iter().any(|(_, input)| has_mask(input)))
 }
 
+/// `value` with `change` applied to each text in it.
+fn with_texts<E>(value: Value, change: &impl Fn(&str) -> Result<String, E>) -> Result<Value, E> {
+    Ok(match value {
+        Value::String(text) => Value::String(change(&text)?),
+        Value::Array(values) => {
+            values.into_iter().map(|value| with_texts(value, change)).collect::<Result<_, E>>()?
+        }
+        Value::Object(fields) => {
+            let change_field =
+                |(name, value): (String, Value)| Ok((change(&name)?, with_texts(value, change)?));
+            Value::Object(fields.into_iter().map(change_field).collect::<Result<_, E>>()?)
+        }
+        other => other,
+    })
+}
+
+/// A step's inputs and item with their secrets, for its expressions alone.
+pub struct UnmaskedGivens {
+    givens: Givens,
+    masks: Arc<Masks>,
+}
+
+impl UnmaskedGivens {
+    fn hide(&self, text: &str) -> String {
+        self.masks.hide(text).into_owned()
+    }
+
+    /// The step's list, masked again.
+    pub fn items(&self) -> Result<ItemList, String> {
+        let mut list = self.givens.items().map_err(|fault| self.hide(&fault))?;
+        for item in &mut list.items {
+            let Ok(value) = with_texts(item.value(), &|text| Ok::<_, Infallible>(self.hide(text)));
+            if value != item.value() {
+                *item = Item::of(value);
+            }
+        }
+        Ok(list)
+    }
+}
+
 impl Worker {
+    /// `None` if nothing that `expression` may read is masked.
+    pub(super) async fn unmask_for(
+        &self,
+        expression: Option<&str>,
+        givens: &Givens,
+    ) -> Result<Option<UnmaskedGivens>, Stop> {
+        let Some(expression) = expression.map(|text| text.replace('-', "_")) else {
+            return Ok(None);
+        };
+        let is_named = |name: &str| text::has_word(&expression, &name.replace('-', "_"));
+        let mut givens = givens.clone();
+        let item = givens.item.clone().filter(|item| is_named("item") && has_mask(item.json()));
+        let mut masked = Vec::new();
+        for input in givens.inputs_mut().iter_mut().filter(|input| is_named(input.id.as_ref())) {
+            let outputs = input.output.iter_mut().map(|output| (output, input.is_json));
+            let texts = outputs.chain(input.error.iter_mut().map(|error| (error, false)));
+            masked.extend(texts.filter(|(text, _)| has_mask(text)));
+        }
+        if item.is_none() && masked.is_empty() {
+            return Ok(None);
+        }
+        let secrets = Arc::clone(&self.context.config.secrets);
+        let masks = blocking(move || secrets.masks(&[], None)).await;
+        let unmasker = Unmasker { masks: Arc::clone(&masks), printed: None };
+        let restore =
+            |text: &str| unmasker.restore_text(text).map_err(|why| Stop::failed(why.to_string()));
+        for (text, is_json) in masked {
+            let restored = restore(text)?;
+            let is_broken = is_json && serde_json::from_str::<Value>(&restored).is_err();
+            *text = match serde_json::from_str(text) {
+                // The secret holds a character that JSON escapes.
+                Ok(value) if is_broken => with_texts(value, &restore)?.to_string().into(),
+                _ => restored.into(),
+            };
+        }
+        if let Some(item) = item {
+            givens.item = Some(Item::of(with_texts(item.value(), &restore)?));
+        }
+        Ok(Some(UnmaskedGivens { givens, masks }))
+    }
+
+    pub(super) async fn is_skipped(&self, givens: &Givens) -> Result<bool, Stop> {
+        match self.unmask_for(givens.step().when.as_deref(), givens).await? {
+            Some(own) => own.givens.is_skipped().map_err(|fault| Stop::failed(own.hide(&fault))),
+            None => givens.is_skipped().map_err(Stop::failed),
+        }
+    }
+
     /// `checked` is the result that a check is to get. Keep the folder until the command has ended.
     pub(super) async fn unmask(
         &self,

@@ -149,3 +149,43 @@ fn a_mask_that_a_model_quotes_is_not_published_as_a_mask_or_as_its_value() {
     assert!(project.path("unrelated").exists() && !project.path("README").exists());
     assert_eq!(project.read("blind"), "");
 }
+
+#[test]
+fn expressions_choose_by_the_values_that_commands_act_on() {
+    let model = Model::always("unused");
+    let project = Project::new(&model).with_env("POSTGRES_PASSWORD", "my-app");
+    project.config(ALLOW_ALL).write("my-app.txt", "").write("my-app.log", "").write("b.txt", "");
+    let steps = json!([
+        {"id": "a", "run": "ls *.txt *.log"},
+        {"id": "by-when", "depends_on": ["a"], "for_each": "steps.a.lines", "when": "item != 'my-app.txt'", "run": "rm \"$ITEM\""},
+        {"id": "by-list", "depends_on": ["a"], "for_each": "steps.a.lines | select('eq', 'my-app.txt')", "run": "echo kept > \"$ITEM\""},
+        {"id": "never", "depends_on": ["a"], "when": "'my-app.txt' not in steps.a.output", "run": "touch never"},
+    ]);
+    let run = run_plan(&project, &steps).success();
+    assert_eq!(project.read("my-app.txt"), "kept\n");
+    assert!(["my-app.log", "b.txt", "never"].iter().all(|name| !project.path(name).exists()));
+    assert!(!run.stdout.contains("my-app.log"));
+    assert!(run.events("plan_step_listed").iter().all(|it| !it.to_string().contains("my-app")));
+}
+
+#[test]
+fn a_secret_is_masked_however_it_is_quoted_and_wherever_its_file_is() {
+    let (model, project) = calling(vec![
+        shell(r#"export -p; printf '%q\n' "$DB_PASSWORD"; set -x; : "$DB_PASSWORD""#),
+        shell(r#"echo "PG_PASSWORD: $PG_PASSWORD""#),
+        shell("cat .env* vendor/app/.env ../.env"),
+        shell("tail -n +2 fixture.txt; sed -n 2p deploy; sed -n 2p ci_key"),
+    ]);
+    let project =
+        project.with_env("DB_PASSWORD", "LEAK$$'w\"0 rd!").with_env("PG_PASSWORD", "LEAKY");
+    let files = [".env-prod", ".env_prod", ".env~", ".env.bak", "vendor/app/.env", "../.env"];
+    for (number, file) in files.into_iter().enumerate() {
+        project.write(file, format!("A_TOKEN=LEAK-number-{number}\n"));
+    }
+    project.write("../.git/HEAD", "").write(".env", "URL=mysql://u:LEAK/cd123@h/d\n");
+    let key = |name: &str| private_key().replace("MIIE", &format!("LEAK{name}"));
+    project.write("fixture.txt", key("a")).write("ci_key", key("b"));
+    act(project.write("deploy", key("c")).write("deploy.pub", "")).success();
+    assert_nowhere("LEAK", &model, &project);
+    assert_has(&results(&model)[2], "URL=mysql://u:[hidden:URL:");
+}
