@@ -251,7 +251,7 @@ fn ends_of_private_keys(text: &[u8]) -> Vec<Secret> {
             // A short word on the last line may as well be a program's.
             if part.len() >= FULL_LINE
                 || (part.len() >= 12
-                    && part.len() % 4 == 0
+                    && part.len().is_multiple_of(4)
                     && part.len() == line.trim_ascii().len())
             {
                 secrets.push(Secret::new("private_key", ["", &part, ""], Setting::Anywhere));
