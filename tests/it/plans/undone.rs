@@ -143,3 +143,14 @@ fn a_model_is_told_what_many_undos_and_redos_come_to() {
     assert_eq!(told_after(&["redo", "undo", "redo", "undo"]), "undid redid undid");
     assert_eq!(told_after(&["redo"]), "undid redid undid redid");
 }
+
+#[test]
+fn one_undone_item_does_not_mark_its_whole_plan() {
+    let model = Model::start(output);
+    let project = Project::new(&model);
+    project.write("go", "").steps(PORT_THEN_REPORT).run_steps(&[]).success();
+    project.run(&["undo", &id_of(&project), "port", "--item", "a"]).success();
+    let mut console = project.console(150, 40);
+    console.wait_for("with undone work");
+    console.press(ESC).wait_for("✓ 1↶ 3/3");
+}
