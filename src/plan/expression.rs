@@ -235,12 +235,16 @@ impl<'a> Expression<'a> {
     /// minijinja takes `"3"` for greater than 5. Whether a field of JSON is text shows only now.
     fn check_comparisons(&self, scope: Scope) -> Result<(), String> {
         let value_of = |side| Expression::parse(side).ok()?.evaluate(scope, Numbers::ByValue).ok();
-        let is_digits =
-            |own: &Jinja| own.as_str().is_some_and(|it| it.trim().parse::<f64>().is_ok());
+        // A word is truly unequal to a number, and a longer condition may rule words out first.
+        let is_lone_ordering = self.source.contains(['<', '>'])
+            && !self.source.split_whitespace().any(|word| ["and", "or", "if"].contains(&word));
+        let misleads = |own: &Jinja| {
+            own.as_str().is_some_and(|it| is_lone_ordering || it.trim().parse::<f64>().is_ok())
+        };
         for [left, right] in words::comparisons(self.source) {
             let Some((a, b)) = value_of(left).zip(value_of(right)) else { continue };
             for (name, text, other) in [(left, &a, &b), (right, &b, &a)] {
-                if is_digits(text) && other.is_number() {
+                if misleads(text) && other.is_number() {
                     return Err(format!(
                         "{}: {name} is the text \"{text}\", and is compared with a number; add | float",
                         quoted(self.source)

@@ -132,7 +132,7 @@ fn a_suspended_console_slows_nothing_and_catches_up() {
     });
     let project = Project::new(&model);
     project.config("engine: {idle_seconds: 0}");
-    let console = running(&project, "a; b; last a b");
+    let console = running(&project, "a; b; last a b +read_file");
     model.wait_for_live(2);
     let engine = project.wait_for_owner();
     console.signal(Signal::STOP);
@@ -153,7 +153,7 @@ fn a_console_that_fell_behind_rejoins_the_same_engine() {
         _ => output(request).after(&gates[1]),
     });
     let project = Project::new(&model);
-    let console = running(&project, "a; last a");
+    let console = running(&project, "a; last a +read_file");
     model.wait_for_step("a");
     let engine = project.wait_for_owner();
     console.signal(Signal::STOP);

@@ -38,7 +38,7 @@ fn a_pipe_that_nobody_reads_holds_up_neither_the_work_nor_a_signal() {
     });
     let project = Project::new(&model);
     let mut command =
-        project.plan("long; next long").command(&["plan", "run", "plan.json", "--json"]);
+        project.plan("long; next long +read_file").command(&["plan", "run", "plan.json", "--json"]);
     let (mut reader, writer) = std::io::pipe().unwrap();
     let mut child =
         command.stdout(writer.try_clone().unwrap()).stderr(Stdio::from(writer)).spawn().unwrap();

@@ -70,7 +70,7 @@ struct Soak {
 }
 
 /// Each step appends its name to a file, and then answers. A reply's input tokens are the number
-/// of its request, which tells the log's records apart.
+/// of its request, from 1, which tells the log's records apart.
 fn model() -> Model {
     Model::start(|request| {
         let command = format!("echo {} >> effects", name(request));
@@ -80,7 +80,7 @@ fn model() -> Model {
             _ if request.contains("this check is run") => Reply::text("draft"),
             _ => output(request),
         };
-        reply.usage(request.index as u64, 1)
+        reply.usage(request.index as u64 + 1, 1)
     })
 }
 
@@ -160,7 +160,7 @@ impl Soak {
             project.events_of("tool_completed").into_iter().filter(|own| own["tool"] == "check");
         assert_eq!(checks.count(), if work == Work::Steps { 0 } else { 6 });
         for call in calls {
-            let from_it = &requests[call["input_tokens"].as_u64().unwrap() as usize..];
+            let from_it = &requests[call["input_tokens"].as_u64().unwrap() as usize - 1..];
             let mut places = from_it.iter().map(|sent| (name(sent), sent.messages().len()));
             let recorded = places.next().unwrap();
             assert!(places.all(|later| later != recorded), "{recorded:?} was sent again");

@@ -110,3 +110,11 @@ steps:
     let asked = model.requests().pop().unwrap();
     assert!(asked.contains(&format!("Was fine: {request}")), "{}", asked.text());
 }
+
+#[test]
+fn a_word_is_not_greater_than_a_number() {
+    let project = Project::new(&Model::always("no"));
+    let steps = "steps: [{id: a, for_each: [{n: none}, {n: 5}], when: 'item.n > 3', run: 'echo $ITEM >>ran'}]";
+    project.steps(steps).run_steps(&[]).exits(1).stderr_has("is compared with a number");
+    assert_eq!(project.read("ran").lines().count(), 1);
+}
