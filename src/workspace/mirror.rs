@@ -73,8 +73,7 @@ impl Mirror<'_> {
             }
             for (name, &entry) in wanted {
                 let had = present.get(name).copied();
-                let is_same = matches!((entry, had), (Entry::File(_, is @ Some(_)), Some(Entry::File(_, was))) if is == was);
-                if !is_same && self.copy.tree.counts(&folder, name) {
+                if !self.is_same(entry, had) && self.copy.tree.counts(&folder, name) {
                     let path = folder.join(name);
                     let made =
                         self.make_one(&path, &root.join(path.path()), entry, had, &mut progress);
@@ -84,6 +83,14 @@ impl Mirror<'_> {
         }
         order_times(progress.written)?;
         Ok(progress.layout)
+    }
+
+    /// Without mounts a link may have to lead elsewhere than its original does.
+    fn is_same(&self, entry: Entry, had: Option<Entry>) -> bool {
+        let (Entry::File(_, Some(is)), Some(Entry::File(_, Some(was)))) = (entry, had) else {
+            return false;
+        };
+        is == was && (self.terms.bubblewrap.is_some() || !is.mode.is_link())
     }
 
     fn make_one(

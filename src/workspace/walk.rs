@@ -305,8 +305,11 @@ impl<'a> Walk<'a> {
 
     fn is_cache(&mut self, at: &Folder, path: &Name, is_folder: bool) -> bool {
         // Files that are kept stay so, whatever is put beside them. A copy follows its project in that.
-        let is_kept =
-            |index: &Index| index.folders.get(path).is_some_and(|it| !it.entries.is_empty());
+        let is_kept = |index: &Index| {
+            let mut entries =
+                index.folders.get(path).into_iter().flat_map(|it| it.entries.values());
+            entries.any(|entry| !matches!(entry, Entry::Cache { .. }))
+        };
         match caches::likeness(at, path, is_folder, &self.limits.caches) {
             Likeness::Other => false,
             Likeness::Declared => !self.rules.tracked.includes(path),

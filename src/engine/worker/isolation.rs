@@ -24,8 +24,8 @@ impl Worker {
             Err(cause) => {
                 let warning = format!(
                     "{cause}, so isolated work runs in a copy at another path. reyn redirects \
-                     variables, editable installs and workspace packages there, but a script that \
-                     spells out the project's path would act on the original"
+                     variables, editable installs and workspace packages there, but a program that \
+                     has the project's path built in would act on the original"
                 );
                 (None, workspace.once(warning).await)
             }
