@@ -81,10 +81,12 @@ def in_flight(rig: Rig) -> Sample:
 
 def ceiling(rig: Rig, width: int) -> Sample:
     with rig.folder() as folder:
-        # So many calls in flight could pass the default limits, which would hold some back.
+        command = [*rig.command("reyn", folder, f"wide:{width}:1"), "--trust"]
+        # So many calls in flight could pass the default limits, which would hold some back. And
+        # the last step has to take in every result.
         with (folder / "reyn.yaml").open("a") as settings:
             settings.write("\nlimits: {plan_tokens: null, day_tokens: null}")
-        command = [*rig.command("reyn", folder, f"wide:{width}:1"), "--trust"]
+            settings.write("\nmodels: {standard: {context: 1000000}}")
         rig.log()
         peak = peak_mib(rig.start(command, folder))
         times = [at for _, at in rig.log()]
