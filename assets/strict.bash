@@ -11,7 +11,7 @@ _reyn_failed() {
         _reyn_say "$command" "$status";
     fi;
 };
-_reyn_say() { printf '`%s` failed with exit code %s\n' "$1" "$2" >&2; };
+_reyn_say() { _reyn_unsaid=; printf '`%s` failed with exit code %s\n' "$1" "$2" >&2; };
 
 # Follows a line whose failure bash would pass over. $1: the line.
 _reyn_line() { _reyn_status=$? _reyn_failure=$1; return "$_reyn_status"; };
@@ -28,8 +28,13 @@ _reyn_entered() { local status=$?; [ "$status" = 0 ] || _reyn_stop "$1" "$status
 # Follows a search of which only the output is used, if its status is not 0. $1: the line.
 _reyn_none() { _reyn_status=$? _reyn_failure=$1; case $_reyn_status in 1|123) return 0;; esac; return "$_reyn_status"; };
 
+# Begins a substitution that is an argument. $1: its text. In a condition, bash runs no ERR trap to name it.
+_reyn_argument() { _reyn_unsaid=$1; trap _reyn_has_ended EXIT; };
+_reyn_has_ended() { local status=$?; if [ "$status" != 0 ] && [ -n "$_reyn_unsaid" ]; then _reyn_say "$_reyn_unsaid" "$status"; fi; };
+
 # The statuses with which a substitution lets its command run.
 _reyn_fine=('');
+_reyn_unstarted=([126]=1 [127]=1);
 
 # Begins a <(…). $1: the file for its failure. $2: its text. One whose reader has gone has not failed.
 _reyn_files=${TMPDIR:-/tmp}/reyn-$$-;
@@ -49,21 +54,54 @@ _reyn_fed() {
 };
 
 # Follows an &. $1: the line. A subshell cannot wait for the jobs that it inherits, so their level is kept.
-_reyn_job() { _reyn_jobs[${_reyn_count:=0}]="$BASH_SUBSHELL $! $1"; _reyn_count=$((_reyn_count + 1)); };
+_reyn_job() { _reyn_jobs[$!]="$BASH_SUBSHELL $1"; };
+_reyn_jobs=();
 
-# A `wait` that gives the status of the first job that has failed.
-_reyn_wait() {
-    local at job status;
+# Gives the status of the first job that has failed, where bash's own gives none or that of the last.
+wait() {
+    local pid IFS=' ';
     _reyn_status=0 _reyn_failure=;
-    for ((at = 0; at < ${_reyn_count-0}; at++)); do
-        job=${_reyn_jobs[at]} status=0;
-        [ "${job%% *}" = "$BASH_SUBSHELL" ] || continue;
-        job=${job#* };
-        wait "${job%% *}" || status=$?;
-        if [ "$_reyn_status" = 0 -a "$status" != 0 ]; then _reyn_status=$status _reyn_failure=${job#* }; fi;
-    done;
-    _reyn_count=0;
-    wait;
+    case " $*" in
+        *[!0-9\ ]*) _reyn_jobs=(); builtin wait "$@" || _reyn_status=$? _reyn_failure="wait $*";;
+        ' ') for pid in ${!_reyn_jobs[*]}; do if _reyn_owns "$pid"; then _reyn_collect "$pid"; fi; done; builtin wait;;
+        *) for pid in "$@"; do _reyn_collect "$pid"; done;;
+    esac;
+    return "$_reyn_status";
+};
+_reyn_owns() { [ "${_reyn_jobs[$1]%% *}" = "$BASH_SUBSHELL" ]; };
+
+# Waits for the job $1, and notes its failure if that is the first.
+_reyn_collect() {
+    local job=${_reyn_jobs[$1]-"0 wait $1"} status=0;
+    builtin wait "$1" || status=$?;
+    unset "_reyn_jobs[$1]";
+    if [ "$_reyn_status" = 0 -a "$status" != 0 ]; then _reyn_status=$status _reyn_failure=${job#* }; fi;
+};
+
+# Ends a script that has jobs. One that has failed counts, and one that still runs is taken for a server.
+_reyn_left() {
+    local status=$? pid IFS=' ';
+    _reyn_status=$status _reyn_failure=;
+    case $- in *e*) ;; *) return "$status";; esac;
+    for pid in ${!_reyn_jobs[*]}; do kill -0 "$pid" 2>/dev/null || _reyn_collect "$pid"; done;
+    return "$_reyn_status";
+};
+
+# Takes the words of an `eval`, and keeps $?. An || may be there to excuse the last pipeline.
+_reyn_before() {
+    local status=$? IFS=' '; shift;
+    _reyn_text=$*;
+    case $_reyn_text in ''|*'||'*) return "$status";; esac;
+    printf -v _reyn_text '%s\n\n_reyn_evaluated %q "$?" "${PIPESTATUS[@]}"' "$*" "$*";
+    return "$status";
+};
+
+# Ends that text, and fails if its last pipeline has. $1: the text. $2: its status. Then: $PIPESTATUS.
+_reyn_evaluated() {
+    local text=$1 status=$2 _reyn_drained=0; shift 2;
+    _reyn_judge "$@";
+    if [ "$_reyn_last" != "$status" ]; then _reyn_status=$status; fi;
+    _reyn_failure=$text;
     return "$_reyn_status";
 };
 
@@ -74,21 +112,23 @@ _reyn_pipeline() { local status=$?; _reyn_drained=$1; shift; _reyn_commands=("$@
 _reyn_piped() { _reyn_judge "${PIPESTATUS[@]}"; return "$_reyn_status"; };
 
 # Follows a pipeline that is a condition. Its last command decides, but not from what a failed one wrote.
+# It may have the arguments of _reyn_asked.
 _reyn_decided() {
     _reyn_judge "${PIPESTATUS[@]}";
+    _reyn_refuse_errors "$@";
     if [ "$_reyn_status" = 0 -o "$_reyn_last" != 0 ]; then return "$_reyn_last"; fi;
     _reyn_say "$_reyn_failure" "$_reyn_status"; exit "$_reyn_status";
 };
 
-# Follows a command or pipeline that may say no. For each command: the highest status that is no error, and its text.
-_reyn_asked() {
-    _reyn_judge "${PIPESTATUS[@]}";
+# Follows a command or pipeline that may say no. For each command: the highest status that is no error, or `any`, and its text.
+_reyn_asked() { _reyn_judge "${PIPESTATUS[@]}"; _reyn_refuse_errors "$@"; return "$_reyn_last"; };
+
+_reyn_refuse_errors() {
     local status;
     for status in "${_reyn_statuses[@]}"; do
-        if [ "$status" -gt "$1" -o "$status" = 126 -o "$status" = 127 ]; then _reyn_stop "$2" "$status"; fi;
-        shift 2;
+        if [ "${1-any}" != any ] && [ "$status" -gt "$1" -o "$status" = 126 -o "$status" = 127 ]; then _reyn_stop "$2" "$status"; fi;
+        if [ $# -gt 0 ]; then shift 2; fi;
     done;
-    return "$_reyn_last";
 };
 
 _reyn_judge() {

@@ -4,7 +4,8 @@ use std::thread;
 
 use brush_parser::ast::{
     Command, CommandPrefixOrSuffixItem as Item, CompoundCommand as Compound, CompoundList,
-    FunctionBody, IoFileRedirectTarget as Target, IoRedirect, Program, RedirectList, SimpleCommand,
+    FunctionBody, IoFileRedirectTarget as Target, IoRedirect, Pipeline, Program, RedirectList,
+    SimpleCommand,
 };
 use brush_parser::word::{self, Parameter, ParameterExpr, WordPiece, WordPieceWithSource};
 use brush_parser::{Parser, ParserOptions};
@@ -50,6 +51,7 @@ pub const WRAPPERS: &[&str] = &[
     "xargs",
     "xvfb-run",
 ];
+const STANDARD_ERROR: Option<i32> = Some(2);
 const LONGEST: usize = 32 * 1024;
 /// The parser recurses, and can take twice as long for each bracket that is open.
 const DEEPEST: usize = 12;
@@ -63,6 +65,10 @@ pub struct Line {
     pub does_more: bool,
     /// It may hold commands that were not found.
     pub is_unclear: bool,
+    /// The parts in which the shell fills in variables, such as `${a[0]}`.
+    expansions: Vec<String>,
+    /// The streams that it redirects, and the files or streams to which it does.
+    redirections: Vec<(Option<i32>, String)>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -96,12 +102,56 @@ pub fn parse_program(text: &str) -> Option<Program> {
 
 impl Line {
     pub fn parse(text: &str) -> Self {
-        let parsed = on_large_stack(|| {
-            let mut line = Self::default();
-            line.program(text);
-            line
-        });
-        parsed.unwrap_or(Self { is_unclear: true, ..Self::default() })
+        on_large_stack(|| Self::of_text(text))
+            .unwrap_or(Self { is_unclear: true, ..Self::default() })
+    }
+
+    /// Like the two below, this needs the large stack.
+    pub(super) fn of_text(text: &str) -> Self {
+        let mut line = Self::default();
+        line.program(text);
+        line
+    }
+
+    pub(super) fn of_command(command: &Command) -> Self {
+        let mut line = Self::default();
+        line.command(command);
+        line
+    }
+
+    pub(super) fn of_pipelines<'a>(pipelines: impl IntoIterator<Item = &'a Pipeline>) -> Self {
+        let mut line = Self::default();
+        for command in pipelines.into_iter().flat_map(|pipeline| &pipeline.seq) {
+            line.command(command);
+        }
+        line
+    }
+
+    /// The arguments with which it runs `program`, each time that it does.
+    pub(super) fn calls_of(&self, program: &str) -> Vec<Vec<&str>> {
+        let mut calls = Vec::new();
+        for words in &self.commands {
+            let words: Vec<_> = words.iter().map(|word| word.text.as_str()).collect();
+            if let Some(at) = words.iter().position(|word| base_name(word) == program)
+                && (at == 0 || WRAPPERS.contains(&base_name(words[0])))
+            {
+                calls.push(words[at + 1..].to_vec());
+            }
+        }
+        calls
+    }
+
+    pub(super) fn expands(&self, variable: &str) -> bool {
+        let spellings = [format!("${variable}"), format!("{{{variable}"), format!("{variable}[")];
+        self.expansions.iter().any(|text| spellings.iter().any(|it| text.contains(it)))
+    }
+
+    pub(super) fn redirects_errors(&self) -> bool {
+        self.redirections.iter().any(|(stream, _)| *stream == STANDARD_ERROR)
+    }
+
+    pub(super) fn discards_errors(&self) -> bool {
+        self.redirects_errors() && self.redirections.iter().any(|(_, to)| to == "/dev/null")
     }
 
     fn program(&mut self, text: &str) {
@@ -283,6 +333,13 @@ impl Line {
     }
 
     fn redirect(&mut self, redirect: &IoRedirect) {
+        match redirect {
+            IoRedirect::File(stream, _, to) => self.redirections.push((*stream, to.to_string())),
+            IoRedirect::OutputAndError(to, _) => {
+                self.redirections.push((STANDARD_ERROR, to.value.clone()));
+            }
+            IoRedirect::HereString(..) | IoRedirect::HereDocument(..) => {}
+        }
         let is_harmless = match redirect {
             IoRedirect::File(.., Target::Fd(_)) => true,
             IoRedirect::File(.., Target::Duplicate(word)) => {
@@ -336,12 +393,15 @@ impl Line {
                     self.pieces(raw, inner, true, word);
                     continue;
                 }
-                WordPiece::AnsiCQuotedText(_)
-                | WordPiece::ParameterExpansion(ParameterExpr::Parameter {
+                WordPiece::AnsiCQuotedText(_) => (source, true),
+                WordPiece::ParameterExpansion(ParameterExpr::Parameter {
                     parameter:
                         Parameter::Named(_) | Parameter::Special(_) | Parameter::Positional(_),
                     indirect: false,
-                }) => (source, true),
+                }) => {
+                    self.expansions.push(source.to_owned());
+                    (source, true)
+                }
                 WordPiece::CommandSubstitution(inner)
                 | WordPiece::BackquotedCommandSubstitution(inner) => {
                     self.does_more = true;
@@ -362,6 +422,7 @@ impl Line {
     fn opaque(&mut self, text: &str) {
         self.does_more = true;
         self.is_unclear |= substitutes(text);
+        self.expansions.push(text.to_owned());
     }
 }
 

@@ -8,6 +8,7 @@
 mod programs;
 mod substitutions;
 
+use std::fmt::Write;
 use std::ops::Range;
 use std::sync::LazyLock;
 
@@ -18,13 +19,16 @@ use brush_parser::ast::{
 };
 
 use self::programs::{
-    arguments_of, asks, gives_up, highest_no, is_test, jumps, program_of, reads_early, sole_program,
+    INTERPRETERS, arguments_of, asks, ends_jobs, exports_functions, gives_up, hides_errors,
+    highest_no, is_test, jumps, last_argument, program_of, reads_early, sets_errexit, sole_program,
 };
 use super::spans::Spans;
-use super::syntax::{on_large_stack, parse_program};
+use super::syntax::{Line, on_large_stack, parse_program};
 use crate::protocol::text;
 
 const NAME_CHARS: usize = 200;
+/// For `_reyn_asked`: no status of this command is an error.
+const ANY_STATUS: &str = "any";
 
 static BASH_START: LazyLock<String> = LazyLock::new(|| {
     let lines = include_str!("../../../assets/strict.bash").lines().map(str::trim);
@@ -36,10 +40,16 @@ const SH_START: &str = r#"_reyn_line() { return $?; }; _reyn_then() { return $?;
 /// The script to run in place of `script`, with bash or else with `sh`. Blocks.
 pub fn strict(script: &str, has_bash: bool, is_check: bool) -> String {
     let start = if has_bash { &BASH_START } else { SH_START };
-    let setting =
-        Setting { is_check, may_find_nothing: false, extent: Extent::of(script, has_bash) };
-    let rewritten =
-        on_large_stack(|| rewrite(script, setting).filter(|new| new == script || is_sound(new)));
+    let rewritten = on_large_stack(|| {
+        let setting = Setting {
+            whole: &Line::of_text(script),
+            is_check,
+            may_find_nothing: false,
+            has_errexit: true,
+            extent: if has_bash { Extent::Full } else { Extent::Portable },
+        };
+        rewrite(script, setting).filter(|new| new == script || is_sound(new))
+    });
     match rewritten.flatten() {
         Some(rewritten) => format!("{start} {rewritten}"),
         // It is too long or too odd for the parser, so the shell's own options have to do.
@@ -54,10 +64,14 @@ fn is_sound(rewritten: &str) -> bool {
 
 /// What holds for the lines that are being rewritten.
 #[derive(Clone, Copy)]
-struct Setting {
+struct Setting<'a> {
+    /// All of the script.
+    whole: &'a Line,
     is_check: bool,
     /// Only their output is used, so it is no failure if `grep` finds nothing.
     may_find_nothing: bool,
+    /// No `set +e` is in force.
+    has_errexit: bool,
     extent: Extent,
 }
 
@@ -70,21 +84,13 @@ enum Extent {
     Full,
 }
 
-impl Extent {
-    fn of(script: &str, has_bash: bool) -> Self {
-        if !has_bash {
-            Self::Portable
-        } else if script.contains("set +e") || script.contains("set +o errexit") {
-            Self::Excused
-        } else {
-            Self::Full
-        }
-    }
-}
-
-impl Setting {
+impl Setting<'_> {
     fn stops_early(self) -> bool {
-        self.extent == Extent::Full
+        self.extent == Extent::Full && self.has_errexit
+    }
+
+    fn answers_for_jobs(self) -> bool {
+        self.extent != Extent::Portable && !ends_jobs(self.whole)
     }
 }
 
@@ -93,10 +99,20 @@ impl Setting {
 enum Role {
     /// Each of its commands has to succeed.
     Work,
-    /// Its last command decides.
+    /// Its last command decides, whatever its status.
+    Choice,
+    /// Its last command decides, but an error that is not hidden is no answer.
     Condition,
-    /// It may say no, but an error is no answer.
+    /// Any of its commands may say no, but an error is no answer.
     Question,
+}
+
+/// The highest status of `command` that is no error. One that `decides` may say no in any way.
+fn highest_answer(command: &Command, role: Role, decides: bool) -> String {
+    if role == Role::Condition && hides_errors(&Line::of_command(command)) {
+        return ANY_STATUS.to_owned();
+    }
+    highest_no(command).unwrap_or(if decides { u8::MAX } else { 0 }).to_string()
 }
 
 /// What to put in, and at which byte.
@@ -115,6 +131,13 @@ fn rewrite(script: &str, setting: Setting) -> Option<String> {
     let mut additions = additions_to(script, setting, Vec::new())?;
     // Of two at one place, the one that was made first stays first.
     additions.sort_by_key(|(at, _)| *at);
+    let has_jobs = additions.iter().any(|(_, addition)| addition.starts_with(" _reyn_job "));
+    if has_jobs {
+        // Jobs that nothing follows would be stopped before they had done anything.
+        let last = parse_program(script)?.complete_commands.pop()?.0.pop()?;
+        let ending = if matches!(last.1, SeparatorOperator::Async) { "wait" } else { "_reyn_left" };
+        additions.push((script.len(), format!("\n\n{ending}")));
+    }
     let (mut rewritten, mut copied) = (String::new(), 0);
     for (at, addition) in additions {
         rewritten.push_str(&script[copied..at]);
@@ -124,6 +147,10 @@ fn rewrite(script: &str, setting: Setting) -> Option<String> {
     Some(rewritten + &script[copied..])
 }
 
+fn pipelines_of<'a>(line: &&'a CompoundListItem) -> impl Iterator<Item = &'a Pipeline> + use<'a> {
+    line.0.iter().map(|(_, pipeline)| pipeline)
+}
+
 /// Each method gives `None` if it cannot tell where a command stands.
 struct Rewriter<'a> {
     script: &'a str,
@@ -131,7 +158,7 @@ struct Rewriter<'a> {
     additions: Additions,
     /// Those that the script has defined so far.
     functions: Vec<String>,
-    setting: Setting,
+    setting: Setting<'a>,
 }
 
 impl Rewriter<'_> {
@@ -149,13 +176,13 @@ impl Rewriter<'_> {
     }
 
     fn lines(&mut self, lines: &[&CompoundListItem]) -> Option<()> {
-        let reads_statuses = |line: &&CompoundListItem| line.to_string().contains("PIPESTATUS");
         for (at, line) in lines.iter().enumerate() {
             let CompoundListItem(list, separator) = line;
+            let next = || Line::of_pipelines(lines.get(at + 1).into_iter().flat_map(pipelines_of));
             // An author who reads each status deals with them, and a call would replace them.
-            let is_handled = list.iter().any(|(_, pipeline)| pipeline.seq.len() > 1)
-                && (list.additional.iter().any(|more| more.to_string().contains("PIPESTATUS"))
-                    || lines.get(at + 1).is_some_and(reads_statuses));
+            let is_handled = pipelines_of(line).any(|pipeline| pipeline.seq.len() > 1)
+                && (Line::of_pipelines(pipelines_of(line).skip(1)).expands("PIPESTATUS")
+                    || next().expands("PIPESTATUS"));
             if is_handled {
                 continue;
             }
@@ -168,7 +195,8 @@ impl Rewriter<'_> {
             if matches!(sole_program(&list.first), Some("cd" | "pushd"))
                 && list.additional.is_empty()
                 && self.setting.extent != Extent::Portable
-                && lines.get(at + 1).is_some_and(|next| !next.to_string().contains("$?"))
+                && at + 1 < lines.len()
+                && !next().expands("?")
             {
                 let span = self.span(list)?;
                 self.add(span.end, format!("; _reyn_entered {} \"$_\"", self.name(span)));
@@ -204,17 +232,18 @@ impl Rewriter<'_> {
         for (at, pipeline) in pipelines.iter().enumerate() {
             let rest = &list.additional[at..];
             let has_fallback = rest.iter().any(|more| matches!(more, AndOr::Or(_)));
-            let is_excused = (goes_on && (!rest.is_empty() || pipeline.bang))
-                || (has_fallback && !gives_up(last));
+            let is_handled = has_fallback && !gives_up(last);
+            let is_excused = is_handled || (goes_on && (!rest.is_empty() || pipeline.bang));
             let may_say_no = pipeline.bang || (is_search && asks(pipeline));
-            let role = if may_say_no && !is_excused && self.setting.stops_early() {
-                Role::Question
+            if is_guard && !rest.is_empty() && !is_handled {
+                self.condition(pipeline)?;
+            } else if may_say_no && !is_excused && self.setting.stops_early() {
+                self.pipeline(pipeline, Role::Question, false)?;
             } else if is_guard || pipeline.bang {
-                Role::Condition
+                self.pipeline(pipeline, Role::Choice, is_excused)?;
             } else {
-                Role::Work
-            };
-            self.pipeline(pipeline, role, is_excused)?;
+                self.pipeline(pipeline, Role::Work, is_excused)?;
+            }
             // Bash heeds no failure inside what stands before `&&` or `||`, so that is set apart.
             let only_exits = matches!(rest, [AndOr::Or(own)] if sole_program(own) == Some("exit") && gives_up(own));
             let must_succeed = !has_fallback || (only_exits && self.has_lines(pipeline));
@@ -232,10 +261,12 @@ impl Rewriter<'_> {
         Some(())
     }
 
-    /// A line that ends in `&`. Its status counts only if it is waited for.
+    /// A line that ends in `&`. Its status counts when it is waited for, or the script ends.
     fn background(&mut self, list: &AndOrList) -> Option<()> {
         let span = self.span(list)?;
-        let is_awaited = self.script.contains("wait") && self.setting.extent != Extent::Portable;
+        let is_awaited = self.setting.answers_for_jobs()
+            || (self.setting.extent != Extent::Portable
+                && !self.setting.whole.calls_of("wait").is_empty());
         match &list.first.seq[..] {
             // Where it can, `$!` stays the program itself, for `kill`.
             [only] if list.additional.is_empty() => self.command(only)?,
@@ -247,9 +278,7 @@ impl Rewriter<'_> {
                 self.add(span.end, "; }");
             }
         }
-        // A script that ends its jobs, or waits for single ones, deals with how they end.
-        let signs = ["kill", "wait $", "wait \"", "wait -", "wait %"];
-        if is_awaited && !signs.iter().any(|sign| self.script.contains(sign)) {
+        if self.setting.answers_for_jobs() {
             let after = span.end + self.script[span.end..].find('&')? + 1;
             self.add(after, format!(" _reyn_job {};", self.name(span)));
         }
@@ -277,34 +306,53 @@ impl Rewriter<'_> {
         }
     }
 
-    fn condition(&mut self, condition: &CompoundList) -> Option<()> {
-        for CompoundListItem(list, _) in &condition.0 {
-            for (_, pipeline) in list {
-                self.pipeline(pipeline, Role::Condition, true)?;
-            }
+    fn conditions(&mut self, conditions: &CompoundList) -> Option<()> {
+        for pipeline in conditions.0.iter().flat_map(|line| pipelines_of(&line)) {
+            self.condition(pipeline)?;
+        }
+        Some(())
+    }
+
+    /// The lines inside a group that is a condition may fail.
+    fn condition(&mut self, pipeline: &Pipeline) -> Option<()> {
+        let is_group =
+            |command: &Command| matches!(command, Command::Compound(..)) && !is_test(command);
+        let role = if self.setting.stops_early() { Role::Condition } else { Role::Choice };
+        self.pipeline(pipeline, role, pipeline.seq.iter().any(is_group))
+    }
+
+    /// A loop that goes on after an error, such as `until grep -q ready log`, waits for it to pass.
+    fn loop_conditions(&mut self, conditions: &CompoundList, is_until: bool) -> Option<()> {
+        for pipeline in conditions.0.iter().flat_map(|line| pipelines_of(&line)) {
+            let is_checked = pipeline.bang == is_until
+                && self.setting.stops_early()
+                && sole_program(pipeline) != Some("read");
+            self.pipeline(pipeline, if is_checked { Role::Condition } else { Role::Choice }, true)?;
         }
         Some(())
     }
 
     fn pipeline(&mut self, pipeline: &Pipeline, role: Role, is_excused: bool) -> Option<()> {
-        let outer = self.setting;
-        if is_excused && outer.stops_early() {
+        let outer = self.setting.extent;
+        if is_excused && outer == Extent::Full {
             self.setting.extent = Extent::Excused;
         }
         let done = match &pipeline.seq[..] {
-            [only @ Command::Simple(_)] if role == Role::Question => self.question(only),
+            [only @ Command::Simple(_)] if matches!(role, Role::Question | Role::Condition) => {
+                self.question(only, role)
+            }
             [only] => self.command(only),
             _ => self.piped(pipeline, role),
         };
-        self.setting = outer;
+        self.setting.extent = outer;
         done
     }
 
-    fn question(&mut self, command: &Command) -> Option<()> {
+    fn question(&mut self, command: &Command, role: Role) -> Option<()> {
         let span = self.spans.command(command)?;
         self.add(span.start, "{ ");
         self.command(command)?;
-        let highest = highest_no(command).unwrap_or(u8::MAX);
+        let highest = highest_answer(command, role, true);
         self.add(span.end, format!("; _reyn_asked {highest} {}; }}", self.name(span)));
         Some(())
     }
@@ -328,19 +376,18 @@ impl Rewriter<'_> {
                 self.add(span.end, "; _reyn_drain; }");
             }
         }
-        let verdict = match role {
-            Role::Work => "_reyn_piped".to_owned(),
-            Role::Condition => "_reyn_decided".to_owned(),
-            Role::Question => {
-                let mut words = vec!["_reyn_asked".to_owned()];
-                for (at, (command, name)) in pipeline.seq.iter().zip(&names).enumerate() {
-                    let decides = pipeline.bang && at + 1 == names.len();
-                    let otherwise = if decides { u8::MAX } else { 0 };
-                    words.push(format!("{} {name}", highest_no(command).unwrap_or(otherwise)));
-                }
-                words.join(" ")
+        let mut verdict = match role {
+            Role::Work => "_reyn_piped",
+            Role::Choice | Role::Condition => "_reyn_decided",
+            Role::Question => "_reyn_asked",
+        }
+        .to_owned();
+        if matches!(role, Role::Condition | Role::Question) {
+            for (at, (command, name)) in pipeline.seq.iter().zip(&names).enumerate() {
+                let decides = (pipeline.bang || role == Role::Condition) && at + 1 == names.len();
+                _ = write!(verdict, " {} {name}", highest_answer(command, role, decides));
             }
-        };
+        }
         self.add(spans.last()?.end, format!("; {verdict}; }}"));
         Some(())
     }
@@ -355,8 +402,9 @@ impl Rewriter<'_> {
     }
 
     fn has_lines(&self, pipeline: &Pipeline) -> bool {
-        let is_function = |name| self.functions.iter().any(|own| own == name);
-        pipeline.seq.iter().any(|command| program_of(command).is_none_or(is_function))
+        let runs_lines =
+            |name| INTERPRETERS.contains(&name) || self.functions.iter().any(|own| own == name);
+        pipeline.seq.iter().any(|command| program_of(command).is_none_or(runs_lines))
     }
 
     fn command(&mut self, command: &Command) -> Option<()> {
@@ -368,45 +416,72 @@ impl Rewriter<'_> {
 
     fn within(&mut self, command: &Command) -> Option<()> {
         match command {
-            Command::Simple(_) if program_of(command) == Some("wait") => {
-                if arguments_of(command).is_empty() && self.setting.extent != Extent::Portable {
-                    let span = self.spans.command(command)?;
-                    if self.script[span.start..].starts_with("wait") {
-                        self.add(span.start, "_reyn_");
-                    }
-                }
-                Some(())
-            }
+            Command::Simple(_) => self.simple(command),
             Command::Compound(compound, _) => self.compound(compound),
             Command::Function(function) => {
                 self.functions.push(function.fname.value.clone());
+                let Setting { whole, has_errexit, .. } = self.setting;
                 // Another shell that is given the function would lack those that it then calls.
-                let mut ways = ["export -f", "declare -f", "typeset -f"].into_iter();
-                if ways.any(|way| self.script.contains(way)) {
+                if exports_functions(whole) {
                     return Some(());
                 }
-                self.compound(&function.body.0)
+                // It may be called after any `set +e`.
+                self.setting.has_errexit =
+                    whole.calls_of("set").iter().all(|call| sets_errexit(call) != Some(false));
+                self.compound(&function.body.0)?;
+                self.setting.has_errexit = has_errexit;
+                Some(())
             }
-            Command::Simple(_) | Command::ExtendedTest(..) => Some(()),
+            Command::ExtendedTest(..) => Some(()),
         }
+    }
+
+    fn simple(&mut self, command: &Command) -> Option<()> {
+        match program_of(command) {
+            Some("set") => {
+                if let Some(is_on) = sets_errexit(&arguments_of(command)) {
+                    self.setting.has_errexit = is_on;
+                }
+            }
+            Some("eval") if self.setting.extent != Extent::Portable => self.eval(command)?,
+            _ => {}
+        }
+        Some(())
+    }
+
+    /// Its text is not known yet, so the shell itself has to put a line after that.
+    fn eval(&mut self, command: &Command) -> Option<()> {
+        let Some(last) = last_argument(command).and_then(|word| self.place(word)) else {
+            return Some(());
+        };
+        let span = self.spans.command(command)?;
+        self.add(span.start, "{ _reyn_before ");
+        self.add(last.end, " && :; eval \"$_reyn_text\"");
+        self.add(span.end, "; }");
+        Some(())
     }
 
     fn compound(&mut self, compound: &Compound) -> Option<()> {
         match compound {
             Compound::BraceGroup(group) => self.body(&group.list),
-            Compound::Subshell(subshell) => self.body(&subshell.list),
+            Compound::Subshell(subshell) => {
+                let outer = self.setting;
+                self.body(&subshell.list)?;
+                self.setting = outer;
+                Some(())
+            }
             Compound::ForClause(clause) => self.body(&clause.body.list),
             Compound::ArithmeticForClause(clause) => self.body(&clause.body.list),
             Compound::WhileClause(clause) | Compound::UntilClause(clause) => {
-                self.condition(&clause.0)?;
+                self.loop_conditions(&clause.0, matches!(compound, Compound::UntilClause(_)))?;
                 self.body(&clause.1.list)
             }
             Compound::IfClause(clause) => {
-                self.condition(&clause.condition)?;
+                self.conditions(&clause.condition)?;
                 self.body(&clause.then)?;
                 for other in clause.elses.iter().flatten() {
                     if let Some(condition) = &other.condition {
-                        self.condition(condition)?;
+                        self.conditions(condition)?;
                     }
                     self.body(&other.body)?;
                 }

@@ -1,10 +1,10 @@
 //! What is known of a command from its program's name.
 
 use brush_parser::ast::{
-    Command, CommandPrefixOrSuffixItem as Item, CompoundCommand as Compound, Pipeline,
+    Command, CommandPrefixOrSuffixItem as Item, CompoundCommand as Compound, Pipeline, Word,
 };
 
-use crate::exec::syntax::base_name;
+use crate::exec::syntax::{Line, base_name};
 
 /// They may end before their input does.
 const EARLY_READERS: [&str; 7] = ["head", "grep", "egrep", "rg", "sed", "awk", "gawk"];
@@ -17,6 +17,8 @@ const ASKERS: [&str; 13] = [
 ];
 /// What `xargs` gives when a command of its own has said no.
 const XARGS_NO: u8 = 123;
+/// They run lines in the shell itself.
+pub const INTERPRETERS: [&str; 3] = ["eval", "source", "."];
 
 pub fn program_of(command: &Command) -> Option<&str> {
     let Command::Simple(simple) = command else { return None };
@@ -33,6 +35,21 @@ pub fn arguments_of(command: &Command) -> Vec<&str> {
         }
     }
     words
+}
+
+/// `None` unless the command starts with its program, and has only redirections after its words.
+pub fn last_argument(command: &Command) -> Option<&Word> {
+    let Command::Simple(simple) = command else { return None };
+    let items = &simple.suffix.as_ref()?.0;
+    let is_redirection = |item: &Item| matches!(item, Item::IoRedirect(_));
+    let (words, rest) =
+        items.split_at(items.iter().position(is_redirection).unwrap_or(items.len()));
+    match words.last()? {
+        Item::Word(word) if simple.prefix.is_none() && rest.iter().all(is_redirection) => {
+            Some(word)
+        }
+        _ => None,
+    }
 }
 
 /// The program, if the pipeline is nothing more.
@@ -53,10 +70,45 @@ pub fn jumps(pipeline: &Pipeline) -> bool {
     }
 }
 
-/// It holds an `exit` with a status other than 0.
+/// It holds a `false`, or an `exit` or `return` with a status other than 0.
 pub fn gives_up(pipeline: &Pipeline) -> bool {
-    let is_failure = |rest: &str| rest.starts_with(|digit| ('1'..='9').contains(&digit));
-    pipeline.to_string().split("exit ").skip(1).any(is_failure)
+    let line = Line::of_pipelines([pipeline]);
+    let statuses = [line.calls_of("exit"), line.calls_of("return")].concat().concat();
+    !line.calls_of("false").is_empty()
+        || statuses.iter().any(|status| status.parse::<u8>().is_ok_and(|code| code > 0))
+}
+
+/// Whether `set` with these arguments turns `-e` on or off, if it does either.
+pub fn sets_errexit(arguments: &[&str]) -> Option<bool> {
+    let mut is_on = None;
+    for (at, option) in arguments.iter().take_while(|word| **word != "--").enumerate() {
+        let is_named = option.ends_with('o') && arguments.get(at + 1) == Some(&"errexit");
+        if option.starts_with(['-', '+']) && (option.contains('e') || is_named) {
+            is_on = Some(option.starts_with('-'));
+        }
+    }
+    is_on
+}
+
+/// A script that ends its jobs, or lets them go, deals with how they end.
+pub fn ends_jobs(script: &Line) -> bool {
+    let calls = ["kill", "pkill", "killall", "disown", "setsid"].map(|name| script.calls_of(name));
+    calls.concat().iter().any(|arguments| arguments.first() != Some(&"-0"))
+}
+
+pub fn exports_functions(script: &Line) -> bool {
+    let calls = ["export", "declare", "typeset"].map(|name| script.calls_of(name));
+    calls.concat().concat().iter().any(|word| word.starts_with('-') && word.contains('f'))
+}
+
+/// Its author has reckoned with an error, as in `grep -qs` or `2>/dev/null`.
+pub fn hides_errors(line: &Line) -> bool {
+    let is_silent = |word: &&str| {
+        let is_short = word.starts_with('-') && !word.starts_with("--");
+        (is_short && word.contains('s')) || ["--no-messages", "--silent"].contains(word)
+    };
+    let arguments = [line.calls_of("grep"), line.calls_of("cmp")].concat().concat();
+    line.discards_errors() || arguments.iter().any(is_silent)
 }
 
 pub fn reads_early(name: &str) -> bool {
@@ -73,9 +125,22 @@ pub fn highest_no(command: &Command) -> Option<u8> {
     if is_test(command) {
         return Some(1);
     }
-    let arguments = arguments_of(command);
+    match program_of(command) {
+        Some(program) => highest_no_of(program, &arguments_of(command)),
+        // `found=$(grep …)` has the status of its substitution.
+        None if matches!(command, Command::Simple(_)) => {
+            let line = Line::of_command(command);
+            let [words] = &line.commands[..] else { return None };
+            let words: Vec<_> = words.iter().map(|word| word.text.as_str()).collect();
+            highest_no_of(words[0], &words[1..])
+        }
+        None => None,
+    }
+}
+
+fn highest_no_of(program: &str, arguments: &[&str]) -> Option<u8> {
     let has = |words: &[&str]| arguments.iter().any(|own| words.contains(own));
-    match base_name(program_of(command)?) {
+    match base_name(program) {
         "xargs" if has(&ASKERS) => Some(XARGS_NO),
         "git" if has(&["grep", "diff", "config", "check-ignore"]) => Some(1),
         "command" if has(&["-v"]) => Some(1),

@@ -9,10 +9,16 @@ use brush_parser::ast::{
 };
 use brush_parser::word::{self, WordPiece, WordPieceWithSource};
 
+use super::programs::hides_errors;
 use super::{Additions, Rewriter, Setting, additions_to};
+use crate::exec::syntax::Line;
 
 /// Follows a substitution in its word. It is empty, or else ends the shell before the command runs.
 const STOP: &str = "${_reyn_fine[$?]-${command_substitution?failed, so its line was not run}}";
+
+/// The same for `$(a 2>&1)`, whose failure is expected, but not that `a` cannot be started.
+const STOP_IF_UNSTARTED: &str =
+    "${_reyn_unstarted[$?]+${command_substitution?names a program that could not be started}}";
 
 /// The places in a command that may run other commands.
 #[derive(Default)]
@@ -76,6 +82,8 @@ impl Rewriter<'_> {
                     parts.words.extend(values.filter_map(|value| self.place(value)));
                 } else if let Compound::CaseClause(clause) = compound {
                     parts.words.extend(self.place(&clause.value));
+                } else if let Compound::Arithmetic(sum) = compound {
+                    parts.words.push(self.spans.bytes(&sum.loc));
                 }
             }
             Command::ExtendedTest(test, _) => parts.words.push(self.spans.bytes(&test.loc)),
@@ -104,7 +112,7 @@ impl Rewriter<'_> {
     }
 
     /// Where the word stands, if the script has it just so.
-    fn place(&self, word: &Word) -> Option<Range<usize>> {
+    pub(super) fn place(&self, word: &Word) -> Option<Range<usize>> {
         let start = self.spans.bytes(word.loc.as_ref()?).start;
         self.script[start..].starts_with(&word.value).then_some(start..start + word.value.len())
     }
@@ -120,7 +128,7 @@ impl Rewriter<'_> {
         if (source.contains("$(") || source.contains('`'))
             && let Ok(pieces) = parse(source, &ParserOptions::default())
         {
-            collect(span.start, &pieces, found);
+            collect(self.script, span.start, &pieces, found);
         }
     }
 
@@ -142,12 +150,19 @@ impl Rewriter<'_> {
     }
 
     fn argument(&mut self, inner: Range<usize>) {
+        if !self.is_plain(&inner) {
+            return;
+        }
         let setting = Setting { may_find_nothing: true, ..self.setting };
-        if self.is_plain(&inner)
-            && !expects_failure(&self.script[inner.clone()])
-            && self.inside(inner.clone(), setting).is_some()
+        let source = &self.script[inner.clone()];
+        if !expects_failure(source) {
+            if self.inside(inner.clone(), setting).is_some() {
+                self.add(inner.end + 1, STOP);
+            }
+        } else if !hides_errors(&Line::of_text(source))
+            && self.inside(inner.clone(), Setting { has_errexit: false, ..setting }).is_some()
         {
-            self.add(inner.end + 1, STOP);
+            self.add(inner.end + 1, STOP_IF_UNSTARTED);
         }
     }
 
@@ -156,7 +171,12 @@ impl Rewriter<'_> {
         // `$(<file)` works only as it stands.
         if !source.trim_start().starts_with('<') || source.contains('|') {
             let additions = additions_to(source, setting, self.functions.clone())?;
-            self.add(inner.start, " : _reyn; set -e; ");
+            let opening = match (setting.has_errexit, setting.may_find_nothing) {
+                (true, true) => format!(" _reyn_argument {}; set -e; ", self.name(inner.clone())),
+                (true, false) => " : _reyn; set -e; ".to_owned(),
+                (false, _) => " ".to_owned(),
+            };
+            self.add(inner.start, opening);
             self.additions.extend(additions.into_iter().map(|(at, text)| (inner.start + at, text)));
         }
         Some(())
@@ -196,13 +216,27 @@ impl Rewriter<'_> {
     }
 }
 
-fn collect(offset: usize, pieces: &[WordPieceWithSource], found: &mut Vec<Range<usize>>) {
+fn collect(
+    script: &str,
+    offset: usize,
+    pieces: &[WordPieceWithSource],
+    found: &mut Vec<Range<usize>>,
+) {
     for WordPieceWithSource { piece, start_index, end_index } in pieces {
         let opening = match piece {
             WordPiece::CommandSubstitution(_) => "$(",
             WordPiece::BackquotedCommandSubstitution(_) => "`",
             WordPiece::DoubleQuotedSequence(inner) => {
-                collect(offset, inner, found);
+                collect(script, offset, inner, found);
+                continue;
+            }
+            // As in `${a:-$(b)}` and `$(($(a) + 1))`.
+            WordPiece::ParameterExpansion(_) | WordPiece::ArithmeticExpression(_) => {
+                let inside = offset + start_index + 1;
+                let source = script.get(inside..offset + end_index).unwrap_or_default();
+                if let Ok(inner) = word::parse(source, &ParserOptions::default()) {
+                    collect(script, inside, &inner, found);
+                }
                 continue;
             }
             _ => continue,
@@ -213,5 +247,6 @@ fn collect(offset: usize, pieces: &[WordPieceWithSource], found: &mut Vec<Range<
 
 /// An author who hides the errors, or reads them or the status, has reckoned with a failure.
 fn expects_failure(source: &str) -> bool {
-    ["2>", "&>", "|&", "$?"].iter().any(|sign| source.contains(sign))
+    let line = Line::of_text(source);
+    line.redirects_errors() || hides_errors(&line) || line.expands("?")
 }

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use super::report::Reader;
 use crate::exec;
-use crate::protocol::lock;
+use crate::protocol::{lock, text};
 use crate::threads::blocking;
 
 #[derive(Default)]
@@ -14,8 +14,9 @@ pub struct StrictScripts(Mutex<HashMap<(String, bool, bool), String>>);
 impl StrictScripts {
     pub async fn get(&self, line: &str, reader: Reader, has_bash: bool) -> String {
         // One simple command fails by itself, and the error of a `run` names it.
-        if reader == Reader::Run && !line.trim_end().contains(['\n', ';', '|', '&', '(', '`', '!'])
-        {
+        let is_simple = !line.trim_end().contains(['\n', ';', '|', '&', '(', '`', '!'])
+            && !text::has_word(line, "eval");
+        if reader == Reader::Run && is_simple {
             return line.to_owned();
         }
         let is_check = reader == Reader::Check;

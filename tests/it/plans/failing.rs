@@ -70,7 +70,32 @@ fn any_line_or_command_of_a_pipeline_that_fails_ends_the_run_and_is_named() {
         ("(cd missing; echo went_$((2))) && true & wait", "cd missing"),
         ("false | cat & wait $!", "false"),
         ("false &\ntrue &\nwait", "false"),
+        ("false & a=$!; true & wait $a $!", "false"),
         ("(false; true)", "false"),
+        ("if grep -q old missing; then exit 1; fi", "grep -q old missing"),
+        ("if false; then :; elif ! misspelt; then :; fi", "misspelt"),
+        ("if misspelt 2>&1 | grep -q FAILED; then exit 1; fi", "misspelt 2>&1"),
+        ("if cat missing | grep -q old; then exit 1; fi", "cat missing"),
+        ("if x=$(grep old missing); then exit 1; fi", "x=$(grep old missing)"),
+        ("if [ many -gt 3 ]; then exit 1; fi", "[ many -gt 3 ]"),
+        ("if [ -n \"$(cat missing)\" ]; then exit 1; fi", "cat missing"),
+        ("grep -q old missing && exit 1", "grep -q old missing"),
+        ("[[ -n $(cat missing) ]] && { echo found; exit 1; }", "cat missing"),
+        ("test -z \"$(cat missing)\" || { echo found; false; }", "cat missing"),
+        ("while grep -q old missing; do :; done", "grep -q old missing"),
+        ("echo $(($(cat missing) + 1))", "cat missing"),
+        ("(($(cat missing) + 1))", "cat missing"),
+        ("echo \"${unset:-$(cat missing)}\"", "cat missing"),
+        ("c='false | cat'; eval \"$c\"", "false | cat"),
+        ("eval 'false; true' || exit 1", "false"),
+        ("echo 'false; true' >$TMPDIR/s; source $TMPDIR/s || exit 1", "false"),
+        ("# set +e\necho 'set +e' $(false)", "false"),
+        ("set +e; set -e; echo $(false)", "false"),
+        ("(set +e); echo $(false)", "false"),
+        ("echo skill # kill\nfalse & wait", "false"),
+        ("false | cat\necho '${PIPESTATUS[0]}'", "false"),
+        ("echo $(echo '2> $?'; false)", "false"),
+        ("f() { false | cat; }; echo 'export -f'; f", "false"),
         ("x=$(false | cat)", "false"),
         ("x=\"$(cd missing; pwd)\"", "cd missing"),
         ("echo é | grep b | cat", "grep b"),
@@ -113,10 +138,29 @@ fn a_writer_that_is_cut_off_and_a_failure_that_is_handled_fail_nothing() {
         ("{ false; echo on; } || true; (cd missing; echo no) || echo $?", "on\n1\n"),
         ("[ -f missing ] && echo no; echo on", "on\n"),
         ("! ls missing\n! echo a | grep b | grep -v c\n! grep -q a missing || true", ""),
-        ("if ! grep -q a missing; then echo absent; fi", "absent\n"),
+        ("if ! grep -qs a missing; then echo absent; fi", "absent\n"),
+        ("set -u; wait; if ! cmp -s /dev/null missing; then echo new; fi", "new\n"),
+        ("if misspelt >/dev/null 2>&1 || ls missing; then :; else echo no; fi", "no\n"),
+        ("if cat missing 2>/dev/null | grep -q a; then :; else echo no; fi", "no\n"),
+        (
+            "until grep -q a late; do echo a >late; done; while ! grep -q a l; do cp late l; done",
+            "",
+        ),
+        ("set +eu; if grep -q a missing; then :; fi; echo $(false) on", "on\n"),
+        ("echo $(($(echo a | grep -c b) + 1)) ${unset:-$(echo a | cat)}; (($(echo 1)))", "1 a\n"),
+        ("echo $(sh -c 'echo a; exit 1' 2>&1 | cat; echo b) $(false |& cat)", "a b\n"),
+        ("eval 'yes | head -1'; eval '! false | false' >&2; eval 'false | cat || true'", "y\n"),
+        ("f() { eval \"local a=$1\" '# b'; echo $a; }; f 1; eval", "1\n"),
+        (
+            "echo '[ -n \"\" ] && a=1; b=$(false | cat)2' >activate; source ./activate; echo $b",
+            "2\n",
+        ),
+        ("false & wait $! || echo $?; sleep 99 & echo served", "1\nserved\n"),
+        ("trap 'kill $!' EXIT; false & sleep 99 &", ""),
+        ("(sleep 0.1; echo late) &", "late\n"),
         ("echo $(echo a | grep -c b) $(echo a | grep b | sort) $([ a = b ] && echo no)", "0\n"),
         ("echo $(cat missing 2>/dev/null) $(false; echo $?) $(command -v missing)", "1\n"),
-        ("echo $(false) || true; if [ -z \"$(false)\" ]; then echo empty; fi", "\nempty\n"),
+        ("echo $(false) || true; if [ -z \"$(false || true)\" ]; then echo empty; fi", "\nempty\n"),
         ("f() { local x=$(echo 'a  b'); echo \"$x\"; }; f", "a  b\n"),
         ("cat <<E\n$(echo \"a\" | cat) `echo b`\nE", "a b\n"),
         ("head -1 <(yes); cat <(echo a | grep b); diff <(seq 2) <(seq 2)", "y\n"),
@@ -139,6 +183,22 @@ fn a_writer_that_is_cut_off_and_a_failure_that_is_handled_fail_nothing() {
     let scripts: Vec<_> = cases.iter().map(|case| case.0).collect();
     for (outcome, (script, output)) in outcomes(&scripts, "local").into_iter().zip(cases) {
         assert_eq!(outcome, Ok(output.to_owned()), "{script}");
+    }
+}
+
+#[test]
+fn a_last_job_a_lone_eval_and_a_program_that_is_missing_fail_the_run() {
+    let cases = [
+        ("true & false &", "`false` failed"),
+        ("false & while kill -0 $! 2>/dev/null; do sleep 0.01; done", "`false` failed"),
+        (r"eval false $'\x7c' cat", "`false | cat` failed"),
+        ("test -z \"$(misspelt 2>&1 | grep error)\"", "could not be started"),
+    ];
+    for (outcome, (script, words)) in
+        outcomes(&cases.map(|it| it.0), "local").into_iter().zip(cases)
+    {
+        let error = outcome.expect_err(script);
+        assert!(error.contains(words) && !error.contains("_reyn"), "{error}");
     }
 }
 
