@@ -101,19 +101,10 @@ impl Masks {
     }
 
     pub fn hide<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        let found = self.find(text.as_bytes());
-        if found.is_empty() {
-            return Cow::Borrowed(text);
+        match self.hide_bytes(text.as_bytes()) {
+            Cow::Borrowed(_) => Cow::Borrowed(text),
+            Cow::Owned(hidden) => Cow::Owned(into_text(hidden)),
         }
-        let mut hidden = String::with_capacity(text.len() + found.len() * NAME_CHARS);
-        let mut done = 0;
-        for (start, entry) in found {
-            hidden.push_str(&text[done..start + entry.value.start]);
-            hidden.push_str(&entry.mask);
-            done = start + entry.value.end;
-        }
-        hidden.push_str(&text[done..]);
-        Cow::Owned(hidden)
     }
 
     pub fn hide_bytes<'a>(&self, text: &'a [u8]) -> Cow<'a, [u8]> {
@@ -129,6 +120,19 @@ impl Masks {
 
     pub fn value_of(&self, mask: &Mask) -> Option<&str> {
         self.value_by_tag.get(mask.tag).map(String::as_str)
+    }
+
+    /// A secret in printed JSON was masked in its escaped spelling. This gives it the mask of its
+    /// plain one, which stays right when the string is taken out, or put into other JSON.
+    pub fn with_plain_masks(&self, json: &str) -> String {
+        let plain_mask = |mask: &Mask| {
+            let plain: String =
+                serde_json::from_str(&format!("\"{}\"", self.value_of(mask)?)).ok()?;
+            let entry = self.entries.get(plain.as_bytes())?;
+            Some((mask.range.clone(), entry.mask.as_str()))
+        };
+        let swaps: Vec<_> = masks_in(json.as_bytes()).filter_map(|it| plain_mask(&it)).collect();
+        into_text(replaced(json.as_bytes(), &swaps).into_owned())
     }
 
     /// `range` of `text`, made wider so that it cuts no secret in two.
@@ -207,9 +211,9 @@ impl Masks {
 }
 
 /// `text` with each mask swapped for what `value_of` gives.
-pub fn unmasked<'a: 'b, 'b, E>(
+pub fn unmasked<'a, V: AsRef<str>, E>(
     text: &'a [u8],
-    mut value_of: impl FnMut(&Mask<'a>) -> Result<&'b str, E>,
+    mut value_of: impl FnMut(&Mask<'a>) -> Result<V, E>,
 ) -> Result<Cow<'a, [u8]>, E> {
     let mut values = Vec::new();
     for mask in masks_in(text) {
@@ -218,7 +222,12 @@ pub fn unmasked<'a: 'b, 'b, E>(
     Ok(replaced(text, &values))
 }
 
-fn replaced<'a>(text: &'a [u8], parts: &[(Range<usize>, &str)]) -> Cow<'a, [u8]> {
+/// Secrets and masks are whole characters, so a text stays one when they are swapped.
+fn into_text(swapped: Vec<u8>) -> String {
+    String::from_utf8(swapped).unwrap_or_else(|it| String::from_utf8_lossy(it.as_bytes()).into())
+}
+
+fn replaced<'a>(text: &'a [u8], parts: &[(Range<usize>, impl AsRef<str>)]) -> Cow<'a, [u8]> {
     if parts.is_empty() {
         return Cow::Borrowed(text);
     }
@@ -226,7 +235,7 @@ fn replaced<'a>(text: &'a [u8], parts: &[(Range<usize>, &str)]) -> Cow<'a, [u8]>
     let mut done = 0;
     for (range, replacement) in parts {
         new.extend_from_slice(&text[done..range.start]);
-        new.extend_from_slice(replacement.as_bytes());
+        new.extend_from_slice(replacement.as_ref().as_bytes());
         done = range.end;
     }
     new.extend_from_slice(&text[done..]);

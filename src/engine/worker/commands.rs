@@ -169,6 +169,9 @@ impl Commands<'_> {
             };
             result = schema.read(&result.output).map_or_else(unfit, ToolResult::ok);
         }
+        if self.schema.is_some() && !is_check {
+            worker.unescape_masks(&mut result);
+        }
         let duration_ms = took.as_millis() as u64;
         worker.record(Kind::ToolCompleted { tool: tool.into(), result, duration_ms, shown: None });
         Ok(())

@@ -12,6 +12,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::{fs, io};
 
+use serde::de::IgnoredAny;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -19,7 +20,7 @@ use super::givens::Givens;
 use super::{Stop, Worker};
 use crate::config::secrets::{Masks, masks_in, unmasked};
 use crate::plan::ItemList;
-use crate::protocol::{Item, Text, bytes, lock, text};
+use crate::protocol::{Item, Text, ToolResult, bytes, lock, text};
 use crate::threads::blocking;
 use crate::tools::Script;
 
@@ -43,18 +44,44 @@ struct Unmasker {
     printed: Option<BTreeSet<String>>,
 }
 
+/// What a mask stands in, which decides how its value is written.
+#[derive(Clone, Copy)]
+enum Form {
+    Plain,
+    Json,
+}
+
+impl Form {
+    /// A step that is meant to give JSON may have failed, and printed anything.
+    fn of(text: &str, is_meant_as_json: bool) -> Self {
+        if is_meant_as_json && is_json(text) { Self::Json } else { Self::Plain }
+    }
+}
+
+fn is_json(text: &str) -> bool {
+    serde_json::from_str::<IgnoredAny>(text).is_ok()
+}
+
 impl Unmasker {
-    fn restore<'a>(&self, masked: &'a [u8]) -> Result<Cow<'a, [u8]>, Withheld> {
+    fn restore<'a>(&self, masked: &'a [u8], form: Form) -> Result<Cow<'a, [u8]>, Withheld> {
         unmasked(masked, |mask| {
             if self.printed.as_ref().is_some_and(|printed| !printed.contains(mask.text)) {
                 return Err(Withheld::FromModel(mask.text.to_owned()));
             }
-            self.masks.value_of(mask).ok_or_else(|| Withheld::Unknown(mask.text.to_owned()))
+            let value =
+                self.masks.value_of(mask).ok_or_else(|| Withheld::Unknown(mask.text.to_owned()))?;
+            Ok(match form {
+                Form::Plain => value.to_owned(),
+                Form::Json => {
+                    let quoted = Value::from(value).to_string();
+                    quoted[1..quoted.len() - 1].to_owned()
+                }
+            })
         })
     }
 
-    fn restore_text(&self, masked: &str) -> Result<String, Withheld> {
-        Ok(String::from_utf8_lossy(&self.restore(masked.as_bytes())?).into_owned())
+    fn restore_text(&self, masked: &str, form: Form) -> Result<String, Withheld> {
+        Ok(String::from_utf8_lossy(&self.restore(masked.as_bytes(), form)?).into_owned())
     }
 
     /// Changes `script` to read from `folder`. Blocks.
@@ -62,15 +89,16 @@ impl Unmasker {
         &self,
         script: &mut Script,
         folder: &Path,
-        inputs: &[(String, Text)],
+        mut givens: Givens,
         checked: Option<&str>,
     ) -> io::Result<()> {
         let refusal = |place: &str, why| io::Error::other(format!("in ${place}, {why}"));
         let (inputs_folder, output_file) = (folder.join("inputs"), folder.join("output"));
         fs::create_dir(&inputs_folder)?;
-        for (id, input) in inputs {
-            let path = inputs_folder.join(id);
-            match self.restore(&bytes::restored(input)) {
+        for (id, input) in givens.files().1 {
+            let path = inputs_folder.join(&id);
+            let is_json = givens.inputs_mut().iter().any(|it| it.is_json && it.id.as_ref() == id);
+            match self.restore(&bytes::restored(&input), Form::of(&input, is_json)) {
                 Ok(content) => fs::write(path, content)?,
                 Err(why) if text::has_word(&script.command, &format!("INPUTS/{id}")) => {
                     return Err(refusal(&format!("INPUTS/{id}"), why));
@@ -81,16 +109,17 @@ impl Unmasker {
         }
         if let Some(result) = checked {
             let content = bytes::restored(result);
-            fs::write(&output_file, self.restore(&content).map_err(|why| refusal("OUTPUT", why))?)?;
+            let restored = self.restore(&content, Form::of(result, givens.step().schema.is_some()));
+            fs::write(&output_file, restored.map_err(|why| refusal("OUTPUT", why))?)?;
         }
+        let is_item_json = givens.item.as_ref().is_some_and(|item| !item.value().is_string());
         for (name, value) in &mut script.variables {
             *value = match name.as_str() {
                 "INPUTS" => inputs_folder.to_string_lossy().into_owned(),
                 "OUTPUT" => output_file.to_string_lossy().into_owned(),
                 _ => {
-                    let restored =
-                        self.restore(value.as_bytes()).map_err(|why| refusal(name, why))?;
-                    String::from_utf8_lossy(&restored).into_owned()
+                    let form = Form::of(value, name == "ITEM" && is_item_json);
+                    self.restore_text(value, form).map_err(|why| refusal(name, why))?
                 }
             };
         }
@@ -154,6 +183,16 @@ impl UnmaskedGivens {
 }
 
 impl Worker {
+    /// For the result of a `run` with a schema, so that its masks mean what they do in all other JSON.
+    pub(super) fn unescape_masks(&self, result: &mut ToolResult) {
+        for printed in result.printed.iter_mut().chain([&mut result.output]) {
+            if has_mask(printed) && is_json(printed) {
+                let masks = self.context.config.secrets.masks_so_far(&[]);
+                *printed = masks.with_plain_masks(printed).into();
+            }
+        }
+    }
+
     /// `None` if nothing that `expression` may read is masked.
     pub(super) async fn unmask_for(
         &self,
@@ -178,19 +217,15 @@ impl Worker {
         let secrets = Arc::clone(&self.context.config.secrets);
         let masks = blocking(move || secrets.masks(&[], None)).await;
         let unmasker = Unmasker { masks: Arc::clone(&masks), printed: None };
-        let restore =
-            |text: &str| unmasker.restore_text(text).map_err(|why| Stop::failed(why.to_string()));
+        let restore = |text: &str, form| {
+            unmasker.restore_text(text, form).map_err(|why| Stop::failed(why.to_string()))
+        };
         for (text, is_json) in masked {
-            let restored = restore(text)?;
-            let is_broken = is_json && serde_json::from_str::<Value>(&restored).is_err();
-            *text = match serde_json::from_str(text) {
-                // The secret holds a character that JSON escapes.
-                Ok(value) if is_broken => with_texts(value, &restore)?.to_string().into(),
-                _ => restored.into(),
-            };
+            *text = restore(text, Form::of(text, is_json))?.into();
         }
         if let Some(item) = item {
-            givens.item = Some(Item::of(with_texts(item.value(), &restore)?));
+            let value = with_texts(item.value(), &|text| restore(text, Form::Plain))?;
+            givens.item = Some(Item::of(value));
         }
         Ok(Some(UnmaskedGivens { givens, masks }))
     }
@@ -232,10 +267,11 @@ impl Worker {
                 .collect()
         });
         let scratch = Arc::clone(&self.scratch);
+        let givens = givens.clone();
         let unmask = move || {
             let unmasker = Unmasker { masks: config.secrets.masks(&[], None), printed };
             let folder = scratch.private_folder()?;
-            unmasker.apply(&mut script, folder.path(), &inputs, checked.as_deref())?;
+            unmasker.apply(&mut script, folder.path(), givens, checked.as_deref())?;
             io::Result::Ok((script, Some(folder)))
         };
         blocking(unmask).await.map_err(|error| Stop::failed(error.to_string()))
