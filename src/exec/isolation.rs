@@ -89,23 +89,24 @@ impl Isolation {
                 texts.extend(fs::read_to_string(file));
             }
         }
-        texts.iter().find_map(|text| self.path_of_project_in(text))
+        texts.iter().find_map(|text| self.paths_of_project_in(text).into_iter().next())
     }
 
-    fn path_of_project_in(&self, line: &str) -> Option<String> {
+    pub(super) fn paths_of_project_in(&self, line: &str) -> Vec<String> {
         let root = self.project.root();
-        let root = root.to_str()?;
-        let ends_path = |c: char| c.is_whitespace() || "\"'`;:|&<>)".contains(c);
+        let root = &*root.to_string_lossy();
+        let mut paths = Vec::new();
+        let ends_path = |c: char| c.is_whitespace() || "\"'`;:|&<>),]}".contains(c);
         for (at, _) in line.match_indices(root) {
             let is_whole =
                 !line[..at].ends_with(|c: char| c.is_alphanumeric() || "._-".contains(c));
             let rest = line[at + root.len()..].split(ends_path).next().unwrap_or_default();
             let path = PathBuf::from(format!("{root}{rest}"));
             if is_whole && !path.starts_with(self.copy.root()) && self.physical(&path) != path {
-                return Some(path.display().to_string());
+                paths.push(path.display().to_string());
             }
         }
-        None
+        paths
     }
 
     /// A command's variables, such that none leads it out of the copy.

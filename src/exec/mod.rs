@@ -25,6 +25,7 @@ mod stopping;
 mod strict;
 mod syntax;
 mod system;
+mod tripwire;
 mod untouched;
 
 use std::ffi::OsString;
@@ -46,6 +47,7 @@ pub use stopping::{all_stopped, run_stoppable};
 pub use strict::strict;
 pub use syntax::Line;
 pub use system::boot_id;
+pub use tripwire::{HarmlessFiles, Tripwire};
 pub use untouched::restore_after_kill;
 
 use self::process::Process;
@@ -53,12 +55,24 @@ use self::untouched::Untouched;
 use crate::config::secrets::Secrets;
 use crate::config::{Config, Project};
 use crate::protocol::{Live, ProcessGroup};
+use crate::threads::blocking;
 
 /// Where a command's output is shown as it comes.
 pub struct Sink {
     pub show: Arc<dyn Fn(Live) + Send + Sync>,
     /// They are masked in what is shown, and not in [`Finished`].
     pub secrets: Arc<Secrets>,
+    /// The isolated copy in which the command runs, which may have key files of its own.
+    pub copy: Option<PathBuf>,
+}
+
+impl Sink {
+    /// `output` is about to be shown.
+    pub async fn read_key_files(&self, output: Vec<u8>) {
+        let secrets = Arc::clone(&self.secrets);
+        let copy = self.copy.clone();
+        blocking(move || secrets.read_key_files(&output, copy.as_deref())).await;
+    }
 }
 
 pub struct Command {

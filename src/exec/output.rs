@@ -37,7 +37,7 @@ impl<'a> Streams<'a> {
         while !is_done(&mut self.output) && !self.output.is_full() {
             tokio::select! {
                 () = sleep_until(next_show), if self.output.is_fresh() || self.errors.is_fresh() => {
-                    self.show();
+                    self.show().await;
                     next_show = Instant::now() + LIVE_EVERY;
                 }
                 () = self.output.read(), if self.output.is_open => {}
@@ -55,15 +55,15 @@ impl<'a> Streams<'a> {
         if self.output.is_open {
             self.output.reading.push(&mut self.output.text, &[], true);
         }
-        self.show();
+        self.show().await;
         let is_full = self.output.is_full() && matches!(exit, Exit::Code(_));
         let exit = if is_full { Exit::Full } else { exit };
         Finished { exit, output: self.output.text, errors: self.errors.text, set_aside: Vec::new() }
     }
 
-    fn show(&mut self) {
-        self.output.show(self.sink);
-        self.errors.show(self.sink);
+    async fn show(&mut self) {
+        self.output.show(self.sink).await;
+        self.errors.show(self.sink).await;
     }
 }
 
@@ -166,12 +166,14 @@ impl Output {
         }
     }
 
-    fn show(&mut self, sink: &Sink) {
+    async fn show(&mut self, sink: &Sink) {
         if !self.is_fresh() {
             return;
         }
         let fresh = &self.text[self.shown..];
         let skipped = fresh.floor_char_boundary(fresh.len().saturating_sub(LIVE_BYTES));
+        // The command itself may have made the file that it prints from.
+        sink.read_key_files(fresh.as_bytes()[skipped..].to_vec()).await;
         let gap = if skipped > 0 { "\n…\n" } else { "" };
         let (masked, end) =
             sink.secrets.hide_in_stream(self.text.as_bytes(), self.shown + skipped, !self.is_open);

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use super::Fallible;
 use crate::config::secrets::{Masks, Secrets, masks_in};
 use crate::config::{Config, Project};
-use crate::exec::{Finished, Isolation};
+use crate::exec::{self, Finished, Isolation};
+use crate::llm;
 use crate::protocol::ToolResult;
 use crate::threads::blocking;
 
@@ -27,9 +28,10 @@ impl Masker {
         self.secrets.masks(output, self.copy.as_ref().map(Project::root).as_deref())
     }
 
-    pub async fn look_for_secrets(&self) {
-        let masker = self.clone();
-        blocking(move || masker.masks(&[])).await;
+    /// Shows a command's output through `show`, with these secrets masked.
+    pub fn sink(&self, show: &llm::Sink) -> exec::Sink {
+        let copy = self.copy.as_ref().map(Project::root);
+        exec::Sink { show: Arc::clone(show), secrets: Arc::clone(&self.secrets), copy }
     }
 
     /// Masks a command's output before `report` can cut a secret in two.

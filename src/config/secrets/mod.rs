@@ -90,9 +90,15 @@ impl Secrets {
         }
     }
 
-    /// The masks for `output`, after a look for changes in the key files of the project, the home
-    /// folder and any isolated `copy`. Blocks.
+    /// The masks for `output`, with the key files as they are now. Blocks.
     pub fn masks(&self, output: &[u8], copy: Option<&Path>) -> Arc<Masks> {
+        self.read_key_files(output, copy);
+        self.masks_so_far(output)
+    }
+
+    /// Learns what is new in those of the project, the home folder and any isolated `copy`. `output`
+    /// may hint that there is a new one. Blocks.
+    pub fn read_key_files(&self, output: &[u8], copy: Option<&Path>) {
         // It is held until they are learnt, or a second caller would find no news and miss them.
         let mut files = lock(&self.files);
         let in_places = FILES_IN_KEY_PLACES.map(|file| self.user.home.join(file));
@@ -102,8 +108,6 @@ impl Secrets {
             found.extend(files.news_under(copy, output));
         }
         self.learn(found);
-        drop(files);
-        self.masks_so_far(output)
     }
 
     /// As [`Self::masks`], with the key files as they were when last looked at.

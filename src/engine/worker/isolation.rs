@@ -24,8 +24,8 @@ impl Worker {
             Err(cause) => {
                 let warning = format!(
                     "{cause}, so isolated work runs in a copy at another path. reyn redirects \
-                     variables, editable installs and workspace packages there, but a program that \
-                     has the project's path built in would act on the original"
+                     variables, editable installs and workspace packages there, and fails a check \
+                     that reads a file in which the project's path is spelt out"
                 );
                 (None, workspace.once(warning).await)
             }

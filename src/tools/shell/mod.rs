@@ -29,10 +29,12 @@ use super::{Caller, Fallible, Prepared, Work, seconds};
 use crate::config::{Config, Permission};
 use crate::exec::places::{self, Git};
 use crate::exec::{
-    self, Bubblewrap, GitControls, Isolation, Place, RecentGitControls, Slot, Slots,
+    self, Bubblewrap, GitControls, HarmlessFiles, Isolation, Place, RecentGitControls, Slot, Slots,
+    Tripwire,
 };
 use crate::llm::Sink;
 use crate::protocol::{LOCAL_RUNNER, ProcessGroup, ToolResult, bytes, text};
+use crate::threads::blocking;
 
 /// Linux takes no longer argument or variable.
 const ARGUMENT_BYTES: usize = 127 * 1024;
@@ -57,6 +59,7 @@ pub struct Shell {
     slots: Arc<Slots>,
     git_controls: RecentGitControls,
     strict_scripts: StrictScripts,
+    harmless_files: HarmlessFiles,
     has_bash: OnceLock<bool>,
     sandbox: OnceCell<Result<Bubblewrap, String>>,
     everyday: OnceLock<Vec<PathBuf>>,
@@ -69,6 +72,7 @@ impl Shell {
             slots: Arc::clone(slots),
             git_controls: RecentGitControls::default(),
             strict_scripts: StrictScripts::default(),
+            harmless_files: HarmlessFiles::default(),
             has_bash: OnceLock::new(),
             sandbox: OnceCell::new(),
             everyday: OnceLock::new(),
@@ -257,6 +261,8 @@ impl Launch {
         let place = self.place(&scratch)?;
         self.variables.push(("TMPDIR".to_owned(), scratch.folder(Use::Variable)?.into()));
         let masker = Masker::new(&config, self.isolation.as_deref());
+        let is_watched = self.report.reader == Reader::Check && self.unmounted_copy().is_some();
+        let watched_copy = if is_watched { self.isolation.clone() } else { None };
         let command = exec::Command {
             folder: self.folder(),
             line: self.script.unwrap_or(self.line),
@@ -267,7 +273,15 @@ impl Launch {
             isolation: self.isolation,
         };
         let command = command.start(&config)?;
-        Ok(Gated { command, report: self.report, masker, config, scratch, slot: self.slot })
+        Ok(Gated {
+            command,
+            report: self.report,
+            masker,
+            shell: self.shell,
+            watched_copy,
+            scratch,
+            slot: self.slot,
+        })
     }
 
     /// The copy, if no mount shows it at the project's path.
@@ -331,27 +345,44 @@ pub struct Gated {
     pub(super) command: exec::Gated,
     report: Report,
     masker: Masker,
-    config: Arc<Config>,
+    shell: Arc<Shell>,
+    /// That of a check which could reach the original by the project's path.
+    watched_copy: Option<Arc<Isolation>>,
     scratch: Arc<Scratch>,
     slot: Option<Slot>,
 }
 
 impl Gated {
     pub fn group(&self) -> ProcessGroup {
-        self.command.group(&self.config.project)
+        self.command.group(&self.shell.config.project)
     }
 
     /// Dropping the future stops the command, which then has a few seconds to tidy up.
     pub async fn run(self, sink: &Sink) -> ToolResult {
-        let Self { command, report, masker, scratch, slot, .. } = self;
+        let Self { command, report, masker, shell, watched_copy, scratch, slot } = self;
+        let mut tripwires = Vec::new();
+        if let Some(copy) = watched_copy {
+            let set = move || shell.harmless_files.set_tripwires(&copy, &shell.config.user.home);
+            tripwires = blocking(set).await;
+        }
+        let sink = masker.sink(sink);
         // The command may print a file of keys, and then change or delete it.
-        masker.look_for_secrets().await;
-        let sink = exec::Sink { show: Arc::clone(sink), secrets: Arc::clone(&masker.secrets) };
+        sink.read_key_files(Vec::new()).await;
         let run = |stop| async move {
             let _kept_until_it_ends = (scratch, slot);
             command.run(&sink, &stop).await
         };
         let finished = exec::run_stoppable(run).await;
-        masker.report(finished, move |finished| report.result(finished)).await
+        let result = masker.report(finished, move |finished| report.result(finished)).await;
+        if result.is_error || tripwires.is_empty() {
+            return result;
+        }
+        let tripped = blocking(move || tripwires.into_iter().find(Tripwire::is_tripped)).await;
+        let Some(Tripwire { name, leads_to, .. }) = tripped else { return result };
+        ToolResult::error(format!(
+            "this check may have tested the project itself, and not this step's copy, as {} holds \
+             the path {leads_to}; use a relative path there, or install bubblewrap",
+            name.display()
+        ))
     }
 }

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use serde_json::json;
+
 use super::isolated::{Confined, each_way, project};
 use crate::support::system::has;
 use crate::support::{Model, Project};
@@ -21,6 +23,22 @@ fn only_the_sound_item_lands(project: &Project, how: Confined, file: &str, check
 
 fn empty(how: Confined) -> Project {
     project(&Model::always("no"), how, "")
+}
+
+#[test]
+fn a_check_that_a_deeper_file_leads_to_the_original_does_not_pass() {
+    let project = empty(Confined::WithoutBubblewrap);
+    let setting = format!("ROOT={}\n", project.root.display());
+    project.write("word", "RIGHT").write("test.sh", ". ci/paths; grep -q RIGHT $ROOT/word");
+    let steps =
+        json!([{"id": "a", "isolate": true, "run": "echo WRONG >word", "check": "sh test.sh"}]);
+    project.write("ci/paths", &setting).steps(&format!("steps: {steps}"));
+    project.run_steps(&[]).exits(1).stderr_has("ci/paths holds the path");
+    assert_eq!(project.read("word"), "RIGHT");
+
+    // A file that the check does not read leads it nowhere.
+    project.write("ci/paths", "ROOT=.\n").write("ci/unused", &setting);
+    only_the_sound_item_lands(&project, Confined::WithoutBubblewrap, "word", "sh test.sh");
 }
 
 #[test]

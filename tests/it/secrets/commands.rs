@@ -68,6 +68,53 @@ fn live_output_holds_no_part_of_a_secret() {
 }
 
 #[test]
+fn live_output_is_masked_by_a_file_of_keys_that_the_command_has_made() {
+    let project = Project::new(&crate::conversations::echoing());
+    let script = "echo NEW_SECRET=made-$((6 * 7))-now >.env; . ./.env; echo $NEW_SECRET shown
+        until [ -e ../seen ]; do sleep 0.02; done";
+    project.write("slow.sh", script).steps("steps: [{id: slow, run: bash slow.sh}]");
+    let mut console = project.console(120, 40);
+    console.send("/plan run plan.yaml").wait_for("tool_started");
+    console.press("\tj\r").wait_for("] shown");
+    project.write("../seen", "");
+    assert!(!console.output().contains("made-42"));
+}
+
+#[test]
+fn a_secret_with_quotes_or_backslashes_is_the_same_after_any_way_through_json() {
+    // The second would still be JSON without its escape, and mean something else.
+    for secret in [PASSWORD, r"c0rrect\nhorse"] {
+        let model = Model::always("unused");
+        let project = Project::new(&model).with_env("A_PASSWORD", secret);
+        let list = json!([{"word": secret}]);
+        project.config(ALLOW_ALL).write("../list", list.to_string());
+        let schema = json!({"type": "array"});
+        let steps = json!([
+            {"id": "list", "run": "cat ../list", "output": schema, "check": "cp $OUTPUT checked"},
+            {"id": "objects", "depends_on": ["list"], "for_each": "steps.list.output",
+             "run": "printf %s \"$ITEM\" | tee object"},
+            {"id": "words", "depends_on": ["list"], "for_each": "[steps.list.output[0].word]",
+             "run": "printf %s \"$ITEM\" | tee word"},
+            {"id": "lists", "for_each": [1], "run": "cat ../list", "output": schema},
+            {"id": "again", "depends_on": ["words"], "for_each": "[steps.words.output[0].output]",
+             "run": "printf %s \"$ITEM\" > again"},
+            {"id": "all", "depends_on": ["list", "objects", "words", "lists"], "run": "cp $INPUTS/* ."},
+        ]);
+        run_plan(&project, &steps).success();
+        let read = |file| serde_json::from_str::<Value>(&project.read(file)).expect(file);
+        assert_eq!([project.read("word"), project.read("again")], [secret; 2]);
+        for copy in [read("checked"), read("list"), json!([read("object")])] {
+            assert_eq!(copy, list);
+        }
+        assert_eq!(read("lists")[0]["output"], list);
+        assert_eq!(read("words")[0]["output"], secret);
+        assert_eq!(read("objects")[0]["item"], list[0]);
+        assert_eq!(read("objects")[0]["output"], list[0].to_string());
+        assert_nowhere("c0rrect", &model, &project);
+    }
+}
+
+#[test]
 fn an_attached_file_and_a_search_are_masked() {
     let search = ("grep", json!({"pattern": "needle"}));
     let (model, project) = calling(vec![search]);
