@@ -27,7 +27,8 @@ pub struct Target {
 
 impl Target {
     fn whose(self) -> Whose {
-        Whose { id: self.id, steps: self.step.into_iter().collect(), items: self.only.items }
+        let steps = self.step.into_iter().collect();
+        Whose { id: self.id, steps, items: self.only.items, ..Whose::default() }
     }
 
     pub async fn diff(self, config: Config, global: &Global) -> Result<(), Failure> {
@@ -87,10 +88,26 @@ pub async fn preview(
     config: &Config,
     global: &Global,
 ) -> Result<(), Failure> {
-    match open(config, whose, global).await? {
-        (mut review, Some(selection)) => show(review.preview(&selection, kept)?, global.output()),
-        (_, None) => Err(Failure::Failed("there are no changes to undo".into())),
+    match preview_of(whose, kept, config, global).await? {
+        Some(preview) => show(preview, global.output()),
+        None => Err(Failure::Failed("there are no changes to undo".into())),
     }
+}
+
+async fn preview_of(
+    whose: &Whose,
+    kept: &[String],
+    config: &Config,
+    global: &Global,
+) -> Result<Option<UndoPreview>, Failure> {
+    let (mut review, Some(selection)) = open(config, whose, global).await? else { return Ok(None) };
+    let mut preview = review.preview(&selection, kept)?;
+    if let Err(unknown) = review.history.check_kept(&selection, kept) {
+        preview.files.clear();
+        preview.refusal = Some(unknown.to_string());
+    }
+    review.add_relisted(&mut preview, &selection, &whose.relisted);
+    Ok(Some(preview))
 }
 
 /// At a terminal, asks before an undo takes back what may be the user's own edits. Gives the preview
@@ -104,8 +121,7 @@ pub async fn confirm(
     if !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
         return Ok(None);
     }
-    let (mut review, Some(selection)) = open(config, whose, global).await? else { return Ok(None) };
-    let preview = review.preview(&selection, kept)?;
+    let Some(preview) = preview_of(whose, kept, config, global).await? else { return Ok(None) };
     let unsure: Vec<_> = preview.files.iter().filter(|file| file.unsure).collect();
     if unsure.is_empty() {
         return Ok(None);

@@ -118,7 +118,9 @@ impl Host for ProjectHost {
 
     fn preview_undo(&self, whose: &Whose) -> Result<UndoPreview, Refusal> {
         let (mut review, selection) = self.review(whose)?;
-        review.preview(&selection, &[]).map_err(refusal)
+        let mut preview = review.preview(&selection, &[]).map_err(refusal)?;
+        review.add_relisted(&mut preview, &selection, &whose.relisted);
+        Ok(preview)
     }
 
     fn tallies(&self) -> Tallies {

@@ -17,7 +17,7 @@ pub fn describe(question @ Question { id, origin, ask, .. }: &Question) -> Strin
     let choices =
         if ask.choices() == [Choice::Text] { "TEXT".to_owned() } else { choices.join("|") };
     let (origin, title, body) = (origin.label(), ask.title(), body.join("\n  │ "));
-    let diff = question.changes().map_or(String::new(), |Whose { id, steps, items }| {
+    let diff = question.changes().map_or(String::new(), |Whose { id, steps, items, .. }| {
         let items = items.into_iter().flat_map(|item| ["--item".to_owned(), item]);
         format!("\n  reyn diff {}", shell_words::join(id.into_iter().chain(steps).chain(items)))
     });

@@ -305,6 +305,7 @@ impl Plan {
             let Some(items) = &mut self.progress.steps[at].items else { continue };
             if narrowed.relisted.contains(id) {
                 items.undoes_first = narrowed.undoes;
+                items.kept_files.clone_from(&narrowed.kept_files);
                 continue;
             }
             if Some(at) == named {

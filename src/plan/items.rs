@@ -54,6 +54,9 @@ pub struct Items {
     /// The next list first undoes the items that it does not keep.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) undoes_first: bool,
+    /// What the operator has left out of that undo.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) kept_files: Vec<String>,
     #[serde(skip)]
     index: Index,
 }
@@ -67,6 +70,7 @@ pub struct EarlierList {
     /// The items that have done something that they could keep.
     pub begun: Vec<Item>,
     pub undoes_first: bool,
+    pub kept_files: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -186,6 +190,7 @@ impl Items {
             given: self.given.clone(),
             begun: begun.map(|listed| listed.item.clone()).collect(),
             undoes_first: self.undoes_first,
+            kept_files: self.kept_files.clone(),
         }
     }
 

@@ -65,7 +65,10 @@ impl Plan {
             |at: &usize| scope == Scope::Only && self.items(*at).is_some() && !named.contains(at);
         let relisted: Vec<_> = cleared.iter().copied().filter(relists).collect();
         let items = items.iter().filter_map(|&place| self.item(place).cloned()).collect();
-        (self.ids(&cleared), Narrowed { items, relisted: self.ids(&relisted), undoes: false })
+        (
+            self.ids(&cleared),
+            Narrowed { items, relisted: self.ids(&relisted), ..Narrowed::default() },
+        )
     }
 
     /// The operator's own `output` for a step or its item, if it fits the step's schema.

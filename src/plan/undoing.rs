@@ -8,7 +8,7 @@ use crate::protocol::{Kind, Scope, UndoneUnits, Whose};
 const CHECK: &str = "check";
 
 impl Plan {
-    /// A step that lists its items again is left out: only its new list shows which of them keep
+    /// A step that lists its items again is named apart: only its new list shows which of them keep
     /// their results, and so their changes. It undoes the others itself.
     pub fn undone_by(&self, named: &[usize], items: &[Place], scope: Scope) -> Whose {
         let (mut steps, narrowed) = self.clearing(named, items, scope);
@@ -18,6 +18,7 @@ impl Plan {
             id: Some(self.header.id.to_string()),
             steps: steps.iter().map(ToString::to_string).collect(),
             items: narrowed.items.iter().map(|item| item.json().to_owned()).collect(),
+            relisted: narrowed.relisted,
         }
     }
 

@@ -17,6 +17,15 @@ pub struct Whose {
     pub steps: Vec<String>,
     /// They narrow the first step, which may be left out if only one has items.
     pub items: Vec<String>,
+    /// For the preview of a re-run: the steps that list their items again, and only then undo some.
+    #[serde(skip)]
+    pub relisted: Vec<StepId>,
+}
+
+impl Whose {
+    pub fn of_plan(id: String, steps: Vec<String>, items: Vec<String>) -> Self {
+        Self { id: Some(id), steps, items, relisted: Vec::new() }
+    }
 }
 
 /// Lines added and removed.

@@ -118,6 +118,12 @@ impl Command {
         if undoes { Self::UndoBefore(Box::new(self), Vec::new()) } else { self }
     }
 
+    /// The work that it gives up, if it is a discard.
+    pub fn discarded(&self) -> Option<Whose> {
+        let Self::Discard { plan, step, items } = self else { return None };
+        Some(Whose::of_plan(plan.clone(), step.iter().cloned().collect(), items.clone()))
+    }
+
     /// Whether it can lead to a model call.
     pub fn runs_work(&self) -> bool {
         if let Self::UndoBefore(command, _) = self {

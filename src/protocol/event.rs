@@ -260,6 +260,9 @@ pub struct Narrowed {
     /// Those first undo the items that they do not keep.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub undoes: bool,
+    /// The files and folders that such an undo leaves as they are.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub kept_files: Vec<String>,
 }
 
 /// Of one step.

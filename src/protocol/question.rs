@@ -152,6 +152,7 @@ impl Question {
             id: plan_id.as_ref().map(ToString::to_string),
             steps: step_id.iter().map(ToString::to_string).collect(),
             items: item.iter().map(|item| item.json().to_owned()).collect(),
+            relisted: Vec::new(),
         })
     }
 }

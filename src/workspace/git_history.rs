@@ -2,11 +2,14 @@
 //!
 //! Scans cover git's folders like any other. But what git does there every day, such as a commit,
 //! is never undone, and so is not recorded. Recorded are a repository that comes or goes as a whole,
-//! objects that go, and a branch, tag or stash that git itself can no longer bring back.
+//! objects that go, staged content that is replaced, and a branch, tag or stash that git itself can
+//! no longer bring back.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
+use super::git_entries::{LostEntries, is_passing_ref};
+use super::git_view::{GitView, INDEX, REFTABLE, common_folder};
 use super::history::Change;
 use super::name::Name;
 use super::pack::{Pack, Storage};
@@ -14,8 +17,7 @@ use super::tree::Tree;
 use super::version::{FileChange, Mode, Version, with_content};
 
 const PACKED_REFS: &str = "packed-refs";
-/// git makes and deletes these as it works.
-const PASSING_REFS: [&str; 4] = ["refs/bisect", "refs/prefetch", "refs/remotes", "refs/rewritten"];
+const TABLES: &str = "tables.list";
 
 /// Takes git's everyday work out of `change`.
 pub fn keep_only_losses(change: &mut Change, tree: &Tree, pack: &mut Pack) -> io::Result<()> {
@@ -26,7 +28,9 @@ pub fn keep_only_losses(change: &mut Change, tree: &Tree, pack: &mut Pack) -> io
     }
     let (git, mut files): (Vec<_>, Vec<_>) =
         change.files.drain(..).partition(|it| it.path.is_git());
-    let whole: Vec<_> = git.iter().filter_map(repository_that_came_or_went).collect();
+    let mut whole: Vec<_> = git.iter().filter_map(repository_that_came_or_went).collect();
+    let gone_tables = git.iter().filter(|it| is_list_of_tables(&it.path) && it.after.is_none());
+    whole.extend(gone_tables.map(|list| list.path.split().0));
     let mut with_moved_refs = BTreeSet::new();
     let mut refs = Refs { tree, pack, changes: git.iter().map(|it| (&it.path, it)).collect() };
     for file in &git {
@@ -38,6 +42,10 @@ pub fn keep_only_losses(change: &mut Change, tree: &Tree, pack: &mut Pack) -> io
             files.push(file.clone());
         } else if with_content(file.before).is_some() {
             with_moved_refs.extend(repository_of_ref(&file.path));
+            match refs.entries_lost_from(&file.path) {
+                Ok(lost) => change.lost_entries.extend(lost),
+                Err(_) => change.left_out.push(file.path.clone()),
+            }
         }
     }
     for repository in with_moved_refs {
@@ -82,6 +90,14 @@ pub fn is_log(path: &Name) -> bool {
         && path.path().extension() != Some("lock".as_ref())
 }
 
+pub fn is_index(path: &Name) -> bool {
+    path.is_git() && path.file_name() == INDEX && !path.has_part("refs")
+}
+
+fn is_list_of_tables(path: &Name) -> bool {
+    path.file_name() == TABLES && path.split().0.file_name() == REFTABLE
+}
+
 fn is_loss(file: &FileChange) -> bool {
     let is_needed = ["attributes", "commondir", "config", "gitdir", "objects", "refs"]
         .contains(&file.path.file_name());
@@ -113,8 +129,8 @@ enum When {
 }
 
 impl Refs<'_> {
-    fn text(&mut self, path: &Name, when: When) -> io::Result<Option<String>> {
-        let content = match (self.changes.get(path), when) {
+    fn content(&mut self, path: &Name, when: When) -> io::Result<Option<Vec<u8>>> {
+        Ok(match (self.changes.get(path), when) {
             (Some(change), When::Before) => {
                 with_content(change.before).map(|it| self.pack.get(it.hash)).transpose()?
             }
@@ -123,12 +139,65 @@ impl Refs<'_> {
                 .read(path)?
                 .filter(|(it, _)| it.mode.is_file())
                 .map(|(_, content)| content),
-        };
+        })
+    }
+
+    fn text(&mut self, path: &Name, when: When) -> io::Result<Option<String>> {
+        let content = self.content(path, when)?;
         Ok(content.map(|content| String::from_utf8_lossy(&content).into_owned()))
     }
 
-    /// A list that has lost lines, or a `HEAD` that names nothing.
+    /// What `path` no longer holds, if it is an index or a reftable's list.
+    fn entries_lost_from(&mut self, path: &Name) -> io::Result<Option<LostEntries>> {
+        let repository = match path.split().0 {
+            folder if is_index(path) => folder,
+            folder if is_list_of_tables(path) => folder.split().0,
+            _ => return Ok(None),
+        };
+        let (before, after) =
+            (self.view_before(&repository)?, GitView::live(self.tree, &repository)?);
+        let mut lost = LostEntries::none(&repository);
+        if is_index(path) {
+            before.write(INDEX, &self.content(path, When::Before)?.unwrap_or_default())?;
+            lost.find_staged(&before, &after)?;
+        } else if common_folder(&repository) == repository {
+            lost.find_refs(&before, &after)?;
+        }
+        Ok((!lost.is_empty()).then_some(lost))
+    }
+
+    /// With the earlier `HEAD`, and all the earlier refs of a reftable.
+    fn view_before(&mut self, repository: &Name) -> io::Result<GitView> {
+        let view = GitView::empty(self.tree, repository)?;
+        let common = common_folder(repository);
+        let folder = common.child(REFTABLE);
+        if let Some(list) = self.text(&folder.child(TABLES), When::Before)? {
+            for name in list.lines().chain([TABLES]).filter_map(Name::new) {
+                let table = self.content(&folder.join(&name), When::Before)?.unwrap_or_default();
+                view.write(&format!("{REFTABLE}/{}", name.file_name()), &table)?;
+            }
+            return Ok(view);
+        }
+        let mut head = self.text(&repository.child("HEAD"), When::Before)?;
+        if let Some(branch) = head.as_ref().and_then(|head| head.strip_prefix("ref: ")) {
+            let branch = common.join(&Name::new(branch.trim()).unwrap_or_default());
+            head = match self.text(&branch, When::Before)? {
+                Some(commit) => Some(commit),
+                None => self.packed(&common, When::Before)?.remove(&branch),
+            };
+        }
+        if let Some(commit) = head {
+            view.write("HEAD", commit.as_bytes())?;
+        }
+        Ok(view)
+    }
+
+    /// A list that has lost lines, a `HEAD` that names nothing, or an index that git cannot read.
     fn is_spoilt(&mut self, file: &FileChange) -> io::Result<bool> {
+        if is_index(&file.path) && with_content(file.before).is_some() {
+            let index = self.content(&file.path, When::After)?;
+            return Ok(!index.is_some_and(|index| index.starts_with(b"DIRC")));
+        }
         let is_list = is_log(&file.path) || file.path.path().ends_with("info/exclude");
         if with_content(file.before).is_none() || !(is_list || file.path.file_name() == "HEAD") {
             return Ok(false);
@@ -170,7 +239,7 @@ impl Refs<'_> {
         let mut lost = Vec::new();
         for path in moved {
             let inside = path.path().strip_prefix(repository.path()).unwrap_or(path.path());
-            let is_users = !PASSING_REFS.iter().any(|it| inside.starts_with(it));
+            let is_users = !is_passing_ref(inside);
             let was = self.text(&path, When::Before)?.or_else(|| packed_before.get(&path).cloned());
             let Some(was) = was.filter(|_| is_users && inside.extension() != Some("lock".as_ref()))
             else {
@@ -262,7 +331,7 @@ fn removal(
         let before = tree.version(&path).unwrap_or_default();
         if let Some(opened) = tree.enter(&path)? {
             todo.extend(tree.list(&opened, &path)?.keys().map(|name| path.join(name)));
-        } else if path.file_name() != "index" {
+        } else if path.file_name() != INDEX {
             // Even `git status` writes the index.
             if before.is_none() || recorded.get(&path).is_none_or(|file| file.after != before) {
                 return Ok(None);

@@ -6,6 +6,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::git_entries::LostEntries;
 use super::name::Name;
 use super::version::FileChange;
 use crate::protocol::{AgentName, ConversationId, Item, Job, PlanId, Seq, StepId, Whose, text};
@@ -73,11 +74,11 @@ impl Selection {
     pub fn typed(&self) -> Whose {
         match self {
             Self::Turn(turn) => Whose { id: Some(turn.to_string()), ..Whose::default() },
-            Self::Plan { id, steps, items } => Whose {
-                id: Some(id.to_string()),
-                steps: steps.iter().map(ToString::to_string).collect(),
-                items: items.iter().map(|item| item.json().to_owned()).collect(),
-            },
+            Self::Plan { id, steps, items } => Whose::of_plan(
+                id.to_string(),
+                steps.iter().map(ToString::to_string).collect(),
+                items.iter().map(|item| item.json().to_owned()).collect(),
+            ),
         }
     }
 }
@@ -122,6 +123,11 @@ pub struct Change {
     /// Those of `files` that the project ignores.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub ignored: BTreeSet<Name>,
+    /// Those of `files` that a program still had open for writing, as `tee` has its log.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub in_use: BTreeSet<Name>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub lost_entries: Vec<LostEntries>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub shared: Vec<SharedEdit>,
     /// It is what this undo was told to leave of earlier changes, and counts until that is redone.
@@ -165,7 +171,15 @@ impl Change {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.files.is_empty() && self.left_out.is_empty() && self.shared.is_empty()
+        self.files.is_empty()
+            && self.left_out.is_empty()
+            && self.shared.is_empty()
+            && self.lost_entries.is_empty()
+    }
+
+    /// Whether `path` is likely a log or a build's output, which stands in no undo's way.
+    pub fn is_incidental(&self, path: &Name) -> bool {
+        self.ignored.contains(path) || self.in_use.contains(path)
     }
 
     /// A scan cannot tell who changed a file while a command ran in the project itself.
@@ -281,10 +295,12 @@ impl History {
         let is_unrecorded = |change: &Change| {
             matches!(change.source, Source::Untracked(_)) || !change.left_out.is_empty()
         };
+        let has_other_edits =
+            |change: &Change| !change.shared.is_empty() || !change.lost_entries.is_empty();
         let last = self
             .standing()
             .filter(|change| change.left_by.is_none())
-            .rfind(|it| it.has_content() || !it.shared.is_empty() || is_unrecorded(it));
+            .rfind(|it| it.has_content() || has_other_edits(it) || is_unrecorded(it));
         let author = last.or(self.drafts.last())?.authors.last()?;
         match author.plans().next_back() {
             Some(id) => {
@@ -312,6 +328,7 @@ impl History {
         let mut has_dropped = false;
         for change in self.changes.iter_mut().chain(&mut self.drafts) {
             has_dropped |= change.shared.extract_if(.., |edit| edit.file.path.is_git()).count() > 0;
+            has_dropped |= !std::mem::take(&mut change.lost_entries).is_empty();
             lists.push(&mut change.files);
         }
         for files in lists {

@@ -25,6 +25,8 @@ pub struct Index {
     pub caches: BTreeSet<Name>,
     /// The files and folders of which no copy is kept, though they are no caches.
     pub unkept: BTreeSet<Name>,
+    /// The folders with a `.reyn` of their own, which no scan enters.
+    pub inner_projects: BTreeSet<Name>,
 }
 
 #[derive(Default)]
@@ -41,6 +43,8 @@ pub struct Head {
     /// Of its `.gitignore`, which may ignore itself.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rules: Option<Stamp>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_inner_project: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -89,7 +93,11 @@ impl Index {
             } else if listing.head.stamp.is_none() && !self.is_unkept_entry(&folder) {
                 self.unkept.remove(&folder);
             }
+            self.inner_projects.remove(&folder);
             let Some(Update { head, entries }) = update else { continue };
+            if head.is_inner_project {
+                self.inner_projects.insert(folder.clone());
+            }
             listing.head = head;
             for (name, entry) in entries {
                 let path = folder.join(&name);

@@ -56,7 +56,7 @@ impl Mirror<'_> {
     pub fn make(mut self) -> io::Result<Layout> {
         let mut progress = Progress {
             todo: vec![Todo { folder: Name::default(), was_there: true }],
-            unkept: unkept::places(&self.wanted.unkept).unwrap_or_default(),
+            unkept: unkept::covering(&self.wanted.unkept).unwrap_or_default(),
             layout: Layout { is_mounted: self.terms.bubblewrap.is_some(), ..Layout::default() },
             ..Progress::default()
         };

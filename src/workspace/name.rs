@@ -13,6 +13,8 @@ use crate::protocol::text;
 
 /// The name, in the project's root, of a git folder that lies outside, as that of a linked worktree does.
 pub const OUTER_GIT: &str = ".reyn-outer.git";
+/// Where reyn keeps all that it knows of a project.
+pub const STATE: &str = ".reyn";
 
 /// From the project's root, which is the empty one. It never leads out of the project, or into
 /// `.reyn`, whatever a stored record says. A folder sorts before all that is in it.
@@ -24,7 +26,7 @@ impl Name {
     pub fn new(path: impl AsRef<OsStr>) -> Option<Self> {
         let bytes = path.as_ref().as_bytes();
         let is_closed = |part: &[u8]| {
-            [&b""[..], b".", b"..", b".reyn"].iter().any(|it| part.eq_ignore_ascii_case(it))
+            [&b""[..], b".", b"..", STATE.as_bytes()].iter().any(|it| part.eq_ignore_ascii_case(it))
         };
         let is_sound = bytes.is_empty() || !bytes.split(|&byte| byte == b'/').any(is_closed);
         is_sound.then(|| Self(bytes.to_vec()))

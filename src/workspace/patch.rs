@@ -27,6 +27,13 @@ pub struct Pair {
     new: Vec<u8>,
 }
 
+/// The one that a patch is for.
+pub struct Repository {
+    /// The project, from its top.
+    pub within: Name,
+    pub uses_sha256: bool,
+}
+
 impl Pair {
     /// A file that becomes a link, or the reverse, is deleted and added.
     pub fn of(shelf: &mut Shelf, change: &FileChange) -> io::Result<Vec<Self>> {
@@ -72,13 +79,13 @@ impl Pair {
     }
 
     /// Empty if git has no words for the change, as for one of permissions other than `x`.
-    pub fn patch(&self, within: &Name) -> io::Result<Vec<u8>> {
+    pub fn patch(&self, repository: &Repository) -> io::Result<Vec<u8>> {
         let modes = self.modes.map(|mode| mode.map(git_mode));
         let mut patch = Vec::new();
         if modes[0] == modes[1] && self.old == self.new {
             return Ok(patch);
         }
-        let [a, b] = ["a/", "b/"].map(|side| quoted(side, &within.join(&self.path)));
+        let [a, b] = ["a/", "b/"].map(|side| quoted(side, &repository.within.join(&self.path)));
         writeln!(patch, "diff --git {a} {b}")?;
         let mut kept_mode = String::new();
         match modes {
@@ -91,7 +98,14 @@ impl Pair {
             return Ok(patch);
         }
         let ids = [(modes[0], &self.old), (modes[1], &self.new)];
-        let [from, to] = ids.map(|(mode, bytes)| mode.map_or("0".repeat(40), |_| blob_id(bytes)));
+        let hash = if repository.uses_sha256 {
+            &digest::SHA256
+        } else {
+            &digest::SHA1_FOR_LEGACY_USE_ONLY
+        };
+        let absent = "00".repeat(hash.output_len());
+        let [from, to] =
+            ids.map(|(mode, bytes)| mode.map_or(absent.clone(), |_| blob_id(bytes, hash)));
         writeln!(patch, "index {from}..{to}{kept_mode}")?;
         if self.is_binary() {
             writeln!(patch, "GIT binary patch\n{}\n{}", literal(&self.new)?, literal(&self.old)?)?;
@@ -182,8 +196,8 @@ fn quoted(side: &str, path: &Name) -> String {
 }
 
 /// git applies a binary patch only if it names both sides in full.
-fn blob_id(content: &[u8]) -> String {
-    let mut id = digest::Context::new(&digest::SHA1_FOR_LEGACY_USE_ONLY);
+fn blob_id(content: &[u8], hash: &'static digest::Algorithm) -> String {
+    let mut id = digest::Context::new(hash);
     id.update(format!("blob {}\0", content.len()).as_bytes());
     id.update(content);
     id.finish().as_ref().iter().fold(String::new(), |mut hex, byte| {

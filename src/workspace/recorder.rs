@@ -23,7 +23,7 @@ use super::store::{self, Intent, Line, Running, Store};
 use super::tree::{SECOND, Tree};
 use super::version::{FileChange, Version, with_content};
 use super::walk::Scan;
-use super::{apply, git_history, unkept};
+use super::{apply, git_history, replace, unkept};
 use crate::config::{Project, User};
 use crate::protocol::{Job, lock};
 
@@ -328,6 +328,12 @@ impl Recorder {
         change.lost.retain(|path| written(path).is_none());
         let tree = self.tree();
         git_history::keep_only_losses(&mut change, &tree, &mut self.opened()?.pack)?;
+        for file in change.files.iter().filter(|file| with_content(file.after).is_some()) {
+            if !change.ignored.contains(&file.path) && replace::is_being_written(&tree, &file.path)
+            {
+                change.in_use.insert(file.path.clone());
+            }
+        }
         Ok(change)
     }
 
@@ -352,10 +358,7 @@ impl Recorder {
         self.look(limits).map_err(|error| error.to_string())??;
         let tree = self.tree();
         let index = &self.opened().map_err(|error| error.to_string())?.contents.index;
-        let places = unkept::places(&index.unkept).ok_or_else(|| {
-            format!("{} files do not fit undo.max_file and undo.max_total", index.unkept.len())
-        })?;
-        places.iter().map(|place| tree.absolute(place).map_err(|error| error.to_string())).collect()
+        unkept::places(index, &tree)
     }
 
     fn scan(&mut self, limits: &Limits) -> Result<Findings, String> {

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::io;
 use std::path::Path;
 
+use super::git_entries::LostEntries;
 use super::history::{Change, History, Selection, Source};
 use super::name::{Name, OUTER_GIT};
 use super::tree::Tree;
@@ -30,6 +31,8 @@ pub struct Reversing {
     pub displaced: Vec<FileChange>,
     /// What stays on record of the changes, as the operator keeps those files.
     pub remainders: Vec<Change>,
+    /// Newest first.
+    pub lost_entries: Vec<LostEntries>,
     notes: Vec<String>,
 }
 
@@ -72,20 +75,9 @@ impl Reversing {
             ));
         }
 
-        let mut left = BTreeSet::new();
-        for given in kept {
-            let is_named = |file: &mut FileChange| {
-                file.path.path().starts_with(given.trim_start_matches("./"))
-                    || Path::new(&shown_path(&file.path)) == Path::new(given)
-            };
-            let named: Vec<_> = files.extract_if(.., is_named).map(|file| file.path).collect();
-            if given.is_empty() || named.is_empty() {
-                return Err(UndoError::Refused(format!(
-                    "{selection} has no change to {given:?}; give paths from the project's root, as the preview shows them"
-                )));
-            }
-            left.extend(named);
-        }
+        let is_kept = |path: &Name| kept.iter().any(|given| is_named(path, given));
+        let mut left: BTreeSet<_> =
+            files.extract_if(.., |file| is_kept(&file.path)).map(|file| file.path).collect();
         // Half of a database is worse than either version.
         for database in databases::among(tree, &left.iter().collect()) {
             let members = database.members();
@@ -96,18 +88,24 @@ impl Reversing {
         let mut remainders = Vec::new();
         let mut displaced: Vec<_> =
             changes.iter().flat_map(|change| change.displaced.clone()).collect();
+        let mut lost_entries = Vec::new();
         for change in &changes {
+            let (still_lost, restored): (Vec<_>, Vec<_>) =
+                change.lost_entries.iter().cloned().partition(|lost| is_kept(&lost.repository));
+            lost_entries.extend(restored);
             let files: Vec<_> =
                 change.files.iter().filter(|file| left.contains(&file.path)).cloned().collect();
             displaced
                 .extend(files.iter().filter(|file| change.ignored.contains(&file.path)).cloned());
-            if !files.is_empty() {
-                let Change { at, authors, ignored, source, .. } = (*change).clone();
+            if !files.is_empty() || !still_lost.is_empty() {
+                let Change { at, authors, ignored, in_use, source, .. } = (*change).clone();
                 remainders.push(Change {
                     at,
                     authors,
                     files,
                     ignored,
+                    in_use,
+                    lost_entries: still_lost,
                     source,
                     ..Change::default()
                 });
@@ -115,23 +113,26 @@ impl Reversing {
         }
         // The oldest is written last, and so is the one that stays.
         displaced.reverse();
-        if !kept.is_empty() {
+        lost_entries.reverse();
+        if !remainders.is_empty() {
             notes.push(format!("Left out, as you asked: {}.", text::list(kept)));
         }
 
         let mut precious = unsure(&changes);
-        let ignored = changes.iter().flat_map(|change| &change.ignored);
+        let incidental = changes.iter().flat_map(|it| it.ignored.iter().chain(&it.in_use));
         // Such as the log of a server that goes on running.
         let mut optional: BTreeSet<_> =
-            ignored.filter(|path| precious.contains(path)).cloned().collect();
+            incidental.filter(|path| precious.contains(path)).cloned().collect();
         let edited: BTreeSet<_> = files.iter().map(|file| &file.path).collect();
         optional.retain(|path| edited.contains(path));
-        optional.extend(edited.iter().copied().filter(|path| git_history::is_log(path)).cloned());
+        let is_rewritten = |path: &&Name| git_history::is_log(path) || git_history::is_index(path);
+        optional.extend(edited.iter().copied().filter(is_rewritten).cloned());
         precious.extend(edited.into_iter().filter(|path| path.is_git()).cloned());
         Ok(Self {
             changes: changes.iter().map(|change| change.id).collect(),
             displaced,
             remainders,
+            lost_entries,
             edits: Edits { files, optional, precious, refuses_repeats: false },
             notes,
         })
@@ -142,6 +143,28 @@ impl Reversing {
         let mut notes = self.notes.clone();
         notes.extend(note_of_skipped(skipped));
         notes
+    }
+}
+
+fn is_named(path: &Name, given: &str) -> bool {
+    !given.is_empty()
+        && (path.path().starts_with(given.trim_start_matches("./"))
+            || Path::new(&shown_path(path)) == Path::new(given))
+}
+
+impl History {
+    /// Refuses a path to leave out that names nothing, as a typing error would undo the file.
+    pub fn check_kept(&self, selection: &Selection, kept: &[String]) -> Result<(), UndoError> {
+        let changes = self.standing_of(selection);
+        let files = changes.iter().flat_map(|change| change.all_files()).map(|file| &file.path);
+        let lost = changes.iter().flat_map(|change| &change.lost_entries);
+        let paths: Vec<_> = files.chain(lost.map(|lost| &lost.repository)).collect();
+        match kept.iter().find(|given| !paths.iter().any(|path| is_named(path, given))) {
+            Some(given) if !paths.is_empty() => Err(UndoError::Refused(format!(
+                "{selection} has no change to {given:?}; give paths from the project's root, as the preview shows them"
+            ))),
+            _ => Ok(()),
+        }
     }
 }
 
@@ -189,11 +212,12 @@ fn own_changes<'a>(
 ) -> Result<Vec<&'a Change>, UndoError> {
     let is_own = |change: &&Change| change.authors.iter().all(|author| selection.covers(author));
     let (own, mut doubtful): (Vec<_>, Vec<_>) = all.iter().copied().partition(is_own);
-    let has_work = own.iter().any(|change| change.all_files().next().is_some());
+    let has_work =
+        own.iter().any(|it| it.all_files().next().is_some() || !it.lost_entries.is_empty());
     if has_work {
         // What parallel builds leave in ignored files stands in no undo's way.
         doubtful.retain(|it| {
-            it.files.iter().any(|file| file.has_content() && !it.ignored.contains(&file.path))
+            it.files.iter().any(|file| file.has_content() && !it.is_incidental(&file.path))
         });
     }
     if let Some((files, others)) = with_other_authors(selection, &doubtful) {
@@ -212,10 +236,13 @@ fn own_changes<'a>(
 /// A diff shows nothing of git's folders.
 pub fn note_of_repositories(changes: &[&Change]) -> Option<String> {
     let files = changes.iter().flat_map(|change| &change.files);
-    let harmed = paths(files.filter(|file| file.path.is_git() && file.before.is_some()));
+    let mut harmed = paths(files.filter(|file| file.path.is_git() && file.before.is_some()));
+    let lost = changes.iter().flat_map(|change| &change.lost_entries);
+    harmed.extend(lost.map(|lost| shown_path(&lost.repository)));
     let folders = text::list(&harmed);
-    (!harmed.is_empty())
-        .then(|| format!("Commands removed history from {folders}; an undo brings it back."))
+    (!harmed.is_empty()).then(|| {
+        format!("Commands removed staged work or history from {folders}; an undo brings it back.")
+    })
 }
 
 /// What is not recorded of `changes`, or may not be theirs.

@@ -1,19 +1,21 @@
 //! Reads the recorded changes, from any process and while they are being written. Everything blocks.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::io;
+use std::{fs, io};
 
+use super::git_view::uses_sha256;
 use super::history::{Author, Change, History, Selection};
 use super::merge::Shelf;
 use super::name::Name;
 use super::pack::Pack;
-use super::patch::Pair;
+use super::patch::{Pair, Repository};
 use super::reversal::{self, Reversing, UndoError, doubts};
 use super::store::{self, VERSIONS};
 use super::tree::Tree;
 use super::version::{FileChange, Hash, by_path, with_content};
 use crate::config::{Project, User};
-use crate::protocol::{Diff, Job, Restored, Tallied, Tallies, Tally, UndoPreview, text};
+use crate::exec::places::Git;
+use crate::protocol::{Diff, Job, Restored, StepId, Tallied, Tallies, Tally, UndoPreview, text};
 
 pub struct Review {
     project: Project,
@@ -85,7 +87,11 @@ impl Review {
         let top = root.ancestors().find(|above| above.join(".git").exists());
         let within =
             top.and_then(|top| Name::new(root.strip_prefix(top).ok()?)).unwrap_or_default();
-        self.each_file(selection, |pair| write(&pair.patch(&within)?))
+        let config = Git::find(&root, &self.user.home).map(|git| git.common.join("config"));
+        let uses_sha256 =
+            config.is_some_and(|file| fs::read(file).is_ok_and(|it| uses_sha256(&it)));
+        let repository = Repository { within, uses_sha256 };
+        self.each_file(selection, |pair| write(&pair.patch(&repository)?))
     }
 
     /// Others' edits between two changes are left out. Where they cannot be, a file comes twice.
@@ -177,6 +183,12 @@ impl Review {
                     preview.files.push(file);
                 }
             }
+            for lost in &reversing.lost_entries {
+                let path = reversal::shown_path(&lost.repository);
+                if listed.insert(path.clone()) {
+                    preview.files.push(Restored { path, action: "restore", unsure: true });
+                }
+            }
             Ok(())
         });
         match checked {
@@ -184,6 +196,32 @@ impl Review {
             Err(UndoError::Refused(why)) => Ok(UndoPreview { refusal: Some(why), ..preview }),
             Err(UndoError::Io(error)) => Err(error),
         }
+    }
+
+    /// Adds the files of the steps `relisted`, of which a re-run undoes the items that it does not keep.
+    pub fn add_relisted(&self, preview: &mut UndoPreview, rerun: &Selection, relisted: &[StepId]) {
+        let Selection::Plan { id, .. } = rerun else { return };
+        let steps = Selection::Plan { id: id.clone(), steps: relisted.to_vec(), items: Vec::new() };
+        let changes = self.history.standing_of(&steps);
+        if relisted.is_empty() || changes.is_empty() || preview.refusal.is_some() {
+            return;
+        }
+        let unsure = reversal::unsure(&changes);
+        let mut listed: BTreeSet<_> = preview.files.iter().map(|file| file.path.clone()).collect();
+        let undone = changes.iter().rev().flat_map(|it| &it.files).map(FileChange::reversed);
+        for run in by_path(undone).values().flatten() {
+            let Some(file) = restored(run, unsure.contains(&run.path)) else { continue };
+            if listed.insert(file.path.clone()) {
+                preview.files.push(file);
+            } else if file.unsure
+                && let Some(same) = preview.files.iter_mut().find(|it| it.path == file.path)
+            {
+                same.unsure = true;
+            }
+        }
+        preview
+            .notes
+            .push(format!("Of {steps}, the items that keep their results are not undone."));
     }
 
     /// Of all work that has changes standing.

@@ -45,9 +45,14 @@ impl Scanner {
     /// Changes nothing but `pack`, which gets each new version.
     pub fn scan(&mut self, scan: Scan, pack: Option<&mut Pack>) -> io::Result<Findings> {
         let starts = self.places_to_look(scan);
+        let is_whole = starts == [(Name::default(), Reach::Deep)];
         let mut walked = self.walk(scan, starts)?;
-        if walked.has_new_link {
-            // The file's other names have changed with it, and raised no event.
+        if walked.has_new_cache && !is_whole && !walked.has_unwatched_folder {
+            // It may hold a hard link, through which a file was written.
+            walked = self.walk(scan, suspects(scan))?;
+        }
+        if walked.has_new_link || (walked.has_unwatched_folder && !is_whole) {
+            // A file may have changed through another name, and raised no event.
             walked = self.walk(scan, vec![(Name::default(), Reach::Deep)])?;
         }
         if walked.has_unwatched_folder {
@@ -85,12 +90,9 @@ impl Scanner {
             self.is_unwatchable = self.watcher.is_none();
             is_all |= self.watcher.is_some();
         }
-        match self.watcher.as_mut().map(Watcher::touched) {
+        match self.watcher.as_mut().map(|watcher| watcher.touched(scan.tree)) {
             Some(Some(touched)) if !is_all => with_silent_changes(touched, scan),
-            None if !is_all => {
-                let suspects = scan.index.suspects(scan.tree).into_iter();
-                suspects.map(|folder| (folder.clone(), Reach::Folder)).collect()
-            }
+            None if !is_all => suspects(scan),
             _ => vec![(Name::default(), Reach::Deep)],
         }
     }
@@ -161,10 +163,15 @@ impl Scanner {
     }
 }
 
-/// A file that came and went may have been a hard link, through which another was written.
+fn suspects(scan: Scan) -> Vec<(Name, Reach)> {
+    let folders = scan.index.suspects(scan.tree).into_iter();
+    folders.map(|folder| (folder.clone(), Reach::Folder)).collect()
+}
+
+/// A write through another hard link raises no event in the file's own folder.
 fn with_silent_changes(touched: Touched, scan: Scan) -> Vec<(Name, Reach)> {
-    let Touched { mut names, has_passing_file } = touched;
-    if has_passing_file {
+    let Touched { mut names, may_hide_link } = touched;
+    if may_hide_link {
         for folder in scan.index.suspects(scan.tree) {
             let entries = scan.index.folders[folder].entries.iter();
             let files =

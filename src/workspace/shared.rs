@@ -239,12 +239,8 @@ impl Workspace {
         self.with(revise).await
     }
 
-    pub async fn undo(&self, selection: Selection) -> Result<Reversal, UndoError> {
-        self.undo_except(selection, Vec::new()).await
-    }
-
     /// The files and folders in `kept` stay as they are.
-    pub async fn undo_except(
+    pub async fn undo(
         &self,
         selection: Selection,
         kept: Vec<String>,

@@ -8,7 +8,7 @@ use super::history::{Author, Change, Record, Selection, Undo};
 use super::merge::Shelf;
 use super::recorder::Recorder;
 use super::removed::Removed;
-use super::reversal::{Reversing, UndoError, check, note_of_skipped, paths};
+use super::reversal::{Reversing, UndoError, check, note_of_skipped, paths, shown_path};
 use super::version::{FileChange, with_content};
 use super::writing::Edits;
 use crate::protocol::text;
@@ -53,7 +53,7 @@ impl Recorder {
         let id = history.next_id();
         let reversing = Reversing::of(history, selection, kept, &tree)?;
         let mut notes = reversing.notes(&BTreeSet::new());
-        let Reversing { changes, edits, mut displaced, remainders, .. } = reversing;
+        let Reversing { changes, edits, mut displaced, remainders, lost_entries, .. } = reversing;
         let optional = edits.files.iter().filter(|file| edits.optional.contains(&file.path));
         let optional: Vec<_> = optional.map(FileChange::reversed).collect();
 
@@ -69,6 +69,20 @@ impl Recorder {
                 if let Some(before) = with_content(file.before) {
                     let content = Shelf::new(&mut store.pack).content(Some(before))?;
                     removed.keep(&file.path, before.mode, &content)?;
+                }
+            }
+            // Before the record, so that an undo that is killed here can be made again.
+            for lost in &lost_entries {
+                let repository = shown_path(&lost.repository);
+                let note = match lost.restore(&tree) {
+                    Ok(()) => format!("What was staged or named in {repository} is back."),
+                    Err(error) => format!(
+                        "What was staged or named in {repository} is not back: {error}. \
+                         `git fsck --lost-found` lists what git still has."
+                    ),
+                };
+                if !notes.contains(&note) {
+                    notes.push(note);
                 }
             }
             let (label, files) = (selection.to_string(), written.writes.clone());

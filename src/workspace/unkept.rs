@@ -1,15 +1,32 @@
 //! What reyn has no copy of, as a few places that a sandbox can make read-only.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
-use super::name::Name;
+use super::index::Index;
+use super::name::{Name, STATE};
+use super::tree::Tree;
 
 /// Each is a mount, and bubblewrap's time grows with the square of their number.
 const MOST_PLACES: usize = 64;
 
+/// An error says why there are too many.
+pub fn places(index: &Index, tree: &Tree) -> Result<Vec<PathBuf>, String> {
+    let (files, projects) = (&index.unkept, &index.inner_projects);
+    let covering = covering(files).ok_or_else(|| {
+        format!("{} files do not fit undo.max_file and undo.max_total", files.len())
+    })?;
+    if projects.len() > MOST_PLACES {
+        return Err(format!("{} folders in it are projects of their own", projects.len()));
+    }
+    let absolute = |path| tree.absolute(path).map_err(|error| error.to_string());
+    let states = projects.iter().map(|project| Ok(absolute(project)?.join(STATE)));
+    covering.iter().map(absolute).chain(states).collect()
+}
+
 /// The paths themselves, or else the folders that hold the most of them. `None` if only the whole
 /// project would cover them.
-pub fn places(unkept: &BTreeSet<Name>) -> Option<BTreeSet<Name>> {
+pub fn covering(unkept: &BTreeSet<Name>) -> Option<BTreeSet<Name>> {
     let mut places = unkept.clone();
     while places.len() > MOST_PLACES {
         let mut counts = BTreeMap::<Name, usize>::new();

@@ -9,7 +9,7 @@ use super::caches::{self, Likeness};
 use super::findings::{Difference, Findings, Side};
 use super::index::{Entry, Head, Index, Listing, Update};
 use super::limits::{Limits, PATIENCE, over_limit};
-use super::name::Name;
+use super::name::{Name, STATE};
 use super::rules::{FILE_NAME, Rules};
 use super::tree::{Stamp, Tree};
 use super::version::Version;
@@ -49,6 +49,7 @@ pub struct Walked {
     /// Those of one folder are together.
     pub unread: Vec<Unread>,
     pub has_new_link: bool,
+    pub has_new_cache: bool,
     pub has_unwatched_folder: bool,
 }
 
@@ -259,7 +260,9 @@ impl<'a> Walk<'a> {
                 names.insert(name, Some(is_folder));
             }
         }
-        let head = Head { stamp: Some(stamp.trusted_at(self.now)), rules };
+        let is_inner_project = !folder.is_root()
+            && Stamp::at(at.as_file(), STATE.as_ref()).is_ok_and(|found| found.mode.is_folder());
+        let head = Head { stamp: Some(stamp.trusted_at(self.now)), rules, is_inner_project };
         Ok(Some(Opened { at, head, stamp, names }))
     }
 
@@ -278,6 +281,12 @@ impl<'a> Walk<'a> {
         if if is_doubtful { self.is_cache(at, &path, is_folder) } else { was_cache } {
             if let Some(was) = was {
                 self.lose(&path, was, None);
+            }
+            if let Some(watcher) = &mut self.watcher {
+                let is_new =
+                    if is_folder { watcher.add_cache(self.tree, &path) } else { Some(is_doubtful) };
+                self.walked.has_new_cache |= is_new == Some(true);
+                self.walked.has_unwatched_folder |= is_new.is_none();
             }
             return Some(Entry::Cache { is_folder });
         }

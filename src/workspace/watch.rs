@@ -6,13 +6,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::name::Name;
+use super::tree::Tree;
 
 #[derive(Default)]
 pub struct Touched {
     /// The names to look at, by their folder.
     pub names: BTreeMap<Name, BTreeSet<Name>>,
-    /// Something was made and deleted again, outside git's folders.
-    pub has_passing_file: bool,
+    /// Something was made that no scan sees, as it is in a cache or was deleted again.
+    pub may_hide_link: bool,
 }
 
 #[cfg(target_os = "linux")]
@@ -30,7 +31,7 @@ mod linux {
     use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
     use rustix::io::Errno;
 
-    use super::{Name, Touched};
+    use super::{Name, Touched, Tree};
 
     /// The user's editors and build tools need watches too, so one tree takes this share at most.
     const SHARE_OF_WATCHES: usize = 16;
@@ -38,6 +39,8 @@ mod linux {
     pub struct Watcher {
         events: OwnedFd,
         folders: HashMap<i32, Name>,
+        /// The folders in caches. Only their new names matter, as each may be a hard link.
+        caches: HashMap<i32, Name>,
         most: usize,
         /// A write through another hard link raises no event here, so these are always looked at.
         linked: BTreeSet<Name>,
@@ -50,6 +53,7 @@ mod linux {
                 most: limit.trim().parse::<usize>().ok()? / SHARE_OF_WATCHES,
                 events: inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()?,
                 folders: HashMap::new(),
+                caches: HashMap::new(),
                 linked: BTreeSet::new(),
             })
         }
@@ -62,13 +66,39 @@ mod linux {
                 | WatchFlags::DELETE
                 | WatchFlags::MODIFY
                 | WatchFlags::MOVE;
-            if self.folders.len() >= self.most || !is_local(opened) {
-                return false;
-            }
-            let path = format!("/proc/self/fd/{}", opened.as_raw_fd());
-            let Ok(id) = inotify::add_watch(&self.events, path, wanted) else { return false };
+            let Some(id) = self.watch(opened, wanted) else { return false };
+            self.caches.remove(&id);
             self.folders.insert(id, folder.clone());
             true
+        }
+
+        /// Watches it with all that is in it. Gives whether that is news, or `None` if it cannot.
+        pub fn add_cache(&mut self, tree: &Tree, cache: &Name) -> Option<bool> {
+            let mut is_new = false;
+            let mut todo = vec![cache.clone()];
+            while let Some(folder) = todo.pop() {
+                let Ok(Some(opened)) = tree.enter(&folder) else { continue };
+                let id = self.watch(opened.as_file(), WatchFlags::CREATE | WatchFlags::MOVED_TO)?;
+                self.folders.remove(&id);
+                if self.caches.insert(id, folder.clone()).as_ref() == Some(&folder) {
+                    continue;
+                }
+                is_new = true;
+                for (name, is_folder) in opened.list(".".as_ref()).unwrap_or_default() {
+                    if is_folder {
+                        todo.extend(Name::new(name).map(|name| folder.join(&name)));
+                    }
+                }
+            }
+            Some(is_new)
+        }
+
+        fn watch(&self, opened: &File, wanted: WatchFlags) -> Option<i32> {
+            if self.folders.len() + self.caches.len() >= self.most || !is_local(opened) {
+                return None;
+            }
+            let path = format!("/proc/self/fd/{}", opened.as_raw_fd());
+            inotify::add_watch(&self.events, path, wanted).ok()
         }
 
         /// Notes a file that has other hard links. Gives whether that is news.
@@ -77,7 +107,20 @@ mod linux {
         }
 
         /// What has changed since the last call. `None` if events were lost.
-        pub fn touched(&mut self) -> Option<Touched> {
+        pub fn touched(&mut self, tree: &Tree) -> Option<Touched> {
+            let mut new_in_caches = BTreeSet::new();
+            let touched = self.read_events(&mut new_in_caches);
+            if touched.is_some()
+                && new_in_caches.iter().all(|folder| self.add_cache(tree, folder).is_some())
+            {
+                return touched;
+            }
+            // They count as new, so that the scan goes through them again.
+            self.caches.clear();
+            None
+        }
+
+        fn read_events(&mut self, new_in_caches: &mut BTreeSet<Name>) -> Option<Touched> {
             let mut touched = Touched::default();
             let mut made = BTreeSet::new();
             let mut is_whole = true;
@@ -90,21 +133,31 @@ mod linux {
                     Err(Errno::INTR) => continue,
                     Err(_) => return None,
                 };
+                let name = event.file_name().map(|name| OsStr::from_bytes(name.to_bytes()));
+                let name = name.and_then(Name::new);
                 if event.events().intersects(ReadFlags::QUEUE_OVERFLOW | ReadFlags::UNMOUNT) {
                     is_whole = false;
                 } else if event.events().contains(ReadFlags::IGNORED) {
                     self.folders.remove(&event.wd());
+                    self.caches.remove(&event.wd());
+                } else if let Some(folder) = self.caches.get(&event.wd()) {
+                    touched.may_hide_link = true;
+                    if event.events().contains(ReadFlags::ISDIR) {
+                        new_in_caches.extend(name.map(|name| folder.join(&name)));
+                    }
                 } else if let Some(folder) = self.folders.get(&event.wd())
-                    && let Some(name) = event.file_name()
-                    && let Some(name) = Name::new(OsStr::from_bytes(name.to_bytes()))
+                    && event.file_name().is_some()
                 {
+                    // That a `.reyn` has come or gone shows in the folder itself.
+                    let names = touched.names.entry(folder.clone()).or_default();
+                    let Some(name) = name else { continue };
                     let path = folder.join(&name);
                     if event.events().contains(ReadFlags::DELETE) {
-                        touched.has_passing_file |= made.contains(&path);
+                        touched.may_hide_link |= made.contains(&path);
                     } else if event.events().contains(ReadFlags::CREATE) && !path.is_git() {
                         made.insert(path);
                     }
-                    touched.names.entry(folder.clone()).or_default().insert(name);
+                    names.insert(name);
                 }
             }
             for (folder, name) in self.linked.iter().map(Name::split) {
@@ -142,7 +195,11 @@ impl Watcher {
         match *self {}
     }
 
-    pub fn touched(&mut self) -> Option<Touched> {
+    pub fn add_cache(&mut self, _: &Tree, _: &Name) -> Option<bool> {
+        match *self {}
+    }
+
+    pub fn touched(&mut self, _: &Tree) -> Option<Touched> {
         match *self {}
     }
 }

@@ -1,6 +1,7 @@
 //! Neither a command that runs unasked nor an undo loses anything of the user's.
 
 use std::fs::File;
+use std::io::Write;
 use std::process::Stdio;
 
 use crate::support::project::BINARY;
@@ -102,6 +103,60 @@ fn what_a_sandboxed_command_destroys_is_brought_back() {
         project.run(&["undo"]).success();
         assert_eq!(state(), before, "{run}");
     }
+}
+
+#[test]
+fn a_sandboxed_command_cannot_harm_the_state_of_a_project_inside() {
+    if !has_bubblewrap() {
+        return;
+    }
+    let project = unattended("mv apps node_modules || rm -rf apps", "{}");
+    project.write("apps/sub/.reyn/events.jsonl", "paid for").write("apps/sub/notes", "n");
+    project.run_steps(&["--auto"]).exits(1).stderr_has("but not to .reyn/");
+    project.run(&["undo"]).success();
+    assert_eq!(project.by_hand("cat apps/sub/notes apps/sub/.reyn/*"), "npaid for");
+}
+
+#[test]
+fn what_was_staged_is_staged_again() {
+    let project = project("git reset -q --hard");
+    project.write("a", "old\n").commit_all();
+    project.by_hand("echo staged | tee a >new; git add a new; echo later >a");
+    project.run_steps(&[]).success();
+    project.by_hand("git status; echo mine >other; git add other");
+    project.run(&["undo"]).success().stderr_has("in .git is back");
+    assert_eq!(project.by_hand("git show :a :new :other; cat a"), "staged\nstaged\nmine\nlater\n");
+}
+
+#[test]
+fn a_log_that_tee_writes_stands_in_no_undos_way() {
+    let project = project("echo work >work; touch seen; until [ -s run.log ]; do sleep 0.02; done");
+    let mut log = File::create(project.path("run.log")).unwrap();
+    let running = project.spawn(&["plan", "run", "plan.yaml"]);
+    wait_until("the command", || project.path("seen").exists());
+    log.write_all(b"began\n").unwrap();
+    running.wait().success();
+    log.write_all(b"ended\n").unwrap();
+    drop(log);
+    project.run(&["undo"]).success().stderr_has("written since: run.log");
+    assert!(project.read("run.log") == "began\nended\n" && !project.path("work").exists());
+}
+
+#[test]
+fn a_retry_asks_about_the_items_that_it_lists_again_and_leaves_out_what_it_is_told_to() {
+    let project = Project::new(&Model::always("no"));
+    project.write("rule", "one\n").steps(
+        "steps:
+  - {id: rule, run: cat rule}
+  - {id: each, depends_on: [rule], for_each: [a, b], run: 'cat $INPUTS/rule >> $ITEM'}",
+    );
+    project.run_steps(&[]).success();
+    let id = project.write("rule", "two\n").plans()[0]["plan_id"].as_str().unwrap().to_owned();
+    let retry = [BINARY, "--trust", "plan", "retry", &id, "rule", "--undo"];
+    let mut asked = project.in_terminal(&retry, 120, 20);
+    asked.wait_for("2  delete   b");
+    assert_eq!(asked.send("2").wait(), 0);
+    assert_eq!([project.read("a"), project.read("b")], ["two\n", "one\ntwo\n"]);
 }
 
 #[test]

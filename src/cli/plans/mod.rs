@@ -18,7 +18,7 @@ use crate::config::Config;
 use crate::engine::{Context, Pools};
 use crate::plan::{self, keys, params};
 use crate::protocol::{
-    AgentName, Command, Mode, Params, PlanSpec, Prune, Refusal, Rerun, Scope, StepEdit, Whose,
+    AgentName, Command, Mode, Params, PlanSpec, Prune, Refusal, Rerun, Scope, StepEdit,
 };
 
 /// A unique prefix of a plan's or step's id is enough.
@@ -277,15 +277,11 @@ async fn confirmed(command: Command, config: &Config, global: &Global) -> Result
         Command::Rerun { plan, steps, items, rerun: Rerun::Clear(scope) } => {
             let plan = Stored::open(&config.project)?.plan(plan)?;
             let (steps, items) = plan.find_rerun(steps, items)?;
-            plan.undone_by(&steps, &items, *scope)
+            Some(plan.undone_by(&steps, &items, *scope))
         }
-        Command::Discard { plan, step, items } => Whose {
-            id: Some(plan.clone()),
-            steps: step.iter().cloned().collect(),
-            items: items.clone(),
-        },
-        _ => return Ok(command),
+        other => other.discarded(),
     };
+    let Some(whose) = whose else { return Ok(command) };
     let asked = changes::confirm(&whose, &[], config, global).await?;
     Ok(Command::UndoBefore(then.clone(), asked.map(|preview| preview.kept).unwrap_or_default()))
 }

@@ -72,7 +72,7 @@ impl Admission {
             Command::Follow { roots } => plain(Action::Follow(roots)),
             Command::Resume { plan } => self.control(&plan, Control::Resume).await?,
             Command::Rerun { plan, steps, items, rerun } => {
-                self.control(&plan, Control::Rerun { steps, items, rerun, undoes: false }).await?
+                self.control(&plan, Control::Rerun { steps, items, rerun, undoes: None }).await?
             }
             Command::Tell { plan, step, items, text } => {
                 check_size(&text)?;

@@ -48,8 +48,8 @@ impl Admission {
     pub async fn admit_or_undo(&self, command: Command) -> Met {
         match command {
             Command::Undo(whose, kept) => {
-                let selection = self.select(whose).await?;
-                let undone = self.engine.workspace.undo_except(selection.clone(), kept).await?;
+                let selection = self.select(whose, kept.clone()).await?;
+                let undone = self.engine.workspace.undo(selection.clone(), kept).await?;
                 self.mark_units(&undone, Some(&selection)).await;
                 Ok(self.announcing(undone).await)
             }
@@ -59,15 +59,10 @@ impl Admission {
                 Ok(self.announcing(redone).await)
             }
             Command::UndoBefore(command, kept) => self.undo_before(*command, kept).await,
-            Command::Discard { plan, step, items } => {
-                let whose = Whose {
-                    id: Some(plan.clone()),
-                    steps: step.iter().cloned().collect(),
-                    items: items.clone(),
-                };
-                let order = self.admit(Command::Discard { plan, step, items }).await?;
+            command if let Some(whose) = command.discarded() => {
+                let order = self.admit(command).await?;
                 if self.engine.workspace.has_copies().await
-                    && let Ok(selection) = self.select(whose).await
+                    && let Ok(selection) = self.select(whose, Vec::new()).await
                 {
                     self.engine.workspace.disown_copies(selection).await;
                 }
@@ -102,12 +97,15 @@ impl Admission {
         Ok(())
     }
 
-    async fn select(&self, whose: Whose) -> Result<Selection, Unmet> {
+    /// Each of the paths `kept` must name a change of it.
+    async fn select(&self, whose: Whose, kept: Vec<String>) -> Result<Selection, Unmet> {
         let archive = self.own.archive.clone();
         blocking(move || {
             let history = History::read(archive.layout().project()).map_err(UndoError::Io)?;
             let nothing = || UndoError::Nothing("there are no changes to undo".into());
-            Ok(changes::select(&archive, &history, &whose)?.ok_or_else(nothing)?)
+            let selection = changes::select(&archive, &history, &whose)?.ok_or_else(nothing)?;
+            history.check_kept(&selection, &kept)?;
+            Ok(selection)
         })
         .await
     }
@@ -144,9 +142,9 @@ impl Admission {
         let (plan, whose) = self.cleared_by(&command).await?;
         let mut order = self.admit(command.clone()).await?;
         if let Action::Control(_, Control::Rerun { undoes, .. }) = &mut order.action {
-            *undoes = true;
+            *undoes = Some(kept.clone());
         }
-        let (id, selection) = (&plan.header.id, self.select(whose).await?);
+        let (id, selection) = (&plan.header.id, self.select(whose, Vec::new()).await?);
         let works = |at: &Place| plan.unit(*at).clock_runs() && selection.includes(&plan.job(*at));
         let running = plan.in_flight().find(works);
         match (running, &command) {
@@ -165,7 +163,7 @@ impl Admission {
                 .into());
             }
         }
-        let undone = match self.engine.workspace.undo_except(selection.clone(), kept).await {
+        let undone = match self.engine.workspace.undo(selection.clone(), kept).await {
             Err(UndoError::Nothing(_)) => return Ok(order),
             Err(error) if matches!(order.action, Action::Continue) => {
                 return Err(Unmet::Failed(format!("{}, but undid nothing: {error}", order.note)));
@@ -189,7 +187,7 @@ impl Admission {
                 let whose = plan.undone_by(&steps, &items, *scope);
                 Ok((plan, whose))
             }
-            Command::Discard { plan, step, items } => {
+            Command::Discard { plan, step, items } if let Some(whose) = command.discarded() => {
                 let plan = self.find(plan).await?.plan()?;
                 let (id, places) = (&plan.header.id, plan.find_places(step.as_deref(), items)?);
                 let mut with_steps = places.iter().flat_map(|&place| [place, place.step.into()]);
@@ -199,9 +197,6 @@ impl Admission {
                         "{name} of plan {id} is {state} already; `undo` alone takes its changes back"
                     )));
                 }
-                let steps =
-                    places.iter().take(1).map(|at| plan.steps()[at.step].id.to_string()).collect();
-                let whose = Whose { id: Some(id.to_string()), steps, items: items.clone() };
                 Ok((plan, whose))
             }
             _ => Err(Refusal("only a re-run or a discard can undo first".into())),

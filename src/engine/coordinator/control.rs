@@ -99,7 +99,7 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         steps: &[String],
         items: &[String],
         rerun: Rerun,
-        undoes: bool,
+        undoes: Option<Vec<String>>,
     ) -> Result<(), Refusal> {
         let plan = &self.state.plans[id];
         let (named, items) = plan.find_rerun(steps, items)?;
@@ -117,7 +117,8 @@ impl<C: AsRef<Terms>> Coordinator<C> {
             }
         };
         let (steps, mut narrowed) = plan.clearing(&named, &items, scope);
-        narrowed.undoes = undoes;
+        narrowed.undoes = undoes.is_some();
+        narrowed.kept_files = undoes.unwrap_or_default();
         let whole = Subject::plan(&plan.header);
         // A plan is often paused so that several of its steps can be changed.
         let keeps_pause = edit.is_some() || output.is_some() || self.state.waits_at_limit(id);

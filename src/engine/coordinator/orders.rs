@@ -58,8 +58,8 @@ pub enum Control {
         steps: Vec<String>,
         items: Vec<String>,
         rerun: Rerun,
-        /// What it clears has been undone, and the items that then run again are to be.
-        undoes: bool,
+        /// What it clears has been undone, and the items that then run again are to be, but for these files.
+        undoes: Option<Vec<String>>,
     },
     /// Admission has undone or redone the changes of these steps.
     MarkUndone {

@@ -38,7 +38,7 @@ impl Worker {
                     kept.remove(item);
                 }
                 let anew = items.iter().filter(|item| !kept.contains(item)).cloned().collect();
-                self.undo_items(&plan_id, &step_id, anew).await?;
+                self.undo_items(&plan_id, &step_id, anew, earlier.kept_files.clone()).await?;
                 files = self.look_at(&items).await;
             }
             if !outdated.is_empty() {
@@ -90,6 +90,7 @@ impl Worker {
         plan: &PlanId,
         step: &StepId,
         items: Vec<Item>,
+        kept_files: Vec<String>,
     ) -> Result<(), Stop> {
         // A selection without items would be the whole step.
         if items.is_empty() {
@@ -98,7 +99,7 @@ impl Worker {
         self.pass(Gate::Action).await;
         let Some(tracker) = &self.line.tracker else { return Ok(()) };
         let selection = Selection::Plan { id: plan.clone(), steps: vec![step.clone()], items };
-        match tracker.workspace.undo(selection).await {
+        match tracker.workspace.undo(selection, kept_files).await {
             Ok(undone) => self.record(Kind::ChangesUndone { text: undone.summary.into() }),
             Err(UndoError::Nothing(_)) => {}
             Err(error) => {

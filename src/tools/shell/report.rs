@@ -72,8 +72,10 @@ impl Report {
         let says = |signs: &[&str]| {
             signs.iter().any(|sign| output.contains(sign) || errors.contains(sign))
         };
-        let is_named =
-            |path: &PathBuf| says(&[&path.file_name().unwrap_or_default().to_string_lossy()]);
+        let is_named = |path: &PathBuf| {
+            !path.ends_with(".reyn")
+                && says(&[&path.file_name().unwrap_or_default().to_string_lossy()])
+        };
         let is_sandboxed = matches!(self.confinement, Confinement::Sandboxed(_));
         let is_guarded =
             matches!(self.confinement, Confinement::Guarded | Confinement::GuardedInstead(_));

@@ -25,7 +25,7 @@ pub struct Recount {
 impl Target {
     pub fn whose(&self) -> Whose {
         let steps = self.step.iter().map(ToString::to_string).collect();
-        Whose { id: Some(self.plan.to_string()), steps, items: self.items() }
+        Whose::of_plan(self.plan.to_string(), steps, self.items())
     }
 }
 

@@ -15,7 +15,8 @@ impl App {
         let undoing = slash::without_undo(&line);
         let Invocation { verb, first, second } = slash::parse(undoing.as_ref().unwrap_or(&line))?;
         let steps = second.map(str::to_owned).into_iter().collect();
-        let whose = Whose { id: first.map(str::to_owned), steps, items: items.clone() };
+        let whose =
+            Whose { id: first.map(str::to_owned), steps, items: items.clone(), ..Whose::default() };
         let (agent, word) = (self.scene.agent.clone(), first.unwrap_or_default().to_owned());
         let to = self.scene.addressee();
         let again = |steps: &str, scope| {

@@ -575,6 +575,32 @@ fn a_write_through_a_hard_link_or_into_a_swapped_folder_is_seen() {
 }
 
 #[test]
+fn a_write_through_a_hard_link_in_a_cache_is_seen() {
+    let mut world = World::new();
+    world.sh("mkdir -p node_modules/deep; touch a b c d e f");
+    world.command(1, "true");
+    world.command(2, "ln a node_modules/deep/a; echo x >>node_modules/deep/a");
+    world.command(3, "mkdir -p node_modules/new/deep");
+    world.command(4, "ln b node_modules/new/deep/b; echo x >>node_modules/new/deep/b");
+    world.command(5, "mkdir .venv; ln c .venv/c; echo x >>.venv/c; rm .venv/c");
+    world.command(6, "ln d d.pyc; echo x >>d.pyc");
+    world.command(7, "ln e node_modules/e");
+    world.command(8, "echo x >>node_modules/e");
+    assert_eq!([2, 4, 5, 6, 8].map(|turn| world.changed(turn).concat()), ["a", "b", "c", "d", "e"]);
+}
+
+#[test]
+fn a_project_that_is_made_inside_later_is_protected_while_it_is_there() {
+    let mut world = World::new();
+    world.sh("mkdir sub; touch a b c d");
+    world.command(1, "true");
+    world.sh("mkdir sub/.reyn");
+    assert_eq!(world.recorder.unkept(&LIMITS).unwrap(), [world.project.root().join("sub/.reyn")]);
+    world.sh("rmdir sub/.reyn");
+    assert_eq!(world.recorder.unkept(&LIMITS), Ok(Vec::new()));
+}
+
+#[test]
 fn what_changes_long_after_a_kill_is_not_the_commands() {
     let mut world = World::new();
     world.begin(1);

@@ -40,7 +40,7 @@ fn an_undo_brings_back_the_history_that_a_command_destroyed() {
             world.sh(&format!("{HISTORY}; {set_up}"));
             let before = world.history();
             world.command(1, script);
-            assert!(world.notes(1).contains("removed history from .git"), "{script}");
+            assert!(world.notes(1).contains("history from .git"), "{script}");
             assert_eq!(world.review().history.latest(), Some(Selection::Turn(1)));
             world.undo(1).unwrap();
             assert_eq!(world.history(), before, "{set_up}; {script}");
@@ -48,6 +48,72 @@ fn an_undo_brings_back_the_history_that_a_command_destroyed() {
             assert_eq!(world.history(), before, "{set_up}; {script}");
         }
     }
+}
+
+#[test]
+fn an_undo_stages_again_what_a_command_unstaged() {
+    let set_ups = ["true", "git update-index --split-index", "git checkout -q --orphan fresh"];
+    for set_up in set_ups {
+        for script in [
+            "git reset -q --hard",
+            "git reset -q --hard; git gc -q --prune=now",
+            "git add -A",
+            "rm .git/index",
+            "rm -rf .git",
+        ] {
+            let mut world = World::new();
+            world
+                .sh(&format!("{HISTORY}; echo s | tee a >b; git add a b; echo later >a; {set_up}"));
+            world.command(1, script);
+            world.undo(1).unwrap();
+            assert_eq!(world.git("git show :a :b; cat a"), "s\ns\nlater\n", "{set_up}; {script}");
+        }
+    }
+}
+
+#[test]
+fn what_the_user_has_staged_since_stays() {
+    let mut world = World::new();
+    world.sh(&format!("{HISTORY}; echo s | tee a >b; git add a b"));
+    world.command(1, "git reset -q");
+    world.sh("echo mine >a; git add a");
+    world.undo(1).unwrap();
+    assert_eq!(world.git("git show :a :b"), "mine\ns\n");
+}
+
+#[test]
+fn an_undo_brings_back_the_names_in_a_reftable_and_keeps_commits() {
+    let history = HISTORY.replace("git init", "git init --ref-format=reftable");
+    for script in [
+        "git branch -qD feature; git tag -d v1 >/dev/null; git stash drop -q",
+        "git branch -qD feature; git stash clear",
+        "git branch -qD feature; git tag -d v1 >/dev/null; git reflog expire --expire=now HEAD; git gc -q --prune=now",
+        "rm -r .git/reftable",
+        "rm -rf .git",
+    ] {
+        let mut world = World::new();
+        if !world.git("git init -h 2>&1 || true").contains("ref-format") {
+            return;
+        }
+        world.sh(&history);
+        let before = world.history();
+        world.command(1, script);
+        world.undo(1).unwrap();
+        assert_eq!(world.history(), before, "{script}");
+
+        world.command(2, "git commit -q --allow-empty -m work; git branch -qD feature");
+        world.undo(2).unwrap();
+        assert_eq!(world.git("git log --no-walk=unsorted --format=%s main feature"), "work\ntwo\n");
+    }
+}
+
+#[test]
+fn git_applies_a_binary_patch_in_a_sha256_repository() {
+    let mut world = World::new();
+    world.sh("git init -q --template= --object-format=sha256; printf 'old\\0' >a");
+    world.command(1, "printf 'new\\0' | tee a >b");
+    fs::write(world.path("patch"), world.patch(1)).unwrap();
+    assert_eq!(world.git("git apply -R patch; cat a; ls"), "old\0a\npatch\n");
 }
 
 #[test]

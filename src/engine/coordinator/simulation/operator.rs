@@ -255,7 +255,7 @@ impl World {
             steps: vec![step.clone()],
             items: items.clone(),
             rerun,
-            undoes: false,
+            undoes: None,
         };
         let control = match deed {
             Deed::Resume => Control::Resume,
