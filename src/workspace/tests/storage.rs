@@ -67,3 +67,31 @@ fn releasing_space_keeps_what_is_wanted_and_what_that_is_made_from() {
     #[cfg(target_os = "linux")]
     assert!(world.path("pack").metadata().unwrap().blocks() * 512 < 180_000);
 }
+
+#[test]
+fn a_version_is_kept_once_and_goes_with_its_last_change() {
+    let mut world = World::new();
+    let size = |world: &World| world.path(".reyn/changes/versions").metadata().unwrap().len();
+    world.sh("seq 1000 >a; cp a b; seq 999 >untouched");
+    world.command(1, "cp a c");
+    assert!(size(&world) < 2 * 4000);
+    world.command(2, "seq 998 >d");
+    world.recorder.forget(|author, _| *author == self::author(2)).unwrap();
+    assert!(size(&world) < 4000);
+    world.undo(1).unwrap();
+    world.recorder.forget(|_, _| true).unwrap();
+    assert!(!world.path(".reyn/changes").exists());
+}
+
+#[test]
+fn the_record_outlives_its_deletion_and_a_torn_end() {
+    let mut world = World::new();
+    world.sh("echo old >a");
+    world.command(1, "echo new >a; rm -r .reyn");
+    world.sh("printf '{\"history\":[{\"cha' >>.reyn/changes/journal.jsonl; seq 30 >>.reyn/changes/versions");
+    world.restart();
+    world.command(2, "echo newer >a");
+    world.restart();
+    world.undo(2).and_then(|()| world.undo(1)).unwrap();
+    assert_eq!(fs::read(world.path("a")).unwrap(), b"old\n");
+}
