@@ -7,6 +7,7 @@ mod chat;
 mod command;
 mod copies;
 mod decision;
+pub mod diff;
 mod event;
 mod ids;
 mod item;

@@ -2,21 +2,18 @@
 
 use std::fmt::Write as _;
 use std::io::{self, Write};
-use std::ops::Range;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use flate2::Compression;
 use flate2::write::ZlibEncoder;
 use ring::digest;
-use similar::{Algorithm, DiffOp, DiffTag};
 
 use super::merge::{Shelf, is_binary, unusable};
 use super::name::Name;
 use super::version::{FileChange, Mode, with_content};
-use crate::protocol::{FileDiff, Tally};
+use crate::protocol::{FileDiff, Tally, diff};
 
 const CONTEXT: usize = 3;
-/// After this, a diff is still right, but no longer the shortest.
 const PATIENCE: Duration = Duration::from_secs(2);
 
 /// A file or a link before and after. A side with no mode does not exist.
@@ -119,58 +116,11 @@ impl Pair {
         Ok(patch)
     }
 
-    /// Only `\n` ends a line, as in git.
     pub fn hunks(&self) -> (Vec<u8>, Tally) {
-        let (mut hunks, mut tally) = (Vec::new(), Tally::default());
         if self.is_binary() {
-            return (hunks, tally);
+            return (Vec::new(), Tally::default());
         }
-        let [old, new]: [Vec<_>; 2] = [&self.old, &self.new]
-            .map(|text| text.split_inclusive(|&byte| byte == b'\n').collect());
-        let deadline = Some(Instant::now() + PATIENCE);
-        let steps = similar::capture_diff_slices_deadline(Algorithm::Myers, &old, &new, deadline);
-        let (mut old_at, mut new_at) = (0, 0);
-        let groups = similar::group_diff_ops(steps, CONTEXT);
-        for group in &groups {
-            // Only a step that has lines on a side says for certain where it is on that side.
-            let span = |side: fn(&DiffOp) -> Range<usize>, at: usize| {
-                let mut parts = group.iter().map(side).filter(|part| !part.is_empty());
-                let first = parts.next().unwrap_or(at..at);
-                first.start..parts.next_back().map_or(first.end, |last| last.end)
-            };
-            let (was, is) = (span(DiffOp::old_range, old_at), span(DiffOp::new_range, new_at));
-            hunks.extend(format!("@@ -{} +{} @@\n", place(&was), place(&is)).bytes());
-            (old_at, new_at) = (was.end, is.end);
-            for step in group {
-                let (was, is) = (&old[step.old_range()], &new[step.new_range()]);
-                if step.tag() == DiffTag::Equal {
-                    write_lines(&mut hunks, b' ', was);
-                } else {
-                    write_lines(&mut hunks, b'-', was);
-                    write_lines(&mut hunks, b'+', is);
-                    tally += Tally { added: is.len(), removed: was.len() };
-                }
-            }
-        }
-        (hunks, tally)
-    }
-}
-
-fn place(lines: &Range<usize>) -> String {
-    match lines.len() {
-        0 => format!("{},0", lines.start),
-        1 => (lines.start + 1).to_string(),
-        count => format!("{},{count}", lines.start + 1),
-    }
-}
-
-fn write_lines(hunks: &mut Vec<u8>, mark: u8, lines: &[&[u8]]) {
-    for line in lines {
-        hunks.push(mark);
-        hunks.extend_from_slice(line);
-        if !line.ends_with(b"\n") {
-            hunks.extend(b"\n\\ No newline at end of file\n");
-        }
+        diff::hunks([&self.old, &self.new], CONTEXT, PATIENCE)
     }
 }
 

@@ -1,15 +1,15 @@
 //! Replacing exact text, and saying what is wrong where that cannot be done.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use similar::{Algorithm, DiffTag};
+use similar::DiffTag;
 
 use std::sync::LazyLock;
 
 use regex::{Regex, RegexBuilder};
 
 use crate::protocol::limits::RESULT_BYTES;
-use crate::protocol::text;
+use crate::protocol::{diff, text};
 use crate::tools::{Fallible, too_large};
 
 pub struct Edit {
@@ -112,8 +112,7 @@ pub fn replacing_whole(file: &str, text: &str) -> String {
     let [old, mut new] = [file, &text].map(|it| it.split_inclusive('\n').collect::<Vec<_>>());
     let [before, after] =
         [&old, &new].map(|all| all.iter().map(|it| it.replace("\r\n", "\n")).collect::<Vec<_>>());
-    let deadline = Some(Instant::now() + Duration::from_secs(1));
-    for step in similar::capture_diff_slices_deadline(Algorithm::Myers, &before, &after, deadline) {
+    for step in diff::steps(&before, &after, Duration::from_secs(1)) {
         if let (DiffTag::Equal, from, to) = step.as_tag_tuple() {
             new[to].copy_from_slice(&old[from]);
         }

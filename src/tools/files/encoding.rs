@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
-use similar::{Algorithm, DiffTag};
+use similar::DiffTag;
 
-use crate::protocol::text;
+use crate::protocol::{diff, text};
 use crate::tools::Fallible;
 use crate::tools::arguments::Arguments;
 
@@ -82,10 +82,9 @@ impl Charset {
         // Some characters have two spellings, as in Shift_JIS, of which an encoder knows one.
         let (old, new): (Vec<_>, Vec<_>) = (before.chars().collect(), after.chars().collect());
         let (starts, mut spliced) = (character_starts(encoding, bytes), Vec::new());
-        let deadline = Instant::now() + Duration::from_secs(20);
-        let changes =
-            similar::capture_diff_slices_deadline(Algorithm::Myers, &old, &new, Some(deadline));
-        let is_exact = Instant::now() < deadline;
+        let (began, patience) = (Instant::now(), Duration::from_secs(20));
+        let changes = diff::steps(&old, &new, patience);
+        let is_exact = began.elapsed() < patience;
         for (tag, kept, added) in changes.iter().map(similar::DiffOp::as_tag_tuple) {
             match tag {
                 DiffTag::Equal => spliced.extend(&bytes[starts[kept.start]..starts[kept.end]]),

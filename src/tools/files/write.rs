@@ -10,7 +10,6 @@ use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
 use regex::Regex;
-use similar::TextDiff;
 
 use super::edit::{Edit, replacing_whole};
 use super::encoding::Charset;
@@ -20,7 +19,7 @@ use super::reach::{Reach, Target};
 use super::read::version;
 use super::replace::replace;
 use crate::config::secrets::Masks;
-use crate::protocol::{FilePart, FileVersion, ToolResult, text};
+use crate::protocol::{FilePart, FileVersion, ToolResult, diff, text};
 use crate::tools::arguments::Arguments;
 use crate::tools::{Call, Caller, Fallible, blocking, lock};
 
@@ -173,13 +172,10 @@ fn diff(reach: &Reach, target: &Target, before: Option<&str>, after: &str) -> St
     let name = text::printable(&target.shown);
     // The diff is stored, so it holds none of the values that a file of secrets has now.
     let is_secret = reach.is_secret(&target.path);
-    let diff = TextDiff::configure()
-        .timeout(Duration::from_secs(1))
-        .diff_lines(before.unwrap_or_default(), after)
-        .unified_diff()
-        .context_radius(if is_secret { 0 } else { 3 })
-        .header(before.map_or("/dev/null", |_| &name), &name)
-        .to_string();
+    let names = [before.map_or("/dev/null", |_| &name), &name];
+    let context = if is_secret { 0 } else { 3 };
+    let diff =
+        diff::unified(names, [before.unwrap_or_default(), after], context, Duration::from_secs(1));
     if is_secret { without_removed_values(&diff) } else { diff }
 }
 

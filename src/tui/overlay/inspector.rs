@@ -3,13 +3,12 @@
 use std::time::Duration;
 
 use crossterm::event::KeyCode;
-use similar::TextDiff;
 
 use super::dialogs::heading;
 use super::{Button, Overlay, Topic, inbox};
 use crate::plan::{Attempt, Cause, Place, Plan, StepState, Unit, tally};
 use crate::protocol::text::{self, duration, one_line};
-use crate::protocol::{Purpose, Text, ToolResult, plain};
+use crate::protocol::{Purpose, Text, ToolResult, diff, plain};
 use crate::tape::Entry;
 use crate::tui::deed::Deed;
 use crate::tui::input::{Action, Context};
@@ -260,13 +259,11 @@ fn earlier(unit: &Unit) -> Vec<Document> {
                 body.push(Document::plain("The same output.", DIM));
             }
             (Some(old), Some(new)) => {
-                let diff = TextDiff::configure().timeout(DIFF_TIME).diff_lines(&**old, &**new);
+                // So that the diff makes no remark on a last line without its end.
+                let [old, new] =
+                    [old, new].map(|text| format!("{}\n", text.strip_suffix('\n').unwrap_or(text)));
                 let names = [number, next.number].map(|number| format!("attempt {number}"));
-                let diff = diff
-                    .unified_diff()
-                    .missing_newline_hint(false)
-                    .header(&names[0], &names[1])
-                    .to_string();
+                let diff = diff::unified([&names[0], &names[1]], [&old, &new], 3, DIFF_TIME);
                 body.push(Document::new(diff, Format::Diff));
             }
             (Some(old), None) => body.push(Document::plain(old.clone(), PLAIN).ruled("│ ", DIM)),
