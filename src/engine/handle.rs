@@ -1,5 +1,7 @@
 //! How sessions and workers reach the runtime.
 
+use std::sync::Arc;
+
 use super::coordinator::{ClientId, Coordinator, Input};
 use super::{Context, Pools};
 use crate::config::Project;
@@ -28,6 +30,8 @@ pub struct Handle {
     pub project: Project,
     pub pools: Pools,
     pub workspace: Workspace,
+    /// Set once the plans have the marks of all undos from before this owner.
+    pub(super) marks_mended: Arc<tokio::sync::OnceCell<()>>,
 }
 
 impl Handle {

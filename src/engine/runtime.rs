@@ -80,8 +80,13 @@ impl Runtime {
         let lock = Lock::take(archive.layout())?.ok_or(StartError::Owned)?;
         let (sender, messages) = mpsc::unbounded_channel();
         let workspace = Workspace::new(project, user);
-        let handle =
-            Handle { messages: sender, project: project.clone(), pools: pools.clone(), workspace };
+        let handle = Handle {
+            messages: sender,
+            project: project.clone(),
+            pools: pools.clone(),
+            workspace,
+            marks_mended: Arc::default(),
+        };
         let (reports, (alive, writer_ended)) = (handle.clone(), mpsc::channel(1));
         let (writer, loaded) = Writer::open(archive.layout().clone(), lock, move |news| {
             let _alive = &alive;

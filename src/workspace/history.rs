@@ -1,6 +1,6 @@
 //! The recorded changes and undos, and who made each.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use jiff::Timestamp;
@@ -313,6 +313,24 @@ impl History {
     pub fn jobs(&self) -> impl Iterator<Item = &Job> {
         let changes = self.changes.iter().chain(&self.drafts);
         changes.flat_map(|change| &change.authors).flat_map(|author| &author.jobs)
+    }
+
+    /// The jobs that an undo has covered, each with whether its changes are gone now. One that has
+    /// changed files again since is left out, unless that was undone too.
+    pub fn undone_jobs(&self) -> BTreeMap<Job, bool> {
+        let undone = self.undone();
+        let covered: BTreeSet<_> = self.undos.iter().flat_map(|undo| &undo.changes).collect();
+        let mut jobs = BTreeMap::new();
+        for change in self.changes.iter().filter(|change| change.left_by.is_none()) {
+            for job in change.authors.iter().flat_map(|author| &author.jobs) {
+                if covered.contains(&change.id) {
+                    *jobs.entry(job.clone()).or_default() |= undone.contains(&change.id);
+                } else {
+                    jobs.remove(job);
+                }
+            }
+        }
+        jobs
     }
 
     pub(super) fn authors_of(&self, undo: &Undo) -> Vec<Author> {

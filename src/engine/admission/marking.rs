@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::plan::{Place, Plan, StepState};
 use crate::protocol::{Job, PlanId, StepId, UndoneUnits};
 use crate::workspace::{Reversal, Selection};
 
@@ -29,4 +30,33 @@ pub fn units_of(
         plans.entry(plan.clone()).or_default().push((step.clone(), UndoneUnits { whole, items }));
     }
     plans
+}
+
+/// The completed units of `plan` whose mark is not yet `is_undone`, though `jobs` says so of them.
+pub fn missing(
+    plan: &Plan,
+    jobs: &BTreeMap<Job, bool>,
+    is_undone: bool,
+) -> Vec<(StepId, UndoneUnits)> {
+    let lacks = |place: Place| {
+        let unit = plan.unit(place);
+        unit.state == StepState::Completed
+            && unit.is_undone() != is_undone
+            && jobs.get(&plan.job(place)) == Some(&is_undone)
+    };
+    let mut steps = Vec::new();
+    for (step, own) in plan.steps().iter().enumerate() {
+        let mut items = Vec::new();
+        for (at, listed) in own.items.iter().flat_map(|items| &items.list).enumerate() {
+            if lacks(Place { step, item: Some(at) }) {
+                items.push(listed.item.clone());
+            }
+        }
+        // As in a redo that is not cut short, a step loses its mark with its items.
+        let whole = lacks(step.into()) || (!is_undone && !items.is_empty());
+        if whole || !items.is_empty() {
+            steps.push((own.id.clone(), UndoneUnits { whole, items }));
+        }
+    }
+    steps
 }

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::{Admission, Admitted, marking, plain};
 use crate::engine::coordinator::{Action, ClientId, Control, Coordinator, Input, Order, Surveyed};
-use crate::engine::{Context, changes};
+use crate::engine::{Context, Found, changes};
 use crate::link::Role;
 use crate::plan::{Place, Plan, StepState};
 use crate::protocol::{Command, Job, Kind, PlanId, Prune, Refusal, Rerun, Subject, Whose};
@@ -46,6 +46,11 @@ type Met = Result<Order<Context>, Unmet>;
 impl Admission {
     /// As [`Self::admit`], for every command.
     pub async fn admit_or_undo(&self, command: Command) -> Met {
+        if command.runs_work()
+            || matches!(command, Command::Undo(..) | Command::Redo | Command::UndoBefore(..))
+        {
+            self.engine.marks_mended.get_or_init(|| self.mend_marks()).await;
+        }
         match command {
             Command::Undo(whose, kept) => {
                 let selection = self.select(whose, kept.clone()).await?;
@@ -110,12 +115,32 @@ impl Admission {
         .await
     }
 
-    /// It waits for the plans that have to be read, so that the next order is recorded after these.
     async fn mark_units(&self, reversal: &Reversal, selection: Option<&Selection>) {
         for (plan, steps) in marking::units_of(reversal, selection) {
-            let control = Control::MarkUndone { steps, is_redone: reversal.is_redone };
-            self.engine.input(Input::Order(NOBODY, 0, Ok(plain(Action::Control(plan, control)))));
+            self.mark(plan, Control::MarkUndone { steps, is_redone: reversal.is_redone }).await;
         }
+    }
+
+    /// An owner may be killed between an undo and its marks, and 0.2.0 made none.
+    async fn mend_marks(&self) {
+        let project = self.engine.project.clone();
+        let jobs =
+            blocking(move || History::read(&project).unwrap_or_default().undone_jobs()).await;
+        for id in jobs.keys().filter_map(Job::plan_id).collect::<BTreeSet<_>>() {
+            let Ok(plan) = self.find(id.as_ref()).await.and_then(Found::plan) else { continue };
+            for is_undone in [true, false] {
+                let steps = marking::missing(&plan, &jobs, is_undone);
+                if !steps.is_empty() {
+                    self.mark(id.clone(), Control::MarkUndone { steps, is_redone: !is_undone })
+                        .await;
+                }
+            }
+        }
+    }
+
+    /// It waits if the plan has to be read, so that the next order is recorded after this one.
+    async fn mark(&self, plan: PlanId, marks: Control) {
+        self.engine.input(Input::Order(NOBODY, 0, Ok(plain(Action::Control(plan, marks)))));
         while self.engine.peek(Coordinator::is_loading).await {
             tokio::time::sleep(LOOKS.0).await;
         }

@@ -41,6 +41,28 @@ fn an_undone_item_is_marked_and_later_steps_are_told() {
     assert!(told.contains("whatever their results say:\nport[a]"), "{}", told.text());
 }
 
+/// Runs `command`, and keeps only what it has recorded of the files, as a kill at that point would.
+fn without_its_events(project: &Project, command: &[&str]) {
+    project.by_hand("cp -a .reyn before");
+    project.run(command).success();
+    project.by_hand("rm -r before/changes; mv .reyn/changes before; rm -r .reyn; mv before .reyn");
+}
+
+#[test]
+fn marks_that_a_kill_has_cut_off_are_made_before_work_goes_on() {
+    let project = Project::new(&Model::start(output));
+    project.steps(PORT_THEN_REPORT).run_steps(&[]).exits(1);
+    let marks_after = |command: &[&str]| {
+        without_its_events(&project, command);
+        project.on_plan("resume", &[]).exits(1);
+        let items = &shown_step(&project, 0)["items"];
+        json!([items[0]["undone"], items[1]["undone"]])
+    };
+    let id = id_of(&project);
+    assert_eq!(marks_after(&["undo", &id, "port", "--item", "a"]), json!([true, null]));
+    assert_eq!(marks_after(&["redo"]), json!([null, null]));
+}
+
 #[test]
 fn a_redo_or_a_new_attempt_takes_the_mark_away() {
     let model = Model::start(output);
