@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::ops::{ControlFlow, Range};
 
+use super::answers::{HistoryLine, SeenLine};
 use super::lines::{self, Direction, Lines};
 use super::{Layout, Loaded, StoreError, Unreadable, load, plans, versioned};
 use crate::config::Project;
@@ -78,9 +79,11 @@ impl Archive {
             let mut entries = event.chat_entries().into_iter();
             entries.find(|(to, _)| *to == agent).map(|(_, entry)| entry).filter(wanted)
         };
-        let from_file =
-            |line: &[u8]| may_hold(line).then(|| serde_json::from_slice(line).ok())?.filter(wanted);
         let files = [self.layout.history(agent)];
+        let from_file = |line: &[u8], history: &Lines| {
+            let line: HistoryLine = may_hold(line).then(|| serde_json::from_slice(line).ok())??;
+            Some(line.into_entry(history)).filter(wanted)
+        };
         page.read(&self.layout, &files, from_log, from_file, |entry| entry.seq)
     }
 
@@ -100,7 +103,11 @@ impl Archive {
             let may_be = text.contains("\"turn\":") || text.contains("_message");
             may_be.then(|| parse(line))?.filter(|event| event.is_seen_in(id))
         };
-        let from_file = |line: &[u8]| parse(line).filter(|event| event.is_seen_in(id));
+        let history = || Lines::open(&self.layout, &self.layout.history(agent));
+        let from_file = |line: &[u8], _: &Lines| {
+            let line: SeenLine = serde_json::from_slice(line).ok()?;
+            Some(line.into_event(history)).filter(|event| event.is_seen_in(id))
+        };
         let files = [self.layout.conversation(agent, id)];
         page.read(&self.layout, &files, from_log, from_file, |event| event.seq)
     }
@@ -114,11 +121,12 @@ impl Archive {
         };
         // Looking for the id is much quicker than parsing each line that lacks it.
         let plan = query.plan.as_ref().map_or("", AsRef::as_ref);
-        let from_file = |line: &[u8]| {
+        let parse = |line: &[u8]| {
             let line = str::from_utf8(line).ok().filter(|line| line.contains(plan))?;
             serde_json::from_str(line).ok().filter(|event| query.matches(event))
         };
-        let from_log = |line: &[u8]| from_file(line).as_ref().map(Event::abridged);
+        let from_log = |line: &[u8]| parse(line).as_ref().map(Event::abridged);
+        let from_file = |line: &[u8], _: &Lines| parse(line);
         let agents = self.layout.agents();
         let files: Vec<_> = agents.iter().map(|agent| self.layout.events(agent)).collect();
         page.read(&self.layout, &files, from_log, from_file, |event| event.seq)
@@ -165,12 +173,13 @@ struct Page {
 
 impl Page {
     /// The log gives all that it holds, as projections may lag; `files` give what is older.
+    /// `from_file` gets a line, and the file that holds it.
     fn read<T>(
         &self,
         layout: &Layout,
         files: &[std::path::PathBuf],
         from_log: impl Fn(&[u8]) -> Option<T>,
-        from_file: impl Fn(&[u8]) -> Option<T>,
+        from_file: impl Fn(&[u8], &Lines) -> Option<T>,
         seq: impl Fn(&T) -> Seq,
     ) -> io::Result<Vec<T>> {
         let log = Lines::open(layout, &layout.log())?;
@@ -178,7 +187,8 @@ impl Page {
         let mut items = self.take(&log, self.range.clone(), &from_log)?;
         if self.direction == Direction::Forward || items.len() < self.limit {
             for path in files {
-                items.extend(self.take(&Lines::open(layout, path)?, older.clone(), &from_file)?);
+                let file = Lines::open(layout, path)?;
+                items.extend(self.take(&file, older.clone(), &|line| from_file(line, &file))?);
             }
         }
         items.sort_by_key(seq);

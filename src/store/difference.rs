@@ -1,5 +1,5 @@
-//! The output of an attempt as its difference from the one before. A step that lists its items
-//! again repeats most of its last result.
+//! An output or an answer as its difference from the one before. A step that lists its items again
+//! repeats most of its last result.
 
 use serde::{Deserialize, Serialize};
 

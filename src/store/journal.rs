@@ -106,7 +106,7 @@ impl<D: Disk> Journal<D> {
     pub fn project(&mut self, events: &[impl Borrow<Event>]) -> Result<(), StoreError> {
         let mut removed_plans = Vec::new();
         for event in events.iter().map(Borrow::borrow) {
-            self.projections.add(event);
+            self.projections.add(&mut self.disk, event)?;
             if let Some(dir) = outputs::freed_by(&self.layout, event) {
                 self.disk.remove(&dir).map_err(StoreError::io(&dir))?;
             }

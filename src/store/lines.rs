@@ -3,7 +3,7 @@
 //! Every line starts with `{"seq":N`, so a binary search finds a place without an index.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
+use std::io::{self, BufRead, BufReader, Read};
 use std::ops::{ControlFlow, Range};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -104,21 +104,35 @@ pub fn seq_of(line: &[u8]) -> Option<Seq> {
     str::from_utf8(&rest[..digits]).ok()?.parse().ok()
 }
 
+/// Reads without the file's own position, so that one scan can run inside another.
+struct Section<'a> {
+    file: &'a File,
+    bytes: Range<u64>,
+}
+
+impl Read for Section<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let room = self.bytes.end.saturating_sub(self.bytes.start).min(buffer.len() as u64);
+        let read = self.file.read_at(&mut buffer[..room as usize], self.bytes.start)?;
+        self.bytes.start += read as u64;
+        Ok(read)
+    }
+}
+
 /// The start of the first line that begins at or after `offset`.
-fn line_start_from(mut file: &File, offset: u64) -> io::Result<u64> {
+fn line_start_from(file: &File, offset: u64) -> io::Result<u64> {
     let Some(before) = offset.checked_sub(1) else { return Ok(0) };
-    file.seek(SeekFrom::Start(before))?;
-    let skipped = BufReader::with_capacity(2048, file).skip_until(b'\n')?;
+    let rest = Section { file, bytes: before..u64::MAX };
+    let skipped = BufReader::with_capacity(2048, rest).skip_until(b'\n')?;
     Ok(before + skipped.max(1) as u64)
 }
 
 fn forward(
-    mut file: &File,
+    file: &File,
     bytes: Range<u64>,
     visit: &mut impl FnMut(&[u8]) -> ControlFlow<()>,
 ) -> io::Result<ControlFlow<()>> {
-    file.seek(SeekFrom::Start(bytes.start))?;
-    let mut reader = BufReader::new(io::Read::take(file, bytes.end.saturating_sub(bytes.start)));
+    let mut reader = BufReader::new(Section { file, bytes });
     let mut line = Vec::new();
     while reader.read_until(b'\n', &mut line)? > 0 {
         if visit(&line).is_break() {

@@ -3,6 +3,7 @@
 //! The log is the truth. A checkpoint brings the snapshots and projections up to one event, after
 //! which the log before that event can go. `docs/formats.md` describes each file.
 
+mod answers;
 mod archive;
 mod blobs;
 mod checkpoint;

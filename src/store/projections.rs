@@ -6,9 +6,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use super::answers::{self, HistoryLine, SeenLine};
 use super::disk::Disk;
 use super::{Layout, StoreError, versioned};
-use crate::protocol::{AgentName, ConversationId, Event, Kind, Seq};
+use crate::protocol::{AgentName, ChatEntry, ConversationId, Event, Kind, Seq};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Projection {
@@ -72,19 +73,48 @@ impl Projections {
     }
 
     /// Its lines wait for [`Self::write`].
-    pub fn add(&mut self, event: &Event) {
+    pub fn add(&mut self, disk: &mut impl Disk, event: &Event) -> Result<(), StoreError> {
         self.push(Projection::Events(event.subject.agent.clone()), &event.abridged());
+        let mut is_difference = false;
         let chat = event.chat_entries().into_iter();
         for (agent, entry) in chat.filter(|(_, entry)| entry.conversation_id.is_some()) {
-            self.push(Projection::History(agent.clone()), &entry);
+            let history = Projection::History(agent.clone());
+            match self.as_difference(disk, &history, &entry)? {
+                Some(line) => {
+                    is_difference = true;
+                    self.push(history, &line);
+                }
+                None => self.push(history, &entry),
+            }
         }
         let (agent, conversation) = match &event.kind {
             Kind::AgentMessageSent { to, to_conversation_id, .. } => (to, to_conversation_id),
             _ => (&event.subject.agent, &event.subject.conversation_id),
         };
         if let Some(id) = conversation.as_ref().filter(|id| event.is_seen_in(id)) {
-            self.push(Projection::Conversation(agent.clone(), id.clone()), &event.as_seen());
+            let event = if is_difference { event.abridged() } else { event.as_seen() };
+            let line = SeenLine { event, text_in_history: is_difference };
+            self.push(Projection::Conversation(agent.clone(), id.clone()), &line);
         }
+        Ok(())
+    }
+
+    fn as_difference(
+        &mut self,
+        disk: &mut impl Disk,
+        history: &Projection,
+        entry: &ChatEntry,
+    ) -> Result<Option<HistoryLine>, StoreError> {
+        if !answers::is_long_answer(entry) {
+            return Ok(None);
+        }
+        // The last answer may be among the lines that wait.
+        self.write(disk)?;
+        let path = history.path(&self.layout);
+        let lines = self.rewind(disk, history, &path).and_then(|()| disk.lines(&path));
+        lines
+            .and_then(|lines| HistoryLine::as_difference(&lines, entry))
+            .map_err(StoreError::io(&path))
     }
 
     fn push(&mut self, file: Projection, line: &impl serde::Serialize) {

@@ -1,5 +1,6 @@
 //! The store under torn records, failing writes and power cuts.
 
+mod answers;
 mod blobs;
 mod flaky;
 mod removal;

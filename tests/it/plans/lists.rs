@@ -128,3 +128,31 @@ fn a_list_that_grows_by_one_takes_little_more_disk_each_time() {
         assert!(stored.success().stdout == results[attempt - 1], "attempt {attempt} differs");
     }
 }
+
+#[test]
+fn a_last_step_whose_list_grows_by_one_takes_little_more_disk_each_time() {
+    for bytes in [30, 600, 1300, 13_000] {
+        let project = over_a_list(&format!("printf %0{bytes}d $ITEM"), "");
+        // Each new item goes to another place in the list.
+        let list = |count: usize| {
+            let mut items: Vec<_> = (1..=count).collect();
+            items.sort_by_key(|item| item * 37 % 61);
+            items.iter().map(|item| item.to_string() + "\n").collect::<String>()
+        };
+        let mut answers = vec![project.write("list", list(50)).run_steps(&[]).success().stdout];
+        let first = bytes_under(&project.path(".reyn"));
+        for count in 51..=60 {
+            project.write("list", list(count)).on_plan("retry", &["files"]).success();
+            answers.push(project.on_plan("result", &["each"]).success().stdout);
+        }
+        let last = bytes_under(&project.path(".reyn"));
+        assert!(last <= 3 * first, "{first} bytes grew to {last}, with results of {bytes}");
+
+        let listed = project.run(&["conversation", "list", "--json"]).success().json();
+        let id = listed[0]["conversation_id"].as_str().unwrap();
+        let chat = project.run(&["conversation", "show", id, "--json"]).success().json();
+        let said = chat.iter().filter(|entry| entry["role"] == "agent");
+        let said = said.map(|entry| entry["text"].as_str().unwrap());
+        assert!(said.eq(answers.iter().map(|answer| answer.trim_end())), "results of {bytes}");
+    }
+}
