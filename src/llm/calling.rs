@@ -12,7 +12,7 @@ use super::remedy::refused_tool;
 use super::remote::Remote;
 use super::{LlmError, Message, Request, Sink, explain, first_call, fit, halves, lock, media};
 use crate::plan::output::only_object;
-use crate::protocol::{Finish, Live, ModelReply};
+use crate::protocol::{Finish, Live, ModelReply, text};
 use backon::BackoffBuilder;
 use backon::ExponentialBuilder;
 use jiff::Timestamp;
@@ -186,6 +186,7 @@ impl Remote {
                 }
             }
             if let Some(next) = other_dialect {
+                self.check_attached_files(request, next, &reason)?;
                 if let Some(news) = next.news_since(dialect, request) {
                     errand.notify(format!("{reason}; {news}"));
                 }
@@ -218,6 +219,27 @@ impl Remote {
         Ok(fit::fit(request, budget))
     }
 
+    /// Fails if `dialect`, which would get round the refusal `reason`, leaves out an attached file.
+    fn check_attached_files(
+        &self,
+        request: &Request,
+        dialect: Dialect,
+        reason: &str,
+    ) -> Result<(), LlmError> {
+        let admission = self.admission(dialect);
+        for file in request.attached_files() {
+            let is_new = || media::new_files(&request.messages).any(|new| std::ptr::eq(new, file));
+            if admission.refusal_of(file).is_some() || (dialect.drops_new_files && is_new()) {
+                let name = text::one_line(&file.name, 200);
+                return Err(LlmError::Failed(format!(
+                    "{} does not take the attached {name} ({reason}); use a model that does",
+                    self.label
+                )));
+            }
+        }
+        Ok(())
+    }
+
     /// After an overflow. A PDF's tokens cannot be estimated, so it is to blame where the rest should
     /// fit. Work on an attached file is of no use without that file.
     fn with_fewer_files(
@@ -227,7 +249,7 @@ impl Remote {
         sent: &[Message],
         can_shorten: bool,
     ) -> Option<Dialect> {
-        if request.has_attached_file() {
+        if !request.attached_files().is_empty() {
             return None;
         }
         let should_fit = fit::size(sent) <= fit::budget(request, self.context());
@@ -240,7 +262,8 @@ impl Remote {
 
     fn overflowed(&self, request: &Request, reason: &str) -> LlmError {
         let sizes = fit::too_long(request, &self.label, self.context());
-        let files = if request.has_attached_file() { "with its attached files, " } else { "" };
+        let files =
+            if request.attached_files().is_empty() { "" } else { "with its attached files, " };
         LlmError::Failed(format!("{files}{sizes} ({reason})"))
     }
 

@@ -42,13 +42,6 @@ impl Models {
         let hasty = Errand { has_fallback: true, ..patient };
         let mut setbacks = Vec::new();
         for (position, settings) in chain.iter().enumerate() {
-            if let Some(stand_in) =
-                (position > 0).then(|| self.target_of(Some(settings)).ok()).flatten()
-            {
-                for file in media::new_files(&request.messages) {
-                    stand_in.refusal_of(file).await.into_iter().for_each(|it| hasty.notify(it));
-                }
-            }
             let setback = match self.ask(Some(settings), request_for(position), hasty, sink).await {
                 Ok(reply) => return Ok(reply),
                 Err(Setback { error, down: None }) if position == 0 => return Err(error),
@@ -57,10 +50,7 @@ impl Models {
             if let Some(next) = chain.get(position + 1) {
                 let why =
                     setback.down.as_ref().map_or(setback.error.to_string(), |it| it.reason.clone());
-                hasty.notify(format!(
-                    "{} stands in while {} cannot answer",
-                    next.model, settings.model
-                ));
+                self.announce(next, settings, request, hasty).await;
                 count_down(Duration::ZERO, format!("{}: {why}", settings.model), hasty, sink).await;
             }
             setbacks.push(setback);
@@ -75,6 +65,26 @@ impl Models {
         let all = errors.join(". Its fallback failed too: ");
         let pauses = setbacks.iter().any(|setback| matches!(setback.error, LlmError::Quota(_)));
         Err(if pauses { LlmError::Quota(all) } else { LlmError::Failed(all) })
+    }
+
+    /// Tells the operator that `next` takes over from `last`, and which files it will not see.
+    async fn announce(
+        &self,
+        next: &ModelSettings,
+        last: &ModelSettings,
+        request: &Request,
+        errand: Errand<'_>,
+    ) {
+        let Ok(stand_in) = self.target_of(Some(next)) else { return };
+        if let Some(refusal) = stand_in.refusal_of_attached(request).await {
+            return errand.notify(format!("The fallback {} is passed over. {refusal}", next.model));
+        }
+        errand.notify(format!("{} stands in while {} cannot answer", next.model, last.model));
+        for file in media::new_files(&request.messages) {
+            if let Some(refusal) = stand_in.refusal_of(file).await {
+                errand.notify(refusal);
+            }
+        }
     }
 
     /// A model and its fallbacks, each once. Empty when nothing is configured.

@@ -106,6 +106,16 @@ impl Target {
             Self::Builtin(model, _) => Admission::of_text_only(model).refusal_of(media),
         }
     }
+
+    /// The first refusal of a file that `request` cannot do without.
+    async fn refusal_of_attached(&self, request: &Request) -> Option<String> {
+        for file in request.attached_files() {
+            if let Some(refusal) = self.refusal_of(file).await {
+                return Some(refusal);
+            }
+        }
+        None
+    }
 }
 
 impl Models {
@@ -193,7 +203,11 @@ impl Models {
         errand: Errand<'_>,
         sink: &Sink,
     ) -> Result<ModelReply, Setback> {
-        match self.target_of(settings).map_err(LlmError::Failed)? {
+        let target = self.target_of(settings).map_err(LlmError::Failed)?;
+        if let Some(refusal) = target.refusal_of_attached(request).await {
+            return Err(LlmError::Failed(refusal).into());
+        }
+        match target {
             Target::Remote(remote) => Box::pin(remote.complete(request, errand, sink)).await,
             Target::Builtin(model, params) => {
                 let (model, params) = (&model, &params);

@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 pub use crate::protocol::Message;
-use crate::protocol::Text;
+use crate::protocol::{Media, Text};
 
 #[derive(Debug, Clone, Default)]
 #[expect(clippy::struct_excessive_bools, reason = "each can hold with any of the others")]
@@ -70,10 +70,19 @@ impl Request {
         self.inputs.iter().any(|input| !input.is_empty() && text.contains(&**input))
     }
 
-    /// Whether an image or a PDF goes with one of its inputs, and is no tool's result.
-    pub(super) fn has_attached_file(&self) -> bool {
-        let mut pairs = self.messages.windows(2);
-        pairs.any(|pair| matches!(pair[1], Message::Media(_)) && self.is_input(&pair[0]))
+    /// The images and PDFs that go with its inputs. They are neither a tool's result nor part of an
+    /// earlier exchange, and an answer without them would be to another question.
+    pub(super) fn attached_files(&self) -> Vec<&Media> {
+        let mut files = Vec::new();
+        for input in self.inputs.iter().filter(|input| !input.is_empty()) {
+            let holds_it = |message: &Message| matches!(message, Message::User(text) if text.contains(&**input));
+            let Some(at) = self.messages.iter().rposition(holds_it) else { continue };
+            for message in &self.messages[at + 1..] {
+                let Message::Media(file) = message else { break };
+                files.push(file);
+            }
+        }
+        files
     }
 
     pub(super) fn is_input(&self, message: &Message) -> bool {

@@ -98,12 +98,14 @@ fn a_name_with_its_makers_stays_on_the_same_server() {
 
 #[test]
 fn the_record_says_once_who_stands_in_and_which_file_that_one_does_not_take() {
-    let (main, spare) = (Model::replies([Reply::error(402, "No credit")]), Model::always("done"));
+    let main = Model::replies([read("a.gif"), Reply::error(402, "No credit")]);
+    let spare = Model::always("done");
     let project = with_spare(&main, &spare);
     project.config(&project.read("reyn.yaml").replace("fallback: standard", "media: []"));
     project.write("a.gif", b"GIF89a\x01\0\x01\0\0\0\0;").write("b.heic", "");
-    let goal = format!("See @a.gif and {}", project.path("b.heic").display());
-    let steps = "[{id: a, description: a}, {id: b, description: b, depends_on: [a]}]";
+    let goal = format!("See {}", project.path("b.heic").display());
+    let steps =
+        "[{id: a, description: a, tools: [read_file]}, {id: b, description: b, depends_on: [a]}]";
     run_plan(project.write("plan.yaml", format!("goal: {goal}\nsteps: {steps}"))).success();
     let notices = project.events_of("notice");
     let count =
@@ -119,4 +121,46 @@ models: {standard: {model: m, api_base: URL, price: {input: 1, output: 1}, fallb
     configured(&Model::always("no"), yaml)
         .run(&["plan", "list"])
         .stderr_has("does not count backup while");
+}
+
+/// The first model is out of credit, and `second` is the entry of its fallback, which has `third`.
+fn asking_about_an_image(blind: &Model, second: &str, third: &Model) -> (Model, Project) {
+    let main = Model::replies([Reply::error(402, "No credit")]);
+    let yaml = format!(
+        "models:
+  standard: {{model: main, api_base: URL, fallback: blind}}
+  blind: {{model: second, api_base: {}, {second}}}
+  seeing: {{model: third, api_base: {}}}",
+        blind.url(),
+        third.url()
+    );
+    let project = configured(&main, &yaml);
+    project.write("dot.png", b"\x89PNG\r\n\x1a\n");
+    project.write("plan.yaml", "goal: See @dot.png\nsteps: [{id: a, description: Describe it}]");
+    (main, project)
+}
+
+#[test]
+fn a_fallback_that_does_not_take_an_attached_file_is_passed_over() {
+    let (blind, seeing) = (Model::always("a guess"), Model::always("a dot"));
+    let (_main, project) = asking_about_an_image(&blind, "media: [], fallback: seeing", &seeing);
+    let run = project.run(&["plan", "run", "plan.yaml"]).success().stdout_has("a dot");
+    run.stderr_has("second is passed over").stderr_has("does not take images");
+    assert_has(&seeing.requests()[0].body.to_string(), "iVBORw0KGg");
+
+    let (_main, project) = asking_about_an_image(&blind, "media: []", &seeing);
+    let run = project.run(&["plan", "run", "plan.yaml"]).stderr_has("dot.png is not sent");
+    assert_eq!((run.stdout.as_str(), blind.requests().len()), ("", 0));
+}
+
+#[test]
+fn a_fallback_that_refuses_an_attached_file_is_not_asked_without_it() {
+    for refusal in ["image input is not supported", "Could not process image"] {
+        let blind = Model::replies([Reply::error(400, refusal), Reply::text("a guess")]);
+        let seeing = Model::always("a dot");
+        let (_main, project) = asking_about_an_image(&blind, "fallback: seeing", &seeing);
+        project.run(&["plan", "run", "plan.yaml"]).success().stdout_has("a dot");
+        assert_eq!(blind.requests().len(), 1);
+        assert_has(&seeing.requests()[0].body.to_string(), "iVBORw0KGg");
+    }
 }
