@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use unicode_normalization::UnicodeNormalization;
 
 use super::StepState;
+use super::comparing::COMPARE;
 use super::jinja::{JINJA, Jinja};
 use super::list::{self, ItemList};
 use super::respelling::{self, Respelling};
@@ -39,6 +40,8 @@ pub struct Input {
     pub error: Option<Text>,
     /// It has a schema or items.
     pub is_json: bool,
+    /// Its output is their rows.
+    pub has_items: bool,
     /// It is a command without a schema, so its result, or that of each item, is printed text.
     pub is_command: bool,
     /// The operator has taken back its changes to files, or those of some of its items.
@@ -50,13 +53,14 @@ impl Input {
     fn value(&self, numbers: Numbers) -> Jinja {
         const LONG: usize = 1024;
         const KEPT: usize = 16;
-        type Parsed = (Weak<str>, (StepState, [bool; 3], Numbers), Jinja);
+        type Parsed = (Weak<str>, (StepState, [bool; 4], Numbers), Jinja);
         static PARSED: Mutex<Vec<Parsed>> = Mutex::new(Vec::new());
         let Some(text) = self.output.as_ref().filter(|text| text.len() > LONG) else {
             return self.parse(numbers);
         };
         let text = Arc::downgrade(text);
-        let kind = (self.state, [self.is_json, self.is_command, self.is_undone], numbers);
+        let flags = [self.is_json, self.has_items, self.is_command, self.is_undone];
+        let kind = (self.state, flags, numbers);
         let mut parsed = lock(&PARSED);
         parsed.retain(|(own, ..)| own.strong_count() > 0);
         if let Some((.., value)) = parsed.iter().find(|it| it.0.ptr_eq(&text) && it.1 == kind) {
@@ -76,8 +80,13 @@ impl Input {
             (Some(printed), _) if self.is_command => Some(without_final_break(printed).into()),
             _ => None,
         };
-        let lines = text.unwrap_or_default().trim_start_matches('\u{feff}').lines();
-        let lines: Vec<_> = lines.filter(|line| !line.trim().is_empty()).collect();
+        let lines: Vec<_> = match parsed.as_ref().and_then(Value::as_array) {
+            Some(rows) if self.has_items => {
+                let outputs = rows.iter().map(|row| &row["output"]).filter(|own| !own.is_null());
+                outputs.flat_map(|output| lines_of(&plain(output))).collect()
+            }
+            _ => lines_of(text.unwrap_or_default()),
+        };
         let mut output = parsed.unwrap_or_else(|| text.into());
         if self.is_command {
             trim_rows(&mut output);
@@ -89,6 +98,22 @@ impl Input {
         });
         Serde(fields).into()
     }
+
+    /// Whether it has failed under `allow_failure`, or one of its items has.
+    fn has_failure(&self) -> bool {
+        if self.state == StepState::Tolerated {
+            return true;
+        }
+        let has_error = |row: Jinja| row.get_attr("error").is_ok_and(|own| !own.is_undefined());
+        let rows = || self.value(Numbers::ByValue).get_attr("output")?.try_iter();
+        self.has_items && rows().is_ok_and(|mut rows| rows.any(has_error))
+    }
+}
+
+/// Those that are not blank.
+fn lines_of(text: &str) -> Vec<String> {
+    let lines = text.trim_start_matches('\u{feff}').lines();
+    lines.filter(|line| !line.trim().is_empty()).map(str::to_owned).collect()
 }
 
 /// As in a shell's `$(…)`.
@@ -145,7 +170,10 @@ impl<'a> Expression<'a> {
             }
         };
         let names = names.iter().map(|name| text::composed(name).into_owned()).collect();
-        let dividing = words::dividing(source).map(compile).transpose()?;
+        let checked = words::comparing_through(COMPARE, source);
+        let dividing = words::dividing(checked.as_deref().unwrap_or(source));
+        let dividing = dividing.map(compile).transpose()?;
+        let compiled = checked.map_or(Ok(compiled), compile)?;
         Ok(Self { source, compiled, dividing, names })
     }
 
@@ -228,31 +256,7 @@ impl<'a> Expression<'a> {
         if value.is_undefined() {
             return Err(format!("{}: it has no value", quoted(self.source)));
         }
-        self.check_comparisons(scope)?;
         Ok(value)
-    }
-
-    /// minijinja takes `"3"` for greater than 5. Whether a field of JSON is text shows only now.
-    fn check_comparisons(&self, scope: Scope) -> Result<(), String> {
-        let value_of = |side| Expression::parse(side).ok()?.evaluate(scope, Numbers::ByValue).ok();
-        // A word is truly unequal to a number, and a longer condition may rule words out first.
-        let is_lone_ordering = self.source.contains(['<', '>'])
-            && !self.source.split_whitespace().any(|word| ["and", "or", "if"].contains(&word));
-        let misleads = |own: &Jinja| {
-            own.as_str().is_some_and(|it| is_lone_ordering || it.trim().parse::<f64>().is_ok())
-        };
-        for [left, right] in words::comparisons(self.source) {
-            let Some((a, b)) = value_of(left).zip(value_of(right)) else { continue };
-            for (name, text, other) in [(left, &a, &b), (right, &b, &a)] {
-                if misleads(text) && other.is_number() {
-                    return Err(format!(
-                        "{}: {name} is the text \"{text}\", and is compared with a number; add | float",
-                        quoted(self.source)
-                    ));
-                }
-            }
-        }
-        Ok(())
     }
 
     pub fn holds(&self, scope: Scope) -> Result<bool, String> {
@@ -304,13 +308,12 @@ impl<'a> Expression<'a> {
         let reads =
             |input: &Input, part| self.names.contains(&format!("steps.{}.{part}", input.id));
         // One that asks for the status, or picks out some lines, has reckoned with a failure.
-        let may_be_partial = |input: &Input| {
-            input.state == StepState::Tolerated && reads(input, "lines") && !reads(input, "status")
-        };
+        let may_be_partial =
+            |input: &Input| reads(input, "lines") && !reads(input, "status") && input.has_failure();
         if scope.inputs.iter().any(may_be_partial) && !self.source.contains("select") {
             return Err(format!(
-                "{name} may be incomplete, as that step failed; to list what a command prints \
-                 whatever its status, end it with || true"
+                "{name} may be incomplete, as that step or one of its items failed; to list what \
+                 a command prints whatever its status, end it with || true"
             ));
         }
         if !matches!(list.kind(), ValueKind::Seq | ValueKind::Iterable) {
@@ -509,6 +512,28 @@ mod tests {
     }
 
     #[test]
+    fn operators_keep_their_meaning_and_precedence() {
+        for source in [
+            "1 + 2 > 2 and not 3 in [1, 2] or 1 > 2",
+            "1 < item.n < 3 != 4",
+            "3 not  in [1] and 'a' not in 'in b' and 'a' in {'a': 1}",
+            "(1 > 2) == false and [1 < 2, 2 < 1] == [true, false]",
+            "{'a': 1 == 1, 'in': 2}.in == 2 and dict(a=1 <= 2).a",
+            "2 if 1 >= 2 else 3 != 2",
+            "not item.n is not in([2]) == true",
+            "item.n is in([2]) and [5, 6][1 if 1 > 0 else 0:] | first == 6",
+            "'> a' ~ 1 == \"> a1\" and -1 < 0.5 and 'many' != 3 and 'many' not in [3]",
+            "item.m is undefined or item.m > 1",
+            "[1, 2] < [1, 3] and [1] < [1, 0] and 'a' < 'b' and none != 0",
+        ] {
+            assert_eq!(filled(&format!("{{{{ {source} }}}}")).unwrap(), "true", "{source}");
+        }
+        for source in ["item.m > 1", "item.m == 1", "item.m in [1]", "1 in item.m", "1 in 2"] {
+            assert!(filled(&format!("{{{{ {source} }}}}")).is_err(), "{source}");
+        }
+    }
+
+    #[test]
     fn a_step_in_brackets_is_read_by_its_whole_id() {
         let read = Expression::parse("steps['list-files'].lines + ['steps[\"list\"]']").unwrap();
         assert_eq!(Vec::from_iter(read.names), ["steps.list-files.lines"]);
@@ -537,6 +562,7 @@ mod tests {
             output,
             error: None,
             is_json: false,
+            has_items: false,
             is_command: true,
             is_undone: false,
         }];

@@ -23,10 +23,10 @@ pub static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
     // A small argument can make these take any amount of memory.
     ["indent", "format", "slice", "pprint"].into_iter().for_each(|name| jinja.remove_filter(name));
     jinja.remove_global("debug");
-    comparing::add_tests(&mut jinja);
+    comparing::add_to(&mut jinja);
     macro_rules! bounded {
-        ($($name:ident),*) => {$(
-            let filter = Jinja::from_function(filters::$name);
+        ($module:ident: $($name:ident),*) => {$(
+            let filter = Jinja::from_function($module::$name);
             jinja.add_filter(stringify!($name), move |state: &mut State, given: Rest<ValueOrKwargs>| {
                 let given = given.into_values();
                 check_size(stringify!($name), &given)?;
@@ -40,8 +40,9 @@ pub static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
             });
         )*};
     }
-    bounded!(list, sort, unique, join, replace, batch, map, select, reject, selectattr, rejectattr);
-    bounded!(sum, min, max, string, tojson);
+    bounded!(filters: list, unique, join, replace, batch, map, sum, string, tojson);
+    bounded!(filters: select, reject, selectattr, rejectattr);
+    bounded!(comparing: sort, min, max, dictsort, groupby);
     jinja
 });
 

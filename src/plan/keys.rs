@@ -238,6 +238,7 @@ impl Names<'_> {
             output: Some("".into()),
             error: None,
             is_json: false,
+            has_items: false,
             is_command: false,
             is_undone: false,
         };

@@ -81,6 +81,53 @@ pub fn comparisons(source: &str) -> Vec<[&str; 2]> {
     plain.filter_map(|found| Some([found.get(2)?.as_str(), found.get(3)?.as_str()])).collect()
 }
 
+/// With a call of `function` for each comparison, if there is one: `a < b` becomes
+/// `function(a, "<", b)`. An operand reaches as far as the next bracket or word that binds less tightly.
+pub fn comparing_through(function: &str, source: &str) -> Option<String> {
+    static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
+        // After a dot, a bar or `is`, any word is a name.
+        let name = r"(?:[.|]\s*|is\s+(?:not\s+)?)\w+";
+        outside_strings(&format!(r"{name}|not\s+in\b|\w+|[<>=!]=|[<>=,:()\[\]{{}}]"))
+    });
+    let mut rewritten = String::new();
+    // Where the operand at hand starts, or `None` in a comparison that has begun.
+    let mut start = Some(0);
+    let mut outer_starts = Vec::new();
+    let mut copied = 0;
+    for found in TOKEN.find_iter(source) {
+        rewritten.push_str(&source[copied..found.start()]);
+        copied = found.end();
+        let is_not_in = found.as_str().split_whitespace().eq(["not", "in"]);
+        match if is_not_in { "not in" } else { found.as_str() } {
+            operator @ ("<" | "<=" | ">" | ">=" | "==" | "!=" | "in" | "not in") => {
+                if let Some(at) = start.take() {
+                    rewritten.insert_str(at, &format!(" {function}("));
+                }
+                rewritten.extend([", \"", operator, "\", "]);
+            }
+            opening @ ("(" | "[" | "{") => {
+                rewritten.push_str(opening);
+                outer_starts.push(start.replace(rewritten.len()));
+            }
+            closing @ (")" | "]" | "}") => {
+                rewritten.extend([end_of_call(start), closing]);
+                start = outer_starts.pop()?;
+            }
+            looser @ ("and" | "or" | "not" | "if" | "else" | "," | ":" | "=") => {
+                rewritten.extend([end_of_call(start), looser]);
+                start = Some(rewritten.len());
+            }
+            other => rewritten.push_str(other),
+        }
+    }
+    rewritten.extend([&source[copied..], end_of_call(start)]);
+    (rewritten != source).then_some(rewritten)
+}
+
+fn end_of_call(operand_start: Option<usize>) -> &'static str {
+    if operand_start.is_none() { ") " } else { "" }
+}
+
 /// Whether it is a name with only fields and positions after it, as in `steps["a"].output[0].id`.
 pub fn is_path(source: &str) -> bool {
     static PATH: LazyLock<Regex> = LazyLock::new(|| {

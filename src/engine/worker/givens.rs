@@ -38,6 +38,7 @@ impl Givens {
                 output,
                 error: unit.error().cloned(),
                 is_json,
+                has_items: spec.for_each.is_some(),
                 is_command: spec.run.is_some() && spec.schema.is_none(),
                 is_undone: plan.is_partly_undone(on),
             };

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::plans::{output, step};
-use crate::support::{Model, Project, Reply};
+use crate::support::{Model, Project, Reply, Run};
 
 const LONG_ID: &str = "1234567890123456789012";
 
@@ -86,7 +86,11 @@ fn digits_in_a_field_that_is_text_are_not_compared_with_a_number() {
     let plan = |when: &str| {
         format!("steps: [{{id: a, for_each: [{{n: '3'}}, {{n: 7}}], when: '{when}', run: 'true'}}]")
     };
-    project.steps(&plan("item.n > 5")).run_steps(&[]).exits(1).stderr_has("is the text \"3\"");
+    project
+        .steps(&plan("item.n > 5"))
+        .run_steps(&[])
+        .exits(1)
+        .stderr_has("the text \"3\" is compared");
     let run = project.steps(&plan("item.n | float > 5")).run_steps(&[]).success();
     assert_eq!(outputs(&run.stdout).len(), 1);
 }
@@ -237,4 +241,73 @@ fn entries_of_a_commands_json_stay_as_written_and_apart_or_are_refused() {
     run("steps.j.output | map(attribute='py') | unique | list", "true")
         .exits(1)
         .stderr_has(refusal);
+}
+
+/// Runs a plan in which `a` has printed 10, `l` three numbers, and `b` does as `keys` say.
+fn after_numbers(project: &Project, keys: &str) -> Run {
+    project.steps(&format!(
+        "steps:
+  - {{id: a, run: echo 10}}
+  - {{id: l, run: 'echo 9; echo 100; echo 10'}}
+  - {{id: each, depends_on: [l], for_each: steps.l.lines, run: 'echo $ITEM'}}
+  - {{id: b, depends_on: [a, l, each], run: 'printf %s \"$ITEM\"', {keys}}}"
+    ));
+    project.run_steps(&[])
+}
+
+#[test]
+fn text_beside_a_number_fails_however_it_is_compared() {
+    let project = commands_only();
+    for condition in [
+        "true and (steps.a.output) < 11",
+        "false or steps.each.output[0].output | lower > 3 * 4",
+        "1 < steps.l.lines | length < steps.a.output ~ ''",
+        "steps.a.output in [9, 10]",
+        "10 not in steps.l.lines",
+        "1 in steps.a.output",
+        "[steps.a.output] == [10]",
+        "steps.l.lines | select('in', [9]) | list",
+        "[steps.a.output, 11] | max",
+        "[steps.a.output, 11] | min",
+        "[steps.a.output, 11] | sort",
+    ] {
+        let run = after_numbers(&project, &format!("when: {}", json!(condition)));
+        run.exits(1).stderr_has("is compared with a number");
+    }
+}
+
+#[test]
+fn texts_that_spell_numbers_are_ordered_as_numbers() {
+    let project = commands_only();
+    let outputs_of = |filter| format!("steps.each.output | {filter} | map(attribute='output')");
+    for (list, expected) in [
+        ("steps.l.lines | sort".into(), "9 10 100"),
+        ("[steps.l.lines | min, steps.l.lines | max]".into(), "9 100"),
+        ("steps.l.lines | select('lt', steps.a.output)".into(), "9"),
+        ("['yes' if steps.a.output > steps.l.lines[0] else 'no']".into(), "yes"),
+        (outputs_of("sort(attribute='output', reverse=true)"), "100 10 9"),
+        (outputs_of("sort(attribute='item,output')"), "9 10 100"),
+        ("[(steps.each.output | max(attribute='output')).item]".into(), "100"),
+        ("steps.each.output | groupby('output') | map('first')".into(), "9 10 100"),
+        ("{'a': '10', 'b': '9'} | dictsort(by='value') | map('first')".into(), "b a"),
+        ("(steps.l.lines + ['B', 'a']) | sort".into(), "10 100 9 a B"),
+    ] {
+        let run = after_numbers(&project, &format!("for_each: {}", json!(list))).success();
+        assert_eq!(outputs(&run.stdout), Vec::from_iter(expected.split(' ')), "{list}");
+    }
+}
+
+#[test]
+fn the_lines_of_a_step_with_items_are_those_of_their_outputs() {
+    let project = commands_only();
+    let run = |list: &str| {
+        project.steps(&format!(
+            "steps:
+  - {{id: a, for_each: {list}, allow_failure: true, run: 'seq $ITEM'}}
+  - {{id: b, depends_on: [a], for_each: steps.a.lines, run: 'printf %s $ITEM'}}"
+        ));
+        project.run_steps(&[])
+    };
+    assert_eq!(outputs(&run("[2, 0, 3]").success().stdout), ["1", "2", "1", "2", "3"]);
+    run("[2, no]").exits(1).stderr_has("may be incomplete");
 }
