@@ -3,8 +3,7 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use async_openai::error::OpenAIError;
-use async_openai::traits::RequestOptionsBuilder;
+use async_openai::config::Config;
 use futures_util::{StreamExt, TryFutureExt};
 use serde::Serialize;
 
@@ -13,8 +12,8 @@ use super::cost::Tokens;
 use super::dialect::Dialect;
 use super::echo::BINDING;
 use super::errand::Errand;
+use super::events::{self, Pulse};
 use super::fault::{Cause, Fault};
-use super::http::{self, Pulse};
 use super::meter::Meter;
 use super::patience::Patience;
 use super::remote::Remote;
@@ -117,10 +116,11 @@ impl Attempt<'_, '_> {
         let (model, api) = (self.model, self.dialect.api);
         let mut stops_at_ollama = self.request.wants_steadiness() && !self.dialect.is_ollama;
         let pulse = Pulse::default();
-        let client = model.server.client().await?.clone();
-        let client = http::api(client, model.endpoint.speaking(api), pulse.clone());
-        let poster = client.chat().path(api::path(api))?;
-        let mut events = pin!(poster.create_stream_byot::<_, R::Event>(body).try_flatten_stream());
+        let endpoint = model.endpoint.speaking(api);
+        let request = model.server.client().await?.post(endpoint.url(api::path(api)));
+        let request = request.headers(endpoint.headers()).json(&body);
+        let data = events::ask(request, pulse.clone()).try_flatten_stream();
+        let mut events = pin!(data.map(|data| events::parse::<R::Event>(&data?)));
 
         let mut reader = R::default();
         let silence = model.limits.silence();
@@ -150,11 +150,9 @@ impl Attempt<'_, '_> {
                         self.patience.got_through();
                     }
                 }
-                Some(Some(Err(OpenAIError::JSONDeserialize(_, data))))
-                    if data.trim().is_empty() => {}
                 Some(None) => break,
                 _ if draft.is_finished() => break,
-                Some(Some(Err(error))) => return Err(error.into()),
+                Some(Some(Err(fault))) => return Err(fault),
                 None if !deadline(last_output).remaining().is_zero() => {}
                 None => {
                     let busy = model.server.busy_at();

@@ -11,6 +11,7 @@ mod dialect;
 mod echo;
 mod endpoint;
 mod errand;
+mod events;
 mod explain;
 mod fallback;
 mod fault;

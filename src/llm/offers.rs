@@ -77,7 +77,7 @@ impl Models {
         let ask = async {
             let client = self.pool.server(endpoint, &self.config.launch).client().await?.clone();
             let (endpoint, path) = endpoint.for_listing();
-            let api = http::api(client, endpoint, http::Pulse::default());
+            let api = http::api(client, endpoint);
             Ok(api.models().path(path)?.list_byot().await?)
         };
         let late = Fault::new(Cause::Unreachable, "timed out");
