@@ -7,19 +7,6 @@ use super::{Request, Schema};
 use crate::config::Reasoning;
 use crate::protocol::Api;
 
-/// The keywords of a schema that some providers refuse.
-pub const BOUNDS: [&str; 9] = [
-    "minItems",
-    "maxItems",
-    "minLength",
-    "maxLength",
-    "minimum",
-    "maximum",
-    "exclusiveMinimum",
-    "exclusiveMaximum",
-    "multipleOf",
-];
-
 /// The parts of a request that it can do without.
 #[derive(Debug, Clone, Copy)]
 pub enum Extra {

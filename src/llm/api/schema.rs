@@ -3,8 +3,9 @@
 use serde_json::{Value, json};
 
 use super::Recipient;
-use crate::llm::dialect::{BOUNDS, Structure};
+use crate::llm::dialect::Structure;
 use crate::llm::{Request, Schema};
+use crate::plan::output::BOUNDS;
 use crate::protocol::Api;
 
 impl Recipient<'_> {

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use self::json_in_text::only_code_block;
 pub use self::json_in_text::only_object;
-pub use self::strict::strict_form;
+pub use self::strict::{BOUNDS, strict_form};
 use super::expression::is_deeper;
 use crate::protocol::{Text, lock, text};
 

@@ -6,7 +6,7 @@
 
 use serde_json::{Map, Value, json};
 
-const KEPT: [&str; 17] = [
+const KEPT: [&str; 8] = [
     "$schema",
     "title",
     "description",
@@ -15,6 +15,9 @@ const KEPT: [&str; 17] = [
     "additionalProperties",
     "enum",
     "const",
+];
+/// These are kept too, though some providers refuse them.
+pub const BOUNDS: [&str; 9] = [
     "minItems",
     "maxItems",
     "minLength",
@@ -107,7 +110,7 @@ fn is_kept(keyword: &str, value: &Value) -> bool {
     match keyword {
         "format" => FORMATS.contains(&text),
         "pattern" => !LOOKAROUNDS.iter().any(|lookaround| text.contains(lookaround)),
-        _ => KEPT.contains(&keyword),
+        _ => KEPT.contains(&keyword) || BOUNDS.contains(&keyword),
     }
 }
 
