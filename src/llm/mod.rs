@@ -2,7 +2,7 @@
 
 mod api;
 mod attempt;
-#[cfg_attr(not(feature = "builtin-model"), path = "no_builtin.rs")]
+#[cfg(feature = "builtin-model")]
 mod builtin;
 mod calling;
 mod catalogue;
@@ -19,6 +19,8 @@ mod first_call;
 pub mod fit;
 mod halves;
 mod http;
+#[cfg_attr(not(feature = "builtin-model"), path = "no_builtin.rs")]
+mod in_process;
 mod listing;
 mod media;
 mod meter;
@@ -57,10 +59,10 @@ pub use pool::Pool;
 pub use request::{Labelling, Message, Request, Schema, ToolSpec};
 pub use secrets::is_key;
 
-use self::builtin::Builtin;
 use self::cost::Tokens;
 use self::errand::Errand;
 use self::errand::Setback;
+use self::in_process::Builtin;
 use self::media::Admission;
 use self::meter::Meter;
 use self::provider::DEFAULT_CONTEXT;
@@ -125,7 +127,7 @@ impl Models {
         Self {
             config: Arc::clone(config),
             pool: Arc::clone(pool),
-            builtin: Builtin::new(config, &pool.loaded),
+            builtin: in_process::open(config, &pool.loaded),
             remotes: Mutex::default(),
             notices: Mutex::default(),
         }
@@ -145,7 +147,7 @@ impl Models {
     /// The context size in tokens, for budgeting a prompt. `None` is the default model.
     pub fn context(&self, model: Option<&str>) -> usize {
         match self.target(model) {
-            Ok(Target::Builtin(..)) => builtin::CONTEXT,
+            Ok(Target::Builtin(..)) => in_process::CONTEXT,
             Ok(Target::Remote(remote)) => remote.context(),
             Err(_) => DEFAULT_CONTEXT,
         }
@@ -213,14 +215,15 @@ impl Models {
             Target::Builtin(model, params) => {
                 let (model, params) = (&model, &params);
                 let ask = |mut request: Request, sink| async move {
-                    let budget = fit::budget(&request, builtin::CONTEXT);
+                    let budget = fit::budget(&request, in_process::CONTEXT);
                     let messages = Admission::of_text_only(model).admit(&request.messages, false);
                     request.messages = messages.into_owned();
-                    if let Some(refusal) = fit::refusal(&request, model, builtin::CONTEXT) {
+                    if let Some(refusal) = fit::refusal(&request, model, in_process::CONTEXT) {
                         return Err(LlmError::Failed(refusal));
                     }
                     request.messages = fit::fit(&request, budget).into_owned();
-                    let mut reply = self.builtin.complete(model, params, &request, &sink).await?;
+                    let reply = in_process::complete(&self.builtin, model, params, request, &sink);
+                    let mut reply = reply.await.map_err(LlmError::Failed)?;
                     if let Some((thoughts, answer)) = think::split_at_closing_tag(&reply.text) {
                         (reply.reasoning, reply.text) = (thoughts.into(), answer.into());
                     }
@@ -290,7 +293,7 @@ impl Models {
     /// Downloads and loads whatever a class runs in this process.
     pub async fn prepare(&self, sink: &Sink) -> Result<(), LlmError> {
         for (model, params) in self.in_process() {
-            self.builtin.prepare(&model, &params, sink).await?;
+            self.builtin.prepare(&model, &params, sink).await.map_err(LlmError::Failed)?;
         }
         Ok(())
     }

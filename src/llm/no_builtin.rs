@@ -1,10 +1,10 @@
-//! Takes the place of the built-in model in a build without it.
+//! Takes the place of `in_process.rs` in a build without the built-in model.
 
 use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use super::{LlmError, Request, Sink};
+use super::{Request, Sink};
 use crate::config::Config;
 use crate::protocol::ModelReply;
 
@@ -18,12 +18,23 @@ pub struct Loaded;
 
 pub struct Builtin;
 
+pub fn open(_: &Arc<Config>, _: &Arc<Loaded>) -> Builtin {
+    Builtin
+}
+
+#[expect(clippy::unused_async, reason = "mirrors the real one")]
+pub async fn complete(
+    _: &Builtin,
+    _: &str,
+    _: &Map<String, Value>,
+    _: Request,
+    _: &Sink,
+) -> Result<ModelReply, String> {
+    Err(NO_BUILTIN.to_owned())
+}
+
 #[expect(clippy::unused_self, clippy::unused_async, reason = "mirrors the real one")]
 impl Builtin {
-    pub fn new(_: &Arc<Config>, _: &Arc<Loaded>) -> Self {
-        Self
-    }
-
     pub fn default_model(&self) -> &'static str {
         "builtin"
     }
@@ -32,18 +43,8 @@ impl Builtin {
         Err(NO_BUILTIN.to_owned())
     }
 
-    pub async fn complete(
-        &self,
-        _: &str,
-        _: &Map<String, Value>,
-        _: &Request,
-        _: &Sink,
-    ) -> Result<ModelReply, LlmError> {
-        Err(LlmError::Failed(NO_BUILTIN.to_owned()))
-    }
-
-    pub async fn prepare(&self, _: &str, _: &Map<String, Value>, _: &Sink) -> Result<(), LlmError> {
-        Err(LlmError::Failed(NO_BUILTIN.to_owned()))
+    pub async fn prepare(&self, _: &str, _: &Map<String, Value>, _: &Sink) -> Result<(), String> {
+        Err(NO_BUILTIN.to_owned())
     }
 
     pub fn download_bytes(&self, _: &[(String, Map<String, Value>)], _: bool) -> Option<u64> {

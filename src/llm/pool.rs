@@ -12,7 +12,7 @@ use super::network::Network;
 use super::provider::{ANTHROPIC, Hosting, OLLAMA, is_loopback};
 use super::server::Server;
 use super::survey::Report;
-use super::{ToolSpec, builtin, lock};
+use super::{ToolSpec, in_process, lock};
 use crate::config::{CatalogueSource, Config, MediaKind, ModelSettings, Reasoning};
 use crate::protocol::{self, Api, Launch};
 
@@ -22,7 +22,7 @@ pub struct Pool {
     servers: Mutex<HashMap<(String, Network), Arc<Server>>>,
     learnt: Mutex<HashMap<Usage, Arc<Mutex<Learnt>>>>,
     catalogues: Mutex<HashMap<CatalogueSource, Arc<Shelf>>>,
-    pub(super) loaded: Arc<builtin::Loaded>,
+    pub(super) loaded: Arc<in_process::Loaded>,
 }
 
 /// A model as it is used. What is refused depends on `params`, and a context is learnt only

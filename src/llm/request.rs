@@ -66,7 +66,7 @@ pub struct Schema {
 }
 
 impl Request {
-    pub(super) fn holds_input(&self, text: &str) -> bool {
+    fn holds_input(&self, text: &str) -> bool {
         self.inputs.iter().any(|input| !input.is_empty() && text.contains(&**input))
     }
 

@@ -179,8 +179,8 @@ fn halve(values: &[f32]) -> Vec<f16> {
 
 #[cfg(test)]
 mod tests {
+    use super::super::gguf::Factors;
     use super::*;
-    use crate::llm::builtin::gguf::Factors;
 
     #[test]
     fn a_written_start_reads_back_alone_and_only_for_its_own_tokens() {

@@ -9,8 +9,6 @@ use serde_json::{Value, json};
 
 use super::error::{Error, Result};
 use super::vocabulary::Vocabulary;
-use crate::llm::ToolSpec;
-use crate::llm::first_call::call_schemas;
 
 pub struct Grammars(ParserFactory);
 
@@ -26,9 +24,9 @@ impl Grammars {
         self.matcher(TopLevelGrammar::from_json_schema(with_options(schema.clone())))
     }
 
-    /// `opening`, and one call of one of `tools`.
-    pub fn tool_call(&self, opening: &str, tools: &[ToolSpec]) -> Result<Matcher> {
-        let schema = with_options(json!({"anyOf": call_schemas(tools)}));
+    /// `opening`, and one call that fits one of `call_schemas`.
+    pub fn tool_call(&self, opening: &str, call_schemas: &[Value]) -> Result<Matcher> {
+        let schema = with_options(json!({"anyOf": call_schemas}));
         self.matcher(TopLevelGrammar::from_lark(format!(
             "start: {opening:?} call\ncall: %json {schema}"
         )))

@@ -1,21 +1,16 @@
 //! Fetches a model's files from the Hugging Face hub, going on from where an earlier try stopped.
-//!
-//! hf-hub supplies only the saved token. Its own transfer has no time limit, cannot be cancelled,
-//! takes its proxy from the process, and needs headers that mirrors send only for `HEAD`.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
-use hf_hub::Cache;
 use reqwest::header::{CONTENT_LENGTH, ETAG, RANGE};
-use reqwest::{Client, RequestBuilder, Response, StatusCode};
+use reqwest::{Client, ClientBuilder, RequestBuilder, Response, StatusCode};
 use tokio::io::AsyncWriteExt;
 
 use super::error::{Error, Result, ensure};
 use crate::clock;
 use crate::config::LlmLimits;
-use crate::llm::Network;
 use crate::protocol::Launch;
 
 const ENDPOINT: &str = "https://huggingface.co";
@@ -47,13 +42,24 @@ pub fn bytes_fetched(folder: &Path, file: &str) -> u64 {
 }
 
 impl Hub {
-    pub fn new(cache: &Cache, repo: &str, launch: &Launch, limits: &LlmLimits) -> Result<Self> {
+    /// `token_file` is where Hugging Face's own tools save a login.
+    pub fn new(
+        client: ClientBuilder,
+        token_file: &Path,
+        repo: &str,
+        launch: &Launch,
+        limits: &LlmLimits,
+    ) -> Result<Self> {
         let setting = |name| launch.env.text(name).map(str::trim).filter(|value| !value.is_empty());
         let endpoint = setting("HF_ENDPOINT").unwrap_or(ENDPOINT).trim_end_matches('/');
+        let saved_token = || {
+            let saved = fs::read_to_string(token_file).ok()?;
+            Some(saved.trim().to_owned()).filter(|token| !token.is_empty())
+        };
         Ok(Self {
-            client: Network::of(launch).client().build().map_err(Error::from_library)?,
+            client: client.build().map_err(Error::from_library)?,
             files: format!("{endpoint}/{repo}/resolve/main"),
-            token: setting("HF_TOKEN").map(str::to_owned).or_else(|| cache.token()),
+            token: setting("HF_TOKEN").map(str::to_owned).or_else(saved_token),
             patience: Duration::try_from_secs_f64(limits.timeout).unwrap_or(Duration::MAX),
             retries: limits.retries(),
         })

@@ -13,7 +13,7 @@ use serde_json::{Map, Value};
 
 use super::encoder::{Encoder, softmax};
 use super::error::{Error, Result};
-use crate::llm::Labelling;
+use super::request::Labelling;
 use crate::protocol::text;
 
 /// A note, then parts between `---` lines. Each has a text on each line, and ends with their answer.

@@ -18,6 +18,7 @@ mod matrix;
 mod model;
 mod prefixes;
 mod prompt;
+mod request;
 mod sampler;
 mod setup;
 mod shelf;
@@ -39,12 +40,12 @@ use tokio_util::sync::CancellationToken;
 use self::error::{Error, Result};
 use self::labeller::Labeller;
 use self::model::Model;
+pub use self::request::{HttpClient, Labelling, Request, Schema, Sink, Tools};
 use self::setup::{Setup, Stage, is_name};
 use self::shelf::Shelf;
 use self::worker::Worker;
-use super::{LlmError, Request, Sink};
 use crate::config::Config;
-use crate::protocol::{Language, ModelReply};
+use crate::protocol::{Language, ModelReply, lock};
 use crate::threads;
 
 const SMOL: &str = "builtin/HuggingFaceTB/SmolLM2-1.7B-Instruct";
@@ -57,6 +58,7 @@ pub const CONTEXT: usize = 8192;
 pub struct Builtin {
     config: Arc<Config>,
     loaded: Arc<Loaded>,
+    http_client: HttpClient,
 }
 
 /// The models in memory, whichever configuration asked for them.
@@ -97,8 +99,8 @@ enum Source<'a> {
 }
 
 impl Builtin {
-    pub fn new(config: &Arc<Config>, loaded: &Arc<Loaded>) -> Self {
-        Self { config: config.clone(), loaded: loaded.clone() }
+    pub fn new(config: &Arc<Config>, loaded: &Arc<Loaded>, http_client: HttpClient) -> Self {
+        Self { config: config.clone(), loaded: loaded.clone(), http_client }
     }
 
     pub fn default_model(&self) -> &'static str {
@@ -149,7 +151,8 @@ impl Builtin {
         sink: &Sink,
     ) -> Option<Arc<Labeller>> {
         let start = async || {
-            let labeller = Setup::new(&self.config, encoder::REPO).labeller(sink).await;
+            let labeller =
+                Setup::new(&self.config, encoder::REPO).labeller(self.http_client, sink).await;
             let warn = |error: &Error| tracing::warn!("cannot set up {}: {error}", encoder::REPO);
             labeller.inspect_err(warn).ok().map(Arc::new)
         };
@@ -182,17 +185,17 @@ impl Builtin {
         &self,
         model: &str,
         params: &Map<String, Value>,
-        request: &Request,
+        request: Request,
         sink: &Sink,
-    ) -> std::result::Result<ModelReply, LlmError> {
-        let options = Options::read(params)
-            .map_err(|cause| LlmError::Failed(format!("the params of {model}: {cause}")))?;
-        if let Some(reply) = self.label(model, params, request, sink).await {
+    ) -> std::result::Result<ModelReply, String> {
+        let options =
+            Options::read(params).map_err(|cause| format!("the params of {model}: {cause}"))?;
+        if let Some(reply) = self.label(model, params, &request, sink).await {
             return Ok(reply);
         }
         let worker = self.worker(model, sink).await?;
-        let reply = worker.complete(request.clone(), options, sink.clone()).await;
-        let reply = reply.map_err(|cause| LlmError::Failed(format!("{model} failed: {cause}")))?;
+        let reply = worker.complete(request, options, sink.clone()).await;
+        let reply = reply.map_err(|cause| format!("{model} failed: {cause}"))?;
         Ok(ModelReply { model: model.to_owned(), ..reply })
     }
 
@@ -202,19 +205,19 @@ impl Builtin {
         model: &str,
         params: &Map<String, Value>,
         sink: &Sink,
-    ) -> std::result::Result<(), LlmError> {
+    ) -> std::result::Result<(), String> {
         self.worker(model, sink).await?;
         self.labeller(model, params, sink).await;
         Ok(())
     }
 
-    async fn worker(&self, model: &str, sink: &Sink) -> std::result::Result<Worker, LlmError> {
-        let origin = match self.source(model).map_err(LlmError::Failed)? {
+    async fn worker(&self, model: &str, sink: &Sink) -> std::result::Result<Worker, String> {
+        let origin = match self.source(model)? {
             Source::Hub(_) => Origin::Hub(model.to_owned()),
             Source::File(path) => Origin::File(path.metadata().ok().map(|it| (it.dev(), it.ino()))),
         };
-        let cell = super::lock(&self.loaded.workers).entry(origin).or_default().clone();
-        cell.get_or_try_init(|| self.start(model, sink)).await.cloned().map_err(LlmError::Failed)
+        let cell = lock(&self.loaded.workers).entry(origin).or_default().clone();
+        cell.get_or_try_init(|| self.start(model, sink)).await.cloned()
     }
 
     async fn start(&self, model: &str, sink: &Sink) -> std::result::Result<Worker, String> {
@@ -225,12 +228,13 @@ impl Builtin {
                 "local/PATH takes a GGUF file of a Llama or Granite chat model, such as SmolLM2",
             ),
             Source::Hub(setup) => {
-                let path = setup.finish(sink).await.map_err(|cause| match cause {
-                    Error::Io(_) => {
-                        format!("cannot set up {model} in {}: {cause}", setup.folder.display())
-                    }
-                    _ => format!("cannot set up {model}: {cause}"),
-                })?;
+                let path =
+                    setup.finish(self.http_client, sink).await.map_err(|cause| match cause {
+                        Error::Io(_) => {
+                            format!("cannot set up {model} in {}: {cause}", setup.folder.display())
+                        }
+                        _ => format!("cannot set up {model}: {cause}"),
+                    })?;
                 (path, Some(Shelf::new(setup.prompt_folder())), "Delete it to have it set up again")
             }
         };

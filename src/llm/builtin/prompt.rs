@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use super::error::{Result, ensure};
+use super::request::Request;
 use super::vocabulary::{Form, Vocabulary};
-use crate::llm::{Message, Request, ToolSpec};
-use crate::protocol::ModelReply;
+use crate::protocol::{Message, ModelReply};
 
 /// Lacks its `>`, which tokenizers join to what follows.
 pub const TOOL_CALL: &str = "<tool_call";
@@ -91,11 +91,9 @@ fn turns(request: &Request, form: Form) -> Vec<Turn> {
     if turns.first().is_none_or(|turn| turn.role != "system") {
         turns.insert(0, said("system", DEFAULT_SYSTEM));
     }
-    let describe = |ToolSpec { name, description, parameters }: &ToolSpec| json!({"name": name, "description": description, "parameters": parameters});
-    let tools: Value = request.tools.iter().map(describe).collect();
+    let Some(tools) = request.tools.as_ref().map(|tools| &tools.descriptions) else { return turns };
     match form {
-        _ if request.tools.is_empty() => {}
-        Form::ChatMl => turns[0].text.push_str(&tool_instructions(&tools)),
+        Form::ChatMl => turns[0].text.push_str(&tool_instructions(tools)),
         Form::Granite { .. } => {
             turns[0].text.push_str("\n\nTo use a tool, reply only with a JSON list of calls. If you need none, answer in plain text.");
             turns.insert(1, said("available_tools", &tools.to_string()));

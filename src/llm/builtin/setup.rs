@@ -9,16 +9,14 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use hf_hub::Cache;
-
 use super::blocking;
 use super::convert::{Description, convert};
 use super::encoder::{self, Encoder};
 use super::error::{Error, Result, ensure};
 use super::hub::{self, Hub};
 use super::labeller::Labeller;
+use super::request::{HttpClient, Sink};
 use crate::config::Config;
-use crate::llm::Sink;
 use crate::protocol::Live;
 
 const WEIGHTS: &str = "model.safetensors";
@@ -44,7 +42,7 @@ pub struct Setup<'a> {
     repo: &'a str,
     pub folder: PathBuf,
     /// Where Hugging Face's own tools keep their downloads. It is read and never written.
-    shared: Cache,
+    shared: PathBuf,
 }
 
 impl<'a> Setup<'a> {
@@ -55,7 +53,7 @@ impl<'a> Setup<'a> {
         let home = || folder("HF_HOME").unwrap_or_else(|| cache.join("huggingface"));
         let shared = folder("HF_HUB_CACHE").unwrap_or_else(|| home().join("hub"));
         let folder = cache.join("reyn/models").join(repo);
-        Self { config, repo, folder, shared: Cache::new(shared) }
+        Self { config, repo, folder, shared }
     }
 
     fn model_file(&self) -> PathBuf {
@@ -72,7 +70,9 @@ impl<'a> Setup<'a> {
     }
 
     fn shared_file(&self, file: &str) -> Option<PathBuf> {
-        self.shared.model(self.repo.to_owned()).get(file)
+        let model = self.shared.join(format!("models--{}", self.repo.replace('/', "--")));
+        let commit = fs::read_to_string(model.join("refs/main")).ok()?;
+        Some(model.join("snapshots").join(commit).join(file)).filter(|path| path.exists())
     }
 
     fn offered_weights(&self) -> Option<&'static [(&'static str, u64)]> {
@@ -96,8 +96,8 @@ impl<'a> Setup<'a> {
     }
 
     /// For the embedding model, which is used as it comes.
-    pub async fn labeller(&self, sink: &Sink) -> Result<Labeller> {
-        let (lock, hub) = (self.lock(sink).await?, self.hub().await?);
+    pub async fn labeller(&self, client: HttpClient, sink: &Sink) -> Result<Labeller> {
+        let (lock, hub) = (self.lock(sink).await?, self.hub(client).await?);
         let stage = Stage::new(format!("Downloading {}", self.repo), sink);
         let tokenizer = self.fetch_into(&hub, TOKENIZER, &self.folder, |_, _| {}).await?;
         let weights = self
@@ -122,11 +122,11 @@ impl<'a> Setup<'a> {
     }
 
     /// The path of the quantised model.
-    pub async fn finish(&self, sink: &Sink) -> Result<PathBuf> {
+    pub async fn finish(&self, client: HttpClient, sink: &Sink) -> Result<PathBuf> {
         if !self.model_file().exists() {
             let lock = self.lock(sink).await?;
             if !self.model_file().exists() {
-                self.build(lock, sink).await?;
+                self.build(lock, client, sink).await?;
             }
         }
         // Only the space is lost if this fails.
@@ -148,19 +148,20 @@ impl<'a> Setup<'a> {
         }
     }
 
-    async fn hub(&self) -> Result<Hub> {
-        let (cache, repo) = (self.shared.clone(), self.repo.to_owned());
+    async fn hub(&self, client: HttpClient) -> Result<Hub> {
+        let token_file = self.shared.with_file_name("token");
+        let repo = self.repo.to_owned();
         let (launch, limits) =
             (self.config.launch.clone(), self.config.settings.limits.llm.clone());
         // Loading the system's certificates blocks.
-        blocking(move |_| Hub::new(&cache, &repo, &launch, &limits)).await
+        blocking(move |_| Hub::new(client(&launch), &token_file, &repo, &launch, &limits)).await
     }
 
-    async fn build(&self, lock: File, sink: &Sink) -> Result<()> {
+    async fn build(&self, lock: File, client: HttpClient, sink: &Sink) -> Result<()> {
         let (work, target) = (self.work_folder(), self.model_file());
         fs::create_dir_all(&work)?;
         let _ = fs::remove_dir_all(self.prompt_folder());
-        let hub = self.hub().await?;
+        let hub = self.hub(client).await?;
 
         Stage::new(format!("Looking up {}", self.repo), sink).report(0, 0);
         let config = self.fetch(&hub, "config.json", |_, _| {}).await?;

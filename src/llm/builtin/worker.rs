@@ -13,10 +13,10 @@ use super::error::{Error, Result};
 use super::llama::Input;
 use super::model::Model;
 use super::prefixes::Prefixes;
+use super::request::{Request, Sink};
 use super::shelf::Shelf;
 use super::writer::Writer;
 use super::{CONTEXT, Options, prompt};
-use crate::llm::{Request, Sink};
 use crate::protocol::ModelReply;
 
 /// Tokens that one request adds to a pass.

@@ -6,9 +6,8 @@ use llguidance::Matcher;
 use super::error::{Error, Result};
 use super::model::Model;
 use super::prompt::TOOL_CALL;
+use super::request::{Request, Sink, Tools};
 use super::{Options, sampler};
-use crate::llm::first_call::read_call;
-use crate::llm::{Request, Sink, ToolSpec};
 use crate::protocol::{Finish, Live, ModelReply, ToolCall, Usage};
 
 /// Tokens that may repeat freely. The items of a JSON list have more in common than sentences do.
@@ -17,7 +16,7 @@ const JSON_REPEAT: usize = 40;
 
 pub struct Writer {
     options: Options,
-    tools: Vec<ToolSpec>,
+    tools: Option<Tools>,
     sink: Sink,
     /// Set from the start for a schema, and from the opening of a tool call.
     grammar: Option<Matcher>,
@@ -63,12 +62,16 @@ impl Writer {
         self.push(model, token);
         if let Some(grammar) = &mut self.grammar {
             grammar.consume_token(token).map_err(Error::from_library)?;
-        } else if !self.tools.is_empty() && self.text.ends_with(TOOL_CALL) {
+        } else if let Some(tools) = &self.tools
+            && self.text.ends_with(TOOL_CALL)
+        {
             self.call = Some(self.text.len() - TOOL_CALL.len());
-            self.grammar = Some(model.grammars.tool_call(">[", &self.tools)?);
-        } else if Some(token) == model.vocabulary.call_marker() {
+            self.grammar = Some(model.grammars.tool_call(">[", &tools.call_schemas)?);
+        } else if let Some(tools) = &self.tools
+            && Some(token) == model.vocabulary.call_marker()
+        {
             self.call = Some(self.text.len());
-            self.grammar = Some(model.grammars.tool_call("[", &self.tools)?);
+            self.grammar = Some(model.grammars.tool_call("[", &tools.call_schemas)?);
         }
         if let Some(grammar) = &mut self.grammar {
             let forced = grammar.consume_ff_tokens();
@@ -96,7 +99,7 @@ impl Writer {
             let may_end = !self.text.trim().is_empty();
             sampler::discourage_repeats(&mut logits, &self.tokens, PROSE_REPEAT);
             sampler::sample(&logits, self.options.temperature, |token| {
-                let opens_call = !self.tools.is_empty() && Some(token) == vocabulary.call_marker();
+                let opens_call = self.tools.is_some() && Some(token) == vocabulary.call_marker();
                 vocabulary.bytes(token).is_some()
                     || opens_call
                     || (may_end && token == vocabulary.turn_end)
@@ -116,7 +119,7 @@ impl Writer {
     fn possible_call(&self) -> usize {
         let opens = |&length: &usize| self.text.ends_with(&TOOL_CALL[..length]);
         match self.text.trim_start().chars().next() {
-            _ if self.tools.is_empty() => 0,
+            _ if self.tools.is_none() => 0,
             None | Some('[') => self.text.len(),
             Some(_) => (1..TOOL_CALL.len()).rfind(opens).unwrap_or(0),
         }
@@ -133,7 +136,12 @@ impl Writer {
     pub fn into_reply(mut self, prompt_tokens: usize) -> ModelReply {
         let finish = self.finish.unwrap_or(Finish::Length);
         let marked = self.call.unwrap_or(self.text.len());
-        let found = calls_in(&self.text, self.call, &self.tools).filter(|_| finish == Finish::Stop);
+        let found = match &self.tools {
+            Some(tools) if finish == Finish::Stop => {
+                calls_in(&self.text, self.call, &*tools.read_call)
+            }
+            _ => None,
+        };
         let (end, tool_calls) = found.unwrap_or((marked, Vec::new()));
         self.stream(end);
         let usage = Usage {
@@ -150,13 +158,13 @@ impl Writer {
 fn calls_in(
     text: &str,
     marked: Option<usize>,
-    tools: &[ToolSpec],
+    read_call: &dyn Fn(&str) -> Option<ToolCall>,
 ) -> Option<(usize, Vec<ToolCall>)> {
     if let Some(start) = marked {
-        return Some((start, vec![read_call(text[start..].split_once('[')?.1, tools)?]));
+        return Some((start, vec![read_call(text[start..].split_once('[')?.1)?]));
     }
     let list: Vec<serde_json::Value> = serde_json::from_str(text).ok()?;
-    let calls = list.iter().map(|call| read_call(&call.to_string(), tools));
+    let calls = list.iter().map(|call| read_call(&call.to_string()));
     calls.collect::<Option<Vec<_>>>().filter(|calls| !calls.is_empty()).map(|calls| (0, calls))
 }
 
@@ -166,13 +174,9 @@ mod tests {
 
     #[test]
     fn a_bare_list_is_a_call_only_if_it_is_all_and_names_a_tool() {
-        let tools = [ToolSpec {
-            name: "look".into(),
-            description: String::new(),
-            parameters: serde_json::Value::Null,
-        }];
+        let read_call = |json: &str| json.contains("look").then(ToolCall::default);
         let read = |text: &str, marked| {
-            calls_in(text, marked, &tools).map(|(start, calls)| (start, calls.len()))
+            calls_in(text, marked, &read_call).map(|(start, calls)| (start, calls.len()))
         };
         let call = r#"{"name": "look", "arguments": {}}"#;
         assert_eq!(read(&format!(" [{call}, {call}]"), None), Some((0, 2)));
