@@ -55,11 +55,6 @@ impl Scanner {
             // A file may have changed through another name, and raised no event.
             walked = self.walk(scan, vec![(Name::default(), Reach::Deep)])?;
         }
-        if walked.has_unwatched_folder {
-            self.watcher = None;
-            self.is_unwatchable = true;
-            self.limits = None;
-        }
         let Walked { mut findings, unread, .. } = walked;
         self.read_files(scan, unread, &mut findings, pack)?;
         if scan.index.size > 0 {
@@ -71,7 +66,13 @@ impl Scanner {
     }
 
     fn walk(&mut self, scan: Scan, starts: Vec<(Name, Reach)>) -> io::Result<Walked> {
-        Walk::new(scan, &mut self.rules, self.watcher.as_mut()).run(starts)
+        let walked = Walk::new(scan, &mut self.rules, self.watcher.as_mut()).run(starts)?;
+        if walked.has_unwatched_folder {
+            self.watcher = None;
+            self.is_unwatchable = true;
+            self.limits = None;
+        }
+        Ok(walked)
     }
 
     /// Outermost first.
