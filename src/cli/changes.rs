@@ -27,8 +27,7 @@ pub struct Target {
 
 impl Target {
     fn whose(self) -> Whose {
-        let steps = self.step.into_iter().collect();
-        Whose { id: self.id, steps, items: self.only.items, ..Whose::default() }
+        Whose::typed(self.id.as_deref(), self.step.as_deref(), self.only.items)
     }
 
     pub async fn diff(self, config: Config, global: &Global) -> Result<(), Failure> {

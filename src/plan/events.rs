@@ -305,7 +305,7 @@ impl Plan {
             let Some(items) = &mut self.progress.steps[at].items else { continue };
             if narrowed.relisted.contains(id) {
                 items.undoes_first = narrowed.undoes;
-                items.kept_files.clone_from(&narrowed.kept_files);
+                items.kept_files = narrowed.kept_files.to_vec();
                 continue;
             }
             if Some(at) == named {

@@ -23,6 +23,11 @@ pub struct Whose {
 }
 
 impl Whose {
+    pub fn typed(id: Option<&str>, step: Option<&str>, items: Vec<String>) -> Self {
+        let steps = step.map(str::to_owned).into_iter().collect();
+        Self { id: id.map(str::to_owned), steps, items, relisted: Vec::new() }
+    }
+
     pub fn of_plan(id: String, steps: Vec<String>, items: Vec<String>) -> Self {
         Self { id: Some(id), steps, items, relisted: Vec::new() }
     }

@@ -261,8 +261,8 @@ pub struct Narrowed {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub undoes: bool,
     /// The files and folders that such an undo leaves as they are.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub kept_files: Vec<String>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    pub kept_files: Box<[String]>,
 }
 
 /// Of one step.

@@ -118,7 +118,7 @@ impl<C: AsRef<Terms>> Coordinator<C> {
         };
         let (steps, mut narrowed) = plan.clearing(&named, &items, scope);
         narrowed.undoes = undoes.is_some();
-        narrowed.kept_files = undoes.unwrap_or_default();
+        narrowed.kept_files = undoes.unwrap_or_default().into();
         let whole = Subject::plan(&plan.header);
         // A plan is often paused so that several of its steps can be changed.
         let keeps_pause = edit.is_some() || output.is_some() || self.state.waits_at_limit(id);

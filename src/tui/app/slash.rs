@@ -14,9 +14,7 @@ impl App {
         let (line, Flags { items, params }) = slash::flags(line)?;
         let undoing = slash::without_undo(&line);
         let Invocation { verb, first, second } = slash::parse(undoing.as_ref().unwrap_or(&line))?;
-        let steps = second.map(str::to_owned).into_iter().collect();
-        let whose =
-            Whose { id: first.map(str::to_owned), steps, items: items.clone(), ..Whose::default() };
+        let whose = Whose::typed(first, second, items.clone());
         let (agent, word) = (self.scene.agent.clone(), first.unwrap_or_default().to_owned());
         let to = self.scene.addressee();
         let again = |steps: &str, scope| {
