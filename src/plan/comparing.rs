@@ -36,6 +36,7 @@ pub fn add_to(jinja: &mut Environment) {
 }
 
 /// `chain` has operands with an operator between each two, as in `1, "<", x, "<", 3`.
+#[expect(clippy::needless_pass_by_value, reason = "minijinja passes it so")]
 fn compare(state: &State, chain: Rest<Value>) -> Result<bool, Error> {
     for link in chain.windows(3).step_by(2) {
         let (left, right) = (&link[0], &link[2]);
@@ -128,23 +129,24 @@ pub fn sort(state: &State, list: Value, options: Kwargs) -> Result<Value, Error>
     let Some((rows, options)) = keyed_by_numbers(&list, &options)? else {
         return filters::sort(state, list, options);
     };
-    Ok(filters::sort(state, rows, options)?.try_iter()?.map(entry_of).collect())
+    Ok(filters::sort(state, rows, options)?.try_iter()?.map(|row| entry_of(&row)).collect())
 }
 
 pub fn min(state: &State, list: Value, options: Kwargs) -> Result<Value, Error> {
     match keyed_by_numbers(&list, &options)? {
-        Some((rows, options)) => filters::min(state, rows, options).map(entry_of),
+        Some((rows, options)) => filters::min(state, rows, options).map(|row| entry_of(&row)),
         None => filters::min(state, list, options),
     }
 }
 
 pub fn max(state: &State, list: Value, options: Kwargs) -> Result<Value, Error> {
     match keyed_by_numbers(&list, &options)? {
-        Some((rows, options)) => filters::max(state, rows, options).map(entry_of),
+        Some((rows, options)) => filters::max(state, rows, options).map(|row| entry_of(&row)),
         None => filters::max(state, list, options),
     }
 }
 
+#[expect(clippy::needless_pass_by_value, reason = "minijinja passes it so")]
 pub fn dictsort(state: &State, map: &Value, options: Kwargs) -> Result<Value, Error> {
     let by = if options.get::<Option<&str>>("by")? == Some("value") { "1" } else { "0" };
     let options = with_attribute(by, &options, &["reverse", "case_sensitive"])?;
@@ -187,7 +189,7 @@ fn keyed_by_numbers(list: &Value, options: &Kwargs) -> Result<Option<(Value, Kwa
     Ok(Some((entries.into_iter().enumerate().map(row).collect(), options)))
 }
 
-fn entry_of(row: Value) -> Value {
+fn entry_of(row: &Value) -> Value {
     row.get_item_by_index(0).unwrap_or_default()
 }
 

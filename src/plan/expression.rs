@@ -32,6 +32,7 @@ enum Numbers {
 
 /// What a direct dependency has come to.
 #[derive(Debug, Clone)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a separate fact about the step")]
 pub struct Input {
     pub id: StepId,
     pub state: StepState,

@@ -293,7 +293,7 @@ fn texts_that_spell_numbers_are_ordered_as_numbers() {
         ("(steps.l.lines + ['B', 'a']) | sort".into(), "10 100 9 a B"),
     ] {
         let run = after_numbers(&project, &format!("for_each: {}", json!(list))).success();
-        assert_eq!(outputs(&run.stdout), Vec::from_iter(expected.split(' ')), "{list}");
+        assert_eq!(outputs(&run.stdout), expected.split(' ').collect::<Vec<_>>(), "{list}");
     }
 }
 
