@@ -84,8 +84,8 @@ impl Isolation {
                     || name.extension() == Some("sh".as_ref());
                 found.is_file() && found.len() < LONGEST_SCRIPT && is_run
             };
-            if name.is_relative() && !self.is_shared(inside) && file.metadata().is_ok_and(is_script)
-            {
+            let is_shared = self.is_shared(inside) || name.starts_with(self.project.root());
+            if !is_shared && file.metadata().is_ok_and(is_script) {
                 texts.extend(fs::read_to_string(file));
             }
         }

@@ -36,6 +36,14 @@ fn a_check_that_a_deeper_file_leads_to_the_original_does_not_pass() {
     project.run_steps(&[]).exits(1).stderr_has("ci/paths holds the path");
     assert_eq!(project.read("word"), "RIGHT");
 
+    let outside = project.write_home("test.sh", &setting).home.join("test.sh");
+    let steps = json!([{"id": "a", "isolate": true, "run": "true", "check": format!("sh {}", outside.display())}]);
+    project
+        .steps(&format!("steps: {steps}"))
+        .run_steps(&[])
+        .exits(1)
+        .stderr_has("in the project itself");
+
     // A file that the check does not read leads it nowhere.
     project.write("ci/paths", "ROOT=.\n").write("ci/unused", &setting);
     only_the_sound_item_lands(&project, Confined::WithoutBubblewrap, "word", "sh test.sh");
