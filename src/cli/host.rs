@@ -104,7 +104,7 @@ impl Host for ProjectHost {
         // A screen gets shared. `reyn diff` has to stay a patch, and shows everything.
         let config = &self.context().config;
         let root = config.project.root();
-        config.secrets.masks(&[], None);
+        config.secrets.read_key_files(&[], None);
         for file in &mut diff.files {
             if is_key_file(&root.join(&file.path)) {
                 file.hunks = Text::default();

@@ -147,7 +147,7 @@ fn rewrite(script: &str, setting: Setting) -> Option<String> {
     Some(rewritten + &script[copied..])
 }
 
-fn pipelines_of<'a>(line: &&'a CompoundListItem) -> impl Iterator<Item = &'a Pipeline> + use<'a> {
+fn pipelines_of(line: &CompoundListItem) -> impl Iterator<Item = &Pipeline> {
     line.0.iter().map(|(_, pipeline)| pipeline)
 }
 
@@ -178,7 +178,9 @@ impl Rewriter<'_> {
     fn lines(&mut self, lines: &[&CompoundListItem]) -> Option<()> {
         for (at, line) in lines.iter().enumerate() {
             let CompoundListItem(list, separator) = line;
-            let next = || Line::of_pipelines(lines.get(at + 1).into_iter().flat_map(pipelines_of));
+            let next = || {
+                Line::of_pipelines(lines.get(at + 1).copied().into_iter().flat_map(pipelines_of))
+            };
             // An author who reads each status deals with them, and a call would replace them.
             let is_handled = pipelines_of(line).any(|pipeline| pipeline.seq.len() > 1)
                 && (Line::of_pipelines(pipelines_of(line).skip(1)).expands("PIPESTATUS")
@@ -307,7 +309,7 @@ impl Rewriter<'_> {
     }
 
     fn conditions(&mut self, conditions: &CompoundList) -> Option<()> {
-        for pipeline in conditions.0.iter().flat_map(|line| pipelines_of(&line)) {
+        for pipeline in conditions.0.iter().flat_map(pipelines_of) {
             self.condition(pipeline)?;
         }
         Some(())
@@ -323,7 +325,7 @@ impl Rewriter<'_> {
 
     /// A loop that goes on after an error, such as `until grep -q ready log`, waits for it to pass.
     fn loop_conditions(&mut self, conditions: &CompoundList, is_until: bool) -> Option<()> {
-        for pipeline in conditions.0.iter().flat_map(|line| pipelines_of(&line)) {
+        for pipeline in conditions.0.iter().flat_map(pipelines_of) {
             let is_checked = pipeline.bang == is_until
                 && self.setting.stops_early()
                 && sole_program(pipeline) != Some("read");
