@@ -10,8 +10,8 @@ use super::input::Only;
 use super::{Failure, Output, work};
 use crate::config::Config;
 use crate::engine::select;
-use crate::link::socket;
 use crate::protocol::{Command, UndoPreview, Whose, text};
+use crate::socket;
 use crate::store::Archive;
 use crate::workspace::{self, Review, Selection};
 

@@ -9,10 +9,8 @@ use serde_json::{Value, json};
 use super::{Failure, Output};
 use crate::config::{CLASSES, Config};
 use crate::exec::{Bubblewrap, landlock};
-use crate::llm::{
-    LlmError, Message, Models, Request, Schema, Sink, Structure, ToolSpec, api_title,
-};
-use crate::protocol::{Live, ModelReply, text};
+use crate::llm::{LlmError, Message, Models, Request, Schema, Structure, api_title};
+use crate::protocol::{Live, ModelReply, Sink, ToolSpec, text};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]

@@ -3,9 +3,9 @@
 use super::Failure;
 use crate::config::Project;
 use crate::engine::find_plan;
-use crate::link::socket;
 use crate::plan::Plan;
 use crate::protocol::Refusal;
+use crate::socket;
 use crate::store::{Archive, Loaded};
 
 pub struct Stored {

@@ -29,7 +29,7 @@ pub async fn carry_out(config: Config, command: Command, global: &Global) -> Res
         // On a full disk a prune cannot be recorded until it has made room.
         (Err(Failure::Failed(cause)), Command::Prune(prune)) => {
             let (layout, now) = (Layout::new(&config.project), Timestamp::now());
-            let freed = store::free_space(&layout, |plan| prune.wants(plan, now))?;
+            let freed = store::free_space(&layout, |plan| plan.is_due_for(&prune, now))?;
             if freed == 0 {
                 return Err(Failure::Failed(cause));
             }

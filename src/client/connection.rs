@@ -9,9 +9,9 @@ use tokio::sync::mpsc;
 use tokio_util::codec::{FramedRead, LinesCodec};
 
 use super::{ClientError, PATIENCE};
-use crate::clock;
 use crate::config::Project;
-use crate::link::{Greeting, ToClient, ToEngine, socket};
+use crate::link::{Greeting, ToClient, ToEngine};
+use crate::{clock, socket};
 
 /// How many pings go unanswered in [`PATIENCE`].
 const PINGS: u32 = 5;

@@ -35,6 +35,7 @@ pub use document::{
 };
 pub use folder::{Identity, open_plain};
 pub use grants::Grant;
+pub use keys::is_key;
 pub use mcp::{LeftOut, McpScope, McpServer, OAuthSettings};
 pub use permissions::{Permission, Permissions, Sandbox};
 pub use private::{hold_lock, write_private};
@@ -46,8 +47,6 @@ pub use user::User;
 pub use walk::walk;
 
 use self::secrets::Secrets;
-#[cfg(test)]
-use crate::protocol::Flags;
 use crate::protocol::Launch;
 
 /// The model classes that exist without being configured.
@@ -214,7 +213,7 @@ impl Config {
         std::fs::write(root.join("reyn.yaml"), yaml).unwrap();
         let path = std::env::var_os("PATH").unwrap_or_default();
         let env = [("HOME", dir.join("home").into()), ("PATH", path)].into_iter().collect();
-        let launch = Launch::new(Flags::default(), env, root.clone());
+        let launch = Launch::new(crate::protocol::Flags::default(), env, root.clone());
         let mut config = Self::load(Project::find(&root).unwrap(), launch, true).unwrap();
         config.settings.catalogue.url = None;
         config

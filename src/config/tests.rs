@@ -7,6 +7,7 @@ use proptest::test_runner::RngSeed;
 use tempfile::TempDir;
 
 use super::*;
+use crate::protocol::Flags;
 
 const OWN: &str = "home/.reyn/config.yaml";
 const SHARED: &str = "project/reyn.yaml";

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::lookup;
-use super::worker::Lineage;
+use crate::coordinator::job::Lineage;
 use crate::plan::Plan;
 use crate::protocol::{Item, Job, Kind, PlanId, Refusal, Seq, StepId, Whose, by_prefix, text};
+use crate::state::FoundPlan;
 use crate::state::{EventQuery, State};
 use crate::store::Archive;
 use crate::workspace::{Author, History, Selection};
@@ -56,7 +57,7 @@ pub fn select(
         }
     }
     let found = lookup::find_plan(&loaded.state, &loaded.unreadable, archive, id.as_ref());
-    for step in found.and_then(lookup::Found::plan).iter().flat_map(Plan::steps) {
+    for step in found.and_then(FoundPlan::plan).iter().flat_map(Plan::steps) {
         let items =
             step.items.iter().flat_map(|items| &items.list).map(|listed| listed.item.clone());
         known.entry(step.id.clone()).or_default().extend(items);

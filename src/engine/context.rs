@@ -6,17 +6,18 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use indicatif::DecimalBytes;
 
+use super::chain_settings::chain_settings;
 use super::own_tools::{self, RUN_SKILL};
 use super::router::{Caller, RoutingRequest};
 use crate::agents::Roster;
 use crate::config::Config;
-use crate::engine::terms::Terms;
-use crate::llm::{self, LlmError, Models, Request, Sink, ToolSpec};
+use crate::coordinator::ChainSettings;
+use crate::llm::{self, LlmError, Models, Request};
 use crate::memory::Memory;
 use crate::plan::{self, Known, expression, keys, params};
 use crate::protocol::{
-    AgentName, ChainId, ModelReply, Params, PlanHeader, PlanId, PlanSpec, Purpose, Refusal,
-    StepSpec, Text, Tier, text,
+    AgentName, ChainId, ModelReply, Params, PlanHeader, PlanId, PlanSpec, Purpose, Refusal, Sink,
+    StepSpec, Text, Tier, ToolSpec, text,
 };
 use crate::skills::{Catalogue, Skill, Skills};
 use crate::store::Archive;
@@ -42,13 +43,13 @@ pub struct Context {
     pub tools: Tools,
     pub skills: Skills,
     pub archive: Archive,
-    terms: Terms,
+    settings: ChainSettings,
     problems: Mutex<Problems>,
 }
 
-impl AsRef<Terms> for Context {
-    fn as_ref(&self) -> &Terms {
-        &self.terms
+impl AsRef<ChainSettings> for Context {
+    fn as_ref(&self) -> &ChainSettings {
+        &self.settings
     }
 }
 
@@ -68,7 +69,7 @@ impl Context {
             tools: Tools::new(&config, &pools.tools),
             skills: Skills::new(&config),
             archive: Archive::new(&config.project),
-            terms: Terms::of(&config, &models),
+            settings: chain_settings(&config, &models),
             models,
             problems: Mutex::default(),
             config,

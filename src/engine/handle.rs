@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::coordinator::{ClientId, Coordinator, Input};
 use super::{Context, Pools};
 use crate::config::Project;
+use crate::coordinator::{ClientId, Coordinator, Input};
 use crate::link::ToClient;
 use crate::protocol::ChainId;
 use crate::store::Written;

@@ -5,38 +5,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Context;
 use crate::plan::Plan;
 use crate::protocol::{AgentName, PlanHeader, PlanId, Refusal, by_prefix};
-use crate::state::State;
-use crate::store::{Archive, Unreadable};
+use crate::state::FoundPlan;
+use crate::state::{State, UnreadablePlan};
+use crate::store::Archive;
 use crate::threads::blocking;
-
-pub enum Found {
-    Plan(Box<Plan>),
-    Unreadable { id: PlanId, agent: AgentName, cause: Unreadable },
-}
-
-impl Found {
-    /// The refusal of whatever needs the plan's steps.
-    pub fn refusal(id: &PlanId, cause: &Unreadable) -> Refusal {
-        Refusal(format!(
-            "plan {id} cannot be used: {cause}. Remove it with `reyn plan discard {id}`, and ask again"
-        ))
-    }
-
-    pub fn plan(self) -> Result<Plan, Refusal> {
-        match self {
-            Self::Plan(plan) => Ok(*plan),
-            Self::Unreadable { id, cause, .. } => Err(Self::refusal(&id, &cause)),
-        }
-    }
-}
 
 /// Blocks.
 pub fn find_plan(
     state: &State,
-    unreadable: &BTreeMap<PlanId, Unreadable>,
+    unreadable: &BTreeMap<PlanId, UnreadablePlan>,
     archive: &Archive,
     prefix: &str,
-) -> Result<Found, Refusal> {
+) -> Result<FoundPlan, Refusal> {
     let id = whole_id(ids_in(state), archive, prefix)?;
     in_memory(state, unreadable, &id).map_or_else(|| on_disk(archive, &id), Ok)
 }
@@ -82,22 +62,24 @@ pub(super) fn whole_id(
 
 pub(super) fn in_memory(
     state: &State,
-    unreadable: &BTreeMap<PlanId, Unreadable>,
+    unreadable: &BTreeMap<PlanId, UnreadablePlan>,
     id: &PlanId,
-) -> Option<Found> {
+) -> Option<FoundPlan> {
     if let Some(plan) = state.plans.get(id) {
-        return Some(Found::Plan(Box::new(plan.clone())));
+        return Some(FoundPlan::Plan(Box::new(plan.clone())));
     }
     let (agent, cause) = (state.unfinished.get(id)?.agent.clone(), unreadable.get(id)?.clone());
-    Some(Found::Unreadable { id: id.clone(), agent, cause })
+    Some(FoundPlan::Unreadable { id: id.clone(), agent, cause })
 }
 
 /// Blocks.
-pub(super) fn on_disk(archive: &Archive, id: &PlanId) -> Result<Found, Refusal> {
+pub(super) fn on_disk(archive: &Archive, id: &PlanId) -> Result<FoundPlan, Refusal> {
     let stored = archive.stored_plan(id).map_err(|error| Refusal(error.to_string()))?;
     match (stored, archive.layout().agent_of(id)) {
-        (Some(Ok(plan)), _) => Ok(Found::Plan(Box::new(plan))),
-        (Some(Err(cause)), Some(agent)) => Ok(Found::Unreadable { id: id.clone(), agent, cause }),
+        (Some(Ok(plan)), _) => Ok(FoundPlan::Plan(Box::new(plan))),
+        (Some(Err(cause)), Some(agent)) => {
+            Ok(FoundPlan::Unreadable { id: id.clone(), agent, cause })
+        }
         _ => Err(Refusal(format!("no plan \"{id}\"; it has just been removed"))),
     }
 }

@@ -2,9 +2,9 @@
 //! each running job, and a session for each client.
 
 mod admission;
+mod chain_settings;
 mod changes;
 mod context;
-mod coordinator;
 mod handle;
 mod history;
 mod lookup;
@@ -15,7 +15,6 @@ pub mod router;
 mod runtime;
 mod server;
 mod session;
-mod terms;
 mod worker;
 
 use std::sync::Arc;
@@ -25,14 +24,14 @@ use tokio::task::JoinHandle;
 
 pub use changes::select;
 pub use context::{Context, Pools, Unrecorded};
-use coordinator::{Input, Tenure};
 use handle::Handle;
-pub use lookup::{Found, find_plan};
+pub use lookup::find_plan;
 pub use rehearsal::rehearse;
 pub use runtime::Parting;
 use runtime::Runtime;
 
 use crate::config::{Project, User};
+use crate::coordinator::{Input, Tenure};
 use crate::link::{Farewell, Role, ToClient, ToEngine};
 use crate::store::StoreError;
 

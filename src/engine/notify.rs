@@ -12,8 +12,8 @@ use tokio::sync::Semaphore;
 
 use crate::clock;
 use crate::config::Config;
-use crate::link::socket;
 use crate::protocol::Event;
+use crate::socket;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// Hundreds of steps can start to wait at once.

@@ -2,13 +2,11 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::llm::ToolSpec;
 use crate::plan;
-use crate::protocol::Tier;
-pub use crate::tape::GIVE_UP;
+use crate::protocol::{Tier, ToolSpec};
+pub use crate::tape::{GIVE_UP, RUN_SKILL};
 
 pub const ASK_USER: &str = "ask_user";
-pub const RUN_SKILL: &str = "run_skill";
 pub const SEND_TO_AGENT: &str = "send_to_agent";
 pub const PLAN: &str = "plan";
 pub const PLAN_STATUS: &str = "plan_status";

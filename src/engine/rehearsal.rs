@@ -6,7 +6,8 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 
 use super::Context;
-use super::worker::{self, Line, Report, Stop, Task, TurnTask};
+use super::worker::{self, Line};
+use crate::coordinator::job::{Report, Stop, Task, TurnTask};
 use crate::protocol::{AgentName, Answer, Ask, ChainId, Choice, Decision, Kind, Text};
 use crate::state::Turn;
 use crate::tape::Entry;

@@ -9,11 +9,12 @@ use jiff::Timestamp;
 use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
 
-use super::coordinator::{ClientId, Coordinator, Effect, Input, Tenure};
 use super::server::Server;
-use super::worker::{self, Commander, Line, Task, Tracker, WorkerId};
+use super::worker::{self, Commander, Line, Tracker};
 use super::{Context, Pools, StartError, changes, lookup, notify, session};
 use crate::config::{Project, User};
+use crate::coordinator::job::{Task, WorkerId};
+use crate::coordinator::{ClientId, Coordinator, Effect, Input, Tenure};
 use crate::link::{Farewell, ToClient};
 use crate::plan::StepState;
 use crate::protocol::{ChainId, Launch, Text};

@@ -13,15 +13,15 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
-use super::coordinator::Input;
 use super::handle::Handle;
 use super::{Context, session};
-use crate::clock;
 use crate::config::Config;
+use crate::coordinator::Input;
 use crate::exec::descent;
-use crate::link::{Farewell, Greeting, ToClient, ToEngine, Version, socket};
+use crate::link::{Farewell, Greeting, ToClient, ToEngine, Version};
 use crate::protocol::limits;
 use crate::threads::blocking;
+use crate::{clock, socket};
 
 /// JSON can take six bytes for one.
 const LINE_BYTES: usize = 7 * limits::RESULT_BYTES;

@@ -10,11 +10,11 @@ use tokio::task::JoinSet;
 
 use super::Context;
 use super::admission::{Admission, Unmet};
-use super::coordinator::{ClientId, Input};
 use super::handle::{Handle, Message};
 use super::worker::step_prompt;
+use crate::coordinator::{ClientId, Input};
 use crate::link::{Farewell, Receipt, Role, ToClient, ToEngine};
-use crate::protocol::{Command, Refusal};
+use crate::protocol::{Command, Refusal, Sink};
 
 #[derive(Clone)]
 struct Session {
@@ -142,7 +142,7 @@ impl Session {
 
     async fn prepare_model(&self) -> Result<Receipt, Refusal> {
         let session = self.clone();
-        let sink: crate::llm::Sink = Arc::new(move |live| session.tell(ToClient::Preparing(live)));
+        let sink: Sink = Arc::new(move |live| session.tell(ToClient::Preparing(live)));
         let prepared = self.admission.own.models.prepare(&sink).await;
         prepared.map(|()| Receipt::default()).map_err(|error| Refusal(error.to_string()))
     }

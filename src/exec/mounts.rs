@@ -8,7 +8,7 @@ use super::places::{self, Git};
 use super::sockets;
 use super::untouched::Untouched;
 use crate::config::{Config, PROJECT_FILES};
-use crate::link::socket;
+use crate::socket;
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs;

@@ -5,8 +5,6 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::Identity;
-
 /// Raise this with any change to the messages, or to the events, commands and state inside them.
 const PROTOCOL: u32 = 8;
 
@@ -15,7 +13,8 @@ const PROTOCOL: u32 = 8;
 pub struct Greeting {
     pub pid: u32,
     pub version: Version,
-    pub project: Option<Identity>,
+    /// The device and inode of the project's folder.
+    pub project: Option<(u64, u64)>,
     pub consoles: usize,
     /// It has no work and no client.
     pub is_idle: bool,

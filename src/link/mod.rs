@@ -2,7 +2,6 @@
 //! same messages over channels where a command runs the engine itself.
 
 mod greeting;
-pub mod socket;
 mod work;
 
 use std::sync::Arc;

@@ -18,9 +18,9 @@ use super::meter::Meter;
 use super::patience::Patience;
 use super::remote::Remote;
 use super::reply::Draft;
-use super::{Message, Request, Sink, fit, lock, media};
+use super::{Message, Request, fit, lock, media};
 use crate::clock::{Moment, timeout_at};
-use crate::protocol::{Api, ModelReply, Usage};
+use crate::protocol::{Api, ModelReply, Sink, Usage};
 
 /// How long a finished reply waits for its token counts.
 const USAGE_WAIT: Duration = Duration::from_secs(3);

@@ -8,10 +8,10 @@ use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tower::BoxError;
 
-use super::network::Network;
 use super::{http, listing, lock};
 use crate::clock::timeout;
 use crate::config::{Catalogue, CatalogueSource};
+use crate::network::Network;
 use crate::protocol::limits::RESULT_BYTES;
 use crate::protocol::text;
 use crate::threads;

@@ -13,9 +13,9 @@ use super::errand::Errand;
 use super::meter::Meter;
 use super::outage::interval;
 use super::provider::Provider;
-use super::{LlmError, Models, Request, Sink, media};
+use super::{LlmError, Models, Request, media};
 use crate::config::{CLASSES, ModelSettings};
-use crate::protocol::ModelReply;
+use crate::protocol::{ModelReply, Sink};
 
 /// How often a model that has refused the request itself is asked again, while another is waited for.
 const SECOND_CHANCES: usize = 2;

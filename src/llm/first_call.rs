@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{Message, Request, Schema, Sink, ToolSpec};
-use crate::protocol::{Finish, Live, ModelReply, ToolCall, text};
+use super::{Message, Request, Schema};
+use crate::protocol::{Finish, Live, ModelReply, Sink, ToolCall, ToolSpec, text};
 
 const QUESTION: &str = include_str!("../../assets/prompts/first-call.md");
 const NO_CALL: &str = "none";

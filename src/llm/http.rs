@@ -15,8 +15,8 @@ use tower::util::MapFutureLayer;
 use super::endpoint::Endpoint;
 use super::fault::{Cause, Fault};
 use super::halves;
-use super::network::Network;
 use crate::clock;
+use crate::network::Network;
 use crate::protocol::limits::{MIB, RESULT_BYTES};
 use crate::protocol::text;
 

@@ -4,15 +4,11 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
-pub use super::builtin::{Builtin, CONTEXT, Loaded};
 use super::first_call::{call_schemas, read_call};
-use super::{Labelling, Network, Request, Schema, Sink, ToolSpec, builtin};
-use crate::config::Config;
-use crate::protocol::ModelReply;
-
-pub fn open(config: &Arc<Config>, loaded: &Arc<Loaded>) -> Builtin {
-    Builtin::new(config, loaded, |launch| Network::of(launch).client())
-}
+use super::{Labelling, Request, Schema};
+use crate::local;
+pub use crate::local::{Builtin, CONTEXT, Loaded};
+use crate::protocol::{ModelReply, Sink, ToolSpec};
 
 pub async fn complete(
     builtin: &Builtin,
@@ -22,14 +18,14 @@ pub async fn complete(
     sink: &Sink,
 ) -> Result<ModelReply, String> {
     let Request { messages, inputs, tools, schema, urgent, fixed, labelling, .. } = request;
-    let request = builtin::Request {
+    let request = local::Request {
         messages,
         inputs,
         tools: (!tools.is_empty()).then(|| offered(tools)),
-        schema: schema.map(|Schema { name, schema }| builtin::Schema { name, schema }),
+        schema: schema.map(|Schema { name, schema }| local::Schema { name, schema }),
         urgent,
         fixed,
-        labelling: labelling.map(|Labelling { text, least_confidence }| builtin::Labelling {
+        labelling: labelling.map(|Labelling { text, least_confidence }| local::Labelling {
             text,
             least_confidence,
         }),
@@ -37,8 +33,8 @@ pub async fn complete(
     builtin.complete(model, params, request, sink).await
 }
 
-fn offered(tools: Vec<ToolSpec>) -> builtin::Tools {
-    builtin::Tools {
+fn offered(tools: Vec<ToolSpec>) -> local::Tools {
+    local::Tools {
         descriptions: json!(tools),
         call_schemas: call_schemas(&tools),
         read_call: Arc::new(move |json| read_call(json, &tools)),

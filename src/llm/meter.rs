@@ -4,17 +4,8 @@
 
 use std::sync::Mutex;
 
+use crate::protocol::CallProgress;
 use crate::protocol::{Usage, lock};
-
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct CallProgress {
-    /// The model that was asked last.
-    pub model: String,
-    /// With an estimate for the request that is out.
-    pub spent: Usage,
-    /// No request is out, so nothing is lost if the call is stopped now.
-    pub is_waiting: bool,
-}
 
 pub type Watcher<'a> = &'a (dyn Fn(CallProgress) + Sync);
 

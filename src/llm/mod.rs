@@ -2,8 +2,6 @@
 
 mod api;
 mod attempt;
-#[cfg(feature = "builtin-model")]
-mod builtin;
 mod calling;
 mod catalogue;
 mod cost;
@@ -24,7 +22,6 @@ mod in_process;
 mod listing;
 mod media;
 mod meter;
-mod network;
 mod offers;
 mod outage;
 mod patience;
@@ -52,12 +49,10 @@ use serde_json::{Map, Value};
 
 pub use api::title as api_title;
 pub use dialect::Structure;
-pub use meter::{CallProgress, Watcher};
-pub use network::Network;
+pub use meter::Watcher;
 pub use offers::BuiltinOffer;
 pub use pool::Pool;
-pub use request::{Labelling, Message, Request, Schema, ToolSpec};
-pub use secrets::is_key;
+pub use request::{Labelling, Message, Request, Schema};
 
 use self::cost::Tokens;
 use self::errand::Errand;
@@ -69,14 +64,11 @@ use self::provider::DEFAULT_CONTEXT;
 use self::remote::Remote;
 use crate::config::{CLASSES, Config, ModelSettings};
 use crate::protocol::lock;
-use crate::protocol::{Live, Media, ModelReply, Tier, Usage};
+use crate::protocol::{Media, ModelReply, Sink, Tier, Usage};
 
 const HAS_BUILTIN: bool = cfg!(feature = "builtin-model");
 /// What a reply is taken to cost, in tokens, before any like it has been seen.
 const LIKELY_REPLY: u64 = 4096;
-
-/// Where a call reports its progress.
-pub type Sink = Arc<dyn Fn(Live) + Send + Sync>;
 
 /// Each message says what happened and what to do, and never holds a key.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -127,7 +119,7 @@ impl Models {
         Self {
             config: Arc::clone(config),
             pool: Arc::clone(pool),
-            builtin: in_process::open(config, &pool.loaded),
+            builtin: Builtin::new(config, &pool.loaded),
             remotes: Mutex::default(),
             notices: Mutex::default(),
         }

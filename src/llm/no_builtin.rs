@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use super::{Request, Sink};
+use super::Request;
 use crate::config::Config;
-use crate::protocol::ModelReply;
+use crate::protocol::{ModelReply, Sink};
 
 pub const CONTEXT: usize = super::DEFAULT_CONTEXT;
 const NO_BUILTIN: &str = "this build has no built-in model, so it needs one configured: pass \
@@ -17,10 +17,6 @@ const NO_BUILTIN: &str = "this build has no built-in model, so it needs one conf
 pub struct Loaded;
 
 pub struct Builtin;
-
-pub fn open(_: &Arc<Config>, _: &Arc<Loaded>) -> Builtin {
-    Builtin
-}
 
 #[expect(clippy::unused_async, reason = "mirrors the real one")]
 pub async fn complete(
@@ -35,6 +31,10 @@ pub async fn complete(
 
 #[expect(clippy::unused_self, clippy::unused_async, reason = "mirrors the real one")]
 impl Builtin {
+    pub fn new(_: &Arc<Config>, _: &Arc<Loaded>) -> Self {
+        Self
+    }
+
     pub fn default_model(&self) -> &'static str {
         "builtin"
     }

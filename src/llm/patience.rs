@@ -5,13 +5,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
+use super::explain;
 use super::fault::{Cause, Fault, LONG_WAIT};
 use super::meter::Meter;
 use super::outage::{Outlook, Probe, Terms, interval};
 use super::remote::Remote;
-use super::{Sink, explain};
 use crate::clock::Moment;
-use crate::protocol::Live;
+use crate::protocol::{Live, Sink};
 
 /// A held call reports again only once its wait has grown by this much.
 const NEWS: Duration = Duration::from_secs(30);

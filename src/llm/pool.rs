@@ -8,13 +8,13 @@ use tokio::sync::OnceCell;
 use super::catalogue::Shelf;
 use super::dialect::{Dialect, Route};
 use super::endpoint::Endpoint;
-use super::network::Network;
-use super::provider::{ANTHROPIC, Hosting, OLLAMA, is_loopback};
+use super::provider::{ANTHROPIC, Hosting, OLLAMA};
 use super::server::Server;
 use super::survey::Report;
-use super::{ToolSpec, in_process, lock};
+use super::{in_process, lock};
 use crate::config::{CatalogueSource, Config, MediaKind, ModelSettings, Reasoning};
-use crate::protocol::{self, Api, Launch};
+use crate::network::{Network, is_loopback};
+use crate::protocol::{self, Api, Launch, ToolSpec};
 
 #[derive(Default)]
 pub struct Pool {

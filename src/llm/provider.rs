@@ -1,7 +1,8 @@
 //! The providers that `provider/name` can name: where each is, and where its key comes from.
 
-use url::{Host, Url};
+use url::Url;
 
+use crate::network::is_loopback;
 use crate::protocol::{Api, Env};
 
 /// Assumed until the configuration or the server says otherwise.
@@ -150,15 +151,6 @@ impl Provider {
 
 fn variable(env: &Env, name: &str) -> Option<String> {
     env.text(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
-}
-
-pub fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Domain(name)) => name == "localhost",
-        Some(Host::Ipv4(address)) => address.is_loopback() || address.is_unspecified(),
-        Some(Host::Ipv6(address)) => address.is_loopback() || address.is_unspecified(),
-        None => false,
-    }
 }
 
 #[cfg(test)]

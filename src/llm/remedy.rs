@@ -1,11 +1,12 @@
 //! What to do differently after a refusal, going by the server's words.
 
+use super::Request;
 use super::dialect::{Dialect, Extra, Plea, Route, Structure};
 use super::fault::{Cause, Fault};
 use super::media::{files_in, is_pdf, new_files};
-use super::{Request, ToolSpec};
 use crate::config::Reasoning;
 use crate::plan::output::BOUNDS;
+use crate::protocol::ToolSpec;
 use crate::protocol::{Api, text};
 
 const NEEDS_RESPONSES: [&str; 3] =

@@ -10,12 +10,12 @@ use super::dialect::Dialect;
 use super::endpoint::Endpoint;
 use super::errand::Setback;
 use super::lock;
-use super::network::Network;
 use super::outage::Outages;
 use super::pool::{Learnt, Pool};
 use super::server::Server;
 use crate::clock::Moment;
 use crate::config::{Config, LlmLimits, ModelSettings};
+use crate::network::Network;
 
 pub struct Remote {
     /// As configured, and as shown to the operator.

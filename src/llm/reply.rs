@@ -6,7 +6,6 @@ use std::collections::HashMap;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
-use super::Sink;
 use super::cost::Tokens;
 use super::echo::{self, pack};
 use super::fault::{Cause, Fault};
@@ -15,7 +14,7 @@ use super::secrets::{Secrets, Veil};
 use super::think::{Thinking, split_at_closing_tag};
 use crate::protocol::limits::RESULT_BYTES;
 use crate::protocol::text::paragraphs;
-use crate::protocol::{Api, Finish, Live, ModelReply, ToolCall};
+use crate::protocol::{Api, Finish, Live, ModelReply, Sink, ToolCall};
 
 #[derive(Debug, Default)]
 pub struct Call {

@@ -1,9 +1,9 @@
 //! What is asked of a model, in no provider's format.
 
-use serde::Serialize;
 use serde_json::Value;
 
 pub use crate::protocol::Message;
+use crate::protocol::ToolSpec;
 use crate::protocol::{Media, Text};
 
 #[derive(Debug, Clone, Default)]
@@ -48,14 +48,6 @@ pub struct Labelling {
     pub text: String,
     /// With a lower `confidence` in that answer, the language model is asked after all.
     pub least_confidence: f64,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize)]
-pub struct ToolSpec {
-    pub name: String,
-    pub description: String,
-    /// A JSON Schema without references.
-    pub parameters: Value,
 }
 
 #[derive(Debug, Clone, PartialEq)]

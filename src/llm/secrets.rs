@@ -4,10 +4,9 @@ use std::mem;
 use std::sync::Arc;
 
 use crate::config;
+use crate::config::is_key;
 
 const HIDDEN: &str = "[hidden]";
-/// What the manuals of local servers give for a key. A model may well write these itself.
-const PLACEHOLDERS: [&str; 4] = ["lm-studio", "not-needed", "sk-no-key-required", "placeholder"];
 
 #[derive(Clone, Default)]
 pub struct Secrets {
@@ -48,15 +47,6 @@ impl Secrets {
         }
         arguments
     }
-}
-
-/// Going by the `name` of what holds it, and by its looks.
-pub fn is_key(name: &str, value: &str) -> bool {
-    let name = name.to_ascii_lowercase();
-    let is_named_so =
-        ["key", "token", "auth", "secret", "password"].iter().any(|word| name.contains(word));
-    let is_word = value.len() < 12 && value.bytes().all(|byte| byte.is_ascii_alphabetic());
-    is_named_so && value.len() >= 8 && !is_word && !PLACEHOLDERS.contains(&value)
 }
 
 fn hide(secrets: &[String], text: String) -> String {

@@ -8,12 +8,11 @@ use tokio::sync::OnceCell;
 use url::Url;
 
 use super::fault::{Cause, Fault};
-use super::network::Network;
 use super::outage::Outage;
 use super::outage::Outages;
-use super::provider::is_loopback;
 use super::{http, lock};
 use crate::clock::Moment;
+use crate::network::{Network, is_loopback};
 use crate::threads;
 
 type Allowance = (String, Option<String>);

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize, Serializer};
 use super::queue::Queue;
 use super::{Graph, InvalidPlan, Items, Step, Unit, expression, params};
 use crate::protocol::{
-    Background, Item, Job, Opening, Params, PlanHeader, PlanSpec, Refusal, Revision, Seq, StepId,
-    StepSpec, Subject, Text, Usage, by_prefix, text,
+    Background, Item, Job, Opening, Params, PlanHeader, PlanSpec, Prune, Refusal, Revision, Seq,
+    StepId, StepSpec, Subject, Text, Usage, by_prefix, text,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -250,6 +250,13 @@ impl Plan {
     pub fn may_run(&self) -> bool {
         let Progress { outcome, in_review, paused, interrupted, .. } = self.progress;
         outcome.is_none() && !in_review && !paused && !interrupted
+    }
+
+    pub fn is_due_for(&self, prune: &Prune, now: Timestamp) -> bool {
+        let Progress { outcome, ended, .. } = self.progress;
+        let days = ended.map_or(0.0, |ended| now.duration_since(ended).as_secs_f64() / 86_400.0);
+        outcome.is_some_and(|outcome| outcome == Outcome::Completed || prune.failed)
+            && prune.older_than_days.is_none_or(|least| days >= least)
     }
 
     pub fn active_steps(&self) -> impl Iterator<Item = &StepId> {

@@ -6,6 +6,7 @@ mod comparing;
 mod events;
 pub mod expression;
 mod graph;
+mod inputs;
 mod items;
 mod jinja;
 pub mod keys;
@@ -34,6 +35,7 @@ mod words;
 
 pub use causes::{Cause, causes, tally};
 pub use graph::{Graph, InvalidPlan, Known, check_names};
+pub use inputs::StepInputs;
 pub use items::{EarlierList, Items, Listed};
 pub use lanes::Lanes;
 pub use list::ItemList;

@@ -302,3 +302,26 @@ impl fmt::Display for Fullness {
         write!(f, "{} of {} tokens", text::count(self.tokens), text::count(self.context))
     }
 }
+
+/// Where a call reports its progress.
+pub type Sink = std::sync::Arc<dyn Fn(Live) + Send + Sync>;
+
+/// How a model call stands.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct CallProgress {
+    /// The model that was asked last.
+    pub model: String,
+    /// With an estimate for the request that is out.
+    pub spent: Usage,
+    /// No request is out, so nothing is lost if the call is stopped now.
+    pub is_waiting: bool,
+}
+
+/// A tool as a model sees it.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct ToolSpec {
+    pub name: String,
+    pub description: String,
+    /// A JSON Schema without references.
+    pub parameters: serde_json::Value,
+}

@@ -28,10 +28,9 @@ mod subject;
 mod summary;
 pub mod text;
 
-pub use call::Fullness;
 pub use call::{
-    Api, FilePart, FileVersion, Finish, Live, ModelReply, ProcessGroup, Purpose, Tier, ToolCall,
-    ToolResult, Usage,
+    Api, CallProgress, FilePart, FileVersion, Finish, Fullness, Live, ModelReply, ProcessGroup,
+    Purpose, Sink, Tier, ToolCall, ToolResult, ToolSpec, Usage,
 };
 pub use change::{Diff, FileDiff, Restored, Tallied, Tallies, Tally, UndoPreview, Whose};
 pub use chat::{ChatEntry, Role};

@@ -9,6 +9,7 @@ mod news;
 mod query;
 mod spend;
 mod status;
+mod stored;
 mod turn;
 mod waiters;
 
@@ -22,6 +23,7 @@ pub use news::{FailedTurn, News, Seen};
 pub use query::EventQuery;
 pub use spend::Spend;
 pub use status::Status;
+pub use stored::{Commit, FoundPlan, UnreadablePlan};
 pub use turn::{Phase, Turn};
 
 use crate::plan::Plan;

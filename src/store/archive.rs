@@ -6,11 +6,11 @@ use std::ops::{ControlFlow, Range};
 
 use super::answers::{HistoryLine, SeenLine};
 use super::lines::{self, Direction, Lines};
-use super::{Layout, Loaded, StoreError, Unreadable, load, plans, versioned};
+use super::{Layout, Loaded, StoreError, load, plans, versioned};
 use crate::config::Project;
 use crate::plan::Plan;
 use crate::protocol::{AgentName, ChatEntry, Event, PlanHeader, PlanId, Seq};
-use crate::state::{Conversation, EventQuery};
+use crate::state::{Conversation, EventQuery, UnreadablePlan};
 
 #[derive(Debug, Clone)]
 pub struct Archive {
@@ -137,14 +137,17 @@ impl Archive {
         Ok(self.stored_plan(id)?.and_then(Result::ok))
     }
 
-    pub fn stored_plan(&self, id: &PlanId) -> Result<Option<Result<Plan, Unreadable>>, StoreError> {
+    pub fn stored_plan(
+        &self,
+        id: &PlanId,
+    ) -> Result<Option<Result<Plan, UnreadablePlan>>, StoreError> {
         let dir = self.layout.agent_of(id).map(|agent| self.layout.plan_dir(&agent, id));
         dir.map(|dir| plans::read(&self.layout, &dir, None)).transpose()
     }
 
     /// Whether the decomposition of a plan that is in memory is still whole on disk, where the next
     /// process will need it. A plan that has only just started has no folder yet.
-    pub fn check_decomposition(&self, header: &PlanHeader) -> Result<(), Unreadable> {
+    pub fn check_decomposition(&self, header: &PlanHeader) -> Result<(), UnreadablePlan> {
         let dir = self.layout.plan_dir(&header.agent, &header.id);
         match plans::read_spec(&self.layout, &dir) {
             Ok(Err(cause)) if self.layout.exists(&dir) => Err(cause),

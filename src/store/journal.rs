@@ -4,7 +4,6 @@ use std::borrow::Borrow;
 use std::io;
 use std::ops::ControlFlow;
 use std::path::Path;
-use std::sync::Arc;
 
 use super::disk::Disk;
 use super::lines::Direction;
@@ -12,31 +11,12 @@ use super::projections::Projections;
 use super::{
     Checkpoint, Layout, Loaded, StoreError, forget, outputs, plans, repeats, space, versioned,
 };
-use crate::protocol::{Event, Kind, PlanHeader, PlanSpec, Seq};
+use crate::protocol::{Event, Kind, Seq};
+use crate::state::Commit;
 use crate::state::State;
 
 /// Less than this is not worth the syncs that trimming takes.
 const TRIM_BYTES: u64 = 64 * 1024;
-
-/// Events that become durable together.
-#[derive(Debug, Default)]
-pub struct Commit {
-    /// The plans that these events start.
-    pub plans: Vec<(PlanHeader, Arc<PlanSpec>)>,
-    pub events: Vec<Arc<Event>>,
-}
-
-impl Commit {
-    /// Whether its events delete files.
-    pub(super) fn removes(&self) -> bool {
-        self.events.iter().any(|event| {
-            matches!(
-                event.kind,
-                Kind::PlanAborted { .. } | Kind::PlanPruned | Kind::ConversationRemoved
-            )
-        })
-    }
-}
 
 pub struct Journal<D> {
     pub disk: D,

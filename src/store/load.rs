@@ -6,17 +6,15 @@ use std::io;
 use serde::de::IgnoredAny;
 
 use super::lines::{self, Lines};
-use super::{
-    Layout, StoreError, Unreadable, blobs, conversations, plans, repeats, upgrade, versioned,
-};
+use super::{Layout, StoreError, blobs, conversations, plans, repeats, upgrade, versioned};
 use crate::protocol::{AgentName, Event, Kind, PlanHeader, PlanId, Seq};
-use crate::state::State;
+use crate::state::{State, UnreadablePlan};
 
 #[derive(Debug, Default)]
 pub struct Loaded {
     pub state: State,
     /// Unfinished plans that are not in `state.plans`.
-    pub unreadable: BTreeMap<PlanId, Unreadable>,
+    pub unreadable: BTreeMap<PlanId, UnreadablePlan>,
     /// The last event that the checkpoint includes.
     pub checkpointed: Seq,
     /// The events after it.

@@ -38,13 +38,11 @@ use std::path::{Path, PathBuf};
 
 pub use archive::Archive;
 pub use checkpoint::Checkpoint;
-pub use journal::Commit;
 pub use layout::Layout;
 pub use listings::NamedFiles;
 pub use load::Loaded;
 pub use lock::Lock;
 pub use outputs::shelf_of;
-pub use plans::Unreadable;
 pub use space::free_space;
 pub use typed::TypedLine;
 pub use versioned::unknown_name;

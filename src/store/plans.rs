@@ -12,20 +12,12 @@ use super::{Layout, StoreError, blobs, items, upgrade};
 use crate::config::Project;
 use crate::plan::{Attempt, Plan, Progress};
 use crate::protocol::{Param, PlanHeader, PlanSpec, Seq, StepId, StepSpec, Text};
+use crate::state::UnreadablePlan;
 use crate::tape::Tape;
 
 const INLINE_BYTES: usize = 32 * 1024;
 pub const DECOMPOSITION: &str = "decomposition.json";
 pub const SNAPSHOT: &str = "snapshot.json";
-
-/// Why a plan cannot be run.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum Unreadable {
-    #[error("its decomposition {0}")]
-    Decomposition(String),
-    #[error("its snapshot {0}")]
-    Snapshot(String),
-}
 
 #[derive(Serialize, Deserialize)]
 struct Snapshot {
@@ -91,7 +83,7 @@ pub fn read(
     layout: &Layout,
     dir: &Path,
     started: Option<&PlanHeader>,
-) -> Result<Result<Plan, Unreadable>, StoreError> {
+) -> Result<Result<Plan, UnreadablePlan>, StoreError> {
     let snapshot = read_snapshot(layout, dir)?;
     let spec = match read_spec(layout, dir)? {
         Ok(spec) => spec,
@@ -100,9 +92,9 @@ pub fn read(
     let plan = match (started, snapshot) {
         (_, Ok(Snapshot { header, progress, .. })) => Plan::restore(header, spec, progress),
         (Some(header), Err(_)) => Plan::new(header.clone(), spec),
-        (None, Err(fault)) => return Ok(Err(Unreadable::Snapshot(fault))),
+        (None, Err(fault)) => return Ok(Err(UnreadablePlan::Snapshot(fault))),
     };
-    Ok(plan.map_err(|invalid| Unreadable::Decomposition(format!("is corrupt ({invalid})"))))
+    Ok(plan.map_err(|invalid| UnreadablePlan::Decomposition(format!("is corrupt ({invalid})"))))
 }
 
 /// Whether both of its JSON files make sense to this reyn. It reads no long text.
@@ -133,7 +125,10 @@ fn read_snapshot(layout: &Layout, dir: &Path) -> Result<Result<Snapshot, String>
     }
 }
 
-pub fn read_spec(layout: &Layout, dir: &Path) -> Result<Result<PlanSpec, Unreadable>, StoreError> {
+pub fn read_spec(
+    layout: &Layout,
+    dir: &Path,
+) -> Result<Result<PlanSpec, UnreadablePlan>, StoreError> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct Decomposition {
@@ -145,7 +140,7 @@ pub fn read_spec(layout: &Layout, dir: &Path) -> Result<Result<PlanSpec, Unreada
         steps: Vec<StepSpec>,
     }
     let read = read_part(layout, &dir.join(DECOMPOSITION), Versioned::parse)?
-        .map_err(Unreadable::Decomposition);
+        .map_err(UnreadablePlan::Decomposition);
     Ok(read.map(|Decomposition { goal, params, steps, .. }| PlanSpec { goal, params, steps }))
 }
 

@@ -13,8 +13,9 @@ use jiff::Timestamp;
 use super::disk::RealDisk;
 use super::journal::Journal;
 use super::watch::Watch;
-use super::{Checkpoint, Commit, Layout, Loaded, Lock, StoreError, deletion, load};
+use super::{Checkpoint, Layout, Loaded, Lock, StoreError, deletion, load};
 use crate::protocol::Seq;
+use crate::state::Commit;
 
 enum Task {
     Commit(Commit),

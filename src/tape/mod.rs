@@ -24,6 +24,8 @@ use crate::protocol::{
 
 /// In place of a tool, on the entries of a step's own command.
 pub const RUN: &str = "run";
+/// The tool with which a model starts a skill.
+pub const RUN_SKILL: &str = "run_skill";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "entry", rename_all = "snake_case")]

@@ -7,7 +7,7 @@ use super::Fallible;
 use crate::config::secrets::{Masks, Secrets, masks_in};
 use crate::config::{Config, Project};
 use crate::exec::{self, Finished, Isolation};
-use crate::llm;
+use crate::protocol::Sink;
 use crate::protocol::ToolResult;
 use crate::threads::blocking;
 
@@ -29,7 +29,7 @@ impl Masker {
     }
 
     /// Shows a command's output through `show`, with these secrets masked.
-    pub fn sink(&self, show: &llm::Sink) -> exec::Sink {
+    pub fn sink(&self, show: &Sink) -> exec::Sink {
         let copy = self.copy.as_ref().map(Project::root);
         exec::Sink { show: Arc::clone(show), secrets: Arc::clone(&self.secrets), copy }
     }

@@ -35,10 +35,9 @@ use self::masking::{Masker, refuse_masks};
 use crate::config::{Config, Permission};
 use crate::exec::{Bubblewrap, Isolation};
 pub use crate::exec::{Slot, end_orphan};
-use crate::llm::{Sink, ToolSpec};
 use crate::protocol::limits::{MIB, RESULT_BYTES};
 use crate::protocol::{
-    Approval, McpStatus, ProcessGroup, Text, Tier, ToolResult, Wider, lock, text,
+    Approval, McpStatus, ProcessGroup, Sink, Text, Tier, ToolResult, ToolSpec, Wider, lock, text,
 };
 use crate::tape::Exposure;
 use crate::threads;

@@ -11,13 +11,12 @@ use serde_json::{Value, json};
 use crate::cli::output::{table, warn};
 use crate::cli::stored::Stored;
 use crate::cli::{Failure, Output};
-use crate::engine::Found;
 use crate::plan::{Attempt, Cause, Graph, Items, Lanes, Listed, Place, Plan, StepState, tally};
 use crate::protocol::{
     AgentName, Item, Params, PlanHeader, PlanId, PlanSpec, Scope, StepId, StepSpec, Text, Usage,
     bytes, text,
 };
-use crate::state::Status;
+use crate::state::{FoundPlan, Status};
 
 const ITEMS_NAMED: usize = 50;
 
@@ -145,7 +144,7 @@ pub fn list(stored: &Stored, all: bool, output: Output) -> Result<(), Failure> {
     {
         match stored.archive.stored_plan(id)? {
             Some(Ok(plan)) => plans.push(Summary::of(stored, &plan)),
-            Some(Err(cause)) => warn(&[Found::refusal(id, &cause).0]),
+            Some(Err(cause)) => warn(&[FoundPlan::refusal(id, &cause).0]),
             None => {}
         }
     }

@@ -13,15 +13,16 @@ use jiff::Timestamp;
 use continuing::{Occasion, not_resumed};
 pub use undoing::Unmet;
 
-use super::coordinator::{Action, ClientId, Control, Coordinator, Input, Order, Surveyed};
 use super::handle::{Handle, Message};
-use super::{Context, Found, lookup};
+use super::{Context, lookup};
+use crate::coordinator::{Action, ClientId, Control, Coordinator, Input, Order, Surveyed};
 use crate::link::Role;
 use crate::plan::{Plan, keys, params};
 use crate::protocol::{
     Addressee, Ask, Background, ChainId, Command, Limit, Mode, Params, PlanHeader, PlanId,
     PlanSpec, Prune, Question, Refusal, Rerun, Revision, Text, by_prefix, limits,
 };
+use crate::state::FoundPlan;
 use crate::store::Archive;
 use crate::threads::blocking;
 use crate::tools;
@@ -202,7 +203,7 @@ impl Admission {
         blocking(move || lookup::whole_id(known, &archive, &prefix)).await
     }
 
-    pub async fn find(&self, prefix: &str) -> Result<Found, Refusal> {
+    pub async fn find(&self, prefix: &str) -> Result<FoundPlan, Refusal> {
         let id = self.id(prefix).await?;
         let (archive, wanted) = (self.own.archive.clone(), id.clone());
         match self
@@ -223,7 +224,7 @@ impl Admission {
         let plan = self.find(prefix).await?.plan()?;
         let (header, archive) = (plan.header.clone(), self.own.archive.clone());
         let whole = blocking(move || archive.check_decomposition(&header)).await;
-        whole.map_err(|cause| Found::refusal(&plan.header.id, &cause))?;
+        whole.map_err(|cause| FoundPlan::refusal(&plan.header.id, &cause))?;
         let context = self.continuing(&plan.header.root, Occasion::Named).await?;
         Ok((plan, context))
     }
@@ -342,7 +343,7 @@ fn survey(archive: &Archive, prune: &Prune) -> Result<Vec<Surveyed>, Refusal> {
             let plan = archive.plan(&id).map_err(|error| Refusal(error.to_string()))?;
             // What a crash left of a folder has no age.
             let is_wanted =
-                plan.map_or(prune.older_than_days.is_none(), |plan| prune.wants(&plan, now));
+                plan.map_or(prune.older_than_days.is_none(), |plan| plan.is_due_for(&prune, now));
             stored.push(Surveyed { agent: agent.clone(), id, is_wanted });
         }
     }

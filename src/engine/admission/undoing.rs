@@ -6,11 +6,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{Admission, Admitted, marking, plain};
-use crate::engine::coordinator::{Action, ClientId, Control, Coordinator, Input, Order, Surveyed};
-use crate::engine::{Context, Found, changes};
+use crate::coordinator::{Action, ClientId, Control, Coordinator, Input, Order, Surveyed};
+use crate::engine::{Context, changes};
 use crate::link::Role;
 use crate::plan::{Place, Plan, StepState};
 use crate::protocol::{Command, Job, Kind, PlanId, Prune, Refusal, Rerun, Subject, Whose};
+use crate::state::FoundPlan;
 use crate::threads::blocking;
 use crate::workspace::{Author, History, Reversal, Review, Selection, UndoError};
 
@@ -127,7 +128,7 @@ impl Admission {
         let jobs =
             blocking(move || History::read(&project).unwrap_or_default().undone_jobs()).await;
         for id in jobs.keys().filter_map(Job::plan_id).collect::<BTreeSet<_>>() {
-            let Ok(plan) = self.find(id.as_ref()).await.and_then(Found::plan) else { continue };
+            let Ok(plan) = self.find(id.as_ref()).await.and_then(FoundPlan::plan) else { continue };
             for is_undone in [true, false] {
                 let steps = marking::missing(&plan, &jobs, is_undone);
                 if !steps.is_empty() {

@@ -17,12 +17,12 @@ pub use menu::most_relevant;
 
 use crate::agents::Profile;
 use crate::config::Settings;
-use crate::llm::{Request, ToolSpec};
+use crate::coordinator::job::LastPlan;
+use crate::llm::Request;
 use crate::memory::Memory;
-use crate::plan::Plan;
 use crate::protocol::{
-    AgentName, Background, ChatEntry, Decision, Intent, MemoryChange, Mode, ModelReply, PlanId,
-    PlanSpec, Purpose, SkillRun, Text, Tier, text,
+    AgentName, Background, ChatEntry, Decision, Intent, MemoryChange, Mode, ModelReply, Purpose,
+    SkillRun, Text, Tier, ToolSpec, text,
 };
 use crate::skills::Catalogue;
 
@@ -65,20 +65,6 @@ pub struct RoutingRequest {
     pub labeller: Tier,
     /// The default model's context, in tokens.
     pub context: usize,
-}
-
-#[derive(Debug, Clone)]
-pub struct LastPlan {
-    id: PlanId,
-    spec: Arc<PlanSpec>,
-    background: Background,
-}
-
-impl LastPlan {
-    pub fn of(plan: &Plan) -> Self {
-        let (id, background) = (plan.header.id.clone(), plan.background().clone());
-        Self { id, spec: plan.spec().clone(), background }
-    }
 }
 
 #[derive(Debug)]

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 
-use super::givens::Givens;
 use super::{Gate, Stop, Worker};
+use crate::plan::StepInputs;
 use crate::plan::output::Schema;
 use crate::protocol::{Approval, Ask, Choice, Kind, Text, ToolResult, text};
 use crate::tape::{RUN, Stage};
@@ -19,7 +19,7 @@ const AFTER_A_LOSS: [Duration; 3] =
     [Duration::ZERO, Duration::from_secs(2), Duration::from_secs(20)];
 
 pub struct Commands<'a> {
-    pub givens: &'a Givens,
+    pub inputs: &'a StepInputs,
     pub schema: Option<&'a Schema>,
     /// The fingerprint of the approval that the step has had.
     pub approved: Option<&'a str>,
@@ -29,7 +29,7 @@ pub struct Commands<'a> {
 
 impl Commands<'_> {
     fn script(&self, command: &str, is_check: bool) -> Script {
-        let step = self.givens.step();
+        let step = self.inputs.step();
         let runner = step.runner.as_deref().map(str::to_owned);
         Script {
             command: command.to_owned(),
@@ -42,7 +42,7 @@ impl Commands<'_> {
 
     /// Asks, unless the step's commands need no approval or have had it.
     pub async fn require_approval(&self, worker: &Worker) -> Result<(), Stop> {
-        let (step, tools) = (self.givens.step(), &worker.context.tools);
+        let (step, tools) = (self.inputs.step(), &worker.context.tools);
         let approval = async |tool: &str, command: &Option<Text>| {
             let Some(command) = command else { return Ok(None) };
             let prepared = tools.prepare_script(self.script(command, false)).await;
@@ -76,7 +76,7 @@ impl Commands<'_> {
 
     /// Tries `run`, and then any `check`, until both have passed or no try is left.
     pub async fn run(&self, worker: &mut Worker, command: &str) -> Result<Text, Stop> {
-        let step = self.givens.step();
+        let step = self.inputs.step();
         loop {
             worker.start_over().await?;
             let trials = worker.fold.trials();
@@ -104,7 +104,7 @@ impl Commands<'_> {
 
     /// Whether `result` has passed the check. One that has failed is not checked again.
     pub async fn passes(&self, worker: &mut Worker, result: &Text) -> Result<bool, Stop> {
-        let Some(check) = &self.givens.step().check else { return Ok(true) };
+        let Some(check) = &self.inputs.step().check else { return Ok(true) };
         if worker.fold.trials().latest.is_empty() {
             self.attempt(worker, check, Some(result.clone())).await?;
         }
@@ -117,7 +117,7 @@ impl Commands<'_> {
         let tries = worker.fold.trials().failures.len();
         let tries = if tries > 1 { format!(" {tries} times") } else { String::new() };
         if !is_check {
-            let what = text::one_line(self.givens.step().run.as_deref().unwrap_or_default(), 60);
+            let what = text::one_line(self.inputs.step().run.as_deref().unwrap_or_default(), 60);
             return Stop::failed(format!("`{what}` failed{tries}: {}", output.trim_end()));
         }
         let mut lines: Vec<_> =
@@ -134,7 +134,7 @@ impl Commands<'_> {
         checked: Option<Text>,
     ) -> Result<(), Stop> {
         let (tool, is_check) = (if checked.is_some() { CHECK } else { RUN }, checked.is_some());
-        let may_repeat = is_check || self.givens.step().idempotent;
+        let may_repeat = is_check || self.inputs.step().idempotent;
         let (mut result, took) = match worker.fold.stage().clone() {
             Stage::Begun { tool, action, .. } if !may_repeat && tool == RUN => {
                 return Err(Stop::Ask(Ask::UnknownOutcome { tool, action }));
@@ -189,7 +189,7 @@ impl Commands<'_> {
         let (archive, shelf, (version, files)) = (
             context.archive.clone(),
             worker.shelf.clone().unwrap_or_default(),
-            self.givens.files(),
+            self.inputs.files(),
         );
         let result_to_check = checked.clone();
         let writes = !files.is_empty() || checked.is_some();
@@ -209,16 +209,16 @@ impl Commands<'_> {
         let paths = [("INPUTS", &*inputs)]
             .into_iter()
             .chain(output.as_deref().map(|path| ("OUTPUT", path)));
-        (script.variables, script.isolation) = (self.givens.variables(), worker.isolation());
+        (script.variables, script.isolation) = (self.inputs.variables(), worker.isolation());
         script.variables.extend_from_slice(&self.variables);
         script.variables.extend(
             paths.map(|(name, path)| (name.to_owned(), path.to_string_lossy().into_owned())),
         );
 
         let (script, _unmasked_inputs) =
-            worker.unmask(script, self.givens, result_to_check).await?;
+            worker.unmask(script, self.inputs, result_to_check).await?;
 
-        let mut queued = pin!(context.tools.slot(self.givens.step().runner.as_deref()));
+        let mut queued = pin!(context.tools.slot(self.inputs.step().runner.as_deref()));
         let at_once = queued.as_mut().now_or_never();
         // A step's first command follows its start so closely that no pause can have come between.
         let follows_start = at_once.is_some()

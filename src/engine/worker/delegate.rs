@@ -1,32 +1,12 @@
 //! Work that a job hands on: plans, skills and messages to peers.
 
-use super::{Gate, Report, Worker};
+use super::{Gate, Handover, Report, Worker};
 use crate::plan::Plan;
 use crate::protocol::{
     AgentName, Background, ChainId, Command, Kind, Params, PlanHeader, PlanId, PlanSpec, Refusal,
     Text, limits, text,
 };
 use crate::threads::blocking;
-
-pub enum Handover {
-    Plan {
-        plan: Box<Plan>,
-        /// The plan that a peer has it revise, which is discarded if it has not ended.
-        replaces: Option<PlanId>,
-    },
-    /// A failed plan that this job waited for before, and now resumes.
-    Resumed {
-        id: PlanId,
-        /// Its stored answer, if it has completed since.
-        answer: Option<Text>,
-    },
-    Message {
-        to: AgentName,
-        text: Text,
-        background: Background,
-        hops: u32,
-    },
-}
 
 impl Worker {
     pub(super) fn start(&self, child: Handover) {

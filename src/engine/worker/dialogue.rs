@@ -9,8 +9,10 @@ use super::{Stop, Worker};
 use crate::engine::Context;
 use crate::instructions;
 use crate::llm::fit::BYTES_PER_TOKEN;
-use crate::llm::{Message, Request, ToolSpec};
-use crate::protocol::{Finish, Kind, Known, Opened, Opening, Purpose, Text, Tier, Told, text};
+use crate::llm::{Message, Request};
+use crate::protocol::{
+    Finish, Kind, Known, Opened, Opening, Purpose, Text, Tier, Told, ToolSpec, text,
+};
 use crate::tape::{Fold, Rules, aside};
 use crate::threads::blocking;
 use crate::tools;

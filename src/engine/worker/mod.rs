@@ -12,7 +12,6 @@ mod cut;
 mod delegate;
 mod dialogue;
 mod exposure;
-mod givens;
 mod isolation;
 mod listing;
 mod model_call;
@@ -35,120 +34,19 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::mpsc;
 
-pub use delegate::Handover;
 use shelf::Shelf;
-pub use step::{StepTask, step_prompt};
+use step::StepWork;
+pub use step::step_prompt;
 pub use tracking::Tracker;
-pub use turn::TurnTask;
+use turn::TurnWork;
 
 use super::Context;
-use crate::llm::{CallProgress, LlmError};
-use crate::protocol::{
-    AgentName, Ask, Background, ChainId, Command, ConversationId, Job, Kind, Limit, Live, Purpose,
-    Refusal, Seq, Text, Usage,
-};
+use crate::coordinator::job::{Gate, Handover, Lineage, Report, Stop, Task};
+use crate::protocol::{Background, Command, Kind, Refusal, Seq, Text};
 use crate::store::shelf_of;
-use crate::tape::{Entry, Fold, Tape};
+use crate::tape::{Entry, Fold};
 use crate::tools::Scratch;
 use crate::workspace::Lease;
-
-/// Tells a worker from an earlier one that had the same job.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct WorkerId {
-    pub job: Job,
-    pub serial: u64,
-}
-
-pub enum Report {
-    Record(Kind),
-    Live(Live),
-    /// How a model call stands. It ends with the record of its reply, or with `CallFailed`.
-    Call(Purpose, CallProgress),
-    CallFailed(Purpose),
-    /// Answered once all that came before is on disk. The coordinator may end the worker instead.
-    Wait(Gate),
-    Start(Handover),
-    /// A turn that only started plans has no text of its own.
-    Ended(Result<Option<Text>, Stop>),
-}
-
-/// What a worker is about to do.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Gate {
-    /// Held up by a pause or a spending limit. It has what the call is likely to cost.
-    ModelCall(Usage),
-    /// Held up by a pause.
-    Action,
-    /// Never held up: its intent is recorded already.
-    Committed,
-}
-
-/// Why a worker ends before its job is done.
-#[derive(Debug, Clone, PartialEq)]
-pub enum Stop {
-    Failed(Text),
-    Ask(Ask),
-    /// It waits for its children, or for a pause to end.
-    Suspended,
-    /// A step is skipped, or has made its list.
-    Became(Box<Kind>),
-}
-
-impl Stop {
-    fn failed(error: impl Into<Text>) -> Self {
-        Self::Failed(error.into())
-    }
-}
-
-impl From<Refusal> for Stop {
-    fn from(refusal: Refusal) -> Self {
-        Self::failed(refusal.0)
-    }
-}
-
-impl From<LlmError> for Stop {
-    fn from(error: LlmError) -> Self {
-        match error {
-            LlmError::Quota(reason) => {
-                Self::Ask(Ask::Limit { limit: Limit::Quota, reason: reason.into() })
-            }
-            LlmError::Failed(error) => Self::failed(error),
-        }
-    }
-}
-
-/// Where a job stands among the work that one message or command set off.
-#[derive(Debug, Clone)]
-pub struct Lineage {
-    pub agent: AgentName,
-    pub chain_id: ChainId,
-    pub root: ChainId,
-    pub hops: u32,
-    pub nesting: u32,
-    pub conversation_id: Option<ConversationId>,
-    pub unattended: bool,
-}
-
-pub enum Task {
-    Step(Box<StepTask>),
-    Turn(Box<TurnTask>),
-}
-
-impl Task {
-    pub fn lineage(&self) -> Lineage {
-        match self {
-            Self::Step(step) => step.lineage.clone(),
-            Self::Turn(turn) => turn.lineage(),
-        }
-    }
-
-    pub fn tape(&self) -> &Tape {
-        match self {
-            Self::Step(step) => &step.tape,
-            Self::Turn(turn) => &turn.turn.tape,
-        }
-    }
-}
 
 pub type Reporter = Arc<dyn Fn(Report) + Send + Sync>;
 /// Gives the engine a command, as a client would, and gives the note of its receipt.
@@ -207,8 +105,8 @@ pub async fn work(task: Task, context: Arc<Context>, line: Line) {
         scratch,
     };
     let work = match task {
-        Task::Step(step) => step.run(&mut worker).boxed(),
-        Task::Turn(turn) => turn.run(&mut worker).boxed(),
+        Task::Step(task) => StepWork { task: *task }.run(&mut worker).boxed(),
+        Task::Turn(task) => TurnWork { task: *task }.run(&mut worker).boxed(),
     };
     let panicked = |_| Err(Stop::failed("a bug in reyn ended it; see the diagnostics log"));
     let ended = AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(panicked);

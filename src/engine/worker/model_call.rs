@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{Gate, Report, Reporter, Stop, Worker};
-use crate::llm::{LlmError, Models, Request, Sink, fit};
-use crate::protocol::{Kind, Live, Message, ModelReply, Purpose};
+use crate::llm::{LlmError, Models, Request, fit};
+use crate::protocol::{Ask, Kind, Limit, Live, Message, ModelReply, Purpose, Sink};
 
 /// The caller records the reply. Without one, the coordinator records what the call has cost.
 pub async fn complete_reported(
@@ -20,6 +20,16 @@ pub async fn complete_reported(
         reporter(Report::CallFailed(purpose));
     }
     outcome
+}
+
+/// A used-up quota is the operator's to mend, so the job asks and does not fail.
+pub fn stop_for_error(error: LlmError) -> Stop {
+    match error {
+        LlmError::Quota(reason) => {
+            Stop::Ask(Ask::Limit { limit: Limit::Quota, reason: reason.into() })
+        }
+        LlmError::Failed(error) => Stop::failed(error),
+    }
 }
 
 impl Worker {
@@ -60,7 +70,7 @@ impl Worker {
         for problem in self.context.take_problems() {
             self.report(Report::Record(Kind::Notice { text: problem.into() }));
         }
-        Ok(outcome?)
+        outcome.map_err(stop_for_error)
     }
 
     pub(super) async fn call_model(

@@ -10,8 +10,7 @@ use super::dialogue::Dialogue;
 use super::tool_call::arguments;
 use crate::engine::own_tools;
 use crate::engine::router::most_relevant;
-use crate::llm::ToolSpec;
-use crate::protocol::{ToolCall, ToolResult, text};
+use crate::protocol::{ToolCall, ToolResult, ToolSpec, text};
 use crate::ranking::Ranking;
 use crate::tools::MCP_PREFIX;
 

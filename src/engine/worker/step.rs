@@ -1,153 +1,84 @@
 //! One attempt at a step, or at one of its items.
 
-use std::collections::BTreeSet;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::briefing::Briefing;
 use super::commands::Commands;
 use super::dialogue::{Dialogue, can_read};
-use super::exposure::StepExposure;
-use super::givens::Givens;
 use super::shelf::Shelf;
-use super::{Gate, Handover, Lineage, Stop, Worker, attachments, offer, surroundings};
+use super::{Gate, Handover, Stop, Worker, attachments, offer, surroundings};
+use crate::coordinator::job::StepTask;
 use crate::engine::{Context, own_tools};
 use crate::llm::{self, Message, Request, fit};
 use crate::memory::Memory;
+use crate::plan::expression::Input;
 use crate::plan::output::{self, Schema};
-use crate::plan::{EarlierList, ItemList, Items, Outcome, Place, Plan, TRIAL_ITEMS};
+use crate::plan::{ItemList, Outcome, Place, Plan, StepInputs, StepState, TRIAL_ITEMS};
 use crate::protocol::limits::ITEM_BYTES;
 use crate::protocol::{
-    AgentName, Background, Kind, Opened, PlanId, Purpose, Refusal, StepSpec, Subject, Text, Tier,
-    Told, ToolResult, text,
+    AgentName, Background, Kind, PlanId, Purpose, Refusal, StepSpec, Text, Tier, Told, ToolResult,
+    text,
 };
 use crate::store::shelf_of;
-use crate::tape::{Child, Tape};
+use crate::tape::Child;
 use crate::threads::blocking;
 use crate::tools::{self, Attached};
 use crate::workspace::Doer;
 
 const SMALL: &str = include_str!("../../../assets/prompts/step.md");
 const CAPABLE: &str = include_str!("../../../assets/prompts/capable/step.md");
-/// How many undone units a model is told of by name.
-const UNDONE_NAMED: usize = 50;
 /// How often a model is sent back for its schema.
 const CORRECTIONS: usize = 2;
 const RECALL_BYTES: usize = 4096;
 
-/// All that a worker needs to know about its step.
-#[derive(Debug, Clone)]
-pub struct StepTask {
-    pub lineage: Lineage,
-    pub subject: Subject,
-    pub tape: Tape,
-    pub background: Background,
-    /// As on its tape, with its opening.
-    opened: Option<Opened>,
-    /// Where its plan was started, from the project's root.
-    folder: PathBuf,
-    /// Of the models that have answered its plan.
-    pub origins: BTreeSet<String>,
-    goal: Text,
-    /// The skill that the plan is a run of.
-    skill: Option<String>,
-    givens: Givens,
-    /// The fingerprint of the approval that its commands have had.
-    approved: Option<String>,
-    by_model: bool,
-    exposure: StepExposure,
-    /// Of a step that makes its list again.
-    earlier_list: Option<EarlierList>,
-    /// The names of the plan's units whose changes the operator has taken back.
-    undone: String,
-    /// The first attempt whose changes its model may take to be in the files.
-    first_known_attempt: u32,
+pub struct StepWork {
+    pub task: StepTask,
 }
 
-impl StepTask {
-    pub fn new(plan: &Plan, place: impl Into<Place>) -> Self {
-        let (header, place) = (&plan.header, place.into());
-        let attempt = &plan.unit(place).current;
-        let tape = &attempt.tape;
-        let earlier_list = if place.item.is_none() { plan.items(place.step) } else { None };
-        let whole = |opened: &Opened| Opened {
-            opening: plan.progress().openings.get(&opened.key).cloned(),
-            ..opened.clone()
-        };
-        Self {
-            lineage: Lineage {
-                agent: header.agent.clone(),
-                chain_id: header.chain_id.clone(),
-                root: header.root.clone(),
-                hops: header.hops,
-                nesting: header.nesting,
-                conversation_id: header.conversation_id.clone(),
-                unattended: header.unattended,
-            },
-            subject: plan.subject(place),
-            tape: tape.clone(),
-            background: plan.background().clone(),
-            opened: tape.opened().map(whole),
-            folder: header.folder.as_str().into(),
-            origins: plan.progress().origins.clone(),
-            goal: plan.goal().clone(),
-            skill: header.skill.clone(),
-            givens: Givens::new(plan, place),
-            approved: plan.steps()[place.step].approved.clone(),
-            by_model: plan.is_by_model(),
-            exposure: StepExposure::new(plan, place),
-            earlier_list: earlier_list.map(Items::as_earlier_list),
-            undone: plan.names_of_undone(UNDONE_NAMED),
-            // What was undone while this attempt stood concerns it, whichever had made the changes.
-            first_known_attempt: match attempt.undos {
-                0 => attempt.continues.unwrap_or(attempt.number),
-                _ => 0,
-            },
-        }
-    }
-
+impl StepWork {
     fn step(&self) -> &StepSpec {
-        self.givens.step()
+        self.task.step()
     }
 
     pub(super) async fn run(self, worker: &mut Worker) -> Result<Option<Text>, Stop> {
-        if worker.is_skipped(&self.givens).await? {
+        if worker.is_skipped(&self.task.inputs).await? {
             return Err(Stop::Became(Kind::PlanStepSkipped.into()));
         }
-        if let Some(item) = self.givens.item.as_ref().filter(|it| it.json().len() > ITEM_BYTES) {
+        if let Some(item) = self.task.inputs.item.as_ref().filter(|it| it.json().len() > ITEM_BYTES)
+        {
             return Err(Stop::failed(format!(
                 "the item has {} bytes, and the limit is 64 KiB; put it in a file, and list its path",
                 item.json().len()
             )));
         }
-        let task = Arc::new(self);
+        let work = Arc::new(self);
         let schema =
-            task.step().schema.as_deref().map(Schema::new).transpose().map_err(Stop::failed)?;
+            work.step().schema.as_deref().map(Schema::new).transpose().map_err(Stop::failed)?;
         let commands = Commands {
-            givens: &task.givens,
+            inputs: &work.task.inputs,
             schema: schema.as_ref(),
-            approved: task.approved.as_deref(),
-            variables: task.skill_variables(worker).await?,
+            approved: work.task.approved.as_deref(),
+            variables: work.skill_variables(worker).await?,
         };
-        if task.givens.lists() {
-            return Err(Stop::Became(task.list(worker, &commands).await?.into()));
+        if work.task.inputs.lists() {
+            return Err(Stop::Became(work.list(worker, &commands).await?.into()));
         }
-        if let Some(command) = &task.step().run {
-            if task.step().isolate {
+        if let Some(command) = &work.step().run {
+            if work.step().isolate {
                 worker.isolate(Doer::Command).await?;
             }
             return commands.run(worker, command).await.map(Some);
         }
-        let description = task.givens.description().map_err(Stop::failed)?;
-        worker.expose_step(&task.exposure, &description, task.skill.clone()).await;
+        let description = work.task.inputs.description().map_err(Stop::failed)?;
+        worker.expose_step(&work.task.exposure, &description, work.task.skill.clone()).await;
         // No model is paid for work whose check may then not run.
         if !worker.fold.has_begun() && worker.fold.children().is_empty() {
             commands.require_approval(worker).await?;
         }
-        if task.step().has_model() {
-            return task.converse(worker, &commands, description).await.map(Some);
+        if work.step().has_model() {
+            return work.converse(worker, &commands, description).await.map(Some);
         }
-        let result = task.delegate(worker, &description).await?;
+        let result = work.delegate(worker, &description).await?;
         let result = schema
             .as_ref()
             .map_or(Ok(result.clone()), |schema| schema.read(&result))
@@ -167,11 +98,12 @@ impl StepTask {
         const REQUEST: &str = "ARGUMENTS";
         const FOLDER: &str = "CLAUDE_SKILL_DIR";
         let (step, mut variables) = (self.step(), Vec::new());
-        let Some(skill) = self.skill.clone() else { return Ok(variables) };
+        let Some(skill) = self.task.skill.clone() else { return Ok(variables) };
         let is_named = |name| step.run.iter().chain(&step.check).any(|it| text::has_word(it, name));
-        variables.extend(is_named(REQUEST).then(|| (REQUEST.to_owned(), self.goal.to_string())));
+        variables
+            .extend(is_named(REQUEST).then(|| (REQUEST.to_owned(), self.task.goal.to_string())));
         if is_named(FOLDER) {
-            let (context, agent) = (worker.context.clone(), self.lineage.agent.clone());
+            let (context, agent) = (worker.context.clone(), self.task.lineage.agent.clone());
             let folder = blocking(move || context.skill(&agent, &skill)).await?.folder.clone();
             variables.extend(folder.map(|it| (FOLDER.to_owned(), it.display().to_string())));
         }
@@ -183,12 +115,13 @@ impl StepTask {
         worker: &mut Worker,
         commands: &Commands<'_>,
     ) -> Result<Kind, Stop> {
-        let task = self.clone();
+        let work = self.clone();
         let source = self.step().for_each.as_deref().and_then(|list| list.as_str());
-        let unmasked = worker.unmask_for(source, &self.givens).await?;
+        let unmasked = worker.unmask_for(source, &self.task.inputs).await?;
         let (items, given) = blocking(move || {
-            let items = unmasked.map_or_else(|| task.givens.items(), |unmasked| unmasked.items());
-            (items, task.givens.fingerprint())
+            let items =
+                unmasked.map_or_else(|| work.task.inputs.items(), |unmasked| unmasked.items());
+            (items, work.task.inputs.fingerprint())
         })
         .await;
         let ItemList { items, repeats } = items.map_err(Stop::failed)?;
@@ -196,9 +129,9 @@ impl StepTask {
         if !items.is_empty() {
             commands.require_approval(worker).await?;
         }
-        worker.prepare_list(&items, &given, self.earlier_list.as_ref()).await?;
+        worker.prepare_list(&items, &given, self.task.earlier_list.as_ref()).await?;
         let trial = self.step().trial.filter(|&count| count > 0);
-        let trial = trial.or((self.by_model && items.len() > over).then_some(TRIAL_ITEMS));
+        let trial = trial.or((self.task.by_model && items.len() > over).then_some(TRIAL_ITEMS));
         let is_attended = worker.context.config.launch.flags.unattended != Some(true);
         Ok(Kind::PlanStepListed {
             count: items.len(),
@@ -216,12 +149,12 @@ impl StepTask {
         commands: &Commands<'_>,
         description: Text,
     ) -> Result<Text, Stop> {
-        let (context, task) = (worker.context.clone(), self.clone());
+        let (context, work) = (worker.context.clone(), self.clone());
         context.wait_for_tools(&self.step().tools).await;
         let (tier, shelf) =
             (context.models.tier(self.step().model.as_deref()).await, worker.shelf.clone());
         let mut dialogue =
-            blocking(move || task.dialogue(&context, tier, shelf.as_ref(), &description)).await?;
+            blocking(move || work.dialogue(&context, tier, shelf.as_ref(), &description)).await?;
         if let Some(opening) = dialogue.opened.opening.clone() {
             worker.check_media(dialogue.model(), &opening.lead.parts).await?;
             worker.fold.inherit(opening.lead.versions.iter().cloned());
@@ -296,7 +229,7 @@ impl StepTask {
             format!("Your last reply must be only JSON that fits this schema:\n{schema}")
         });
         let check = self.step().check.as_ref().map(|check| {
-            let item = self.givens.item.as_ref().filter(|_| check.contains("ITEM")).map(|_| " $ITEM is your item.");
+            let item = self.task.inputs.item.as_ref().filter(|_| check.contains("ITEM")).map(|_| " $ITEM is your item.");
             let output = check.contains("OUTPUT").then_some(" $OUTPUT is a file that holds your reply.");
             let names: String = item.into_iter().chain(output).collect();
             format!("After your last reply this check is run for you, and if it fails you get its output.{names}\n$ {check}")
@@ -318,15 +251,16 @@ impl StepTask {
             Some((Child::Agent(_), _)) | None => None,
         };
         worker.pass(Gate::Action).await;
-        let (context, agent) = (worker.context.clone(), self.lineage.agent.clone());
+        let (context, agent) = (worker.context.clone(), self.task.lineage.agent.clone());
         let resumed = match failed_plan {
             Some(id) => blocking(move || resumed(&context, &agent, id)).await,
             None => None,
         };
         let task = Text::from(description);
-        let background = self
-            .background
-            .and(&text::paragraphs([self.brief(self.givens.results()), self.demands()]));
+        let background = self.task.background.and(&text::paragraphs([
+            self.brief(results_for_model(&self.task.inputs)),
+            self.demands(),
+        ]));
         let child = match (resumed, &self.step().agent, &self.step().skill) {
             (Some(resumed), ..) => resumed,
             (_, Some(agent), _) => worker.message_child(agent, task.clone(), background).await?,
@@ -348,7 +282,7 @@ impl StepTask {
         description: &str,
     ) -> Result<Dialogue, Refusal> {
         let (config, agent, model) =
-            (&context.config, &self.lineage.agent, self.step().model.clone());
+            (&context.config, &self.task.lineage.agent, self.step().model.clone());
         let mut tools = context.tools_named(&self.step().tools, tier, agent, description)?;
         if tier == Tier::Capable && !tools.is_empty() {
             tools.push(own_tools::give_up());
@@ -356,22 +290,25 @@ impl StepTask {
         let is_narrowed = tools.len() > offer::MOST_IN_ALL;
         let mut picked = Vec::new();
         if is_narrowed {
-            let before = self.opened.as_ref().map_or(&[][..], |opened| &opened.picked);
+            let before = self.task.opened.as_ref().map_or(&[][..], |opened| &opened.picked);
             (tools, picked) = offer::choose(tools, before, description);
         }
         let tokens = context.models.context(model.as_deref());
         let base = if tier == Tier::Small { SMALL } else { CAPABLE };
-        let mut briefing = Briefing::new(context, base, tier, &self.folder, tokens);
-        let skill = self.skill.as_ref().map(|name| context.skill(agent, name)).transpose()?;
+        let mut briefing = Briefing::new(context, base, tier, &self.task.folder, tokens);
+        let skill = self.task.skill.as_ref().map(|name| context.skill(agent, name)).transpose()?;
         if let Some(skill) = &skill {
             let heading = format!("Follow the skill {}", skill.name);
-            briefing.add_part(&heading, &skill.instructions(&self.goal));
+            briefing.add_part(&heading, &skill.instructions(&self.task.goal));
         }
         // A capable model's steps go without, so that all of them open alike.
         briefing.add((tier == Tier::Small).then(|| surroundings::files(config, &tools)));
-        briefing.add(surroundings::of(context, tier, &self.folder, &tools));
-        let topic =
-            if self.background.words.is_empty() { &self.goal } else { &self.background.words };
+        briefing.add(surroundings::of(context, tier, &self.task.folder, &tools));
+        let topic = if self.task.background.words.is_empty() {
+            &self.task.goal
+        } else {
+            &self.task.background.words
+        };
         briefing.add_memories(
             &Memory::load(&config.project, agent),
             topic,
@@ -396,7 +333,7 @@ impl StepTask {
             (Purpose::Step, tier),
             request,
             briefing,
-            self.opened.clone(),
+            self.task.opened.clone(),
             lead,
         );
         let lead = dialogue
@@ -406,16 +343,17 @@ impl StepTask {
             .map(|opening| opening.lead.clone())
             .unwrap_or_default();
         let own = text::paragraphs([text::titled("Your step", description), self.demands()]);
-        let taken = fit::size(&[dialogue.system()]) + lead.text.len() + self.goal.len() + own.len();
+        let taken =
+            fit::size(&[dialogue.system()]) + lead.text.len() + self.task.goal.len() + own.len();
         // A model that reads on needs room for what it reads.
         let bytes = room.saturating_sub(taken) / 4 * 3;
         let most = config.settings.limits.tool_output;
-        let brief = self.brief(shelf.share_out(&self.givens.results(), most, bytes));
+        let brief = self.brief(shelf.share_out(&results_for_model(&self.task.inputs), most, bytes));
         dialogue.earlier.push(Message::User(text::paragraphs([&*lead.text, &brief, &own]).into()));
         dialogue.earlier.extend(lead.parts.into_iter().map(Message::Media));
         dialogue.opened.picked = picked;
         dialogue.listed_tools = is_narrowed.then(|| self.step().tools.clone());
-        dialogue.first_known_attempt = self.first_known_attempt;
+        dialogue.first_known_attempt = self.task.first_known_attempt;
         dialogue.runner = self.step().runner.as_deref().map(str::to_owned);
         dialogue.readable.extend(skill.and_then(|skill| skill.folder.clone()));
         Ok(dialogue)
@@ -424,10 +362,10 @@ impl StepTask {
     /// What is the same for every step of the plan, within about `bytes` if the model can read the
     /// rest. Blocks.
     fn lead(&self, context: &Context, shelf: &Shelf, bytes: usize) -> Told {
-        let Background { words, context: earlier, .. } = self.background.clone();
+        let Background { words, context: earlier, .. } = self.task.background.clone();
         // Further away, a name may have been put there by any model or file on the way.
-        let attached = if self.lineage.hops == 0 && self.lineage.nesting <= 1 {
-            let naming = text::paragraphs([&self.goal, &words, &earlier]);
+        let attached = if self.task.lineage.hops == 0 && self.task.lineage.nesting <= 1 {
+            let naming = text::paragraphs([&self.task.goal, &words, &earlier]);
             let mut attached = tools::attachments(&context.config, &naming);
             let mut pasted = tools::operator_attachments(&context.config, &words).media;
             pasted.retain(|file| !attached.media.contains(file));
@@ -436,7 +374,7 @@ impl StepTask {
         } else {
             Attached::default()
         };
-        let words = if words.trim() == self.goal.trim() { Text::default() } else { words };
+        let words = if words.trim() == self.task.goal.trim() { Text::default() } else { words };
         let most = context.config.settings.limits.tool_output;
         let fitted = shelf.share_out(&[earlier, words], most, bytes / 2);
         let words = text::titled("The operator's own words, which this plan serves", &fitted[1]);
@@ -451,16 +389,16 @@ impl StepTask {
 
     /// The goal, and the dependencies' `results`.
     fn brief(&self, results: Vec<Text>) -> String {
-        let results = self.givens.told().zip(results);
+        let results = self.task.inputs.told().zip(results);
         let results = results
             .map(|(input, result)| text::titled(&format!("Result of {}", input.id), &result));
         let undone = text::titled(
             "The operator has undone the work of these, so their changes are not in the files, \
              whatever their results say",
-            &self.undone,
+            &self.task.undone,
         );
         text::paragraphs(
-            [text::titled("Goal", &self.goal)].into_iter().chain(results).chain([undone]),
+            [text::titled("Goal", &self.task.goal)].into_iter().chain(results).chain([undone]),
         )
     }
 }
@@ -480,18 +418,22 @@ fn resumed(context: &Context, agent: &AgentName, id: PlanId) -> Option<Handover>
 
 /// The prompt that the step gets if it runs anew.
 pub async fn step_prompt(context: Arc<Context>, plan: &Plan, place: Place) -> String {
-    let task = StepTask { opened: None, ..StepTask::new(plan, place) };
-    let description = task.givens.description().unwrap_or_else(|_| task.step().description.clone());
-    if task.step().run.is_some() {
+    let work = StepWork { task: StepTask { opened: None, ..StepTask::new(plan, place) } };
+    let description =
+        work.task.inputs.description().unwrap_or_else(|_| work.step().description.clone());
+    if work.step().run.is_some() {
         return String::new();
     }
-    if !task.step().has_model() {
-        return text::paragraphs([&task.brief(task.givens.results()), &*description]);
+    if !work.step().has_model() {
+        return text::paragraphs([
+            &work.brief(results_for_model(&work.task.inputs)),
+            &*description,
+        ]);
     }
     let (tier, shelf) =
-        (context.models.tier(task.step().model.as_deref()).await, shelf_of(&task.subject));
+        (context.models.tier(work.step().model.as_deref()).await, shelf_of(&work.task.subject));
     let dialogue =
-        match blocking(move || task.dialogue(&context, tier, shelf.as_ref(), &description)).await {
+        match blocking(move || work.dialogue(&context, tier, shelf.as_ref(), &description)).await {
             Ok(dialogue) => dialogue,
             Err(refusal) => return refusal.0,
         };
@@ -500,4 +442,27 @@ pub async fn step_prompt(context: Arc<Context>, plan: &Plan, place: Place) -> St
         Message::System(text) | Message::User(text) => Some(text),
         _ => None,
     }))
+}
+
+/// What each dependency that a model is told of came to.
+fn results_for_model(inputs: &StepInputs) -> Vec<Text> {
+    let uncoloured = |output: &Text| {
+        if output.contains('\x1b') { tools::plain(output).into() } else { output.clone() }
+    };
+    let result = |input: &Input| match (input.state, input.output.as_ref().map(uncoloured)) {
+        (StepState::Tolerated, Some(output)) => {
+            let error = input.error.as_deref().unwrap_or_default();
+            // The error quotes a short output whole.
+            let rest = if error.contains(output.trim_end()) { "" } else { &output };
+            let rest = text::titled("Its whole output", rest);
+            text::paragraphs([format!("(This step failed.)\n{error}"), rest]).into()
+        }
+        (_, Some(output)) if output.trim().is_empty() => "(It completed, with no output.)".into(),
+        (_, Some(output)) => output,
+        (StepState::Skipped, _) => {
+            "(No result: this step was skipped, as its condition was false.)".into()
+        }
+        _ => "(No result: the operator discarded this step.)".into(),
+    };
+    inputs.told().map(result).collect()
 }

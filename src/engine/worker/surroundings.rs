@@ -12,8 +12,7 @@ use crate::agents::Profile;
 use crate::config::{self, Config, Permission};
 use crate::engine::Context;
 use crate::engine::router::most_relevant;
-use crate::llm::ToolSpec;
-use crate::protocol::{Tier, text};
+use crate::protocol::{Tier, ToolSpec, text};
 use crate::skills::{Catalogue, Skill};
 use crate::tools;
 

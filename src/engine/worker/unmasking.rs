@@ -16,10 +16,10 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::givens::Givens;
 use super::{Stop, Worker};
 use crate::config::secrets::{Masks, masks_in, unmasked};
 use crate::plan::ItemList;
+use crate::plan::StepInputs;
 use crate::protocol::{Item, Text, ToolResult, bytes, lock, text};
 use crate::threads::blocking;
 use crate::tools::Script;
@@ -89,15 +89,16 @@ impl Unmasker {
         &self,
         script: &mut Script,
         folder: &Path,
-        mut givens: Givens,
+        mut step_inputs: StepInputs,
         checked: Option<&str>,
     ) -> io::Result<()> {
         let refusal = |place: &str, why| io::Error::other(format!("in ${place}, {why}"));
         let (inputs_folder, output_file) = (folder.join("inputs"), folder.join("output"));
         fs::create_dir(&inputs_folder)?;
-        for (id, input) in givens.files().1 {
+        for (id, input) in step_inputs.files().1 {
             let path = inputs_folder.join(&id);
-            let is_json = givens.inputs_mut().iter().any(|it| it.is_json && it.id.as_ref() == id);
+            let is_json =
+                step_inputs.dependencies_mut().iter().any(|it| it.is_json && it.id.as_ref() == id);
             match self.restore(&bytes::restored(&input), Form::of(&input, is_json)) {
                 Ok(content) => fs::write(path, content)?,
                 Err(why) if text::has_word(&script.command, &format!("INPUTS/{id}")) => {
@@ -109,10 +110,11 @@ impl Unmasker {
         }
         if let Some(result) = checked {
             let content = bytes::restored(result);
-            let restored = self.restore(&content, Form::of(result, givens.step().schema.is_some()));
+            let restored =
+                self.restore(&content, Form::of(result, step_inputs.step().schema.is_some()));
             fs::write(&output_file, restored.map_err(|why| refusal("OUTPUT", why))?)?;
         }
-        let is_item_json = givens.item.as_ref().is_some_and(|item| !item.value().is_string());
+        let is_item_json = step_inputs.item.as_ref().is_some_and(|item| !item.value().is_string());
         for (name, value) in &mut script.variables {
             *value = match name.as_str() {
                 "INPUTS" => inputs_folder.to_string_lossy().into_owned(),
@@ -160,7 +162,7 @@ fn with_texts<E>(value: Value, change: &impl Fn(&str) -> Result<String, E>) -> R
 
 /// A step's inputs and item with their secrets, for its expressions alone.
 pub struct UnmaskedGivens {
-    givens: Givens,
+    step_inputs: StepInputs,
     masks: Arc<Masks>,
 }
 
@@ -171,7 +173,7 @@ impl UnmaskedGivens {
 
     /// The step's list, masked again.
     pub fn items(&self) -> Result<ItemList, String> {
-        let mut list = self.givens.items().map_err(|fault| self.hide(&fault))?;
+        let mut list = self.step_inputs.items().map_err(|fault| self.hide(&fault))?;
         for item in &mut list.items {
             let Ok(value) = with_texts(item.value(), &|text| Ok::<_, Infallible>(self.hide(text)));
             if value != item.value() {
@@ -197,16 +199,19 @@ impl Worker {
     pub(super) async fn unmask_for(
         &self,
         expression: Option<&str>,
-        givens: &Givens,
+        step_inputs: &StepInputs,
     ) -> Result<Option<UnmaskedGivens>, Stop> {
         let Some(expression) = expression.map(|text| text.replace('-', "_")) else {
             return Ok(None);
         };
         let is_named = |name: &str| text::has_word(&expression, &name.replace('-', "_"));
-        let mut givens = givens.clone();
-        let item = givens.item.clone().filter(|item| is_named("item") && has_mask(item.json()));
+        let mut step_inputs = step_inputs.clone();
+        let item =
+            step_inputs.item.clone().filter(|item| is_named("item") && has_mask(item.json()));
         let mut masked = Vec::new();
-        for input in givens.inputs_mut().iter_mut().filter(|input| is_named(input.id.as_ref())) {
+        for input in
+            step_inputs.dependencies_mut().iter_mut().filter(|input| is_named(input.id.as_ref()))
+        {
             let outputs = input.output.iter_mut().map(|output| (output, input.is_json));
             let texts = outputs.chain(input.error.iter_mut().map(|error| (error, false)));
             masked.extend(texts.filter(|(text, _)| has_mask(text)));
@@ -225,15 +230,17 @@ impl Worker {
         }
         if let Some(item) = item {
             let value = with_texts(item.value(), &|text| restore(text, Form::Plain))?;
-            givens.item = Some(Item::of(value));
+            step_inputs.item = Some(Item::of(value));
         }
-        Ok(Some(UnmaskedGivens { givens, masks }))
+        Ok(Some(UnmaskedGivens { step_inputs, masks }))
     }
 
-    pub(super) async fn is_skipped(&self, givens: &Givens) -> Result<bool, Stop> {
-        match self.unmask_for(givens.step().when.as_deref(), givens).await? {
-            Some(own) => own.givens.is_skipped().map_err(|fault| Stop::failed(own.hide(&fault))),
-            None => givens.is_skipped().map_err(Stop::failed),
+    pub(super) async fn is_skipped(&self, step_inputs: &StepInputs) -> Result<bool, Stop> {
+        match self.unmask_for(step_inputs.step().when.as_deref(), step_inputs).await? {
+            Some(own) => {
+                own.step_inputs.is_skipped().map_err(|fault| Stop::failed(own.hide(&fault)))
+            }
+            None => step_inputs.is_skipped().map_err(Stop::failed),
         }
     }
 
@@ -241,10 +248,10 @@ impl Worker {
     pub(super) async fn unmask(
         &self,
         mut script: Script,
-        givens: &Givens,
+        step_inputs: &StepInputs,
         checked: Option<Text>,
     ) -> Result<(Script, Option<TempDir>), Stop> {
-        let (version, inputs) = givens.files();
+        let (version, inputs) = step_inputs.files();
         let identity = format!("{:?} {version}", self.shelf);
         let has_masked_files =
             any_has_mask(identity, &inputs) || checked.as_deref().is_some_and(has_mask);
@@ -260,18 +267,18 @@ impl Worker {
         }
         // A check only judges, where a `run` may send a model's words anywhere.
         let printed = (!script.is_check).then(|| {
-            let outputs = givens.outputs_of_commands();
+            let outputs = step_inputs.outputs_of_commands();
             outputs
                 .flat_map(|it| masks_in(it.as_bytes()))
                 .map(|mask| mask.text.to_owned())
                 .collect()
         });
         let scratch = Arc::clone(&self.scratch);
-        let givens = givens.clone();
+        let step_inputs = step_inputs.clone();
         let unmask = move || {
             let unmasker = Unmasker { masks: config.secrets.masks(&[], None), printed };
             let folder = scratch.private_folder()?;
-            unmasker.apply(&mut script, folder.path(), givens, checked.as_deref())?;
+            unmasker.apply(&mut script, folder.path(), step_inputs, checked.as_deref())?;
             io::Result::Ok((script, Some(folder)))
         };
         blocking(unmask).await.map_err(|error| Stop::failed(error.to_string()))

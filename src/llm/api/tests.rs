@@ -3,8 +3,8 @@
 use serde_json::json;
 
 use super::*;
-use crate::llm::{Message, Schema, ToolSpec};
-use crate::protocol::{ModelReply, ToolCall};
+use crate::llm::{Message, Schema};
+use crate::protocol::{ModelReply, ToolCall, ToolSpec};
 
 fn sent(dialect: Dialect, provider: Option<&'static str>, request: &Request) -> Value {
     let params = Map::new();

@@ -17,11 +17,11 @@ use tempfile::TempDir;
 
 use self::flaky::Flaky;
 use super::journal::Journal;
-use super::{Archive, Checkpoint, Commit, Layout, StoreError};
+use super::{Archive, Checkpoint, Layout, StoreError};
 use crate::config::Project;
 use crate::link::ToClient;
 use crate::protocol::{AgentName, Event, Kind, Meta, Mode, Purpose, Seq, Subject, ToolResult};
-use crate::state::{EventQuery, State};
+use crate::state::{Commit, EventQuery, State};
 use crate::testing::{History, replied, spec};
 
 const PLAN: &str =

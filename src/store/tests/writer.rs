@@ -4,8 +4,8 @@ use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 use super::*;
-use crate::link::socket;
 use crate::protocol::ConversationId;
+use crate::socket;
 use crate::store::{Lock, Writer, Written, free_space};
 
 /// A writer, and the engine's side of it.

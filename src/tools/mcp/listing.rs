@@ -13,8 +13,7 @@ use super::fault::Fault;
 use super::recipe::Recipe;
 use super::{PREFIX, schema};
 use crate::config::{read_text, write_private};
-use crate::llm::ToolSpec;
-use crate::protocol::text;
+use crate::protocol::{ToolSpec, text};
 use crate::tools::{blocking, lock};
 
 /// The longest tool name that providers take.

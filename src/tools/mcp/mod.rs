@@ -35,8 +35,7 @@ use self::server::Server;
 use super::arguments::Arguments;
 use super::{Call, Fallible, seconds};
 use crate::config::{Config, LeftOut, McpServer, Permission};
-use crate::llm::ToolSpec;
-use crate::protocol::{McpStatus, text};
+use crate::protocol::{McpStatus, ToolSpec, text};
 use crate::threads;
 
 pub const PREFIX: &str = "mcp__";

@@ -12,8 +12,8 @@ use url::Url;
 use super::folder;
 use super::oauth::Login;
 use super::secrets::Secrets;
-use crate::config::{Config, McpServer, Project};
-use crate::llm::{Network, is_key};
+use crate::config::{Config, McpServer, Project, is_key};
+use crate::network::Network;
 use crate::protocol::text::fingerprint;
 use crate::tools::{Fallible, web};
 

@@ -5,8 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 use url::Url;
 
-use crate::config::{Config, McpServer};
-use crate::llm::is_key;
+use crate::config::{Config, McpServer, is_key};
 
 /// A shorter value is no key, and hiding it would garble every line.
 const SHORTEST: usize = 4;

@@ -32,8 +32,7 @@ use crate::exec::{
     self, Bubblewrap, GitControls, HarmlessFiles, Isolation, Place, RecentGitControls, Slot, Slots,
     Tripwire,
 };
-use crate::llm::Sink;
-use crate::protocol::{LOCAL_RUNNER, ProcessGroup, ToolResult, bytes, text};
+use crate::protocol::{LOCAL_RUNNER, ProcessGroup, Sink, ToolResult, bytes, text};
 use crate::threads::blocking;
 
 /// Linux takes no longer argument or variable.

@@ -11,8 +11,7 @@ use tempfile::TempDir;
 
 use super::Script;
 use crate::config::Config;
-use crate::llm::Sink;
-use crate::protocol::ToolResult;
+use crate::protocol::{Sink, ToolResult};
 use crate::tools::{Armed, Caller, Tools};
 
 /// `timeout` moves to a process group of its own.

@@ -11,7 +11,7 @@ use super::{
     address, as_data, body, checked_client, in_time, is_guarded, page, refusal, unreachable,
 };
 use crate::config::Config;
-use crate::llm::Network;
+use crate::network::Network;
 use crate::protocol::text;
 use crate::tape::Exposure;
 use crate::tools::arguments::Arguments;

@@ -22,7 +22,7 @@ pub use search::search;
 use super::{Fallible, blocking, seconds, too_large};
 use crate::clock;
 use crate::config::{Config, Permission};
-use crate::llm::Network;
+use crate::network::Network;
 use crate::protocol::limits::RESULT_BYTES;
 use crate::protocol::text;
 use crate::tape::Exposure;

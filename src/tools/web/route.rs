@@ -7,7 +7,7 @@ use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use url::Url;
 
 use super::{address, client};
-use crate::llm::Network;
+use crate::network::Network;
 use crate::tools::Fallible;
 
 #[derive(Debug, thiserror::Error)]

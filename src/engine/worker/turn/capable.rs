@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::{Routing, TurnTask};
+use super::{Routing, TurnWork};
 use crate::engine::Context;
 use crate::engine::own_tools::{
     CONTROL_PLAN, FIND_TOOLS, PLAN, PLAN_STATUS, RUN_SKILL, SEND_TO_AGENT,
@@ -13,10 +13,10 @@ use crate::engine::worker::dialogue::Dialogue;
 use crate::engine::worker::model_call::complete_reported;
 use crate::engine::worker::tool_loop::stop_for;
 use crate::engine::worker::{Report, Reporter, Stop, Worker};
-use crate::llm::{LlmError, Request, Sink, fit};
+use crate::llm::{LlmError, Request, fit};
 use crate::protocol::{
-    Decision, Intent, Kind, MemoryChange, Meta, Mode, ModelReply, Purpose, Text, Tier, ToolCall,
-    ToolResult,
+    Decision, Intent, Kind, MemoryChange, Meta, Mode, ModelReply, Purpose, Sink, Text, Tier,
+    ToolCall, ToolResult,
 };
 use crate::tape::{Next, Stage};
 use crate::tools::Attached;
@@ -25,7 +25,7 @@ const ONLY_ASK: &str = "nothing was done, as it is not yet clear what is wanted.
     with a question to the operator, in plain text";
 
 pub(super) struct Converse<'a> {
-    pub task: &'a TurnTask,
+    pub work: &'a TurnWork,
     pub request: &'a RoutingRequest,
     pub worker: &'a mut Worker,
     pub dialogue: Dialogue,
@@ -62,7 +62,7 @@ impl Caller for Beside {
     }
 }
 
-impl TurnTask {
+impl TurnWork {
     pub(super) async fn converse(
         &self,
         worker: &mut Worker,
@@ -70,9 +70,9 @@ impl TurnTask {
         attached: Attached,
     ) -> Result<Option<Text>, Stop> {
         let config = worker.context.config.clone();
-        let (label, wish) = match &self.turn.decision {
+        let (label, wish) = match &self.task.turn.decision {
             Some(decision) => (decision.clone(), MemoryWish::None),
-            None if self.turn.mode == Mode::Plan => {
+            None if self.task.turn.mode == Mode::Plan => {
                 (Decision::new(Intent::Task, 1.0), MemoryWish::None)
             }
             None => router::classify(&mut Routing::new(worker), request, &config.settings).await?,
@@ -80,8 +80,8 @@ impl TurnTask {
         self.remember(worker, &label, worker.fold.remembered()).await;
         let mut dialogue = self.open(worker, request, Tier::Capable, &label).await?;
         self.tell_request(worker, &mut dialogue, request, &label, attached).await;
-        let is_decided = self.turn.decision.is_some();
-        Box::pin(Converse { task: self, request, worker, dialogue, label, is_decided, wish }.run())
+        let is_decided = self.task.turn.decision.is_some();
+        Box::pin(Converse { work: self, request, worker, dialogue, label, is_decided, wish }.run())
             .await
     }
 }
@@ -164,7 +164,7 @@ impl<'a> Converse<'a> {
         if self.worker.rehearses() {
             return Err(Stop::Suspended);
         }
-        self.task.remember(self.worker, &decision, 0).await;
+        self.work.remember(self.worker, &decision, 0).await;
         Ok(())
     }
 
@@ -175,7 +175,7 @@ impl<'a> Converse<'a> {
     /// Shows the operator what the reply said beside its calls. A peer gets only the answer.
     pub fn post(&mut self) {
         if let Some(text) =
-            self.worker.fold.unposted().cloned().filter(|_| self.task.turn.from.is_none())
+            self.worker.fold.unposted().cloned().filter(|_| self.work.task.turn.from.is_none())
         {
             self.worker.record(Kind::AgentMessage { text, meta: Meta::default(), interim: true });
         }

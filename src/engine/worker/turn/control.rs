@@ -68,7 +68,8 @@ impl Converse<'_> {
     async fn command(&self, call: &ToolCall) -> Result<(PlanId, Command, String), ToolResult> {
         let Arguments { plan_id, action, step_id, items, text } = arguments(call)?;
         let items: Vec<_> = items.iter().map(plain).collect();
-        let found = lookup::of_agent(&self.worker.context, &self.task.turn.agent, plan_id).await?;
+        let found =
+            lookup::of_agent(&self.worker.context, &self.work.task.turn.agent, plan_id).await?;
         let places = found.find_places(step_id.as_deref(), &items)?;
         let (id, step) = (
             found.header.id.clone(),

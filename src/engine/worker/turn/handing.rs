@@ -20,12 +20,6 @@ use crate::tape::{Child, Stage};
 const NOT_BOTH: &str = "a turn uses skills or agents, never both, so this was not started. Choose one \
     kind, or make a plan with a step for each";
 
-impl From<Refusal> for ToolResult {
-    fn from(refusal: Refusal) -> Self {
-        Self::error(refusal.0)
-    }
-}
-
 fn started(plan: &PlanId) -> ToolResult {
     ToolResult::ok(format!("It has started, as plan {plan}."))
 }
@@ -33,7 +27,7 @@ fn started(plan: &PlanId) -> ToolResult {
 impl Converse<'_> {
     /// A peer waits for the result, where the operator gets it in the chat.
     fn awaits(&self) -> bool {
-        self.task.turn.from.is_some()
+        self.work.task.turn.from.is_some()
     }
 
     /// How the turn ends, if its last reply started plans or skills and has nothing to make good.
@@ -149,7 +143,7 @@ impl Converse<'_> {
             replaces: Option<String>,
         }
         let Arguments { goal, params, mut steps, replaces } = arguments(call)?;
-        let (context, agent) = (&self.worker.context, &self.task.turn.agent);
+        let (context, agent) = (&self.worker.context, &self.work.task.turn.agent);
         let (count, most) = (steps.len(), context.config.settings.plan.max_steps);
         if count > most {
             return Err(ToolResult::error(format!(
@@ -230,7 +224,7 @@ impl Converse<'_> {
 
     async fn checked_skill(&self, call: &ToolCall) -> Result<(SkillRun, Handover), ToolResult> {
         let SkillArguments { skill, input } = arguments(call)?;
-        let input = if input.trim().is_empty() { self.task.turn.text.clone() } else { input };
+        let input = if input.trim().is_empty() { self.work.task.turn.text.clone() } else { input };
         let child =
             self.worker.skill_child(&skill, &input, self.background(), self.awaits(), true).await?;
         Ok((SkillRun { skill, input }, child))

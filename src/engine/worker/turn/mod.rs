@@ -8,35 +8,27 @@ mod reply;
 mod small;
 mod status;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::pin::pin;
 
 use futures_util::FutureExt;
 use futures_util::future::maybe_done;
 
-use super::{Gate, Lineage, Stop, Worker};
-use crate::engine::router::{self, Caller, LastPlan, RouteError, RoutingRequest};
+use super::{Gate, Stop, Worker};
+use crate::coordinator::job::{LastPlan, TurnTask};
+use crate::engine::router::{self, Caller, RouteError, RoutingRequest};
 use crate::engine::{Context, history};
 use crate::llm::Request;
 use crate::memory;
 use crate::protocol::{
-    Background, Decision, Intent, Kind, Mode, ModelReply, PlanId, Purpose, Refusal, Text, Tier,
+    Decision, Intent, Kind, Mode, ModelReply, PlanId, Purpose, Refusal, Text, Tier,
 };
-use crate::state::{Conversation, Turn};
 use crate::threads::blocking;
 use crate::tools::Attached;
 
-#[derive(Debug, Clone)]
-pub struct TurnTask {
-    pub turn: Turn,
-    /// Of the models that have answered it, or the plan that it works for.
-    pub origins: BTreeSet<String>,
-    /// Absent for unattended work.
-    pub conversation: Option<Conversation>,
-    /// The plan that a request to revise refers to, if it is in memory.
-    pub last_plan: Option<LastPlan>,
-    /// A line on each of the agent's unfinished plans.
-    pub plans: Vec<String>,
+#[derive(Clone)]
+pub struct TurnWork {
+    pub task: TurnTask,
 }
 
 /// Gives the router the replies that it has had already, before it calls a model for more.
@@ -74,38 +66,18 @@ impl From<RouteError<Stop>> for Stop {
     }
 }
 
-impl TurnTask {
-    pub fn lineage(&self) -> Lineage {
-        let Turn { agent, chain_id, root, hops, conversation_id, .. } = &self.turn;
-        Lineage {
-            agent: agent.clone(),
-            chain_id: chain_id.clone(),
-            root: root.clone(),
-            hops: *hops,
-            nesting: 0,
-            conversation_id: conversation_id.clone(),
-            unattended: conversation_id.is_none(),
-        }
-    }
-
-    pub(super) fn background(&self) -> Background {
-        match self.turn.from {
-            None => Background { words: self.turn.text.clone(), ..Background::default() },
-            Some(_) => self.turn.background.clone(),
-        }
-    }
-
+impl TurnWork {
     pub(super) async fn run(self, worker: &mut Worker) -> Result<Option<Text>, Stop> {
         // The history is read from disk, so the answer before this one must be there.
         worker.pass(Gate::Action).await;
         let exposure = &mut worker.fold.exposure;
-        if self.turn.from.is_some() {
-            exposure.add_record(self.turn.background.exposure.clone());
+        if self.task.turn.from.is_some() {
+            exposure.add_record(self.task.turn.background.exposure.clone());
         }
-        if self.turn.from.is_none() || !exposure.has_seen_project {
-            exposure.add_source(self.turn.text.clone());
+        if self.task.turn.from.is_none() || !exposure.has_seen_project {
+            exposure.add_source(self.task.turn.text.clone());
         }
-        match self.turn.mode {
+        match self.task.turn.mode {
             Mode::Command => return self.run_command(worker).await.map(|()| None),
             Mode::Compact => return self.compact(worker).await.map(|()| None),
             Mode::Route | Mode::Plan | Mode::Skill(_) => {}
@@ -114,7 +86,7 @@ impl TurnTask {
         let mut request = self.routing_request(worker).await?;
         // A server that is new to the project starts while the message is classified.
         let context = worker.context.clone();
-        let mut ready = pin!(maybe_done(context.tools.ready(&self.turn.text)));
+        let mut ready = pin!(maybe_done(context.tools.ready(&self.task.turn.text)));
         let (tier, intent) = tokio::select! {
             biased;
             labelled = self.tier(worker, &request) => labelled?,
@@ -144,11 +116,11 @@ impl TurnTask {
 
     /// What cannot be sent is named before anything is. Only the operator can attach files.
     async fn attached(&self, worker: &mut Worker) -> Result<Attached, Stop> {
-        if self.turn.from.is_some() || worker.fold.has_begun() {
+        if self.task.turn.from.is_some() || worker.fold.has_begun() {
             return Ok(Attached::default());
         }
-        let attached = worker.attached_to(self.turn.text.clone()).await;
-        if self.turn.tape.is_empty() {
+        let attached = worker.attached_to(self.task.turn.text.clone()).await;
+        if self.task.turn.tape.is_empty() {
             worker.notify(&attached.notices);
         }
         worker.check_media(None, &attached.media).await?;
@@ -168,12 +140,15 @@ impl TurnTask {
         let has_matched = [Purpose::Match, Purpose::Plan]
             .iter()
             .any(|&of| worker.fold.routing(of).next().is_some());
-        if self.turn.decision.is_some() || has_matched || matches!(self.turn.mode, Mode::Skill(_)) {
+        if self.task.turn.decision.is_some()
+            || has_matched
+            || matches!(self.task.turn.mode, Mode::Skill(_))
+        {
             return Ok((Tier::Small, None));
         }
         // This call waits out an outage, in which the server could not tell a size.
         let (config, mut intent) = (worker.context.config.clone(), None);
-        if self.turn.mode == Mode::Route {
+        if self.task.turn.mode == Mode::Route {
             let (label, _) =
                 router::classify(&mut Routing::new(worker), request, &config.settings).await?;
             intent = Some(label.intent);
@@ -182,10 +157,11 @@ impl TurnTask {
     }
 
     async fn routing_request(&self, worker: &mut Worker) -> Result<RoutingRequest, Stop> {
-        let (context, task) = (worker.context.clone(), self.clone());
-        let request = context.routing_request(&self.turn.agent, self.turn.text.clone()).await?;
+        let (context, work) = (worker.context.clone(), self.clone());
+        let request =
+            context.routing_request(&self.task.turn.agent, self.task.turn.text.clone()).await?;
         worker.report_problems();
-        Ok(blocking(move || task.with_context(request, &context)).await?)
+        Ok(blocking(move || work.with_context(request, &context)).await?)
     }
 
     /// Blocks.
@@ -196,12 +172,15 @@ impl TurnTask {
     ) -> Result<RoutingRequest, Refusal> {
         let stored = |id: PlanId| Some(LastPlan::of(&context.archive.plan(&id).ok()??));
         Ok(RoutingRequest {
-            history: history::recent(context, &self.turn, self.conversation.as_ref())?,
-            background: self.background(),
-            mode: self.turn.mode,
-            plans: self.plans,
-            from: self.turn.from.map(|(peer, _)| peer),
-            last_plan: self.last_plan.or_else(|| self.conversation?.last_plan.and_then(stored)),
+            history: history::recent(context, &self.task.turn, self.task.conversation.as_ref())?,
+            background: self.task.background(),
+            mode: self.task.turn.mode,
+            plans: self.task.plans,
+            from: self.task.turn.from.map(|(peer, _)| peer),
+            last_plan: self
+                .task
+                .last_plan
+                .or_else(|| self.task.conversation?.last_plan.and_then(stored)),
             ..request
         })
     }
@@ -211,7 +190,7 @@ impl TurnTask {
     /// before its line does no harm.
     async fn remember(&self, worker: &mut Worker, decision: &Decision, done: usize) -> usize {
         let failure = decision.memory_failed.then_some(None);
-        let changes = decision.memories.iter().filter(|_| self.turn.from.is_none()).map(Some);
+        let changes = decision.memories.iter().filter(|_| self.task.turn.from.is_none()).map(Some);
         let lines: Vec<_> =
             failure.into_iter().chain(changes).filter(|_| !worker.rehearses()).collect();
         for change in lines.iter().skip(done) {
@@ -219,7 +198,8 @@ impl TurnTask {
                 None => Err("the model wrote no valid entry".to_owned()),
                 Some(change) => {
                     worker.pass(Gate::Action).await;
-                    let (config, agent) = (worker.context.config.clone(), self.turn.agent.clone());
+                    let (config, agent) =
+                        (worker.context.config.clone(), self.task.turn.agent.clone());
                     let applied = blocking(move || memory::apply(&config.project, &agent, &change));
                     applied.await.map_err(|error| error.to_string())
                 }

@@ -4,18 +4,18 @@ use std::time::Instant;
 
 use serde_json::json;
 
-use super::TurnTask;
+use super::TurnWork;
 use crate::engine::worker::tool_call::Leave;
 use crate::engine::worker::{Stop, Worker};
 use crate::protocol::{Decision, Intent, ToolCall};
 use crate::tape::{Fold, Next, Rules};
 use crate::tools::Caller;
 
-impl TurnTask {
+impl TurnWork {
     pub(super) async fn run_command(&self, worker: &mut Worker) -> Result<(), Stop> {
-        let arguments = json!({"command": self.turn.text}).to_string().into();
+        let arguments = json!({"command": self.task.turn.text}).to_string().into();
         let call = ToolCall { name: "shell".into(), arguments, ..ToolCall::default() };
-        worker.fold = Fold::of_call(call, &self.turn.tape);
+        worker.fold = Fold::of_call(call, &self.task.turn.tape);
         let rules = Rules { max_rounds: usize::MAX, max_repeats: usize::MAX };
         let Next::Tool(call, stage) = worker.fold.next(rules) else { return Ok(()) };
         let (began, caller) = (Instant::now(), Caller { by_operator: true, ..Caller::default() });

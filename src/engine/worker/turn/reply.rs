@@ -2,16 +2,17 @@
 
 use std::path::Path;
 
-use super::TurnTask;
+use super::TurnWork;
 use crate::engine::own_tools::{self, RUN_SKILL};
 use crate::engine::router::RoutingRequest;
 use crate::engine::worker::briefing::{self, Briefing, MEMORIES, Section};
 use crate::engine::worker::dialogue::Dialogue;
 use crate::engine::worker::{Stop, Worker, attachments, offer, surroundings};
 use crate::engine::{Context, history};
-use crate::llm::{Message, Request, ToolSpec};
+use crate::llm::{Message, Request};
 use crate::protocol::{
-    Decision, Intent, Mode, Opened, Purpose, Refusal, Role, Text, Tier, Told, mention, text,
+    Decision, Intent, Mode, Opened, Purpose, Refusal, Role, Text, Tier, Told, ToolSpec, mention,
+    text,
 };
 use crate::tape::Transcript;
 use crate::threads::blocking;
@@ -28,7 +29,7 @@ const MAKE_A_PLAN: &str = "The operator wants a plan for this. Look at what you 
 const RECALL_BYTES: usize = 16 * 1024;
 const PLANS: &str = "Unfinished plans";
 
-impl TurnTask {
+impl TurnWork {
     /// `label` has the message's intent.
     pub(super) async fn open(
         &self,
@@ -37,7 +38,7 @@ impl TurnTask {
         tier: Tier,
         label: &Decision,
     ) -> Result<Dialogue, Stop> {
-        let (context, task) = (worker.context.clone(), self.clone());
+        let (context, task) = (worker.context.clone(), self.task.clone());
         let (request, label, own) = (request.clone(), label.clone(), worker.fold.opened().cloned());
         let (mut dialogue, versions, exposure) = blocking(move || {
             let Transcript { opened, messages, known, versions, exposure } =
@@ -57,14 +58,14 @@ impl TurnTask {
         if matches!(worker.fold.messages().first(), Some(Message::Assistant(_)))
             && !worker.fold.is_compacted()
         {
-            dialogue.earlier.push(Message::User(self.turn.text.clone()));
+            dialogue.earlier.push(Message::User(self.task.turn.text.clone()));
         }
         Ok(dialogue)
     }
 
     /// A small model's turn hands work on, with a part of the conversation, before it opens a reply.
     pub(super) async fn inherit_exposure(&self, worker: &mut Worker) -> Result<(), Stop> {
-        let (context, task) = (worker.context.clone(), self.clone());
+        let (context, task) = (worker.context.clone(), self.task.clone());
         let read = move || history::transcript(&context, &task.turn, task.conversation.as_ref());
         worker.fold.exposure.merge(&blocking(read).await?.exposure);
         Ok(())
@@ -84,12 +85,12 @@ impl TurnTask {
         }
         worker.forget(dialogue);
         let attached = attached.for_model(dialogue.can_read());
-        let turn = &self.turn;
+        let turn = &self.task.turn;
         let mut sections = vec![self.plan_lines(dialogue.knows(&worker.fold, PLANS).is_some())];
         sections.push(self.files_again(worker, dialogue, request, &attached).await);
         // The list of plans is worth repeating: the question is so often about one of them.
         let knows = |key: &str| {
-            dialogue.knows(&worker.fold, key).filter(|_| key != PLANS || self.plans.is_empty())
+            dialogue.knows(&worker.fold, key).filter(|_| key != PLANS || self.task.plans.is_empty())
         };
         let (news, mut known) = briefing::news(&sections, knows);
         known.extend(briefing::news(&[files_section(&attached.text)], |_| None).1);
@@ -131,7 +132,7 @@ impl TurnTask {
     }
 
     fn plan_lines(&self, has_told_of_some: bool) -> Section {
-        match self.plans.join("\n") {
+        match self.task.plans.join("\n") {
             none if none.is_empty() && has_told_of_some => {
                 Section::new(PLANS, "", "No plan is unfinished now.".into())
             }
@@ -149,8 +150,8 @@ impl TurnTask {
         own: &Attached,
     ) -> Section {
         // After a mistyped name, an earlier file would be taken for the one that was meant.
-        let names_none = own.text.is_empty() && mention::all(&self.turn.text).next().is_none();
-        let wanted = dialogue.tier() == Tier::Small && self.turn.from.is_none() && names_none;
+        let names_none = own.text.is_empty() && mention::all(&self.task.turn.text).next().is_none();
+        let wanted = dialogue.tier() == Tier::Small && self.task.turn.from.is_none() && names_none;
         let recent = request.history.iter().rev().filter(|_| wanted);
         for entry in recent.filter(|entry| entry.role == Role::User && entry.meta.from.is_none()) {
             let files = worker.attached_to(Text::clone(&entry.text)).await;

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::path::Path;
 
-use super::{Routing, TurnTask};
+use super::{Routing, TurnWork};
 use crate::engine::router::{self, RoutingRequest};
 use crate::engine::worker::briefing::Briefing;
 use crate::engine::worker::dialogue::Dialogue;
@@ -26,14 +26,14 @@ enum Wanted<'a> {
     Peer(&'a AgentRequest),
 }
 
-impl TurnTask {
+impl TurnWork {
     pub(super) async fn route_and_carry_out(
         &self,
         worker: &mut Worker,
         request: &RoutingRequest,
         attached: Attached,
     ) -> Result<Option<Text>, Stop> {
-        let decision = if let Some(decision) = &self.turn.decision {
+        let decision = if let Some(decision) = &self.task.turn.decision {
             decision.clone()
         } else {
             let config = worker.context.config.clone();
@@ -58,7 +58,7 @@ impl TurnTask {
             self.tell_request(worker, &mut dialogue, request, &decision, attached).await;
             return worker.tool_loop(&mut dialogue).await.map(Some);
         }
-        let is_deferred = self.turn.from.is_some();
+        let is_deferred = self.task.turn.from.is_some();
         if let Some(text) = notice.clone().filter(|_| !is_deferred && lines(worker) == remembered) {
             worker.record(Kind::AgentMessage { text, meta: Meta::default(), interim: true });
         }
@@ -81,7 +81,7 @@ impl TurnTask {
         let plan = decision.plan.iter().map(Wanted::Plan);
         let skills = decision.skills_to_run.iter().map(Wanted::Skill);
         let wanted = plan.chain(skills).chain(decision.messages_to_agents.iter().map(Wanted::Peer));
-        let by_model = !matches!(self.turn.mode, Mode::Skill(_));
+        let by_model = !matches!(self.task.turn.mode, Mode::Skill(_));
         let mut new = Vec::<Handover>::new();
         for wanted in wanted.skip(worker.fold.children().len()).collect::<Vec<_>>() {
             let background = decision.background.clone();
@@ -142,7 +142,7 @@ impl TurnTask {
         let (context, role) = (worker.context.clone(), request.profile.role.clone());
         let tokens = context.models.context(None);
         let mut parts = vec![
-            text::titled("Request", &self.turn.text),
+            text::titled("Request", &self.task.turn.text),
             text::titled("Your own first reply", &deferred.unwrap_or_default()),
         ];
         let titled =

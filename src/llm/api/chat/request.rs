@@ -9,8 +9,8 @@ use crate::llm::api::Recipient;
 use crate::llm::api::turns::{Call, Content, Said, Turn};
 use crate::llm::dialect::Extra;
 use crate::llm::media::{data_url, file_name, is_pdf};
-use crate::llm::{Message, Request, ToolSpec};
-use crate::protocol::Media;
+use crate::llm::{Message, Request};
+use crate::protocol::{Media, ToolSpec};
 
 /// Gemini takes this in place of a signature, on a call that another model made.
 const NO_SIGNATURE: &str = "skip_thought_signature_validator";

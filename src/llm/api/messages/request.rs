@@ -10,8 +10,8 @@ use crate::llm::api::{Recipient, suggest};
 use crate::llm::dialect::{Extra, Plea};
 use crate::llm::echo::BINDING;
 use crate::llm::media::is_pdf;
-use crate::llm::{Message, Request, ToolSpec};
-use crate::protocol::{Media, text};
+use crate::llm::{Message, Request};
+use crate::protocol::{Media, ToolSpec, text};
 
 const LEAST_BUDGET: usize = 1024;
 

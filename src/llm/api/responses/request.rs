@@ -8,8 +8,8 @@ use crate::llm::api::turns::{Content, Turn};
 use crate::llm::api::{Recipient, suggest};
 use crate::llm::dialect::Extra;
 use crate::llm::media::{data_url, file_name, is_pdf};
-use crate::llm::{Message, Request, ToolSpec};
-use crate::protocol::{Media, text};
+use crate::llm::{Message, Request};
+use crate::protocol::{Media, ToolSpec, text};
 
 pub fn body(to: &Recipient, request: &Request, messages: &[Message]) -> Map<String, Value> {
     let mut body = options(to, request);

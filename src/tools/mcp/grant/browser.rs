@@ -93,6 +93,6 @@ pub trait Person {
     /// Has them open this page.
     fn show(&mut self, page: &Url) -> Fallible<()>;
     /// The next line that they paste. It never comes if they cannot.
-    async fn pasted(&mut self) -> String;
+    fn pasted(&mut self) -> impl Future<Output = String>;
     fn tell(&mut self, problem: &str);
 }

@@ -11,7 +11,7 @@ use url::Url;
 
 use crate::clock::timeout;
 use crate::config::Config;
-use crate::llm::Network;
+use crate::network::Network;
 use crate::protocol::text;
 use crate::tools::{Fallible, lock, web};
 

@@ -1,0 +1,277 @@
+//! The operator's commands, once the engine's admission has looked up all that they need from
+//! outside. Each is checked whole against the state before it records anything.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::{ChainSettings, ClientId, Coordinator, Effect};
+use crate::link::{Receipt, Work};
+use crate::plan::Plan;
+use crate::protocol::{
+    AgentName, Answer, ChainId, ConversationId, Kind, Mode, PlanId, Prune, QuestionId, Refusal,
+    Rerun, Revision, StepId, Subject, Text, UndoneUnits, text,
+};
+use crate::state::FoundPlan;
+
+pub struct Order<C> {
+    pub action: Action,
+    /// What each chain runs with, should the action wake it. One that is left out stays as it is.
+    pub contexts: BTreeMap<ChainId, Arc<C>>,
+    /// For the operator, before whatever the action has to say.
+    pub note: String,
+}
+
+pub enum Action {
+    Send {
+        root: ChainId,
+        agent: AgentName,
+        /// The current one if it is not given, and none for unattended work.
+        conversation: Option<ConversationId>,
+        text: Text,
+        mode: Mode,
+        /// It may join a turn that is using tools.
+        joins: bool,
+    },
+    /// Its header's conversation is as for `Send`.
+    RunPlan(Box<Plan>),
+    StopTurn(ConversationId),
+    NewConversation(AgentName),
+    ResumeConversation(String),
+    RemoveConversation(String),
+    /// Applies the resume policy to the chains in `contexts`, and wakes them.
+    Recover,
+    /// Wakes the chains in `contexts`.
+    Continue,
+    Follow(BTreeSet<ChainId>),
+    Control(PlanId, Control),
+    Prune(Prune, Vec<Surveyed>),
+    Answer(QuestionId, Answer),
+    /// Something that admission has done already.
+    Record(Box<(Subject, Kind)>),
+}
+
+pub enum Control {
+    Resume,
+    Rerun {
+        steps: Vec<String>,
+        items: Vec<String>,
+        rerun: Rerun,
+        /// What it clears has been undone, and the items that then run again are to be, but for these files.
+        undoes: Option<Vec<String>>,
+    },
+    /// Admission has undone or redone the changes of these steps.
+    MarkUndone {
+        steps: Vec<(StepId, UndoneUnits)>,
+        is_redone: bool,
+    },
+    Tell {
+        step: Option<String>,
+        items: Vec<String>,
+        text: Text,
+    },
+    Revise {
+        revision: Revision,
+        review: bool,
+        /// The chain of the message that asks for it.
+        by: Option<ChainId>,
+    },
+    Pause,
+    Discard,
+    /// With `wakes`, the rest of the plan goes on even if nothing ran it.
+    DiscardStep {
+        step: Option<String>,
+        items: Vec<String>,
+        wakes: bool,
+    },
+}
+
+/// A plan's folder, as it was a moment ago.
+#[derive(Clone)]
+pub struct Surveyed {
+    pub agent: AgentName,
+    pub id: PlanId,
+    pub is_wanted: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Done {
+    pub note: String,
+    /// The chains that may now run in this process, and that a shell follows.
+    pub roots: BTreeSet<ChainId>,
+}
+
+impl Done {
+    pub fn saying(note: String) -> Self {
+        Self { note, ..Self::default() }
+    }
+
+    pub fn waking(root: ChainId) -> Self {
+        Self { roots: BTreeSet::from([root]), ..Self::default() }
+    }
+}
+
+impl<C: AsRef<ChainSettings>> Coordinator<C> {
+    pub(super) fn on_order(
+        &mut self,
+        client: ClientId,
+        number: u64,
+        order: Result<Order<C>, Refusal>,
+    ) {
+        match order {
+            Err(refusal) => self.acknowledge(client, number, Err(refusal), Vec::new()),
+            Ok(order) => match &order.action {
+                Action::Control(id, _) if !self.knows(id) => {
+                    if !self.parked.contains_key(id) {
+                        // After the sync, by when the folder of a discarded plan has gone.
+                        self.post(Effect::Load(id.clone()));
+                    }
+                    self.parked.entry(id.clone()).or_default().push((client, number, order));
+                }
+                _ => self.obey(client, number, order),
+            },
+        }
+    }
+
+    /// Whether an order waits for its plan to be read.
+    pub fn is_loading(&self) -> bool {
+        !self.parked.is_empty()
+    }
+
+    fn knows(&self, id: &PlanId) -> bool {
+        self.state.plans.contains_key(id) || self.unreadable.contains_key(id)
+    }
+
+    /// Nothing else brings the plan into memory or deletes it meanwhile, so what was read is current.
+    pub(super) fn on_loaded(&mut self, id: &PlanId, found: Result<FoundPlan, Refusal>) {
+        let Some(orders) = self.parked.remove(id) else { return };
+        let mut refusal = Refusal(format!("no plan \"{id}\"; it has just been removed"));
+        let mut unreadable = None;
+        match found {
+            Ok(FoundPlan::Plan(plan)) => self.state.insert_plan(*plan),
+            Ok(FoundPlan::Unreadable { agent, cause, .. }) => {
+                (refusal, unreadable) = (FoundPlan::refusal(id, &cause), Some(agent));
+            }
+            Err(error) => refusal = error,
+        }
+        for (client, number, order) in orders {
+            let discards = matches!(order.action, Action::Control(_, Control::Discard));
+            if self.knows(id) {
+                self.obey(client, number, order);
+            } else if let Some(agent) = unreadable.take_if(|_| discards) {
+                self.answer_with(client, number, |this| {
+                    this.abort(Subject { plan_id: Some(id.clone()), ..Subject::agent(agent) });
+                    Ok(Done::default())
+                });
+            } else {
+                self.acknowledge(client, number, Err(refusal.clone()), Vec::new());
+            }
+        }
+    }
+
+    fn obey(&mut self, client: ClientId, number: u64, order: Order<C>) {
+        let Order { action, mut contexts, note } = order;
+        self.answer_with(client, number, |this| {
+            let mut done = this.act(action, &contexts)?;
+            let woken = done.roots.iter().filter_map(|root| contexts.remove_entry(root));
+            this.awake.extend(woken);
+            let notes = [note, done.note].into_iter().filter(|note| !note.is_empty());
+            done.note = notes.collect::<Vec<_>>().join("\n");
+            Ok(done)
+        });
+    }
+
+    fn answer_with(
+        &mut self,
+        client: ClientId,
+        number: u64,
+        act: impl FnOnce(&mut Self) -> Result<Done, Refusal>,
+    ) {
+        let (seq, first) = (self.state.seq, self.commit.events.len());
+        let receipt = act(self).map(|Done { note, roots }| Receipt {
+            note,
+            seq,
+            work: Work::of(&self.state, roots),
+            ..Receipt::default()
+        });
+        self.is_stale = true;
+        self.acknowledge(client, number, receipt, self.commit.events[first..].to_vec());
+    }
+
+    fn act(
+        &mut self,
+        action: Action,
+        contexts: &BTreeMap<ChainId, Arc<C>>,
+    ) -> Result<Done, Refusal> {
+        let is_unattended = |root: &ChainId| {
+            contexts.get(root).is_some_and(|context| (**context).as_ref().unattended)
+        };
+        match action {
+            Action::Send { root, agent, conversation, text, mode, joins } => {
+                let conversation_id = self.join(&agent, conversation, is_unattended(&root))?;
+                let joined = conversation_id.as_ref().filter(|_| joins);
+                if let Some(done) = joined.and_then(|id| self.join_turn(id, &text)) {
+                    return Ok(done);
+                }
+                let note = conversation_id.as_ref().and_then(|id| self.note_on_interrupted(id));
+                let chain_id = Some(root.clone());
+                let subject = Subject { chain_id, conversation_id, ..Subject::agent(agent) };
+                self.record(subject, Kind::UserMessageReceived { text, mode });
+                Ok(Done { note: note.unwrap_or_default(), ..Done::waking(root) })
+            }
+            Action::RunPlan(mut plan) => {
+                let header = &mut plan.header;
+                header.unattended = is_unattended(&header.root);
+                header.conversation_id =
+                    self.join(&header.agent, header.conversation_id.take(), header.unattended)?;
+                let done = Done::waking(header.root.clone());
+                self.start_plan(*plan);
+                Ok(done)
+            }
+            Action::StopTurn(conversation) => {
+                if let Some(turn) = self.state.turn_to_stop(&conversation) {
+                    self.record(turn.subject(), Kind::TurnStopped { reason: "Stopped".into() });
+                }
+                Ok(Done::default())
+            }
+            Action::NewConversation(agent) => {
+                self.begin_conversation(agent);
+                Ok(Done::default())
+            }
+            Action::ResumeConversation(prefix) => self.resume_conversation(&prefix),
+            Action::RemoveConversation(prefix) => self.remove_conversation(&prefix),
+            Action::Recover => Ok(self.recover(contexts)),
+            Action::Continue => {
+                Ok(Done { roots: contexts.keys().cloned().collect(), ..Done::default() })
+            }
+            Action::Follow(roots) => Ok(Done { roots, ..Done::default() }),
+            Action::Control(id, control) => self.control(&id, control, contexts),
+            Action::Prune(prune, surveyed) => Ok(self.prune(&prune, surveyed)),
+            Action::Answer(id, answer) => self.answer(&id, answer, contexts),
+            Action::Record(event) => {
+                self.record(event.0, event.1);
+                Ok(Done::default())
+            }
+        }
+    }
+
+    pub fn prunable(&self, prune: &Prune, mut stored: Vec<Surveyed>) -> Vec<Surveyed> {
+        let state = &self.state;
+        stored.retain(|Surveyed { id, is_wanted, .. }| match state.plans.get(id) {
+            Some(plan) => plan.is_due_for(prune, self.now),
+            None => {
+                *is_wanted && !state.unfinished.contains_key(id) && !self.parked.contains_key(id)
+            }
+        });
+        stored
+    }
+
+    fn prune(&mut self, prune: &Prune, stored: Vec<Surveyed>) -> Done {
+        let stored = self.prunable(prune, stored);
+        let kind = if prune.failed { "ended plan" } else { "completed plan" };
+        let note = format!("removed {}", text::counted(stored.len(), kind));
+        for Surveyed { agent, id, .. } in stored {
+            self.record(Subject { plan_id: Some(id), ..Subject::agent(agent) }, Kind::PlanPruned);
+        }
+        Done::saying(note)
+    }
+}
