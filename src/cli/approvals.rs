@@ -4,8 +4,8 @@ use clap::Subcommand;
 use serde_json::json;
 
 use super::{Failure, Output};
-use crate::config::{Config, Grant};
-use crate::protocol::{by_prefix, text};
+use reyn_host::config::{Config, Grant};
+use reyn_protocol::{by_prefix, text};
 
 /// Enough of a grant's digest to tell it from the others.
 const ID_LENGTH: usize = 8;

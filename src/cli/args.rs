@@ -9,7 +9,7 @@ use clap::{Parser, Subcommand};
 use super::catalogue::Catalogue;
 use super::events::Events;
 use super::{changes, conversations, inbox, mcp, plans};
-use crate::protocol::AgentName;
+use reyn_protocol::AgentName;
 
 const EXAMPLES: &str = "\
 Examples:

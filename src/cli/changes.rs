@@ -8,12 +8,12 @@ use clap::Args;
 use super::global::Global;
 use super::input::Only;
 use super::{Failure, Output, work};
-use crate::config::Config;
-use crate::engine::select;
-use crate::protocol::{Command, UndoPreview, Whose, text};
-use crate::socket;
-use crate::store::Archive;
-use crate::workspace::{self, Review, Selection};
+use reyn_engine::select;
+use reyn_host::config::Config;
+use reyn_host::socket;
+use reyn_protocol::{Command, UndoPreview, Whose, text};
+use reyn_store::Archive;
+use reyn_workspace::{Review, Selection};
 
 #[derive(Debug, Args)]
 pub struct Target {
@@ -153,7 +153,7 @@ pub async fn confirm(
 
 /// Only an owner can find what a killed one's commands changed, so this becomes one for a moment.
 async fn settle(config: &Config, global: &Global) -> Result<(), Failure> {
-    if !workspace::is_unsettled(&config.project) || socket::has_owner(&config.project) {
+    if !reyn_workspace::is_unsettled(&config.project) || socket::has_owner(&config.project) {
         return Ok(());
     }
     work::carry_out(config.clone(), Command::Follow { roots: BTreeSet::new() }, global).await

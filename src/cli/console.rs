@@ -6,10 +6,10 @@ use std::sync::Arc;
 use super::host::ProjectHost;
 use super::{Failure, Output};
 use crate::client;
-use crate::config::Config;
-use crate::protocol::Addressee;
-use crate::store::Archive;
-use crate::tui::{self, Options};
+use reyn_host::config::Config;
+use reyn_protocol::Addressee;
+use reyn_store::Archive;
+use reyn_tui::Options;
 
 pub async fn open(mut config: Config, to: Addressee) -> Result<(), Failure> {
     if config.launch.flags.unattended == Some(true) {
@@ -20,7 +20,7 @@ pub async fn open(mut config: Config, to: Addressee) -> Result<(), Failure> {
         return Err(Failure::Usage(advice.into()));
     }
     if !config.withheld.is_empty() {
-        let Some(trusts) = tui::ask_trust(&config.withheld).await? else { return Ok(()) };
+        let Some(trusts) = reyn_tui::ask_trust(&config.withheld).await? else { return Ok(()) };
         if trusts {
             config.trust()?;
             config = Config::load(config.project, config.launch, false)?;
@@ -40,7 +40,7 @@ pub async fn open(mut config: Config, to: Addressee) -> Result<(), Failure> {
         warnings: config.warnings.iter().cloned().chain(withheld).collect(),
     };
     let link = client::console::open(config.project.clone(), config.launch.clone()).await?;
-    if tui::run(link, Arc::new(ProjectHost::new(config)), options).await? {
+    if reyn_tui::run(link, Arc::new(ProjectHost::new(config)), options).await? {
         Output::note(
             "The work goes on in the background. See it with `reyn status`, or end it with `reyn stop`.",
         );

@@ -9,11 +9,11 @@ use super::global::Global;
 use super::output::table;
 use super::stored::Stored;
 use super::{Failure, Output, work};
-use crate::agents::Roster;
-use crate::config::Config;
-use crate::protocol::text::one_line;
-use crate::protocol::{AgentName, ChatEntry, Command, ConversationId, Language, Role, Seq};
-use crate::state::{Conversation, State};
+use reyn_core::state::{Conversation, State};
+use reyn_engine::agents::Roster;
+use reyn_host::config::Config;
+use reyn_protocol::text::one_line;
+use reyn_protocol::{AgentName, ChatEntry, Command, ConversationId, Language, Role, Seq};
 
 /// A unique prefix of an id is enough.
 #[derive(Debug, Default, Subcommand)]

@@ -7,10 +7,10 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Failure, Output};
-use crate::config::{CLASSES, Config};
-use crate::exec::{Bubblewrap, landlock};
-use crate::llm::{LlmError, Message, Models, Request, Schema, Structure, api_title};
-use crate::protocol::{Live, ModelReply, Sink, ToolSpec, text};
+use reyn_exec::{Bubblewrap, landlock};
+use reyn_host::config::{CLASSES, Config};
+use reyn_llm::{LlmError, Message, Models, Request, Schema, Structure, api_title};
+use reyn_protocol::{Live, ModelReply, Sink, ToolSpec, text};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]

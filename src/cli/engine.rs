@@ -8,9 +8,9 @@ use serde_json::json;
 
 use super::{Failure, Output, process};
 use crate::client::{self, ClientError};
-use crate::config::{Project, User};
-use crate::engine::{Engine, Pools, StartError};
-use crate::protocol::{Flags, Launch};
+use reyn_engine::{Engine, Pools, StartError};
+use reyn_host::config::{Project, User};
+use reyn_protocol::{Flags, Launch};
 
 /// Runs the project in the current folder. It reads no settings: each client brings its own.
 pub async fn serve() -> Result<(), Failure> {

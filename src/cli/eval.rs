@@ -9,10 +9,10 @@ use indicatif::ProgressBar;
 use serde::{Deserialize, Serialize};
 
 use super::{Failure, Output};
-use crate::config;
-use crate::engine::router::{self, RouteError, RoutingRequest};
-use crate::engine::{Context, Unrecorded, rehearse};
-use crate::protocol::{AgentName, Decision, Intent, Text, Tier, text};
+use reyn_engine::router::{self, RouteError, RoutingRequest};
+use reyn_engine::{Context, Unrecorded, rehearse};
+use reyn_host::config;
+use reyn_protocol::{AgentName, Decision, Intent, Text, Tier, text};
 
 /// Stands in the table for an intent where the model never gave a valid answer.
 const INVALID: &str = "invalid";

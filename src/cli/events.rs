@@ -10,10 +10,10 @@ use clap::Args;
 use jiff::tz::TimeZone;
 
 use super::{Failure, Output};
-use crate::config::{Project, cannot};
-use crate::protocol::{AgentName, Event, Kind, text};
-use crate::state::EventQuery;
-use crate::store::{self, Archive, Layout};
+use reyn_core::state::EventQuery;
+use reyn_host::config::{Project, cannot};
+use reyn_protocol::{AgentName, Event, Kind, text};
+use reyn_store::{Archive, Layout};
 
 const PAGE: usize = 4096;
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
@@ -92,7 +92,7 @@ impl Events {
             number += 1;
             match serde_json::from_str(&text::decode(&line)) {
                 Ok(event) => self.show(&event, agent, output)?,
-                Err(error) if store::unknown_name(&error).is_some() => {}
+                Err(error) if reyn_store::unknown_name(&error).is_some() => {}
                 // A blank line, or a last one that a crash cut short.
                 Err(error) if error.is_eof() && (is_last || line.trim_ascii().is_empty()) => {}
                 Err(error) => {
@@ -144,7 +144,7 @@ impl Events {
 fn is_kind(name: &str) -> bool {
     let parsed =
         serde_json::from_value::<Kind>(serde_json::json!({"kind": name.to_ascii_lowercase()}));
-    !parsed.is_err_and(|error| store::unknown_name(&error).is_some())
+    !parsed.is_err_and(|error| reyn_store::unknown_name(&error).is_some())
 }
 
 /// The project and agent of `PROJECT/.reyn/agents/NAME/events.jsonl`.

@@ -1,12 +1,12 @@
 //! The flags that every command takes.
 
 use super::{Failure, Output};
-use crate::agents::Roster;
-use crate::config::{Config, Project};
-use crate::protocol::{Addressee, AgentName, ConversationId, Flags, Launch};
-use crate::state::Conversation;
-use crate::store::Archive;
 use clap::Args;
+use reyn_core::state::Conversation;
+use reyn_engine::agents::Roster;
+use reyn_host::config::{Config, Project};
+use reyn_protocol::{Addressee, AgentName, ConversationId, Flags, Launch};
+use reyn_store::Archive;
 use std::fmt::Display;
 use std::path::{self, Path, PathBuf};
 

@@ -11,21 +11,20 @@ use futures_util::future::BoxFuture;
 
 use super::plans;
 use super::stored::Stored;
-use crate::agents::Roster;
-use crate::config::Config;
-use crate::config::secrets::is_key_file;
-use crate::engine::{Context, Pools, select};
-use crate::memory::{self, Memory};
-use crate::plan::Plan;
-use crate::protocol::{
+use reyn_core::plan::Plan;
+use reyn_core::state::{Conversation, EventQuery};
+use reyn_engine::agents::Roster;
+use reyn_engine::memory::{self, Memory};
+use reyn_engine::{Context, Pools, select};
+use reyn_host::config::Config;
+use reyn_host::config::secrets::is_key_file;
+use reyn_protocol::{
     AgentName, ChatEntry, ConversationId, Diff, Event, PlanSpec, Refusal, Seq, Tallies, Text,
     UndoPreview, Whose,
 };
-use crate::state::{Conversation, EventQuery};
-use crate::store::TypedLine;
-use crate::tools;
-use crate::tui::{Host, Listing, ModelStatus, Named};
-use crate::workspace::{Review, Selection, TallyCache};
+use reyn_store::TypedLine;
+use reyn_tui::{Host, Listing, ModelStatus, Named};
+use reyn_workspace::{Review, Selection, TallyCache};
 
 const FILES_COMPLETED: usize = 50_000;
 const TYPED_KEPT: usize = 500;
@@ -70,7 +69,7 @@ impl ProjectHost {
         let path = self.context().archive.layout().typed();
         self.context().config.project.refuse_links(&path)?;
         if path.exists() {
-            crate::config::open_plain(&path)?;
+            reyn_host::config::open_plain(&path)?;
         }
         Ok(path)
     }
@@ -163,7 +162,7 @@ impl Host for ProjectHost {
     }
 
     fn project_files(&self) -> Vec<String> {
-        tools::typed_names(&self.context().config, FILES_COMPLETED)
+        reyn_tools::typed_names(&self.context().config, FILES_COMPLETED)
     }
 
     fn read_plan(&self, path: &str) -> Result<(PlanSpec, Vec<String>), Refusal> {

@@ -7,8 +7,8 @@ use serde::Serialize;
 use super::global::Global;
 use super::stored::Stored;
 use super::{Failure, Output, work};
-use crate::config::Config;
-use crate::protocol::{Ask, Choice, Command, Question, QuestionId, Subject};
+use reyn_host::config::Config;
+use reyn_protocol::{Ask, Choice, Command, Question, QuestionId, Subject};
 
 #[derive(Debug, Default, Subcommand)]
 pub enum Action {

@@ -5,8 +5,8 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use super::Failure;
-use crate::config;
-use crate::protocol::{Launch, Text, limits, text};
+use reyn_host::config;
+use reyn_protocol::{Launch, Text, limits, text};
 
 impl Message {
     pub fn read(self, launch: &mut Launch) -> Result<Text, Failure> {

@@ -33,9 +33,9 @@ use args::{Action, Arguments, Eval};
 use global::Global;
 pub use output::{Failure, Output};
 
-use crate::config::Config;
-use crate::engine::Pools;
-use crate::protocol::{Command, Mode, Text, slash};
+use reyn_engine::Pools;
+use reyn_host::config::Config;
+use reyn_protocol::{Command, Mode, Text, slash};
 
 pub fn main() -> ExitCode {
     match process::block_on(run(Arguments::parse())) {

@@ -10,10 +10,10 @@ use serde::de::IgnoredAny;
 use unicode_width::UnicodeWidthStr;
 
 use crate::client::ClientError;
-use crate::config::{ConfigError, cannot};
-use crate::engine::StartError;
-use crate::protocol::{Refusal, bytes, text};
-use crate::store::StoreError;
+use reyn_engine::StartError;
+use reyn_host::config::{ConfigError, cannot};
+use reyn_protocol::{Refusal, bytes, text};
+use reyn_store::StoreError;
 
 static IS_CLOSED: AtomicBool = AtomicBool::new(false);
 

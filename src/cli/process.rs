@@ -16,7 +16,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use super::Failure;
-use crate::config::User;
+use reyn_host::config::User;
 
 /// The front end keeps this thread, and the engine gets one of its own, so neither delays the other.
 pub fn block_on(front_end: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {

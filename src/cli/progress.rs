@@ -10,9 +10,9 @@ use tokio::sync::mpsc;
 use super::question::describe;
 use super::{Failure, Output};
 use crate::client::follow::{Followed, Rest};
-use crate::link::Waiting;
-use crate::protocol::{Event, Language, Live, Role, text};
-use crate::threads;
+use reyn_core::link::Waiting;
+use reyn_host::threads;
+use reyn_protocol::{Event, Language, Live, Role, text};
 
 /// Prints on a thread of its own, so that a pipe that nobody reads holds up neither work nor signals.
 pub async fn shown(

@@ -1,6 +1,6 @@
 //! A question as a shell shows it.
 
-use crate::protocol::{Ask, Choice, Question, Whose};
+use reyn_protocol::{Ask, Choice, Question, Whose};
 
 /// The question whole, and the command that answers it.
 pub fn describe(question @ Question { id, origin, ask, .. }: &Question) -> String {

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{Failure, Output};
-use crate::engine::{Context, rehearse};
-use crate::protocol::{AgentName, Background, Decision, Text};
+use reyn_engine::{Context, rehearse};
+use reyn_protocol::{AgentName, Background, Decision, Text};
 
 pub async fn print(
     context: &Arc<Context>,

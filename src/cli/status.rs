@@ -11,11 +11,11 @@ use super::global::Global;
 use super::stored::Stored;
 use super::{Failure, Output};
 use crate::client;
-use crate::config::{Project, User};
-use crate::link::Greeting;
-use crate::protocol::text::{counted, one_line};
-use crate::protocol::{Flags, Launch};
-use crate::state::{Medium, News, Seen};
+use reyn_core::link::Greeting;
+use reyn_core::state::{Medium, News, Seen};
+use reyn_host::config::{Project, User};
+use reyn_protocol::text::{counted, one_line};
+use reyn_protocol::{Flags, Launch};
 
 /// With the two lines above it and a prompt, it fits 80x24.
 const SHELL: Medium = Medium { columns: 79, rows: 20, prefix: "reyn ", inbox: "reyn inbox" };

@@ -1,12 +1,12 @@
 //! A project's state as the commands that only read see it, whether or not a process runs it.
 
 use super::Failure;
-use crate::config::Project;
-use crate::engine::find_plan;
-use crate::plan::Plan;
-use crate::protocol::Refusal;
-use crate::socket;
-use crate::store::{Archive, Loaded};
+use reyn_core::plan::Plan;
+use reyn_engine::find_plan;
+use reyn_host::config::Project;
+use reyn_host::socket;
+use reyn_protocol::Refusal;
+use reyn_store::{Archive, Loaded};
 
 pub struct Stored {
     pub archive: Archive,

@@ -12,12 +12,12 @@ use super::stored::Stored;
 use super::{Failure, Output, process, progress};
 use crate::client::follow::{Followed, Follower, Rest};
 use crate::client::{self, Connection, Pacing};
-use crate::config::Config;
-use crate::engine::{Context, Engine, Parting, Pools, StartError};
-use crate::link::{Farewell, Role};
-use crate::plan::params;
-use crate::protocol::{ChainId, Command, Launch, Mode, Params, text};
-use crate::store::{self, Layout};
+use reyn_core::link::{Farewell, Role};
+use reyn_core::plan::params;
+use reyn_engine::{Context, Engine, Parting, Pools, StartError};
+use reyn_host::config::Config;
+use reyn_protocol::{ChainId, Command, Launch, Mode, Params, text};
+use reyn_store::Layout;
 
 const GOES_ON: &str = "the work goes on in the reyn that runs this project";
 
@@ -29,7 +29,7 @@ pub async fn carry_out(config: Config, command: Command, global: &Global) -> Res
         // On a full disk a prune cannot be recorded until it has made room.
         (Err(Failure::Failed(cause)), Command::Prune(prune)) => {
             let (layout, now) = (Layout::new(&config.project), Timestamp::now());
-            let freed = store::free_space(&layout, |plan| plan.is_due_for(&prune, now))?;
+            let freed = reyn_store::free_space(&layout, |plan| plan.is_due_for(&prune, now))?;
             if freed == 0 {
                 return Err(Failure::Failed(cause));
             }

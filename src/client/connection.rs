@@ -9,9 +9,10 @@ use tokio::sync::mpsc;
 use tokio_util::codec::{FramedRead, LinesCodec};
 
 use super::{ClientError, PATIENCE};
-use crate::config::Project;
-use crate::link::{Greeting, ToClient, ToEngine};
-use crate::{clock, socket};
+use reyn_core::link::{Greeting, ToClient, ToEngine};
+use reyn_host::clock;
+use reyn_host::config::Project;
+use reyn_host::socket;
 
 /// How many pings go unanswered in [`PATIENCE`].
 const PINGS: u32 = 5;

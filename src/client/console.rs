@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use tokio::sync::mpsc;
 
 use super::{ClientError, Connection};
-use crate::config::Project;
-use crate::link::{Farewell, Link, Role, Snapshot, ToClient, ToEngine};
-use crate::protocol::{Command, Launch, Refusal};
+use reyn_core::link::{Farewell, Link, Role, Snapshot, ToClient, ToEngine};
+use reyn_host::config::Project;
+use reyn_protocol::{Command, Launch, Refusal};
 
 const QUEUE: usize = 1024;
 /// An engine that dies this often within this time would only die again.

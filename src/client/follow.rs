@@ -5,12 +5,12 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 
 use super::{ClientError, Connection};
-use crate::config::Config;
-use crate::link::{Farewell, Role, ToClient, ToEngine, Waiting, Work};
-use crate::plan::Plan;
-use crate::protocol::{Command, Event, Kind, Live, Seq};
-use crate::state::{EventQuery, State};
-use crate::store::Archive;
+use reyn_core::link::{Farewell, Role, ToClient, ToEngine, Waiting, Work};
+use reyn_core::plan::Plan;
+use reyn_core::state::{EventQuery, State};
+use reyn_host::config::Config;
+use reyn_protocol::{Command, Event, Kind, Live, Seq};
+use reyn_store::Archive;
 
 const PAGE: usize = 4096;
 

@@ -12,11 +12,11 @@ use serde::{Deserialize, Serialize};
 
 pub use connection::Connection;
 
-use crate::config::Project;
-use crate::exec::descent;
-use crate::link::{Farewell, Greeting, Role, ToClient, ToEngine, Version};
-use crate::protocol::Launch;
-use crate::store::{Layout, Lock};
+use reyn_core::link::{Farewell, Greeting, Role, ToClient, ToEngine, Version};
+use reyn_exec::descent;
+use reyn_host::config::Project;
+use reyn_protocol::Launch;
+use reyn_store::{Layout, Lock};
 
 /// How long an owner may say nothing.
 const PATIENCE: Duration = Duration::from_secs(15);

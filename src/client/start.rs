@@ -8,8 +8,8 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
 use super::ClientError;
-use crate::config::Project;
-use crate::protocol::Launch;
+use reyn_host::config::Project;
+use reyn_protocol::Launch;
 
 /// Gives whether it now listens; if not, another process holds the lock. The engine says which on
 /// the one line that it prints.

@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::reports::Running;
 use super::{ChainSettings, Coordinator};
-use crate::coordinator::job::{Gate, Stop, WorkerId};
-use crate::protocol::{
+use crate::job::{Gate, Stop, WorkerId};
+use reyn_protocol::{
     CallProgress, ChainId, Job, Kind, ModelReply, PlanId, Purpose, StepId, Subject, Usage,
 };
 

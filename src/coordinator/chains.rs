@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{ChainSettings, Coordinator};
-use crate::protocol::{Job, Kind, Subject, Waiter, text};
+use reyn_protocol::{Job, Kind, Subject, Waiter, text};
 
 const TICK: Duration = Duration::from_millis(250);
 /// Of a longer gap between two looks at the time, the process was suspended for the rest.

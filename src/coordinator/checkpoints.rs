@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{ChainSettings, Coordinator, Effect};
-use crate::protocol::Seq;
+use reyn_protocol::Seq;
 
 /// A longer log is slow to replay. It may also grow to the size of the last checkpoint, which
 /// keeps the cost per event flat however large the plans are.

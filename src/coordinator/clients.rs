@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{ChainSettings, Coordinator, Effect};
-use crate::link::{Farewell, Receipt, Role, Snapshot, ToClient, Waiting};
-use crate::plan::Plan;
-use crate::protocol::{ChainId, Event, Job, Live, Refusal, Seq};
-use crate::state::Seen;
+use reyn_core::link::{Farewell, Receipt, Role, Snapshot, ToClient, Waiting};
+use reyn_core::plan::Plan;
+use reyn_core::state::Seen;
+use reyn_protocol::{ChainId, Event, Job, Live, Refusal, Seq};
 
 pub type ClientId = u64;
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::orders::Done;
 use super::{ChainSettings, Control, Coordinator};
-use crate::plan::{Outcome, Place, StepState};
-use crate::protocol::{ChainId, Kind, PlanId, Refusal, Rerun, Scope, Subject};
-use crate::state::FoundPlan;
+use reyn_core::plan::{Outcome, Place, StepState};
+use reyn_core::state::FoundPlan;
+use reyn_protocol::{ChainId, Kind, PlanId, Refusal, Rerun, Scope, Subject};
 
 impl<C: AsRef<ChainSettings>> Coordinator<C> {
     /// The plan is in memory, or is unfinished and unreadable.

@@ -2,8 +2,8 @@
 
 use super::orders::Done;
 use super::{ChainSettings, Coordinator};
-use crate::protocol::{AgentName, ConversationId, Kind, Refusal, Subject, text};
-use crate::state::Conversation;
+use reyn_core::state::Conversation;
+use reyn_protocol::{AgentName, ConversationId, Kind, Refusal, Subject, text};
 
 impl<C: AsRef<ChainSettings>> Coordinator<C> {
     pub(super) fn conversation_of(&self, subject: &Subject, kind: &Kind) -> Option<ConversationId> {

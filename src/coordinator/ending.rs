@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{ChainSettings, Coordinator};
-use crate::link::Farewell;
+use reyn_core::link::Farewell;
 
 /// How long an engine waits for the client that started it.
 const FIRST_CLIENT: Duration = Duration::from_secs(10);

@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::{ChainSettings, ClientId, Coordinator, Effect};
-use crate::link::{Receipt, Work};
-use crate::plan::Plan;
-use crate::protocol::{
+use reyn_core::link::{Receipt, Work};
+use reyn_core::plan::Plan;
+use reyn_core::state::FoundPlan;
+use reyn_protocol::{
     AgentName, Answer, ChainId, ConversationId, Kind, Mode, PlanId, Prune, QuestionId, Refusal,
     Rerun, Revision, StepId, Subject, Text, UndoneUnits, text,
 };
-use crate::state::FoundPlan;
 
 pub struct Order<C> {
     pub action: Action,

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use super::orders::Done;
 use super::{ChainSettings, Coordinator};
-use crate::protocol::{
+use reyn_core::state::FoundPlan;
+use reyn_protocol::{
     Answer, Ask, ChainId, Choice, Job, Kind, PlanId, Question, QuestionId, Refusal, Subject, Text,
 };
-use crate::state::FoundPlan;
 
 impl<C: AsRef<ChainSettings>> Coordinator<C> {
     pub(super) fn ask(&mut self, subject: Subject, ask: Ask) {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::orders::Done;
 use super::{ChainSettings, Coordinator};
-use crate::plan::StepState;
-use crate::protocol::{ChainId, ConversationId, Kind, Subject, text};
-use crate::state::{FoundPlan, Phase, Status, UnreadablePlan};
+use reyn_core::plan::StepState;
+use reyn_core::state::{FoundPlan, Phase, Status, UnreadablePlan};
+use reyn_protocol::{ChainId, ConversationId, Kind, Subject, text};
 
 impl<C: AsRef<ChainSettings>> Coordinator<C> {
     /// Records that nothing has a worker.

@@ -2,10 +2,10 @@
 
 use super::calls::OwnCalls;
 use super::{ChainSettings, Coordinator, Effect};
-use crate::coordinator::job::{Gate, Handover, Report, Stop, Task, WorkerId};
-use crate::plan::{Outcome, Plan, StepState};
-use crate::protocol::{Ask, ChainId, Job, Kind, Limit, Live, Meta, PlanId, Subject, Text, Waiter};
-use crate::state::{Phase, State};
+use crate::job::{Gate, Handover, Report, Stop, Task, WorkerId};
+use reyn_core::plan::{Outcome, Plan, StepState};
+use reyn_core::state::{Phase, State};
+use reyn_protocol::{Ask, ChainId, Job, Kind, Limit, Live, Meta, PlanId, Subject, Text, Waiter};
 
 /// A job's worker.
 pub struct Running {

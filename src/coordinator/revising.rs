@@ -2,8 +2,8 @@
 
 use super::orders::Done;
 use super::{ChainSettings, Coordinator};
-use crate::plan::{Comparison, Outcome, StepState};
-use crate::protocol::{ChainId, Kind, PlanId, Refusal, Revision, Subject};
+use reyn_core::plan::{Comparison, Outcome, StepState};
+use reyn_protocol::{ChainId, Kind, PlanId, Refusal, Revision, Subject};
 
 impl<C: AsRef<ChainSettings>> Coordinator<C> {
     /// To give the same revision twice changes nothing, so a turn can do that after a crash.

@@ -7,11 +7,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
 use super::{ChainSettings, Coordinator};
-use crate::coordinator::job::LastPlan;
-use crate::coordinator::job::{StepTask, Task, TurnTask};
-use crate::plan::{Cause, Lane, Place, Plan, StepState, tally};
-use crate::protocol::{Ask, ChainId, Kind, Meta, PlanHeader, PlanId, StepSpec, Subject, text};
-use crate::state::{Phase, Status, Turn};
+use crate::job::LastPlan;
+use crate::job::{StepTask, Task, TurnTask};
+use reyn_core::plan::{Cause, Lane, Place, Plan, StepState, tally};
+use reyn_core::state::{Phase, Status, Turn};
+use reyn_protocol::{Ask, ChainId, Kind, Meta, PlanHeader, PlanId, StepSpec, Subject, text};
 
 impl<C: AsRef<ChainSettings>> Coordinator<C> {
     pub(super) fn reconcile(&mut self) {

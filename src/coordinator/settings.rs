@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::plan::Lane;
-use crate::protocol::Usage;
+use reyn_core::plan::Lane;
+use reyn_protocol::Usage;
 
 /// A limit that the project shares counts all of its work against each chain's own setting.
 #[derive(Debug, Clone, Default)]

@@ -2,12 +2,12 @@
 
 use super::orders::Done;
 use super::{ChainSettings, Coordinator};
-use crate::coordinator::job::Stop;
-use crate::plan::{Place, Plan, StepState};
-use crate::protocol::{
+use crate::job::Stop;
+use reyn_core::plan::{Place, Plan, StepState};
+use reyn_core::state::{Phase, Turn};
+use reyn_protocol::{
     Ask, ConversationId, Job, Kind, Meta, Mode, PlanId, Refusal, Scope, Subject, Text,
 };
-use crate::state::{Phase, Turn};
 
 impl<C: AsRef<ChainSettings>> Coordinator<C> {
     pub(super) fn tell(

@@ -1,9 +1,9 @@
 //! Short cases of faults that the simulation has found.
 
 use super::*;
-use crate::coordinator::job::{Handover, Stop};
-use crate::protocol::{AgentName, Ask, ConversationId, Limit, Live, PlanHeader, Question, Waiter};
-use crate::testing::{History, spec};
+use crate::job::{Handover, Stop};
+use reyn_core::testing::{History, spec};
+use reyn_protocol::{AgentName, Ask, ConversationId, Limit, Live, PlanHeader, Question, Waiter};
 
 struct Settings(ChainSettings);
 
@@ -135,7 +135,7 @@ fn a_replay_tells_a_step_of_a_reopened_plan_whose_folder_has_gone() {
     history.updates.clear();
 
     let (steps, job) = (vec!["a".parse().unwrap()], history.plan("p").job(0));
-    history.on_step("skill", 0, crate::testing::cleared(steps));
+    history.on_step("skill", 0, reyn_core::testing::cleared(steps));
     let parent = Some(Waiter { job: job.clone(), slot: 0 });
     history.on_plan("skill", Kind::PlanResumed { revive: false, parent });
     history.on_plan("skill", Kind::PlanAborted { reason: "unwanted".into() });

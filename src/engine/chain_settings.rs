@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::config::{CLASSES, Config, ResumePolicy};
-use crate::coordinator::{Budget, ChainSettings};
-use crate::llm::Models;
+use reyn_coordinator::{Budget, ChainSettings};
+use reyn_host::config::{CLASSES, Config, ResumePolicy};
+use reyn_llm::Models;
 
 pub fn chain_settings(config: &Config, models: &Models) -> ChainSettings {
     let (settings, limits) = (&config.settings, &config.settings.limits);

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::lookup;
-use crate::coordinator::job::Lineage;
-use crate::plan::Plan;
-use crate::protocol::{Item, Job, Kind, PlanId, Refusal, Seq, StepId, Whose, by_prefix, text};
-use crate::state::FoundPlan;
-use crate::state::{EventQuery, State};
-use crate::store::Archive;
-use crate::workspace::{Author, History, Selection};
+use reyn_coordinator::job::Lineage;
+use reyn_core::plan::Plan;
+use reyn_core::state::FoundPlan;
+use reyn_core::state::{EventQuery, State};
+use reyn_protocol::{Item, Job, Kind, PlanId, Refusal, Seq, StepId, Whose, by_prefix, text};
+use reyn_store::Archive;
+use reyn_workspace::{Author, History, Selection};
 
 pub(super) fn author(state: &State, job: &Job, lineage: Lineage) -> Author {
     let mut jobs = vec![job.clone()];

@@ -10,25 +10,25 @@ use super::chain_settings::chain_settings;
 use super::own_tools::{self, RUN_SKILL};
 use super::router::{Caller, RoutingRequest};
 use crate::agents::Roster;
-use crate::config::Config;
-use crate::coordinator::ChainSettings;
-use crate::llm::{self, LlmError, Models, Request};
 use crate::memory::Memory;
-use crate::plan::{self, Known, expression, keys, params};
-use crate::protocol::{
+use crate::skills::{Catalogue, Skill, Skills};
+use reyn_coordinator::ChainSettings;
+use reyn_core::plan::{self, Known, expression, keys, params};
+use reyn_host::config::Config;
+use reyn_host::threads::blocking;
+use reyn_llm::{LlmError, Models, Request};
+use reyn_protocol::{
     AgentName, ChainId, ModelReply, Params, PlanHeader, PlanId, PlanSpec, Purpose, Refusal, Sink,
     StepSpec, Text, Tier, ToolSpec, text,
 };
-use crate::skills::{Catalogue, Skill, Skills};
-use crate::store::Archive;
-use crate::threads::blocking;
-use crate::tools::{self, Tools};
+use reyn_store::Archive;
+use reyn_tools::Tools;
 
 /// What the contexts of one process share: connections, loaded models and MCP servers.
 #[derive(Clone, Default)]
 pub struct Pools {
-    models: Arc<llm::Pool>,
-    tools: Arc<tools::Pool>,
+    models: Arc<reyn_llm::Pool>,
+    tools: Arc<reyn_tools::Pool>,
 }
 
 impl Pools {

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::{Context, Pools};
-use crate::config::Project;
-use crate::coordinator::{ClientId, Coordinator, Input};
-use crate::link::ToClient;
-use crate::protocol::ChainId;
-use crate::store::Written;
-use crate::workspace::Workspace;
+use reyn_coordinator::{ClientId, Coordinator, Input};
+use reyn_core::link::ToClient;
+use reyn_host::config::Project;
+use reyn_protocol::ChainId;
+use reyn_store::Written;
+use reyn_workspace::Workspace;
 use tokio::sync::{mpsc, oneshot};
 
 type Look = Box<dyn FnOnce(&Coordinator<Context>) + Send>;

@@ -5,10 +5,10 @@
 use std::io;
 
 use super::Context;
-use crate::llm::Message;
-use crate::protocol::{ChatEntry, Refusal, Role, Seq, text};
-use crate::state::{Conversation, Turn};
-use crate::tape::Transcript;
+use reyn_core::state::{Conversation, Turn};
+use reyn_core::tape::Transcript;
+use reyn_llm::Message;
+use reyn_protocol::{ChatEntry, Refusal, Role, Seq, text};
 
 /// How many messages back the router looks, and an attached file is still shown.
 const RECENT: usize = 8;

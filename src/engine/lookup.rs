@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Context;
-use crate::plan::Plan;
-use crate::protocol::{AgentName, PlanHeader, PlanId, Refusal, by_prefix};
-use crate::state::FoundPlan;
-use crate::state::{State, UnreadablePlan};
-use crate::store::Archive;
-use crate::threads::blocking;
+use reyn_core::plan::Plan;
+use reyn_core::state::FoundPlan;
+use reyn_core::state::{State, UnreadablePlan};
+use reyn_host::threads::blocking;
+use reyn_protocol::{AgentName, PlanHeader, PlanId, Refusal, by_prefix};
+use reyn_store::Archive;
 
 /// Blocks.
 pub fn find_plan(

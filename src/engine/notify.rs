@@ -10,10 +10,10 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 use tokio::sync::Semaphore;
 
-use crate::clock;
-use crate::config::Config;
-use crate::protocol::Event;
-use crate::socket;
+use reyn_host::clock;
+use reyn_host::config::Config;
+use reyn_host::socket;
+use reyn_protocol::Event;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// Hundreds of steps can start to wait at once.

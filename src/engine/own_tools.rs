@@ -2,9 +2,9 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::plan;
-use crate::protocol::{Tier, ToolSpec};
-pub use crate::tape::{GIVE_UP, RUN_SKILL};
+use reyn_core::plan;
+pub use reyn_core::tape::{GIVE_UP, RUN_SKILL};
+use reyn_protocol::{Tier, ToolSpec};
 
 pub const ASK_USER: &str = "ask_user";
 pub const SEND_TO_AGENT: &str = "send_to_agent";
@@ -13,7 +13,7 @@ pub const PLAN_STATUS: &str = "plan_status";
 pub const CONTROL_PLAN: &str = "control_plan";
 pub const FIND_TOOLS: &str = "find_tools";
 
-const ABOUT_PLAN: &str = include_str!("../../assets/prompts/capable/plan-tool.md");
+const ABOUT_PLAN: &str = include_str!("assets/prompts/capable/plan-tool.md");
 
 /// A name that ends in `?` is optional.
 fn object<'a>(parameters: impl IntoIterator<Item = (&'a str, Value)>) -> Value {

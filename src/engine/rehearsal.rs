@@ -7,10 +7,10 @@ use tokio::sync::mpsc;
 
 use super::Context;
 use super::worker::{self, Line};
-use crate::coordinator::job::{Report, Stop, Task, TurnTask};
-use crate::protocol::{AgentName, Answer, Ask, ChainId, Choice, Decision, Kind, Text};
-use crate::state::Turn;
-use crate::tape::Entry;
+use reyn_coordinator::job::{Report, Stop, Task, TurnTask};
+use reyn_core::state::Turn;
+use reyn_core::tape::Entry;
+use reyn_protocol::{AgentName, Answer, Ask, ChainId, Choice, Decision, Kind, Text};
 
 pub struct Rehearsal {
     pub decision: Decision,

@@ -12,17 +12,17 @@ use tokio::task::{AbortHandle, JoinSet};
 use super::server::Server;
 use super::worker::{self, Commander, Line, Tracker};
 use super::{Context, Pools, StartError, changes, lookup, notify, session};
-use crate::config::{Project, User};
-use crate::coordinator::job::{Task, WorkerId};
-use crate::coordinator::{ClientId, Coordinator, Effect, Input, Tenure};
-use crate::link::{Farewell, ToClient};
-use crate::plan::StepState;
-use crate::protocol::{ChainId, Launch, Text};
-use crate::state::State;
-use crate::store::{Archive, Checkpoint, Lock, Writer, Written};
-use crate::threads::blocking;
-use crate::workspace::Workspace;
-use crate::{clock, exec, tools};
+use reyn_coordinator::job::{Task, WorkerId};
+use reyn_coordinator::{ClientId, Coordinator, Effect, Input, Tenure};
+use reyn_core::link::{Farewell, ToClient};
+use reyn_core::plan::StepState;
+use reyn_core::state::State;
+use reyn_host::clock;
+use reyn_host::config::{Project, User};
+use reyn_host::threads::blocking;
+use reyn_protocol::{ChainId, Launch, Text};
+use reyn_store::{Archive, Checkpoint, Lock, Writer, Written};
+use reyn_workspace::Workspace;
 
 /// The most inputs between two looks at the clock, so that a flood of them delays no alarm.
 const BATCH: usize = 1024;
@@ -96,7 +96,7 @@ impl Runtime {
         let server = Server::start(&handle)?;
         user.list_engine(project);
         stop_orphans(&loaded.state, project, user);
-        exec::restore_after_kill(user, project);
+        reyn_exec::restore_after_kill(user, project);
         handle.workspace.recover();
         let chance = (Timestamp::now(), fastrand::u64(..));
         let runtime = Self {
@@ -127,7 +127,7 @@ impl Runtime {
 
     fn sweep_scratch(&self) {
         let open: Vec<_> = self.coordinator.open_chains().into_keys().collect();
-        tools::sweep_scratch(&self.user, &self.handle.project, &open);
+        reyn_tools::sweep_scratch(&self.user, &self.handle.project, &open);
     }
 
     pub async fn run(mut self) -> Parting {
@@ -248,7 +248,7 @@ impl Runtime {
 
     async fn leave(mut self, farewell: Farewell) -> Parting {
         self.tasks.shutdown().await;
-        exec::all_stopped().await;
+        reyn_exec::all_stopped().await;
         self.handle.workspace.close().await;
         self.sweep_scratch();
         // Both go before the lock does, or they could be those of the next owner.
@@ -288,7 +288,7 @@ fn stop_orphans(state: &State, project: &Project, user: &User) {
             groups.extend(tape.current_process());
         }
     }
-    exec::stop_orphans(&groups, project);
+    reyn_exec::stop_orphans(&groups, project);
 }
 
 async fn sleep_until(alarm: Option<Timestamp>) {

@@ -15,13 +15,14 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use super::handle::Handle;
 use super::{Context, session};
-use crate::config::Config;
-use crate::coordinator::Input;
-use crate::exec::descent;
-use crate::link::{Farewell, Greeting, ToClient, ToEngine, Version};
-use crate::protocol::limits;
-use crate::threads::blocking;
-use crate::{clock, socket};
+use reyn_coordinator::Input;
+use reyn_core::link::{Farewell, Greeting, ToClient, ToEngine, Version};
+use reyn_exec::descent;
+use reyn_host::clock;
+use reyn_host::config::Config;
+use reyn_host::socket;
+use reyn_host::threads::blocking;
+use reyn_protocol::limits;
 
 /// JSON can take six bytes for one.
 const LINE_BYTES: usize = 7 * limits::RESULT_BYTES;

@@ -12,9 +12,9 @@ use super::Context;
 use super::admission::{Admission, Unmet};
 use super::handle::{Handle, Message};
 use super::worker::step_prompt;
-use crate::coordinator::{ClientId, Input};
-use crate::link::{Farewell, Receipt, Role, ToClient, ToEngine};
-use crate::protocol::{Command, Refusal, Sink};
+use reyn_coordinator::{ClientId, Input};
+use reyn_core::link::{Farewell, Receipt, Role, ToClient, ToEngine};
+use reyn_protocol::{Command, Refusal, Sink};
 
 #[derive(Clone)]
 struct Session {

@@ -5,8 +5,8 @@ use std::process::{Command, Stdio};
 use std::sync::{Arc, OnceLock};
 
 use super::environment::program;
-use crate::config::Config;
-use crate::protocol::text;
+use reyn_host::config::Config;
+use reyn_protocol::text;
 
 /// Other programs' sockets are in `/run` and `/tmp`, and a read-only mount would not close them.
 pub(super) const BASE: &str =

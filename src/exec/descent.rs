@@ -10,8 +10,8 @@ use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use super::system;
 use super::system::session_of;
-use crate::config::Project;
-use crate::protocol::{Env, text};
+use reyn_host::config::Project;
+use reyn_protocol::{Env, text};
 
 /// Each command has its project's [`mark`] in this variable.
 pub(super) const VARIABLE: &str = "REYN_COMMAND_OF";

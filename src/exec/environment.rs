@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use rustix::fs::{Access, access};
 
-use crate::config::Config;
+use reyn_host::config::Config;
 
 const KEY_NAME_ENDINGS: [&str; 6] =
     ["API_KEY", "APIKEY", "API_TOKEN", "_ADMIN_KEY", "HF_TOKEN", "ANTHROPIC_AUTH_TOKEN"];

@@ -14,9 +14,9 @@ use tokio::sync::Mutex;
 
 use super::environment::{self, program};
 use super::places::Git;
-use crate::clock;
-use crate::config::Config;
-use crate::threads::blocking;
+use reyn_host::clock;
+use reyn_host::config::Config;
+use reyn_host::threads::blocking;
 
 /// What git runs, or takes its settings from, in one of its folders.
 pub(super) const IN_GIT_FOLDER: [&str; 4] = ["commondir", "config", "config.worktree", "hooks"];

@@ -8,8 +8,8 @@ use process_wrap::tokio::ChildWrapper;
 use rustix::process::{Pid, Signal, getpgid, kill_process, kill_process_group};
 
 use super::{descent, system};
-use crate::config::Project;
-use crate::protocol::ProcessGroup;
+use reyn_host::config::Project;
+use reyn_protocol::ProcessGroup;
 
 /// How long a command has between SIGTERM and SIGKILL, as for git to remove its locks.
 pub(super) const GRACE: Duration = Duration::from_secs(3);

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use super::Bubblewrap;
 use super::places::Git;
-use crate::config::Project;
+use reyn_host::config::Project;
 
 /// In a copy's git folder: the user's, whose objects it reads and never writes.
 pub const BORROWED: &str = "borrowed";

@@ -14,8 +14,8 @@ mod system {
         RulesetCreatedAttr, RulesetError, path_beneath_rules,
     };
 
-    use crate::config::folder::{Identity, identity};
-    use crate::protocol::lock;
+    use reyn_host::config::folder::{Identity, identity};
+    use reyn_protocol::lock;
 
     /// The first version that also stops truncation (Linux 6.2).
     const VERSION: ABI = ABI::V3;

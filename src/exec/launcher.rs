@@ -14,8 +14,8 @@ use tokio_util::sync::CancellationToken;
 use super::output::{Output, Streams};
 use super::process::Process;
 use super::{Command, Exit, Finished, Sink, descent, environment, group};
-use crate::clock;
-use crate::config::Config;
+use reyn_host::clock;
+use reyn_host::config::Config;
 
 /// The shell says that it is ready and waits for a line, so a command that was never let go is
 /// known not to have run. The end of its input ends the command: that comes with a discard, reyn's

@@ -10,8 +10,8 @@ use tokio_util::sync::CancellationToken;
 use super::output::Streams;
 use super::process::Process;
 use super::{Command, Exit, Finished, Sink, descent, environment};
-use crate::clock;
-use crate::config::Config;
+use reyn_host::clock;
+use reyn_host::config::Config;
 
 /// It waits for a line from reyn, and exits if the pipe closes instead. The folder is entered first,
 /// as it may be renamed meanwhile.

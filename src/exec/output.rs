@@ -8,9 +8,9 @@ use tokio::net::unix::pipe::Receiver;
 use tokio::time::{Instant, sleep_until};
 
 use super::{Exit, Finished, Sink};
-use crate::clock;
-use crate::protocol::limits::{MIB, RESULT_BYTES};
-use crate::protocol::{Live, bytes, text};
+use reyn_host::clock;
+use reyn_protocol::limits::{MIB, RESULT_BYTES};
+use reyn_protocol::{Live, bytes, text};
 
 const LIVE_EVERY: Duration = Duration::from_millis(50);
 const LIVE_BYTES: usize = 4096;

@@ -14,7 +14,7 @@ use std::sync::LazyLock;
 use regex::bytes::Regex;
 
 use super::{Command, environment};
-use crate::config::Config;
+use reyn_host::config::Config;
 
 pub const TMP: &str = "/tmp";
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::environment::program;
-use crate::config::{Config, read_text};
+use reyn_host::config::{Config, read_text};
 
 /// A program, the variable that moves its folder, that folder under the home folder, and the parts
 /// of it that are caches. The rest may hold programs and settings, and stays closed.

@@ -19,9 +19,9 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::group::{self, Stopping};
 use super::{descent, system};
-use crate::clock;
-use crate::config::Project;
-use crate::protocol::ProcessGroup;
+use reyn_host::clock;
+use reyn_host::config::Project;
+use reyn_protocol::ProcessGroup;
 
 /// `POSIX_SPAWN_SETSID`, which the `nix` crate does not name.
 const NEW_SESSION: i32 = if cfg!(target_os = "linux") { 0x80 } else { 0x400 };

@@ -4,8 +4,8 @@ use std::sync::Mutex;
 
 use tokio_util::sync::CancellationToken;
 
-use crate::protocol::lock;
-use crate::threads::joined;
+use reyn_host::threads::joined;
+use reyn_protocol::lock;
 
 /// Each is cancelled once its command has ended.
 static STOPPING: Mutex<Vec<CancellationToken>> = Mutex::new(Vec::new());

@@ -23,7 +23,7 @@ mod own {
     use std::fs;
     use std::os::unix::fs::MetadataExt;
 
-    use crate::config::Identity;
+    use reyn_host::config::Identity;
 
     const PARENT: usize = 4;
     const START_TIME: usize = 22;
@@ -87,7 +87,7 @@ mod own {
 mod own {
     use std::process::Command;
 
-    use crate::config::Identity;
+    use reyn_host::config::Identity;
 
     pub fn birth(pid: i32) -> Option<String> {
         let mut ps = Command::new("/bin/ps");

@@ -12,8 +12,8 @@ use std::sync::Mutex;
 use std::time::UNIX_EPOCH;
 
 use super::Isolation;
-use crate::protocol::limits::MIB;
-use crate::protocol::lock;
+use reyn_protocol::limits::MIB;
+use reyn_protocol::lock;
 
 /// They quote paths, and lead no program anywhere.
 const PROSE: [&str; 2] = ["log", "md"];

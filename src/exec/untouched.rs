@@ -11,8 +11,8 @@ use std::sync::Mutex;
 
 use tempfile::NamedTempFile;
 
-use crate::config::{Config, PROJECT_FILES, Project, User};
-use crate::protocol::lock;
+use reyn_host::config::{Config, PROJECT_FILES, Project, User};
+use reyn_protocol::lock;
 
 /// Where each path led before the first of the commands that watch it now, and how many those are.
 /// A later one would take what an earlier one has made for the user's.

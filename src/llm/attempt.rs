@@ -19,8 +19,8 @@ use super::patience::Patience;
 use super::remote::Remote;
 use super::reply::Draft;
 use super::{Message, Request, fit, lock, media};
-use crate::clock::{Moment, timeout_at};
-use crate::protocol::{Api, ModelReply, Sink, Usage};
+use reyn_host::clock::{Moment, timeout_at};
+use reyn_protocol::{Api, ModelReply, Sink, Usage};
 
 /// How long a finished reply waits for its token counts.
 const USAGE_WAIT: Duration = Duration::from_secs(3);

@@ -9,12 +9,12 @@ use tokio_util::sync::CancellationToken;
 use tower::BoxError;
 
 use super::{http, listing, lock};
-use crate::clock::timeout;
-use crate::config::{Catalogue, CatalogueSource};
-use crate::network::Network;
-use crate::protocol::limits::RESULT_BYTES;
-use crate::protocol::text;
-use crate::threads;
+use reyn_host::clock::timeout;
+use reyn_host::config::{Catalogue, CatalogueSource};
+use reyn_host::network::Network;
+use reyn_host::threads;
+use reyn_protocol::limits::RESULT_BYTES;
+use reyn_protocol::text;
 
 const FRESH_FOR: Duration = Duration::from_hours(24);
 const RETRY_AFTER: Duration = Duration::from_mins(10);

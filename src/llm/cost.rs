@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use crate::config::Price;
-use crate::protocol::Usage;
+use reyn_host::config::Price;
+use reyn_protocol::Usage;
 
 /// What both Anthropic and OpenAI charge for writing to the cache, as a multiple of plain input.
 const CACHE_WRITE_FACTOR: f64 = 1.25;

@@ -4,8 +4,8 @@
 use serde_json::Value;
 
 use super::{Request, Schema};
-use crate::config::Reasoning;
-use crate::protocol::Api;
+use reyn_host::config::Reasoning;
+use reyn_protocol::Api;
 
 /// The parts of a request that it can do without.
 #[derive(Debug, Clone, Copy)]

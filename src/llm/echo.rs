@@ -7,7 +7,7 @@ use std::borrow::Cow;
 
 use serde_json::{Map, Value, json};
 
-use crate::protocol::Api;
+use reyn_protocol::Api;
 
 /// The digest of the prompt that the reply's thinking is signed with.
 pub const BINDING: &str = "reyn:binding";

@@ -9,8 +9,8 @@ use url::Url;
 
 use super::provider::{ANTHROPIC, Hosting, PROVIDERS, Provider};
 use super::secrets::Secrets;
-use crate::config::ModelSettings;
-use crate::protocol::{Api, Env, text};
+use reyn_host::config::ModelSettings;
+use reyn_protocol::{Api, Env, text};
 
 #[derive(Clone)]
 pub struct Endpoint {

@@ -2,7 +2,7 @@
 
 use super::LlmError;
 use super::meter::Meter;
-use crate::protocol::lock;
+use reyn_protocol::lock;
 use std::sync::Mutex;
 use std::time::Duration;
 

@@ -18,8 +18,8 @@ use tokio_util::io::StreamReader;
 use super::fault::{Cause, Fault};
 use super::http::{self, LINE_BYTES};
 use super::{halves, lock};
-use crate::clock::{self, Moment};
-use crate::protocol::text;
+use reyn_host::clock::{self, Moment};
+use reyn_protocol::text;
 
 /// When bytes last came, whether or not they held an event.
 #[derive(Clone, Default)]

@@ -7,8 +7,8 @@ use super::provider::{Hosting, OLLAMA};
 use super::remedy::needs_responses;
 use super::remote::Remote;
 use super::{LlmError, api};
-use crate::protocol::limits::{MIB, RESULT_BYTES};
-use crate::protocol::{Api, text};
+use reyn_protocol::limits::{MIB, RESULT_BYTES};
+use reyn_protocol::{Api, text};
 
 /// For the countdown to the next attempt.
 pub fn briefly(model: &Remote, fault: &Fault) -> String {

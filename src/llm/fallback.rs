@@ -14,8 +14,8 @@ use super::meter::Meter;
 use super::outage::interval;
 use super::provider::Provider;
 use super::{LlmError, Models, Request, media};
-use crate::config::{CLASSES, ModelSettings};
-use crate::protocol::{ModelReply, Sink};
+use reyn_host::config::{CLASSES, ModelSettings};
+use reyn_protocol::{ModelReply, Sink};
 
 /// How often a model that has refused the request itself is asked again, while another is waited for.
 const SECOND_CHANCES: usize = 2;

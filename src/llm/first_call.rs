@@ -7,9 +7,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{Message, Request, Schema};
-use crate::protocol::{Finish, Live, ModelReply, Sink, ToolCall, ToolSpec, text};
+use reyn_protocol::{Finish, Live, ModelReply, Sink, ToolCall, ToolSpec, text};
 
-const QUESTION: &str = include_str!("../../assets/prompts/first-call.md");
+const QUESTION: &str = include_str!("assets/prompts/first-call.md");
 const NO_CALL: &str = "none";
 /// So few tools were given to be used, and a small model passes over one that it does not know,
 /// such as an MCP server's, unless the question names it. Of many, it would call one needlessly.

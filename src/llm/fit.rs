@@ -7,7 +7,7 @@ use std::ops::Range;
 use serde_json::json;
 
 use super::{Message, Request};
-use crate::protocol::text::shorten;
+use reyn_protocol::text::shorten;
 
 /// English has about 4 bytes to a token, and code and Japanese about 3.
 pub const BYTES_PER_TOKEN: usize = 3;
@@ -172,8 +172,8 @@ fn shorten_message(message: &mut Message, cap: usize) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::llm::reply::is_json_object;
-    use crate::protocol::{ModelReply, ToolCall};
+    use crate::reply::is_json_object;
+    use reyn_protocol::{ModelReply, ToolCall};
 
     fn round(id: usize, bytes: usize) -> [Message; 2] {
         let arguments = json!({"content": "\"".repeat(bytes / 2)}).to_string().into();

@@ -15,10 +15,10 @@ use tower::util::MapFutureLayer;
 use super::endpoint::Endpoint;
 use super::fault::{Cause, Fault};
 use super::halves;
-use crate::clock;
-use crate::network::Network;
-use crate::protocol::limits::{MIB, RESULT_BYTES};
-use crate::protocol::text;
+use reyn_host::clock;
+use reyn_host::network::Network;
+use reyn_protocol::limits::{MIB, RESULT_BYTES};
+use reyn_protocol::text;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A whole reply may come as one line, which JSON's escapes make longer than the reply.

@@ -6,9 +6,8 @@ use serde_json::{Map, Value, json};
 
 use super::first_call::{call_schemas, read_call};
 use super::{Labelling, Request, Schema};
-use crate::local;
-pub use crate::local::{Builtin, CONTEXT, Loaded};
-use crate::protocol::{ModelReply, Sink, ToolSpec};
+pub use reyn_local::{Builtin, CONTEXT, Loaded};
+use reyn_protocol::{ModelReply, Sink, ToolSpec};
 
 pub async fn complete(
     builtin: &Builtin,
@@ -18,14 +17,14 @@ pub async fn complete(
     sink: &Sink,
 ) -> Result<ModelReply, String> {
     let Request { messages, inputs, tools, schema, urgent, fixed, labelling, .. } = request;
-    let request = local::Request {
+    let request = reyn_local::Request {
         messages,
         inputs,
         tools: (!tools.is_empty()).then(|| offered(tools)),
-        schema: schema.map(|Schema { name, schema }| local::Schema { name, schema }),
+        schema: schema.map(|Schema { name, schema }| reyn_local::Schema { name, schema }),
         urgent,
         fixed,
-        labelling: labelling.map(|Labelling { text, least_confidence }| local::Labelling {
+        labelling: labelling.map(|Labelling { text, least_confidence }| reyn_local::Labelling {
             text,
             least_confidence,
         }),
@@ -33,8 +32,8 @@ pub async fn complete(
     builtin.complete(model, params, request, sink).await
 }
 
-fn offered(tools: Vec<ToolSpec>) -> local::Tools {
-    local::Tools {
+fn offered(tools: Vec<ToolSpec>) -> reyn_local::Tools {
+    reyn_local::Tools {
         descriptions: json!(tools),
         call_schemas: call_schemas(&tools),
         read_call: Arc::new(move |json| read_call(json, &tools)),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use crate::config::{Catalogue, Facts, MediaKind, Price};
+use reyn_host::config::{Catalogue, Facts, MediaKind, Price};
 
 /// An entry that cannot be read costs only itself.
 pub fn read(document: &Value) -> Catalogue {

@@ -7,8 +7,8 @@ use indicatif::DecimalBytes;
 
 use super::Message;
 use super::echo::WITHOUT_FILES;
-use crate::config::MediaKind;
-use crate::protocol::{Api, Media, text};
+use reyn_host::config::MediaKind;
+use reyn_protocol::{Api, Media, text};
 
 const IMAGES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 /// The most in one request to Anthropic, whose limit is the lowest.

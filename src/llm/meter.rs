@@ -4,8 +4,8 @@
 
 use std::sync::Mutex;
 
-use crate::protocol::CallProgress;
-use crate::protocol::{Usage, lock};
+use reyn_protocol::CallProgress;
+use reyn_protocol::{Usage, lock};
 
 pub type Watcher<'a> = &'a (dyn Fn(CallProgress) + Sync);
 

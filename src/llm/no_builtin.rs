@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use super::Request;
-use crate::config::Config;
-use crate::protocol::{ModelReply, Sink};
+use reyn_host::config::Config;
+use reyn_protocol::{ModelReply, Sink};
 
 pub const CONTEXT: usize = super::DEFAULT_CONTEXT;
 const NO_BUILTIN: &str = "this build has no built-in model, so it needs one configured: pass \

@@ -10,7 +10,7 @@ use super::endpoint::Endpoint;
 use super::fault::{Cause, Fault};
 use super::provider::{Hosting, PROVIDERS, Provider};
 use super::{Models, explain, http};
-use crate::clock::timeout;
+use reyn_host::clock::timeout;
 
 const LIST_TIMEOUT: Duration = Duration::from_secs(10);
 

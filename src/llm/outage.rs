@@ -10,7 +10,7 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::fault::{Fault, LONG_WAIT};
-use crate::clock::{self, Moment};
+use reyn_host::clock::{self, Moment};
 
 const FIRST_INTERVAL: Duration = Duration::from_millis(500);
 const LONGEST_INTERVAL: Duration = Duration::from_mins(1);

@@ -10,8 +10,8 @@ use super::fault::{Cause, Fault, LONG_WAIT};
 use super::meter::Meter;
 use super::outage::{Outlook, Probe, Terms, interval};
 use super::remote::Remote;
-use crate::clock::Moment;
-use crate::protocol::{Live, Sink};
+use reyn_host::clock::Moment;
+use reyn_protocol::{Live, Sink};
 
 /// A held call reports again only once its wait has grown by this much.
 const NEWS: Duration = Duration::from_secs(30);

@@ -12,9 +12,9 @@ use super::provider::{ANTHROPIC, Hosting, OLLAMA};
 use super::server::Server;
 use super::survey::Report;
 use super::{in_process, lock};
-use crate::config::{CatalogueSource, Config, MediaKind, ModelSettings, Reasoning};
-use crate::network::{Network, is_loopback};
-use crate::protocol::{self, Api, Launch, ToolSpec};
+use reyn_host::config::{CatalogueSource, Config, MediaKind, ModelSettings, Reasoning};
+use reyn_host::network::{Network, is_loopback};
+use reyn_protocol::{Api, Launch, ToolSpec};
 
 #[derive(Default)]
 pub struct Pool {
@@ -62,7 +62,7 @@ pub struct Learnt {
 }
 
 impl Learnt {
-    pub fn note_reply(&mut self, dialect: Dialect, usage: protocol::Usage) {
+    pub fn note_reply(&mut self, dialect: Dialect, usage: reyn_protocol::Usage) {
         self.dialect.learn(dialect);
         self.dollars_per_token = Some(usage.dollars.unwrap_or(0.0) / usage.counted().max(1) as f64);
         (self.has_replied, self.is_unsurveyed) = (true, false);

@@ -11,8 +11,8 @@ use super::provider::{DEFAULT_CONTEXT, OLLAMA, OLLAMA_CONTEXT};
 use super::remote::Remote;
 use super::survey::{LEAST_CAPABLE, Report, Survey, Unanswered};
 use super::{fit, lock};
-use crate::config::{Facts, MediaKind};
-use crate::protocol::{Api, Media, Tier, Usage};
+use reyn_host::config::{Facts, MediaKind};
+use reyn_protocol::{Api, Media, Tier, Usage};
 
 /// How long after asking for the very first catalogue a finished reply still waits for its price.
 const PRICE_GRACE: Duration = Duration::from_millis(150);

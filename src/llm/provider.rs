@@ -2,8 +2,8 @@
 
 use url::Url;
 
-use crate::network::is_loopback;
-use crate::protocol::{Api, Env};
+use reyn_host::network::is_loopback;
+use reyn_protocol::{Api, Env};
 
 /// Assumed until the configuration or the server says otherwise.
 pub const DEFAULT_CONTEXT: usize = 128_000;

@@ -4,10 +4,10 @@ use super::Request;
 use super::dialect::{Dialect, Extra, Plea, Route, Structure};
 use super::fault::{Cause, Fault};
 use super::media::{files_in, is_pdf, new_files};
-use crate::config::Reasoning;
-use crate::plan::output::BOUNDS;
-use crate::protocol::ToolSpec;
-use crate::protocol::{Api, text};
+use reyn_core::plan::output::BOUNDS;
+use reyn_host::config::Reasoning;
+use reyn_protocol::ToolSpec;
+use reyn_protocol::{Api, text};
 
 const NEEDS_RESPONSES: [&str; 3] =
     ["only supported in v1/responses", "not a chat model", "use /v1/responses"];

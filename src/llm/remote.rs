@@ -13,9 +13,9 @@ use super::lock;
 use super::outage::Outages;
 use super::pool::{Learnt, Pool};
 use super::server::Server;
-use crate::clock::Moment;
-use crate::config::{Config, LlmLimits, ModelSettings};
-use crate::network::Network;
+use reyn_host::clock::Moment;
+use reyn_host::config::{Config, LlmLimits, ModelSettings};
+use reyn_host::network::Network;
 
 pub struct Remote {
     /// As configured, and as shown to the operator.

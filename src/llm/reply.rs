@@ -12,9 +12,9 @@ use super::fault::{Cause, Fault};
 use super::halves::{self, Halves};
 use super::secrets::{Secrets, Veil};
 use super::think::{Thinking, split_at_closing_tag};
-use crate::protocol::limits::RESULT_BYTES;
-use crate::protocol::text::paragraphs;
-use crate::protocol::{Api, Finish, Live, ModelReply, Sink, ToolCall};
+use reyn_protocol::limits::RESULT_BYTES;
+use reyn_protocol::text::paragraphs;
+use reyn_protocol::{Api, Finish, Live, ModelReply, Sink, ToolCall};
 
 #[derive(Debug, Default)]
 pub struct Call {

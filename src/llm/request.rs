@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-pub use crate::protocol::Message;
-use crate::protocol::ToolSpec;
-use crate::protocol::{Media, Text};
+pub use reyn_protocol::Message;
+use reyn_protocol::ToolSpec;
+use reyn_protocol::{Media, Text};
 
 #[derive(Debug, Clone, Default)]
 #[expect(clippy::struct_excessive_bools, reason = "each can hold with any of the others")]

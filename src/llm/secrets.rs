@@ -3,8 +3,8 @@
 use std::mem;
 use std::sync::Arc;
 
-use crate::config;
-use crate::config::is_key;
+use reyn_host::config;
+use reyn_host::config::is_key;
 
 const HIDDEN: &str = "[hidden]";
 

@@ -11,9 +11,9 @@ use super::fault::{Cause, Fault};
 use super::outage::Outage;
 use super::outage::Outages;
 use super::{http, lock};
-use crate::clock::Moment;
-use crate::network::{Network, is_loopback};
-use crate::threads;
+use reyn_host::clock::Moment;
+use reyn_host::network::{Network, is_loopback};
+use reyn_host::threads;
 
 type Allowance = (String, Option<String>);
 

@@ -10,8 +10,8 @@ use super::endpoint::Endpoint;
 use super::listing::{kinds, tokens};
 use super::provider::{Hosting, OLLAMA};
 use super::server::Server;
-use crate::clock::timeout;
-use crate::config::MediaKind;
+use reyn_host::clock::timeout;
+use reyn_host::config::MediaKind;
 
 pub const LEAST_CAPABLE: f64 = 7e9;
 const PATIENCE: Duration = Duration::from_secs(2);

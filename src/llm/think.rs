@@ -4,7 +4,7 @@ use std::mem;
 
 use serde::de::IgnoredAny;
 
-use crate::protocol::Live;
+use reyn_protocol::Live;
 
 const OPEN: &str = "<think>";
 const CLOSE: &str = "</think>";

@@ -35,7 +35,7 @@ impl From<candle_core::Error> for Error {
 macro_rules! ensure {
     ($condition:expr, $($message:tt)+) => {
         if !$condition {
-            return Err($crate::local::error::Error::Invalid(format!($($message)+)));
+            return Err($crate::error::Error::Invalid(format!($($message)+)));
         }
     };
 }

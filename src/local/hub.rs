@@ -9,9 +9,9 @@ use reqwest::{Client, ClientBuilder, RequestBuilder, Response, StatusCode};
 use tokio::io::AsyncWriteExt;
 
 use super::error::{Error, Result, ensure};
-use crate::clock;
-use crate::config::LlmLimits;
-use crate::protocol::Launch;
+use reyn_host::clock;
+use reyn_host::config::LlmLimits;
+use reyn_protocol::Launch;
 
 const ENDPOINT: &str = "https://huggingface.co";
 

@@ -14,10 +14,10 @@ use serde_json::{Map, Value};
 use super::encoder::{Encoder, softmax};
 use super::error::{Error, Result};
 use super::request::Labelling;
-use crate::protocol::text;
+use reyn_protocol::text;
 
 /// A note, then parts between `---` lines. Each has a text on each line, and ends with their answer.
-const EXAMPLES: &str = include_str!("../../assets/prompts/classify-examples.md");
+const EXAMPLES: &str = include_str!("assets/prompts/classify-examples.md");
 const ROUNDS: usize = 150;
 const RATE: f64 = 2.0;
 const MOMENTUM: f64 = 0.9;

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::error::{Result, ensure};
 use super::request::Request;
 use super::vocabulary::{Form, Vocabulary};
-use crate::protocol::{Message, ModelReply};
+use reyn_protocol::{Message, ModelReply};
 
 /// Lacks its `>`, which tokenizers join to what follows.
 pub const TOOL_CALL: &str = "<tool_call";

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::protocol::{Message, Text, ToolCall};
+use reyn_protocol::{Message, Text, ToolCall};
 
 /// Gives the call that some JSON holds, if it is of one of the tools.
 pub type CallReader = Arc<dyn Fn(&str) -> Option<ToolCall> + Send + Sync>;

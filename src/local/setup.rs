@@ -15,10 +15,10 @@ use super::encoder::{self, Encoder};
 use super::error::{Error, Result, ensure};
 use super::hub::{self, Hub};
 use super::labeller::Labeller;
-use crate::config::Config;
-use crate::network::Network;
-use crate::protocol::Live;
-use crate::protocol::Sink;
+use reyn_host::config::Config;
+use reyn_host::network::Network;
+use reyn_protocol::Live;
+use reyn_protocol::Sink;
 
 const WEIGHTS: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";

@@ -11,7 +11,7 @@ use pulp::{Arch, Simd, WithSimd};
 /// Only an unrolled loop keeps an array in registers, and the compiler cannot be relied on for that.
 macro_rules! eight_times {
     (|$at:pat_param| $body:expr) => {
-        $crate::local::vector::eight_times!([0 1 2 3 4 5 6 7] $at => $body)
+        $crate::vector::eight_times!([0 1 2 3 4 5 6 7] $at => $body)
     };
     ([$($index:literal)*] $at:pat => $body:expr) => {
         [$({ let $at: usize = $index; $body }),*]

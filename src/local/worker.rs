@@ -17,7 +17,7 @@ use super::request::Request;
 use super::shelf::Shelf;
 use super::writer::Writer;
 use super::{CONTEXT, Options, prompt};
-use crate::protocol::{ModelReply, Sink};
+use reyn_protocol::{ModelReply, Sink};
 
 /// Tokens that one request adds to a pass.
 const PASS_TOKENS: usize = 32;

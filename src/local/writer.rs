@@ -8,7 +8,7 @@ use super::model::Model;
 use super::prompt::TOOL_CALL;
 use super::request::{Request, Tools};
 use super::{Options, sampler};
-use crate::protocol::{Finish, Live, ModelReply, Sink, ToolCall, Usage};
+use reyn_protocol::{Finish, Live, ModelReply, Sink, ToolCall, Usage};
 
 /// Tokens that may repeat freely. The items of a JSON list have more in common than sentences do.
 const PROSE_REPEAT: usize = 8;

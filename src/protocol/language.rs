@@ -9,7 +9,7 @@ use regex::Regex;
 use super::{ChatEntry, Role};
 
 /// Each line is a pattern, a tab, and what it becomes. The first that fits counts.
-const JAPANESE: &str = include_str!("../../assets/japanese.tsv");
+const JAPANESE: &str = include_str!("assets/japanese.tsv");
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Language {

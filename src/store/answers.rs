@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::difference::Difference;
 use super::lines::{Direction, Lines};
-use crate::protocol::{ChatEntry, Event, Kind, Seq, Text, text};
+use reyn_protocol::{ChatEntry, Event, Kind, Seq, Text, text};
 
 /// Below this, too little is saved to make a line depend on another.
 const SHARED_FROM: usize = 1024;

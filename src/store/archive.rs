@@ -7,10 +7,10 @@ use std::ops::{ControlFlow, Range};
 use super::answers::{HistoryLine, SeenLine};
 use super::lines::{self, Direction, Lines};
 use super::{Layout, Loaded, StoreError, load, plans, versioned};
-use crate::config::Project;
-use crate::plan::Plan;
-use crate::protocol::{AgentName, ChatEntry, Event, PlanHeader, PlanId, Seq};
-use crate::state::{Conversation, EventQuery, UnreadablePlan};
+use reyn_core::plan::Plan;
+use reyn_core::state::{Conversation, EventQuery, UnreadablePlan};
+use reyn_host::config::Project;
+use reyn_protocol::{AgentName, ChatEntry, Event, PlanHeader, PlanId, Seq};
 
 #[derive(Debug, Clone)]
 pub struct Archive {

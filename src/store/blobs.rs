@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use ring::digest;
 
 use super::{Layout, StoreError};
-use crate::protocol::Text;
-use crate::tape::Tape;
+use reyn_core::tape::Tape;
+use reyn_protocol::Text;
 
 /// A blob costs two syncs, which writing a shorter text again would seldom make up for.
 const INLINE_BYTES: usize = 16 * 1024;

@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::path::PathBuf;
 
 use super::{Layout, blobs, plans, versioned};
-use crate::plan::Plan;
-use crate::protocol::{PlanId, Seq};
-use crate::state::State;
+use reyn_core::plan::Plan;
+use reyn_core::state::State;
+use reyn_protocol::{PlanId, Seq};
 
 /// Its last event must have been committed before.
 pub struct Checkpoint {

@@ -5,8 +5,8 @@ use std::ops::ControlFlow;
 
 use super::Layout;
 use super::lines::{Direction, Lines};
-use crate::protocol::{AgentName, ChatEntry, ConversationId, Role};
-use crate::state::State;
+use reyn_core::state::State;
+use reyn_protocol::{AgentName, ChatEntry, ConversationId, Role};
 
 /// Adds those that the histories hold up to `state.seq`.
 pub fn find(layout: &Layout, state: &mut State) -> io::Result<()> {

@@ -11,8 +11,8 @@ use rustix::fs::OFlags;
 use super::layout::if_found;
 use super::lines::Lines;
 use super::{Layout, StoreError, deletion};
-use crate::config::folder::{self, Folder};
-use crate::config::{Identity, Project};
+use reyn_host::config::folder::{self, Folder};
+use reyn_host::config::{Identity, Project};
 
 const OPEN_CONVERSATIONS: usize = 32;
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::disk::Disk;
 use super::{Layout, StoreError, TypedLine, conversations, lines, versioned};
-use crate::protocol::{AgentName, ChatEntry, ConversationId, Role, Seq, Text};
+use reyn_protocol::{AgentName, ChatEntry, ConversationId, Role, Seq, Text};
 
 /// The fields, at any depth of an event, that hold what someone wrote. Lines are changed as JSON, so
 /// that what a later release has added to them stays.

@@ -12,9 +12,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Layout, versioned};
-use crate::plan::{Listed, Progress, Step, Unit};
-use crate::protocol::{Item, Seq, StepId};
-use crate::tape::Tape;
+use reyn_core::plan::{Listed, Progress, Step, Unit};
+use reyn_core::tape::Tape;
+use reyn_protocol::{Item, Seq, StepId};
 
 /// Less than this stays in the snapshot, so that slow work does not make a file for each item.
 const PAGE_BYTES: usize = 128 * 1024;

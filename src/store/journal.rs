@@ -11,9 +11,9 @@ use super::projections::Projections;
 use super::{
     Checkpoint, Layout, Loaded, StoreError, forget, outputs, plans, repeats, space, versioned,
 };
-use crate::protocol::{Event, Kind, Seq};
-use crate::state::Commit;
-use crate::state::State;
+use reyn_core::state::Commit;
+use reyn_core::state::State;
+use reyn_protocol::{Event, Kind, Seq};
 
 /// Less than this is not worth the syncs that trimming takes.
 const TRIM_BYTES: u64 = 64 * 1024;

@@ -8,8 +8,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use crate::config::{Identity, Project};
-use crate::protocol::{AgentName, ConversationId, PlanId};
+use reyn_host::config::{Identity, Project};
+use reyn_protocol::{AgentName, ConversationId, PlanId};
 
 #[derive(Debug, Clone)]
 pub struct Layout {

@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use super::Layout;
-use crate::protocol::Seq;
+use reyn_protocol::Seq;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Direction {

@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Archive, versioned};
-use crate::config::Project;
-use crate::protocol::{PlanId, StepId};
+use reyn_host::config::Project;
+use reyn_protocol::{PlanId, StepId};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct NamedFiles {

@@ -7,8 +7,8 @@ use serde::de::IgnoredAny;
 
 use super::lines::{self, Lines};
 use super::{Layout, StoreError, blobs, conversations, plans, repeats, upgrade, versioned};
-use crate::protocol::{AgentName, Event, Kind, PlanHeader, PlanId, Seq};
-use crate::state::{State, UnreadablePlan};
+use reyn_core::state::{State, UnreadablePlan};
+use reyn_protocol::{AgentName, Event, Kind, PlanHeader, PlanId, Seq};
 
 #[derive(Debug, Default)]
 pub struct Loaded {

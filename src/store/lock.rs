@@ -9,7 +9,7 @@ use std::io::{self, Write};
 use rustix::fs::OFlags;
 
 use super::{Layout, StoreError};
-use crate::config::{Identity, Project, folder};
+use reyn_host::config::{Identity, Project, folder};
 
 /// Released when it is dropped, or when its process ends in any way.
 pub struct Lock {

@@ -10,8 +10,8 @@ use std::time::{Duration, UNIX_EPOCH};
 use tempfile::TempPath;
 
 use super::{Archive, Layout};
-use crate::config::Project;
-use crate::protocol::{Event, Kind, Subject, bytes, text};
+use reyn_host::config::Project;
+use reyn_protocol::{Event, Kind, Subject, bytes, text};
 
 /// The folder of what a job keeps. It goes when its plan or conversation does.
 pub fn shelf_of(subject: &Subject) -> Option<String> {

@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 use super::difference::Difference;
 use super::versioned::{self, Versioned};
 use super::{Layout, StoreError, blobs, items, upgrade};
-use crate::config::Project;
-use crate::plan::{Attempt, Plan, Progress};
-use crate::protocol::{Param, PlanHeader, PlanSpec, Seq, StepId, StepSpec, Text};
-use crate::state::UnreadablePlan;
-use crate::tape::Tape;
+use reyn_core::plan::{Attempt, Plan, Progress};
+use reyn_core::state::UnreadablePlan;
+use reyn_core::tape::Tape;
+use reyn_host::config::Project;
+use reyn_protocol::{Param, PlanHeader, PlanSpec, Seq, StepId, StepSpec, Text};
 
 const INLINE_BYTES: usize = 32 * 1024;
 pub const DECOMPOSITION: &str = "decomposition.json";

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use super::answers::{self, HistoryLine, SeenLine};
 use super::disk::Disk;
 use super::{Layout, StoreError, versioned};
-use crate::protocol::{AgentName, ChatEntry, ConversationId, Event, Kind, Seq};
+use reyn_protocol::{AgentName, ChatEntry, ConversationId, Event, Kind, Seq};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Projection {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::versioned;
-use crate::protocol::{Event, Kind, Text};
+use reyn_protocol::{Event, Kind, Text};
 
 /// Below this, too little is saved to make a line depend on another.
 const SHARED_FROM: usize = 1024;

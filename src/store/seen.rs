@@ -5,7 +5,7 @@ use std::fs;
 use std::io::{self, Write};
 
 use super::Archive;
-use crate::state::Seen;
+use reyn_core::state::Seen;
 
 const NAME: &str = "seen.json";
 

@@ -5,7 +5,7 @@ use std::io;
 
 use super::disk::{Disk, RealDisk};
 use super::{Layout, Lock, StoreError, blobs, load, plans};
-use crate::plan::Plan;
+use reyn_core::plan::Plan;
 
 /// Deletes the `wanted` plans that neither the checkpoint nor the log needs, and counts them. It
 /// writes nothing, not even an event. While another process owns the project, it deletes none.

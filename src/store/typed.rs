@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::protocol::{ConversationId, Text, slash};
+use reyn_protocol::{ConversationId, Text, slash};
 
 /// One line of the file.
 #[derive(Serialize, Deserialize)]

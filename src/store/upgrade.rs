@@ -7,9 +7,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Layout, conversations};
-use crate::protocol::{AgentName, ConversationId, Event, Kind, PlanId, Seq, Text, Usage};
-use crate::state::State;
-use crate::tape::Tape;
+use reyn_core::state::State;
+use reyn_core::tape::Tape;
+use reyn_protocol::{AgentName, ConversationId, Event, Kind, PlanId, Seq, Text, Usage};
 
 /// An agent had one conversation at a time, and the checkpoint knew only that one.
 #[derive(Deserialize)]

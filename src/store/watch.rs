@@ -55,7 +55,7 @@ fn watch(
             let names = layout.list(&layout.state_dir()).unwrap_or_default().into_iter();
             runs_after(POLL_INTERVAL);
             // The socket may have come and gone since the listing.
-            let socket = [crate::socket::NAME.into()];
+            let socket = [reyn_host::socket::NAME.into()];
             names.map(|(name, _)| name).chain(socket).collect()
         });
         if look == LOOKS_BEFORE_NOTIFIER {
@@ -86,7 +86,7 @@ mod notifier {
     use rustix::io::Errno;
 
     use super::Layout;
-    use crate::config::Project;
+    use reyn_host::config::Project;
 
     pub struct Notifier {
         inotify: OwnedFd,

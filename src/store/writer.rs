@@ -14,8 +14,8 @@ use super::disk::RealDisk;
 use super::journal::Journal;
 use super::watch::Watch;
 use super::{Checkpoint, Layout, Loaded, Lock, StoreError, deletion, load};
-use crate::protocol::Seq;
-use crate::state::Commit;
+use reyn_core::state::Commit;
+use reyn_protocol::Seq;
 
 enum Task {
     Commit(Commit),

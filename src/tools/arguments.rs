@@ -5,7 +5,7 @@ use std::str::FromStr;
 use serde_json::{Map, Value};
 
 use super::{Fallible, mended, specs};
-use crate::protocol::text;
+use reyn_protocol::text;
 
 pub struct Arguments {
     tool: String,

@@ -4,12 +4,12 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::Fallible;
-use crate::config::secrets::{Masks, Secrets, masks_in};
-use crate::config::{Config, Project};
-use crate::exec::{self, Finished, Isolation};
-use crate::protocol::Sink;
-use crate::protocol::ToolResult;
-use crate::threads::blocking;
+use reyn_exec::{Finished, Isolation};
+use reyn_host::config::secrets::{Masks, Secrets, masks_in};
+use reyn_host::config::{Config, Project};
+use reyn_host::threads::blocking;
+use reyn_protocol::Sink;
+use reyn_protocol::ToolResult;
 
 /// The secrets that one call may come across: those of its settings, its project and its copy.
 #[derive(Clone)]
@@ -29,9 +29,9 @@ impl Masker {
     }
 
     /// Shows a command's output through `show`, with these secrets masked.
-    pub fn sink(&self, show: &Sink) -> exec::Sink {
+    pub fn sink(&self, show: &Sink) -> reyn_exec::Sink {
         let copy = self.copy.as_ref().map(Project::root);
-        exec::Sink { show: Arc::clone(show), secrets: Arc::clone(&self.secrets), copy }
+        reyn_exec::Sink { show: Arc::clone(show), secrets: Arc::clone(&self.secrets), copy }
     }
 
     /// Masks a command's output before `report` can cut a secret in two.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::mcp;
-use crate::exec::Slots;
+use reyn_exec::Slots;
 
 #[derive(Default)]
 pub struct Pool {

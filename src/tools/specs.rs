@@ -3,7 +3,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::protocol::{Tier, ToolSpec};
+use reyn_protocol::{Tier, ToolSpec};
 
 /// A name, a JSON type and a description. A name that ends in `?` is optional.
 type Parameter = (&'static str, &'static str, &'static str);

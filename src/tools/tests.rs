@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::*;
-use crate::protocol::{Launch, Live};
+use reyn_protocol::{Launch, Live};
 
 struct Bench {
     tools: Tools,

@@ -1,10 +1,10 @@
 //! What the operator can do, however it was asked for: by key, by command or in an overlay.
 
-use crate::protocol::{
+use crate::input::Action;
+use crate::target::Target;
+use reyn_protocol::{
     Choice, Command, ConversationId, Event, QuestionId, Scope, Text, UndoPreview, Whose,
 };
-use crate::tui::input::Action;
-use crate::tui::target::Target;
 use std::sync::Arc;
 
 #[derive(Debug, Clone)]

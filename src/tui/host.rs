@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
-use crate::plan::Plan;
-use crate::protocol::{
+use reyn_core::plan::Plan;
+use reyn_core::state::{Conversation, EventQuery};
+use reyn_protocol::{
     AgentName, ChatEntry, ConversationId, Diff, Event, PlanSpec, Refusal, Seq, Tallies,
     UndoPreview, Whose,
 };
-use crate::state::{Conversation, EventQuery};
 
 /// One item of a list, such as a skill.
 #[derive(Debug, Clone, Default)]

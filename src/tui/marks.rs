@@ -2,7 +2,7 @@
 
 use super::text::{Row, span};
 use super::theme::{BAD, BOLD, DIM, GOOD};
-use crate::protocol::Tally;
+use reyn_protocol::Tally;
 
 /// ` +12 −3`
 pub fn tally(Tally { added, removed }: Tally) -> Row {

@@ -4,8 +4,8 @@ use std::fmt::Write;
 
 use super::Named;
 use super::scene::Scene;
-use crate::protocol::text::{self, count, duration, one_line};
-use crate::protocol::{AgentName, ChatEntry, McpStatus, Usage};
+use reyn_protocol::text::{self, count, duration, one_line};
+use reyn_protocol::{AgentName, ChatEntry, McpStatus, Usage};
 
 /// Keeps text from being read as Markdown.
 pub fn literal(text: &str) -> String {

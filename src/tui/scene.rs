@@ -9,11 +9,11 @@ use ratatui::text::Span;
 use super::input::Keymap;
 use super::text::{Painter, Row, span};
 use super::theme::{self, ACCENT, ATTENTION, DIM};
-use crate::protocol::text::{duration, one_line};
-use crate::protocol::{Addressee, AgentName, ConversationId, Job, Live, Tallied, Tallies, Tally};
-use crate::state::{Conversation, State, Turn};
-use crate::tape::Tape;
-use crate::tui::target::Target;
+use crate::target::Target;
+use reyn_core::state::{Conversation, State, Turn};
+use reyn_core::tape::Tape;
+use reyn_protocol::text::{duration, one_line};
+use reyn_protocol::{Addressee, AgentName, ConversationId, Job, Live, Tallied, Tallies, Tally};
 
 /// How much of a stream's end is kept. Its event brings the whole text.
 const TAIL_BYTES: usize = 16 * 1024;

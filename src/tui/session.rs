@@ -16,8 +16,8 @@ use super::overlay::{Reaction, dialogs};
 use super::terminal::{self, Input, Terminal};
 use super::text::Painter;
 use super::theme::TICK_MS;
-use crate::link::Link;
-use crate::tui::deed::Deed;
+use crate::deed::Deed;
+use reyn_core::link::Link;
 
 /// Streams are drawn at most this often. A key is drawn at once.
 const FRAME: Duration = Duration::from_millis(25);

@@ -1,8 +1,8 @@
 //! What a key or a command acts on.
 
-use crate::plan::{Place, Plan};
-use crate::protocol::{Item, PlanId, StepId};
-use crate::state::State;
+use reyn_core::plan::{Place, Plan};
+use reyn_core::state::State;
+use reyn_protocol::{Item, PlanId, StepId};
 
 /// A plan, one of its steps, or an item of that: by name, as a revision or a new list moves them.
 #[derive(Debug, Clone, PartialEq, Eq)]

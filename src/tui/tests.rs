@@ -17,14 +17,14 @@ use super::app::App;
 use super::input::{BINDINGS, Keymap};
 use super::overlay::{Overlay, dialogs};
 use super::{Host, Listing, ModelStatus, Options};
-use crate::link::ToClient;
-use crate::plan::Plan;
-use crate::protocol::{
+use reyn_core::link::ToClient;
+use reyn_core::plan::Plan;
+use reyn_core::state::{Conversation, EventQuery, Seen, State};
+use reyn_core::testing::{History, completed, replied, spec};
+use reyn_protocol::{
     Addressee, AgentName, Approval, Ask, ChatEntry, Decision, Diff, Event, Intent, Kind, Live,
     Meta, Mode, PlanSpec, Refusal, Seq, Subject, Tallies, ToolResult, UndoPreview, Whose, slash,
 };
-use crate::state::{Conversation, EventQuery, Seen, State};
-use crate::testing::{History, completed, replied, spec};
 
 /// A project with nothing on disk, whose built-in model has yet to be downloaded.
 struct Empty;
@@ -78,7 +78,7 @@ impl Host for Empty {
     fn typed(&self) -> Vec<String> {
         Vec::new()
     }
-    fn keep_typed(&self, _: &str, _: crate::protocol::ConversationId) {}
+    fn keep_typed(&self, _: &str, _: reyn_protocol::ConversationId) {}
     fn auto(&self) -> Option<bool> {
         None
     }
@@ -133,7 +133,7 @@ fn history() -> History {
     history.start_plan("abc1", spec(PLAN));
     history.run_step("abc1", 0, "SQLite is a server.");
     let steps = vec!["sqlite".parse().unwrap()];
-    history.on_step("abc1", 0, crate::testing::cleared(steps));
+    history.on_step("abc1", 0, reyn_core::testing::cleared(steps));
     let (tool, action) = (String::from("shell"), "sqlite3 --version".into());
     for kind in [
         Kind::PlanStepStarted,
@@ -172,7 +172,7 @@ fn console(history: History) -> App {
         keys: BTreeMap::new(),
         mouse: true,
         notify: true,
-        language: crate::protocol::Language::English,
+        language: reyn_protocol::Language::English,
         warnings: Vec::new(),
     };
     let (mut app, _) =
@@ -309,7 +309,7 @@ async fn each_pane_and_overlay_looks_right_at_80x24() {
         "trust",
         alone(dialogs::trust(&["loosen a permission: permissions.shell".into()]))
     );
-    let waiting = crate::protocol::Command::Recover;
+    let waiting = reyn_protocol::Command::Recover;
     assert_snapshot!(
         "download",
         alone(super::overlay::picker::download(3_400_000_000, "English", &waiting))

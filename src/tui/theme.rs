@@ -6,8 +6,8 @@ use ratatui::style::{Color, Modifier, Style};
 use ratatui::text::Span;
 use ratatui::widgets::{Block, BorderType};
 
-use crate::plan::StepState;
-use crate::state::Status;
+use reyn_core::plan::StepState;
+use reyn_core::state::Status;
 
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = PLAIN.add_modifier(Modifier::BOLD);

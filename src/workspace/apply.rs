@@ -10,7 +10,7 @@ use super::pack::Pack;
 use super::replace::{self, Written};
 use super::tree::Tree;
 use super::version::{FileChange, Version, by_path, is_folder};
-use crate::config::cannot;
+use reyn_host::config::cannot;
 
 /// How often a file may be saved again, each time within moments, before a write gives way.
 pub const ROUNDS: usize = 50;

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::name::Name;
-use crate::config::folder::Folder;
+use reyn_host::config::folder::Folder;
 
 /// Marks a folder whose content its tool can check and make again, such as cargo's `target`.
 pub const CACHE_TAG: &str = "CACHEDIR.TAG";

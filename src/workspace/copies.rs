@@ -9,8 +9,8 @@ use super::copy::{Copy, Holder};
 use super::copy_git::RefCache;
 use super::history::{Author, Selection};
 use super::version::{FileChange, Hash};
-use crate::config::{cannot, remove};
-use crate::protocol::Job;
+use reyn_host::config::{cannot, remove};
+use reyn_protocol::Job;
 
 /// A copy outlasts its unit, so that the next item needs only what has changed since.
 pub struct Copies {

@@ -19,8 +19,8 @@ use super::scan::Scanner;
 use super::tree::{self, Tree};
 use super::version::{FileChange, Version};
 use super::walk::Scan;
-use crate::config::Project;
-use crate::exec::boot_id;
+use reyn_exec::boot_id;
+use reyn_host::config::Project;
 
 const LOG: &str = "seen.jsonl";
 /// The log is written anew at this size.

@@ -9,9 +9,9 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use super::tree::Stamp;
-use crate::config::folder::read_plain;
-use crate::exec::BORROWED;
-use crate::exec::places::Git;
+use reyn_exec::BORROWED;
+use reyn_exec::places::Git;
+use reyn_host::config::folder::read_plain;
 
 /// What worktrees share, and what each has for itself.
 const COMMON: [&str; 4] = ["config", "info", "reftable", "shallow"];

@@ -7,7 +7,7 @@ use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundK
 use ring::rand::{SecureRandom, SystemRandom};
 
 use super::version::Hash;
-use crate::config::User;
+use reyn_host::config::User;
 
 /// Content that does not start with this is stored as it is.
 const MAGIC: &[u8; 8] = b"\0reyn\x01\xff\xfe";

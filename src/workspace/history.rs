@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::git_entries::LostEntries;
 use super::name::Name;
 use super::version::FileChange;
-use crate::protocol::{AgentName, ConversationId, Item, Job, PlanId, Seq, StepId, Whose, text};
+use reyn_protocol::{AgentName, ConversationId, Item, Job, PlanId, Seq, StepId, Whose, text};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Author {

@@ -17,7 +17,7 @@ use super::tree::Tree;
 use super::version::by_path;
 use super::writing::Edits;
 use super::{by_products, copy_git, databases, shared_edits};
-use crate::protocol::{Job, text};
+use reyn_protocol::{Job, text};
 
 #[derive(Debug, PartialEq)]
 pub enum Merge {

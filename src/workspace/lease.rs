@@ -11,7 +11,7 @@ use super::history::Author;
 use super::landing::{Doer, Merge};
 use super::mirror::Terms;
 use super::recorder::Recorder;
-use crate::exec::Isolation;
+use reyn_exec::Isolation;
 
 /// Dropping it leaves the copy to the unit's next worker. The job's drafts stay on record.
 pub struct Lease {

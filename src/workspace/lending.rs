@@ -17,12 +17,12 @@ use super::name::Name;
 use super::recorder::Recorder;
 use super::store::Line;
 use super::version::{FileChange, by_path, is_folder};
-use crate::config::remove;
-use crate::exec::places::Git;
-use crate::exec::{Isolation, OwnGit};
+use reyn_exec::places::Git;
+use reyn_exec::{Isolation, OwnGit};
+use reyn_host::config::remove;
 
 /// Has Python import from a copy what an editable install finds in the project.
-const PYTHON_HOOK: &str = include_str!("../../assets/isolation/sitecustomize.py");
+const PYTHON_HOOK: &str = include_str!("assets/isolation/sitecustomize.py");
 
 pub fn gone() -> io::Error {
     io::Error::other("its copy of the project is no longer its own")

@@ -20,8 +20,8 @@ use super::sharing::Sharing;
 use super::tree::Stamp;
 use super::unkept;
 use super::version::Version;
-use crate::config::{Project, cannot, remove};
-use crate::exec::Bubblewrap;
+use reyn_exec::Bubblewrap;
+use reyn_host::config::{Project, cannot, remove};
 
 pub struct Mirror<'a> {
     pub project: &'a Project,

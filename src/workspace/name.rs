@@ -9,7 +9,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
 
-use crate::protocol::text;
+use reyn_protocol::text;
 
 /// The name, in the project's root, of a git folder that lies outside, as that of a linked worktree does.
 pub const OUTER_GIT: &str = ".reyn-outer.git";

@@ -12,7 +12,7 @@ use rustix::fs::{OFlags, fcntl_setfl};
 use super::delta::{self, Assembly};
 use super::envelope::{self, Base, Envelope};
 use super::version::Hash;
-use crate::config::User;
+use reyn_host::config::User;
 
 const HEADER: u64 = 40;
 /// A shorter file is stored whole.

@@ -11,7 +11,7 @@ use ring::digest;
 use super::merge::{Shelf, is_binary, unusable};
 use super::name::Name;
 use super::version::{FileChange, Mode, with_content};
-use crate::protocol::{FileDiff, Tally, diff};
+use reyn_protocol::{FileDiff, Tally, diff};
 
 const CONTEXT: usize = 3;
 const PATIENCE: Duration = Duration::from_secs(2);

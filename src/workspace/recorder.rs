@@ -24,8 +24,8 @@ use super::tree::{SECOND, Tree};
 use super::version::{FileChange, Version, with_content};
 use super::walk::Scan;
 use super::{apply, git_history, replace, unkept};
-use crate::config::{Project, User};
-use crate::protocol::{Job, lock};
+use reyn_host::config::{Project, User};
+use reyn_protocol::{Job, lock};
 
 /// What changes later than this after an owner's last sign of life is not put down to its commands.
 pub const AFTERMATH: i64 = 60 * SECOND;

@@ -11,7 +11,7 @@ use rustix::fs::OFlags;
 
 use super::name::Name;
 use super::version::Mode;
-use crate::config::{Project, cannot};
+use reyn_host::config::{Project, cannot};
 
 /// One folder of it, which is made when it gets its first file.
 pub struct Removed {

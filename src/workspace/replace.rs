@@ -17,8 +17,8 @@ use super::name::Name;
 use super::removed::Removed;
 use super::tree::{self, Tree};
 use super::version::{FileChange, Mode, Version, is_folder};
-use crate::config::folder::Folder;
-use crate::protocol::text;
+use reyn_host::config::folder::Folder;
+use reyn_protocol::text;
 
 /// How long a program has to finish a save.
 const PATIENCE: Duration = Duration::from_secs(2);

@@ -11,7 +11,7 @@ use super::tree::Tree;
 use super::version::{FileChange, by_path, with_content};
 use super::writing::Edits;
 use super::{databases, git_history, shared_edits};
-use crate::protocol::text;
+use reyn_protocol::text;
 
 /// Why nothing was changed.
 #[derive(Debug, thiserror::Error)]

@@ -13,9 +13,9 @@ use super::reversal::{self, Reversing, UndoError, doubts};
 use super::store::{self, VERSIONS};
 use super::tree::Tree;
 use super::version::{FileChange, Hash, by_path, with_content};
-use crate::config::{Project, User};
-use crate::exec::places::Git;
-use crate::protocol::{Diff, Job, Restored, StepId, Tallied, Tallies, Tally, UndoPreview, text};
+use reyn_exec::places::Git;
+use reyn_host::config::{Project, User};
+use reyn_protocol::{Diff, Job, Restored, StepId, Tallied, Tallies, Tally, UndoPreview, text};
 
 pub struct Review {
     project: Project,

@@ -9,10 +9,10 @@ use ignore::gitignore::{self, Gitignore, GitignoreBuilder};
 use super::name::Name;
 use super::tracked::Tracked;
 use super::tree::{self, Stamp};
-use crate::config::Project;
-use crate::config::secrets::is_key_file;
-use crate::exec::places::Git;
-use crate::protocol::text;
+use reyn_exec::places::Git;
+use reyn_host::config::Project;
+use reyn_host::config::secrets::is_key_file;
+use reyn_protocol::text;
 
 pub const FILE_NAME: &str = ".gitignore";
 const LARGEST: usize = 1 << 20;

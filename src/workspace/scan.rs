@@ -14,8 +14,8 @@ use super::tree;
 use super::version::Version;
 use super::walk::{Reach, Scan, Unread, Walk, Walked};
 use super::watch::{Touched, Watcher};
-use crate::config::Project;
-use crate::config::folder::Folder;
+use reyn_host::config::Project;
+use reyn_host::config::folder::Folder;
 
 /// With fewer entries, looking at each costs less than a watcher does.
 const WORTH_WATCHING: usize = if cfg!(test) { 4 } else { 500 };

@@ -16,10 +16,10 @@ use super::recorder::{Outputs, Recorder, Start};
 use super::reversal::UndoError;
 use super::store;
 use super::undo::Reversal;
-use crate::config::folder::Identity;
-use crate::config::{Project, User};
-use crate::protocol::lock;
-use crate::threads::{blocking, joined};
+use reyn_host::config::folder::Identity;
+use reyn_host::config::{Project, User};
+use reyn_host::threads::{blocking, joined};
+use reyn_protocol::lock;
 
 const PULSE: Duration = Duration::from_secs(10);
 
@@ -167,7 +167,7 @@ impl Workspace {
     ) -> T {
         let recorder = self.0.recorder.clone().lock_owned().await;
         // A cancelled command may still write while it tidies up.
-        crate::exec::all_stopped().await;
+        reyn_exec::all_stopped().await;
         let ended = std::mem::take(&mut *lock(&self.0.ended));
         let work = |recorder: &mut Recorder| {
             for (lease, has_unit_ended) in ended {
@@ -190,7 +190,7 @@ impl Workspace {
     /// Whoever gets the recorder first scans for all who wait.
     async fn serve_queue(&self) -> Vec<String> {
         let recorder = self.0.recorder.clone().lock_owned().await;
-        crate::exec::all_stopped().await;
+        reyn_exec::all_stopped().await;
         let (starts, ended) = std::mem::take(&mut *lock(&self.0.queue));
         if starts.is_empty() && ended.is_empty() {
             return Vec::new();

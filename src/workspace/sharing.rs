@@ -5,8 +5,8 @@ use std::io;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
-use crate::config::remove;
-use crate::exec::SCRATCH_IN_DEPENDENCIES;
+use reyn_exec::SCRATCH_IN_DEPENDENCIES;
+use reyn_host::config::remove;
 
 pub struct Sharing<'a> {
     /// The roots of the project and of its copy.

@@ -17,8 +17,8 @@ use super::name::Name;
 use super::pack::Pack;
 use super::tree::{self, SECOND, Stamp};
 use super::version::{FileChange, Hash, Version, with_content};
-use crate::config::folder::{self, Folder};
-use crate::config::{Project, User};
+use reyn_host::config::folder::{self, Folder};
+use reyn_host::config::{Project, User};
 
 const DIR: &str = ".reyn/changes";
 const JOURNAL: &str = "journal.jsonl";
@@ -121,7 +121,7 @@ pub fn open(project: &Project, name: &str) -> io::Result<Option<File>> {
     match tree::open(dir.as_file(), name.as_ref()) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         opened => {
-            opened.map(Some).map_err(crate::config::cannot("read", &Path::new(DIR).join(name)))
+            opened.map(Some).map_err(reyn_host::config::cannot("read", &Path::new(DIR).join(name)))
         }
     }
 }

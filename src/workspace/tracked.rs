@@ -6,8 +6,8 @@ use std::process::{Command, Stdio};
 
 use super::name::Name;
 use super::tree::Stamp;
-use crate::config::Project;
-use crate::exec::places::Git;
+use reyn_exec::places::Git;
+use reyn_host::config::Project;
 
 /// git is asked only once something depends on it, and again after its index has changed.
 #[derive(Default)]

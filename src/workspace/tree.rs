@@ -13,9 +13,9 @@ use serde::{Deserialize, Serialize};
 
 use super::name::{Name, OUTER_GIT};
 use super::version::{Mode, Version};
-use crate::config::folder::Folder;
-use crate::config::{Project, cannot};
-use crate::exec::places::Git;
+use reyn_exec::places::Git;
+use reyn_host::config::folder::Folder;
+use reyn_host::config::{Project, cannot};
 
 /// Of a file that is read because a tool or an undo names it.
 const LARGEST: u64 = 1 << 30;

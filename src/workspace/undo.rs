@@ -11,7 +11,7 @@ use super::removed::Removed;
 use super::reversal::{Reversing, UndoError, check, note_of_skipped, paths, shown_path};
 use super::version::{FileChange, with_content};
 use super::writing::Edits;
-use crate::protocol::text;
+use reyn_protocol::text;
 
 /// An undo, and whether it has been taken back.
 #[derive(Debug, Clone)]

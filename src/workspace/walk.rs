@@ -14,7 +14,7 @@ use super::rules::{FILE_NAME, Rules};
 use super::tree::{Stamp, Tree};
 use super::version::Version;
 use super::watch::Watcher;
-use crate::config::folder::Folder;
+use reyn_host::config::folder::Folder;
 
 #[derive(Clone, Copy)]
 pub struct Scan<'a> {

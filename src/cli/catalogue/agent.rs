@@ -6,11 +6,11 @@ use clap::Subcommand;
 use serde_json::{Value, json};
 
 use super::{Failure, Output, table, to_yaml, warn};
-use crate::agents::{Profile, Roster, yaml_file};
-use crate::config::{Config, Project, cannot};
-use crate::protocol::{AgentName, text};
-use crate::skills::Skills;
-use crate::store::Archive;
+use reyn_engine::agents::{Profile, Roster, yaml_file};
+use reyn_engine::skills::Skills;
+use reyn_host::config::{Config, Project, cannot};
+use reyn_protocol::{AgentName, text};
+use reyn_store::Archive;
 
 #[derive(Debug, Default, Subcommand)]
 pub enum Action {

@@ -6,10 +6,10 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::{Failure, Output, table, to_yaml, warn};
-use crate::agents::Roster;
-use crate::config::Project;
-use crate::memory::{self, Entry, Memory};
-use crate::protocol::{AgentName, MemoryChange, MemoryKind, MemoryLayer, text};
+use reyn_engine::agents::Roster;
+use reyn_engine::memory::{self, Entry, Memory};
+use reyn_host::config::Project;
+use reyn_protocol::{AgentName, MemoryChange, MemoryKind, MemoryLayer, text};
 
 const LAYERS: [&str; 2] = ["shared", "agent"];
 const KINDS: [&str; 4] = ["user", "feedback", "project", "reference"];

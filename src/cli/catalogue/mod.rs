@@ -12,8 +12,8 @@ use serde::Serialize;
 
 use super::output::{table, warn};
 use super::{Failure, Output};
-use crate::config::Config;
-use crate::protocol::AgentName;
+use reyn_host::config::Config;
+use reyn_protocol::AgentName;
 
 #[derive(Debug, Subcommand)]
 pub enum Catalogue {

@@ -9,13 +9,12 @@ use clap::Subcommand;
 use serde_json::{Value, json};
 
 use super::{Failure, Output, table, to_yaml, warn};
-use crate::agents::Roster;
-use crate::config::{Config, cannot};
-use crate::engine::own_tools;
-use crate::protocol::as_name;
-use crate::protocol::{AgentName, Tier, text};
-use crate::skills::{Catalogue, Skill, Skills};
-use crate::tools;
+use reyn_engine::agents::Roster;
+use reyn_engine::own_tools;
+use reyn_engine::skills::{Catalogue, Skill, Skills};
+use reyn_host::config::{Config, cannot};
+use reyn_protocol::as_name;
+use reyn_protocol::{AgentName, Tier, text};
 
 #[derive(Debug, Default, Subcommand)]
 pub enum Action {
@@ -67,12 +66,14 @@ impl Action {
 
 /// An MCP server's tools are known only once it runs, so those are checked at launch.
 fn unknown_tools(catalogue: &Catalogue) -> Vec<String> {
-    let known: Vec<_> =
-        tools::built_in().chain(own_tools::for_steps(Tier::Small)).map(|tool| tool.name).collect();
+    let known: Vec<_> = reyn_tools::built_in()
+        .chain(own_tools::for_steps(Tier::Small))
+        .map(|tool| tool.name)
+        .collect();
     let fault = |skill: &Arc<Skill>| {
         let mut named = skill.plan("").steps.into_iter().flat_map(|step| step.tools);
-        let tool =
-            named.find(|tool| !known.contains(tool) && !tool.starts_with(tools::MCP_PREFIX))?;
+        let tool = named
+            .find(|tool| !known.contains(tool) && !tool.starts_with(reyn_tools::MCP_PREFIX))?;
         let (name, known) = (&skill.name, text::list(&known));
         Some(format!("skill {name} names the unknown tool {tool:?}; the tools are {known}"))
     };

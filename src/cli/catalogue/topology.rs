@@ -6,9 +6,9 @@ use clap::Subcommand;
 use serde_json::json;
 
 use super::{Failure, Output, table, to_yaml, warn};
-use crate::agents::{Kind, Roster, Topology, topologies_dir, yaml_file};
-use crate::config::{Project, cannot};
-use crate::protocol::{AgentName, text};
+use reyn_engine::agents::{Kind, Roster, Topology, topologies_dir, yaml_file};
+use reyn_host::config::{Project, cannot};
+use reyn_protocol::{AgentName, text};
 
 #[derive(Debug, Default, Subcommand)]
 pub enum Action {

@@ -6,8 +6,8 @@ use serde_json::{Map, Value, json};
 
 use super::Scope;
 use crate::cli::{Failure, Output, output};
-use crate::config::Config;
-use crate::protocol::text;
+use reyn_host::config::Config;
+use reyn_protocol::text;
 
 pub const EXAMPLES: &str = "\
 Examples:

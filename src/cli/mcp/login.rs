@@ -10,9 +10,9 @@ use url::Url;
 
 use super::{find, try_out};
 use crate::cli::{Failure, Output};
-use crate::config::Config;
-use crate::protocol::{Env, text};
-use crate::tools::{Login, Person};
+use reyn_host::config::Config;
+use reyn_protocol::{Env, text};
+use reyn_tools::{Login, Person};
 
 pub async fn run(
     mut config: Config,

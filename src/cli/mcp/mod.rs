@@ -11,10 +11,10 @@ use serde_json::json;
 
 use super::output::table;
 use super::{Failure, Output, process};
-use crate::clock::timeout;
-use crate::config::{Config, LeftOut, McpScope, McpServer};
-use crate::protocol::{McpStatus, text};
-use crate::tools::{Login, Pool, Tools};
+use reyn_host::clock::timeout;
+use reyn_host::config::{Config, LeftOut, McpScope, McpServer};
+use reyn_protocol::{McpStatus, text};
+use reyn_tools::{Login, Pool, Tools};
 
 /// A server that takes longer is listed as starting.
 const LIST_TIME: Duration = Duration::from_secs(15);

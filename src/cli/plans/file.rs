@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use crate::cli::{Failure, input};
-use crate::config::{Config, Node, values_as_written};
-use crate::plan::{Graph, keys, spelling};
-use crate::protocol::{PlanSpec, text};
+use reyn_core::plan::{Graph, keys, spelling};
+use reyn_host::config::{Config, Node, values_as_written};
+use reyn_protocol::{PlanSpec, text};
 
 const SAVED: &str = ".agents/plans";
 const ENDINGS: [&str; 3] = ["yaml", "yml", "json"];

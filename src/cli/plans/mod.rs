@@ -14,10 +14,10 @@ use super::input::Only;
 use super::output::warn;
 use super::stored::Stored;
 use super::{Failure, Output, changes, input, work};
-use crate::config::Config;
-use crate::engine::{Context, Pools};
-use crate::plan::{self, keys, params};
-use crate::protocol::{
+use reyn_core::plan::{self, keys, params};
+use reyn_engine::{Context, Pools};
+use reyn_host::config::Config;
+use reyn_protocol::{
     AgentName, Command, Mode, Params, PlanSpec, Prune, Refusal, Rerun, Scope, StepEdit,
 };
 

@@ -11,12 +11,12 @@ use serde_json::{Value, json};
 use crate::cli::output::{table, warn};
 use crate::cli::stored::Stored;
 use crate::cli::{Failure, Output};
-use crate::plan::{Attempt, Cause, Graph, Items, Lanes, Listed, Place, Plan, StepState, tally};
-use crate::protocol::{
+use reyn_core::plan::{Attempt, Cause, Graph, Items, Lanes, Listed, Place, Plan, StepState, tally};
+use reyn_core::state::{FoundPlan, Status};
+use reyn_protocol::{
     AgentName, Item, Params, PlanHeader, PlanId, PlanSpec, Scope, StepId, StepSpec, Text, Usage,
     bytes, text,
 };
-use crate::state::{FoundPlan, Status};
 
 const ITEMS_NAMED: usize = 50;
 

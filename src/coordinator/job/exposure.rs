@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::plan::{Place, Plan};
-use crate::protocol::{StepSpec, plain};
-use crate::tape::{Exposure, RUN_SKILL, is_web_tool, shows_project};
+use reyn_core::plan::{Place, Plan};
+use reyn_core::tape::{Exposure, RUN_SKILL, is_web_tool, shows_project};
+use reyn_protocol::{StepSpec, plain};
 
 /// What a step or item starts from.
 #[derive(Debug, Clone, Default)]

@@ -9,12 +9,12 @@ pub use exposure::StepExposure;
 pub use step::StepTask;
 pub use turn::{LastPlan, TurnTask};
 
-use crate::plan::Plan;
-use crate::protocol::{
+use reyn_core::plan::Plan;
+use reyn_core::tape::Tape;
+use reyn_protocol::{
     AgentName, Ask, Background, CallProgress, ChainId, ConversationId, Job, Kind, Live, PlanId,
     Purpose, Refusal, Text, Usage,
 };
-use crate::tape::Tape;
 
 /// Tells a worker from an earlier one that had the same job.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]

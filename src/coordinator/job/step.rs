@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use super::{Lineage, StepExposure};
-use crate::plan::{EarlierList, Items, Place, Plan, StepInputs};
-use crate::protocol::{Background, Opened, StepSpec, Subject, Text};
-use crate::tape::Tape;
+use reyn_core::plan::{EarlierList, Items, Place, Plan, StepInputs};
+use reyn_core::tape::Tape;
+use reyn_protocol::{Background, Opened, StepSpec, Subject, Text};
 
 /// How many undone units a model is told of by name.
 const UNDONE_NAMED: usize = 50;

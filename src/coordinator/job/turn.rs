@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::Lineage;
-use crate::plan::Plan;
-use crate::protocol::{Background, PlanId, PlanSpec};
-use crate::state::{Conversation, Turn};
+use reyn_core::plan::Plan;
+use reyn_core::state::{Conversation, Turn};
+use reyn_protocol::{Background, PlanId, PlanSpec};
 
 #[derive(Debug, Clone)]
 pub struct TurnTask {

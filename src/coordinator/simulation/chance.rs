@@ -5,8 +5,8 @@ use std::str::FromStr;
 
 use fastrand::Rng;
 
-use crate::coordinator::ChainSettings;
-use crate::protocol::{AgentName, Item, Kind, PlanSpec, StepId, StepSpec};
+use crate::ChainSettings;
+use reyn_protocol::{AgentName, Item, Kind, PlanSpec, StepId, StepSpec};
 
 /// What a simulated chain runs with.
 #[derive(Debug)]

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::invariants::check_same;
 use super::ledger::{Ledger, ends_turn};
 use super::report::Totals;
-use crate::coordinator::ClientId;
-use crate::link::{Receipt, Role, ToClient, Waiting};
-use crate::protocol::{ChainId, Event, Kind, PlanId, Refusal, Seq};
-use crate::state::State;
+use crate::ClientId;
+use reyn_core::link::{Receipt, Role, ToClient, Waiting};
+use reyn_core::state::State;
+use reyn_protocol::{ChainId, Event, Kind, PlanId, Refusal, Seq};
 
 pub struct Client {
     pub role: Role,

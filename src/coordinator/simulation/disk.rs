@@ -6,9 +6,9 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::plan::{Plan, Progress};
-use crate::protocol::{AgentName, Event, Kind, PlanHeader, PlanId, PlanSpec, Refusal, Seq};
-use crate::state::{Commit, FoundPlan, State, UnreadablePlan};
+use reyn_core::plan::{Plan, Progress};
+use reyn_core::state::{Commit, FoundPlan, State, UnreadablePlan};
+use reyn_protocol::{AgentName, Event, Kind, PlanHeader, PlanId, PlanSpec, Refusal, Seq};
 
 struct Folder {
     agent: AgentName,

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::world::World;
-use crate::plan::{Place, Plan, Progress, StepState};
-use crate::protocol::{Job, Waiter};
-use crate::state::{Phase, State, Status};
-use crate::tape::Tape;
+use reyn_core::plan::{Place, Plan, Progress, StepState};
+use reyn_core::state::{Phase, State, Status};
+use reyn_core::tape::Tape;
+use reyn_protocol::{Job, Waiter};
 
 /// `copy` may lack completed plans, or have some that `original` has let go.
 pub fn check_same(who: &str, copy: &State, original: &State) {

@@ -6,13 +6,13 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::report::Totals;
-use crate::plan::{Outcome, Plan};
-use crate::protocol::{
+use reyn_core::plan::{Outcome, Plan};
+use reyn_core::state::{Commit, State};
+use reyn_core::tape::Entry;
+use reyn_protocol::{
     Ask, ChainId, Choice, ConversationId, Event, Job, Kind, Limit, PlanHeader, PlanId, Seq, StepId,
     Text, Waiter,
 };
-use crate::state::{Commit, State};
-use crate::tape::Entry;
 
 /// Of one turn, or one attempt at a step.
 #[derive(Default)]

@@ -8,14 +8,14 @@ use std::time::Duration;
 use super::chance::ChainContext;
 use super::clients::Client;
 use super::world::{Errand, World};
-use crate::coordinator::{Action, ClientId, Control, Input, Order, Surveyed};
-use crate::link::{Farewell, Role};
-use crate::plan::Plan;
-use crate::protocol::{
+use crate::{Action, ClientId, Control, Input, Order, Surveyed};
+use reyn_core::link::{Farewell, Role};
+use reyn_core::plan::Plan;
+use reyn_core::state::Status;
+use reyn_protocol::{
     ChainId, Choice, ConversationId, Mode, PlanHeader, Prune, Question, Rerun, Revision, Scope,
     StepEdit,
 };
-use crate::state::Status;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Deed {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 
-use crate::protocol::{Event, Kind};
+use reyn_protocol::{Event, Kind};
 
 /// By group and name. Most have no group.
 #[derive(Default)]

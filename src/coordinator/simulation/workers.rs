@@ -10,15 +10,15 @@ use super::chance::{ChainContext, Chance, peer_of};
 use super::disk::Disk;
 use super::ledger::Ledger;
 use super::report::Totals;
-use crate::coordinator::job::{Gate, Handover, Lineage, Report, Stop, Task, WorkerId};
-use crate::plan::{Outcome, Plan};
-use crate::protocol::{
+use crate::job::{Gate, Handover, Lineage, Report, Stop, Task, WorkerId};
+use reyn_core::plan::{Outcome, Plan};
+use reyn_core::state::State;
+use reyn_core::tape::{Child, Entry, Fold, Halt, Next, Rules, Stage, Tape};
+use reyn_protocol::{
     AgentRequest, Approval, Ask, Background, CallProgress, Choice, Decision, Finish, Intent, Job,
     Kind, Limit, Live, Meta, ModelReply, PlanHeader, PlanId, PlanSpec, Purpose, SkillRun, Text,
     Told, ToolCall, ToolResult, Usage,
 };
-use crate::state::State;
-use crate::tape::{Child, Entry, Fold, Halt, Next, Rules, Stage, Tape};
 
 const RULES: Rules = Rules { max_rounds: 3, max_repeats: 2 };
 /// How many skills and peers may stand between the operator and a job.

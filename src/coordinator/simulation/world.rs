@@ -13,13 +13,13 @@ use super::invariants::{check_same, check_same_plan};
 use super::ledger::Ledger;
 use super::report::{Totals, Trace};
 use super::workers::{Surroundings, Worker};
-use crate::coordinator::job::{Gate, Report, Task, WorkerId};
-use crate::coordinator::{ClientId, Coordinator, Effect, Input, Order, Tenure};
-use crate::link::{Farewell, ToClient};
-use crate::plan::Plan;
-use crate::protocol::{ChainId, Job, PlanId};
-use crate::state::{FoundPlan, State};
-use crate::tape::{Entry, Tape};
+use crate::job::{Gate, Report, Task, WorkerId};
+use crate::{ClientId, Coordinator, Effect, Input, Order, Tenure};
+use reyn_core::link::{Farewell, ToClient};
+use reyn_core::plan::Plan;
+use reyn_core::state::{FoundPlan, State};
+use reyn_core::tape::{Entry, Tape};
+use reyn_protocol::{ChainId, Job, PlanId};
 
 /// 2026-01-05, shortly before midnight, when the daily limit starts afresh.
 const START: Timestamp = Timestamp::constant(1_767_657_595, 0);

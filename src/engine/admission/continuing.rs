@@ -8,11 +8,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::Admission;
-use crate::config::Config;
-use crate::engine::Context;
-use crate::link::{Role, Waiting};
-use crate::protocol::{ChainId, Flags, Refusal};
-use crate::threads::blocking;
+use crate::Context;
+use reyn_core::link::{Role, Waiting};
+use reyn_host::config::Config;
+use reyn_host::threads::blocking;
+use reyn_protocol::{ChainId, Flags, Refusal};
 
 const FOREIGN: &str = "this work was not started by you in this folder, and the project is not trusted. Run it with \
     --trust, or discard it";

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::plan::{Place, Plan, StepState};
-use crate::protocol::{Job, PlanId, StepId, UndoneUnits};
-use crate::workspace::{Reversal, Selection};
+use reyn_core::plan::{Place, Plan, StepState};
+use reyn_protocol::{Job, PlanId, StepId, UndoneUnits};
+use reyn_workspace::{Reversal, Selection};
 
 /// By plan and step. `selection` is what was asked to be undone, and is absent for a redo.
 pub fn units_of(

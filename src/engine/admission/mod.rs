@@ -15,18 +15,17 @@ pub use undoing::Unmet;
 
 use super::handle::{Handle, Message};
 use super::{Context, lookup};
-use crate::coordinator::{Action, ClientId, Control, Coordinator, Input, Order, Surveyed};
-use crate::link::Role;
-use crate::plan::{Plan, keys, params};
-use crate::protocol::{
+use futures_util::future::BoxFuture;
+use reyn_coordinator::{Action, ClientId, Control, Coordinator, Input, Order, Surveyed};
+use reyn_core::link::Role;
+use reyn_core::plan::{Plan, keys, params};
+use reyn_core::state::FoundPlan;
+use reyn_host::threads::blocking;
+use reyn_protocol::{
     Addressee, Ask, Background, ChainId, Command, Limit, Mode, Params, PlanHeader, PlanId,
     PlanSpec, Prune, Question, Refusal, Rerun, Revision, Text, by_prefix, limits,
 };
-use crate::state::FoundPlan;
-use crate::store::Archive;
-use crate::threads::blocking;
-use crate::tools;
-use futures_util::future::BoxFuture;
+use reyn_store::Archive;
 
 #[derive(Clone)]
 pub struct Admission {
@@ -189,7 +188,7 @@ impl Admission {
         };
         let plan = Plan::new(header, spec).map_err(|invalid| Refusal(invalid.0))?;
         let (config, goal) = (self.own.config.clone(), plan.goal().clone());
-        let notices = blocking(move || tools::attachments(&config, &goal).notices).await;
+        let notices = blocking(move || reyn_tools::attachments(&config, &goal).notices).await;
         self.waking(
             Action::RunPlan(Box::new(plan)),
             root,

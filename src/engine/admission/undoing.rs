@@ -6,14 +6,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{Admission, Admitted, marking, plain};
-use crate::coordinator::{Action, ClientId, Control, Coordinator, Input, Order, Surveyed};
-use crate::engine::{Context, changes};
-use crate::link::Role;
-use crate::plan::{Place, Plan, StepState};
-use crate::protocol::{Command, Job, Kind, PlanId, Prune, Refusal, Rerun, Subject, Whose};
-use crate::state::FoundPlan;
-use crate::threads::blocking;
-use crate::workspace::{Author, History, Reversal, Review, Selection, UndoError};
+use crate::{Context, changes};
+use reyn_coordinator::{Action, ClientId, Control, Coordinator, Input, Order, Surveyed};
+use reyn_core::link::Role;
+use reyn_core::plan::{Place, Plan, StepState};
+use reyn_core::state::FoundPlan;
+use reyn_host::threads::blocking;
+use reyn_protocol::{Command, Job, Kind, PlanId, Prune, Refusal, Rerun, Subject, Whose};
+use reyn_workspace::{Author, History, Reversal, Review, Selection, UndoError};
 
 /// No client has this id, so an order of its gets no receipt.
 const NOBODY: ClientId = ClientId::MAX;

@@ -6,16 +6,16 @@ use serde_json::json;
 
 use super::prompt::Prompt;
 use super::{Caller, Routed, Router, schema};
-use crate::llm::Labelling;
-use crate::protocol::{Intent, Purpose, Tier};
+use reyn_llm::Labelling;
+use reyn_protocol::{Intent, Purpose, Tier};
 
 const CLASSIFY: Prompt = Prompt {
     name: "classify",
     purpose: Purpose::Classify,
-    file: include_str!("../../../assets/prompts/classify.md"),
+    file: include_str!("../assets/prompts/classify.md"),
 };
 const FOR_CAPABLE: Prompt =
-    Prompt { file: include_str!("../../../assets/prompts/capable/classify.md"), ..CLASSIFY };
+    Prompt { file: include_str!("../assets/prompts/capable/classify.md"), ..CLASSIFY };
 const MESSAGE_BYTES: usize = 1500;
 /// A longer message is like none of the labelled examples.
 const EXAMPLE_BYTES: usize = 400;

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::{Router, RoutingRequest};
-use crate::protocol::{Background, ChatEntry, Mode, Role, Text, Tier, mention, text};
+use reyn_protocol::{Background, ChatEntry, Mode, Role, Text, Tier, mention, text};
 
 /// A message up to this long, on one line, can be restated by a model without loss.
 const RESTATABLE_BYTES: usize = 300;

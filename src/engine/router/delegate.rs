@@ -7,12 +7,12 @@ use serde::Deserialize;
 use super::menu::{self, Menu};
 use super::prompt::Prompt;
 use super::{Caller, Routed, Router, schema};
-use crate::protocol::{AgentName, AgentRequest, Purpose, Text, text};
+use reyn_protocol::{AgentName, AgentRequest, Purpose, Text, text};
 
 const DELEGATE: Prompt = Prompt {
     name: "delegate",
     purpose: Purpose::Match,
-    file: include_str!("../../../assets/prompts/delegate.md"),
+    file: include_str!("../assets/prompts/delegate.md"),
 };
 const MESSAGE_BYTES: usize = 4000;
 const ROLE_CHARS: usize = 200;

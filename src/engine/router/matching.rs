@@ -6,12 +6,12 @@ use serde_json::json;
 use super::menu::{Menu, Target, Way};
 use super::prompt::Prompt;
 use super::{Caller, Routed, Router, RoutingRequest, schema};
-use crate::protocol::{Decision, Intent, Purpose, SkillRun, text};
+use reyn_protocol::{Decision, Intent, Purpose, SkillRun, text};
 
 const MATCH: Prompt = Prompt {
     name: "match",
     purpose: Purpose::Match,
-    file: include_str!("../../../assets/prompts/match.md"),
+    file: include_str!("../assets/prompts/match.md"),
 };
 const MESSAGE_BYTES: usize = 2000;
 

@@ -7,9 +7,9 @@ use serde_json::Value;
 
 use super::{RoutingRequest, schema};
 use crate::agents::Profile;
-use crate::protocol::{AgentName, text};
 use crate::ranking::Ranking;
 use crate::skills::Skill;
+use reyn_protocol::{AgentName, text};
 
 /// A model with no more context than this is taken to be small, and gets a shorter menu.
 const SMALL_CONTEXT: usize = 8192;

@@ -16,15 +16,15 @@ pub use classify::MemoryWish;
 pub use menu::most_relevant;
 
 use crate::agents::Profile;
-use crate::config::Settings;
-use crate::coordinator::job::LastPlan;
-use crate::llm::Request;
 use crate::memory::Memory;
-use crate::protocol::{
+use crate::skills::Catalogue;
+use reyn_coordinator::job::LastPlan;
+use reyn_host::config::Settings;
+use reyn_llm::Request;
+use reyn_protocol::{
     AgentName, Background, ChatEntry, Decision, Intent, MemoryChange, Mode, ModelReply, Purpose,
     SkillRun, Text, Tier, ToolSpec, text,
 };
-use crate::skills::Catalogue;
 
 /// How the router reaches a model. A turn gives it the replies on its tape first, so the router
 /// must make the same calls when it is given the same replies.

@@ -12,18 +12,18 @@ use serde_json::{Value, json};
 use super::menu::{self, Menu, Target};
 use super::prompt::Prompt;
 use super::{Caller, Routed, Router, RoutingRequest, schema};
-use crate::plan::Graph;
-use crate::protocol::{PlanSpec, Purpose, StepId, StepSpec, text};
+use reyn_core::plan::Graph;
+use reyn_protocol::{PlanSpec, Purpose, StepId, StepSpec, text};
 
 const OUTLINE: Prompt = Prompt {
     name: "plan_outline",
     purpose: Purpose::Plan,
-    file: include_str!("../../../assets/prompts/plan-outline.md"),
+    file: include_str!("../assets/prompts/plan-outline.md"),
 };
 const WIRING: Prompt = Prompt {
     name: "plan_wiring",
     purpose: Purpose::Plan,
-    file: include_str!("../../../assets/prompts/plan-wiring.md"),
+    file: include_str!("../assets/prompts/plan-wiring.md"),
 };
 const MIN_STEPS: usize = 2;
 const MESSAGE_BYTES: usize = 6000;

@@ -4,8 +4,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{Caller, RouteError, Routed, Router};
-use crate::llm::{Labelling, Message, Request, Schema};
-use crate::protocol::{Finish, ModelReply, Purpose, text};
+use reyn_llm::{Labelling, Message, Request, Schema};
+use reyn_protocol::{Finish, ModelReply, Purpose, text};
 
 const CORRECTIONS: usize = 2;
 /// How much of an invalid answer, and of the reason, is repeated.

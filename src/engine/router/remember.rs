@@ -12,12 +12,12 @@ use super::classify::MemoryWish;
 use super::prompt::Prompt;
 use super::{Caller, Routed, Router, context, menu, schema};
 use crate::memory::Entry;
-use crate::protocol::{MemoryChange, MemoryKind, MemoryLayer, Purpose, Role, text};
+use reyn_protocol::{MemoryChange, MemoryKind, MemoryLayer, Purpose, Role, text};
 
 const REMEMBER: Prompt = Prompt {
     name: "remember",
     purpose: Purpose::Remember,
-    file: include_str!("../../../assets/prompts/remember.md"),
+    file: include_str!("../assets/prompts/remember.md"),
 };
 const MESSAGE_BYTES: usize = 4000;
 const SHOWN_ENTRIES: usize = 24;

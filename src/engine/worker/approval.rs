@@ -2,8 +2,8 @@
 
 use super::tool_call::Leave;
 use super::{Stop, Worker};
-use crate::protocol::Approval;
-use crate::threads::blocking;
+use reyn_host::threads::blocking;
+use reyn_protocol::Approval;
 
 impl Worker {
     /// Asks, unless the operator has allowed this call, or its kind for this plan or turn.

@@ -2,16 +2,19 @@
 
 use super::dialogue::Dialogue;
 use super::{Stop, Worker};
-use crate::protocol::{Kind, Media, Text, Told, text};
-use crate::threads::blocking;
-use crate::tools::{self, Attached};
+use reyn_host::threads::blocking;
+use reyn_protocol::{Kind, Media, Text, Told, text};
+use reyn_tools::Attached;
 
 impl Worker {
     /// What a step is told may have come through a model, and so reaches nothing outside the project.
     pub(super) async fn attached_to(&self, words: Text) -> Attached {
         let config = self.context.config.clone();
-        let attach =
-            if self.turn.is_some() { tools::operator_attachments } else { tools::attachments };
+        let attach = if self.turn.is_some() {
+            reyn_tools::operator_attachments
+        } else {
+            reyn_tools::attachments
+        };
         blocking(move || attach(&config, &words)).await
     }
 

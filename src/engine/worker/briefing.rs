@@ -3,12 +3,12 @@
 
 use std::path::Path;
 
-use crate::engine::Context;
+use crate::Context;
 use crate::instructions::{self, Instructions};
 use crate::memory::Memory;
-use crate::protocol::{Known, Opening, Tier, Told, text};
+use reyn_protocol::{Known, Opening, Tier, Told, text};
 
-const WORK: &str = include_str!("../../../assets/prompts/capable/work.md");
+const WORK: &str = include_str!("../assets/prompts/capable/work.md");
 pub const MEMORIES: &str = "What you remember from earlier conversations";
 const MEMORY: &str = "memory ";
 const LISTED: &str = " (listed)";

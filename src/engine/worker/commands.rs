@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 
 use super::{Gate, Stop, Worker};
-use crate::plan::StepInputs;
-use crate::plan::output::Schema;
-use crate::protocol::{Approval, Ask, Choice, Kind, Text, ToolResult, text};
-use crate::tape::{RUN, Stage};
-use crate::threads::blocking;
-use crate::tools::Script;
+use reyn_core::plan::StepInputs;
+use reyn_core::plan::output::Schema;
+use reyn_core::tape::{RUN, Stage};
+use reyn_host::threads::blocking;
+use reyn_protocol::{Approval, Ask, Choice, Kind, Text, ToolResult, text};
+use reyn_tools::Script;
 
 pub const CHECK: &str = "check";
 /// The waits before a command whose connection was lost starts again, where it may.

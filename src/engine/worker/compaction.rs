@@ -7,13 +7,13 @@ use super::cut::{Cut, Standing};
 use super::dialogue::{Dialogue, is_note};
 use super::shelf::{Shelf, share};
 use super::{Stop, Worker};
-use crate::llm::fit::{self, BYTES_PER_TOKEN};
-use crate::llm::{Message, Request};
-use crate::protocol::{Finish, Fullness, Kind, ModelReply, Purpose, Text, Tier, Usage, text};
-use crate::threads::blocking;
+use reyn_host::threads::blocking;
+use reyn_llm::fit::{self, BYTES_PER_TOKEN};
+use reyn_llm::{Message, Request};
+use reyn_protocol::{Finish, Fullness, Kind, ModelReply, Purpose, Text, Tier, Usage, text};
 
-const SMALL: &str = include_str!("../../../assets/prompts/summary.md");
-const CAPABLE: &str = include_str!("../../../assets/prompts/capable/summary.md");
+const SMALL: &str = include_str!("../assets/prompts/summary.md");
+const CAPABLE: &str = include_str!("../assets/prompts/capable/summary.md");
 const SUMMARY_TITLE: &str = "Summary of the middle of this conversation";
 /// A summary that is cut off is asked for again in half the words.
 const SUMMARY_TRIES: usize = 3;

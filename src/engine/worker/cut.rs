@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::shelf::share;
-use crate::config::Compaction;
-use crate::llm::{Message, fit};
+use reyn_host::config::Compaction;
+use reyn_llm::{Message, fit};
 
 /// About what a pointer takes. A result under twice this is not worth one.
 const POINTER_BYTES: usize = 200;

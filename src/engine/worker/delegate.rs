@@ -1,12 +1,12 @@
 //! Work that a job hands on: plans, skills and messages to peers.
 
 use super::{Gate, Handover, Report, Worker};
-use crate::plan::Plan;
-use crate::protocol::{
+use reyn_core::plan::Plan;
+use reyn_host::threads::blocking;
+use reyn_protocol::{
     AgentName, Background, ChainId, Command, Kind, Params, PlanHeader, PlanId, PlanSpec, Refusal,
     Text, limits, text,
 };
-use crate::threads::blocking;
 
 impl Worker {
     pub(super) fn start(&self, child: Handover) {

@@ -6,16 +6,15 @@ use std::sync::Arc;
 
 use super::briefing::{self, Briefing, Section};
 use super::{Stop, Worker};
-use crate::engine::Context;
+use crate::Context;
 use crate::instructions;
-use crate::llm::fit::BYTES_PER_TOKEN;
-use crate::llm::{Message, Request};
-use crate::protocol::{
+use reyn_core::tape::{Fold, Rules, aside};
+use reyn_host::threads::blocking;
+use reyn_llm::fit::BYTES_PER_TOKEN;
+use reyn_llm::{Message, Request};
+use reyn_protocol::{
     Finish, Kind, Known, Opened, Opening, Purpose, Text, Tier, Told, ToolSpec, text,
 };
-use crate::tape::{Fold, Rules, aside};
-use crate::threads::blocking;
-use crate::tools;
 
 pub struct Dialogue {
     pub purpose: Purpose,
@@ -309,7 +308,7 @@ impl Worker {
             // Arguments that were cut off are never mended, as their reply is not acted on.
             for call in reply.tool_calls.iter_mut().filter(|_| reply.finish == Finish::Stop) {
                 call.arguments =
-                    tools::mended(&call.arguments).map_or(call.arguments.clone(), Text::from);
+                    reyn_tools::mended(&call.arguments).map_or(call.arguments.clone(), Text::from);
             }
             reply.fullness = is_turn.then(|| measure.with(&reply, dialogue.tier()));
             // Most steps make one call, and so need no record of how it began.

@@ -1,9 +1,9 @@
 //! What a job has seen and been given before its own tape begins, and what it passes on.
 
 use super::Worker;
-use crate::coordinator::job::StepExposure;
-use crate::protocol::{Background, Text};
-use crate::threads::blocking;
+use reyn_coordinator::job::StepExposure;
+use reyn_host::threads::blocking;
+use reyn_protocol::{Background, Text};
 
 impl Worker {
     /// `description` is filled in, and `skill` is the one that the step's plan is a run of.

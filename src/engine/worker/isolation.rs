@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use super::tracking::Tracker;
 use super::{Gate, Stop, Worker};
-use crate::exec::Isolation;
-use crate::protocol::{Ask, Kind, Text, ToolResult};
-use crate::tape::{MERGE, Stage};
-use crate::workspace::{Doer, Lease, Merge, Terms};
+use reyn_core::tape::{MERGE, Stage};
+use reyn_exec::Isolation;
+use reyn_protocol::{Ask, Kind, Text, ToolResult};
+use reyn_workspace::{Doer, Lease, Merge, Terms};
 
 impl Worker {
     pub(super) fn isolation(&self) -> Option<Arc<Isolation>> {

@@ -5,11 +5,11 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::{Gate, Stop, Worker, named_files};
-use crate::plan::EarlierList;
-use crate::protocol::{Item, Job, Kind, PlanId, StepId};
-use crate::store::NamedFiles;
-use crate::threads::blocking;
-use crate::workspace::{History, Selection, UndoError};
+use reyn_core::plan::EarlierList;
+use reyn_host::threads::blocking;
+use reyn_protocol::{Item, Job, Kind, PlanId, StepId};
+use reyn_store::NamedFiles;
+use reyn_workspace::{History, Selection, UndoError};
 
 impl Worker {
     /// Call it before the list of `items` is recorded. `given` is the fingerprint of their inputs.

@@ -41,12 +41,12 @@ pub use tracking::Tracker;
 use turn::TurnWork;
 
 use super::Context;
-use crate::coordinator::job::{Gate, Handover, Lineage, Report, Stop, Task};
-use crate::protocol::{Background, Command, Kind, Refusal, Seq, Text};
-use crate::store::shelf_of;
-use crate::tape::{Entry, Fold};
-use crate::tools::Scratch;
-use crate::workspace::Lease;
+use reyn_coordinator::job::{Gate, Handover, Lineage, Report, Stop, Task};
+use reyn_core::tape::{Entry, Fold};
+use reyn_protocol::{Background, Command, Kind, Refusal, Seq, Text};
+use reyn_store::shelf_of;
+use reyn_tools::Scratch;
+use reyn_workspace::Lease;
 
 pub type Reporter = Arc<dyn Fn(Report) + Send + Sync>;
 /// Gives the engine a command, as a client would, and gives the note of its receipt.
@@ -69,7 +69,7 @@ struct Worker {
     context: Arc<Context>,
     line: Line,
     fold: Fold,
-    origin: crate::protocol::Subject,
+    origin: reyn_protocol::Subject,
     /// The job, if it is a turn.
     turn: Option<Seq>,
     /// What goes with the work that it hands on.

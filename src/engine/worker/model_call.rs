@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{Gate, Report, Reporter, Stop, Worker};
-use crate::llm::{LlmError, Models, Request, fit};
-use crate::protocol::{Ask, Kind, Limit, Live, Message, ModelReply, Purpose, Sink};
+use reyn_llm::{LlmError, Models, Request, fit};
+use reyn_protocol::{Ask, Kind, Limit, Live, Message, ModelReply, Purpose, Sink};
 
 /// The caller records the reply. Without one, the coordinator records what the call has cost.
 pub async fn complete_reported(

@@ -12,9 +12,9 @@ use jiff::Timestamp;
 use ring::digest;
 use serde_json::Value;
 
-use crate::protocol::{Item, bytes};
-use crate::store::NamedFiles;
-use crate::workspace::FileEdit;
+use reyn_protocol::{Item, bytes};
+use reyn_store::NamedFiles;
+use reyn_workspace::FileEdit;
 
 /// A larger file is known by its size and time, so that a list of videos is made at once.
 const HASHED_BYTES: u64 = 64 * 1024 * 1024;

@@ -8,11 +8,11 @@ use serde::Deserialize;
 use super::Worker;
 use super::dialogue::Dialogue;
 use super::tool_call::arguments;
-use crate::engine::own_tools;
-use crate::engine::router::most_relevant;
-use crate::protocol::{ToolCall, ToolResult, ToolSpec, text};
+use crate::own_tools;
 use crate::ranking::Ranking;
-use crate::tools::MCP_PREFIX;
+use crate::router::most_relevant;
+use reyn_protocol::{ToolCall, ToolResult, ToolSpec, text};
+use reyn_tools::MCP_PREFIX;
 
 /// Some providers take no more in one request.
 pub const MOST_IN_ALL: usize = 128;

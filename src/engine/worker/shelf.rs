@@ -1,8 +1,8 @@
 //! Texts that are too long for a prompt. The model gets a path at which it finds all of one.
 
-use crate::protocol::Text;
-use crate::protocol::text;
-use crate::store::Archive;
+use reyn_protocol::Text;
+use reyn_protocol::text;
+use reyn_store::Archive;
 
 const LEFT_OUT: &str = "the middle is left out. The whole has ";
 

@@ -7,26 +7,26 @@ use super::commands::Commands;
 use super::dialogue::{Dialogue, can_read};
 use super::shelf::Shelf;
 use super::{Gate, Handover, Stop, Worker, attachments, offer, surroundings};
-use crate::coordinator::job::StepTask;
-use crate::engine::{Context, own_tools};
-use crate::llm::{self, Message, Request, fit};
 use crate::memory::Memory;
-use crate::plan::expression::Input;
-use crate::plan::output::{self, Schema};
-use crate::plan::{ItemList, Outcome, Place, Plan, StepInputs, StepState, TRIAL_ITEMS};
-use crate::protocol::limits::ITEM_BYTES;
-use crate::protocol::{
+use crate::{Context, own_tools};
+use reyn_coordinator::job::StepTask;
+use reyn_core::plan::expression::Input;
+use reyn_core::plan::output::{self, Schema};
+use reyn_core::plan::{ItemList, Outcome, Place, Plan, StepInputs, StepState, TRIAL_ITEMS};
+use reyn_core::tape::Child;
+use reyn_host::threads::blocking;
+use reyn_llm::{Message, Request, fit};
+use reyn_protocol::limits::ITEM_BYTES;
+use reyn_protocol::{
     AgentName, Background, Kind, PlanId, Purpose, Refusal, StepSpec, Text, Tier, Told, ToolResult,
     text,
 };
-use crate::store::shelf_of;
-use crate::tape::Child;
-use crate::threads::blocking;
-use crate::tools::{self, Attached};
-use crate::workspace::Doer;
+use reyn_store::shelf_of;
+use reyn_tools::Attached;
+use reyn_workspace::Doer;
 
-const SMALL: &str = include_str!("../../../assets/prompts/step.md");
-const CAPABLE: &str = include_str!("../../../assets/prompts/capable/step.md");
+const SMALL: &str = include_str!("../assets/prompts/step.md");
+const CAPABLE: &str = include_str!("../assets/prompts/capable/step.md");
 /// How often a model is sent back for its schema.
 const CORRECTIONS: usize = 2;
 const RECALL_BYTES: usize = 4096;
@@ -324,7 +324,7 @@ impl StepWork {
             }
             other => other.and_then(output::strict_form),
         };
-        let schema = schema.map(|schema| llm::Schema { name: "result", schema });
+        let schema = schema.map(|schema| reyn_llm::Schema { name: "result", schema });
         let request = Request { model, tools, schema, ..Request::default() };
         let room = fit::budget(&request, tokens);
         let lead = || self.lead(context, &shelf, room / 2);
@@ -366,8 +366,8 @@ impl StepWork {
         // Further away, a name may have been put there by any model or file on the way.
         let attached = if self.task.lineage.hops == 0 && self.task.lineage.nesting <= 1 {
             let naming = text::paragraphs([&self.task.goal, &words, &earlier]);
-            let mut attached = tools::attachments(&context.config, &naming);
-            let mut pasted = tools::operator_attachments(&context.config, &words).media;
+            let mut attached = reyn_tools::attachments(&context.config, &naming);
+            let mut pasted = reyn_tools::operator_attachments(&context.config, &words).media;
             pasted.retain(|file| !attached.media.contains(file));
             attached.media.extend(pasted);
             attached
@@ -447,7 +447,7 @@ pub async fn step_prompt(context: Arc<Context>, plan: &Plan, place: Place) -> St
 /// What each dependency that a model is told of came to.
 fn results_for_model(inputs: &StepInputs) -> Vec<Text> {
     let uncoloured = |output: &Text| {
-        if output.contains('\x1b') { tools::plain(output).into() } else { output.clone() }
+        if output.contains('\x1b') { reyn_tools::plain(output).into() } else { output.clone() }
     };
     let result = |input: &Input| match (input.state, input.output.as_ref().map(uncoloured)) {
         (StepState::Tolerated, Some(output)) => {

@@ -8,13 +8,12 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use super::briefing::Section;
+use crate::Context;
 use crate::agents::Profile;
-use crate::config::{self, Config, Permission};
-use crate::engine::Context;
-use crate::engine::router::most_relevant;
-use crate::protocol::{Tier, ToolSpec, text};
+use crate::router::most_relevant;
 use crate::skills::{Catalogue, Skill};
-use crate::tools;
+use reyn_host::config::{self, Config, Permission};
+use reyn_protocol::{Tier, ToolSpec, text};
 
 const HEADING: &str = "Your surroundings";
 const FILES_SHOWN: usize = 30;
@@ -57,7 +56,7 @@ pub fn of(context: &Context, tier: Tier, folder: &Path, offered: &[ToolSpec]) ->
         ("date", format!("Today is {today}.")),
     ];
     let servers = context.tools.instructions().into_iter().map(|(server, advice)| {
-        let prefix = format!("{}{server}__", tools::MCP_PREFIX);
+        let prefix = format!("{}{server}__", reyn_tools::MCP_PREFIX);
         let is_offered = offered.iter().any(|tool| tool.name.starts_with(&prefix));
         let heading = format!("What the MCP server {server} says of its tools");
         Section::new(prefix, heading, if is_offered { advice } else { String::new() })
@@ -69,7 +68,8 @@ pub fn of(context: &Context, tier: Tier, folder: &Path, offered: &[ToolSpec]) ->
 pub fn files(config: &Config, offered: &[ToolSpec]) -> Section {
     let is_file_tool =
         |tool: &ToolSpec| matches!(&*tool.name, "read_file" | "edit_file" | "write_file");
-    let files = offered.iter().any(is_file_tool).then(|| tools::project_files(config, FILES_SHOWN));
+    let files =
+        offered.iter().any(is_file_tool).then(|| reyn_tools::project_files(config, FILES_SHOWN));
     Section::new("files", "Some of the files here", files.unwrap_or_default().join("\n")).once()
 }
 

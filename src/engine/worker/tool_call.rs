@@ -11,13 +11,11 @@ use serde_json::Value;
 
 use super::dialogue::Dialogue;
 use super::{Gate, Stop, Worker};
-use crate::engine::own_tools::{ASK_USER, FIND_TOOLS, GIVE_UP, RUN_SKILL};
-use crate::protocol::{
-    Answer, Approval, Ask, Choice, Kind, Text, Tier, ToolCall, ToolResult, text,
-};
-use crate::tape::{Next, Stage, shows_project};
-use crate::threads::blocking;
-use crate::tools::{Caller, Prepared};
+use crate::own_tools::{ASK_USER, FIND_TOOLS, GIVE_UP, RUN_SKILL};
+use reyn_core::tape::{Next, Stage, shows_project};
+use reyn_host::threads::blocking;
+use reyn_protocol::{Answer, Approval, Ask, Choice, Kind, Text, Tier, ToolCall, ToolResult, text};
+use reyn_tools::{Caller, Prepared};
 
 const MOST_AT_ONCE: usize = 16;
 

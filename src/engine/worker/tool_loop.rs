@@ -2,8 +2,8 @@
 
 use super::dialogue::Dialogue;
 use super::{Stop, Worker};
-use crate::protocol::{Ask, Limit, Text, text};
-use crate::tape::{Halt, Next, Rules};
+use reyn_core::tape::{Halt, Next, Rules};
+use reyn_protocol::{Ask, Limit, Text, text};
 
 impl Worker {
     /// Runs until the model answers with text alone.

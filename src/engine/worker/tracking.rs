@@ -4,10 +4,10 @@ use super::briefing::Section;
 use super::commands::CHECK;
 use super::dialogue::Dialogue;
 use super::{Stop, Worker};
-use crate::protocol::{Job, ToolResult};
-use crate::threads::joined;
-use crate::tools::{Armed, MCP_PREFIX, Prepared};
-use crate::workspace::{Author, Limits, Reversal, Selection, Tool, Workspace};
+use reyn_host::threads::joined;
+use reyn_protocol::{Job, ToolResult};
+use reyn_tools::{Armed, MCP_PREFIX, Prepared};
+use reyn_workspace::{Author, Limits, Reversal, Selection, Tool, Workspace};
 
 /// Older ones are not told again after a compaction.
 const UNDOS_TOLD: usize = 10;

@@ -17,12 +17,12 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::{Stop, Worker};
-use crate::config::secrets::{Masks, masks_in, unmasked};
-use crate::plan::ItemList;
-use crate::plan::StepInputs;
-use crate::protocol::{Item, Text, ToolResult, bytes, lock, text};
-use crate::threads::blocking;
-use crate::tools::Script;
+use reyn_core::plan::ItemList;
+use reyn_core::plan::StepInputs;
+use reyn_host::config::secrets::{Masks, masks_in, unmasked};
+use reyn_host::threads::blocking;
+use reyn_protocol::{Item, Text, ToolResult, bytes, lock, text};
+use reyn_tools::Script;
 
 #[derive(Debug, thiserror::Error)]
 enum Withheld {

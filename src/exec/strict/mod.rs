@@ -24,14 +24,14 @@ use self::programs::{
 };
 use super::spans::Spans;
 use super::syntax::{Line, on_large_stack, parse_program};
-use crate::protocol::text;
+use reyn_protocol::text;
 
 const NAME_CHARS: usize = 200;
 /// For `_reyn_asked`: no status of this command is an error.
 const ANY_STATUS: &str = "any";
 
 static BASH_START: LazyLock<String> = LazyLock::new(|| {
-    let lines = include_str!("../../../assets/strict.bash").lines().map(str::trim);
+    let lines = include_str!("../assets/strict.bash").lines().map(str::trim);
     lines.filter(|line| !line.is_empty() && !line.starts_with('#')).collect::<Vec<_>>().join(" ")
 });
 /// Another shell tells only the last status of a pipeline.

@@ -4,7 +4,7 @@ use brush_parser::ast::{
     Command, CommandPrefixOrSuffixItem as Item, CompoundCommand as Compound, Pipeline, Word,
 };
 
-use crate::exec::syntax::{Line, base_name};
+use crate::syntax::{Line, base_name};
 
 /// They may end before their input does.
 const EARLY_READERS: [&str; 7] = ["head", "grep", "egrep", "rg", "sed", "awk", "gawk"];

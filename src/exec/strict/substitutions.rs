@@ -11,7 +11,7 @@ use brush_parser::word::{self, WordPiece, WordPieceWithSource};
 
 use super::programs::hides_errors;
 use super::{Additions, Rewriter, Setting, additions_to};
-use crate::exec::syntax::Line;
+use crate::syntax::Line;
 
 /// Follows a substitution in its word. It is empty, or else ends the shell before the command runs.
 const STOP: &str = "${_reyn_fine[$?]-${command_substitution?failed, so its line was not run}}";

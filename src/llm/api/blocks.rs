@@ -1,6 +1,6 @@
 //! The order of a reply's parts, in which the newer APIs want them back.
 
-use crate::llm::reply::Block;
+use crate::reply::Block;
 use serde_json::Value;
 
 use super::turns::{Call, Said};

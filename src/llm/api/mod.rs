@@ -17,8 +17,8 @@ use super::dialect::{Dialect, Extra, Plea};
 use super::fault::{Cause, Fault};
 use super::provider::ANTHROPIC;
 use super::reply::Draft;
-use crate::config::Reasoning;
-use crate::protocol::Api;
+use reyn_host::config::Reasoning;
+use reyn_protocol::Api;
 
 pub fn path(api: Api) -> &'static str {
     match api {

@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 
 use super::Recipient;
-use crate::llm::dialect::Structure;
-use crate::llm::{Request, Schema};
-use crate::plan::output::BOUNDS;
-use crate::protocol::Api;
+use crate::dialect::Structure;
+use crate::{Request, Schema};
+use reyn_core::plan::output::BOUNDS;
+use reyn_protocol::Api;
 
 impl Recipient<'_> {
     /// The words that ask for the schema, where nothing else is known to enforce it.

@@ -3,8 +3,8 @@
 use serde_json::json;
 
 use super::*;
-use crate::llm::{Message, Schema};
-use crate::protocol::{ModelReply, ToolCall, ToolSpec};
+use crate::{Message, Schema};
+use reyn_protocol::{ModelReply, ToolCall, ToolSpec};
 
 fn sent(dialect: Dialect, provider: Option<&'static str>, request: &Request) -> Value {
     let params = Map::new();

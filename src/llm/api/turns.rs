@@ -7,12 +7,12 @@ use std::collections::{HashMap, VecDeque};
 use serde_json::{Map, Value};
 
 use super::Recipient;
-use crate::llm::echo::{self, FRESH_START, unpack};
-use crate::llm::media::is_pdf;
-use crate::llm::reply::Block;
-use crate::llm::reply::is_json_object;
-use crate::llm::{Message, Request};
-use crate::protocol::{Api, Media, ModelReply, ToolCall, text};
+use crate::echo::{self, FRESH_START, unpack};
+use crate::media::is_pdf;
+use crate::reply::Block;
+use crate::reply::is_json_object;
+use crate::{Message, Request};
+use reyn_protocol::{Api, Media, ModelReply, ToolCall, text};
 
 /// LiteLLM puts a signature in a call's id, after this.
 const SIGNATURE_IN_ID: &str = "__thought__";

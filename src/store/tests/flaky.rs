@@ -6,8 +6,8 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use crate::store::disk::Disk;
-use crate::store::lines::Lines;
+use crate::disk::Disk;
+use crate::lines::Lines;
 
 /// Counts its operations, fails one of them, and knows what a power cut would leave.
 #[derive(Default)]

@@ -18,11 +18,11 @@ use tempfile::TempDir;
 use self::flaky::Flaky;
 use super::journal::Journal;
 use super::{Archive, Checkpoint, Layout, StoreError};
-use crate::config::Project;
-use crate::link::ToClient;
-use crate::protocol::{AgentName, Event, Kind, Meta, Mode, Purpose, Seq, Subject, ToolResult};
-use crate::state::{Commit, EventQuery, State};
-use crate::testing::{History, replied, spec};
+use reyn_core::link::ToClient;
+use reyn_core::state::{Commit, EventQuery, State};
+use reyn_core::testing::{History, replied, spec};
+use reyn_host::config::Project;
+use reyn_protocol::{AgentName, Event, Kind, Meta, Mode, Purpose, Seq, Subject, ToolResult};
 
 const PLAN: &str =
     "goal: 目標\nsteps: [{id: a, description: A}, {id: b, description: B, depends_on: [a]}]";
@@ -246,7 +246,7 @@ fn history(output: &str) -> Vec<ToClient> {
     history.on_plan("gone", Kind::PlanAborted { reason: "test".into() });
     end_turn(&mut history, turn, "reply");
     let steps = ["a", "b"].map(|id| id.parse().unwrap()).into();
-    history.on_step("kept", 0, crate::testing::cleared(steps));
+    history.on_step("kept", 0, reyn_core::testing::cleared(steps));
     history.run_step("kept", 0, &format!("{output} again"));
     history.run_step("kept", 1, "second answer");
     history.deliver("kept");

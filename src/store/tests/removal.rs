@@ -1,7 +1,7 @@
 //! A conversation's own file, and what is left when the conversation is removed.
 
 use super::*;
-use crate::protocol::{ConversationId, Decision, Intent, MemoryChange, MemoryLayer};
+use reyn_protocol::{ConversationId, Decision, Intent, MemoryChange, MemoryLayer};
 
 fn about(id: &ConversationId) -> Subject {
     Subject { conversation_id: Some(id.clone()), ..Subject::default() }

@@ -5,8 +5,10 @@ use super::*;
 const FIXTURES: [&str; 2] = ["format-1", "format-1-delegated"];
 
 pub fn copy_of(fixture: &str) -> Store {
-    let (store, from) =
-        (Store::new(), Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(fixture));
+    let (store, from) = (
+        Store::new(),
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures").join(fixture),
+    );
     for file in files_under(&from) {
         let copy = store.layout().dir().join(file.strip_prefix(&from).unwrap());
         fs::create_dir_all(copy.parent().unwrap()).unwrap();

@@ -4,9 +4,9 @@ use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 use super::*;
-use crate::protocol::ConversationId;
-use crate::socket;
-use crate::store::{Lock, Writer, Written, free_space};
+use crate::{Lock, Writer, Written, free_space};
+use reyn_host::socket;
+use reyn_protocol::ConversationId;
 
 /// A writer, and the engine's side of it.
 struct Owner {

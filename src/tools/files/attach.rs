@@ -8,9 +8,9 @@ use super::page::Page;
 use super::reach::{COMPARED, Reach, Target};
 use super::read::{content, is_media};
 use super::walk;
-use crate::config::Config;
-use crate::protocol::limits::MIB;
-use crate::protocol::{FileVersion, Media, ToolResult, mention, text};
+use reyn_host::config::Config;
+use reyn_protocol::limits::MIB;
+use reyn_protocol::{FileVersion, Media, ToolResult, mention, text};
 
 const MOST_FILES: usize = 20;
 /// More than any model takes, so a file that is cut here is refused later.

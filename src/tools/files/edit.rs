@@ -8,9 +8,9 @@ use std::sync::LazyLock;
 
 use regex::{Regex, RegexBuilder};
 
-use crate::protocol::limits::RESULT_BYTES;
-use crate::protocol::{diff, text};
-use crate::tools::{Fallible, too_large};
+use crate::{Fallible, too_large};
+use reyn_protocol::limits::RESULT_BYTES;
+use reyn_protocol::{diff, text};
 
 pub struct Edit {
     pub old: String,

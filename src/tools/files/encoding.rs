@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use similar::DiffTag;
 
-use crate::protocol::{diff, text};
-use crate::tools::Fallible;
-use crate::tools::arguments::Arguments;
+use crate::Fallible;
+use crate::arguments::Arguments;
+use reyn_protocol::{diff, text};
 
 pub const EXAMPLES: &str = "such as shift_jis, latin1 or utf-16le";
 

@@ -8,9 +8,9 @@ use super::pattern::{self, Pattern};
 use super::reach::{Reach, Target};
 use super::read::reading;
 use super::walk;
-use crate::protocol::ToolResult;
-use crate::tools::arguments::Arguments;
-use crate::tools::{Call, Fallible};
+use crate::arguments::Arguments;
+use crate::{Call, Fallible};
+use reyn_protocol::ToolResult;
 
 pub const FILES: usize = 500;
 

@@ -15,10 +15,10 @@ use super::lines::{Lines, Opened, boundary, characters, decoded, unreadable, wit
 use super::reach::Reach;
 use super::read::reading;
 use super::walk;
-use crate::config::secrets::{Masks, Secrets};
-use crate::protocol::{ToolResult, text};
-use crate::tools::arguments::Arguments;
-use crate::tools::{Call, Fallible};
+use crate::arguments::Arguments;
+use crate::{Call, Fallible};
+use reyn_host::config::secrets::{Masks, Secrets};
+use reyn_protocol::{ToolResult, text};
 
 const MATCHES: usize = 200;
 const MOST_CONTEXT: usize = 100;

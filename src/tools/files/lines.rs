@@ -8,8 +8,8 @@ use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::encoding::is_utf16;
-use crate::protocol::limits::RESULT_BYTES;
-use crate::tools::{Fallible, too_large};
+use crate::{Fallible, too_large};
+use reyn_protocol::limits::RESULT_BYTES;
 
 const BUFFER_BYTES: usize = 64 * 1024;
 /// How much of a file's start says what kind of file it is.

@@ -2,8 +2,8 @@
 
 use std::io::{self, Read};
 
-use crate::config::secrets::{Masks, unmasked};
-use crate::tools::Fallible;
+use crate::Fallible;
+use reyn_host::config::secrets::{Masks, unmasked};
 
 const BUFFER_BYTES: u64 = 64 * 1024;
 

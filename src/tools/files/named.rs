@@ -8,7 +8,7 @@ use regex::Regex;
 use super::pattern::unescaped;
 use super::reach::{Reach, Target, alike};
 use super::read::is_media;
-use crate::protocol::text;
+use reyn_protocol::text;
 
 /// Endings that make a word a file's name, besides those of the project's own files.
 const ENDINGS: &str = "c cpp csv gif go h html java jpeg jpg js json log md pdf png py rb rs sh toml ts tsx txt \

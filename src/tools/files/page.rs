@@ -9,8 +9,8 @@ use encoding_rs::{Encoding, UTF_8};
 use super::encoding::EXAMPLES;
 use super::lines::{Lines, characters, decoded};
 use super::masked::MaskedReader;
-use crate::config::secrets::Masks;
-use crate::protocol::{FilePart, text};
+use reyn_host::config::secrets::Masks;
+use reyn_protocol::{FilePart, text};
 
 const PAGE_LINES: usize = 2000;
 const PAGE_BYTES: usize = 64 * 1024;

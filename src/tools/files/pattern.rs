@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use globset::{Glob, GlobBuilder, GlobSet};
 use regex::{Captures, Regex};
 
-use crate::protocol::text::composed;
+use reyn_protocol::text::composed;
 
 pub struct Pattern {
     text: String,

@@ -10,11 +10,11 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use super::walk;
-use crate::config::secrets::{Masks, Secrets, is_key_file};
-use crate::config::{Config, Project};
-use crate::exec::Isolation;
-use crate::protocol::text::{self, composed};
-use crate::tools::{Caution, Fallible};
+use crate::{Caution, Fallible};
+use reyn_exec::Isolation;
+use reyn_host::config::secrets::{Masks, Secrets, is_key_file};
+use reyn_host::config::{Config, Project};
+use reyn_protocol::text::{self, composed};
 
 const OUTSIDE: &str = "This is outside the project.";
 const SECRET: &str = "This file may hold keys or passwords.";

@@ -10,9 +10,9 @@ use super::lines::{Opened, unreadable};
 use super::page::Page;
 use super::reach::{Reach, Target};
 use super::walk;
-use crate::protocol::{FilePart, FileVersion, Media, ToolResult, text};
-use crate::tools::arguments::Arguments;
-use crate::tools::{Call, Caller, Fallible, blocking};
+use crate::arguments::Arguments;
+use crate::{Call, Caller, Fallible, blocking};
+use reyn_protocol::{FilePart, FileVersion, Media, ToolResult, text};
 
 const LISTED: usize = 1000;
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use ignore::{DirEntry, WalkBuilder};
 use tokio_util::sync::CancellationToken;
 
-use crate::config::{self, Config};
+use reyn_host::config::{self, Config};
 
 /// Folders that are entered only by name.
 pub const CLOSED: [&str; 2] = [".git", ".reyn"];

@@ -18,10 +18,10 @@ use super::masked::{check_secrets_stay, with_values};
 use super::reach::{Reach, Target};
 use super::read::version;
 use super::replace::replace;
-use crate::config::secrets::Masks;
-use crate::protocol::{FilePart, FileVersion, ToolResult, diff, text};
-use crate::tools::arguments::Arguments;
-use crate::tools::{Call, Caller, Fallible, blocking, lock};
+use crate::arguments::Arguments;
+use crate::{Call, Caller, Fallible, blocking, lock};
+use reyn_host::config::secrets::Masks;
+use reyn_protocol::{FilePart, FileVersion, ToolResult, diff, text};
 
 const BOM: char = '\u{feff}';
 /// What a job has seen of a file that it edits without having read it.

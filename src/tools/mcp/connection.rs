@@ -21,8 +21,8 @@ use super::http::Http;
 use super::recipe::{Program, Recipe, Remote, Transport};
 use super::sse::Sse;
 use super::stdio::{EXIT_TIME, Process};
-use crate::clock::{Moment, timeout};
-use crate::protocol::limits::RESULT_BYTES;
+use reyn_host::clock::{Moment, timeout};
+use reyn_protocol::limits::RESULT_BYTES;
 
 /// A process that has missed this much time was stopped, and not just busy.
 const SUSPENSION: Duration = Duration::from_secs(1);

@@ -6,8 +6,8 @@ use rmcp::transport::{AuthError, DynamicTransportError};
 
 use super::http::{HttpError, is_unauthorised};
 use super::recipe::{Recipe, Transport};
-use crate::protocol::text;
-use crate::tools::web::cause;
+use crate::web::cause;
+use reyn_protocol::text;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Fault {

@@ -17,8 +17,8 @@ use sse_stream::Sse;
 
 use super::oauth::Login;
 use super::recipe::Remote;
-use crate::protocol::limits::RESULT_BYTES;
-use crate::tools::{Fallible, web};
+use crate::{Fallible, web};
+use reyn_protocol::limits::RESULT_BYTES;
 
 pub type HttpError = StreamableHttpError<reqwest::Error>;
 pub type Headers = HashMap<HeaderName, HeaderValue>;

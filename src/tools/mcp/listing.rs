@@ -12,9 +12,9 @@ use serde_json::{Value, json};
 use super::fault::Fault;
 use super::recipe::Recipe;
 use super::{PREFIX, schema};
-use crate::config::{read_text, write_private};
-use crate::protocol::{ToolSpec, text};
-use crate::tools::{blocking, lock};
+use crate::{blocking, lock};
+use reyn_host::config::{read_text, write_private};
+use reyn_protocol::{ToolSpec, text};
 
 /// The longest tool name that providers take.
 const NAME_CHARS: usize = 64;

@@ -34,9 +34,9 @@ use self::running::Lease;
 use self::server::Server;
 use super::arguments::Arguments;
 use super::{Call, Fallible, seconds};
-use crate::config::{Config, LeftOut, McpServer, Permission};
-use crate::protocol::{McpStatus, ToolSpec, text};
-use crate::threads;
+use reyn_host::config::{Config, LeftOut, McpServer, Permission};
+use reyn_host::threads;
+use reyn_protocol::{McpStatus, ToolSpec, text};
 
 pub const PREFIX: &str = "mcp__";
 

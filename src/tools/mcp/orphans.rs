@@ -6,9 +6,9 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use crate::config::{Config, Project, hold_lock};
-use crate::protocol::ProcessGroup;
-use crate::tools::end_orphan;
+use crate::end_orphan;
+use reyn_host::config::{Config, Project, hold_lock};
+use reyn_protocol::ProcessGroup;
 
 /// Dropping it removes it.
 pub struct Record {

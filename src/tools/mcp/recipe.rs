@@ -12,10 +12,10 @@ use url::Url;
 use super::folder;
 use super::oauth::Login;
 use super::secrets::Secrets;
-use crate::config::{Config, McpServer, Project, is_key};
-use crate::network::Network;
-use crate::protocol::text::fingerprint;
-use crate::tools::{Fallible, web};
+use crate::{Fallible, web};
+use reyn_host::config::{Config, McpServer, Project, is_key};
+use reyn_host::network::Network;
+use reyn_protocol::text::fingerprint;
 
 /// With those for the network, all that a server inherits. Anything else has to be in its `env`.
 const BASICS: [&str; 10] =
@@ -42,7 +42,7 @@ pub struct Recipe {
     pub fingerprint: String,
     pub secrets: Secrets,
     keys: Secrets,
-    known: Arc<crate::config::secrets::Secrets>,
+    known: Arc<reyn_host::config::secrets::Secrets>,
 }
 
 #[derive(PartialEq)]

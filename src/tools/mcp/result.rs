@@ -5,8 +5,8 @@ use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD};
 use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
 use serde_json::Value;
 
-use crate::protocol::{Media, ToolResult, text};
-use crate::tools::files::media_type;
+use crate::files::media_type;
+use reyn_protocol::{Media, ToolResult, text};
 
 pub fn convert(result: &CallToolResult, tool: &str) -> ToolResult {
     let structured = result.structured_content.as_ref().filter(|it| !repeats(it, result));

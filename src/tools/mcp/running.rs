@@ -10,7 +10,7 @@ use tokio_util::task::TaskTracker;
 
 use super::recipe::Recipe;
 use super::server::Server;
-use crate::tools::lock;
+use crate::lock;
 
 /// How long a server outlasts its last user, so that the next command finds it running.
 pub const GRACE: Duration =

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 use url::Url;
 
-use crate::config::{Config, McpServer, is_key};
+use reyn_host::config::{Config, McpServer, is_key};
 
 /// A shorter value is no key, and hiding it would garble every line.
 const SHORTEST: usize = 4;

@@ -14,9 +14,9 @@ use super::listing::{self, Listing, Tool};
 use super::oauth::Login;
 use super::recipe::Recipe;
 use super::{McpStatus, result};
-use crate::clock::timeout;
-use crate::protocol::{ToolResult, text};
-use crate::tools::Fallible;
+use crate::Fallible;
+use reyn_host::clock::timeout;
+use reyn_protocol::{ToolResult, text};
 
 /// Generous, because `npx` and `uvx` download a server before they start it.
 const START_TIME: Duration = Duration::from_mins(1);

@@ -12,7 +12,7 @@ use rmcp::transport::streamable_http_client::StreamableHttpClient;
 
 use super::http::{Events, Headers, Http, HttpError};
 use super::recipe::Remote;
-use crate::clock::timeout;
+use reyn_host::clock::timeout;
 
 /// A server of the newer transport may open a stream too, and then say nothing.
 const ENDPOINT_TIME: Duration = Duration::from_secs(10);

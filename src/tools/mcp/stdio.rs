@@ -13,11 +13,11 @@ use tokio::sync::watch;
 
 use super::orphans::Record;
 use super::recipe::{Program, Recipe};
-use crate::clock::timeout;
-use crate::exec::Leader;
-use crate::protocol::limits::{MIB, RESULT_BYTES};
-use crate::protocol::text;
-use crate::tools::{Fallible, blocking};
+use crate::{Fallible, blocking};
+use reyn_exec::Leader;
+use reyn_host::clock::timeout;
+use reyn_protocol::limits::{MIB, RESULT_BYTES};
+use reyn_protocol::text;
 
 /// How long a server has to exit by itself once its input is closed.
 pub const EXIT_TIME: Duration = Duration::from_secs(1);

@@ -8,7 +8,7 @@ use rustix::process::{Pid, test_kill_process};
 use tempfile::TempDir;
 
 use super::*;
-use crate::tools::{Caller, Pool, Tools};
+use crate::{Caller, Pool, Tools};
 
 /// Has one tool, which never answers. It does not start while the file `broken` exists.
 const SERVER: &str = r#"#!/bin/sh
@@ -66,7 +66,7 @@ async fn wait_for_end(pid: Pid) {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
     };
-    crate::clock::timeout(Duration::from_mins(1), ended).await.expect("the server ends");
+    reyn_host::clock::timeout(Duration::from_mins(1), ended).await.expect("the server ends");
 }
 
 #[tokio::test]

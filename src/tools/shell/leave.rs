@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::config::{Config, Permission};
-use crate::exec::{Bubblewrap, Denial, Line, landlock};
-use crate::protocol::{Approval, Wider};
-use crate::tools::{Fallible, blocking};
+use crate::{Fallible, blocking};
+use reyn_exec::{Bubblewrap, Denial, Line, landlock};
+use reyn_host::config::{Config, Permission};
+use reyn_protocol::{Approval, Wider};
 
 #[derive(Debug, Clone)]
 pub enum Confinement {

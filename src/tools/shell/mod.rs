@@ -26,14 +26,14 @@ use self::strictness::StrictScripts;
 use super::arguments::Arguments;
 use super::masking::Masker;
 use super::{Caller, Fallible, Prepared, Work, seconds};
-use crate::config::{Config, Permission};
-use crate::exec::places::{self, Git};
-use crate::exec::{
-    self, Bubblewrap, GitControls, HarmlessFiles, Isolation, Place, RecentGitControls, Slot, Slots,
+use reyn_exec::places::{self, Git};
+use reyn_exec::{
+    Bubblewrap, GitControls, HarmlessFiles, Isolation, Place, RecentGitControls, Slot, Slots,
     Tripwire,
 };
-use crate::protocol::{LOCAL_RUNNER, ProcessGroup, Sink, ToolResult, bytes, text};
-use crate::threads::blocking;
+use reyn_host::config::{Config, Permission};
+use reyn_host::threads::blocking;
+use reyn_protocol::{LOCAL_RUNNER, ProcessGroup, Sink, ToolResult, bytes, text};
 
 /// Linux takes no longer argument or variable.
 const ARGUMENT_BYTES: usize = 127 * 1024;
@@ -119,7 +119,7 @@ impl Shell {
         let has_bash = matches!(launch.report.confinement, Confinement::Launcher(..))
             || *self
                 .has_bash
-                .get_or_init(|| exec::environment::program("bash", &self.config).is_some());
+                .get_or_init(|| reyn_exec::environment::program("bash", &self.config).is_some());
         launch.script = Some(self.strict_scripts.get(&launch.line, reader, has_bash).await);
         launch.isolation = isolation;
         launch.variables = variables.into_iter().map(variable).collect::<Fallible<_>>()?;
@@ -262,7 +262,7 @@ impl Launch {
         let masker = Masker::new(&config, self.isolation.as_deref());
         let is_watched = self.report.reader == Reader::Check && self.unmounted_copy().is_some();
         let watched_copy = if is_watched { self.isolation.clone() } else { None };
-        let command = exec::Command {
+        let command = reyn_exec::Command {
             folder: self.folder(),
             line: self.script.unwrap_or(self.line),
             variables: self.variables,
@@ -320,7 +320,7 @@ impl Launch {
             None => Git::find(&root, &config.user.home),
         };
         let mut writable = places::of_project(config, &root, git.as_ref());
-        let shares_tmp = writable.iter().any(|place| Path::new(exec::TMP).starts_with(place));
+        let shares_tmp = writable.iter().any(|place| Path::new(reyn_exec::TMP).starts_with(place));
         let mut own_tmp = None;
         if let Some(copy) = self.unmounted_copy() {
             writable = writable.iter().map(|place| copy.physical(place)).collect();
@@ -341,7 +341,7 @@ impl Launch {
 
 /// A shell that waits to run its command.
 pub struct Gated {
-    pub(super) command: exec::Gated,
+    pub(super) command: reyn_exec::Gated,
     report: Report,
     masker: Masker,
     shell: Arc<Shell>,
@@ -371,7 +371,7 @@ impl Gated {
             let _kept_until_it_ends = (scratch, slot);
             command.run(&sink, &stop).await
         };
-        let finished = exec::run_stoppable(run).await;
+        let finished = reyn_exec::run_stoppable(run).await;
         let result = masker.report(finished, move |finished| report.result(finished)).await;
         if result.is_error || tripwires.is_empty() {
             return result;

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::leave::Confinement;
 use super::plain::plain;
-use crate::exec::{Exit, Finished, landlock};
-use crate::protocol::{ToolResult, bytes, text};
-use crate::tools::too_large;
+use crate::too_large;
+use reyn_exec::{Exit, Finished, landlock};
+use reyn_protocol::{ToolResult, bytes, text};
 
 /// How much of each stream the error of a failed `run` quotes.
 const FAILURE_BYTES: usize = 8 * 1024;

@@ -13,9 +13,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
-use crate::config::{Config, Project, User, remove};
-use crate::protocol::{ChainId, Job, lock, text};
-use crate::threads::blocking;
+use reyn_host::config::{Config, Project, User, remove};
+use reyn_host::threads::blocking;
+use reyn_protocol::{ChainId, Job, lock, text};
 
 const PREFIX: &str = "reyn-";
 /// How long the folder of a waiting job is kept.

@@ -4,9 +4,8 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 
 use super::report::Reader;
-use crate::exec;
-use crate::protocol::{lock, text};
-use crate::threads::blocking;
+use reyn_host::threads::blocking;
+use reyn_protocol::{lock, text};
 
 #[derive(Default)]
 pub struct StrictScripts(Mutex<HashMap<(String, bool, bool), String>>);
@@ -25,7 +24,7 @@ impl StrictScripts {
             return known.clone();
         }
         let line = line.to_owned();
-        let script = blocking(move || exec::strict(&line, has_bash, is_check)).await;
+        let script = blocking(move || reyn_exec::strict(&line, has_bash, is_check)).await;
         lock(&self.0).insert(key, script.clone());
         script
     }

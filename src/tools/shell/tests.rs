@@ -10,9 +10,9 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::Script;
-use crate::config::Config;
-use crate::protocol::{Sink, ToolResult};
-use crate::tools::{Armed, Caller, Tools};
+use crate::{Armed, Caller, Tools};
+use reyn_host::config::Config;
+use reyn_protocol::{Sink, ToolResult};
 
 /// `timeout` moves to a process group of its own.
 const LINGER: &str = "timeout 600 sh -c 'echo $$ > pid.new; mv pid.new pid; exec sleep 600'; true";

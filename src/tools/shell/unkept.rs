@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::leave::{self, Confinement};
 use super::report::Reader;
-use crate::tools::{Prepared, Work};
+use crate::{Prepared, Work};
 
 impl Prepared {
     pub fn is_sandboxed(&self) -> bool {

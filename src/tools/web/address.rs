@@ -4,8 +4,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use url::{Host, Url};
 
-use crate::protocol::text;
-use crate::tools::Fallible;
+use crate::Fallible;
+use reyn_protocol::text;
 
 /// Reads an address as a model gives it, which is often without `https://`.
 pub fn parse(given: &str) -> Fallible<Url> {

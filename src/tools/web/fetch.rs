@@ -10,12 +10,12 @@ use url::Url;
 use super::{
     address, as_data, body, checked_client, in_time, is_guarded, page, refusal, unreachable,
 };
-use crate::config::Config;
-use crate::network::Network;
-use crate::protocol::text;
-use crate::tape::Exposure;
-use crate::tools::arguments::Arguments;
-use crate::tools::{Call, Fallible, blocking};
+use crate::arguments::Arguments;
+use crate::{Call, Fallible, blocking};
+use reyn_core::tape::Exposure;
+use reyn_host::config::Config;
+use reyn_host::network::Network;
+use reyn_protocol::text;
 
 const REDIRECTS: usize = 10;
 const MADE_UP: &str = "The model has seen the project's files or a command's output, and wrote this \

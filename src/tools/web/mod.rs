@@ -20,12 +20,12 @@ pub use route::checked_client;
 pub use search::search;
 
 use super::{Fallible, blocking, seconds, too_large};
-use crate::clock;
-use crate::config::{Config, Permission};
-use crate::network::Network;
-use crate::protocol::limits::RESULT_BYTES;
-use crate::protocol::text;
-use crate::tape::Exposure;
+use reyn_core::tape::Exposure;
+use reyn_host::clock;
+use reyn_host::config::{Config, Permission};
+use reyn_host::network::Network;
+use reyn_protocol::limits::RESULT_BYTES;
+use reyn_protocol::text;
 
 /// A client that follows no redirect: each new address needs checking, and must not get a key.
 pub async fn client(

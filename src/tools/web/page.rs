@@ -10,8 +10,8 @@ use regex::Regex;
 use url::Url;
 
 use super::table::table;
-use crate::protocol::limits::RESULT_BYTES;
-use crate::tools::Fallible;
+use crate::Fallible;
+use reyn_protocol::limits::RESULT_BYTES;
 
 /// Past either of these a page loses its markup instead: a tree of it would take too much memory,
 /// or overflow the stack of the converter, which recurses.

@@ -7,8 +7,8 @@ use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use url::Url;
 
 use super::{address, client};
-use crate::network::Network;
-use crate::tools::Fallible;
+use crate::Fallible;
+use reyn_host::network::Network;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0} is not found; it is wrong, or this machine is offline")]

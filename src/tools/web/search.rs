@@ -8,11 +8,11 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::{as_data, body, client, in_time, is_guarded, network_to, page, refusal, unreachable};
-use crate::config::{Config, Search, SearchBackend};
-use crate::protocol::text;
-use crate::tape::Exposure;
-use crate::tools::arguments::Arguments;
-use crate::tools::{Call, Fallible};
+use crate::arguments::Arguments;
+use crate::{Call, Fallible};
+use reyn_core::tape::Exposure;
+use reyn_host::config::{Config, Search, SearchBackend};
+use reyn_protocol::text;
 
 const RESULTS: usize = 8;
 /// The most that Brave takes.

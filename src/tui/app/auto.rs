@@ -1,7 +1,7 @@
 //! `/auto`: fewer questions for the work that this console starts.
 
 use super::App;
-use crate::protocol::{Command, Refusal, Role};
+use reyn_protocol::{Command, Refusal, Role};
 
 impl App {
     /// With no word, it switches over.

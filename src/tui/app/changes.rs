@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::App;
-use crate::protocol::{
+use crate::deed::Deed;
+use crate::overlay::{changes, inbox};
+use crate::target::Target;
+use reyn_protocol::{
     Command, Event, Kind, Question, QuestionId, Role, Seq, Tallied, UndoPreview, Whose,
 };
-use crate::tui::deed::Deed;
-use crate::tui::overlay::{changes, inbox};
-use crate::tui::target::Target;
 
 /// The tallies are read again no sooner than this, or than a few times what the last reading took.
 const PAUSE: Duration = Duration::from_millis(200);
@@ -108,7 +108,7 @@ impl App {
     pub(super) fn follow_changes(&mut self, event: &Event) {
         let has_written = || {
             let tape = event.subject.job().and_then(|job| self.scene.state.tape(&job));
-            tape.is_some_and(crate::tape::Tape::has_side_effects)
+            tape.is_some_and(reyn_core::tape::Tape::has_side_effects)
         };
         match event.kind {
             Kind::ChangesUndone { .. }

@@ -1,10 +1,10 @@
 //! Moving between conversations, and pointing to answers that land in one that is not shown.
 
 use super::App;
-use crate::protocol::text::one_line;
-use crate::protocol::{ChatEntry, Command, ConversationId, Event, Kind, Refusal, Role};
-use crate::state::Conversation;
-use crate::tui::overlay::conversations;
+use crate::overlay::conversations;
+use reyn_core::state::Conversation;
+use reyn_protocol::text::one_line;
+use reyn_protocol::{ChatEntry, Command, ConversationId, Event, Kind, Refusal, Role};
 
 impl App {
     pub(super) fn begin_conversation(&mut self) {

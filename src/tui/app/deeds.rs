@@ -1,15 +1,15 @@
 //! Carries out what the operator asks for.
 
-use crate::tui::deed::Deed;
+use crate::deed::Deed;
 
 use super::{App, Effect};
-use crate::plan::{Outcome, Place, Plan};
-use crate::protocol::text::count;
-use crate::protocol::{Command, Event, Refusal, Scope, Text};
-use crate::state::Status;
-use crate::tui::input::{Action, Context};
-use crate::tui::overlay::{Topic, dialogs, inbox, inspector, rerun};
-use crate::tui::target::Target;
+use crate::input::{Action, Context};
+use crate::overlay::{Topic, dialogs, inbox, inspector, rerun};
+use crate::target::Target;
+use reyn_core::plan::{Outcome, Place, Plan};
+use reyn_core::state::Status;
+use reyn_protocol::text::count;
+use reyn_protocol::{Command, Event, Refusal, Scope, Text};
 
 impl App {
     pub(super) fn carry_out(&mut self, deed: Deed) {

@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use tokio::sync::mpsc;
 
 use super::{App, Effect};
-use crate::link::{Farewell, Receipt, ToEngine};
-use crate::protocol::{Command, Refusal, Role};
-use crate::state::{Phase, State, Status};
-use crate::tui::panes::Events;
+use crate::panes::Events;
+use reyn_core::link::{Farewell, Receipt, ToEngine};
+use reyn_core::state::{Phase, State, Status};
+use reyn_protocol::{Command, Refusal, Role};
 
 type Then = Box<dyn FnOnce(&mut App, Result<Receipt, Refusal>)>;
 

@@ -6,11 +6,11 @@ use crossterm::event::{
 use ratatui::layout::Position;
 
 use super::{App, Effect};
-use crate::protocol::{Ask, Command, Mode, Refusal, mention, slash};
-use crate::tui::deed::Deed;
-use crate::tui::input::{Action, Completion, Context, Editor, typed_character};
-use crate::tui::overlay::{Reaction, dialogs};
-use crate::tui::panes::Search;
+use crate::deed::Deed;
+use crate::input::{Action, Completion, Context, Editor, typed_character};
+use crate::overlay::{Reaction, dialogs};
+use crate::panes::Search;
+use reyn_protocol::{Ask, Command, Mode, Refusal, mention, slash};
 
 pub const PANES: [Context; 3] = [Context::Chat, Context::Plans, Context::Events];
 const WHEEL_ROWS: isize = 3;

@@ -29,13 +29,13 @@ use super::scene::Scene;
 use super::text::{Painter, span};
 use super::theme::ACCENT;
 use super::{Host, ModelStatus};
-use crate::link::ToEngine;
-use crate::plan::StepState;
-use crate::protocol::{
+use reyn_core::link::ToEngine;
+use reyn_core::plan::StepState;
+use reyn_core::state::{Phase, Seen, State};
+use reyn_host::threads;
+use reyn_protocol::{
     Addressee, AgentName, ChatEntry, Command, Language, Live, Refusal, Role, Text,
 };
-use crate::state::{Phase, Seen, State};
-use crate::threads;
 
 const CHAT_PAGE: usize = 200;
 

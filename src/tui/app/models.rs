@@ -1,8 +1,8 @@
 //! Choosing a model, and asking before the built-in one is downloaded.
 
 use super::App;
-use crate::protocol::{Command, Live, Role};
-use crate::tui::overlay::{Topic, picker};
+use crate::overlay::{Topic, picker};
+use reyn_protocol::{Command, Live, Role};
 
 impl App {
     pub(super) fn pick_model(&mut self) {

@@ -1,13 +1,13 @@
 //! Carries out slash commands. None of them reaches a model.
 
 use super::App;
-use crate::plan::{Graph, Lanes, params};
-use crate::protocol::slash::{self, Flags, Invocation, Verb};
-use crate::protocol::{Command, Mode, PlanSpec, Refusal, Rerun, Role, Scope, Whose};
-use crate::tui::input::Action;
-use crate::tui::overlay::{dialogs, rerun};
-use crate::tui::panes::Summary;
-use crate::tui::{Host, Listing, reports};
+use crate::input::Action;
+use crate::overlay::{dialogs, rerun};
+use crate::panes::Summary;
+use crate::{Host, Listing, reports};
+use reyn_core::plan::{Graph, Lanes, params};
+use reyn_protocol::slash::{self, Flags, Invocation, Verb};
+use reyn_protocol::{Command, Mode, PlanSpec, Refusal, Rerun, Role, Scope, Whose};
 
 impl App {
     pub(super) fn run_slash(&mut self, line: &str) -> Result<(), Refusal> {

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::{App, Effect};
-use crate::link::ToClient;
-use crate::protocol::{ChatEntry, Event, Job, Kind, Live, Mode, Purpose, Role, Seq};
-use crate::state::{Phase, Turn};
-use crate::tui::overlay::Topic;
+use crate::overlay::Topic;
+use reyn_core::link::ToClient;
+use reyn_core::state::{Phase, Turn};
+use reyn_protocol::{ChatEntry, Event, Job, Kind, Live, Mode, Purpose, Role, Seq};
 
 impl App {
     pub fn on_update(&mut self, update: ToClient) {

@@ -5,13 +5,13 @@ use ratatui::layout::{Constraint, Layout, Position, Rect};
 use ratatui::text::Span;
 
 use super::App;
-use crate::protocol::Fullness;
-use crate::state::Status;
-use crate::tui::input::{Action, Context};
-use crate::tui::marks;
-use crate::tui::overlay;
-use crate::tui::text::{Row, columns, fit, put, row_width, span};
-use crate::tui::theme::{self, ACCENT, ATTENTION, BAD, BADGE, BOLD, DIM, HEADING, PLAIN};
+use crate::input::{Action, Context};
+use crate::marks;
+use crate::overlay;
+use crate::text::{Row, columns, fit, put, row_width, span};
+use crate::theme::{self, ACCENT, ATTENTION, BAD, BADGE, BOLD, DIM, HEADING, PLAIN};
+use reyn_core::state::Status;
+use reyn_protocol::Fullness;
 
 /// On a smaller screen, only the pane with the focus is shown.
 const COLUMNS_FOR_ALL: u16 = 64;

@@ -3,11 +3,11 @@
 use unicode_normalization::UnicodeNormalization;
 
 use super::Editor;
-use crate::protocol::mention;
-use crate::protocol::slash::{COMMANDS, Slash, Verb};
-use crate::protocol::text::one_line;
-use crate::state::State;
-use crate::tui::Named;
+use crate::Named;
+use reyn_core::state::State;
+use reyn_protocol::mention;
+use reyn_protocol::slash::{COMMANDS, Slash, Verb};
+use reyn_protocol::text::one_line;
 
 const MOST: usize = 50;
 

@@ -6,7 +6,7 @@ use crossterm::event::{KeyCode, KeyEvent};
 
 use super::editor::unix_lines;
 use super::{Editor, typed_character};
-use crate::protocol::text::{count, printable};
+use reyn_protocol::text::{count, printable};
 
 /// A paste beyond either is shown as a placeholder.
 const PASTE_LINES: usize = 10;

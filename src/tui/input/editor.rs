@@ -10,7 +10,7 @@ use ratatui_textarea::{CursorMove, DataCursor, TextArea, WrapMode};
 use unicode_segmentation::UnicodeSegmentation;
 
 use super::typed_character;
-use crate::tui::theme::PLAIN;
+use crate::theme::PLAIN;
 
 /// Marks the caret's cell while the text is laid out. It never reaches the screen.
 const CARET: Modifier = Modifier::RAPID_BLINK;
@@ -197,7 +197,7 @@ mod tests {
     const GRAPHEMES: [&str; 8] = ["a", " ", "語", "ｶﾞ", "か\u{3099}", "👩‍👩‍👧", "🇯🇵", "\n"];
 
     proptest! {
-        #![proptest_config(crate::testing::seeded())]
+        #![proptest_config(reyn_core::testing::seeded())]
 
         #[test]
         fn editing_treats_each_grapheme_as_one(keys in prop::collection::vec(0usize..12, 0..40)) {

@@ -6,11 +6,11 @@ use crossterm::event::KeyCode;
 
 use super::dialogs::heading;
 use super::{Button, Controls, Filter, Menu, Overlay};
-use crate::protocol::{Command, Diff, FileDiff, Restored, Tally, UndoPreview, text};
-use crate::tui::deed::Deed;
-use crate::tui::marks;
-use crate::tui::text::{Document, Format, Row, span};
-use crate::tui::theme::{ATTENTION, BAD, BOLD, DIM, GOOD, PLAIN};
+use crate::deed::Deed;
+use crate::marks;
+use crate::text::{Document, Format, Row, span};
+use crate::theme::{ATTENTION, BAD, BOLD, DIM, GOOD, PLAIN};
+use reyn_protocol::{Command, Diff, FileDiff, Restored, Tally, UndoPreview, text};
 
 /// Rows in one document, as each is laid out whole.
 const ROWS: usize = 50;

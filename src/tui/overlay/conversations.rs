@@ -1,9 +1,9 @@
 //! The picker of earlier conversations.
 
 use super::{Button, Controls, Filter, Menu, Overlay};
-use crate::state::Conversation;
-use crate::tui::deed::Deed;
-use crate::tui::scene::Scene;
+use crate::deed::Deed;
+use crate::scene::Scene;
+use reyn_core::state::Conversation;
 
 pub fn picker(conversations: &[&Conversation], scene: &Scene) -> Overlay {
     let item = |Conversation { id, title, updated, .. }: &&Conversation| {

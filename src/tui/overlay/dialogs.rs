@@ -5,14 +5,14 @@ use std::sync::Arc;
 use crossterm::event::KeyCode;
 
 use super::{Button, Controls, Menu, Overlay, Topic};
-use crate::plan::{Place, Plan};
-use crate::protocol::text::one_line;
-use crate::protocol::{ChatEntry, Command, Event, Role, slash};
-use crate::tui::deed::Deed;
-use crate::tui::input::{BINDINGS, Context, Keymap};
-use crate::tui::target::Target;
-use crate::tui::text::{Document, Format, code_blocks, span};
-use crate::tui::theme::{ACCENT, ATTENTION, BOLD, DIM, PLAIN};
+use crate::deed::Deed;
+use crate::input::{BINDINGS, Context, Keymap};
+use crate::target::Target;
+use crate::text::{Document, Format, code_blocks, span};
+use crate::theme::{ACCENT, ATTENTION, BOLD, DIM, PLAIN};
+use reyn_core::plan::{Place, Plan};
+use reyn_protocol::text::one_line;
+use reyn_protocol::{ChatEntry, Command, Event, Role, slash};
 
 pub(super) fn heading(text: &str) -> Document {
     Document::plain(text, BOLD).spaced()

@@ -6,11 +6,11 @@ use ratatui::layout::{Constraint, Layout, Position, Rect};
 use ratatui::style::Modifier;
 
 use super::{Button, Controls, Deed, Form, Menu, Overlay};
-use crate::tui::input::Composer;
-use crate::tui::marks;
-use crate::tui::panes::Border;
-use crate::tui::text::{Painter, Row, columns, put, row_width, span, wrap};
-use crate::tui::theme::{ACCENT, BAD, BOLD, DIM, HEADING, PLAIN};
+use crate::input::Composer;
+use crate::marks;
+use crate::panes::Border;
+use crate::text::{Painter, Row, columns, put, row_width, span, wrap};
+use crate::theme::{ACCENT, BAD, BOLD, DIM, HEADING, PLAIN};
 
 const WIDTH: u16 = 76;
 const TALL_WIDTH: u16 = 110;

@@ -5,13 +5,13 @@ use crossterm::event::KeyCode;
 
 use super::dialogs::heading;
 use super::{Button, Controls, Form, Menu, Overlay, Topic, changes};
-use crate::protocol::text::one_line;
-use crate::protocol::{Ask, Choice, Command, Diff, Question, QuestionId};
-use crate::state::State;
-use crate::tui::deed::Deed;
-use crate::tui::target::Target;
-use crate::tui::text::{Document, Format, Reader};
-use crate::tui::theme::{ACCENT, ATTENTION, BOLD, DIM, PLAIN};
+use crate::deed::Deed;
+use crate::target::Target;
+use crate::text::{Document, Format, Reader};
+use crate::theme::{ACCENT, ATTENTION, BOLD, DIM, PLAIN};
+use reyn_core::state::State;
+use reyn_protocol::text::one_line;
+use reyn_protocol::{Ask, Choice, Command, Diff, Question, QuestionId};
 
 /// The oldest question of a plan or step.
 pub fn asked_by(state: &State, target: &Target) -> Option<QuestionId> {

@@ -6,16 +6,16 @@ use crossterm::event::KeyCode;
 
 use super::dialogs::heading;
 use super::{Button, Overlay, Topic, inbox};
-use crate::plan::{Attempt, Cause, Place, Plan, StepState, Unit, tally};
-use crate::protocol::text::{self, duration, one_line};
-use crate::protocol::{Purpose, Text, ToolResult, diff, plain};
-use crate::tape::Entry;
-use crate::tui::deed::Deed;
-use crate::tui::input::{Action, Context};
-use crate::tui::scene::Scene;
-use crate::tui::target::Target;
-use crate::tui::text::{Document, Format, Row, span};
-use crate::tui::theme::{self, ACCENT, ASIDE, BAD, BOLD, DIM, PLAIN, SPECIAL};
+use crate::deed::Deed;
+use crate::input::{Action, Context};
+use crate::scene::Scene;
+use crate::target::Target;
+use crate::text::{Document, Format, Row, span};
+use crate::theme::{self, ACCENT, ASIDE, BAD, BOLD, DIM, PLAIN, SPECIAL};
+use reyn_core::plan::{Attempt, Cause, Place, Plan, StepState, Unit, tally};
+use reyn_core::tape::Entry;
+use reyn_protocol::text::{self, duration, one_line};
+use reyn_protocol::{Purpose, Text, ToolResult, diff, plain};
 
 const LIVE_LINES: usize = 12;
 const STEPS_NAMED: usize = 30;

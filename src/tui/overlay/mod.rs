@@ -15,9 +15,9 @@ use ratatui::layout::{Position, Rect};
 use super::input::{Action, Composer, Context, Keymap, typed_character};
 use super::scene::Scene;
 use super::text::{Document, Reader};
-use crate::protocol::{Command, QuestionId, Scope, Text};
-use crate::tui::deed::Deed;
-use crate::tui::target::Target;
+use crate::deed::Deed;
+use crate::target::Target;
+use reyn_protocol::{Command, QuestionId, Scope, Text};
 
 pub struct Overlay {
     title: String,

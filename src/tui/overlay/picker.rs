@@ -4,11 +4,11 @@ use crossterm::event::KeyCode;
 use indicatif::DecimalBytes;
 
 use super::{Button, Controls, Filter, Menu, Overlay, Topic};
-use crate::protocol::Command;
-use crate::tui::deed::Deed;
-use crate::tui::text::Document;
-use crate::tui::theme::{BOLD, DIM, PLAIN};
-use crate::tui::{Listing, ModelStatus, Named};
+use crate::deed::Deed;
+use crate::text::Document;
+use crate::theme::{BOLD, DIM, PLAIN};
+use crate::{Listing, ModelStatus, Named};
+use reyn_protocol::Command;
 
 fn about_builtin(languages: &str) -> Document {
     let about = format!(

@@ -4,13 +4,13 @@ use crossterm::event::KeyCode;
 
 use super::dialogs::heading;
 use super::{Button, Form, Overlay, Topic};
-use crate::plan::{Place, Plan, Preview, StepState};
-use crate::protocol::text::{self, duration, one_line};
-use crate::protocol::{Addressee, Command, PlanSpec, Refusal, Rerun, Scope, StepEdit};
-use crate::tui::deed::Deed;
-use crate::tui::target::Target;
-use crate::tui::text::{Document, span};
-use crate::tui::theme::{ACCENT, ATTENTION, BAD, BOLD, DIM, GOOD, PLAIN};
+use crate::deed::Deed;
+use crate::target::Target;
+use crate::text::{Document, span};
+use crate::theme::{ACCENT, ATTENTION, BAD, BOLD, DIM, GOOD, PLAIN};
+use reyn_core::plan::{Place, Plan, Preview, StepState};
+use reyn_protocol::text::{self, duration, one_line};
+use reyn_protocol::{Addressee, Command, PlanSpec, Refusal, Rerun, Scope, StepEdit};
 
 const STEPS_SHOWN: usize = 8;
 

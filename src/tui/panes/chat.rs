@@ -6,14 +6,14 @@ use ratatui::text::Span;
 
 use super::Border;
 use super::transcript::Transcript;
-use crate::protocol::Language;
-use crate::protocol::text::one_line;
-use crate::protocol::{ChatEntry, Mode, Seq};
-use crate::state::{Phase, Turn};
-use crate::tui::input::{Action, Completion, Composer, Context, Editor};
-use crate::tui::scene::Scene;
-use crate::tui::text::{Document, Reader, Row, columns, fit, pad, put, span, width};
-use crate::tui::theme::{self, ACCENT, BAD, BADGE, BOLD, CHOSEN, DIM, HEADING, PLAIN, SPECIAL};
+use crate::input::{Action, Completion, Composer, Context, Editor};
+use crate::scene::Scene;
+use crate::text::{Document, Reader, Row, columns, fit, pad, put, span, width};
+use crate::theme::{self, ACCENT, BAD, BADGE, BOLD, CHOSEN, DIM, HEADING, PLAIN, SPECIAL};
+use reyn_core::state::{Phase, Turn};
+use reyn_protocol::Language;
+use reyn_protocol::text::one_line;
+use reyn_protocol::{ChatEntry, Mode, Seq};
 
 const SHOWN_CANDIDATES: usize = 7;
 const SHOWN_QUEUED: usize = 3;
@@ -202,7 +202,7 @@ fn doing(scene: &Scene, turn: &Turn) -> Row {
         _ if turn.phase == Phase::Delegated => {
             format!(
                 "waiting for {}",
-                crate::protocol::text::list(turn.tape.awaited().map(ToString::to_string))
+                reyn_protocol::text::list(turn.tape.awaited().map(ToString::to_string))
             )
         }
         _ if turn.mode == Mode::Compact => "compacting".to_owned(),

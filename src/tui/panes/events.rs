@@ -8,12 +8,12 @@ use ratatui::layout::{Position, Rect};
 use ratatui::style::Style;
 
 use super::Border;
-use crate::protocol::{Event, Kind, PlanId, Seq, StepId};
-use crate::state::EventQuery;
-use crate::tui::input::Editor;
-use crate::tui::scene::Scene;
-use crate::tui::text::{Row, fit, put, span};
-use crate::tui::theme::{ACCENT, ATTENTION, BAD, CHOSEN, DIM, GOOD, HEADING, PLAIN, SPECIAL};
+use crate::input::Editor;
+use crate::scene::Scene;
+use crate::text::{Row, fit, put, span};
+use crate::theme::{ACCENT, ATTENTION, BAD, CHOSEN, DIM, GOOD, HEADING, PLAIN, SPECIAL};
+use reyn_core::state::EventQuery;
+use reyn_protocol::{Event, Kind, PlanId, Seq, StepId};
 
 const PAGE: usize = 300;
 const WINDOW: usize = 4 * PAGE;

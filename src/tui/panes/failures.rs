@@ -4,11 +4,11 @@ use std::collections::HashMap;
 
 use ratatui::text::Span;
 
-use crate::plan::{Cause, Place, Plan, StepState, tally};
-use crate::protocol::Text;
-use crate::protocol::text::{counted, one_line};
-use crate::tui::text::{Row, fit, span, width, wrap};
-use crate::tui::theme::{BAD, BOLD, DIM};
+use crate::text::{Row, fit, span, width, wrap};
+use crate::theme::{BAD, BOLD, DIM};
+use reyn_core::plan::{Cause, Place, Plan, StepState, tally};
+use reyn_protocol::Text;
+use reyn_protocol::text::{counted, one_line};
 
 const LETTERS: [&str; 3] = ["A", "B", "C"];
 const MARGIN: &str = "    ";

@@ -4,10 +4,10 @@ use ratatui::style::Style;
 use ratatui::text::Span;
 
 use super::plan_rows::PlanRows;
-use crate::plan::{Items, Place, StepState};
-use crate::protocol::text::{count, duration, one_line};
-use crate::tui::text::{Row, columns, fit, span};
-use crate::tui::theme::{self, ACCENT, ASIDE, ATTENTION, BAD, DIM, SPECIAL};
+use crate::text::{Row, columns, fit, span};
+use crate::theme::{self, ACCENT, ASIDE, ATTENTION, BAD, DIM, SPECIAL};
+use reyn_core::plan::{Items, Place, StepState};
+use reyn_protocol::text::{count, duration, one_line};
 
 /// Failures first, then what is in flight, and then the rest in the list's order.
 pub fn order(items: &Items) -> impl Iterator<Item = usize> {

@@ -3,14 +3,14 @@
 use ratatui::text::Span;
 
 use super::timeline::Timeline;
-use crate::plan::{Lanes, Place, Plan, StepState};
-use crate::protocol::text::{self, count, duration, one_line};
-use crate::state::Status;
-use crate::tui::marks;
-use crate::tui::scene::Scene;
-use crate::tui::target::Target;
-use crate::tui::text::{Row, columns, fit, pad, span, wrap};
-use crate::tui::theme::{self, ACCENT, ASIDE, ATTENTION, BAD, BOLD, DIM, PLAIN, SPECIAL};
+use crate::marks;
+use crate::scene::Scene;
+use crate::target::Target;
+use crate::text::{Row, columns, fit, pad, span, wrap};
+use crate::theme::{self, ACCENT, ASIDE, ATTENTION, BAD, BOLD, DIM, PLAIN, SPECIAL};
+use reyn_core::plan::{Lanes, Place, Plan, StepState};
+use reyn_core::state::Status;
+use reyn_protocol::text::{self, count, duration, one_line};
 
 /// Panes at least this wide also show tokens and a progress bar.
 const WIDE: usize = 56;

@@ -1,6 +1,6 @@
 //! The plans pane: which rows there are, which are in view, and which is selected.
 
-use crate::tui::target::Target;
+use crate::target::Target;
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -13,12 +13,12 @@ use super::failures::Failures;
 use super::item_rows;
 use super::plan_rows::ONE_ROW;
 use super::plan_rows::PlanRows;
-use crate::plan::{Lanes, Outcome, Place, Plan, StepState};
-use crate::protocol::{PlanId, PlanSpec, StepId, text};
-use crate::state::State;
-use crate::tui::scene::Scene;
-use crate::tui::text::{Document, Reader, Row, put, span};
-use crate::tui::theme::{ACCENT, CHOSEN, DIM, GOOD, HEADING, PLAIN};
+use crate::scene::Scene;
+use crate::text::{Document, Reader, Row, put, span};
+use crate::theme::{ACCENT, CHOSEN, DIM, GOOD, HEADING, PLAIN};
+use reyn_core::plan::{Lanes, Outcome, Place, Plan, StepState};
+use reyn_core::state::State;
+use reyn_protocol::{PlanId, PlanSpec, StepId, text};
 
 #[derive(Default)]
 pub struct Plans {

@@ -4,13 +4,13 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
 
 use super::Border;
-use crate::protocol::Seq;
-use crate::state::{Medium, News, Seen, Tone};
-use crate::tui::input::{Action, Context};
-use crate::tui::marks;
-use crate::tui::scene::Scene;
-use crate::tui::text::{fit, put, span};
-use crate::tui::theme::{self, ACCENT, DIM, PLAIN};
+use crate::input::{Action, Context};
+use crate::marks;
+use crate::scene::Scene;
+use crate::text::{fit, put, span};
+use crate::theme::{self, ACCENT, DIM, PLAIN};
+use reyn_core::state::{Medium, News, Seen, Tone};
+use reyn_protocol::Seq;
 
 /// What the chat keeps: its border, the composer and two lines.
 const LEFT_FOR_PANES: u16 = 6;

@@ -3,9 +3,9 @@
 use jiff::Timestamp;
 use ratatui::text::Span;
 
-use crate::plan::{Plan, StepState};
-use crate::tui::text::Row;
-use crate::tui::theme::{ACCENT, BAD, DIM, GOOD};
+use crate::text::Row;
+use crate::theme::{ACCENT, BAD, DIM, GOOD};
+use reyn_core::plan::{Plan, StepState};
 
 pub struct Timeline {
     /// In milliseconds, with the times when no step ran cut out, by step.

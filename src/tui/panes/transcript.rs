@@ -4,10 +4,10 @@ use std::borrow::Cow;
 
 use regex::{Regex, RegexBuilder};
 
-use crate::protocol::text::{count, one_line};
-use crate::protocol::{ChatEntry, Language, Live, Role, Seq};
-use crate::tui::text::{Document, Format, Reader, span};
-use crate::tui::theme::{ACCENT, ASIDE, BAD, BOLD, DIM, GOOD, HEADING, PLAIN, SPECIAL};
+use crate::text::{Document, Format, Reader, span};
+use crate::theme::{ACCENT, ASIDE, BAD, BOLD, DIM, GOOD, HEADING, PLAIN, SPECIAL};
+use reyn_protocol::text::{count, one_line};
+use reyn_protocol::{ChatEntry, Language, Live, Role, Seq};
 
 struct Item {
     entry: ChatEntry,

@@ -22,7 +22,7 @@ use tokio::signal::unix::{self, SignalKind, signal};
 
 use self::keyboard::Keyboard;
 use self::paint::Frame;
-use crate::protocol::{limits, text};
+use reyn_protocol::{limits, text};
 
 pub enum Input {
     Event(Event),

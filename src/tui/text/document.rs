@@ -8,8 +8,8 @@ use ratatui::text::Span;
 
 use super::highlight::{Painter, Painting};
 use super::{Row, markdown, row_width, span, width, wrap};
-use crate::protocol::Text;
-use crate::tui::theme::{ACCENT, BAD, DIM, GOOD, PLAIN};
+use crate::theme::{ACCENT, BAD, DIM, GOOD, PLAIN};
+use reyn_protocol::Text;
 
 /// A block ends at the first convenient line after this many bytes, and at the latest after `MAX`.
 const BLOCK_BYTES: usize = 2048;

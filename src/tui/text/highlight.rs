@@ -9,8 +9,8 @@ use syntect::parsing::{ParseState, Scope, ScopeStack, SyntaxSet};
 use tokio::sync::Notify;
 
 use super::{Row, span};
-use crate::threads;
-use crate::tui::theme::{ACCENT, ASIDE, ATTENTION, BAD, BOLD, GOOD, PLAIN, SPECIAL};
+use crate::theme::{ACCENT, ASIDE, ATTENTION, BAD, BOLD, GOOD, PLAIN, SPECIAL};
+use reyn_host::threads;
 
 static SYNTAXES: LazyLock<SyntaxSet> = LazyLock::new(SyntaxSet::load_defaults_newlines);
 

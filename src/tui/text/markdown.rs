@@ -9,7 +9,7 @@ use regex::Regex;
 
 use super::table::Table;
 use super::{Row, highlight, row_width, span, width, wrap};
-use crate::tui::theme::{ACCENT, ASIDE, BOLD, DIM, GOOD, HEADING, PLAIN};
+use crate::theme::{ACCENT, ASIDE, BOLD, DIM, GOOD, HEADING, PLAIN};
 
 /// In `これは**「重要」**な`, `CommonMark` sees no emphasis, as it expects spaces around punctuation.
 /// A `JOINT` between the stars and the punctuation counts as a letter.

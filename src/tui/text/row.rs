@@ -10,8 +10,8 @@ use textwrap::WordSeparator;
 use textwrap::core::Word;
 use unicode_segmentation::UnicodeSegmentation;
 
-use crate::protocol::text::printable;
-use crate::tui::theme;
+use crate::theme;
+use reyn_protocol::text::printable;
 
 pub type Row = Vec<Span<'static>>;
 
@@ -151,7 +151,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::testing::seeded())]
+        #![proptest_config(reyn_core::testing::seeded())]
 
         #[test]
         fn wrapping_keeps_every_character_and_never_overflows(

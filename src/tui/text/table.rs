@@ -4,7 +4,7 @@ use pulldown_cmark::Alignment;
 use ratatui::text::Span;
 
 use super::{Row, row_width, wrap};
-use crate::tui::theme::DIM;
+use crate::theme::DIM;
 
 const GAP: usize = 2;
 const NARROWEST_COLUMN: usize = 10;

@@ -1,7 +1,7 @@
 //! Isolated copies: what they hold, and their merges.
 
 use super::*;
-use crate::workspace::{Doer, Merge, Terms, Tool};
+use crate::{Doer, Merge, Terms, Tool};
 
 impl World {
     /// The folder of a copy for this turn, whose number is that of its lease too.

@@ -24,8 +24,8 @@ use tempfile::TempDir;
 use super::name::Name;
 use super::recorder::{Recorder, Start};
 use super::{Author, Limits, Review, Selection, UndoError};
-use crate::config::{Project, User};
-use crate::protocol::{AgentName, Job};
+use reyn_host::config::{Project, User};
+use reyn_protocol::{AgentName, Job};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {

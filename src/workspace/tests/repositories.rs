@@ -1,7 +1,7 @@
 //! What commands do to git's folders, and what an undo brings back.
 
 use super::*;
-use crate::workspace::Merge;
+use crate::Merge;
 
 const HISTORY: &str = "git init -q --template= -b main; echo 1 >a; git add a; git commit -qm one
     git checkout -qb feature; echo 2 >a; git commit -qam two; git tag v1; git checkout -q main

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::*;
-use crate::workspace::Merge;
+use crate::Merge;
 
 const FILES: [&str; 4] = ["a", "ignored.txt", "gone", "sub/s"];
 

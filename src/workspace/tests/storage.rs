@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use super::*;
-use crate::workspace::pack::{Pack, Storage};
-use crate::workspace::version::Hash;
+use crate::pack::{Pack, Storage};
+use crate::version::Hash;
 
 const VERSIONS: &str = ".reyn/changes/versions";
 

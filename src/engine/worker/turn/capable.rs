@@ -4,22 +4,20 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::{Routing, TurnWork};
-use crate::engine::Context;
-use crate::engine::own_tools::{
-    CONTROL_PLAN, FIND_TOOLS, PLAN, PLAN_STATUS, RUN_SKILL, SEND_TO_AGENT,
-};
-use crate::engine::router::{self, Caller, MemoryWish, RoutingRequest};
-use crate::engine::worker::dialogue::Dialogue;
-use crate::engine::worker::model_call::complete_reported;
-use crate::engine::worker::tool_loop::stop_for;
-use crate::engine::worker::{Report, Reporter, Stop, Worker};
-use crate::llm::{LlmError, Request, fit};
-use crate::protocol::{
+use crate::Context;
+use crate::own_tools::{CONTROL_PLAN, FIND_TOOLS, PLAN, PLAN_STATUS, RUN_SKILL, SEND_TO_AGENT};
+use crate::router::{self, Caller, MemoryWish, RoutingRequest};
+use crate::worker::dialogue::Dialogue;
+use crate::worker::model_call::complete_reported;
+use crate::worker::tool_loop::stop_for;
+use crate::worker::{Report, Reporter, Stop, Worker};
+use reyn_core::tape::{Next, Stage};
+use reyn_llm::{LlmError, Request, fit};
+use reyn_protocol::{
     Decision, Intent, Kind, MemoryChange, Meta, Mode, ModelReply, Purpose, Sink, Text, Tier,
     ToolCall, ToolResult,
 };
-use crate::tape::{Next, Stage};
-use crate::tools::Attached;
+use reyn_tools::Attached;
 
 const ONLY_ASK: &str = "nothing was done, as it is not yet clear what is wanted. End your reply \
     with a question to the operator, in plain text";

@@ -4,13 +4,13 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::capable::Converse;
-use crate::engine::lookup;
-use crate::engine::worker::tool_call::{Leave, arguments};
-use crate::engine::worker::{Gate, Stop};
-use crate::protocol::{
+use crate::lookup;
+use crate::worker::tool_call::{Leave, arguments};
+use crate::worker::{Gate, Stop};
+use reyn_core::tape::Stage;
+use reyn_protocol::{
     Approval, Command, Kind, PlanId, Rerun, Scope, Text, ToolCall, ToolResult, plain, text,
 };
-use crate::tape::Stage;
 
 #[derive(Deserialize)]
 struct Arguments {

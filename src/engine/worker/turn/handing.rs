@@ -5,17 +5,17 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::capable::Converse;
-use crate::config::CLASSES;
-use crate::engine::lookup;
-use crate::engine::own_tools::{GIVE_UP, PLAN, RUN_SKILL, SEND_TO_AGENT};
-use crate::engine::worker::tool_call::{SkillArguments, arguments};
-use crate::engine::worker::{Gate, Handover, Stop};
-use crate::plan::{Graph, params, spelling};
-use crate::protocol::{
+use crate::lookup;
+use crate::own_tools::{GIVE_UP, PLAN, RUN_SKILL, SEND_TO_AGENT};
+use crate::worker::tool_call::{SkillArguments, arguments};
+use crate::worker::{Gate, Handover, Stop};
+use reyn_core::plan::{Graph, params, spelling};
+use reyn_core::tape::{Child, Stage};
+use reyn_host::config::CLASSES;
+use reyn_protocol::{
     AgentRequest, Background, Param, PlanId, PlanSpec, Refusal, SkillRun, StepSpec, Text, ToolCall,
     ToolResult, numbers, text,
 };
-use crate::tape::{Child, Stage};
 
 const NOT_BOTH: &str = "a turn uses skills or agents, never both, so this was not started. Choose one \
     kind, or make a plan with a step for each";

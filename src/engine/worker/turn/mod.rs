@@ -15,16 +15,16 @@ use futures_util::FutureExt;
 use futures_util::future::maybe_done;
 
 use super::{Gate, Stop, Worker};
-use crate::coordinator::job::{LastPlan, TurnTask};
-use crate::engine::router::{self, Caller, RouteError, RoutingRequest};
-use crate::engine::{Context, history};
-use crate::llm::Request;
 use crate::memory;
-use crate::protocol::{
+use crate::router::{self, Caller, RouteError, RoutingRequest};
+use crate::{Context, history};
+use reyn_coordinator::job::{LastPlan, TurnTask};
+use reyn_host::threads::blocking;
+use reyn_llm::Request;
+use reyn_protocol::{
     Decision, Intent, Kind, Mode, ModelReply, PlanId, Purpose, Refusal, Text, Tier,
 };
-use crate::threads::blocking;
-use crate::tools::Attached;
+use reyn_tools::Attached;
 
 #[derive(Clone)]
 pub struct TurnWork {

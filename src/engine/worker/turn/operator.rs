@@ -5,11 +5,11 @@ use std::time::Instant;
 use serde_json::json;
 
 use super::TurnWork;
-use crate::engine::worker::tool_call::Leave;
-use crate::engine::worker::{Stop, Worker};
-use crate::protocol::{Decision, Intent, ToolCall};
-use crate::tape::{Fold, Next, Rules};
-use crate::tools::Caller;
+use crate::worker::tool_call::Leave;
+use crate::worker::{Stop, Worker};
+use reyn_core::tape::{Fold, Next, Rules};
+use reyn_protocol::{Decision, Intent, ToolCall};
+use reyn_tools::Caller;
 
 impl TurnWork {
     pub(super) async fn run_command(&self, worker: &mut Worker) -> Result<(), Stop> {

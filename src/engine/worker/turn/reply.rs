@@ -3,25 +3,25 @@
 use std::path::Path;
 
 use super::TurnWork;
-use crate::engine::own_tools::{self, RUN_SKILL};
-use crate::engine::router::RoutingRequest;
-use crate::engine::worker::briefing::{self, Briefing, MEMORIES, Section};
-use crate::engine::worker::dialogue::Dialogue;
-use crate::engine::worker::{Stop, Worker, attachments, offer, surroundings};
-use crate::engine::{Context, history};
-use crate::llm::{Message, Request};
-use crate::protocol::{
+use crate::own_tools::{self, RUN_SKILL};
+use crate::router::RoutingRequest;
+use crate::worker::briefing::{self, Briefing, MEMORIES, Section};
+use crate::worker::dialogue::Dialogue;
+use crate::worker::{Stop, Worker, attachments, offer, surroundings};
+use crate::{Context, history};
+use reyn_core::tape::Transcript;
+use reyn_host::threads::blocking;
+use reyn_llm::{Message, Request};
+use reyn_protocol::{
     Decision, Intent, Mode, Opened, Purpose, Refusal, Role, Text, Tier, Told, ToolSpec, mention,
     text,
 };
-use crate::tape::Transcript;
-use crate::threads::blocking;
-use crate::tools::Attached;
+use reyn_tools::Attached;
 
-const SMALL: &str = include_str!("../../../../assets/prompts/reply.md");
-const CAPABLE: &str = include_str!("../../../../assets/prompts/capable/reply.md");
-const CLARIFY: &str = include_str!("../../../../assets/prompts/clarify.md");
-const RESEARCH: &str = include_str!("../../../../assets/prompts/research.md");
+const SMALL: &str = include_str!("../../assets/prompts/reply.md");
+const CAPABLE: &str = include_str!("../../assets/prompts/capable/reply.md");
+const CLARIFY: &str = include_str!("../../assets/prompts/clarify.md");
+const RESEARCH: &str = include_str!("../../assets/prompts/research.md");
 const ASK_BACK: &str = "It is not clear what this message wants. Do not guess, and change nothing: \
     you may read, and must end by asking the one short question that would settle it.";
 const MAKE_A_PLAN: &str = "The operator wants a plan for this. Look at what you need, do none of \

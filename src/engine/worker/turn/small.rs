@@ -4,21 +4,21 @@ use std::fmt::Write;
 use std::path::Path;
 
 use super::{Routing, TurnWork};
-use crate::engine::router::{self, RoutingRequest};
-use crate::engine::worker::briefing::Briefing;
-use crate::engine::worker::dialogue::Dialogue;
-use crate::engine::worker::tool_loop::stop_for;
-use crate::engine::worker::{Handover, Stop, Worker};
-use crate::llm::{Message, Request, fit};
-use crate::protocol::{
+use crate::router::{self, RoutingRequest};
+use crate::worker::briefing::Briefing;
+use crate::worker::dialogue::Dialogue;
+use crate::worker::tool_loop::stop_for;
+use crate::worker::{Handover, Stop, Worker};
+use reyn_core::tape::Next;
+use reyn_host::threads::blocking;
+use reyn_llm::{Message, Request, fit};
+use reyn_protocol::{
     AgentRequest, Decision, Intent, Kind, Meta, Mode, PlanSpec, Purpose, SkillRun, Text, Tier,
     Told, ToolResult, text,
 };
-use crate::tape::Next;
-use crate::threads::blocking;
-use crate::tools::Attached;
+use reyn_tools::Attached;
 
-const COMBINE: &str = include_str!("../../../../assets/prompts/combine.md");
+const COMBINE: &str = include_str!("../../assets/prompts/combine.md");
 
 enum Wanted<'a> {
     Plan(&'a PlanSpec),

@@ -6,15 +6,15 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::capable::Converse;
-use crate::engine::worker::Gate;
-use crate::engine::worker::tool_call::arguments;
-use crate::engine::{Context, lookup};
-use crate::plan::{Cause, Items, Outcome, Place, Plan};
-use crate::protocol::text::{self, abridge, one_line};
-use crate::protocol::{PlanId, Refusal, ToolCall, ToolResult, plain};
-use crate::state::State;
-use crate::tape::{Entry, GIVE_UP};
-use crate::threads::blocking;
+use crate::worker::Gate;
+use crate::worker::tool_call::arguments;
+use crate::{Context, lookup};
+use reyn_core::plan::{Cause, Items, Outcome, Place, Plan};
+use reyn_core::state::State;
+use reyn_core::tape::{Entry, GIVE_UP};
+use reyn_host::threads::blocking;
+use reyn_protocol::text::{self, abridge, one_line};
+use reyn_protocol::{PlanId, Refusal, ToolCall, ToolResult, plain};
 
 const STEPS_LISTED: usize = 60;
 const CAUSES_LISTED: usize = 10;

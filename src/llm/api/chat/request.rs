@@ -5,12 +5,12 @@ use std::borrow::Cow;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use crate::llm::api::Recipient;
-use crate::llm::api::turns::{Call, Content, Said, Turn};
-use crate::llm::dialect::Extra;
-use crate::llm::media::{data_url, file_name, is_pdf};
-use crate::llm::{Message, Request};
-use crate::protocol::{Media, ToolSpec};
+use crate::api::Recipient;
+use crate::api::turns::{Call, Content, Said, Turn};
+use crate::dialect::Extra;
+use crate::media::{data_url, file_name, is_pdf};
+use crate::{Message, Request};
+use reyn_protocol::{Media, ToolSpec};
 
 /// Gemini takes this in place of a signature, on a call that another model made.
 const NO_SIGNATURE: &str = "skip_thought_signature_validator";

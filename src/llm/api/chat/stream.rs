@@ -3,10 +3,10 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::llm::api::{Reader, text_of};
-use crate::llm::cost::Tokens;
-use crate::llm::fault::Fault;
-use crate::llm::reply::{Draft, is_json_object, json_size};
+use crate::api::{Reader, text_of};
+use crate::cost::Tokens;
+use crate::fault::Fault;
+use crate::reply::{Draft, is_json_object, json_size};
 
 /// Any field may be absent or null, and no set of values is closed.
 #[derive(Debug, Default, Deserialize)]

@@ -3,15 +3,15 @@
 use ring::digest::{Context, SHA256};
 use serde_json::{Map, Value, json};
 
-use crate::config::Reasoning;
-use crate::llm::api::blocks::{Part, parts};
-use crate::llm::api::turns::{Content, Turn};
-use crate::llm::api::{Recipient, suggest};
-use crate::llm::dialect::{Extra, Plea};
-use crate::llm::echo::BINDING;
-use crate::llm::media::is_pdf;
-use crate::llm::{Message, Request};
-use crate::protocol::{Media, ToolSpec, text};
+use crate::api::blocks::{Part, parts};
+use crate::api::turns::{Content, Turn};
+use crate::api::{Recipient, suggest};
+use crate::dialect::{Extra, Plea};
+use crate::echo::BINDING;
+use crate::media::is_pdf;
+use crate::{Message, Request};
+use reyn_host::config::Reasoning;
+use reyn_protocol::{Media, ToolSpec, text};
 
 const LEAST_BUDGET: usize = 1024;
 

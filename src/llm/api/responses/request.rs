@@ -2,14 +2,14 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::config::Reasoning;
-use crate::llm::api::blocks::{Part, parts};
-use crate::llm::api::turns::{Content, Turn};
-use crate::llm::api::{Recipient, suggest};
-use crate::llm::dialect::Extra;
-use crate::llm::media::{data_url, file_name, is_pdf};
-use crate::llm::{Message, Request};
-use crate::protocol::{Media, ToolSpec, text};
+use crate::api::blocks::{Part, parts};
+use crate::api::turns::{Content, Turn};
+use crate::api::{Recipient, suggest};
+use crate::dialect::Extra;
+use crate::media::{data_url, file_name, is_pdf};
+use crate::{Message, Request};
+use reyn_host::config::Reasoning;
+use reyn_protocol::{Media, ToolSpec, text};
 
 pub fn body(to: &Recipient, request: &Request, messages: &[Message]) -> Map<String, Value> {
     let mut body = options(to, request);

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
-use crate::llm::api::{Reader, items_of, refuse_strangers, text_of};
-use crate::llm::cost::Tokens;
-use crate::llm::fault::Fault;
-use crate::llm::reply::Block;
-use crate::llm::reply::{Draft, json_size};
+use crate::api::{Reader, items_of, refuse_strangers, text_of};
+use crate::cost::Tokens;
+use crate::fault::Fault;
+use crate::reply::Block;
+use crate::reply::{Draft, json_size};
 
 const SEALED: &str = "encrypted_content";
 

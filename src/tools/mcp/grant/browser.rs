@@ -8,8 +8,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use url::Url;
 
-use crate::clock::timeout;
-use crate::tools::Fallible;
+use crate::Fallible;
+use reyn_host::clock::timeout;
 
 const LOGIN_TIME: Duration = Duration::from_mins(10);
 const REQUEST_BYTES: u64 = 64 * 1024;

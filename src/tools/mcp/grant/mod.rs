@@ -14,12 +14,12 @@ use url::{Url, form_urlencoded};
 pub use self::browser::Person;
 use self::browser::{Return, parameter};
 use super::oauth::{Login, Saved};
-use crate::clock::timeout;
-use crate::config::{Config, McpServer, OAuthSettings};
-use crate::protocol::text;
-use crate::tools::mcp::http::Http;
-use crate::tools::mcp::recipe::{Remote, Transport};
-use crate::tools::{Fallible, web};
+use crate::mcp::http::Http;
+use crate::mcp::recipe::{Remote, Transport};
+use crate::{Fallible, web};
+use reyn_host::clock::timeout;
+use reyn_host::config::{Config, McpServer, OAuthSettings};
+use reyn_protocol::text;
 
 const ANSWER_TIME: Duration = Duration::from_secs(30);
 

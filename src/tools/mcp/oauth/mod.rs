@@ -19,10 +19,10 @@ use url::Url;
 
 use self::requests::Requests;
 use super::secrets::Secrets;
-use crate::clock::timeout;
-use crate::config::{Config, cannot, hold_lock, write_private};
-use crate::protocol::text;
-use crate::tools::{Fallible, blocking, lock};
+use crate::{Fallible, blocking, lock};
+use reyn_host::clock::timeout;
+use reyn_host::config::{Config, cannot, hold_lock, write_private};
+use reyn_protocol::text;
 
 #[derive(Clone)]
 pub struct Login {
@@ -166,7 +166,8 @@ impl Login {
 
     /// A damaged file counts as no login, and the next one replaces it.
     pub(super) fn read(&self) -> Option<Saved> {
-        let bytes = self.exists().then(|| crate::config::folder::read_plain(&self.file))?.ok()?;
+        let bytes =
+            self.exists().then(|| reyn_host::config::folder::read_plain(&self.file))?.ok()?;
         serde_json::from_slice(&bytes).ok().inspect(|saved| self.note(saved))
     }
 

@@ -9,11 +9,11 @@ use rmcp::transport::{
 };
 use url::Url;
 
-use crate::clock::timeout;
-use crate::config::Config;
-use crate::network::Network;
-use crate::protocol::text;
-use crate::tools::{Fallible, lock, web};
+use crate::{Fallible, lock, web};
+use reyn_host::clock::timeout;
+use reyn_host::config::Config;
+use reyn_host::network::Network;
+use reyn_protocol::text;
 
 const REQUEST_TIME: Duration = Duration::from_secs(30);
 

@@ -1,0 +1,231 @@
+//! What a step or item is given, and what its expressions make of that.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::fmt::Write;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::expression::{Expression, Input, Scope, Template};
+use super::{ItemList, Place, Plan, essence, keys, params, references, spelling};
+use reyn_protocol::{Item, Params, PlanSpec, Seq, StepSpec, Text, bytes, plain, text};
+
+#[derive(Debug, Clone)]
+pub struct StepInputs {
+    spec: Arc<PlanSpec>,
+    at: usize,
+    params: Arc<Params>,
+    pub item: Option<Item>,
+    /// The direct ones.
+    dependencies: Vec<Input>,
+    /// The event that gave each its output.
+    versions: Vec<Seq>,
+}
+
+impl StepInputs {
+    pub fn new(plan: &Plan, place: Place) -> Self {
+        let dependencies = plan.graph().dependencies(place.step).iter();
+        let input = |&on: &usize| {
+            let (spec, unit) = (plan.step_spec(on), plan.unit(on));
+            let (output, is_json) =
+                (unit.output().cloned(), spec.schema.is_some() || spec.for_each.is_some());
+            let version = output.as_ref().map_or(0, |_| unit.current.output_seq);
+            let input = Input {
+                id: spec.id.clone(),
+                state: unit.state,
+                output,
+                error: unit.error().cloned(),
+                is_json,
+                has_items: spec.for_each.is_some(),
+                is_command: spec.run.is_some() && spec.schema.is_none(),
+                is_undone: plan.is_partly_undone(on),
+            };
+            (input, version)
+        };
+        let (dependencies, versions) = dependencies.map(input).unzip();
+        let (spec, params, item) =
+            (plan.spec().clone(), plan.params().clone(), plan.item(place).cloned());
+        Self { spec, at: place.step, params, item, dependencies, versions }
+    }
+
+    pub fn dependencies_mut(&mut self) -> &mut [Input] {
+        &mut self.dependencies
+    }
+
+    pub fn step(&self) -> &StepSpec {
+        &self.spec.steps[self.at]
+    }
+
+    /// The job is to make the step's list.
+    pub fn lists(&self) -> bool {
+        self.step().for_each.is_some() && self.item.is_none()
+    }
+
+    fn scope(&self) -> Scope<'_> {
+        Scope { params: &self.params, item: self.item.as_ref(), inputs: &self.dependencies }
+    }
+
+    /// A `when` that reads `item` is asked of each item, and any other of the step.
+    pub fn is_skipped(&self) -> Result<bool, String> {
+        let Some(when) = &self.step().when else { return Ok(false) };
+        let holds = Expression::parse(when).and_then(|when| {
+            if when.reads("item") == self.item.is_some() {
+                when.holds(self.scope())
+            } else {
+                Ok(true)
+            }
+        });
+        holds.map(|holds| !holds).map_err(|fault| format!("when: {fault}"))
+    }
+
+    pub fn items(&self) -> Result<ItemList, String> {
+        // A long list asks about the same few fields.
+        let known = RefCell::new(HashMap::new());
+        let is_computed_with = |name: &str| {
+            let find = || spelling::computes_with(std::slice::from_ref(self.step()), name);
+            *known.borrow_mut().entry(name.to_owned()).or_insert_with(find)
+        };
+        let items = match self.step().for_each.as_deref() {
+            Some(Value::Array(items)) => ItemList::of(items.iter().cloned().map(Ok)),
+            source => Expression::parse(&source.map(plain).unwrap_or_default())
+                .and_then(|list| list.items(self.scope(), &is_computed_with)),
+        };
+        items.map_err(|fault| format!("for_each: {fault}"))
+    }
+
+    /// With its item, if it does not name that itself. It is an error if that, or a result that goes
+    /// with it, is not text.
+    pub fn description(&self) -> Result<Text, String> {
+        let refusal = |what: &str| {
+            format!(
+                "{what} has bytes that are not UTF-8, which a model cannot read; convert them in \
+                 the command that prints them, as with | iconv -f SHIFT_JIS -t UTF-8"
+            )
+        };
+        for Input { id, output, .. } in self.told() {
+            if !bytes::is_utf8(output.as_deref().unwrap_or_default()) {
+                return Err(refusal(&format!("the result of {id}")));
+            }
+        }
+        let description = self.filled_description()?;
+        if !bytes::is_utf8(&description) {
+            return Err(refusal(if self.item.is_some() { "its item" } else { "its description" }));
+        }
+        Ok(description)
+    }
+
+    fn filled_description(&self) -> Result<Text, String> {
+        let written = &self.step().description;
+        if self.lists() {
+            return Ok(written.clone());
+        }
+        if !keys::is_templated(&self.spec, self.step()) {
+            let filled = references::fill(written, self.scope());
+            return filled.map_err(|fault| format!("description: {fault}"));
+        }
+        let filled = Template::parse(written).and_then(|template| {
+            let unnamed =
+                self.item.as_ref().filter(|_| !template.expressions().any(|own| own.reads("item")));
+            let item = text::titled("Your item", &unnamed.map(Item::text).unwrap_or_default());
+            Ok(text::paragraphs([&*template.fill(self.scope())?, &item]).into())
+        });
+        filled.map_err(|fault| format!("description: {fault}"))
+    }
+
+    /// The dependencies that its model is told of: not one that only gives the list.
+    pub fn told(&self) -> impl Iterator<Item = &Input> {
+        let list = self
+            .step()
+            .for_each
+            .as_deref()
+            .and_then(Value::as_str)
+            .and_then(|own| Expression::parse(own).ok());
+        self.dependencies
+            .iter()
+            .filter(move |input| !list.as_ref().is_some_and(|list| list.reads_step(&input.id)))
+    }
+
+    /// Those, and any that the step asks for by name.
+    fn read(&self) -> Vec<usize> {
+        let step = self.step();
+        let told: Vec<_> = self.told().map(|input| &input.id).collect();
+        if told.len() == self.dependencies.len() {
+            return (0..told.len()).collect();
+        }
+        let (template, when) = (Template::parse(&step.description).ok(), step.when.as_deref());
+        let when =
+            when.and_then(|when| Expression::parse(when).ok()).filter(|when| when.reads("item"));
+        let is_read = |Input { id, .. }: &Input| {
+            let names = |command: &Text| {
+                let bare = command.replace(['"', '\'', '{', '}'], "").replace('-', "_");
+                text::has_word(&bare, &format!("INPUTS/{id}").replace('-', "_"))
+            };
+            told.contains(&id)
+                || template
+                    .iter()
+                    .flat_map(Template::expressions)
+                    .chain(&when)
+                    .any(|own| own.reads_step(id))
+                || step.run.iter().chain(&step.check).any(names)
+        };
+        (0..self.dependencies.len()).filter(|&at| is_read(&self.dependencies[at])).collect()
+    }
+
+    /// Of all that decides an item's result, beside the item.
+    pub fn fingerprint(&self) -> String {
+        let when = self
+            .step()
+            .when
+            .clone()
+            .filter(|when| Expression::parse(when).is_ok_and(|own| own.reads("item")));
+        let of_item = StepSpec {
+            for_each: None,
+            when,
+            allow_failure: false,
+            depends_on: Vec::new(),
+            ..self.step().clone()
+        };
+        let mut all = serde_json::to_string(&essence(
+            &of_item,
+            &params::Readers::of(&self.spec, &self.params),
+        ))
+        .unwrap_or_default();
+        for Input { id, state, output, .. } in
+            self.read().into_iter().map(|at| &self.dependencies[at])
+        {
+            let output = text::fingerprint(output.as_deref().unwrap_or_default().as_bytes());
+            let _ = write!(all, "\n{id} {} {output}", state.name());
+        }
+        text::fingerprint(all.as_bytes())
+    }
+
+    /// The files of `$INPUTS`, and what tells them from those of another time.
+    pub fn files(&self) -> (String, Vec<(String, Text)>) {
+        let (mut version, mut files) = (String::new(), Vec::new());
+        for (Input { id, output, is_undone, .. }, seq) in
+            self.dependencies.iter().zip(&self.versions)
+        {
+            let _ = write!(version, "{id} {seq} ");
+            files.push((id.to_string(), output.clone().unwrap_or_default()));
+            if *is_undone {
+                version.push_str("undone ");
+                files.push((format!("{id}.undone"), Text::default()));
+            }
+        }
+        (version, files)
+    }
+
+    /// What those of its dependencies printed that are commands.
+    pub fn outputs_of_commands(&self) -> impl Iterator<Item = &Text> {
+        let is_command = |input: &&Input| {
+            self.spec.steps.iter().any(|step| step.id == input.id && step.run.is_some())
+        };
+        self.dependencies.iter().filter(is_command).filter_map(|input| input.output.as_ref())
+    }
+
+    pub fn variables(&self) -> Vec<(String, String)> {
+        let params = self.params.iter().map(|(name, value)| (params::variable(name), plain(value)));
+        params.chain(self.item.iter().map(|item| ("ITEM".to_owned(), item.text()))).collect()
+    }
+}
