@@ -123,6 +123,10 @@ pub enum Kind {
         tool: String,
         action: Text,
     },
+    /// An isolated unit's work did not land, as others have changed the same lines of these files.
+    MergeConflicted {
+        files: Text,
+    },
     QuestionAsked {
         question_id: QuestionId,
         root: ChainId,

@@ -30,6 +30,7 @@ impl Kind {
             Self::ToolStarted { .. } => "tool_started",
             Self::ToolCompleted { .. } => "tool_completed",
             Self::ToolOutcomeUnknown { .. } => "tool_outcome_unknown",
+            Self::MergeConflicted { .. } => "merge_conflicted",
             Self::QuestionAsked { .. } => "question_asked",
             Self::QuestionAnswered { .. } => "question_answered",
             Self::PlanStarted { .. } => "plan_started",
@@ -75,6 +76,7 @@ impl Event {
             | Kind::ChainTimeout { error: text }
             | Kind::HistorySummarised { summary: text, .. }
             | Kind::PlanStepFailed { error: text }
+            | Kind::MergeConflicted { files: text }
             | Kind::PlanResultReturned { text }
             | Kind::PlanFailed { error: text }
             | Kind::PlanAborted { reason: text }

@@ -1,5 +1,5 @@
 //! Workers that keep to the real ones' protocol of reports and gates, and take their moves from the
-//! real [`Fold`]. Chance stands in for models and tools.
+//! real [`JobProgress`]. Chance stands in for models and tools.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use super::report::Totals;
 use crate::job::{Gate, Handover, Lineage, Report, Stop, Task, WorkerId};
 use reyn_core::plan::{Outcome, Plan};
 use reyn_core::state::State;
-use reyn_core::tape::{Child, Entry, Fold, Halt, Next, Rules, Stage, Tape};
+use reyn_core::tape::{Child, Entry, JobProgress, Halt, Next, Rules, Stage, Tape};
 use reyn_protocol::{
     AgentRequest, Approval, Ask, Background, CallProgress, Choice, Decision, Finish, Intent, Job,
     Kind, Limit, Live, Meta, ModelReply, PlanHeader, PlanId, PlanSpec, Purpose, SkillRun, Text,
@@ -87,7 +87,7 @@ pub struct Worker {
     /// Whether a call of its has waited, so that its place may have gone to another server.
     pub has_waited: bool,
     work: Work,
-    fold: Fold,
+    progress: JobProgress,
     replies: usize,
     next: Option<Move>,
     reports: Vec<Report>,
@@ -122,7 +122,7 @@ impl Worker {
             model,
             has_waited: false,
             work,
-            fold: Fold::default(),
+            progress: JobProgress::default(),
             replies: 0,
             next: Some(Move::Begin),
             reports: Vec::new(),
@@ -132,12 +132,12 @@ impl Worker {
     }
 
     pub fn read(&mut self, tape: &Tape) {
-        self.fold = Fold::of(tape);
+        self.progress = JobProgress::of(tape);
         self.replies = tape.entries().iter().filter(|e| matches!(e, Entry::Reply { .. })).count();
     }
 
     pub fn hear(&mut self, said: Vec<Text>) {
-        said.into_iter().for_each(|text| self.fold.add(Entry::Said { text }));
+        said.into_iter().for_each(|text| self.progress.add(Entry::Said { text }));
     }
 
     pub fn can_run(&self) -> bool {
@@ -185,7 +185,7 @@ impl Worker {
             Move::CallModel(purpose) => {
                 job.into_iter().for_each(|job| around.ledger.call_model(job, self.replies));
                 around.totals.count_in("call", "model");
-                let heard = self.fold.unread().len();
+                let heard = self.progress.fold.unread().len();
                 if heard > 0 && purpose != Purpose::Classify {
                     self.record(Kind::ModelTold(Told { heard, ..Told::default() }.into()));
                 }
@@ -229,7 +229,7 @@ impl Worker {
     }
 
     fn record(&mut self, kind: Kind) {
-        Entry::of(&kind).into_iter().for_each(|entry| self.fold.add(entry));
+        Entry::of(&kind).into_iter().for_each(|entry| self.progress.add(entry));
         self.reports.push(Report::Record(kind));
     }
 
@@ -238,7 +238,7 @@ impl Worker {
     }
 
     fn tool_loop(&mut self, purpose: Purpose, around: &Surroundings) -> Onward {
-        match self.fold.next(RULES) {
+        match self.progress.fold.next(RULES) {
             Next::Model => Ok(self.pass(Gate::ModelCall(CALL), Move::CallModel(purpose))),
             Next::Tool(call, Stage::Begun { .. })
                 if around.sabotage == Some(Sabotage::IgnoreIntent) && call.name == WRITE =>
@@ -352,12 +352,12 @@ impl Worker {
     }
 
     fn delegated_step(&mut self) -> Onward {
-        let failed_plan = match self.fold.children().last().cloned() {
+        let failed_plan = match self.progress.children.last().cloned() {
             Some((_, None)) => return Err(Err(Stop::Suspended)),
             Some((_, Some(ToolResult { output, is_error: false, .. }))) => {
                 return Err(Ok(Some(output)));
             }
-            Some((_, Some(failure))) if !self.fold.is_revived() => {
+            Some((_, Some(failure))) if !self.progress.is_revived => {
                 return Err(Err(Stop::Failed(failure.output)));
             }
             Some((Child::Plan(id), _)) => Some(id),
@@ -370,7 +370,7 @@ impl Worker {
         let Work::Turn { is_for_peer, last_plan, decision } = &self.work else { unreachable!() };
         let (is_for_peer, last_plan) = (*is_for_peer, last_plan.clone());
         let Some(decision) = decision.clone() else {
-            if self.fold.routing(Purpose::Classify).next().is_none() && around.chance.percent(40) {
+            if self.progress.routing(Purpose::Classify).next().is_none() && around.chance.percent(40) {
                 return Ok(self.pass(Gate::ModelCall(CALL), Move::CallModel(Purpose::Classify)));
             }
             let decision = Box::new(self.draw_decision(last_plan.as_ref(), around.chance));
@@ -381,7 +381,7 @@ impl Worker {
         if decision.is_direct() {
             return self.tool_loop(Purpose::Reply, around);
         }
-        if !is_for_peer && self.fold.posted() == 0 {
+        if !is_for_peer && self.progress.posted == 0 {
             let (text, meta) = ("on it".into(), Meta::default());
             self.record(Kind::AgentMessage { text, meta, interim: true });
         }
@@ -391,7 +391,7 @@ impl Worker {
         if !awaited {
             return Err(Ok(None));
         }
-        let results = || self.fold.children().iter().map(|(_, result)| result.as_ref());
+        let results = || self.progress.children.iter().map(|(_, result)| result.as_ref());
         if has_started || results().any(|result| result.is_none()) {
             return Err(Err(Stop::Suspended));
         }
@@ -428,7 +428,7 @@ impl Worker {
     ) -> bool {
         let plans = wanted.plan.iter().len();
         let skills = plans + wanted.skills_to_run.len();
-        let missing = self.fold.children().len()..skills + wanted.messages_to_agents.len();
+        let missing = self.progress.children.len()..skills + wanted.messages_to_agents.len();
         for at in missing.clone() {
             match &wanted.plan {
                 Some(spec) if at < plans => {

@@ -3,10 +3,14 @@
 
 mod exposure;
 mod fold;
-mod sight;
+mod progress;
+mod prompt;
+mod repeats;
+mod seen_files;
 #[cfg(test)]
 mod tests;
 mod transcript;
+mod tries;
 
 use std::fmt;
 use std::sync::Arc;
@@ -14,8 +18,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use exposure::{Exposure, is_web_tool, shows_project};
-pub use fold::{Fold, GIVE_UP, Halt, MERGE, Next, Rules, Stage};
+pub use fold::{Fold, GIVE_UP, Halt, Next, Rules, Stage};
+pub use progress::JobProgress;
+pub use prompt::PromptSoFar;
+pub use seen_files::SeenFiles;
 pub use transcript::{Transcript, aside};
+pub use tries::Tries;
 
 use reyn_protocol::{
     AgentName, Answer, ExposureRecord, FileVersion, Kind, Message, ModelReply, Opened, PlanId,
@@ -62,6 +70,10 @@ pub enum Entry {
         #[serde(flatten)]
         result: ToolResult,
         duration_ms: u64,
+    },
+    /// Its work did not land, as others have changed the same lines of these files.
+    Conflict {
+        files: Text,
     },
     /// The operator's answer to a question of this job.
     Answer(Answer),
@@ -113,6 +125,7 @@ impl Entry {
                 let result = ToolResult { output, ..result.clone() };
                 Self::Result { tool: tool.clone(), result, duration_ms: *duration_ms }
             }
+            Kind::MergeConflicted { files } => Self::Conflict { files: files.clone() },
             Kind::PromptOpened(opened) => Self::Opened(opened.clone()),
             Kind::UserMessageJoined { text } => Self::Said { text: text.clone() },
             Kind::ModelTold(told) => Self::Told(told.clone()),

@@ -20,13 +20,13 @@ fn result(output: &str) -> Entry {
 }
 
 /// The next move after each entry in turn.
-fn moves(entries: impl IntoIterator<Item = Entry>) -> (Vec<Next>, Fold) {
-    let mut fold = Fold::default();
+fn moves(entries: impl IntoIterator<Item = Entry>) -> (Vec<Next>, JobProgress) {
+    let mut progress = JobProgress::default();
     let after = |entry| {
-        fold.add(entry);
-        fold.next(RULES)
+        progress.add(entry);
+        progress.fold.next(RULES)
     };
-    (entries.into_iter().map(after).collect(), fold)
+    (entries.into_iter().map(after).collect(), progress)
 }
 
 #[test]
@@ -35,7 +35,7 @@ fn each_call_goes_on_from_its_own_stage_whatever_else_is_on_the_tape() {
     let allow = Answer { choice: Choice::Allow, text: "".into(), approves: None };
     let (tool, action) = ("t".to_owned(), Text::from("act"));
     let begun = Stage::Begun { tool: tool.clone(), action: action.clone(), side_effects: true };
-    let (moves, fold) = moves([
+    let (moves, progress) = moves([
         reply(Purpose::Classify, "{}", &[]),
         reply(Purpose::Reply, "", &[&first, &second]),
         Entry::Answer(allow.clone()),
@@ -61,11 +61,11 @@ fn each_call_goes_on_from_its_own_stage_whatever_else_is_on_the_tape() {
     ];
     assert_eq!(moves, expected);
     assert!(matches!(
-        fold.messages(),
+        &progress.prompt.messages[..],
         [Message::Assistant(_), Message::Tool { call_id: a, .. }, Message::Tool { call_id: b, .. }, Message::Assistant(_)]
             if a == "1" && b == "2"
     ));
-    assert_eq!((fold.routing(Purpose::Classify).count(), fold.posted()), (1, 1));
+    assert_eq!((progress.routing(Purpose::Classify).count(), progress.posted), (1, 1));
 }
 
 #[test]

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Entry, Exposure, Fold};
+use super::{Entry, Exposure, JobProgress};
 use reyn_protocol::{
     Event, FileVersion, Kind, Known, Message, Mode, Opened, PlanId, Seq, Text, text,
 };
@@ -106,15 +106,15 @@ impl Transcript {
         }
         let is_told = entries.iter().any(|entry| matches!(entry, Entry::Told(_)));
         let counts = |entry: &Entry| is_alone || !matches!(entry, Entry::Compacted { .. });
-        let fold = Fold::default().with(entries.into_iter().filter(counts));
-        if let Some(opened) = fold.opened().filter(|_| is_alone || self.opened.is_none()) {
+        let progress = JobProgress::default().with(entries.into_iter().filter(counts));
+        if let Some(opened) = progress.prompt.opened.as_ref().filter(|_| is_alone || self.opened.is_none()) {
             self.opened = Some(opened.clone().following(self.opened.as_ref()));
         }
-        if fold.is_compacted() {
+        if progress.prompt.is_compacted {
             (self.messages, self.known) = (Vec::new(), Known::new());
         }
-        if is_told || fold.is_compacted() {
-            self.take(&fold);
+        if is_told || progress.prompt.is_compacted {
+            self.take(&progress);
         } else if mode != Mode::Compact {
             self.messages.push(Message::User(mode.wording(&request)));
         }
@@ -126,17 +126,17 @@ impl Transcript {
                 Err(why) => format!("({})", text::abridge(&why, 1000)).into(),
             }));
         }
-        self.messages.extend(fold.unread().iter().cloned().map(Message::User));
+        self.messages.extend(progress.fold.unread().iter().cloned().map(Message::User));
     }
 
-    fn take(&mut self, fold: &Fold) {
-        self.messages.extend_from_slice(fold.messages());
-        let cut_off = fold.calls().iter().map(|call| call.id.clone());
+    fn take(&mut self, progress: &JobProgress) {
+        self.messages.extend_from_slice(&progress.prompt.messages);
+        let cut_off = progress.fold.calls().iter().map(|call| call.id.clone());
         self.messages
             .extend(cut_off.map(|call_id| Message::Tool { call_id, output: CUT_OFF.into() }));
-        self.known.extend(fold.known().clone());
-        self.versions.retain(|seen| !fold.versions().contains_key(&seen.path));
-        self.versions.extend(fold.seen());
+        self.known.extend(progress.prompt.known.clone());
+        self.versions.retain(|seen| !progress.files.versions.contains_key(&seen.path));
+        self.versions.extend(progress.files.all());
     }
 }
 

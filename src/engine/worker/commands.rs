@@ -66,7 +66,7 @@ impl Commands<'_> {
         if worker.has_leave_for(&needed).await {
             return Ok(());
         }
-        Err(match worker.fold.stage() {
+        Err(match &worker.progress.tries.stage {
             Stage::Answered(answer) if answer.choice == Choice::Deny => {
                 Stop::failed(text::paragraphs(["the operator denied its commands", &answer.text]))
             }
@@ -79,11 +79,11 @@ impl Commands<'_> {
         let step = self.inputs.step();
         loop {
             worker.start_over().await?;
-            let trials = worker.fold.trials();
-            let is_last = trials.failures.len() >= step.tries() || trials.is_vouched_for;
-            match (&trials.latest[..], &step.check) {
+            let tries = &worker.progress.tries;
+            let is_last = tries.failures.len() >= step.tries() || tries.is_vouched_for;
+            match (&tries.latest[..], &step.check) {
                 ([.., last], _) if last.is_error && is_last => {
-                    return Err(self.failure(worker, trials.latest.len() > 1, &last.output));
+                    return Err(self.failure(worker, tries.latest.len() > 1, &last.output));
                 }
                 ([ran], Some(check)) if !ran.is_error => {
                     self.attempt(worker, check, Some(ran.output.clone())).await?;
@@ -105,16 +105,16 @@ impl Commands<'_> {
     /// Whether `result` has passed the check. One that has failed is not checked again.
     pub async fn passes(&self, worker: &mut Worker, result: &Text) -> Result<bool, Stop> {
         let Some(check) = &self.inputs.step().check else { return Ok(true) };
-        if worker.fold.trials().latest.is_empty() {
+        if worker.progress.tries.latest.is_empty() {
             self.attempt(worker, check, Some(result.clone())).await?;
         }
-        Ok(worker.fold.trials().latest.iter().all(|own| !own.is_error))
+        Ok(worker.progress.tries.latest.iter().all(|own| !own.is_error))
     }
 
     /// What tells causes apart is at the end of a check's output, so that comes first.
     pub fn failure(&self, worker: &Worker, is_check: bool, output: &str) -> Stop {
         const LAST_LINES: usize = 12;
-        let tries = worker.fold.trials().failures.len();
+        let tries = worker.progress.tries.failures.len();
         let tries = if tries > 1 { format!(" {tries} times") } else { String::new() };
         if !is_check {
             let what = text::one_line(self.inputs.step().run.as_deref().unwrap_or_default(), 60);
@@ -135,7 +135,7 @@ impl Commands<'_> {
     ) -> Result<(), Stop> {
         let (tool, is_check) = (if checked.is_some() { CHECK } else { RUN }, checked.is_some());
         let may_repeat = is_check || self.inputs.step().idempotent;
-        let (mut result, took) = match worker.fold.stage().clone() {
+        let (mut result, took) = match worker.progress.tries.stage.clone() {
             Stage::Begun { tool, action, .. } if !may_repeat && tool == RUN => {
                 return Err(Stop::Ask(Ask::UnknownOutcome { tool, action }));
             }
@@ -224,8 +224,8 @@ impl Commands<'_> {
         let follows_start = at_once.is_some()
             && !script.is_check
             && worker.lease.is_none()
-            && *worker.fold.stage() == Stage::New
-            && worker.fold.trials().latest.is_empty();
+            && worker.progress.tries.stage == Stage::New
+            && worker.progress.tries.latest.is_empty();
         let _slot = match at_once {
             Some(slot) => slot,
             None => queued.await,
@@ -249,8 +249,8 @@ impl Worker {
     /// An isolated `run` is tried again on the project as it is, or its changes would land twice.
     async fn drop_failed_try(&mut self) -> Result<(), Stop> {
         if self.lease.is_none()
-            || self.fold.trials().untold.is_none()
-            || *self.fold.stage() != Stage::New
+            || self.progress.tries.untold.is_none()
+            || self.progress.tries.stage != Stage::New
         {
             return Ok(());
         }

@@ -70,7 +70,7 @@ fn counted(tokens: u64, estimate: usize, context: usize, tier: Tier) -> Option<u
 
 impl Worker {
     pub(super) fn measure(&self, dialogue: &Dialogue) -> Measure {
-        self.measure_of(dialogue, &dialogue.messages(&self.fold))
+        self.measure_of(dialogue, &dialogue.messages(&self.progress))
     }
 
     fn measure_of(&self, dialogue: &Dialogue, messages: &[Message]) -> Measure {
@@ -97,11 +97,11 @@ impl Worker {
         dialogue: &mut Dialogue,
         is_forced: bool,
     ) -> Result<bool, Stop> {
-        let messages = dialogue.messages(&self.fold);
+        let messages = dialogue.messages(&self.progress);
         let before = self.measure_of(dialogue, &messages);
         let brief = dialogue.earlier.first().filter(|_| dialogue.purpose == Purpose::Step);
         let standing = |message: &Message| match message {
-            Message::User(text) if self.fold.requests().contains(text) => Standing::Pinned,
+            Message::User(text) if self.progress.prompt.requests.contains(text) => Standing::Pinned,
             _ if brief == Some(message) => Standing::Pinned,
             _ if is_note(message, SUMMARY_TITLE) => Standing::Summary,
             _ => Standing::Plain,
@@ -114,7 +114,7 @@ impl Worker {
             return Ok(false);
         }
         let middle = &messages[cut.middle.clone()];
-        let summary = match self.fold.summary() {
+        let summary = match self.progress.prompt.summary.as_ref() {
             _ if middle.is_empty() => Text::default(),
             Some(paid_for) => paid_for.clone(),
             None => self.summarise(dialogue, middle, before.room()).await?,
@@ -131,8 +131,8 @@ impl Worker {
             messages,
             tokens_before: before.tokens as u64,
             fullness,
-            versions: self.fold.seen(),
-            exposure: Some(self.fold.exposure.record()),
+            versions: self.progress.files.all(),
+            exposure: Some(self.progress.exposure.record()),
             forgets: false,
         });
         if let Some(through) = self.turn.filter(|_| !summary.is_empty()) {
@@ -147,10 +147,10 @@ impl Worker {
 
     /// Takes the memories out of a conversation's prompt, if it has one that is no longer so.
     pub(super) fn forget(&mut self, dialogue: &mut Dialogue) {
-        if self.fold.is_compacted() || !dialogue.briefing.has_outdated(&dialogue.known) {
+        if self.progress.prompt.is_compacted || !dialogue.briefing.has_outdated(&dialogue.known) {
             return;
         }
-        let mut messages = dialogue.messages(&self.fold);
+        let mut messages = dialogue.messages(&self.progress);
         let tokens_before = self.measure_of(dialogue, &messages).tokens as u64;
         messages.retain(|message| !is_note(message, MEMORIES));
         dialogue.reopen();
@@ -160,8 +160,8 @@ impl Worker {
             messages,
             tokens_before,
             fullness,
-            versions: self.fold.seen(),
-            exposure: Some(self.fold.exposure.record()),
+            versions: self.progress.files.all(),
+            exposure: Some(self.progress.exposure.record()),
             forgets: true,
         });
     }
@@ -187,7 +187,7 @@ impl Worker {
         };
         let bytes =
             fit::budget(&request, self.context.models.context(request.model.as_deref())) / 10 * 8;
-        let work = self.fold.requests().first().or(match dialogue.earlier.first() {
+        let work = self.progress.prompt.requests.first().or(match dialogue.earlier.first() {
             Some(Message::User(brief)) if dialogue.purpose == Purpose::Step => Some(brief),
             _ => None,
         });
@@ -205,7 +205,7 @@ impl Worker {
                 vec![Message::System(rules.into()), Message::User(material.as_str().into())];
             failure = match self.call_model(Purpose::Summary, &request).await {
                 Ok(reply) if reply.finish == Finish::Length => continue,
-                Ok(_) if let Some(summary) = self.fold.summary() => return Ok(summary.clone()),
+                Ok(_) if let Some(summary) = self.progress.prompt.summary.as_ref() => return Ok(summary.clone()),
                 Ok(_) => "the model refused, or wrote nothing".into(),
                 Err(Stop::Failed(error)) => error,
                 Err(stop) => return Err(stop),

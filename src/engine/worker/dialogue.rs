@@ -8,7 +8,7 @@ use super::briefing::{self, Briefing, Section};
 use super::{Stop, Worker};
 use crate::Context;
 use crate::instructions;
-use reyn_core::tape::{Fold, Rules, aside};
+use reyn_core::tape::{JobProgress, Rules, aside};
 use reyn_host::threads::blocking;
 use reyn_llm::fit::BYTES_PER_TOKEN;
 use reyn_llm::{Message, Request};
@@ -107,14 +107,14 @@ impl Dialogue {
     }
 
     /// All that follows the system message.
-    pub fn messages(&self, fold: &Fold) -> Vec<Message> {
-        let earlier = if fold.is_compacted() { &[] } else { &self.earlier[..] };
-        [earlier, fold.messages()].concat()
+    pub fn messages(&self, progress: &JobProgress) -> Vec<Message> {
+        let earlier = if progress.prompt.is_compacted { &[] } else { &self.earlier[..] };
+        [earlier, &progress.prompt.messages].concat()
     }
 
     /// What must reach the model whole: the operator's requests, and a step's opening and brief.
-    fn inputs(&self, fold: &Fold) -> Vec<Text> {
-        let mut inputs = fold.requests().to_vec();
+    fn inputs(&self, progress: &JobProgress) -> Vec<Text> {
+        let mut inputs = progress.prompt.requests.to_vec();
         if self.purpose == Purpose::Step {
             inputs.extend(self.opened.opening.as_ref().map(|opening| opening.system.clone()));
             if let Some(Message::User(brief)) = self.earlier.first() {
@@ -125,10 +125,10 @@ impl Dialogue {
     }
 
     /// The fingerprint of what the model was last told on this subject.
-    pub fn knows<'a>(&'a self, fold: &'a Fold, key: &str) -> Option<&'a String> {
-        let earlier = || self.known.get(key).filter(|_| !fold.is_compacted());
+    pub fn knows<'a>(&'a self, progress: &'a JobProgress, key: &str) -> Option<&'a String> {
+        let earlier = || self.known.get(key).filter(|_| !progress.prompt.is_compacted);
         let opening = || self.opened.opening.as_ref()?.known.get(key);
-        fold.known().get(key).or_else(earlier).or_else(opening)
+        progress.prompt.known.get(key).or_else(earlier).or_else(opening)
     }
 
     /// A small model would take tags for something to write itself.
@@ -185,7 +185,7 @@ impl Worker {
     pub(super) fn record_opening(&mut self, dialogue: &mut Dialogue) {
         let bare = |opened: &Opened| Opened { opening: None, ..opened.clone() };
         let is_held = dialogue.recorded.as_ref().is_some_and(|old| old.key == dialogue.opened.key);
-        if !is_held || self.fold.opened().map(bare) != Some(bare(&dialogue.opened)) {
+        if !is_held || self.progress.prompt.opened.as_ref().map(bare) != Some(bare(&dialogue.opened)) {
             let opened = if is_held { bare(&dialogue.opened) } else { dialogue.opened.clone() };
             self.record(Kind::PromptOpened(opened.into()));
             dialogue.recorded = Some(dialogue.opened.clone());
@@ -209,7 +209,7 @@ impl Worker {
         let (memories, others): (Vec<_>, Vec<_>) =
             sections.partition(|section| section.is_memory());
         let [(recalled, remembered), (news, known)] =
-            [memories, others].map(|of| briefing::news(of, |key| dialogue.knows(&self.fold, key)));
+            [memories, others].map(|of| briefing::news(of, |key| dialogue.knows(&self.progress, key)));
         let notes = dialogue.aside(&text::paragraphs([&news, notes]));
         told.recalled = dialogue.aside(&text::paragraphs([&recalled, &*told.recalled])).into();
         told.text = text::paragraphs([&notes, &*told.text]).into();
@@ -232,18 +232,17 @@ impl Worker {
     /// compaction, those of every file that the model has seen. Any that it was told are read again,
     /// and taken back if they have been deleted.
     async fn nested_instructions(&self, dialogue: &Dialogue, told: &Told) -> Vec<Section> {
-        let files = self.fold.round().iter().filter_map(|(_, result)| result.version.as_ref());
-        let is_afresh = self.fold.is_compacted() && self.fold.known().is_empty();
-        let earlier = self.fold.versions().keys().filter(|_| is_afresh);
+        let files = self.progress.fold.round().iter().filter_map(|(_, result)| result.version.as_ref());
+        let is_afresh = self.progress.prompt.is_compacted && self.progress.prompt.known.is_empty();
+        let earlier = self.progress.files.versions.keys().filter(|_| is_afresh);
         let paths = files.chain(&told.versions).map(|file| &file.path).chain(earlier);
         let mut folders: BTreeSet<PathBuf> =
             paths.filter_map(|path| Some(Path::new(path).parent()?.to_owned())).collect();
         folders.remove(Path::new(""));
         let known = self
-            .fold
-            .known()
+            .progress.prompt.known
             .keys()
-            .chain(dialogue.known.keys().filter(|_| !self.fold.is_compacted()));
+            .chain(dialogue.known.keys().filter(|_| !self.progress.prompt.is_compacted));
         let known: Vec<_> = known.filter(|key| instructions::is_nested(key)).cloned().collect();
         folders.extend(known.iter().filter_map(|path| Some(Path::new(path).parent()?.to_owned())));
         if folders.is_empty() {
@@ -264,7 +263,7 @@ impl Worker {
 
     /// Tells the model what the operator has said meanwhile, and any other news.
     async fn catch_up(&mut self, dialogue: &Dialogue) {
-        let unread = self.fold.unread();
+        let unread = self.progress.fold.unread();
         let (heard, words) = (unread.len(), Text::from(text::paragraphs(unread)));
         let note = match dialogue.purpose {
             _ if heard == 0 => return self.tell(dialogue, "", Told::default()).await,
@@ -295,11 +294,11 @@ impl Worker {
             self.catch_up(dialogue).await;
             measure = self.measure(dialogue);
         }
-        let messages = [dialogue.system()].into_iter().chain(dialogue.messages(&self.fold));
+        let messages = [dialogue.system()].into_iter().chain(dialogue.messages(&self.progress));
         let request = Request {
             messages: joined(messages),
-            inputs: dialogue.inputs(&self.fold),
-            asks_for_first_call: dialogue.tier() == Tier::Small && !self.fold.has_results(),
+            inputs: dialogue.inputs(&self.progress),
+            asks_for_first_call: dialogue.tier() == Tier::Small && !self.progress.fold.has_results(),
             is_measured: measure.fits(),
             ..dialogue.request.clone()
         };

@@ -29,12 +29,12 @@ impl Worker {
                 exposure.add_source(step.description.clone());
             }
         }
-        self.fold.exposure.merge(&exposure);
+        self.progress.exposure.merge(&exposure);
     }
 
     /// Work that this job starts is as exposed as the job is, since the job's words go with it.
     pub(super) fn with_exposure(&self, background: Background) -> Background {
-        let mut exposure = self.fold.exposure.clone();
+        let mut exposure = self.progress.exposure.clone();
         if background.exposure.is_some() {
             exposure.add_record(background.exposure.clone());
         }

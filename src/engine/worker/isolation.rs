@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use super::tracking::Tracker;
 use super::{Gate, Stop, Worker};
-use reyn_core::tape::{MERGE, Stage};
+use reyn_core::tape::Stage;
 use reyn_exec::Isolation;
-use reyn_protocol::{Ask, Kind, Text, ToolResult};
+use reyn_protocol::{Ask, Kind, Text};
 use reyn_workspace::{Doer, Lease, Merge, Terms};
 
 impl Worker {
@@ -35,7 +35,7 @@ impl Worker {
         let terms = Terms { limits: self.tracking_limits(), share, bubblewrap, git_dir };
         let mut lease = Lease::new(workspace, author.clone(), terms, doer);
         self.notify(&notices);
-        if self.fold.trials().conflicts > 0 {
+        if self.progress.tries.conflicts > 0 {
             lease.hold_merges().await;
         }
         lease.ready(false).await.map_err(unready)?;
@@ -50,28 +50,22 @@ impl Worker {
             self.pass(Gate::Action).await;
         }
         let Some(lease) = &mut self.lease else { return Ok(true) };
-        if !self.fold.unread().is_empty() {
+        if !self.progress.fold.unread().is_empty() {
             return Ok(false);
         }
         let unmerged = |error| Stop::failed(format!("its changes were not merged: {error}"));
         let (merge, notices) = lease.merge().await.map_err(unmerged)?;
         self.notify(&notices);
         let Merge::Conflict(files) = merge else { return Ok(true) };
-        let result = ToolResult::error(files);
-        self.record(Kind::ToolCompleted {
-            tool: MERGE.into(),
-            result,
-            duration_ms: 0,
-            shown: None,
-        });
+        self.record(Kind::MergeConflicted { files: files.into() });
         Ok(false)
     }
 
     /// After a conflict, gives its files, and a copy in which those are the project's again. For a
     /// command, so are the others.
     pub(super) async fn start_over(&mut self) -> Result<Option<Text>, Stop> {
-        let Some(files) = self.fold.trials().conflict.clone() else { return Ok(None) };
-        if self.fold.trials().conflicts > 1 && !matches!(self.fold.stage(), Stage::Answered(_)) {
+        let Some(files) = self.progress.tries.conflict.clone() else { return Ok(None) };
+        if self.progress.tries.conflicts > 1 && !matches!(self.progress.tries.stage, Stage::Answered(_)) {
             return Err(Stop::Ask(Ask::Conflict { files }));
         }
         self.pass(Gate::Action).await;

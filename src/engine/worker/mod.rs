@@ -42,7 +42,7 @@ use turn::TurnWork;
 
 use super::Context;
 use reyn_coordinator::job::{Gate, Handover, Lineage, Report, Stop, Task};
-use reyn_core::tape::{Entry, Fold};
+use reyn_core::tape::{Entry, JobProgress};
 use reyn_protocol::{Background, Command, Kind, Refusal, Seq, Text};
 use reyn_store::shelf_of;
 use reyn_tools::Scratch;
@@ -68,7 +68,7 @@ struct Worker {
     lineage: Lineage,
     context: Arc<Context>,
     line: Line,
-    fold: Fold,
+    progress: JobProgress,
     origin: reyn_protocol::Subject,
     /// The job, if it is a turn.
     turn: Option<Seq>,
@@ -84,7 +84,7 @@ struct Worker {
 
 /// Does `task`, and reports its end.
 pub async fn work(task: Task, context: Arc<Context>, line: Line) {
-    let (lineage, fold) = (task.lineage(), Fold::of(task.tape()));
+    let (lineage, progress) = (task.lineage(), JobProgress::of(task.tape()));
     let (origins, subject, background) = match &task {
         Task::Step(step) => (step.origins.clone(), step.subject.clone(), step.background.clone()),
         Task::Turn(own) => (own.origins.clone(), own.turn.subject(), own.background()),
@@ -95,7 +95,7 @@ pub async fn work(task: Task, context: Arc<Context>, line: Line) {
         lineage,
         context,
         line,
-        fold,
+        progress,
         origin: subject,
         turn,
         background,
@@ -129,7 +129,7 @@ impl Worker {
     }
 
     fn record(&mut self, kind: Kind) {
-        Entry::of(&kind).into_iter().for_each(|entry| self.fold.add(entry));
+        Entry::of(&kind).into_iter().for_each(|entry| self.progress.add(entry));
         self.report(Report::Record(kind));
     }
 
@@ -150,6 +150,6 @@ impl Worker {
     async fn pass(&mut self, gate: Gate) {
         self.report(Report::Wait(gate));
         let Some(said) = self.line.gate.recv().await else { return std::future::pending().await };
-        said.into_iter().for_each(|text| self.fold.add(Entry::Said { text }));
+        said.into_iter().for_each(|text| self.progress.add(Entry::Said { text }));
     }
 }

@@ -41,7 +41,7 @@ impl Worker {
 
     /// A provider that had some of the last prompt in its cache will have all of it now.
     fn cached_tokens(&self) -> u64 {
-        let last = self.fold.messages().iter().rev().find_map(|message| match message {
+        let last = self.progress.prompt.messages.iter().rev().find_map(|message| match message {
             Message::Assistant(reply) => Some(reply.usage),
             _ => None,
         });

@@ -72,7 +72,7 @@ impl StepWork {
         let description = work.task.inputs.description().map_err(Stop::failed)?;
         worker.expose_step(&work.task.exposure, &description, work.task.skill.clone()).await;
         // No model is paid for work whose check may then not run.
-        if !worker.fold.has_begun() && worker.fold.children().is_empty() {
+        if !worker.progress.prompt.has_begun && worker.progress.children.is_empty() {
             commands.require_approval(worker).await?;
         }
         if work.step().has_model() {
@@ -89,7 +89,7 @@ impl StepWork {
         Err(commands.failure(
             worker,
             true,
-            worker.fold.trials().failures.last().map_or("", AsRef::as_ref),
+            worker.progress.tries.failures.last().map_or("", AsRef::as_ref),
         ))
     }
 
@@ -157,8 +157,8 @@ impl StepWork {
             blocking(move || work.dialogue(&context, tier, shelf.as_ref(), &description)).await?;
         if let Some(opening) = dialogue.opened.opening.clone() {
             worker.check_media(dialogue.model(), &opening.lead.parts).await?;
-            worker.fold.inherit(opening.lead.versions.iter().cloned());
-            worker.fold.exposure.add_told(&opening.lead);
+            worker.progress.files.inherit(opening.lead.versions.iter().cloned());
+            worker.progress.exposure.add_told(&opening.lead);
         }
         if self.step().isolate {
             worker.isolate(Doer::Model).await?;
@@ -175,13 +175,13 @@ impl StepWork {
             match commands.schema.map_or(Ok(reply.clone()), |schema| schema.read(&reply)) {
                 Ok(result)
                     if commands.passes(worker, &result).await?
-                        && worker.fold.unread().is_empty()
+                        && worker.progress.fold.unread().is_empty()
                         && worker.merge().await? =>
                 {
                     return Ok(result);
                 }
                 Ok(_) => {}
-                Err(fault) if worker.fold.trials().corrections >= CORRECTIONS => {
+                Err(fault) if worker.progress.tries.corrections >= CORRECTIONS => {
                     return Err(unfit(&fault));
                 }
                 Err(fault) => {
@@ -202,13 +202,13 @@ impl StepWork {
         dialogue: &mut Dialogue,
         commands: &Commands<'_>,
     ) -> Result<(), Stop> {
-        let (trials, has_words) = (worker.fold.trials(), !worker.fold.unread().is_empty());
+        let (tries, has_words) = (&worker.progress.tries, !worker.progress.fold.unread().is_empty());
         let Some(output) =
-            trials.untold.clone().filter(|_| has_words || !trials.failures.is_empty())
+            tries.untold.clone().filter(|_| has_words || !tries.failures.is_empty())
         else {
             return Ok(());
         };
-        if !has_words && trials.failures.len() >= self.step().tries() {
+        if !has_words && tries.failures.len() >= self.step().tries() {
             return Err(commands.failure(worker, true, &output));
         }
         let (shelf, most) =
@@ -241,10 +241,10 @@ impl StepWork {
     }
 
     async fn delegate(&self, worker: &mut Worker, description: &str) -> Result<Text, Stop> {
-        let failed_plan = match worker.fold.children().last().cloned() {
+        let failed_plan = match worker.progress.children.last().cloned() {
             Some((_, None)) => return Err(Stop::Suspended),
             Some((_, Some(ToolResult { output, is_error: false, .. }))) => return Ok(output),
-            Some((_, Some(failure))) if !worker.fold.is_revived() => {
+            Some((_, Some(failure))) if !worker.progress.is_revived => {
                 return Err(Stop::Failed(failure.output));
             }
             Some((Child::Plan(id), _)) => Some(id),

@@ -71,9 +71,9 @@ impl Worker {
         let began = Instant::now();
         let caller = Caller {
             readable: dialogue.readable.clone(),
-            versions: self.fold.versions().clone(),
+            versions: self.progress.files.versions.clone(),
             runner: dialogue.runner.clone(),
-            exposure: self.fold.exposure.clone(),
+            exposure: self.progress.exposure.clone(),
             isolation: self.isolation(),
             page_bytes: (dialogue.tier() == Tier::Capable)
                 .then(|| self.context.models.context(dialogue.model())),
@@ -107,7 +107,7 @@ impl Worker {
             dialogue.offers(&call.name) && context.tools.is_read_only(&call.name)
         };
         let calls: Vec<_> =
-            self.fold.calls().iter().take(MOST_AT_ONCE).take_while(only_reads).cloned().collect();
+            self.progress.fold.calls().iter().take(MOST_AT_ONCE).take_while(only_reads).cloned().collect();
         if calls.len() < 2 {
             return false;
         }
@@ -137,7 +137,7 @@ impl Worker {
             action.iter().for_each(|action| self.record_start(call, action.clone()));
             let Some((result, took)) = results.next().await else { break };
             self.conclude(dialogue, call, result, took).await;
-            if matches!(self.fold.next(self.rules(dialogue)), Next::Halt(_)) {
+            if matches!(self.progress.fold.next(self.rules(dialogue)), Next::Halt(_)) {
                 break;
             }
         }

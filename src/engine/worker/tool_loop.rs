@@ -10,7 +10,7 @@ impl Worker {
     pub(super) async fn tool_loop(&mut self, dialogue: &mut Dialogue) -> Result<Text, Stop> {
         let rules = self.rules(dialogue);
         loop {
-            match self.fold.next(rules) {
+            match self.progress.fold.next(rules) {
                 Next::Model => self.ask(dialogue, async {}).await?,
                 Next::Tool(call, stage) => self.call_tool(dialogue, &call, stage).await?,
                 Next::Halt(halt) => return Err(stop_for(halt, rules)),

@@ -88,7 +88,7 @@ impl Worker {
     /// The undos of what this job's model may believe to be done. Those that stand come last.
     pub(super) async fn undos(&self, dialogue: &Dialogue) -> Vec<Section> {
         let first_known_attempt = dialogue.first_known_attempt;
-        let has_past = self.turn.is_some() || self.fold.has_results();
+        let has_past = self.turn.is_some() || self.progress.fold.has_results();
         let Some(Tracker { workspace, author }) = self.line.tracker.as_ref().filter(|_| has_past)
         else {
             return Vec::new();
@@ -106,7 +106,7 @@ impl Worker {
         let key = |id: u64| format!("undo {id}");
         let mut due = Vec::new();
         for (at, &undo) in own.iter().enumerate() {
-            let was_told = dialogue.knows(&self.fold, &key(undo.id)).is_some();
+            let was_told = dialogue.knows(&self.progress, &key(undo.id)).is_some();
             let later = &own[at + 1..];
             let is_outdated =
                 || undo.is_redone && later.iter().any(|it| it.authors == undo.authors);

@@ -230,6 +230,9 @@ fn calls(attempt: &Attempt) -> Vec<Document> {
                 body.push(line(&format!("→ {child}"), ACCENT, String::new()));
                 body.extend(outcome.iter().map(result));
             }
+            Entry::Conflict { files } => {
+                body.push(line("✗ conflict", SPECIAL, one_line(files, 200)));
+            }
             Entry::Revived => body.push(line("↻ resumed", SPECIAL, String::new())),
             Entry::Told(told) if told.heard > 0 => {
                 body.push(line("❯ reads your words", SPECIAL, String::new()));

@@ -277,6 +277,7 @@ fn style(kind: &Kind) -> Style {
         }
         Kind::QuestionAsked { .. }
         | Kind::QuestionAnswered { .. }
+        | Kind::MergeConflicted { .. }
         | Kind::ToolOutcomeUnknown { .. } => SPECIAL,
         Kind::PlanPaused
         | Kind::PlanInterrupted

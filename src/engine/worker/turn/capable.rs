@@ -75,7 +75,7 @@ impl TurnWork {
             }
             None => router::classify(&mut Routing::new(worker), request, &config.settings).await?,
         };
-        self.remember(worker, &label, worker.fold.remembered()).await;
+        self.remember(worker, &label, worker.progress.remembered).await;
         let mut dialogue = self.open(worker, request, Tier::Capable, &label).await?;
         self.tell_request(worker, &mut dialogue, request, &label, attached).await;
         let is_decided = self.task.turn.decision.is_some();
@@ -88,7 +88,7 @@ impl<'a> Converse<'a> {
     async fn run(mut self) -> Result<Option<Text>, Stop> {
         let rules = self.worker.rules(&self.dialogue);
         loop {
-            match self.worker.fold.next(rules) {
+            match self.worker.progress.fold.next(rules) {
                 Next::Model | Next::Halt(_) if let Some(ending) = self.handed_on() => {
                     return Ok(ending);
                 }
@@ -102,7 +102,7 @@ impl<'a> Converse<'a> {
                 Next::Done(text) => {
                     self.decide(|decision| decision.reply_text = Some(text.clone())).await?;
                     // Words that came meanwhile are read before the turn ends.
-                    if self.worker.fold.unread().is_empty() {
+                    if self.worker.progress.fold.unread().is_empty() {
                         return Ok(Some(text));
                     }
                     self.worker.record(Kind::AgentMessage {
@@ -119,7 +119,7 @@ impl<'a> Converse<'a> {
     /// nothing.
     fn memories(&self) -> impl Future<Output = Option<Option<Vec<MemoryChange>>>> + use<'a> {
         let (wish, request, worker) = (self.wish, self.request, &*self.worker);
-        let recorded: Vec<_> = worker.fold.routing(Purpose::Remember).cloned().collect();
+        let recorded: Vec<_> = worker.progress.routing(Purpose::Remember).cloned().collect();
         let (context, reporter) = (worker.context.clone(), worker.line.reporter.clone());
         let mut beside =
             Beside { context: context.clone(), reporter, recorded: recorded.into_iter() };
@@ -150,10 +150,10 @@ impl<'a> Converse<'a> {
             let memories = self.memories().await;
             self.take(memories);
         }
-        let fold = &self.worker.fold;
+        let progress = &self.worker.progress;
         let mut decision = Decision {
-            reply_text: fold.unposted().cloned(),
-            web_research: fold.has_used("web_search") || fold.has_used("web_fetch"),
+            reply_text: progress.fold.unposted().cloned(),
+            web_research: progress.fold.has_used("web_search") || progress.fold.has_used("web_fetch"),
             ..self.label.clone()
         };
         fill(&mut decision);
@@ -173,7 +173,7 @@ impl<'a> Converse<'a> {
     /// Shows the operator what the reply said beside its calls. A peer gets only the answer.
     pub fn post(&mut self) {
         if let Some(text) =
-            self.worker.fold.unposted().cloned().filter(|_| self.work.task.turn.from.is_none())
+            self.worker.progress.fold.unposted().cloned().filter(|_| self.work.task.turn.from.is_none())
         {
             self.worker.record(Kind::AgentMessage { text, meta: Meta::default(), interim: true });
         }
@@ -206,6 +206,6 @@ impl<'a> Converse<'a> {
     /// A second message may be the answer to what was unclear.
     fn is_unsure(&self) -> bool {
         self.label.confidence < self.worker.context.config.settings.router.min_confidence
-            && self.worker.fold.requests().len() < 2
+            && self.worker.progress.prompt.requests.len() < 2
     }
 }

@@ -33,14 +33,14 @@ impl Converse<'_> {
     /// How the turn ends, if its last reply started plans or skills and has nothing to make good.
     #[expect(clippy::option_option, reason = "a turn can end without an answer")]
     pub(super) fn handed_on(&self) -> Option<Option<Text>> {
-        let fold = &self.worker.fold;
-        let runs = fold.round().iter().filter(|(call, _)| matches!(&*call.name, PLAN | RUN_SKILL));
+        let progress = &self.worker.progress;
+        let runs = progress.fold.round().iter().filter(|(call, _)| matches!(&*call.name, PLAN | RUN_SKILL));
         let runs: Vec<_> = runs.map(|(_, result)| result).collect();
         let ends = !runs.is_empty()
             && runs.iter().all(|result| !result.is_error)
-            && fold.round().iter().all(|(call, _)| call.name != SEND_TO_AGENT)
-            && fold.calls().is_empty()
-            && fold.unread().is_empty();
+            && progress.fold.round().iter().all(|(call, _)| call.name != SEND_TO_AGENT)
+            && progress.fold.calls().is_empty()
+            && progress.fold.unread().is_empty();
         let answers = runs.iter().map(|result| &result.output);
         ends.then(|| self.awaits().then(|| text::paragraphs(answers).into()))
     }
@@ -82,16 +82,16 @@ impl Converse<'_> {
     }
 
     fn mixes_kinds(&self, call: &ToolCall) -> bool {
-        let (fold, other) =
-            (&self.worker.fold, if call.name == RUN_SKILL { SEND_TO_AGENT } else { RUN_SKILL });
-        let mut of_reply = fold.calls().iter().chain(fold.round().iter().map(|(call, _)| call));
-        fold.has_used(other) || of_reply.any(|call| call.name == other)
+        let (progress, other) =
+            (&self.worker.progress, if call.name == RUN_SKILL { SEND_TO_AGENT } else { RUN_SKILL });
+        let mut of_reply = progress.fold.calls().iter().chain(progress.fold.round().iter().map(|(call, _)| call));
+        progress.fold.has_used(other) || of_reply.any(|call| call.name == other)
     }
 
     /// The operator's words in this turn, and the exchange that they follow.
     fn background(&self) -> Background {
         let referents = self.request.with_referents(true);
-        let joined = self.worker.fold.said().iter();
+        let joined = self.worker.progress.fold.said().iter();
         let words = text::paragraphs([&referents.words].into_iter().chain(joined)).into();
         Background { words, ..referents }
     }
@@ -211,8 +211,7 @@ impl Converse<'_> {
         let mut runs = Vec::new();
         for call in self
             .worker
-            .fold
-            .calls()
+            .progress.fold.calls()
             .iter()
             .filter(|call| call.name == RUN_SKILL && !self.is_decided())
         {
@@ -233,7 +232,7 @@ impl Converse<'_> {
     /// Those of all the calls that are next in line, so that the peers work side by side.
     async fn messages(&mut self) -> Result<Result<Vec<Handover>, ToolResult>, Stop> {
         let (mut requests, mut children) = (Vec::new(), Vec::new());
-        for call in self.worker.fold.calls().iter().take_while(|call| call.name == SEND_TO_AGENT) {
+        for call in self.worker.progress.fold.calls().iter().take_while(|call| call.name == SEND_TO_AGENT) {
             match self.checked_message(call).await {
                 Ok((request, child)) => {
                     requests.push(request);

@@ -48,7 +48,7 @@ impl Caller for Routing<'_> {
 
     async fn call(&mut self, purpose: Purpose, request: Request) -> Result<ModelReply, Stop> {
         let made = self.calls.entry(purpose).or_default();
-        let recorded = self.worker.fold.routing(purpose).nth(*made).cloned();
+        let recorded = self.worker.progress.routing(purpose).nth(*made).cloned();
         *made += 1;
         match recorded {
             Some(reply) => Ok(reply),
@@ -70,7 +70,7 @@ impl TurnWork {
     pub(super) async fn run(self, worker: &mut Worker) -> Result<Option<Text>, Stop> {
         // The history is read from disk, so the answer before this one must be there.
         worker.pass(Gate::Action).await;
-        let exposure = &mut worker.fold.exposure;
+        let exposure = &mut worker.progress.exposure;
         if self.task.turn.from.is_some() {
             exposure.add_record(self.task.turn.background.exposure.clone());
         }
@@ -116,7 +116,7 @@ impl TurnWork {
 
     /// What cannot be sent is named before anything is. Only the operator can attach files.
     async fn attached(&self, worker: &mut Worker) -> Result<Attached, Stop> {
-        if self.task.turn.from.is_some() || worker.fold.has_begun() {
+        if self.task.turn.from.is_some() || worker.progress.prompt.has_begun {
             return Ok(Attached::default());
         }
         let attached = worker.attached_to(self.task.turn.text.clone()).await;
@@ -134,12 +134,12 @@ impl TurnWork {
         worker: &mut Worker,
         request: &RoutingRequest,
     ) -> Result<(Tier, Option<Intent>), Stop> {
-        if let Some(opened) = worker.fold.opened() {
+        if let Some(opened) = worker.progress.prompt.opened.as_ref() {
             return Ok((opened.tier, None));
         }
         let has_matched = [Purpose::Match, Purpose::Plan]
             .iter()
-            .any(|&of| worker.fold.routing(of).next().is_some());
+            .any(|&of| worker.progress.routing(of).next().is_some());
         if self.task.turn.decision.is_some()
             || has_matched
             || matches!(self.task.turn.mode, Mode::Skill(_))

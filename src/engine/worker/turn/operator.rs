@@ -7,7 +7,7 @@ use serde_json::json;
 use super::TurnWork;
 use crate::worker::tool_call::Leave;
 use crate::worker::{Stop, Worker};
-use reyn_core::tape::{Fold, Next, Rules};
+use reyn_core::tape::{JobProgress, Next, Rules};
 use reyn_protocol::{Decision, Intent, ToolCall};
 use reyn_tools::Caller;
 
@@ -15,9 +15,9 @@ impl TurnWork {
     pub(super) async fn run_command(&self, worker: &mut Worker) -> Result<(), Stop> {
         let arguments = json!({"command": self.task.turn.text}).to_string().into();
         let call = ToolCall { name: "shell".into(), arguments, ..ToolCall::default() };
-        worker.fold = Fold::of_call(call, &self.task.turn.tape);
+        worker.progress = JobProgress::of_call(call, &self.task.turn.tape);
         let rules = Rules { max_rounds: usize::MAX, max_repeats: usize::MAX };
-        let Next::Tool(call, stage) = worker.fold.next(rules) else { return Ok(()) };
+        let Next::Tool(call, stage) = worker.progress.fold.next(rules) else { return Ok(()) };
         let (began, caller) = (Instant::now(), Caller { by_operator: true, ..Caller::default() });
         let result = match Leave::at(stage)? {
             Ok(leave) => worker.run_tool(&call, &caller, &leave).await?,
@@ -28,7 +28,7 @@ impl TurnWork {
     }
 
     pub(super) async fn compact(&self, worker: &mut Worker) -> Result<(), Stop> {
-        if worker.fold.is_compacted() {
+        if worker.progress.prompt.is_compacted {
             return Ok(());
         }
         let request = self.routing_request(worker).await?;

@@ -39,7 +39,7 @@ impl TurnWork {
         label: &Decision,
     ) -> Result<Dialogue, Stop> {
         let (context, task) = (worker.context.clone(), self.task.clone());
-        let (request, label, own) = (request.clone(), label.clone(), worker.fold.opened().cloned());
+        let (request, label, own) = (request.clone(), label.clone(), worker.progress.prompt.opened.clone());
         let (mut dialogue, versions, exposure) = blocking(move || {
             let Transcript { opened, messages, known, versions, exposure } =
                 history::transcript(&context, &task.turn, task.conversation.as_ref())?;
@@ -52,11 +52,11 @@ impl TurnWork {
             ))
         })
         .await?;
-        worker.fold.inherit(versions);
-        worker.fold.exposure.merge(&exposure);
+        worker.progress.files.inherit(versions);
+        worker.progress.exposure.merge(&exposure);
         // A turn of format 1 has calls on its tape, and not what led to them.
-        if matches!(worker.fold.messages().first(), Some(Message::Assistant(_)))
-            && !worker.fold.is_compacted()
+        if matches!(worker.progress.prompt.messages.first(), Some(Message::Assistant(_)))
+            && !worker.progress.prompt.is_compacted
         {
             dialogue.earlier.push(Message::User(self.task.turn.text.clone()));
         }
@@ -67,7 +67,7 @@ impl TurnWork {
     pub(super) async fn inherit_exposure(&self, worker: &mut Worker) -> Result<(), Stop> {
         let (context, task) = (worker.context.clone(), self.task.clone());
         let read = move || history::transcript(&context, &task.turn, task.conversation.as_ref());
-        worker.fold.exposure.merge(&blocking(read).await?.exposure);
+        worker.progress.exposure.merge(&blocking(read).await?.exposure);
         Ok(())
     }
 
@@ -80,17 +80,17 @@ impl TurnWork {
         label: &Decision,
         attached: Attached,
     ) {
-        if worker.fold.has_begun() {
+        if worker.progress.prompt.has_begun {
             return;
         }
         worker.forget(dialogue);
         let attached = attached.for_model(dialogue.can_read());
         let turn = &self.task.turn;
-        let mut sections = vec![self.plan_lines(dialogue.knows(&worker.fold, PLANS).is_some())];
+        let mut sections = vec![self.plan_lines(dialogue.knows(&worker.progress, PLANS).is_some())];
         sections.push(self.files_again(worker, dialogue, request, &attached).await);
         // The list of plans is worth repeating: the question is so often about one of them.
         let knows = |key: &str| {
-            dialogue.knows(&worker.fold, key).filter(|_| key != PLANS || self.task.plans.is_empty())
+            dialogue.knows(&worker.progress, key).filter(|_| key != PLANS || self.task.plans.is_empty())
         };
         let (news, mut known) = briefing::news(&sections, knows);
         known.extend(briefing::news(&[files_section(&attached.text)], |_| None).1);

@@ -47,7 +47,7 @@ impl TurnWork {
         if worker.rehearses() && has_tools {
             return Ok(None);
         }
-        let lines = |worker: &Worker| worker.fold.posted() + worker.fold.remembered();
+        let lines = |worker: &Worker| worker.progress.posted + worker.progress.remembered;
         let remembered = self.remember(worker, &decision, lines(worker)).await;
         let notice = decision.reply_text.clone().filter(|text| !text.trim().is_empty());
         if decision.is_direct() {
@@ -83,7 +83,7 @@ impl TurnWork {
         let wanted = plan.chain(skills).chain(decision.messages_to_agents.iter().map(Wanted::Peer));
         let by_model = !matches!(self.task.turn.mode, Mode::Skill(_));
         let mut new = Vec::<Handover>::new();
-        for wanted in wanted.skip(worker.fold.children().len()).collect::<Vec<_>>() {
+        for wanted in wanted.skip(worker.progress.children.len()).collect::<Vec<_>>() {
             let background = decision.background.clone();
             new.push(match wanted {
                 Wanted::Plan(spec)
@@ -122,7 +122,7 @@ impl TurnWork {
         deferred: Option<Text>,
     ) -> Result<Text, Stop> {
         let (mut names, mut answers, mut failures) = (Vec::new(), Vec::new(), String::new());
-        for (name, result) in worker.fold.children() {
+        for (name, result) in &worker.progress.children {
             match result.clone().ok_or(Stop::Suspended)? {
                 ToolResult { output, is_error: false, .. } => {
                     names.push(name.to_string());
@@ -176,7 +176,7 @@ impl TurnWork {
         let fits = fit::size(&request.messages) <= fit::budget(&request, tokens);
         let rules = worker.rules(&dialogue);
         loop {
-            match worker.fold.next(rules) {
+            match worker.progress.fold.next(rules) {
                 // They are worth more whole than combined.
                 Next::Model if !fits => return Ok(format!("{answers}{failures}").into()),
                 Next::Model => drop(worker.call_model(Purpose::Reply, &request).await?),
