@@ -13,6 +13,7 @@ mod conversations;
 mod ending;
 pub mod job;
 mod orders;
+mod phases;
 mod questions;
 mod recovery;
 mod reports;
@@ -39,15 +40,16 @@ use clients::Client;
 pub use clients::ClientId;
 pub use ending::Tenure;
 pub use orders::{Action, Control, Order, Surveyed};
+pub use phases::{PhaseEnd, Transition};
 use reports::Running;
 pub use settings::{Budget, ChainSettings};
 
-use job::{Report, Task, WorkerId};
+use job::{Permit, Report, Task, WorkerId};
 use reyn_core::link::{Farewell, Role, ToClient};
 use reyn_core::plan::Plan;
 use reyn_core::state::{Commit, FoundPlan, UnreadablePlan};
 use reyn_core::state::{Seen, State};
-use reyn_protocol::{ChainId, Event, Job, Kind, PlanId, Refusal, Seq, Subject, Text};
+use reyn_protocol::{ChainId, Event, Job, Kind, PlanId, Refusal, Seq, Subject};
 
 /// `C` is what a chain runs with. The coordinator reads its [`ChainSettings`], and hands the rest on.
 pub enum Input<C> {
@@ -87,8 +89,8 @@ pub enum Effect<C> {
     /// Read a plan that is not in memory.
     Load(PlanId),
     Spawn(WorkerId, Arc<C>, Task),
-    /// Let a worker through the gate that it waits at, with the operator's new words for it.
-    Open(WorkerId, Vec<Text>),
+    /// Let a worker through the gate that it waits at.
+    Open(WorkerId, Permit),
     Cancel(WorkerId),
     Notify(Arc<C>, Arc<Event>),
     Send(ClientId, ToClient),
@@ -119,6 +121,8 @@ pub struct Coordinator<C> {
     running: BTreeMap<Job, Running>,
     workers_started: u64,
     calls: Calls,
+    /// The running units that want to land. It is the turn of the first.
+    landing_line: VecDeque<Job>,
     stopwatches: Stopwatches,
     clients: BTreeMap<ClientId, Client>,
     /// Orders that wait for their plan to be read.
@@ -153,6 +157,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
             running: BTreeMap::new(),
             workers_started: 0,
             calls: Calls::default(),
+            landing_line: VecDeque::new(),
             stopwatches: Stopwatches::default(),
             clients: BTreeMap::new(),
             parked: BTreeMap::new(),

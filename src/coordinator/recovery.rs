@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::orders::Done;
 use super::{ChainSettings, Coordinator};
 use reyn_core::plan::StepState;
-use reyn_core::state::{FoundPlan, Phase, Status, UnreadablePlan};
+use reyn_core::state::{FoundPlan, Status, TurnState, UnreadablePlan};
 use reyn_protocol::{ChainId, ConversationId, Kind, Subject, text};
 
 impl<C: AsRef<ChainSettings>> Coordinator<C> {
@@ -23,7 +23,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
             let ending = match (&turn.conversation_id, &turn.from) {
                 // Unattended work goes on only when it is named, and a message cannot be.
                 (None, None) => Kind::TurnStopped { reason: "Interrupted while unattended".into() },
-                _ if turn.phase == Phase::Running => Kind::TurnSuspended,
+                _ if turn.phase == TurnState::Running => Kind::TurnSuspended,
                 _ => return None,
             };
             Some((turn.subject(), ending))
@@ -45,7 +45,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
     pub(super) fn note_on_interrupted(&self, conversation: &ConversationId) -> Option<String> {
         let turn = self.state.turns.values().find(|turn| {
             turn.conversation_id.as_ref() == Some(conversation)
-                && (turn.phase == Phase::Queued && turn.from.is_none())
+                && (turn.phase == TurnState::Queued && turn.from.is_none())
                 && !self.awake.contains_key(&turn.root)
         })?;
         Some(format!(

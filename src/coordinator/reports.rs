@@ -2,9 +2,9 @@
 
 use super::calls::OwnCalls;
 use super::{ChainSettings, Coordinator, Effect};
-use crate::job::{Gate, Handover, Report, Stop, Task, WorkerId};
+use crate::job::{Gate, Handover, Permit, Report, Stop, Task, WorkerId};
 use reyn_core::plan::{Outcome, Plan, StepState};
-use reyn_core::state::{Phase, State};
+use reyn_core::state::{State, TurnState};
 use reyn_protocol::{Ask, ChainId, Job, Kind, Limit, Live, Meta, PlanId, Subject, Text, Waiter};
 
 /// A job's worker.
@@ -17,6 +17,7 @@ pub struct Running {
     /// What the operator has said to the job, and the worker does not know yet.
     pub said: Vec<Text>,
     pub calls: OwnCalls,
+    pub awaits_turn_to_land: bool,
 }
 
 impl Running {
@@ -46,6 +47,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
             delay: None,
             said: Vec::new(),
             calls: OwnCalls::default(),
+            awaits_turn_to_land: false,
         };
         self.effects.push(Effect::Spawn(running.id(job.clone()), context.clone(), task));
         self.running.insert(job, running);
@@ -54,6 +56,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
     pub(super) fn cancel(&mut self, job: &Job) {
         if let Some(running) = self.running.remove(job) {
             self.effects.push(Effect::Cancel(running.id(job.clone())));
+            self.leave_landing_line(job);
             self.note_stop(job.clone(), running);
         }
     }
@@ -119,6 +122,8 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
                 self.record(subject, kind);
             }
             Report::Wait(Gate::ModelCall(forecast)) => self.line_up(worker, forecast),
+            Report::Wait(Gate::TurnToLand) => self.line_up_to_land(job),
+            Report::PhaseEnded(end) => self.on_phase_ended(worker, end),
             Report::Wait(gate) => match self.hold_up(job, &root, gate) {
                 None => self.open_gate(worker),
                 Some(stop) => self.on_ended(job, subject, &root, Err(stop)),
@@ -129,8 +134,12 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
     }
 
     pub(super) fn open_gate(&mut self, worker: &WorkerId) {
-        let said = self.running.get_mut(&worker.job).map(|own| std::mem::take(&mut own.said));
-        self.post(Effect::Open(worker.clone(), said.unwrap_or_default()));
+        let permit = Permit { said: self.take_said(&worker.job), transition: None };
+        self.post(Effect::Open(worker.clone(), permit));
+    }
+
+    pub(super) fn take_said(&mut self, job: &Job) -> Vec<Text> {
+        self.running.get_mut(job).map(|own| std::mem::take(&mut own.said)).unwrap_or_default()
     }
 
     pub(super) fn hold_up(&mut self, job: &Job, root: &ChainId, gate: Gate) -> Option<Stop> {
@@ -150,8 +159,10 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         let plan = job.plan_id().and_then(|id| self.state.plans.get(id));
         let is_paused = plan.is_some_and(|plan| !plan.may_run()) || self.state.is_held(job);
         match gate {
-            Gate::Action | Gate::ModelCall(_) if is_paused => Some(Stop::Suspended),
-            Gate::Action | Gate::Committed => None,
+            Gate::Action | Gate::TurnToLand | Gate::ModelCall(_) if is_paused => {
+                Some(Stop::Suspended)
+            }
+            Gate::Action | Gate::TurnToLand | Gate::Committed => None,
             Gate::ModelCall(_) => {
                 let reason = day_budget.reached("day", self.state.spend.metered(self.now))?;
                 Some(Stop::Ask(Ask::Limit { limit: Limit::DaySpend, reason: reason.into() }))
@@ -286,7 +297,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
 fn is_running(state: &State, job: &Job) -> bool {
     match job {
         Job::Turn { turn } => {
-            state.turns.get(turn).is_some_and(|turn| turn.phase == Phase::Running)
+            state.turns.get(turn).is_some_and(|turn| turn.phase == TurnState::Running)
         }
         Job::Step { plan_id, .. } => state.plans.get(plan_id).is_some_and(|plan| {
             plan.current(job).is_some_and(|at| plan.unit(at).state == StepState::Running)

@@ -10,7 +10,7 @@ use super::{ChainSettings, Coordinator};
 use crate::job::LastPlan;
 use crate::job::{StepTask, Task, TurnTask};
 use reyn_core::plan::{Cause, Lane, Place, Plan, StepState, tally};
-use reyn_core::state::{Phase, Status, Turn};
+use reyn_core::state::{Status, Turn, TurnState};
 use reyn_protocol::{Ask, ChainId, Kind, Meta, PlanHeader, PlanId, StepSpec, Subject, text};
 
 impl<C: AsRef<ChainSettings>> Coordinator<C> {
@@ -18,6 +18,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         loop {
             let before = self.state.seq;
             self.review_calls();
+            self.give_turn_to_land();
             self.end_abandoned();
             for id in self.open_plans().map(|plan| plan.header.id.clone()).collect::<Vec<_>>() {
                 self.advance_plan(&id);
@@ -141,7 +142,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
     /// Each conversation works on its oldest message. An unattended one waits for no other.
     fn start_turns(&mut self) {
         let turns = || self.state.turns.values();
-        let running = turns().filter(|turn| turn.phase == Phase::Running);
+        let running = turns().filter(|turn| turn.phase == TurnState::Running);
         let mut busy: BTreeSet<_> =
             running.filter_map(|turn| turn.conversation_id.as_ref()).collect();
         let next = turns()
@@ -251,7 +252,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
     }
 
     fn is_in_line(&self, turn: &Turn) -> bool {
-        turn.phase == Phase::Queued && !self.state.is_held(&turn.job())
+        turn.phase == TurnState::Queued && !self.state.is_held(&turn.job())
     }
 
     /// The chains that have a job running, or in line to run.
@@ -268,7 +269,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
             .state
             .turns
             .values()
-            .filter(|turn| turn.phase == Phase::Running || self.is_in_line(turn));
+            .filter(|turn| turn.phase == TurnState::Running || self.is_in_line(turn));
         let roots = plans.chain(turns.map(|turn| &turn.root));
         roots.filter(|&root| self.awake.contains_key(root)).cloned().collect()
     }

@@ -4,7 +4,7 @@ use super::orders::Done;
 use super::{ChainSettings, Coordinator};
 use crate::job::Stop;
 use reyn_core::plan::{Place, Plan, StepState};
-use reyn_core::state::{Phase, Turn};
+use reyn_core::state::{Turn, TurnState};
 use reyn_protocol::{
     Ask, ConversationId, Job, Kind, Meta, Mode, PlanId, Refusal, Scope, Subject, Text,
 };
@@ -88,7 +88,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
             let is_message = !matches!(turn.mode, Mode::Command | Mode::Compact);
             is_message && turn.sees.is_none() && turn.from.is_none()
         };
-        let turn = here().find(|turn| turn.phase == Phase::Running && turn.from.is_none())?;
+        let turn = here().find(|turn| turn.phase == TurnState::Running && turn.from.is_none())?;
         if !turn.tape.has_called_tools() || here().any(is_in_line) {
             return None;
         }

@@ -7,7 +7,7 @@ use tokio::sync::mpsc;
 
 use super::Context;
 use super::worker::{self, Line};
-use reyn_coordinator::job::{Report, Stop, Task, TurnTask};
+use reyn_coordinator::job::{Permit, Report, Stop, Task, TurnTask};
 use reyn_core::state::Turn;
 use reyn_core::tape::Entry;
 use reyn_protocol::{AgentName, Answer, Ask, ChainId, Choice, Decision, Kind, Text};
@@ -29,7 +29,7 @@ pub async fn rehearse(
         let ((opener, gate), (reports, mut reported)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         let reporter = Arc::new(move |report| match report {
-            Report::Wait(_) => drop(opener.send(Vec::new())),
+            Report::Wait(_) => drop(opener.send(Permit::default())),
             Report::Live(_) => {}
             report => drop(reports.send(report)),
         });

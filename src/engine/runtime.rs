@@ -12,7 +12,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use super::server::Server;
 use super::worker::{self, Commander, Line, Tracker};
 use super::{Context, Pools, StartError, changes, lookup, notify, session};
-use reyn_coordinator::job::{Task, WorkerId};
+use reyn_coordinator::job::{Permit, Task, WorkerId};
 use reyn_coordinator::{ClientId, Coordinator, Effect, Input, Tenure};
 use reyn_core::link::{Farewell, ToClient};
 use reyn_core::plan::StepState;
@@ -20,7 +20,7 @@ use reyn_core::state::State;
 use reyn_host::clock;
 use reyn_host::config::{Project, User};
 use reyn_host::threads::blocking;
-use reyn_protocol::{ChainId, Launch, Text};
+use reyn_protocol::{ChainId, Launch};
 use reyn_store::{Archive, Checkpoint, Lock, Writer, Written};
 use reyn_workspace::Workspace;
 
@@ -62,7 +62,7 @@ pub struct Runtime {
     writer_ended: mpsc::Receiver<()>,
     server: Server,
     clients: HashMap<ClientId, mpsc::UnboundedSender<ToClient>>,
-    workers: BTreeMap<WorkerId, (AbortHandle, mpsc::UnboundedSender<Vec<Text>>)>,
+    workers: BTreeMap<WorkerId, (AbortHandle, mpsc::UnboundedSender<Permit>)>,
     tasks: JoinSet<()>,
     notifications: JoinSet<()>,
     detached: BTreeSet<ChainId>,
@@ -208,8 +208,8 @@ impl Runtime {
                 });
             }
             Effect::Spawn(worker, context, task) => self.spawn(worker, context, task),
-            Effect::Open(worker, said) => {
-                let _ = self.workers.get(&worker).map(|(_, gate)| gate.send(said));
+            Effect::Open(worker, permit) => {
+                let _ = self.workers.get(&worker).map(|(_, gate)| gate.send(permit));
             }
             // Dropping a worker closes its request and stops its processes.
             Effect::Cancel(worker) => {

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     AgentName, Answer, Ask, Background, ChainId, ConversationId, Decision, FileVersion, Fullness,
-    Item, Message, Mode, ModelReply, Opened, PlanHeader, PlanId, ProcessGroup, Purpose, QuestionId,
-    Repeat, Revision, Seq, StepEdit, StepId, Text, Told, ToolResult, Usage, Waiter,
+    Item, Message, Mode, ModelReply, Opened, Phase, PlanHeader, PlanId, ProcessGroup, Purpose,
+    QuestionId, Repeat, Revision, Seq, StepEdit, StepId, Text, Told, ToolResult, Usage, Waiter,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -143,7 +143,11 @@ pub enum Kind {
         steps: usize,
         header: Box<PlanHeader>,
     },
+    /// The unit is in the phase `working`.
     PlanStepStarted,
+    PlanStepAdvanced {
+        phase: Phase,
+    },
     /// The step's items. Those that it had keep their results, if they were `given` the same.
     PlanStepListed {
         items: Vec<Item>,

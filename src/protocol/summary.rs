@@ -35,6 +35,7 @@ impl Kind {
             Self::QuestionAnswered { .. } => "question_answered",
             Self::PlanStarted { .. } => "plan_started",
             Self::PlanStepStarted => "plan_step_started",
+            Self::PlanStepAdvanced { .. } => "plan_step_advanced",
             Self::PlanStepListed { .. } => "plan_step_listed",
             Self::PlanItemsOutdated { .. } => "plan_items_outdated",
             Self::PlanStepUndone(_) => "plan_step_undone",
@@ -118,6 +119,7 @@ impl Event {
             Kind::PlanStepsCleared { steps, .. } | Kind::PlanRevised { steps, .. } => {
                 text::list(steps)
             }
+            Kind::PlanStepAdvanced { phase } => phase.name().to_owned(),
             Kind::PlanStepListed { count, .. } => text::counted(*count, "item"),
             Kind::PlanItemsOutdated { items } => text::list(items.iter().map(ToString::to_string)),
             Kind::PlanStepUndone(units) | Kind::PlanStepRedone(units) if !units.whole => {

@@ -13,7 +13,9 @@ use crate::target::Target;
 use reyn_core::state::{Conversation, State, Turn};
 use reyn_core::tape::Tape;
 use reyn_protocol::text::{duration, one_line};
-use reyn_protocol::{Addressee, AgentName, ConversationId, Job, Live, Tallied, Tallies, Tally};
+use reyn_protocol::{
+    Addressee, AgentName, ConversationId, Job, Live, Phase, Tallied, Tallies, Tally,
+};
 
 /// How much of a stream's end is kept. Its event brings the whole text.
 const TAIL_BYTES: usize = 16 * 1024;
@@ -98,6 +100,11 @@ impl Scene {
     pub fn activity(&self, job: &Job) -> Option<Row> {
         if let Some(delay) = self.streams.get(job).and_then(|stream| stream.delay.as_ref()) {
             return Some(self.delay(delay));
+        }
+        match self.state.phase(job) {
+            Some(Phase::Ready) => return Some(vec![span("waiting to land", DIM)]),
+            Some(Phase::Landing) => return Some(vec![span("landing", ACCENT)]),
+            _ => {}
         }
         let (tool, action) = self.state.tape(job).and_then(Tape::current_tool)?;
         Some(vec![span(tool, ACCENT), span(format!(" {}", one_line(action, 200)), DIM)])

@@ -3,8 +3,6 @@
 use std::io;
 use std::sync::Arc;
 
-use tokio::sync::OwnedMutexGuard;
-
 use super::Workspace;
 use super::drafting::Tool;
 use super::history::Author;
@@ -22,15 +20,13 @@ pub struct Lease {
     doer: Doer,
     has_ended: bool,
     isolation: Option<Arc<Isolation>>,
-    /// Other merges wait while it has this.
-    turn: Option<OwnedMutexGuard<()>>,
 }
 
 impl Lease {
     /// It has no copy until [`Self::ready`].
     pub fn new(workspace: &Workspace, author: Author, terms: Terms, doer: Doer) -> Self {
         let (workspace, id) = (workspace.clone(), workspace.new_id());
-        Self { workspace, id, author, terms, doer, has_ended: false, isolation: None, turn: None }
+        Self { workspace, id, author, terms, doer, has_ended: false, isolation: None }
     }
 
     pub fn isolation(&self) -> Option<Arc<Isolation>> {
@@ -44,13 +40,6 @@ impl Lease {
         Ok(())
     }
 
-    /// Keeps other work from merging, until this has merged or ended.
-    pub async fn hold_merges(&mut self) {
-        if self.turn.is_none() {
-            self.turn = Some(self.workspace.turn_to_merge().await);
-        }
-    }
-
     /// Runs `work`, which is that of `tool`, and records what it has changed.
     pub async fn drafting<T>(&self, tool: Tool, work: impl Future<Output = T>) -> io::Result<T> {
         let id = self.id;
@@ -59,17 +48,12 @@ impl Lease {
         self.workspace.with(move |it| it.after_drafting(id, named)).await.map(|()| result)
     }
 
-    /// After a conflict, it goes on holding other merges. Also gives what the operator should be told.
-    pub async fn merge(&mut self) -> io::Result<(Merge, Vec<String>)> {
-        self.hold_merges().await;
+    /// Also gives what the operator should be told.
+    pub async fn merge(&self) -> io::Result<(Merge, Vec<String>)> {
         let (author, doer) = (self.author.clone(), self.doer);
         let merge =
             move |it: &mut Recorder| io::Result::Ok((it.merge(&author, doer)?, it.take_notices()));
-        let (merge, notices) = self.workspace.with(merge).await?;
-        if merge == Merge::Done {
-            self.turn = None;
-        }
-        Ok((merge, notices))
+        self.workspace.with(merge).await
     }
 
     /// Gives up its drafts, a command's all and a model's where they conflict, and starts from the

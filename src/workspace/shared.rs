@@ -36,7 +36,6 @@ struct Shared {
     /// takes their copies back first.
     ended: Mutex<Vec<(u64, bool)>>,
     outputs: Outputs,
-    merging: Arc<tokio::sync::Mutex<()>>,
     /// Apart from the recorder, so that no model call waits for a scan.
     reversals: Mutex<Option<Arc<[Reversal]>>>,
 }
@@ -66,7 +65,6 @@ impl Workspace {
             ids: AtomicU64::new(0),
             ended: Mutex::default(),
             outputs,
-            merging: Arc::default(),
             reversals: Mutex::default(),
         }))
     }
@@ -146,10 +144,6 @@ impl Workspace {
             result = work => result,
             never = pulse => never,
         }
-    }
-
-    pub(super) async fn turn_to_merge(&self) -> OwnedMutexGuard<()> {
-        self.0.merging.clone().lock_owned().await
     }
 
     pub(super) fn end_lease(&self, id: u64, has_unit_ended: bool) {

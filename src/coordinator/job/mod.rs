@@ -9,6 +9,7 @@ pub use exposure::StepExposure;
 pub use step::StepTask;
 pub use turn::{LastPlan, TurnTask};
 
+use super::{PhaseEnd, Transition};
 use reyn_core::plan::Plan;
 use reyn_core::tape::Tape;
 use reyn_protocol::{
@@ -31,6 +32,8 @@ pub enum Report {
     CallFailed(Purpose),
     /// Answered once all that came before is on disk. The coordinator may end the worker instead.
     Wait(Gate),
+    /// Answered with what follows. The coordinator may end the worker instead.
+    PhaseEnded(PhaseEnd),
     Start(Handover),
     /// A turn that only started plans has no text of its own.
     Ended(Result<Option<Text>, Stop>),
@@ -43,8 +46,19 @@ pub enum Gate {
     ModelCall(Usage),
     /// Held up by a pause.
     Action,
+    /// Held up by a pause, and by other units that are to land first.
+    TurnToLand,
     /// Never held up: its intent is recorded already.
     Committed,
+}
+
+/// The answer to a worker that waits.
+#[derive(Debug, Default)]
+pub struct Permit {
+    /// What the operator has said to the job since the last one.
+    pub said: Vec<Text>,
+    /// In answer to [`Report::PhaseEnded`].
+    pub transition: Option<Transition>,
 }
 
 /// Why a worker ends before its job is done.

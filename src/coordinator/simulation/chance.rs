@@ -33,6 +33,10 @@ pub struct Rates {
     pub limits: u8,
     pub unattended: u8,
     pub items: u8,
+    /// Steps that have a check, and steps that are isolated.
+    pub phases: u8,
+    /// Checks that fail, and merges that conflict.
+    pub setbacks: u8,
 }
 
 pub struct Chance {
@@ -54,6 +58,8 @@ impl Chance {
             limits: chance.one_of([0, 0, 15, 50]),
             unattended: chance.one_of([0, 0, 0, 40]),
             items: chance.one_of([0, 0, 50]),
+            phases: chance.one_of([0, 0, 70]),
+            setbacks: chance.one_of([0, 30, 60]),
         };
         chance
     }
@@ -150,6 +156,8 @@ impl Chance {
                 step.parallel = self.one_of([None, Some(1), Some(2)]);
             }
             step.model = self.percent(self.rates.outages).then(|| "other".to_owned());
+            step.check = self.percent(self.rates.phases).then(|| "check".into());
+            step.isolate = step.has_model() && self.percent(self.rates.phases);
             step.allow_failure = self.percent(self.rates.items / 3);
             step
         };

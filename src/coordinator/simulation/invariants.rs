@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::world::World;
 use reyn_core::plan::{Place, Plan, Progress, StepState};
-use reyn_core::state::{Phase, State, Status};
+use reyn_core::state::{State, Status, TurnState};
 use reyn_core::tape::Tape;
 use reyn_protocol::{Job, Waiter};
 
@@ -45,7 +45,7 @@ fn open_jobs(state: &State) -> impl Iterator<Item = (Job, &Tape, bool)> {
         })
     });
     let turns = state.turns.values();
-    steps.chain(turns.map(|turn| (turn.job(), &turn.tape, turn.phase == Phase::Waiting)))
+    steps.chain(turns.map(|turn| (turn.job(), &turn.tape, turn.phase == TurnState::Waiting)))
 }
 
 /// Whatever a job waits for is there, and knows of it.
@@ -72,11 +72,13 @@ impl World {
         let state = self.coordinator.state();
         let steps: usize =
             state.plans.values().map(|plan| plan.count_units(StepState::Running)).sum();
-        let turns = state.turns.values().filter(|turn| turn.phase == Phase::Running).count();
+        let turns = state.turns.values().filter(|turn| turn.phase == TurnState::Running).count();
         assert_eq!(steps + turns, self.live_workers().count(), "jobs and workers do not match");
         for job in self.live_workers().map(|worker| &worker.id.job) {
             let is_running = match job {
-                Job::Turn { turn } => state.turns.get(turn).map(|own| own.phase == Phase::Running),
+                Job::Turn { turn } => {
+                    state.turns.get(turn).map(|own| own.phase == TurnState::Running)
+                }
                 Job::Step { plan_id, .. } => state.plans.get(plan_id).and_then(|plan| {
                     Some(plan.unit(plan.current(job)?).state == StepState::Running)
                 }),
@@ -105,6 +107,15 @@ impl World {
         }
     }
 
+    pub fn check_turn_to_land(&mut self) {
+        let units = self.live_workers().filter_map(|worker| worker.unit.as_ref());
+        let count = units.filter(|unit| unit.has_turn_to_land).count();
+        assert!(count <= 1, "two units have the turn to land");
+        if self.coordinator.landing_line.len() > 1 {
+            self.totals.count("units that wait to land");
+        }
+    }
+
     /// Once the coordinator has heard all that there is to hear.
     pub fn check_calls(&mut self) {
         let state = self.coordinator.state();
@@ -130,7 +141,7 @@ impl World {
         for plan in state.plans.values() {
             assert_ne!(state.status(plan), Status::Running, "plan {} hangs", plan.header.id);
         }
-        for turn in state.turns.values().filter(|turn| turn.phase == Phase::Queued) {
+        for turn in state.turns.values().filter(|turn| turn.phase == TurnState::Queued) {
             let is_asleep = self.coordinator.context(&turn.root).is_none();
             assert!(is_asleep || state.is_held(&turn.job()), "turn {} hangs in line", turn.id);
         }

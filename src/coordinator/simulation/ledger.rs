@@ -5,13 +5,14 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use super::phases::CHECK;
 use super::report::Totals;
 use reyn_core::plan::{Outcome, Plan};
 use reyn_core::state::{Commit, State};
 use reyn_core::tape::Entry;
 use reyn_protocol::{
-    Ask, ChainId, Choice, ConversationId, Event, Job, Kind, Limit, PlanHeader, PlanId, Seq, StepId,
-    Text, Waiter,
+    Ask, ChainId, Choice, ConversationId, Event, Job, Kind, Limit, Phase, PlanHeader, PlanId,
+    Purpose, Seq, StepId, StepSpec, Text, Waiter,
 };
 
 /// Of one turn, or one attempt at a step.
@@ -23,6 +24,10 @@ struct Calls {
     first: ToolCall,
     /// How many more children it may start, other than for a tool call. A step starts with one.
     children: Option<usize>,
+    /// Whether its latest result has passed its check, once that has run.
+    has_passed: Option<bool>,
+    may_land: bool,
+    has_landed: bool,
 }
 
 #[derive(Default)]
@@ -77,6 +82,7 @@ impl Ledger {
             count(event, totals);
             self.follow_conversations(event);
             self.follow_calls(event);
+            self.follow_phases(event);
             self.follow_words(event);
             self.follow_turns(event);
             self.follow_runs(event);
@@ -122,6 +128,52 @@ impl Ledger {
         is_again
     }
 
+    pub fn run_check(&mut self, job: &Job) {
+        assert_eq!(self.calls_of(job).has_passed, None, "the check of {job:?} runs again");
+    }
+
+    pub fn land(&mut self, job: &Job, is_merged: bool) {
+        let has_check = self.step_of(job).is_some_and(|step| step.check.is_some());
+        let calls = self.calls_of(job);
+        assert!(std::mem::take(&mut calls.may_land), "{job:?} lands before that is on record");
+        assert!(!has_check || calls.has_passed == Some(true), "{job:?} lands unchecked");
+        calls.has_landed = is_merged;
+    }
+
+    /// Of a unit that a worker works on, and so not of a step that has items.
+    fn step_of(&self, job: &Job) -> Option<&StepSpec> {
+        let plan = self.state.plans.get(job.plan_id()?)?;
+        let place = plan.current(job)?;
+        Some(plan.step_spec(place.step))
+            .filter(|own| own.for_each.is_none() || place.item.is_some())
+    }
+
+    fn follow_phases(&mut self, event: &Event) {
+        let Some(job) = event.subject.job() else { return };
+        let step = self.step_of(&job);
+        let has_check = step.is_some_and(|step| step.check.is_some());
+        let is_isolated = step.is_some_and(|step| step.isolate);
+        let calls = self.calls_of(&job);
+        match &event.kind {
+            Kind::LlmCalled { purpose: Purpose::Step, .. } => {
+                calls.has_passed = None;
+                calls.has_landed = false;
+            }
+            Kind::ToolCompleted { tool, result, .. } if tool == CHECK => {
+                calls.has_passed = Some(!result.is_error);
+            }
+            // Once it is resumed, its check may pass.
+            Kind::PlanStepFailed { .. } => _ = calls.has_passed.take_if(|has_passed| !*has_passed),
+            Kind::PlanStepAdvanced { phase } => calls.may_land = *phase == Phase::Landing,
+            Kind::PlanStepStarted => calls.may_land = false,
+            Kind::PlanStepCompleted { memo_replay: false, .. } => {
+                let is_checked = !has_check || calls.has_passed == Some(true);
+                assert!(is_checked && (!is_isolated || calls.has_landed), "{job:?} skips a phase");
+            }
+            _ => {}
+        }
+    }
+
     fn calls_of(&mut self, job: &Job) -> &mut Calls {
         self.calls.entry(job.clone()).or_default()
     }
@@ -135,6 +187,7 @@ impl Ledger {
                 calls.replies += 1;
                 calls.open.extend(reply.tool_calls.iter().map(|call| call.id.clone()));
             }
+            Kind::ToolStarted { tool, .. } | Kind::ToolCompleted { tool, .. } if tool == CHECK => {}
             Kind::ToolStarted { side_effects, .. } => calls.first.has_intent = *side_effects,
             Kind::ToolCompleted { .. } => {
                 assert!(calls.open.pop_front().is_some(), "#{} is a second result", event.seq);

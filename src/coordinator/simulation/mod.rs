@@ -12,6 +12,7 @@ mod disk;
 mod invariants;
 mod ledger;
 mod operator;
+mod phases;
 mod report;
 mod schedule;
 mod workers;
@@ -41,6 +42,8 @@ const EXPECTED: &[&str] = &[
     "call: side effect, rerun",
     "calls held for others in flight",
     "checkpoints",
+    "checks failed",
+    "checks replayed",
     "commands refused",
     "consoles compared",
     "crashes",
@@ -71,6 +74,7 @@ const EXPECTED: &[&str] = &[
     "places given to another server",
     "plans read back",
     "question: approval",
+    "question: conflict",
     "question: day spend",
     "question: plan spend",
     "question: quota",
@@ -84,6 +88,9 @@ const EXPECTED: &[&str] = &[
     "schedules through serde",
     "shells settled",
     "stopped calls",
+    "units landed",
+    "units out of tries",
+    "units that wait to land",
 ];
 
 /// A fault that the world commits on purpose, to show that the invariants notice.
@@ -98,6 +105,8 @@ enum Sabotage {
     IgnoreIntent,
     LoseWorkersEnd,
     SendEventTwice,
+    SkipPhases,
+    LandUnasked,
 }
 
 /// Gives the invariant that broke, or the coordinator's own panic.
@@ -182,6 +191,8 @@ fn deliberate_faults_are_caught() {
         (Sabotage::IgnoreIntent, "without a rerun answer"),
         (Sabotage::LoseWorkersEnd, "hangs"),
         (Sabotage::SendEventTwice, "once and in order"),
+        (Sabotage::SkipPhases, "skips a phase"),
+        (Sabotage::LandUnasked, "lands before that is on record"),
     ] {
         let Err((number, broken)) = run_all(0..DEFAULT_SCHEDULES, Some(sabotage)) else {
             panic!("{sabotage:?} was not caught");

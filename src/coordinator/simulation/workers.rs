@@ -9,11 +9,12 @@ use super::Sabotage;
 use super::chance::{ChainContext, Chance, peer_of};
 use super::disk::Disk;
 use super::ledger::Ledger;
+use super::phases::{PhaseMove, UnitLife};
 use super::report::Totals;
 use crate::job::{Gate, Handover, Lineage, Report, Stop, Task, WorkerId};
 use reyn_core::plan::{Outcome, Plan};
 use reyn_core::state::State;
-use reyn_core::tape::{Child, Entry, JobProgress, Halt, Next, Rules, Stage, Tape};
+use reyn_core::tape::{Child, Entry, Halt, JobProgress, Next, Rules, Stage, Tape};
 use reyn_protocol::{
     AgentRequest, Approval, Ask, Background, CallProgress, Choice, Decision, Finish, Intent, Job,
     Kind, Limit, Live, Meta, ModelReply, PlanHeader, PlanId, PlanSpec, Purpose, SkillRun, Text,
@@ -53,7 +54,7 @@ enum Work {
 }
 
 /// What a worker does when it next gets to run.
-enum Move {
+pub enum Move {
     Begin,
     Decide,
     CallModel(Purpose),
@@ -70,10 +71,11 @@ enum Move {
     RunSkill(ToolCall),
     /// With the failed plan to resume.
     Delegate(Option<PlanId>),
+    InPhase(PhaseMove),
 }
 
 /// The next move, or the worker's end.
-type Onward = Result<Move, Result<Option<Text>, Stop>>;
+pub type Onward = Result<Move, Result<Option<Text>, Stop>>;
 
 pub struct Worker {
     pub id: WorkerId,
@@ -86,16 +88,18 @@ pub struct Worker {
     pub model: Option<String>,
     /// Whether a call of its has waited, so that its place may have gone to another server.
     pub has_waited: bool,
+    /// Absent for a turn.
+    pub unit: Option<UnitLife>,
     work: Work,
-    progress: JobProgress,
+    pub(super) progress: JobProgress,
     replies: usize,
     next: Option<Move>,
-    reports: Vec<Report>,
+    pub(super) reports: Vec<Report>,
 }
 
 impl Worker {
     pub fn new(id: WorkerId, settings: Arc<ChainContext>, task: &Task, state: &State) -> Self {
-        let mut model = None;
+        let mut unit = None;
         let work = if let Task::Turn(task) = task {
             Work::Turn {
                 is_for_peer: task.turn.from.is_some(),
@@ -105,7 +109,7 @@ impl Worker {
         } else {
             let plan = &state.plans[id.job.plan_id().unwrap()];
             let place = plan.current(&id.job).unwrap();
-            model.clone_from(&plan.step_spec(place.step).model);
+            unit = Some(UnitLife::new(plan.step_spec(place.step).clone()));
             match plan.step_spec(place.step) {
                 step if step.for_each.is_some() && place.item.is_none() => Work::List,
                 step if step.skill.is_some() => Work::SkillStep,
@@ -119,7 +123,8 @@ impl Worker {
             settings,
             is_cancelled: false,
             gate: None,
-            model,
+            model: unit.as_ref().and_then(|unit| unit.step.model.clone()),
+            unit,
             has_waited: false,
             work,
             progress: JobProgress::default(),
@@ -134,10 +139,6 @@ impl Worker {
     pub fn read(&mut self, tape: &Tape) {
         self.progress = JobProgress::of(tape);
         self.replies = tape.entries().iter().filter(|e| matches!(e, Entry::Reply { .. })).count();
-    }
-
-    pub fn hear(&mut self, said: Vec<Text>) {
-        said.into_iter().for_each(|text| self.progress.add(Entry::Said { text }));
     }
 
     pub fn can_run(&self) -> bool {
@@ -176,10 +177,14 @@ impl Worker {
             Move::Begin if matches!(self.id.job, Job::Turn { .. }) => {
                 Ok(self.pass(Gate::Action, Move::Decide))
             }
-            Move::Begin | Move::Decide => match self.work {
+            Move::Begin => Ok(self.begin_unit()),
+            Move::InPhase(next) => self.make_in_phase(&next, around),
+            Move::Decide => match self.work {
                 Work::List => Err(Err(Stop::Became(around.chance.list().into()))),
-                Work::Step => self.tool_loop(Purpose::Step, around),
-                Work::SkillStep | Work::PeerStep => self.delegated_step(),
+                Work::Step => {
+                    self.send_back().unwrap_or_else(|| self.tool_loop(Purpose::Step, around))
+                }
+                Work::SkillStep | Work::PeerStep => self.delegated_step(around),
                 Work::Turn { .. } => self.turn(around),
             },
             Move::CallModel(purpose) => {
@@ -222,13 +227,13 @@ impl Worker {
         }
     }
 
-    fn pass(&mut self, gate: Gate, then: Move) -> Move {
+    pub(super) fn pass(&mut self, gate: Gate, then: Move) -> Move {
         self.reports.push(Report::Wait(gate));
         self.gate = Some(gate);
         then
     }
 
-    fn record(&mut self, kind: Kind) {
+    pub(super) fn record(&mut self, kind: Kind) {
         Entry::of(&kind).into_iter().for_each(|entry| self.progress.add(entry));
         self.reports.push(Report::Record(kind));
     }
@@ -248,7 +253,7 @@ impl Worker {
             Next::Tool(call, stage) => self.call_tool(call, stage),
             Next::Halt(Halt::Repeated(_)) => Err(Err(at_limit(Limit::RepeatedCall))),
             Next::Halt(_) => Err(Err(Stop::Failed("no usable reply".into()))),
-            Next::Done(text) => Err(Ok(Some(text))),
+            Next::Done(text) => self.finish_work(text, around),
         }
     }
 
@@ -351,11 +356,11 @@ impl Worker {
         Move::Decide
     }
 
-    fn delegated_step(&mut self) -> Onward {
+    fn delegated_step(&mut self, around: &Surroundings) -> Onward {
         let failed_plan = match self.progress.children.last().cloned() {
             Some((_, None)) => return Err(Err(Stop::Suspended)),
             Some((_, Some(ToolResult { output, is_error: false, .. }))) => {
-                return Err(Ok(Some(output)));
+                return self.finish_work(output, around);
             }
             Some((_, Some(failure))) if !self.progress.is_revived => {
                 return Err(Err(Stop::Failed(failure.output)));
@@ -370,7 +375,9 @@ impl Worker {
         let Work::Turn { is_for_peer, last_plan, decision } = &self.work else { unreachable!() };
         let (is_for_peer, last_plan) = (*is_for_peer, last_plan.clone());
         let Some(decision) = decision.clone() else {
-            if self.progress.routing(Purpose::Classify).next().is_none() && around.chance.percent(40) {
+            if self.progress.routing(Purpose::Classify).next().is_none()
+                && around.chance.percent(40)
+            {
                 return Ok(self.pass(Gate::ModelCall(CALL), Move::CallModel(Purpose::Classify)));
             }
             let decision = Box::new(self.draw_decision(last_plan.as_ref(), around.chance));

@@ -141,11 +141,11 @@ impl World {
             Effect::Checkpoint(plans) => self.begin_checkpoint(plans.expect("no file vanishes")),
             Effect::Load(id) => self.errands.push(Errand::Load(id)),
             Effect::Spawn(id, settings, task) => self.spawn(id, settings, &task),
-            Effect::Open(id, said) => {
+            Effect::Open(id, permit) => {
                 if let Some(worker) = self.workers.iter_mut().find(|worker| worker.id == id) {
-                    worker.gate.take_if(|_| !worker.is_cancelled);
-                    worker.hear(said);
+                    worker.take_permit(permit);
                 }
+                self.check_turn_to_land();
             }
             Effect::Cancel(id) => {
                 let worker = self.workers.iter_mut().find(|worker| worker.id == id);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::state::{Phase, State, Status};
+use crate::state::{State, Status, TurnState};
 use reyn_protocol::{ChainId, Event, Kind, PlanHeader, PlanId, Question, Seq};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -94,7 +94,7 @@ impl Waiting {
         Self {
             paused: paused.map(|plan| plan.header.id.clone()).collect(),
             is_interrupted: plans().any(|plan| state.status(plan) == Status::Interrupted)
-                || turns.any(|turn| turn.phase == Phase::Queued && !state.is_held(&turn.job())),
+                || turns.any(|turn| turn.phase == TurnState::Queued && !state.is_held(&turn.job())),
             questions,
         }
     }

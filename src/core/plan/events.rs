@@ -110,6 +110,10 @@ impl Plan {
         attempt.tape.record(&event.kind);
         let state = match &event.kind {
             Kind::PlanStepStarted => StepState::Running,
+            Kind::PlanStepAdvanced { phase } => {
+                unit.phase = *phase;
+                return;
+            }
             Kind::LlmCalled { reply, .. } => {
                 attempt.usage += reply.usage;
                 if place.item.is_some() {

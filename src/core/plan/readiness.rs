@@ -3,6 +3,7 @@
 use super::queue::{Lane, Queue};
 use super::step::Held;
 use super::{Items, Place, Plan, StepState};
+use reyn_protocol::Phase;
 use reyn_protocol::StepSpec;
 
 impl Plan {
@@ -111,6 +112,10 @@ impl Plan {
 
     /// Gives the steps that may have become ready, or ceased to be.
     fn move_to(&mut self, Place { step: at, item }: Place, state: StepState) -> Vec<usize> {
+        let unit = self.unit_mut(Place { step: at, item });
+        if unit.state != state {
+            unit.phase = Phase::Working;
+        }
         let (step, queue) = (&mut self.progress.steps[at], &mut self.queue);
         let (before, counts) = match item.zip(step.items.as_mut()) {
             Some((item, items)) => (items.set_state(item, state, self.applying), &mut queue.items),
@@ -120,8 +125,12 @@ impl Plan {
         let is_counted = |state: &StepState| {
             item.is_none() || state.is_in_flight() || *state == StepState::Failed
         };
-        Some(before).filter(is_counted).into_iter().for_each(|before| counts[before as usize] -= 1);
-        Some(state).filter(is_counted).into_iter().for_each(|state| counts[state as usize] += 1);
+        if is_counted(&before) {
+            counts[before as usize] -= 1;
+        }
+        if is_counted(&state) {
+            counts[state as usize] += 1;
+        }
         let line = queue.lanes.entry(Lane::of(&self.spec.steps[at])).or_default();
         line.running = line.running + usize::from(state == StepState::Running)
             - usize::from(before == StepState::Running);

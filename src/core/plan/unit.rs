@@ -2,7 +2,7 @@
 
 use crate::tape::{Entry, Tape};
 use jiff::Timestamp;
-use reyn_protocol::{Event, Kind, Seq, Text, Usage};
+use reyn_protocol::{Event, Kind, Phase, Seq, Text, Usage};
 use serde::{Deserialize, Serialize};
 
 const REPLACED: &str = "I have replaced this step's result with:\n";
@@ -70,6 +70,9 @@ pub struct Unit {
     /// A skill, a peer or an item is at work for it, so its clock runs without a worker.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) delegate_works: bool,
+    /// How far its worker has got. A new one goes through the phases again, taking what is recorded.
+    #[serde(default, skip_serializing_if = "Phase::is_working")]
+    pub phase: Phase,
     pub current: Attempt,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub earlier: Vec<Attempt>,
@@ -125,8 +128,14 @@ impl Default for Unit {
 
 impl Unit {
     pub(super) fn starting_with(current: Attempt) -> Self {
-        let state = StepState::Pending;
-        Self { state, replayed: false, delegate_works: false, current, earlier: Vec::new() }
+        Self {
+            state: StepState::Pending,
+            replayed: false,
+            delegate_works: false,
+            phase: Phase::Working,
+            current,
+            earlier: Vec::new(),
+        }
     }
 
     pub fn output(&self) -> Option<&Text> {

@@ -3,7 +3,7 @@
 //! After a crash a plan's snapshot may be ahead of the checkpoint. So nothing outside a plan is
 //! derived from a plan's progress, and a plan skips the events that it includes already.
 
-use super::{Phase, State, Turn};
+use super::{State, Turn, TurnState};
 use crate::plan::Plan;
 use crate::tape::{Child, Entry, Tape};
 use reyn_protocol::{
@@ -275,7 +275,7 @@ impl State {
             Job::Turn { turn } => {
                 let Some(turn) = self.turns.get_mut(turn) else { return };
                 change(&mut turn.tape);
-                if matches!(turn.phase, Phase::Waiting | Phase::Delegated) {
+                if matches!(turn.phase, TurnState::Waiting | TurnState::Delegated) {
                     turn.release_worker();
                 }
             }
@@ -302,9 +302,9 @@ fn new_turn(event: &Event, text: &Text, root: &ChainId) -> Turn {
 
 fn advance_turn(turn: &mut Turn, kind: &Kind) {
     match kind {
-        Kind::TurnStarted => turn.phase = Phase::Running,
+        Kind::TurnStarted => turn.phase = TurnState::Running,
         Kind::TurnSuspended | Kind::ChainTimeout { .. } => turn.release_worker(),
-        Kind::QuestionAsked { .. } => turn.phase = Phase::Waiting,
+        Kind::QuestionAsked { .. } => turn.phase = TurnState::Waiting,
         Kind::RoutingDecided(decision) => turn.decision = Some((**decision).clone()),
         _ => {}
     }

@@ -24,12 +24,12 @@ pub use query::EventQuery;
 pub use spend::Spend;
 pub use status::Status;
 pub use stored::{Commit, FoundPlan, UnreadablePlan};
-pub use turn::{Phase, Turn};
+pub use turn::{Turn, TurnState};
 
 use crate::plan::Plan;
 use crate::tape::Tape;
 use reyn_protocol::{
-    AgentName, ChainId, ConversationId, Job, PlanHeader, PlanId, Question, Seq, Subject,
+    AgentName, ChainId, ConversationId, Job, Phase, PlanHeader, PlanId, Question, Seq, Subject,
 };
 
 /// Serialised, this is the checkpoint. Plans are stored apart, each in its own folder.
@@ -75,11 +75,17 @@ impl State {
         plans.filter(|plan| plan.progress().outcome.is_none()).for_each(Plan::interrupt);
         self.turns
             .values_mut()
-            .filter(|turn| turn.phase == Phase::Running)
+            .filter(|turn| turn.phase == TurnState::Running)
             .for_each(Turn::release_worker);
     }
 
     /// The tape of a job that has not ended or been replaced.
+    /// Of the unit that `job` works on.
+    pub fn phase(&self, job: &Job) -> Option<Phase> {
+        let plan = self.plans.get(job.plan_id()?)?;
+        Some(plan.unit(plan.current(job)?).phase)
+    }
+
     pub fn tape(&self, job: &Job) -> Option<&Tape> {
         match job {
             Job::Turn { turn } => Some(&self.turns.get(turn)?.tape),

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::apply::RECENT_PLANS;
-use super::{Phase, State, Status, Turn};
+use super::{State, Status, Turn, TurnState};
 use crate::plan::{self, Plan, StepState};
 use reyn_protocol::{
     AgentName, ConversationId, Event, Item, PlanId, Question, QuestionId, Seq, StepId, Text, Usage,
@@ -184,12 +184,12 @@ fn turn_status(state: &State, turn: &Turn) -> Status {
     let is_at_work = |other: &Turn| {
         let is_ahead =
             turn.conversation_id.is_some() && other.conversation_id == turn.conversation_id;
-        other.phase == Phase::Running && (is_ahead || other.root == turn.root)
+        other.phase == TurnState::Running && (is_ahead || other.root == turn.root)
     };
     let runs = |plan: &Plan| plan.header.root == turn.root && state.status(plan) == Status::Running;
     match turn.phase {
-        Phase::Waiting => Status::Waiting,
-        Phase::Delegated if state.children_wait_for_operator(&turn.job()) => Status::Waiting,
+        TurnState::Waiting => Status::Waiting,
+        TurnState::Delegated if state.children_wait_for_operator(&turn.job()) => Status::Waiting,
         _ if state.turns.values().any(is_at_work) || state.plans.values().any(runs) => {
             Status::Running
         }

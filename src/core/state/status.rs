@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use serde::Serialize;
 
-use super::{Phase, State};
+use super::{State, TurnState};
 use crate::plan::{Outcome, Plan, StepState};
 use reyn_protocol::text::one_line;
 use reyn_protocol::{Job, Question};
@@ -95,10 +95,10 @@ impl State {
         let mut statuses = plans.map(|header| self.plans.get(&header.id).map(|p| self.status(p)));
         statuses.all(|status| matches!(status, Some(Status::Waiting | Status::Paused)))
             && turns.all(|turn| match turn.phase {
-                Phase::Waiting => true,
-                Phase::Delegated => self.children_wait_for_operator(&turn.job()),
-                Phase::Queued => self.is_held(&turn.job()),
-                Phase::Running => false,
+                TurnState::Waiting => true,
+                TurnState::Delegated => self.children_wait_for_operator(&turn.job()),
+                TurnState::Queued => self.is_held(&turn.job()),
+                TurnState::Running => false,
             })
     }
 }

@@ -12,7 +12,7 @@ use reyn_protocol::{
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Phase {
+pub enum TurnState {
     /// In line for its conversation, which has one turn at a time.
     Queued,
     Running,
@@ -40,7 +40,7 @@ pub struct Turn {
     /// The events that make its view of the conversation, which is fixed when it first starts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sees: Option<Range<Seq>>,
-    pub phase: Phase,
+    pub phase: TurnState,
     pub decision: Option<Decision>,
     pub tape: Tape,
 }
@@ -60,7 +60,7 @@ impl Turn {
             background: Background::default(),
             hops: 0,
             sees: None,
-            phase: Phase::Queued,
+            phase: TurnState::Queued,
             decision: None,
             tape: Tape::default(),
         }
@@ -106,6 +106,6 @@ impl Turn {
 
     pub(super) fn release_worker(&mut self) {
         let awaits = self.tape.awaited().next().is_some();
-        self.phase = if awaits { Phase::Delegated } else { Phase::Queued };
+        self.phase = if awaits { TurnState::Delegated } else { TurnState::Queued };
     }
 }

@@ -3,7 +3,7 @@
 
 use std::iter;
 
-use super::{Phase, State, Turn};
+use super::{State, Turn, TurnState};
 use crate::plan::Plan;
 use reyn_protocol::{ConversationId, Event, Job, PlanId};
 
@@ -62,7 +62,7 @@ impl State {
         turns
             .filter(|turn| turn.conversation_id.as_ref() == Some(conversation))
             .filter(|turn| self.payer(&turn.job()).is_none())
-            .min_by_key(|turn| (turn.phase != Phase::Running, turn.id))
+            .min_by_key(|turn| (turn.phase != TurnState::Running, turn.id))
     }
 
     pub(super) fn tell_waiters(&mut self, event: &Event) {

@@ -107,7 +107,9 @@ impl Transcript {
         let is_told = entries.iter().any(|entry| matches!(entry, Entry::Told(_)));
         let counts = |entry: &Entry| is_alone || !matches!(entry, Entry::Compacted { .. });
         let progress = JobProgress::default().with(entries.into_iter().filter(counts));
-        if let Some(opened) = progress.prompt.opened.as_ref().filter(|_| is_alone || self.opened.is_none()) {
+        if let Some(opened) =
+            progress.prompt.opened.as_ref().filter(|_| is_alone || self.opened.is_none())
+        {
             self.opened = Some(opened.clone().following(self.opened.as_ref()));
         }
         if progress.prompt.is_compacted {

@@ -205,7 +205,9 @@ impl Worker {
                 vec![Message::System(rules.into()), Message::User(material.as_str().into())];
             failure = match self.call_model(Purpose::Summary, &request).await {
                 Ok(reply) if reply.finish == Finish::Length => continue,
-                Ok(_) if let Some(summary) = self.progress.prompt.summary.as_ref() => return Ok(summary.clone()),
+                Ok(_) if let Some(summary) = self.progress.prompt.summary.as_ref() => {
+                    return Ok(summary.clone());
+                }
                 Ok(_) => "the model refused, or wrote nothing".into(),
                 Err(Stop::Failed(error)) => error,
                 Err(stop) => return Err(stop),

@@ -185,7 +185,9 @@ impl Worker {
     pub(super) fn record_opening(&mut self, dialogue: &mut Dialogue) {
         let bare = |opened: &Opened| Opened { opening: None, ..opened.clone() };
         let is_held = dialogue.recorded.as_ref().is_some_and(|old| old.key == dialogue.opened.key);
-        if !is_held || self.progress.prompt.opened.as_ref().map(bare) != Some(bare(&dialogue.opened)) {
+        if !is_held
+            || self.progress.prompt.opened.as_ref().map(bare) != Some(bare(&dialogue.opened))
+        {
             let opened = if is_held { bare(&dialogue.opened) } else { dialogue.opened.clone() };
             self.record(Kind::PromptOpened(opened.into()));
             dialogue.recorded = Some(dialogue.opened.clone());
@@ -208,8 +210,8 @@ impl Worker {
         let sections = dialogue.briefing.sections().iter().chain(&nested);
         let (memories, others): (Vec<_>, Vec<_>) =
             sections.partition(|section| section.is_memory());
-        let [(recalled, remembered), (news, known)] =
-            [memories, others].map(|of| briefing::news(of, |key| dialogue.knows(&self.progress, key)));
+        let [(recalled, remembered), (news, known)] = [memories, others]
+            .map(|of| briefing::news(of, |key| dialogue.knows(&self.progress, key)));
         let notes = dialogue.aside(&text::paragraphs([&news, notes]));
         told.recalled = dialogue.aside(&text::paragraphs([&recalled, &*told.recalled])).into();
         told.text = text::paragraphs([&notes, &*told.text]).into();
@@ -232,7 +234,8 @@ impl Worker {
     /// compaction, those of every file that the model has seen. Any that it was told are read again,
     /// and taken back if they have been deleted.
     async fn nested_instructions(&self, dialogue: &Dialogue, told: &Told) -> Vec<Section> {
-        let files = self.progress.fold.round().iter().filter_map(|(_, result)| result.version.as_ref());
+        let files =
+            self.progress.fold.round().iter().filter_map(|(_, result)| result.version.as_ref());
         let is_afresh = self.progress.prompt.is_compacted && self.progress.prompt.known.is_empty();
         let earlier = self.progress.files.versions.keys().filter(|_| is_afresh);
         let paths = files.chain(&told.versions).map(|file| &file.path).chain(earlier);
@@ -240,7 +243,9 @@ impl Worker {
             paths.filter_map(|path| Some(Path::new(path).parent()?.to_owned())).collect();
         folders.remove(Path::new(""));
         let known = self
-            .progress.prompt.known
+            .progress
+            .prompt
+            .known
             .keys()
             .chain(dialogue.known.keys().filter(|_| !self.progress.prompt.is_compacted));
         let known: Vec<_> = known.filter(|key| instructions::is_nested(key)).cloned().collect();
@@ -298,7 +303,8 @@ impl Worker {
         let request = Request {
             messages: joined(messages),
             inputs: dialogue.inputs(&self.progress),
-            asks_for_first_call: dialogue.tier() == Tier::Small && !self.progress.fold.has_results(),
+            asks_for_first_call: dialogue.tier() == Tier::Small
+                && !self.progress.fold.has_results(),
             is_measured: measure.fits(),
             ..dialogue.request.clone()
         };

@@ -6,13 +6,11 @@
 mod approval;
 mod attachments;
 mod briefing;
-mod commands;
 mod compaction;
 mod cut;
 mod delegate;
 mod dialogue;
 mod exposure;
-mod isolation;
 mod listing;
 mod model_call;
 mod named_files;
@@ -41,9 +39,10 @@ pub use tracking::Tracker;
 use turn::TurnWork;
 
 use super::Context;
-use reyn_coordinator::job::{Gate, Handover, Lineage, Report, Stop, Task};
+use reyn_coordinator::job::{Gate, Handover, Lineage, Permit, Report, Stop, Task};
+use reyn_coordinator::{PhaseEnd, Transition};
 use reyn_core::tape::{Entry, JobProgress};
-use reyn_protocol::{Background, Command, Kind, Refusal, Seq, Text};
+use reyn_protocol::{Background, Command, Kind, Refusal, Seq};
 use reyn_store::shelf_of;
 use reyn_tools::Scratch;
 use reyn_workspace::Lease;
@@ -56,8 +55,8 @@ pub type Commander =
 /// How a worker reaches the coordinator.
 pub struct Line {
     pub reporter: Reporter,
-    /// Grants each [`Report::Wait`], with what the operator has said to the job since the last.
-    pub gate: mpsc::UnboundedReceiver<Vec<Text>>,
+    /// Answers each [`Report::Wait`] and [`Report::PhaseEnded`].
+    pub gate: mpsc::UnboundedReceiver<Permit>,
     /// Absent in a rehearsal, which goes as far as a turn's decision, and changes nothing.
     pub commander: Option<Commander>,
     /// Absent in a rehearsal too.
@@ -149,7 +148,19 @@ impl Worker {
     /// If the coordinator refuses, it ends the worker here.
     async fn pass(&mut self, gate: Gate) {
         self.report(Report::Wait(gate));
-        let Some(said) = self.line.gate.recv().await else { return std::future::pending().await };
-        said.into_iter().for_each(|text| self.progress.add(Entry::Said { text }));
+        self.await_permit().await;
+    }
+
+    async fn end_phase(&mut self, end: PhaseEnd) -> Transition {
+        self.report(Report::PhaseEnded(end));
+        self.await_permit().await.expect("the end of a phase is answered with what follows")
+    }
+
+    async fn await_permit(&mut self) -> Option<Transition> {
+        let Some(permit) = self.line.gate.recv().await else { return std::future::pending().await };
+        for text in permit.said {
+            self.progress.add(Entry::Said { text });
+        }
+        permit.transition
     }
 }

@@ -106,8 +106,15 @@ impl Worker {
         let only_reads = |call: &&ToolCall| {
             dialogue.offers(&call.name) && context.tools.is_read_only(&call.name)
         };
-        let calls: Vec<_> =
-            self.progress.fold.calls().iter().take(MOST_AT_ONCE).take_while(only_reads).cloned().collect();
+        let calls: Vec<_> = self
+            .progress
+            .fold
+            .calls()
+            .iter()
+            .take(MOST_AT_ONCE)
+            .take_while(only_reads)
+            .cloned()
+            .collect();
         if calls.len() < 2 {
             return false;
         }

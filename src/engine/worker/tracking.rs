@@ -1,8 +1,8 @@
 //! A job's changes to files: recording them, and telling its model of those that were undone.
 
 use super::briefing::Section;
-use super::commands::CHECK;
 use super::dialogue::Dialogue;
+use super::step::CHECK;
 use super::{Stop, Worker};
 use reyn_host::threads::joined;
 use reyn_protocol::{Job, ToolResult};

@@ -7,7 +7,7 @@ use tokio::sync::mpsc;
 use super::{App, Effect};
 use crate::panes::Events;
 use reyn_core::link::{Farewell, Receipt, ToEngine};
-use reyn_core::state::{Phase, State, Status};
+use reyn_core::state::{State, Status, TurnState};
 use reyn_protocol::{Command, Refusal, Role};
 
 type Then = Box<dyn FnOnce(&mut App, Result<Receipt, Refusal>)>;
@@ -98,7 +98,7 @@ impl App {
     pub fn work_in_progress(&self) -> (usize, usize) {
         let state = &self.scene.state;
         let plans = state.plans.values().filter(|plan| state.status(plan) == Status::Running);
-        let turns = state.turns.values().filter(|turn| turn.phase == Phase::Running);
+        let turns = state.turns.values().filter(|turn| turn.phase == TurnState::Running);
         (plans.count(), turns.count())
     }
 

@@ -31,7 +31,7 @@ use super::theme::ACCENT;
 use super::{Host, ModelStatus};
 use reyn_core::link::ToEngine;
 use reyn_core::plan::StepState;
-use reyn_core::state::{Phase, Seen, State};
+use reyn_core::state::{Seen, State, TurnState};
 use reyn_host::threads;
 use reyn_protocol::{
     Addressee, AgentName, ChatEntry, Command, Language, Live, Refusal, Role, Text,
@@ -273,7 +273,7 @@ impl App {
     /// Whether a spinner or a clock is on screen, which needs frames of its own.
     pub fn is_animated(&self) -> bool {
         let state = &self.scene.state;
-        let is_working = state.turns.values().any(|turn| turn.phase == Phase::Running)
+        let is_working = state.turns.values().any(|turn| turn.phase == TurnState::Running)
             || state.plans.values().any(|plan| plan.count(StepState::Running) > 0);
         self.engine.absence.is_none() && (is_working || self.download.is_some())
     }

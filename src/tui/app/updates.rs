@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{App, Effect};
 use crate::overlay::Topic;
 use reyn_core::link::ToClient;
-use reyn_core::state::{Phase, Turn};
+use reyn_core::state::{Turn, TurnState};
 use reyn_protocol::{ChatEntry, Event, Job, Kind, Live, Mode, Purpose, Role, Seq};
 
 impl App {
@@ -101,7 +101,7 @@ impl App {
     }
 
     fn replying_turn(&self) -> Option<&Turn> {
-        self.scene.turns().find(|turn| turn.phase == Phase::Running)
+        self.scene.turns().find(|turn| turn.phase == TurnState::Running)
     }
 
     /// What has streamed of the reply that is being written.

@@ -10,7 +10,7 @@ use crate::input::{Action, Completion, Composer, Context, Editor};
 use crate::scene::Scene;
 use crate::text::{Document, Reader, Row, columns, fit, pad, put, span, width};
 use crate::theme::{self, ACCENT, BAD, BADGE, BOLD, CHOSEN, DIM, HEADING, PLAIN, SPECIAL};
-use reyn_core::state::{Phase, Turn};
+use reyn_core::state::{Turn, TurnState};
 use reyn_protocol::Language;
 use reyn_protocol::text::one_line;
 use reyn_protocol::{ChatEntry, Mode, Seq};
@@ -171,13 +171,15 @@ fn status(scene: &Scene, room: usize) -> Vec<Row> {
     let key = |action| scene.keymap.label(action, Context::Chat);
     let turns = || scene.turns();
     let mut rows = Vec::new();
-    for turn in turns().filter(|turn| matches!(turn.phase, Phase::Running | Phase::Delegated)) {
+    for turn in
+        turns().filter(|turn| matches!(turn.phase, TurnState::Running | TurnState::Delegated))
+    {
         let doing = scene.activity(&turn.job()).unwrap_or_else(|| doing(scene, turn));
         let row = [vec![theme::spinner(scene.now), Span::raw(" ")], doing].concat();
         rows.push(fit(row, room));
     }
     rows.truncate(SHOWN_QUEUED);
-    let mut queued = turns().filter(|turn| turn.phase == Phase::Queued);
+    let mut queued = turns().filter(|turn| turn.phase == TurnState::Queued);
     for turn in queued.by_ref().take(SHOWN_QUEUED) {
         let row = vec![
             span("○ queued ", DIM),
@@ -199,7 +201,7 @@ fn status(scene: &Scene, room: usize) -> Vec<Row> {
 fn doing(scene: &Scene, turn: &Turn) -> Row {
     let stream = scene.streams.get(&turn.job());
     let doing = match stream {
-        _ if turn.phase == Phase::Delegated => {
+        _ if turn.phase == TurnState::Delegated => {
             format!(
                 "waiting for {}",
                 reyn_protocol::text::list(turn.tape.awaited().map(ToString::to_string))

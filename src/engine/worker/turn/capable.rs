@@ -153,7 +153,8 @@ impl<'a> Converse<'a> {
         let progress = &self.worker.progress;
         let mut decision = Decision {
             reply_text: progress.fold.unposted().cloned(),
-            web_research: progress.fold.has_used("web_search") || progress.fold.has_used("web_fetch"),
+            web_research: progress.fold.has_used("web_search")
+                || progress.fold.has_used("web_fetch"),
             ..self.label.clone()
         };
         fill(&mut decision);
@@ -172,8 +173,13 @@ impl<'a> Converse<'a> {
 
     /// Shows the operator what the reply said beside its calls. A peer gets only the answer.
     pub fn post(&mut self) {
-        if let Some(text) =
-            self.worker.progress.fold.unposted().cloned().filter(|_| self.work.task.turn.from.is_none())
+        if let Some(text) = self
+            .worker
+            .progress
+            .fold
+            .unposted()
+            .cloned()
+            .filter(|_| self.work.task.turn.from.is_none())
         {
             self.worker.record(Kind::AgentMessage { text, meta: Meta::default(), interim: true });
         }

@@ -34,7 +34,11 @@ impl Converse<'_> {
     #[expect(clippy::option_option, reason = "a turn can end without an answer")]
     pub(super) fn handed_on(&self) -> Option<Option<Text>> {
         let progress = &self.worker.progress;
-        let runs = progress.fold.round().iter().filter(|(call, _)| matches!(&*call.name, PLAN | RUN_SKILL));
+        let runs = progress
+            .fold
+            .round()
+            .iter()
+            .filter(|(call, _)| matches!(&*call.name, PLAN | RUN_SKILL));
         let runs: Vec<_> = runs.map(|(_, result)| result).collect();
         let ends = !runs.is_empty()
             && runs.iter().all(|result| !result.is_error)
@@ -84,7 +88,8 @@ impl Converse<'_> {
     fn mixes_kinds(&self, call: &ToolCall) -> bool {
         let (progress, other) =
             (&self.worker.progress, if call.name == RUN_SKILL { SEND_TO_AGENT } else { RUN_SKILL });
-        let mut of_reply = progress.fold.calls().iter().chain(progress.fold.round().iter().map(|(call, _)| call));
+        let mut of_reply =
+            progress.fold.calls().iter().chain(progress.fold.round().iter().map(|(call, _)| call));
         progress.fold.has_used(other) || of_reply.any(|call| call.name == other)
     }
 
@@ -211,7 +216,9 @@ impl Converse<'_> {
         let mut runs = Vec::new();
         for call in self
             .worker
-            .progress.fold.calls()
+            .progress
+            .fold
+            .calls()
             .iter()
             .filter(|call| call.name == RUN_SKILL && !self.is_decided())
         {
@@ -232,7 +239,9 @@ impl Converse<'_> {
     /// Those of all the calls that are next in line, so that the peers work side by side.
     async fn messages(&mut self) -> Result<Result<Vec<Handover>, ToolResult>, Stop> {
         let (mut requests, mut children) = (Vec::new(), Vec::new());
-        for call in self.worker.progress.fold.calls().iter().take_while(|call| call.name == SEND_TO_AGENT) {
+        for call in
+            self.worker.progress.fold.calls().iter().take_while(|call| call.name == SEND_TO_AGENT)
+        {
             match self.checked_message(call).await {
                 Ok((request, child)) => {
                     requests.push(request);

@@ -39,7 +39,8 @@ impl TurnWork {
         label: &Decision,
     ) -> Result<Dialogue, Stop> {
         let (context, task) = (worker.context.clone(), self.task.clone());
-        let (request, label, own) = (request.clone(), label.clone(), worker.progress.prompt.opened.clone());
+        let (request, label, own) =
+            (request.clone(), label.clone(), worker.progress.prompt.opened.clone());
         let (mut dialogue, versions, exposure) = blocking(move || {
             let Transcript { opened, messages, known, versions, exposure } =
                 history::transcript(&context, &task.turn, task.conversation.as_ref())?;
@@ -90,7 +91,9 @@ impl TurnWork {
         sections.push(self.files_again(worker, dialogue, request, &attached).await);
         // The list of plans is worth repeating: the question is so often about one of them.
         let knows = |key: &str| {
-            dialogue.knows(&worker.progress, key).filter(|_| key != PLANS || self.task.plans.is_empty())
+            dialogue
+                .knows(&worker.progress, key)
+                .filter(|_| key != PLANS || self.task.plans.is_empty())
         };
         let (news, mut known) = briefing::news(&sections, knows);
         known.extend(briefing::news(&[files_section(&attached.text)], |_| None).1);

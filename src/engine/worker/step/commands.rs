@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 
-use super::{Gate, Stop, Worker};
+use crate::worker::{Gate, Stop, Worker};
+use reyn_coordinator::PhaseEnd;
 use reyn_core::plan::StepInputs;
 use reyn_core::plan::output::Schema;
 use reyn_core::tape::{RUN, Stage};
@@ -74,25 +75,20 @@ impl Commands<'_> {
         })
     }
 
-    /// Tries `run`, and then any `check`, until both have passed or no try is left.
+    /// Tries `run` until it has passed, or no try is left. A failed check uses up a try too.
     pub async fn run(&self, worker: &mut Worker, command: &str) -> Result<Text, Stop> {
-        let step = self.inputs.step();
+        worker.start_over().await?;
         loop {
-            worker.start_over().await?;
             let tries = &worker.progress.tries;
-            let is_last = tries.failures.len() >= step.tries() || tries.is_vouched_for;
-            match (&tries.latest[..], &step.check) {
-                ([.., last], _) if last.is_error && is_last => {
-                    return Err(self.failure(worker, tries.latest.len() > 1, &last.output));
+            let is_last =
+                tries.failures.len() >= self.inputs.step().tries() || tries.is_vouched_for;
+            match &tries.latest[..] {
+                [ran] if ran.is_error && is_last => return Err(self.failure_of_run(worker)),
+                [_, checked] if checked.is_error && is_last => {
+                    return Err(failure_of_check(worker));
                 }
-                ([ran], Some(check)) if !ran.is_error => {
-                    self.attempt(worker, check, Some(ran.output.clone())).await?;
-                }
-                ([ran], None) | ([ran, ToolResult { is_error: false, .. }], _) if !ran.is_error => {
-                    let output = ran.output.clone();
-                    if worker.merge().await? {
-                        return Ok(output);
-                    }
+                [ran] | [ran, ToolResult { is_error: false, .. }] if !ran.is_error => {
+                    return Ok(ran.output.clone());
                 }
                 _ => {
                     worker.drop_failed_try().await?;
@@ -102,28 +98,26 @@ impl Commands<'_> {
         }
     }
 
-    /// Whether `result` has passed the check. One that has failed is not checked again.
-    pub async fn passes(&self, worker: &mut Worker, result: &Text) -> Result<bool, Stop> {
-        let Some(check) = &self.inputs.step().check else { return Ok(true) };
-        if worker.progress.tries.latest.is_empty() {
+    /// A result whose check is on record is not checked again.
+    pub async fn check(&self, worker: &mut Worker, result: &Text) -> Result<PhaseEnd, Stop> {
+        let step = self.inputs.step();
+        let results_of_run = usize::from(step.run.is_some());
+        if let Some(check) = &step.check
+            && worker.progress.tries.latest.len() == results_of_run
+        {
             self.attempt(worker, check, Some(result.clone())).await?;
         }
-        Ok(worker.progress.tries.latest.iter().all(|own| !own.is_error))
+        let tries = &worker.progress.tries;
+        if tries.latest.iter().any(|own| own.is_error) {
+            return Ok(PhaseEnd::CheckFailed { failures: tries.failures.len() });
+        }
+        Ok(PhaseEnd::CheckPassed)
     }
 
-    /// What tells causes apart is at the end of a check's output, so that comes first.
-    pub fn failure(&self, worker: &Worker, is_check: bool, output: &str) -> Stop {
-        const LAST_LINES: usize = 12;
-        let tries = worker.progress.tries.failures.len();
-        let tries = if tries > 1 { format!(" {tries} times") } else { String::new() };
-        if !is_check {
-            let what = text::one_line(self.inputs.step().run.as_deref().unwrap_or_default(), 60);
-            return Stop::failed(format!("`{what}` failed{tries}: {}", output.trim_end()));
-        }
-        let mut lines: Vec<_> =
-            output.lines().rev().filter(|line| !line.trim().is_empty()).take(LAST_LINES).collect();
-        lines.reverse();
-        Stop::failed(format!("its check failed{tries}: {}", text::abridge(&lines.join("\n"), 4000)))
+    fn failure_of_run(&self, worker: &Worker) -> Stop {
+        let (times, output) = last_failure(worker);
+        let what = text::one_line(self.inputs.step().run.as_deref().unwrap_or_default(), 60);
+        Stop::failed(format!("`{what}` failed{times}: {}", output.trim_end()))
     }
 
     /// One try, whose result it records. With a result to check, it is the check.
@@ -245,23 +239,24 @@ impl Commands<'_> {
     }
 }
 
-impl Worker {
-    /// An isolated `run` is tried again on the project as it is, or its changes would land twice.
-    async fn drop_failed_try(&mut self) -> Result<(), Stop> {
-        if self.lease.is_none()
-            || self.progress.tries.untold.is_none()
-            || self.progress.tries.stage != Stage::New
-        {
-            return Ok(());
-        }
-        // After a crash, the try that is dropped must be known to have failed.
-        self.pass(Gate::Action).await;
-        if let Some(lease) = &mut self.lease {
-            let unready = |error| Stop::failed(format!("cannot make its copy anew: {error}"));
-            lease.start_over().await.map_err(unready)?;
-        }
-        Ok(())
-    }
+/// What tells causes apart is at the end of a check's output.
+pub fn failure_of_check(worker: &Worker) -> Stop {
+    const LAST_LINES: usize = 12;
+    let (times, output) = last_failure(worker);
+    let mut lines: Vec<_> =
+        output.lines().rev().filter(|line| !line.trim().is_empty()).take(LAST_LINES).collect();
+    lines.reverse();
+    Stop::failed(format!("its check failed{times}: {}", text::abridge(&lines.join("\n"), 4000)))
+}
+
+/// How often it has failed, in words, and what the last try said.
+fn last_failure(worker: &Worker) -> (String, &str) {
+    let tries = &worker.progress.tries;
+    let times = match tries.failures.len() {
+        0 | 1 => String::new(),
+        count => format!(" {count} times"),
+    };
+    (times, tries.latest.last().map_or("", |last| &last.output))
 }
 
 /// Each has been held against the rules alone, as a quote left open in one could hide the other.

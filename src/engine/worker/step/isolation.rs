@@ -4,15 +4,16 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::tracking::Tracker;
-use super::{Gate, Stop, Worker};
+use crate::worker::tracking::Tracker;
+use crate::worker::{Gate, Stop, Worker};
+use reyn_coordinator::PhaseEnd;
 use reyn_core::tape::Stage;
 use reyn_exec::Isolation;
 use reyn_protocol::{Ask, Kind, Text};
 use reyn_workspace::{Doer, Lease, Merge, Terms};
 
 impl Worker {
-    pub(super) fn isolation(&self) -> Option<Arc<Isolation>> {
+    pub(in crate::worker) fn isolation(&self) -> Option<Arc<Isolation>> {
         self.lease.as_ref()?.isolation()
     }
 
@@ -36,43 +37,52 @@ impl Worker {
         let mut lease = Lease::new(workspace, author.clone(), terms, doer);
         self.notify(&notices);
         if self.progress.tries.conflicts > 0 {
-            lease.hold_merges().await;
+            self.pass(Gate::TurnToLand).await;
         }
         lease.ready(false).await.map_err(unready)?;
         self.lease = Some(lease);
         Ok(())
     }
 
-    /// Whether the work is in the project now. If not, [`Self::start_over`] is due.
-    pub(super) async fn merge(&mut self) -> Result<bool, Stop> {
-        if self.lease.is_some() {
-            // After a crash, nothing that led to the merge may run again.
-            self.pass(Gate::Action).await;
-        }
-        let Some(lease) = &mut self.lease else { return Ok(true) };
-        if !self.progress.fold.unread().is_empty() {
-            return Ok(false);
-        }
+    pub(super) async fn land(&mut self) -> Result<PhaseEnd, Stop> {
+        let Some(lease) = &self.lease else { return Ok(PhaseEnd::Merged) };
         let unmerged = |error| Stop::failed(format!("its changes were not merged: {error}"));
         let (merge, notices) = lease.merge().await.map_err(unmerged)?;
         self.notify(&notices);
-        let Merge::Conflict(files) = merge else { return Ok(true) };
+        let Merge::Conflict(files) = merge else { return Ok(PhaseEnd::Merged) };
         self.record(Kind::MergeConflicted { files: files.into() });
-        Ok(false)
+        Ok(PhaseEnd::Conflicted)
     }
 
     /// After a conflict, gives its files, and a copy in which those are the project's again. For a
     /// command, so are the others.
     pub(super) async fn start_over(&mut self) -> Result<Option<Text>, Stop> {
         let Some(files) = self.progress.tries.conflict.clone() else { return Ok(None) };
-        if self.progress.tries.conflicts > 1 && !matches!(self.progress.tries.stage, Stage::Answered(_)) {
+        if self.progress.tries.conflicts > 1
+            && !matches!(self.progress.tries.stage, Stage::Answered(_))
+        {
             return Err(Stop::Ask(Ask::Conflict { files }));
         }
+        self.renew_copy().await?;
+        Ok(Some(files))
+    }
+
+    /// An isolated `run` is tried again on the project as it is, or its changes would land twice.
+    pub(super) async fn drop_failed_try(&mut self) -> Result<(), Stop> {
+        let tries = &self.progress.tries;
+        if self.lease.is_some() && tries.untold.is_some() && tries.stage == Stage::New {
+            self.renew_copy().await?;
+        }
+        Ok(())
+    }
+
+    async fn renew_copy(&mut self) -> Result<(), Stop> {
+        // After a crash, it must be known why the drafts were given up.
         self.pass(Gate::Action).await;
         if let Some(lease) = &mut self.lease {
             lease.start_over().await.map_err(unready)?;
         }
-        Ok(Some(files))
+        Ok(())
     }
 }
 
