@@ -56,7 +56,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         let Some(plan) = job.plan_id().and_then(|id| self.state.plans.get(id)) else { return };
         let Some(place) = plan.current(job) else { return };
         let step = plan.step_spec(place.step);
-        let has_unread = plan.unit(place).current.tape.said().any(|(_, is_read)| !is_read);
+        let has_unread = plan.unit(place).current.tape.unread().next().is_some();
         let transition = Transition::after(end, step, has_unread && step.has_model());
         if let Transition::Begin(phase) = transition {
             self.record(plan.subject(place), Kind::PlanStepAdvanced { phase });

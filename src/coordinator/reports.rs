@@ -250,9 +250,23 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
                 plan.header.conversation_id = self.conversation_of(&subject, &Kind::TurnStarted);
                 self.start_plan(*plan);
             }
+            Handover::Resumed { id, .. }
+                if self.state.unfinished.contains_key(&id)
+                    && self.state.plans.contains_key(&id) =>
+            {
+                let plan = &self.state.plans[&id];
+                let is_failed = plan.progress().outcome == Some(Outcome::Failed);
+                let resumed = Kind::PlanResumed { revive: is_failed, parent: Some(waiter) };
+                self.record(Subject::plan(&plan.header), resumed);
+            }
+            // The operator has resumed it to its end meanwhile. Its answer has yet to pass the
+            // step's schema and check, which the step's next worker sees to.
             Handover::Resumed { id, answer } => {
-                if let Some(ended) = self.await_again(&id, waiter, answer) {
-                    self.on_ended(job, subject, &root, ended.map(Some));
+                if let Some(text) = self.state.plans.get(&id).map(Plan::answer).or(answer) {
+                    self.record(subject, Kind::PlanResultAdopted { child: id, text });
+                } else {
+                    let error = format!("plan {id} cannot be read; use `plan retry`");
+                    self.on_ended(job, subject, &root, Err(Stop::failed(error)));
                 }
             }
             Handover::Message { to, text, background, hops } => {
@@ -272,25 +286,6 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
                 );
             }
         }
-    }
-
-    /// Gives the step's result if there is nothing to wait for. `stored` is the plan's answer on disk.
-    fn await_again(
-        &mut self,
-        id: &PlanId,
-        waiter: Waiter,
-        stored: Option<Text>,
-    ) -> Option<Result<Text, Stop>> {
-        let plan = self.state.plans.get(id);
-        if let Some(plan) = plan.filter(|_| self.state.unfinished.contains_key(id)) {
-            let is_failed = plan.progress().outcome == Some(Outcome::Failed);
-            let resumed = Kind::PlanResumed { revive: is_failed, parent: Some(waiter) };
-            self.record(Subject::plan(&plan.header), resumed);
-            return None;
-        }
-        // The operator has resumed it to its end meanwhile.
-        let gone = || Stop::Failed(format!("plan {id} cannot be read; use `plan retry`").into());
-        Some(plan.map(Plan::answer).or(stored).ok_or_else(gone))
     }
 }
 

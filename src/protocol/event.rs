@@ -232,6 +232,11 @@ pub enum Kind {
     PlanResultReturned {
         text: Text,
     },
+    /// The step's own plan had failed, and the operator has resumed that to its end. This is its answer.
+    PlanResultAdopted {
+        child: PlanId,
+        text: Text,
+    },
     PlanCompleted {
         usage: Usage,
     },

@@ -54,6 +54,7 @@ impl Kind {
             Self::PlanInterrupted => "plan_interrupted",
             Self::PlanResumed { .. } => "plan_resumed",
             Self::PlanResultReturned { .. } => "plan_result_returned",
+            Self::PlanResultAdopted { .. } => "plan_result_adopted",
             Self::PlanCompleted { .. } => "plan_completed",
             Self::PlanFailed { .. } => "plan_failed",
             Self::PlanAborted { .. } => "plan_aborted",
@@ -79,6 +80,7 @@ impl Event {
             | Kind::PlanStepFailed { error: text }
             | Kind::MergeConflicted { files: text }
             | Kind::PlanResultReturned { text }
+            | Kind::PlanResultAdopted { text, .. }
             | Kind::PlanFailed { error: text }
             | Kind::PlanAborted { reason: text }
             | Kind::ChangesUndone { text }

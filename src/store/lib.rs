@@ -23,6 +23,7 @@ mod outputs;
 mod plans;
 mod projections;
 mod repeats;
+mod retyping;
 mod seen;
 mod space;
 #[cfg(test)]

@@ -6,7 +6,9 @@ use std::io;
 use serde::de::IgnoredAny;
 
 use super::lines::{self, Lines};
-use super::{Layout, StoreError, blobs, conversations, plans, repeats, upgrade, versioned};
+use super::{
+    Layout, StoreError, blobs, conversations, plans, repeats, retyping, upgrade, versioned,
+};
 use reyn_core::state::{State, UnreadablePlan};
 use reyn_protocol::{AgentName, Event, Kind, PlanHeader, PlanId, Seq};
 
@@ -60,6 +62,7 @@ fn load_once(layout: &Layout) -> Result<Loaded, StoreError> {
             };
             loaded.read_plan(layout, &event.subject.agent, id, started)?;
         }
+        retyping::event(&loaded.state, event);
         if is_old {
             upgrade::apply(&mut loaded.state, event);
         } else {

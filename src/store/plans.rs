@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::difference::Difference;
 use super::versioned::{self, Versioned};
-use super::{Layout, StoreError, blobs, items, upgrade};
+use super::{Layout, StoreError, blobs, items, retyping, upgrade};
 use reyn_core::plan::{Attempt, Plan, Progress};
 use reyn_core::state::UnreadablePlan;
 use reyn_core::tape::Tape;
@@ -90,7 +90,10 @@ pub fn read(
         Err(cause) => return Ok(Err(cause)),
     };
     let plan = match (started, snapshot) {
-        (_, Ok(Snapshot { header, progress, .. })) => Plan::restore(header, spec, progress),
+        (_, Ok(Snapshot { header, mut progress, .. })) => {
+            retyping::snapshot(&mut progress);
+            Plan::restore(header, spec, progress)
+        }
         (Some(header), Err(_)) => Plan::new(header.clone(), spec),
         (None, Err(fault)) => return Ok(Err(UnreadablePlan::Snapshot(fault))),
     };

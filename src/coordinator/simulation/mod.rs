@@ -61,6 +61,7 @@ const EXPECTED: &[&str] = &[
     "event: plan_failed",
     "event: plan_paused",
     "event: plan_pruned",
+    "event: plan_result_adopted",
     "event: plan_step_discarded",
     "event: plan_steps_cleared",
     "event: plan_told",

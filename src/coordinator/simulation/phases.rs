@@ -43,6 +43,9 @@ impl Worker {
         for text in permit.said {
             self.progress.add(Entry::Said { text });
         }
+        if self.awaits_transition() != permit.transition.is_some() {
+            return;
+        }
         let Some(gate) = self.gate.take_if(|_| !self.is_cancelled) else { return };
         let Some(unit) = &mut self.unit else { return };
         unit.transition = permit.transition;

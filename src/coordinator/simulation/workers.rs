@@ -145,6 +145,10 @@ impl Worker {
         self.next.is_some() && self.gate.is_none()
     }
 
+    pub(super) fn awaits_transition(&self) -> bool {
+        matches!(self.next, Some(Move::InPhase(PhaseMove::Follow)))
+    }
+
     pub fn is_waiting(&self) -> bool {
         matches!(self.next, Some(Move::Retry(_)))
     }

@@ -5,8 +5,6 @@ use jiff::Timestamp;
 use reyn_protocol::{Event, Kind, Phase, Seq, Text, Usage};
 use serde::{Deserialize, Serialize};
 
-const REPLACED: &str = "I have replaced this step's result with:\n";
-
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum StepState {
@@ -221,22 +219,20 @@ impl Unit {
     pub(super) fn begin_new_attempt(&mut self) {
         (self.replayed, self.delegate_works) = (false, false);
         if self.current.started.is_some() {
-            let mut next = Attempt::numbered(self.current.number + 1);
-            let unread = self.current.tape.said().filter(|(_, is_read)| !is_read);
-            unread.for_each(|(text, _)| next.tape.push(Entry::Said { text: text.clone() }));
+            let tape = self.current.tape.unread().cloned().collect();
+            let next = Attempt { tape, ..Attempt::numbered(self.current.number + 1) };
             self.earlier.push(std::mem::replace(&mut self.current, next));
         }
     }
 
     /// For one that runs again only as its inputs have changed: all that it was told still holds.
     pub(super) fn begin_again_as_told(&mut self) {
-        let said = self.current.tape.said().map(|(text, _)| text.clone());
-        let said: Vec<_> = said.filter(|text| !text.starts_with(REPLACED)).collect();
+        let entries = self.current.tape.entries().iter();
+        let said = entries.filter(|entry| matches!(entry, Entry::Said { .. })).cloned().collect();
         let number = self.current.number;
         self.begin_new_attempt();
         if self.current.number != number {
-            self.current.tape = Tape::default();
-            said.into_iter().for_each(|text| self.current.tape.push(Entry::Said { text }));
+            self.current.tape = said;
         }
     }
 
@@ -253,8 +249,8 @@ impl Unit {
         match (error, output) {
             (Some(_), _) => tape.push(Entry::Revived),
             (None, Some(output)) if !is_own(output) => {
-                let text = format!("{REPLACED}{output}").into();
-                tape.push(Entry::Said { text });
+                let text = format!("I have replaced this step's result with:\n{output}").into();
+                tape.push(Entry::ResultReplaced { text });
             }
             _ => {}
         }

@@ -57,7 +57,7 @@ impl Exposure {
 
     pub fn add(&mut self, entry: &Entry) {
         match entry {
-            Entry::Said { text } => self.add_source(text.clone()),
+            Entry::Said { text } | Entry::ResultReplaced { text } => self.add_source(text.clone()),
             Entry::Answer(answer) if answer.choice != Choice::Done => {
                 self.add_source(answer.text.clone());
             }

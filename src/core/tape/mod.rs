@@ -43,6 +43,10 @@ pub enum Entry {
     Said {
         text: Text,
     },
+    /// Counts as words too. It tells the model that the operator has set its result by hand.
+    ResultReplaced {
+        text: Text,
+    },
     Told(Box<Told>),
     /// These take the place of every message after the opening.
     Compacted {
@@ -108,6 +112,14 @@ impl fmt::Display for Child {
 }
 
 impl Entry {
+    /// What the model is to read as the operator's.
+    pub fn words(&self) -> Option<&Text> {
+        match self {
+            Self::Said { text } | Self::ResultReplaced { text } => Some(text),
+            _ => None,
+        }
+    }
+
     /// What one of a job's own events adds to its tape.
     pub fn of(kind: &Kind) -> Option<Self> {
         Some(match kind {
@@ -137,6 +149,10 @@ impl Entry {
             Kind::AgentMessageSent { to, .. } => {
                 Self::Child { child: Child::Agent(to.clone()), result: None }
             }
+            Kind::PlanResultAdopted { child, text } => Self::Child {
+                child: Child::Plan(child.clone()),
+                result: Some(ToolResult::ok(text.clone())),
+            },
             Kind::MemoryChanged { .. } => Self::Remembered,
             Kind::AgentMessage { interim: true, .. } => Self::Posted,
             _ => return None,
@@ -147,9 +163,19 @@ impl Entry {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tape(Vec<Entry>);
 
+impl FromIterator<Entry> for Tape {
+    fn from_iter<I: IntoIterator<Item = Entry>>(entries: I) -> Self {
+        Self(entries.into_iter().collect())
+    }
+}
+
 impl Tape {
     pub fn entries(&self) -> &[Entry] {
         &self.0
+    }
+
+    pub fn entries_mut(&mut self) -> &mut [Entry] {
+        &mut self.0
     }
 
     pub fn is_empty(&self) -> bool {
@@ -199,7 +225,7 @@ impl Tape {
 
     /// The operator can speak at any moment.
     fn last_move(&self) -> Option<&Entry> {
-        self.0.iter().rfind(|entry| !matches!(entry, Entry::Said { .. }))
+        self.0.iter().rfind(|entry| entry.words().is_none())
     }
 
     /// What the job's calls begin with now.
@@ -227,13 +253,18 @@ impl Tape {
 
     /// The operator's words, each with whether the model has been given it.
     pub fn said(&self) -> impl Iterator<Item = (&Text, bool)> {
+        let heard = self.count_heard();
+        self.0.iter().filter_map(Entry::words).enumerate().map(move |(at, text)| (text, at < heard))
+    }
+
+    /// The entries with words that the model has not been given.
+    pub fn unread(&self) -> impl Iterator<Item = &Entry> {
+        self.0.iter().filter(|entry| entry.words().is_some()).skip(self.count_heard())
+    }
+
+    fn count_heard(&self) -> usize {
         let heard = |entry: &Entry| if let Entry::Told(told) = entry { told.heard } else { 0 };
-        let heard: usize = self.0.iter().map(heard).sum();
-        let said = self.0.iter().filter_map(|entry| match entry {
-            Entry::Said { text } => Some(text),
-            _ => None,
-        });
-        said.enumerate().map(move |(at, text)| (text, at < heard))
+        self.0.iter().map(heard).sum()
     }
 
     /// The tool that has begun and not ended, and its action.
@@ -272,7 +303,7 @@ impl Tape {
                     texts.extend(&mut result.printed);
                     texts.extend(result.parts.iter_mut().map(|part| &mut part.data));
                 }
-                Entry::Said { text } => texts.push(text),
+                Entry::Said { text } | Entry::ResultReplaced { text } => texts.push(text),
                 Entry::Told(told) => {
                     texts.push(&mut told.text);
                     texts.extend(told.parts.iter_mut().map(|part| &mut part.data));

@@ -43,7 +43,7 @@ impl JobProgress {
     pub fn add(&mut self, entry: Entry) {
         self.exposure.add(&entry);
         // The operator can speak at any moment, and that is no move of the job.
-        if !matches!(entry, Entry::Said { .. }) {
+        if entry.words().is_none() {
             self.is_revived = matches!(entry, Entry::Revived);
             if !self.is_revived {
                 self.fold.repeats.move_on();
@@ -52,7 +52,7 @@ impl JobProgress {
         // What follows a reply's calls belongs to them. All else is the job's own doing.
         let is_for_call = !self.fold.calls().is_empty();
         match entry {
-            Entry::Said { text } => self.fold.add_words(text),
+            Entry::Said { text } | Entry::ResultReplaced { text } => self.fold.add_words(text),
             Entry::Opened(opened) => self.prompt.open(*opened),
             Entry::Told(mut told) => {
                 self.fold.add_told(told.heard);

@@ -240,6 +240,7 @@ fn calls(attempt: &Attempt) -> Vec<Document> {
             Entry::Compacted { .. } => body.push(line("≡ compacted", SPECIAL, String::new())),
             Entry::Opened(_)
             | Entry::Said { .. }
+            | Entry::ResultReplaced { .. }
             | Entry::Told(_)
             | Entry::Posted
             | Entry::Remembered => {}

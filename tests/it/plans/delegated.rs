@@ -70,3 +70,27 @@ fn their_tokens_count_against_the_plans_limit() {
         assert_eq!(shown["delegated_usage"]["input_tokens"], spent);
     }
 }
+
+#[test]
+fn the_answer_of_a_skill_that_was_resumed_by_itself_is_still_checked() {
+    let calls = std::sync::atomic::AtomicUsize::new(0);
+    let model = routing::model(
+        |_| Route::direct(),
+        move |_| match calls.fetch_add(1, std::sync::atomic::Ordering::SeqCst) {
+            0 => Reply::text(""),
+            _ => Reply::text("wrong"),
+        },
+    );
+    let project = project(&model, "skill");
+    let step = json!({"id": "a", "description": "a", "skill": "helper", "check": "grep -q right \"$OUTPUT\""});
+    project.write("plan.json", json!({"goal": "Delegate", "steps": [step]}).to_string());
+    project.config("permissions: {shell: allow}");
+    let started =
+        project.run(&["plan", "run", "plan.json", "--json"]).exits(1).events("plan_started");
+    let [outer, skill] = [0, 1].map(|at| started[at]["plan_id"].as_str().unwrap());
+    project.run(&["plan", "resume", skill]).success();
+    let resumed = project.run(&["plan", "resume", outer, "--json"]).exits(1);
+    let error = resumed.events("plan_step_failed")[0]["error"].to_string();
+    assert!(error.contains("its check failed"), "{error}");
+    assert_eq!(model.count(is_work), 2);
+}
