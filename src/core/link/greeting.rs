@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 /// Raise this with any change to the messages, or to the events, commands and state inside them.
-const PROTOCOL: u32 = 8;
+const PROTOCOL: u32 = 9;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
