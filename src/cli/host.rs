@@ -33,7 +33,7 @@ const TYPED_KEPT: usize = 500;
 pub struct ProjectHost(Mutex<Arc<Context>>, Mutex<TallyCache>);
 
 fn refusal(error: impl std::fmt::Display) -> Refusal {
-    Refusal(format!("{error}"))
+    Refusal::failed(format!("{error}"))
 }
 
 impl ProjectHost {
@@ -252,9 +252,9 @@ impl Host for ProjectHost {
 
     fn choose_model(&self, name: &str) -> Result<(), Refusal> {
         let chosen = Context::new(self.context().config.choosing(name), &Pools::default());
-        chosen.models.check(name.trim()).map_err(Refusal)?;
+        chosen.models.check(name.trim()).map_err(Refusal::invalid)?;
         let saved = chosen.config.user.save_model(name);
-        saved.map_err(|error| Refusal(format!("the choice was not saved: {error}")))?;
+        saved.map_err(|error| Refusal::failed(format!("the choice was not saved: {error}")))?;
         *self.0.lock().unwrap_or_else(PoisonError::into_inner) = chosen;
         Ok(())
     }

@@ -82,7 +82,7 @@ impl From<ClientError> for Failure {
 
 impl From<Refusal> for Failure {
     fn from(refusal: Refusal) -> Self {
-        Self::Usage(refusal.0)
+        Self::Usage(refusal.message)
     }
 }
 

@@ -113,7 +113,7 @@ impl<'a> Follower<'a> {
         while !self.has_ended {
             match connection.next().await? {
                 Some(ToClient::Receipt(_, Err(refusal))) => {
-                    return Err(ClientError::Refused(refusal.0));
+                    return Err(ClientError::Refused(refusal.message));
                 }
                 Some(ToClient::Receipt(_, Ok(receipt))) if receipt.has_failed => {
                     return Err(ClientError::Failed(receipt.note));

@@ -18,7 +18,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         contexts: &BTreeMap<ChainId, Arc<C>>,
     ) -> Result<Done, Refusal> {
         let Some(header) = self.state.header(id).cloned() else {
-            return Err(Refusal(format!("no plan \"{id}\"; it has just been removed")));
+            return Err(Refusal::not_found(format!("no plan \"{id}\"; it has just been removed")));
         };
         if !self.state.unfinished.contains_key(id) {
             // A console may have let go of it, or never have had it.
@@ -74,7 +74,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         }
         if let Some(holder) = self.state.holder(id).filter(|_| !progress.paused) {
             let holder = &holder.header.id;
-            return Err(Refusal(format!(
+            return Err(Refusal::busy(format!(
                 "plan {id} is paused with plan {holder}; resume that one"
             )));
         }
@@ -107,8 +107,8 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         let (scope, edit, output) = match rerun {
             Rerun::Clear(scope) => (scope, None, None),
             Rerun::Edit(_) if !items.is_empty() => {
-                return Err(Refusal(
-                    "an item has no words of its own to edit; tell it, or edit its step".into(),
+                return Err(Refusal::invalid(
+                    "an item has no words of its own to edit; tell it, or edit its step",
                 ));
             }
             Rerun::Edit(edit) => (Scope::Only, Some(edit), None),
@@ -139,7 +139,9 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         let plan = &self.state.plans[id];
         if plan.progress().outcome.is_some() {
             let status = self.state.status(plan).name();
-            return Err(Refusal(format!("plan {id} has {status}, so there is nothing to pause")));
+            return Err(Refusal::wrong_state(format!(
+                "plan {id} has {status}, so there is nothing to pause"
+            )));
         }
         if !plan.progress().paused {
             self.record(Subject::plan(&plan.header), Kind::PlanPaused);
@@ -161,7 +163,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
             with_steps.into_iter().find(|&place| plan.unit(place).state.is_settled())
         {
             let (name, state) = (plan.name(place), plan.unit(place).state.name());
-            return Err(Refusal(format!(
+            return Err(Refusal::wrong_state(format!(
                 "{name} of plan {id} is {state} already, so there is nothing to stop"
             )));
         }

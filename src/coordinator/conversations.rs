@@ -32,7 +32,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         match named.as_ref().and_then(|id| self.state.conversations.get(id)) {
             _ if is_unattended => Ok(None),
             Some(Conversation { id, agent: theirs, .. }) if theirs != agent => {
-                Err(Refusal(format!(
+                Err(Refusal::invalid(format!(
                     "conversation {id} is with the agent {theirs}, not {agent}; add --agent {theirs}"
                 )))
             }
@@ -60,7 +60,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         let plans = plans.map(|plan| format!("plan {}", plan.header.id));
         let work: Vec<_> = plans.chain(turns.take(1).map(|_| "a message".to_owned())).collect();
         if !work.is_empty() {
-            return Err(Refusal(format!(
+            return Err(Refusal::busy(format!(
                 "conversation {id} still waits for {}; let that finish, or discard it",
                 text::list(work)
             )));

@@ -144,7 +144,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
     /// Nothing else brings the plan into memory or deletes it meanwhile, so what was read is current.
     pub(super) fn on_loaded(&mut self, id: &PlanId, found: Result<FoundPlan, Refusal>) {
         let Some(orders) = self.parked.remove(id) else { return };
-        let mut refusal = Refusal(format!("no plan \"{id}\"; it has just been removed"));
+        let mut refusal = Refusal::not_found(format!("no plan \"{id}\"; it has just been removed"));
         let mut unreadable = None;
         match found {
             Ok(FoundPlan::Plan(plan)) => self.state.insert_plan(*plan),

@@ -53,7 +53,8 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         contexts: &BTreeMap<ChainId, Arc<C>>,
     ) -> Result<Done, Refusal> {
         let found = self.state.questions.iter().find(|question| question.id == *id).cloned();
-        let found = found.ok_or_else(|| Refusal(format!("question {id} is no longer open")))?;
+        let found =
+            found.ok_or_else(|| Refusal::not_found(format!("question {id} is no longer open")))?;
         let Question { id, mut origin, root, ask } = found.clone();
         if let Some((id, cause)) =
             origin.own_plan().and_then(|id| self.unreadable.get_key_value(id))

@@ -71,7 +71,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
                 Some(cause @ UnreadablePlan::Decomposition(_)) => {
                     Kind::PlanAborted { reason: format!("{cause}. Please ask again").into() }
                 }
-                Some(cause) => Kind::Notice { text: FoundPlan::refusal(id, cause).0.into() },
+                Some(cause) => Kind::Notice { text: FoundPlan::refusal(id, cause).message.into() },
                 None if settings.discards_interrupted
                     && self.state.plans.get(id).is_some_and(is_interrupted) =>
                 {

@@ -20,7 +20,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         let plan = &self.state.plans[id];
         let (whole, root) = (Subject::plan(&plan.header), plan.header.root.clone());
         if step.is_none() && plan.graph().position(text.trim()).is_some() {
-            return Err(Refusal(format!(
+            return Err(Refusal::invalid(format!(
                 "{} is a step of plan {id}; give the words for it too",
                 text.trim()
             )));
@@ -132,10 +132,10 @@ fn listeners(plan: &Plan, named: Option<&str>, items: &[String]) -> Result<Vec<P
             .map(Place::from)
             .collect();
         return match (open.is_empty(), told.is_empty()) {
-            (true, _) => {
-                Err(Refusal(format!("plan {id} has no unfinished step; name a step to reopen it")))
-            }
-            (_, true) => Err(Refusal(format!(
+            (true, _) => Err(Refusal::wrong_state(format!(
+                "plan {id} has no unfinished step; name a step to reopen it"
+            ))),
+            (_, true) => Err(Refusal::wrong_state(format!(
                 "no unfinished step of plan {id} has a model of its own to tell"
             ))),
             _ => Ok(told),
@@ -166,7 +166,7 @@ fn listeners(plan: &Plan, named: Option<&str>, items: &[String]) -> Result<Vec<P
             [at.into()].iter().chain(&places).find(|&&place| is_dropped(place)) =>
         {
             let (name, state) = (plan.name(place), plan.unit(place).state.name());
-            return Err(Refusal(format!(
+            return Err(Refusal::wrong_state(format!(
                 "{name} of plan {id} is {state}; `plan retry {id} {step}` runs it again"
             )));
         }
@@ -187,5 +187,5 @@ fn listeners(plan: &Plan, named: Option<&str>, items: &[String]) -> Result<Vec<P
             }
         },
     };
-    Err(Refusal(format!("{step} of plan {id} {refusal}")))
+    Err(Refusal::wrong_state(format!("{step} of plan {id} {refusal}")))
 }

@@ -37,16 +37,18 @@ pub fn select(
     whose: &Whose,
 ) -> Result<Option<Selection>, Refusal> {
     let Some(typed) = &whose.id else {
-        let refusal = || Refusal("--item needs a plan's id".into());
+        let refusal = || Refusal::invalid("--item needs a plan's id");
         return whose.items.is_empty().then(|| history.latest()).ok_or_else(refusal);
     };
     if let Ok(turn) = typed.parse() {
         if !(whose.steps.is_empty() && whose.items.is_empty()) {
-            return Err(Refusal(format!("{turn} is a turn, and only a plan has steps and items")));
+            return Err(Refusal::invalid(format!(
+                "{turn} is a turn, and only a plan has steps and items"
+            )));
         }
         return select_turn(archive, history, turn).map(Some);
     }
-    let loaded = archive.load().map_err(|error| Refusal(error.to_string()))?;
+    let loaded = archive.load().map_err(|error| Refusal::failed(error.to_string()))?;
     let mut ids: BTreeSet<PlanId> = history.jobs().filter_map(Job::plan_id).cloned().collect();
     ids.extend(lookup::ids_in(&loaded.state));
     let id = lookup::whole_id(ids, archive, typed)?;
@@ -87,7 +89,7 @@ fn select_items(
         steps.push((*only).clone());
     }
     let Some(step) = steps.first().filter(|step| listing.contains(step)) else {
-        return Err(Refusal(format!(
+        return Err(Refusal::invalid(format!(
             "name a step that has items; those are: {}",
             text::list(listing)
         )));
@@ -95,7 +97,7 @@ fn select_items(
     let find = |typed: &String| {
         Item::readings(typed).find(|item| known[step].contains(item)).ok_or_else(|| {
             let some = text::list(known[step].iter().take(10).map(ToString::to_string));
-            Refusal(format!(
+            Refusal::not_found(format!(
                 "{step} has no item {:?}; its first are: {some}",
                 text::one_line(typed, 80)
             ))
@@ -118,7 +120,7 @@ fn select_turn(archive: &Archive, history: &History, turn: Seq) -> Result<Select
     if history.jobs().any(|job| *job == Job::Turn { turn }) || is_logged() {
         return Ok(Selection::Turn(turn));
     }
-    Err(Refusal(format!(
+    Err(Refusal::not_found(format!(
         "no turn {turn}; a turn's id is the number of its message in `reyn events --filter \
          user_message_received`"
     )))

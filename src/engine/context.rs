@@ -78,7 +78,7 @@ impl Context {
 
     /// Refuses a default model that cannot be used.
     pub fn check_model(&self) -> Result<(), Refusal> {
-        self.models.check(&self.config.settings.model).map_err(Refusal)
+        self.models.check(&self.config.settings.model).map_err(Refusal::invalid)
     }
 
     /// What a shell should say of the built-in model, before work that `classifies` a message or not.
@@ -194,7 +194,7 @@ impl Context {
                 None => format!("unknown skill {name:?}"),
             };
             let skills = text::list(allowed.skills.iter().map(|skill| &skill.name));
-            Refusal(format!("{fault}; the skills are: {skills}"))
+            Refusal::not_found(format!("{fault}; the skills are: {skills}"))
         })
     }
 
@@ -213,7 +213,8 @@ impl Context {
     ) -> Result<(), Refusal> {
         keys::check(spec)?;
         let params = params::with_defaults(spec, given);
-        expression::goal(spec, &params).map_err(|fault| Refusal(format!("goal: {fault}")))?;
+        expression::goal(spec, &params)
+            .map_err(|fault| Refusal::invalid(format!("goal: {fault}")))?;
         keys::check_values(spec, &params)?;
         self.check_steps(agent, &spec.steps).await
     }
@@ -226,7 +227,7 @@ impl Context {
     ) -> Result<(), Refusal> {
         if let Some(step) = steps.iter().find(|step| step.agent.as_ref() == Some(agent)) {
             let id = &step.id;
-            return Err(Refusal(format!(
+            return Err(Refusal::invalid(format!(
                 "{id} is handed to {agent}, who runs this plan; leave out its agent, or name another"
             )));
         }
@@ -267,23 +268,29 @@ impl Context {
     fn check_step(&self, step: &StepSpec, known: &Known) -> Result<(), Refusal> {
         plan::check_names(step, known).map_err(|invalid| {
             let may_be_of_server = step.tools.iter().any(|tool| !known.tools.contains(tool));
-            if may_be_of_server { self.with_mcp_failures(invalid.0) } else { Refusal(invalid.0) }
+            if may_be_of_server {
+                self.with_mcp_failures(invalid.0)
+            } else {
+                Refusal::invalid(invalid.0)
+            }
         })?;
         let launcher = self.config.settings.launcher(step.runner.as_deref()).unwrap_or_default();
         if step.isolate && !launcher.is_empty() {
             let id = &step.id;
-            return Err(Refusal(format!(
+            return Err(Refusal::invalid(format!(
                 "{id} has isolate, and a runner with a launcher, whose commands cannot be isolated; keep one"
             )));
         }
         let checked = step.model.as_deref().map_or(Ok(()), |model| self.models.check(model));
-        checked.map_err(|fault| Refusal(format!("{}: {fault}", step.id)))
+        checked.map_err(|fault| Refusal::invalid(format!("{}: {fault}", step.id)))
     }
 
     /// A server that is down is the likely reason for a missing tool.
     fn with_mcp_failures(&self, fault: String) -> Refusal {
         let failed = self.tools.mcp_status().into_iter().filter(|server| server.error.is_some());
-        Refusal(failed.fold(fault, |fault, server| format!("{fault}. MCP server {server}")))
+        Refusal::invalid(
+            failed.fold(fault, |fault, server| format!("{fault}. MCP server {server}")),
+        )
     }
 
     /// The header of a plan that the operator starts, under an id that no stored plan has.

@@ -16,7 +16,7 @@ const RECENT: usize = 8;
 const MOST_UNSUMMARISED: usize = 200;
 
 fn unreadable(error: &io::Error) -> Refusal {
-    Refusal(format!("cannot read the history: {error}"))
+    Refusal::failed(format!("cannot read the history: {error}"))
 }
 
 /// The last messages before `turn`, with the answers that came while it was queued.

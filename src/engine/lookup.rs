@@ -23,7 +23,7 @@ pub fn find_plan(
 
 /// The plan and the state, as they are on disk. Blocks.
 pub(super) fn with_state(archive: &Archive, prefix: &str) -> Result<(State, Plan), Refusal> {
-    let loaded = archive.load().map_err(|error| Refusal(error.to_string()))?;
+    let loaded = archive.load().map_err(|error| Refusal::failed(error.to_string()))?;
     let plan = find_plan(&loaded.state, &loaded.unreadable, archive, prefix)?.plan()?;
     Ok((loaded.state, plan))
 }
@@ -38,7 +38,7 @@ pub(super) async fn of_agent(
     let (_, plan) = blocking(move || with_state(&archive, &prefix)).await?;
     match &plan.header {
         header if header.agent == *agent => Ok(plan),
-        PlanHeader { id, agent, .. } => Err(Refusal(format!(
+        PlanHeader { id, agent, .. } => Err(Refusal::denied(format!(
             "plan {id} is the agent {agent}'s; only it or the operator can change it"
         ))),
     }
@@ -74,12 +74,12 @@ pub(super) fn in_memory(
 
 /// Blocks.
 pub(super) fn on_disk(archive: &Archive, id: &PlanId) -> Result<FoundPlan, Refusal> {
-    let stored = archive.stored_plan(id).map_err(|error| Refusal(error.to_string()))?;
+    let stored = archive.stored_plan(id).map_err(|error| Refusal::failed(error.to_string()))?;
     match (stored, archive.layout().agent_of(id)) {
         (Some(Ok(plan)), _) => Ok(FoundPlan::Plan(Box::new(plan))),
         (Some(Err(cause)), Some(agent)) => {
             Ok(FoundPlan::Unreadable { id: id.clone(), agent, cause })
         }
-        _ => Err(Refusal(format!("no plan \"{id}\"; it has just been removed"))),
+        _ => Err(Refusal::not_found(format!("no plan \"{id}\"; it has just been removed"))),
     }
 }

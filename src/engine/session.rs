@@ -144,7 +144,7 @@ impl Session {
         let session = self.clone();
         let sink: Sink = Arc::new(move |live| session.tell(ToClient::Preparing(live)));
         let prepared = self.admission.own.models.prepare(&sink).await;
-        prepared.map(|()| Receipt::default()).map_err(|error| Refusal(error.to_string()))
+        prepared.map(|()| Receipt::default()).map_err(|error| Refusal::failed(error.to_string()))
     }
 
     async fn prompt(

@@ -199,12 +199,20 @@ pub fn by_prefix<T: AsRef<str>>(
     let (mut found, others): (Vec<_>, Vec<_>) =
         names.into_iter().partition(|name| !prefix.is_empty() && name.as_ref().starts_with(prefix));
     let exact = found.iter().position(|name| name.as_ref() == prefix);
-    let message = match (exact, found.len()) {
+    let refusal = match (exact, found.len()) {
         (Some(position), _) => return Ok(found.swap_remove(position)),
         (None, 1) => return Ok(found.swap_remove(0)),
-        (None, 0) if others.is_empty() => format!("no {what} {prefix:?}; there are no {what}s"),
-        (None, 0) => format!("no {what} {prefix:?}; the {what}s are {}", text::list(others)),
-        (None, _) => format!("more than one {what} starts with {prefix:?}: {}", text::list(found)),
+        (None, 0) if others.is_empty() => {
+            Refusal::not_found(format!("no {what} {prefix:?}; there are no {what}s"))
+        }
+        (None, 0) => Refusal::not_found(format!(
+            "no {what} {prefix:?}; the {what}s are {}",
+            text::list(others)
+        )),
+        (None, _) => Refusal::invalid(format!(
+            "more than one {what} starts with {prefix:?}: {}",
+            text::list(found)
+        )),
     };
-    Err(Refusal(message))
+    Err(refusal)
 }

@@ -54,7 +54,7 @@ pub use phase::Phase;
 pub use plan::{LOCAL_RUNNER, Param, Params, PlanHeader, PlanSpec, Revision, StepEdit, StepSpec};
 pub use prompt::{Background, ExposureRecord, Known, Opened, Opening, Told};
 pub use question::{Answer, Approval, Ask, Choice, Forecast, Limit, Question, Wider};
-pub use refusal::Refusal;
+pub use refusal::{Refusal, RefusalKind};
 pub use server::McpStatus;
 pub use subject::Subject;
 pub use text::Text;

@@ -273,7 +273,9 @@ impl Ask {
         let typed = typed.trim();
         if let Self::User { .. } = self {
             if typed.is_empty() {
-                return Err(Refusal("the answer is empty; type what the model should read".into()));
+                return Err(Refusal::invalid(
+                    "the answer is empty; type what the model should read",
+                ));
             }
             return Ok(Answer { choice: Choice::Text, text: typed.into(), approves: None });
         }
@@ -283,7 +285,7 @@ impl Ask {
             if let Self::Approval(shown) = self { Some(shown.fingerprint()) } else { None };
         match choices.iter().find(|choice| choice.name().eq_ignore_ascii_case(word)) {
             Some(&choice) => Ok(Answer { choice, text: rest.trim().into(), approves }),
-            None => Err(Refusal(format!(
+            None => Err(Refusal::invalid(format!(
                 "{word:?} does not answer this question; its choices are {}",
                 text::list(choices.iter().map(|choice| choice.name()))
             ))),

@@ -218,12 +218,12 @@ pub fn flags(line: &str) -> Result<(String, Flags), Refusal> {
         let value =
             ends.find_map(|end| Some((shell_words::split(&after[..end]).ok()?.pop()?, end)));
         let (value, end) = value.ok_or_else(|| {
-            Refusal(format!("{} needs a value, with its quotes closed", flag.trim()))
+            Refusal::invalid(format!("{} needs a value, with its quotes closed", flag.trim()))
         })?;
         match value.split_once('=') {
             _ if flag == " --item" => found.items.push(value),
             Some((name, value)) => found.params.push((name.to_owned(), value.to_owned())),
-            None => return Err(Refusal("--param takes NAME=VALUE".to_owned())),
+            None => return Err(Refusal::invalid("--param takes NAME=VALUE")),
         }
         kept += before;
         rest = &after[end..];
@@ -263,7 +263,9 @@ pub fn next_word(text: &str) -> (&str, &str) {
 /// Reads a line that starts with `/`.
 pub fn parse(line: &str) -> Result<Invocation<'_>, Refusal> {
     if let Some((command, rest)) = COMMANDS.iter().find_map(|c| Some((c, c.strip(line)?))) {
-        return command.read(rest).ok_or_else(|| Refusal(format!("usage: {}", command.usage())));
+        return command
+            .read(rest)
+            .ok_or_else(|| Refusal::invalid(format!("usage: {}", command.usage())));
     }
     let (first, rest) = next_word(line);
     let typed =
@@ -274,7 +276,7 @@ pub fn parse(line: &str) -> Result<Invocation<'_>, Refusal> {
         Some(nearest) => format!("did you mean {}?", nearest.name),
         None => "/help lists them. To send this as a message, start it with a space".to_owned(),
     };
-    Err(Refusal(format!("unknown command {typed}; {advice}")))
+    Err(Refusal::not_found(format!("unknown command {typed}; {advice}")))
 }
 
 #[cfg(test)]
@@ -298,9 +300,9 @@ mod tests {
     #[test]
     fn missing_or_extra_arguments_give_the_usage() {
         for line in ["/plan resume", "/plan resume ab s2", "/plan resume ab --from "] {
-            assert_eq!(parse(line).unwrap_err().0, "usage: /plan resume ID [--from STEP]");
+            assert_eq!(parse(line).unwrap_err().message, "usage: /plan resume ID [--from STEP]");
         }
-        assert_eq!(parse("/quit now").unwrap_err().0, "usage: /quit");
+        assert_eq!(parse("/quit now").unwrap_err().message, "usage: /quit");
     }
 
     #[test]
@@ -311,13 +313,15 @@ mod tests {
             [both; 2]
         );
         for flags in ["--older-than", "--older-than -1", "--failed=no", "7"] {
-            assert!(parse(&format!("/plan prune {flags}")).unwrap_err().0.starts_with("usage"));
+            assert!(
+                parse(&format!("/plan prune {flags}")).unwrap_err().message.starts_with("usage")
+            );
         }
     }
 
     #[test]
     fn a_typo_names_the_nearest_command() {
-        let refusal = parse("/plan lsit").unwrap_err().0;
+        let refusal = parse("/plan lsit").unwrap_err().message;
         assert_eq!(refusal, "unknown command /plan lsit; did you mean /plan list?");
     }
 }

@@ -40,7 +40,7 @@ impl Host for Empty {
         None
     }
     fn plan(&self, _: &str) -> Result<Plan, Refusal> {
-        Err(Refusal("no plan".into()))
+        Err(Refusal::not_found("no plan"))
     }
     fn diff(&self, _: &Whose) -> Result<Diff, Refusal> {
         Ok(Diff::default())
@@ -67,7 +67,7 @@ impl Host for Empty {
         Vec::new()
     }
     fn read_plan(&self, _: &str) -> Result<(PlanSpec, Vec<String>), Refusal> {
-        Err(Refusal("no file".into()))
+        Err(Refusal::not_found("no file"))
     }
     fn save_plan(&self, _: &str, _: &PlanSpec) -> Result<(), Refusal> {
         Ok(())

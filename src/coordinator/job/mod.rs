@@ -80,7 +80,7 @@ impl Stop {
 
 impl From<Refusal> for Stop {
     fn from(refusal: Refusal) -> Self {
-        Self::failed(refusal.0)
+        Self::failed(refusal.message)
     }
 }
 

@@ -168,7 +168,8 @@ impl Disk {
     }
 
     pub fn find(&self, id: &PlanId) -> Result<FoundPlan, Refusal> {
-        let folder = self.folders.get(id).ok_or_else(|| Refusal(format!("no plan {id}")))?;
+        let folder =
+            self.folders.get(id).ok_or_else(|| Refusal::not_found(format!("no plan {id}")))?;
         Ok(match self.read(id, None) {
             Ok(plan) => FoundPlan::Plan(Box::new(plan)),
             Err(cause) => {

@@ -43,7 +43,7 @@ impl fmt::Display for Mistake {
 
 impl From<Mistake> for Refusal {
     fn from(mistake: Mistake) -> Self {
-        Self(mistake.to_string())
+        Self::invalid(mistake.to_string())
     }
 }
 

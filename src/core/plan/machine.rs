@@ -273,7 +273,7 @@ impl Plan {
         let found = by_prefix("step", prefix, ids()).ok();
         found.and_then(|id| self.graph.position(id.as_ref())).ok_or_else(|| {
             let (plan, steps) = (&self.header.id, text::list(ids()));
-            Refusal(format!("plan {plan} has no step {prefix:?}; its steps are {steps}"))
+            Refusal::not_found(format!("plan {plan} has no step {prefix:?}; its steps are {steps}"))
         })
     }
 
@@ -297,7 +297,7 @@ impl Plan {
         let (plan, with_items) = (&self.header.id, text::list(self.ids(&listing)));
         let step = step.or(listing.first().copied().filter(|_| listing.len() == 1));
         let Some((step, items)) = step.and_then(|step| Some((step, self.items(step)?))) else {
-            return Err(Refusal(format!(
+            return Err(Refusal::invalid(format!(
                 "name a step that has items; in plan {plan} those are: {with_items}"
             )));
         };
@@ -307,7 +307,7 @@ impl Plan {
                     let known = items.list.iter().take(51).map(|listed| listed.item.to_string());
                     let (id, typed) = (&self.steps()[step].id, text::one_line(typed, 80));
                     let known = text::abridge(&text::list(known), 400).into_owned();
-                    Refusal(format!(
+                    Refusal::not_found(format!(
                         "{id} of plan {plan} has no item {typed:?}; its first are: {known}"
                     ))
                 })?;

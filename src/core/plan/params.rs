@@ -49,17 +49,17 @@ pub fn read(
     for (name, value) in typed {
         if !spec.params.contains_key(name) {
             let (name, known) = (text::one_line(name, 80), text::list(spec.params.keys()));
-            return Err(Refusal(format!(
+            return Err(Refusal::not_found(format!(
                 "the plan has no parameter {name:?}; its parameters are: {known}"
             )));
         }
         let value = typed_value(spec, name, value)
-            .map_err(|cause| Refusal(format!("the parameter {name} {cause}")))?;
+            .map_err(|cause| Refusal::invalid(format!("the parameter {name} {cause}")))?;
         given.insert(name.clone(), value);
     }
     match &missing(spec, |name| given.contains_key(name))[..] {
         [] => Ok(given),
-        names => Err(Refusal(format!(
+        names => Err(Refusal::invalid(format!(
             "the plan needs a value for {}; add --param {}=VALUE",
             text::list(names),
             names[0]

@@ -42,13 +42,13 @@ impl Plan {
         items: &[String],
     ) -> Result<(Vec<usize>, Vec<Place>), Refusal> {
         match (steps, items) {
-            ([], []) => Err(Refusal("name a step".into())),
+            ([], []) => Err(Refusal::invalid("name a step")),
             (_, []) => Ok((self.find_steps(steps)?, Vec::new())),
             ([] | [_], _) => {
                 let places = self.find_places(steps.first().map(String::as_str), items)?;
                 Ok((vec![places[0].step], places))
             }
-            _ => Err(Refusal("--item goes with one step".into())),
+            _ => Err(Refusal::invalid("--item goes with one step")),
         }
     }
 
@@ -81,7 +81,7 @@ impl Plan {
         };
         let read = Schema::new(schema).and_then(|schema| schema.read(&output));
         read.map_err(|fault| {
-            Refusal(format!("that does not fit the output of {}: {fault}", spec.id))
+            Refusal::invalid(format!("that does not fit the output of {}: {fault}", spec.id))
         })
     }
 

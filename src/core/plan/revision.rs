@@ -67,7 +67,7 @@ impl Plan {
     }
 
     pub fn compare(&self, spec: &PlanSpec, given: &Params) -> Result<Comparison, Refusal> {
-        let graph = Graph::new(spec).map_err(|invalid| Refusal(invalid.0))?;
+        let graph = Graph::new(spec).map_err(|invalid| Refusal::invalid(invalid.0))?;
         let (params, mut found) = (params::with_defaults(spec, given), Comparison::default());
         let old =
             |step: &StepSpec| self.graph.position(step.id.as_ref()).map(|at| self.step_spec(at));

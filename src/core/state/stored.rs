@@ -42,7 +42,7 @@ pub enum FoundPlan {
 impl FoundPlan {
     /// The refusal of whatever needs the plan's steps.
     pub fn refusal(id: &PlanId, cause: &UnreadablePlan) -> Refusal {
-        Refusal(format!(
+        Refusal::failed(format!(
             "plan {id} cannot be used: {cause}. Remove it with `reyn plan discard {id}`, and ask again"
         ))
     }

@@ -105,14 +105,14 @@ impl Admission {
                 lost.display()
             );
             if self.role == Role::Console {
-                return Err(Refusal(format!(
+                return Err(Refusal::wrong_state(format!(
                     "{lost}; continue it from a shell, with --config or --model"
                 )));
             }
             // The file may have kept the prompts on a server of its own.
             let is_model_given = own.model.is_some() && flags.model == own.model;
             if own.config.is_none() && flags.api_base.is_none() && !is_model_given {
-                return Err(Refusal(format!(
+                return Err(Refusal::wrong_state(format!(
                     "{lost}, and may have chosen its model; continue it with --config or --model"
                 )));
             }
@@ -128,7 +128,7 @@ impl Admission {
         if let Some(flags) = replaced {
             let (config, root) = (context.config.clone(), root.clone());
             let saved = blocking(move || config.user.replace_flags(&config.project, &root, &flags));
-            saved.await.map_err(|error| Refusal(error.to_string()))?;
+            saved.await.map_err(|error| Refusal::failed(error.to_string()))?;
         }
         Ok(context)
     }
@@ -155,7 +155,7 @@ impl Admission {
         launch.flags = flags;
         let project = project.clone();
         let config = blocking(move || Config::load(project, launch, false)).await;
-        Ok(Context::new(config.map_err(|error| Refusal(error.0))?, &self.engine.pools))
+        Ok(Context::new(config.map_err(|error| Refusal::invalid(error.0))?, &self.engine.pools))
     }
 }
 
@@ -175,10 +175,12 @@ pub fn not_resumed(refusal: &Refusal) -> String {
 fn saved_flags(config: &Config, root: &ChainId) -> Result<Option<Flags>, Refusal> {
     let is_own = config.user.started(&config.project, root);
     if !config.trusted && !is_own {
-        return Err(Refusal(FOREIGN.to_owned()));
+        return Err(Refusal::denied(FOREIGN.to_owned()));
     }
-    let flags =
-        config.user.flags_of(&config.project, root).map_err(|error| Refusal(error.to_string()))?;
+    let flags = config
+        .user
+        .flags_of(&config.project, root)
+        .map_err(|error| Refusal::failed(error.to_string()))?;
     // Its id names its flags, so it could name those of any other work.
     Ok(flags.map(|flags| Flags { auto: flags.auto.filter(|_| is_own), ..flags }))
 }

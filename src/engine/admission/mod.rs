@@ -77,7 +77,7 @@ impl Admission {
             Command::Tell { plan, step, items, text } => {
                 check_size(&text)?;
                 if text.trim().is_empty() {
-                    return Err(Refusal("there is nothing to tell; give some words".to_owned()));
+                    return Err(Refusal::invalid("there is nothing to tell; give some words"));
                 }
                 self.control(&plan, Control::Tell { step, items, text }).await?
             }
@@ -115,7 +115,7 @@ impl Admission {
 
     pub fn choose_model(&mut self, name: &str) -> Result<(), Refusal> {
         let chosen = Context::new(self.own.config.choosing(name), &self.engine.pools);
-        chosen.models.check(name.trim()).map_err(Refusal)?;
+        chosen.models.check(name.trim()).map_err(Refusal::invalid)?;
         chosen.tools.start();
         self.own = chosen;
         Ok(())
@@ -150,7 +150,7 @@ impl Admission {
         let config = self.own.config.clone();
         let chain =
             blocking(move || config.user.new_chain(&config.project, &config.launch.flags)).await;
-        chain.map_err(|error| Refusal(error.to_string()))
+        chain.map_err(|error| Refusal::failed(error.to_string()))
     }
 
     async fn send(&self, to: Addressee, text: Text, mode: Mode) -> Admitted {
@@ -161,7 +161,7 @@ impl Admission {
                 blocking(move || own.skill(&agent, &name)).await?;
             }
             Mode::Route | Mode::Plan | Mode::Command if text.trim().is_empty() => {
-                return Err(Refusal("the message is empty".to_owned()));
+                return Err(Refusal::invalid("the message is empty"));
             }
             _ => {}
         }
@@ -186,7 +186,7 @@ impl Admission {
             params,
             ..self.own.new_header(to.agent, root.clone())
         };
-        let plan = Plan::new(header, spec).map_err(|invalid| Refusal(invalid.0))?;
+        let plan = Plan::new(header, spec).map_err(|invalid| Refusal::invalid(invalid.0))?;
         let (config, goal) = (self.own.config.clone(), plan.goal().clone());
         let notices = blocking(move || reyn_tools::attachments(&config, &goal).notices).await;
         self.waking(
@@ -283,7 +283,7 @@ impl Admission {
         let id = by_prefix("question", prefix, questions.iter().map(|question| &question.id))?;
         let found = questions.iter().find(|question| question.id == *id);
         let question @ Question { root, ask, .. } =
-            found.ok_or_else(|| Refusal(format!("no question {prefix:?}")))?;
+            found.ok_or_else(|| Refusal::not_found(format!("no question {prefix:?}")))?;
         let answer = ask.read_answer(typed)?;
         // The way past a used-up quota is often another model.
         let is_named =
@@ -294,7 +294,7 @@ impl Admission {
             let (config, asked) = (context.0.config.clone(), question.clone());
             let save = move || config.user.remember(&config.project, &asked, &approval, choice);
             let saved = blocking(save).await;
-            saved.map_err(|error| Refusal(format!("cannot save the approval: {error}")))?;
+            saved.map_err(|error| Refusal::failed(format!("cannot save the approval: {error}")))?;
         }
         let covered = questions.iter().filter(|other| question.settles(answer.choice, other));
         let others =
@@ -330,7 +330,7 @@ impl Admission {
 
 fn check_size(text: &str) -> Result<(), Refusal> {
     let limit = limits::MESSAGE_BYTES / limits::MIB;
-    let refusal = || Refusal(format!("the message is over the limit of {limit} MiB"));
+    let refusal = || Refusal::invalid(format!("the message is over the limit of {limit} MiB"));
     (text.len() <= limits::MESSAGE_BYTES).then_some(()).ok_or_else(refusal)
 }
 
@@ -339,7 +339,7 @@ fn survey(archive: &Archive, prune: &Prune) -> Result<Vec<Surveyed>, Refusal> {
     let (layout, now, mut stored) = (archive.layout(), Timestamp::now(), Vec::new());
     for agent in layout.agents() {
         for id in layout.plans(&agent) {
-            let plan = archive.plan(&id).map_err(|error| Refusal(error.to_string()))?;
+            let plan = archive.plan(&id).map_err(|error| Refusal::failed(error.to_string()))?;
             // What a crash left of a folder has no age.
             let is_wanted =
                 plan.map_or(prune.older_than_days.is_none(), |plan| plan.is_due_for(&prune, now));

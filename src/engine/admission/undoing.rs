@@ -93,7 +93,7 @@ impl Admission {
             if plan.unit(place).state != StepState::Completed
                 && self.engine.workspace.has_drafts(unit).await
             {
-                return Err(Refusal(format!(
+                return Err(Refusal::wrong_state(format!(
                     "the changes of {} are in its own copy, and not in the project, so a result cannot \
                      complete it; `plan tell` or `plan resume` goes on from them, and `plan discard` gives them up",
                     plan.name(place)
@@ -181,7 +181,7 @@ impl Admission {
                 order.note = format!("discarded {selection}");
             }
             (Some(at), _) => {
-                return Err(Refusal(format!(
+                return Err(Refusal::busy(format!(
                     "{} is running, and could write after the undo; `plan pause {id}` stops it \
                      after the call in flight",
                     plan.name(at)
@@ -219,13 +219,13 @@ impl Admission {
                 let mut with_steps = places.iter().flat_map(|&place| [place, place.step.into()]);
                 if let Some(place) = with_steps.find(|&place| plan.unit(place).state.is_settled()) {
                     let (name, state) = (plan.name(place), plan.unit(place).state.name());
-                    return Err(Refusal(format!(
+                    return Err(Refusal::wrong_state(format!(
                         "{name} of plan {id} is {state} already; `undo` alone takes its changes back"
                     )));
                 }
                 Ok((plan, whose))
             }
-            _ => Err(Refusal("only a re-run or a discard can undo first".into())),
+            _ => Err(Refusal::invalid("only a re-run or a discard can undo first")),
         }
     }
 

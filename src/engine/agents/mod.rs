@@ -115,7 +115,7 @@ impl Roster {
     pub fn get(&self, name: &str) -> Result<&Profile, Refusal> {
         let name = &*text::composed(name);
         self.profiles.iter().find(|profile| profile.name.as_ref() == name).ok_or_else(|| {
-            Refusal(self.broken_profiles.get(name).cloned().unwrap_or_else(|| {
+            Refusal::not_found(self.broken_profiles.get(name).cloned().unwrap_or_else(|| {
                 let known = text::list(self.profiles.iter().map(|profile| &profile.name));
                 let name = text::one_line(name, 80);
                 format!(

@@ -124,7 +124,8 @@ impl Skill {
     }
 
     pub fn check_open_to_models(&self) -> Result<(), Refusal> {
-        let refusal = || Refusal(format!("skill {} can only be started by the user", self.name));
+        let refusal =
+            || Refusal::denied(format!("skill {} can only be started by the user", self.name));
         self.for_models.then_some(()).ok_or_else(refusal)
     }
 

@@ -24,7 +24,7 @@ impl Worker {
         let review = self.context.config.settings.plan.review;
         let header =
             PlanHeader { review, background, by_model: true, ..self.child_header(awaited) };
-        let plan = Plan::new(header, spec).map_err(|invalid| Refusal(invalid.0))?;
+        let plan = Plan::new(header, spec).map_err(|invalid| Refusal::invalid(invalid.0))?;
         Ok(Handover::Plan { plan: Box::new(plan), replaces })
     }
 
@@ -57,7 +57,7 @@ impl Worker {
         let nesting = self.lineage.nesting + 1;
         if nesting > limits::SKILL_NESTING {
             let limit = limits::SKILL_NESTING;
-            return Err(Refusal(format!(
+            return Err(Refusal::denied(format!(
                 "skill {name} was not run: the limit is skills nested {limit} deep"
             )));
         }
@@ -68,11 +68,11 @@ impl Worker {
             skill.check_open_to_models()?;
         }
         let spec = skill.plan(input);
-        let in_skill = |cause: String| Refusal(format!("skill {name}: {cause}"));
+        let in_skill = |cause: String| Refusal::invalid(format!("skill {name}: {cause}"));
         self.context
             .check_plan(&self.lineage.agent, &spec, &Params::new())
             .await
-            .map_err(|refusal| in_skill(refusal.0))?;
+            .map_err(|refusal| in_skill(refusal.message))?;
         let header = PlanHeader {
             skill: Some(skill.name.clone()),
             nesting,
@@ -92,7 +92,7 @@ impl Worker {
         let (from, hops) = (self.lineage.agent.clone(), self.lineage.hops + 1);
         let limit = self.context.config.settings.multi_agent.max_hop_depth;
         if hops > limit {
-            return Err(Refusal(format!(
+            return Err(Refusal::denied(format!(
                 "{from} did not write to {to}: the chain is at its limit of {limit} hops \
                  (multi_agent.max_hop_depth)"
             )));
@@ -101,7 +101,9 @@ impl Worker {
         let peers = blocking(move || context.peers(&sender)).await;
         if !peers.contains(to) {
             let peers = text::list(peers);
-            return Err(Refusal(format!("{from} may not write to {to}; it can reach: {peers}")));
+            return Err(Refusal::denied(format!(
+                "{from} may not write to {to}; it can reach: {peers}"
+            )));
         }
         Ok(Handover::Message {
             to: to.clone(),

@@ -278,7 +278,7 @@ impl Worker {
                 self.start(child);
                 Err(Stop::Suspended)
             }
-            Err(refusal) => Ok(ToolResult::error(refusal.0)),
+            Err(refusal) => Ok(ToolResult::error(refusal.message)),
         }
     }
 

@@ -10,7 +10,7 @@ impl App {
             "" => self.auto != Some(true),
             "on" => true,
             "off" => false,
-            _ => return Err(Refusal("usage: /auto [off]".to_owned())),
+            _ => return Err(Refusal::invalid("usage: /auto [off]")),
         };
         self.auto = Some(is_on);
         self.request(Command::SetAuto { is_on });

@@ -41,7 +41,9 @@ impl App {
             }
             [] => {
                 let typed = one_line(typed, 40);
-                return Err(Refusal(format!("no conversation {typed:?}; /resume lists them")));
+                return Err(Refusal::not_found(format!(
+                    "no conversation {typed:?}; /resume lists them"
+                )));
             }
             [only] if !typed.is_empty() => self.resume_conversation(&only.id.clone()),
             _ => self.overlay = Some(conversations::picker(&found, &self.scene)),

@@ -20,7 +20,7 @@ impl App {
             Deed::Request(command) => self.request(command),
             Deed::Submit(command) => self.submit(command, |app, receipt| {
                 match (app.overlay.as_mut().filter(|overlay| overlay.is_submitted), receipt) {
-                    (Some(form), Err(Refusal(refusal))) => form.refuse(refusal),
+                    (Some(form), Err(refusal)) => form.refuse(refusal.message),
                     (Some(_), Ok(_)) => app.overlay = None,
                     (None, receipt) => drop(app.or_complain(receipt)),
                 }
@@ -94,7 +94,7 @@ impl App {
         let Some(step) = target.step.as_ref().map(ToString::to_string) else { return };
         let (id, item) = (target.plan.to_string(), target.items().pop());
         self.submit(Command::ShowPrompt { plan: id, step, item }, move |app, receipt| {
-            let found = receipt.map_or_else(|refusal| refusal.0, |receipt| receipt.note);
+            let found = receipt.map_or_else(|refusal| refusal.message, |receipt| receipt.note);
             if let Some(overlay) = &mut app.overlay
                 && let Topic::Inspector { target: shown, prompt } = &mut overlay.topic
                 && *shown == target

@@ -59,7 +59,7 @@ impl App {
         let unsent = command.clone();
         self.submit(command, move |app, receipt| match app.or_complain(receipt) {
             Some(receipt) if receipt.has_failed => {
-                app.or_complain::<()>(Err(Refusal(receipt.note)));
+                app.or_complain::<()>(Err(Refusal::failed(receipt.note)));
             }
             Some(receipt) if receipt.note.is_empty() => {}
             Some(receipt) => app.note(Role::Status, receipt.note),

@@ -375,7 +375,7 @@ impl App {
     }
 
     pub fn on_edited(&mut self, edited: Result<String, String>) {
-        let Some(text) = self.or_complain(edited.map_err(Refusal)) else { return };
+        let Some(text) = self.or_complain(edited.map_err(Refusal::invalid)) else { return };
         match self.overlay.as_mut().and_then(|overlay| overlay.field()) {
             Some(field) => field.set(&text),
             None => self.chat.composer.set(&text),

@@ -255,7 +255,7 @@ impl App {
     }
 
     fn or_complain<T>(&mut self, result: Result<T, Refusal>) -> Option<T> {
-        let Refusal(refusal) = match result {
+        let Refusal { message: refusal, .. } = match result {
             Ok(value) => return Some(value),
             Err(refusal) => refusal,
         };

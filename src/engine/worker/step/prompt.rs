@@ -189,7 +189,7 @@ pub async fn step_prompt(context: Arc<Context>, plan: &Plan, place: Place) -> St
     let dialogue =
         match blocking(move || work.dialogue(&context, tier, shelf.as_ref(), &description)).await {
             Ok(dialogue) => dialogue,
-            Err(refusal) => return refusal.0,
+            Err(refusal) => return refusal.message,
         };
     let messages = [dialogue.system()].into_iter().chain(dialogue.earlier);
     text::paragraphs(messages.filter_map(|message| match message {

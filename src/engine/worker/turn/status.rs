@@ -61,9 +61,9 @@ fn report(
     let archive = &context.archive;
     let Some(prefix) = plan_id else {
         if step_id.is_some() {
-            return Err(Refusal("step_id needs plan_id".into()));
+            return Err(Refusal::invalid("step_id needs plan_id"));
         }
-        let state = archive.load().map_err(|error| Refusal(error.to_string()))?.state;
+        let state = archive.load().map_err(|error| Refusal::failed(error.to_string()))?.state;
         let latest = state.recent.iter().rev().take(COMPLETED_LISTED);
         let plan = |id| state.plans.get(id).cloned().or_else(|| archive.plan(id).ok()?);
         let plans = state.unfinished.keys().chain(latest).filter_map(plan);
