@@ -11,9 +11,9 @@ use super::{Failure, Output, work};
 use reyn_engine::select;
 use reyn_host::config::Config;
 use reyn_host::socket;
-use reyn_protocol::{Command, UndoPreview, Whose, text};
+use reyn_protocol::{ChangeOwner, Command, UndoPreview, text};
 use reyn_store::Archive;
-use reyn_workspace::{Review, Selection};
+use reyn_workspace::{Review, WorkSelection};
 
 #[derive(Debug, Args)]
 pub struct Target {
@@ -26,8 +26,8 @@ pub struct Target {
 }
 
 impl Target {
-    fn whose(self) -> Whose {
-        Whose::typed(self.id.as_deref(), self.step.as_deref(), self.only.items)
+    fn whose(self) -> ChangeOwner {
+        ChangeOwner::typed(self.id.as_deref(), self.step.as_deref(), self.only.items)
     }
 
     pub async fn diff(self, config: Config, global: &Global) -> Result<(), Failure> {
@@ -82,7 +82,7 @@ impl Target {
 }
 
 pub async fn preview(
-    whose: &Whose,
+    whose: &ChangeOwner,
     kept: &[String],
     config: &Config,
     global: &Global,
@@ -94,7 +94,7 @@ pub async fn preview(
 }
 
 async fn preview_of(
-    whose: &Whose,
+    whose: &ChangeOwner,
     kept: &[String],
     config: &Config,
     global: &Global,
@@ -112,7 +112,7 @@ async fn preview_of(
 /// At a terminal, asks before an undo takes back what may be the user's own edits. Gives the preview
 /// with the files to leave out, if it has asked.
 pub async fn confirm(
-    whose: &Whose,
+    whose: &ChangeOwner,
     kept: &[String],
     config: &Config,
     global: &Global,
@@ -161,9 +161,9 @@ async fn settle(config: &Config, global: &Global) -> Result<(), Failure> {
 
 async fn open(
     config: &Config,
-    whose: &Whose,
+    whose: &ChangeOwner,
     global: &Global,
-) -> Result<(Review, Option<Selection>), Failure> {
+) -> Result<(Review, Option<WorkSelection>), Failure> {
     settle(config, global).await?;
     let review = Review::open(&config.project, &config.user)?;
     let selection = select(&Archive::new(&config.project), &review.history, whose)?;

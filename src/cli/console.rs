@@ -9,7 +9,7 @@ use crate::client;
 use reyn_host::config::Config;
 use reyn_protocol::Addressee;
 use reyn_store::Archive;
-use reyn_tui::Options;
+use reyn_tui::ConsoleOptions;
 
 pub async fn open(mut config: Config, to: Addressee) -> Result<(), Failure> {
     if config.launch.flags.unattended == Some(true) {
@@ -30,7 +30,7 @@ pub async fn open(mut config: Config, to: Addressee) -> Result<(), Failure> {
     // Attaching moves the mark, and a console that is open has shown all there is.
     let is_watched = client::greeting(&config.project).await?.is_some_and(|own| own.consoles > 0);
     let seen = (!is_watched).then(|| Archive::new(&config.project).seen());
-    let options = Options {
+    let options = ConsoleOptions {
         to,
         seen,
         keys: config.settings.keys.clone(),

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{Failure, Output};
 use reyn_exec::{Bubblewrap, landlock};
 use reyn_host::config::{CLASSES, Config};
-use reyn_llm::{LlmError, Message, Models, Request, Schema, Structure, api_title};
+use reyn_llm::{LlmError, Message, Models, ReplySchema, Request, Structure, api_title};
 use reyn_protocol::{Live, ModelReply, Sink, ToolSpec, text};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -193,7 +193,7 @@ impl Patient<'_> {
     }
 
     async fn schema(&self) -> Result<Finding, LlmError> {
-        let schema = Some(Schema { name: "doctor", schema: one_string("city") });
+        let schema = Some(ReplySchema { name: "doctor", schema: one_string("city") });
         let request = Request { schema, ..self.request("What is the capital of France?") };
         let fits = |reply: &ModelReply| has_string(&reply.text, "city");
         let at_once = fits(&self.ask(&request).await?);

@@ -12,7 +12,7 @@ use jiff::tz::TimeZone;
 use super::{Failure, Output};
 use reyn_core::state::EventQuery;
 use reyn_host::config::{Project, cannot};
-use reyn_protocol::{AgentName, Event, Kind, text};
+use reyn_protocol::{AgentName, Event, EventKind, text};
 use reyn_store::{Archive, Layout};
 
 const PAGE: usize = 4096;
@@ -143,7 +143,7 @@ impl Events {
 /// Asks the parser, so that no second list of the kinds can fall behind.
 fn is_kind(name: &str) -> bool {
     let parsed =
-        serde_json::from_value::<Kind>(serde_json::json!({"kind": name.to_ascii_lowercase()}));
+        serde_json::from_value::<EventKind>(serde_json::json!({"kind": name.to_ascii_lowercase()}));
     !parsed.is_err_and(|error| reyn_store::unknown_name(&error).is_some())
 }
 

@@ -19,12 +19,12 @@ use reyn_engine::{Context, Pools, select};
 use reyn_host::config::Config;
 use reyn_host::config::secrets::is_key_file;
 use reyn_protocol::{
-    AgentName, ChatEntry, ConversationId, Diff, Event, PlanSpec, Refusal, Seq, Tallies, Text,
-    UndoPreview, Whose,
+    AgentName, ChangeOwner, ChatEntry, ConversationId, Diff, Event, PlanSpec, Refusal, Seq,
+    Tallies, Text, UndoPreview,
 };
 use reyn_store::TypedLine;
-use reyn_tui::{Host, Listing, ModelStatus, Named};
-use reyn_workspace::{Review, Selection, TallyCache};
+use reyn_tui::{Host, ListEntry, Listing, ModelStatus};
+use reyn_workspace::{Review, TallyCache, WorkSelection};
 
 const FILES_COMPLETED: usize = 50_000;
 const TYPED_KEPT: usize = 500;
@@ -54,7 +54,7 @@ impl ProjectHost {
         }
     }
 
-    fn review(&self, whose: &Whose) -> Result<(Review, Selection), Refusal> {
+    fn review(&self, whose: &ChangeOwner) -> Result<(Review, WorkSelection), Refusal> {
         let review = self.open_review().map_err(refusal)?;
         let selection = select(&self.context().archive, &review.history, whose)?;
         Ok((review, selection.ok_or_else(|| refusal("no changes to files are recorded"))?))
@@ -97,7 +97,7 @@ impl Host for ProjectHost {
         Stored::open(&self.context().config.project).map_err(refusal)?.plan(prefix)
     }
 
-    fn diff(&self, whose: &Whose) -> Result<Diff, Refusal> {
+    fn diff(&self, whose: &ChangeOwner) -> Result<Diff, Refusal> {
         let (mut review, selection) = self.review(whose)?;
         let mut diff = review.diff(&selection).map_err(refusal)?;
         // A screen gets shared. `reyn diff` has to stay a patch, and shows everything.
@@ -115,7 +115,7 @@ impl Host for ProjectHost {
         Ok(diff)
     }
 
-    fn preview_undo(&self, whose: &Whose) -> Result<UndoPreview, Refusal> {
+    fn preview_undo(&self, whose: &ChangeOwner) -> Result<UndoPreview, Refusal> {
         let (mut review, selection) = self.review(whose)?;
         let mut preview = review.preview(&selection, &[]).map_err(refusal)?;
         review.add_relisted(&mut preview, &selection, &whose.relisted);
@@ -136,7 +136,7 @@ impl Host for ProjectHost {
         let skills = all.allowed(allowed).skills;
         let items = skills
             .iter()
-            .map(|skill| Named { name: skill.name.clone(), detail: skill.description.clone() });
+            .map(|skill| ListEntry { name: skill.name.clone(), detail: skill.description.clone() });
         Listing { items: items.collect(), problems: all.problems.clone() }
     }
 
@@ -144,7 +144,7 @@ impl Host for ProjectHost {
         let Roster { profiles, problems, .. } = Roster::load(&self.context().config.project);
         let items = profiles
             .into_iter()
-            .map(|profile| Named { name: profile.name.to_string(), detail: profile.role });
+            .map(|profile| ListEntry { name: profile.name.to_string(), detail: profile.role });
         Listing { items: items.collect(), problems }
     }
 
@@ -154,7 +154,7 @@ impl Host for ProjectHost {
 
     fn memory(&self, agent: &AgentName) -> Listing {
         let Memory { entries, problems, .. } = Memory::load(&self.context().config.project, agent);
-        let items = entries.into_iter().map(|entry| Named {
+        let items = entries.into_iter().map(|entry| ListEntry {
             detail: format!("({}) {}", memory::label(entry.layer, agent), entry.body),
             name: entry.name,
         });
@@ -233,14 +233,16 @@ impl Host for ProjectHost {
             let context = self.context();
             let (models, mut listing) = (&context.models, Listing::default());
             for (class, settings) in context.config.settings.models.iter().filter(|_| !local) {
-                listing.items.push(Named { name: class.clone(), detail: settings.model.clone() });
+                listing
+                    .items
+                    .push(ListEntry { name: class.clone(), detail: settings.model.clone() });
             }
             for offer in
                 if local { models.local_offers().await } else { models.keyed_offers().await }
             {
                 match offer.models {
                     Ok(names) => listing.items.extend(
-                        names.into_iter().map(|name| Named { name, detail: String::new() }),
+                        names.into_iter().map(|name| ListEntry { name, detail: String::new() }),
                     ),
                     Err(problem) => listing.problems.push(format!("{}: {problem}", offer.provider)),
                 }

@@ -35,7 +35,7 @@ pub use output::{Failure, Output};
 
 use reyn_engine::Pools;
 use reyn_host::config::Config;
-use reyn_protocol::{Command, Mode, Text, slash};
+use reyn_protocol::{Command, RoutingMode, Text, slash};
 
 pub fn main() -> ExitCode {
     match process::block_on(run(Arguments::parse())) {
@@ -75,7 +75,7 @@ async fn run(Arguments { action, global }: Arguments) -> Result<(), Failure> {
         Action::Run { skill, message } => {
             let (to, text) =
                 (global.addressee(&config, None)?, for_a_model(message.read(&mut config.launch)?)?);
-            let mode = skill.map_or(Mode::Route, Mode::Skill);
+            let mode = skill.map_or(RoutingMode::Route, RoutingMode::Skill);
             work::carry_out(config, Command::Send { to, text, mode }, &global).await
         }
         Action::Route(message) => {

@@ -9,8 +9,8 @@ use tokio::sync::mpsc;
 
 use super::question::describe;
 use super::{Failure, Output};
-use crate::client::follow::{Followed, Rest};
-use reyn_core::link::Waiting;
+use crate::client::follow::{Followed, WorkAtRest};
+use reyn_core::link::WaitingWork;
 use reyn_host::threads;
 use reyn_protocol::{Event, Language, Live, Role, text};
 
@@ -18,7 +18,7 @@ use reyn_protocol::{Event, Language, Live, Role, text};
 pub async fn shown(
     output: Output,
     language: Language,
-    follow: impl AsyncFnOnce(mpsc::UnboundedSender<Followed>) -> Result<Rest, Failure>,
+    follow: impl AsyncFnOnce(mpsc::UnboundedSender<Followed>) -> Result<WorkAtRest, Failure>,
 ) -> Result<(), Failure> {
     let (shown, followed) = mpsc::unbounded_channel();
     let printer = threads::start(move || print(followed, output, language));
@@ -77,8 +77,8 @@ fn show(event: &Event, is_answer: bool, output: Output, language: Language) -> i
     Ok(())
 }
 
-fn conclude(Rest { has_failed, waiting, .. }: Rest) -> Result<(), Failure> {
-    let Waiting { questions, paused, is_interrupted } = waiting;
+fn conclude(WorkAtRest { has_failed, waiting, .. }: WorkAtRest) -> Result<(), Failure> {
+    let WaitingWork { questions, paused, is_interrupted } = waiting;
     if is_interrupted {
         return Err(Failure::Failed(
             "the reyn that ran this work has ended. All recorded work is kept; go on with `reyn plan resume`".into(),

@@ -1,6 +1,6 @@
 //! A question as a shell shows it.
 
-use reyn_protocol::{Ask, Choice, Question, Whose};
+use reyn_protocol::{Ask, ChangeOwner, Choice, Question};
 
 /// The question whole, and the command that answers it.
 pub fn describe(question @ Question { id, origin, ask, .. }: &Question) -> String {
@@ -17,9 +17,10 @@ pub fn describe(question @ Question { id, origin, ask, .. }: &Question) -> Strin
     let choices =
         if ask.choices() == [Choice::Text] { "TEXT".to_owned() } else { choices.join("|") };
     let (origin, title, body) = (origin.label(), ask.title(), body.join("\n  │ "));
-    let diff = question.changes().map_or(String::new(), |Whose { id, steps, items, .. }| {
-        let items = items.into_iter().flat_map(|item| ["--item".to_owned(), item]);
-        format!("\n  reyn diff {}", shell_words::join(id.into_iter().chain(steps).chain(items)))
-    });
+    let diff =
+        question.changes().map_or(String::new(), |ChangeOwner { id, steps, items, .. }| {
+            let items = items.into_iter().flat_map(|item| ["--item".to_owned(), item]);
+            format!("\n  reyn diff {}", shell_words::join(id.into_iter().chain(steps).chain(items)))
+        });
     format!("{id}  [{origin}] {title}\n  │ {body}{diff}\n  reyn inbox answer {id} {choices}")
 }

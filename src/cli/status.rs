@@ -12,7 +12,7 @@ use super::stored::Stored;
 use super::{Failure, Output};
 use crate::client;
 use reyn_core::link::Greeting;
-use reyn_core::state::{Medium, News, Seen};
+use reyn_core::state::{LastSeen, Medium, News};
 use reyn_host::config::{Project, User};
 use reyn_protocol::text::{counted, one_line};
 use reyn_protocol::{Flags, Launch};
@@ -67,7 +67,7 @@ impl Report {
     fn of(project: &Project, owner: Option<Greeting>) -> Result<Self, Failure> {
         let (Stored { archive, loaded }, now) = (Stored::open(project)?, Timestamp::now());
         let (mut state, consoles) = (loaded.state, owner.as_ref().map_or(0, |own| own.consoles));
-        let seen = if consoles > 0 { Seen::of(&state, now) } else { archive.seen() };
+        let seen = if consoles > 0 { LastSeen::of(&state, now) } else { archive.seen() };
         let unread = state.recent.iter().rev().filter(|id| !state.plans.contains_key(*id));
         let completed = unread.filter_map(|id| archive.plan(id).ok()?);
         let new = completed.take_while(|plan| plan.progress().ended > Some(seen.ts));

@@ -6,11 +6,11 @@ use reyn_engine::find_plan;
 use reyn_host::config::Project;
 use reyn_host::socket;
 use reyn_protocol::Refusal;
-use reyn_store::{Archive, Loaded};
+use reyn_store::{Archive, LoadedState};
 
 pub struct Stored {
     pub archive: Archive,
-    pub loaded: Loaded,
+    pub loaded: LoadedState,
 }
 
 impl Stored {
@@ -24,7 +24,7 @@ impl Stored {
     }
 
     pub fn plan(&self, prefix: &str) -> Result<Plan, Refusal> {
-        let Loaded { state, unreadable, .. } = &self.loaded;
+        let LoadedState { state, unreadable, .. } = &self.loaded;
         find_plan(state, unreadable, &self.archive, prefix)?.plan()
     }
 }

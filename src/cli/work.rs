@@ -10,13 +10,13 @@ use tokio::sync::mpsc;
 use super::global::Global;
 use super::stored::Stored;
 use super::{Failure, Output, process, progress};
-use crate::client::follow::{Followed, Follower, Rest};
+use crate::client::follow::{Followed, Follower, WorkAtRest};
 use crate::client::{self, Connection, Pacing};
-use reyn_core::link::{Farewell, Role};
+use reyn_core::link::{ClientRole, Farewell};
 use reyn_core::plan::params;
-use reyn_engine::{Context, Engine, Parting, Pools, StartError};
+use reyn_engine::{Context, Engine, EngineEnd, Pools, StartError};
 use reyn_host::config::Config;
-use reyn_protocol::{ChainId, Command, Launch, Mode, Params, text};
+use reyn_protocol::{ChainId, Command, Launch, Params, RoutingMode, text};
 use reyn_store::Layout;
 
 const GOES_ON: &str = "the work goes on in the reyn that runs this project";
@@ -95,11 +95,11 @@ async fn give(
     command: &Command,
     own: &mut Option<Engine>,
     shown: mpsc::UnboundedSender<Followed>,
-) -> Result<Rest, Failure> {
+) -> Result<WorkAtRest, Failure> {
     let Config { project, launch, user, .. } = config;
     let (mut pacing, pools, mut prepared) = (Pacing::default(), Pools::default(), None);
     while own.is_none() {
-        let mut connection = client::connect(project, launch, Role::Shell).await?;
+        let mut connection = client::connect(project, launch, ClientRole::Shell).await?;
         if connection.is_none() {
             let context = match prepared.take() {
                 Some(context) => context,
@@ -136,7 +136,7 @@ async fn prepare(context: Arc<Context>, command: &Command) -> Result<Arc<Context
         Command::Rerun { plan, steps, .. } => drop(stored()?.plan(plan)?.find_steps(steps)?),
         Command::Send { to, mode, .. } => {
             context.check_model()?;
-            if let Mode::Skill(name) = mode {
+            if let RoutingMode::Skill(name) = mode {
                 context.skill(&to.agent, name)?;
             }
         }
@@ -153,7 +153,7 @@ async fn prepare(context: Arc<Context>, command: &Command) -> Result<Arc<Context
 }
 
 /// The command's own work is recorded, whatever failed after it.
-fn warn_of(parting: &Parting) {
+fn warn_of(parting: &EngineEnd) {
     if let Farewell::Halted(reason) = &parting.farewell {
         Output::note(&format!("warning: {reason}"));
     }
@@ -187,10 +187,11 @@ async fn leave_with_engine(
     config: &Config,
     command: &Command,
     shown: &mpsc::UnboundedSender<Followed>,
-) -> Result<Rest, Failure> {
+) -> Result<WorkAtRest, Failure> {
     let mut pacing = Pacing::default();
     loop {
-        let connection = client::attach(&config.project, &config.launch, Role::Detached).await?;
+        let connection =
+            client::attach(&config.project, &config.launch, ClientRole::Detached).await?;
         let follower = Follower::new(config, shown.clone());
         match follower.command(connection, command.clone()).await? {
             Some(rest) => return Ok(rest),

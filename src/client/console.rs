@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::mpsc;
 
 use super::{ClientError, Connection};
-use reyn_core::link::{Farewell, Link, Role, Snapshot, ToClient, ToEngine};
+use reyn_core::link::{ClientRole, Farewell, Link, StateSnapshot, ToClient, ToEngine};
 use reyn_host::config::Project;
 use reyn_protocol::{Command, Launch, Refusal};
 
@@ -17,7 +17,7 @@ const DEATHS_WITHIN: Duration = Duration::from_mins(10);
 /// How often a console with no engine looks whether another client has started one.
 const LOOK: Duration = Duration::from_secs(1);
 
-type Attached = (Connection, Box<Snapshot>);
+type Attached = (Connection, Box<StateSnapshot>);
 
 pub async fn open(project: Project, launch: Launch) -> Result<Link, ClientError> {
     let (connection, snapshot) = attach(&project, &launch).await?;
@@ -31,7 +31,7 @@ pub async fn open(project: Project, launch: Launch) -> Result<Link, ClientError>
 async fn attach(project: &Project, launch: &Launch) -> Result<Attached, ClientError> {
     let mut pacing = super::Pacing::default();
     loop {
-        let connection = super::attach(project, launch, Role::Console).await?;
+        let connection = super::attach(project, launch, ClientRole::Console).await?;
         match with_state(connection).await? {
             Some(attached) => return Ok(attached),
             None => pacing.wait(project).await?,
@@ -176,7 +176,7 @@ impl Keeper {
 
     /// Attaches only if the project has an owner.
     async fn look(&self) -> Option<Attached> {
-        with_state(super::connect(&self.project, &self.launch, Role::Console).await.ok()??)
+        with_state(super::connect(&self.project, &self.launch, ClientRole::Console).await.ok()??)
             .await
             .ok()?
     }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 
 use super::{ClientError, Connection};
-use reyn_core::link::{Farewell, Role, ToClient, ToEngine, Waiting, Work};
+use reyn_core::link::{ClientRole, Farewell, FollowedWork, ToClient, ToEngine, WaitingWork};
 use reyn_core::plan::Plan;
 use reyn_core::state::{EventQuery, State};
 use reyn_host::config::Config;
-use reyn_protocol::{Command, Event, Kind, Live, Seq};
+use reyn_protocol::{Command, Event, EventKind, Live, Seq};
 use reyn_store::Archive;
 
 const PAGE: usize = 4096;
@@ -25,17 +25,17 @@ pub enum Followed {
 }
 
 /// How the work stands when nothing runs it any more.
-pub struct Rest {
-    pub work: Work,
+pub struct WorkAtRest {
+    pub work: FollowedWork,
     pub has_failed: bool,
-    pub waiting: Waiting,
+    pub waiting: WaitingWork,
 }
 
 pub struct Follower<'a> {
     config: &'a Config,
     /// Unbounded, so that a slow reader of the output never makes this client fall behind.
     shown: mpsc::UnboundedSender<Followed>,
-    work: Work,
+    work: FollowedWork,
     /// The last event taken in. Absent until the command is acknowledged.
     last: Option<Seq>,
     has_failed: bool,
@@ -46,7 +46,7 @@ pub struct Follower<'a> {
 
 impl<'a> Follower<'a> {
     pub fn new(config: &'a Config, shown: mpsc::UnboundedSender<Followed>) -> Self {
-        let work = Work::default();
+        let work = FollowedWork::default();
         Self {
             config,
             shown,
@@ -63,7 +63,7 @@ impl<'a> Follower<'a> {
         mut self,
         mut connection: Connection,
         command: Command,
-    ) -> Result<Option<Rest>, ClientError> {
+    ) -> Result<Option<WorkAtRest>, ClientError> {
         connection.send(ToEngine::Do(0, command));
         match self.listen(&mut connection).await? {
             Ok(waiting) => Ok(Some(self.rest(waiting))),
@@ -78,22 +78,22 @@ impl<'a> Follower<'a> {
     }
 
     /// From the start of the plan's latest run.
-    pub async fn plan(mut self, plan: &Plan) -> Result<Rest, ClientError> {
+    pub async fn plan(mut self, plan: &Plan) -> Result<WorkAtRest, ClientError> {
         // A plan of format 1 does not say where that is, but it ends after its last result.
         let results = plan.steps().iter().map(|step| step.unit.current.output_seq);
         let began = Some(plan.progress().began).filter(|&seq| seq > 0).or(results.max());
         self.last = Some(began.unwrap_or(0).saturating_sub(1));
-        (self.work, self.is_for_one_plan) = (Work::of_plan(&plan.header), true);
+        (self.work, self.is_for_one_plan) = (FollowedWork::of_plan(&plan.header), true);
         self.rejoin().await
     }
 
-    fn rest(self, waiting: Waiting) -> Rest {
-        Rest { work: self.work, has_failed: self.has_failed, waiting }
+    fn rest(self, waiting: WaitingWork) -> WorkAtRest {
+        WorkAtRest { work: self.work, has_failed: self.has_failed, waiting }
     }
 
-    async fn rejoin(mut self) -> Result<Rest, ClientError> {
+    async fn rejoin(mut self) -> Result<WorkAtRest, ClientError> {
         let Config { project, launch, .. } = self.config;
-        while let Some(mut connection) = super::connect(project, launch, Role::Shell).await? {
+        while let Some(mut connection) = super::connect(project, launch, ClientRole::Shell).await? {
             connection.send(ToEngine::Do(0, Command::Follow { roots: self.work.roots.clone() }));
             if let Ok(waiting) = self.listen(&mut connection).await? {
                 return Ok(self.rest(waiting));
@@ -101,15 +101,18 @@ impl<'a> Follower<'a> {
         }
         let mut state = self.catch_up(Seq::MAX)?;
         state.interrupt();
-        let waiting =
-            if self.has_ended { Waiting::default() } else { Waiting::of(&state, &self.work.roots) };
+        let waiting = if self.has_ended {
+            WaitingWork::default()
+        } else {
+            WaitingWork::of(&state, &self.work.roots)
+        };
         Ok(self.rest(waiting))
     }
 
     async fn listen(
         &mut self,
         connection: &mut Connection,
-    ) -> Result<Result<Waiting, Farewell>, ClientError> {
+    ) -> Result<Result<WaitingWork, Farewell>, ClientError> {
         while !self.has_ended {
             match connection.next().await? {
                 Some(ToClient::Receipt(_, Err(refusal))) => {
@@ -141,19 +144,21 @@ impl<'a> Follower<'a> {
                 Some(_) => {}
             }
         }
-        Ok(Ok(Waiting::default()))
+        Ok(Ok(WaitingWork::default()))
     }
 
     fn take(&mut self, event: Arc<Event>) {
         self.last = Some(event.seq);
         let is_top = self.work.is_top(&event);
         let (fails, completes) = match event.kind {
-            Kind::TurnFailed { .. }
-            | Kind::TurnStopped { .. }
-            | Kind::PlanFailed { .. }
-            | Kind::PlanAborted { .. } => (is_top, false),
-            Kind::PlanCompleted { .. } => (false, is_top),
-            Kind::PlanResumed { .. } | Kind::PlanStepsCleared { .. } | Kind::PlanRevised { .. }
+            EventKind::TurnFailed { .. }
+            | EventKind::TurnStopped { .. }
+            | EventKind::PlanFailed { .. }
+            | EventKind::PlanAborted { .. } => (is_top, false),
+            EventKind::PlanCompleted { .. } => (false, is_top),
+            EventKind::PlanResumed { .. }
+            | EventKind::PlanStepsCleared { .. }
+            | EventKind::PlanRevised { .. }
                 if self.is_for_one_plan && is_top =>
             {
                 (self.has_failed, self.has_ended) = (false, false);
@@ -163,7 +168,8 @@ impl<'a> Follower<'a> {
         };
         self.has_failed |= fails;
         self.has_ended |= self.is_for_one_plan && (fails || completes);
-        let is_answer = is_top && matches!(event.kind, Kind::AgentMessage { interim: false, .. });
+        let is_answer =
+            is_top && matches!(event.kind, EventKind::AgentMessage { interim: false, .. });
         self.show(Followed::Event { event, is_answer });
     }
 
@@ -206,7 +212,7 @@ fn restore(event: &mut Event, state: &State, archive: &Archive, stored: &mut Opt
     }
     let plan = id.and_then(|id| state.plans.get(id).or(stored.as_ref()));
     match &mut event.kind {
-        Kind::AgentMessage { text, .. } => {
+        EventKind::AgentMessage { text, .. } => {
             let conversation =
                 subject.conversation_id.as_ref().and_then(|id| state.conversations.get(id));
             let said = conversation
@@ -214,7 +220,7 @@ fn restore(event: &mut Event, state: &State, archive: &Archive, stored: &mut Opt
             let whole = said.map(|entry| entry.text).or_else(|| plan.map(Plan::answer));
             *text = whole.unwrap_or_else(|| text.clone());
         }
-        Kind::PlanStepCompleted { output, .. } => {
+        EventKind::PlanStepCompleted { output, .. } => {
             let unit = plan.zip(subject.step_id.as_ref());
             let unit = unit
                 .and_then(|(plan, step)| Some(plan.unit(plan.place(step, subject.item.as_ref())?)));

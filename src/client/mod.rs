@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub use connection::Connection;
 
-use reyn_core::link::{Farewell, Greeting, Role, ToClient, ToEngine, Version};
+use reyn_core::link::{ClientRole, Farewell, Greeting, ToClient, ToEngine, Version};
 use reyn_exec::descent;
 use reyn_host::config::Project;
 use reyn_protocol::Launch;
@@ -86,7 +86,7 @@ async fn owner(project: &Project) -> Result<Option<(Greeting, Connection)>, Clie
 pub async fn connect(
     project: &Project,
     launch: &Launch,
-    role: Role,
+    role: ClientRole,
 ) -> Result<Option<Connection>, ClientError> {
     if descent::is_marked(&launch.env, project) {
         return Err(ClientError::Refused(descent::REFUSAL.to_owned()));
@@ -118,7 +118,7 @@ pub async fn connect(
 pub async fn attach(
     project: &Project,
     launch: &Launch,
-    role: Role,
+    role: ClientRole,
 ) -> Result<Connection, ClientError> {
     let (mut pacing, mut has_started) = (Pacing::default(), false);
     loop {

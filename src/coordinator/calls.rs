@@ -6,15 +6,15 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use super::reports::Running;
+use super::reports::RunningWorker;
 use super::{ChainSettings, Coordinator};
 use crate::job::{Gate, Stop, WorkerId};
 use reyn_protocol::{
-    CallProgress, ChainId, Job, Kind, ModelReply, PlanId, Purpose, StepId, Subject, Usage,
+    CallProgress, ChainId, EventKind, Job, ModelReply, PlanId, Purpose, StepId, Subject, Usage,
 };
 
 #[derive(Default)]
-pub struct Calls {
+pub struct CallsUnderWay {
     /// The workers at the gate, in the order of their coming, each with its call's forecast.
     at_gate: VecDeque<(WorkerId, Usage)>,
     /// The jobs whose calls have no request out, as in an outage.
@@ -22,7 +22,7 @@ pub struct Calls {
     /// What the calls of a step's items have cost, which is the best guide to the next.
     of_items: BTreeMap<PlanId, BTreeMap<StepId, Average>>,
     /// The workers that were ended in a call, until its cost has been recorded.
-    stopped: Vec<(Job, Running)>,
+    stopped: Vec<(Job, RunningWorker)>,
 }
 
 /// Of one worker.
@@ -109,7 +109,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
     }
 
     /// The worker has been ended, whatever it was doing.
-    pub(super) fn note_stop(&mut self, job: Job, running: Running) {
+    pub(super) fn note_stop(&mut self, job: Job, running: RunningWorker) {
         self.calls.waiting.remove(&job);
         if running.calls.spent().tokens() > 0 {
             self.calls.stopped.push((job, running));
@@ -120,7 +120,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
     /// gone. It counts for its plan if that is still there, and in any case for the day.
     pub(super) fn record_stopped_calls(&mut self) {
         for (job, running) in std::mem::take(&mut self.calls.stopped) {
-            let Running { subject: own, calls, .. } = running;
+            let RunningWorker { subject: own, calls, .. } = running;
             let state = &self.state;
             let mut plans = job.plan_id().into_iter().chain(&calls.payer);
             let plan = plans.find_map(|id| state.unfinished.get(id));
@@ -190,7 +190,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         if call.spent.tokens() > 0 {
             let reply = ModelReply { model: call.model, usage: call.spent, ..Default::default() };
             let reply = Box::new(reply);
-            self.record(subject, Kind::LlmCalled { purpose: Purpose::Failed, reply });
+            self.record(subject, EventKind::LlmCalled { purpose: Purpose::Failed, reply });
         }
     }
 
@@ -248,7 +248,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
 
     fn claims(&self) -> Claims {
         let mut claims = Claims::new();
-        for (job, Running { calls, .. }) in &self.running {
+        for (job, RunningWorker { calls, .. }) in &self.running {
             let awaited = self.calls.waiting.contains(job).then(|| self.server_of(job).to_owned());
             *claims.entry((calls.payer.clone(), awaited)).or_default() += calls.likely_cost();
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{ChainSettings, Coordinator};
-use reyn_protocol::{Job, Kind, Subject, Waiter, text};
+use reyn_protocol::{EventKind, Job, Subject, Waiter, text};
 
 const TICK: Duration = Duration::from_millis(250);
 /// Of a longer gap between two looks at the time, the process was suspended for the rest.
@@ -54,20 +54,20 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         let turns = self.state.turns.values().filter_map(|turn| {
             let (peer, _) = turn.from.as_ref().filter(|(_, waiter)| !self.is_waiting(waiter))?;
             let reason = format!("stopped: {peer} no longer waits for the answer").into();
-            Some((turn.subject(), Kind::TurnStopped { reason }))
+            Some((turn.subject(), EventKind::TurnStopped { reason }))
         });
         let plans =
             self.state.unfinished.values().filter(|header| header.awaited).filter_map(|header| {
                 let waiter = header.parent.as_ref().filter(|waiter| !self.is_waiting(waiter))?;
                 let ending = match waiter.job {
                     Job::Step { .. } => {
-                        Kind::PlanAborted { reason: "the step that ran it has ended".into() }
+                        EventKind::PlanAborted { reason: "the step that ran it has ended".into() }
                     }
                     Job::Turn { .. } => {
                         let id = &header.id;
                         let error =
                             format!("nothing waits for it any more. Go on with `plan resume {id}`");
-                        Kind::PlanFailed { error: error.into() }
+                        EventKind::PlanFailed { error: error.into() }
                     }
                 };
                 Some((Subject::plan(header), ending))
@@ -90,7 +90,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
             settings.map_or(0.0, |settings| settings.chain_timeout_seconds),
         );
         self.cancel(&job);
-        self.record(subject, Kind::ChainTimeout { error: error.into() });
+        self.record(subject, EventKind::ChainTimeout { error: error.into() });
     }
 
     pub(super) fn set_stopwatches(&mut self) {

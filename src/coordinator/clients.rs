@@ -5,15 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{ChainSettings, Coordinator, Effect};
-use reyn_core::link::{Farewell, Receipt, Role, Snapshot, ToClient, Waiting};
+use reyn_core::link::{ClientRole, Farewell, Receipt, StateSnapshot, ToClient, WaitingWork};
 use reyn_core::plan::Plan;
-use reyn_core::state::Seen;
+use reyn_core::state::LastSeen;
 use reyn_protocol::{ChainId, Event, Job, Live, Refusal, Seq};
 
 pub type ClientId = u64;
 
 pub struct Client {
-    role: Role,
+    role: ClientRole,
     /// The chains that a shell follows.
     roots: BTreeSet<ChainId>,
     /// A console's state, or a shell's receipt, is held back until this event is synced.
@@ -22,28 +22,28 @@ pub struct Client {
 
 impl Client {
     fn wants(&self, root: Option<&ChainId>) -> bool {
-        self.role == Role::Console || root.is_some_and(|root| self.roots.contains(root))
+        self.role == ClientRole::Console || root.is_some_and(|root| self.roots.contains(root))
     }
 }
 
 impl<C: AsRef<ChainSettings>> Coordinator<C> {
     pub fn consoles(&self) -> usize {
-        self.clients.values().filter(|client| client.role == Role::Console).count()
+        self.clients.values().filter(|client| client.role == ClientRole::Console).count()
     }
 
-    pub(super) fn attach(&mut self, client: ClientId, role: Role, idle: Duration) {
+    pub(super) fn attach(&mut self, client: ClientId, role: ClientRole, idle: Duration) {
         self.tenure.note_client(idle);
         if self.closing.is_some() {
             return;
         }
         let introduced = self.state.seq;
         self.clients.insert(client, Client { role, roots: BTreeSet::new(), introduced });
-        if role != Role::Console {
+        if role != ClientRole::Console {
             // Not held back, as it tells of no event, and its command can join the next sync.
             return self.effects.push(Effect::Send(client, ToClient::Welcome));
         }
         self.post(Effect::Send(client, ToClient::Welcome));
-        self.post(Effect::Send(client, ToClient::State(Snapshot::of(&self.state).into())));
+        self.post(Effect::Send(client, ToClient::State(StateSnapshot::of(&self.state).into())));
         let delays = self
             .running
             .iter()
@@ -55,7 +55,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
     }
 
     pub(super) fn detach(&mut self, client: ClientId) {
-        if self.clients.get(&client).is_some_and(|client| client.role == Role::Console) {
+        if self.clients.get(&client).is_some_and(|client| client.role == ClientRole::Console) {
             self.mark_seen();
         }
         self.clients.remove(&client);
@@ -64,7 +64,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
 
     pub(super) fn mark_seen(&mut self) {
         if self.consoles() > 0 && !matches!(self.closing, Some(Farewell::Halted(_))) {
-            self.post(Effect::MarkSeen(Seen::of(&self.state, self.now)));
+            self.post(Effect::MarkSeen(LastSeen::of(&self.state, self.now)));
         }
     }
 
@@ -115,9 +115,9 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         recorded: Vec<Arc<Event>>,
     ) {
         let Some(client) = self.clients.get_mut(&id) else { return };
-        let follows = receipt.as_ref().ok().filter(|_| client.role == Role::Shell);
+        let follows = receipt.as_ref().ok().filter(|_| client.role == ClientRole::Shell);
         client.roots = follows.map(|receipt| receipt.work.roots.clone()).unwrap_or_default();
-        let (is_console, is_done) = (client.role == Role::Console, client.roots.is_empty());
+        let (is_console, is_done) = (client.role == ClientRole::Console, client.roots.is_empty());
         if !is_console {
             client.introduced = self.state.seq;
         }
@@ -129,7 +129,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
             self.post(Effect::Send(id, ToClient::Event(event)));
         }
         if is_done {
-            self.release(id, Waiting::default());
+            self.release(id, WaitingWork::default());
         }
     }
 
@@ -143,13 +143,13 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
             .clients
             .iter()
             .filter(|(_, Client { roots, .. })| !roots.is_empty() && roots.is_disjoint(&busy))
-            .map(|(&id, Client { roots, .. })| (id, Waiting::of(&self.state, roots)));
+            .map(|(&id, Client { roots, .. })| (id, WaitingWork::of(&self.state, roots)));
         for (id, waiting) in settled.collect::<Vec<_>>() {
             self.release(id, waiting);
         }
     }
 
-    fn release(&mut self, shell: ClientId, waiting: Waiting) {
+    fn release(&mut self, shell: ClientId, waiting: WaitingWork) {
         self.post(Effect::Send(shell, ToClient::Settled(waiting)));
         self.detach(shell);
     }

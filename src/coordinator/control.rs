@@ -3,20 +3,20 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::orders::Done;
-use super::{ChainSettings, Control, Coordinator};
-use reyn_core::plan::{Outcome, Place, StepState};
+use super::orders::OrderOutcome;
+use super::{ChainSettings, Coordinator, PlanControl};
+use reyn_core::plan::{PlanOutcome, StepState, UnitPlace};
 use reyn_core::state::FoundPlan;
-use reyn_protocol::{ChainId, Kind, PlanId, Refusal, Rerun, Scope, Subject};
+use reyn_protocol::{ChainId, EventKind, PlanId, Refusal, Rerun, RerunScope, Subject};
 
 impl<C: AsRef<ChainSettings>> Coordinator<C> {
     /// The plan is in memory, or is unfinished and unreadable.
     pub(super) fn control(
         &mut self,
         id: &PlanId,
-        control: Control,
+        control: PlanControl,
         contexts: &BTreeMap<ChainId, Arc<C>>,
-    ) -> Result<Done, Refusal> {
+    ) -> Result<OrderOutcome, Refusal> {
         let Some(header) = self.state.header(id).cloned() else {
             return Err(Refusal::not_found(format!("no plan \"{id}\"; it has just been removed")));
         };
@@ -25,52 +25,55 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
             self.show_plan(&self.state.plans[id].clone());
         }
         match control {
-            Control::Discard => {
+            PlanControl::Discard => {
                 self.unreadable.remove(id);
                 self.abort(Subject::plan(&header));
-                Ok(Done::default())
+                Ok(OrderOutcome::default())
             }
             _ if let Some(cause) = self.unreadable.get(id) => Err(FoundPlan::refusal(id, cause)),
-            Control::Resume => self.resume(id, header.root),
-            Control::Revise { revision, review, by } => self.revise(id, revision, review, by),
-            Control::Rerun { steps, items, rerun, undoes } => {
-                self.rerun(id, &steps, &items, rerun, undoes).map(|()| Done::waking(header.root))
-            }
-            Control::MarkUndone { steps, is_redone } => {
-                let kind = if is_redone { Kind::PlanStepRedone } else { Kind::PlanStepUndone };
+            PlanControl::Resume => self.resume(id, header.root),
+            PlanControl::Revise { revision, review, by } => self.revise(id, revision, review, by),
+            PlanControl::Rerun { steps, items, rerun, undoes } => self
+                .rerun(id, &steps, &items, rerun, undoes)
+                .map(|()| OrderOutcome::waking(header.root)),
+            PlanControl::MarkUndone { steps, is_redone } => {
+                let kind =
+                    if is_redone { EventKind::PlanStepRedone } else { EventKind::PlanStepUndone };
                 for (step, units) in steps {
                     let subject = Subject { step_id: Some(step), ..Subject::plan(&header) };
                     self.record(subject, kind(units));
                 }
-                Ok(Done::default())
+                Ok(OrderOutcome::default())
             }
-            Control::Tell { step, items, text } => self.tell(id, step.as_deref(), &items, &text),
-            Control::Pause => self.pause(id).map(|()| Done::default()),
-            Control::DiscardStep { step, items, wakes } => {
+            PlanControl::Tell { step, items, text } => {
+                self.tell(id, step.as_deref(), &items, &text)
+            }
+            PlanControl::Pause => self.pause(id).map(|()| OrderOutcome::default()),
+            PlanControl::DiscardStep { step, items, wakes } => {
                 let places = self.state.plans[id].find_places(step.as_deref(), &items)?;
                 let settings = contexts.get(&header.root).map(|context| (**context).as_ref());
                 let discards = settings.is_some_and(|settings| settings.discards_interrupted);
                 let done = self.discard_step(id, &places, wakes, discards)?;
-                Ok(if wakes { Done::waking(header.root) } else { done })
+                Ok(if wakes { OrderOutcome::waking(header.root) } else { done })
             }
         }
     }
 
     pub(super) fn abort(&mut self, plan: Subject) {
-        self.record(plan, Kind::PlanAborted { reason: "you asked for it".into() });
+        self.record(plan, EventKind::PlanAborted { reason: "you asked for it".into() });
     }
 
-    fn resume(&mut self, id: &PlanId, root: ChainId) -> Result<Done, Refusal> {
+    fn resume(&mut self, id: &PlanId, root: ChainId) -> Result<OrderOutcome, Refusal> {
         let plan = &self.state.plans[id];
         let (subject, progress) = (Subject::plan(&plan.header), plan.progress());
-        if progress.outcome == Some(Outcome::Completed) {
-            return Ok(Done::saying(format!(
+        if progress.outcome == Some(PlanOutcome::Completed) {
+            return Ok(OrderOutcome::saying(format!(
                 "plan {id} is complete; `plan resume {id} --from STEP` runs part of it again"
             )));
         }
         if self.state.waits_at_limit(id) {
             let note = format!("plan {id} is paused at a limit; answer its question to go on");
-            return Ok(Done { note, ..Done::waking(root) });
+            return Ok(OrderOutcome { note, ..OrderOutcome::waking(root) });
         }
         if let Some(holder) = self.state.holder(id).filter(|_| !progress.paused) {
             let holder = &holder.header.id;
@@ -83,14 +86,14 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         let has_stopped = is_unlisted || progress.interrupted || progress.outcome.is_some();
         if has_stopped || progress.paused || plan.count_units(StepState::Failed) > 0 {
             if is_unlisted {
-                self.record(subject.clone(), Kind::PlanInterrupted);
+                self.record(subject.clone(), EventKind::PlanInterrupted);
             }
-            self.record(subject, Kind::PlanResumed { revive: true, parent: None });
+            self.record(subject, EventKind::PlanResumed { revive: true, parent: None });
         }
         if has_stopped {
             self.record_replays(id);
         }
-        Ok(Done::waking(root))
+        Ok(OrderOutcome::waking(root))
     }
 
     fn rerun(
@@ -111,9 +114,9 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
                     "an item has no words of its own to edit; tell it, or edit its step",
                 ));
             }
-            Rerun::Edit(edit) => (Scope::Only, Some(edit), None),
+            Rerun::Edit(edit) => (RerunScope::Only, Some(edit), None),
             Rerun::Output(output) => {
-                (Scope::Only, None, Some(plan.fitting(first, !items.is_empty(), output)?))
+                (RerunScope::Only, None, Some(plan.fitting(first, !items.is_empty(), output)?))
             }
         };
         let (steps, mut narrowed) = plan.clearing(&named, &items, scope);
@@ -124,12 +127,12 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         let keeps_pause = edit.is_some() || output.is_some() || self.state.waits_at_limit(id);
         self.record(
             plan.subject(first),
-            Kind::PlanStepsCleared { steps, edit, output, told: None, narrowed },
+            EventKind::PlanStepsCleared { steps, edit, output, told: None, narrowed },
         );
         let progress = self.state.plans[id].progress();
         let revive = progress.paused && !keeps_pause;
         if revive || progress.interrupted {
-            self.record(whole, Kind::PlanResumed { revive, parent: None });
+            self.record(whole, EventKind::PlanResumed { revive, parent: None });
         }
         self.record_replays(id);
         Ok(())
@@ -144,7 +147,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
             )));
         }
         if !plan.progress().paused {
-            self.record(Subject::plan(&plan.header), Kind::PlanPaused);
+            self.record(Subject::plan(&plan.header), EventKind::PlanPaused);
         }
         Ok(())
     }
@@ -152,10 +155,10 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
     fn discard_step(
         &mut self,
         id: &PlanId,
-        places: &[Place],
+        places: &[UnitPlace],
         wakes: bool,
         discards: bool,
-    ) -> Result<Done, Refusal> {
+    ) -> Result<OrderOutcome, Refusal> {
         let plan = &self.state.plans[id];
         let goes_on = wakes || self.awake.contains_key(&plan.header.root);
         let with_steps = places.iter().flat_map(|&place| [place, place.step.into()]);
@@ -169,15 +172,15 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         }
         let (whole, had_ended) = (Subject::plan(&plan.header), plan.progress().outcome.is_some());
         for subject in places.iter().map(|&place| plan.subject(place)).collect::<Vec<_>>() {
-            self.record(subject, Kind::PlanStepDiscarded);
+            self.record(subject, EventKind::PlanStepDiscarded);
         }
         if goes_on {
-            return Ok(Done::default());
+            return Ok(OrderOutcome::default());
         }
         // Left as interrupted, it would be deleted as if it had crashed.
         if had_ended && discards {
-            self.record(whole, Kind::PlanPaused);
+            self.record(whole, EventKind::PlanPaused);
         }
-        Ok(Done::saying(format!("the rest of the plan goes on with `plan resume {id}`")))
+        Ok(OrderOutcome::saying(format!("the rest of the plan goes on with `plan resume {id}`")))
     }
 }

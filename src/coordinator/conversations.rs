@@ -1,12 +1,16 @@
 //! Which conversation work belongs to, and the commands and summaries of conversations.
 
-use super::orders::Done;
+use super::orders::OrderOutcome;
 use super::{ChainSettings, Coordinator};
 use reyn_core::state::Conversation;
-use reyn_protocol::{AgentName, ConversationId, Kind, Refusal, Subject, text};
+use reyn_protocol::{AgentName, ConversationId, EventKind, Refusal, Subject, text};
 
 impl<C: AsRef<ChainSettings>> Coordinator<C> {
-    pub(super) fn conversation_of(&self, subject: &Subject, kind: &Kind) -> Option<ConversationId> {
+    pub(super) fn conversation_of(
+        &self,
+        subject: &Subject,
+        kind: &EventKind,
+    ) -> Option<ConversationId> {
         let state = &self.state;
         if let Some(turn) = subject.turn.and_then(|turn| state.turns.get(&turn)) {
             return turn.conversation_id.clone();
@@ -15,10 +19,10 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
             return subject.conversation_id.clone();
         };
         let is_there = |id: &ConversationId| {
-            state.conversations.contains_key(id) || matches!(kind, Kind::PlanStarted { .. })
+            state.conversations.contains_key(id) || matches!(kind, EventKind::PlanStarted { .. })
         };
         let own = header.conversation_id.clone().filter(is_there);
-        let is_silent = header.unattended || *kind == Kind::PlanPruned;
+        let is_silent = header.unattended || *kind == EventKind::PlanPruned;
         (!is_silent).then(|| own.unwrap_or_else(|| state.current_id(&header.agent)))
     }
 
@@ -42,13 +46,16 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
 
     pub(super) fn begin_conversation(&mut self, agent: AgentName) {
         let conversation_id = Some(ConversationId::begun(&agent, self.state.seq + 1));
-        self.record(Subject { conversation_id, ..Subject::agent(agent) }, Kind::HistoryCleared);
+        self.record(
+            Subject { conversation_id, ..Subject::agent(agent) },
+            EventKind::HistoryCleared,
+        );
     }
 
-    pub(super) fn resume_conversation(&mut self, prefix: &str) -> Result<Done, Refusal> {
+    pub(super) fn resume_conversation(&mut self, prefix: &str) -> Result<OrderOutcome, Refusal> {
         let subject = subject(self.state.find_conversation(prefix)?);
-        self.record(subject, Kind::ConversationResumed);
-        Ok(Done::default())
+        self.record(subject, EventKind::ConversationResumed);
+        Ok(OrderOutcome::default())
     }
 
     pub fn removable(&self, prefix: &str) -> Result<Conversation, Refusal> {
@@ -68,14 +75,14 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         Ok(conversation)
     }
 
-    pub(super) fn remove_conversation(&mut self, prefix: &str) -> Result<Done, Refusal> {
+    pub(super) fn remove_conversation(&mut self, prefix: &str) -> Result<OrderOutcome, Refusal> {
         let conversation = self.removable(prefix)?;
         let id = &conversation.id;
         if self.state.current_id(&conversation.agent) == *id {
             self.begin_conversation(conversation.agent.clone());
         }
-        self.record(subject(&conversation), Kind::ConversationRemoved);
-        Ok(Done::saying(format!("removed conversation {id}")))
+        self.record(subject(&conversation), EventKind::ConversationRemoved);
+        Ok(OrderOutcome::saying(format!("removed conversation {id}")))
     }
 }
 

@@ -13,7 +13,7 @@ const FIRST_CLIENT: Duration = Duration::from_secs(10);
 const AFTERMATH: Duration = Duration::from_secs(2);
 
 /// How long an owner stays.
-pub struct Tenure {
+pub struct OwnerLifetime {
     /// A headless command leaves as soon as no work and no other shell needs it.
     is_background: bool,
     /// From the latest client's settings. Absent before the first.
@@ -21,7 +21,7 @@ pub struct Tenure {
     idle_since: Option<Timestamp>,
 }
 
-impl Tenure {
+impl OwnerLifetime {
     pub fn new(is_background: bool) -> Self {
         Self { is_background, idle: None, idle_since: None }
     }
@@ -77,7 +77,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
     /// What is held will never be on disk, so it is never acknowledged.
     pub(super) fn halt(&mut self, error: &str) {
         self.cancel_all();
-        self.calls = super::Calls::default();
+        self.calls = super::CallsUnderWay::default();
         self.outbox.clear();
         self.commit.events.clear();
         self.clients.clear();

@@ -33,36 +33,36 @@ use std::time::Duration;
 use fastrand::Rng;
 use jiff::Timestamp;
 
-use calls::Calls;
+use calls::CallsUnderWay;
 use chains::Stopwatches;
 use checkpoints::Checkpoints;
 use clients::Client;
 pub use clients::ClientId;
-pub use ending::Tenure;
-pub use orders::{Action, Control, Order, Surveyed};
+pub use ending::OwnerLifetime;
+pub use orders::{Order, OrderAction, PlanControl, SurveyedPlan};
 pub use phases::{PhaseEnd, Transition};
-use reports::Running;
+use reports::RunningWorker;
 pub use settings::{Budget, ChainSettings};
 
-use job::{Permit, Report, Task, WorkerId};
-use reyn_core::link::{Farewell, Role, ToClient};
+use job::{JobTask, Permit, WorkerId, WorkerReport};
+use reyn_core::link::{ClientRole, Farewell, ToClient};
 use reyn_core::plan::Plan;
 use reyn_core::state::{Commit, FoundPlan, UnreadablePlan};
-use reyn_core::state::{Seen, State};
-use reyn_protocol::{ChainId, Event, Job, Kind, PlanId, Refusal, Seq, Subject};
+use reyn_core::state::{LastSeen, State};
+use reyn_protocol::{ChainId, Event, EventKind, Job, PlanId, Refusal, Seq, Subject};
 
 /// `C` is what a chain runs with. The coordinator reads its [`ChainSettings`], and hands the rest on.
 pub enum Input<C> {
     /// `idle` is how long the client's settings let an engine stay with nothing to do.
     Attached {
         client: ClientId,
-        role: Role,
+        role: ClientRole,
         idle: Duration,
     },
     Detached(ClientId),
     /// A client's command by its number: checked against the world, or refused by that check.
     Order(ClientId, u64, Result<Order<C>, Refusal>),
-    Report(WorkerId, Report),
+    Report(WorkerId, WorkerReport),
     Loaded(PlanId, Result<FoundPlan, Refusal>),
     /// Every event up to `seq` is durable.
     Synced {
@@ -88,7 +88,7 @@ pub enum Effect<C> {
     Checkpoint(Option<Vec<Plan>>),
     /// Read a plan that is not in memory.
     Load(PlanId),
-    Spawn(WorkerId, Arc<C>, Task),
+    Spawn(WorkerId, Arc<C>, JobTask),
     /// Let a worker through the gate that it waits at.
     Open(WorkerId, Permit),
     Cancel(WorkerId),
@@ -96,7 +96,7 @@ pub enum Effect<C> {
     Send(ClientId, ToClient),
     /// Nothing more will be sent to this client.
     Dismiss(ClientId),
-    MarkSeen(Seen),
+    MarkSeen(LastSeen),
     /// Call [`Coordinator::handle`] by then, even with no input. It replaces the last one.
     WakeAt(Option<Timestamp>),
     /// The last effect.
@@ -118,16 +118,16 @@ pub struct Coordinator<C> {
     /// The chains that this process may work on, each with what it runs with. Others are left as
     /// they were found.
     awake: BTreeMap<ChainId, Arc<C>>,
-    running: BTreeMap<Job, Running>,
+    running: BTreeMap<Job, RunningWorker>,
     workers_started: u64,
-    calls: Calls,
+    calls: CallsUnderWay,
     /// The running units that want to land. It is the turn of the first.
     landing_line: VecDeque<Job>,
     stopwatches: Stopwatches,
     clients: BTreeMap<ClientId, Client>,
     /// Orders that wait for their plan to be read.
     parked: BTreeMap<PlanId, Vec<(ClientId, u64, Order<C>)>>,
-    tenure: Tenure,
+    tenure: OwnerLifetime,
     /// Set by whatever may let work start or end.
     is_stale: bool,
     closing: Option<Farewell>,
@@ -140,7 +140,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         state: State,
         unreadable: BTreeMap<PlanId, UnreadablePlan>,
         checkpointed: Seq,
-        tenure: Tenure,
+        tenure: OwnerLifetime,
         (now, seed): (Timestamp, u64),
     ) -> Self {
         let mut coordinator = Self {
@@ -156,7 +156,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
             awake: BTreeMap::new(),
             running: BTreeMap::new(),
             workers_started: 0,
-            calls: Calls::default(),
+            calls: CallsUnderWay::default(),
             landing_line: VecDeque::new(),
             stopwatches: Stopwatches::default(),
             clients: BTreeMap::new(),
@@ -240,7 +240,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
     }
 
     /// The only way that the state changes.
-    fn record(&mut self, mut subject: Subject, kind: Kind) {
+    fn record(&mut self, mut subject: Subject, kind: EventKind) {
         subject.conversation_id = self.conversation_of(&subject, &kind);
         let is_top = self.answers_to_operator(&subject);
         let root = self.state.root(&subject).cloned();
@@ -253,10 +253,10 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         let root = root.as_ref().or(event.subject.chain_id.as_ref());
         self.publish(&event, root);
         let is_news = match event.kind {
-            Kind::PlanCompleted { .. } | Kind::PlanFailed { .. } | Kind::PlanAborted { .. } => {
-                is_top
-            }
-            Kind::QuestionAsked { .. } => true,
+            EventKind::PlanCompleted { .. }
+            | EventKind::PlanFailed { .. }
+            | EventKind::PlanAborted { .. } => is_top,
+            EventKind::QuestionAsked { .. } => true,
             _ => false,
         };
         if let Some(context) = root.filter(|_| is_news).and_then(|root| self.awake.get(root)) {
@@ -299,7 +299,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         self.commit.plans.push((header.clone(), spec));
         self.record(
             Subject::plan(&header),
-            Kind::PlanStarted { goal, steps, header: Box::new(header) },
+            EventKind::PlanStarted { goal, steps, header: Box::new(header) },
         );
     }
 }

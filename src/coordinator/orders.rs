@@ -5,30 +5,30 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::{ChainSettings, ClientId, Coordinator, Effect};
-use reyn_core::link::{Receipt, Work};
+use reyn_core::link::{FollowedWork, Receipt};
 use reyn_core::plan::Plan;
 use reyn_core::state::FoundPlan;
 use reyn_protocol::{
-    AgentName, Answer, ChainId, ConversationId, Kind, Mode, PlanId, Prune, QuestionId, Refusal,
-    Rerun, Revision, StepId, Subject, Text, UndoneUnits, text,
+    AgentName, Answer, ChainId, ConversationId, EventKind, PlanId, Prune, QuestionId, Refusal,
+    Rerun, Revision, RoutingMode, StepId, Subject, Text, UndoneUnits, text,
 };
 
 pub struct Order<C> {
-    pub action: Action,
+    pub action: OrderAction,
     /// What each chain runs with, should the action wake it. One that is left out stays as it is.
     pub contexts: BTreeMap<ChainId, Arc<C>>,
     /// For the operator, before whatever the action has to say.
     pub note: String,
 }
 
-pub enum Action {
+pub enum OrderAction {
     Send {
         root: ChainId,
         agent: AgentName,
         /// The current one if it is not given, and none for unattended work.
         conversation: Option<ConversationId>,
         text: Text,
-        mode: Mode,
+        mode: RoutingMode,
         /// It may join a turn that is using tools.
         joins: bool,
     },
@@ -43,14 +43,14 @@ pub enum Action {
     /// Wakes the chains in `contexts`.
     Continue,
     Follow(BTreeSet<ChainId>),
-    Control(PlanId, Control),
-    Prune(Prune, Vec<Surveyed>),
+    Control(PlanId, PlanControl),
+    Prune(Prune, Vec<SurveyedPlan>),
     Answer(QuestionId, Answer),
     /// Something that admission has done already.
-    Record(Box<(Subject, Kind)>),
+    Record(Box<(Subject, EventKind)>),
 }
 
-pub enum Control {
+pub enum PlanControl {
     Resume,
     Rerun {
         steps: Vec<String>,
@@ -87,20 +87,20 @@ pub enum Control {
 
 /// A plan's folder, as it was a moment ago.
 #[derive(Clone)]
-pub struct Surveyed {
+pub struct SurveyedPlan {
     pub agent: AgentName,
     pub id: PlanId,
     pub is_wanted: bool,
 }
 
 #[derive(Default)]
-pub(super) struct Done {
+pub(super) struct OrderOutcome {
     pub note: String,
     /// The chains that may now run in this process, and that a shell follows.
     pub roots: BTreeSet<ChainId>,
 }
 
-impl Done {
+impl OrderOutcome {
     pub fn saying(note: String) -> Self {
         Self { note, ..Self::default() }
     }
@@ -120,7 +120,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         match order {
             Err(refusal) => self.acknowledge(client, number, Err(refusal), Vec::new()),
             Ok(order) => match &order.action {
-                Action::Control(id, _) if !self.knows(id) => {
+                OrderAction::Control(id, _) if !self.knows(id) => {
                     if !self.parked.contains_key(id) {
                         // After the sync, by when the folder of a discarded plan has gone.
                         self.post(Effect::Load(id.clone()));
@@ -154,13 +154,13 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
             Err(error) => refusal = error,
         }
         for (client, number, order) in orders {
-            let discards = matches!(order.action, Action::Control(_, Control::Discard));
+            let discards = matches!(order.action, OrderAction::Control(_, PlanControl::Discard));
             if self.knows(id) {
                 self.obey(client, number, order);
             } else if let Some(agent) = unreadable.take_if(|_| discards) {
                 self.answer_with(client, number, |this| {
                     this.abort(Subject { plan_id: Some(id.clone()), ..Subject::agent(agent) });
-                    Ok(Done::default())
+                    Ok(OrderOutcome::default())
                 });
             } else {
                 self.acknowledge(client, number, Err(refusal.clone()), Vec::new());
@@ -184,13 +184,13 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         &mut self,
         client: ClientId,
         number: u64,
-        act: impl FnOnce(&mut Self) -> Result<Done, Refusal>,
+        act: impl FnOnce(&mut Self) -> Result<OrderOutcome, Refusal>,
     ) {
         let (seq, first) = (self.state.seq, self.commit.events.len());
-        let receipt = act(self).map(|Done { note, roots }| Receipt {
+        let receipt = act(self).map(|OrderOutcome { note, roots }| Receipt {
             note,
             seq,
-            work: Work::of(&self.state, roots),
+            work: FollowedWork::of(&self.state, roots),
             ..Receipt::default()
         });
         self.is_stale = true;
@@ -199,14 +199,14 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
 
     fn act(
         &mut self,
-        action: Action,
+        action: OrderAction,
         contexts: &BTreeMap<ChainId, Arc<C>>,
-    ) -> Result<Done, Refusal> {
+    ) -> Result<OrderOutcome, Refusal> {
         let is_unattended = |root: &ChainId| {
             contexts.get(root).is_some_and(|context| (**context).as_ref().unattended)
         };
         match action {
-            Action::Send { root, agent, conversation, text, mode, joins } => {
+            OrderAction::Send { root, agent, conversation, text, mode, joins } => {
                 let conversation_id = self.join(&agent, conversation, is_unattended(&root))?;
                 let joined = conversation_id.as_ref().filter(|_| joins);
                 if let Some(done) = joined.and_then(|id| self.join_turn(id, &text)) {
@@ -215,48 +215,52 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
                 let note = conversation_id.as_ref().and_then(|id| self.note_on_interrupted(id));
                 let chain_id = Some(root.clone());
                 let subject = Subject { chain_id, conversation_id, ..Subject::agent(agent) };
-                self.record(subject, Kind::UserMessageReceived { text, mode });
-                Ok(Done { note: note.unwrap_or_default(), ..Done::waking(root) })
+                self.record(subject, EventKind::UserMessageReceived { text, mode });
+                Ok(OrderOutcome { note: note.unwrap_or_default(), ..OrderOutcome::waking(root) })
             }
-            Action::RunPlan(mut plan) => {
+            OrderAction::RunPlan(mut plan) => {
                 let header = &mut plan.header;
                 header.unattended = is_unattended(&header.root);
                 header.conversation_id =
                     self.join(&header.agent, header.conversation_id.take(), header.unattended)?;
-                let done = Done::waking(header.root.clone());
+                let done = OrderOutcome::waking(header.root.clone());
                 self.start_plan(*plan);
                 Ok(done)
             }
-            Action::StopTurn(conversation) => {
+            OrderAction::StopTurn(conversation) => {
                 if let Some(turn) = self.state.turn_to_stop(&conversation) {
-                    self.record(turn.subject(), Kind::TurnStopped { reason: "Stopped".into() });
+                    self.record(
+                        turn.subject(),
+                        EventKind::TurnStopped { reason: "Stopped".into() },
+                    );
                 }
-                Ok(Done::default())
+                Ok(OrderOutcome::default())
             }
-            Action::NewConversation(agent) => {
+            OrderAction::NewConversation(agent) => {
                 self.begin_conversation(agent);
-                Ok(Done::default())
+                Ok(OrderOutcome::default())
             }
-            Action::ResumeConversation(prefix) => self.resume_conversation(&prefix),
-            Action::RemoveConversation(prefix) => self.remove_conversation(&prefix),
-            Action::Recover => Ok(self.recover(contexts)),
-            Action::Continue => {
-                Ok(Done { roots: contexts.keys().cloned().collect(), ..Done::default() })
-            }
-            Action::Follow(roots) => Ok(Done { roots, ..Done::default() }),
-            Action::Control(id, control) => self.control(&id, control, contexts),
-            Action::Prune(prune, surveyed) => Ok(self.prune(&prune, surveyed)),
-            Action::Answer(id, answer) => self.answer(&id, answer, contexts),
-            Action::Record(event) => {
+            OrderAction::ResumeConversation(prefix) => self.resume_conversation(&prefix),
+            OrderAction::RemoveConversation(prefix) => self.remove_conversation(&prefix),
+            OrderAction::Recover => Ok(self.recover(contexts)),
+            OrderAction::Continue => Ok(OrderOutcome {
+                roots: contexts.keys().cloned().collect(),
+                ..OrderOutcome::default()
+            }),
+            OrderAction::Follow(roots) => Ok(OrderOutcome { roots, ..OrderOutcome::default() }),
+            OrderAction::Control(id, control) => self.control(&id, control, contexts),
+            OrderAction::Prune(prune, surveyed) => Ok(self.prune(&prune, surveyed)),
+            OrderAction::Answer(id, answer) => self.answer(&id, answer, contexts),
+            OrderAction::Record(event) => {
                 self.record(event.0, event.1);
-                Ok(Done::default())
+                Ok(OrderOutcome::default())
             }
         }
     }
 
-    pub fn prunable(&self, prune: &Prune, mut stored: Vec<Surveyed>) -> Vec<Surveyed> {
+    pub fn prunable(&self, prune: &Prune, mut stored: Vec<SurveyedPlan>) -> Vec<SurveyedPlan> {
         let state = &self.state;
-        stored.retain(|Surveyed { id, is_wanted, .. }| match state.plans.get(id) {
+        stored.retain(|SurveyedPlan { id, is_wanted, .. }| match state.plans.get(id) {
             Some(plan) => plan.is_due_for(prune, self.now),
             None => {
                 *is_wanted && !state.unfinished.contains_key(id) && !self.parked.contains_key(id)
@@ -265,13 +269,16 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         stored
     }
 
-    fn prune(&mut self, prune: &Prune, stored: Vec<Surveyed>) -> Done {
+    fn prune(&mut self, prune: &Prune, stored: Vec<SurveyedPlan>) -> OrderOutcome {
         let stored = self.prunable(prune, stored);
         let kind = if prune.failed { "ended plan" } else { "completed plan" };
         let note = format!("removed {}", text::counted(stored.len(), kind));
-        for Surveyed { agent, id, .. } in stored {
-            self.record(Subject { plan_id: Some(id), ..Subject::agent(agent) }, Kind::PlanPruned);
+        for SurveyedPlan { agent, id, .. } in stored {
+            self.record(
+                Subject { plan_id: Some(id), ..Subject::agent(agent) },
+                EventKind::PlanPruned,
+            );
         }
-        Done::saying(note)
+        OrderOutcome::saying(note)
     }
 }

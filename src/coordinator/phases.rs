@@ -5,7 +5,7 @@
 
 use super::job::{Gate, Permit, WorkerId};
 use super::{ChainSettings, Coordinator, Effect};
-use reyn_protocol::{Job, Kind, Phase, StepSpec};
+use reyn_protocol::{EventKind, Job, Phase, StepSpec};
 
 /// How a phase has ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -59,7 +59,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         let has_unread = plan.unit(place).current.tape.unread().next().is_some();
         let transition = Transition::after(end, step, has_unread && step.has_model());
         if let Transition::Begin(phase) = transition {
-            self.record(plan.subject(place), Kind::PlanStepAdvanced { phase });
+            self.record(plan.subject(place), EventKind::PlanStepAdvanced { phase });
         }
         if transition == Transition::Begin(Phase::Ready) {
             return self.line_up_to_land(job);

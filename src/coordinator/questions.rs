@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::orders::Done;
+use super::orders::OrderOutcome;
 use super::{ChainSettings, Coordinator};
 use reyn_core::state::FoundPlan;
 use reyn_protocol::{
-    Answer, Ask, ChainId, Choice, Job, Kind, PlanId, Question, QuestionId, Refusal, Subject, Text,
+    Answer, Ask, ChainId, Choice, EventKind, Job, PlanId, Question, QuestionId, Refusal, Subject,
+    Text,
 };
 
 impl<C: AsRef<ChainSettings>> Coordinator<C> {
@@ -17,7 +18,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         while self.state.questions.iter().any(|question| question.id == question_id) {
             question_id = QuestionId::random(&mut self.random);
         }
-        self.record(self.with_origin(subject), Kind::QuestionAsked { question_id, root, ask });
+        self.record(self.with_origin(subject), EventKind::QuestionAsked { question_id, root, ask });
     }
 
     /// Names the step and plan that delegated work is done for.
@@ -51,7 +52,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         id: &QuestionId,
         answer: Answer,
         contexts: &BTreeMap<ChainId, Arc<C>>,
-    ) -> Result<Done, Refusal> {
+    ) -> Result<OrderOutcome, Refusal> {
         let found = self.state.questions.iter().find(|question| question.id == *id).cloned();
         let found =
             found.ok_or_else(|| Refusal::not_found(format!("question {id} is no longer open")))?;
@@ -63,20 +64,20 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         }
         let choice = answer.choice;
         // Its conversation may have been removed, and a discarded plan cannot say where else to go.
-        origin.conversation_id = self.conversation_of(&origin, &Kind::TurnStarted);
+        origin.conversation_id = self.conversation_of(&origin, &EventKind::TurnStarted);
         // These take the question with them, so a crash cannot leave it answered and not obeyed.
         match (choice, origin.turn, &ask) {
             (Choice::Discard, Some(_), _) => {
-                self.record(origin.clone(), Kind::TurnStopped { reason: "Stopped".into() });
+                self.record(origin.clone(), EventKind::TurnStopped { reason: "Stopped".into() });
             }
             (Choice::Discard, None, Ask::UnknownOutcome { .. } | Ask::Conflict { .. }) => {
-                self.record(origin.clone(), Kind::PlanStepDiscarded);
+                self.record(origin.clone(), EventKind::PlanStepDiscarded);
             }
             (Choice::Discard, ..) => self.abort(origin.clone()),
             _ => {}
         }
-        self.record(origin.clone(), Kind::QuestionAnswered { question_id: id, answer });
-        let mut done = Done::waking(root);
+        self.record(origin.clone(), EventKind::QuestionAnswered { question_id: id, answer });
+        let mut done = OrderOutcome::waking(root);
         let covered = self.state.questions.iter().filter(|other| {
             let is_readable =
                 other.origin.own_plan().is_none_or(|id| self.state.plans.contains_key(id));
@@ -92,7 +93,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         });
         for Question { id, origin, root, ask } in covered.cloned().collect::<Vec<_>>() {
             let answer = ask.read_answer(Choice::Allow.name())?;
-            self.record(origin, Kind::QuestionAnswered { question_id: id, answer });
+            self.record(origin, EventKind::QuestionAnswered { question_id: id, answer });
             done.roots.insert(root);
         }
         Ok(done)

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::orders::Done;
+use super::orders::OrderOutcome;
 use super::{ChainSettings, Coordinator};
 use reyn_core::plan::StepState;
-use reyn_core::state::{FoundPlan, Status, TurnState, UnreadablePlan};
-use reyn_protocol::{ChainId, ConversationId, Kind, Subject, text};
+use reyn_core::state::{FoundPlan, PlanStatus, TurnState, UnreadablePlan};
+use reyn_protocol::{ChainId, ConversationId, EventKind, Subject, text};
 
 impl<C: AsRef<ChainSettings>> Coordinator<C> {
     /// Records that nothing has a worker.
@@ -16,14 +16,16 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
             .open_plans()
             .filter(|plan| {
                 plan.count_units(StepState::Running) > 0
-                    || self.state.status(plan) == Status::Running
+                    || self.state.status(plan) == PlanStatus::Running
             })
-            .map(|plan| (Subject::plan(&plan.header), Kind::PlanInterrupted));
+            .map(|plan| (Subject::plan(&plan.header), EventKind::PlanInterrupted));
         let turns = self.state.turns.values().filter_map(|turn| {
             let ending = match (&turn.conversation_id, &turn.from) {
                 // Unattended work goes on only when it is named, and a message cannot be.
-                (None, None) => Kind::TurnStopped { reason: "Interrupted while unattended".into() },
-                _ if turn.phase == TurnState::Running => Kind::TurnSuspended,
+                (None, None) => {
+                    EventKind::TurnStopped { reason: "Interrupted while unattended".into() }
+                }
+                _ if turn.phase == TurnState::Running => EventKind::TurnSuspended,
                 _ => return None,
             };
             Some((turn.subject(), ending))
@@ -63,21 +65,23 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
     }
 
     /// Applies each chain's own resume policy.
-    pub(super) fn recover(&mut self, contexts: &BTreeMap<ChainId, Arc<C>>) -> Done {
+    pub(super) fn recover(&mut self, contexts: &BTreeMap<ChainId, Arc<C>>) -> OrderOutcome {
         let endings = self.state.unfinished.values().filter_map(|header| {
             let (id, settings) = (&header.id, (**contexts.get(&header.root)?).as_ref());
-            let is_interrupted = |plan| self.state.status(plan) == Status::Interrupted;
+            let is_interrupted = |plan| self.state.status(plan) == PlanStatus::Interrupted;
             let ending = match self.unreadable.get(id) {
                 Some(cause @ UnreadablePlan::Decomposition(_)) => {
-                    Kind::PlanAborted { reason: format!("{cause}. Please ask again").into() }
+                    EventKind::PlanAborted { reason: format!("{cause}. Please ask again").into() }
                 }
-                Some(cause) => Kind::Notice { text: FoundPlan::refusal(id, cause).message.into() },
+                Some(cause) => {
+                    EventKind::Notice { text: FoundPlan::refusal(id, cause).message.into() }
+                }
                 None if settings.discards_interrupted
                     && self.state.plans.get(id).is_some_and(is_interrupted) =>
                 {
                     let reason =
                         "it was interrupted, and plan_resume.default is discard. Please ask again";
-                    Kind::PlanAborted { reason: reason.into() }
+                    EventKind::PlanAborted { reason: reason.into() }
                 }
                 None => return None,
             };
@@ -87,6 +91,6 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
             self.record(subject, ending);
         }
         self.unreadable.retain(|id, _| self.state.unfinished.contains_key(id));
-        Done { roots: contexts.keys().cloned().collect(), ..Done::default() }
+        OrderOutcome { roots: contexts.keys().cloned().collect(), ..OrderOutcome::default() }
     }
 }

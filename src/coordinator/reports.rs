@@ -2,13 +2,15 @@
 
 use super::calls::OwnCalls;
 use super::{ChainSettings, Coordinator, Effect};
-use crate::job::{Gate, Handover, Permit, Report, Stop, Task, WorkerId};
-use reyn_core::plan::{Outcome, Plan, StepState};
+use crate::job::{ChildWork, Gate, JobTask, Permit, Stop, WorkerId, WorkerReport};
+use reyn_core::plan::{Plan, PlanOutcome, StepState};
 use reyn_core::state::{State, TurnState};
-use reyn_protocol::{Ask, ChainId, Job, Kind, Limit, Live, Meta, PlanId, Subject, Text, Waiter};
+use reyn_protocol::{
+    Ask, ChainId, EventKind, Job, Limit, Live, MessageMeta, PlanId, Subject, Text, Waiter,
+};
 
 /// A job's worker.
-pub struct Running {
+pub struct RunningWorker {
     pub serial: u64,
     pub subject: Subject,
     pub root: ChainId,
@@ -20,7 +22,7 @@ pub struct Running {
     pub awaits_turn_to_land: bool,
 }
 
-impl Running {
+impl RunningWorker {
     pub fn id(&self, job: Job) -> WorkerId {
         WorkerId { job, serial: self.serial }
     }
@@ -36,11 +38,11 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
     }
 
     /// The worker starts at once, so that it builds its prompt while its start is being synced.
-    pub(super) fn spawn(&mut self, subject: Subject, task: Task) {
+    pub(super) fn spawn(&mut self, subject: Subject, task: JobTask) {
         let root = task.lineage().root;
         let Some((job, context)) = subject.job().zip(self.awake.get(&root)) else { return };
         self.workers_started += 1;
-        let running = Running {
+        let running = RunningWorker {
             serial: self.workers_started,
             subject,
             root,
@@ -62,16 +64,16 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
     }
 
     /// Ends the workers whose jobs an event of this kind has taken away.
-    pub(super) fn cancel_ousted(&mut self, kind: &Kind) {
+    pub(super) fn cancel_ousted(&mut self, kind: &EventKind) {
         let can_oust = matches!(
             kind,
-            Kind::PlanStepsCleared { .. }
-                | Kind::PlanRevised { .. }
-                | Kind::PlanStepDiscarded
-                | Kind::PlanAborted { .. }
-                | Kind::PlanFailed { .. }
-                | Kind::PlanInterrupted
-                | Kind::TurnStopped { .. }
+            EventKind::PlanStepsCleared { .. }
+                | EventKind::PlanRevised { .. }
+                | EventKind::PlanStepDiscarded
+                | EventKind::PlanAborted { .. }
+                | EventKind::PlanFailed { .. }
+                | EventKind::PlanInterrupted
+                | EventKind::TurnStopped { .. }
         );
         if can_oust {
             let ousted = self.running.keys().filter(|job| !is_running(&self.state, job));
@@ -82,16 +84,16 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
     }
 
     /// A late report of a worker that was ended is dropped.
-    pub(super) fn on_report(&mut self, worker: &WorkerId, report: Report) {
+    pub(super) fn on_report(&mut self, worker: &WorkerId, report: WorkerReport) {
         let job = &worker.job;
         let Some(running) = self.running.get_mut(job).filter(|own| own.serial == worker.serial)
         else {
             return;
         };
-        if let Report::Call(purpose, progress) = report {
+        if let WorkerReport::Call(purpose, progress) = report {
             return self.note_progress(job, purpose, progress);
         }
-        let delay = if let Report::Live(live) = &report {
+        let delay = if let WorkerReport::Live(live) = &report {
             live.is_delay().then(|| live.clone())
         } else {
             None
@@ -100,7 +102,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         self.is_stale |= was_delayed != delay.is_some();
         running.delay = delay;
         let root = running.root.clone();
-        if let Report::Live(live) = &report {
+        if let WorkerReport::Live(live) = &report {
             // An empty one only says that the call is no longer held up.
             if was_delayed || *live != Live::Text(String::new()) {
                 self.show_live(job, &root, live);
@@ -109,27 +111,27 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         }
         let subject = running.subject.clone();
         match report {
-            Report::Live(_) | Report::Call(..) => {}
-            Report::CallFailed(purpose) => self.note_failure(job, subject, purpose),
-            Report::Record(mut kind) => {
-                if let (Kind::PromptOpened(opened), Some(id)) = (&mut kind, job.plan_id()) {
+            WorkerReport::Live(_) | WorkerReport::Call(..) => {}
+            WorkerReport::CallFailed(purpose) => self.note_failure(job, subject, purpose),
+            WorkerReport::Record(mut kind) => {
+                if let (EventKind::PromptOpened(opened), Some(id)) = (&mut kind, job.plan_id()) {
                     let held = &self.state.plans[id].progress().openings;
                     opened.opening.take_if(|_| held.contains_key(&opened.key));
                 }
-                if let Kind::LlmCalled { purpose, reply } = &kind {
+                if let EventKind::LlmCalled { purpose, reply } = &kind {
                     self.note_reply(job, *purpose, reply.usage);
                 }
                 self.record(subject, kind);
             }
-            Report::Wait(Gate::ModelCall(forecast)) => self.line_up(worker, forecast),
-            Report::Wait(Gate::TurnToLand) => self.line_up_to_land(job),
-            Report::PhaseEnded(end) => self.on_phase_ended(worker, end),
-            Report::Wait(gate) => match self.hold_up(job, &root, gate) {
+            WorkerReport::Wait(Gate::ModelCall(forecast)) => self.line_up(worker, forecast),
+            WorkerReport::Wait(Gate::TurnToLand) => self.line_up_to_land(job),
+            WorkerReport::PhaseEnded(end) => self.on_phase_ended(worker, end),
+            WorkerReport::Wait(gate) => match self.hold_up(job, &root, gate) {
                 None => self.open_gate(worker),
                 Some(stop) => self.on_ended(job, subject, &root, Err(stop)),
             },
-            Report::Start(child) => self.start_child(job, subject, root, child),
-            Report::Ended(result) => self.on_ended(job, subject, &root, result),
+            WorkerReport::Start(child) => self.start_child(job, subject, root, child),
+            WorkerReport::Ended(result) => self.on_ended(job, subject, &root, result),
         }
     }
 
@@ -184,7 +186,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         if let Err(Stop::Ask(ask)) = &result {
             if let Ask::UnknownOutcome { tool, action } = ask.clone() {
                 let subject = self.with_origin(subject.clone());
-                self.record(subject, Kind::ToolOutcomeUnknown { tool, action });
+                self.record(subject, EventKind::ToolOutcomeUnknown { tool, action });
             }
             if let Some(error) = self.unanswerable(root, ask) {
                 result = Err(Stop::Failed(error));
@@ -196,28 +198,33 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
                 self.complete_step(plan_id, job, output.unwrap_or_default());
             }
             (Job::Step { .. }, Err(Stop::Failed(error))) => {
-                self.record(subject, Kind::PlanStepFailed { error });
+                self.record(subject, EventKind::PlanStepFailed { error });
             }
             (Job::Step { .. }, Err(Stop::Suspended)) => {
-                self.record(subject, Kind::PlanStepSuspended);
+                self.record(subject, EventKind::PlanStepSuspended);
             }
             // Its steps reach a spending limit together, and the plan asks once for all of them.
             (Job::Step { plan_id, .. }, Err(Stop::Ask(ask))) if is_spending(&ask) => {
-                self.record(subject, Kind::PlanStepSuspended);
+                self.record(subject, EventKind::PlanStepSuspended);
                 if !self.has_question(plan_id, is_spending) {
                     self.ask(Subject::plan(&self.state.plans[plan_id].header), ask);
                 }
             }
             (_, Err(Stop::Ask(ask))) => self.ask(subject, ask),
             (Job::Turn { .. }, Ok(text)) => {
-                let answer =
-                    |text| Kind::AgentMessage { text, meta: Meta::default(), interim: false };
-                self.record(subject, text.map_or(Kind::TurnCompleted, answer));
+                let answer = |text| EventKind::AgentMessage {
+                    text,
+                    meta: MessageMeta::default(),
+                    interim: false,
+                };
+                self.record(subject, text.map_or(EventKind::TurnCompleted, answer));
             }
             (Job::Turn { .. }, Err(Stop::Failed(error))) => {
-                self.record(subject, Kind::TurnFailed { error });
+                self.record(subject, EventKind::TurnFailed { error });
             }
-            (Job::Turn { .. }, Err(Stop::Suspended)) => self.record(subject, Kind::TurnSuspended),
+            (Job::Turn { .. }, Err(Stop::Suspended)) => {
+                self.record(subject, EventKind::TurnSuspended)
+            }
         }
     }
 
@@ -225,7 +232,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         let plan = &self.state.plans[id];
         let Some(at) = plan.current(job) else { return };
         let unit = plan.unit(at);
-        let completed = Kind::PlanStepCompleted {
+        let completed = EventKind::PlanStepCompleted {
             output,
             duration_ms: unit.elapsed_ms(self.now),
             memo_replay: false,
@@ -236,45 +243,46 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         self.record(plan.subject(at), completed);
     }
 
-    fn start_child(&mut self, job: &Job, subject: Subject, root: ChainId, child: Handover) {
+    fn start_child(&mut self, job: &Job, subject: Subject, root: ChainId, child: ChildWork) {
         let Some(tape) = self.state.tape(job) else { return };
         let waiter = Waiter { job: job.clone(), slot: tape.entries().len() };
         match child {
-            Handover::Plan { mut plan, replaces } => {
+            ChildWork::Plan { mut plan, replaces } => {
                 if let Some(old) = replaces.and_then(|id| self.state.unfinished.get(&id)) {
                     let reason = format!("replaced by plan {}", plan.header.id).into();
-                    self.record(Subject::plan(old), Kind::PlanAborted { reason });
+                    self.record(Subject::plan(old), EventKind::PlanAborted { reason });
                 }
                 plan.header.parent = Some(waiter);
                 // The conversation of a plan that had failed may have been removed since.
-                plan.header.conversation_id = self.conversation_of(&subject, &Kind::TurnStarted);
+                plan.header.conversation_id =
+                    self.conversation_of(&subject, &EventKind::TurnStarted);
                 self.start_plan(*plan);
             }
-            Handover::Resumed { id, .. }
+            ChildWork::Resumed { id, .. }
                 if self.state.unfinished.contains_key(&id)
                     && self.state.plans.contains_key(&id) =>
             {
                 let plan = &self.state.plans[&id];
-                let is_failed = plan.progress().outcome == Some(Outcome::Failed);
-                let resumed = Kind::PlanResumed { revive: is_failed, parent: Some(waiter) };
+                let is_failed = plan.progress().outcome == Some(PlanOutcome::Failed);
+                let resumed = EventKind::PlanResumed { revive: is_failed, parent: Some(waiter) };
                 self.record(Subject::plan(&plan.header), resumed);
             }
             // The operator has resumed it to its end meanwhile. Its answer has yet to pass the
             // step's schema and check, which the step's next worker sees to.
-            Handover::Resumed { id, answer } => {
+            ChildWork::Resumed { id, answer } => {
                 if let Some(text) = self.state.plans.get(&id).map(Plan::answer).or(answer) {
-                    self.record(subject, Kind::PlanResultAdopted { child: id, text });
+                    self.record(subject, EventKind::PlanResultAdopted { child: id, text });
                 } else {
                     let error = format!("plan {id} cannot be read; use `plan retry`");
                     self.on_ended(job, subject, &root, Err(Stop::failed(error)));
                 }
             }
-            Handover::Message { to, text, background, hops } => {
-                let is_attended = self.conversation_of(&subject, &Kind::TurnStarted).is_some();
+            ChildWork::Message { to, text, background, hops } => {
+                let is_attended = self.conversation_of(&subject, &EventKind::TurnStarted).is_some();
                 let to_conversation_id = is_attended.then(|| self.state.current_id(&to));
                 self.record(
                     subject,
-                    Kind::AgentMessageSent {
+                    EventKind::AgentMessageSent {
                         to_conversation_id,
                         to,
                         text,

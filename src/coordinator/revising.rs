@@ -1,9 +1,9 @@
 //! Changing a plan in place.
 
-use super::orders::Done;
+use super::orders::OrderOutcome;
 use super::{ChainSettings, Coordinator};
-use reyn_core::plan::{Comparison, Outcome, StepState};
-use reyn_protocol::{ChainId, Kind, PlanId, Refusal, Revision, Subject};
+use reyn_core::plan::{Comparison, PlanOutcome, StepState};
+use reyn_protocol::{ChainId, EventKind, PlanId, Refusal, Revision, Subject};
 
 impl<C: AsRef<ChainSettings>> Coordinator<C> {
     /// To give the same revision twice changes nothing, so a turn can do that after a crash.
@@ -13,7 +13,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         revision: Revision,
         review: bool,
         by: Option<ChainId>,
-    ) -> Result<Done, Refusal> {
+    ) -> Result<OrderOutcome, Refusal> {
         let plan = &self.state.plans[id];
         let (whole, root) = (Subject::plan(&plan.header), plan.header.root.clone());
         let comparison = plan.compare(&revision.spec, &revision.params)?;
@@ -29,22 +29,22 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
             let (revision, steps) = (Box::new(revision), [added, changed].concat());
             self.record(
                 whole.clone(),
-                Kind::PlanRevised { revision, steps, held, removed, review, by },
+                EventKind::PlanRevised { revision, steps, held, removed, review, by },
             );
         }
         let (plan, progress) = (&self.state.plans[id], self.state.plans[id].progress());
-        if progress.outcome == Some(Outcome::Completed) {
-            return Ok(Done::saying(note));
+        if progress.outcome == Some(PlanOutcome::Completed) {
+            return Ok(OrderOutcome::saying(note));
         }
         // More attempts or time are no change, and are given so that failures are tried again.
         let has_failures = progress.outcome.is_some() || plan.count_units(StepState::Failed) > 0;
         let revive = has_failures && !progress.paused;
         if revive || progress.interrupted {
-            self.record(whole, Kind::PlanResumed { revive, parent: None });
+            self.record(whole, EventKind::PlanResumed { revive, parent: None });
         }
         if had_stopped {
             self.record_replays(id);
         }
-        Ok(Done { note, ..Done::waking(root) })
+        Ok(OrderOutcome { note, ..OrderOutcome::waking(root) })
     }
 }

@@ -8,10 +8,12 @@ use std::fmt::Write;
 
 use super::{ChainSettings, Coordinator};
 use crate::job::LastPlan;
-use crate::job::{StepTask, Task, TurnTask};
-use reyn_core::plan::{Cause, Lane, Place, Plan, StepState, tally};
-use reyn_core::state::{Status, Turn, TurnState};
-use reyn_protocol::{Ask, ChainId, Kind, Meta, PlanHeader, PlanId, StepSpec, Subject, text};
+use crate::job::{JobTask, StepTask, TurnTask};
+use reyn_core::plan::{FailureCause, Lane, Plan, StepState, UnitPlace, tally};
+use reyn_core::state::{PlanStatus, Turn, TurnState};
+use reyn_protocol::{
+    Ask, ChainId, EventKind, MessageMeta, PlanHeader, PlanId, StepSpec, Subject, text,
+};
 
 impl<C: AsRef<ChainSettings>> Coordinator<C> {
     pub(super) fn reconcile(&mut self) {
@@ -42,17 +44,17 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         let Some(plan) = self.state.plans.get(id) else { return };
         let (subject, progress) = (Subject::plan(&plan.header), plan.progress());
         if !self.awake.contains_key(&plan.header.root) {
-            if self.state.status(plan) == Status::Running {
-                self.record(subject, Kind::PlanInterrupted);
+            if self.state.status(plan) == PlanStatus::Running {
+                self.record(subject, EventKind::PlanInterrupted);
             }
         } else if progress.interrupted {
-            self.record(subject, Kind::PlanResumed { revive: false, parent: None });
+            self.record(subject, EventKind::PlanResumed { revive: false, parent: None });
             self.record_replays(id);
         } else if progress.in_review {
             if !self.has_question(id, |ask| matches!(ask, Ask::Review { .. })) {
                 let ask = Ask::Review { outline: outline(plan).into() };
                 match self.unanswerable(&plan.header.root, &ask) {
-                    Some(error) => self.record(subject, Kind::PlanFailed { error }),
+                    Some(error) => self.record(subject, EventKind::PlanFailed { error }),
                     None => self.ask(subject, ask),
                 }
             }
@@ -60,7 +62,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
             self.deliver(id);
         } else if plan.is_stuck() {
             let error = failure(plan, !self.answers_to_operator(&subject)).into();
-            self.record(subject, Kind::PlanFailed { error });
+            self.record(subject, EventKind::PlanFailed { error });
         } else {
             plan.spread()
                 .collect::<Vec<_>>()
@@ -92,7 +94,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         };
         match outcome {
             Ok(output) => self.complete_step(id, &plan.job(step), output),
-            Err(error) => self.record(plan.subject(step), Kind::PlanStepFailed { error }),
+            Err(error) => self.record(plan.subject(step), EventKind::PlanStepFailed { error }),
         }
     }
 
@@ -103,15 +105,18 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         if !plan.progress().answered {
             let text = plan.answer();
             let answer = if self.answers_to_operator(&subject) {
-                let meta =
-                    Meta { plan_id: Some(id.clone()), from: None, shown: plan.shown_answer() };
-                Kind::AgentMessage { text, meta, interim: false }
+                let meta = MessageMeta {
+                    plan_id: Some(id.clone()),
+                    from: None,
+                    shown: plan.shown_answer(),
+                };
+                EventKind::AgentMessage { text, meta, interim: false }
             } else {
-                Kind::PlanResultReturned { text }
+                EventKind::PlanResultReturned { text }
             };
             self.record(subject.clone(), answer);
         }
-        self.record(subject, Kind::PlanCompleted { usage });
+        self.record(subject, EventKind::PlanCompleted { usage });
     }
 
     pub(super) fn record_replays(&mut self, id: &PlanId) {
@@ -123,7 +128,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
             .filter(|(_, step)| step.unit.state == StepState::Completed);
         let replays: Vec<_> = kept
             .map(|(at, step)| {
-                let replay = Kind::PlanStepCompleted {
+                let replay = EventKind::PlanStepCompleted {
                     output: "".into(),
                     duration_ms: 0,
                     memo_replay: true,
@@ -149,12 +154,12 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
             .filter(|turn| self.is_in_line(turn) && self.awake.contains_key(&turn.root))
             .filter(|turn| turn.conversation_id.as_ref().is_none_or(|id| busy.insert(id)));
         for subject in next.map(Turn::subject).collect::<Vec<_>>() {
-            self.record(subject.clone(), Kind::TurnStarted);
+            self.record(subject.clone(), EventKind::TurnStarted);
             let Some(turn) = subject.turn.and_then(|id| self.state.turns.get(&id)) else {
                 continue;
             };
             let task = self.turn_task(turn.clone());
-            self.spawn(subject, Task::Turn(Box::new(task)));
+            self.spawn(subject, JobTask::Turn(Box::new(task)));
         }
     }
 
@@ -211,8 +216,8 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
                 });
             let Some((plan, place)) = next else { return };
             let (subject, task) = (plan.subject(place), StepTask::new(plan, place));
-            self.record(subject.clone(), Kind::PlanStepStarted);
-            self.spawn(subject, Task::Step(Box::new(task)));
+            self.record(subject.clone(), EventKind::PlanStepStarted);
+            self.spawn(subject, JobTask::Step(Box::new(task)));
         }
     }
 
@@ -224,7 +229,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         lane: &Lane,
         running: usize,
         waiting: &BTreeMap<&str, usize>,
-    ) -> Option<Place> {
+    ) -> Option<UnitPlace> {
         let settings = self.settings(&plan.header.root)?;
         let room = settings.room(lane);
         if running < room {
@@ -245,7 +250,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         plan: &Plan,
         lane: &Lane,
         may_start: impl Fn(&StepSpec) -> bool,
-    ) -> Option<Place> {
+    ) -> Option<UnitPlace> {
         let PlanHeader { id, root, .. } = &plan.header;
         let next = plan.next_in(lane, self.settings(root)?.room(lane), may_start);
         next.filter(|_| plan.may_run() && self.state.holder(id).is_none())
@@ -297,7 +302,7 @@ fn failure(plan: &Plan, awaited: bool) -> String {
         let failed: Vec<_> = plan.failures().map(|(place, _)| place).collect();
         lines.push(format!("{}, of {} causes", tally(&failed), causes.len()));
     }
-    for Cause { error, hits } in causes.iter().take(CAUSES_NAMED) {
+    for FailureCause { error, hits } in causes.iter().take(CAUSES_NAMED) {
         // The model that waits for it has no other way to read the error.
         let error = if awaited { error.to_string() } else { text::one_line(error, 300) };
         lines.push(format!("{}: {error}", plan.names(hits, STEPS_NAMED)));

@@ -1,12 +1,13 @@
 //! The operator's words to work that is under way: `plan tell`, and messages that join a turn.
 
-use super::orders::Done;
+use super::orders::OrderOutcome;
 use super::{ChainSettings, Coordinator};
 use crate::job::Stop;
-use reyn_core::plan::{Place, Plan, StepState};
+use reyn_core::plan::{Plan, StepState, UnitPlace};
 use reyn_core::state::{Turn, TurnState};
 use reyn_protocol::{
-    Ask, ConversationId, Job, Kind, Meta, Mode, PlanId, Refusal, Scope, Subject, Text,
+    Ask, ConversationId, EventKind, Job, MessageMeta, PlanId, Refusal, RerunScope, RoutingMode,
+    Subject, Text,
 };
 
 impl<C: AsRef<ChainSettings>> Coordinator<C> {
@@ -16,7 +17,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         step: Option<&str>,
         items: &[String],
         text: &Text,
-    ) -> Result<Done, Refusal> {
+    ) -> Result<OrderOutcome, Refusal> {
         let plan = &self.state.plans[id];
         let (whole, root) = (Subject::plan(&plan.header), plan.header.root.clone());
         if step.is_none() && plan.graph().position(text.trim()).is_some() {
@@ -26,32 +27,35 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
             )));
         }
         let had_ended = plan.progress().outcome.is_some();
-        let has_result = |place: &Place| {
+        let has_result = |place: &UnitPlace| {
             [*place, place.step.into()].iter().any(|&at| plan.unit(at).output().is_some())
         };
         let (done, open): (Vec<_>, Vec<_>) =
             listeners(plan, step, items)?.into_iter().partition(has_result);
-        let items_of = |places: &[Place]| {
+        let items_of = |places: &[UnitPlace]| {
             places.iter().copied().filter(|place| place.item.is_some()).collect::<Vec<_>>()
         };
         let reruns = !done.is_empty();
         let cleared = done.first().map(|first| {
-            let (steps, narrowed) = plan.clearing(&[first.step], &items_of(&done), Scope::Only);
+            let (steps, narrowed) =
+                plan.clearing(&[first.step], &items_of(&done), RerunScope::Only);
             let told = Some(text.clone());
             (
                 plan.subject(first.step),
-                Kind::PlanStepsCleared { steps, edit: None, output: None, told, narrowed },
+                EventKind::PlanStepsCleared { steps, edit: None, output: None, told, narrowed },
             )
         });
         let mut steps: Vec<_> = open.iter().map(|place| place.step).collect();
         steps.dedup();
-        let hears = |place: &Place| {
+        let hears = |place: &UnitPlace| {
             open.binary_search(place).or(open.binary_search(&place.step.into())).is_ok()
         };
         let jobs: Vec<_> = plan.in_flight().filter(hears).map(|place| plan.job(place)).collect();
         let items = open.iter().filter_map(|&place| plan.item(place).cloned()).collect();
-        let told =
-            (whole.clone(), Kind::PlanTold { steps: plan.ids(&steps), text: text.clone(), items });
+        let told = (
+            whole.clone(),
+            EventKind::PlanTold { steps: plan.ids(&steps), text: text.clone(), items },
+        );
         for (subject, kind) in cleared.into_iter().chain((!open.is_empty()).then_some(told)) {
             self.record(subject, kind);
         }
@@ -59,7 +63,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         let progress = self.state.plans[id].progress();
         let (is_paused, was_interrupted) = (progress.paused, progress.interrupted);
         if was_interrupted {
-            self.record(whole, Kind::PlanResumed { revive: false, parent: None });
+            self.record(whole, EventKind::PlanResumed { revive: false, parent: None });
         }
         if reruns || had_ended || was_interrupted {
             self.record_replays(id);
@@ -72,12 +76,16 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
             format!("`plan resume {id}`")
         };
         let note = is_paused.then(|| format!("plan {id} is paused; it reads this after {when}"));
-        Ok(Done { note: note.unwrap_or_default(), ..Done::waking(root) })
+        Ok(OrderOutcome { note: note.unwrap_or_default(), ..OrderOutcome::waking(root) })
     }
 
     /// Gives `text` to the operator's turn in this conversation, if that is using tools. A message
     /// never overtakes one that is in line.
-    pub(super) fn join_turn(&mut self, conversation: &ConversationId, text: &Text) -> Option<Done> {
+    pub(super) fn join_turn(
+        &mut self,
+        conversation: &ConversationId,
+        text: &Text,
+    ) -> Option<OrderOutcome> {
         let here = || {
             self.state
                 .turns
@@ -85,7 +93,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
                 .filter(|turn| turn.conversation_id.as_ref() == Some(conversation))
         };
         let is_in_line = |turn: &Turn| {
-            let is_message = !matches!(turn.mode, Mode::Command | Mode::Compact);
+            let is_message = !matches!(turn.mode, RoutingMode::Command | RoutingMode::Compact);
             is_message && turn.sees.is_none() && turn.from.is_none()
         };
         let turn = here().find(|turn| turn.phase == TurnState::Running && turn.from.is_none())?;
@@ -93,9 +101,9 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
             return None;
         }
         let (job, root) = (turn.job(), turn.root.clone());
-        self.record(turn.subject(), Kind::UserMessageJoined { text: text.clone() });
+        self.record(turn.subject(), EventKind::UserMessageJoined { text: text.clone() });
         self.pass_on(&job, text);
-        Some(Done::waking(root))
+        Some(OrderOutcome::waking(root))
     }
 
     /// A job that has no worker finds the words on its tape.
@@ -112,7 +120,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         if let Some(text) = ended?.filter(|_| subject.turn.is_some()) {
             self.record(
                 subject.clone(),
-                Kind::AgentMessage { text, meta: Meta::default(), interim: true },
+                EventKind::AgentMessage { text, meta: MessageMeta::default(), interim: true },
             );
         }
         Err(Stop::Suspended)
@@ -120,16 +128,20 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
 }
 
 /// The steps or items that words are for, in order. There is at least one.
-fn listeners(plan: &Plan, named: Option<&str>, items: &[String]) -> Result<Vec<Place>, Refusal> {
+fn listeners(
+    plan: &Plan,
+    named: Option<&str>,
+    items: &[String],
+) -> Result<Vec<UnitPlace>, Refusal> {
     let (id, places) = (&plan.header.id, plan.find_places(named, items)?);
-    let Some(&Place { step: at, item }) = places.first() else {
+    let Some(&UnitPlace { step: at, item }) = places.first() else {
         let is_open = |at: &usize| !plan.steps()[*at].unit.state.is_settled();
         let open: Vec<_> = (0..plan.steps().len()).filter(is_open).collect();
         let told: Vec<_> = open
             .iter()
             .copied()
             .filter(|&at| plan.step_spec(at).has_model())
-            .map(Place::from)
+            .map(UnitPlace::from)
             .collect();
         return match (open.is_empty(), told.is_empty()) {
             (true, _) => Err(Refusal::wrong_state(format!(
@@ -142,8 +154,9 @@ fn listeners(plan: &Plan, named: Option<&str>, items: &[String]) -> Result<Vec<P
         };
     };
     let (spec, step) = (plan.step_spec(at), &plan.steps()[at].id);
-    let is_dropped =
-        |place: Place| matches!(plan.unit(place).state, StepState::Discarded | StepState::Skipped);
+    let is_dropped = |place: UnitPlace| {
+        matches!(plan.unit(place).state, StepState::Discarded | StepState::Skipped)
+    };
     let refusal = match (&spec.skill, &spec.agent) {
         (Some(skill), _) => format!(
             "has no model of its own: it runs the skill {skill}. Tell that skill's plan, which `plan list` shows, or edit the step"
@@ -182,7 +195,7 @@ fn listeners(plan: &Plan, named: Option<&str>, items: &[String]) -> Result<Vec<P
                 return Ok(items
                     .failed()
                     .iter()
-                    .map(|&own| Place { step: at, item: Some(own) })
+                    .map(|&own| UnitPlace { step: at, item: Some(own) })
                     .collect());
             }
         },

@@ -1,7 +1,7 @@
 //! Short cases of faults that the simulation has found.
 
 use super::*;
-use crate::job::{Handover, Stop};
+use crate::job::{ChildWork, Stop};
 use reyn_core::testing::{History, spec};
 use reyn_protocol::{AgentName, Ask, ConversationId, Limit, Live, PlanHeader, Question, Waiter};
 
@@ -18,15 +18,15 @@ type Effects = Vec<Effect<Settings>>;
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 
 fn started(state: State) -> Coordinator<Settings> {
-    Coordinator::new(state, BTreeMap::new(), 0, Tenure::new(true), (NOW, 0))
+    Coordinator::new(state, BTreeMap::new(), 0, OwnerLifetime::new(true), (NOW, 0))
 }
 
 fn console() -> Input<Settings> {
-    Input::Attached { client: 0, role: Role::Console, idle: Duration::ZERO }
+    Input::Attached { client: 0, role: ClientRole::Console, idle: Duration::ZERO }
 }
 
 /// It may wake the chain `p`.
-fn order(action: Action) -> Input<Settings> {
+fn order(action: OrderAction) -> Input<Settings> {
     let settings = ChainSettings {
         max_parallel_steps: 4,
         chain_timeout_seconds: 60.0,
@@ -45,7 +45,7 @@ fn with_plan() -> History {
 }
 
 fn resume() -> Input<Settings> {
-    order(Action::Control("p".parse().unwrap(), Control::Resume))
+    order(OrderAction::Control("p".parse().unwrap(), PlanControl::Resume))
 }
 
 fn spawned(effects: Effects) -> Vec<WorkerId> {
@@ -55,7 +55,7 @@ fn spawned(effects: Effects) -> Vec<WorkerId> {
 
 #[test]
 fn an_engine_sleeps_while_it_writes_its_last_checkpoint() {
-    let begin = order(Action::NewConversation(AgentName::default()));
+    let begin = order(OrderAction::NewConversation(AgentName::default()));
     let effects: Effects =
         started(State::default()).handle(NOW, [console(), begin, Input::Detached(0)]);
     assert!(matches!(effects[..], [.., Effect::Checkpoint(_), Effect::WakeAt(None)]));
@@ -65,7 +65,7 @@ fn an_engine_sleeps_while_it_writes_its_last_checkpoint() {
 fn a_console_is_welcomed_before_anything_is_streamed_to_it() {
     let mut coordinator = started(with_plan().state);
     let worker = spawned(coordinator.handle(NOW, [resume()])).remove(0);
-    let streamed = Input::Report(worker, Report::Live(Live::Text("so".into())));
+    let streamed = Input::Report(worker, WorkerReport::Live(Live::Text("so".into())));
     let synced = Input::Synced { seq: coordinator.state.seq, log_bytes: 0 };
     let effects = coordinator.handle(NOW, [console(), streamed, synced]).into_iter();
     let message = |effect| if let Effect::Send(_, sent) = effect { Some(sent) } else { None };
@@ -74,7 +74,7 @@ fn a_console_is_welcomed_before_anything_is_streamed_to_it() {
 }
 
 fn answer(question: &Question, typed: &str) -> Input<Settings> {
-    order(Action::Answer(question.id.clone(), question.ask.read_answer(typed).unwrap()))
+    order(OrderAction::Answer(question.id.clone(), question.ask.read_answer(typed).unwrap()))
 }
 
 #[test]
@@ -83,7 +83,7 @@ fn a_plan_stays_paused_until_its_last_limit_is_answered() {
     let workers = spawned(coordinator.handle(NOW, [console(), resume()]));
     for (worker, limit) in workers.into_iter().zip([Limit::RepeatedCall, Limit::Quota]) {
         let stop = Stop::Ask(Ask::Limit { limit, reason: "enough".into() });
-        coordinator.handle(NOW, [Input::Report(worker, Report::Ended(Err(stop)))]);
+        coordinator.handle(NOW, [Input::Report(worker, WorkerReport::Ended(Err(stop)))]);
     }
     let questions = coordinator.state.questions.clone();
     let mut allow = |at| spawned(coordinator.handle(NOW, [answer(&questions[at], "allow")])).len();
@@ -93,9 +93,9 @@ fn a_plan_stays_paused_until_its_last_limit_is_answered() {
 /// The plan `p` has failed, and its conversation has been removed.
 fn without_conversation(mut history: History) -> (Coordinator<Settings>, ConversationId) {
     let id = history.state.current_id(&AgentName::default());
-    history.on_plan("p", Kind::PlanFailed { error: "no".into() });
+    history.on_plan("p", EventKind::PlanFailed { error: "no".into() });
     let mut coordinator = started(history.state);
-    coordinator.handle(NOW, [console(), order(Action::RemoveConversation(id.to_string()))]);
+    coordinator.handle(NOW, [console(), order(OrderAction::RemoveConversation(id.to_string()))]);
     assert!(!coordinator.state.conversations.contains_key(&id));
     (coordinator, id)
 }
@@ -108,7 +108,7 @@ fn a_skill_does_not_bring_a_removed_conversation_back() {
     let (id, conversation_id) = ("skill".parse().unwrap(), Some(removed.clone()));
     let header = PlanHeader { id, conversation_id, ..parent.header.clone() };
     let plan = Box::new(Plan::new(header, (**parent.spec()).clone()).unwrap());
-    let start = Report::Start(Handover::Plan { plan, replaces: None });
+    let start = WorkerReport::Start(ChildWork::Plan { plan, replaces: None });
     coordinator.handle(NOW, [Input::Report(worker, start)]);
     assert!(!coordinator.state.conversations.contains_key(&removed));
 }
@@ -118,7 +118,7 @@ fn a_discarding_answer_does_not_bring_a_removed_conversation_back() {
     let mut history = with_plan();
     let (question_id, root) = ("q".parse().unwrap(), "p".parse().unwrap());
     let ask = Ask::Review { outline: "g".into() };
-    history.on_plan("p", Kind::QuestionAsked { question_id, root, ask });
+    history.on_plan("p", EventKind::QuestionAsked { question_id, root, ask });
     let (mut coordinator, removed) = without_conversation(history);
     coordinator.handle(NOW, [answer(&coordinator.state.questions[0], "discard")]);
     assert!(!coordinator.state.conversations.contains_key(&removed));
@@ -137,8 +137,8 @@ fn a_replay_tells_a_step_of_a_reopened_plan_whose_folder_has_gone() {
     let (steps, job) = (vec!["a".parse().unwrap()], history.plan("p").job(0));
     history.on_step("skill", 0, reyn_core::testing::cleared(steps));
     let parent = Some(Waiter { job: job.clone(), slot: 0 });
-    history.on_plan("skill", Kind::PlanResumed { revive: false, parent });
-    history.on_plan("skill", Kind::PlanAborted { reason: "unwanted".into() });
+    history.on_plan("skill", EventKind::PlanResumed { revive: false, parent });
+    history.on_plan("skill", EventKind::PlanAborted { reason: "unwanted".into() });
     for update in &history.updates {
         if let ToClient::Event(event) = update {
             replayed.apply(event);
@@ -152,11 +152,11 @@ fn a_replay_tells_a_step_of_a_reopened_plan_whose_folder_has_gone() {
 fn a_replay_does_not_bring_back_a_plan_that_an_answer_discarded() {
     let mut history = with_plan();
     let plan = history.plan("p").clone();
-    history.on_plan("p", Kind::PlanAborted { reason: "unwanted".into() });
+    history.on_plan("p", EventKind::PlanAborted { reason: "unwanted".into() });
     // A crash has spared its folder, and a replay reads the plan of each event.
     history.state.insert_plan(plan);
     let answer = Ask::Review { outline: "g".into() }.read_answer("discard").unwrap();
-    history.on_plan("p", Kind::QuestionAnswered { question_id: "q".parse().unwrap(), answer });
+    history.on_plan("p", EventKind::QuestionAnswered { question_id: "q".parse().unwrap(), answer });
     assert!(history.state.plans.is_empty());
 }
 

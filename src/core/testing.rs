@@ -8,8 +8,8 @@ use crate::link::ToClient;
 use crate::plan::Plan;
 use crate::state::State;
 use reyn_protocol::{
-    AgentName, Event, Kind, Meta, ModelReply, Narrowed, PlanHeader, PlanSpec, Purpose, StepId,
-    Subject, Usage,
+    AgentName, Event, EventKind, MessageMeta, ModelReply, Narrowed, PlanHeader, PlanSpec, Purpose,
+    StepId, Subject, Usage,
 };
 
 #[derive(Default)]
@@ -25,7 +25,7 @@ impl History {
         start + SignedDuration::from_millis(1300 * self.state.seq as i64)
     }
 
-    pub fn record(&mut self, mut subject: Subject, kind: Kind) {
+    pub fn record(&mut self, mut subject: Subject, kind: EventKind) {
         subject.conversation_id.get_or_insert(self.state.current_id(&subject.agent));
         let event = Event { seq: self.state.seq + 1, ts: self.now(), kind, subject };
         self.state.apply(&event);
@@ -43,28 +43,28 @@ impl History {
         let plan = Plan::new(header.clone(), spec).unwrap();
         self.updates.push(ToClient::Plan(Box::new(plan.clone())));
         self.state.insert_plan(plan);
-        self.on_plan(id, Kind::PlanStarted { goal, steps, header: Box::new(header) });
+        self.on_plan(id, EventKind::PlanStarted { goal, steps, header: Box::new(header) });
     }
 
-    pub fn on_plan(&mut self, id: &str, kind: Kind) {
+    pub fn on_plan(&mut self, id: &str, kind: EventKind) {
         self.record(Subject::plan(&self.plan(id).header), kind);
     }
 
-    pub fn on_step(&mut self, id: &str, step: usize, kind: Kind) {
+    pub fn on_step(&mut self, id: &str, step: usize, kind: EventKind) {
         self.record(self.plan(id).subject(step), kind);
     }
 
     pub fn run_step(&mut self, id: &str, step: usize, output: &str) {
-        self.on_step(id, step, Kind::PlanStepStarted);
+        self.on_step(id, step, EventKind::PlanStepStarted);
         self.on_step(id, step, replied(output));
         self.on_step(id, step, completed(output));
     }
 
     pub fn deliver(&mut self, id: &str) {
         let (text, usage) = (self.plan(id).answer(), self.plan(id).progress().usage);
-        let meta = Meta { plan_id: id.parse().ok(), from: None, shown: None };
-        self.on_plan(id, Kind::AgentMessage { text, meta, interim: false });
-        self.on_plan(id, Kind::PlanCompleted { usage });
+        let meta = MessageMeta { plan_id: id.parse().ok(), from: None, shown: None };
+        self.on_plan(id, EventKind::AgentMessage { text, meta, interim: false });
+        self.on_plan(id, EventKind::PlanCompleted { usage });
     }
 }
 
@@ -72,7 +72,7 @@ pub fn spec(yaml: &str) -> PlanSpec {
     serde_yaml::from_str(yaml).unwrap()
 }
 
-pub fn replied(text: &str) -> Kind {
+pub fn replied(text: &str) -> EventKind {
     let usage =
         Usage { input_tokens: 900, cached_tokens: 0, output_tokens: 300, dollars: Some(0.01) };
     let reply = ModelReply {
@@ -82,12 +82,12 @@ pub fn replied(text: &str) -> Kind {
         duration_ms: 1300,
         ..ModelReply::default()
     };
-    Kind::LlmCalled { purpose: Purpose::Step, reply: Box::new(reply) }
+    EventKind::LlmCalled { purpose: Purpose::Step, reply: Box::new(reply) }
 }
 
-pub fn completed(output: &str) -> Kind {
+pub fn completed(output: &str) -> EventKind {
     let (output, usage) = (output.into(), Usage::default());
-    Kind::PlanStepCompleted {
+    EventKind::PlanStepCompleted {
         output,
         duration_ms: 2600,
         memo_replay: false,
@@ -102,8 +102,8 @@ pub fn seeded() -> proptest::test_runner::Config {
     proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
 }
 
-pub fn cleared(steps: Vec<StepId>) -> Kind {
-    Kind::PlanStepsCleared {
+pub fn cleared(steps: Vec<StepId>) -> EventKind {
+    EventKind::PlanStepsCleared {
         steps,
         edit: None,
         output: None,

@@ -7,9 +7,11 @@ use reyn_coordinator::job::Lineage;
 use reyn_core::plan::Plan;
 use reyn_core::state::FoundPlan;
 use reyn_core::state::{EventQuery, State};
-use reyn_protocol::{Item, Job, Kind, PlanId, Refusal, Seq, StepId, Whose, by_prefix, text};
+use reyn_protocol::{
+    ChangeOwner, EventKind, Item, Job, PlanId, Refusal, Seq, StepId, by_prefix, text,
+};
 use reyn_store::Archive;
-use reyn_workspace::{Author, History, Selection};
+use reyn_workspace::{Author, ChangeHistory, WorkSelection};
 
 pub(super) fn author(state: &State, job: &Job, lineage: Lineage) -> Author {
     let mut jobs = vec![job.clone()];
@@ -33,9 +35,9 @@ fn starter<'a>(state: &'a State, job: &Job) -> Option<&'a Job> {
 /// `None` if no id is given, and no change stands. A discarded plan is known by its changes. Blocks.
 pub fn select(
     archive: &Archive,
-    history: &History,
-    whose: &Whose,
-) -> Result<Option<Selection>, Refusal> {
+    history: &ChangeHistory,
+    whose: &ChangeOwner,
+) -> Result<Option<WorkSelection>, Refusal> {
     let Some(typed) = &whose.id else {
         let refusal = || Refusal::invalid("--item needs a plan's id");
         return whose.items.is_empty().then(|| history.latest()).ok_or_else(refusal);
@@ -70,7 +72,7 @@ pub fn select(
     };
     let mut steps = whose.steps.iter().map(find).collect::<Result<_, _>>()?;
     let items = select_items(&known, &mut steps, &whose.items)?;
-    Ok(Some(Selection::Plan { id, steps, items }))
+    Ok(Some(WorkSelection::Plan { id, steps, items }))
 }
 
 /// A plan's steps and their items, also those that only its changes still name.
@@ -106,19 +108,23 @@ fn select_items(
     typed.iter().map(find).collect()
 }
 
-fn select_turn(archive: &Archive, history: &History, turn: Seq) -> Result<Selection, Refusal> {
+fn select_turn(
+    archive: &Archive,
+    history: &ChangeHistory,
+    turn: Seq,
+) -> Result<WorkSelection, Refusal> {
     let is_logged = || {
         let query = EventQuery { after: turn.checked_sub(1), limit: 1, ..EventQuery::default() };
         archive.events(&query).unwrap_or_default().iter().any(|event| {
             event.seq == turn
                 && matches!(
                     event.kind,
-                    Kind::UserMessageReceived { .. } | Kind::AgentMessageSent { .. }
+                    EventKind::UserMessageReceived { .. } | EventKind::AgentMessageSent { .. }
                 )
         })
     };
     if history.jobs().any(|job| *job == Job::Turn { turn }) || is_logged() {
-        return Ok(Selection::Turn(turn));
+        return Ok(WorkSelection::Turn(turn));
     }
     Err(Refusal::not_found(format!(
         "no turn {turn}; a turn's id is the number of its message in `reyn events --filter \

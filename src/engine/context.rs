@@ -8,12 +8,12 @@ use indicatif::DecimalBytes;
 
 use super::chain_settings::chain_settings;
 use super::own_tools::{self, RUN_SKILL};
-use super::router::{Caller, RoutingRequest};
+use super::router::{ModelCaller, RoutingRequest};
 use crate::agents::Roster;
 use crate::memory::Memory;
-use crate::skills::{Catalogue, Skill, Skills};
+use crate::skills::{Skill, SkillCatalogue, Skills};
 use reyn_coordinator::ChainSettings;
-use reyn_core::plan::{self, Known, expression, keys, params};
+use reyn_core::plan::{self, KnownNames, expression, keys, params};
 use reyn_host::config::Config;
 use reyn_host::threads::blocking;
 use reyn_llm::{LlmError, Models, Request};
@@ -27,8 +27,8 @@ use reyn_tools::Tools;
 /// What the contexts of one process share: connections, loaded models and MCP servers.
 #[derive(Clone, Default)]
 pub struct Pools {
-    models: Arc<reyn_llm::Pool>,
-    tools: Arc<reyn_tools::Pool>,
+    models: Arc<reyn_llm::ModelPool>,
+    tools: Arc<reyn_tools::ToolPool>,
 }
 
 impl Pools {
@@ -179,7 +179,7 @@ impl Context {
         Ok(tools)
     }
 
-    fn skills_of(&self, agent: &AgentName) -> Result<Catalogue, Refusal> {
+    fn skills_of(&self, agent: &AgentName) -> Result<SkillCatalogue, Refusal> {
         let roster = Roster::load(&self.config.project);
         let allowed = roster.get(agent.as_ref())?.allowed_skills.as_deref();
         Ok(self.skills.catalogue().allowed(allowed))
@@ -257,15 +257,15 @@ impl Context {
         Ok(())
     }
 
-    fn known_tools(&self) -> Known {
-        Known {
+    fn known_tools(&self) -> KnownNames {
+        KnownNames {
             tools: self.all_tools(Tier::Small).map(|tool| tool.name).collect(),
             runners: self.config.settings.runners.keys().map(|name| name.as_str().into()).collect(),
-            ..Known::default()
+            ..KnownNames::default()
         }
     }
 
-    fn check_step(&self, step: &StepSpec, known: &Known) -> Result<(), Refusal> {
+    fn check_step(&self, step: &StepSpec, known: &KnownNames) -> Result<(), Refusal> {
         plan::check_names(step, known).map_err(|invalid| {
             let may_be_of_server = step.tools.iter().any(|tool| !known.tools.contains(tool));
             if may_be_of_server {
@@ -315,7 +315,7 @@ impl Context {
 /// Calls the model and records nothing, for commands that act on nothing.
 pub struct Unrecorded<'a>(pub &'a Context);
 
-impl Caller for Unrecorded<'_> {
+impl ModelCaller for Unrecorded<'_> {
     type Error = LlmError;
 
     async fn call(&mut self, _: Purpose, request: Request) -> Result<ModelReply, LlmError> {

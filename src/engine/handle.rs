@@ -7,26 +7,26 @@ use reyn_coordinator::{ClientId, Coordinator, Input};
 use reyn_core::link::ToClient;
 use reyn_host::config::Project;
 use reyn_protocol::ChainId;
-use reyn_store::Written;
+use reyn_store::WriterNews;
 use reyn_workspace::Workspace;
 use tokio::sync::{mpsc, oneshot};
 
 type Look = Box<dyn FnOnce(&Coordinator<Context>) + Send>;
 
-pub enum Message {
+pub enum RuntimeMessage {
     Input(Input<Context>),
     /// Where a client's messages go. It comes before the client's `Attached`.
     Join(ClientId, mpsc::UnboundedSender<ToClient>),
     Peek(Look),
     /// The command that woke these chains does not wait for them.
     Detached(Vec<ChainId>),
-    Written(Written),
+    Written(WriterNews),
 }
 
 /// What sessions and workers hold of the engine.
 #[derive(Clone)]
-pub struct Handle {
-    pub(super) messages: mpsc::UnboundedSender<Message>,
+pub struct EngineHandle {
+    pub(super) messages: mpsc::UnboundedSender<RuntimeMessage>,
     pub project: Project,
     pub pools: Pools,
     pub workspace: Workspace,
@@ -34,14 +34,14 @@ pub struct Handle {
     pub(super) marks_mended: Arc<tokio::sync::OnceCell<()>>,
 }
 
-impl Handle {
+impl EngineHandle {
     /// If the runtime has gone, whoever waits for a reply sees its channel close.
-    pub fn send(&self, message: Message) {
+    pub fn send(&self, message: RuntimeMessage) {
         let _ = self.messages.send(message);
     }
 
     pub fn input(&self, input: Input<Context>) {
-        self.send(Message::Input(input));
+        self.send(RuntimeMessage::Input(input));
     }
 
     /// What it sees may have changed by the time that an order based on it arrives. It never ends if
@@ -51,7 +51,9 @@ impl Handle {
         look: impl FnOnce(&Coordinator<Context>) -> T + Send + 'static,
     ) -> T {
         let (reply, replied) = oneshot::channel();
-        self.send(Message::Peek(Box::new(|coordinator| drop(reply.send(look(coordinator))))));
+        self.send(RuntimeMessage::Peek(Box::new(|coordinator| {
+            drop(reply.send(look(coordinator)))
+        })));
         match replied.await {
             Ok(seen) => seen,
             Err(_) => std::future::pending().await,

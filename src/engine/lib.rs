@@ -29,14 +29,14 @@ use tokio::task::JoinHandle;
 
 pub use changes::select;
 pub use context::{Context, Pools, Unrecorded};
-use handle::Handle;
+use handle::EngineHandle;
 pub use lookup::find_plan;
 pub use rehearsal::rehearse;
-pub use runtime::Parting;
+pub use runtime::EngineEnd;
 use runtime::Runtime;
 
-use reyn_coordinator::{Input, Tenure};
-use reyn_core::link::{Farewell, Role, ToClient, ToEngine};
+use reyn_coordinator::{Input, OwnerLifetime};
+use reyn_core::link::{ClientRole, Farewell, ToClient, ToEngine};
 use reyn_host::config::{Project, User};
 use reyn_store::StoreError;
 
@@ -52,8 +52,8 @@ pub enum StartError {
 
 /// The project's one runner. It resumes nothing until a command asks it to.
 pub struct Engine {
-    handle: Handle,
-    runtime: JoinHandle<Parting>,
+    handle: EngineHandle,
+    runtime: JoinHandle<EngineEnd>,
 }
 
 impl Engine {
@@ -65,7 +65,8 @@ impl Engine {
         pools: &Pools,
         is_background: bool,
     ) -> Result<Self, StartError> {
-        let (runtime, handle) = Runtime::start(project, user, pools, Tenure::new(is_background))?;
+        let (runtime, handle) =
+            Runtime::start(project, user, pools, OwnerLifetime::new(is_background))?;
         Ok(Self { handle, runtime: tokio::spawn(runtime.run()) })
     }
 
@@ -74,7 +75,7 @@ impl Engine {
         &self,
         context: Arc<Context>,
     ) -> (mpsc::UnboundedSender<ToEngine>, mpsc::UnboundedReceiver<ToClient>) {
-        session::open(&self.handle, Role::Shell, context)
+        session::open(&self.handle, ClientRole::Shell, context)
     }
 
     /// Ends every worker and its processes. Running plans are left interrupted.
@@ -83,7 +84,7 @@ impl Engine {
     }
 
     /// Waits until it has let go of the project.
-    pub async fn ended(&mut self) -> Parting {
-        (&mut self.runtime).await.unwrap_or_else(|_| Parting::after_panic())
+    pub async fn ended(&mut self) -> EngineEnd {
+        (&mut self.runtime).await.unwrap_or_else(|_| EngineEnd::after_panic())
     }
 }

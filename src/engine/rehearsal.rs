@@ -6,11 +6,11 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 
 use super::Context;
-use super::worker::{self, Line};
-use reyn_coordinator::job::{Permit, Report, Stop, Task, TurnTask};
+use super::worker::{self, EngineLink};
+use reyn_coordinator::job::{JobTask, Permit, Stop, TurnTask, WorkerReport};
 use reyn_core::state::Turn;
-use reyn_core::tape::Entry;
-use reyn_protocol::{AgentName, Answer, Ask, ChainId, Choice, Decision, Kind, Text};
+use reyn_core::tape::TapeEntry;
+use reyn_protocol::{AgentName, Answer, Ask, ChainId, Choice, Decision, EventKind, Text};
 
 pub struct Rehearsal {
     pub decision: Decision,
@@ -29,8 +29,8 @@ pub async fn rehearse(
         let ((opener, gate), (reports, mut reported)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         let reporter = Arc::new(move |report| match report {
-            Report::Wait(_) => drop(opener.send(Permit::default())),
-            Report::Live(_) => {}
+            WorkerReport::Wait(_) => drop(opener.send(Permit::default())),
+            WorkerReport::Live(_) => {}
             report => drop(reports.send(report)),
         });
         let task = TurnTask {
@@ -41,33 +41,39 @@ pub async fn rehearse(
             plans: Vec::new(),
         };
         worker::work(
-            Task::Turn(Box::new(task)),
+            JobTask::Turn(Box::new(task)),
             context.clone(),
-            Line { reporter, gate, commander: None, tracker: None },
+            EngineLink { reporter, gate, commander: None, tracker: None },
         )
         .await;
         while let Ok(report) = reported.try_recv() {
             match (report, turn.decision.clone()) {
-                (Report::Record(Kind::RoutingDecided(decision)), _) => {
+                (WorkerReport::Record(EventKind::RoutingDecided(decision)), _) => {
                     turn.decision = Some(*decision);
                 }
-                (Report::Record(Kind::Notice { text }), _) => notices.push(text.to_string()),
-                (Report::Record(kind), _) => turn.tape.record(&kind),
-                (Report::Ended(Err(Stop::Failed(error))), _) => return Err(error.to_string()),
-                (Report::Ended(Err(Stop::Ask(Ask::Approval(_)))), _) => {
+                (WorkerReport::Record(EventKind::Notice { text }), _) => {
+                    notices.push(text.to_string())
+                }
+                (WorkerReport::Record(kind), _) => turn.tape.record(&kind),
+                (WorkerReport::Ended(Err(Stop::Failed(error))), _) => return Err(error.to_string()),
+                (WorkerReport::Ended(Err(Stop::Ask(Ask::Approval(_)))), _) => {
                     let text = "Nobody can be asked now.".into();
-                    turn.tape.push(Entry::Answer(Answer {
+                    turn.tape.push(TapeEntry::Answer(Answer {
                         choice: Choice::Deny,
                         text,
                         approves: None,
                     }));
                 }
-                (Report::Ended(Err(Stop::Ask(ask))), _) => return Err(ask.body().to_string()),
-                (Report::Ended(ended), Some(mut decision)) => {
+                (WorkerReport::Ended(Err(Stop::Ask(ask))), _) => {
+                    return Err(ask.body().to_string());
+                }
+                (WorkerReport::Ended(ended), Some(mut decision)) => {
                     decision.reply_text = ended.ok().flatten().or(decision.reply_text);
                     return Ok(Rehearsal { decision, notices });
                 }
-                (Report::Ended(_), None) => return Err("the turn ended with no decision".into()),
+                (WorkerReport::Ended(_), None) => {
+                    return Err("the turn ended with no decision".into());
+                }
                 _ => {}
             }
         }

@@ -1,6 +1,6 @@
 //! The actor around the coordinator. It gives it inputs and the time, and carries out its effects.
 
-use super::handle::{Handle, Message};
+use super::handle::{EngineHandle, RuntimeMessage};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,11 +9,11 @@ use jiff::Timestamp;
 use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
 
-use super::server::Server;
-use super::worker::{self, Commander, Line, Tracker};
+use super::server::SocketServer;
+use super::worker::{self, Commander, EngineLink, Tracker};
 use super::{Context, Pools, StartError, changes, lookup, notify, session};
-use reyn_coordinator::job::{Permit, Task, WorkerId};
-use reyn_coordinator::{ClientId, Coordinator, Effect, Input, Tenure};
+use reyn_coordinator::job::{JobTask, Permit, WorkerId};
+use reyn_coordinator::{ClientId, Coordinator, Effect, Input, OwnerLifetime};
 use reyn_core::link::{Farewell, ToClient};
 use reyn_core::plan::StepState;
 use reyn_core::state::State;
@@ -21,7 +21,7 @@ use reyn_host::clock;
 use reyn_host::config::{Project, User};
 use reyn_host::threads::blocking;
 use reyn_protocol::{ChainId, Launch};
-use reyn_store::{Archive, Checkpoint, Lock, Writer, Written};
+use reyn_store::{Archive, Checkpoint, Lock, Writer, WriterNews};
 use reyn_workspace::Workspace;
 
 /// The most inputs between two looks at the clock, so that a flood of them delays no alarm.
@@ -29,14 +29,14 @@ const BATCH: usize = 1024;
 const LAST_WORDS: Duration = Duration::from_secs(1);
 
 /// How an engine ended.
-pub struct Parting {
+pub struct EngineEnd {
     pub farewell: Farewell,
     /// Detached work that it cut short, with what each was started with.
     pub stranded: Vec<(ChainId, Launch)>,
     notifications: JoinSet<()>,
 }
 
-impl Parting {
+impl EngineEnd {
     pub(super) fn after_panic() -> Self {
         let reason = "a bug in reyn ended its engine; see the diagnostics log";
         let farewell = Farewell::Halted(reason.into());
@@ -53,14 +53,14 @@ impl Parting {
 
 pub struct Runtime {
     coordinator: Coordinator<Context>,
-    messages: mpsc::UnboundedReceiver<Message>,
-    handle: Handle,
+    messages: mpsc::UnboundedReceiver<RuntimeMessage>,
+    handle: EngineHandle,
     user: User,
     archive: Archive,
     writer: Writer,
     /// Closes when the writer has let go of the lock.
     writer_ended: mpsc::Receiver<()>,
-    server: Server,
+    server: SocketServer,
     clients: HashMap<ClientId, mpsc::UnboundedSender<ToClient>>,
     workers: BTreeMap<WorkerId, (AbortHandle, mpsc::UnboundedSender<Permit>)>,
     tasks: JoinSet<()>,
@@ -74,14 +74,14 @@ impl Runtime {
         project: &Project,
         user: &User,
         pools: &Pools,
-        tenure: Tenure,
-    ) -> Result<(Self, Handle), StartError> {
+        tenure: OwnerLifetime,
+    ) -> Result<(Self, EngineHandle), StartError> {
         let archive = Archive::new(project);
         archive.check_format()?;
         let lock = Lock::take(archive.layout())?.ok_or(StartError::Owned)?;
         let (sender, messages) = mpsc::unbounded_channel();
         let workspace = Workspace::new(project, user);
-        let handle = Handle {
+        let handle = EngineHandle {
             messages: sender,
             project: project.clone(),
             pools: pools.clone(),
@@ -91,9 +91,9 @@ impl Runtime {
         let (reports, (alive, writer_ended)) = (handle.clone(), mpsc::channel(1));
         let (writer, loaded) = Writer::open(archive.layout().clone(), lock, move |news| {
             let _alive = &alive;
-            reports.send(Message::Written(news));
+            reports.send(RuntimeMessage::Written(news));
         })?;
-        let server = Server::start(&handle)?;
+        let server = SocketServer::start(&handle)?;
         user.list_engine(project);
         stop_orphans(&loaded.state, project, user);
         reyn_exec::restore_after_kill(user, project);
@@ -130,7 +130,7 @@ impl Runtime {
         reyn_tools::sweep_scratch(&self.user, &self.handle.project, &open);
     }
 
-    pub async fn run(mut self) -> Parting {
+    pub async fn run(mut self) -> EngineEnd {
         let (mut batch, mut alarm) = (Vec::new(), None);
         loop {
             let inputs: Vec<_> = batch.drain(..).filter_map(|message| self.take(message)).collect();
@@ -149,33 +149,33 @@ impl Runtime {
         }
     }
 
-    fn take(&mut self, message: Message) -> Option<Input<Context>> {
+    fn take(&mut self, message: RuntimeMessage) -> Option<Input<Context>> {
         match message {
-            Message::Input(input) => {
+            RuntimeMessage::Input(input) => {
                 if matches!(input, Input::Close(Farewell::Left)) {
                     self.note_stranded();
                 }
                 return Some(input);
             }
-            Message::Join(client, outgoing) => drop(self.clients.insert(client, outgoing)),
-            Message::Peek(look) => look(&self.coordinator),
-            Message::Detached(roots) => self.detached.extend(roots),
-            Message::Written(Written::Synced { seq, log_bytes }) => {
+            RuntimeMessage::Join(client, outgoing) => drop(self.clients.insert(client, outgoing)),
+            RuntimeMessage::Peek(look) => look(&self.coordinator),
+            RuntimeMessage::Detached(roots) => self.detached.extend(roots),
+            RuntimeMessage::Written(WriterNews::Synced { seq, log_bytes }) => {
                 return Some(Input::Synced { seq, log_bytes });
             }
-            Message::Written(Written::Checkpointed { bytes }) => {
+            RuntimeMessage::Written(WriterNews::Checkpointed { bytes }) => {
                 return Some(Input::Checkpointed { bytes });
             }
-            Message::Written(Written::Vanished { since }) => {
+            RuntimeMessage::Written(WriterNews::Vanished { since }) => {
                 return Some(Input::Vanished { since });
             }
-            Message::Written(Written::Checked) => {
+            RuntimeMessage::Written(WriterNews::Checked) => {
                 self.user.list_engine(&self.handle.project);
                 if let Err(error) = self.server.listen_if_lost() {
                     tracing::error!("{error}");
                 }
             }
-            Message::Written(Written::Failed(error)) => {
+            RuntimeMessage::Written(WriterNews::Failed(error)) => {
                 tracing::error!("a write failed: {error}");
                 return Some(Input::WriteFailed(error.to_string()));
             }
@@ -231,7 +231,7 @@ impl Runtime {
         }
     }
 
-    fn spawn(&mut self, worker: WorkerId, context: Arc<Context>, task: Task) {
+    fn spawn(&mut self, worker: WorkerId, context: Arc<Context>, task: JobTask) {
         while self.tasks.try_join_next().is_some() {}
         let (handle, id, (opener, gate)) =
             (self.handle.clone(), worker.clone(), mpsc::unbounded_channel());
@@ -242,11 +242,11 @@ impl Runtime {
         });
         let author = changes::author(self.coordinator.state(), &worker.job, task.lineage());
         let tracker = Some(Tracker { workspace: self.handle.workspace.clone(), author });
-        let line = Line { reporter, gate, commander: Some(commander), tracker };
+        let line = EngineLink { reporter, gate, commander: Some(commander), tracker };
         self.workers.insert(worker, (self.tasks.spawn(worker::work(task, context, line)), opener));
     }
 
-    async fn leave(mut self, farewell: Farewell) -> Parting {
+    async fn leave(mut self, farewell: Farewell) -> EngineEnd {
         self.tasks.shutdown().await;
         reyn_exec::all_stopped().await;
         self.handle.workspace.close().await;
@@ -258,7 +258,7 @@ impl Runtime {
         self.writer_ended.recv().await;
         self.messages.close();
         while let Ok(message) = self.messages.try_recv() {
-            if let Message::Join(client, outgoing) = message {
+            if let RuntimeMessage::Join(client, outgoing) = message {
                 self.clients.insert(client, outgoing);
             }
         }
@@ -267,7 +267,7 @@ impl Runtime {
         }
         drop(self.coordinator);
         tokio::join!(self.server.ended(), self.handle.pools.shut_down());
-        Parting { farewell, stranded: self.stranded, notifications: self.notifications }
+        EngineEnd { farewell, stranded: self.stranded, notifications: self.notifications }
     }
 }
 

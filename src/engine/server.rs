@@ -13,7 +13,7 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
-use super::handle::Handle;
+use super::handle::EngineHandle;
 use super::{Context, session};
 use reyn_coordinator::Input;
 use reyn_core::link::{Farewell, Greeting, ToClient, ToEngine, Version};
@@ -35,15 +35,15 @@ const BATCH: usize = 256;
 
 type Lines = FramedRead<OwnedReadHalf, LinesCodec>;
 
-pub struct Server {
-    engine: Handle,
+pub struct SocketServer {
+    engine: EngineHandle,
     accepting: Option<AbortOnDropHandle<()>>,
     connections: TaskTracker,
     closing: CancellationToken,
 }
 
-impl Server {
-    pub fn start(engine: &Handle) -> io::Result<Self> {
+impl SocketServer {
+    pub fn start(engine: &EngineHandle) -> io::Result<Self> {
         let (connections, closing) = (TaskTracker::new(), CancellationToken::new());
         let mut server = Self { engine: engine.clone(), accepting: None, connections, closing };
         server.listen()?;
@@ -85,7 +85,11 @@ impl Server {
     }
 }
 
-async fn serve(stream: UnixStream, engine: Handle, closing: CancellationToken) -> io::Result<()> {
+async fn serve(
+    stream: UnixStream,
+    engine: EngineHandle,
+    closing: CancellationToken,
+) -> io::Result<()> {
     let peer = stream.peer_cred()?;
     if peer.uid() != rustix::process::geteuid().as_raw() {
         return Ok(());
@@ -134,7 +138,11 @@ async fn serve(stream: UnixStream, engine: Handle, closing: CancellationToken) -
 }
 
 /// Gives the client's first line.
-async fn greet(engine: &Handle, lines: &mut Lines, writer: &mut OwnedWriteHalf) -> Option<String> {
+async fn greet(
+    engine: &EngineHandle,
+    lines: &mut Lines,
+    writer: &mut OwnedWriteHalf,
+) -> Option<String> {
     let look = engine.peek(|own| (own.consoles(), own.is_idle(), own.delay()));
     let (consoles, is_idle, delay) = look.await;
     let greeting = Greeting {

@@ -9,11 +9,11 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::Context;
-use super::admission::{Admission, Unmet};
-use super::handle::{Handle, Message};
+use super::admission::{Admission, UndoObstacle};
+use super::handle::{EngineHandle, RuntimeMessage};
 use super::worker::step_prompt;
 use reyn_coordinator::{ClientId, Input};
-use reyn_core::link::{Farewell, Receipt, Role, ToClient, ToEngine};
+use reyn_core::link::{ClientRole, Farewell, Receipt, ToClient, ToEngine};
 use reyn_protocol::{Command, Refusal, Sink};
 
 #[derive(Clone)]
@@ -25,18 +25,18 @@ struct Session {
 }
 
 /// Gives the client's two ends. It has left once it drops the first.
-pub fn open(engine: &Handle, role: Role, own: Arc<Context>) -> Ends {
+pub fn open(engine: &EngineHandle, role: ClientRole, own: Arc<Context>) -> Ends {
     begin(Admission { engine: engine.clone(), role, own, is_for_model: false, relay })
 }
 
 /// Gives a model's command as a client of its own would, and gives the receipt's note.
 pub async fn for_model(
-    engine: Handle,
+    engine: EngineHandle,
     own: Arc<Context>,
     command: Command,
 ) -> Result<String, Refusal> {
     let (commands, mut updates) =
-        begin(Admission { engine, role: Role::Detached, own, is_for_model: true, relay });
+        begin(Admission { engine, role: ClientRole::Detached, own, is_for_model: true, relay });
     let _ = commands.send(ToEngine::Do(0, command));
     while let Some(update) = updates.recv().await {
         if let ToClient::Receipt(_, receipt) = update {
@@ -48,7 +48,7 @@ pub async fn for_model(
 }
 
 fn relay(
-    engine: Handle,
+    engine: EngineHandle,
     own: Arc<Context>,
     command: Command,
 ) -> BoxFuture<'static, Result<String, Refusal>> {
@@ -64,11 +64,11 @@ fn begin(admission: Admission) -> Ends {
     let ((to_engine, incoming), (outgoing, to_client)) =
         (mpsc::unbounded_channel(), mpsc::unbounded_channel());
     let idle = Duration::from_secs_f64(own.config.settings.engine.idle_seconds);
-    if role == Role::Console {
+    if role == ClientRole::Console {
         own.tools.start();
     }
     let session = Session { client, admission, outgoing: outgoing.downgrade() };
-    engine.send(Message::Join(client, outgoing));
+    engine.send(RuntimeMessage::Join(client, outgoing));
     engine.input(Input::Attached { client, role, idle });
     tokio::spawn(session.run(incoming));
     (to_engine, to_client)
@@ -129,10 +129,10 @@ impl Session {
             Command::ShowPrompt { plan, step, item } => self.prompt(&plan, &step, item).await,
             command => match self.admission.admit_or_undo(command).await {
                 Ok(order) => return self.admission.submit(self.client, number, Ok(order)),
-                Err(Unmet::Refused(why)) => {
+                Err(UndoObstacle::Refused(why)) => {
                     return self.admission.submit(self.client, number, Err(why));
                 }
-                Err(Unmet::Failed(note)) => {
+                Err(UndoObstacle::Failed(note)) => {
                     Ok(Receipt { note, has_failed: true, ..Receipt::default() })
                 }
             },

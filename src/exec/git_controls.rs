@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::Mutex;
 
 use super::environment::{self, program};
-use super::places::Git;
+use super::places::GitFolders;
 use reyn_host::clock;
 use reyn_host::config::Config;
 use reyn_host::threads::blocking;
@@ -58,7 +58,7 @@ impl RecentGitControls {
 impl GitControls {
     async fn find(config: &Arc<Config>) -> Self {
         let (mut controls, root) = (Self::default(), config.project.root());
-        if let Some(git) = Git::find(&root, &config.user.home) {
+        if let Some(git) = GitFolders::find(&root, &config.user.home) {
             let top = git.entry.parent().unwrap_or(&root);
             let mut named = named_by_settings(top, config).await;
             named.extend(linked_hooks(&git.common.join("hooks")));

@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::Bubblewrap;
-use super::places::Git;
+use super::places::GitFolders;
 use reyn_host::config::Project;
 
 /// In a copy's git folder: the user's, whose objects it reads and never writes.
@@ -40,7 +40,7 @@ pub struct Isolation {
 pub struct OwnGit {
     pub folder: PathBuf,
     /// The user's.
-    pub original: Git,
+    pub original: GitFolders,
 }
 
 impl Isolation {

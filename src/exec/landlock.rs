@@ -14,7 +14,7 @@ mod system {
         RulesetCreatedAttr, RulesetError, path_beneath_rules,
     };
 
-    use reyn_host::config::folder::{Identity, identity};
+    use reyn_host::config::folder::{FileIdentity, identity};
     use reyn_protocol::lock;
 
     /// The first version that also stops truncation (Linux 6.2).
@@ -53,7 +53,7 @@ mod system {
     /// The last one serves again while each path is the same folder, as making one costs about as much
     /// as starting a shell.
     fn ruleset_for(writable: &[PathBuf]) -> io::Result<RulesetCreated> {
-        type Made = (Vec<Option<Identity>>, RulesetCreated);
+        type Made = (Vec<Option<FileIdentity>>, RulesetCreated);
         static LAST: Mutex<Option<Made>> = Mutex::new(None);
         let folders: Vec<_> =
             writable.iter().map(|path| Some(identity(&path.metadata().ok()?))).collect();

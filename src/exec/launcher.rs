@@ -11,9 +11,9 @@ use std::time::Duration;
 use tokio::io::AsyncWriteExt;
 use tokio_util::sync::CancellationToken;
 
-use super::output::{Output, Streams};
+use super::output::{OutputPipe, Streams};
 use super::process::Process;
-use super::{Command, Exit, Finished, Sink, descent, environment, group};
+use super::{Exit, Finished, OutputSink, ShellCommand, descent, environment, group};
 use reyn_host::clock;
 use reyn_host::config::Config;
 
@@ -51,14 +51,14 @@ exit "$status"
 
 const ROUND_TRIP: Duration = Duration::from_secs(2);
 
-pub struct Script {
+pub struct LauncherScript {
     text: Vec<u8>,
     /// Tells the supervisor's lines from the command's.
     mark: String,
 }
 
-impl Script {
-    pub fn new(command: &Command, config: &Config) -> Self {
+impl LauncherScript {
+    pub fn new(command: &ShellCommand, config: &Config) -> Self {
         let mark = format!("reyn-{:016x}", fastrand::u64(..));
         let (folder, line) = (quoted(command.folder.as_ref()), quoted(command.line.as_ref()));
         // In braces, the shell reads all of it before it runs any.
@@ -83,7 +83,7 @@ impl Script {
     }
 
     /// Takes the supervisor's line out of the output, with what comes before it if `clears`.
-    fn take_report(&self, output: &mut Output, clears: bool) -> Option<String> {
+    fn take_report(&self, output: &mut OutputPipe, clears: bool) -> Option<String> {
         let (start, report) = output.last_line_after(&self.mark)?;
         output.truncate(if clears { 0 } else { start });
         Some(report)
@@ -95,7 +95,7 @@ fn quoted(text: &OsStr) -> Vec<u8> {
     [b"'", &parts.join(&br"'\''"[..])[..], b"'"].concat()
 }
 
-pub fn start(launcher: &[String], command: &Command, config: &Config) -> io::Result<Process> {
+pub fn start(launcher: &[String], command: &ShellCommand, config: &Config) -> io::Result<Process> {
     let marking = descent::marking(&config.project);
     let script = format!(r#"{marking}cd -- "$1" && shift && exec "$@" bash -s"#);
     let start = ["/bin/sh", "-c", &script, "launcher"];
@@ -108,9 +108,9 @@ pub fn start(launcher: &[String], command: &Command, config: &Config) -> io::Res
 
 pub async fn run(
     process: Process,
-    script: Script,
-    command: &Command,
-    sink: &Sink,
+    script: LauncherScript,
+    command: &ShellCommand,
+    sink: &OutputSink,
     stop: &CancellationToken,
 ) -> Finished {
     let Process { tree, mut input, output, errors } = process;

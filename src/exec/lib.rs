@@ -45,20 +45,20 @@ pub use rules::Denial;
 pub use slots::{Slot, Slots};
 pub use stopping::{all_stopped, run_stoppable};
 pub use strict::strict;
-pub use syntax::Line;
+pub use syntax::ParsedLine;
 pub use system::boot_id;
 pub use tripwire::{HarmlessFiles, Tripwire};
 pub use untouched::restore_after_kill;
 
 use self::process::Process;
-use self::untouched::Untouched;
+use self::untouched::WatchedPaths;
 use reyn_host::config::secrets::Secrets;
 use reyn_host::config::{Config, Project};
 use reyn_host::threads::blocking;
 use reyn_protocol::{Live, ProcessGroup};
 
 /// Where a command's output is shown as it comes.
-pub struct Sink {
+pub struct OutputSink {
     pub show: Arc<dyn Fn(Live) + Send + Sync>,
     /// They are masked in what is shown, and not in [`Finished`].
     pub secrets: Arc<Secrets>,
@@ -66,7 +66,7 @@ pub struct Sink {
     pub copy: Option<PathBuf>,
 }
 
-impl Sink {
+impl OutputSink {
     /// `output` is about to be shown.
     pub async fn read_key_files(&self, output: Vec<u8>) {
         let secrets = Arc::clone(&self.secrets);
@@ -75,7 +75,7 @@ impl Sink {
     }
 }
 
-pub struct Command {
+pub struct ShellCommand {
     /// For the shell.
     pub line: String,
     /// Added to the environment. Each name is one that a shell can hold.
@@ -84,11 +84,11 @@ pub struct Command {
     /// Whether standard error joins standard output.
     pub merges: bool,
     pub timeout: Duration,
-    pub place: Place,
+    pub place: RunPlace,
     pub isolation: Option<Arc<Isolation>>,
 }
 
-pub enum Place {
+pub enum RunPlace {
     /// On this machine, and able to write only in these folders where Landlock is enforced.
     Guarded {
         writable: Vec<PathBuf>,
@@ -133,55 +133,55 @@ pub enum Exit {
 }
 
 /// A shell that waits to run its command. Dropping it, or its `run` future, kills its processes.
-pub struct Gated {
+pub struct WaitingShell {
     process: Process,
-    command: Command,
+    command: ShellCommand,
     /// What a launcher's shell is to read.
-    script: Option<launcher::Script>,
+    script: Option<launcher::LauncherScript>,
     /// It is dropped after the process.
-    untouched: Untouched,
+    untouched: WatchedPaths,
 }
 
-impl Command {
-    pub fn start(mut self, config: &Config) -> io::Result<Gated> {
+impl ShellCommand {
+    pub fn start(mut self, config: &Config) -> io::Result<WaitingShell> {
         self.variables.push((descent::VARIABLE.to_owned(), descent::mark(&config.project).into()));
-        let (mut script, mut untouched) = (None, Untouched::default());
+        let (mut script, mut untouched) = (None, WatchedPaths::default());
         let copy = self.isolation.as_deref();
         let mounter = copy.and_then(|copy| Some((copy, copy.bubblewrap.as_ref()?)));
         let process = match (&self.place, mounter) {
             // A process under Landlock can mount nothing, so the mounts stand in for it.
-            (Place::Guarded { writable, own_tmp }, Some((copy, mounter))) => {
+            (RunPlace::Guarded { writable, own_tmp }, Some((copy, mounter))) => {
                 let tmp = own_tmp.as_deref().map(|own| (own, own_tmp::still_shown(&self, config)));
                 local::start(&mounter.showing(copy, writable, tmp), &self, config)
             }
-            (Place::Unconfined, Some((copy, mounter))) => {
+            (RunPlace::Unconfined, Some((copy, mounter))) => {
                 local::start(&mounter.showing(copy, &["/".into()], None), &self, config)
             }
-            (Place::Guarded { writable, .. }, None) => {
+            (RunPlace::Guarded { writable, .. }, None) => {
                 landlock::confined(writable, || local::start(&[], &self, config))
             }
-            (Place::Sandboxed { sandbox, scratch, git, unkept }, _) => {
+            (RunPlace::Sandboxed { sandbox, scratch, git, unkept }, _) => {
                 let words;
                 (words, untouched) = sandbox.around(config, scratch, git, unkept, copy);
                 local::start(&words, &self, config)
             }
-            (Place::Unconfined, None) => local::start(&[], &self, config),
-            (Place::Launcher(words), _) => {
-                script = Some(launcher::Script::new(&self, config));
+            (RunPlace::Unconfined, None) => local::start(&[], &self, config),
+            (RunPlace::Launcher(words), _) => {
+                script = Some(launcher::LauncherScript::new(&self, config));
                 launcher::start(words, &self, config)
             }
         }?;
-        Ok(Gated { process, command: self, script, untouched })
+        Ok(WaitingShell { process, command: self, script, untouched })
     }
 }
 
-impl Gated {
+impl WaitingShell {
     pub fn group(&self, project: &Project) -> ProcessGroup {
         self.process.tree.group(project)
     }
 
     /// Once `stop` is cancelled, the command is stopped as at its timeout.
-    pub async fn run(mut self, sink: &Sink, stop: &CancellationToken) -> Finished {
+    pub async fn run(mut self, sink: &OutputSink, stop: &CancellationToken) -> Finished {
         let finished = match self.script {
             None => local::run(self.process, &self.command, sink, stop).await,
             Some(script) => launcher::run(self.process, script, &self.command, sink, stop).await,

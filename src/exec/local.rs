@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::output::Streams;
 use super::process::Process;
-use super::{Command, Exit, Finished, Sink, descent, environment};
+use super::{Exit, Finished, OutputSink, ShellCommand, descent, environment};
 use reyn_host::clock;
 use reyn_host::config::Config;
 
@@ -19,7 +19,7 @@ const GATE: &str =
     r#"cd -- "$1" && read -r _ || exit; unset OLDPWD; _reyn=$2; set --; exec </dev/null"#;
 
 /// `prefix` is a program and its arguments, which start the shell.
-pub fn start(prefix: &[OsString], command: &Command, config: &Config) -> io::Result<Process> {
+pub fn start(prefix: &[OsString], command: &ShellCommand, config: &Config) -> io::Result<Process> {
     let shell = environment::program("bash", config).unwrap_or_else(|| "/bin/sh".into());
     let marking = descent::marking(&config.project);
     let merging = if command.merges { " 2>&1" } else { "" };
@@ -37,8 +37,8 @@ pub fn start(prefix: &[OsString], command: &Command, config: &Config) -> io::Res
 
 pub async fn run(
     process: Process,
-    command: &Command,
-    sink: &Sink,
+    command: &ShellCommand,
+    sink: &OutputSink,
     stop: &CancellationToken,
 ) -> Finished {
     let Process { tree, mut input, output, errors } = process;

@@ -4,9 +4,9 @@ use super::bubblewrap::{BASE, Bubblewrap};
 use super::git_controls::{self, GitControls};
 use super::isolation::{BORROWED, Isolation, SCRATCH_IN_DEPENDENCIES};
 use super::own_tmp::TMP;
-use super::places::{self, Git};
+use super::places::{self, GitFolders};
 use super::sockets;
-use super::untouched::Untouched;
+use super::untouched::WatchedPaths;
 use reyn_host::config::{Config, PROJECT_FILES};
 use reyn_host::socket;
 use std::collections::BTreeSet;
@@ -23,9 +23,9 @@ impl Bubblewrap {
         controls: &GitControls,
         unkept: &[PathBuf],
         copy: Option<&Isolation>,
-    ) -> (Vec<OsString>, Untouched) {
+    ) -> (Vec<OsString>, WatchedPaths) {
         let root = config.project.root();
-        let git = Git::find(&root, &config.user.home).filter(|_| copy.is_none());
+        let git = GitFolders::find(&root, &config.user.home).filter(|_| copy.is_none());
         let mut writable = places::of_project(config, &root, git.as_ref());
         writable.extend(scratch.canonicalize());
         let is_writable = |path: &Path| writable.iter().any(|place| path.starts_with(place));
@@ -85,7 +85,7 @@ impl Bubblewrap {
             }
         }
         mounts.add("--chdir", &[&root]);
-        (mounts.words, Untouched::of(guarded, config))
+        (mounts.words, WatchedPaths::of(guarded, config))
     }
 
     /// The words that give an approved command its copy, and leave it all else but writing. `tmp` is
@@ -207,10 +207,10 @@ impl Mounts<'_> {
 }
 
 /// What would let a command loosen reyn's guards, or have git run something outside the sandbox.
-fn guarded(config: &Config, root: &Path, git: Option<&Git>) -> BTreeSet<PathBuf> {
+fn guarded(config: &Config, root: &Path, git: Option<&GitFolders>) -> BTreeSet<PathBuf> {
     let mut paths: BTreeSet<_> = PROJECT_FILES.iter().map(|name| root.join(name)).collect();
     paths.extend(config.files.iter().cloned().chain([config.project.dir()]));
-    let Some(Git { entry, own, common }) = git else { return paths };
+    let Some(GitFolders { entry, own, common }) = git else { return paths };
     // `git init` makes this one too, and a mount needs it.
     _ = fs::create_dir(common.join("hooks"));
     paths.extend((entry != own).then(|| entry.clone()));

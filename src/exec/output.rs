@@ -7,7 +7,7 @@ use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 use tokio::time::{Instant, sleep_until};
 
-use super::{Exit, Finished, Sink};
+use super::{Exit, Finished, OutputSink};
 use reyn_host::clock;
 use reyn_protocol::limits::{MIB, RESULT_BYTES};
 use reyn_protocol::{Live, bytes, text};
@@ -18,21 +18,25 @@ const LIVE_BYTES: usize = 4096;
 const LAST_WORDS: Duration = Duration::from_secs(1);
 
 pub struct Streams<'a> {
-    pub output: Output,
-    errors: Output,
-    sink: &'a Sink,
+    pub output: OutputPipe,
+    errors: OutputPipe,
+    sink: &'a OutputSink,
 }
 
 impl<'a> Streams<'a> {
     /// Output that is not `merged` is data, and keeps every byte.
-    pub fn new(output: Receiver, errors: Receiver, merged: bool, sink: &'a Sink) -> Self {
+    pub fn new(output: Receiver, errors: Receiver, merged: bool, sink: &'a OutputSink) -> Self {
         let readable = || Reading::Text(UTF_8.new_decoder());
         let reading = if merged { readable() } else { Reading::Exact(Vec::new()) };
-        Self { output: Output::new(output, reading), errors: Output::new(errors, readable()), sink }
+        Self {
+            output: OutputPipe::new(output, reading),
+            errors: OutputPipe::new(errors, readable()),
+            sink,
+        }
     }
 
     /// Ends too when the output is over the limit.
-    pub async fn read_until(&mut self, mut is_done: impl FnMut(&mut Output) -> bool) {
+    pub async fn read_until(&mut self, mut is_done: impl FnMut(&mut OutputPipe) -> bool) {
         let mut next_show = Instant::now();
         while !is_done(&mut self.output) && !self.output.is_full() {
             tokio::select! {
@@ -95,7 +99,7 @@ impl Reading {
     }
 }
 
-pub struct Output {
+pub struct OutputPipe {
     pipe: Receiver,
     pub is_open: bool,
     /// Whether it is shown as it arrives.
@@ -109,7 +113,7 @@ pub struct Output {
     is_held_back: bool,
 }
 
-impl Output {
+impl OutputPipe {
     fn new(pipe: Receiver, reading: Reading) -> Self {
         Self {
             pipe,
@@ -166,7 +170,7 @@ impl Output {
         }
     }
 
-    async fn show(&mut self, sink: &Sink) {
+    async fn show(&mut self, sink: &OutputSink) {
         if !self.is_fresh() {
             return;
         }

@@ -13,13 +13,13 @@ use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
-use super::{Command, environment};
+use super::{ShellCommand, environment};
 use reyn_host::config::Config;
 
 pub const TMP: &str = "/tmp";
 
 /// The entries of the real `/tmp` that the command or its environment names, and servers' sockets.
-pub(super) fn still_shown(command: &Command, config: &Config) -> BTreeSet<PathBuf> {
+pub(super) fn still_shown(command: &ShellCommand, config: &Config) -> BTreeSet<PathBuf> {
     static ENTRY: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#"(?-u)/tmp/[^/\s"'`:;,|&<>()]+"#).expect("a valid pattern"));
     let root = config.project.root();

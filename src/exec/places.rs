@@ -43,7 +43,7 @@ pub fn everyday(config: &Config) -> Vec<PathBuf> {
 }
 
 /// The project, its git folder, and `sandbox.write`, as canonical paths.
-pub fn of_project(config: &Config, root: &Path, git: Option<&Git>) -> Vec<PathBuf> {
+pub fn of_project(config: &Config, root: &Path, git: Option<&GitFolders>) -> Vec<PathBuf> {
     let added = config.settings.sandbox.write.iter().filter_map(|given| {
         let path = match Path::new(given).strip_prefix("~") {
             Ok(rest) => config.user.home.join(rest),
@@ -61,7 +61,7 @@ pub fn of_project(config: &Config, root: &Path, git: Option<&Git>) -> Vec<PathBu
 
 /// The git folders of the repository that holds a project.
 #[derive(Debug)]
-pub struct Git {
+pub struct GitFolders {
     /// `.git`: a folder, or a file that names `own`.
     pub entry: PathBuf,
     /// This worktree's.
@@ -70,7 +70,7 @@ pub struct Git {
     pub common: PathBuf,
 }
 
-impl Git {
+impl GitFolders {
     /// The repository that the user's `$GIT_DIR` gives a project with no `.git`.
     pub fn named(git_dir: &Path, root: &Path) -> Option<Self> {
         let own =

@@ -31,7 +31,7 @@ const LAUNCHER_GRACE: usize = 100;
 const YOUNG: Duration = Duration::from_millis(100);
 
 pub struct Process {
-    pub tree: Tree,
+    pub tree: ProcessTree,
     pub input: Sender,
     pub output: Receiver,
     pub errors: Receiver,
@@ -74,7 +74,12 @@ impl Process {
         let leader = Pid::from_raw(id.as_raw()).ok_or(io::ErrorKind::NotFound)?;
         descent::sessions().insert(id.as_raw());
         Ok(Self {
-            tree: Tree { leader, began: Instant::now(), is_launcher: false, is_empty: false },
+            tree: ProcessTree {
+                leader,
+                began: Instant::now(),
+                is_launcher: false,
+                is_empty: false,
+            },
             input,
             output,
             errors,
@@ -84,7 +89,7 @@ impl Process {
 
 /// A session's processes, which are killed at the drop. Its leader is not reaped before then, which keeps
 /// its id taken.
-pub struct Tree {
+pub struct ProcessTree {
     leader: Pid,
     began: Instant,
     /// A launcher is asked to end, so that it can take its job out of a queue.
@@ -93,7 +98,7 @@ pub struct Tree {
     is_empty: bool,
 }
 
-impl Tree {
+impl ProcessTree {
     pub fn group(&self, project: &Project) -> ProcessGroup {
         group::record(self.leader.as_raw_pid(), self.is_launcher, project)
     }
@@ -146,7 +151,7 @@ fn status(child: Pid) -> Option<i32> {
     ended.exit_status().or(ended.terminating_signal().map(|signal| 128 + signal))
 }
 
-impl Drop for Tree {
+impl Drop for ProcessTree {
     fn drop(&mut self) {
         let (leader, id) = (self.leader, self.leader.as_raw_pid());
         let reap = move || _ = waitpid(Some(leader), WaitOptions::empty());

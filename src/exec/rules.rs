@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::spellings::{is_reordering, without_leading_options};
-use super::syntax::{Line, WRAPPERS, Word, base_name, placeholder};
+use super::syntax::{ParsedLine, WRAPPERS, Word, base_name, placeholder};
 
 /// Their next word says what they do.
 const WITH_VERBS: &[&str] = &[
@@ -70,7 +70,7 @@ pub enum Denial<'a> {
     Possible(&'a str),
 }
 
-impl Line {
+impl ParsedLine {
     /// Whether a rule covers each of its commands, and it does nothing else.
     pub fn is_allowed(&self, rules: &[String]) -> bool {
         self.is_plain() && self.uncovered(rules).next().is_none()
@@ -276,7 +276,7 @@ mod tests {
             "if ls; then cat docs/a.md; fi",
             "echo a=b *.rs",
         ] {
-            assert!(Line::parse(line).is_allowed(&rules), "{line}");
+            assert!(ParsedLine::parse(line).is_allowed(&rules), "{line}");
         }
         for line in [
             "cargo testing",
@@ -309,14 +309,14 @@ mod tests {
             "cat docs/a.md .env docs/a.md",
             "test -v 'a[$(rm x)]'",
         ] {
-            assert!(!Line::parse(line).is_allowed(&rules), "{line}");
+            assert!(!ParsedLine::parse(line).is_allowed(&rules), "{line}");
         }
     }
 
     #[test]
     fn a_denied_command_is_found_wherever_it_stands() {
         let rules = rules(&["git push *"]);
-        let denial = |line: &str| Line::parse(line).denial(&rules);
+        let denial = |line: &str| ParsedLine::parse(line).denial(&rules);
         for line in [
             "git push",
             "ls && A=b /usr/bin/git 'pu'sh origin > log",
@@ -401,7 +401,8 @@ mod tests {
     fn a_denied_command_is_found_whatever_the_order_of_its_options() {
         let rules =
             rules(&["rm -rf *", "git push --force *", "docker compose down *", "make clean"]);
-        let is_denied = |line| matches!(Line::parse(line).denial(&rules), Some(Denial::Certain(_)));
+        let is_denied =
+            |line| matches!(ParsedLine::parse(line).denial(&rules), Some(Denial::Certain(_)));
         for line in [
             "rm -fr a",
             "rm a -r -vf",
@@ -413,13 +414,13 @@ mod tests {
         }
         for line in ["rm -r a", "rm -- -rf", "git push origin", "docker compose up down", "make a"]
         {
-            assert_eq!(Line::parse(line).denial(&rules), None, "{line}");
+            assert_eq!(ParsedLine::parse(line).denial(&rules), None, "{line}");
         }
     }
 
     #[test]
     fn a_similar_rule_keeps_the_verb_and_never_covers_everything() {
-        let similar = |line| Line::parse(line).similar(&rules(&["cd *"])).join(", ");
+        let similar = |line| ParsedLine::parse(line).similar(&rules(&["cd *"])).join(", ");
         assert_eq!(similar("cd a && cargo test --all | tail -3"), "cargo test *, tail *");
         assert_eq!(
             similar("python3 -m pytest a; npm run lint"),

@@ -58,7 +58,7 @@ const DEEPEST: usize = 12;
 const STACK_BYTES: usize = 512 * 1024 * 1024;
 
 #[derive(Debug, Default)]
-pub struct Line {
+pub struct ParsedLine {
     /// Also those in substitutions, loops and functions.
     pub commands: Vec<Vec<Word>>,
     /// It does more than run them: it substitutes, redirects to a file, or assigns.
@@ -100,7 +100,7 @@ pub fn parse_program(text: &str) -> Option<Program> {
     Parser::new(text.as_bytes(), &ParserOptions::default()).parse_program().ok()
 }
 
-impl Line {
+impl ParsedLine {
     pub fn parse(text: &str) -> Self {
         on_large_stack(|| Self::of_text(text))
             .unwrap_or(Self { is_unclear: true, ..Self::default() })

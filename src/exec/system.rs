@@ -23,7 +23,7 @@ mod own {
     use std::fs;
     use std::os::unix::fs::MetadataExt;
 
-    use reyn_host::config::Identity;
+    use reyn_host::config::FileIdentity;
 
     const PARENT: usize = 4;
     const START_TIME: usize = 22;
@@ -32,7 +32,7 @@ mod own {
         Some(format!("{} {}", super::boot_id()?, stat(pid, START_TIME)?))
     }
 
-    pub fn working_folder(pid: i32) -> Option<Identity> {
+    pub fn working_folder(pid: i32) -> Option<FileIdentity> {
         fs::metadata(format!("/proc/{pid}/cwd")).ok().map(|folder| (folder.dev(), folder.ino()))
     }
 
@@ -87,7 +87,7 @@ mod own {
 mod own {
     use std::process::Command;
 
-    use reyn_host::config::Identity;
+    use reyn_host::config::FileIdentity;
 
     pub fn birth(pid: i32) -> Option<String> {
         let mut ps = Command::new("/bin/ps");
@@ -96,7 +96,7 @@ mod own {
         (!started.is_empty()).then_some(started)
     }
 
-    pub fn working_folder(_pid: i32) -> Option<Identity> {
+    pub fn working_folder(_pid: i32) -> Option<FileIdentity> {
         None
     }
 

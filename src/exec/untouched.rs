@@ -20,7 +20,7 @@ static WATCHED: Mutex<BTreeMap<PathBuf, (Option<PathBuf>, usize)>> = Mutex::new(
 
 /// The paths that one command watches. It acts at the drop too.
 #[derive(Default)]
-pub struct Untouched {
+pub struct WatchedPaths {
     paths: Vec<PathBuf>,
     note: Option<NamedTempFile>,
 }
@@ -28,7 +28,7 @@ pub struct Untouched {
 /// A path, and where it led if it was a link.
 type Watch = (PathBuf, Option<PathBuf>);
 
-impl Untouched {
+impl WatchedPaths {
     pub fn of(paths: impl IntoIterator<Item = PathBuf>, config: &Config) -> Self {
         let (mut watched, mut own) = (lock(&WATCHED), Vec::new());
         for path in paths {
@@ -116,7 +116,7 @@ fn unused_name(path: &Path) -> PathBuf {
     name
 }
 
-impl Drop for Untouched {
+impl Drop for WatchedPaths {
     fn drop(&mut self) {
         self.restore();
     }

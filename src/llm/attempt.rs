@@ -7,17 +7,17 @@ use async_openai::config::Config;
 use futures_util::{StreamExt, TryFutureExt};
 use serde::Serialize;
 
-use super::api::{self, Reader, Recipient, chat, messages, responses};
+use super::api::{self, EventReader, Recipient, chat, messages, responses};
+use super::call_options::CallOptions;
 use super::cost::Tokens;
 use super::dialect::Dialect;
 use super::echo::BINDING;
-use super::errand::Errand;
 use super::events::{self, Pulse};
-use super::fault::{Cause, Fault};
+use super::fault::{CallFault, FaultCause};
 use super::meter::Meter;
-use super::patience::Patience;
-use super::remote::Remote;
-use super::reply::Draft;
+use super::outage_wait::OutageWait;
+use super::remote::RemoteModel;
+use super::reply::PartialReply;
 use super::{Message, Request, fit, lock, media};
 use reyn_host::clock::{Moment, timeout_at};
 use reyn_protocol::{Api, ModelReply, Sink, Usage};
@@ -30,22 +30,22 @@ const KEPT_ALIVE: u32 = 5;
 /// A reply's cost so far is reported each time that it has grown by so many bytes.
 const METERED_BYTES: usize = 512;
 
-pub struct Attempt<'a, 'p> {
-    pub model: &'a Remote,
+pub struct CallAttempt<'a, 'p> {
+    pub model: &'a RemoteModel,
     pub request: &'a Request,
     pub dialect: Dialect,
-    pub patience: &'a mut Patience<'p>,
+    pub patience: &'a mut OutageWait<'p>,
 }
 
-impl Attempt<'_, '_> {
+impl CallAttempt<'_, '_> {
     /// `messages` stand in for the request's own. `None` if the server has just turned out to be
     /// Ollama, which is asked in its own way.
     pub async fn run(
         mut self,
         messages: &[Message],
-        errand: Errand<'_>,
+        errand: CallOptions<'_>,
         sink: &Sink,
-    ) -> Result<Option<ModelReply>, Fault> {
+    ) -> Result<Option<ModelReply>, CallFault> {
         let Self { model, request, dialect, .. } = self;
         let messages = &*model.admission(dialect).admit(messages, dialect.drops_new_files);
         let prompt_bytes = fit::size(messages) + fit::fixed_size(request);
@@ -58,7 +58,7 @@ impl Attempt<'_, '_> {
             reasons: model.facts().reasons,
             room: model.room(prompt_bytes, dialect),
         };
-        let mut draft = Draft::new(sink, &model.endpoint.secrets);
+        let mut draft = PartialReply::new(sink, &model.endpoint.secrets);
         let _only_request = errand.one_at_a_time.lock().await;
         let bill = Bill { model, meter: errand.meter, prompt_bytes };
         bill.report(&draft);
@@ -83,7 +83,7 @@ impl Attempt<'_, '_> {
             // A request that is turned away costs nothing. One that was taken up does.
             let has_broken_off = reply
                 .as_ref()
-                .is_err_and(|fault| fault.cause == Cause::Transient && fault.status.is_none());
+                .is_err_and(|fault| fault.cause == FaultCause::Transient && fault.status.is_none());
             let is_paid = has_broken_off || draft.bytes() > 0 || draft.tokens.is_some();
             let lost = if is_paid { bill.of_unfinished(&draft) } else { Usage::default() };
             errand.meter.note_loss(lost);
@@ -100,19 +100,19 @@ impl Attempt<'_, '_> {
         if let Some(context) = model.context_cut_to(counted, text_bytes) {
             errand.meter.note_loss(usage);
             let words = format!("the server has cut the prompt to its context of {context} tokens");
-            return Err(Fault::new(Cause::Overflow, words));
+            return Err(CallFault::new(FaultCause::Overflow, words));
         }
         Ok(Some(ModelReply { usage, ..reply }))
     }
 
     /// Whether it was read to its end. A request that wants steadiness gives up at a first chunk
     /// from Ollama that is not a tool call. That has cached the prompt, so asking again costs little.
-    async fn stream<R: Reader>(
+    async fn stream<R: EventReader>(
         &mut self,
         body: impl Serialize + Send,
-        draft: &mut Draft<'_>,
+        draft: &mut PartialReply<'_>,
         bill: &Bill<'_>,
-    ) -> Result<bool, Fault> {
+    ) -> Result<bool, CallFault> {
         let (model, api) = (self.model, self.dialect.api);
         let mut stops_at_ollama = self.request.wants_steadiness() && !self.dialect.is_ollama;
         let pulse = Pulse::default();
@@ -168,13 +168,13 @@ impl Attempt<'_, '_> {
 
 /// What one request costs. Limits have to hold also where the server counts nothing.
 struct Bill<'a> {
-    model: &'a Remote,
+    model: &'a RemoteModel,
     meter: &'a Meter<'a>,
     prompt_bytes: usize,
 }
 
 impl Bill<'_> {
-    fn estimate(&self, draft: &Draft) -> Tokens {
+    fn estimate(&self, draft: &PartialReply) -> Tokens {
         Tokens {
             input: fit::estimate_tokens(self.prompt_bytes),
             output: fit::estimate_tokens(draft.bytes()),
@@ -182,23 +182,23 @@ impl Bill<'_> {
         }
     }
 
-    fn of_whole(&self, draft: &Draft) -> Tokens {
+    fn of_whole(&self, draft: &PartialReply) -> Tokens {
         draft.tokens.unwrap_or_default().or_estimate(self.estimate(draft))
     }
 
     /// A count that came with the start of a stream leaves out what has followed.
-    fn of_unfinished(&self, draft: &Draft) -> Usage {
+    fn of_unfinished(&self, draft: &PartialReply) -> Usage {
         let tokens = self.of_whole(draft);
         let output = tokens.output.max(self.estimate(draft).output);
         self.model.usage(Tokens { output, ..tokens })
     }
 
-    fn report(&self, draft: &Draft) {
+    fn report(&self, draft: &PartialReply) {
         self.meter.note_request(&self.model.label, self.of_unfinished(draft));
     }
 }
 
-fn timed_out(model: &Remote, pulse: &Pulse) -> Fault {
+fn timed_out(model: &RemoteModel, pulse: &Pulse) -> CallFault {
     let seconds = model.limits.timeout;
     let is_alive = pulse.last().is_some_and(|at| at + model.limits.silence() > Moment::now());
     let state = if is_alive {
@@ -206,5 +206,5 @@ fn timed_out(model: &Remote, pulse: &Pulse) -> Fault {
     } else {
         format!("no output for {seconds}s")
     };
-    Fault::new(Cause::Transient, format!("timed out: {state} (limits.llm.timeout)"))
+    CallFault::new(FaultCause::Transient, format!("timed out: {state} (limits.llm.timeout)"))
 }

@@ -1,15 +1,15 @@
 //! The only place where a call is tried again.
 
-use super::attempt::Attempt;
+use super::attempt::CallAttempt;
+use super::call_options::CallOptions;
+use super::call_options::{CallFailure, ServerDown};
 use super::dialect::{self, Dialect};
 use super::echo::{FRESH_START, WITHOUT_FILES};
-use super::errand::Errand;
-use super::errand::{Down, Setback};
-use super::fault::{Cause, Fault, LONG_WAIT};
+use super::fault::{CallFault, FaultCause, LONG_WAIT};
 use super::outage::interval;
-use super::patience::{Patience, Scope};
+use super::outage_wait::{OutageScope, OutageWait};
 use super::remedy::refused_tool;
-use super::remote::Remote;
+use super::remote::RemoteModel;
 use super::{LlmError, Message, Request, explain, first_call, fit, halves, lock, media};
 use backon::BackoffBuilder;
 use backon::ExponentialBuilder;
@@ -41,13 +41,13 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_max_delay(Duration::from_secs(7))
     .with_jitter();
 
-impl Remote {
+impl RemoteModel {
     pub async fn complete(
         &self,
         request: &Request,
-        errand: Errand<'_>,
+        errand: CallOptions<'_>,
         sink: &Sink,
-    ) -> Result<ModelReply, Setback> {
+    ) -> Result<ModelReply, CallFailure> {
         let rest = lock(&self.rest).clone().filter(|(until, _)| Instant::now() < *until);
         if let Some((_, mut setback)) = rest.filter(|_| errand.has_fallback) {
             // It has not been tried this time, so it is if the fallback fails.
@@ -66,9 +66,9 @@ impl Remote {
     async fn ask_with_usable_tools(
         &self,
         request: &Request,
-        errand: Errand<'_>,
+        errand: CallOptions<'_>,
         sink: &Sink,
-    ) -> Result<ModelReply, Setback> {
+    ) -> Result<ModelReply, CallFailure> {
         let mut request = Cow::Borrowed(request);
         loop {
             let refused = lock(&self.learnt).refused_tools.clone();
@@ -86,9 +86,9 @@ impl Remote {
     async fn ask(
         &self,
         request: &Request,
-        errand: Errand<'_>,
+        errand: CallOptions<'_>,
         sink: &Sink,
-    ) -> Result<ModelReply, Setback> {
+    ) -> Result<ModelReply, CallFailure> {
         self.inquire().await;
         if !self.dialect().is_ollama {
             if let Some(reply) = self.call(request, errand, sink).await? {
@@ -106,15 +106,15 @@ impl Remote {
     async fn call(
         &self,
         request: &Request,
-        errand: Errand<'_>,
+        errand: CallOptions<'_>,
         sink: &Sink,
-    ) -> Result<Option<ModelReply>, Setback> {
+    ) -> Result<Option<ModelReply>, CallFailure> {
         let mut dialect = self.dialect().for_request(request);
         let mut messages = self.fitted(request)?;
         let most_delays =
             self.limits.retries().min(if errand.has_fallback { 1 } else { usize::MAX });
         let mut delays = BACKOFF.with_max_times(most_delays).build();
-        let mut patience = Patience::new(self, sink);
+        let mut patience = OutageWait::new(self, sink);
         let outlasted = |fault| self.setback(explain::outlasted(self, &fault), &fault, false);
         let (mut retries, mut compactions, mut has_broken) = (0, 0, false);
         let mut own_refusals = 0;
@@ -123,7 +123,7 @@ impl Remote {
                 return Err(self.setback(explain::failure(self, &fault, dialect, 1), &fault, true));
             }
             patience.wait_for_turn(errand.meter).await.map_err(outlasted)?;
-            let attempt = Attempt { model: self, request, dialect, patience: &mut patience };
+            let attempt = CallAttempt { model: self, request, dialect, patience: &mut patience };
             let fault = match attempt.run(&messages, errand, sink).await {
                 Ok(reply) => {
                     patience.got_whole_reply();
@@ -131,13 +131,14 @@ impl Remote {
                 }
                 Err(fault) => fault,
             };
-            if fault.status.is_some() || matches!(fault.cause, Cause::Overloaded | Cause::RateLimit)
+            if fault.status.is_some()
+                || matches!(fault.cause, FaultCause::Overloaded | FaultCause::RateLimit)
             {
                 self.server.note_answer();
             }
             let reason = explain::briefly(self, &fault);
             tracing::warn!(model = self.label, "{reason}");
-            let failure = move |fault: &Fault, may_pass| {
+            let failure = move |fault: &CallFault, may_pass| {
                 self.setback(explain::failure(self, fault, dialect, retries + 1), fault, may_pass)
             };
 
@@ -150,7 +151,7 @@ impl Remote {
             let may_retry = self.limits.max_retries.is_none_or(|most| retries < most);
             if let Some(scope) = patience.scope_of(&fault).filter(|_| other_dialect.is_none()) {
                 let may_pass = may_retry && patience.can_wait_for(&fault);
-                let is_brief = scope == Scope::Key && retries < BRIEF_REFUSALS;
+                let is_brief = scope == OutageScope::Key && retries < BRIEF_REFUSALS;
                 if !may_pass || (errand.has_fallback && !is_brief) {
                     patience.give_up(scope, &fault);
                     return Err(failure(&fault, may_pass));
@@ -172,7 +173,7 @@ impl Remote {
             }
             patience.got_through();
 
-            if fault.cause == Cause::Overflow {
+            if fault.cause == FaultCause::Overflow {
                 let sent = fit::size(&messages);
                 let shorter = fit::fit(request, self.budget_after(&fault, request, sent));
                 let can_shorten = compactions < MAX_COMPACTIONS && fit::size(&shorter) < sent;
@@ -191,7 +192,8 @@ impl Remote {
                 if let Some(news) = next.news_since(dialect, request) {
                     errand.notify(format!("{reason}; {news}"));
                 }
-                let has_broken_off = matches!(fault.cause, Cause::Transient | Cause::Overloaded);
+                let has_broken_off =
+                    matches!(fault.cause, FaultCause::Transient | FaultCause::Overloaded);
                 if has_broken_off || fault.status.is_none() {
                     count_down(Duration::ZERO, reason, errand, sink).await;
                 }
@@ -203,7 +205,7 @@ impl Remote {
             let Some(wait) = delay.and_then(|delay| wait_after(&fault, is_first, delay)) else {
                 return Err(failure(
                     &fault,
-                    errand.has_fallback && fault.cause == Cause::Transient,
+                    errand.has_fallback && fault.cause == FaultCause::Transient,
                 ));
             };
             retries += 1;
@@ -270,11 +272,16 @@ impl Remote {
 
     /// Tells an outage from a request that the server cannot manage. Other calls are no guide, as
     /// there may be none.
-    async fn answers_test_question(&self, patience: &mut Patience<'_>, errand: Errand<'_>) -> bool {
+    async fn answers_test_question(
+        &self,
+        patience: &mut OutageWait<'_>,
+        errand: CallOptions<'_>,
+    ) -> bool {
         let messages = vec![Message::User(TEST_QUESTION.into())];
         let request = Request { messages, ..Request::default() };
         let quiet: Sink = Arc::new(drop);
-        let attempt = Attempt { model: self, request: &request, dialect: self.dialect(), patience };
+        let attempt =
+            CallAttempt { model: self, request: &request, dialect: self.dialect(), patience };
         let Ok(Some(reply)) = Box::pin(attempt.run(&request.messages, errand, &quiet)).await else {
             return false;
         };
@@ -283,12 +290,13 @@ impl Remote {
         true
     }
 
-    fn setback(&self, error: LlmError, fault: &Fault, may_pass: bool) -> Setback {
-        let down = || Down { reason: explain::briefly(self, fault), may_pass, wait: fault.wait };
-        Setback { error, down: fault.cause.is_downtime().then(down) }
+    fn setback(&self, error: LlmError, fault: &CallFault, may_pass: bool) -> CallFailure {
+        let down =
+            || ServerDown { reason: explain::briefly(self, fault), may_pass, wait: fault.wait };
+        CallFailure { error, down: fault.cause.is_downtime().then(down) }
     }
 
-    fn budget_after(&self, overflow: &Fault, request: &Request, sent: usize) -> usize {
+    fn budget_after(&self, overflow: &CallFault, request: &Request, sent: usize) -> usize {
         if let Some(stated) = overflow.stated_context().filter(|stated| *stated < self.context()) {
             lock(&self.learnt).context = Some(stated);
         }
@@ -302,7 +310,7 @@ impl Remote {
         mut reply: ModelReply,
         request: &Request,
         mut dialect: Dialect,
-        errand: Errand<'_>,
+        errand: CallOptions<'_>,
     ) -> ModelReply {
         errand.meter.note_answer(reply.usage);
         if let Some(schema) = &request.schema
@@ -326,16 +334,16 @@ impl Remote {
 }
 
 /// For a fault that is no outage. `None` where trying again cannot help.
-fn wait_after(fault: &Fault, is_first: bool, delay: Duration) -> Option<Duration> {
+fn wait_after(fault: &CallFault, is_first: bool, delay: Duration) -> Option<Duration> {
     let may_pass = match fault.cause {
-        Cause::Transient | Cause::HungUp => true,
-        Cause::BadGeneration => is_first,
+        FaultCause::Transient | FaultCause::HungUp => true,
+        FaultCause::BadGeneration => is_first,
         _ => false,
     };
     Some(fault.wait.unwrap_or(delay)).filter(|wait| may_pass && *wait <= LONG_WAIT)
 }
 
-pub async fn count_down(wait: Duration, reason: String, errand: Errand<'_>, sink: &Sink) {
+pub async fn count_down(wait: Duration, reason: String, errand: CallOptions<'_>, sink: &Sink) {
     sink(Live::Retry { reason, at: Timestamp::now() + wait });
     if !wait.is_zero() {
         errand.meter.note_wait();

@@ -10,7 +10,7 @@ use tower::BoxError;
 
 use super::{http, listing, lock};
 use reyn_host::clock::timeout;
-use reyn_host::config::{Catalogue, CatalogueSource};
+use reyn_host::config::{CatalogueSource, ModelCatalogue};
 use reyn_host::network::Network;
 use reyn_host::threads;
 use reyn_protocol::limits::RESULT_BYTES;
@@ -21,7 +21,7 @@ const RETRY_AFTER: Duration = Duration::from_mins(10);
 const ARRIVAL: Duration = Duration::from_secs(2);
 const FETCH_TIMEOUT: Duration = Duration::from_mins(1);
 
-pub struct Shelf {
+pub struct CatalogueCache {
     pub source: CatalogueSource,
     opened: OnceCell<()>,
     state: Mutex<State>,
@@ -29,7 +29,7 @@ pub struct Shelf {
 
 #[derive(Default)]
 struct State {
-    copy: Option<Arc<Catalogue>>,
+    copy: Option<Arc<ModelCatalogue>>,
     fetch_at: Option<Instant>,
     fetch: Option<Fetch>,
 }
@@ -42,12 +42,12 @@ struct Fetch {
     done: CancellationToken,
 }
 
-impl Shelf {
+impl CatalogueCache {
     pub fn new(source: CatalogueSource) -> Self {
         Self { source, opened: OnceCell::new(), state: Mutex::default() }
     }
 
-    pub fn copy(&self) -> Option<Arc<Catalogue>> {
+    pub fn copy(&self) -> Option<Arc<ModelCatalogue>> {
         lock(&self.state).copy.clone()
     }
 
@@ -92,7 +92,7 @@ impl Shelf {
     }
 
     fn read(&self) {
-        let Some(copy) = Catalogue::read(&self.source.file) else { return };
+        let Some(copy) = ModelCatalogue::read(&self.source.file) else { return };
         let written = self.source.file.metadata().and_then(|file| file.modified());
         let age = written.ok().and_then(|at| at.elapsed().ok()).unwrap_or_default();
         let mut state = lock(&self.state);

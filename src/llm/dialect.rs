@@ -3,13 +3,13 @@
 
 use serde_json::Value;
 
-use super::{Request, Schema};
+use super::{ReplySchema, Request};
 use reyn_host::config::Reasoning;
 use reyn_protocol::Api;
 
 /// The parts of a request that it can do without.
 #[derive(Debug, Clone, Copy)]
-pub enum Extra {
+pub enum OptionalPart {
     StreamOptions,
     CacheControl,
     CacheKey,
@@ -19,7 +19,7 @@ pub enum Extra {
 
 /// Why a model is reached through its present API.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Route {
+pub enum ApiChoice {
     #[default]
     Usual,
     /// The model asked for the Responses API.
@@ -32,7 +32,7 @@ pub enum Route {
 
 /// How the `reasoning` setting is put to the model.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Plea {
+pub enum ReasoningStyle {
     #[default]
     AsSet,
     /// The nearest thing that older or stricter models take.
@@ -53,17 +53,17 @@ pub enum Structure {
 #[expect(clippy::struct_excessive_bools, reason = "the quirks are independent of each other")]
 pub struct Dialect {
     pub api: Api,
-    pub route: Route,
+    pub route: ApiChoice,
     pub reasoning: Option<Reasoning>,
     pub has_effort_param: bool,
-    pub plea: Plea,
+    pub plea: ReasoningStyle,
     pub structure: Structure,
     /// The prompt shows the schema, because nothing else is known to enforce it.
     pub describes_schema: bool,
     /// Ollama samples at temperature 1 unless told otherwise, which makes decisions erratic. Others
     /// may refuse a temperature, so only Ollama is sent one. See also [`super::first_call`].
     pub is_ollama: bool,
-    /// A bit for each [`Extra`].
+    /// A bit for each [`OptionalPart`].
     pub omitted: u8,
     pub refuses_bounds: bool,
     /// How often the cap on a reply's tokens has been refused as too high.
@@ -86,7 +86,7 @@ pub struct Dialect {
 }
 
 impl Dialect {
-    pub fn omits(self, extra: Extra) -> bool {
+    pub fn omits(self, extra: OptionalPart) -> bool {
         self.omitted & (1 << extra as u8) != 0
     }
 
@@ -120,7 +120,7 @@ impl Dialect {
 }
 
 /// Whether a reply shows that the server let the model write without the schema.
-pub fn ignored(schema: &Schema, text: &str) -> bool {
+pub fn ignored(schema: &ReplySchema, text: &str) -> bool {
     let Ok(Value::Object(reply)) = serde_json::from_str(text) else { return true };
     let required = schema.schema["required"].as_array().into_iter().flatten();
     required.filter_map(Value::as_str).any(|field| !reply.contains_key(field))

@@ -8,7 +8,7 @@ use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
 use super::provider::{ANTHROPIC, Hosting, PROVIDERS, Provider};
-use super::secrets::Secrets;
+use super::secrets::ProviderKeys;
 use reyn_host::config::ModelSettings;
 use reyn_protocol::{Api, Env, text};
 
@@ -20,7 +20,7 @@ pub struct Endpoint {
     pub key_source: Option<&'static str>,
     key: SecretString,
     headers: HeaderMap,
-    pub secrets: Secrets,
+    pub secrets: ProviderKeys,
 }
 
 impl Endpoint {
@@ -85,7 +85,7 @@ impl Endpoint {
             return Err(format!("{name} needs a key: set {variable}, or api_key for this model"));
         }
 
-        let mut secrets = Secrets::default();
+        let mut secrets = ProviderKeys::default();
         key.as_deref().into_iter().chain(url.password()).for_each(|key| secrets.add("key", key));
         for (name, value) in &settings.headers {
             secrets.add(name, value.split_whitespace().last().unwrap_or_default());

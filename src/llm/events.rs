@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use tokio_util::codec::{AnyDelimiterCodec, AnyDelimiterCodecError, FramedRead};
 use tokio_util::io::StreamReader;
 
-use super::fault::{Cause, Fault};
+use super::fault::{CallFault, FaultCause};
 use super::http::{self, LINE_BYTES};
 use super::{halves, lock};
 use reyn_host::clock::{self, Moment};
@@ -39,7 +39,7 @@ impl Pulse {
 pub async fn ask(
     request: RequestBuilder,
     pulse: Pulse,
-) -> Result<BoxStream<'static, Result<String, Fault>>, Fault> {
+) -> Result<BoxStream<'static, Result<String, CallFault>>, CallFault> {
     let mut response = http::successful(request.send().await?).await?;
     let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
     // A server that does not stream gives its reply as the only event.
@@ -55,15 +55,15 @@ pub async fn ask(
 }
 
 /// Data that is no `Event` is mostly a provider's report of an error.
-pub fn parse<Event: DeserializeOwned>(data: &str) -> Result<Event, Fault> {
+pub fn parse<Event: DeserializeOwned>(data: &str) -> Result<Event, CallFault> {
     serde_json::from_str(data)
-        .map_err(|error| if error.is_eof() { cut() } else { Fault::from_stream(data) })
+        .map_err(|error| if error.is_eof() { cut() } else { CallFault::from_stream(data) })
 }
 
 /// `rest` is `None` once the stream has ended. Its last event need not have a blank line after it.
 async fn next_event(
-    rest: &mut Option<BoxStream<'static, Result<String, Fault>>>,
-) -> Result<Option<String>, Fault> {
+    rest: &mut Option<BoxStream<'static, Result<String, CallFault>>>,
+) -> Result<Option<String>, CallFault> {
     while let Some(mut lines) = rest.take() {
         let mut data = Vec::new();
         let mut bytes = 0;
@@ -98,7 +98,7 @@ async fn next_event(
     Ok(None)
 }
 
-fn lines(response: Response, pulse: Pulse) -> impl Stream<Item = Result<String, Fault>> {
+fn lines(response: Response, pulse: Pulse) -> impl Stream<Item = Result<String, CallFault>> {
     let mut is_after_cr = false;
     let body = response.bytes_stream().map_err(io::Error::other).map_ok(move |bytes| {
         pulse.beat();
@@ -117,6 +117,6 @@ fn lines(response: Response, pulse: Pulse) -> impl Stream<Item = Result<String, 
     })
 }
 
-fn cut() -> Fault {
-    Fault::new(Cause::Transient, "the stream was cut")
+fn cut() -> CallFault {
+    CallFault::new(FaultCause::Transient, "the stream was cut")
 }

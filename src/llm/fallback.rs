@@ -1,6 +1,6 @@
 //! The models that stand in for one that is down or out of quota.
 
-use super::errand::Setback;
+use super::call_options::CallFailure;
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -8,8 +8,8 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
+use super::call_options::CallOptions;
 use super::calling::count_down;
-use super::errand::Errand;
 use super::meter::Meter;
 use super::outage::interval;
 use super::provider::Provider;
@@ -30,7 +30,8 @@ impl Models {
         meter: &Meter<'_>,
     ) -> Result<ModelReply, LlmError> {
         let one_at_a_time = &tokio::sync::Mutex::new(());
-        let patient = Errand { has_fallback: false, meter, one_at_a_time, notices: &self.notices };
+        let patient =
+            CallOptions { has_fallback: false, meter, one_at_a_time, notices: &self.notices };
         let chain = self.chain(request.model.as_deref());
         if chain.len() < 2 {
             let only = chain.first().map(AsRef::as_ref);
@@ -39,12 +40,12 @@ impl Models {
         // The caller has measured the prompt against the first model's context only.
         let unmeasured = Request { is_measured: false, ..request.clone() };
         let request_for = |position| if position == 0 { request } else { &unmeasured };
-        let hasty = Errand { has_fallback: true, ..patient };
+        let hasty = CallOptions { has_fallback: true, ..patient };
         let mut setbacks = Vec::new();
         for (position, settings) in chain.iter().enumerate() {
             let setback = match self.ask(Some(settings), request_for(position), hasty, sink).await {
                 Ok(reply) => return Ok(reply),
-                Err(Setback { error, down: None }) if position == 0 => return Err(error),
+                Err(CallFailure { error, down: None }) if position == 0 => return Err(error),
                 Err(setback) => setback,
             };
             if let Some(next) = chain.get(position + 1) {
@@ -73,7 +74,7 @@ impl Models {
         next: &ModelSettings,
         last: &ModelSettings,
         request: &Request,
-        errand: Errand<'_>,
+        errand: CallOptions<'_>,
     ) {
         let Ok(stand_in) = self.target_of(Some(next)) else { return };
         if let Some(refusal) = stand_in.refusal_of_attached(request).await {
@@ -129,12 +130,12 @@ impl Models {
 
 /// Gives the first reply of any model, which `ask` takes by its position among the `setbacks`. It
 /// ends once none is left whose trouble may pass, and `setbacks` then has the latest.
-async fn wait_for_any<F: Future<Output = Result<ModelReply, Setback>>>(
-    setbacks: &mut [Setback],
+async fn wait_for_any<F: Future<Output = Result<ModelReply, CallFailure>>>(
+    setbacks: &mut [CallFailure],
     meter: &Meter<'_>,
     ask: impl Fn(usize) -> F,
 ) -> Option<ModelReply> {
-    let may_pass = |setback: &Setback| setback.down.as_ref().is_some_and(|down| down.may_pass);
+    let may_pass = |setback: &CallFailure| setback.down.as_ref().is_some_and(|down| down.may_pass);
     let mut awaited: BTreeSet<_> =
         (0..setbacks.len()).filter(|&position| may_pass(&setbacks[position])).collect();
     let ask = &ask;
@@ -144,7 +145,7 @@ async fn wait_for_any<F: Future<Output = Result<ModelReply, Setback>>>(
         }
         (position, tries + 1, ask(position).await)
     };
-    let pause_after = |setback: &Setback, tries| {
+    let pause_after = |setback: &CallFailure, tries| {
         let asked_for = setback.down.as_ref().and_then(|down| down.wait);
         interval(tries).max(asked_for.unwrap_or_default())
     };

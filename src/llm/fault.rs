@@ -10,7 +10,7 @@ use serde_json::Value;
 pub const LONG_WAIT: Duration = Duration::from_mins(2);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Cause {
+pub enum FaultCause {
     /// No connection was made.
     Unreachable,
     /// The connection closed before any answer, as a tunnel's does while its server is down.
@@ -37,18 +37,18 @@ pub enum Cause {
     TooLarge,
 }
 
-impl Cause {
+impl FaultCause {
     /// Whether the model is down or out of quota, whatever is asked of it.
     pub fn is_downtime(self) -> bool {
-        use Cause::{HungUp, Overloaded, Quota, RateLimit, Transient, Unreachable};
+        use FaultCause::{HungUp, Overloaded, Quota, RateLimit, Transient, Unreachable};
         matches!(self, Unreachable | HungUp | Overloaded | Transient | RateLimit | Quota)
     }
 }
 
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{message}")]
-pub struct Fault {
-    pub cause: Cause,
+pub struct CallFault {
+    pub cause: FaultCause,
     pub status: Option<u16>,
     /// May quote a key.
     pub message: String,
@@ -112,8 +112,8 @@ const RATE_LIMIT: [&str; 4] = ["rate_limit", "rate limit", "resource_exhausted",
 /// Gemini refuses a key with a 400.
 const BAD_KEY: [&str; 3] = ["api_key_invalid", "api key not valid", "pass a valid api key"];
 
-impl Fault {
-    pub fn new(cause: Cause, message: impl Into<String>) -> Self {
+impl CallFault {
+    pub fn new(cause: FaultCause, message: impl Into<String>) -> Self {
         Self { cause, status: None, message: message.into(), wait: None, evidence: String::new() }
     }
 
@@ -132,7 +132,7 @@ impl Fault {
         let error = outer.get("error").unwrap_or(outer);
         let code = error["code"].as_u64().or_else(|| error["code"].as_str()?.parse().ok());
         let mut fault = Self {
-            cause: Cause::Transient,
+            cause: FaultCause::Transient,
             status: status
                 .or(code.filter(|code| (400..600).contains(code)).map(|code| code as u16)),
             message: message_in(error).unwrap_or_else(|| body.to_owned()),
@@ -147,29 +147,33 @@ impl Fault {
         fault
     }
 
-    fn judge(&self) -> Cause {
+    fn judge(&self) -> FaultCause {
         let overflows = self.mentions(OVERFLOW)
             || (self.mentions(&["input token count"]) && self.mentions(&["exceeds the maximum"]));
         match self.status {
-            Some(402) if self.wait.is_some() => Cause::RateLimit,
-            Some(402) => Cause::Quota,
-            _ if self.mentions(&QUOTA) => Cause::Quota,
-            Some(413) if self.mentions(&RATE_LIMIT) => Cause::OverAllowance,
-            Some(429) | None if self.mentions(&["request too large for"]) => Cause::OverAllowance,
-            Some(429) => Cause::RateLimit,
-            None | Some(400) if self.mentions(&RATE_LIMIT) => Cause::RateLimit,
-            _ if overflows => Cause::Overflow,
-            Some(413) => Cause::Overflow,
-            _ if self.mentions(&MODERATION) => Cause::Moderated,
-            Some(401 | 403) => Cause::Key,
-            _ if self.mentions(&BAD_KEY) => Cause::Key,
-            _ if self.mentions(&["tool_use_failed"]) => Cause::BadGeneration,
-            Some(404 | 405) => Cause::NotFound,
-            Some(502..=504 | 529) => Cause::Overloaded,
-            None if self.mentions(&["overloaded"]) => Cause::Overloaded,
-            None if self.mentions(&["invalid_request_error", "invalid_image"]) => Cause::Rejected,
-            None | Some(408 | 409 | 425 | 500 | 505..) => Cause::Transient,
-            Some(_) => Cause::Rejected,
+            Some(402) if self.wait.is_some() => FaultCause::RateLimit,
+            Some(402) => FaultCause::Quota,
+            _ if self.mentions(&QUOTA) => FaultCause::Quota,
+            Some(413) if self.mentions(&RATE_LIMIT) => FaultCause::OverAllowance,
+            Some(429) | None if self.mentions(&["request too large for"]) => {
+                FaultCause::OverAllowance
+            }
+            Some(429) => FaultCause::RateLimit,
+            None | Some(400) if self.mentions(&RATE_LIMIT) => FaultCause::RateLimit,
+            _ if overflows => FaultCause::Overflow,
+            Some(413) => FaultCause::Overflow,
+            _ if self.mentions(&MODERATION) => FaultCause::Moderated,
+            Some(401 | 403) => FaultCause::Key,
+            _ if self.mentions(&BAD_KEY) => FaultCause::Key,
+            _ if self.mentions(&["tool_use_failed"]) => FaultCause::BadGeneration,
+            Some(404 | 405) => FaultCause::NotFound,
+            Some(502..=504 | 529) => FaultCause::Overloaded,
+            None if self.mentions(&["overloaded"]) => FaultCause::Overloaded,
+            None if self.mentions(&["invalid_request_error", "invalid_image"]) => {
+                FaultCause::Rejected
+            }
+            None | Some(408 | 409 | 425 | 500 | 505..) => FaultCause::Transient,
+            Some(_) => FaultCause::Rejected,
         }
     }
 
@@ -263,7 +267,7 @@ mod tests {
             ("prompt is too long: 213462 tokens > 200000 maximum", Some(200_000)),
             ("prompt too long", None),
         ] {
-            assert_eq!(Fault::from_stream(body).stated_context(), size, "{body}");
+            assert_eq!(CallFault::from_stream(body).stated_context(), size, "{body}");
         }
     }
 }

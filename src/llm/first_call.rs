@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{Message, Request, Schema};
+use super::{Message, ReplySchema, Request};
 use reyn_protocol::{Finish, Live, ModelReply, Sink, ToolCall, ToolSpec, text};
 
 const QUESTION: &str = include_str!("assets/prompts/first-call.md");
@@ -49,7 +49,7 @@ fn question(request: &Request) -> Request {
     question.messages.push(Message::User(words.into()));
     let mut choices = call_schemas(&request.tools);
     choices.push(closed_object(json!({"name": {"const": NO_CALL}}), &["name"]));
-    question.schema = Some(Schema { name: "first_call", schema: json!({"anyOf": choices}) });
+    question.schema = Some(ReplySchema { name: "first_call", schema: json!({"anyOf": choices}) });
     question
 }
 

@@ -48,9 +48,9 @@ pub fn mend_json(json: &str) -> String {
 
 /// Mends one text that is shown as it streams.
 #[derive(Debug, Default)]
-pub struct Halves(Option<char>);
+pub struct SurrogateJoiner(Option<char>);
 
-impl Halves {
+impl SurrogateJoiner {
     /// Holds back a first half that ends `piece`.
     pub fn join(&mut self, mut piece: String) -> String {
         if let Some(held) = self.0.take() {

@@ -1,4 +1,4 @@
-//! Requests to a model's server. Each is tried once, and a failure becomes a [`Fault`] that has the
+//! Requests to a model's server. Each is tried once, and a failure becomes a [`CallFault`] that has the
 //! status and headers.
 
 use std::error::Error;
@@ -13,7 +13,7 @@ use tower::BoxError;
 use tower::util::MapFutureLayer;
 
 use super::endpoint::Endpoint;
-use super::fault::{Cause, Fault};
+use super::fault::{CallFault, FaultCause};
 use super::halves;
 use reyn_host::clock;
 use reyn_host::network::Network;
@@ -55,21 +55,21 @@ pub fn api(client: reqwest::Client, endpoint: Endpoint) -> async_openai::Client<
     ))
 }
 
-async fn fetch(client: &reqwest::Client, request: reqwest::Request) -> Result<Response, Fault> {
+async fn fetch(client: &reqwest::Client, request: reqwest::Request) -> Result<Response, CallFault> {
     let mut response = successful(client.execute(request).await?).await?;
     Ok(::http::Response::new(document(&mut response).await?.to_string()).into())
 }
 
-pub async fn successful(mut response: Response) -> Result<Response, Fault> {
+pub async fn successful(mut response: Response) -> Result<Response, CallFault> {
     let status = response.status();
     if status.is_redirection() {
         let target = response.headers().get(LOCATION).and_then(|target| target.to_str().ok());
         let target = target.unwrap_or("another address");
-        return Err(Fault::new(Cause::Foreign, format!("it redirects to {target}")));
+        return Err(CallFault::new(FaultCause::Foreign, format!("it redirects to {target}")));
     }
     if !status.is_success() {
         let body = read_up_to(&mut response, ERROR_BYTES).await.unwrap_or_default();
-        return Err(Fault::from_response(
+        return Err(CallFault::from_response(
             status.as_u16(),
             response.headers(),
             &text::decode(&body),
@@ -78,7 +78,7 @@ pub async fn successful(mut response: Response) -> Result<Response, Fault> {
     Ok(response)
 }
 
-pub async fn document(response: &mut Response) -> Result<Value, Fault> {
+pub async fn document(response: &mut Response) -> Result<Value, CallFault> {
     let body = read_up_to(response, LINE_BYTES).await?;
     if body.len() > LINE_BYTES {
         return Err(too_long());
@@ -86,9 +86,9 @@ pub async fn document(response: &mut Response) -> Result<Value, Fault> {
     let body = text::decode(&body);
     serde_json::from_str(&halves::readable(&body)).map_err(|error| {
         if error.is_eof() {
-            Fault::new(Cause::Transient, "the reply was cut short")
+            CallFault::new(FaultCause::Transient, "the reply was cut short")
         } else {
-            Fault::new(Cause::Foreign, format!("it answered {body}"))
+            CallFault::new(FaultCause::Foreign, format!("it answered {body}"))
         }
     })
 }
@@ -104,16 +104,16 @@ pub async fn read_up_to(response: &mut Response, limit: usize) -> reqwest::Resul
     Ok(body)
 }
 
-pub fn too_long() -> Fault {
-    Fault::new(Cause::TooLarge, "line too long")
+pub fn too_long() -> CallFault {
+    CallFault::new(FaultCause::TooLarge, "line too long")
 }
 
-impl From<reqwest::Error> for Fault {
+impl From<reqwest::Error> for CallFault {
     fn from(error: reqwest::Error) -> Self {
         let cause = match (error.is_connect(), error.is_request()) {
-            (true, _) => Cause::Unreachable,
-            (false, true) => Cause::HungUp,
-            (false, false) => Cause::Transient,
+            (true, _) => FaultCause::Unreachable,
+            (false, true) => FaultCause::HungUp,
+            (false, false) => FaultCause::Transient,
         };
         let error = error.without_url();
         let chain = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
@@ -121,16 +121,16 @@ impl From<reqwest::Error> for Fault {
     }
 }
 
-impl From<OpenAIError> for Fault {
+impl From<OpenAIError> for CallFault {
     fn from(error: OpenAIError) -> Self {
         match error {
             OpenAIError::Boxed(error) => match error.downcast() {
                 Ok(fault) => *fault,
-                Err(other) => Self::new(Cause::Transient, other.to_string()),
+                Err(other) => Self::new(FaultCause::Transient, other.to_string()),
             },
             OpenAIError::Reqwest(error) => error.into(),
             OpenAIError::JSONDeserialize(_, body) => Self::from_stream(&body),
-            other => Self::new(Cause::Rejected, other.to_string()),
+            other => Self::new(FaultCause::Rejected, other.to_string()),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value, json};
 
 use super::first_call::{call_schemas, read_call};
-use super::{Labelling, Request, Schema};
+use super::{Labelling, ReplySchema, Request};
 pub use reyn_local::{Builtin, CONTEXT, Loaded};
 use reyn_protocol::{ModelReply, Sink, ToolSpec};
 
@@ -21,7 +21,7 @@ pub async fn complete(
         messages,
         inputs,
         tools: (!tools.is_empty()).then(|| offered(tools)),
-        schema: schema.map(|Schema { name, schema }| reyn_local::Schema { name, schema }),
+        schema: schema.map(|ReplySchema { name, schema }| reyn_local::Schema { name, schema }),
         urgent,
         fixed,
         labelling: labelling.map(|Labelling { text, least_confidence }| reyn_local::Labelling {

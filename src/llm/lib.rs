@@ -2,13 +2,13 @@
 
 mod api;
 mod attempt;
+mod call_options;
 mod calling;
 mod catalogue;
 mod cost;
 mod dialect;
 mod echo;
 mod endpoint;
-mod errand;
 mod events;
 mod explain;
 mod fallback;
@@ -24,7 +24,7 @@ mod media;
 mod meter;
 mod offers;
 mod outage;
-mod patience;
+mod outage_wait;
 mod pool;
 mod profile;
 mod provider;
@@ -51,17 +51,17 @@ pub use api::title as api_title;
 pub use dialect::Structure;
 pub use meter::Watcher;
 pub use offers::BuiltinOffer;
-pub use pool::Pool;
-pub use request::{Labelling, Message, Request, Schema};
+pub use pool::ModelPool;
+pub use request::{Labelling, Message, ReplySchema, Request};
 
+use self::call_options::CallFailure;
+use self::call_options::CallOptions;
 use self::cost::Tokens;
-use self::errand::Errand;
-use self::errand::Setback;
 use self::in_process::Builtin;
-use self::media::Admission;
+use self::media::MediaLimits;
 use self::meter::Meter;
 use self::provider::DEFAULT_CONTEXT;
-use self::remote::Remote;
+use self::remote::RemoteModel;
 use reyn_host::config::{CLASSES, Config, ModelSettings};
 use reyn_protocol::lock;
 use reyn_protocol::{Media, ModelReply, Sink, Tier, Usage};
@@ -83,22 +83,22 @@ pub enum LlmError {
 /// The models as one configuration names them, with its keys and limits.
 pub struct Models {
     config: Arc<Config>,
-    pool: Arc<Pool>,
+    pool: Arc<ModelPool>,
     builtin: Builtin,
-    remotes: Mutex<Vec<Arc<Remote>>>,
+    remotes: Mutex<Vec<Arc<RemoteModel>>>,
     notices: Mutex<Vec<String>>,
 }
 
 enum Target {
     Builtin(String, Map<String, Value>),
-    Remote(Arc<Remote>),
+    Remote(Arc<RemoteModel>),
 }
 
 impl Target {
     async fn refusal_of(&self, media: &Media) -> Option<String> {
         match self {
             Self::Remote(remote) => remote.refusal_of(media).await,
-            Self::Builtin(model, _) => Admission::of_text_only(model).refusal_of(media),
+            Self::Builtin(model, _) => MediaLimits::of_text_only(model).refusal_of(media),
         }
     }
 
@@ -115,7 +115,7 @@ impl Target {
 
 impl Models {
     /// Does no I/O, and loads no certificates.
-    pub fn new(config: &Arc<Config>, pool: &Arc<Pool>) -> Self {
+    pub fn new(config: &Arc<Config>, pool: &Arc<ModelPool>) -> Self {
         Self {
             config: Arc::clone(config),
             pool: Arc::clone(pool),
@@ -195,9 +195,9 @@ impl Models {
         &self,
         settings: Option<&ModelSettings>,
         request: &Request,
-        errand: Errand<'_>,
+        errand: CallOptions<'_>,
         sink: &Sink,
-    ) -> Result<ModelReply, Setback> {
+    ) -> Result<ModelReply, CallFailure> {
         let target = self.target_of(settings).map_err(LlmError::Failed)?;
         if let Some(refusal) = target.refusal_of_attached(request).await {
             return Err(LlmError::Failed(refusal).into());
@@ -208,7 +208,7 @@ impl Models {
                 let (model, params) = (&model, &params);
                 let ask = |mut request: Request, sink| async move {
                     let budget = fit::budget(&request, in_process::CONTEXT);
-                    let messages = Admission::of_text_only(model).admit(&request.messages, false);
+                    let messages = MediaLimits::of_text_only(model).admit(&request.messages, false);
                     request.messages = messages.into_owned();
                     if let Some(refusal) = fit::refusal(&request, model, in_process::CONTEXT) {
                         return Err(LlmError::Failed(refusal));
@@ -358,12 +358,12 @@ impl Models {
         if let Some(remote) = remotes.iter().find(|known| known.settings == *settings) {
             return Ok(Target::Remote(Arc::clone(remote)));
         }
-        let remote = Arc::new(Remote::new(settings, &self.config, &self.pool)?);
+        let remote = Arc::new(RemoteModel::new(settings, &self.config, &self.pool)?);
         remotes.push(Arc::clone(&remote));
         Ok(Target::Remote(remote))
     }
 
-    fn remote(&self, model: Option<&str>) -> Option<Arc<Remote>> {
+    fn remote(&self, model: Option<&str>) -> Option<Arc<RemoteModel>> {
         match self.target(model).ok()? {
             Target::Remote(remote) => Some(remote),
             Target::Builtin(..) => None,

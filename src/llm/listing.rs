@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use reyn_host::config::{Catalogue, Facts, MediaKind, Price};
+use reyn_host::config::{MediaKind, ModelCatalogue, ModelFacts, Price};
 
 /// An entry that cannot be read costs only itself.
-pub fn read(document: &Value) -> Catalogue {
-    let mut catalogue = Catalogue::default();
+pub fn read(document: &Value) -> ModelCatalogue {
+    let mut catalogue = ModelCatalogue::default();
     for (key, entry) in document.as_object().into_iter().flatten() {
         if let Some(models) = entry["models"].as_object() {
             let provider = if key == "google" { "gemini" } else { key };
@@ -26,7 +26,7 @@ pub fn read(document: &Value) -> Catalogue {
         }
     }
     catalogue.models.values_mut().for_each(|facts| fill_cache_prices(&mut facts.prices));
-    catalogue.models.retain(|_, facts| *facts != Facts::default());
+    catalogue.models.retain(|_, facts| *facts != ModelFacts::default());
     catalogue
 }
 
@@ -40,7 +40,7 @@ fn fill_cache_prices(prices: &mut BTreeMap<u64, Price>) {
     }
 }
 
-fn of_models_dev(model: &Value) -> Facts {
+fn of_models_dev(model: &Value) -> ModelFacts {
     let (cost, limit) = (&model["cost"], &model["limit"]);
     let price = |cost: &Value| {
         price(["input", "output", "cache_read", "cache_write"].map(|side| cost[side].as_f64()))
@@ -53,7 +53,7 @@ fn of_models_dev(model: &Value) -> Facts {
     }
     prices.extend(price(cost).map(|price| (0, price)));
     let inputs = model["modalities"]["input"].as_array();
-    Facts {
+    ModelFacts {
         context: tokens(&limit["input"]).or(tokens(&limit["context"])),
         longest_reply: tokens(&limit["output"]),
         prices,
@@ -62,7 +62,7 @@ fn of_models_dev(model: &Value) -> Facts {
     }
 }
 
-fn of_litellm(model: &Value) -> Facts {
+fn of_litellm(model: &Value) -> ModelFacts {
     const SIDES: [&str; 4] = [
         "input_cost_per_token",
         "output_cost_per_token",
@@ -79,7 +79,7 @@ fn of_litellm(model: &Value) -> Facts {
         Some((u64::from(thousands) * 1000, price(each)?))
     };
     let takes_pdfs = model["supports_pdf_input"] == true;
-    Facts {
+    ModelFacts {
         context: tokens(&model["max_input_tokens"]),
         longest_reply: tokens(&model["max_output_tokens"]),
         prices: model.as_object().into_iter().flat_map(|it| it.keys()).filter_map(tier).collect(),

@@ -16,7 +16,7 @@ const MOST_FILES: usize = 100;
 const MB: usize = 1_000_000;
 
 /// What one model takes. Sizes are those of the base64 text, which is what providers measure.
-pub struct Admission<'a> {
+pub struct MediaLimits<'a> {
     model: &'a str,
     kinds: Vec<MediaKind>,
     image_bytes: usize,
@@ -25,7 +25,7 @@ pub struct Admission<'a> {
     pixels: Option<usize>,
 }
 
-impl<'a> Admission<'a> {
+impl<'a> MediaLimits<'a> {
     pub fn new(model: &'a str, kinds: Vec<MediaKind>, provider: Option<&str>, api: Api) -> Self {
         let is_claude = api == Api::Messages || model.to_ascii_lowercase().contains("claude");
         // Each leaves some of the request's limit for text.

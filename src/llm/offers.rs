@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use serde_json::Value;
 
 use super::endpoint::Endpoint;
-use super::fault::{Cause, Fault};
+use super::fault::{CallFault, FaultCause};
 use super::provider::{Hosting, PROVIDERS, Provider};
 use super::{Models, explain, http};
 use reyn_host::clock::timeout;
@@ -80,10 +80,10 @@ impl Models {
             let api = http::api(client, endpoint);
             Ok(api.models().path(path)?.list_byot().await?)
         };
-        let late = Fault::new(Cause::Unreachable, "timed out");
+        let late = CallFault::new(FaultCause::Unreachable, "timed out");
         match timeout(LIST_TIMEOUT, ask).await.unwrap_or(Err(late)) {
             Ok(list) => Ok(chat_models(endpoint.provider.map(|provider| provider.name), &list)),
-            Err(fault) if endpoint.is_of("azure") && fault.cause == Cause::NotFound => {
+            Err(fault) if endpoint.is_of("azure") && fault.cause == FaultCause::NotFound => {
                 Err("Azure does not list this resource's deployments; type azure/DEPLOYMENT".into())
             }
             Err(fault) => Err(explain::about_endpoint(endpoint, "NAME", &fault)),

@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
-use super::fault::{Fault, LONG_WAIT};
+use super::fault::{CallFault, LONG_WAIT};
 use reyn_host::clock::{self, Moment};
 
 const FIRST_INTERVAL: Duration = Duration::from_millis(500);
@@ -41,7 +41,7 @@ struct State {
 
 /// It lasts until a reply is whole, since a stream can begin well and then report an overload.
 struct Trouble {
-    fault: Fault,
+    fault: CallFault,
     holds: bool,
     since: Moment,
     refused_at: Moment,
@@ -54,7 +54,7 @@ struct Trouble {
 
 /// How long one call is willing to wait.
 #[derive(Clone, Copy)]
-pub struct Terms {
+pub struct WaitLimits {
     pub limit: Duration,
     /// The limit counts from here at the earliest, so that a later command gets all of it.
     pub not_from: Moment,
@@ -69,7 +69,7 @@ pub struct Probe<'a>(&'a Outage);
 
 impl Outage {
     /// Counts a call until it [leaves](Self::leave).
-    pub fn join(&self, terms: Terms) {
+    pub fn join(&self, terms: WaitLimits) {
         self.quietly(|state| {
             if state.calls == 0 && state.last_left.is_some_and(|at| at.elapsed() > MEMORY) {
                 // A used-up quota is tried again, as the operator may have added to it.
@@ -105,7 +105,7 @@ impl Outage {
     }
 
     /// `None` while calls go through. An error is the fault that has outlasted `terms`.
-    pub fn outlook(&self, terms: Terms) -> Option<Result<Outlook, Fault>> {
+    pub fn outlook(&self, terms: WaitLimits) -> Option<Result<Outlook, CallFault>> {
         let state = self.state.borrow();
         let trouble = state.trouble.as_ref().filter(|trouble| trouble.holds)?;
         let deadline = trouble.since.max(terms.not_from) + terms.limit;
@@ -117,7 +117,7 @@ impl Outage {
     }
 
     /// Others see `fault`, so it must quote no key.
-    pub fn note_refusal(&self, fault: Fault, probe: Option<&Probe>) {
+    pub fn note_refusal(&self, fault: CallFault, probe: Option<&Probe>) {
         let (now, moment) = (Instant::now(), Moment::now());
         let asked = now + fault.wait.unwrap_or_default();
         self.state.send_modify(|state| {
@@ -154,10 +154,10 @@ impl Outage {
     /// outlasted `terms`. `show` is told of each change meanwhile.
     pub async fn wait(
         &self,
-        terms: Terms,
+        terms: WaitLimits,
         rested: Instant,
         show: impl FnMut(&Outlook),
-    ) -> Result<Option<Probe<'_>>, Fault> {
+    ) -> Result<Option<Probe<'_>>, CallFault> {
         tokio::select! {
             biased;
             probe = self.stand_in_line(rested) => Ok(probe),
@@ -195,7 +195,7 @@ impl Outage {
         }
     }
 
-    async fn follow(&self, terms: Terms, mut show: impl FnMut(&Outlook)) -> Fault {
+    async fn follow(&self, terms: WaitLimits, mut show: impl FnMut(&Outlook)) -> CallFault {
         let mut changes = self.state.subscribe();
         loop {
             match self.outlook(terms) {
@@ -213,7 +213,7 @@ impl Outage {
         }
     }
 
-    async fn outlast_retries(&self, terms: Terms, rested: Instant) {
+    async fn outlast_retries(&self, terms: WaitLimits, rested: Instant) {
         let is_past = |trouble: &Trouble| terms.max_retries.is_some_and(|max| trouble.rounds > max);
         let mut changes = self.state.subscribe();
         let not_before = {
@@ -240,7 +240,7 @@ impl Outage {
 }
 
 pub struct Outlook {
-    pub fault: Fault,
+    pub fault: CallFault,
     pub deadline: Moment,
     pub probe_at: Instant,
 }

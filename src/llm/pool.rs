@@ -5,23 +5,23 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::OnceCell;
 
-use super::catalogue::Shelf;
-use super::dialect::{Dialect, Route};
+use super::catalogue::CatalogueCache;
+use super::dialect::{ApiChoice, Dialect};
 use super::endpoint::Endpoint;
 use super::provider::{ANTHROPIC, Hosting, OLLAMA};
-use super::server::Server;
-use super::survey::Report;
+use super::server::ModelServer;
+use super::survey::ModelReport;
 use super::{in_process, lock};
 use reyn_host::config::{CatalogueSource, Config, MediaKind, ModelSettings, Reasoning};
 use reyn_host::network::{Network, is_loopback};
 use reyn_protocol::{Api, Launch, ToolSpec};
 
 #[derive(Default)]
-pub struct Pool {
+pub struct ModelPool {
     /// Through another proxy, an address may be another server, or none.
-    servers: Mutex<HashMap<(String, Network), Arc<Server>>>,
+    servers: Mutex<HashMap<(String, Network), Arc<ModelServer>>>,
     learnt: Mutex<HashMap<Usage, Arc<Mutex<Learnt>>>>,
-    catalogues: Mutex<HashMap<CatalogueSource, Arc<Shelf>>>,
+    catalogues: Mutex<HashMap<CatalogueSource, Arc<CatalogueCache>>>,
     pub(super) loaded: Arc<in_process::Loaded>,
 }
 
@@ -43,7 +43,7 @@ pub struct Learnt {
     pub dialect: Dialect,
     /// From the configuration or from the server.
     pub context: Option<usize>,
-    pub report: Arc<OnceCell<Report>>,
+    pub report: Arc<OnceCell<ModelReport>>,
     /// Set once Ollama has been asked to load the model.
     pub loading: Arc<OnceCell<()>>,
     /// The server drops what does not fit, and says nothing.
@@ -69,11 +69,11 @@ impl Learnt {
     }
 }
 
-impl Pool {
-    pub(super) fn server(&self, endpoint: &Endpoint, launch: &Launch) -> Arc<Server> {
+impl ModelPool {
+    pub(super) fn server(&self, endpoint: &Endpoint, launch: &Launch) -> Arc<ModelServer> {
         let network = Network::of(launch).toward(&endpoint.url);
         let key = (endpoint.to_string(), network.clone());
-        let new = || Arc::new(Server::new(&endpoint.url, network));
+        let new = || Arc::new(ModelServer::new(&endpoint.url, network));
         Arc::clone(lock(&self.servers).entry(key).or_insert_with(new))
     }
 
@@ -99,13 +99,17 @@ impl Pool {
     }
 
     /// The public catalogue is not asked about what the user runs.
-    pub(super) fn catalogue(&self, endpoint: &Endpoint, config: &Config) -> Option<Arc<Shelf>> {
+    pub(super) fn catalogue(
+        &self,
+        endpoint: &Endpoint,
+        config: &Config,
+    ) -> Option<Arc<CatalogueCache>> {
         let runs_models = (endpoint.provider).is_some_and(|provider| {
             provider.hosting == Hosting::Local && provider.name != "litellm"
         });
         let is_public = !runs_models && !is_loopback(&endpoint.url);
         let source = config.catalogue().filter(|source| is_public || source.is_own())?;
-        let new = || Arc::new(Shelf::new(source.clone()));
+        let new = || Arc::new(CatalogueCache::new(source.clone()));
         Some(Arc::clone(lock(&self.catalogues).entry(source.clone()).or_insert_with(new)))
     }
 }
@@ -114,7 +118,7 @@ fn first_dialect(endpoint: &Endpoint, settings: &ModelSettings) -> Dialect {
     let api = settings.api.unwrap_or_else(|| endpoint.usual_api(settings));
     Dialect {
         api,
-        route: if settings.api.is_some() { Route::Set } else { Route::Usual },
+        route: if settings.api.is_some() { ApiChoice::Set } else { ApiChoice::Usual },
         reasoning: settings.reasoning,
         has_effort_param: settings.params.contains_key("reasoning_effort"),
         describes_schema: match api {

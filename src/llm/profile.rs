@@ -6,12 +6,12 @@ use std::time::Duration;
 use super::cost::Tokens;
 use super::dialect::Dialect;
 use super::listing::kinds;
-use super::media::Admission;
+use super::media::MediaLimits;
 use super::provider::{DEFAULT_CONTEXT, OLLAMA, OLLAMA_CONTEXT};
-use super::remote::Remote;
-use super::survey::{LEAST_CAPABLE, Report, Survey, Unanswered};
+use super::remote::RemoteModel;
+use super::survey::{LEAST_CAPABLE, ModelReport, Survey, Unanswered};
 use super::{fit, lock};
-use reyn_host::config::{Facts, MediaKind};
+use reyn_host::config::{MediaKind, ModelFacts};
 use reyn_protocol::{Api, Media, Tier, Usage};
 
 /// How long after asking for the very first catalogue a finished reply still waits for its price.
@@ -23,7 +23,7 @@ const DEAR_TOKEN: f64 = 25e-6;
 const USUAL_REPLY: usize = 32_000;
 const LONGEST_REPLY: usize = 64_000;
 
-impl Remote {
+impl RemoteModel {
     fn survey(&self) -> Survey<'_> {
         Survey { server: &self.server, endpoint: &self.endpoint, model: &self.name }
     }
@@ -40,7 +40,9 @@ impl Remote {
                 return Err(Unanswered::Failing);
             }
             let report = match survey.report().await {
-                Err(Unanswered::Failing) if lock(&self.learnt).has_replied => Report::default(),
+                Err(Unanswered::Failing) if lock(&self.learnt).has_replied => {
+                    ModelReport::default()
+                }
                 Err(Unanswered::Failing) => {
                     lock(&self.learnt).is_unsurveyed = true;
                     return Err(Unanswered::Failing);
@@ -75,11 +77,11 @@ impl Remote {
         }
     }
 
-    fn report(&self) -> Report {
+    fn report(&self) -> ModelReport {
         lock(&self.learnt).report.get().cloned().unwrap_or_default()
     }
 
-    pub fn facts(&self) -> Facts {
+    pub fn facts(&self) -> ModelFacts {
         let find = || {
             let (shelf, _) = self.catalogue.as_ref()?;
             let catalogue = shelf.copy()?;
@@ -149,7 +151,7 @@ impl Remote {
     }
 
     /// A model of which nothing is known is tried.
-    pub fn admission(&self, dialect: Dialect) -> Admission<'_> {
+    pub fn admission(&self, dialect: Dialect) -> MediaLimits<'_> {
         let takes_pdfs = self.endpoint.provider.is_none_or(|provider| provider.takes_pdfs);
         let shown = lock(&self.learnt).media.clone();
         let mut media = (self.settings.media.clone().or(shown).or(self.report().media))
@@ -159,6 +161,6 @@ impl Remote {
             MediaKind::Image => !dialect.drops_images,
             MediaKind::Pdf => !dialect.drops_pdfs,
         });
-        Admission::new(&self.label, media, self.provider(), dialect.api)
+        MediaLimits::new(&self.label, media, self.provider(), dialect.api)
     }
 }

@@ -1,8 +1,8 @@
 //! What to do differently after a refusal, going by the server's words.
 
 use super::Request;
-use super::dialect::{Dialect, Extra, Plea, Route, Structure};
-use super::fault::{Cause, Fault};
+use super::dialect::{ApiChoice, Dialect, OptionalPart, ReasoningStyle, Structure};
+use super::fault::{CallFault, FaultCause};
 use super::media::{files_in, is_pdf, new_files};
 use reyn_core::plan::output::BOUNDS;
 use reyn_host::config::Reasoning;
@@ -25,13 +25,13 @@ const MUST_ALTERNATE: [&str; 3] = ["must alternate", "after role 'tool'", "succe
 const CALLS_NEED_TOOLS: [&str; 3] = ["without `tools=`", "must define `tools`", "toolconfig field"];
 
 /// With the words by which a refusal names each.
-const EXTRAS: [(Extra, &[&str]); 5] = [
-    (Extra::StreamOptions, &["stream_options"]),
-    (Extra::CacheControl, &["cache_control", "prompt caching"]),
-    (Extra::CacheKey, &["prompt_cache_key"]),
-    (Extra::Summary, &["reasoning.summary", "reasoning summaries"]),
+const EXTRAS: [(OptionalPart, &[&str]); 5] = [
+    (OptionalPart::StreamOptions, &["stream_options"]),
+    (OptionalPart::CacheControl, &["cache_control", "prompt caching"]),
+    (OptionalPart::CacheKey, &["prompt_cache_key"]),
+    (OptionalPart::Summary, &["reasoning.summary", "reasoning summaries"]),
     (
-        Extra::EncryptedReasoning,
+        OptionalPart::EncryptedReasoning,
         &["encrypted content is not", "\"include\"", "'include'", "`include`"],
     ),
 ];
@@ -39,7 +39,7 @@ const EXTRAS: [(Extra, &[&str]); 5] = [
 impl Dialect {
     /// The dialect to try after a refusal, if it names something that can be done differently.
     /// Each change goes one way, so trying again comes to an end.
-    pub fn after(self, fault: &Fault, request: &Request) -> Option<Self> {
+    pub fn after(self, fault: &CallFault, request: &Request) -> Option<Self> {
         let remedies = [
             Self::change_api,
             Self::change_history,
@@ -55,15 +55,17 @@ impl Dialect {
         })
     }
 
-    fn change_api(&mut self, fault: &Fault, request: &Request) {
-        let is_absent =
-            matches!(fault.cause, Cause::NotFound | Cause::Foreign) || fault.status == Some(501);
+    fn change_api(&mut self, fault: &CallFault, request: &Request) {
+        let is_absent = matches!(fault.cause, FaultCause::NotFound | FaultCause::Foreign)
+            || fault.status == Some(501);
         match (self.api, self.route) {
-            (Api::Chat, Route::Usual) if needs_responses(fault) => {
-                (self.api, self.route) = (Api::Responses, Route::Moved);
+            (Api::Chat, ApiChoice::Usual) if needs_responses(fault) => {
+                (self.api, self.route) = (Api::Responses, ApiChoice::Moved);
             }
-            (Api::Responses, Route::Moved) if is_absent && !fault.mentions(&STALE_REASONING) => {
-                (self.api, self.route) = (Api::Chat, Route::MovedBack);
+            (Api::Responses, ApiChoice::Moved)
+                if is_absent && !fault.mentions(&STALE_REASONING) =>
+            {
+                (self.api, self.route) = (Api::Chat, ApiChoice::MovedBack);
             }
             // Never against the user's own wish for reasoning.
             (Api::Chat, _) if refuses_tools_with_reasoning(fault) && !request.tools.is_empty() => {
@@ -73,9 +75,12 @@ impl Dialect {
         }
     }
 
-    fn change_history(&mut self, fault: &Fault, request: &Request) {
+    fn change_history(&mut self, fault: &CallFault, request: &Request) {
         // Local servers report what a chat template refuses as a 500.
-        if !matches!(fault.cause, Cause::Rejected | Cause::Transient | Cause::NotFound) {
+        if !matches!(
+            fault.cause,
+            FaultCause::Rejected | FaultCause::Transient | FaultCause::NotFound
+        ) {
             return;
         }
         self.drops_reasoning |= fault.mentions(&STALE_REASONING);
@@ -89,7 +94,7 @@ impl Dialect {
         }
     }
 
-    fn change_options(&mut self, fault: &Fault, _: &Request) {
+    fn change_options(&mut self, fault: &CallFault, _: &Request) {
         let named = EXTRAS.iter().filter(|(_, markers)| refuses(fault, markers));
         named.for_each(|(extra, _)| self.omitted |= 1 << *extra as u8);
         if self.api == Api::Messages && refuses(fault, &["max_tokens"]) {
@@ -97,16 +102,16 @@ impl Dialect {
         }
     }
 
-    fn change_format(&mut self, fault: &Fault, request: &Request) {
+    fn change_format(&mut self, fault: &CallFault, request: &Request) {
         // Local servers report a format that they cannot handle as a 500, and routers as a 404.
         let names_format =
             fault.mentions(&["response_format", "json_schema", "json_object", "grammar"]);
         let names_bound = BOUNDS.iter().any(|bound| refuses(fault, &[&bound.to_lowercase()]));
         let is_refused = match fault.cause {
-            Cause::Rejected => {
+            FaultCause::Rejected => {
                 names_format || fault.mentions(&["schema", "json", "structured", ".format"])
             }
-            Cause::Transient | Cause::Overloaded | Cause::NotFound => names_format,
+            FaultCause::Transient | FaultCause::Overloaded | FaultCause::NotFound => names_format,
             _ => false,
         };
         if request.schema.is_none() || (fault.mentions(&["effort"]) && !names_format) {
@@ -123,7 +128,7 @@ impl Dialect {
         }
     }
 
-    fn change_reasoning(&mut self, fault: &Fault, _: &Request) {
+    fn change_reasoning(&mut self, fault: &CallFault, _: &Request) {
         let markers = [
             "effort",
             "adaptive",
@@ -136,18 +141,18 @@ impl Dialect {
         if refuses(fault, &markers) && !refuses_tools_with_reasoning(fault) {
             let has_other_words = (reasoning == Reasoning::None) != (self.api == Api::Messages);
             self.plea = match self.plea {
-                Plea::AsSet if has_other_words => Plea::Reworded,
-                _ => Plea::Dropped,
+                ReasoningStyle::AsSet if has_other_words => ReasoningStyle::Reworded,
+                _ => ReasoningStyle::Dropped,
             };
         }
     }
 
-    fn drop_files(&mut self, fault: &Fault, request: &Request) {
+    fn drop_files(&mut self, fault: &CallFault, request: &Request) {
         let names_any = fault.mentions(&["multimodal", "multi-modal", "content must be a string"]);
         let lacks_support = names_any || fault.mentions(&["support", "unknown variant"]);
         let is_refusal = match fault.cause {
-            Cause::Rejected => true,
-            Cause::Transient | Cause::NotFound => lacks_support,
+            FaultCause::Rejected => true,
+            FaultCause::Transient | FaultCause::NotFound => lacks_support,
             _ => false,
         };
         let is_refused = |pdf, markers: &[&str]| {
@@ -188,14 +193,15 @@ impl Dialect {
         } else if self.tools_without_reasoning && !before.tools_without_reasoning {
             Some("without the Responses API, its reasoning is turned off beside tools".into())
         } else {
-            let is_dropped = self.plea == Plea::Dropped && before.plea != Plea::Dropped;
+            let is_dropped =
+                self.plea == ReasoningStyle::Dropped && before.plea != ReasoningStyle::Dropped;
             is_dropped.then(|| "it is asked again without the reasoning setting".into())
         }
     }
 }
 
 /// The MCP tool whose definition a refusal names, by its name or its position.
-pub fn refused_tool<'a>(fault: &Fault, request: &'a Request) -> Option<&'a ToolSpec> {
+pub fn refused_tool<'a>(fault: &CallFault, request: &'a Request) -> Option<&'a ToolSpec> {
     let is_named = |(at, tool): &(usize, &ToolSpec)| {
         let places = [
             format!("tools.{at}."),
@@ -210,15 +216,15 @@ pub fn refused_tool<'a>(fault: &Fault, request: &'a Request) -> Option<&'a ToolS
     request.tools.iter().enumerate().filter(|_| is_of_schema).find(is_named).map(|(_, tool)| tool)
 }
 
-fn refuses(fault: &Fault, markers: &[&str]) -> bool {
-    fault.cause == Cause::Rejected && fault.mentions(markers)
+fn refuses(fault: &CallFault, markers: &[&str]) -> bool {
+    fault.cause == FaultCause::Rejected && fault.mentions(markers)
 }
 
-fn refuses_tools_with_reasoning(fault: &Fault) -> bool {
+fn refuses_tools_with_reasoning(fault: &CallFault) -> bool {
     refuses(fault, &["tools with reasoning_effort"])
 }
 
-pub fn needs_responses(fault: &Fault) -> bool {
-    let is_refusal = matches!(fault.cause, Cause::Rejected | Cause::NotFound);
+pub fn needs_responses(fault: &CallFault) -> bool {
+    let is_refusal = matches!(fault.cause, FaultCause::Rejected | FaultCause::NotFound);
     refuses_tools_with_reasoning(fault) || (is_refusal && fault.mentions(&NEEDS_RESPONSES))
 }

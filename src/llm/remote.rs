@@ -5,19 +5,19 @@ use std::sync::{Arc, Mutex};
 
 use tokio::time::Instant;
 
-use super::catalogue::Shelf;
+use super::call_options::CallFailure;
+use super::catalogue::CatalogueCache;
 use super::dialect::Dialect;
 use super::endpoint::Endpoint;
-use super::errand::Setback;
 use super::lock;
 use super::outage::Outages;
-use super::pool::{Learnt, Pool};
-use super::server::Server;
+use super::pool::{Learnt, ModelPool};
+use super::server::ModelServer;
 use reyn_host::clock::Moment;
 use reyn_host::config::{Config, LlmLimits, ModelSettings};
 use reyn_host::network::Network;
 
-pub struct Remote {
+pub struct RemoteModel {
     /// As configured, and as shown to the operator.
     pub label: String,
     pub endpoint: Endpoint,
@@ -26,18 +26,22 @@ pub struct Remote {
     pub origin: String,
     pub settings: ModelSettings,
     pub limits: LlmLimits,
-    pub server: Arc<Server>,
+    pub server: Arc<ModelServer>,
     pub outages: Outages,
     /// When this configuration first asked for the model.
     pub first_needed: Moment,
     pub learnt: Arc<Mutex<Learnt>>,
-    pub catalogue: Option<(Arc<Shelf>, Network)>,
+    pub catalogue: Option<(Arc<CatalogueCache>, Network)>,
     /// Until when its fallback stands in, and why.
-    pub rest: Mutex<Option<(Instant, Setback)>>,
+    pub rest: Mutex<Option<(Instant, CallFailure)>>,
 }
 
-impl Remote {
-    pub fn new(settings: &ModelSettings, config: &Config, pool: &Pool) -> Result<Self, String> {
+impl RemoteModel {
+    pub fn new(
+        settings: &ModelSettings,
+        config: &Config,
+        pool: &ModelPool,
+    ) -> Result<Self, String> {
         let (mut endpoint, name) = Endpoint::of(settings, &config.launch.env)?;
         endpoint.secrets.known_to_tools = Some(Arc::clone(&config.secrets));
         let own_fields = ["model", "messages", "tools"];

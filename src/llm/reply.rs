@@ -8,16 +8,16 @@ use serde_json::{Map, Value};
 
 use super::cost::Tokens;
 use super::echo::{self, pack};
-use super::fault::{Cause, Fault};
-use super::halves::{self, Halves};
-use super::secrets::{Secrets, Veil};
+use super::fault::{CallFault, FaultCause};
+use super::halves::{self, SurrogateJoiner};
+use super::secrets::{ProviderKeys, StreamMasker};
 use super::think::{Thinking, split_at_closing_tag};
 use reyn_protocol::limits::RESULT_BYTES;
 use reyn_protocol::text::paragraphs;
 use reyn_protocol::{Api, Finish, Live, ModelReply, Sink, ToolCall};
 
 #[derive(Debug, Default)]
-pub struct Call {
+pub struct PartialCall {
     id: String,
     pub name: String,
     pub arguments: String,
@@ -27,18 +27,18 @@ pub struct Call {
 /// The answer or the reasoning, as it is shown and stored.
 #[derive(Default)]
 struct Channel {
-    halves: Halves,
-    veil: Veil,
+    halves: SurrogateJoiner,
+    veil: StreamMasker,
     text: String,
 }
 
-pub struct Draft<'a> {
+pub struct PartialReply<'a> {
     sink: &'a Sink,
-    secrets: &'a Secrets,
+    secrets: &'a ProviderKeys,
     answer: Channel,
     reasoning: Channel,
     thinking: Thinking,
-    pub calls: Vec<Call>,
+    pub calls: Vec<PartialCall>,
     positions: HashMap<String, Vec<usize>>,
     pub blocks: Vec<Block>,
     pub echo: Map<String, Value>,
@@ -51,8 +51,8 @@ pub struct Draft<'a> {
     bytes: usize,
 }
 
-impl<'a> Draft<'a> {
-    pub fn new(sink: &'a Sink, secrets: &'a Secrets) -> Self {
+impl<'a> PartialReply<'a> {
+    pub fn new(sink: &'a Sink, secrets: &'a ProviderKeys) -> Self {
         Self {
             sink,
             secrets,
@@ -80,16 +80,16 @@ impl<'a> Draft<'a> {
         self.finish.is_some()
     }
 
-    pub fn grow(&mut self, bytes: usize) -> Result<(), Fault> {
+    pub fn grow(&mut self, bytes: usize) -> Result<(), CallFault> {
         self.bytes += bytes;
         if self.bytes > RESULT_BYTES {
-            return Err(Fault::new(Cause::TooLarge, "reply too long"));
+            return Err(CallFault::new(FaultCause::TooLarge, "reply too long"));
         }
         Ok(())
     }
 
     /// Adds to the answer.
-    pub fn write(&mut self, piece: String) -> Result<(), Fault> {
+    pub fn write(&mut self, piece: String) -> Result<(), CallFault> {
         self.grow(piece.len())?;
         let whole = self.answer.halves.join(piece);
         self.thinking.split(whole).into_iter().flatten().for_each(|piece| self.show(piece));
@@ -97,12 +97,12 @@ impl<'a> Draft<'a> {
     }
 
     /// Adds to the words with which the model refuses to answer.
-    pub fn refuse(&mut self, piece: String) -> Result<(), Fault> {
+    pub fn refuse(&mut self, piece: String) -> Result<(), CallFault> {
         self.is_refusal |= !piece.trim().is_empty();
         self.write(piece)
     }
 
-    pub fn reason(&mut self, piece: String) -> Result<(), Fault> {
+    pub fn reason(&mut self, piece: String) -> Result<(), CallFault> {
         self.grow(piece.len())?;
         let whole = self.reasoning.halves.join(piece);
         self.show(Live::Reasoning(whole));
@@ -110,7 +110,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Marks a new block of text, which starts with the next piece of the answer.
-    pub fn open_text(&mut self) -> Result<usize, Fault> {
+    pub fn open_text(&mut self) -> Result<usize, CallFault> {
         self.open(Block::Text {
             start: self.answer.text.len() + self.answer.veil.held(),
             phase: None,
@@ -118,20 +118,20 @@ impl<'a> Draft<'a> {
     }
 
     /// Gives the block's position.
-    pub fn open(&mut self, block: Block) -> Result<usize, Fault> {
+    pub fn open(&mut self, block: Block) -> Result<usize, CallFault> {
         self.grow(size_of::<Block>())?;
         self.blocks.push(block);
         Ok(self.blocks.len() - 1)
     }
 
     /// Gives the call's position.
-    pub fn open_call(&mut self, id: &str, name: &str) -> Result<usize, Fault> {
-        self.grow(size_of::<Call>() + id.len() + name.len())?;
+    pub fn open_call(&mut self, id: &str, name: &str) -> Result<usize, CallFault> {
+        self.grow(size_of::<PartialCall>() + id.len() + name.len())?;
         let sharers = self.positions.entry(id.to_owned()).or_default();
         // A result finds its call by the id, so no two may share one.
         let id = if id.is_empty() || !sharers.is_empty() { new_call_id() } else { id.to_owned() };
         sharers.push(self.calls.len());
-        self.calls.push(Call { id, name: name.to_owned(), ..Call::default() });
+        self.calls.push(PartialCall { id, name: name.to_owned(), ..PartialCall::default() });
         self.blocks.push(Block::Call);
         Ok(self.calls.len() - 1)
     }
@@ -142,7 +142,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Takes the server's reason for ending the reply.
-    pub fn end(&mut self, reason: &str) -> Result<(), Fault> {
+    pub fn end(&mut self, reason: &str) -> Result<(), CallFault> {
         // A later `stop` must not hide that the reply was cut short.
         let cut_short = self.finish.filter(|finish| *finish != Finish::Stop);
         self.finish = cut_short.or(Some(finish(reason)?));
@@ -161,10 +161,10 @@ impl<'a> Draft<'a> {
 
     /// Only a finish reason shows that a stream is whole: a server that fails midway may still end
     /// it cleanly.
-    pub fn finish(&mut self, api: Api) -> Result<ModelReply, Fault> {
-        let ending = self
-            .finish
-            .ok_or_else(|| Fault::new(Cause::Transient, "the stream ended before the reply did"))?;
+    pub fn finish(&mut self, api: Api) -> Result<ModelReply, CallFault> {
+        let ending = self.finish.ok_or_else(|| {
+            CallFault::new(FaultCause::Transient, "the stream ended before the reply did")
+        })?;
         let finish = if self.is_refusal { Finish::Filtered } else { ending };
         let held = [
             self.reasoning.halves.rest().map(Live::Reasoning),
@@ -228,7 +228,7 @@ impl<'a> Draft<'a> {
         }
     }
 
-    fn tool_call(&self, call: Call) -> ToolCall {
+    fn tool_call(&self, call: PartialCall) -> ToolCall {
         let arguments = if call.arguments.trim().is_empty() { "{}" } else { &call.arguments };
         ToolCall {
             id: self.secrets.hide_in_reply(call.id),
@@ -286,9 +286,9 @@ pub fn json_size(value: &Value) -> usize {
     if value.is_null() { 0 } else { value.to_string().len() }
 }
 
-fn finish(reason: &str) -> Result<Finish, Fault> {
+fn finish(reason: &str) -> Result<Finish, CallFault> {
     let broken =
-        |cause| Err(Fault::new(cause, format!("the server ended the reply with {reason:?}")));
+        |cause| Err(CallFault::new(cause, format!("the server ended the reply with {reason:?}")));
     let lower = reason.to_ascii_lowercase();
     // Gemini adds a detail after a colon.
     match lower.split(':').next().unwrap_or_default().trim() {
@@ -315,9 +315,11 @@ fn finish(reason: &str) -> Result<Finish, Fault> {
         "function_call_filter"
         | "malformed_function_call"
         | "unexpected_tool_call"
-        | "schema_enforcement_failed" => broken(Cause::BadGeneration),
-        "error" | "abort" | "aborted" | "cancelled" | "network_error" => broken(Cause::Transient),
-        "insufficient_system_resource" => broken(Cause::Overloaded),
+        | "schema_enforcement_failed" => broken(FaultCause::BadGeneration),
+        "error" | "abort" | "aborted" | "cancelled" | "network_error" => {
+            broken(FaultCause::Transient)
+        }
+        "insufficient_system_resource" => broken(FaultCause::Overloaded),
         _ => Ok(Finish::Stop),
     }
 }

@@ -17,7 +17,7 @@ pub struct Request {
     pub inputs: Vec<Text>,
     pub tools: Vec<ToolSpec>,
     /// Asks for JSON of this shape. Only local models take it together with `tools`.
-    pub schema: Option<Schema>,
+    pub schema: Option<ReplySchema>,
     /// The reply restates what the prompt holds, so variety can only lose some of it.
     pub restates: bool,
     /// The model is small, and has called no tool for this message yet.
@@ -51,7 +51,7 @@ pub struct Labelling {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Schema {
+pub struct ReplySchema {
     pub name: &'static str,
     /// For hosted models, in the strict subset: every property required, and no others allowed.
     pub schema: Value,

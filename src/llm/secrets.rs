@@ -9,7 +9,7 @@ use reyn_host::config::is_key;
 const HIDDEN: &str = "[hidden]";
 
 #[derive(Clone, Default)]
-pub struct Secrets {
+pub struct ProviderKeys {
     /// Whatever may be a key.
     suspects: Vec<String>,
     /// Only these are taken out of a reply, where a mistake would change the model's work.
@@ -17,7 +17,7 @@ pub struct Secrets {
     pub known_to_tools: Option<Arc<config::secrets::Secrets>>,
 }
 
-impl Secrets {
+impl ProviderKeys {
     /// `name` is that of the header or parameter which holds `value`.
     pub fn add(&mut self, name: &str, value: &str) {
         // Hiding a placeholder such as `x` or `none` would garble the message.
@@ -57,11 +57,11 @@ fn hide(secrets: &[String], text: String) -> String {
 
 /// Hides keys in a text that streams, wherever it is split.
 #[derive(Default)]
-pub struct Veil(String);
+pub struct StreamMasker(String);
 
-impl Veil {
+impl StreamMasker {
     /// Holds back an end that may yet turn out to start a key.
-    pub fn pass(&mut self, piece: String, secrets: &Secrets) -> String {
+    pub fn pass(&mut self, piece: String, secrets: &ProviderKeys) -> String {
         let text = if self.0.is_empty() { piece } else { mem::take(&mut self.0) + &piece };
         let mut text = secrets.hide_in_reply(text);
         let begun = |key: &String| {
@@ -88,13 +88,13 @@ mod tests {
 
     #[test]
     fn only_keys_leave_a_reply_however_it_is_split() {
-        let mut secrets = Secrets::default();
+        let mut secrets = ProviderKeys::default();
         secrets.add("key", "sk-sk-12345");
         secrets.add("key", "lm-studio");
         secrets.add("X-Team", "research-2");
         let chars: Vec<_> = "語 sk-sk-sk-12345, lm-studio, research-2, sk-s".chars().collect();
         for width in 1..=chars.len() {
-            let mut veil = Veil::default();
+            let mut veil = StreamMasker::default();
             let pass = |piece: &[char]| veil.pass(piece.iter().collect(), &secrets);
             let shown: String = chars.chunks(width).map(pass).collect();
             assert_eq!(shown + &veil.rest(), "語 sk-[hidden], lm-studio, research-2, sk-s");

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::OnceCell;
 use url::Url;
 
-use super::fault::{Cause, Fault};
+use super::fault::{CallFault, FaultCause};
 use super::outage::Outage;
 use super::outage::Outages;
 use super::{http, lock};
@@ -17,7 +17,7 @@ use reyn_host::threads;
 
 type Allowance = (String, Option<String>);
 
-pub struct Server {
+pub struct ModelServer {
     network: Network,
     is_local: bool,
     client: OnceCell<reqwest::Client>,
@@ -28,7 +28,7 @@ pub struct Server {
     last_output: Mutex<Option<Moment>>,
 }
 
-impl Server {
+impl ModelServer {
     pub fn new(url: &Url, network: Network) -> Self {
         Self {
             network,
@@ -41,10 +41,13 @@ impl Server {
         }
     }
 
-    pub async fn client(&self) -> Result<&reqwest::Client, Fault> {
+    pub async fn client(&self) -> Result<&reqwest::Client, CallFault> {
         let unusable = |error: &dyn std::error::Error| {
             let cause = error.source().unwrap_or(error);
-            Fault::new(Cause::Unreachable, format!("no HTTP client could be set up: {cause}"))
+            CallFault::new(
+                FaultCause::Unreachable,
+                format!("no HTTP client could be set up: {cause}"),
+            )
         };
         let build = async || {
             let network = self.network.clone();

@@ -5,7 +5,7 @@
 
 use super::lock;
 use super::provider::Hosting;
-use super::remote::Remote;
+use super::remote::RemoteModel;
 
 /// A server keeps a few tokens for its own markers.
 const SLACK: usize = 8;
@@ -13,7 +13,7 @@ const SMALLEST_CONTEXT: usize = 2048;
 /// Prose has about 4 bytes to a token, and code fewer.
 const IMPLAUSIBLE_BYTES_PER_TOKEN: usize = 6;
 
-impl Remote {
+impl RemoteModel {
     /// The context to which a prompt of `text_bytes` was cut, if the server's count shows that it
     /// was. Later prompts are measured against it.
     pub fn context_cut_to(&self, counted: usize, text_bytes: usize) -> Option<usize> {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::endpoint::Endpoint;
 use super::listing::{kinds, tokens};
 use super::provider::{Hosting, OLLAMA};
-use super::server::Server;
+use super::server::ModelServer;
 use reyn_host::clock::timeout;
 use reyn_host::config::MediaKind;
 
@@ -24,7 +24,7 @@ pub enum Unanswered {
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct Report {
+pub struct ModelReport {
     pub parameters: Option<f64>,
     /// As loaded, which is often far less than the model could take.
     pub context: Option<usize>,
@@ -34,27 +34,27 @@ pub struct Report {
 }
 
 pub struct Survey<'a> {
-    pub(super) server: &'a Server,
+    pub(super) server: &'a ModelServer,
     pub(super) endpoint: &'a Endpoint,
     pub(super) model: &'a str,
 }
 
 impl Survey<'_> {
     /// Hosted services report none of this, and are not asked.
-    pub async fn report(&self) -> Result<Report, Unanswered> {
+    pub async fn report(&self) -> Result<ModelReport, Unanswered> {
         let Self { endpoint, model, .. } = *self;
         if endpoint.provider.is_some_and(|provider| provider.hosting != Hosting::Local) {
-            return Ok(Report::default());
+            return Ok(ModelReport::default());
         }
         let began = Instant::now();
         let listed = self.ask(&endpoint.url("/models"), None, PATIENCE).await?;
         // llama.cpp serves its one model under any name.
         let only = listed["data"].as_array().filter(|all| all.len() == 1).map(|all| &all[0]);
         let entry = named(&listed["data"], "id", model).or(only).unwrap_or(&Value::Null);
-        let report = Report {
+        let report = ModelReport {
             parameters: entry["meta"]["n_params"].as_f64(),
             context: tokens(&entry["meta"]["n_ctx"]).or(tokens(&entry["max_model_len"])),
-            ..Report::default()
+            ..ModelReport::default()
         };
         if report.parameters.is_some() || report.context.is_some() || began.elapsed() >= PATIENCE {
             Ok(report)
@@ -67,10 +67,10 @@ impl Survey<'_> {
         }
     }
 
-    async fn of_lm_studio(&self) -> Result<Report, Unanswered> {
+    async fn of_lm_studio(&self) -> Result<ModelReport, Unanswered> {
         let listed = self.ask("/api/v1/models", None, PATIENCE).await?;
         let entry = named(&listed["models"], "key", self.model).unwrap_or(&Value::Null);
-        Ok(Report {
+        Ok(ModelReport {
             parameters: entry["params_string"].as_str().and_then(count_in),
             context: tokens(&entry["loaded_instances"][0]["config"]["context_length"]),
             media: entry["capabilities"]["vision"].as_bool().map(|images| kinds(images, false)),
@@ -78,7 +78,7 @@ impl Survey<'_> {
         })
     }
 
-    async fn of_ollama(&self) -> Result<Report, Unanswered> {
+    async fn of_ollama(&self) -> Result<ModelReport, Unanswered> {
         let tags = self.ask("/api/tags", None, PATIENCE).await?;
         let entry = match named(&tags["models"], "name", self.model) {
             Some(entry) => entry,
@@ -88,7 +88,7 @@ impl Survey<'_> {
             }
             None => &Value::Null,
         };
-        Ok(Report {
+        Ok(ModelReport {
             parameters: entry["details"]["parameter_size"].as_str().and_then(count_in),
             context: None,
             media: media_in(entry),

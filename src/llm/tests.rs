@@ -37,7 +37,7 @@ impl Stub {
         Self { address, keys }
     }
 
-    fn models(&self, pool: &Arc<Pool>, yaml: &str, key: &str) -> Models {
+    fn models(&self, pool: &Arc<ModelPool>, yaml: &str, key: &str) -> Models {
         let env = [("OPENAI_BASE_URL", &*self.address), ("OPENAI_API_KEY", key)];
         Models::new(&Arc::new(config(yaml, &env)), pool)
     }

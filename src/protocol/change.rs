@@ -10,7 +10,7 @@ use super::{Item, PlanId, Seq, StepId, Text};
 
 /// Whose changes are meant, as typed.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Whose {
+pub struct ChangeOwner {
     /// A plan or a turn. Without one, the last that changed files.
     pub id: Option<String>,
     /// None means all of the plan's.
@@ -22,7 +22,7 @@ pub struct Whose {
     pub relisted: Vec<StepId>,
 }
 
-impl Whose {
+impl ChangeOwner {
     pub fn typed(id: Option<&str>, step: Option<&str>, items: Vec<String>) -> Self {
         let steps = step.map(str::to_owned).into_iter().collect();
         Self { id: id.map(str::to_owned), steps, items, relisted: Vec::new() }
@@ -82,7 +82,7 @@ pub struct FileDiff {
 #[derive(Debug, Clone, Default)]
 pub struct Diff {
     /// With its id in full.
-    pub whose: Whose,
+    pub whose: ChangeOwner,
     /// Such as `plan abc1 step_2`.
     pub label: String,
     pub files: Vec<FileDiff>,
@@ -95,7 +95,7 @@ pub struct Diff {
 pub struct UndoPreview {
     /// With its id in full.
     #[serde(skip)]
-    pub whose: Whose,
+    pub whose: ChangeOwner,
     #[serde(skip)]
     pub label: String,
     pub files: Vec<Restored>,

@@ -1,12 +1,12 @@
 //! The chat's lines. The same function makes them for the screen and for `history.jsonl`, which is
 //! why the chat comes back as it was.
 
-use super::event::Meta;
+use super::event::MessageMeta;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::text::{self, one_line};
-use super::{AgentName, Choice, ConversationId, Event, Kind, Purpose, Seq, Text};
+use super::{AgentName, Choice, ConversationId, Event, EventKind, Purpose, Seq, Text};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ChatEntry {
@@ -15,7 +15,7 @@ pub struct ChatEntry {
     pub role: Role,
     pub text: Text,
     #[serde(default)]
-    pub meta: Meta,
+    pub meta: MessageMeta,
     /// Absent in format 1, for unattended work, and for a line that is only on screen.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub conversation_id: Option<ConversationId>,
@@ -26,7 +26,7 @@ impl ChatEntry {
     pub const NEW_CONVERSATION: &str = "New conversation";
 
     pub fn new(seq: Seq, ts: Timestamp, role: Role, text: Text) -> Self {
-        Self { seq, ts, role, text, meta: Meta::default(), conversation_id: None }
+        Self { seq, ts, role, text, meta: MessageMeta::default(), conversation_id: None }
     }
 
     pub fn readable(&self) -> &Text {
@@ -76,23 +76,23 @@ impl Event {
         };
         let agent = &self.subject.agent;
         match &self.kind {
-            Kind::AgentMessage { text, meta, .. } => {
+            EventKind::AgentMessage { text, meta, .. } => {
                 vec![(agent, entry(Role::Agent, text.clone(), meta.clone()))]
             }
-            Kind::AgentMessageSent { to, text, to_conversation_id, .. } => {
+            EventKind::AgentMessageSent { to, text, to_conversation_id, .. } => {
                 let sent = format!("asked {to}: {}", one_line(text, 200));
-                let from = Meta { from: Some(agent.clone()), ..Meta::default() };
+                let from = MessageMeta { from: Some(agent.clone()), ..MessageMeta::default() };
                 let (asked, conversation_id) =
                     (entry(Role::User, text.clone(), from), to_conversation_id.clone());
                 vec![
-                    (agent, entry(Role::Status, sent.into(), Meta::default())),
+                    (agent, entry(Role::Status, sent.into(), MessageMeta::default())),
                     (to, ChatEntry { conversation_id, ..asked }),
                 ]
             }
             _ => self
                 .turn_line()
                 .or_else(|| self.plan_line())
-                .map(|(role, text)| (agent, entry(role, text, Meta::default())))
+                .map(|(role, text)| (agent, entry(role, text, MessageMeta::default())))
                 .into_iter()
                 .collect(),
         }
@@ -102,42 +102,46 @@ impl Event {
         const TOOL_BYTES: usize = 2000;
         let in_turn = self.subject.turn.is_some();
         Some(match &self.kind {
-            Kind::UserMessageReceived { text, mode } => (Role::User, mode.wording(text)),
-            Kind::UserMessageJoined { text } => (Role::User, text.clone()),
-            Kind::PromptCompacted { tokens_before, fullness, forgets: false, .. } if in_turn => {
+            EventKind::UserMessageReceived { text, mode } => (Role::User, mode.wording(text)),
+            EventKind::UserMessageJoined { text } => (Role::User, text.clone()),
+            EventKind::PromptCompacted { tokens_before, fullness, forgets: false, .. }
+                if in_turn =>
+            {
                 let before = text::count(*tokens_before);
                 (Role::Status, format!("compacted from {before} to {fullness}").into())
             }
-            Kind::RoutingDecided(decision) => (Role::Decision, decision.summary().into()),
-            Kind::MemoryChanged { summary } => (Role::Status, summary.as_str().into()),
-            Kind::TurnFailed { error } | Kind::ChainTimeout { error } => {
+            EventKind::RoutingDecided(decision) => (Role::Decision, decision.summary().into()),
+            EventKind::MemoryChanged { summary } => (Role::Status, summary.as_str().into()),
+            EventKind::TurnFailed { error } | EventKind::ChainTimeout { error } => {
                 (Role::Error, error.clone())
             }
-            Kind::TurnStopped { reason: text }
-            | Kind::ChangesUndone { text }
-            | Kind::ChangesRedone { text }
-            | Kind::Notice { text } => (Role::Status, text.clone()),
-            Kind::HistoryCleared => (Role::Status, ChatEntry::NEW_CONVERSATION.into()),
-            Kind::LlmCalled { purpose: Purpose::Reply, reply } if !reply.reasoning.is_empty() => {
+            EventKind::TurnStopped { reason: text }
+            | EventKind::ChangesUndone { text }
+            | EventKind::ChangesRedone { text }
+            | EventKind::Notice { text } => (Role::Status, text.clone()),
+            EventKind::HistoryCleared => (Role::Status, ChatEntry::NEW_CONVERSATION.into()),
+            EventKind::LlmCalled { purpose: Purpose::Reply, reply }
+                if !reply.reasoning.is_empty() =>
+            {
                 (Role::Reasoning, reply.reasoning.clone())
             }
-            Kind::ToolStarted { tool, action, .. } if in_turn => {
+            EventKind::ToolStarted { tool, action, .. } if in_turn => {
                 (Role::Tool, format!("{tool} {}", text::abridge(action, TOOL_BYTES)).into())
             }
             // The plan has a line of its own.
-            Kind::ToolCompleted { tool, result, .. } if tool == "plan" && !result.is_error => {
+            EventKind::ToolCompleted { tool, result, .. } if tool == "plan" && !result.is_error => {
                 return None;
             }
-            Kind::ToolCompleted { tool, result, .. } if in_turn => {
+            EventKind::ToolCompleted { tool, result, .. } if in_turn => {
                 let verb = if result.is_error { "failed" } else { "returned" };
                 let output = text::abridge(&result.output, TOOL_BYTES);
                 (Role::Tool, format!("{tool} {verb}\n{output}").into())
             }
-            Kind::QuestionAsked { ask, .. } => {
+            EventKind::QuestionAsked { ask, .. } => {
                 let (origin, question) = (self.subject.label(), ask.line(120));
                 (Role::Status, format!("[{origin}] needs you: {question}").into())
             }
-            Kind::QuestionAnswered { answer, .. } => {
+            EventKind::QuestionAnswered { answer, .. } => {
                 let said = match answer.choice {
                     Choice::Text => one_line(&answer.text, 120),
                     choice => choice.name().to_owned(),
@@ -152,27 +156,29 @@ impl Event {
         let plan = self.subject.own_plan().filter(|_| self.subject.item.is_none())?;
         let step = self.subject.step_id.as_ref().map_or("", AsRef::as_ref);
         let (role, line) = match &self.kind {
-            Kind::PlanStarted { goal, steps, header } if header.skill.is_none() || *steps > 1 => {
+            EventKind::PlanStarted { goal, steps, header }
+                if header.skill.is_none() || *steps > 1 =>
+            {
                 (Role::Status, format!("started: {}", one_line(goal, 80)))
             }
-            Kind::PlanStepCompleted { memo_replay: false, quiet: false, last, .. } => {
+            EventKind::PlanStepCompleted { memo_replay: false, quiet: false, last, .. } => {
                 let ending = if *last { " — delivering result" } else { "" };
                 (Role::Status, format!("{step} completed{ending}"))
             }
-            Kind::PlanStepFailed { error } => (Role::Error, format!("{step} failed: {error}")),
-            Kind::PlanStepSkipped => (Role::Status, format!("{step} skipped")),
-            Kind::PlanStepListed { count, .. } => {
+            EventKind::PlanStepFailed { error } => (Role::Error, format!("{step} failed: {error}")),
+            EventKind::PlanStepSkipped => (Role::Status, format!("{step} skipped")),
+            EventKind::PlanStepListed { count, .. } => {
                 (Role::Status, format!("{step} has {}", text::counted(*count, "item")))
             }
-            Kind::PlanItemsOutdated { items } => {
+            EventKind::PlanItemsOutdated { items } => {
                 let items = text::counted(items.len(), "item");
                 (Role::Status, format!("running again, for changed files: {items} of {step}"))
             }
-            Kind::PlanRevised { steps, removed, .. } => {
+            EventKind::PlanRevised { steps, removed, .. } => {
                 let (steps, removed) = (text::list(steps), text::list(removed));
                 (Role::Status, format!("revised; new or changed: {steps}; removed: {removed}"))
             }
-            Kind::PlanStepsCleared { narrowed, told: None, output: None, .. }
+            EventKind::PlanStepsCleared { narrowed, told: None, output: None, .. }
                 if !narrowed.items.is_empty() =>
             {
                 (
@@ -183,11 +189,11 @@ impl Event {
                     ),
                 )
             }
-            Kind::PlanStepDiscarded => (Role::Status, format!("{step} discarded")),
-            Kind::PlanStepsCleared { output: Some(_), .. } => {
+            EventKind::PlanStepDiscarded => (Role::Status, format!("{step} discarded")),
+            EventKind::PlanStepsCleared { output: Some(_), .. } => {
                 (Role::Status, format!("{step} was given a new output"))
             }
-            Kind::PlanTold { steps, text, items } => {
+            EventKind::PlanTold { steps, text, items } => {
                 let whom = match &steps[..] {
                     [step] if !items.is_empty() => {
                         format!("{} of {step}", text::counted(items.len(), "item"))
@@ -197,17 +203,17 @@ impl Event {
                 };
                 (Role::Status, format!("told {whom}: {}", one_line(text, 120)))
             }
-            Kind::PlanStepsCleared { steps, told: Some(text), .. } => {
+            EventKind::PlanStepsCleared { steps, told: Some(text), .. } => {
                 let (words, steps) = (one_line(text, 120), text::list(steps));
                 (Role::Status, format!("told {step}: {words}; running again: {steps}"))
             }
-            Kind::PlanStepsCleared { steps, .. } => {
+            EventKind::PlanStepsCleared { steps, .. } => {
                 (Role::Status, format!("running again: {}", text::list(steps)))
             }
-            Kind::PlanPaused => (Role::Status, "paused".to_owned()),
-            Kind::PlanResumed { .. } => (Role::Status, "resumed".to_owned()),
-            Kind::PlanFailed { error } => (Role::Error, format!("failed: {error}")),
-            Kind::PlanAborted { reason } => (Role::Status, format!("discarded: {reason}")),
+            EventKind::PlanPaused => (Role::Status, "paused".to_owned()),
+            EventKind::PlanResumed { .. } => (Role::Status, "resumed".to_owned()),
+            EventKind::PlanFailed { error } => (Role::Error, format!("failed: {error}")),
+            EventKind::PlanAborted { reason } => (Role::Status, format!("discarded: {reason}")),
             _ => return None,
         };
         Some((role, format!("[plan {plan}] {line}").into()))

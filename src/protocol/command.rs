@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AgentName, Background, ChainId, ConversationId, PlanSpec, StepEdit, Text, Whose};
+use super::{
+    AgentName, Background, ChainId, ChangeOwner, ConversationId, PlanSpec, StepEdit, Text,
+};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -14,7 +16,7 @@ pub enum Command {
     Send {
         to: Addressee,
         text: Text,
-        mode: Mode,
+        mode: RoutingMode,
     },
     RunPlan {
         to: Addressee,
@@ -83,7 +85,7 @@ pub enum Command {
     },
     Prune(Prune),
     /// Takes back changes to files, other than those at the paths given.
-    Undo(Whose, Vec<String>),
+    Undo(ChangeOwner, Vec<String>),
     /// Takes back the last undo.
     Redo,
     /// A re-run or a discard, which first undoes the steps that it clears, other than at the paths given.
@@ -119,9 +121,9 @@ impl Command {
     }
 
     /// The work that it gives up, if it is a discard.
-    pub fn discarded(&self) -> Option<Whose> {
+    pub fn discarded(&self) -> Option<ChangeOwner> {
         let Self::Discard { plan, step, items } = self else { return None };
-        Some(Whose::of_plan(plan.clone(), step.iter().cloned().collect(), items.clone()))
+        Some(ChangeOwner::of_plan(plan.clone(), step.iter().cloned().collect(), items.clone()))
     }
 
     /// Whether it can lead to a model call.
@@ -171,7 +173,7 @@ impl Prune {
 /// How a message is routed.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Mode {
+pub enum RoutingMode {
     #[default]
     Route,
     /// Straight to the planner.
@@ -184,7 +186,7 @@ pub enum Mode {
     Compact,
 }
 
-impl Mode {
+impl RoutingMode {
     /// Whether a line of the chat is the operator's own deed, and asks nothing of a model.
     pub fn is_deed(wording: &str) -> bool {
         wording.starts_with('!') || wording == "/compact"
@@ -204,7 +206,7 @@ impl Mode {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Rerun {
-    Clear(Scope),
+    Clear(RerunScope),
     /// Changes the step, then runs it and its dependents again.
     Edit(StepEdit),
     /// Takes this as the step's output, and runs its dependents again.
@@ -213,7 +215,7 @@ pub enum Rerun {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Scope {
+pub enum RerunScope {
     /// `resume --from`: the step, every later one in plan order, and all their dependents.
     From,
     /// `retry`: the step and what depends on it.

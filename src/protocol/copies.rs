@@ -1,7 +1,7 @@
 //! The forms in which events are copied out of the log.
 
 use super::{
-    Ask, Background, ConversationId, Event, Kind, PlanSpec, Purpose, Text, ToolResult, text,
+    Ask, Background, ConversationId, Event, EventKind, PlanSpec, Purpose, Text, ToolResult, text,
 };
 
 impl Event {
@@ -15,23 +15,23 @@ impl Event {
         };
         let mut event = self.clone();
         match &mut event.kind {
-            Kind::UserMessageReceived { text, .. }
-            | Kind::UserMessageJoined { text }
-            | Kind::HistorySummarised { summary: text, .. }
-            | Kind::PlanStepCompleted { output: text, .. }
-            | Kind::PlanStepsCleared { output: Some(text), .. }
-            | Kind::PlanStepsCleared { told: Some(text), .. }
-            | Kind::PlanTold { text, .. }
-            | Kind::PlanResultReturned { text } => cut(text),
-            Kind::AgentMessageSent { text, background, .. } => {
+            EventKind::UserMessageReceived { text, .. }
+            | EventKind::UserMessageJoined { text }
+            | EventKind::HistorySummarised { summary: text, .. }
+            | EventKind::PlanStepCompleted { output: text, .. }
+            | EventKind::PlanStepsCleared { output: Some(text), .. }
+            | EventKind::PlanStepsCleared { told: Some(text), .. }
+            | EventKind::PlanTold { text, .. }
+            | EventKind::PlanResultReturned { text } => cut(text),
+            EventKind::AgentMessageSent { text, background, .. } => {
                 cut(text);
                 *background = Background::default();
             }
-            Kind::PlanStarted { goal, header, .. } => {
+            EventKind::PlanStarted { goal, header, .. } => {
                 cut(goal);
                 header.background = Background::default();
             }
-            Kind::ToolCompleted {
+            EventKind::ToolCompleted {
                 result: ToolResult { output, printed, parts, .. },
                 shown,
                 ..
@@ -41,41 +41,41 @@ impl Event {
                 parts.iter_mut().for_each(|part| part.data = Text::default());
                 *shown = None;
             }
-            Kind::AgentMessage { text, meta, .. } => {
+            EventKind::AgentMessage { text, meta, .. } => {
                 cut(text);
                 meta.shown = None;
             }
-            Kind::PlanStepListed { items, repeats, .. } => {
+            EventKind::PlanStepListed { items, repeats, .. } => {
                 items.clear();
                 repeats.clear();
             }
-            Kind::PlanRevised { revision, .. } => {
+            EventKind::PlanRevised { revision, .. } => {
                 revision.spec =
                     PlanSpec { goal: revision.spec.goal.clone(), ..PlanSpec::default() }.into();
                 revision.background = Background::default();
             }
-            Kind::PromptOpened(opened) => opened.opening = None,
-            Kind::ModelTold(told) => {
+            EventKind::PromptOpened(opened) => opened.opening = None,
+            EventKind::ModelTold(told) => {
                 cut(&mut told.text);
                 told.parts.iter_mut().for_each(|part| part.data = Text::default());
                 told.known.clear();
                 told.recalled = Text::default();
             }
-            Kind::PromptCompacted { messages, exposure, .. } => {
+            EventKind::PromptCompacted { messages, exposure, .. } => {
                 messages.clear();
                 *exposure = None;
             }
-            Kind::QuestionAsked { ask: Ask::Approval(approval), .. } => {
+            EventKind::QuestionAsked { ask: Ask::Approval(approval), .. } => {
                 approval.diff.iter_mut().for_each(cut);
             }
-            Kind::RoutingDecided(decision) => {
+            EventKind::RoutingDecided(decision) => {
                 decision.reply_text.iter_mut().for_each(cut);
                 decision.plan.iter_mut().for_each(|plan| cut(&mut plan.goal));
                 decision.skills_to_run.iter_mut().for_each(|run| cut(&mut run.input));
                 decision.messages_to_agents.iter_mut().for_each(|ask| cut(&mut ask.request));
                 decision.background = Background::default();
             }
-            Kind::LlmCalled { reply, .. } => {
+            EventKind::LlmCalled { reply, .. } => {
                 reply.texts().into_iter().for_each(cut);
                 reply.origin.clear();
                 reply.echo.clear();
@@ -88,7 +88,7 @@ impl Event {
 
     /// Whether it only records a part of a prompt.
     pub fn is_scaffolding(&self) -> bool {
-        use Kind::{ModelTold, PromptCompacted, PromptOpened};
+        use EventKind::{ModelTold, PromptCompacted, PromptOpened};
         matches!(self.kind, PromptOpened(_) | ModelTold(_) | PromptCompacted { .. })
     }
 
@@ -96,20 +96,20 @@ impl Event {
     pub fn is_seen_in(&self, conversation: &ConversationId) -> bool {
         let is_own = self.subject.conversation_id.as_ref() == Some(conversation);
         match &self.kind {
-            Kind::AgentMessageSent { to_conversation_id, .. } => {
+            EventKind::AgentMessageSent { to_conversation_id, .. } => {
                 to_conversation_id.as_ref() == Some(conversation)
             }
-            Kind::UserMessageReceived { .. } | Kind::AgentMessage { .. } => is_own,
-            Kind::TurnStarted
-            | Kind::UserMessageJoined { .. }
-            | Kind::PromptOpened(_)
-            | Kind::ModelTold(_)
-            | Kind::PromptCompacted { .. }
-            | Kind::LlmCalled { purpose: Purpose::Reply, .. }
-            | Kind::ToolCompleted { .. }
-            | Kind::TurnCompleted
-            | Kind::TurnFailed { .. }
-            | Kind::TurnStopped { .. } => is_own && self.subject.turn.is_some(),
+            EventKind::UserMessageReceived { .. } | EventKind::AgentMessage { .. } => is_own,
+            EventKind::TurnStarted
+            | EventKind::UserMessageJoined { .. }
+            | EventKind::PromptOpened(_)
+            | EventKind::ModelTold(_)
+            | EventKind::PromptCompacted { .. }
+            | EventKind::LlmCalled { purpose: Purpose::Reply, .. }
+            | EventKind::ToolCompleted { .. }
+            | EventKind::TurnCompleted
+            | EventKind::TurnFailed { .. }
+            | EventKind::TurnStopped { .. } => is_own && self.subject.turn.is_some(),
             _ => false,
         }
     }
@@ -117,7 +117,7 @@ impl Event {
     /// The form kept in a conversation's file: a long result as the model read it.
     pub fn as_seen(&self) -> Self {
         let mut event = self.clone();
-        if let Kind::ToolCompleted { result, shown, .. } = &mut event.kind
+        if let EventKind::ToolCompleted { result, shown, .. } = &mut event.kind
             && let Some(shown) = shown.take()
         {
             result.output = shown;

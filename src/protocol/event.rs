@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     AgentName, Answer, Ask, Background, ChainId, ConversationId, Decision, FileVersion, Fullness,
-    Item, Message, Mode, ModelReply, Opened, Phase, PlanHeader, PlanId, ProcessGroup, Purpose,
-    QuestionId, Repeat, Revision, Seq, StepEdit, StepId, Text, Told, ToolResult, Usage, Waiter,
+    Item, Message, ModelReply, OpenedPrompt, Phase, PlanHeader, PlanId, ProcessGroup, Purpose,
+    QuestionId, Repeat, Revision, RoutingMode, Seq, StepEdit, StepId, Text, ToldMessage,
+    ToolResult, Usage, Waiter,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -18,18 +19,18 @@ pub struct Event {
     pub seq: Seq,
     pub ts: Timestamp,
     #[serde(flatten)]
-    pub kind: Kind,
+    pub kind: EventKind,
     #[serde(flatten)]
     pub subject: Subject,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub enum Kind {
+pub enum EventKind {
     /// Opens a turn, whose id is this event's `seq`.
     UserMessageReceived {
         text: Text,
-        mode: Mode,
+        mode: RoutingMode,
     },
     /// The operator's message joins a turn that is using tools.
     UserMessageJoined {
@@ -57,7 +58,7 @@ pub enum Kind {
     /// A turn's or plan's answer. Unless `interim`, it ends the turn.
     AgentMessage {
         text: Text,
-        meta: Meta,
+        meta: MessageMeta,
         interim: bool,
     },
     /// The turn ends with no message of its own, having started plans.
@@ -81,8 +82,8 @@ pub enum Kind {
     ConversationResumed,
     ConversationRemoved,
 
-    PromptOpened(Box<Opened>),
-    ModelTold(Box<Told>),
+    PromptOpened(Box<OpenedPrompt>),
+    ModelTold(Box<ToldMessage>),
     /// These take the place of every message after the opening.
     PromptCompacted {
         messages: Vec<Message>,
@@ -290,7 +291,7 @@ pub struct UndoneUnits {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Meta {
+pub struct MessageMeta {
     /// The plan whose answer this is.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plan_id: Option<PlanId>,

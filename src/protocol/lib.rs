@@ -33,14 +33,14 @@ pub use call::{
     Api, CallProgress, FilePart, FileVersion, Finish, Fullness, Live, ModelReply, ProcessGroup,
     Purpose, Sink, Tier, ToolCall, ToolResult, ToolSpec, Usage,
 };
-pub use change::{Diff, FileDiff, Restored, Tallied, Tallies, Tally, UndoPreview, Whose};
+pub use change::{ChangeOwner, Diff, FileDiff, Restored, Tallied, Tallies, Tally, UndoPreview};
 pub use chat::{ChatEntry, Role};
-pub use command::{Addressee, Command, Mode, Prune, Rerun, Scope};
+pub use command::{Addressee, Command, Prune, Rerun, RerunScope, RoutingMode};
 pub use decision::{
     AgentRequest, Decision, Intent, MemoryChange, MemoryKind, MemoryLayer, SkillRun,
 };
-pub use event::Meta;
-pub use event::{Event, Kind, Narrowed, UndoneUnits};
+pub use event::MessageMeta;
+pub use event::{Event, EventKind, Narrowed, UndoneUnits};
 pub use ids::{
     AgentName, ChainId, ConversationId, Job, PlanId, QuestionId, Seq, StepId, Waiter, as_name,
     by_prefix,
@@ -52,8 +52,8 @@ pub use media::Media;
 pub use message::Message;
 pub use phase::Phase;
 pub use plan::{LOCAL_RUNNER, Param, Params, PlanHeader, PlanSpec, Revision, StepEdit, StepSpec};
-pub use prompt::{Background, ExposureRecord, Known, Opened, Opening, Told};
-pub use question::{Answer, Approval, Ask, Choice, Forecast, Limit, Question, Wider};
+pub use prompt::{Background, ExposureRecord, KnownToModel, OpenedPrompt, Opening, ToldMessage};
+pub use question::{Answer, Approval, Ask, Choice, Forecast, Limit, Question, WiderGrants};
 pub use refusal::{Refusal, RefusalKind};
 pub use server::McpStatus;
 pub use subject::Subject;

@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 use super::{FileVersion, Media, Text, Tier, text};
 
 /// What a model has been told that can change: a fingerprint of each text, by its subject.
-pub type Known = BTreeMap<String, String>;
+pub type KnownToModel = BTreeMap<String, String>;
 
 /// What a job's calls begin with.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Opened {
+pub struct OpenedPrompt {
     pub tier: Tier,
     pub model: String,
     /// A fingerprint of the tools on offer.
@@ -28,7 +28,7 @@ pub struct Opened {
     pub opening: Option<Arc<Opening>>,
 }
 
-impl Opened {
+impl OpenedPrompt {
     /// With the opening of `earlier`, if that is the one that it leaves out.
     pub fn following(self, earlier: Option<&Self>) -> Self {
         let same = earlier.filter(|earlier| earlier.key == self.key);
@@ -39,16 +39,16 @@ impl Opened {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Opening {
     pub system: Text,
-    pub known: Known,
+    pub known: KnownToModel,
     /// What every step of a plan reads before its own part.
     #[serde(default)]
-    pub lead: Told,
+    pub lead: ToldMessage,
 }
 
 /// A message to the model, as it reads it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Told {
+pub struct ToldMessage {
     /// Memories, which come first. They are kept apart, so that they can be forgotten.
     #[serde(skip_serializing_if = "str::is_empty")]
     pub recalled: Text,
@@ -58,8 +58,8 @@ pub struct Told {
     /// Of the files that it attaches.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub versions: Vec<FileVersion>,
-    #[serde(skip_serializing_if = "Known::is_empty")]
-    pub known: Known,
+    #[serde(skip_serializing_if = "KnownToModel::is_empty")]
+    pub known: KnownToModel,
     /// How many of the operator's unread messages it holds.
     pub heard: usize,
     /// It sends back a result that does not fit its schema.

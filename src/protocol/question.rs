@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{ChainId, QuestionId, Refusal, Subject, Text, Whose, text};
+use super::{ChainId, ChangeOwner, QuestionId, Refusal, Subject, Text, text};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Question {
@@ -59,12 +59,12 @@ pub struct Approval {
     /// What an answer of `always` saves.
     pub grant: String,
     #[serde(flatten)]
-    pub wider: Box<Wider>,
+    pub wider: Box<WiderGrants>,
 }
 
 /// What answers can cover beyond the call itself.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Wider {
+pub struct WiderGrants {
     /// The rules that an answer of `similar` saves.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub similar: Vec<String>,
@@ -146,9 +146,9 @@ impl Question {
     }
 
     /// The changes that the answer should be based on.
-    pub fn changes(&self) -> Option<Whose> {
+    pub fn changes(&self) -> Option<ChangeOwner> {
         let Subject { plan_id, step_id, item, .. } = &self.origin;
-        matches!(self.ask, Ask::Trial { .. } | Ask::Conflict { .. }).then(|| Whose {
+        matches!(self.ask, Ask::Trial { .. } | Ask::Conflict { .. }).then(|| ChangeOwner {
             id: plan_id.as_ref().map(ToString::to_string),
             steps: step_id.iter().map(ToString::to_string).collect(),
             items: item.iter().map(|item| item.json().to_owned()).collect(),

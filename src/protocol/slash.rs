@@ -179,14 +179,14 @@ impl Slash {
 
 /// The flags of `/plan` commands that may repeat.
 #[derive(Debug, Default, PartialEq)]
-pub struct Flags {
+pub struct SlashFlags {
     pub items: Vec<String>,
     pub params: Vec<(String, String)>,
 }
 
 /// Takes `--item VALUE` and `--param NAME=VALUE` out of `line`, where its command has them. A value
 /// is one word, which may be quoted as in a shell.
-pub fn flags(line: &str) -> Result<(String, Flags), Refusal> {
+pub fn flags(line: &str) -> Result<(String, SlashFlags), Refusal> {
     use Verb::{
         PlanCopy, PlanDiscard, PlanOutput, PlanRetry, PlanRevise, PlanRun, PlanShow, PlanTell,
     };
@@ -206,9 +206,9 @@ pub fn flags(line: &str) -> Result<(String, Flags), Refusal> {
             | Verb::Undo,
         ) => " --item",
         Some(PlanRun | PlanRevise) => " --param",
-        _ => return Ok((line.to_owned(), Flags::default())),
+        _ => return Ok((line.to_owned(), SlashFlags::default())),
     };
-    let (mut kept, mut found, mut rest) = (String::new(), Flags::default(), line);
+    let (mut kept, mut found, mut rest) = (String::new(), SlashFlags::default(), line);
     while let Some((before, after)) =
         rest.split_once(flag).filter(|(_, after)| after.starts_with([' ', '=']))
     {

@@ -1,9 +1,9 @@
 //! Events as one readable line, for the events pane and the command line.
 
 use super::text::{self, one_line};
-use super::{Event, Kind};
+use super::{Event, EventKind};
 
-impl Kind {
+impl EventKind {
     /// The value of the JSON field `kind`.
     pub fn name(&self) -> &'static str {
         match self {
@@ -70,81 +70,86 @@ impl Event {
         const WIDTH: usize = 200;
         let short = |text: &str| one_line(text, WIDTH);
         let detail = match &self.kind {
-            Kind::UserMessageReceived { text, .. }
-            | Kind::UserMessageJoined { text }
-            | Kind::AgentMessage { text, .. }
-            | Kind::TurnFailed { error: text }
-            | Kind::TurnStopped { reason: text }
-            | Kind::ChainTimeout { error: text }
-            | Kind::HistorySummarised { summary: text, .. }
-            | Kind::PlanStepFailed { error: text }
-            | Kind::MergeConflicted { files: text }
-            | Kind::PlanResultReturned { text }
-            | Kind::PlanResultAdopted { text, .. }
-            | Kind::PlanFailed { error: text }
-            | Kind::PlanAborted { reason: text }
-            | Kind::ChangesUndone { text }
-            | Kind::ChangesRedone { text }
-            | Kind::Notice { text } => return short(text),
-            Kind::AgentMessageSent { to, text, .. } => format!("to {to}: {}", short(text)),
-            Kind::RoutingDecided(decision) => decision.summary(),
-            Kind::MemoryChanged { summary } => summary.clone(),
-            Kind::PromptOpened(opened) => format!("{} · {}", opened.model, opened.tier.name()),
-            Kind::PromptCompacted { tokens_before, fullness, .. } => {
+            EventKind::UserMessageReceived { text, .. }
+            | EventKind::UserMessageJoined { text }
+            | EventKind::AgentMessage { text, .. }
+            | EventKind::TurnFailed { error: text }
+            | EventKind::TurnStopped { reason: text }
+            | EventKind::ChainTimeout { error: text }
+            | EventKind::HistorySummarised { summary: text, .. }
+            | EventKind::PlanStepFailed { error: text }
+            | EventKind::MergeConflicted { files: text }
+            | EventKind::PlanResultReturned { text }
+            | EventKind::PlanResultAdopted { text, .. }
+            | EventKind::PlanFailed { error: text }
+            | EventKind::PlanAborted { reason: text }
+            | EventKind::ChangesUndone { text }
+            | EventKind::ChangesRedone { text }
+            | EventKind::Notice { text } => return short(text),
+            EventKind::AgentMessageSent { to, text, .. } => format!("to {to}: {}", short(text)),
+            EventKind::RoutingDecided(decision) => decision.summary(),
+            EventKind::MemoryChanged { summary } => summary.clone(),
+            EventKind::PromptOpened(opened) => format!("{} · {}", opened.model, opened.tier.name()),
+            EventKind::PromptCompacted { tokens_before, fullness, .. } => {
                 format!("from {} to {fullness}", text::count(*tokens_before))
             }
-            Kind::PlanTold { steps, text, .. } => format!("{}: {}", text::list(steps), short(text)),
-            Kind::LlmCalled { purpose, reply } => {
+            EventKind::PlanTold { steps, text, .. } => {
+                format!("{}: {}", text::list(steps), short(text))
+            }
+            EventKind::LlmCalled { purpose, reply } => {
                 let took = text::duration(reply.duration_ms);
                 format!("{} · {} · {took} · {}", purpose.name(), reply.model, reply.usage)
             }
-            Kind::ToolStarted { tool, action, .. } | Kind::ToolOutcomeUnknown { tool, action } => {
+            EventKind::ToolStarted { tool, action, .. }
+            | EventKind::ToolOutcomeUnknown { tool, action } => {
                 format!("{tool} {}", short(action))
             }
-            Kind::ToolCompleted { tool, result, .. } if result.is_error => {
+            EventKind::ToolCompleted { tool, result, .. } if result.is_error => {
                 format!("{tool} failed: {}", short(&result.output))
             }
-            Kind::ToolCompleted { tool, duration_ms, .. } => {
+            EventKind::ToolCompleted { tool, duration_ms, .. } => {
                 format!("{tool} {}", text::duration(*duration_ms))
             }
-            Kind::QuestionAsked { question_id, ask, .. } => {
+            EventKind::QuestionAsked { question_id, ask, .. } => {
                 format!("{question_id} {}", ask.line(WIDTH))
             }
-            Kind::QuestionAnswered { question_id, answer } => {
+            EventKind::QuestionAnswered { question_id, answer } => {
                 format!("{question_id} {} {}", answer.choice.name(), short(&answer.text))
             }
-            Kind::PlanStarted { goal, .. } => short(goal),
-            Kind::PlanStepCompleted { memo_replay: true, duration_ms, .. } => {
+            EventKind::PlanStarted { goal, .. } => short(goal),
+            EventKind::PlanStepCompleted { memo_replay: true, duration_ms, .. } => {
                 format!("{} replayed", text::duration(*duration_ms))
             }
-            Kind::PlanStepCompleted { duration_ms, .. } => text::duration(*duration_ms),
-            Kind::PlanStepsCleared { steps, .. } | Kind::PlanRevised { steps, .. } => {
+            EventKind::PlanStepCompleted { duration_ms, .. } => text::duration(*duration_ms),
+            EventKind::PlanStepsCleared { steps, .. } | EventKind::PlanRevised { steps, .. } => {
                 text::list(steps)
             }
-            Kind::PlanStepAdvanced { phase } => phase.name().to_owned(),
-            Kind::PlanStepListed { count, .. } => text::counted(*count, "item"),
-            Kind::PlanItemsOutdated { items } => text::list(items.iter().map(ToString::to_string)),
-            Kind::PlanStepUndone(units) | Kind::PlanStepRedone(units) if !units.whole => {
+            EventKind::PlanStepAdvanced { phase } => phase.name().to_owned(),
+            EventKind::PlanStepListed { count, .. } => text::counted(*count, "item"),
+            EventKind::PlanItemsOutdated { items } => {
+                text::list(items.iter().map(ToString::to_string))
+            }
+            EventKind::PlanStepUndone(units) | EventKind::PlanStepRedone(units) if !units.whole => {
                 text::list(units.items.iter().map(ToString::to_string))
             }
-            Kind::PlanCompleted { usage } => usage.to_string(),
-            Kind::TurnStarted
-            | Kind::ModelTold(_)
-            | Kind::TurnSuspended
-            | Kind::TurnCompleted
-            | Kind::HistoryCleared
-            | Kind::ConversationResumed
-            | Kind::ConversationRemoved
-            | Kind::PlanStepStarted
-            | Kind::PlanStepUndone(_)
-            | Kind::PlanStepRedone(_)
-            | Kind::PlanStepSkipped
-            | Kind::PlanStepSuspended
-            | Kind::PlanStepDiscarded
-            | Kind::PlanPaused
-            | Kind::PlanInterrupted
-            | Kind::PlanResumed { .. }
-            | Kind::PlanPruned => String::new(),
+            EventKind::PlanCompleted { usage } => usage.to_string(),
+            EventKind::TurnStarted
+            | EventKind::ModelTold(_)
+            | EventKind::TurnSuspended
+            | EventKind::TurnCompleted
+            | EventKind::HistoryCleared
+            | EventKind::ConversationResumed
+            | EventKind::ConversationRemoved
+            | EventKind::PlanStepStarted
+            | EventKind::PlanStepUndone(_)
+            | EventKind::PlanStepRedone(_)
+            | EventKind::PlanStepSkipped
+            | EventKind::PlanStepSuspended
+            | EventKind::PlanStepDiscarded
+            | EventKind::PlanPaused
+            | EventKind::PlanInterrupted
+            | EventKind::PlanResumed { .. }
+            | EventKind::PlanPruned => String::new(),
         };
         short(&detail)
     }

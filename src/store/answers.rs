@@ -7,8 +7,8 @@ use std::ops::ControlFlow;
 use serde::{Deserialize, Serialize};
 
 use super::difference::Difference;
-use super::lines::{Direction, Lines};
-use reyn_protocol::{ChatEntry, Event, Kind, Seq, Text, text};
+use super::lines::{Direction, LineFile};
+use reyn_protocol::{ChatEntry, Event, EventKind, Seq, Text, text};
 
 /// Below this, too little is saved to make a line depend on another.
 const SHARED_FROM: usize = 1024;
@@ -58,7 +58,7 @@ pub fn is_long_answer(entry: &ChatEntry) -> bool {
 
 impl HistoryLine {
     /// `None` if `history` has no earlier answer that is much like `entry`.
-    pub fn as_difference(history: &Lines, entry: &ChatEntry) -> io::Result<Option<Self>> {
+    pub fn as_difference(history: &LineFile, entry: &ChatEntry) -> io::Result<Option<Self>> {
         let Some(last) = last_answer(history, entry)? else { return Ok(None) };
         let depth = last.differs.as_ref().map_or(0, |differs| differs.depth) + 1;
         if depth > LONGEST_CHAIN {
@@ -77,11 +77,11 @@ impl HistoryLine {
     }
 
     /// If a line that it needs has been taken out of `history`, its text stays abridged, and says so.
-    pub fn into_entry(self, history: &Lines) -> ChatEntry {
+    pub fn into_entry(self, history: &LineFile) -> ChatEntry {
         self.restored(history).unwrap_or(self.entry)
     }
 
-    fn restored(&self, history: &Lines) -> Option<ChatEntry> {
+    fn restored(&self, history: &LineFile) -> Option<ChatEntry> {
         let mut entry = self.entry.clone();
         let Some(differs) = &self.differs else { return Some(entry) };
         if differs.from >= entry.seq {
@@ -97,9 +97,9 @@ impl HistoryLine {
 }
 
 impl SeenLine {
-    pub fn into_event(mut self, open_history: impl Fn() -> io::Result<Lines>) -> Event {
+    pub fn into_event(mut self, open_history: impl Fn() -> io::Result<LineFile>) -> Event {
         if self.text_in_history
-            && let Kind::AgentMessage { text, meta, .. } = &mut self.event.kind
+            && let EventKind::AgentMessage { text, meta, .. } = &mut self.event.kind
             && let Ok(history) = open_history()
             && let Some(line) = line_at(&history, self.event.seq)
         {
@@ -111,7 +111,7 @@ impl SeenLine {
     }
 }
 
-fn line_at(history: &Lines, seq: Seq) -> Option<HistoryLine> {
+fn line_at(history: &LineFile, seq: Seq) -> Option<HistoryLine> {
     let mut found = None;
     let read = history.scan(seq..seq + 1, Direction::Forward, &mut |line| {
         found = serde_json::from_slice(line).ok();
@@ -121,7 +121,7 @@ fn line_at(history: &Lines, seq: Seq) -> Option<HistoryLine> {
 }
 
 /// Of the same plan and the same conversation, as removing another takes its lines away.
-fn last_answer(history: &Lines, entry: &ChatEntry) -> io::Result<Option<HistoryLine>> {
+fn last_answer(history: &LineFile, entry: &ChatEntry) -> io::Result<Option<HistoryLine>> {
     let Some(plan) = &entry.meta.plan_id else { return Ok(None) };
     let field = format!("\"plan_id\":\"{plan}\"");
     let mut found: Option<HistoryLine> = None;

@@ -5,8 +5,8 @@ use std::io;
 use std::ops::{ControlFlow, Range};
 
 use super::answers::{HistoryLine, SeenLine};
-use super::lines::{self, Direction, Lines};
-use super::{Layout, Loaded, StoreError, load, plans, versioned};
+use super::lines::{self, Direction, LineFile};
+use super::{Layout, LoadedState, StoreError, load, plans, versioned};
 use reyn_core::plan::Plan;
 use reyn_core::state::{Conversation, EventQuery, UnreadablePlan};
 use reyn_host::config::Project;
@@ -26,7 +26,7 @@ impl Archive {
         &self.layout
     }
 
-    pub fn load(&self) -> Result<Loaded, StoreError> {
+    pub fn load(&self) -> Result<LoadedState, StoreError> {
         load::load(&self.layout)
     }
 
@@ -80,7 +80,7 @@ impl Archive {
             entries.find(|(to, _)| *to == agent).map(|(_, entry)| entry).filter(wanted)
         };
         let files = [self.layout.history(agent)];
-        let from_file = |line: &[u8], history: &Lines| {
+        let from_file = |line: &[u8], history: &LineFile| {
             let line: HistoryLine = may_hold(line).then(|| serde_json::from_slice(line).ok())??;
             Some(line.into_entry(history)).filter(wanted)
         };
@@ -103,8 +103,8 @@ impl Archive {
             let may_be = text.contains("\"turn\":") || text.contains("_message");
             may_be.then(|| parse(line))?.filter(|event| event.is_seen_in(id))
         };
-        let history = || Lines::open(&self.layout, &self.layout.history(agent));
-        let from_file = |line: &[u8], _: &Lines| {
+        let history = || LineFile::open(&self.layout, &self.layout.history(agent));
+        let from_file = |line: &[u8], _: &LineFile| {
             let line: SeenLine = serde_json::from_slice(line).ok()?;
             Some(line.into_event(history)).filter(|event| event.is_seen_in(id))
         };
@@ -126,7 +126,7 @@ impl Archive {
             serde_json::from_str(line).ok().filter(|event| query.matches(event))
         };
         let from_log = |line: &[u8]| parse(line).as_ref().map(Event::abridged);
-        let from_file = |line: &[u8], _: &Lines| parse(line);
+        let from_file = |line: &[u8], _: &LineFile| parse(line);
         let agents = self.layout.agents();
         let files: Vec<_> = agents.iter().map(|agent| self.layout.events(agent)).collect();
         page.read(&self.layout, &files, from_log, from_file, |event| event.seq)
@@ -182,15 +182,15 @@ impl Page {
         layout: &Layout,
         files: &[std::path::PathBuf],
         from_log: impl Fn(&[u8]) -> Option<T>,
-        from_file: impl Fn(&[u8], &Lines) -> Option<T>,
+        from_file: impl Fn(&[u8], &LineFile) -> Option<T>,
         seq: impl Fn(&T) -> Seq,
     ) -> io::Result<Vec<T>> {
-        let log = Lines::open(layout, &layout.log())?;
+        let log = LineFile::open(layout, &layout.log())?;
         let older = self.range.start..self.range.end.min(log.first_seq()?.unwrap_or(Seq::MAX));
         let mut items = self.take(&log, self.range.clone(), &from_log)?;
         if self.direction == Direction::Forward || items.len() < self.limit {
             for path in files {
-                let file = Lines::open(layout, path)?;
+                let file = LineFile::open(layout, path)?;
                 items.extend(self.take(&file, older.clone(), &|line| from_file(line, &file))?);
             }
         }
@@ -204,7 +204,7 @@ impl Page {
 
     fn take<T>(
         &self,
-        lines: &Lines,
+        lines: &LineFile,
         range: Range<Seq>,
         parse: &impl Fn(&[u8]) -> Option<T>,
     ) -> io::Result<Vec<T>> {

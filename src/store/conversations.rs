@@ -4,14 +4,14 @@ use std::io;
 use std::ops::ControlFlow;
 
 use super::Layout;
-use super::lines::{Direction, Lines};
+use super::lines::{Direction, LineFile};
 use reyn_core::state::State;
 use reyn_protocol::{AgentName, ChatEntry, ConversationId, Role};
 
 /// Adds those that the histories hold up to `state.seq`.
 pub fn find(layout: &Layout, state: &mut State) -> io::Result<()> {
     for agent in layout.agents() {
-        let history = Lines::open(layout, &layout.history(&agent))?;
+        let history = LineFile::open(layout, &layout.history(&agent))?;
         let _ = history.scan(0..state.seq + 1, Direction::Forward, &mut |line| {
             if let Ok(entry) = serde_json::from_slice(line) {
                 add(state, &agent, entry);

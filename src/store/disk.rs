@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 use rustix::fs::OFlags;
 
 use super::layout::if_found;
-use super::lines::Lines;
+use super::lines::LineFile;
 use super::{Layout, StoreError, deletion};
 use reyn_host::config::folder::{self, Folder};
-use reyn_host::config::{Identity, Project};
+use reyn_host::config::{FileIdentity, Project};
 
 const OPEN_CONVERSATIONS: usize = 32;
 
@@ -27,7 +27,7 @@ pub trait Disk {
     /// A file or a folder, which may be gone already.
     fn remove(&mut self, path: &Path) -> io::Result<()>;
     /// What has been appended to a file.
-    fn lines(&mut self, path: &Path) -> io::Result<Lines>;
+    fn lines(&mut self, path: &Path) -> io::Result<LineFile>;
 }
 
 /// Holds the files that grow open, and so can put them back after someone deletes them. Its paths
@@ -46,7 +46,7 @@ pub struct RealDisk {
 /// While it is open, no other file can have its identity.
 struct Held {
     file: File,
-    identity: Identity,
+    identity: FileIdentity,
     is_folder: bool,
 }
 
@@ -217,11 +217,11 @@ impl Disk for RealDisk {
         if_found(self.root().enter(dir))?.map_or(Ok(()), |dir| dir.remove(name))
     }
 
-    fn lines(&mut self, path: &Path) -> io::Result<Lines> {
+    fn lines(&mut self, path: &Path) -> io::Result<LineFile> {
         match self.existing(Project::within(path)) {
-            Ok(file) => Lines::of(file.map(File::try_clone).transpose()?),
+            Ok(file) => LineFile::of(file.map(File::try_clone).transpose()?),
             // A link or a read-only file is an error only once it has to be written.
-            Err(_) => Lines::open(&self.layout, path),
+            Err(_) => LineFile::open(&self.layout, path),
         }
     }
 }

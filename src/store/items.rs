@@ -12,7 +12,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Layout, versioned};
-use reyn_core::plan::{Listed, Progress, Step, Unit};
+use reyn_core::plan::{ListedItem, PlanProgress, Step, Unit};
 use reyn_core::tape::Tape;
 use reyn_protocol::{Item, Seq, StepId};
 
@@ -20,7 +20,7 @@ use reyn_protocol::{Item, Seq, StepId};
 const PAGE_BYTES: usize = 128 * 1024;
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Changes {
+pub struct ItemChanges {
     pub steps: BTreeMap<StepId, OfStep>,
 }
 
@@ -35,13 +35,13 @@ pub struct OfStep {
 
 /// What a snapshot holds of its items.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Stored {
+pub struct StoredItems {
     pages: Vec<Seq>,
     #[serde(flatten)]
-    latest: Changes,
+    latest: ItemChanges,
 }
 
-impl Stored {
+impl StoredItems {
     pub fn is_empty(&self) -> bool {
         self.pages.is_empty() && self.latest.steps.is_empty()
     }
@@ -51,7 +51,7 @@ impl Stored {
     pub fn take(
         layout: &Layout,
         dir: &Path,
-        progress: &mut Progress,
+        progress: &mut PlanProgress,
         is_whole: bool,
     ) -> (Self, Option<(PathBuf, Vec<u8>)>) {
         if progress.steps.iter().all(|step| step.items.is_none()) {
@@ -65,7 +65,7 @@ impl Stored {
         };
         let starts_afresh = progress.steps.iter().any(is_relisted);
         let paged = if starts_afresh { 0 } else { paged };
-        let (mut at_rest, mut in_flight) = (Changes::default(), Vec::new());
+        let (mut at_rest, mut in_flight) = (ItemChanges::default(), Vec::new());
         for step in &mut progress.steps {
             let Some(items) = &mut step.items else { continue };
             let (list, is_new) = (std::mem::take(&mut items.list), items.listed > paged);
@@ -82,7 +82,7 @@ impl Stored {
             at_rest.steps.insert(step.id.clone(), OfStep { list, units });
         }
         let page = Some(versioned::to_bytes(&at_rest)).filter(|bytes| bytes.len() >= PAGE_BYTES);
-        let mut latest = if page.is_some() { Changes::default() } else { at_rest };
+        let mut latest = if page.is_some() { ItemChanges::default() } else { at_rest };
         if starts_afresh {
             pages.clear();
         }
@@ -112,14 +112,14 @@ impl Stored {
         self,
         layout: &Layout,
         dir: &Path,
-        progress: &mut Progress,
+        progress: &mut PlanProgress,
     ) -> Result<(), String> {
         let read = |seq: &Seq| {
             let path = page_file(dir, *seq);
-            let page = versioned::read_current::<Changes>(layout, &path);
+            let page = versioned::read_current::<ItemChanges>(layout, &path);
             page.map_err(|error| format!("needs {} ({error})", path.display()))
         };
-        let mut lists = BTreeMap::<StepId, Vec<Listed>>::new();
+        let mut lists = BTreeMap::<StepId, Vec<ListedItem>>::new();
         let untouched = Arc::<Unit>::default();
         for changes in self.pages.iter().map(read).chain([Ok(self.latest)]) {
             for (step, OfStep { list, units }) in changes?.steps {
@@ -127,7 +127,7 @@ impl Stored {
                 if let Some(list) = list {
                     *own = list
                         .into_iter()
-                        .map(|item| Listed { item, unit: untouched.clone(), changed: 0 })
+                        .map(|item| ListedItem { item, unit: untouched.clone(), changed: 0 })
                         .collect();
                 }
                 for (at, changed, unit) in units {

@@ -9,11 +9,11 @@ use super::disk::Disk;
 use super::lines::Direction;
 use super::projections::Projections;
 use super::{
-    Checkpoint, Layout, Loaded, StoreError, forget, outputs, plans, repeats, space, versioned,
+    Checkpoint, Layout, LoadedState, StoreError, forget, outputs, plans, repeats, space, versioned,
 };
 use reyn_core::state::Commit;
 use reyn_core::state::State;
-use reyn_protocol::{Event, Kind, Seq};
+use reyn_protocol::{Event, EventKind, Seq};
 
 /// Less than this is not worth the syncs that trimming takes.
 const TRIM_BYTES: u64 = 64 * 1024;
@@ -32,7 +32,7 @@ pub struct Journal<D> {
 
 impl<D: Disk> Journal<D> {
     /// Cuts a torn record, and brings the projections up to the end of the log.
-    pub fn open(mut disk: D, layout: Layout, loaded: &Loaded) -> Result<Self, StoreError> {
+    pub fn open(mut disk: D, layout: Layout, loaded: &LoadedState) -> Result<Self, StoreError> {
         let (checkpoint, log) = (layout.checkpoint(), layout.log());
         if !layout.exists(&checkpoint) {
             let start = if loaded.tail.is_empty() { &loaded.state } else { &State::default() };
@@ -92,13 +92,13 @@ impl<D: Disk> Journal<D> {
             }
             let subject = &event.subject;
             match (&event.kind, &subject.plan_id, &subject.conversation_id) {
-                (Kind::PlanAborted { .. } | Kind::PlanPruned, Some(id), _) => {
+                (EventKind::PlanAborted { .. } | EventKind::PlanPruned, Some(id), _) => {
                     self.checkpoint.iter_mut().for_each(|checkpoint| checkpoint.leave_out(id));
                     let dir = self.layout.plan_dir(&subject.agent, id);
                     self.disk.remove(&dir).map_err(StoreError::io(&dir))?;
                     removed_plans.push(dir);
                 }
-                (Kind::ConversationRemoved, _, Some(id)) => {
+                (EventKind::ConversationRemoved, _, Some(id)) => {
                     self.projections.write(&mut self.disk)?;
                     forget::conversation(&mut self.disk, &self.layout, &subject.agent, id)?;
                     self.last_removal = self.last_removal.max(Some(event.seq));

@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use reyn_host::config::{Identity, Project};
+use reyn_host::config::{FileIdentity, Project};
 use reyn_protocol::{AgentName, ConversationId, PlanId};
 
 #[derive(Debug, Clone)]
@@ -131,7 +131,7 @@ impl Layout {
         Ok(if_found(self.project.folder().list(Project::within(dir)))?.unwrap_or_default())
     }
 
-    pub(super) fn identity(&self, path: &Path) -> Option<Identity> {
+    pub(super) fn identity(&self, path: &Path) -> Option<FileIdentity> {
         self.project.folder().identity_of(Project::within(path))
     }
 

@@ -41,13 +41,13 @@ pub use archive::Archive;
 pub use checkpoint::Checkpoint;
 pub use layout::Layout;
 pub use listings::NamedFiles;
-pub use load::Loaded;
+pub use load::LoadedState;
 pub use lock::Lock;
 pub use outputs::shelf_of;
 pub use space::free_space;
 pub use typed::TypedLine;
 pub use versioned::unknown_name;
-pub use writer::{Writer, Written};
+pub use writer::{Writer, WriterNews};
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {

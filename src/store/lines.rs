@@ -18,12 +18,12 @@ pub enum Direction {
 }
 
 /// A file as long as it was when it was opened. A missing file has no lines.
-pub struct Lines {
+pub struct LineFile {
     file: Option<File>,
     length: u64,
 }
 
-impl Lines {
+impl LineFile {
     pub fn open(layout: &Layout, path: &Path) -> io::Result<Self> {
         Self::of(layout.open(path)?)
     }

@@ -5,15 +5,15 @@ use std::io;
 
 use serde::de::IgnoredAny;
 
-use super::lines::{self, Lines};
+use super::lines::{self, LineFile};
 use super::{
     Layout, StoreError, blobs, conversations, plans, repeats, retyping, upgrade, versioned,
 };
 use reyn_core::state::{State, UnreadablePlan};
-use reyn_protocol::{AgentName, Event, Kind, PlanHeader, PlanId, Seq};
+use reyn_protocol::{AgentName, Event, EventKind, PlanHeader, PlanId, Seq};
 
 #[derive(Debug, Default)]
-pub struct Loaded {
+pub struct LoadedState {
     pub state: State,
     /// Unfinished plans that are not in `state.plans`.
     pub unreadable: BTreeMap<PlanId, UnreadablePlan>,
@@ -29,7 +29,7 @@ pub struct Loaded {
     pub(super) last_removal: Option<Seq>,
 }
 
-pub fn load(layout: &Layout) -> Result<Loaded, StoreError> {
+pub fn load(layout: &Layout) -> Result<LoadedState, StoreError> {
     let path = layout.log();
     loop {
         // The checkpoint is read first, so the log reaches at least as far. If the log was trimmed
@@ -43,9 +43,10 @@ pub fn load(layout: &Layout) -> Result<Loaded, StoreError> {
     }
 }
 
-fn load_once(layout: &Layout) -> Result<Loaded, StoreError> {
+fn load_once(layout: &Layout) -> Result<LoadedState, StoreError> {
     let (state, is_old) = read_checkpoint(layout)?;
-    let mut loaded = Loaded { checkpointed: state.seq, state, is_old, ..Loaded::default() };
+    let mut loaded =
+        LoadedState { checkpointed: state.seq, state, is_old, ..LoadedState::default() };
     for header in loaded.state.unfinished.values().cloned().collect::<Vec<_>>() {
         loaded.read_plan(layout, &header.agent, &header.id, None)?;
     }
@@ -57,7 +58,7 @@ fn load_once(layout: &Layout) -> Result<Loaded, StoreError> {
         }
         if let Some(id) = event.subject.own_plan() {
             let started = match &event.kind {
-                Kind::PlanStarted { header, .. } => Some(&**header),
+                EventKind::PlanStarted { header, .. } => Some(&**header),
                 _ => None,
             };
             loaded.read_plan(layout, &event.subject.agent, id, started)?;
@@ -96,9 +97,9 @@ fn read_checkpoint(layout: &Layout) -> Result<(State, bool), StoreError> {
 /// If `state/` was deleted, the histories stay, and events are counted on from them.
 fn without_checkpoint(layout: &Layout) -> io::Result<State> {
     let mut state = State::default();
-    if Lines::open(layout, &layout.log())?.length() == 0 {
+    if LineFile::open(layout, &layout.log())?.length() == 0 {
         for agent in layout.agents() {
-            let last = Lines::open(layout, &layout.events(&agent))?.last_seq()?;
+            let last = LineFile::open(layout, &layout.events(&agent))?.last_seq()?;
             state.seq = state.seq.max(last.unwrap_or(0));
         }
         conversations::find(layout, &mut state)?;
@@ -106,7 +107,7 @@ fn without_checkpoint(layout: &Layout) -> io::Result<State> {
     Ok(state)
 }
 
-impl Loaded {
+impl LoadedState {
     fn read_plan(
         &mut self,
         layout: &Layout,
@@ -137,7 +138,7 @@ impl Loaded {
             let seq = match serde_json::from_slice::<Event>(line) {
                 Ok(event) => {
                     let seq = event.seq;
-                    if matches!(event.kind, Kind::ConversationRemoved) {
+                    if matches!(event.kind, EventKind::ConversationRemoved) {
                         self.last_removal = Some(seq);
                     }
                     let before = std::mem::replace(&mut reply, repeats::reply_in(&event));

@@ -9,12 +9,12 @@ use std::io::{self, Write};
 use rustix::fs::OFlags;
 
 use super::{Layout, StoreError};
-use reyn_host::config::{Identity, Project, folder};
+use reyn_host::config::{FileIdentity, Project, folder};
 
 /// Released when it is dropped, or when its process ends in any way.
 pub struct Lock {
     /// Absent if the disk had no room for it.
-    file: Option<(File, Identity)>,
+    file: Option<(File, FileIdentity)>,
     _folder: Option<File>,
 }
 
@@ -72,7 +72,7 @@ impl Lock {
     }
 }
 
-fn lock_file(layout: &Layout) -> io::Result<(File, Identity)> {
+fn lock_file(layout: &Layout) -> io::Result<(File, FileIdentity)> {
     create_dir(layout)?;
     let path = layout.lock();
     let (dir, name) = folder::split(Project::within(&path))?;

@@ -11,7 +11,7 @@ use tempfile::TempPath;
 
 use super::{Archive, Layout};
 use reyn_host::config::Project;
-use reyn_protocol::{Event, Kind, Subject, bytes, text};
+use reyn_protocol::{Event, EventKind, Subject, bytes, text};
 
 /// The folder of what a job keeps. It goes when its plan or conversation does.
 pub fn shelf_of(subject: &Subject) -> Option<String> {
@@ -26,11 +26,15 @@ pub fn shelf_of(subject: &Subject) -> Option<String> {
 pub(super) fn freed_by(layout: &Layout, event: &Event) -> Option<PathBuf> {
     let subject = &event.subject;
     let frees = match event.kind {
-        Kind::PlanAborted { .. } | Kind::PlanPruned | Kind::ConversationRemoved => true,
-        Kind::AgentMessage { interim: false, .. }
-        | Kind::TurnCompleted
-        | Kind::TurnFailed { .. }
-        | Kind::TurnStopped { .. } => subject.turn.is_some() && subject.conversation_id.is_none(),
+        EventKind::PlanAborted { .. } | EventKind::PlanPruned | EventKind::ConversationRemoved => {
+            true
+        }
+        EventKind::AgentMessage { interim: false, .. }
+        | EventKind::TurnCompleted
+        | EventKind::TurnFailed { .. }
+        | EventKind::TurnStopped { .. } => {
+            subject.turn.is_some() && subject.conversation_id.is_none()
+        }
         _ => false,
     };
     let folder = layout.outputs_dir(&shelf_of(subject).filter(|_| frees)?);

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::difference::Difference;
 use super::versioned::{self, Versioned};
 use super::{Layout, StoreError, blobs, items, retyping, upgrade};
-use reyn_core::plan::{Attempt, Plan, Progress};
+use reyn_core::plan::{Attempt, Plan, PlanProgress};
 use reyn_core::state::UnreadablePlan;
 use reyn_core::tape::Tape;
 use reyn_host::config::Project;
@@ -22,9 +22,9 @@ pub const SNAPSHOT: &str = "snapshot.json";
 #[derive(Serialize, Deserialize)]
 struct Snapshot {
     header: PlanHeader,
-    progress: Progress,
-    #[serde(default, skip_serializing_if = "items::Stored::is_empty")]
-    items: items::Stored,
+    progress: PlanProgress,
+    #[serde(default, skip_serializing_if = "items::StoredItems::is_empty")]
+    items: items::StoredItems,
 }
 
 impl Snapshot {
@@ -48,7 +48,7 @@ pub struct SnapshotFiles {
 /// in their files already; without it, nothing is.
 pub fn snapshot(layout: &Layout, dir: &Path, plan: &Plan, stored: Option<Seq>) -> SnapshotFiles {
     let mut progress = plan.progress().clone();
-    let (items, page) = items::Stored::take(layout, dir, &mut progress, stored.is_none());
+    let (items, page) = items::StoredItems::take(layout, dir, &mut progress, stored.is_none());
     let to_remove = items.superseded(layout, dir, progress.seq);
     let (mut files, stored) = (Vec::from_iter(page), stored.unwrap_or(0));
     for step in &mut progress.steps {

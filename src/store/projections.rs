@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use super::answers::{self, HistoryLine, SeenLine};
 use super::disk::Disk;
 use super::{Layout, StoreError, versioned};
-use reyn_protocol::{AgentName, ChatEntry, ConversationId, Event, Kind, Seq};
+use reyn_protocol::{AgentName, ChatEntry, ConversationId, Event, EventKind, Seq};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Projection {
@@ -88,7 +88,7 @@ impl Projections {
             }
         }
         let (agent, conversation) = match &event.kind {
-            Kind::AgentMessageSent { to, to_conversation_id, .. } => (to, to_conversation_id),
+            EventKind::AgentMessageSent { to, to_conversation_id, .. } => (to, to_conversation_id),
             _ => (&event.subject.agent, &event.subject.conversation_id),
         };
         if let Some(id) = conversation.as_ref().filter(|id| event.is_seen_in(id)) {

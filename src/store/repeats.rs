@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::versioned;
-use reyn_protocol::{Event, Kind, Text};
+use reyn_protocol::{Event, EventKind, Text};
 
 /// Below this, too little is saved to make a line depend on another.
 const SHARED_FROM: usize = 1024;
@@ -29,7 +29,7 @@ pub fn lines(events: &[Arc<Event>]) -> Vec<u8> {
     let (mut bytes, mut reply) = (Vec::new(), None);
     for event in events {
         match &event.kind {
-            Kind::PlanStepCompleted { output, .. }
+            EventKind::PlanStepCompleted { output, .. }
                 if output.len() >= SHARED_FROM && reply.as_ref() == Some(output) =>
             {
                 let marked = Marked { event: event.abridged(), mark: Mark { repeats_reply: true } };
@@ -43,7 +43,11 @@ pub fn lines(events: &[Arc<Event>]) -> Vec<u8> {
 }
 
 pub fn reply_in(event: &Event) -> Option<Text> {
-    if let Kind::LlmCalled { reply, .. } = &event.kind { Some(reply.text.clone()) } else { None }
+    if let EventKind::LlmCalled { reply, .. } = &event.kind {
+        Some(reply.text.clone())
+    } else {
+        None
+    }
 }
 
 pub fn needs_line_before(line: &[u8]) -> bool {
@@ -52,7 +56,7 @@ pub fn needs_line_before(line: &[u8]) -> bool {
 
 /// The event on `line`, given the `reply` on the line before it. `None` if it needs one, and has none.
 pub fn whole(mut event: Event, line: &[u8], reply: Option<Text>) -> Option<Event> {
-    if let Kind::PlanStepCompleted { output, .. } = &mut event.kind
+    if let EventKind::PlanStepCompleted { output, .. } = &mut event.kind
         && needs_line_before(line)
     {
         *output = reply?;

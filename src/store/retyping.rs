@@ -3,10 +3,10 @@
 
 use std::sync::Arc;
 
-use reyn_core::plan::Progress;
+use reyn_core::plan::PlanProgress;
 use reyn_core::state::State;
-use reyn_core::tape::{Entry, Tape};
-use reyn_protocol::{Event, Kind};
+use reyn_core::tape::{Tape, TapeEntry};
+use reyn_protocol::{Event, EventKind};
 
 /// A conflict was the result of a tool of this name, which no model had called.
 const MERGE: &str = "merge";
@@ -14,17 +14,17 @@ const MERGE: &str = "merge";
 const REPLACED: &str = "I have replaced this step's result with:\n";
 
 pub fn event(state: &State, event: &mut Event) {
-    if let Kind::ToolCompleted { tool, result, .. } = &event.kind
+    if let EventKind::ToolCompleted { tool, result, .. } = &event.kind
         && tool == MERGE
         && let Some(tape) = event.subject.job().and_then(|job| state.tape(&job))
         && !has_called_merge(tape.entries())
     {
-        event.kind = Kind::MergeConflicted { files: result.output.clone() };
+        event.kind = EventKind::MergeConflicted { files: result.output.clone() };
     }
 }
 
 /// Earlier attempts never run again, and so stay as they are.
-pub fn snapshot(progress: &mut Progress) {
+pub fn snapshot(progress: &mut PlanProgress) {
     for step in &mut progress.steps {
         retype(&mut step.unit.current.tape);
         for listed in step.items.iter_mut().flat_map(|items| &mut items.list) {
@@ -44,23 +44,23 @@ fn retype(tape: &mut Tape) {
     }
 }
 
-fn retyped(entries: &[Entry], at: usize) -> Option<Entry> {
+fn retyped(entries: &[TapeEntry], at: usize) -> Option<TapeEntry> {
     match &entries[at] {
-        Entry::Said { text } if text.starts_with(REPLACED) => {
-            Some(Entry::ResultReplaced { text: text.clone() })
+        TapeEntry::Said { text } if text.starts_with(REPLACED) => {
+            Some(TapeEntry::ResultReplaced { text: text.clone() })
         }
-        Entry::Result { tool, result, .. }
+        TapeEntry::Result { tool, result, .. }
             if tool == MERGE && !has_called_merge(&entries[..at]) =>
         {
-            Some(Entry::Conflict { files: result.output.clone() })
+            Some(TapeEntry::Conflict { files: result.output.clone() })
         }
         _ => None,
     }
 }
 
-fn has_called_merge(entries: &[Entry]) -> bool {
+fn has_called_merge(entries: &[TapeEntry]) -> bool {
     let last_reply = entries.iter().rev().find_map(|entry| match entry {
-        Entry::Reply { reply, .. } => Some(reply),
+        TapeEntry::Reply { reply, .. } => Some(reply),
         _ => None,
     });
     last_reply.is_some_and(|reply| reply.tool_calls.iter().any(|call| call.name == MERGE))

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{Layout, conversations};
 use reyn_core::state::State;
 use reyn_core::tape::Tape;
-use reyn_protocol::{AgentName, ConversationId, Event, Kind, PlanId, Seq, Text, Usage};
+use reyn_protocol::{AgentName, ConversationId, Event, EventKind, PlanId, Seq, Text, Usage};
 
 /// An agent had one conversation at a time, and the checkpoint knew only that one.
 #[derive(Deserialize)]
@@ -51,11 +51,11 @@ pub fn checkpoint(layout: &Layout, mut old: Value) -> io::Result<serde_json::Res
 pub fn apply(state: &mut State, event: &mut Event) {
     let agent = &event.subject.agent;
     let mut touched = vec![match event.kind {
-        Kind::HistoryCleared => ConversationId::begun(agent, event.seq),
+        EventKind::HistoryCleared => ConversationId::begun(agent, event.seq),
         _ => state.current_id(agent),
     }];
     event.subject.conversation_id = touched.first().cloned();
-    if let Kind::AgentMessageSent { to, to_conversation_id, .. } = &mut event.kind {
+    if let EventKind::AgentMessageSent { to, to_conversation_id, .. } = &mut event.kind {
         touched.push(to_conversation_id.insert(state.current_id(to)).clone());
     }
     state.apply(event);
@@ -63,7 +63,7 @@ pub fn apply(state: &mut State, event: &mut Event) {
         state.conversations.entry(id).and_modify(|conversation| conversation.unnamed = event.seq);
     }
     // A decision began the turn's tape anew, and later events count their slots from there.
-    if let (Kind::RoutingDecided(_), Some(turn)) = (&event.kind, event.subject.turn) {
+    if let (EventKind::RoutingDecided(_), Some(turn)) = (&event.kind, event.subject.turn) {
         state.turns.entry(turn).and_modify(|turn| turn.tape = Tape::default());
     }
 }

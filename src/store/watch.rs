@@ -14,13 +14,13 @@ const LOOKS_BEFORE_NOTIFIER: usize = 6;
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Dropping it ends its thread.
-pub struct Watch {
+pub struct DeletionWatch {
     layout: Layout,
     notifier: Arc<OnceLock<Notifier>>,
     running: Option<Sender<()>>,
 }
 
-impl Watch {
+impl DeletionWatch {
     /// `alarm` may be a false one. It is told whether a name has gone from `state/`.
     pub fn start(layout: &Layout, alarm: impl Fn(bool) + Send + 'static) -> Self {
         let (running, stopped) = mpsc::channel();
@@ -36,7 +36,7 @@ impl Watch {
     }
 }
 
-impl Drop for Watch {
+impl Drop for DeletionWatch {
     fn drop(&mut self) {
         self.running = None;
         self.notifier.get().inspect(|notifier| notifier.interrupt());

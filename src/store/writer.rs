@@ -12,8 +12,8 @@ use jiff::Timestamp;
 
 use super::disk::RealDisk;
 use super::journal::Journal;
-use super::watch::Watch;
-use super::{Checkpoint, Layout, Loaded, Lock, StoreError, deletion, load};
+use super::watch::DeletionWatch;
+use super::{Checkpoint, Layout, LoadedState, Lock, StoreError, deletion, load};
 use reyn_core::state::Commit;
 use reyn_protocol::Seq;
 
@@ -25,7 +25,7 @@ enum Task {
 }
 
 #[derive(Debug)]
-pub enum Written {
+pub enum WriterNews {
     /// Every event up to `seq` is durable.
     Synced { seq: Seq, log_bytes: u64 },
     /// One for each checkpoint.
@@ -50,8 +50,8 @@ impl Writer {
     pub fn open(
         layout: Layout,
         mut lock: Lock,
-        report: impl Fn(Written) + Send + 'static,
-    ) -> Result<(Self, Loaded), StoreError> {
+        report: impl Fn(WriterNews) + Send + 'static,
+    ) -> Result<(Self, LoadedState), StoreError> {
         let loaded = load::load(&layout)?;
         lock.sign();
         let mut disk = RealDisk::new(&layout);
@@ -62,7 +62,7 @@ impl Writer {
         thread::spawn(move || {
             let alarm = move |has_name_gone| drop(alarms.send(Task::Look { has_name_gone }));
             let scribe = Scribe {
-                watch: Watch::start(&layout, alarm),
+                watch: DeletionWatch::start(&layout, alarm),
                 root: layout.project().root(),
                 layout,
                 journal,
@@ -82,7 +82,7 @@ impl Writer {
         let _ = self.tasks.send(Task::Commit(commit));
     }
 
-    /// Wait for [`Written::Checkpointed`] before the next, unless that is a whole one. One with
+    /// Wait for [`WriterNews::Checkpointed`] before the next, unless that is a whole one. One with
     /// nothing new writes nothing, and still notices a deletion: always end with one.
     pub fn checkpoint(&self, checkpoint: Checkpoint) {
         let _ = self.tasks.send(Task::Checkpoint(Box::new(checkpoint)));
@@ -102,8 +102,8 @@ struct Scribe<'a> {
     root: PathBuf,
     journal: Journal<RealDisk>,
     lock: Lock,
-    watch: Watch,
-    report: &'a dyn Fn(Written),
+    watch: DeletionWatch,
+    report: &'a dyn Fn(WriterNews),
     /// The commits that have arrived since the last sync.
     group: Commit,
     /// How many checkpoints.
@@ -123,7 +123,7 @@ impl Scribe<'_> {
             Err(StoreError::Io { path: self.layout.log(), source })
         });
         if let Err(error) = ended {
-            (self.report)(Written::Failed(error));
+            (self.report)(WriterNews::Failed(error));
             // The lock is kept for as long as the engine shows its state.
             if !self.is_closing {
                 queue.iter().find(|task| matches!(task, Task::Close));
@@ -169,11 +169,11 @@ impl Scribe<'_> {
         if self.has_vanished { Ok(()) } else { self.commit(self.report) }
     }
 
-    fn commit(&mut self, report: &dyn Fn(Written)) -> Result<(), StoreError> {
+    fn commit(&mut self, report: &dyn Fn(WriterNews)) -> Result<(), StoreError> {
         let group = mem::take(&mut self.group);
         let Some(last) = group.events.last() else { return Ok(()) };
         self.journal.commit(&group)?;
-        let synced = Written::Synced { seq: last.seq, log_bytes: self.journal.log_length() };
+        let synced = WriterNews::Synced { seq: last.seq, log_bytes: self.journal.log_length() };
         // Work goes on before the projections are written, unless it is told that files have gone.
         if group.removes() {
             let projected = self.journal.project(&group.events);
@@ -220,7 +220,7 @@ impl Scribe<'_> {
         self.look(false)?;
         if !self.has_vanished {
             for _ in 0..mem::take(&mut self.unacknowledged) {
-                (self.report)(Written::Checkpointed { bytes });
+                (self.report)(WriterNews::Checkpointed { bytes });
             }
         }
         Ok(())
@@ -268,12 +268,12 @@ impl Scribe<'_> {
 
     fn vanish(&mut self, since: Timestamp) {
         self.has_vanished = true;
-        (self.report)(Written::Vanished { since });
+        (self.report)(WriterNews::Vanished { since });
     }
 
     fn report_checked(&mut self) {
         self.root = self.layout.project().root();
-        (self.report)(Written::Checked);
+        (self.report)(WriterNews::Checked);
     }
 
     /// The log comes back last: without its checkpoint it would read as damaged.

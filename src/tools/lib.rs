@@ -1,7 +1,7 @@
 //! The tools that act on files, processes, the web and MCP servers, and the guards around them.
 //!
 //! A call goes through three stages, so that the engine can record each: [`Tools::prepare`] checks
-//! it and changes nothing, [`Prepared::arm`] gets it ready, and [`Armed::run`] acts.
+//! it and changes nothing, [`PreparedCall::arm`] gets it ready, and [`ArmedCall::run`] acts.
 
 mod arguments;
 mod files;
@@ -26,8 +26,8 @@ use futures_util::future::BoxFuture;
 pub use files::{Attached, attachments, operator_attachments, project_files, typed_names};
 pub use mcp::{Login, PREFIX as MCP_PREFIX, Person};
 pub use mend::mended;
-pub use pool::Pool;
-pub use shell::{Scratch, Script, plain, sweep_scratch};
+pub use pool::ToolPool;
+pub use shell::{Scratch, StepScript, plain, sweep_scratch};
 pub use specs::built_in;
 
 use self::arguments::Arguments;
@@ -39,7 +39,8 @@ use reyn_host::config::{Config, Permission};
 use reyn_host::threads;
 use reyn_protocol::limits::{MIB, RESULT_BYTES};
 use reyn_protocol::{
-    Approval, McpStatus, ProcessGroup, Sink, Text, Tier, ToolResult, ToolSpec, Wider, lock, text,
+    Approval, McpStatus, ProcessGroup, Sink, Text, Tier, ToolResult, ToolSpec, WiderGrants, lock,
+    text,
 };
 
 /// An error is a sentence for the model, which says what went wrong and what to try.
@@ -54,7 +55,7 @@ pub struct Tools {
 
 /// What a call is checked against, of the job that makes it.
 #[derive(Debug, Clone, Default)]
-pub struct Caller {
+pub struct CallerContext {
     /// Folders outside the project that it may read unasked, such as a skill's own.
     pub readable: Vec<PathBuf>,
     /// The fingerprint that each file had when the job last read or wrote it, by its path.
@@ -71,7 +72,7 @@ pub struct Caller {
 
 impl Tools {
     /// Starts nothing, and ends any MCP server that a killed reyn left running in the project.
-    pub fn new(config: &Arc<Config>, pool: &Arc<Pool>) -> Self {
+    pub fn new(config: &Arc<Config>, pool: &Arc<ToolPool>) -> Self {
         let shell = Arc::new(shell::Shell::new(config, &pool.slots));
         Self { config: Arc::clone(config), shell, mcp: mcp::Servers::new(config, &pool.mcp) }
     }
@@ -128,8 +129,8 @@ impl Tools {
         &self,
         name: &str,
         arguments: &str,
-        caller: &Caller,
-    ) -> Result<Prepared, ToolResult> {
+        caller: &CallerContext,
+    ) -> Result<PreparedCall, ToolResult> {
         let permission = self.permitted(name)?;
         // These two put a file's own values back.
         if !matches!(name, "write_file" | "edit_file") {
@@ -153,16 +154,16 @@ impl Tools {
             diff: diff.map(Text::from),
             warning: caution.map(|Caution(text)| text).or(leak_risk).map(str::to_owned),
             grant,
-            wider: Box::new(Wider {
+            wider: Box::new(WiderGrants {
                 kind: caution.is_none().then(|| name.to_owned()),
-                ..Wider::default()
+                ..WiderGrants::default()
             }),
         });
-        Ok(Prepared { action, side_effects, approval, work })
+        Ok(PreparedCall { action, side_effects, approval, work })
     }
 
     /// As [`Self::prepare`], for a step's own command.
-    pub async fn prepare_script(&self, script: Script) -> Result<Prepared, ToolResult> {
+    pub async fn prepare_script(&self, script: StepScript) -> Result<PreparedCall, ToolResult> {
         self.permitted("shell")?;
         refuse_masks(&script.command).map_err(ToolResult::error)?;
         self.shell.script(script).await.map_err(ToolResult::error)
@@ -199,8 +200,13 @@ impl Tools {
         }
     }
 
-    async fn check(&self, name: &str, arguments: Arguments, caller: &Caller) -> Fallible<Call> {
-        type FileTool = fn(&files::Reach, &Arguments, &Caller) -> Fallible<Call>;
+    async fn check(
+        &self,
+        name: &str,
+        arguments: Arguments,
+        caller: &CallerContext,
+    ) -> Fallible<Call> {
+        type FileTool = fn(&files::FileAccess, &Arguments, &CallerContext) -> Fallible<Call>;
         let file_tool: FileTool = match name {
             "read_file" => files::read_file,
             "list_dir" => |reach, arguments, _| files::list_dir(reach, arguments),
@@ -219,7 +225,7 @@ impl Tools {
             (Arc::clone(&self.config), caller.clone(), arguments.unheeded());
         let check = move || {
             file_tool(
-                &files::Reach::new(config, &caller.readable, caller.isolation.clone()),
+                &files::FileAccess::new(config, &caller.readable, caller.isolation.clone()),
                 &arguments,
                 &caller,
             )
@@ -249,11 +255,11 @@ struct Call {
     caution: Option<Caution>,
     /// Why `permissions.web: guarded` asks. Unlike a caution, an answer of `plan` covers it.
     leak_risk: Option<&'static str>,
-    work: Work<Box<shell::Launch>>,
+    work: Work<Box<shell::PreparedCommand>>,
 }
 
 impl Call {
-    /// A call without side effects. `work` is not polled before [`Armed::run`].
+    /// A call without side effects. `work` is not polled before [`ArmedCall::run`].
     fn new(
         action: String,
         grant: String,
@@ -311,19 +317,19 @@ enum Work<Command> {
     Command(Command),
 }
 
-pub struct Prepared {
+pub struct PreparedCall {
     /// The exact command, path, address or arguments.
     pub action: Text,
     pub side_effects: bool,
     /// Present when the operator must be asked first. Saved grants are taken into account.
     pub approval: Option<Approval>,
-    work: Work<Box<shell::Launch>>,
+    work: Work<Box<shell::PreparedCommand>>,
 }
 
-impl Prepared {
+impl PreparedCall {
     /// Has no effect yet: a command's shell exists, and waits.
-    pub fn arm(self) -> Result<Armed, ToolResult> {
-        Ok(Armed(match self.work {
+    pub fn arm(self) -> Result<ArmedCall, ToolResult> {
+        Ok(ArmedCall(match self.work {
             Work::Task(task) => Work::Task(task),
             Work::Command(launch) => {
                 Work::Command(Box::new(launch.arm().map_err(ToolResult::error)?))
@@ -333,9 +339,9 @@ impl Prepared {
 }
 
 /// Dropping it, or its `run` future, stops its processes.
-pub struct Armed(Work<Box<shell::Gated>>);
+pub struct ArmedCall(Work<Box<shell::WaitingCommand>>);
 
-impl Armed {
+impl ArmedCall {
     pub fn process(&self) -> Option<ProcessGroup> {
         match &self.0 {
             Work::Task(_) => None,

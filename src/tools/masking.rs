@@ -29,9 +29,9 @@ impl Masker {
     }
 
     /// Shows a command's output through `show`, with these secrets masked.
-    pub fn sink(&self, show: &Sink) -> reyn_exec::Sink {
+    pub fn sink(&self, show: &Sink) -> reyn_exec::OutputSink {
         let copy = self.copy.as_ref().map(Project::root);
-        reyn_exec::Sink { show: Arc::clone(show), secrets: Arc::clone(&self.secrets), copy }
+        reyn_exec::OutputSink { show: Arc::clone(show), secrets: Arc::clone(&self.secrets), copy }
     }
 
     /// Masks a command's output before `report` can cut a secret in two.

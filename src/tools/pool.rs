@@ -6,12 +6,12 @@ use super::mcp;
 use reyn_exec::Slots;
 
 #[derive(Default)]
-pub struct Pool {
-    pub(super) mcp: Arc<mcp::Running>,
+pub struct ToolPool {
+    pub(super) mcp: Arc<mcp::RunningServers>,
     pub(super) slots: Arc<Slots>,
 }
 
-impl Pool {
+impl ToolPool {
     /// Ends the MCP servers for good.
     pub async fn shut_down(&self) {
         self.mcp.shut_down().await;

@@ -27,9 +27,9 @@ impl Bench {
         Self { tools: Tools::new(&config, &Arc::default()), root, folder }
     }
 
-    async fn arm(&self, tool: &str, arguments: Value) -> Armed {
+    async fn arm(&self, tool: &str, arguments: Value) -> ArmedCall {
         self.tools
-            .prepare(tool, &arguments.to_string(), &Caller::default())
+            .prepare(tool, &arguments.to_string(), &CallerContext::default())
             .await
             .unwrap()
             .arm()
@@ -48,7 +48,7 @@ impl Bench {
     }
 }
 
-async fn run(armed: Armed) -> ToolResult {
+async fn run(armed: ArmedCall) -> ToolResult {
     armed.run(&(Arc::new(drop) as Sink)).await
 }
 
@@ -86,7 +86,10 @@ async fn a_folder_that_became_a_link_is_not_followed() {
 #[tokio::test]
 async fn a_skills_folder_is_readable_unasked_and_by_relative_paths() {
     let bench = Bench::new(&[("../skill/guide.md", "read me")]);
-    let skill = Caller { readable: vec![bench.folder.path().join("skill")], ..Caller::default() };
+    let skill = CallerContext {
+        readable: vec![bench.folder.path().join("skill")],
+        ..CallerContext::default()
+    };
     let read = bench.tools.prepare("read_file", r#"{"path": "guide.md"}"#, &skill).await.unwrap();
     assert_eq!(read.approval, None);
     assert_eq!(&*run(read.arm().unwrap()).await.output, "1\tread me");
@@ -113,7 +116,7 @@ async fn output_is_shown_while_a_command_runs() {
 #[tokio::test]
 async fn a_shell_whose_gate_closes_exits_without_running() {
     let bench = Bench::new(&[]);
-    let Armed(Work::Command(gated)) = bench.arm("shell", json!({"command": "touch ran"})).await
+    let ArmedCall(Work::Command(gated)) = bench.arm("shell", json!({"command": "touch ran"})).await
     else {
         panic!("a command is armed as a process");
     };
@@ -154,8 +157,9 @@ async fn each_configuration_has_its_own_environment_and_temporary_folder() {
         fs::create_dir(&temporary).unwrap();
         config.launch.env = [("WHO", name), ("TMPDIR", name)].into_iter().collect();
         let tools = Tools::new(&Arc::new(config), &pool);
-        let command =
-            tools.prepare("shell", r#"{"command": "echo $WHO $TMPDIR"}"#, &Caller::default()).await;
+        let command = tools
+            .prepare("shell", r#"{"command": "echo $WHO $TMPDIR"}"#, &CallerContext::default())
+            .await;
         let printed = run(command.unwrap().arm().unwrap()).await.output;
         assert!(printed.starts_with(&format!("{name} {}/reyn-", temporary.display())), "{printed}");
         assert_eq!(fs::read_dir(&temporary).unwrap().count(), 0);
@@ -165,8 +169,10 @@ async fn each_configuration_has_its_own_environment_and_temporary_folder() {
 #[tokio::test]
 async fn the_operators_command_runs_unasked_in_the_starting_folder_unless_denied() {
     let bench = Bench::new(&[("shop/a", "")]).started_in("shop");
-    let (operator, pwd) =
-        (Caller { by_operator: true, ..Caller::default() }, json!({"command": "pwd"}));
+    let (operator, pwd) = (
+        CallerContext { by_operator: true, ..CallerContext::default() },
+        json!({"command": "pwd"}),
+    );
     let own = bench.tools.prepare("shell", &pwd.to_string(), &operator).await.unwrap();
     assert_eq!(own.approval, None);
     assert!(run(own.arm().unwrap()).await.output.ends_with("/project/shop\n"));

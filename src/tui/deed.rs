@@ -1,14 +1,14 @@
 //! What the operator can do, however it was asked for: by key, by command or in an overlay.
 
-use crate::input::Action;
+use crate::input::KeyAction;
 use crate::target::Target;
 use reyn_protocol::{
-    Choice, Command, ConversationId, Event, QuestionId, Scope, Text, UndoPreview, Whose,
+    ChangeOwner, Choice, Command, ConversationId, Event, QuestionId, RerunScope, Text, UndoPreview,
 };
 use std::sync::Arc;
 
 #[derive(Debug, Clone)]
-pub enum Deed {
+pub enum OperatorAction {
     Nothing,
     Quit,
     StopAndQuit,
@@ -16,12 +16,12 @@ pub enum Deed {
     Request(Command),
     /// A form's command. The form stays until the command is accepted, so that no text is lost.
     Submit(Command),
-    On(Action, Target),
-    Preview(Target, Scope),
+    On(KeyAction, Target),
+    Preview(Target, RerunScope),
     /// With a re-run or a discard that is to follow the undo.
-    PreviewUndo(Whose, Option<Command>),
+    PreviewUndo(ChangeOwner, Option<Command>),
     /// The changes that an undo is about, and the way back to its preview.
-    DiffToUndo(Whose, Box<Self>),
+    DiffToUndo(ChangeOwner, Box<Self>),
     /// Lists the files of that preview, to choose one.
     LeaveOut(Arc<UndoPreview>, Option<Command>),
     /// That preview again, with one more file left out, or taken in again.

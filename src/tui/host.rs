@@ -8,20 +8,20 @@ use futures_util::future::BoxFuture;
 use reyn_core::plan::Plan;
 use reyn_core::state::{Conversation, EventQuery};
 use reyn_protocol::{
-    AgentName, ChatEntry, ConversationId, Diff, Event, PlanSpec, Refusal, Seq, Tallies,
-    UndoPreview, Whose,
+    AgentName, ChangeOwner, ChatEntry, ConversationId, Diff, Event, PlanSpec, Refusal, Seq,
+    Tallies, UndoPreview,
 };
 
 /// One item of a list, such as a skill.
 #[derive(Debug, Clone, Default)]
-pub struct Named {
+pub struct ListEntry {
     pub name: String,
     pub detail: String,
 }
 
 #[derive(Debug, Clone, Default)]
 pub struct Listing {
-    pub items: Vec<Named>,
+    pub items: Vec<ListEntry>,
     /// One line for each item that could not be read.
     pub problems: Vec<String>,
 }
@@ -52,8 +52,8 @@ pub trait Host: Send + Sync {
     /// A stored plan, by id or unique prefix.
     fn plan(&self, prefix: &str) -> Result<Plan, Refusal>;
 
-    fn diff(&self, whose: &Whose) -> Result<Diff, Refusal>;
-    fn preview_undo(&self, whose: &Whose) -> Result<UndoPreview, Refusal>;
+    fn diff(&self, whose: &ChangeOwner) -> Result<Diff, Refusal>;
+    fn preview_undo(&self, whose: &ChangeOwner) -> Result<UndoPreview, Refusal>;
     fn tallies(&self) -> Tallies;
 
     fn skills(&self, agent: &AgentName) -> Listing;

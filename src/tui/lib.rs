@@ -17,6 +17,6 @@ mod tests;
 mod text;
 mod theme;
 
-pub use app::Options;
-pub use host::{Host, Listing, ModelStatus, Named};
+pub use app::ConsoleOptions;
+pub use host::{Host, ListEntry, Listing, ModelStatus};
 pub use session::{ask_trust, run};

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::Named;
+use super::ListEntry;
 use super::scene::Scene;
 use reyn_protocol::text::{self, count, duration, one_line};
 use reyn_protocol::{AgentName, ChatEntry, McpStatus, Usage};
@@ -35,11 +35,11 @@ pub fn plans(Scene { state, now, .. }: &Scene) -> String {
     }
 }
 
-pub fn list(title: &str, none: &str, items: &[Named]) -> String {
+pub fn list(title: &str, none: &str, items: &[ListEntry]) -> String {
     if items.is_empty() {
         return format!("**{title}**  \n{none}");
     }
-    items.iter().fold(format!("**{title}**\n"), |mut list, Named { name, detail }| {
+    items.iter().fold(format!("**{title}**\n"), |mut list, ListEntry { name, detail }| {
         let _ = write!(list, "\n- **{}** {}", literal(name), literal(detail));
         list
     })
@@ -51,7 +51,7 @@ pub fn servers(servers: Vec<McpStatus>) -> String {
         let tools =
             (!server.tools.is_empty()).then(|| format!("{count}: {}", text::list(&server.tools)));
         let detail: Vec<_> = [server.state].into_iter().chain(server.error.or(tools)).collect();
-        Named { name: server.name, detail: detail.join(" · ") }
+        ListEntry { name: server.name, detail: detail.join(" · ") }
     };
     let none = "None. Add one with `reyn mcp add` in a shell, and open the console again.";
     list("MCP servers", none, &servers.into_iter().map(named).collect::<Vec<_>>())

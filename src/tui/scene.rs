@@ -22,7 +22,7 @@ const TAIL_BYTES: usize = 16 * 1024;
 
 pub struct Scene {
     pub state: State,
-    pub streams: HashMap<Job, Stream>,
+    pub streams: HashMap<Job, StreamedText>,
     /// The lines that work has changed in the files.
     pub tallies: Tallies,
     /// The agent whose chat is shown.
@@ -38,7 +38,7 @@ pub struct Scene {
 
 /// What a job has streamed since its last event.
 #[derive(Default)]
-pub struct Stream {
+pub struct StreamedText {
     pub text: String,
     pub reasoning: String,
     pub tool_output: String,
@@ -46,7 +46,7 @@ pub struct Stream {
     pub delay: Option<Live>,
 }
 
-impl Stream {
+impl StreamedText {
     pub fn add(&mut self, live: Live) {
         self.delay = None;
         let (tail, more) = match live {

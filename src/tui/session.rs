@@ -10,13 +10,13 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::Host;
-use super::app::{App, Effect, Options};
+use super::app::{App, ConsoleOptions, TerminalEffect};
 use super::input::Keymap;
 use super::overlay::{Reaction, dialogs};
-use super::terminal::{self, Input, Terminal};
+use super::terminal::{self, Terminal, TerminalInput};
 use super::text::Painter;
 use super::theme::TICK_MS;
-use crate::deed::Deed;
+use crate::deed::OperatorAction;
 use reyn_core::link::Link;
 
 /// Streams are drawn at most this often. A key is drawn at once.
@@ -26,7 +26,7 @@ const BATCH: usize = 256;
 const LAST_RECEIPTS: Duration = Duration::from_secs(1);
 
 /// Gives whether it leaves work running.
-pub async fn run(link: Link, host: Arc<dyn Host>, options: Options) -> io::Result<bool> {
+pub async fn run(link: Link, host: Arc<dyn Host>, options: ConsoleOptions) -> io::Result<bool> {
     let Link { state, commands, mut updates } = link;
     let mut terminal = Terminal::open(options.mouse)?;
     let (mut app, mut finished) = App::new(state, commands, host, options);
@@ -46,7 +46,7 @@ pub async fn run(link: Link, host: Arc<dyn Host>, options: Options) -> io::Resul
         tokio::select! {
             biased;
             input = terminal.next() => {
-                let Input::Event(event) = input else { break };
+                let TerminalInput::Event(event) = input else { break };
                 app.on_input(event);
                 while let Some(event) = app.effects.is_empty().then(|| terminal.pending()).flatten() {
                     app.on_input(event);
@@ -84,13 +84,13 @@ pub async fn run(link: Link, host: Arc<dyn Host>, options: Options) -> io::Resul
 async fn carry_out(app: &mut App, terminal: &mut Terminal) -> io::Result<bool> {
     for effect in std::mem::take(&mut app.effects) {
         match effect {
-            Effect::Quit => return Ok(false),
-            Effect::Suspend => terminal.suspend()?,
-            Effect::Redraw => terminal.forget(),
-            Effect::Mouse(capture) => terminal.capture_mouse(capture)?,
-            Effect::Copy(text) => terminal::copy(text)?,
-            Effect::Notify(message) => terminal::notify(&message)?,
-            Effect::Editor(text) => app.on_edited(terminal.edit(&text).await?),
+            TerminalEffect::Quit => return Ok(false),
+            TerminalEffect::Suspend => terminal.suspend()?,
+            TerminalEffect::Redraw => terminal.forget(),
+            TerminalEffect::Mouse(capture) => terminal.capture_mouse(capture)?,
+            TerminalEffect::Copy(text) => terminal::copy(text)?,
+            TerminalEffect::Notify(message) => terminal::notify(&message)?,
+            TerminalEffect::Editor(text) => app.on_edited(terminal.edit(&text).await?),
         }
     }
     Ok(true)
@@ -104,13 +104,13 @@ pub async fn ask_trust(requests: &[String]) -> io::Result<Option<bool>> {
     let answer = loop {
         terminal.draw(|buffer| dialog.draw(buffer, buffer.area, &painter))?;
         let key = match terminal.next().await {
-            Input::Event(Event::Key(key)) => key,
-            Input::Event(_) => continue,
-            Input::Closed => break None,
+            TerminalInput::Event(Event::Key(key)) => key,
+            TerminalInput::Event(_) => continue,
+            TerminalInput::Closed => break None,
         };
         match dialog.key(key, &keymap) {
-            Reaction::Do(Deed::Quit) => break None,
-            Reaction::Do(deed) => break Some(matches!(deed, Deed::Trust)),
+            Reaction::Do(OperatorAction::Quit) => break None,
+            Reaction::Do(deed) => break Some(matches!(deed, OperatorAction::Trust)),
             Reaction::Stay | Reaction::Keep(_) => {}
         }
     };

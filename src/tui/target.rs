@@ -1,6 +1,6 @@
 //! What a key or a command acts on.
 
-use reyn_core::plan::{Place, Plan};
+use reyn_core::plan::{Plan, UnitPlace};
 use reyn_core::state::State;
 use reyn_protocol::{Item, PlanId, StepId};
 
@@ -13,7 +13,7 @@ pub struct Target {
 }
 
 impl Target {
-    pub fn of(plan: &Plan, place: Option<Place>) -> Self {
+    pub fn of(plan: &Plan, place: Option<UnitPlace>) -> Self {
         let step = place.map(|place| plan.steps()[place.step].id.clone());
         Self {
             plan: plan.header.id.clone(),
@@ -23,7 +23,7 @@ impl Target {
     }
 
     /// `None` for a plan's own row.
-    pub fn place(&self, plan: &Plan) -> Option<Place> {
+    pub fn place(&self, plan: &Plan) -> Option<UnitPlace> {
         plan.place(self.step.as_ref()?, self.item.as_ref())
     }
 

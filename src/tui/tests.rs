@@ -16,14 +16,15 @@ use tokio::sync::mpsc;
 use super::app::App;
 use super::input::{BINDINGS, Keymap};
 use super::overlay::{Overlay, dialogs};
-use super::{Host, Listing, ModelStatus, Options};
+use super::{ConsoleOptions, Host, Listing, ModelStatus};
 use reyn_core::link::ToClient;
 use reyn_core::plan::Plan;
-use reyn_core::state::{Conversation, EventQuery, Seen, State};
+use reyn_core::state::{Conversation, EventQuery, LastSeen, State};
 use reyn_core::testing::{History, completed, replied, spec};
 use reyn_protocol::{
-    Addressee, AgentName, Approval, Ask, ChatEntry, Decision, Diff, Event, Intent, Kind, Live,
-    Meta, Mode, PlanSpec, Refusal, Seq, Subject, Tallies, ToolResult, UndoPreview, Whose, slash,
+    Addressee, AgentName, Approval, Ask, ChangeOwner, ChatEntry, Decision, Diff, Event, EventKind,
+    Intent, Live, MessageMeta, PlanSpec, Refusal, RoutingMode, Seq, Subject, Tallies, ToolResult,
+    UndoPreview, slash,
 };
 
 /// A project with nothing on disk, whose built-in model has yet to be downloaded.
@@ -42,10 +43,10 @@ impl Host for Empty {
     fn plan(&self, _: &str) -> Result<Plan, Refusal> {
         Err(Refusal::not_found("no plan"))
     }
-    fn diff(&self, _: &Whose) -> Result<Diff, Refusal> {
+    fn diff(&self, _: &ChangeOwner) -> Result<Diff, Refusal> {
         Ok(Diff::default())
     }
-    fn preview_undo(&self, _: &Whose) -> Result<UndoPreview, Refusal> {
+    fn preview_undo(&self, _: &ChangeOwner) -> Result<UndoPreview, Refusal> {
         Ok(UndoPreview::default())
     }
     fn tallies(&self) -> Tallies {
@@ -117,17 +118,17 @@ fn history() -> History {
     let asked = Subject { chain_id: "c".parse().ok(), ..Subject::default() };
     history.record(
         asked.clone(),
-        Kind::UserMessageReceived { text: "What is a WAL?".into(), mode: Mode::Route },
+        EventKind::UserMessageReceived { text: "What is a WAL?".into(), mode: RoutingMode::Route },
     );
     let turn = Subject { turn: Some(1), ..asked };
     history.record(
         turn.clone(),
-        Kind::RoutingDecided(Box::new(Decision::new(Intent::StableKnowledge, 0.93))),
+        EventKind::RoutingDecided(Box::new(Decision::new(Intent::StableKnowledge, 0.93))),
     );
     let text = "A **write-ahead log**:\n\n- append\n- sync\n\n|step|ms|\n|-|-:|\n|sync|1|\n\n```rust\nlog.sync()?;\n```";
     history.record(
         turn,
-        Kind::AgentMessage { text: text.into(), meta: Meta::default(), interim: false },
+        EventKind::AgentMessage { text: text.into(), meta: MessageMeta::default(), interim: false },
     );
 
     history.start_plan("abc1", spec(PLAN));
@@ -136,9 +137,9 @@ fn history() -> History {
     history.on_step("abc1", 0, reyn_core::testing::cleared(steps));
     let (tool, action) = (String::from("shell"), "sqlite3 --version".into());
     for kind in [
-        Kind::PlanStepStarted,
-        Kind::ToolStarted { tool: tool.clone(), action, side_effects: true, process: None },
-        Kind::ToolCompleted {
+        EventKind::PlanStepStarted,
+        EventKind::ToolStarted { tool: tool.clone(), action, side_effects: true, process: None },
+        EventKind::ToolCompleted {
             shown: None,
             tool,
             result: ToolResult::ok("3.50.4"),
@@ -149,8 +150,8 @@ fn history() -> History {
     ] {
         history.on_step("abc1", 0, kind);
     }
-    history.on_step("abc1", 1, Kind::PlanStepStarted);
-    history.on_step("abc1", 2, Kind::PlanStepStarted);
+    history.on_step("abc1", 1, EventKind::PlanStepStarted);
+    history.on_step("abc1", 2, EventKind::PlanStepStarted);
     let diff = Some("--- costs.md\n+++ costs.md\n@@ -1 +1 @@\n-unknown\n+free\n".into());
     let ask = Ask::Approval(Approval {
         tool: "write_file".into(),
@@ -159,16 +160,16 @@ fn history() -> History {
         ..Approval::default()
     });
     let (question_id, root) = ("q1".parse().unwrap(), "abc1".parse().unwrap());
-    history.on_step("abc1", 2, Kind::QuestionAsked { question_id, root, ask });
+    history.on_step("abc1", 2, EventKind::QuestionAsked { question_id, root, ask });
     let job = history.plan("abc1").job(1);
     history.updates.push(ToClient::Live(job, Live::Text("PostgreSQLはサーバーとして動く".into())));
     history
 }
 
 fn console(history: History) -> App {
-    let options = Options {
+    let options = ConsoleOptions {
         to: Addressee::default(),
-        seen: Some(Seen::default()),
+        seen: Some(LastSeen::default()),
         keys: BTreeMap::new(),
         mouse: true,
         notify: true,
@@ -237,17 +238,20 @@ fn morning() -> History {
                 continue;
             }
         };
-        history.on_step("port42", at, Kind::PlanStepStarted);
-        history.on_step("port42", at, Kind::PlanStepFailed { error: error.into() });
+        history.on_step("port42", at, EventKind::PlanStepStarted);
+        history.on_step("port42", at, EventKind::PlanStepFailed { error: error.into() });
     }
-    history.on_plan("port42", Kind::PlanFailed { error: "24 steps".into() });
+    history.on_plan("port42", EventKind::PlanFailed { error: "24 steps".into() });
     for (id, words) in [("otter234", "How do otters sleep?"), ("heron567", "鷺について教えて")]
     {
         let (chain_id, conversation_id) = (id.parse().ok(), id.parse().ok());
         let asked = Subject { chain_id, conversation_id, ..Subject::default() };
         let turn = Subject { turn: Some(history.state.seq + 1), ..asked.clone() };
-        history.record(asked, Kind::UserMessageReceived { text: words.into(), mode: Mode::Route });
-        history.record(turn, Kind::TurnCompleted);
+        history.record(
+            asked,
+            EventKind::UserMessageReceived { text: words.into(), mode: RoutingMode::Route },
+        );
+        history.record(turn, EventKind::TurnCompleted);
     }
     history
 }

@@ -7,7 +7,7 @@ use ratatui::text::Span;
 use ratatui::widgets::{Block, BorderType};
 
 use reyn_core::plan::StepState;
-use reyn_core::state::Status;
+use reyn_core::state::PlanStatus;
 
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = PLAIN.add_modifier(Modifier::BOLD);
@@ -53,13 +53,13 @@ fn step_symbol(state: StepState, now: Timestamp) -> Span<'static> {
     }
 }
 
-pub fn status(status: Status) -> Style {
+pub fn status(status: PlanStatus) -> Style {
     match status {
-        Status::Running => ACCENT,
-        Status::Waiting => SPECIAL,
-        Status::Paused | Status::Interrupted => ATTENTION,
-        Status::Failed => BAD,
-        Status::Completed => GOOD,
+        PlanStatus::Running => ACCENT,
+        PlanStatus::Waiting => SPECIAL,
+        PlanStatus::Paused | PlanStatus::Interrupted => ATTENTION,
+        PlanStatus::Failed => BAD,
+        PlanStatus::Completed => GOOD,
     }
 }
 

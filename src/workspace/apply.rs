@@ -4,12 +4,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
-use super::merge::Shelf;
-use super::name::Name;
+use super::merge::VersionCache;
+use super::name::ProjectPath;
 use super::pack::Pack;
-use super::replace::{self, Written};
-use super::tree::Tree;
-use super::version::{FileChange, Version, by_path, is_folder};
+use super::replace::{self, WriteOutcome};
+use super::tree::FileTree;
+use super::version::{FileChange, StoredVersion, by_path, is_folder};
 use reyn_host::config::cannot;
 
 /// How often a file may be saved again, each time within moments, before a write gives way.
@@ -20,15 +20,15 @@ pub const ROUNDS: usize = 50;
 pub struct Merged {
     /// One for each path, from what it holds now.
     pub writes: Vec<FileChange>,
-    pub conflicts: BTreeSet<Name>,
+    pub conflicts: BTreeSet<ProjectPath>,
     /// The paths that had some of their edits already.
-    pub repeats: BTreeSet<Name>,
+    pub repeats: BTreeSet<ProjectPath>,
 }
 
 /// Writes nothing.
 pub fn merge(
-    tree: &Tree,
-    shelf: &mut Shelf,
+    tree: &FileTree,
+    shelf: &mut VersionCache,
     changes: impl IntoIterator<Item = FileChange>,
 ) -> io::Result<Merged> {
     let mut writes = BTreeMap::new();
@@ -58,20 +58,21 @@ pub fn merge(
     Ok(merged)
 }
 
-type Writes = BTreeMap<Name, FileChange>;
+type Writes = BTreeMap<ProjectPath, FileChange>;
 
 /// A folder goes only if all that is in it does.
 fn spare_full_folders(
-    tree: &Tree,
+    tree: &FileTree,
     writes: &mut Writes,
-    conflicts: &mut BTreeSet<Name>,
+    conflicts: &mut BTreeSet<ProjectPath>,
 ) -> io::Result<()> {
     let doomed = writes.values().filter(|it| is_folder(it.before) && !is_folder(it.after));
     for mut write in doomed.rev().cloned().collect::<Vec<_>>() {
-        let goes =
-            |name: Name| writes.get(&write.path.join(&name)).is_some_and(|it| it.after.is_none());
+        let goes = |name: ProjectPath| {
+            writes.get(&write.path.join(&name)).is_some_and(|it| it.after.is_none())
+        };
         let names = names_in(tree, &write.path).map_err(cannot("read", write.path.path()))?;
-        if !names.into_iter().all(|name| Name::new(name).is_some_and(goes)) {
+        if !names.into_iter().all(|name| ProjectPath::new(name).is_some_and(goes)) {
             conflicts.extend(write.after.map(|_| write.path.clone()));
             write.after = write.before;
             writes.insert(write.path.clone(), write);
@@ -80,16 +81,16 @@ fn spare_full_folders(
     Ok(())
 }
 
-fn names_in(tree: &Tree, folder: &Name) -> io::Result<Vec<std::ffi::OsString>> {
+fn names_in(tree: &FileTree, folder: &ProjectPath) -> io::Result<Vec<std::ffi::OsString>> {
     let Some(opened) = tree.enter(folder)? else { return Ok(Vec::new()) };
     Ok(opened.list(".".as_ref())?.into_iter().map(|(name, _)| name).collect())
 }
 
 /// Whatever is made needs its folders.
 fn provide_folders(
-    tree: &Tree,
+    tree: &FileTree,
     writes: &mut Writes,
-    conflicts: &mut BTreeSet<Name>,
+    conflicts: &mut BTreeSet<ProjectPath>,
 ) -> io::Result<()> {
     let made = writes.values().filter(|write| write.before.is_none() && write.after.is_some());
     for path in made.flat_map(|write| write.path.folders()).collect::<BTreeSet<_>>() {
@@ -102,7 +103,7 @@ fn provide_folders(
         if after.is_none() {
             writes.insert(
                 path.clone(),
-                FileChange { path, before, after: Some(Version::NEW_FOLDER) },
+                FileChange { path, before, after: Some(StoredVersion::NEW_FOLDER) },
             );
         } else if !is_folder(after) {
             conflicts.insert(path);
@@ -125,18 +126,22 @@ pub fn in_order(writes: &[FileChange]) -> Vec<FileChange> {
     removals.into_iter().rev().chain(others).collect()
 }
 
-pub fn take(tree: &Tree, shelf: &mut Shelf, step: &FileChange) -> io::Result<Written> {
+pub fn take(
+    tree: &FileTree,
+    shelf: &mut VersionCache,
+    step: &FileChange,
+) -> io::Result<WriteOutcome> {
     let content = shelf.content(step.after)?;
     replace::write(tree, step, &content).map_err(cannot("write", step.path.path()))
 }
 
 /// Takes back those of `steps` that were taken. What someone has changed since stays.
-pub fn roll_back(tree: &Tree, pack: &mut Pack, steps: &[FileChange]) -> io::Result<()> {
+pub fn roll_back(tree: &FileTree, pack: &mut Pack, steps: &[FileChange]) -> io::Result<()> {
     for step in steps.iter().rev() {
-        let mut shelf = Shelf::new(pack);
+        let mut shelf = VersionCache::new(pack);
         replace::clean_up(tree, step, [&shelf.content(step.before)?, &shelf.content(step.after)?])?;
         for _ in 0..ROUNDS {
-            if take_back(tree, &mut shelf, step)? == Written::Done {
+            if take_back(tree, &mut shelf, step)? == WriteOutcome::Done {
                 break;
             }
         }
@@ -145,8 +150,12 @@ pub fn roll_back(tree: &Tree, pack: &mut Pack, steps: &[FileChange]) -> io::Resu
 }
 
 /// A file that has been saved since loses only the lines of this step.
-fn take_back(tree: &Tree, shelf: &mut Shelf, step: &FileChange) -> io::Result<Written> {
-    let Ok(found) = tree.read(&step.path) else { return Ok(Written::Done) };
+fn take_back(
+    tree: &FileTree,
+    shelf: &mut VersionCache,
+    step: &FileChange,
+) -> io::Result<WriteOutcome> {
+    let Ok(found) = tree.read(&step.path) else { return Ok(WriteOutcome::Done) };
     let mut before = None;
     if let Some((version, content)) = found {
         shelf.hold(version.hash, content)?;
@@ -157,7 +166,7 @@ fn take_back(tree: &Tree, shelf: &mut Shelf, step: &FileChange) -> io::Result<Wr
         Err(_) => without_step(shelf, before, step)?.or(before),
     };
     if after == before {
-        return Ok(Written::Done);
+        return Ok(WriteOutcome::Done);
     }
     take(tree, shelf, &FileChange { path: step.path.clone(), before, after })
 }
@@ -165,11 +174,11 @@ fn take_back(tree: &Tree, shelf: &mut Shelf, step: &FileChange) -> io::Result<Wr
 /// Lines added right beside the step's own are a conflict by line. But if they were only added at an
 /// end, it is plain what the step wrote. Left there, it would be written twice.
 fn without_step(
-    shelf: &mut Shelf,
-    now: Option<Version>,
+    shelf: &mut VersionCache,
+    now: Option<StoredVersion>,
     step: &FileChange,
-) -> io::Result<Option<Version>> {
-    let is_file = |version: Option<Version>| version.filter(|it| it.mode.is_file());
+) -> io::Result<Option<StoredVersion>> {
+    let is_file = |version: Option<StoredVersion>| version.filter(|it| it.mode.is_file());
     let (Some(now), Some(_), Some(_)) = (is_file(now), is_file(step.before), is_file(step.after))
     else {
         return Ok(None);
@@ -183,7 +192,7 @@ fn without_step(
         (_, Some(added)) => [added, &old].concat(),
         _ => return Ok(None),
     };
-    let version = Version::of(now.mode, &content);
+    let version = StoredVersion::of(now.mode, &content);
     shelf.hold(version.hash, content)?;
     Ok(Some(version))
 }

@@ -3,9 +3,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::history::{Change, Source};
-use super::name::Name;
-use super::tracked::Tracked;
+use super::history::{Change, ChangeSource};
+use super::name::ProjectPath;
+use super::tracked::TrackedFiles;
 
 /// What tests write.
 const REPORT_WORDS: &[&str] = &["coverage", "junit", "lcov", "report"];
@@ -25,13 +25,14 @@ struct Writers {
 }
 
 /// In doubt a file counts as work, since a wrong guess then costs a call, and loses nothing.
-pub fn among(drafts: &[Change], tracked: &mut Tracked) -> BTreeSet<Name> {
-    let mut files = BTreeMap::<&Name, Writers>::new();
+pub fn among(drafts: &[Change], tracked: &mut TrackedFiles) -> BTreeSet<ProjectPath> {
+    let mut files = BTreeMap::<&ProjectPath, Writers>::new();
     for draft in drafts {
         for file in draft.files.iter().filter(|file| file.has_content()) {
             let writers = files.entry(&file.path).or_default();
-            writers.is_by_model |= !matches!(draft.source, Source::Command | Source::Check);
-            writers.is_by_check |= draft.source == Source::Check;
+            writers.is_by_model |=
+                !matches!(draft.source, ChangeSource::Command | ChangeSource::Check);
+            writers.is_by_check |= draft.source == ChangeSource::Check;
             writers.is_ignored |= draft.ignored.contains(&file.path);
         }
     }
@@ -44,12 +45,12 @@ pub fn among(drafts: &[Change], tracked: &mut Tracked) -> BTreeSet<Name> {
     files.into_keys().cloned().collect()
 }
 
-fn has_ending(path: &Name, endings: &[&str]) -> bool {
+fn has_ending(path: &ProjectPath, endings: &[&str]) -> bool {
     path.path().extension().is_some_and(|ending| endings.iter().any(|it| ending == *it))
 }
 
 /// `report.json` is, and neither `report.py` nor `pom.xml`.
-fn is_named_as_one(path: &Name) -> bool {
+fn is_named_as_one(path: &ProjectPath) -> bool {
     let has_word = REPORT_WORDS.iter().any(|word| path.file_name().contains(word));
     let is_document = path.path().extension().is_none() || has_ending(path, REPORT_ENDINGS);
     (has_word && is_document)

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::name::Name;
+use super::name::ProjectPath;
 use reyn_host::config::folder::Folder;
 
 /// Marks a folder whose content its tool can check and make again, such as cargo's `target`.
@@ -76,7 +76,7 @@ pub enum Likeness {
 }
 
 /// What `path` looks like, which is in the folder `above`. `added` is the setting `undo.caches`.
-pub fn likeness(above: &Folder, path: &Name, is_folder: bool, added: &[String]) -> Likeness {
+pub fn likeness(above: &Folder, path: &ProjectPath, is_folder: bool, added: &[String]) -> Likeness {
     let name = path.file_name();
     if path.is_git() {
         return Likeness::Other;
@@ -117,6 +117,6 @@ pub fn is_cache_name(folder: &str) -> bool {
 }
 
 /// A setting gives a name, which counts at any depth, or a path from the project's root.
-pub fn is_named(path: &Name, given: &str) -> bool {
+pub fn is_named(path: &ProjectPath, given: &str) -> bool {
     path.path() == Path::new(given) || path.file_name() == given.trim_end_matches('/')
 }

@@ -5,9 +5,9 @@ use std::fs;
 use std::io;
 use std::path::PathBuf;
 
-use super::copy::{Copy, Holder};
+use super::copy::{CopyHolder, ProjectCopy};
 use super::copy_git::RefCache;
-use super::history::{Author, Selection};
+use super::history::{Author, WorkSelection};
 use super::version::{FileChange, Hash};
 use reyn_host::config::{cannot, remove};
 use reyn_protocol::Job;
@@ -16,9 +16,9 @@ use reyn_protocol::Job;
 pub struct Copies {
     dir: PathBuf,
     /// By the number of its folder.
-    pub open: BTreeMap<usize, Copy>,
+    pub open: BTreeMap<usize, ProjectCopy>,
     /// The holders of the others. Absent until the folder is first read.
-    closed: Option<BTreeMap<usize, Option<Holder>>>,
+    closed: Option<BTreeMap<usize, Option<CopyHolder>>>,
     /// The copy that each lease holds.
     pub lent: BTreeMap<u64, usize>,
     /// Those that could not be made ready, nor deleted.
@@ -42,13 +42,13 @@ impl Copies {
         self.dir.join(number.to_string())
     }
 
-    fn closed(&mut self) -> &mut BTreeMap<usize, Option<Holder>> {
+    fn closed(&mut self) -> &mut BTreeMap<usize, Option<CopyHolder>> {
         self.closed.get_or_insert_with(|| {
             let mut closed = BTreeMap::new();
             for entry in fs::read_dir(&self.dir).into_iter().flatten().flatten() {
                 if let Some(number) = entry.file_name().to_str().and_then(|name| name.parse().ok())
                 {
-                    closed.insert(number, Copy::holder_in(&entry.path()));
+                    closed.insert(number, ProjectCopy::holder_in(&entry.path()));
                 }
             }
             closed
@@ -56,7 +56,7 @@ impl Copies {
     }
 
     /// Every copy, with its holder.
-    pub fn holders(&mut self) -> BTreeMap<usize, Option<&Holder>> {
+    pub fn holders(&mut self) -> BTreeMap<usize, Option<&CopyHolder>> {
         self.closed();
         let closed =
             self.closed.iter().flatten().map(|(&number, holder)| (number, holder.as_ref()));
@@ -69,9 +69,9 @@ impl Copies {
     /// new one.
     pub fn choose(&mut self, job: &Job) -> usize {
         let taken: BTreeSet<_> = self.lent.values().chain(&self.spoilt).copied().collect();
-        let unit = Selection::of(job);
+        let unit = WorkSelection::of(job);
         let holders = self.holders();
-        let rank = |holder: Option<&Holder>| match holder {
+        let rank = |holder: Option<&CopyHolder>| match holder {
             Some(holder) if holder.author.jobs[0] == *job => Some(0),
             Some(holder) if unit.includes(&holder.author.jobs[0]) => Some(1),
             None => Some(2),
@@ -124,7 +124,7 @@ impl Copies {
             let (index, holder) = if let Some(copy) = self.open.get(&number) {
                 (&copy.index, &copy.holder)
             } else {
-                logged = Copy::logged(&self.folder(number));
+                logged = ProjectCopy::logged(&self.folder(number));
                 (&logged.0, &logged.1)
             };
             versions.extend(index.hashes());

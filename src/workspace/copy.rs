@@ -9,15 +9,15 @@ use std::path::{Path, PathBuf};
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
-use super::findings::Findings;
-use super::history::{Author, Source};
-use super::index::{Index, Updates};
-use super::limits::Limits;
-use super::name::Name;
+use super::findings::ScanFindings;
+use super::history::{Author, ChangeSource};
+use super::index::{FolderIndex, Updates};
+use super::limits::TrackingLimits;
+use super::name::ProjectPath;
 use super::pack::Pack;
 use super::scan::Scanner;
-use super::tree::{self, Tree};
-use super::version::{FileChange, Version};
+use super::tree::{self, FileTree};
+use super::version::{FileChange, StoredVersion};
 use super::walk::Scan;
 use reyn_exec::boot_id;
 use reyn_host::config::Project;
@@ -32,19 +32,19 @@ const LOG_BYTES: u64 = 64 << 20;
 struct Line {
     boot: Option<String>,
     seen: Updates,
-    holder: Option<Holder>,
+    holder: Option<CopyHolder>,
 }
 
 /// The work whose drafts are in a copy.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Holder {
+pub struct CopyHolder {
     pub author: Author,
-    pub limits: Limits,
+    pub limits: TrackingLimits,
     /// A tool of its has begun, and what that changed is not on record yet.
     pub is_writing: bool,
     /// What kind of tool that is.
     #[serde(default)]
-    pub tool: Source,
+    pub tool: ChangeSource,
     /// When it began, by the disk's clock.
     #[serde(default)]
     pub since: Option<i64>,
@@ -53,34 +53,34 @@ pub struct Holder {
     #[serde(default)]
     pub owns_it: bool,
     #[serde(default)]
-    pub layout: Layout,
+    pub layout: CopyLayout,
     /// What only its last check has changed. That is taken back before its next tool.
     #[serde(default)]
     pub by_products: Vec<FileChange>,
     /// The submodules that it has checked out, and that the project has not.
     #[serde(default)]
-    pub checkouts: Vec<Name>,
+    pub checkouts: Vec<ProjectPath>,
 }
 
 /// What a copy has other than plain copies of files.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Layout {
+pub struct CopyLayout {
     /// These are the project's own, read-only.
-    pub shared: Vec<Name>,
+    pub shared: Vec<ProjectPath>,
     /// Those of them that are installed dependencies, in which a command may scribble.
-    pub dependencies: Vec<Name>,
+    pub dependencies: Vec<ProjectPath>,
     /// The git folders of repositories inside the project.
-    pub repositories: Vec<Name>,
+    pub repositories: Vec<ProjectPath>,
     /// Whether bubblewrap shows it at the project's path.
     pub is_mounted: bool,
 }
 
-pub struct Copy {
+pub struct ProjectCopy {
     /// It stands for the top of the repository, or else for the project.
     pub top: PathBuf,
-    pub tree: Tree,
-    pub index: Index,
-    pub holder: Option<Holder>,
+    pub tree: FileTree,
+    pub index: FolderIndex,
+    pub holder: Option<CopyHolder>,
     /// Nothing has written there since its last scan.
     pub is_known: bool,
     project: Project,
@@ -89,14 +89,14 @@ pub struct Copy {
     log: File,
 }
 
-impl Copy {
+impl ProjectCopy {
     /// The one in `dir`, which may be new. `within` is the project's path in its repository.
     pub fn open(dir: &Path, within: &Path, project: &Project, home: &Path) -> io::Result<Self> {
         let top = dir.join("tree");
         fs::create_dir_all(top.join(within))?;
         let (index, holder) = Self::logged(dir);
         let mut copy = Self {
-            tree: Tree::of_copy(&Project::at(&top.join(within))?),
+            tree: FileTree::of_copy(&Project::at(&top.join(within))?),
             top: top.canonicalize()?,
             index,
             holder,
@@ -111,8 +111,8 @@ impl Copy {
         Ok(copy)
     }
 
-    pub fn logged(dir: &Path) -> (Index, Option<Holder>) {
-        let mut index = Index::default();
+    pub fn logged(dir: &Path) -> (FolderIndex, Option<CopyHolder>) {
+        let mut index = FolderIndex::default();
         let mut holder = None;
         let logged = fs::read(dir.join(LOG)).unwrap_or_default();
         for mut line in
@@ -126,7 +126,7 @@ impl Copy {
     }
 
     /// Of the one in `dir`, without going through all of its log.
-    pub fn holder_in(dir: &Path) -> Option<Holder> {
+    pub fn holder_in(dir: &Path) -> Option<CopyHolder> {
         let logged = fs::read(dir.join(LOG)).unwrap_or_default();
         let mut lines = logged.rsplit(|&byte| byte == b'\n');
         let mut last = lines.find_map(|it| serde_json::from_slice::<Line>(it).ok())?;
@@ -150,7 +150,7 @@ impl Copy {
     }
 
     /// Takes in what a scan has seen, and who holds it now.
-    pub fn note(&mut self, seen: Updates, holder: Option<Holder>) -> io::Result<()> {
+    pub fn note(&mut self, seen: Updates, holder: Option<CopyHolder>) -> io::Result<()> {
         self.holder = holder;
         let seen = self.append(seen).inspect_err(|_| self.forget_scans())?;
         self.index.update(seen);
@@ -167,10 +167,10 @@ impl Copy {
     /// Unless what it finds is noted, call [`Self::forget_scans`].
     pub fn scan(
         &mut self,
-        original: &Index,
-        limits: &Limits,
+        original: &FolderIndex,
+        limits: &TrackingLimits,
         pack: Option<&mut Pack>,
-    ) -> io::Result<Findings> {
+    ) -> io::Result<ScanFindings> {
         // Every file would seem to have been deleted by the work.
         if self.tree.project.is_deleted() {
             return Err(io::Error::other(format!("{} has been deleted", self.top.display())));
@@ -192,12 +192,17 @@ impl Copy {
 
     /// Makes `path` hold `version`, in place of whatever is there. It needs no care for saves or
     /// crashes. Where the folder above is missing, it does nothing.
-    pub fn put(&self, path: &Name, version: Option<Version>, content: &[u8]) -> io::Result<()> {
+    pub fn put(
+        &self,
+        path: &ProjectPath,
+        version: Option<StoredVersion>,
+        content: &[u8],
+    ) -> io::Result<()> {
         let (above, name) = path.split();
         let Some(above) = self.tree.enter(&above)? else { return Ok(()) };
         let name = name.path().as_os_str();
         above.remove(name)?;
-        let Some(Version { mode, .. }) = version else { return Ok(()) };
+        let Some(StoredVersion { mode, .. }) = version else { return Ok(()) };
         if mode.is_link() {
             return Ok(rustix::fs::symlinkat(content, above.as_file(), name)?);
         }

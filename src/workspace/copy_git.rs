@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use super::tree::Stamp;
 use reyn_exec::BORROWED;
-use reyn_exec::places::Git;
+use reyn_exec::places::GitFolders;
 use reyn_host::config::folder::read_plain;
 
 /// What worktrees share, and what each has for itself.
@@ -18,7 +18,7 @@ const COMMON: [&str; 4] = ["config", "info", "reftable", "shallow"];
 const OWN: [&str; 4] = ["HEAD", "config.worktree", "index", "info"];
 
 pub struct GitCopy<'a> {
-    pub original: &'a Git,
+    pub original: &'a GitFolders,
     /// The `.git` to make.
     pub folder: &'a Path,
     /// Where commands see that. Bubblewrap mounts the original in it, and else it gets a link.
@@ -31,7 +31,7 @@ pub struct GitCopy<'a> {
 impl GitCopy<'_> {
     /// `hidden` are patterns for git to ignore.
     pub fn make(mut self, hidden: &[String]) -> io::Result<()> {
-        let Git { own, common, .. } = self.original;
+        let GitFolders { own, common, .. } = self.original;
         self.make_one(own, common, Path::new(""))?;
         if self.mounted_at.is_some() {
             fs::create_dir(self.folder.join(BORROWED))?;

@@ -6,10 +6,10 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 
-use super::merge::Shelf;
-use super::name::Name;
+use super::merge::VersionCache;
+use super::name::ProjectPath;
 use super::replace;
-use super::tree::Tree;
+use super::tree::FileTree;
 use super::version::{FileChange, by_path};
 
 const LOG: &str = "-wal";
@@ -17,33 +17,34 @@ const INDEX: &str = "-shm";
 const COMPANIONS: [&str; 3] = [LOG, "-journal", INDEX];
 
 pub struct Database {
-    pub file: Name,
+    pub file: ProjectPath,
 }
 
 impl Database {
-    fn companion(&self, ending: &str) -> Name {
+    fn companion(&self, ending: &str) -> ProjectPath {
         let (folder, name) = self.file.split();
         let name = [name.bytes(), ending.as_bytes()].concat();
-        folder.join(&Name::new(OsStr::from_bytes(&name)).unwrap_or_default())
+        folder.join(&ProjectPath::new(OsStr::from_bytes(&name)).unwrap_or_default())
     }
 
-    pub fn members(&self) -> Vec<Name> {
+    pub fn members(&self) -> Vec<ProjectPath> {
         let mut members = vec![self.file.clone()];
         members.extend(COMPANIONS.map(|ending| self.companion(ending)));
         members
     }
 
     /// Whether it is in use, or has a log that `edited` knows nothing of.
-    pub fn is_contended(&self, tree: &Tree, edited: &BTreeSet<&Name>) -> bool {
-        let has_other_log =
-            |log: &Name| !edited.contains(log) && tree.stamp(log).is_some_and(|it| it.size > 0);
+    pub fn is_contended(&self, tree: &FileTree, edited: &BTreeSet<&ProjectPath>) -> bool {
+        let has_other_log = |log: &ProjectPath| {
+            !edited.contains(log) && tree.stamp(log).is_some_and(|it| it.size > 0)
+        };
         [LOG, "-journal"].map(|ending| self.companion(ending)).iter().any(has_other_log)
             || self.members().iter().any(|member| replace::is_being_written(tree, member))
     }
 }
 
 /// Those that have a companion, in `tree` or among the `edited` paths, and of which some part is edited.
-pub fn among(tree: &Tree, edited: &BTreeSet<&Name>) -> Vec<Database> {
+pub fn among(tree: &FileTree, edited: &BTreeSet<&ProjectPath>) -> Vec<Database> {
     let mut files = BTreeSet::new();
     for &path in edited {
         let main =
@@ -51,7 +52,7 @@ pub fn among(tree: &Tree, edited: &BTreeSet<&Name>) -> Vec<Database> {
         let database = Database { file: path.clone() };
         if let Some(main) = main {
             files.extend(
-                Name::new(OsStr::from_bytes(main))
+                ProjectPath::new(OsStr::from_bytes(main))
                     .filter(|main| edited.contains(main) || tree.stamp(main).is_some()),
             );
         } else if COMPANIONS.iter().any(|ending| tree.stamp(&database.companion(ending)).is_some())
@@ -66,8 +67,8 @@ pub fn among(tree: &Tree, edited: &BTreeSet<&Name>) -> Vec<Database> {
 /// which changes every part and none of its rows.
 pub fn drop_unchanged(
     files: &mut Vec<FileChange>,
-    tree: &Tree,
-    shelf: &mut Shelf,
+    tree: &FileTree,
+    shelf: &mut VersionCache,
 ) -> io::Result<()> {
     let runs: BTreeMap<_, _> = by_path(files.iter().cloned());
     for database in among(tree, &runs.keys().collect()) {

@@ -9,23 +9,23 @@ use std::path::Path;
 use jiff::Timestamp;
 
 use super::apply;
-use super::copy::{Copy, Holder};
-use super::findings::{Findings, Window};
+use super::copy::{CopyHolder, ProjectCopy};
+use super::findings::{ScanFindings, Window};
 use super::git_history::is_link_to_repository;
-use super::history::{Change, Record, Source};
+use super::history::{Change, ChangeSource, HistoryRecord};
 use super::index::Updates;
 use super::lending::gone;
-use super::merge::Shelf;
-use super::name::Name;
+use super::merge::VersionCache;
+use super::name::ProjectPath;
 use super::pack::Storage;
 use super::recorder::Recorder;
-use super::store::Line;
-use super::tree::{Stamp, Tree};
-use super::version::{FileChange, Version, with_content};
+use super::store::JournalLine;
+use super::tree::{FileTree, Stamp};
+use super::version::{FileChange, StoredVersion, with_content};
 
 /// What is about to act in a copy.
 #[derive(Clone)]
-pub enum Tool {
+pub enum DraftingTool {
     /// With its path from the project's root, or else from the top.
     File(String),
     Command,
@@ -33,12 +33,12 @@ pub enum Tool {
 }
 
 /// What some paths held before a tool.
-pub type Named = Vec<(Option<Version>, Name)>;
+pub type PathsBefore = Vec<(Option<StoredVersion>, ProjectPath)>;
 
 impl Recorder {
     /// Call it before a tool acts in the copy. It gives what a file tool's path holds, with its
     /// folders, as no scan sees into a cache.
-    pub fn before_drafting(&mut self, lease: u64, tool: &Tool) -> io::Result<Named> {
+    pub fn before_drafting(&mut self, lease: u64, tool: &DraftingTool) -> io::Result<PathsBefore> {
         let Self { copies, store: Some(store), .. } = self else { return Err(gone()) };
         let copy =
             copies.lent.get(&lease).and_then(|it| copies.open.get_mut(it)).ok_or_else(gone)?;
@@ -50,7 +50,7 @@ impl Recorder {
             let reversed: Vec<_> =
                 holder.by_products.drain(..).map(|file| file.reversed()).collect();
             for step in apply::in_order(&reversed) {
-                if let Ok(content) = Shelf::new(&mut store.pack).content(step.after) {
+                if let Ok(content) = VersionCache::new(&mut store.pack).content(step.after) {
                     copy.put(&step.path, step.after, &content)?;
                 }
             }
@@ -58,19 +58,19 @@ impl Recorder {
         }
         holder.is_writing = true;
         holder.since = Some(copy.clock()?);
-        holder.owns_it |= !matches!(tool, Tool::File(_));
+        holder.owns_it |= !matches!(tool, DraftingTool::File(_));
         holder.tool = match tool {
-            Tool::File(_) => Source::FileTool,
-            Tool::Command => Source::Command,
-            Tool::Check => Source::Check,
+            DraftingTool::File(_) => ChangeSource::FileTool,
+            DraftingTool::Command => ChangeSource::Command,
+            DraftingTool::Check => ChangeSource::Check,
         };
         copy.note(seen, Some(holder))?;
         store.clock()?;
 
         let tree = copy.tree.clone();
         let mut named = Vec::new();
-        if let Tool::File(path) = tool
-            && let Some(path) = Name::new(path)
+        if let DraftingTool::File(path) = tool
+            && let Some(path) = ProjectPath::new(path)
         {
             for path in [path.clone()].into_iter().chain(path.folders()) {
                 let mut before = self.keep_from(&tree, &path, None)?;
@@ -86,12 +86,12 @@ impl Recorder {
         Ok(named)
     }
 
-    pub fn after_drafting(&mut self, lease: u64, named: Named) -> io::Result<()> {
+    pub fn after_drafting(&mut self, lease: u64, named: PathsBefore) -> io::Result<()> {
         self.draft(*self.copies.lent.get(&lease).ok_or_else(gone)?, named)
     }
 
     /// Records what has changed in a copy since its tool began.
-    pub fn draft(&mut self, number: usize, named: Named) -> io::Result<()> {
+    pub fn draft(&mut self, number: usize, named: PathsBefore) -> io::Result<()> {
         self.store()?;
         let mut copy = self.copies.open.remove(&number).ok_or_else(gone)?;
         let drafted = self.draft_in(&mut copy, named);
@@ -102,12 +102,12 @@ impl Recorder {
         drafted
     }
 
-    fn draft_in(&mut self, copy: &mut Copy, named: Named) -> io::Result<()> {
+    fn draft_in(&mut self, copy: &mut ProjectCopy, named: PathsBefore) -> io::Result<()> {
         let Some(mut holder) = copy.holder.clone().filter(|it| it.is_writing) else {
             return Ok(());
         };
         let store = self.opened()?;
-        let is_check = holder.tool == Source::Check;
+        let is_check = holder.tool == ChangeSource::Check;
         let findings = copy.scan(
             &store.contents.index,
             &holder.limits,
@@ -149,16 +149,18 @@ impl Recorder {
             draft.at = Timestamp::now();
             draft.authors = vec![holder.author.clone()];
             draft.source = holder.tool.clone();
-            self.opened()?
-                .commit(Line { history: vec![Record::Draft(draft)], ..Line::default() })?;
+            self.opened()?.commit(JournalLine {
+                history: vec![HistoryRecord::Draft(draft)],
+                ..JournalLine::default()
+            })?;
         }
-        copy.note(findings.updates, Some(Holder { is_writing: false, ..holder }))?;
+        copy.note(findings.updates, Some(CopyHolder { is_writing: false, ..holder }))?;
         copy.is_known = true;
         Ok(())
     }
 
     /// A link that names the copy's own path, as after `ln -s "$PWD/a" b`, is to name the project's.
-    fn aim_links_at_project(&mut self, draft: &mut Change, copy: &Tree) -> io::Result<()> {
+    fn aim_links_at_project(&mut self, draft: &mut Change, copy: &FileTree) -> io::Result<()> {
         let (from, to) = (copy.project.root(), self.project.root());
         for file in &mut draft.files {
             let Some(link) = file.after.filter(|after| after.mode.is_link()) else { continue };
@@ -167,7 +169,7 @@ impl Recorder {
                 Path::new(OsStr::from_bytes(&pack.get(link.hash)?)).strip_prefix(&from)
             {
                 let target = to.join(inside).into_os_string();
-                let aimed = Version::of(link.mode, target.as_bytes());
+                let aimed = StoredVersion::of(link.mode, target.as_bytes());
                 pack.put(aimed.hash, target.as_bytes(), Storage::default())?;
                 file.after = Some(aimed);
             }
@@ -180,9 +182,9 @@ impl Recorder {
     fn part_from_check(
         &mut self,
         draft: &mut Change,
-        findings: &Findings,
-        drafted: &BTreeMap<Name, Option<Version>>,
-        tree: &Tree,
+        findings: &ScanFindings,
+        drafted: &BTreeMap<ProjectPath, Option<StoredVersion>>,
+        tree: &FileTree,
         began: i64,
     ) -> io::Result<Vec<FileChange>> {
         let mut by_products = std::mem::take(&mut draft.files);
@@ -205,17 +207,18 @@ impl Recorder {
 
 /// What is shared is not changed there, and commits are not merged. A repository that the work has
 /// moved or deleted cannot land, as the copy has only borrowed its history.
-fn leave_out_what_is_not_the_copys(draft: &mut Change, holder: &Holder) {
+fn leave_out_what_is_not_the_copys(draft: &mut Change, holder: &CopyHolder) {
     let layout = &holder.layout;
-    let is_gone = |folder: &&Name| {
+    let is_gone = |folder: &&ProjectPath| {
         draft.files.iter().any(|file| file.after.is_none() && file.path == **folder)
     };
     let data = layout.shared.iter().filter(|it| !layout.dependencies.contains(it));
     let mut unlandable: Vec<_> = layout.repositories.iter().filter(is_gone).cloned().collect();
     // Without mounts, a command can put something else in the place of a link.
     unlandable.extend(data.filter(|it| draft.files.iter().any(|file| file.path == **it)).cloned());
-    let is_borrowed =
-        |path: &Name| layout.shared.iter().chain(&layout.repositories).any(|it| path.is_in(it));
+    let is_borrowed = |path: &ProjectPath| {
+        layout.shared.iter().chain(&layout.repositories).any(|it| path.is_in(it))
+    };
     draft.files.retain(|file| !is_borrowed(&file.path));
     draft.left_out.retain(|path| !is_borrowed(path));
     draft.left_out.extend(unlandable);
@@ -225,9 +228,9 @@ fn leave_out_what_is_not_the_copys(draft: &mut Change, holder: &Holder) {
 /// git folder, so its files stay behind with that. An edit in it cannot land.
 fn leave_out_checkouts(
     draft: &mut Change,
-    findings: &Findings,
-    checkouts: &mut Vec<Name>,
-    tree: &Tree,
+    findings: &ScanFindings,
+    checkouts: &mut Vec<ProjectPath>,
+    tree: &FileTree,
 ) {
     let links = || draft.files.iter().filter(|file| is_link_to_repository(file));
     let made: Vec<_> =
@@ -256,7 +259,7 @@ fn leave_out_checkouts(
 }
 
 /// git writes a submodule's index after its files.
-fn checked_out_at(tree: &Tree, folder: &Name) -> Option<i64> {
+fn checked_out_at(tree: &FileTree, folder: &ProjectPath) -> Option<i64> {
     let (_, link) = tree.read(&folder.child(".git")).ok()??;
     let way = str::from_utf8(&link).ok()?.strip_prefix("gitdir:")?.trim();
     Some(Stamp::at(tree.root(), &folder.path().join(way).join("index")).ok()?.changed)

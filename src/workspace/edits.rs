@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use jiff::Timestamp;
 
-use super::history::{History, Selection};
+use super::history::{ChangeHistory, WorkSelection};
 use super::version::with_content;
 
 /// Each side is the SHA-256 of the content, or `None` where there was no file.
@@ -15,9 +15,9 @@ pub struct FileEdit {
     pub after: Option<[u8; 32]>,
 }
 
-impl History {
+impl ChangeHistory {
     /// Those that `selection` may have made `since` then and that still stand, oldest first.
-    pub fn edits(&self, selection: &Selection, since: Timestamp) -> Vec<FileEdit> {
+    pub fn edits(&self, selection: &WorkSelection, since: Timestamp) -> Vec<FileEdit> {
         let changes = self.standing_of(selection).into_iter().filter(|change| change.at >= since);
         let files = changes.flat_map(|change| &change.files).filter(|file| !file.path.is_git());
         let edits = files.map(|file| FileEdit {

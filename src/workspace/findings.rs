@@ -5,15 +5,15 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::history::Change;
 use super::index::Updates;
-use super::name::Name;
+use super::name::ProjectPath;
 use super::tree::Stamp;
-use super::version::{FileChange, Version, with_content};
+use super::version::{FileChange, StoredVersion, with_content};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub enum Side {
     #[default]
     Absent,
-    Known(Version),
+    Known(StoredVersion),
     /// Something is there, of which no copy is kept.
     Unkept,
     /// It was in a folder that scans did not enter, if it was there at all.
@@ -21,11 +21,11 @@ pub enum Side {
 }
 
 impl Side {
-    pub fn of(version: Option<Version>) -> Self {
+    pub fn of(version: Option<StoredVersion>) -> Self {
         version.map_or(Self::Unkept, Self::Known)
     }
 
-    pub fn version(self) -> Option<Version> {
+    pub fn version(self) -> Option<StoredVersion> {
         if let Self::Known(version) = self { Some(version) } else { None }
     }
 
@@ -35,7 +35,7 @@ impl Side {
 }
 
 #[derive(Default)]
-pub struct Difference {
+pub struct FileDifference {
     pub before: Side,
     pub after: Side,
     /// Of the file, or of the folder that it has left.
@@ -46,9 +46,9 @@ pub struct Difference {
 }
 
 #[derive(Default)]
-pub struct Findings {
+pub struct ScanFindings {
     pub updates: Updates,
-    pub differences: BTreeMap<Name, Difference>,
+    pub differences: BTreeMap<ProjectPath, FileDifference>,
     /// The inodes of the known files that have changed or gone, and so may have been renamed.
     pub stirred: HashSet<u64>,
 }
@@ -64,12 +64,12 @@ pub struct Window<'a> {
     pub outputs: &'a [u64],
 }
 
-impl Findings {
+impl ScanFindings {
     /// What the work has changed. The caller adds who did it.
     pub fn change(&self, window: Window) -> Change {
         let mut change = Change::default();
         for (path, difference) in &self.differences {
-            let Difference { before, after, stamp, born, is_ignored } = *difference;
+            let FileDifference { before, after, stamp, born, is_ignored } = *difference;
             let is_old = before == Side::Unseen && stamp.changed < window.began;
             let is_same = before == after && before != Side::Unkept;
             if is_old || is_same || window.outputs.contains(&stamp.inode) {
@@ -110,7 +110,7 @@ impl Findings {
 
 struct NotKnown;
 
-fn version_of(side: Side) -> Result<Option<Version>, NotKnown> {
+fn version_of(side: Side) -> Result<Option<StoredVersion>, NotKnown> {
     match side {
         Side::Absent => Ok(None),
         Side::Known(version) => Ok(Some(version)),

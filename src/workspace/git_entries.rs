@@ -9,8 +9,8 @@ use std::os::unix::ffi::OsStrExt;
 use serde::{Deserialize, Serialize};
 
 use super::git_view::GitView;
-use super::name::Name;
-use super::tree::Tree;
+use super::name::ProjectPath;
+use super::tree::FileTree;
 
 const STASH: &str = "refs/stash";
 /// git makes and deletes these as it works.
@@ -19,7 +19,7 @@ const PASSING_REFS: [&str; 4] = ["refs/bisect", "refs/prefetch", "refs/remotes",
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct LostEntries {
-    pub repository: Name,
+    pub repository: ProjectPath,
     staged: Vec<Replaced>,
     refs: Vec<Replaced>,
     /// Each is a commit's id and a message, newest first.
@@ -28,12 +28,12 @@ pub struct LostEntries {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 struct Replaced {
-    name: Name,
+    name: ProjectPath,
     before: String,
     after: Option<String>,
 }
 
-type Entries = BTreeMap<Name, String>;
+type Entries = BTreeMap<ProjectPath, String>;
 
 /// `name` is from a git folder, as `refs/heads/main`.
 pub fn is_passing_ref(name: &std::path::Path) -> bool {
@@ -41,7 +41,7 @@ pub fn is_passing_ref(name: &std::path::Path) -> bool {
 }
 
 impl LostEntries {
-    pub fn none(repository: &Name) -> Self {
+    pub fn none(repository: &ProjectPath) -> Self {
         Self { repository: repository.clone(), ..Self::default() }
     }
 
@@ -88,7 +88,7 @@ impl LostEntries {
     }
 
     /// An entry that has changed again since stays as it is.
-    pub fn restore(&self, tree: &Tree) -> io::Result<()> {
+    pub fn restore(&self, tree: &FileTree) -> io::Result<()> {
         let git = GitView::live(tree, &self.repository)?;
         if !self.staged.is_empty() {
             let (now, mut lines) = (index_of(&git)?, Vec::new());
@@ -162,7 +162,7 @@ fn entries(listed: &[u8], separator: u8) -> Entries {
     let mut entries = Entries::new();
     for line in listed.split(|&byte| byte == separator) {
         if let Some(tab) = line.iter().position(|&byte| byte == b'\t')
-            && let Some(name) = Name::new(OsStr::from_bytes(&line[tab + 1..]))
+            && let Some(name) = ProjectPath::new(OsStr::from_bytes(&line[tab + 1..]))
         {
             entries.insert(name, String::from_utf8_lossy(&line[..tab]).into_owned());
         }

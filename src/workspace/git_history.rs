@@ -11,16 +11,16 @@ use std::io;
 use super::git_entries::{LostEntries, is_passing_ref};
 use super::git_view::{GitView, INDEX, REFTABLE, common_folder};
 use super::history::Change;
-use super::name::Name;
+use super::name::ProjectPath;
 use super::pack::{Pack, Storage};
-use super::tree::Tree;
-use super::version::{FileChange, Mode, Version, with_content};
+use super::tree::FileTree;
+use super::version::{FileChange, FileMode, StoredVersion, with_content};
 
 const PACKED_REFS: &str = "packed-refs";
 const TABLES: &str = "tables.list";
 
 /// Takes git's everyday work out of `change`.
-pub fn keep_only_losses(change: &mut Change, tree: &Tree, pack: &mut Pack) -> io::Result<()> {
+pub fn keep_only_losses(change: &mut Change, tree: &FileTree, pack: &mut Pack) -> io::Result<()> {
     change.left_out.retain(|path| !path.is_git() || change.lost.contains(path));
     change.displaced.retain(|file| !file.path.is_git());
     if !change.files.iter().any(|file| file.path.is_git()) {
@@ -57,7 +57,7 @@ pub fn keep_only_losses(change: &mut Change, tree: &Tree, pack: &mut Pack) -> io
 }
 
 /// git knows its folders by their `HEAD`.
-fn repository_that_came_or_went(file: &FileChange) -> Option<Name> {
+fn repository_that_came_or_went(file: &FileChange) -> Option<ProjectPath> {
     let is_head = file.path.is_git()
         && file.path.file_name() == "HEAD"
         && !file.path.has_part("logs")
@@ -70,7 +70,7 @@ pub fn is_link_to_repository(file: &FileChange) -> bool {
     file.path.file_name() == ".git" && file.has_content()
 }
 
-fn is_object(path: &Name) -> bool {
+fn is_object(path: &ProjectPath) -> bool {
     let name = path.file_name();
     path.is_git()
         && path.has_part("objects")
@@ -82,7 +82,7 @@ fn is_object(path: &Name) -> bool {
 }
 
 /// Of `HEAD`, a branch or the stash.
-pub fn is_log(path: &Name) -> bool {
+pub fn is_log(path: &ProjectPath) -> bool {
     let Some(git) = path.git_folder() else { return false };
     let mut parts = path.path().strip_prefix(git.path()).unwrap_or(path.path()).iter();
     parts.any(|part| part == "logs")
@@ -90,11 +90,11 @@ pub fn is_log(path: &Name) -> bool {
         && path.path().extension() != Some("lock".as_ref())
 }
 
-pub fn is_index(path: &Name) -> bool {
+pub fn is_index(path: &ProjectPath) -> bool {
     path.is_git() && path.file_name() == INDEX && !path.has_part("refs")
 }
 
-fn is_list_of_tables(path: &Name) -> bool {
+fn is_list_of_tables(path: &ProjectPath) -> bool {
     path.file_name() == TABLES && path.split().0.file_name() == REFTABLE
 }
 
@@ -106,7 +106,7 @@ fn is_loss(file: &FileChange) -> bool {
 }
 
 /// The git folder in which `path` holds refs.
-fn repository_of_ref(path: &Name) -> Option<Name> {
+fn repository_of_ref(path: &ProjectPath) -> Option<ProjectPath> {
     if path.file_name() == PACKED_REFS {
         return Some(path.split().0);
     }
@@ -117,9 +117,9 @@ fn repository_of_ref(path: &Name) -> Option<Name> {
 
 /// Reads refs as they were before a change, and as they are after it.
 struct Refs<'a> {
-    tree: &'a Tree,
+    tree: &'a FileTree,
     pack: &'a mut Pack,
-    changes: BTreeMap<&'a Name, &'a FileChange>,
+    changes: BTreeMap<&'a ProjectPath, &'a FileChange>,
 }
 
 #[derive(Clone, Copy)]
@@ -129,7 +129,7 @@ enum When {
 }
 
 impl Refs<'_> {
-    fn content(&mut self, path: &Name, when: When) -> io::Result<Option<Vec<u8>>> {
+    fn content(&mut self, path: &ProjectPath, when: When) -> io::Result<Option<Vec<u8>>> {
         Ok(match (self.changes.get(path), when) {
             (Some(change), When::Before) => {
                 with_content(change.before).map(|it| self.pack.get(it.hash)).transpose()?
@@ -142,13 +142,13 @@ impl Refs<'_> {
         })
     }
 
-    fn text(&mut self, path: &Name, when: When) -> io::Result<Option<String>> {
+    fn text(&mut self, path: &ProjectPath, when: When) -> io::Result<Option<String>> {
         let content = self.content(path, when)?;
         Ok(content.map(|content| String::from_utf8_lossy(&content).into_owned()))
     }
 
     /// What `path` no longer holds, if it is an index or a reftable's list.
-    fn entries_lost_from(&mut self, path: &Name) -> io::Result<Option<LostEntries>> {
+    fn entries_lost_from(&mut self, path: &ProjectPath) -> io::Result<Option<LostEntries>> {
         let repository = match path.split().0 {
             folder if is_index(path) => folder,
             folder if is_list_of_tables(path) => folder.split().0,
@@ -167,12 +167,12 @@ impl Refs<'_> {
     }
 
     /// With the earlier `HEAD`, and all the earlier refs of a reftable.
-    fn view_before(&mut self, repository: &Name) -> io::Result<GitView> {
+    fn view_before(&mut self, repository: &ProjectPath) -> io::Result<GitView> {
         let view = GitView::empty(self.tree, repository)?;
         let common = common_folder(repository);
         let folder = common.child(REFTABLE);
         if let Some(list) = self.text(&folder.child(TABLES), When::Before)? {
-            for name in list.lines().chain([TABLES]).filter_map(Name::new) {
+            for name in list.lines().chain([TABLES]).filter_map(ProjectPath::new) {
                 let table = self.content(&folder.join(&name), When::Before)?.unwrap_or_default();
                 view.write(&format!("{REFTABLE}/{}", name.file_name()), &table)?;
             }
@@ -180,7 +180,7 @@ impl Refs<'_> {
         }
         let mut head = self.text(&repository.child("HEAD"), When::Before)?;
         if let Some(branch) = head.as_ref().and_then(|head| head.strip_prefix("ref: ")) {
-            let branch = common.join(&Name::new(branch.trim()).unwrap_or_default());
+            let branch = common.join(&ProjectPath::new(branch.trim()).unwrap_or_default());
             head = match self.text(&branch, When::Before)? {
                 Some(commit) => Some(commit),
                 None => self.packed(&common, When::Before)?.remove(&branch),
@@ -210,11 +210,17 @@ impl Refs<'_> {
         Ok(!(is_id || is.starts_with("ref: refs/") || file.path.has_part("remotes")))
     }
 
-    fn packed(&mut self, repository: &Name, when: When) -> io::Result<BTreeMap<Name, String>> {
+    fn packed(
+        &mut self,
+        repository: &ProjectPath,
+        when: When,
+    ) -> io::Result<BTreeMap<ProjectPath, String>> {
         let text = self.text(&repository.child(PACKED_REFS), when)?.unwrap_or_default();
         let mut refs = BTreeMap::new();
         for (target, name) in text.lines().filter_map(|line| line.split_once(' ')) {
-            if let Some(name) = Name::new(name).filter(|name| name.path().starts_with("refs")) {
+            if let Some(name) =
+                ProjectPath::new(name).filter(|name| name.path().starts_with("refs"))
+            {
                 refs.insert(repository.join(&name), target.to_owned());
             }
         }
@@ -222,7 +228,7 @@ impl Refs<'_> {
     }
 
     /// Each as a change of its own file, also where git had packed it.
-    fn lost_in(&mut self, repository: &Name) -> io::Result<Vec<FileChange>> {
+    fn lost_in(&mut self, repository: &ProjectPath) -> io::Result<Vec<FileChange>> {
         let packed_before = self.packed(repository, When::Before)?;
         let packed_after = self.packed(repository, When::After)?;
         let mut moved = BTreeSet::new();
@@ -246,13 +252,13 @@ impl Refs<'_> {
                 continue;
             };
             let is = self.text(&path, When::After)?.or_else(|| packed_after.get(&path).cloned());
-            let log = repository.child("logs").join(&Name::new(inside).unwrap_or_default());
+            let log = repository.child("logs").join(&ProjectPath::new(inside).unwrap_or_default());
             let logged = self.text(&log, When::After)?.unwrap_or_default();
             if is.is_some_and(|is| is.trim() == was.trim() || logged.contains(was.trim())) {
                 continue;
             }
             let content = format!("{}\n", was.trim());
-            let before = Version::of(Mode::PLAIN_FILE, content.as_bytes());
+            let before = StoredVersion::of(FileMode::PLAIN_FILE, content.as_bytes());
             self.pack.put(before.hash, content.as_bytes(), Storage::default())?;
             let after = match self.changes.get(&path) {
                 Some(change) => change.after,
@@ -269,18 +275,19 @@ impl Refs<'_> {
 pub struct Restoration {
     pub edits: Vec<FileChange>,
     /// The folders of repositories that the work made, and that have changed since. Each stays whole.
-    pub spared: Vec<Name>,
+    pub spared: Vec<ProjectPath>,
 }
 
 /// `files` are the recorded changes in git's folders, oldest first.
-pub fn restoration(tree: &Tree, files: Vec<FileChange>) -> io::Result<Restoration> {
-    let mut net = BTreeMap::<Name, FileChange>::new();
+pub fn restoration(tree: &FileTree, files: Vec<FileChange>) -> io::Result<Restoration> {
+    let mut net = BTreeMap::<ProjectPath, FileChange>::new();
     let mut repositories = BTreeSet::new();
     for file in files {
         repositories.extend(repository_that_came_or_went(&file));
         net.entry(file.path.clone()).and_modify(|it| it.after = file.after).or_insert(file);
     }
-    let is_new = |it: &Name| net.get(&it.child("HEAD")).is_some_and(|head| head.before.is_none());
+    let is_new =
+        |it: &ProjectPath| net.get(&it.child("HEAD")).is_some_and(|head| head.before.is_none());
     let made: Vec<_> = repositories.into_iter().filter(is_new).collect();
 
     let mut restoration = Restoration::default();
@@ -310,7 +317,7 @@ pub fn restoration(tree: &Tree, files: Vec<FileChange>) -> io::Result<Restoratio
 
 /// `files` are what an undo wrote in git's folders. Only a repository inside the project comes or goes
 /// again, so no history is destroyed twice.
-pub fn for_redo(tree: &Tree, mut files: Vec<FileChange>) -> io::Result<Restoration> {
+pub fn for_redo(tree: &FileTree, mut files: Vec<FileChange>) -> io::Result<Restoration> {
     let mut whole: Vec<_> = files.iter().filter_map(repository_that_came_or_went).collect();
     whole.retain(|folder| folder.file_name() == ".git" && !folder.split().0.is_root());
     files.retain(|file| {
@@ -321,9 +328,9 @@ pub fn for_redo(tree: &Tree, mut files: Vec<FileChange>) -> io::Result<Restorati
 
 /// The edits that remove a git folder, unless it holds more than was `recorded`.
 fn removal(
-    tree: &Tree,
-    repository: &Name,
-    recorded: &BTreeMap<Name, FileChange>,
+    tree: &FileTree,
+    repository: &ProjectPath,
+    recorded: &BTreeMap<ProjectPath, FileChange>,
 ) -> io::Result<Option<Vec<FileChange>>> {
     let mut edits = Vec::new();
     let mut todo = vec![repository.clone()];

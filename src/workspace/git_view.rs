@@ -9,8 +9,8 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use super::name::Name;
-use super::tree::Tree;
+use super::name::ProjectPath;
+use super::tree::FileTree;
 
 pub const INDEX: &str = "index";
 pub const REFTABLE: &str = "reftable";
@@ -21,7 +21,7 @@ pub struct GitView {
 }
 
 /// The git folder with the objects and branches of `repository`, which may be a linked worktree's.
-pub fn common_folder(repository: &Name) -> Name {
+pub fn common_folder(repository: &ProjectPath) -> ProjectPath {
     let above = repository.split().0;
     if above.is_git() && above.file_name() == "worktrees" {
         above.split().0
@@ -38,7 +38,7 @@ pub fn uses_sha256(config: &[u8]) -> bool {
 
 impl GitView {
     /// With the objects of `repository`, and so far with no index and no refs.
-    pub fn empty(tree: &Tree, repository: &Name) -> io::Result<Self> {
+    pub fn empty(tree: &FileTree, repository: &ProjectPath) -> io::Result<Self> {
         let common = common_folder(repository);
         let view =
             Self { folder: TempDir::new()?, objects: tree.absolute(&common.child("objects"))? };
@@ -63,7 +63,7 @@ impl GitView {
     }
 
     /// What git writes through this one changes the index and the reftable of `repository` itself.
-    pub fn live(tree: &Tree, repository: &Name) -> io::Result<Self> {
+    pub fn live(tree: &FileTree, repository: &ProjectPath) -> io::Result<Self> {
         let view = Self::empty(tree, repository)?;
         let (index, tables) = (repository.child(INDEX), common_folder(repository).child(REFTABLE));
         if tree.enter(repository)?.is_some()

@@ -7,9 +7,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::git_entries::LostEntries;
-use super::name::Name;
+use super::name::ProjectPath;
 use super::version::FileChange;
-use reyn_protocol::{AgentName, ConversationId, Item, Job, PlanId, Seq, StepId, Whose, text};
+use reyn_protocol::{AgentName, ChangeOwner, ConversationId, Item, Job, PlanId, Seq, StepId, text};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Author {
@@ -26,13 +26,13 @@ impl Author {
     }
 
     pub fn label(&self) -> String {
-        self.jobs.first().map(|job| Selection::of(job).to_string()).unwrap_or_default()
+        self.jobs.first().map(|job| WorkSelection::of(job).to_string()).unwrap_or_default()
     }
 }
 
 /// Some work, with all that it handed on, in all of its attempts.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Selection {
+pub enum WorkSelection {
     Turn(Seq),
     /// No steps means all of them. Any `items` narrow the first.
     Plan {
@@ -42,7 +42,7 @@ pub enum Selection {
     },
 }
 
-impl Selection {
+impl WorkSelection {
     pub fn of(job: &Job) -> Self {
         match job {
             Job::Turn { turn } => Self::Turn(*turn),
@@ -71,10 +71,12 @@ impl Selection {
         }
     }
 
-    pub fn typed(&self) -> Whose {
+    pub fn typed(&self) -> ChangeOwner {
         match self {
-            Self::Turn(turn) => Whose { id: Some(turn.to_string()), ..Whose::default() },
-            Self::Plan { id, steps, items } => Whose::of_plan(
+            Self::Turn(turn) => {
+                ChangeOwner { id: Some(turn.to_string()), ..ChangeOwner::default() }
+            }
+            Self::Plan { id, steps, items } => ChangeOwner::of_plan(
                 id.to_string(),
                 steps.iter().map(ToString::to_string).collect(),
                 items.iter().map(|item| item.json().to_owned()).collect(),
@@ -83,7 +85,7 @@ impl Selection {
     }
 }
 
-impl fmt::Display for Selection {
+impl fmt::Display for WorkSelection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Turn(turn) => write!(f, "turn {turn}"),
@@ -113,19 +115,19 @@ pub struct Change {
     pub files: Vec<FileChange>,
     /// These changed too, and cannot be taken back.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub left_out: Vec<Name>,
+    pub left_out: Vec<ProjectPath>,
     /// These went, and no version of them is kept.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub lost: Vec<Name>,
+    pub lost: Vec<ProjectPath>,
     /// What those that are left out held before, where that is kept.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub displaced: Vec<FileChange>,
     /// Those of `files` that the project ignores.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub ignored: BTreeSet<Name>,
+    pub ignored: BTreeSet<ProjectPath>,
     /// Those of `files` that a program still had open for writing, as `tee` has its log.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub in_use: BTreeSet<Name>,
+    pub in_use: BTreeSet<ProjectPath>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub lost_entries: Vec<LostEntries>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -133,7 +135,7 @@ pub struct Change {
     /// It is what this undo was told to leave of earlier changes, and counts until that is redone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub left_by: Option<u64>,
-    pub source: Source,
+    pub source: ChangeSource,
 }
 
 /// An edit that an earlier change had made already. It belongs to both, and stays while either does.
@@ -146,7 +148,7 @@ pub struct SharedEdit {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Source {
+pub enum ChangeSource {
     #[default]
     FileTool,
     Command,
@@ -178,13 +180,13 @@ impl Change {
     }
 
     /// Whether `path` is likely a log or a build's output, which stands in no undo's way.
-    pub fn is_incidental(&self, path: &Name) -> bool {
+    pub fn is_incidental(&self, path: &ProjectPath) -> bool {
         self.ignored.contains(path) || self.in_use.contains(path)
     }
 
     /// A scan cannot tell who changed a file while a command ran in the project itself.
     pub fn is_unsure(&self) -> bool {
-        matches!(self.source, Source::Command | Source::CutShort)
+        matches!(self.source, ChangeSource::Command | ChangeSource::CutShort)
     }
 
     /// All that names a version.
@@ -207,33 +209,33 @@ pub struct Undo {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Record {
+pub enum HistoryRecord {
     Change(Change),
     Undo(Undo),
     Redo(u64),
     /// A change in its one author's copy, which the project does not have.
     Draft(Change),
     /// The job's drafts are merged or given up: in these paths, or else in all.
-    Settled(Job, Vec<Name>),
+    Settled(Job, Vec<ProjectPath>),
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct History {
+pub struct ChangeHistory {
     pub(super) changes: Vec<Change>,
     pub(super) undos: Vec<Undo>,
     pub(super) drafts: Vec<Change>,
 }
 
-impl History {
-    pub(super) fn add(&mut self, record: Record) {
+impl ChangeHistory {
+    pub(super) fn add(&mut self, record: HistoryRecord) {
         match record {
-            Record::Change(change) => self.changes.push(change),
-            Record::Undo(undo) => self.undos.push(undo),
-            Record::Redo(id) => {
+            HistoryRecord::Change(change) => self.changes.push(change),
+            HistoryRecord::Undo(undo) => self.undos.push(undo),
+            HistoryRecord::Redo(id) => {
                 self.undos.iter_mut().for_each(|undo| undo.is_redone |= undo.id == id);
             }
-            Record::Draft(draft) => self.drafts.push(draft),
-            Record::Settled(job, paths) => self.drafts.retain_mut(|draft| {
+            HistoryRecord::Draft(draft) => self.drafts.push(draft),
+            HistoryRecord::Settled(job, paths) => self.drafts.retain_mut(|draft| {
                 let is_own = draft.job() == Some(&job);
                 let is_settled = |file: &FileChange| paths.iter().any(|it| file.path.is_in(it));
                 draft.files.retain(|file| !(is_own && is_settled(file)));
@@ -264,7 +266,7 @@ impl History {
     }
 
     /// Those of them that `selection` may have made.
-    pub(super) fn standing_of(&self, selection: &Selection) -> Vec<&Change> {
+    pub(super) fn standing_of(&self, selection: &WorkSelection) -> Vec<&Change> {
         let is_meant = |change: &&Change| change.authors.iter().any(|it| selection.covers(it));
         self.standing().filter(is_meant).collect()
     }
@@ -275,10 +277,10 @@ impl History {
 
     /// What a diff of `selection` shows, and the drafts that it leaves out. A draft is shown where its
     /// step or item is named, or where nothing else would be.
-    pub(super) fn shown_of(&self, selection: &Selection) -> (Vec<&Change>, Vec<&Change>) {
+    pub(super) fn shown_of(&self, selection: &WorkSelection) -> (Vec<&Change>, Vec<&Change>) {
         let mut changes = self.standing_of(selection);
         let is_named = |draft: &&Change| match (selection, draft.job()) {
-            (Selection::Plan { steps, items, .. }, Some(Job::Step { step_id, item, .. })) => {
+            (WorkSelection::Plan { steps, items, .. }, Some(Job::Step { step_id, item, .. })) => {
                 steps.contains(step_id) && item.as_ref().is_none_or(|item| items.contains(item))
             }
             _ => false,
@@ -291,9 +293,9 @@ impl History {
     }
 
     /// The plan, or else the turn, of the last change that stands, even if it cannot be undone.
-    pub fn latest(&self) -> Option<Selection> {
+    pub fn latest(&self) -> Option<WorkSelection> {
         let is_unrecorded = |change: &Change| {
-            matches!(change.source, Source::Untracked(_)) || !change.left_out.is_empty()
+            matches!(change.source, ChangeSource::Untracked(_)) || !change.left_out.is_empty()
         };
         let has_other_edits =
             |change: &Change| !change.shared.is_empty() || !change.lost_entries.is_empty();
@@ -304,9 +306,9 @@ impl History {
         let author = last.or(self.drafts.last())?.authors.last()?;
         match author.plans().next_back() {
             Some(id) => {
-                Some(Selection::Plan { id: id.clone(), steps: Vec::new(), items: Vec::new() })
+                Some(WorkSelection::Plan { id: id.clone(), steps: Vec::new(), items: Vec::new() })
             }
-            None => author.jobs.last().map(Selection::of),
+            None => author.jobs.last().map(WorkSelection::of),
         }
     }
 

@@ -7,32 +7,32 @@ use std::thread;
 use rustix::fs::{self, OFlags};
 use serde::{Deserialize, Serialize};
 
-use super::name::Name;
+use super::name::ProjectPath;
 use super::rules::FILE_NAME;
-use super::tree::{Stamp, Tree};
-use super::version::{Hash, Version};
+use super::tree::{FileTree, Stamp};
+use super::version::{Hash, StoredVersion};
 
 /// Fewer are not worth starting a thread for.
 const ENTRIES_PER_THREAD: usize = 2000;
 const MOST_THREADS: usize = 8;
 
 #[derive(Default)]
-pub struct Index {
-    pub folders: BTreeMap<Name, Listing>,
+pub struct FolderIndex {
+    pub folders: BTreeMap<ProjectPath, FolderListing>,
     /// The rest follows from `folders`, and is kept up so that no scan has to go through those.
     pub size: usize,
     pub kept_bytes: u64,
-    pub caches: BTreeSet<Name>,
+    pub caches: BTreeSet<ProjectPath>,
     /// The files and folders of which no copy is kept, though they are no caches.
-    pub unkept: BTreeSet<Name>,
+    pub unkept: BTreeSet<ProjectPath>,
     /// The folders with a `.reyn` of their own, which no scan enters.
-    pub inner_projects: BTreeSet<Name>,
+    pub inner_projects: BTreeSet<ProjectPath>,
 }
 
 #[derive(Default)]
-pub struct Listing {
+pub struct FolderListing {
     pub head: Head,
-    pub entries: BTreeMap<Name, Entry>,
+    pub entries: BTreeMap<ProjectPath, IndexEntry>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -49,10 +49,10 @@ pub struct Head {
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Entry {
+pub enum IndexEntry {
     Folder,
     /// With no version if it is too large, or cannot be read.
-    File(Stamp, Option<Version>),
+    File(Stamp, Option<StoredVersion>),
     /// Listed, so that it is not taken for new if it ceases to be one.
     #[serde(rename = "ignored")]
     Cache {
@@ -62,7 +62,7 @@ pub enum Entry {
     Crowded,
 }
 
-impl Entry {
+impl IndexEntry {
     pub fn is_folder(self) -> bool {
         matches!(self, Self::Folder | Self::Crowded | Self::Cache { is_folder: true })
     }
@@ -72,13 +72,13 @@ impl Entry {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Update {
     pub head: Head,
-    pub entries: Vec<(Name, Option<Entry>)>,
+    pub entries: Vec<(ProjectPath, Option<IndexEntry>)>,
 }
 
 /// A folder with no update has gone.
-pub type Updates = BTreeMap<Name, Option<Update>>;
+pub type Updates = BTreeMap<ProjectPath, Option<Update>>;
 
-impl Index {
+impl FolderIndex {
     pub fn update(&mut self, updates: Updates) {
         for (folder, update) in updates {
             let mut listing = self.folders.remove(&folder).unwrap_or_default();
@@ -113,39 +113,39 @@ impl Index {
         }
     }
 
-    fn is_unkept_entry(&self, path: &Name) -> bool {
-        matches!(self.entry(path), Some(Entry::Crowded | Entry::File(_, None)))
+    fn is_unkept_entry(&self, path: &ProjectPath) -> bool {
+        matches!(self.entry(path), Some(IndexEntry::Crowded | IndexEntry::File(_, None)))
     }
 
-    fn count(&mut self, path: Name, entry: Entry) {
+    fn count(&mut self, path: ProjectPath, entry: IndexEntry) {
         self.size += 1;
         match entry {
-            Entry::File(stamp, Some(_)) => self.kept_bytes += stamp.size,
-            Entry::File(stamp, None) if !stamp.mode.is_file() => {}
-            Entry::File(_, None) | Entry::Crowded => _ = self.unkept.insert(path),
-            Entry::Cache { .. } => _ = self.caches.insert(path),
-            Entry::Folder => {}
+            IndexEntry::File(stamp, Some(_)) => self.kept_bytes += stamp.size,
+            IndexEntry::File(stamp, None) if !stamp.mode.is_file() => {}
+            IndexEntry::File(_, None) | IndexEntry::Crowded => _ = self.unkept.insert(path),
+            IndexEntry::Cache { .. } => _ = self.caches.insert(path),
+            IndexEntry::Folder => {}
         }
     }
 
-    fn uncount(&mut self, path: &Name, entry: Entry) {
+    fn uncount(&mut self, path: &ProjectPath, entry: IndexEntry) {
         self.size -= 1;
         match entry {
-            Entry::File(stamp, Some(_)) => self.kept_bytes -= stamp.size,
-            Entry::File(_, None) | Entry::Crowded => _ = self.unkept.remove(path),
-            Entry::Cache { .. } => _ = self.caches.remove(path),
-            Entry::Folder => {}
+            IndexEntry::File(stamp, Some(_)) => self.kept_bytes -= stamp.size,
+            IndexEntry::File(_, None) | IndexEntry::Crowded => _ = self.unkept.remove(path),
+            IndexEntry::Cache { .. } => _ = self.caches.remove(path),
+            IndexEntry::Folder => {}
         }
     }
 
-    pub fn entry(&self, path: &Name) -> Option<Entry> {
+    pub fn entry(&self, path: &ProjectPath) -> Option<IndexEntry> {
         let (folder, name) = path.split();
         self.folders.get(&folder)?.entries.get(&name).copied()
     }
 
     /// What makes an empty index into this one.
     pub fn whole(&self) -> Updates {
-        let update = |Listing { head, entries }: &Listing| Update {
+        let update = |FolderListing { head, entries }: &FolderListing| Update {
             head: *head,
             entries: entries.iter().map(|(name, entry)| (name.clone(), Some(*entry))).collect(),
         };
@@ -155,16 +155,16 @@ impl Index {
     pub fn hashes(&self) -> impl Iterator<Item = Hash> {
         let entries = self.folders.values().flat_map(|listing| listing.entries.values());
         entries.filter_map(|entry| match entry {
-            Entry::File(_, version) => version.map(|version| version.hash),
+            IndexEntry::File(_, version) => version.map(|version| version.hash),
             _ => None,
         })
     }
 
     /// The folders in which something may have changed, outermost first. It costs one `stat` for each
     /// file, and lists no folder.
-    pub fn suspects(&self, tree: &Tree) -> Vec<&Name> {
+    pub fn suspects(&self, tree: &FileTree) -> Vec<&ProjectPath> {
         let folders: Vec<_> = self.folders.iter().collect();
-        let check = |first: usize, stride: usize| -> Vec<&Name> {
+        let check = |first: usize, stride: usize| -> Vec<&ProjectPath> {
             let share = folders.iter().skip(first).step_by(stride);
             share.filter(|(name, own)| !own.holds(tree, name)).map(|(name, _)| *name).collect()
         };
@@ -188,8 +188,8 @@ impl Index {
     }
 }
 
-impl Listing {
-    fn holds(&self, tree: &Tree, folder: &Name) -> bool {
+impl FolderListing {
+    fn holds(&self, tree: &FileTree, folder: &ProjectPath) -> bool {
         let (root, path) = tree.route(folder);
         let path = if path.as_os_str().is_empty() { ".".as_ref() } else { path };
         let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
@@ -201,7 +201,7 @@ impl Listing {
         self.head.stamp.is_some_and(|stamp| is(".".as_ref(), stamp))
             && self.head.rules.is_none_or(|stamp| is(FILE_NAME.as_ref(), stamp))
             && self.entries.iter().all(|(name, entry)| match entry {
-                Entry::File(stamp, _) => is(name.path(), *stamp),
+                IndexEntry::File(stamp, _) => is(name.path(), *stamp),
                 _ => true,
             })
     }

@@ -5,22 +5,22 @@ use std::io;
 
 use jiff::Timestamp;
 
-use super::copy::Copy;
-use super::history::{Author, Change, Record, Selection, Source};
+use super::copy::ProjectCopy;
+use super::history::{Author, Change, ChangeSource, HistoryRecord, WorkSelection};
 use super::index::Updates;
-use super::merge::Shelf;
-use super::name::Name;
+use super::merge::VersionCache;
+use super::name::ProjectPath;
 use super::recorder::Recorder;
 use super::removed::Removed;
-use super::store::{self, Line};
-use super::tree::Tree;
+use super::store::{self, JournalLine};
+use super::tree::FileTree;
 use super::version::by_path;
 use super::writing::Edits;
 use super::{by_products, copy_git, databases, shared_edits};
 use reyn_protocol::{Job, text};
 
 #[derive(Debug, PartialEq)]
-pub enum Merge {
+pub enum MergeOutcome {
     Done,
     /// Nothing was changed, as others have changed the same lines of these files.
     Conflict(String),
@@ -35,12 +35,12 @@ pub enum Doer {
     Model,
 }
 
-fn listed<'a>(paths: impl IntoIterator<Item = &'a Name>) -> String {
+fn listed<'a>(paths: impl IntoIterator<Item = &'a ProjectPath>) -> String {
     text::list(paths.into_iter().map(ToString::to_string))
 }
 
 /// The paths whose changes are not on record, but for those that were made and deleted again.
-fn unlandable(drafts: &[Change], project: &Tree) -> BTreeSet<Name> {
+fn unlandable(drafts: &[Change], project: &FileTree) -> BTreeSet<ProjectPath> {
     let mut is_gone = BTreeMap::new();
     for draft in drafts {
         for path in &draft.left_out {
@@ -55,7 +55,11 @@ impl Recorder {
     fn edits_of(&mut self, drafts: &[Change], doer: Doer) -> io::Result<Edits> {
         let mut files = drafts.iter().flat_map(|draft| draft.files.clone()).collect();
         let tree = self.tree();
-        databases::drop_unchanged(&mut files, &tree, &mut Shelf::new(&mut self.store()?.pack))?;
+        databases::drop_unchanged(
+            &mut files,
+            &tree,
+            &mut VersionCache::new(&mut self.store()?.pack),
+        )?;
         Ok(match doer {
             Doer::Command => Edits { files, refuses_repeats: true, ..Edits::default() },
             Doer::Model => {
@@ -70,7 +74,7 @@ impl Recorder {
         Ok(self.store()?.contents.history.drafts_of(job).cloned().collect())
     }
 
-    pub fn has_drafts(&mut self, selection: &Selection) -> io::Result<bool> {
+    pub fn has_drafts(&mut self, selection: &WorkSelection) -> io::Result<bool> {
         if !store::exists(&self.project) {
             return Ok(false);
         }
@@ -82,7 +86,7 @@ impl Recorder {
 
     /// Makes the drafts of `author`'s job in the project, all or none. They are settled by the line
     /// that records them there, so no crash can merge them twice.
-    pub fn merge(&mut self, author: &Author, doer: Doer) -> io::Result<Merge> {
+    pub fn merge(&mut self, author: &Author, doer: Doer) -> io::Result<MergeOutcome> {
         let job = &author.jobs[0];
         let drafts = self.drafts_of(job)?;
         let unlandable = unlandable(&drafts, &self.tree());
@@ -95,7 +99,7 @@ impl Recorder {
             )));
         }
         let is_own =
-            |copy: &&Copy| copy.holder.as_ref().is_some_and(|it| it.author.jobs[0] == *job);
+            |copy: &&ProjectCopy| copy.holder.as_ref().is_some_and(|it| it.author.jobs[0] == *job);
         if by_path(drafts.iter().flat_map(|draft| draft.files.clone())).is_empty()
             && self
                 .copies
@@ -112,7 +116,7 @@ impl Recorder {
         if !drafts.is_empty() {
             let conflicts = self.land(author, &drafts, doer)?;
             if !conflicts.is_empty() {
-                return Ok(Merge::Conflict(listed(&conflicts)));
+                return Ok(MergeOutcome::Conflict(listed(&conflicts)));
             }
         }
         let mut checkouts = Vec::new();
@@ -131,7 +135,7 @@ impl Recorder {
             ));
         }
         self.tidy();
-        Ok(Merge::Done)
+        Ok(MergeOutcome::Done)
     }
 
     /// Gives the conflicts that kept it from that.
@@ -140,14 +144,14 @@ impl Recorder {
         author: &Author,
         drafts: &[Change],
         doer: Doer,
-    ) -> io::Result<BTreeSet<Name>> {
+    ) -> io::Result<BTreeSet<ProjectPath>> {
         let edits = self.edits_of(drafts, doer)?;
         let ignored = self.ignored_of(&edits.files);
         let runs = by_path(edits.files.clone());
         let mut removed = Removed::new(&self.project);
         let landed = self.apply(edits, &mut removed, |written, store, _| {
             let history = &store.contents.history;
-            let mut shelf = Shelf::new(&mut store.pack);
+            let mut shelf = VersionCache::new(&mut store.pack);
             let mut shared = Vec::new();
             for run in written.repeats.iter().filter_map(|path| runs.get(path)).flatten() {
                 shared.extend(shared_edits::find(history, &mut shelf, run)?);
@@ -161,14 +165,14 @@ impl Recorder {
                 files: written.writes.clone(),
                 ignored,
                 shared,
-                source: Source::Copy,
+                source: ChangeSource::Copy,
                 ..Change::default()
             };
-            let settled = Record::Settled(author.jobs[0].clone(), Vec::new());
+            let settled = HistoryRecord::Settled(author.jobs[0].clone(), Vec::new());
             Ok(if change.is_empty() {
                 vec![settled]
             } else {
-                vec![Record::Change(change), settled]
+                vec![HistoryRecord::Change(change), settled]
             })
         })?;
         if landed.conflicts.is_empty() && !landed.skipped.is_empty() {
@@ -188,12 +192,15 @@ impl Recorder {
         let store = self.store()?;
         let mut paths = Vec::new();
         if doer == Doer::Model {
-            let prepared = edits.prepare(&tree, &mut Shelf::new(&mut store.pack))?;
+            let prepared = edits.prepare(&tree, &mut VersionCache::new(&mut store.pack))?;
             paths.extend(prepared.conflicts.into_iter().chain(prepared.skipped));
             if paths.is_empty() {
                 return Ok(());
             }
         }
-        store.commit(Line { history: vec![Record::Settled(job.clone(), paths)], ..Line::default() })
+        store.commit(JournalLine {
+            history: vec![HistoryRecord::Settled(job.clone(), paths)],
+            ..JournalLine::default()
+        })
     }
 }

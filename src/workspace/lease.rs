@@ -4,27 +4,27 @@ use std::io;
 use std::sync::Arc;
 
 use super::Workspace;
-use super::drafting::Tool;
+use super::drafting::DraftingTool;
 use super::history::Author;
-use super::landing::{Doer, Merge};
-use super::mirror::Terms;
+use super::landing::{Doer, MergeOutcome};
+use super::mirror::CopySettings;
 use super::recorder::Recorder;
 use reyn_exec::Isolation;
 
 /// Dropping it leaves the copy to the unit's next worker. The job's drafts stay on record.
-pub struct Lease {
+pub struct CopyLease {
     workspace: Workspace,
     id: u64,
     author: Author,
-    terms: Terms,
+    terms: CopySettings,
     doer: Doer,
     has_ended: bool,
     isolation: Option<Arc<Isolation>>,
 }
 
-impl Lease {
+impl CopyLease {
     /// It has no copy until [`Self::ready`].
-    pub fn new(workspace: &Workspace, author: Author, terms: Terms, doer: Doer) -> Self {
+    pub fn new(workspace: &Workspace, author: Author, terms: CopySettings, doer: Doer) -> Self {
         let (workspace, id) = (workspace.clone(), workspace.new_id());
         Self { workspace, id, author, terms, doer, has_ended: false, isolation: None }
     }
@@ -41,7 +41,11 @@ impl Lease {
     }
 
     /// Runs `work`, which is that of `tool`, and records what it has changed.
-    pub async fn drafting<T>(&self, tool: Tool, work: impl Future<Output = T>) -> io::Result<T> {
+    pub async fn drafting<T>(
+        &self,
+        tool: DraftingTool,
+        work: impl Future<Output = T>,
+    ) -> io::Result<T> {
         let id = self.id;
         let named = self.workspace.with(move |it| it.before_drafting(id, &tool)).await?;
         let result = self.workspace.with_pulse(work).await;
@@ -49,7 +53,7 @@ impl Lease {
     }
 
     /// Also gives what the operator should be told.
-    pub async fn merge(&self) -> io::Result<(Merge, Vec<String>)> {
+    pub async fn merge(&self) -> io::Result<(MergeOutcome, Vec<String>)> {
         let (author, doer) = (self.author.clone(), self.doer);
         let merge =
             move |it: &mut Recorder| io::Result::Ok((it.merge(&author, doer)?, it.take_notices()));
@@ -70,7 +74,7 @@ impl Lease {
     }
 }
 
-impl Drop for Lease {
+impl Drop for CopyLease {
     fn drop(&mut self) {
         self.workspace.end_lease(self.id, self.has_ended);
     }

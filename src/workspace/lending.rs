@@ -6,18 +6,18 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::apply::{self, Merged};
-use super::copy::{Copy, Holder, Layout};
+use super::copy::{CopyHolder, CopyLayout, ProjectCopy};
 use super::copy_git::{GitCopy, RefCache};
 use super::findings::Window;
-use super::history::{Author, Change, Record, Selection, Source};
+use super::history::{Author, Change, ChangeSource, HistoryRecord, WorkSelection};
 use super::index::Updates;
-use super::merge::Shelf;
-use super::mirror::{Mirror, Terms};
-use super::name::Name;
+use super::merge::VersionCache;
+use super::mirror::{CopySettings, Mirror};
+use super::name::ProjectPath;
 use super::recorder::Recorder;
-use super::store::Line;
+use super::store::JournalLine;
 use super::version::{FileChange, by_path, is_folder};
-use reyn_exec::places::Git;
+use reyn_exec::places::GitFolders;
 use reyn_exec::{Isolation, OwnGit};
 use reyn_host::config::remove;
 
@@ -30,20 +30,21 @@ pub fn gone() -> io::Error {
 
 impl Recorder {
     /// The user's repository, and the project's path in that.
-    fn repository(&self) -> (Option<Git>, PathBuf) {
+    fn repository(&self) -> (Option<GitFolders>, PathBuf) {
         let root = self.project.root();
-        let git = Git::find(&root, &self.user.home);
+        let git = GitFolders::find(&root, &self.user.home);
         let within = git.as_ref().and_then(|git| root.strip_prefix(git.entry.parent()?).ok());
         let within = within.map(Path::to_owned).unwrap_or_default();
         (git, within)
     }
 
-    fn open_copy(&mut self, number: usize) -> io::Result<&mut Copy> {
+    fn open_copy(&mut self, number: usize) -> io::Result<&mut ProjectCopy> {
         if !self.copies.open.contains_key(&number) {
             let (folder, within) = (self.copies.folder(number), self.repository().1);
-            self.copies
-                .open
-                .insert(number, Copy::open(&folder, &within, &self.project, &self.user.home)?);
+            self.copies.open.insert(
+                number,
+                ProjectCopy::open(&folder, &within, &self.project, &self.user.home)?,
+            );
         }
         self.copies.open.get_mut(&number).ok_or_else(gone)
     }
@@ -66,7 +67,7 @@ impl Recorder {
         &mut self,
         lease: u64,
         author: &Author,
-        terms: &Terms,
+        terms: &CopySettings,
         is_anew: bool,
     ) -> io::Result<Isolation> {
         let job = &author.jobs[0];
@@ -75,11 +76,11 @@ impl Recorder {
         let store = self.store()?;
         let attempts = store.contents.history.drafts.iter().filter_map(Change::job);
         let earlier: BTreeSet<_> =
-            attempts.filter(|it| *it != job && Selection::of(job).includes(it)).collect();
+            attempts.filter(|it| *it != job && WorkSelection::of(job).includes(it)).collect();
         let history: Vec<_> =
-            earlier.into_iter().map(|it| Record::Settled(it.clone(), Vec::new())).collect();
+            earlier.into_iter().map(|it| HistoryRecord::Settled(it.clone(), Vec::new())).collect();
         if !history.is_empty() {
-            store.commit(Line { history, ..Line::default() })?;
+            store.commit(JournalLine { history, ..JournalLine::default() })?;
         }
         let mut ready = || {
             let number = self.copies.choose(job);
@@ -98,11 +99,11 @@ impl Recorder {
         &mut self,
         number: usize,
         author: &Author,
-        terms: &Terms,
+        terms: &CopySettings,
         is_anew: bool,
     ) -> io::Result<Isolation> {
         let (git, within) = self.repository();
-        let git = git.or_else(|| Git::named(terms.git_dir.as_ref()?, &self.project.root()));
+        let git = git.or_else(|| GitFolders::named(terms.git_dir.as_ref()?, &self.project.root()));
         self.open_copy(number)?;
         let Self { project, copies, store: Some(store), scanner, .. } = self else {
             return Err(gone());
@@ -119,8 +120,9 @@ impl Recorder {
             is_intact &= findings.change(window).is_empty();
             copy.note(findings.updates, own.clone().filter(|_| is_intact))?;
         }
-        let isolation = |copy: &Copy, layout: &Layout, git: Option<Git>| {
-            let paths = |names: &[Name]| names.iter().map(|name| name.path().to_owned()).collect();
+        let isolation = |copy: &ProjectCopy, layout: &CopyLayout, git: Option<GitFolders>| {
+            let paths =
+                |names: &[ProjectPath]| names.iter().map(|name| name.path().to_owned()).collect();
             Isolation {
                 project: project.clone(),
                 copy: copy.tree.project.clone(),
@@ -143,7 +145,7 @@ impl Recorder {
         let layout = Mirror { project, rules, wanted, copy, pack, terms, goes_on }.make()?;
         let drafts: Vec<_> =
             store.contents.history.drafts_of(job).flat_map(|it| it.files.clone()).collect();
-        let mut shelf = Shelf::new(&mut store.pack);
+        let mut shelf = VersionCache::new(&mut store.pack);
         let made = put_drafts(copy, &mut shelf, &drafts)?;
         shelf.keep(&made, |path| rules.is_private(project.folder().as_file(), path))?;
 
@@ -156,11 +158,11 @@ impl Recorder {
             fs::create_dir_all(&isolation.python_hook)?;
             fs::write(isolation.python_hook.join("sitecustomize.py"), PYTHON_HOOK)?;
         }
-        let holder = Holder {
+        let holder = CopyHolder {
             author: author.clone(),
             limits: terms.limits.clone(),
             is_writing: false,
-            tool: Source::FileTool,
+            tool: ChangeSource::FileTool,
             since: None,
             owns_it: own.is_some_and(|it| it.owns_it),
             layout,
@@ -195,14 +197,14 @@ impl Recorder {
     }
 
     /// The units of `selection` have ended without a worker, so other work can have their copies.
-    pub fn disown(&mut self, selection: &Selection) -> io::Result<()> {
+    pub fn disown(&mut self, selection: &WorkSelection) -> io::Result<()> {
         let mut holders = self.copies.holders();
         holders.retain(|_, holder| {
             holder.is_some_and(|it| it.owns_it && selection.covers(&it.author))
         });
         for number in holders.into_keys().collect::<Vec<_>>() {
             let copy = self.open_copy(number)?;
-            let holder = copy.holder.clone().map(|holder| Holder { owns_it: false, ..holder });
+            let holder = copy.holder.clone().map(|holder| CopyHolder { owns_it: false, ..holder });
             copy.note(Updates::new(), holder)?;
             if !self.copies.lent.values().any(|&lent| lent == number) {
                 self.copies.close(number);
@@ -212,7 +214,7 @@ impl Recorder {
     }
 
     /// Ends the leases of workers that have ended, and have yet to say so.
-    pub fn take_back(&mut self, is_over: impl Fn(&Holder) -> bool) {
+    pub fn take_back(&mut self, is_over: impl Fn(&CopyHolder) -> bool) {
         for (lease, number) in self.copies.lent.clone() {
             if self
                 .copies
@@ -247,7 +249,7 @@ fn make_git_folders(
             (isolation.project.root().join(inside), isolation.copy.root().join(inside));
         if !folder.exists() && folder.parent().is_some_and(Path::is_dir) {
             let mounted_at = is_mounted.then(|| entry.clone());
-            let original = &Git { own: entry.clone(), common: entry.clone(), entry };
+            let original = &GitFolders { own: entry.clone(), common: entry.clone(), entry };
             GitCopy { original, folder: &folder, mounted_at, refs, now }.make(&[])?;
         }
     }
@@ -257,8 +259,8 @@ fn make_git_folders(
 /// Merges them with what others have done meanwhile. Where that cannot be done, a file is as the work
 /// left it, and the conflict comes up at its merge. Gives the versions that it has made.
 fn put_drafts(
-    copy: &Copy,
-    shelf: &mut Shelf,
+    copy: &ProjectCopy,
+    shelf: &mut VersionCache,
     drafts: &[FileChange],
 ) -> io::Result<Vec<FileChange>> {
     let Merged { mut writes, conflicts, .. } = apply::merge(&copy.tree, shelf, drafts.to_vec())?;

@@ -2,7 +2,7 @@
 //! writes in one only to bring back what a command has destroyed.
 //!
 //! The project's owner records changes through a [`Workspace`], and gives isolated work a copy of the
-//! project under a [`Lease`]. Any process can read the changes through a [`Review`].
+//! project under a [`CopyLease`]. Any process can read the changes through a [`Review`].
 //! `docs/changes.md` has the rules, and `docs/formats.md` the files.
 
 mod apply;
@@ -53,13 +53,13 @@ mod walk;
 mod watch;
 mod writing;
 
-pub use drafting::Tool;
+pub use drafting::DraftingTool;
 pub use edits::FileEdit;
-pub use history::{Author, History, Selection};
-pub use landing::{Doer, Merge};
-pub use lease::Lease;
-pub use limits::Limits;
-pub use mirror::Terms;
+pub use history::{Author, ChangeHistory, WorkSelection};
+pub use landing::{Doer, MergeOutcome};
+pub use lease::CopyLease;
+pub use limits::TrackingLimits;
+pub use mirror::CopySettings;
 pub use reversal::UndoError;
 pub use review::{Review, TallyCache};
 pub use shared::Workspace;

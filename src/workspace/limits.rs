@@ -10,7 +10,7 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 
 /// The settings under `undo`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Limits {
+pub struct TrackingLimits {
     pub file_bytes: u64,
     pub files: usize,
     pub total_bytes: u64,

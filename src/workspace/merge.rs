@@ -5,15 +5,15 @@ use std::io;
 
 use similar::{MergeResolution, TextMerge};
 
-use super::name::Name;
+use super::name::ProjectPath;
 use super::pack::{Pack, Storage};
-use super::version::{FileChange, Hash, Mode, Version, with_content};
+use super::version::{FileChange, FileMode, Hash, StoredVersion, with_content};
 
 /// A longer file is not compared by line.
 const LONGEST_TEXT: usize = 32 << 20;
 
 /// The stored versions, and those that have only been read or worked out so far.
-pub struct Shelf<'a> {
+pub struct VersionCache<'a> {
     pack: &'a mut Pack,
     loose: HashMap<Hash, Vec<u8>>,
 }
@@ -22,7 +22,7 @@ pub struct Shelf<'a> {
 pub struct Conflict;
 
 pub struct Outcome {
-    pub version: Option<Version>,
+    pub version: Option<StoredVersion>,
     /// Both sides had made one of the edits.
     pub is_repeat: bool,
 }
@@ -31,7 +31,7 @@ pub fn is_binary(content: &[u8]) -> bool {
     content.len() > LONGEST_TEXT || content.contains(&0)
 }
 
-impl<'a> Shelf<'a> {
+impl<'a> VersionCache<'a> {
     pub fn new(pack: &'a mut Pack) -> Self {
         Self { pack, loose: HashMap::new() }
     }
@@ -44,8 +44,8 @@ impl<'a> Shelf<'a> {
     }
 
     /// Empty for a folder, and for nothing.
-    pub fn content(&mut self, version: Option<Version>) -> io::Result<Vec<u8>> {
-        let Some(Version { hash, .. }) = with_content(version) else { return Ok(Vec::new()) };
+    pub fn content(&mut self, version: Option<StoredVersion>) -> io::Result<Vec<u8>> {
+        let Some(StoredVersion { hash, .. }) = with_content(version) else { return Ok(Vec::new()) };
         self.loose.get(&hash).cloned().map_or_else(|| self.pack.get(hash), Ok)
     }
 
@@ -53,7 +53,7 @@ impl<'a> Shelf<'a> {
     pub fn keep(
         &mut self,
         changes: &[FileChange],
-        mut is_private: impl FnMut(&Name) -> bool,
+        mut is_private: impl FnMut(&ProjectPath) -> bool,
     ) -> io::Result<()> {
         for change in changes {
             let mut like = None;
@@ -76,7 +76,7 @@ impl<'a> Shelf<'a> {
     /// What `ours` becomes when `change` is made to it.
     pub fn merge(
         &mut self,
-        ours: Option<Version>,
+        ours: Option<StoredVersion>,
         change: &FileChange,
     ) -> io::Result<Result<Outcome, Conflict>> {
         if ours == change.before {
@@ -89,7 +89,7 @@ impl<'a> Shelf<'a> {
         let [Some(base), Some(ours), Some(theirs)] = files else { return Ok(Err(Conflict)) };
         // Each permission that the change flipped is as the change left it.
         let flipped = base.mode.0 ^ theirs.mode.0;
-        let mode = Mode((ours.mode.0 & !flipped) | (theirs.mode.0 & flipped));
+        let mode = FileMode((ours.mode.0 & !flipped) | (theirs.mode.0 & flipped));
         let (hash, is_repeat) = if base.hash == ours.hash {
             (theirs.hash, false)
         } else if [base.hash, ours.hash].contains(&theirs.hash) {
@@ -111,21 +111,21 @@ impl<'a> Shelf<'a> {
                 merge.regions().iter().any(|region| region.resolution() == MergeResolution::Both),
             )
         };
-        Ok(Ok(Outcome { version: Some(Version { mode, hash }), is_repeat }))
+        Ok(Ok(Outcome { version: Some(StoredVersion { mode, hash }), is_repeat }))
     }
 
     /// The edits of `change` that `other` has too, which starts from the same version.
     pub fn common_part(
         &mut self,
         change: &FileChange,
-        other: Option<Version>,
+        other: Option<StoredVersion>,
     ) -> io::Result<Option<FileChange>> {
         if other == change.after {
             return Ok(Some(change.clone()));
         }
         let files =
             [change.before, change.after, other].map(|it| it.filter(|it| it.mode.is_file()));
-        let [Some(Version { mode, .. }), Some(_), Some(_)] = files else { return Ok(None) };
+        let [Some(StoredVersion { mode, .. }), Some(_), Some(_)] = files else { return Ok(None) };
         let Some([base, ours, theirs]) = self.texts(files, change)? else { return Ok(None) };
         let merge = TextMerge::from_lines(&base[..], &ours[..], &theirs[..]);
         let mut common = Vec::new();
@@ -141,13 +141,13 @@ impl<'a> Shelf<'a> {
         }
         let hash = Hash::of(&common);
         self.hold(hash, common)?;
-        Ok(Some(FileChange { after: Some(Version { mode, hash }), ..change.clone() }))
+        Ok(Some(FileChange { after: Some(StoredVersion { mode, hash }), ..change.clone() }))
     }
 
     /// `None` unless all are text.
     fn texts(
         &mut self,
-        files: [Option<Version>; 3],
+        files: [Option<StoredVersion>; 3],
         change: &FileChange,
     ) -> io::Result<Option<[Vec<u8>; 3]>> {
         let [first, second, third] = files.map(|it| self.content(it).map_err(unusable(change)));

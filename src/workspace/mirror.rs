@@ -10,33 +10,33 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::caches::{self, CACHE_TAG, PYTHON_ENVIRONMENT};
-use super::copy::{Copy, Layout};
-use super::index::{Entry, Index};
-use super::limits::Limits;
-use super::name::Name;
+use super::copy::{CopyLayout, ProjectCopy};
+use super::index::{FolderIndex, IndexEntry};
+use super::limits::TrackingLimits;
+use super::name::ProjectPath;
 use super::pack::Pack;
-use super::rules::Rules;
+use super::rules::ScanRules;
 use super::sharing::Sharing;
 use super::tree::Stamp;
 use super::unkept;
-use super::version::Version;
+use super::version::StoredVersion;
 use reyn_exec::Bubblewrap;
 use reyn_host::config::{Project, cannot, remove};
 
 pub struct Mirror<'a> {
     pub project: &'a Project,
-    pub rules: &'a mut Rules,
-    pub wanted: &'a Index,
-    pub copy: &'a Copy,
+    pub rules: &'a mut ScanRules,
+    pub wanted: &'a FolderIndex,
+    pub copy: &'a ProjectCopy,
     pub pack: &'a mut Pack,
-    pub terms: &'a Terms,
+    pub terms: &'a CopySettings,
     /// The same work goes on, so the caches that it has made stay.
     pub goes_on: bool,
 }
 
 /// A folder to make the same.
 struct Todo {
-    folder: Name,
+    folder: ProjectPath,
     /// The copy's index still tells what it holds.
     was_there: bool,
 }
@@ -47,17 +47,20 @@ struct Progress {
     /// The new files, each with the time of its original.
     written: Vec<(i64, PathBuf)>,
     /// What is too large to keep. Where that is ignored, it is also too large to copy for each item.
-    unkept: BTreeSet<Name>,
-    layout: Layout,
+    unkept: BTreeSet<ProjectPath>,
+    layout: CopyLayout,
 }
 
 impl Mirror<'_> {
     /// It leaves the git folders to the caller.
-    pub fn make(mut self) -> io::Result<Layout> {
+    pub fn make(mut self) -> io::Result<CopyLayout> {
         let mut progress = Progress {
-            todo: vec![Todo { folder: Name::default(), was_there: true }],
+            todo: vec![Todo { folder: ProjectPath::default(), was_there: true }],
             unkept: unkept::covering(&self.wanted.unkept).unwrap_or_default(),
-            layout: Layout { is_mounted: self.terms.bubblewrap.is_some(), ..Layout::default() },
+            layout: CopyLayout {
+                is_mounted: self.terms.bubblewrap.is_some(),
+                ..CopyLayout::default()
+            },
             ..Progress::default()
         };
         let root = self.copy.tree.project.root();
@@ -86,8 +89,9 @@ impl Mirror<'_> {
     }
 
     /// Without mounts a link may have to lead elsewhere than its original does.
-    fn is_same(&self, entry: Entry, had: Option<Entry>) -> bool {
-        let (Entry::File(_, Some(is)), Some(Entry::File(_, Some(was)))) = (entry, had) else {
+    fn is_same(&self, entry: IndexEntry, had: Option<IndexEntry>) -> bool {
+        let (IndexEntry::File(_, Some(is)), Some(IndexEntry::File(_, Some(was)))) = (entry, had)
+        else {
             return false;
         };
         is == was && (self.terms.bubblewrap.is_some() || !is.mode.is_link())
@@ -95,10 +99,10 @@ impl Mirror<'_> {
 
     fn make_one(
         &mut self,
-        path: &Name,
+        path: &ProjectPath,
         target: &Path,
-        entry: Entry,
-        had: Option<Entry>,
+        entry: IndexEntry,
+        had: Option<IndexEntry>,
         progress: &mut Progress,
     ) -> io::Result<()> {
         if path.is_git() {
@@ -106,7 +110,7 @@ impl Mirror<'_> {
         }
         if self.is_shared(path, entry, &progress.unkept) {
             progress.layout.shared.push(path.clone());
-            if matches!(entry, Entry::Cache { .. }) {
+            if matches!(entry, IndexEntry::Cache { .. }) {
                 progress.layout.dependencies.push(path.clone());
             }
             let (project, copy) = (&self.project.root(), &self.copy.tree.project.root());
@@ -114,10 +118,10 @@ impl Mirror<'_> {
             return sharing.share(path.path(), entry.is_folder());
         }
         match entry {
-            Entry::Folder => {
+            IndexEntry::Folder => {
                 let listed = self.copy.index.folders.get(path);
                 let is_writable = |it: Stamp| it.mode.permissions() & 0o700 == 0o700;
-                let was_there = had == Some(Entry::Folder)
+                let was_there = had == Some(IndexEntry::Folder)
                     && listed.is_some_and(|it| it.head.stamp.is_some_and(is_writable));
                 progress.todo.push(Todo { folder: path.clone(), was_there });
                 if was_there {
@@ -126,14 +130,14 @@ impl Mirror<'_> {
                     remove(target).and_then(|()| fs::create_dir(target))
                 }
             }
-            Entry::File(stamp, Some(version)) => {
+            IndexEntry::File(stamp, Some(version)) => {
                 if version.mode.is_file() {
                     progress.written.push((stamp.modified, target.to_owned()));
                 }
                 self.write(target, version)
             }
-            Entry::File(_, None) => self.copy_over(path, target),
-            Entry::Cache { .. } | Entry::Crowded => {
+            IndexEntry::File(_, None) => self.copy_over(path, target),
+            IndexEntry::Cache { .. } | IndexEntry::Crowded => {
                 had.map_or(Ok(()), |had| self.drop_leftover(target, had))
             }
         }
@@ -142,12 +146,12 @@ impl Mirror<'_> {
     /// `path` is the `.git` of a repository inside the project.
     fn make_git(
         &mut self,
-        path: &Name,
+        path: &ProjectPath,
         target: &Path,
-        entry: Entry,
-        layout: &mut Layout,
+        entry: IndexEntry,
+        layout: &mut CopyLayout,
     ) -> io::Result<()> {
-        let Entry::File(_, Some(version)) = entry else {
+        let IndexEntry::File(_, Some(version)) = entry else {
             if self.original(path).join("HEAD").is_file() {
                 layout.repositories.push(path.clone());
             }
@@ -163,18 +167,23 @@ impl Mirror<'_> {
     }
 
     /// A cache that its tool checks by itself saves the next item a whole build.
-    fn drop_leftover(&self, target: &Path, entry: Entry) -> io::Result<()> {
-        let is_cache = matches!(entry, Entry::Cache { .. });
+    fn drop_leftover(&self, target: &Path, entry: IndexEntry) -> io::Result<()> {
+        let is_cache = matches!(entry, IndexEntry::Cache { .. });
         let is_checked = || !target.is_symlink() && target.join(CACHE_TAG).is_file();
         if is_cache && (self.goes_on || is_checked()) { Ok(()) } else { remove(target) }
     }
 
-    fn is_shared(&mut self, path: &Name, entry: Entry, unkept: &BTreeSet<Name>) -> bool {
+    fn is_shared(
+        &mut self,
+        path: &ProjectPath,
+        entry: IndexEntry,
+        unkept: &BTreeSet<ProjectPath>,
+    ) -> bool {
         let is_named =
             entry.is_folder() && self.terms.share.iter().any(|given| caches::is_named(path, given));
         match entry {
-            Entry::Crowded => true,
-            Entry::Cache { .. } => {
+            IndexEntry::Crowded => true,
+            IndexEntry::Cache { .. } => {
                 is_named || self.original(path).join(PYTHON_ENVIRONMENT).is_file()
             }
             _ => {
@@ -189,12 +198,12 @@ impl Mirror<'_> {
         }
     }
 
-    fn original(&self, path: &Name) -> PathBuf {
+    fn original(&self, path: &ProjectPath) -> PathBuf {
         self.project.root().join(path.path())
     }
 
     /// It gets the time of now, so that no build tool takes it for the file that was there.
-    fn write(&mut self, target: &Path, version: Version) -> io::Result<()> {
+    fn write(&mut self, target: &Path, version: StoredVersion) -> io::Result<()> {
         let content = self.pack.get(version.hash)?;
         remove(target)?;
         if version.mode.is_link() {
@@ -213,7 +222,7 @@ impl Mirror<'_> {
     }
 
     /// For a file of which no version is kept. One that cannot be read, or is a pipe, is left out.
-    fn copy_over(&self, path: &Name, target: &Path) -> io::Result<()> {
+    fn copy_over(&self, path: &ProjectPath, target: &Path) -> io::Result<()> {
         let stamp = |of: &Project| Stamp::at(of.folder().as_file(), path.path()).ok();
         let (wanted, original) = (stamp(self.project), self.original(path));
         if wanted.zip(stamp(&self.copy.tree.project)).is_some_and(|(is, was)| !is.differs_from(was))
@@ -248,8 +257,8 @@ fn order_times(mut files: Vec<(i64, PathBuf)>) -> io::Result<()> {
 
 /// The settings of the work that a copy is for.
 #[derive(Clone)]
-pub struct Terms {
-    pub limits: Limits,
+pub struct CopySettings {
+    pub limits: TrackingLimits,
     /// `isolate.share`
     pub share: Vec<String>,
     pub bubblewrap: Option<Bubblewrap>,

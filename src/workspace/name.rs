@@ -20,9 +20,9 @@ pub const STATE: &str = ".reyn";
 /// `.reyn`, whatever a stored record says. A folder sorts before all that is in it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct Name(Vec<u8>);
+pub struct ProjectPath(Vec<u8>);
 
-impl Name {
+impl ProjectPath {
     pub fn new(path: impl AsRef<OsStr>) -> Option<Self> {
         let bytes = path.as_ref().as_bytes();
         let is_closed = |part: &[u8]| {
@@ -100,21 +100,21 @@ impl Name {
     }
 }
 
-impl fmt::Display for Name {
+impl fmt::Display for ProjectPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&text::printable(&String::from_utf8_lossy(&self.0).replace('\n', "␊")))
     }
 }
 
 /// No path holds a NUL, so that marks one that is not UTF-8.
-impl From<Name> for String {
-    fn from(name: Name) -> Self {
+impl From<ProjectPath> for String {
+    fn from(name: ProjectPath) -> Self {
         Self::from_utf8(name.0)
             .unwrap_or_else(|error| format!("\0{}", BASE64_STANDARD.encode(error.as_bytes())))
     }
 }
 
-impl TryFrom<String> for Name {
+impl TryFrom<String> for ProjectPath {
     type Error = String;
 
     fn try_from(stored: String) -> Result<Self, String> {

@@ -8,9 +8,9 @@ use flate2::Compression;
 use flate2::write::ZlibEncoder;
 use ring::digest;
 
-use super::merge::{Shelf, is_binary, unusable};
-use super::name::Name;
-use super::version::{FileChange, Mode, with_content};
+use super::merge::{VersionCache, is_binary, unusable};
+use super::name::ProjectPath;
+use super::version::{FileChange, FileMode, with_content};
 use reyn_protocol::{FileDiff, Tally, diff};
 
 const CONTEXT: usize = 3;
@@ -18,8 +18,8 @@ const PATIENCE: Duration = Duration::from_secs(2);
 
 /// A file or a link before and after. A side with no mode does not exist.
 pub struct Pair {
-    pub path: Name,
-    modes: [Option<Mode>; 2],
+    pub path: ProjectPath,
+    modes: [Option<FileMode>; 2],
     old: Vec<u8>,
     new: Vec<u8>,
 }
@@ -27,13 +27,13 @@ pub struct Pair {
 /// The one that a patch is for.
 pub struct Repository {
     /// The project, from its top.
-    pub within: Name,
+    pub within: ProjectPath,
     pub uses_sha256: bool,
 }
 
 impl Pair {
     /// A file that becomes a link, or the reverse, is deleted and added.
-    pub fn of(shelf: &mut Shelf, change: &FileChange) -> io::Result<Vec<Self>> {
+    pub fn of(shelf: &mut VersionCache, change: &FileChange) -> io::Result<Vec<Self>> {
         let modes = [change.before, change.after].map(|it| with_content(it).map(|it| it.mode));
         let old = shelf.content(change.before).map_err(unusable(change))?;
         let new = shelf.content(change.after).map_err(unusable(change))?;
@@ -63,7 +63,7 @@ impl Pair {
         if self.modes.iter().flatten().any(|mode| mode.is_link()) {
             remarks.push("link".to_owned());
         }
-        let status = match self.modes.map(|mode| mode.map(Mode::permissions)) {
+        let status = match self.modes.map(|mode| mode.map(FileMode::permissions)) {
             [None, _] => "added",
             [_, None] => "deleted",
             [Some(was), Some(is)] => {
@@ -124,7 +124,7 @@ impl Pair {
     }
 }
 
-fn git_mode(mode: Mode) -> &'static str {
+fn git_mode(mode: FileMode) -> &'static str {
     match mode.permissions() & 0o100 {
         _ if mode.is_link() => "120000",
         0 => "100644",
@@ -133,7 +133,7 @@ fn git_mode(mode: Mode) -> &'static str {
 }
 
 /// A name that is not plain text goes in quotes, with octal escapes.
-fn quoted(side: &str, path: &Name) -> String {
+fn quoted(side: &str, path: &ProjectPath) -> String {
     let is_odd = |c: char| c.is_control() || matches!(c, '"' | '\\');
     if let Some(plain) = str::from_utf8(path.bytes()).ok().filter(|name| !name.contains(is_odd)) {
         return format!("{side}{plain}");

@@ -12,16 +12,16 @@ use std::time::Instant;
 use jiff::Timestamp;
 
 use super::copies::Copies;
-use super::findings::{Findings, Window};
-use super::history::{Author, Change, Record, Source};
-use super::index::Index;
-use super::limits::{self, Limits};
-use super::name::Name;
+use super::findings::{ScanFindings, Window};
+use super::history::{Author, Change, ChangeSource, HistoryRecord};
+use super::index::FolderIndex;
+use super::limits::{self, TrackingLimits};
+use super::name::ProjectPath;
 use super::pack::Storage;
 use super::scan::Scanner;
-use super::store::{self, Intent, Line, Running, Store};
-use super::tree::{SECOND, Tree};
-use super::version::{FileChange, Version, with_content};
+use super::store::{self, JournalLine, RunningCommand, Store, WriteIntent};
+use super::tree::{FileTree, SECOND};
+use super::version::{FileChange, StoredVersion, with_content};
 use super::walk::Scan;
 use super::{apply, git_history, replace, unkept};
 use reyn_host::config::{Project, User};
@@ -38,7 +38,7 @@ pub type Outputs = Arc<Mutex<Vec<Weak<Vec<u64>>>>>;
 pub struct Start {
     pub id: u64,
     pub author: Author,
-    pub limits: Limits,
+    pub limits: TrackingLimits,
 }
 
 pub struct Recorder {
@@ -51,9 +51,9 @@ pub struct Recorder {
     pub outputs: Outputs,
     /// Those as of the last scan, as a client's last lines are found after it has left.
     recent_outputs: Vec<u64>,
-    tree: Option<Tree>,
+    tree: Option<FileTree>,
     /// The limits that the project was found to be over, how, and until when that is believed.
-    too_large: Option<(Limits, String, Instant)>,
+    too_large: Option<(TrackingLimits, String, Instant)>,
     /// Those on record as having run a command that was not tracked.
     untracked: BTreeSet<Vec<Job>>,
     notices: BTreeSet<String>,
@@ -99,17 +99,18 @@ impl Recorder {
             if !store.is_idle() {
                 let ended = store.contents.running.keys().copied().collect();
                 let until = store.last_alive.saturating_add(AFTERMATH);
-                let recovered = self.conclude(Line { ended, ..Line::default() }, Some(until));
+                let recovered =
+                    self.conclude(JournalLine { ended, ..JournalLine::default() }, Some(until));
                 recovered.inspect_err(|_| self.store = None)?;
             }
         } else if self.opened()?.contents.intent.is_some() {
-            self.conclude(Line::default(), None)?;
+            self.conclude(JournalLine::default(), None)?;
         }
         self.opened()
     }
 
-    pub fn tree(&mut self) -> Tree {
-        self.tree.get_or_insert_with(|| Tree::of(&self.project, &self.user.home)).clone()
+    pub fn tree(&mut self) -> FileTree {
+        self.tree.get_or_insert_with(|| FileTree::of(&self.project, &self.user.home)).clone()
     }
 
     /// With whatever intent stands.
@@ -137,8 +138,13 @@ impl Recorder {
             return;
         }
         let line = self.store().and_then(|store| store.clock()).map(|since| {
-            let begin = |Start { id, author, limits }| (id, Running { author, limits, since });
-            Line { began: starts.into_iter().map(begin).collect(), ended, ..Line::default() }
+            let begin =
+                |Start { id, author, limits }| (id, RunningCommand { author, limits, since });
+            JournalLine {
+                began: starts.into_iter().map(begin).collect(),
+                ended,
+                ..JournalLine::default()
+            }
         });
         if let Err(error) = line.and_then(|line| self.commit(line, &[], None)) {
             self.give_up(&error);
@@ -155,7 +161,7 @@ impl Recorder {
     }
 
     /// Call it just before a file tool writes `path`, and [`Self::after_write`] before anything else.
-    pub fn before_write(&mut self, author: Author, path: &Name) {
+    pub fn before_write(&mut self, author: Author, path: &ProjectPath) {
         let prepare = |this: &mut Self| {
             this.catch_up()?;
             store::touch(&this.project);
@@ -163,8 +169,8 @@ impl Recorder {
             for path in [path.clone()].into_iter().chain(path.folders()) {
                 before.push((path.clone(), this.keep(&path, None)?));
             }
-            let intent = Some(Intent::FileTool { author, before });
-            this.opened()?.commit(Line { intent, ..Line::default() })
+            let intent = Some(WriteIntent::FileTool { author, before });
+            this.opened()?.commit(JournalLine { intent, ..JournalLine::default() })
         };
         prepare(self).unwrap_or_else(|error| self.give_up(&error));
     }
@@ -175,17 +181,25 @@ impl Recorder {
         {
             // Later, the file could hold the user's edits too.
             let intent = self.store.as_mut().map(|store| &mut store.contents.intent);
-            intent.map(|intent| intent.take_if(|it| matches!(it, Intent::FileTool { .. })));
+            intent.map(|intent| intent.take_if(|it| matches!(it, WriteIntent::FileTool { .. })));
             self.give_up(&error);
         }
     }
 
     /// Gives the running commands what they have changed so far.
     pub fn catch_up(&mut self) -> io::Result<()> {
-        if self.store()?.is_idle() { Ok(()) } else { self.commit(Line::default(), &[], None) }
+        if self.store()?.is_idle() {
+            Ok(())
+        } else {
+            self.commit(JournalLine::default(), &[], None)
+        }
     }
 
-    fn keep(&mut self, path: &Name, earlier: Option<Version>) -> io::Result<Option<Version>> {
+    fn keep(
+        &mut self,
+        path: &ProjectPath,
+        earlier: Option<StoredVersion>,
+    ) -> io::Result<Option<StoredVersion>> {
         let tree = self.tree();
         self.keep_from(&tree, path, earlier)
     }
@@ -193,10 +207,10 @@ impl Recorder {
     /// Stores what `path` holds now, in the project or a copy, and gives its version.
     pub fn keep_from(
         &mut self,
-        tree: &Tree,
-        path: &Name,
-        earlier: Option<Version>,
-    ) -> io::Result<Option<Version>> {
+        tree: &FileTree,
+        path: &ProjectPath,
+        earlier: Option<StoredVersion>,
+    ) -> io::Result<Option<StoredVersion>> {
         let Some((version, content)) = tree.read(path)? else { return Ok(None) };
         if !version.mode.is_folder() {
             self.scanner.rules.refresh();
@@ -208,14 +222,14 @@ impl Recorder {
     }
 
     /// Settles any intent, and commits `line`. `until` is given after a crash.
-    fn conclude(&mut self, mut line: Line, until: Option<i64>) -> io::Result<()> {
+    fn conclude(&mut self, mut line: JournalLine, until: Option<i64>) -> io::Result<()> {
         let tree = self.tree();
         let mut files = Vec::new();
         match self.opened()?.contents.intent.clone() {
-            Some(Intent::Apply(steps)) => {
+            Some(WriteIntent::Apply(steps)) => {
                 apply::roll_back(&tree, &mut self.opened()?.pack, &steps)?;
             }
-            Some(Intent::FileTool { author, before }) => {
+            Some(WriteIntent::FileTool { author, before }) => {
                 for (path, before) in before.into_iter().rev() {
                     let changed = tree.stamp(&path).map(|it| it.changed);
                     if changed.is_some_and(|changed| until.is_none_or(|until| changed <= until)) {
@@ -223,7 +237,7 @@ impl Recorder {
                     }
                 }
                 files.retain(|file| file.before != file.after);
-                let source = until.map_or(Source::FileTool, |_| Source::CutShort);
+                let source = until.map_or(ChangeSource::FileTool, |_| ChangeSource::CutShort);
                 let ignored = self.ignored_of(&files);
                 let change = Change {
                     authors: vec![author],
@@ -239,7 +253,7 @@ impl Recorder {
         self.commit(line, &files, until)
     }
 
-    pub fn ignored_of(&mut self, files: &[FileChange]) -> BTreeSet<Name> {
+    pub fn ignored_of(&mut self, files: &[FileChange]) -> BTreeSet<ProjectPath> {
         let rules = &mut self.scanner.rules;
         rules.refresh();
         let root = self.project.folder().as_file();
@@ -247,12 +261,12 @@ impl Recorder {
         paths.filter(|path| rules.is_ignored(root, path, false)).cloned().collect()
     }
 
-    fn add(&mut self, line: &mut Line, change: Change) -> io::Result<()> {
+    fn add(&mut self, line: &mut JournalLine, change: Change) -> io::Result<()> {
         let id = self.opened()?.contents.history.next_id() + line.history.len() as u64;
         if !change.authors.is_empty()
-            && (!change.is_empty() || matches!(change.source, Source::Untracked(_)))
+            && (!change.is_empty() || matches!(change.source, ChangeSource::Untracked(_)))
         {
-            line.history.push(Record::Change(Change { id, at: Timestamp::now(), ..change }));
+            line.history.push(HistoryRecord::Change(Change { id, at: Timestamp::now(), ..change }));
         }
         Ok(())
     }
@@ -260,7 +274,7 @@ impl Recorder {
     /// Commits `line`, with a scan if any command runs. reyn itself has just written `own`.
     pub fn commit(
         &mut self,
-        mut line: Line,
+        mut line: JournalLine,
         own: &[FileChange],
         until: Option<i64>,
     ) -> io::Result<()> {
@@ -274,7 +288,7 @@ impl Recorder {
         let change = match self.scan(&limits) {
             Ok(findings) => {
                 let began = running.iter().map(|(_, it)| it.since).min().unwrap_or_default();
-                let source = until.map_or(Source::Command, |_| Source::CutShort);
+                let source = until.map_or(ChangeSource::Command, |_| ChangeSource::CutShort);
                 let mut change = Change::default();
                 if !authors.is_empty() {
                     let found = self.change_of_commands(&findings, own, began, until);
@@ -293,7 +307,7 @@ impl Recorder {
                 if authors.is_empty() && line.ended.is_empty() {
                     return Ok(());
                 }
-                Change { authors, source: Source::Untracked(reason), ..Change::default() }
+                Change { authors, source: ChangeSource::Untracked(reason), ..Change::default() }
             }
         };
         self.add(&mut line, change)?;
@@ -303,7 +317,7 @@ impl Recorder {
     /// What a scan has found, less what reyn itself has written.
     fn change_of_commands(
         &mut self,
-        findings: &Findings,
+        findings: &ScanFindings,
         own: &[FileChange],
         began: i64,
         until: Option<i64>,
@@ -318,7 +332,7 @@ impl Recorder {
         let ended = until.unwrap_or(i64::MAX);
         let mut change =
             findings.change(Window { began, ended, owns_arrivals: false, outputs: &outputs });
-        let written = |path: &Name| own.binary_search_by(|it| it.path.cmp(path)).ok();
+        let written = |path: &ProjectPath| own.binary_search_by(|it| it.path.cmp(path)).ok();
         for file in &mut change.files {
             file.before = written(&file.path).map_or(file.before, |at| own[at].after);
         }
@@ -338,7 +352,7 @@ impl Recorder {
     }
 
     /// Brings the index up to date. Within, an error says why that cannot be done.
-    pub fn look(&mut self, limits: &Limits) -> io::Result<Result<(), String>> {
+    pub fn look(&mut self, limits: &TrackingLimits) -> io::Result<Result<(), String>> {
         self.catch_up()?;
         if !self.opened()?.is_idle() {
             return Ok(Ok(()));
@@ -346,7 +360,7 @@ impl Recorder {
         match self.scan(limits) {
             Ok(findings) if findings.updates.is_empty() => Ok(Ok(())),
             Ok(findings) => {
-                let line = Line { seen: findings.updates, ..Line::default() };
+                let line = JournalLine { seen: findings.updates, ..JournalLine::default() };
                 self.opened()?.commit(line).inspect_err(|_| self.forget_scans()).map(Ok)
             }
             Err(reason) => Ok(Err(reason)),
@@ -354,14 +368,14 @@ impl Recorder {
     }
 
     /// What a command could destroy for good. An error says why that may be anything.
-    pub fn unkept(&mut self, limits: &Limits) -> Result<Vec<PathBuf>, String> {
+    pub fn unkept(&mut self, limits: &TrackingLimits) -> Result<Vec<PathBuf>, String> {
         self.look(limits).map_err(|error| error.to_string())??;
         let tree = self.tree();
         let index = &self.opened().map_err(|error| error.to_string())?.contents.index;
         unkept::places(index, &tree)
     }
 
-    fn scan(&mut self, limits: &Limits) -> Result<Findings, String> {
+    fn scan(&mut self, limits: &TrackingLimits) -> Result<ScanFindings, String> {
         let began = Instant::now();
         if let Some((tried, reason, until)) = &self.too_large
             && (tried == limits && began < *until)
@@ -369,7 +383,9 @@ impl Recorder {
             return Err(reason.clone());
         }
         let tree = self.tree();
-        let Self { store: Some(store), scanner, .. } = self else { return Ok(Findings::default()) };
+        let Self { store: Some(store), scanner, .. } = self else {
+            return Ok(ScanFindings::default());
+        };
         let scanned = store.clock().and_then(|now| {
             scanner.scan(
                 Scan { tree: &tree, index: &store.contents.index, original: None, limits, now },
@@ -388,7 +404,7 @@ impl Recorder {
                 store.contents.index.folders.keys().map(|folder| (folder.clone(), None)).collect();
             if !(may_fit_anew
                 && store.contents.intent.is_none()
-                && store.commit(Line { seen, ..Line::default() }).is_ok())
+                && store.commit(JournalLine { seen, ..JournalLine::default() }).is_ok())
             {
                 self.too_large =
                     Some((limits.clone(), error.to_string(), began + began.elapsed() * RESPITE));
@@ -427,7 +443,7 @@ impl Recorder {
         let store = self.store()?;
         store.contents.history.forget(is_gone);
         if store.is_idle() && !has_copies {
-            store.contents.index = Index::default();
+            store.contents.index = FolderIndex::default();
             if store.contents.history.jobs().next().is_none() {
                 return self.store.take().map_or(Ok(()), Store::delete);
             }

@@ -9,8 +9,8 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use rustix::fs::OFlags;
 
-use super::name::Name;
-use super::version::Mode;
+use super::name::ProjectPath;
+use super::version::FileMode;
 use reyn_host::config::{Project, cannot};
 
 /// One folder of it, which is made when it gets its first file.
@@ -32,7 +32,7 @@ impl Removed {
     }
 
     /// Durable on return. It takes the place of an earlier file of that name.
-    pub fn keep(&mut self, path: &Name, mode: Mode, content: &[u8]) -> io::Result<()> {
+    pub fn keep(&mut self, path: &ProjectPath, mode: FileMode, content: &[u8]) -> io::Result<()> {
         let (above, name) = path.split();
         let keep = || {
             self.project.create_dir()?;

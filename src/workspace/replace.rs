@@ -13,10 +13,10 @@ use std::time::{Duration, Instant};
 use rustix::fs::{self, AtFlags, OFlags, RenameFlags};
 use rustix::io::Errno;
 
-use super::name::Name;
+use super::name::ProjectPath;
 use super::removed::Removed;
-use super::tree::{self, Tree};
-use super::version::{FileChange, Mode, Version, is_folder};
+use super::tree::{self, FileTree};
+use super::version::{FileChange, FileMode, StoredVersion, is_folder};
 use reyn_host::config::folder::Folder;
 use reyn_protocol::text;
 
@@ -24,30 +24,30 @@ use reyn_protocol::text;
 const PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Debug, PartialEq)]
-pub enum Written {
+pub enum WriteOutcome {
     Done,
     /// The path no longer holds what the change starts from, and nothing was changed.
     Overtaken,
 }
 
 /// Atomic and durable. It makes or removes a folder, but puts nothing else in the place of one.
-pub fn write(tree: &Tree, change: &FileChange, content: &[u8]) -> io::Result<Written> {
+pub fn write(tree: &FileTree, change: &FileChange, content: &[u8]) -> io::Result<WriteOutcome> {
     #[cfg(test)]
     super::tests::fault()?;
-    let Some(spot) = Spot::of(tree, &change.path)? else { return Ok(Written::Overtaken) };
+    let Some(spot) = Spot::of(tree, &change.path)? else { return Ok(WriteOutcome::Overtaken) };
     let written = match change.after {
         None if is_folder(change.before) => {
             fs::unlinkat(spot.at(), spot.name(), AtFlags::REMOVEDIR)
-                .map(|()| Written::Done)
+                .map(|()| WriteOutcome::Done)
                 .map_err(Into::into)
         }
         Some(after) if after.mode.is_folder() => spot.make_folder(after.mode),
         _ => spot.replace(change, content),
     };
     match written {
-        Ok(Written::Done) => spot.folder.sync().map(|()| Written::Done),
+        Ok(WriteOutcome::Done) => spot.folder.sync().map(|()| WriteOutcome::Done),
         Err(error) if is_raced(&error) => {
-            spot.recover(change, content).map(|()| Written::Overtaken)
+            spot.recover(change, content).map(|()| WriteOutcome::Overtaken)
         }
         other => other,
     }
@@ -60,7 +60,7 @@ fn is_raced(error: &io::Error) -> bool {
 
 /// Clears up after a write of `change`, or of its reverse, that was cut short. `contents` are those
 /// before and after it.
-pub fn clean_up(tree: &Tree, change: &FileChange, contents: [&[u8]; 2]) -> io::Result<()> {
+pub fn clean_up(tree: &FileTree, change: &FileChange, contents: [&[u8]; 2]) -> io::Result<()> {
     let Ok(Some(spot)) = Spot::of(tree, &change.path) else { return Ok(()) };
     // The name that every write had up to 0.2.0, in which it held only new content.
     _ = fs::unlinkat(spot.at(), ".reyn-undo.tmp", AtFlags::empty());
@@ -72,15 +72,15 @@ pub fn clean_up(tree: &Tree, change: &FileChange, contents: [&[u8]; 2]) -> io::R
 
 /// A path, in its open folder.
 struct Spot<'a> {
-    tree: &'a Tree,
-    path: &'a Name,
+    tree: &'a FileTree,
+    path: &'a ProjectPath,
     folder: Folder,
     /// Holds the new content before the swap, and the old one after it.
     temporary: String,
 }
 
 impl<'a> Spot<'a> {
-    fn of(tree: &'a Tree, path: &'a Name) -> io::Result<Option<Self>> {
+    fn of(tree: &'a FileTree, path: &'a ProjectPath) -> io::Result<Option<Self>> {
         let temporary = format!(".reyn-{:.12}.tmp", text::fingerprint(path.bytes()));
         Ok(tree.enter(&path.split().0)?.map(|folder| Self { tree, path, folder, temporary }))
     }
@@ -93,14 +93,14 @@ impl<'a> Spot<'a> {
         self.path.path().file_name().unwrap_or_default()
     }
 
-    fn make_folder(&self, mode: Mode) -> io::Result<Written> {
+    fn make_folder(&self, mode: FileMode) -> io::Result<WriteOutcome> {
         fs::mkdirat(self.at(), self.name(), fs::Mode::RWXU)?;
         let made = self.folder.enter(self.name().as_ref())?;
         hand_over(made.as_file(), self.at(), mode.permissions() | 0o700)?;
-        Ok(Written::Done)
+        Ok(WriteOutcome::Done)
     }
 
-    fn replace(&self, change: &FileChange, content: &[u8]) -> io::Result<Written> {
+    fn replace(&self, change: &FileChange, content: &[u8]) -> io::Result<WriteOutcome> {
         if let Some(after) = change.after {
             self.stage(after.mode, content)?;
         }
@@ -108,19 +108,19 @@ impl<'a> Spot<'a> {
             #[cfg(test)]
             super::tests::fault()?;
             self.rename(self.temporary.as_ref(), self.name(), RenameFlags::NOREPLACE)?;
-            return Ok(Written::Done);
+            return Ok(WriteOutcome::Done);
         };
         self.wait_for_writers()?;
         if !self.holds(self.name(), before)? {
             self.discard()?;
-            return Ok(Written::Overtaken);
+            return Ok(WriteOutcome::Overtaken);
         }
         #[cfg(test)]
         super::tests::fault()?;
         if change.after.is_none() {
             fs::renameat(self.at(), self.name(), self.at(), &self.temporary)?;
         } else if !self.rename(self.temporary.as_ref(), self.name(), RenameFlags::EXCHANGE)? {
-            return Ok(Written::Done);
+            return Ok(WriteOutcome::Done);
         }
         #[cfg(test)]
         super::tests::fault()?;
@@ -129,13 +129,13 @@ impl<'a> Spot<'a> {
             self.folder.sync()?;
             if self.holds(self.temporary.as_ref(), before)? {
                 self.discard()?;
-                return Ok(Written::Done);
+                return Ok(WriteOutcome::Done);
             }
         }
         self.put_back(change.after)
     }
 
-    fn stage(&self, mode: Mode, content: &[u8]) -> io::Result<()> {
+    fn stage(&self, mode: FileMode, content: &[u8]) -> io::Result<()> {
         if mode.is_link() {
             return Ok(fs::symlinkat(content, self.at(), &self.temporary)?);
         }
@@ -158,7 +158,7 @@ impl<'a> Spot<'a> {
         Ok(())
     }
 
-    fn holds(&self, name: &OsStr, version: Version) -> io::Result<bool> {
+    fn holds(&self, name: &OsStr, version: StoredVersion) -> io::Result<bool> {
         // In this order, since the content is final once its last writer has gone.
         Ok(!has_writer(self.at(), name)
             && tree::read_in(self.at(), name.as_ref())?.is_some_and(|(now, _)| now == version))
@@ -180,7 +180,7 @@ impl<'a> Spot<'a> {
     }
 
     /// The temporary name holds a save, and the real one was given `written`.
-    fn put_back(&self, written: Option<Version>) -> io::Result<Written> {
+    fn put_back(&self, written: Option<StoredVersion>) -> io::Result<WriteOutcome> {
         let is_untouched = match written {
             Some(written) => self.holds(self.name(), written)?,
             None => self.folder.identity_of(self.name().as_ref()).is_none(),
@@ -198,7 +198,7 @@ impl<'a> Spot<'a> {
         self.discard()?;
         self.folder.sync()?;
         // A later save has built on what was written.
-        Ok(if is_untouched { Written::Overtaken } else { Written::Done })
+        Ok(if is_untouched { WriteOutcome::Overtaken } else { WriteOutcome::Done })
     }
 
     /// The temporary name may hold some of the new `content`, the old file, or a save.
@@ -225,7 +225,7 @@ fn hand_over(new: &File, like: &File, permissions: u32) -> io::Result<()> {
     new.set_permissions(Permissions::from_mode(permissions))
 }
 
-pub fn is_being_written(tree: &Tree, path: &Name) -> bool {
+pub fn is_being_written(tree: &FileTree, path: &ProjectPath) -> bool {
     matches!(Spot::of(tree, path), Ok(Some(spot)) if has_writer(spot.at(), spot.name()))
 }
 

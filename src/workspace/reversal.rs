@@ -5,9 +5,9 @@ use std::io;
 use std::path::Path;
 
 use super::git_entries::LostEntries;
-use super::history::{Change, History, Selection, Source};
-use super::name::{Name, OUTER_GIT};
-use super::tree::Tree;
+use super::history::{Change, ChangeHistory, ChangeSource, WorkSelection};
+use super::name::{OUTER_GIT, ProjectPath};
+use super::tree::FileTree;
 use super::version::{FileChange, by_path, with_content};
 use super::writing::Edits;
 use super::{databases, git_history, shared_edits};
@@ -39,10 +39,10 @@ pub struct Reversing {
 impl Reversing {
     /// The files and folders in `kept` stay as they are.
     pub fn of(
-        history: &History,
-        selection: &Selection,
+        history: &ChangeHistory,
+        selection: &WorkSelection,
         kept: &[String],
-        tree: &Tree,
+        tree: &FileTree,
     ) -> Result<Self, UndoError> {
         let all = history.standing_of(selection);
         let changes = own_changes(selection, &all)?;
@@ -64,7 +64,7 @@ impl Reversing {
         let repositories = git_history::restoration(tree, in_git)?;
         files.extend(repositories.edits);
         for folder in repositories.spared {
-            let is_there = |path: &Name| tree.stamp(path).is_some();
+            let is_there = |path: &ProjectPath| tree.stamp(path).is_some();
             let made: BTreeSet<_> =
                 recorded().filter(|it| it.before.is_none()).map(|it| &it.path).collect();
             files.retain(|file| {
@@ -75,7 +75,7 @@ impl Reversing {
             ));
         }
 
-        let is_kept = |path: &Name| kept.iter().any(|given| is_named(path, given));
+        let is_kept = |path: &ProjectPath| kept.iter().any(|given| is_named(path, given));
         let mut left: BTreeSet<_> =
             files.extract_if(.., |file| is_kept(&file.path)).map(|file| file.path).collect();
         // Half of a database is worse than either version.
@@ -125,7 +125,8 @@ impl Reversing {
             incidental.filter(|path| precious.contains(path)).cloned().collect();
         let edited: BTreeSet<_> = files.iter().map(|file| &file.path).collect();
         optional.retain(|path| edited.contains(path));
-        let is_rewritten = |path: &&Name| git_history::is_log(path) || git_history::is_index(path);
+        let is_rewritten =
+            |path: &&ProjectPath| git_history::is_log(path) || git_history::is_index(path);
         optional.extend(edited.iter().copied().filter(is_rewritten).cloned());
         precious.extend(edited.into_iter().filter(|path| path.is_git()).cloned());
         Ok(Self {
@@ -139,22 +140,22 @@ impl Reversing {
     }
 
     /// `skipped` are the optional files that stay as they are.
-    pub fn notes(&self, skipped: &BTreeSet<Name>) -> Vec<String> {
+    pub fn notes(&self, skipped: &BTreeSet<ProjectPath>) -> Vec<String> {
         let mut notes = self.notes.clone();
         notes.extend(note_of_skipped(skipped));
         notes
     }
 }
 
-fn is_named(path: &Name, given: &str) -> bool {
+fn is_named(path: &ProjectPath, given: &str) -> bool {
     !given.is_empty()
         && (path.path().starts_with(given.trim_start_matches("./"))
             || Path::new(&shown_path(path)) == Path::new(given))
 }
 
-impl History {
+impl ChangeHistory {
     /// Refuses a path to leave out that names nothing, as a typing error would undo the file.
-    pub fn check_kept(&self, selection: &Selection, kept: &[String]) -> Result<(), UndoError> {
+    pub fn check_kept(&self, selection: &WorkSelection, kept: &[String]) -> Result<(), UndoError> {
         let changes = self.standing_of(selection);
         let files = changes.iter().flat_map(|change| change.all_files()).map(|file| &file.path);
         let lost = changes.iter().flat_map(|change| &change.lost_entries);
@@ -168,14 +169,14 @@ impl History {
     }
 }
 
-pub fn note_of_skipped(skipped: &BTreeSet<Name>) -> Option<String> {
+pub fn note_of_skipped(skipped: &BTreeSet<ProjectPath>) -> Option<String> {
     let files = text::list(skipped.iter().map(ToString::to_string));
     (!skipped.is_empty())
         .then(|| format!("Left as they are, as they have been written since: {files}."))
 }
 
 /// A git folder stands for all that is in it.
-pub fn shown_path(path: &Name) -> String {
+pub fn shown_path(path: &ProjectPath) -> String {
     match path.git_folder() {
         Some(folder) if folder.path() == OUTER_GIT => ".git".to_owned(),
         Some(folder) => folder.to_string(),
@@ -188,13 +189,16 @@ pub fn paths<'a>(files: impl IntoIterator<Item = &'a FileChange>) -> BTreeSet<St
     files.map(|file| shown_path(&file.path)).collect()
 }
 
-pub fn unsure(changes: &[&Change]) -> BTreeSet<Name> {
+pub fn unsure(changes: &[&Change]) -> BTreeSet<ProjectPath> {
     let files = changes.iter().filter(|change| change.is_unsure()).flat_map(|change| &change.files);
     files.filter(|file| file.has_content()).map(|file| file.path.clone()).collect()
 }
 
 /// The files of `changes` that others may have changed, and who those are.
-pub fn with_other_authors(selection: &Selection, changes: &[&Change]) -> Option<(String, String)> {
+pub fn with_other_authors(
+    selection: &WorkSelection,
+    changes: &[&Change],
+) -> Option<(String, String)> {
     let (mut files, mut others) = (BTreeSet::new(), BTreeSet::new());
     for change in changes.iter().filter(|change| change.has_content()) {
         for other in change.authors.iter().filter(|author| !selection.covers(author)) {
@@ -207,7 +211,7 @@ pub fn with_other_authors(selection: &Selection, changes: &[&Change]) -> Option<
 
 /// Those of `all`, which `selection` may have made, that undoing it reverses.
 fn own_changes<'a>(
-    selection: &Selection,
+    selection: &WorkSelection,
     all: &[&'a Change],
 ) -> Result<Vec<&'a Change>, UndoError> {
     let is_own = |change: &&Change| change.authors.iter().all(|author| selection.covers(author));
@@ -253,7 +257,7 @@ pub fn doubts(changes: &[&Change]) -> Vec<String> {
     if !left_out.is_empty() {
         notes.insert(format!("Changed, but not recorded: {}.", text::list(left_out)));
     }
-    let cut_short = changes.iter().filter(|change| change.source == Source::CutShort);
+    let cut_short = changes.iter().filter(|change| change.source == ChangeSource::CutShort);
     let cut_short = paths(cut_short.flat_map(|change| &change.files));
     if !cut_short.is_empty() {
         notes.insert(format!(
@@ -270,7 +274,7 @@ pub fn doubts(changes: &[&Change]) -> Vec<String> {
         ));
     }
     for change in changes {
-        if let Source::Untracked(reason) = &change.source {
+        if let ChangeSource::Untracked(reason) = &change.source {
             notes.insert(format!("Commands were not tracked: {reason}."));
         }
     }
@@ -278,7 +282,7 @@ pub fn doubts(changes: &[&Change]) -> Vec<String> {
 }
 
 /// The new files that may be all that is left of a lost one, as after `gzip`.
-fn only_copies(changes: &[&Change]) -> BTreeSet<Name> {
+fn only_copies(changes: &[&Change]) -> BTreeSet<ProjectPath> {
     let beside_loss = changes.iter().filter(|it| !it.lost.is_empty()).flat_map(|it| &it.files);
     let made: Vec<_> = beside_loss.filter(|it| it.before.is_none() && it.has_content()).collect();
     if made.is_empty() {
@@ -289,7 +293,7 @@ fn only_copies(changes: &[&Change]) -> BTreeSet<Name> {
     let all = by_path(changes.iter().flat_map(|change| change.files.clone()));
     // An undo brings these back.
     let known: HashSet<_> = all.values().filter_map(|runs| Some(runs[0].before?.hash)).collect();
-    let is_kept = |(path, runs): &(Name, Vec<FileChange>)| {
+    let is_kept = |(path, runs): &(ProjectPath, Vec<FileChange>)| {
         let after = runs.last().and_then(|run| with_content(run.after)).map(|it| it.hash);
         let is_only_copy =
             |hash| !known.contains(&hash) && (names.contains(path) || contents.contains(&hash));
@@ -298,7 +302,7 @@ fn only_copies(changes: &[&Change]) -> BTreeSet<Name> {
     all.into_iter().filter(is_kept).map(|(path, _)| path).collect()
 }
 
-pub fn check(conflicts: &BTreeSet<Name>) -> Result<(), UndoError> {
+pub fn check(conflicts: &BTreeSet<ProjectPath>) -> Result<(), UndoError> {
     if conflicts.is_empty() {
         return Ok(());
     }

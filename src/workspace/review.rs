@@ -4,23 +4,23 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::{fs, io};
 
 use super::git_view::uses_sha256;
-use super::history::{Author, Change, History, Selection};
-use super::merge::Shelf;
-use super::name::Name;
+use super::history::{Author, Change, ChangeHistory, WorkSelection};
+use super::merge::VersionCache;
+use super::name::ProjectPath;
 use super::pack::Pack;
 use super::patch::{Pair, Repository};
 use super::reversal::{self, Reversing, UndoError, doubts};
 use super::store::{self, VERSIONS};
-use super::tree::Tree;
+use super::tree::FileTree;
 use super::version::{FileChange, Hash, by_path, with_content};
-use reyn_exec::places::Git;
+use reyn_exec::places::GitFolders;
 use reyn_host::config::{Project, User};
 use reyn_protocol::{Diff, Job, Restored, StepId, Tallied, Tallies, Tally, UndoPreview, text};
 
 pub struct Review {
     project: Project,
     user: User,
-    pub history: History,
+    pub history: ChangeHistory,
     /// Absent if nothing has been recorded.
     pack: Option<Pack>,
 }
@@ -31,7 +31,7 @@ pub struct TallyCache(HashMap<[Option<Hash>; 2], Tally>);
 
 impl Review {
     pub fn open(project: &Project, user: &User) -> io::Result<Self> {
-        let history = History::read(project)?;
+        let history = ChangeHistory::read(project)?;
         Ok(Self {
             project: project.clone(),
             user: user.clone(),
@@ -40,7 +40,7 @@ impl Review {
         })
     }
 
-    pub fn diff(&mut self, selection: &Selection) -> io::Result<Diff> {
+    pub fn diff(&mut self, selection: &WorkSelection) -> io::Result<Diff> {
         let unsure = self.unsure(selection);
         let changes = self.history.shown_of(selection).0;
         let ignored: BTreeSet<_> = changes.iter().flat_map(|it| &it.ignored).cloned().collect();
@@ -60,12 +60,12 @@ impl Review {
     }
 
     /// The files that changed while a command ran in the project itself, and so may hold others' edits.
-    fn unsure(&self, selection: &Selection) -> BTreeSet<Name> {
+    fn unsure(&self, selection: &WorkSelection) -> BTreeSet<ProjectPath> {
         reversal::unsure(&self.history.standing_of(selection))
     }
 
     /// For a patch, which has no place to mark them.
-    pub fn note_of_unsure(&self, selection: &Selection) -> Option<String> {
+    pub fn note_of_unsure(&self, selection: &WorkSelection) -> Option<String> {
         let unsure = self.unsure(selection);
         let mut files =
             unsure.iter().filter(|path| !path.is_git()).map(ToString::to_string).peekable();
@@ -79,15 +79,15 @@ impl Review {
     /// Gives `write` each file's part of a patch that `git apply` takes.
     pub fn patch(
         &mut self,
-        selection: &Selection,
+        selection: &WorkSelection,
         mut write: impl FnMut(&[u8]) -> io::Result<()>,
     ) -> io::Result<()> {
         // git takes a patch's paths from the top of the repository.
         let root = self.project.root();
         let top = root.ancestors().find(|above| above.join(".git").exists());
         let within =
-            top.and_then(|top| Name::new(root.strip_prefix(top).ok()?)).unwrap_or_default();
-        let config = Git::find(&root, &self.user.home).map(|git| git.common.join("config"));
+            top.and_then(|top| ProjectPath::new(root.strip_prefix(top).ok()?)).unwrap_or_default();
+        let config = GitFolders::find(&root, &self.user.home).map(|git| git.common.join("config"));
         let uses_sha256 =
             config.is_some_and(|file| fs::read(file).is_ok_and(|it| uses_sha256(&it)));
         let repository = Repository { within, uses_sha256 };
@@ -97,7 +97,7 @@ impl Review {
     /// Others' edits between two changes are left out. Where they cannot be, a file comes twice.
     fn each_file(
         &mut self,
-        selection: &Selection,
+        selection: &WorkSelection,
         mut visit: impl FnMut(Pair) -> io::Result<()>,
     ) -> io::Result<()> {
         let (changes, _) = self.history.shown_of(selection);
@@ -131,7 +131,7 @@ impl Review {
     }
 
     /// What a diff leaves out, or may hold of someone else's.
-    pub fn notes(&self, selection: &Selection) -> Vec<String> {
+    pub fn notes(&self, selection: &WorkSelection) -> Vec<String> {
         let changes = self.history.standing_of(selection);
         let shared = reversal::with_other_authors(selection, &changes).map(|(files, others)| {
             format!("{files} changed while commands of {others} ran too, and may be their work.")
@@ -160,11 +160,15 @@ impl Review {
     }
 
     /// The files in `kept` are to stay as they are.
-    pub fn preview(&mut self, selection: &Selection, kept: &[String]) -> io::Result<UndoPreview> {
+    pub fn preview(
+        &mut self,
+        selection: &WorkSelection,
+        kept: &[String],
+    ) -> io::Result<UndoPreview> {
         let notes = doubts(&self.history.standing_of(selection));
         let (whose, label) = (selection.typed(), selection.to_string());
         let mut preview = UndoPreview { whose, label, notes, ..UndoPreview::default() };
-        let tree = Tree::of(&self.project, &self.user.home);
+        let tree = FileTree::of(&self.project, &self.user.home);
         let checked = Reversing::of(&self.history, selection, kept, &tree).and_then(|reversing| {
             let prepared = reversing.edits.prepare(&tree, &mut shelf(&mut self.pack)?)?;
             reversal::check(&prepared.conflicts)?;
@@ -199,9 +203,15 @@ impl Review {
     }
 
     /// Adds the files of the steps `relisted`, of which a re-run undoes the items that it does not keep.
-    pub fn add_relisted(&self, preview: &mut UndoPreview, rerun: &Selection, relisted: &[StepId]) {
-        let Selection::Plan { id, .. } = rerun else { return };
-        let steps = Selection::Plan { id: id.clone(), steps: relisted.to_vec(), items: Vec::new() };
+    pub fn add_relisted(
+        &self,
+        preview: &mut UndoPreview,
+        rerun: &WorkSelection,
+        relisted: &[StepId],
+    ) {
+        let WorkSelection::Plan { id, .. } = rerun else { return };
+        let steps =
+            WorkSelection::Plan { id: id.clone(), steps: relisted.to_vec(), items: Vec::new() };
         let changes = self.history.standing_of(&steps);
         if relisted.is_empty() || changes.is_empty() || preview.refusal.is_some() {
             return;
@@ -255,9 +265,9 @@ impl Review {
     }
 }
 
-fn shelf(pack: &mut Option<Pack>) -> io::Result<Shelf<'_>> {
+fn shelf(pack: &mut Option<Pack>) -> io::Result<VersionCache<'_>> {
     let missing = || io::Error::other(".reyn/changes/versions is missing");
-    pack.as_mut().map(Shelf::new).ok_or_else(missing)
+    pack.as_mut().map(VersionCache::new).ok_or_else(missing)
 }
 
 fn rows_of(job: &Job) -> Vec<Tallied> {

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 
 use ignore::gitignore::{self, Gitignore, GitignoreBuilder};
 
-use super::name::Name;
-use super::tracked::Tracked;
+use super::name::ProjectPath;
+use super::tracked::TrackedFiles;
 use super::tree::{self, Stamp};
-use reyn_exec::places::Git;
+use reyn_exec::places::GitFolders;
 use reyn_host::config::Project;
 use reyn_host::config::secrets::is_key_file;
 use reyn_protocol::text;
@@ -18,26 +18,26 @@ pub const FILE_NAME: &str = ".gitignore";
 const LARGEST: usize = 1 << 20;
 
 /// Keeps what it has compiled, which costs more than the rest of a scan.
-pub struct Rules {
+pub struct ScanRules {
     /// A copy follows the outer rules of its project.
     project: Project,
     root: PathBuf,
     home: PathBuf,
     /// Those of the tree's own folders.
-    inner: HashMap<Name, (Stamp, Option<Gitignore>)>,
+    inner: HashMap<ProjectPath, (Stamp, Option<Gitignore>)>,
     /// Those from outside, strongest first. Absent before the first use.
     outer: Option<Vec<Outer>>,
     /// The folder that was asked about last, as its files come together.
     last: Option<FolderRules>,
-    pub tracked: Tracked,
+    pub tracked: TrackedFiles,
     /// Those from outside have been read anew since a scan last cleared this.
     pub are_new: bool,
 }
 
 struct FolderRules {
-    folder: Name,
+    folder: ProjectPath,
     /// The folders whose rules apply there, innermost first.
-    sources: Vec<Name>,
+    sources: Vec<ProjectPath>,
     is_ignored: bool,
 }
 
@@ -49,7 +49,7 @@ struct Outer {
     rules: Option<Gitignore>,
 }
 
-impl Rules {
+impl ScanRules {
     pub fn new(project: &Project, home: &Path) -> Self {
         Self {
             project: project.clone(),
@@ -58,7 +58,7 @@ impl Rules {
             inner: HashMap::new(),
             outer: None,
             last: None,
-            tracked: Tracked::default(),
+            tracked: TrackedFiles::default(),
             are_new: true,
         }
     }
@@ -90,12 +90,12 @@ impl Rules {
             outer.iter_mut().for_each(|outer| outer.rules = None);
         }
         self.outer = Some(outer);
-        self.tracked = Tracked::of(project, home);
+        self.tracked = TrackedFiles::of(project, home);
         self.are_new = true;
     }
 
     /// Whether a rule matches `path` or a folder above it, and git does not track it even so.
-    pub fn is_ignored(&mut self, root: &File, path: &Name, is_folder: bool) -> bool {
+    pub fn is_ignored(&mut self, root: &File, path: &ProjectPath, is_folder: bool) -> bool {
         let folder = path.split().0;
         let known = self.last.take().filter(|last| last.folder == folder);
         let known = known.unwrap_or_else(|| {
@@ -110,15 +110,15 @@ impl Rules {
     }
 
     /// Whether a copy of it is to be encrypted. A repository's settings may hold a password.
-    pub fn is_private(&mut self, root: &File, path: &Name) -> bool {
+    pub fn is_private(&mut self, root: &File, path: &ProjectPath) -> bool {
         is_key_file(&self.root.join(path.path()))
             || (path.is_git() && path.file_name().starts_with("config"))
             || self.is_ignored(root, path, false)
     }
 
-    fn sources(&mut self, root: &File, folder: &Name) -> Vec<Name> {
+    fn sources(&mut self, root: &File, folder: &ProjectPath) -> Vec<ProjectPath> {
         let mut folders: Vec<_> = [folder.clone()].into_iter().chain(folder.folders()).collect();
-        folders.extend((!folder.is_root()).then(Name::default));
+        folders.extend((!folder.is_root()).then(ProjectPath::default));
         folders.retain(|folder| {
             let file = folder.path().join(FILE_NAME);
             let Ok(stamp) = Stamp::at(root, &file) else { return false };
@@ -131,12 +131,12 @@ impl Rules {
     }
 
     /// It may have changed within one tick of the clock, and so have kept its stamp.
-    pub fn distrust(&mut self, folder: &Name) {
+    pub fn distrust(&mut self, folder: &ProjectPath) {
         self.inner.remove(folder);
         self.last = None;
     }
 
-    fn matches(&self, sources: &[Name], path: &Name, is_folder: bool) -> bool {
+    fn matches(&self, sources: &[ProjectPath], path: &ProjectPath, is_folder: bool) -> bool {
         let inner = sources.iter().filter(|folder| *folder != path).filter_map(|folder| {
             let from_there = path.path().strip_prefix(folder.path()).ok()?;
             Some(self.inner.get(folder)?.1.as_ref()?.matched(from_there, is_folder))
@@ -150,7 +150,7 @@ impl Rules {
 
 /// Each file, and the project's path from where that file's rules start.
 fn outer_files(root: &Path, home: &Path) -> Vec<(PathBuf, PathBuf)> {
-    let Some(Git { entry, common, .. }) = Git::find(root, home) else {
+    let Some(GitFolders { entry, common, .. }) = GitFolders::find(root, home) else {
         // `git init` makes it, and all is then read anew.
         return vec![(root.join(".git/info/exclude"), PathBuf::new())];
     };

@@ -4,15 +4,15 @@ use std::io;
 use std::path::Path;
 use std::time::{Instant, UNIX_EPOCH};
 
-use super::findings::{Findings, Side};
-use super::index::Entry;
-use super::limits::{Limits, PATIENCE};
-use super::name::Name;
+use super::findings::{ScanFindings, Side};
+use super::index::IndexEntry;
+use super::limits::{PATIENCE, TrackingLimits};
+use super::name::ProjectPath;
 use super::pack::{Pack, Storage};
-use super::rules::Rules;
+use super::rules::ScanRules;
 use super::tree;
-use super::version::Version;
-use super::walk::{Reach, Scan, Unread, Walk, Walked};
+use super::version::StoredVersion;
+use super::walk::{Scan, Unread, Walk, WalkDepth, Walked};
 use super::watch::{Touched, Watcher};
 use reyn_host::config::Project;
 use reyn_host::config::folder::Folder;
@@ -23,19 +23,19 @@ const WORTH_WATCHING: usize = if cfg!(test) { 4 } else { 500 };
 /// What one tree's scans remember for each other. It holds only if each scan's updates reach the
 /// index; where they do not, make a new one.
 pub struct Scanner {
-    pub rules: Rules,
+    pub rules: ScanRules,
     watcher: Option<Watcher>,
     /// The system would not watch this tree.
     is_unwatchable: bool,
     /// Those of the last scan.
-    limits: Option<Limits>,
+    limits: Option<TrackingLimits>,
 }
 
 impl Scanner {
     /// For `project`, or a copy of it.
     pub fn new(project: &Project, home: &Path) -> Self {
         Self {
-            rules: Rules::new(project, home),
+            rules: ScanRules::new(project, home),
             watcher: None,
             is_unwatchable: false,
             limits: None,
@@ -43,9 +43,9 @@ impl Scanner {
     }
 
     /// Changes nothing but `pack`, which gets each new version.
-    pub fn scan(&mut self, scan: Scan, pack: Option<&mut Pack>) -> io::Result<Findings> {
+    pub fn scan(&mut self, scan: Scan, pack: Option<&mut Pack>) -> io::Result<ScanFindings> {
         let starts = self.places_to_look(scan);
-        let is_whole = starts == [(Name::default(), Reach::Deep)];
+        let is_whole = starts == [(ProjectPath::default(), WalkDepth::Deep)];
         let mut walked = self.walk(scan, starts)?;
         if walked.has_new_cache && !is_whole && !walked.has_unwatched_folder {
             // It may hold a hard link, through which a file was written.
@@ -53,7 +53,7 @@ impl Scanner {
         }
         if walked.has_new_link || (walked.has_unwatched_folder && !is_whole) {
             // A file may have changed through another name, and raised no event.
-            walked = self.walk(scan, vec![(Name::default(), Reach::Deep)])?;
+            walked = self.walk(scan, vec![(ProjectPath::default(), WalkDepth::Deep)])?;
         }
         let Walked { mut findings, unread, .. } = walked;
         self.read_files(scan, unread, &mut findings, pack)?;
@@ -65,7 +65,7 @@ impl Scanner {
         Ok(findings)
     }
 
-    fn walk(&mut self, scan: Scan, starts: Vec<(Name, Reach)>) -> io::Result<Walked> {
+    fn walk(&mut self, scan: Scan, starts: Vec<(ProjectPath, WalkDepth)>) -> io::Result<Walked> {
         let walked = Walk::new(scan, &mut self.rules, self.watcher.as_mut()).run(starts)?;
         if walked.has_unwatched_folder {
             self.watcher = None;
@@ -76,7 +76,7 @@ impl Scanner {
     }
 
     /// Outermost first.
-    fn places_to_look(&mut self, scan: Scan) -> Vec<(Name, Reach)> {
+    fn places_to_look(&mut self, scan: Scan) -> Vec<(ProjectPath, WalkDepth)> {
         self.rules.refresh();
         let mut is_all = std::mem::take(&mut self.rules.are_new) || scan.index.size == 0;
         if self.limits.as_ref() != Some(scan.limits) {
@@ -94,7 +94,7 @@ impl Scanner {
         match self.watcher.as_mut().map(|watcher| watcher.touched(scan.tree)) {
             Some(Some(touched)) if !is_all => with_silent_changes(touched, scan),
             None if !is_all => suspects(scan),
-            _ => vec![(Name::default(), Reach::Deep)],
+            _ => vec![(ProjectPath::default(), WalkDepth::Deep)],
         }
     }
 
@@ -102,12 +102,12 @@ impl Scanner {
         &mut self,
         scan: Scan,
         unread: Vec<Unread>,
-        findings: &mut Findings,
+        findings: &mut ScanFindings,
         mut pack: Option<&mut Pack>,
     ) -> io::Result<()> {
         let deadline = Instant::now() + PATIENCE;
         let fits = within_limits(scan, &unread);
-        let mut opened: Option<(Name, Folder)> = None;
+        let mut opened: Option<(ProjectPath, Folder)> = None;
         for (Unread { path, stamp, is_untouched }, fits) in unread.into_iter().zip(fits) {
             let (folder, name) = path.split();
             if opened.as_ref().is_none_or(|(open, _)| *open != folder) {
@@ -122,7 +122,7 @@ impl Scanner {
                 content =
                     tree::content(at.as_file(), name.path(), stamp, scan.limits.file_bytes).ok();
             }
-            let version = content.as_ref().map(|content| Version::of(stamp.mode, content));
+            let version = content.as_ref().map(|content| StoredVersion::of(stamp.mode, content));
             // A command that still runs may have removed it this moment.
             let is_there =
                 version.is_some() || at.is_some_and(|at| at.identity_of(name.path()).is_some());
@@ -146,7 +146,7 @@ impl Scanner {
             }
             let was = scan.index.entry(&path);
             let is_another_file =
-                !matches!(was, Some(Entry::File(was, _)) if was.inode == stamp.inode);
+                !matches!(was, Some(IndexEntry::File(was, _)) if was.inode == stamp.inode);
             if is_another_file && found.before != Side::Unseen {
                 found.born = at.and_then(|at| birth(at, &name));
             }
@@ -156,7 +156,7 @@ impl Scanner {
             if let Some(Some(update)) = findings.updates.get_mut(&folder) {
                 update.entries.push((
                     name,
-                    is_there.then(|| Entry::File(stamp.trusted_at(scan.now), version)),
+                    is_there.then(|| IndexEntry::File(stamp.trusted_at(scan.now), version)),
                 ));
             }
         }
@@ -164,13 +164,13 @@ impl Scanner {
     }
 }
 
-fn suspects(scan: Scan) -> Vec<(Name, Reach)> {
+fn suspects(scan: Scan) -> Vec<(ProjectPath, WalkDepth)> {
     let folders = scan.index.suspects(scan.tree).into_iter();
-    folders.map(|folder| (folder.clone(), Reach::Folder)).collect()
+    folders.map(|folder| (folder.clone(), WalkDepth::Folder)).collect()
 }
 
 /// A write through another hard link raises no event in the file's own folder.
-fn with_silent_changes(touched: Touched, scan: Scan) -> Vec<(Name, Reach)> {
+fn with_silent_changes(touched: Touched, scan: Scan) -> Vec<(ProjectPath, WalkDepth)> {
     let Touched { mut names, may_hide_link } = touched;
     if may_hide_link {
         for folder in scan.index.suspects(scan.tree) {
@@ -180,7 +180,7 @@ fn with_silent_changes(touched: Touched, scan: Scan) -> Vec<(Name, Reach)> {
             names.entry(folder.clone()).or_default().extend(files);
         }
     }
-    names.into_iter().map(|(folder, names)| (folder, Reach::Names(names))).collect()
+    names.into_iter().map(|(folder, names)| (folder, WalkDepth::Names(names))).collect()
 }
 
 /// Which of the files to read. The smallest go first, so that few are left.
@@ -205,7 +205,7 @@ fn within_limits(scan: Scan, unread: &[Unread]) -> Vec<bool> {
     fits
 }
 
-fn birth(folder: &Folder, name: &Name) -> Option<i64> {
+fn birth(folder: &Folder, name: &ProjectPath) -> Option<i64> {
     let born = tree::open(folder.as_file(), name.path()).ok()?.metadata().ok()?.created().ok()?;
     Some(born.duration_since(UNIX_EPOCH).ok()?.as_nanos() as i64).filter(|&born| born > 0)
 }

@@ -9,14 +9,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::sync::OwnedMutexGuard;
 
-use super::history::{Author, History, Selection};
-use super::limits::Limits;
-use super::name::Name;
+use super::history::{Author, ChangeHistory, WorkSelection};
+use super::limits::TrackingLimits;
+use super::name::ProjectPath;
 use super::recorder::{Outputs, Recorder, Start};
 use super::reversal::UndoError;
 use super::store;
 use super::undo::Reversal;
-use reyn_host::config::folder::Identity;
+use reyn_host::config::folder::FileIdentity;
 use reyn_host::config::{Project, User};
 use reyn_host::threads::{blocking, joined};
 use reyn_protocol::lock;
@@ -78,7 +78,7 @@ impl Workspace {
 
     /// What a client prints to these files is no command's change, for as long as it keeps the result.
     #[must_use]
-    pub fn spare_outputs(&self, files: &[Identity]) -> Arc<Vec<u64>> {
+    pub fn spare_outputs(&self, files: &[FileIdentity]) -> Arc<Vec<u64>> {
         let device = self.0.project.identity().0;
         let inodes = files.iter().filter(|file| file.0 == device).map(|file| file.1);
         let inodes = Arc::new(inodes.collect::<Vec<_>>());
@@ -89,7 +89,7 @@ impl Workspace {
     }
 
     /// The files and folders that no undo could bring back. An error says why that is all of them.
-    pub async fn unkept(&self, limits: Limits) -> Result<Vec<PathBuf>, String> {
+    pub async fn unkept(&self, limits: TrackingLimits) -> Result<Vec<PathBuf>, String> {
         self.with(move |recorder| recorder.unkept(&limits)).await
     }
 
@@ -99,14 +99,14 @@ impl Workspace {
     }
 
     /// Lets other work have the copies of `selection`, which is being discarded.
-    pub async fn disown_copies(&self, selection: Selection) {
+    pub async fn disown_copies(&self, selection: WorkSelection) {
         if let Err(error) = self.with(move |recorder| recorder.disown(&selection)).await {
             tracing::warn!("a discarded unit keeps its copy until the next prune: {error}");
         }
     }
 
     /// Whether isolated work of `selection` has changes that are not in the project.
-    pub async fn has_drafts(&self, selection: Selection) -> bool {
+    pub async fn has_drafts(&self, selection: WorkSelection) -> bool {
         self.with(move |recorder| recorder.has_drafts(&selection)).await.unwrap_or(false)
     }
 
@@ -114,7 +114,7 @@ impl Workspace {
     pub async fn tracking<T>(
         &self,
         author: Author,
-        limits: Limits,
+        limits: TrackingLimits,
         command: impl Future<Output = T>,
     ) -> (T, Vec<String>) {
         let id = self.new_id();
@@ -204,7 +204,7 @@ impl Workspace {
         path: &str,
         write: impl Future<Output = T> + Send + 'static,
     ) -> (T, Vec<String>) {
-        let Some(path) = Name::new(path) else { return (write.await, Vec::new()) };
+        let Some(path) = ProjectPath::new(path) else { return (write.await, Vec::new()) };
         let recorder = self.0.recorder.clone().lock_owned().await;
         joined(tokio::spawn(async move {
             let (recorder, ()) =
@@ -236,7 +236,7 @@ impl Workspace {
     /// The files and folders in `kept` stay as they are.
     pub async fn undo(
         &self,
-        selection: Selection,
+        selection: WorkSelection,
         kept: Vec<String>,
     ) -> Result<Reversal, UndoError> {
         self.revise(move |recorder| recorder.undo(&selection, &kept)).await
@@ -246,7 +246,7 @@ impl Workspace {
         self.revise(Recorder::redo).await
     }
 
-    pub async fn is_running(&self, selection: Selection) -> bool {
+    pub async fn is_running(&self, selection: WorkSelection) -> bool {
         self.with(move |it| it.is_running(&selection)).await.unwrap_or(false)
     }
 
@@ -266,7 +266,7 @@ impl Workspace {
         let shared = self.0.clone();
         blocking(move || {
             let read = || {
-                let history = History::read(&shared.project).unwrap_or_default();
+                let history = ChangeHistory::read(&shared.project).unwrap_or_default();
                 history
                     .undos
                     .iter()

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::io;
 
-use super::history::{Change, History, SharedEdit};
-use super::merge::Shelf;
+use super::history::{Change, ChangeHistory, SharedEdit};
+use super::merge::VersionCache;
 use super::version::FileChange;
 
 /// How many earlier changes of one file are compared.
@@ -12,8 +12,8 @@ const MOST_COMPARED: usize = 200;
 
 /// The parts of `edit` that changes in `history` have made already.
 pub fn find(
-    history: &History,
-    shelf: &mut Shelf,
+    history: &ChangeHistory,
+    shelf: &mut VersionCache,
     edit: &FileChange,
 ) -> io::Result<Vec<SharedEdit>> {
     let earlier = history.standing().rev().filter_map(|change| {
@@ -35,7 +35,7 @@ pub fn find(
 
 /// What has to follow the reversal of `leaving`: edits that have lost their last owner go, and those
 /// that still have one come back.
-pub fn after_undoing(history: &History, leaving: &[&Change]) -> Vec<FileChange> {
+pub fn after_undoing(history: &ChangeHistory, leaving: &[&Change]) -> Vec<FileChange> {
     let undone = history.undone();
     let ids: BTreeSet<_> = leaving.iter().map(|change| change.id).collect();
     let mut stirred = ids.clone();

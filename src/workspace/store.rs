@@ -10,13 +10,13 @@ use std::time::SystemTime;
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
-use super::history::{Author, Change, History, Record};
-use super::index::{Entry, Index, Update, Updates};
-use super::limits::Limits;
-use super::name::Name;
+use super::history::{Author, Change, ChangeHistory, HistoryRecord};
+use super::index::{FolderIndex, IndexEntry, Update, Updates};
+use super::limits::TrackingLimits;
+use super::name::ProjectPath;
 use super::pack::Pack;
 use super::tree::{self, SECOND, Stamp};
-use super::version::{FileChange, Hash, Version, with_content};
+use super::version::{FileChange, Hash, StoredVersion, with_content};
 use reyn_host::config::folder::{self, Folder};
 use reyn_host::config::{Project, User};
 
@@ -37,26 +37,26 @@ const ENTRY_BYTES: u64 = 400;
 /// One line of the journal, which takes effect whole or not at all.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Line {
+pub struct JournalLine {
     /// First, so that a reader can pass over the lines without any.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub history: Vec<Record>,
+    pub history: Vec<HistoryRecord>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub seen: Updates,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub began: BTreeMap<u64, Running>,
+    pub began: BTreeMap<u64, RunningCommand>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ended: Vec<u64>,
     /// It holds until the next line.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub intent: Option<Intent>,
+    pub intent: Option<WriteIntent>,
 }
 
 /// A command whose changes are being tracked.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Running {
+pub struct RunningCommand {
     pub author: Author,
-    pub limits: Limits,
+    pub limits: TrackingLimits,
     /// By the disk's clock.
     pub since: i64,
 }
@@ -64,23 +64,23 @@ pub struct Running {
 /// What reyn itself is about to write.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Intent {
-    FileTool { author: Author, before: Vec<(Name, Option<Version>)> },
+pub enum WriteIntent {
+    FileTool { author: Author, before: Vec<(ProjectPath, Option<StoredVersion>)> },
     Apply(Vec<FileChange>),
 }
 
 #[derive(Default)]
 pub struct Contents {
-    pub history: History,
-    pub index: Index,
-    pub running: BTreeMap<u64, Running>,
-    pub intent: Option<Intent>,
+    pub history: ChangeHistory,
+    pub index: FolderIndex,
+    pub running: BTreeMap<u64, RunningCommand>,
+    pub intent: Option<WriteIntent>,
     /// Of the lines that hold no history.
     scan_bytes: u64,
 }
 
 impl Contents {
-    fn add(&mut self, line: Line, bytes: usize) {
+    fn add(&mut self, line: JournalLine, bytes: usize) {
         self.scan_bytes += if line.history.is_empty() { bytes as u64 } else { 0 };
         line.history.into_iter().for_each(|record| self.history.add(record));
         self.index.update(line.seen);
@@ -110,7 +110,7 @@ impl Contents {
     }
 }
 
-impl History {
+impl ChangeHistory {
     pub fn read(project: &Project) -> io::Result<Self> {
         Ok(Contents::read(project, b"{\"history\"")?.history)
     }
@@ -166,7 +166,7 @@ impl Store {
         let mut contents = Contents::read(project, b"{")?;
         let (journal, versions) = (file(&dir, JOURNAL)?, file(&dir, VERSIONS)?);
         if versions.metadata()?.len() == 0 && contents.index.hashes().next().is_some() {
-            contents.index = Index::default();
+            contents.index = FolderIndex::default();
             contents.running.clear();
         }
         let is_settled = !is_unsettled(project);
@@ -209,12 +209,12 @@ impl Store {
         for (folder, listing) in &self.contents.index.folders {
             let mut entries = Vec::new();
             for (name, entry) in &listing.entries {
-                if let Entry::File(stamp, Some(version)) = *entry
+                if let IndexEntry::File(stamp, Some(version)) = *entry
                     && !self.pack.has(version.hash)?
                 {
                     entries.push((
                         name.clone(),
-                        Some(Entry::File(Stamp { changed: 0, ..stamp }, None)),
+                        Some(IndexEntry::File(Stamp { changed: 0, ..stamp }, None)),
                     ));
                 }
             }
@@ -230,9 +230,9 @@ impl Store {
     /// A record that came with a cloned project could else have a hook written into its repository.
     fn adopt(&mut self, dir: &Folder) -> io::Result<()> {
         let Contents { history, intent, .. } = &mut self.contents;
-        let names_git = |intent: &mut Intent| match intent {
-            Intent::FileTool { before, .. } => before.iter().any(|(path, _)| path.is_git()),
-            Intent::Apply(files) => files.iter().any(|file| file.path.is_git()),
+        let names_git = |intent: &mut WriteIntent| match intent {
+            WriteIntent::FileTool { before, .. } => before.iter().any(|(path, _)| path.is_git()),
+            WriteIntent::Apply(files) => files.iter().any(|file| file.path.is_git()),
         };
         let had_intent = intent.take_if(names_git).is_some();
         if history.forget_git() || had_intent {
@@ -257,7 +257,7 @@ impl Store {
 
     /// The versions that `line` names are synced before it. It is synced itself unless it only
     /// tells of scans, so that a command that changes nothing waits for no disk.
-    pub fn commit(&mut self, mut line: Line) -> io::Result<()> {
+    pub fn commit(&mut self, mut line: JournalLine) -> io::Result<()> {
         line.ended.extend(&self.dropped);
         let path = Path::new(DIR).join(JOURNAL);
         let held = folder::identity(&self.journal.metadata()?);
@@ -313,8 +313,10 @@ impl Store {
         let files = changes.chain(undos.flat_map(|undo| &undo.files));
         wanted.extend(files.flat_map(FileChange::hashes).chain(index.hashes()));
         match intent {
-            Some(Intent::Apply(files)) => wanted.extend(files.iter().flat_map(FileChange::hashes)),
-            Some(Intent::FileTool { before, .. }) => {
+            Some(WriteIntent::Apply(files)) => {
+                wanted.extend(files.iter().flat_map(FileChange::hashes))
+            }
+            Some(WriteIntent::FileTool { before, .. }) => {
                 wanted.extend(before.iter().filter_map(|it| Some(with_content(it.1)?.hash)));
             }
             None => {}
@@ -337,12 +339,13 @@ impl Store {
 
     fn rewrite_journal(&mut self, dir: &Folder) -> io::Result<()> {
         let Contents { history, index, running, intent, .. } = &self.contents;
-        let changes = history.changes.iter().cloned().map(Record::Change);
-        let records = changes.chain(history.undos.iter().cloned().map(Record::Undo));
-        let records = records.chain(history.drafts.iter().cloned().map(Record::Draft));
-        let lines = records.map(|record| Line { history: vec![record], ..Line::default() });
+        let changes = history.changes.iter().cloned().map(HistoryRecord::Change);
+        let records = changes.chain(history.undos.iter().cloned().map(HistoryRecord::Undo));
+        let records = records.chain(history.drafts.iter().cloned().map(HistoryRecord::Draft));
+        let lines =
+            records.map(|record| JournalLine { history: vec![record], ..JournalLine::default() });
         let (seen, began, intent) = (index.whole(), running.clone(), intent.clone());
-        let last = Line { seen, began, intent, ..Line::default() };
+        let last = JournalLine { seen, began, intent, ..JournalLine::default() };
         self.busy = file(dir, BUSY)?;
         self.journal = dir.replace(JOURNAL.as_ref(), ".journal.tmp".as_ref(), |file| {
             let mut file = BufWriter::new(file);

@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use super::name::Name;
+use super::name::ProjectPath;
 use super::tree::Stamp;
-use reyn_exec::places::Git;
+use reyn_exec::places::GitFolders;
 use reyn_host::config::Project;
 
 /// git is asked only once something depends on it, and again after its index has changed.
 #[derive(Default)]
-pub struct Tracked {
+pub struct TrackedFiles {
     /// From the project's root.
     files: Option<BTreeSet<Vec<u8>>>,
     source: Option<Source>,
@@ -19,13 +19,13 @@ pub struct Tracked {
 
 struct Source {
     project: Project,
-    git: Git,
+    git: GitFolders,
     index: Option<Stamp>,
 }
 
-impl Tracked {
+impl TrackedFiles {
     pub fn of(project: &Project, home: &Path) -> Self {
-        let git = Git::find(&project.root(), home);
+        let git = GitFolders::find(&project.root(), home);
         Self {
             files: None,
             source: git.map(|git| Source { project: project.clone(), git, index: None }),
@@ -45,7 +45,7 @@ impl Tracked {
     }
 
     /// Whether git tracks `path`, or a file in it.
-    pub fn includes(&mut self, path: &Name) -> bool {
+    pub fn includes(&mut self, path: &ProjectPath) -> bool {
         let Some(source) = &mut self.source else { return false };
         let files = self.files.get_or_insert_with(|| source.list());
         let inside = [path.bytes(), b"/"].concat();

@@ -11,9 +11,9 @@ use std::time::SystemTime;
 use rustix::fs::{self, AtFlags, OFlags};
 use serde::{Deserialize, Serialize};
 
-use super::name::{Name, OUTER_GIT};
-use super::version::{Mode, Version};
-use reyn_exec::places::Git;
+use super::name::{OUTER_GIT, ProjectPath};
+use super::version::{FileMode, StoredVersion};
+use reyn_exec::places::GitFolders;
 use reyn_host::config::folder::Folder;
 use reyn_host::config::{Project, cannot};
 
@@ -26,7 +26,7 @@ pub const SECOND: i64 = 1_000_000_000;
 pub struct Stamp {
     pub inode: u64,
     pub size: u64,
-    pub mode: Mode,
+    pub mode: FileMode,
     /// Its `ctime`, which no program can set back. Times are nanoseconds by the disk's own clock.
     pub changed: i64,
     pub modified: i64,
@@ -45,7 +45,7 @@ impl Stamp {
         let stamp = Self {
             inode: found.st_ino as u64,
             size: found.st_size as u64,
-            mode: Mode(found.st_mode as u32),
+            mode: FileMode(found.st_mode as u32),
             changed: time(found.st_ctime as i64, found.st_ctime_nsec as i64),
             modified: time(found.st_mtime as i64, found.st_mtime_nsec as i64),
         };
@@ -107,7 +107,7 @@ pub fn enter(root: &Folder, path: &Path) -> io::Result<Option<Folder>> {
 
 /// The files of a project, or of a copy of one.
 #[derive(Clone)]
-pub struct Tree {
+pub struct FileTree {
     pub project: Project,
     /// Commands can write there, so it counts as the folder [`OUTER_GIT`].
     outer_git: Option<Arc<Folder>>,
@@ -115,10 +115,10 @@ pub struct Tree {
     pub is_copy: bool,
 }
 
-impl Tree {
+impl FileTree {
     pub fn of(project: &Project, home: &Path) -> Self {
         let root = project.root();
-        let outside = Git::find(&root, home).filter(|git| !git.common.starts_with(&root));
+        let outside = GitFolders::find(&root, home).filter(|git| !git.common.starts_with(&root));
         let outer_git = outside.and_then(|git| Folder::open(&git.common).ok()).map(Arc::new);
         Self { project: project.clone(), outer_git, is_copy: false }
     }
@@ -132,29 +132,33 @@ impl Tree {
     }
 
     /// The open folder that `path` starts from, and the way from there.
-    pub fn route<'a>(&self, path: &'a Name) -> (&Folder, &'a Path) {
+    pub fn route<'a>(&self, path: &'a ProjectPath) -> (&Folder, &'a Path) {
         match (&self.outer_git, path.path().strip_prefix(OUTER_GIT)) {
             (Some(git), Ok(inside)) => (git, inside),
             _ => (self.project.folder(), path.path()),
         }
     }
 
-    pub fn absolute(&self, path: &Name) -> io::Result<PathBuf> {
+    pub fn absolute(&self, path: &ProjectPath) -> io::Result<PathBuf> {
         let (start, way) = self.route(path);
         Ok(start.path()?.iter().chain(way).collect())
     }
 
     /// `None` if no real folder is there.
-    pub fn enter(&self, folder: &Name) -> io::Result<Option<Folder>> {
+    pub fn enter(&self, folder: &ProjectPath) -> io::Result<Option<Folder>> {
         let (start, way) = self.route(folder);
         enter(start, way)
     }
 
     /// The names in `opened`, which is `folder`, each with whether it is a folder itself.
-    pub fn list(&self, opened: &Folder, folder: &Name) -> io::Result<BTreeMap<Name, bool>> {
+    pub fn list(
+        &self,
+        opened: &Folder,
+        folder: &ProjectPath,
+    ) -> io::Result<BTreeMap<ProjectPath, bool>> {
         let mut names = BTreeMap::new();
         for (name, is_folder) in opened.list(".".as_ref())? {
-            if let Some(name) = Name::new(name).filter(|name| self.counts(folder, name)) {
+            if let Some(name) = ProjectPath::new(name).filter(|name| self.counts(folder, name)) {
                 names.insert(name, is_folder);
             }
         }
@@ -164,16 +168,16 @@ impl Tree {
         Ok(names)
     }
 
-    pub fn counts(&self, folder: &Name, name: &Name) -> bool {
+    pub fn counts(&self, folder: &ProjectPath, name: &ProjectPath) -> bool {
         !(self.is_copy && folder.is_root() && name.is_git())
     }
 
     /// What is at `path` now, and its content.
-    pub fn read(&self, path: &Name) -> io::Result<Option<(Version, Vec<u8>)>> {
+    pub fn read(&self, path: &ProjectPath) -> io::Result<Option<(StoredVersion, Vec<u8>)>> {
         let read = || {
             let (above, name) = path.split();
             if self.outer_git.is_some() && path.path() == OUTER_GIT {
-                return Ok(Some((Version::NEW_FOLDER, Vec::new())));
+                return Ok(Some((StoredVersion::NEW_FOLDER, Vec::new())));
             }
             match self.enter(&above)? {
                 Some(above) => read_in(above.as_file(), name.path()),
@@ -183,24 +187,24 @@ impl Tree {
         read().map_err(cannot("read", path.path()))
     }
 
-    pub fn version(&self, path: &Name) -> io::Result<Option<Version>> {
+    pub fn version(&self, path: &ProjectPath) -> io::Result<Option<StoredVersion>> {
         Ok(self.read(path)?.map(|(version, _)| version))
     }
 
-    pub fn stamp(&self, path: &Name) -> Option<Stamp> {
+    pub fn stamp(&self, path: &ProjectPath) -> Option<Stamp> {
         let (start, way) = self.route(path);
         Stamp::at(start.as_file(), way).ok()
     }
 }
 
-pub fn read_in(folder: &File, name: &Path) -> io::Result<Option<(Version, Vec<u8>)>> {
+pub fn read_in(folder: &File, name: &Path) -> io::Result<Option<(StoredVersion, Vec<u8>)>> {
     let read = || {
         let stamp = Stamp::at(folder, name)?;
         if stamp.mode.is_folder() {
-            return Ok((Version::folder(stamp.mode), Vec::new()));
+            return Ok((StoredVersion::folder(stamp.mode), Vec::new()));
         }
         let bytes = content(folder, name, stamp, LARGEST)?;
-        io::Result::Ok((Version::of(stamp.mode, &bytes), bytes))
+        io::Result::Ok((StoredVersion::of(stamp.mode, &bytes), bytes))
     };
     match read() {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::io;
 
 use super::git_history;
-use super::history::{Author, Change, Record, Selection, Undo};
-use super::merge::Shelf;
+use super::history::{Author, Change, HistoryRecord, Undo, WorkSelection};
+use super::merge::VersionCache;
 use super::recorder::Recorder;
 use super::removed::Removed;
 use super::reversal::{Reversing, UndoError, check, note_of_skipped, paths, shown_path};
@@ -36,12 +36,16 @@ impl Reversal {
 }
 
 impl Recorder {
-    pub fn is_running(&mut self, selection: &Selection) -> io::Result<bool> {
+    pub fn is_running(&mut self, selection: &WorkSelection) -> io::Result<bool> {
         Ok(self.store()?.contents.running.values().any(|it| selection.covers(&it.author)))
     }
 
     /// The files and folders in `kept` stay as they are.
-    pub fn undo(&mut self, selection: &Selection, kept: &[String]) -> Result<Reversal, UndoError> {
+    pub fn undo(
+        &mut self,
+        selection: &WorkSelection,
+        kept: &[String],
+    ) -> Result<Reversal, UndoError> {
         if self.is_running(selection)? {
             return Err(UndoError::Refused(format!(
                 "a command of {selection} is still running; let it end, or stop it"
@@ -67,7 +71,7 @@ impl Recorder {
             });
             for file in &displaced {
                 if let Some(before) = with_content(file.before) {
-                    let content = Shelf::new(&mut store.pack).content(Some(before))?;
+                    let content = VersionCache::new(&mut store.pack).content(Some(before))?;
                     removed.keep(&file.path, before.mode, &content)?;
                 }
             }
@@ -87,9 +91,13 @@ impl Recorder {
             }
             let (label, files) = (selection.to_string(), written.writes.clone());
             let mut records =
-                vec![Record::Undo(Undo { id, label, changes, files, is_redone: false })];
+                vec![HistoryRecord::Undo(Undo { id, label, changes, files, is_redone: false })];
             for (remainder, own) in remainders.into_iter().zip(id + 1..) {
-                records.push(Record::Change(Change { id: own, left_by: Some(id), ..remainder }));
+                records.push(HistoryRecord::Change(Change {
+                    id: own,
+                    left_by: Some(id),
+                    ..remainder
+                }));
             }
             Ok(records)
         })?;
@@ -127,7 +135,11 @@ impl Recorder {
         edits.precious.extend(repositories.edits.iter().map(|edit| edit.path.clone()));
         edits.files.extend(repositories.edits);
         let mut removed = Removed::new(&self.project);
-        check(&self.apply(edits, &mut removed, |_, _, _| Ok(vec![Record::Redo(id)]))?.conflicts)?;
+        check(
+            &self
+                .apply(edits, &mut removed, |_, _, _| Ok(vec![HistoryRecord::Redo(id)]))?
+                .conflicts,
+        )?;
         self.reversal(id, note_of_removed(&removed).into_iter().collect())
     }
 

@@ -7,7 +7,7 @@ use base64::prelude::BASE64_STANDARD_NO_PAD;
 use ring::digest;
 use serde::{Deserialize, Serialize};
 
-use super::name::Name;
+use super::name::ProjectPath;
 
 const KIND: u32 = 0o170_000;
 const FILE: u32 = 0o100_000;
@@ -44,9 +44,9 @@ impl TryFrom<String> for Hash {
 
 /// A file's kind and permissions, as `stat` gives them.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Mode(pub u32);
+pub struct FileMode(pub u32);
 
-impl Mode {
+impl FileMode {
     pub const PLAIN_FILE: Self = Self(FILE | 0o644);
 
     pub fn is_file(self) -> bool {
@@ -68,46 +68,46 @@ impl Mode {
 
 /// A file, a link or a folder. A link's content is its target, and a folder has none.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub struct Version {
-    pub mode: Mode,
+pub struct StoredVersion {
+    pub mode: FileMode,
     pub hash: Hash,
 }
 
-impl Version {
-    pub const NEW_FOLDER: Self = Self::folder(Mode(FOLDER | 0o755));
+impl StoredVersion {
+    pub const NEW_FOLDER: Self = Self::folder(FileMode(FOLDER | 0o755));
 
-    pub fn of(mode: Mode, content: &[u8]) -> Self {
-        let mode = if mode.is_link() { Mode(LINK) } else { mode };
+    pub fn of(mode: FileMode, content: &[u8]) -> Self {
+        let mode = if mode.is_link() { FileMode(LINK) } else { mode };
         Self { mode, hash: Hash::of(content) }
     }
 
-    pub const fn folder(mode: Mode) -> Self {
+    pub const fn folder(mode: FileMode) -> Self {
         Self { mode, hash: Hash([0; 32]) }
     }
 }
 
 /// A folder's mode is kept only to make it again.
-impl PartialEq for Version {
+impl PartialEq for StoredVersion {
     fn eq(&self, other: &Self) -> bool {
         (self.mode.is_folder() && other.mode.is_folder())
             || (self.mode, self.hash) == (other.mode, other.hash)
     }
 }
 
-pub fn is_folder(version: Option<Version>) -> bool {
+pub fn is_folder(version: Option<StoredVersion>) -> bool {
     version.is_some_and(|version| version.mode.is_folder())
 }
 
 /// `version`, if it is a file or a link.
-pub fn with_content(version: Option<Version>) -> Option<Version> {
+pub fn with_content(version: Option<StoredVersion>) -> Option<StoredVersion> {
     version.filter(|version| !version.mode.is_folder())
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct FileChange {
-    pub path: Name,
-    pub before: Option<Version>,
-    pub after: Option<Version>,
+    pub path: ProjectPath,
+    pub before: Option<StoredVersion>,
+    pub after: Option<StoredVersion>,
 }
 
 impl FileChange {
@@ -126,7 +126,9 @@ impl FileChange {
 }
 
 /// Each path's changes in order. Those with nobody else's edit between them become one.
-pub fn by_path(changes: impl IntoIterator<Item = FileChange>) -> BTreeMap<Name, Vec<FileChange>> {
+pub fn by_path(
+    changes: impl IntoIterator<Item = FileChange>,
+) -> BTreeMap<ProjectPath, Vec<FileChange>> {
     let mut paths = BTreeMap::<_, Vec<FileChange>>::new();
     for change in changes {
         let runs = paths.entry(change.path.clone()).or_default();

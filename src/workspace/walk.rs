@@ -6,38 +6,38 @@ use std::io;
 use std::time::Instant;
 
 use super::caches::{self, Likeness};
-use super::findings::{Difference, Findings, Side};
-use super::index::{Entry, Head, Index, Listing, Update};
-use super::limits::{Limits, PATIENCE, over_limit};
-use super::name::{Name, STATE};
-use super::rules::{FILE_NAME, Rules};
-use super::tree::{Stamp, Tree};
-use super::version::Version;
+use super::findings::{FileDifference, ScanFindings, Side};
+use super::index::{FolderIndex, FolderListing, Head, IndexEntry, Update};
+use super::limits::{PATIENCE, TrackingLimits, over_limit};
+use super::name::{ProjectPath, STATE};
+use super::rules::{FILE_NAME, ScanRules};
+use super::tree::{FileTree, Stamp};
+use super::version::StoredVersion;
 use super::watch::Watcher;
 use reyn_host::config::folder::Folder;
 
 #[derive(Clone, Copy)]
 pub struct Scan<'a> {
-    pub tree: &'a Tree,
-    pub index: &'a Index,
+    pub tree: &'a FileTree,
+    pub index: &'a FolderIndex,
     /// For a copy, the index of its project.
-    pub original: Option<&'a Index>,
-    pub limits: &'a Limits,
+    pub original: Option<&'a FolderIndex>,
+    pub limits: &'a TrackingLimits,
     /// By the disk's clock, just before the scan.
     pub now: i64,
 }
 
 /// How much of a folder to look at. New folders in it are always entered.
 #[derive(Clone, PartialEq)]
-pub enum Reach {
-    Names(BTreeSet<Name>),
+pub enum WalkDepth {
+    Names(BTreeSet<ProjectPath>),
     Folder,
     /// All that is beneath it too, and what counts as a cache is decided anew.
     Deep,
 }
 
 pub struct Unread {
-    pub path: Name,
+    pub path: ProjectPath,
     pub stamp: Stamp,
     /// It is as it was, and no copy of it has been kept so far.
     pub is_untouched: bool,
@@ -45,7 +45,7 @@ pub struct Unread {
 
 #[derive(Default)]
 pub struct Walked {
-    pub findings: Findings,
+    pub findings: ScanFindings,
     /// Those of one folder are together.
     pub unread: Vec<Unread>,
     pub has_new_link: bool,
@@ -54,8 +54,8 @@ pub struct Walked {
 }
 
 struct Visit {
-    folder: Name,
-    reach: Reach,
+    folder: ProjectPath,
+    reach: WalkDepth,
     /// What it held before is not known, so nothing in it counts as new.
     was_unseen: bool,
     /// It is known to fit, with all that is in it.
@@ -63,24 +63,24 @@ struct Visit {
 }
 
 pub struct Walk<'a> {
-    tree: &'a Tree,
-    index: &'a Index,
-    original: Option<&'a Index>,
-    limits: &'a Limits,
+    tree: &'a FileTree,
+    index: &'a FolderIndex,
+    original: Option<&'a FolderIndex>,
+    limits: &'a TrackingLimits,
     now: i64,
-    rules: &'a mut Rules,
+    rules: &'a mut ScanRules,
     watcher: Option<&'a mut Watcher>,
     walked: Walked,
     todo: Vec<Visit>,
     /// New folders that are ignored, or are git's. They get the room that the others leave.
     postponed: Vec<Visit>,
-    visited: HashSet<Name>,
+    visited: HashSet<ProjectPath>,
     size: usize,
     deadline: Instant,
 }
 
 impl<'a> Walk<'a> {
-    pub fn new(scan: Scan<'a>, rules: &'a mut Rules, watcher: Option<&'a mut Watcher>) -> Self {
+    pub fn new(scan: Scan<'a>, rules: &'a mut ScanRules, watcher: Option<&'a mut Watcher>) -> Self {
         let Scan { tree, index, original, limits, now } = scan;
         Self {
             tree,
@@ -100,7 +100,7 @@ impl<'a> Walk<'a> {
     }
 
     /// `starts` are outermost first.
-    pub fn run(mut self, starts: Vec<(Name, Reach)>) -> io::Result<Walked> {
+    pub fn run(mut self, starts: Vec<(ProjectPath, WalkDepth)>) -> io::Result<Walked> {
         for (folder, reach) in starts {
             // An event can come from a folder that has left the tree.
             if folder.is_root() || self.index.folders.contains_key(&folder) {
@@ -112,15 +112,18 @@ impl<'a> Walk<'a> {
         self.postponed.sort_by_key(|visit| visit.folder.is_git());
         while let Some(visit) = self.postponed.pop() {
             let (above, name) = visit.folder.split();
-            let entry =
-                if self.has_room_for(&visit.folder) { Entry::Folder } else { Entry::Crowded };
+            let entry = if self.has_room_for(&visit.folder) {
+                IndexEntry::Folder
+            } else {
+                IndexEntry::Crowded
+            };
             let was = self.index.entry(&visit.folder);
             if let Some(Some(update)) = self.walked.findings.updates.get_mut(&above)
                 && was != Some(entry)
             {
                 update.entries.push((name, Some(entry)));
             }
-            if entry == Entry::Folder {
+            if entry == IndexEntry::Folder {
                 self.todo.push(Visit { is_counted: true, ..visit });
                 self.visit_all()?;
             } else if !visit.was_unseen {
@@ -140,7 +143,7 @@ impl<'a> Walk<'a> {
     }
 
     /// A tenth of the limit stays free, for what the work adds.
-    fn has_room_for(&self, folder: &Name) -> bool {
+    fn has_room_for(&self, folder: &ProjectPath) -> bool {
         let mut room = (self.limits.files - self.limits.files / 10).saturating_sub(self.size);
         let mut todo = vec![folder.clone()];
         while let Some(folder) = todo.pop() {
@@ -169,7 +172,7 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    fn difference(&mut self, path: &Name) -> &mut Difference {
+    fn difference(&mut self, path: &ProjectPath) -> &mut FileDifference {
         self.walked.findings.differences.entry(path.clone()).or_default()
     }
 
@@ -182,7 +185,7 @@ impl<'a> Walk<'a> {
                 return Err(io::Error::other(format!("the project cannot be read: {error}")));
             }
             Ok(None) => {
-                self.lose(&folder, Entry::Folder, Some(Stamp::default()));
+                self.lose(&folder, IndexEntry::Folder, Some(Stamp::default()));
                 return Ok(());
             }
             Err(_) => {
@@ -193,7 +196,7 @@ impl<'a> Walk<'a> {
         visit.was_unseen |= old.map_or(folder.is_root(), |old| old.head.stamp.is_none());
         if old.is_none() && !visit.was_unseen {
             let made = self.difference(&folder);
-            made.after = Side::Known(Version::folder(stamp.mode));
+            made.after = Side::Known(StoredVersion::folder(stamp.mode));
             made.stamp = stamp;
         }
         let mut entries = Vec::new();
@@ -223,31 +226,35 @@ impl<'a> Walk<'a> {
     }
 
     /// Widens the visit where its names would not be enough. `None` if no folder is there.
-    fn open(&mut self, visit: &mut Visit, old: Option<&Listing>) -> io::Result<Option<Opened>> {
+    fn open(
+        &mut self,
+        visit: &mut Visit,
+        old: Option<&FolderListing>,
+    ) -> io::Result<Option<Opened>> {
         let folder = &visit.folder;
         let Some(at) = self.tree.enter(folder)? else { return Ok(None) };
         let rules = Stamp::at(at.as_file(), FILE_NAME.as_ref()).ok();
         let old_rules = old.and_then(|old| old.head.rules);
         let mut rules = rules.map(|rules| rules.trusted_at(self.now));
         match &visit.reach {
-            _ if old.is_none_or(|old| old.head.stamp.is_none()) => visit.reach = Reach::Deep,
-            Reach::Names(names) if !names.iter().any(|name| name.file_name() == FILE_NAME) => {
+            _ if old.is_none_or(|old| old.head.stamp.is_none()) => visit.reach = WalkDepth::Deep,
+            WalkDepth::Names(names) if !names.iter().any(|name| name.file_name() == FILE_NAME) => {
                 rules = old_rules;
             }
             _ if old_rules != rules || rules.is_some_and(|rules| rules.changed == 0) => {
                 self.rules.distrust(folder);
-                visit.reach = Reach::Deep;
+                visit.reach = WalkDepth::Deep;
             }
             _ => {}
         }
         if let Some(watcher) = &mut self.watcher
-            && visit.reach == Reach::Deep
+            && visit.reach == WalkDepth::Deep
         {
             self.walked.has_unwatched_folder |= !watcher.add(folder, at.as_file());
         }
         let stamp = Stamp::at(at.as_file(), ".".as_ref())?;
         let mut names = BTreeMap::new();
-        if let Reach::Names(touched) = &visit.reach {
+        if let WalkDepth::Names(touched) = &visit.reach {
             for name in touched.iter().filter(|name| self.tree.counts(folder, name)) {
                 let found = Stamp::at(at.as_file(), name.path()).ok();
                 names.insert(name.clone(), found.map(|found| found.mode.is_folder()));
@@ -271,13 +278,13 @@ impl<'a> Walk<'a> {
         &mut self,
         visit: &Visit,
         at: &Folder,
-        path: Name,
+        path: ProjectPath,
         is_folder: bool,
-        was: Option<Entry>,
-    ) -> Option<Entry> {
-        let was_cache = matches!(was, Some(Entry::Cache { .. }));
+        was: Option<IndexEntry>,
+    ) -> Option<IndexEntry> {
+        let was_cache = matches!(was, Some(IndexEntry::Cache { .. }));
         // A name that was touched may be another folder now.
-        let is_doubtful = was.is_none() || visit.reach != Reach::Folder;
+        let is_doubtful = was.is_none() || visit.reach != WalkDepth::Folder;
         if if is_doubtful { self.is_cache(at, &path, is_folder) } else { was_cache } {
             if let Some(was) = was {
                 self.lose(&path, was, None);
@@ -288,36 +295,40 @@ impl<'a> Walk<'a> {
                 self.walked.has_new_cache |= is_new == Some(true);
                 self.walked.has_unwatched_folder |= is_new.is_none();
             }
-            return Some(Entry::Cache { is_folder });
+            return Some(IndexEntry::Cache { is_folder });
         }
-        let was_unseen = visit.was_unseen || was_cache || was == Some(Entry::Crowded);
+        let was_unseen = visit.was_unseen || was_cache || was == Some(IndexEntry::Crowded);
         if !is_folder {
             self.look_at_file(visit, at, path, was, was_unseen);
             return None;
         }
         let is_known = self.index.folders.contains_key(&path);
-        if !is_doubtful && (is_known || was == Some(Entry::Crowded)) {
+        if !is_doubtful && (is_known || was == Some(IndexEntry::Crowded)) {
             return was;
         }
         let is_optional = !is_known
             && !visit.is_counted
             && (path.is_git() || self.rules.is_ignored(self.tree.root(), &path, true));
-        let inner =
-            Visit { folder: path, reach: Reach::Deep, was_unseen, is_counted: visit.is_counted };
+        let inner = Visit {
+            folder: path,
+            reach: WalkDepth::Deep,
+            was_unseen,
+            is_counted: visit.is_counted,
+        };
         if is_optional {
             self.postponed.push(inner);
             return None;
         }
         self.todo.push(inner);
-        Some(Entry::Folder)
+        Some(IndexEntry::Folder)
     }
 
-    fn is_cache(&mut self, at: &Folder, path: &Name, is_folder: bool) -> bool {
+    fn is_cache(&mut self, at: &Folder, path: &ProjectPath, is_folder: bool) -> bool {
         // Files that are kept stay so, whatever is put beside them. A copy follows its project in that.
-        let is_kept = |index: &Index| {
+        let is_kept = |index: &FolderIndex| {
             let mut entries =
                 index.folders.get(path).into_iter().flat_map(|it| it.entries.values());
-            entries.any(|entry| !matches!(entry, Entry::Cache { .. }))
+            entries.any(|entry| !matches!(entry, IndexEntry::Cache { .. }))
         };
         match caches::likeness(at, path, is_folder, &self.limits.caches) {
             Likeness::Other => false,
@@ -332,8 +343,8 @@ impl<'a> Walk<'a> {
         &mut self,
         visit: &Visit,
         at: &Folder,
-        path: Name,
-        was: Option<Entry>,
+        path: ProjectPath,
+        was: Option<IndexEntry>,
         was_unseen: bool,
     ) {
         let (stamp, is_linked) =
@@ -347,17 +358,18 @@ impl<'a> Walk<'a> {
         }
         let mut is_untouched = false;
         match was {
-            Some(Entry::File(old, Some(version))) => {
+            Some(IndexEntry::File(old, Some(version))) => {
                 if old == stamp && old.changed != 0 {
                     return;
                 }
                 self.walked.findings.stirred.insert(old.inode);
                 self.difference(&path).before = Side::Known(version);
             }
-            Some(Entry::File(old, None)) => {
+            Some(IndexEntry::File(old, None)) => {
                 is_untouched = old.inode == stamp.inode && !old.differs_from(stamp);
                 // It may fit now, as the limits can have changed.
-                let may_fit = visit.reach == Reach::Deep && stamp.size <= self.limits.file_bytes;
+                let may_fit =
+                    visit.reach == WalkDepth::Deep && stamp.size <= self.limits.file_bytes;
                 if is_untouched && old == stamp && !may_fit {
                     return;
                 }
@@ -370,9 +382,9 @@ impl<'a> Walk<'a> {
     }
 
     /// The folder cannot be read, so what it holds is no longer known.
-    fn close(&mut self, folder: &Name, old: Option<&Listing>) {
+    fn close(&mut self, folder: &ProjectPath, old: Option<&FolderListing>) {
         if old.is_none_or(|old| old.head.stamp.is_some()) {
-            self.lose(folder, Entry::Folder, None);
+            self.lose(folder, IndexEntry::Folder, None);
             self.difference(folder).after = Side::Unkept;
             self.walked.findings.updates.insert(folder.clone(), Some(Update::default()));
         }
@@ -380,24 +392,24 @@ impl<'a> Walk<'a> {
 
     /// Takes `entry` and all that is in it out of the index. It has gone from a folder with the
     /// stamp `gone_from`, or else is only out of sight now.
-    fn lose(&mut self, path: &Name, entry: Entry, gone_from: Option<Stamp>) {
+    fn lose(&mut self, path: &ProjectPath, entry: IndexEntry, gone_from: Option<Stamp>) {
         let index = self.index;
         let mut lost = vec![(path.clone(), entry)];
         while let Some((path, entry)) = lost.pop() {
             let before = match (entry, index.folders.get(&path)) {
-                (Entry::File(stamp, version), _) => {
+                (IndexEntry::File(stamp, version), _) => {
                     self.walked.findings.stirred.extend(version.map(|_| stamp.inode));
                     side_of(stamp, version)
                 }
-                (Entry::Folder, Some(Listing { head, entries })) => {
+                (IndexEntry::Folder, Some(FolderListing { head, entries })) => {
                     lost.extend(entries.iter().map(|(name, entry)| (path.join(name), *entry)));
                     self.size = self.size.saturating_sub(entries.len());
                     self.visited.insert(path.clone());
                     self.walked.findings.updates.insert(path.clone(), None);
-                    Side::of(head.stamp.map(|stamp| Version::folder(stamp.mode)))
+                    Side::of(head.stamp.map(|stamp| StoredVersion::folder(stamp.mode)))
                 }
-                (Entry::Crowded, _) => Side::Unkept,
-                (Entry::Cache { .. }, _) | (Entry::Folder, None) => continue,
+                (IndexEntry::Crowded, _) => Side::Unkept,
+                (IndexEntry::Cache { .. }, _) | (IndexEntry::Folder, None) => continue,
             };
             if let Some(stamp) = gone_from {
                 let gone = self.difference(&path);
@@ -413,9 +425,9 @@ struct Opened {
     head: Head,
     stamp: Stamp,
     /// Those to look at, each with whether it is a folder, if it is there.
-    names: BTreeMap<Name, Option<bool>>,
+    names: BTreeMap<ProjectPath, Option<bool>>,
 }
 
-fn side_of(stamp: Stamp, version: Option<Version>) -> Side {
+fn side_of(stamp: Stamp, version: Option<StoredVersion>) -> Side {
     if stamp.mode.is_file() || stamp.mode.is_link() { Side::of(version) } else { Side::Absent }
 }

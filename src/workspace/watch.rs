@@ -5,13 +5,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::name::Name;
-use super::tree::Tree;
+use super::name::ProjectPath;
+use super::tree::FileTree;
 
 #[derive(Default)]
 pub struct Touched {
     /// The names to look at, by their folder.
-    pub names: BTreeMap<Name, BTreeSet<Name>>,
+    pub names: BTreeMap<ProjectPath, BTreeSet<ProjectPath>>,
     /// Something was made that no scan sees, as it is in a cache or was deleted again.
     pub may_hide_link: bool,
 }
@@ -31,19 +31,19 @@ mod linux {
     use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
     use rustix::io::Errno;
 
-    use super::{Name, Touched, Tree};
+    use super::{FileTree, ProjectPath, Touched};
 
     /// The user's editors and build tools need watches too, so one tree takes this share at most.
     const SHARE_OF_WATCHES: usize = 16;
 
     pub struct Watcher {
         events: OwnedFd,
-        folders: HashMap<i32, Name>,
+        folders: HashMap<i32, ProjectPath>,
         /// The folders in caches. Only their new names matter, as each may be a hard link.
-        caches: HashMap<i32, Name>,
+        caches: HashMap<i32, ProjectPath>,
         most: usize,
         /// A write through another hard link raises no event here, so these are always looked at.
-        linked: BTreeSet<Name>,
+        linked: BTreeSet<ProjectPath>,
     }
 
     impl Watcher {
@@ -59,7 +59,7 @@ mod linux {
         }
 
         /// Call it before the folder is listed. Gives whether it is watched.
-        pub fn add(&mut self, folder: &Name, opened: &File) -> bool {
+        pub fn add(&mut self, folder: &ProjectPath, opened: &File) -> bool {
             let wanted = WatchFlags::ATTRIB
                 | WatchFlags::CLOSE_WRITE
                 | WatchFlags::CREATE
@@ -73,7 +73,7 @@ mod linux {
         }
 
         /// Watches it with all that is in it. Gives whether that is news, or `None` if it cannot.
-        pub fn add_cache(&mut self, tree: &Tree, cache: &Name) -> Option<bool> {
+        pub fn add_cache(&mut self, tree: &FileTree, cache: &ProjectPath) -> Option<bool> {
             let mut is_new = false;
             let mut todo = vec![cache.clone()];
             while let Some(folder) = todo.pop() {
@@ -86,7 +86,7 @@ mod linux {
                 is_new = true;
                 for (name, is_folder) in opened.list(".".as_ref()).unwrap_or_default() {
                     if is_folder {
-                        todo.extend(Name::new(name).map(|name| folder.join(&name)));
+                        todo.extend(ProjectPath::new(name).map(|name| folder.join(&name)));
                     }
                 }
             }
@@ -102,12 +102,12 @@ mod linux {
         }
 
         /// Notes a file that has other hard links. Gives whether that is news.
-        pub fn add_linked(&mut self, path: &Name) -> bool {
+        pub fn add_linked(&mut self, path: &ProjectPath) -> bool {
             self.linked.insert(path.clone())
         }
 
         /// What has changed since the last call. `None` if events were lost.
-        pub fn touched(&mut self, tree: &Tree) -> Option<Touched> {
+        pub fn touched(&mut self, tree: &FileTree) -> Option<Touched> {
             let mut new_in_caches = BTreeSet::new();
             let touched = self.read_events(&mut new_in_caches);
             if touched.is_some()
@@ -120,7 +120,7 @@ mod linux {
             None
         }
 
-        fn read_events(&mut self, new_in_caches: &mut BTreeSet<Name>) -> Option<Touched> {
+        fn read_events(&mut self, new_in_caches: &mut BTreeSet<ProjectPath>) -> Option<Touched> {
             let mut touched = Touched::default();
             let mut made = BTreeSet::new();
             let mut is_whole = true;
@@ -134,7 +134,7 @@ mod linux {
                     Err(_) => return None,
                 };
                 let name = event.file_name().map(|name| OsStr::from_bytes(name.to_bytes()));
-                let name = name.and_then(Name::new);
+                let name = name.and_then(ProjectPath::new);
                 if event.events().intersects(ReadFlags::QUEUE_OVERFLOW | ReadFlags::UNMOUNT) {
                     is_whole = false;
                 } else if event.events().contains(ReadFlags::IGNORED) {
@@ -160,7 +160,7 @@ mod linux {
                     names.insert(name);
                 }
             }
-            for (folder, name) in self.linked.iter().map(Name::split) {
+            for (folder, name) in self.linked.iter().map(ProjectPath::split) {
                 touched.names.entry(folder).or_default().insert(name);
             }
             is_whole.then_some(touched)
@@ -187,19 +187,19 @@ impl Watcher {
         None
     }
 
-    pub fn add(&mut self, _: &Name, _: &std::fs::File) -> bool {
+    pub fn add(&mut self, _: &ProjectPath, _: &std::fs::File) -> bool {
         match *self {}
     }
 
-    pub fn add_linked(&mut self, _: &Name) -> bool {
+    pub fn add_linked(&mut self, _: &ProjectPath) -> bool {
         match *self {}
     }
 
-    pub fn add_cache(&mut self, _: &Tree, _: &Name) -> Option<bool> {
+    pub fn add_cache(&mut self, _: &FileTree, _: &ProjectPath) -> Option<bool> {
         match *self {}
     }
 
-    pub fn touched(&mut self, _: &Tree) -> Option<Touched> {
+    pub fn touched(&mut self, _: &FileTree) -> Option<Touched> {
         match *self {}
     }
 }

@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
-use super::history::Record;
-use super::merge::Shelf;
-use super::name::Name;
+use super::history::HistoryRecord;
+use super::merge::VersionCache;
+use super::name::ProjectPath;
 use super::recorder::Recorder;
 use super::removed::Removed;
-use super::replace::{self, Written};
-use super::store::{Intent, Line, Store};
-use super::tree::Tree;
+use super::replace::{self, WriteOutcome};
+use super::store::{JournalLine, Store, WriteIntent};
+use super::tree::FileTree;
 use super::version::{FileChange, by_path, with_content};
 use super::{apply, databases};
 
@@ -18,28 +18,28 @@ use super::{apply, databases};
 pub struct Edits {
     pub files: Vec<FileChange>,
     /// Where one of these conflicts, or another program is writing it, it stays as it is.
-    pub optional: BTreeSet<Name>,
+    pub optional: BTreeSet<ProjectPath>,
     /// What these hold is put under `.reyn/removed/` before it is replaced.
-    pub precious: BTreeSet<Name>,
+    pub precious: BTreeSet<ProjectPath>,
     /// Whether it is a conflict that the project has one of the edits already.
     pub refuses_repeats: bool,
 }
 
 #[derive(Default)]
-pub struct Prepared {
+pub struct PreparedWrites {
     /// One for each path, in their order.
     pub writes: Vec<FileChange>,
     /// If there is any, nothing is written.
-    pub conflicts: BTreeSet<Name>,
+    pub conflicts: BTreeSet<ProjectPath>,
     /// The optional paths that stay as they are.
-    pub skipped: BTreeSet<Name>,
+    pub skipped: BTreeSet<ProjectPath>,
     /// The paths that had some of their edits already.
-    pub repeats: BTreeSet<Name>,
+    pub repeats: BTreeSet<ProjectPath>,
 }
 
 impl Edits {
     /// Writes nothing.
-    pub fn prepare(&self, tree: &Tree, shelf: &mut Shelf) -> io::Result<Prepared> {
+    pub fn prepare(&self, tree: &FileTree, shelf: &mut VersionCache) -> io::Result<PreparedWrites> {
         let busy = self.optional.iter().filter(|path| replace::is_being_written(tree, path));
         let mut skipped: BTreeSet<_> = busy.cloned().collect();
         let changed = by_path(self.files.iter().cloned());
@@ -71,7 +71,7 @@ impl Edits {
                 if self.refuses_repeats {
                     conflicts.extend(repeats.iter().cloned());
                 }
-                return Ok(Prepared { writes, conflicts, skipped, repeats });
+                return Ok(PreparedWrites { writes, conflicts, skipped, repeats });
             }
         }
     }
@@ -83,13 +83,17 @@ impl Recorder {
         &mut self,
         edits: Edits,
         removed: &mut Removed,
-        record: impl FnOnce(&Prepared, &mut Store, &mut Removed) -> io::Result<Vec<Record>>,
-    ) -> io::Result<Prepared> {
+        record: impl FnOnce(&PreparedWrites, &mut Store, &mut Removed) -> io::Result<Vec<HistoryRecord>>,
+    ) -> io::Result<PreparedWrites> {
         self.store()?;
         let applied = self.write(edits, removed).and_then(|written| {
             if written.conflicts.is_empty() {
                 let history = record(&written, self.opened()?, removed)?;
-                self.commit(Line { history, ..Line::default() }, &written.writes, None)?;
+                self.commit(
+                    JournalLine { history, ..JournalLine::default() },
+                    &written.writes,
+                    None,
+                )?;
             }
             Ok(written)
         });
@@ -105,7 +109,7 @@ impl Recorder {
     }
 
     /// Leaves the intent standing.
-    fn write(&mut self, mut edits: Edits, removed: &mut Removed) -> io::Result<Prepared> {
+    fn write(&mut self, mut edits: Edits, removed: &mut Removed) -> io::Result<PreparedWrites> {
         let tree = self.tree();
         let Self { store: Some(store), scanner, .. } = self else {
             return Err(io::Error::other("the record of changes is not open"));
@@ -114,13 +118,16 @@ impl Recorder {
         let mut taken = Vec::<FileChange>::new();
         let mut repeats = BTreeSet::new();
         for _ in 0..apply::ROUNDS {
-            let mut shelf = Shelf::new(&mut store.pack);
+            let mut shelf = VersionCache::new(&mut store.pack);
             let prepared = edits.prepare(&tree, &mut shelf)?;
             if !prepared.conflicts.is_empty() {
                 if store.contents.intent.is_some() {
-                    store.commit(Line { intent: Some(Intent::Apply(taken)), ..Line::default() })?;
+                    store.commit(JournalLine {
+                        intent: Some(WriteIntent::Apply(taken)),
+                        ..JournalLine::default()
+                    })?;
                 }
-                return Ok(Prepared { writes: Vec::new(), ..prepared });
+                return Ok(PreparedWrites { writes: Vec::new(), ..prepared });
             }
             repeats.extend(prepared.repeats);
             shelf.keep(&prepared.writes, |path| scanner.rules.is_private(tree.root(), path))?;
@@ -132,18 +139,18 @@ impl Recorder {
             }
 
             let steps = apply::in_order(&prepared.writes);
-            let intent = Intent::Apply([&taken[..], &steps].concat());
-            store.commit(Line { intent: Some(intent), ..Line::default() })?;
-            let mut shelf = Shelf::new(&mut store.pack);
+            let intent = WriteIntent::Apply([&taken[..], &steps].concat());
+            store.commit(JournalLine { intent: Some(intent), ..JournalLine::default() })?;
+            let mut shelf = VersionCache::new(&mut store.pack);
             let mut done = 0;
             while done < steps.len()
-                && apply::take(&tree, &mut shelf, &steps[done])? == Written::Done
+                && apply::take(&tree, &mut shelf, &steps[done])? == WriteOutcome::Done
             {
                 done += 1;
             }
             taken.extend_from_slice(&steps[..done]);
             if done == steps.len() {
-                return Ok(Prepared { writes: net(taken), repeats, ..prepared });
+                return Ok(PreparedWrites { writes: net(taken), repeats, ..prepared });
             }
             let left: BTreeSet<_> = steps[done..].iter().map(|step| &step.path).collect();
             let finished: BTreeSet<_> = steps[..done].iter().map(|step| &step.path).collect();
@@ -155,7 +162,7 @@ impl Recorder {
 
 /// One change for each path, in their order.
 fn net(steps: Vec<FileChange>) -> Vec<FileChange> {
-    let mut paths = BTreeMap::<Name, FileChange>::new();
+    let mut paths = BTreeMap::<ProjectPath, FileChange>::new();
     for step in steps {
         paths.entry(step.path.clone()).and_modify(|it| it.after = step.after).or_insert(step);
     }

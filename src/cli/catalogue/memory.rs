@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{Failure, Output, table, to_yaml, warn};
 use reyn_engine::agents::Roster;
-use reyn_engine::memory::{self, Entry, Memory};
+use reyn_engine::memory::{self, Memory, MemoryEntry};
 use reyn_host::config::Project;
 use reyn_protocol::{AgentName, MemoryChange, MemoryKind, MemoryLayer, text};
 
@@ -110,7 +110,7 @@ fn find<'a>(
     memory: &'a Memory,
     name: &str,
     layer: Option<MemoryLayer>,
-) -> Result<Vec<&'a Entry>, Failure> {
+) -> Result<Vec<&'a MemoryEntry>, Failure> {
     let entries =
         memory.entries.iter().filter(|entry| layer.is_none_or(|layer| layer == entry.layer));
     let (found, others): (Vec<_>, Vec<_>) = entries.partition(|entry| entry.is_named(name));
@@ -121,8 +121,8 @@ fn find<'a>(
     Ok(found)
 }
 
-fn show(entry: &Entry, output: Output) -> Result<(), Failure> {
-    let Entry { name, layer, kind, description, body, path } = entry;
+fn show(entry: &MemoryEntry, output: Output) -> Result<(), Failure> {
+    let MemoryEntry { name, layer, kind, description, body, path } = entry;
     let path = path.to_string_lossy();
     let mut about = json!({"name": name, "layer": layer, "type": kind, "description": description, "path": path});
     let page = format!("---\n{}---\n{body}", to_yaml(&about)?);

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{Failure, Output, table, to_yaml, warn};
 use reyn_engine::agents::Roster;
 use reyn_engine::own_tools;
-use reyn_engine::skills::{Catalogue, Skill, Skills};
+use reyn_engine::skills::{Skill, SkillCatalogue, Skills};
 use reyn_host::config::{Config, cannot};
 use reyn_protocol::as_name;
 use reyn_protocol::{AgentName, Tier, text};
@@ -65,7 +65,7 @@ impl Action {
 }
 
 /// An MCP server's tools are known only once it runs, so those are checked at launch.
-fn unknown_tools(catalogue: &Catalogue) -> Vec<String> {
+fn unknown_tools(catalogue: &SkillCatalogue) -> Vec<String> {
     let known: Vec<_> = reyn_tools::built_in()
         .chain(own_tools::for_steps(Tier::Small))
         .map(|tool| tool.name)
@@ -80,7 +80,7 @@ fn unknown_tools(catalogue: &Catalogue) -> Vec<String> {
     catalogue.skills.iter().filter_map(fault).collect()
 }
 
-fn find<'a>(catalogue: &'a Catalogue, name: &str) -> Result<&'a Skill, Failure> {
+fn find<'a>(catalogue: &'a SkillCatalogue, name: &str) -> Result<&'a Skill, Failure> {
     catalogue.get(name).map(AsRef::as_ref).ok_or_else(|| {
         warn(&catalogue.problems);
         let known = text::list(catalogue.skills.iter().map(|skill| &skill.name));

@@ -6,7 +6,7 @@ use clap::Subcommand;
 use serde_json::json;
 
 use super::{Failure, Output, table, to_yaml, warn};
-use reyn_engine::agents::{Kind, Roster, Topology, topologies_dir, yaml_file};
+use reyn_engine::agents::{Roster, Topology, TopologyKind, topologies_dir, yaml_file};
 use reyn_host::config::{Project, cannot};
 use reyn_protocol::{AgentName, text};
 
@@ -21,8 +21,8 @@ pub enum Action {
     /// Create a topology
     New {
         name: String,
-        #[arg(long, value_enum, ignore_case = true, default_value_t = Kind::Network)]
-        kind: Kind,
+        #[arg(long, value_enum, ignore_case = true, default_value_t = TopologyKind::Network)]
+        kind: TopologyKind,
         /// Agents, with commas between; a pipeline runs in this order
         #[arg(long, value_name = "NAMES", value_delimiter = ',', required = true)]
         members: Vec<String>,
@@ -76,8 +76,10 @@ fn unknown(name: &str, roster: &Roster) -> Failure {
 fn cells(topology: &Topology) -> [String; 3] {
     let members: Vec<&str> = topology.members.iter().map(AsRef::as_ref).collect();
     let (kind, members) = match (topology.kind, &topology.leader) {
-        (Kind::Team, Some(leader)) => ("team", format!("{} (led by {leader})", members.join(", "))),
-        (Kind::Pipeline, _) => ("pipeline", members.join(" → ")),
+        (TopologyKind::Team, Some(leader)) => {
+            ("team", format!("{} (led by {leader})", members.join(", ")))
+        }
+        (TopologyKind::Pipeline, _) => ("pipeline", members.join(" → ")),
         _ => ("network", members.join(", ")),
     };
     [topology.name.clone(), kind.to_owned(), members]

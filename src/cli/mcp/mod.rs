@@ -14,7 +14,7 @@ use super::{Failure, Output, process};
 use reyn_host::clock::timeout;
 use reyn_host::config::{Config, LeftOut, McpScope, McpServer};
 use reyn_protocol::{McpStatus, text};
-use reyn_tools::{Login, Pool, Tools};
+use reyn_tools::{Login, ToolPool, Tools};
 
 /// A server that takes longer is listed as starting.
 const LIST_TIME: Duration = Duration::from_secs(15);
@@ -102,7 +102,7 @@ fn target(server: &McpServer) -> Option<String> {
 
 /// Starts the servers, and ends them again.
 async fn try_out(config: Config) -> Result<Vec<McpStatus>, Failure> {
-    let (pool, signal) = (Arc::<Pool>::default(), process::ending_signal()?);
+    let (pool, signal) = (Arc::<ToolPool>::default(), process::ending_signal()?);
     let tools = Tools::new(&Arc::new(config), &pool);
     // `ready` notes a silent server, so that no message waits for it later.
     let started = async { tokio::join!(tools.ready(""), tools.settled()) };

@@ -18,7 +18,7 @@ use reyn_core::plan::{self, keys, params};
 use reyn_engine::{Context, Pools};
 use reyn_host::config::Config;
 use reyn_protocol::{
-    AgentName, Command, Mode, Params, PlanSpec, Prune, Refusal, Rerun, Scope, StepEdit,
+    AgentName, Command, Params, PlanSpec, Prune, Refusal, Rerun, RerunScope, RoutingMode, StepEdit,
 };
 
 /// A unique prefix of a plan's or step's id is enough.
@@ -225,25 +225,33 @@ impl Action {
                 return write_file(&file, &stored()?.plan(&id)?.spec_to_save());
             }
             Self::Resume { id: Some(id), from: Some(step), preview: true, undo } => {
-                return preview(&config, global, &id, (&[step], &[], Scope::From), undo).await;
+                return preview(&config, global, &id, (&[step], &[], RerunScope::From), undo).await;
             }
             Self::Retry { id, steps, only, preview: true, undo } => {
-                return preview(&config, global, &id, (&steps, &only.items, Scope::Only), undo)
-                    .await;
+                return preview(
+                    &config,
+                    global,
+                    &id,
+                    (&steps, &only.items, RerunScope::Only),
+                    undo,
+                )
+                .await;
             }
             Self::Run(source) => {
                 Command::RunPlan { to: to()?, spec: source.read(&config)?, params: source.params }
             }
-            Self::New(goal) => {
-                Command::Send { to: to()?, text: goal.read(&mut config.launch)?, mode: Mode::Plan }
-            }
+            Self::New(goal) => Command::Send {
+                to: to()?,
+                text: goal.read(&mut config.launch)?,
+                mode: RoutingMode::Plan,
+            },
             Self::Resume { id: None, .. } => Command::Recover,
             Self::Resume { id: Some(plan), from: None, .. } => Command::Resume { plan },
             Self::Resume { id: Some(id), from: Some(step), undo, .. } => {
-                again(id, vec![step], Vec::new(), Scope::From).undoing_if(undo)
+                again(id, vec![step], Vec::new(), RerunScope::From).undoing_if(undo)
             }
             Self::Retry { id, steps, only, undo, .. } => {
-                again(id, steps, only.items, Scope::Only).undoing_if(undo)
+                again(id, steps, only.items, RerunScope::Only).undoing_if(undo)
             }
             Self::Tell { id, step, text, only } => Command::Tell {
                 plan: id,
@@ -290,7 +298,7 @@ async fn preview(
     config: &Config,
     global: &Global,
     id: &str,
-    (steps, items, scope): (&[String], &[String], Scope),
+    (steps, items, scope): (&[String], &[String], RerunScope),
     undo: bool,
 ) -> Result<(), Failure> {
     let plan = Stored::open(&config.project)?.plan(id)?;

@@ -11,11 +11,13 @@ use serde_json::{Value, json};
 use crate::cli::output::{table, warn};
 use crate::cli::stored::Stored;
 use crate::cli::{Failure, Output};
-use reyn_core::plan::{Attempt, Cause, Graph, Items, Lanes, Listed, Place, Plan, StepState, tally};
-use reyn_core::state::{FoundPlan, Status};
+use reyn_core::plan::{
+    Attempt, FailureCause, Graph, Items, Lanes, ListedItem, Plan, StepState, UnitPlace, tally,
+};
+use reyn_core::state::{FoundPlan, PlanStatus};
 use reyn_protocol::{
-    AgentName, Item, Params, PlanHeader, PlanId, PlanSpec, Scope, StepId, StepSpec, Text, Usage,
-    bytes, text,
+    AgentName, Item, Params, PlanHeader, PlanId, PlanSpec, RerunScope, StepId, StepSpec, Text,
+    Usage, bytes, text,
 };
 
 const ITEMS_NAMED: usize = 50;
@@ -24,7 +26,7 @@ const ITEMS_NAMED: usize = 50;
 struct Summary {
     plan_id: PlanId,
     agent: AgentName,
-    status: Status,
+    status: PlanStatus,
     active_steps: Vec<StepId>,
     goal: Text,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -60,7 +62,7 @@ struct CauseItem {
 
 impl Summary {
     fn of(stored: &Stored, plan: &Plan) -> Self {
-        let cause = |Cause { error, hits }: Cause<Place>| {
+        let cause = |FailureCause { error, hits }: FailureCause<UnitPlace>| {
             let mut steps: Vec<_> =
                 hits.iter().map(|at| plan.steps()[at.step].id.clone()).collect();
             steps.dedup();
@@ -91,7 +93,7 @@ impl Summary {
         Self {
             plan_id: header.id.clone(),
             agent: header.agent.clone(),
-            status: Status::Interrupted,
+            status: PlanStatus::Interrupted,
             active_steps: Vec::new(),
             goal: Text::default(),
             skill: header.skill.clone(),
@@ -144,7 +146,7 @@ pub fn list(stored: &Stored, all: bool, output: Output) -> Result<(), Failure> {
     {
         match stored.archive.stored_plan(id)? {
             Some(Ok(plan)) => plans.push(Summary::of(stored, &plan)),
-            Some(Err(cause)) => warn(&[FoundPlan::refusal(id, &cause).0]),
+            Some(Err(cause)) => warn(&[FoundPlan::refusal(id, &cause).message]),
             None => {}
         }
     }
@@ -236,7 +238,7 @@ pub fn show(stored: &Stored, prefix: &str, output: Output) -> Result<(), Failure
     let (spent, agent) = (plan.progress().spending(), &summary.agent);
     let mut lines =
         format!("plan {id}  {status} · {done} · {time} · {spent} · agent {agent}\n{goal}\n");
-    for Cause { error, hits } in plan.causes() {
+    for FailureCause { error, hits } in plan.causes() {
         let most = if hits[0].item.is_some() { ITEMS_NAMED } else { usize::MAX };
         let (count, error) = (tally(&hits), text::one_line(&error, 600));
         let _ = writeln!(lines, "\n✗ {count} failed: {error}\n  {}", plan.names(&hits, most));
@@ -255,7 +257,7 @@ fn step_item<'a>(plan: &'a Plan, at: usize) -> StepItem<'a> {
     let spec = plan.step_spec(at);
     let (current, earlier_attempts) =
         ((&step.unit.current).into(), step.unit.earlier.iter().map(Into::into).collect());
-    let item = |Listed { item, unit, .. }: &'a Listed| ItemItem {
+    let item = |ListedItem { item, unit, .. }: &'a ListedItem| ItemItem {
         item,
         status: unit.state.name(),
         undone: unit.is_undone(),
@@ -276,7 +278,7 @@ fn step_item<'a>(plan: &'a Plan, at: usize) -> StepItem<'a> {
 /// Of one step or item exactly, and of several items as their step gives them.
 pub fn results(
     plan: &Plan,
-    places: &[Place],
+    places: &[UnitPlace],
     attempt: Option<u32>,
     output: Output,
 ) -> Result<(), Failure> {
@@ -290,7 +292,7 @@ pub fn results(
     let found =
         places.iter().map(|&place| result(plan, place, attempt)).collect::<Result<Vec<_>, _>>()?;
     let (id, step) = (&plan.header.id, plan.step_spec(places[0].step));
-    let is_undone = |place: Place, attempt: u32| {
+    let is_undone = |place: UnitPlace, attempt: u32| {
         attempt == plan.unit(place).current.number && plan.is_undone(place)
     };
     if let ([place], [(number, result)]) = (places, &found[..]) {
@@ -322,7 +324,7 @@ fn warn_of_undone(names: &str, output: Output) {
 }
 
 /// With the number of its attempt. A step whose items have not all ended gives those that have.
-fn result(plan: &Plan, place: Place, attempt: Option<u32>) -> Result<(u32, Text), Failure> {
+fn result(plan: &Plan, place: UnitPlace, attempt: Option<u32>) -> Result<(u32, Text), Failure> {
     let (id, name, unit) = (&plan.header.id, plan.name(place), plan.unit(place));
     let (number, last) = (attempt.unwrap_or(unit.current.number), unit.current.number);
     let found = unit.attempts().find(|attempt| attempt.number == number);
@@ -348,7 +350,7 @@ pub fn answer(stored: &Stored, prefix: &str, output: Output) -> Result<(), Failu
     let (id, status) = (&plan.header.id, stored.loaded.state.status(&plan));
     let lack = match plan.reason() {
         Some(reason) => format!("it failed ({reason})"),
-        None if status != Status::Completed => format!("it is {}", status.name()),
+        None if status != PlanStatus::Completed => format!("it is {}", status.name()),
         None if plan.final_steps().is_empty() => {
             "its last step was discarded or skipped".to_owned()
         }
@@ -379,7 +381,7 @@ pub fn preview(
     plan: &Plan,
     steps: &[String],
     items: &[String],
-    scope: Scope,
+    scope: RerunScope,
     output: Output,
 ) -> Result<(), Failure> {
     let (steps, items) = plan.find_rerun(steps, items)?;

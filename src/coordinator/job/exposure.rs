@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use reyn_core::plan::{Place, Plan};
+use reyn_core::plan::{Plan, UnitPlace};
 use reyn_core::tape::{Exposure, RUN_SKILL, is_web_tool, shows_project};
 use reyn_protocol::{StepSpec, plain};
 
@@ -16,7 +16,7 @@ pub struct StepExposure {
 }
 
 impl StepExposure {
-    pub fn new(plan: &Plan, place: Place) -> Self {
+    pub fn new(plan: &Plan, place: UnitPlace) -> Self {
         let step = plan.step_spec(place.step);
         let may_reach_web = step.skill.is_some()
             || step.agent.is_some()

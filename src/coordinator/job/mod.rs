@@ -13,8 +13,8 @@ use super::{PhaseEnd, Transition};
 use reyn_core::plan::Plan;
 use reyn_core::tape::Tape;
 use reyn_protocol::{
-    AgentName, Ask, Background, CallProgress, ChainId, ConversationId, Job, Kind, Live, PlanId,
-    Purpose, Refusal, Text, Usage,
+    AgentName, Ask, Background, CallProgress, ChainId, ConversationId, EventKind, Job, Live,
+    PlanId, Purpose, Refusal, Text, Usage,
 };
 
 /// Tells a worker from an earlier one that had the same job.
@@ -24,8 +24,8 @@ pub struct WorkerId {
     pub serial: u64,
 }
 
-pub enum Report {
-    Record(Kind),
+pub enum WorkerReport {
+    Record(EventKind),
     Live(Live),
     /// How a model call stands. It ends with the record of its reply, or with `CallFailed`.
     Call(Purpose, CallProgress),
@@ -34,7 +34,7 @@ pub enum Report {
     Wait(Gate),
     /// Answered with what follows. The coordinator may end the worker instead.
     PhaseEnded(PhaseEnd),
-    Start(Handover),
+    Start(ChildWork),
     /// A turn that only started plans has no text of its own.
     Ended(Result<Option<Text>, Stop>),
 }
@@ -57,7 +57,7 @@ pub enum Gate {
 pub struct Permit {
     /// What the operator has said to the job since the last one.
     pub said: Vec<Text>,
-    /// In answer to [`Report::PhaseEnded`].
+    /// In answer to [`WorkerReport::PhaseEnded`].
     pub transition: Option<Transition>,
 }
 
@@ -69,7 +69,7 @@ pub enum Stop {
     /// It waits for its children, or for a pause to end.
     Suspended,
     /// A step is skipped, or has made its list.
-    Became(Box<Kind>),
+    Became(Box<EventKind>),
 }
 
 impl Stop {
@@ -96,12 +96,12 @@ pub struct Lineage {
     pub unattended: bool,
 }
 
-pub enum Task {
+pub enum JobTask {
     Step(Box<StepTask>),
     Turn(Box<TurnTask>),
 }
 
-impl Task {
+impl JobTask {
     pub fn lineage(&self) -> Lineage {
         match self {
             Self::Step(step) => step.lineage.clone(),
@@ -118,7 +118,7 @@ impl Task {
 }
 
 /// Work that a job hands on.
-pub enum Handover {
+pub enum ChildWork {
     Plan {
         plan: Box<Plan>,
         /// The plan that a peer has it revise, which is discarded if it has not ended.

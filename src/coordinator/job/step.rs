@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use super::{Lineage, StepExposure};
-use reyn_core::plan::{EarlierList, Items, Place, Plan, StepInputs};
+use reyn_core::plan::{EarlierList, Items, Plan, StepInputs, UnitPlace};
 use reyn_core::tape::Tape;
-use reyn_protocol::{Background, Opened, StepSpec, Subject, Text};
+use reyn_protocol::{Background, OpenedPrompt, StepSpec, Subject, Text};
 
 /// How many undone units a model is told of by name.
 const UNDONE_NAMED: usize = 50;
@@ -19,7 +19,7 @@ pub struct StepTask {
     pub tape: Tape,
     pub background: Background,
     /// As on its tape, with its opening.
-    pub opened: Option<Opened>,
+    pub opened: Option<OpenedPrompt>,
     /// Where its plan was started, from the project's root.
     pub folder: PathBuf,
     /// Of the models that have answered its plan.
@@ -41,12 +41,12 @@ pub struct StepTask {
 }
 
 impl StepTask {
-    pub fn new(plan: &Plan, place: impl Into<Place>) -> Self {
+    pub fn new(plan: &Plan, place: impl Into<UnitPlace>) -> Self {
         let (header, place) = (&plan.header, place.into());
         let attempt = &plan.unit(place).current;
         let tape = &attempt.tape;
         let earlier_list = if place.item.is_none() { plan.items(place.step) } else { None };
-        let whole = |opened: &Opened| Opened {
+        let whole = |opened: &OpenedPrompt| OpenedPrompt {
             opening: plan.progress().openings.get(&opened.key).cloned(),
             ..opened.clone()
         };

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use fastrand::Rng;
 
 use crate::ChainSettings;
-use reyn_protocol::{AgentName, Item, Kind, PlanSpec, StepId, StepSpec};
+use reyn_protocol::{AgentName, EventKind, Item, PlanSpec, StepId, StepSpec};
 
 /// What a simulated chain runs with.
 #[derive(Debug)]
@@ -111,13 +111,13 @@ impl Chance {
         ChainContext { settings, reviews: self.percent(self.rates.limits / 2) }
     }
 
-    pub fn list(&mut self) -> Kind {
+    pub fn list(&mut self) -> EventKind {
         let most = self.one_of([2, 3, 3, 7]);
         let items: Vec<_> =
             (0..most).filter(|_| self.percent(85)).map(|number| Item::of(number.into())).collect();
         let (given, trial) =
             (self.one_of(["a", "a", "b"]).into(), self.one_of([None, None, Some(1)]));
-        Kind::PlanStepListed { count: items.len(), items, given, trial, repeats: Vec::new() }
+        EventKind::PlanStepListed { count: items.len(), items, given, trial, repeats: Vec::new() }
     }
 
     /// With one step changed, added or removed.

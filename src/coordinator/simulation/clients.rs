@@ -6,12 +6,12 @@ use super::invariants::check_same;
 use super::ledger::{Ledger, ends_turn};
 use super::report::Totals;
 use crate::ClientId;
-use reyn_core::link::{Receipt, Role, ToClient, Waiting};
+use reyn_core::link::{ClientRole, Receipt, ToClient, WaitingWork};
 use reyn_core::state::State;
-use reyn_protocol::{ChainId, Event, Kind, PlanId, Refusal, Seq};
+use reyn_protocol::{ChainId, Event, EventKind, PlanId, Refusal, Seq};
 
 pub struct Client {
-    pub role: Role,
+    pub role: ClientRole,
     /// It has hung up, and is owed nothing.
     pub has_left: bool,
     /// The commands that have no receipt, each with the chain that it would begin.
@@ -27,7 +27,7 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(role: Role) -> Self {
+    pub fn new(role: ClientRole) -> Self {
         Self {
             role,
             has_left: false,
@@ -65,7 +65,7 @@ impl Client {
             ToClient::Settled(waiting) => {
                 assert!(self.unanswered.is_empty(), "a shell is settled before its receipt");
                 let has_ended = self.turns.is_empty() && self.plans.is_empty();
-                let is_explained = has_ended || waiting != Waiting::default();
+                let is_explained = has_ended || waiting != WaitingWork::default();
                 assert!(is_explained, "a shell is settled with no answer, and no reason for that");
                 self.is_settled = true;
                 totals.count("shells settled");
@@ -76,14 +76,15 @@ impl Client {
 
     fn on_event(&mut self, event: &Event) {
         let (seq, last) = (event.seq, std::mem::replace(&mut self.last_event, event.seq));
-        let is_next = if self.role == Role::Console { seq == last + 1 } else { seq > last };
+        let is_next = if self.role == ClientRole::Console { seq == last + 1 } else { seq > last };
         assert!(is_next, "events do not arrive once and in order: {seq} follows {last}");
         if let Some(state) = &mut self.state {
             state.apply(event);
         }
         self.turns.retain(|turn| !(event.subject.turn == Some(*turn) && ends_turn(&event.kind)));
-        if let Kind::PlanCompleted { .. } | Kind::PlanFailed { .. } | Kind::PlanAborted { .. } =
-            event.kind
+        if let EventKind::PlanCompleted { .. }
+        | EventKind::PlanFailed { .. }
+        | EventKind::PlanAborted { .. } = event.kind
         {
             self.plans.retain(|plan| event.subject.own_plan() != Some(plan));
         }
@@ -104,7 +105,7 @@ impl Client {
         if let Some(root) = &begun {
             assert!(ledger.roots.contains(root), "{root} has a receipt before it is durable");
         }
-        if self.role == Role::Shell {
+        if self.role == ClientRole::Shell {
             self.turns = work.turns;
             // Older plans of its chains may have failed already.
             self.plans = if begun.is_some() { work.plans } else { BTreeSet::new() };
@@ -130,7 +131,7 @@ impl Client {
 
     /// For a client that is still there when all is at rest.
     pub fn check_served(&self, id: ClientId, coordinator: &State) {
-        assert!(self.role == Role::Console, "shell {id} hangs: it is never settled");
+        assert!(self.role == ClientRole::Console, "shell {id} hangs: it is never settled");
         assert!(self.unanswered.is_empty(), "a command of client {id} hangs with no receipt");
         assert!(self.compare(coordinator), "console {id} has not been told everything");
     }

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use reyn_core::plan::{Plan, Progress};
+use reyn_core::plan::{Plan, PlanProgress};
 use reyn_core::state::{Commit, FoundPlan, State, UnreadablePlan};
-use reyn_protocol::{AgentName, Event, Kind, PlanHeader, PlanId, PlanSpec, Refusal, Seq};
+use reyn_protocol::{AgentName, Event, EventKind, PlanHeader, PlanId, PlanSpec, Refusal, Seq};
 
 struct Folder {
     agent: AgentName,
     decomposition: Arc<PlanSpec>,
-    snapshot: Option<(PlanHeader, Progress)>,
+    snapshot: Option<(PlanHeader, PlanProgress)>,
 }
 
 struct Checkpoint {
@@ -81,7 +81,7 @@ impl Disk {
     /// Removes the folders of the plans that these events remove.
     pub fn project(&mut self, events: &[Arc<Event>]) {
         for event in events {
-            if let (Kind::PlanAborted { .. } | Kind::PlanPruned, Some(id)) =
+            if let (EventKind::PlanAborted { .. } | EventKind::PlanPruned, Some(id)) =
                 (&event.kind, &event.subject.plan_id)
             {
                 if let Some(checkpoint) = &mut self.checkpoint {
@@ -134,7 +134,7 @@ impl Disk {
             assert_eq!(event.seq, loaded.state.seq + 1, "a restart finds a gap in the log");
             if let Some(id) = event.subject.own_plan() {
                 let started = match &event.kind {
-                    Kind::PlanStarted { header, .. } => Some(&**header),
+                    EventKind::PlanStarted { header, .. } => Some(&**header),
                     _ => None,
                 };
                 self.read_into(&mut loaded, id, started);

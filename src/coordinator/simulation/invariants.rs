@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::world::World;
-use reyn_core::plan::{Place, Plan, Progress, StepState};
-use reyn_core::state::{State, Status, TurnState};
+use reyn_core::plan::{Plan, PlanProgress, StepState, UnitPlace};
+use reyn_core::state::{PlanStatus, State, TurnState};
 use reyn_core::tape::Tape;
 use reyn_protocol::{Job, Waiter};
 
@@ -26,7 +26,7 @@ pub fn check_same(who: &str, copy: &State, original: &State) {
 
 pub fn check_same_plan(who: &str, copy: &Plan, original: &Plan) {
     // Only a stored copy is stamped.
-    let progress = Progress { seq: original.progress().seq, ..copy.progress().clone() };
+    let progress = PlanProgress { seq: original.progress().seq, ..copy.progress().clone() };
     let id = &copy.header.id;
     assert_eq!(progress, *original.progress(), "{who} differs in plan {id}");
     assert_eq!(copy.spec(), original.spec(), "{who} differs in the steps of plan {id}");
@@ -38,7 +38,7 @@ fn open_jobs(state: &State) -> impl Iterator<Item = (Job, &Tape, bool)> {
     let steps = state.plans.values().flat_map(|plan| {
         let places = (0..plan.steps().len()).flat_map(|step| {
             let items = (0..plan.items(step).map_or(0, |items| items.list.len())).map(Some);
-            [None].into_iter().chain(items).map(move |item| Place { step, item })
+            [None].into_iter().chain(items).map(move |item| UnitPlace { step, item })
         });
         places.filter(|&at| !plan.unit(at).state.is_settled()).map(|at| {
             (plan.job(at), &plan.unit(at).current.tape, plan.unit(at).state == StepState::Waiting)
@@ -139,7 +139,7 @@ impl World {
         check_same("the coordinator", state, &self.ledger.state);
         check_waits(state);
         for plan in state.plans.values() {
-            assert_ne!(state.status(plan), Status::Running, "plan {} hangs", plan.header.id);
+            assert_ne!(state.status(plan), PlanStatus::Running, "plan {} hangs", plan.header.id);
         }
         for turn in state.turns.values().filter(|turn| turn.phase == TurnState::Queued) {
             let is_asleep = self.coordinator.context(&turn.root).is_none();

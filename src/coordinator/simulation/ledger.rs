@@ -7,11 +7,11 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::phases::CHECK;
 use super::report::Totals;
-use reyn_core::plan::{Outcome, Plan};
+use reyn_core::plan::{Plan, PlanOutcome};
 use reyn_core::state::{Commit, State};
-use reyn_core::tape::Entry;
+use reyn_core::tape::TapeEntry;
 use reyn_protocol::{
-    Ask, ChainId, Choice, ConversationId, Event, Job, Kind, Limit, Phase, PlanHeader, PlanId,
+    Ask, ChainId, Choice, ConversationId, Event, EventKind, Job, Limit, Phase, PlanHeader, PlanId,
     Purpose, Seq, StepId, StepSpec, Text, Waiter,
 };
 
@@ -75,7 +75,7 @@ impl Ledger {
     pub fn enter(&mut self, commit: &Commit, totals: &mut Totals) {
         for event in &commit.events {
             assert_eq!(event.seq, self.state.seq + 1, "the log skips or repeats an event");
-            if let Kind::PlanStarted { header, .. } = &event.kind {
+            if let EventKind::PlanStarted { header, .. } = &event.kind {
                 let (_, spec) = commit.plans.iter().find(|(own, _)| own.id == header.id).unwrap();
                 self.state.insert_plan(Plan::new((**header).clone(), (**spec).clone()).unwrap());
             }
@@ -155,18 +155,20 @@ impl Ledger {
         let is_isolated = step.is_some_and(|step| step.isolate);
         let calls = self.calls_of(&job);
         match &event.kind {
-            Kind::LlmCalled { purpose: Purpose::Step, .. } => {
+            EventKind::LlmCalled { purpose: Purpose::Step, .. } => {
                 calls.has_passed = None;
                 calls.has_landed = false;
             }
-            Kind::ToolCompleted { tool, result, .. } if tool == CHECK => {
+            EventKind::ToolCompleted { tool, result, .. } if tool == CHECK => {
                 calls.has_passed = Some(!result.is_error);
             }
             // Once it is resumed, its check may pass.
-            Kind::PlanStepFailed { .. } => _ = calls.has_passed.take_if(|has_passed| !*has_passed),
-            Kind::PlanStepAdvanced { phase } => calls.may_land = *phase == Phase::Landing,
-            Kind::PlanStepStarted => calls.may_land = false,
-            Kind::PlanStepCompleted { memo_replay: false, .. } => {
+            EventKind::PlanStepFailed { .. } => {
+                _ = calls.has_passed.take_if(|has_passed| !*has_passed)
+            }
+            EventKind::PlanStepAdvanced { phase } => calls.may_land = *phase == Phase::Landing,
+            EventKind::PlanStepStarted => calls.may_land = false,
+            EventKind::PlanStepCompleted { memo_replay: false, .. } => {
                 let is_checked = !has_check || calls.has_passed == Some(true);
                 assert!(is_checked && (!is_isolated || calls.has_landed), "{job:?} skips a phase");
             }
@@ -182,29 +184,30 @@ impl Ledger {
         let Some(job) = event.subject.job() else { return };
         let calls = self.calls.entry(job.clone()).or_default();
         match &event.kind {
-            Kind::LlmCalled { reply, .. } => {
+            EventKind::LlmCalled { reply, .. } => {
                 assert!(calls.open.is_empty(), "#{} passes over a tool call", event.seq);
                 calls.replies += 1;
                 calls.open.extend(reply.tool_calls.iter().map(|call| call.id.clone()));
             }
-            Kind::ToolStarted { tool, .. } | Kind::ToolCompleted { tool, .. } if tool == CHECK => {}
-            Kind::ToolStarted { side_effects, .. } => calls.first.has_intent = *side_effects,
-            Kind::ToolCompleted { .. } => {
+            EventKind::ToolStarted { tool, .. } | EventKind::ToolCompleted { tool, .. }
+                if tool == CHECK => {}
+            EventKind::ToolStarted { side_effects, .. } => calls.first.has_intent = *side_effects,
+            EventKind::ToolCompleted { .. } => {
                 assert!(calls.open.pop_front().is_some(), "#{} is a second result", event.seq);
                 calls.first = ToolCall::default();
             }
-            Kind::QuestionAnswered { answer, .. } => {
+            EventKind::QuestionAnswered { answer, .. } => {
                 calls.first.may_act_again |= answer.choice == Choice::Rerun;
                 calls.first.is_approved |=
                     answer.approves.is_some() && answer.choice != Choice::Deny;
             }
-            Kind::RoutingDecided(decision) => {
+            EventKind::RoutingDecided(decision) => {
                 let wanted = decision.plan.iter().len()
                     + decision.skills_to_run.len()
                     + decision.messages_to_agents.len();
                 assert!(calls.children.replace(wanted).is_none(), "#{} routes again", event.seq);
             }
-            Kind::PlanStepsCleared { told: Some(_), narrowed, .. } => {
+            EventKind::PlanStepsCleared { told: Some(_), narrowed, .. } => {
                 let Job::Step { plan_id, step_id, .. } = &job else { return };
                 let (plan, items) = (&self.state.plans[plan_id], narrowed.items.iter().map(Some));
                 let told = items.chain(narrowed.items.is_empty().then_some(None));
@@ -221,18 +224,21 @@ impl Ledger {
                 }
             }
             // An item that is no longer listed is forgotten.
-            Kind::PlanStepListed { items, .. } => self.calls.retain(|own, _| match (own, &job) {
-                (
-                    Job::Step { plan_id, step_id, item: Some(item), .. },
-                    Job::Step { plan_id: plan, step_id: step, .. },
-                ) => {
-                    let was_listed = || self.state.plans[plan].place(step, Some(item)).is_some();
-                    (plan_id, step_id) != (plan, step) || (items.contains(item) && was_listed())
-                }
-                _ => true,
-            }),
+            EventKind::PlanStepListed { items, .. } => {
+                self.calls.retain(|own, _| match (own, &job) {
+                    (
+                        Job::Step { plan_id, step_id, item: Some(item), .. },
+                        Job::Step { plan_id: plan, step_id: step, .. },
+                    ) => {
+                        let was_listed =
+                            || self.state.plans[plan].place(step, Some(item)).is_some();
+                        (plan_id, step_id) != (plan, step) || (items.contains(item) && was_listed())
+                    }
+                    _ => true,
+                })
+            }
             // It may try again once it is resumed.
-            Kind::PlanStepFailed { .. } => calls.children = None,
+            EventKind::PlanStepFailed { .. } => calls.children = None,
             _ => {}
         }
     }
@@ -244,13 +250,13 @@ impl Ledger {
         let place =
             plan.zip(subject.job()).and_then(|(plan, job)| Some((plan, plan.current(&job)?)));
         match &event.kind {
-            Kind::PlanRevised { removed, .. } => {
+            EventKind::PlanRevised { removed, .. } => {
                 removed.iter().for_each(|step| {
                     _ = self.unread.remove(&(None, own.1.clone(), Some(step.clone())));
                 });
             }
             // Which items were told depends on how each stood then, so their tapes are asked.
-            Kind::PlanStepCompleted { .. }
+            EventKind::PlanStepCompleted { .. }
                 if let Some((plan, at)) =
                     place.filter(|(plan, at)| plan.items(at.step).is_some()) =>
             {
@@ -261,21 +267,22 @@ impl Ledger {
                     event.seq
                 );
             }
-            Kind::PlanTold { steps, .. } => {
+            EventKind::PlanTold { steps, .. } => {
                 for step in steps {
                     *self.unread.entry((None, own.1.clone(), Some(step.clone()))).or_default() += 1;
                 }
             }
-            Kind::UserMessageJoined { .. } | Kind::PlanStepsCleared { told: Some(_), .. } => {
+            EventKind::UserMessageJoined { .. }
+            | EventKind::PlanStepsCleared { told: Some(_), .. } => {
                 *self.unread.entry(own).or_default() += 1;
             }
-            Kind::ModelTold(told) => {
+            EventKind::ModelTold(told) => {
                 let unread = self.unread.entry(own).or_default();
                 *unread = unread.saturating_sub(told.heard);
             }
-            Kind::PlanStepCompleted { memo_replay: false, .. }
-            | Kind::AgentMessage { interim: false, .. }
-            | Kind::TurnCompleted => {
+            EventKind::PlanStepCompleted { memo_replay: false, .. }
+            | EventKind::AgentMessage { interim: false, .. }
+            | EventKind::TurnCompleted => {
                 let unread = self.unread.get(&own).copied().unwrap_or(0);
                 assert_eq!(unread, 0, "#{} completes a job with words unread", event.seq);
             }
@@ -286,8 +293,8 @@ impl Ledger {
     /// Only the operator's own new work may bring a removed conversation back, by naming it.
     fn follow_conversations(&mut self, event: &Event) {
         let is_command = match &event.kind {
-            Kind::PlanStarted { header, .. } => header.parent.is_none(),
-            kind => matches!(kind, Kind::UserMessageReceived { .. }),
+            EventKind::PlanStarted { header, .. } => header.parent.is_none(),
+            kind => matches!(kind, EventKind::UserMessageReceived { .. }),
         };
         if is_command {
             self.roots.extend(event.subject.chain_id.clone());
@@ -295,7 +302,7 @@ impl Ledger {
         let Some(id) = &event.subject.conversation_id else { return };
         let was_removed = self.removed.remove(id);
         assert!(!was_removed || is_command, "#{} revives the removed conversation {id}", event.seq);
-        if matches!(event.kind, Kind::ConversationRemoved) {
+        if matches!(event.kind, EventKind::ConversationRemoved) {
             self.removed.insert(id.clone());
         }
     }
@@ -303,7 +310,8 @@ impl Ledger {
     fn follow_turns(&mut self, event: &Event) {
         let Event { seq, kind, subject, .. } = event;
         // An answer that discards a turn is recorded after the turn's end.
-        if let Some(turn) = subject.turn.filter(|_| !matches!(kind, Kind::QuestionAnswered { .. }))
+        if let Some(turn) =
+            subject.turn.filter(|_| !matches!(kind, EventKind::QuestionAnswered { .. }))
         {
             let own = self.open_turns.get(&turn);
             let own = own.unwrap_or_else(|| panic!("#{seq} comes after the end of turn {turn}"));
@@ -313,8 +321,8 @@ impl Ledger {
             }
         }
         let conversation = match kind {
-            Kind::UserMessageReceived { .. } => &subject.conversation_id,
-            Kind::AgentMessageSent { to_conversation_id, .. } => to_conversation_id,
+            EventKind::UserMessageReceived { .. } => &subject.conversation_id,
+            EventKind::AgentMessageSent { to_conversation_id, .. } => to_conversation_id,
             _ => return,
         };
         self.open_turns.insert(*seq, conversation.clone());
@@ -323,21 +331,23 @@ impl Ledger {
     fn follow_runs(&mut self, event: &Event) {
         let Some(id) = event.subject.own_plan() else { return };
         let (from, to) = match &event.kind {
-            Kind::PlanStarted { .. } => (None, Run::Open),
-            Kind::PlanStepsCleared { .. } | Kind::PlanRevised { .. } => {
+            EventKind::PlanStarted { .. } => (None, Run::Open),
+            EventKind::PlanStepsCleared { .. } | EventKind::PlanRevised { .. } => {
                 self.runs.insert(id.clone(), Run::Open);
                 return;
             }
-            Kind::PlanAborted { .. } | Kind::PlanPruned => {
+            EventKind::PlanAborted { .. } | EventKind::PlanPruned => {
                 self.runs.remove(id);
                 return;
             }
-            Kind::PlanStepStarted | Kind::PlanFailed { .. } => (Some(Run::Open), Run::Open),
-            Kind::AgentMessage { .. } | Kind::PlanResultReturned { .. } => {
+            EventKind::PlanStepStarted | EventKind::PlanFailed { .. } => {
+                (Some(Run::Open), Run::Open)
+            }
+            EventKind::AgentMessage { .. } | EventKind::PlanResultReturned { .. } => {
                 self.check_addressee(&self.state.plans[id].header, event);
                 (Some(Run::Open), Run::Answered)
             }
-            Kind::PlanCompleted { .. } => (Some(Run::Answered), Run::Completed),
+            EventKind::PlanCompleted { .. } => (Some(Run::Answered), Run::Completed),
             _ => return,
         };
         let was = self.runs.insert(id.clone(), to);
@@ -347,7 +357,7 @@ impl Ledger {
     fn check_addressee(&self, header: &PlanHeader, answer: &Event) {
         let id = &header.id;
         let is_awaited = self.waiters.contains_key(&Child::Plan(id.clone()));
-        let is_returned = matches!(answer.kind, Kind::PlanResultReturned { .. });
+        let is_returned = matches!(answer.kind, EventKind::PlanResultReturned { .. });
         assert_eq!(is_returned, is_awaited, "plan {id} answers the wrong party");
         let own = header.conversation_id.clone().filter(|own| !self.removed.contains(own));
         let expected = (!header.unattended)
@@ -358,14 +368,14 @@ impl Ledger {
     fn follow_children(&mut self, event: &Event, totals: &mut Totals) {
         let plan = || Child::Plan(event.subject.plan_id.clone().unwrap());
         let (what, waiter, awaited) = match &event.kind {
-            Kind::PlanStarted { header, .. } => {
+            EventKind::PlanStarted { header, .. } => {
                 let Some(waiter) = &header.parent else { return };
                 ("plan", waiter, header.awaited.then(plan))
             }
-            Kind::PlanResumed { parent: Some(waiter), .. } => {
+            EventKind::PlanResumed { parent: Some(waiter), .. } => {
                 ("plan awaited again", waiter, Some(plan()))
             }
-            Kind::AgentMessageSent { reply_to, .. } => {
+            EventKind::AgentMessageSent { reply_to, .. } => {
                 ("peer", reply_to, Some(Child::Turn(event.seq)))
             }
             _ => return,
@@ -393,9 +403,9 @@ impl Ledger {
         let child = match (&event.kind, event.subject.turn) {
             (kind, Some(turn)) if ends_turn(kind) => Child::Turn(turn),
             (
-                Kind::PlanResultReturned { .. }
-                | Kind::PlanFailed { .. }
-                | Kind::PlanAborted { .. },
+                EventKind::PlanResultReturned { .. }
+                | EventKind::PlanFailed { .. }
+                | EventKind::PlanAborted { .. },
                 None,
             ) => Child::Plan(event.subject.plan_id.clone()?),
             _ => return None,
@@ -404,11 +414,11 @@ impl Ledger {
         self.state.tape(&waiter.job).filter(|tape| tape.is_open(waiter.slot))?;
         totals.count("results handed back");
         let parent = waiter.job.plan_id().map(|id| self.state.plans[id].progress().outcome);
-        if parent == Some(Some(Outcome::Failed)) {
+        if parent == Some(Some(PlanOutcome::Failed)) {
             totals.count("results handed to a failed plan");
         }
         let text = match &event.kind {
-            Kind::PlanResultReturned { text } | Kind::AgentMessage { text, .. } => {
+            EventKind::PlanResultReturned { text } | EventKind::AgentMessage { text, .. } => {
                 Some(text.clone())
             }
             _ => None,
@@ -418,7 +428,7 @@ impl Ledger {
 
     fn check_handed_back(&self, waiter: &Waiter, text: Option<&Text>) {
         let entry = self.state.tape(&waiter.job).map(|tape| &tape.entries()[waiter.slot]);
-        let Some(Entry::Child { result: Some(result), .. }) = entry else {
+        let Some(TapeEntry::Child { result: Some(result), .. }) = entry else {
             panic!("a child's result does not reach {waiter:?}");
         };
         assert_eq!((!result.is_error).then_some(&result.output), text, "{waiter:?} is misinformed");
@@ -431,22 +441,26 @@ impl Ledger {
     }
 }
 
-pub fn ends_turn(kind: &Kind) -> bool {
+pub fn ends_turn(kind: &EventKind) -> bool {
     matches!(
         kind,
-        Kind::AgentMessage { interim: false, .. }
-            | Kind::TurnCompleted
-            | Kind::TurnFailed { .. }
-            | Kind::TurnStopped { .. }
+        EventKind::AgentMessage { interim: false, .. }
+            | EventKind::TurnCompleted
+            | EventKind::TurnFailed { .. }
+            | EventKind::TurnStopped { .. }
     )
 }
 
 fn count(event: &Event, totals: &mut Totals) {
     totals.count_in("event", event.kind.name());
     match &event.kind {
-        Kind::LlmCalled { .. } if event.subject.job().is_none() => totals.count("stopped calls"),
-        Kind::QuestionAnswered { answer, .. } => totals.count_in("answer", answer.choice.name()),
-        Kind::QuestionAsked { ask, .. } => {
+        EventKind::LlmCalled { .. } if event.subject.job().is_none() => {
+            totals.count("stopped calls")
+        }
+        EventKind::QuestionAnswered { answer, .. } => {
+            totals.count_in("answer", answer.choice.name())
+        }
+        EventKind::QuestionAsked { ask, .. } => {
             let what = match ask {
                 Ask::Approval(_) => "approval",
                 Ask::UnknownOutcome { .. } => "unknown outcome",

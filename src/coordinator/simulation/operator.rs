@@ -8,13 +8,13 @@ use std::time::Duration;
 use super::chance::ChainContext;
 use super::clients::Client;
 use super::world::{Errand, World};
-use crate::{Action, ClientId, Control, Input, Order, Surveyed};
-use reyn_core::link::{Farewell, Role};
+use crate::{ClientId, Input, Order, OrderAction, PlanControl, SurveyedPlan};
+use reyn_core::link::{ClientRole, Farewell};
 use reyn_core::plan::Plan;
-use reyn_core::state::Status;
+use reyn_core::state::PlanStatus;
 use reyn_protocol::{
-    ChainId, Choice, ConversationId, Mode, PlanHeader, Prune, Question, Rerun, Revision, Scope,
-    StepEdit,
+    ChainId, Choice, ConversationId, PlanHeader, Prune, Question, Rerun, RerunScope, Revision,
+    RoutingMode, StepEdit,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -93,39 +93,43 @@ impl World {
                 let turn = self.chance.among(self.coordinator.state().turns.values())?;
                 self.order(
                     format_args!("stop"),
-                    Action::StopTurn(turn.conversation_id.clone()?),
+                    OrderAction::StopTurn(turn.conversation_id.clone()?),
                     [],
                 );
             }
             Deed::NewConversation => {
                 let agent = self.chance.agent();
-                self.order(format_args!("new conversation"), Action::NewConversation(agent), []);
+                self.order(
+                    format_args!("new conversation"),
+                    OrderAction::NewConversation(agent),
+                    [],
+                );
             }
             Deed::ResumeConversation => {
                 let id = self.conversation()?;
-                let action = Action::ResumeConversation(id.to_string());
+                let action = OrderAction::ResumeConversation(id.to_string());
                 self.order(format_args!("resume conversation {id}"), action, []);
             }
             Deed::RemoveConversation => {
                 let id = self.conversation()?;
-                let action = Action::RemoveConversation(id.to_string());
+                let action = OrderAction::RemoveConversation(id.to_string());
                 self.order(format_args!("remove conversation {id}"), action, []);
             }
             Deed::Prune => self.prune(),
             Deed::Recover => self.recover(),
             Deed::Continue => {
                 let root = self.chance.among(self.coordinator.open_chains().into_keys())?;
-                self.order(format_args!("continue {root}"), Action::Continue, [root.clone()]);
+                self.order(format_args!("continue {root}"), OrderAction::Continue, [root.clone()]);
             }
             Deed::Follow => {
                 let root = self.chance.among(self.coordinator.open_chains().into_keys())?;
                 self.order(
                     format_args!("follow {root}"),
-                    Action::Follow([root.clone()].into()),
+                    OrderAction::Follow([root.clone()].into()),
                     [],
                 );
             }
-            Deed::Attach => drop(self.attach(Role::Console)),
+            Deed::Attach => drop(self.attach(ClientRole::Console)),
             Deed::HangUp => {
                 let client = *self.chance.among(self.clients.keys())?;
                 self.hang_up(client);
@@ -140,7 +144,7 @@ impl World {
         Some(())
     }
 
-    fn attach(&mut self, role: Role) -> ClientId {
+    fn attach(&mut self, role: ClientRole) -> ClientId {
         self.serial += 1;
         let (client, idle) = (self.serial, Duration::from_secs(self.chance.one_of([0, 10])));
         self.clients.insert(client, Client::new(role));
@@ -163,23 +167,28 @@ impl World {
     fn order(
         &mut self,
         words: std::fmt::Arguments,
-        action: Action,
+        action: OrderAction,
         roots: impl IntoIterator<Item = ChainId>,
     ) {
         let contexts: BTreeMap<_, _> =
             roots.into_iter().map(|root| (root.clone(), self.continuing(&root))).collect();
-        let role = self.chance.one_of([Role::Console, Role::Shell, Role::Shell, Role::Detached]);
+        let role = self.chance.one_of([
+            ClientRole::Console,
+            ClientRole::Shell,
+            ClientRole::Shell,
+            ClientRole::Detached,
+        ]);
         let consoles =
-            self.clients.iter().filter(|(_, own)| own.role == Role::Console && !own.has_left);
+            self.clients.iter().filter(|(_, own)| own.role == ClientRole::Console && !own.has_left);
         let console =
-            self.chance.among(consoles.map(|(id, _)| *id)).filter(|_| role == Role::Console);
+            self.chance.among(consoles.map(|(id, _)| *id)).filter(|_| role == ClientRole::Console);
         let client = console.unwrap_or_else(|| self.attach(role));
         self.trace.note(format_args!("{role:?} {client}: {words}"));
         self.totals.count("commands");
         self.serial += 1;
         let begun = match &action {
-            Action::Send { root, joins: false, .. } => Some(root.clone()),
-            Action::RunPlan(plan) => Some(plan.header.root.clone()),
+            OrderAction::Send { root, joins: false, .. } => Some(root.clone()),
+            OrderAction::RunPlan(plan) => Some(plan.header.root.clone()),
             _ => None,
         };
         self.clients.get_mut(&client).unwrap().unanswered.insert(self.serial, begun);
@@ -212,12 +221,12 @@ impl World {
         };
         let action = if deed == Deed::Send {
             let (root, text) = (root.clone(), "please".into());
-            Action::Send {
+            OrderAction::Send {
                 root,
                 agent,
                 conversation,
                 text,
-                mode: Mode::Route,
+                mode: RoutingMode::Route,
                 joins: self.chance.percent(60),
             }
         } else {
@@ -227,7 +236,7 @@ impl World {
                 conversation_id: conversation,
                 ..PlanHeader::new(self.chance.name(), agent, root.clone(), self.now)
             };
-            Action::RunPlan(Box::new(Plan::new(header, spec).unwrap()))
+            OrderAction::RunPlan(Box::new(Plan::new(header, spec).unwrap()))
         };
         self.order(format_args!("{deed:?}, as chain {root}"), action, [root.clone()]);
     }
@@ -242,7 +251,7 @@ impl World {
             .filter(|own| !state.plans.contains_key(&own.header.id));
         let is_picky = deed == Deed::Resume && self.chance.percent(80);
         let plans = state.plans.values().chain(stored).filter(|plan| {
-            !is_picky || !matches!(state.status(plan), Status::Running | Status::Completed)
+            !is_picky || !matches!(state.status(plan), PlanStatus::Running | PlanStatus::Completed)
         });
         let plan = self.chance.among(plans)?;
         let (id, root) = (plan.header.id.clone(), plan.header.root.clone());
@@ -251,16 +260,18 @@ impl World {
             step.items.iter().flat_map(|items| &items.list).filter(|_| self.chance.percent(25));
         let (step, items) =
             (step.id.to_string(), listed.map(|own| own.item.text()).collect::<Vec<_>>());
-        let rerun = |rerun| Control::Rerun {
+        let rerun = |rerun| PlanControl::Rerun {
             steps: vec![step.clone()],
             items: items.clone(),
             rerun,
             undoes: None,
         };
         let control = match deed {
-            Deed::Resume => Control::Resume,
-            Deed::Pause => Control::Pause,
-            Deed::Retry => rerun(Rerun::Clear(self.chance.one_of([Scope::Only, Scope::From]))),
+            Deed::Resume => PlanControl::Resume,
+            Deed::Pause => PlanControl::Pause,
+            Deed::Retry => {
+                rerun(Rerun::Clear(self.chance.one_of([RerunScope::Only, RerunScope::From])))
+            }
             Deed::Edit if self.chance.percent(50) => rerun(Rerun::Output("[]".into())),
             Deed::Edit => rerun(Rerun::Edit(StepEdit {
                 description: Some("anew".into()),
@@ -270,15 +281,15 @@ impl World {
                 let (spec, (params, background)) =
                     (self.chance.revised(plan.spec()).into(), Default::default());
                 let revision = Revision { spec, params, background, by_model: false };
-                Control::Revise { revision, review: self.chance.percent(10), by: None }
+                PlanControl::Revise { revision, review: self.chance.percent(10), by: None }
             }
-            Deed::Tell => Control::Tell {
+            Deed::Tell => PlanControl::Tell {
                 items: items.clone(),
                 step: self.chance.percent(60).then(|| step.clone()),
                 text: "mind".into(),
             },
-            Deed::Discard => Control::Discard,
-            _ => Control::DiscardStep {
+            Deed::Discard => PlanControl::Discard,
+            _ => PlanControl::DiscardStep {
                 step: Some(step.clone()),
                 items: items.clone(),
                 wakes: self.chance.percent(50),
@@ -287,7 +298,7 @@ impl World {
         let roots = (!matches!(deed, Deed::Pause | Deed::Discard)).then_some(root);
         self.order(
             format_args!("{deed:?} {id} ({step} {items:?})"),
-            Action::Control(id.clone(), control),
+            OrderAction::Control(id.clone(), control),
             roots,
         );
         Some(())
@@ -298,7 +309,7 @@ impl World {
         let questions = self.coordinator.state().questions.iter();
         let covered = questions.filter(|other| ask.settles(choice, &other.ask));
         let roots: Vec<_> = covered.map(|other| &other.root).chain([root]).cloned().collect();
-        let action = Action::Answer(id.clone(), ask.read_answer(choice.name()).unwrap());
+        let action = OrderAction::Answer(id.clone(), ask.read_answer(choice.name()).unwrap());
         self.order(format_args!("answer {id} with {choice:?}"), action, roots);
     }
 
@@ -309,15 +320,15 @@ impl World {
             let plan = self.disk.read(id, None);
             let is_wanted =
                 plan.map_or(older_than_days.is_none(), |plan| plan.is_due_for(&prune, self.now));
-            Surveyed { agent: agent.clone(), id: id.clone(), is_wanted }
+            SurveyedPlan { agent: agent.clone(), id: id.clone(), is_wanted }
         });
-        self.order(format_args!("{prune:?}"), Action::Prune(prune, surveyed.collect()), []);
+        self.order(format_args!("{prune:?}"), OrderAction::Prune(prune, surveyed.collect()), []);
     }
 
     pub fn recover(&mut self) {
         let chains = self.coordinator.open_chains().into_iter();
         let roots = chains.filter(|(_, is_unattended)| !is_unattended).map(|(root, _)| root);
-        self.order(format_args!("recover"), Action::Recover, roots);
+        self.order(format_args!("recover"), OrderAction::Recover, roots);
     }
 
     /// Does all that the state asks of the operator, and no more: a needless command could shake
@@ -327,16 +338,16 @@ impl World {
         let is_asleep = |root| self.coordinator.context(root).is_none();
         let has_sleeping_turns = state.turns.values().any(|turn| is_asleep(&turn.root));
         let stopped = state.plans.values().filter(|plan| match state.status(plan) {
-            Status::Interrupted | Status::Failed | Status::Paused => true,
-            Status::Waiting => is_asleep(&plan.header.root),
-            Status::Running | Status::Completed => false,
+            PlanStatus::Interrupted | PlanStatus::Failed | PlanStatus::Paused => true,
+            PlanStatus::Waiting => is_asleep(&plan.header.root),
+            PlanStatus::Running | PlanStatus::Completed => false,
         });
         let stopped: Vec<_> = stopped.map(|plan| plan.header.clone()).collect();
         for question in state.questions.clone() {
             self.answer(&question, question.ask.choices()[0]);
         }
         for PlanHeader { id, root, .. } in stopped {
-            let action = Action::Control(id.clone(), Control::Resume);
+            let action = OrderAction::Control(id.clone(), PlanControl::Resume);
             self.order(format_args!("Resume {id}"), action, [root]);
         }
         if has_sleeping_turns {

@@ -2,10 +2,10 @@
 
 use super::Sabotage;
 use super::workers::{Move, Onward, Surroundings, Worker};
-use crate::job::{Gate, Permit, Report, Stop};
+use crate::job::{Gate, Permit, Stop, WorkerReport};
 use crate::{PhaseEnd, Transition};
-use reyn_core::tape::{Entry, Stage};
-use reyn_protocol::{Ask, Kind, Phase, StepSpec, Text, Told, ToolResult};
+use reyn_core::tape::{CallStage, TapeEntry};
+use reyn_protocol::{Ask, EventKind, Phase, StepSpec, Text, ToldMessage, ToolResult};
 
 pub const CHECK: &str = "check";
 
@@ -41,7 +41,7 @@ impl Worker {
     /// An aborted task never wakes at its gate.
     pub fn take_permit(&mut self, permit: Permit) {
         for text in permit.said {
-            self.progress.add(Entry::Said { text });
+            self.progress.add(TapeEntry::Said { text });
         }
         if self.awaits_transition() != permit.transition.is_some() {
             return;
@@ -68,13 +68,13 @@ impl Worker {
         let most = self.life().step.tries();
         let tries = &self.progress.tries;
         if tries.conflict.is_some() {
-            if tries.conflicts > 1 && !matches!(tries.stage, Stage::Answered(_)) {
+            if tries.conflicts > 1 && !matches!(tries.stage, CallStage::Answered(_)) {
                 return Some(Err(Err(Stop::Ask(Ask::Conflict { files: "file".into() }))));
             }
             return Some(Ok(self.pass(Gate::Action, Move::InPhase(PhaseMove::StartOver))));
         }
         if tries.untold.is_some() && (1..most).contains(&tries.failures.len()) {
-            self.record(Kind::ModelTold(Told::default().into()));
+            self.record(EventKind::ModelTold(ToldMessage::default().into()));
         }
         None
     }
@@ -97,7 +97,7 @@ impl Worker {
         let unit = self.life();
         let next = Transition::after(end, &unit.step, false);
         unit.has_turn_to_land &= next != Transition::Begin(Phase::Ready);
-        self.reports.push(Report::PhaseEnded(end));
+        self.reports.push(WorkerReport::PhaseEnded(end));
         self.gate = Some(Gate::Action);
         Move::InPhase(PhaseMove::Follow)
     }
@@ -106,7 +106,7 @@ impl Worker {
         match next {
             PhaseMove::Follow => self.follow_transition(around),
             PhaseMove::StartOver => {
-                self.record(Kind::ModelTold(Told::default().into()));
+                self.record(EventKind::ModelTold(ToldMessage::default().into()));
                 Ok(Move::Decide)
             }
             PhaseMove::StartCheck => {
@@ -114,14 +114,19 @@ impl Worker {
                     around.ledger.run_check(&self.id.job);
                 }
                 let (tool, action) = (CHECK.to_owned(), Text::default());
-                self.record(Kind::ToolStarted { tool, action, side_effects: true, process: None });
+                self.record(EventKind::ToolStarted {
+                    tool,
+                    action,
+                    side_effects: true,
+                    process: None,
+                });
                 Ok(self.pass(Gate::Committed, Move::InPhase(PhaseMove::FinishCheck)))
             }
             PhaseMove::FinishCheck => {
                 let is_error = around.chance.percent(around.chance.rates.setbacks);
                 let result = ToolResult { is_error, ..ToolResult::ok("checked") };
                 let tool = CHECK.to_owned();
-                self.record(Kind::ToolCompleted { tool, result, duration_ms: 0, shown: None });
+                self.record(EventKind::ToolCompleted { tool, result, duration_ms: 0, shown: None });
                 Ok(self.end_check(around))
             }
             PhaseMove::Land => {
@@ -130,7 +135,7 @@ impl Worker {
                     around.ledger.land(&self.id.job, !has_conflict);
                 }
                 if has_conflict {
-                    self.record(Kind::MergeConflicted { files: "file".into() });
+                    self.record(EventKind::MergeConflicted { files: "file".into() });
                     return Ok(self.end_phase(PhaseEnd::Conflicted));
                 }
                 around.totals.count("units landed");

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 
-use reyn_protocol::{Event, Kind};
+use reyn_protocol::{Event, EventKind};
 
 /// By group and name. Most have no group.
 #[derive(Default)]
@@ -68,8 +68,10 @@ impl Trace {
         let Event { seq, kind, subject, .. } = event;
         let whose = subject.turn.map_or_else(|| subject.label(), |turn| format!("turn {turn}"));
         let detail = match kind {
-            Kind::PlanStarted { header, .. } if header.awaited => format!("{:?}", header.parent),
-            Kind::PlanResumed { .. } => format!("{kind:?}"),
+            EventKind::PlanStarted { header, .. } if header.awaited => {
+                format!("{:?}", header.parent)
+            }
+            EventKind::PlanResumed { .. } => format!("{kind:?}"),
             _ => event.detail(),
         };
         self.note(format_args!("    #{seq} {whose}: {} {detail}", kind.name()));

@@ -11,17 +11,17 @@ use super::disk::Disk;
 use super::ledger::Ledger;
 use super::phases::{PhaseMove, UnitLife};
 use super::report::Totals;
-use crate::job::{Gate, Handover, Lineage, Report, Stop, Task, WorkerId};
-use reyn_core::plan::{Outcome, Plan};
+use crate::job::{ChildWork, Gate, JobTask, Lineage, Stop, WorkerId, WorkerReport};
+use reyn_core::plan::{Plan, PlanOutcome};
 use reyn_core::state::State;
-use reyn_core::tape::{Child, Entry, Halt, JobProgress, Next, Rules, Stage, Tape};
+use reyn_core::tape::{CallStage, Child, Halt, JobProgress, LoopLimits, NextMove, Tape, TapeEntry};
 use reyn_protocol::{
-    AgentRequest, Approval, Ask, Background, CallProgress, Choice, Decision, Finish, Intent, Job,
-    Kind, Limit, Live, Meta, ModelReply, PlanHeader, PlanId, PlanSpec, Purpose, SkillRun, Text,
-    Told, ToolCall, ToolResult, Usage,
+    AgentRequest, Approval, Ask, Background, CallProgress, Choice, Decision, EventKind, Finish,
+    Intent, Job, Limit, Live, MessageMeta, ModelReply, PlanHeader, PlanId, PlanSpec, Purpose,
+    SkillRun, Text, ToldMessage, ToolCall, ToolResult, Usage,
 };
 
-const RULES: Rules = Rules { max_rounds: 3, max_repeats: 2 };
+const RULES: LoopLimits = LoopLimits { max_rounds: 3, max_repeats: 2 };
 /// How many skills and peers may stand between the operator and a job.
 const DEPTH: u32 = 2;
 /// What every call costs, and is forecast to.
@@ -94,13 +94,13 @@ pub struct Worker {
     pub(super) progress: JobProgress,
     replies: usize,
     next: Option<Move>,
-    pub(super) reports: Vec<Report>,
+    pub(super) reports: Vec<WorkerReport>,
 }
 
 impl Worker {
-    pub fn new(id: WorkerId, settings: Arc<ChainContext>, task: &Task, state: &State) -> Self {
+    pub fn new(id: WorkerId, settings: Arc<ChainContext>, task: &JobTask, state: &State) -> Self {
         let mut unit = None;
-        let work = if let Task::Turn(task) = task {
+        let work = if let JobTask::Turn(task) = task {
             Work::Turn {
                 is_for_peer: task.turn.from.is_some(),
                 last_plan: task.conversation.as_ref().and_then(|own| own.last_plan.clone()),
@@ -138,7 +138,8 @@ impl Worker {
 
     pub fn read(&mut self, tape: &Tape) {
         self.progress = JobProgress::of(tape);
-        self.replies = tape.entries().iter().filter(|e| matches!(e, Entry::Reply { .. })).count();
+        self.replies =
+            tape.entries().iter().filter(|e| matches!(e, TapeEntry::Reply { .. })).count();
     }
 
     pub fn can_run(&self) -> bool {
@@ -159,11 +160,11 @@ impl Worker {
     }
 
     /// Runs until it has to wait for a gate, a model or a tool, and gives its reports.
-    pub fn run(&mut self, around: &mut Surroundings) -> Vec<Report> {
+    pub fn run(&mut self, around: &mut Surroundings) -> Vec<WorkerReport> {
         while let Some(next) = self.next.take() {
             match self.make(next, around) {
                 Ok(next) => self.next = Some(next),
-                Err(ended) => self.reports.push(Report::Ended(ended)),
+                Err(ended) => self.reports.push(WorkerReport::Ended(ended)),
             }
             let is_busy =
                 matches!(self.next, Some(Move::Stream(_) | Move::Retry(_) | Move::Finish(_)));
@@ -196,7 +197,9 @@ impl Worker {
                 around.totals.count_in("call", "model");
                 let heard = self.progress.fold.unread().len();
                 if heard > 0 && purpose != Purpose::Classify {
-                    self.record(Kind::ModelTold(Told { heard, ..Told::default() }.into()));
+                    self.record(EventKind::ModelTold(
+                        ToldMessage { heard, ..ToldMessage::default() }.into(),
+                    ));
                 }
                 Ok(self.send(purpose))
             }
@@ -222,7 +225,7 @@ impl Worker {
             }
             Move::Delegate(failed) => {
                 match (failed.and_then(|id| resumed(id, around.disk)), &self.work) {
-                    (Some(child), _) => self.reports.push(Report::Start(child)),
+                    (Some(child), _) => self.reports.push(WorkerReport::Start(child)),
                     (None, Work::PeerStep) => self.write_to_peer(),
                     (None, _) => self.start_skill(true, around),
                 }
@@ -232,14 +235,14 @@ impl Worker {
     }
 
     pub(super) fn pass(&mut self, gate: Gate, then: Move) -> Move {
-        self.reports.push(Report::Wait(gate));
+        self.reports.push(WorkerReport::Wait(gate));
         self.gate = Some(gate);
         then
     }
 
-    pub(super) fn record(&mut self, kind: Kind) {
-        Entry::of(&kind).into_iter().for_each(|entry| self.progress.add(entry));
-        self.reports.push(Report::Record(kind));
+    pub(super) fn record(&mut self, kind: EventKind) {
+        TapeEntry::of(&kind).into_iter().for_each(|entry| self.progress.add(entry));
+        self.reports.push(WorkerReport::Record(kind));
     }
 
     fn may_delegate(&self) -> bool {
@@ -248,22 +251,22 @@ impl Worker {
 
     fn tool_loop(&mut self, purpose: Purpose, around: &Surroundings) -> Onward {
         match self.progress.fold.next(RULES) {
-            Next::Model => Ok(self.pass(Gate::ModelCall(CALL), Move::CallModel(purpose))),
-            Next::Tool(call, Stage::Begun { .. })
+            NextMove::Model => Ok(self.pass(Gate::ModelCall(CALL), Move::CallModel(purpose))),
+            NextMove::Tool(call, CallStage::Begun { .. })
                 if around.sabotage == Some(Sabotage::IgnoreIntent) && call.name == WRITE =>
             {
-                self.call_tool(call, Stage::New)
+                self.call_tool(call, CallStage::New)
             }
-            Next::Tool(call, stage) => self.call_tool(call, stage),
-            Next::Halt(Halt::Repeated(_)) => Err(Err(at_limit(Limit::RepeatedCall))),
-            Next::Halt(_) => Err(Err(Stop::Failed("no usable reply".into()))),
-            Next::Done(text) => self.finish_work(text, around),
+            NextMove::Tool(call, stage) => self.call_tool(call, stage),
+            NextMove::Halt(Halt::Repeated(_)) => Err(Err(at_limit(Limit::RepeatedCall))),
+            NextMove::Halt(_) => Err(Err(Stop::Failed("no usable reply".into()))),
+            NextMove::Done(text) => self.finish_work(text, around),
         }
     }
 
     fn send(&mut self, purpose: Purpose) -> Move {
         let sent = CallProgress { spent: CALL, ..CallProgress::default() };
-        self.reports.push(Report::Call(purpose, sent));
+        self.reports.push(WorkerReport::Call(purpose, sent));
         Move::Stream(purpose)
     }
 
@@ -271,21 +274,22 @@ impl Worker {
         let chance = &mut *around.chance;
         if chance.percent(chance.rates.outages) {
             around.totals.count_in("call", "retried");
-            self.reports.push(Report::Live(Live::Retry { reason: "busy".into(), at: around.now }));
+            self.reports
+                .push(WorkerReport::Live(Live::Retry { reason: "busy".into(), at: around.now }));
             let waiting = CallProgress { is_waiting: true, ..CallProgress::default() };
-            self.reports.push(Report::Call(purpose, waiting));
+            self.reports.push(WorkerReport::Call(purpose, waiting));
             self.has_waited = true;
             return Ok(Move::Retry(purpose));
         }
         if chance.percent(chance.rates.failures) {
-            self.reports.push(Report::CallFailed(purpose));
+            self.reports.push(WorkerReport::CallFailed(purpose));
             return Err(Err(Stop::Failed("the model failed".into())));
         }
         if chance.percent(chance.rates.limits / 4) {
             return Err(Err(at_limit(Limit::Quota)));
         }
         if chance.percent(25) {
-            self.reports.push(Report::Live(Live::Text("so".into())));
+            self.reports.push(WorkerReport::Live(Live::Text("so".into())));
         }
         let mut reply =
             ModelReply { text: chance.name::<String>().into(), usage: CALL, ..Default::default() };
@@ -296,7 +300,7 @@ impl Worker {
             reply.tool_calls = (0..count).map(|_| self.draw_call(chance)).collect();
         }
         self.replies += 1;
-        self.record(Kind::LlmCalled { purpose, reply: Box::new(reply) });
+        self.record(EventKind::LlmCalled { purpose, reply: Box::new(reply) });
         Ok(Move::Decide)
     }
 
@@ -314,13 +318,15 @@ impl Worker {
         }
     }
 
-    fn call_tool(&mut self, call: ToolCall, stage: Stage) -> Onward {
+    fn call_tool(&mut self, call: ToolCall, stage: CallStage) -> Onward {
         Ok(match stage {
-            Stage::Begun { tool, action, side_effects: true } => {
+            CallStage::Begun { tool, action, side_effects: true } => {
                 return Err(Err(Stop::Ask(Ask::UnknownOutcome { tool, action })));
             }
-            Stage::Handed(_, result) => self.complete(call, result.ok_or(Err(Stop::Suspended))?),
-            Stage::Answered(answer) => match answer.choice {
+            CallStage::Handed(_, result) => {
+                self.complete(call, result.ok_or(Err(Stop::Suspended))?)
+            }
+            CallStage::Answered(answer) => match answer.choice {
                 Choice::Allow | Choice::Always | Choice::Rerun => {
                     self.pass(Gate::Action, Move::Prepare { call, is_approved: true })
                 }
@@ -331,9 +337,8 @@ impl Worker {
                 return Err(Err(Stop::Ask(Ask::User { question: "which?".into() })));
             }
             _ if call.name == RUN_SKILL => self.pass(Gate::Action, Move::RunSkill(call)),
-            stage => {
-                self.pass(Gate::Action, Move::Prepare { call, is_approved: stage != Stage::New })
-            }
+            stage => self
+                .pass(Gate::Action, Move::Prepare { call, is_approved: stage != CallStage::New }),
         })
     }
 
@@ -352,11 +357,16 @@ impl Worker {
 
     fn record_start(&mut self, call: &ToolCall, side_effects: bool) {
         let (tool, action) = (call.name.clone(), call.id.as_str().into());
-        self.record(Kind::ToolStarted { tool, action, side_effects, process: None });
+        self.record(EventKind::ToolStarted { tool, action, side_effects, process: None });
     }
 
     fn complete(&mut self, call: ToolCall, result: ToolResult) -> Move {
-        self.record(Kind::ToolCompleted { tool: call.name, result, duration_ms: 0, shown: None });
+        self.record(EventKind::ToolCompleted {
+            tool: call.name,
+            result,
+            duration_ms: 0,
+            shown: None,
+        });
         Move::Decide
     }
 
@@ -385,7 +395,7 @@ impl Worker {
                 return Ok(self.pass(Gate::ModelCall(CALL), Move::CallModel(Purpose::Classify)));
             }
             let decision = Box::new(self.draw_decision(last_plan.as_ref(), around.chance));
-            self.record(Kind::RoutingDecided(decision.clone()));
+            self.record(EventKind::RoutingDecided(decision.clone()));
             self.work = Work::Turn { is_for_peer, last_plan, decision: Some(decision) };
             return Ok(Move::Decide);
         };
@@ -393,8 +403,8 @@ impl Worker {
             return self.tool_loop(Purpose::Reply, around);
         }
         if !is_for_peer && self.progress.posted == 0 {
-            let (text, meta) = ("on it".into(), Meta::default());
-            self.record(Kind::AgentMessage { text, meta, interim: true });
+            let (text, meta) = ("on it".into(), MessageMeta::default());
+            self.record(EventKind::AgentMessage { text, meta, interim: true });
         }
         let has_peers = !decision.messages_to_agents.is_empty();
         let awaited = is_for_peer || has_peers;
@@ -457,7 +467,7 @@ impl Worker {
     fn write_to_peer(&mut self) {
         let (to, hops) = (peer_of(&self.lineage.agent), self.lineage.hops + 1);
         let (text, background) = ("help".into(), Background::default());
-        self.reports.push(Report::Start(Handover::Message { to, text, background, hops }));
+        self.reports.push(WorkerReport::Start(ChildWork::Message { to, text, background, hops }));
     }
 
     fn start_skill(&mut self, awaited: bool, around: &mut Surroundings) {
@@ -470,7 +480,7 @@ impl Worker {
 
     fn start_plan(&mut self, header: PlanHeader, spec: PlanSpec, replaces: Option<PlanId>) {
         let plan = Box::new(Plan::new(header, spec).unwrap());
-        self.reports.push(Report::Start(Handover::Plan { plan, replaces }));
+        self.reports.push(WorkerReport::Start(ChildWork::Plan { plan, replaces }));
     }
 
     fn child_header(&self, awaited: bool, around: &mut Surroundings) -> PlanHeader {
@@ -490,10 +500,10 @@ impl Worker {
 }
 
 /// `None` if the plan has been deleted.
-fn resumed(id: PlanId, disk: &Disk) -> Option<Handover> {
+fn resumed(id: PlanId, disk: &Disk) -> Option<ChildWork> {
     let stored = disk.find(&id).ok()?.plan().ok();
-    let completed = stored.filter(|plan| plan.progress().outcome == Some(Outcome::Completed));
-    Some(Handover::Resumed { id, answer: completed.map(|plan| plan.answer()) })
+    let completed = stored.filter(|plan| plan.progress().outcome == Some(PlanOutcome::Completed));
+    Some(ChildWork::Resumed { id, answer: completed.map(|plan| plan.answer()) })
 }
 
 fn at_limit(limit: Limit) -> Stop {

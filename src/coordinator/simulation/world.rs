@@ -13,12 +13,12 @@ use super::invariants::{check_same, check_same_plan};
 use super::ledger::Ledger;
 use super::report::{Totals, Trace};
 use super::workers::{Surroundings, Worker};
-use crate::job::{Gate, Report, Task, WorkerId};
-use crate::{ClientId, Coordinator, Effect, Input, Order, Tenure};
+use crate::job::{Gate, JobTask, WorkerId, WorkerReport};
+use crate::{ClientId, Coordinator, Effect, Input, Order, OwnerLifetime};
 use reyn_core::link::{Farewell, ToClient};
 use reyn_core::plan::Plan;
 use reyn_core::state::{FoundPlan, State};
-use reyn_core::tape::{Entry, Tape};
+use reyn_core::tape::{Tape, TapeEntry};
 use reyn_protocol::{ChainId, Job, PlanId};
 
 /// 2026-01-05, shortly before midnight, when the daily limit starts afresh.
@@ -65,7 +65,7 @@ impl World {
         let mut chance = Chance::new(number);
         let mut disk = Disk::default();
         disk.serialises = chance.percent(3);
-        let tenure = Tenure::new(true);
+        let tenure = OwnerLifetime::new(true);
         Self {
             event_bytes: chance.one_of([300, 300, 200_000, 1_000_000]),
             chance,
@@ -183,16 +183,17 @@ impl World {
         client.receive(message, &self.ledger, &mut self.totals);
     }
 
-    fn spawn(&mut self, id: WorkerId, settings: Arc<ChainContext>, task: &Task) {
+    fn spawn(&mut self, id: WorkerId, settings: Arc<ChainContext>, task: &JobTask) {
         let length = task.tape().entries().len();
         let (last, starts) = self.starts.entry(id.job.clone()).or_default();
         (*last, *starts) = (length, if *last == length { *starts + 1 } else { 1 });
         assert!(*starts <= FRUITLESS_STARTS, "{:?} starts over and over, to no end", id.job);
         let mut worker = Worker::new(id, settings, task, self.coordinator.state());
-        if self.sabotages(Sabotage::ForgetTape) && matches!(task, Task::Step(_)) {
+        if self.sabotages(Sabotage::ForgetTape) && matches!(task, JobTask::Step(_)) {
             let has_children = self.ledger.state.unfinished.values().any(|plan| plan.awaited);
-            let is_call =
-                |entry: &Entry| !matches!(entry, Entry::Said { .. } | Entry::Child { .. });
+            let is_call = |entry: &TapeEntry| {
+                !matches!(entry, TapeEntry::Said { .. } | TapeEntry::Child { .. })
+            };
             if !has_children && task.tape().entries().iter().all(is_call) {
                 worker.read(&Tape::default());
             }
@@ -208,7 +209,9 @@ impl World {
         let worker = &mut self.workers[at];
         let mut reports = worker.run(&mut around);
         match sabotage {
-            Some(Sabotage::LoseWorkersEnd) => reports.retain(|r| !matches!(r, Report::Ended(_))),
+            Some(Sabotage::LoseWorkersEnd) => {
+                reports.retain(|r| !matches!(r, WorkerReport::Ended(_)))
+            }
             Some(Sabotage::OpenGateBeforeSync) => {
                 worker.gate.take_if(|gate| *gate == Gate::Committed);
             }
@@ -315,7 +318,7 @@ impl World {
         for id in loaded.state.plans.keys() {
             assert!(self.ledger.state.plans.contains_key(id), "a restart brings back plan {id}");
         }
-        let tenure = Tenure::new(!self.chance.percent(self.chance.rates.crashes * 8));
+        let tenure = OwnerLifetime::new(!self.chance.percent(self.chance.rates.crashes * 8));
         let chance = (self.now, self.chance.random.u64(..));
         self.coordinator =
             Coordinator::new(loaded.state, loaded.unreadable, loaded.checkpointed, tenure, chance);

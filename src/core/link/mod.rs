@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
 pub use greeting::{Greeting, Version};
-pub use work::{Waiting, Work};
+pub use work::{FollowedWork, WaitingWork};
 
 use crate::plan::Plan;
 use crate::state::State;
@@ -22,7 +22,7 @@ pub enum ToEngine {
     /// Comes before any command, which then runs with `launch`.
     Hello {
         version: Version,
-        role: Role,
+        role: ClientRole,
         launch: Launch,
     },
     /// The receipt has the same number.
@@ -36,7 +36,7 @@ pub enum ToEngine {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Role {
+pub enum ClientRole {
     /// Gets the state, and all that happens after it.
     Console,
     /// Gives one command, and follows its work until that is [`ToClient::Settled`].
@@ -50,7 +50,7 @@ pub enum Role {
 pub enum ToClient {
     /// The engine now stays for this client. Before it, a client can safely start over.
     Welcome,
-    State(Box<Snapshot>),
+    State(Box<StateSnapshot>),
     /// A plan that later events are about. Give it to [`State::insert_plan`].
     Plan(Box<Plan>),
     /// On disk already. Give it to [`State::apply`].
@@ -61,27 +61,27 @@ pub enum ToClient {
     Preparing(Live),
     /// Comes once what the command changed is on disk.
     Receipt(u64, Result<Receipt, Refusal>),
-    Settled(Waiting),
+    Settled(WaitingWork),
     Pong,
     /// A command that has had no receipt was not carried out.
     Bye(Farewell),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Snapshot {
+pub struct StateSnapshot {
     state: State,
     plans: Vec<Plan>,
 }
 
-impl Snapshot {
+impl StateSnapshot {
     pub fn of(state: &State) -> Self {
         let mut state = state.clone();
         Self { plans: std::mem::take(&mut state.plans).into_values().collect(), state }
     }
 }
 
-impl From<Snapshot> for State {
-    fn from(Snapshot { mut state, plans }: Snapshot) -> Self {
+impl From<StateSnapshot> for State {
+    fn from(StateSnapshot { mut state, plans }: StateSnapshot) -> Self {
         plans.into_iter().for_each(|plan| state.insert_plan(plan));
         state
     }
@@ -95,7 +95,7 @@ pub struct Receipt {
     pub has_failed: bool,
     /// The last event before the command.
     pub seq: Seq,
-    pub work: Work,
+    pub work: FollowedWork,
     /// The answer to [`Command::ListServers`].
     pub servers: Vec<McpStatus>,
 }

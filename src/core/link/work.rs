@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::state::{State, Status, TurnState};
-use reyn_protocol::{ChainId, Event, Kind, PlanHeader, PlanId, Question, Seq};
+use crate::state::{PlanStatus, State, TurnState};
+use reyn_protocol::{ChainId, Event, EventKind, PlanHeader, PlanId, Question, Seq};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Work {
+pub struct FollowedWork {
     pub roots: BTreeSet<ChainId>,
     /// The turns and plans that answer to the operator, and not to another job.
     pub turns: BTreeSet<Seq>,
@@ -17,7 +17,7 @@ pub struct Work {
     chains: BTreeSet<ChainId>,
 }
 
-impl Work {
+impl FollowedWork {
     pub fn of(state: &State, roots: BTreeSet<ChainId>) -> Self {
         let plans = || state.unfinished.values().filter(|header| roots.contains(&header.root));
         let turns = state.turns.values().filter(|turn| roots.contains(&turn.root));
@@ -44,17 +44,17 @@ impl Work {
         let is_own =
             |chain: &Option<ChainId>| chain.as_ref().is_some_and(|id| self.chains.contains(id));
         match (&event.kind, &event.subject.plan_id) {
-            (Kind::PlanStarted { header, .. }, _) if is_own(&header.parent_chain_id) => {
+            (EventKind::PlanStarted { header, .. }, _) if is_own(&header.parent_chain_id) => {
                 self.chains.insert(header.chain_id.clone());
                 self.plans.extend((!header.awaited).then(|| header.id.clone()));
                 true
             }
-            (Kind::PlanRevised { by, .. }, Some(id)) if is_own(by) => {
+            (EventKind::PlanRevised { by, .. }, Some(id)) if is_own(by) => {
                 self.chains.extend(event.subject.chain_id.clone());
                 self.plans.insert(id.clone());
                 true
             }
-            (Kind::PlanResumed { parent: Some(_), .. }, Some(id)) => {
+            (EventKind::PlanResumed { parent: Some(_), .. }, Some(id)) => {
                 self.plans.remove(id);
                 is_own(&event.subject.chain_id)
             }
@@ -72,14 +72,14 @@ impl Work {
 
 /// What is left of work that nothing is running.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Waiting {
+pub struct WaitingWork {
     pub questions: Vec<Question>,
     pub paused: Vec<PlanId>,
     /// Some of it could go on, and no process has been asked to.
     pub is_interrupted: bool,
 }
 
-impl Waiting {
+impl WaitingWork {
     pub fn of(state: &State, roots: &BTreeSet<ChainId>) -> Self {
         let asked = state.questions.iter().filter(|question| roots.contains(&question.root));
         let questions: Vec<Question> = asked.cloned().collect();
@@ -93,7 +93,7 @@ impl Waiting {
         let mut turns = state.turns.values().filter(|turn| roots.contains(&turn.root));
         Self {
             paused: paused.map(|plan| plan.header.id.clone()).collect(),
-            is_interrupted: plans().any(|plan| state.status(plan) == Status::Interrupted)
+            is_interrupted: plans().any(|plan| state.status(plan) == PlanStatus::Interrupted)
                 || turns.any(|turn| turn.phase == TurnState::Queued && !state.is_held(&turn.job())),
             questions,
         }

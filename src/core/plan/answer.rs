@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use serde_json::Value;
 
-use super::{Items, Listed, Plan, StepState};
+use super::{Items, ListedItem, Plan, StepState};
 use reyn_protocol::text::{self, one_line};
 use reyn_protocol::{Text, numbers, plain};
 
@@ -19,7 +19,7 @@ impl Plan {
         let rows = self.steps()[step].listed()?.rows();
         let is_json = self.step_spec(step).schema.is_some();
         let mut json = String::from("[");
-        for Listed { item, unit, .. } in rows {
+        for ListedItem { item, unit, .. } in rows {
             let result = match (unit.output(), unit.error()) {
                 (Some(output), _) => self.output_as_json(step, output),
                 (None, Some(error)) => {
@@ -128,7 +128,7 @@ impl Plan {
         let all: Vec<_> = self.items(at).into_iter().flat_map(Items::rows).collect();
         let mut ended =
             all.iter().filter(|listed| listed.unit.output().or(listed.unit.error()).is_some());
-        for Listed { item, unit, .. } in ended.by_ref().take(ROWS_SHOWN) {
+        for ListedItem { item, unit, .. } in ended.by_ref().take(ROWS_SHOWN) {
             let undone = if unit.is_undone() { " (undone)" } else { "" };
             let mut cells = vec![cell(&item.text()) + undone];
             match (unit.output(), unit.error()) {

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
-use super::{Items, Outcome, Place, Plan, StepState};
+use super::{Items, Plan, PlanOutcome, StepState, UnitPlace};
 use reyn_protocol::Text;
 use reyn_protocol::text::{counted, one_line};
 
@@ -18,21 +18,23 @@ const UNITS: [&str; 11] =
 const ANY: &str = "_ ";
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Cause<T> {
+pub struct FailureCause<T> {
     /// The first of its errors, as it was worded.
     pub error: Text,
     pub hits: Vec<T>,
 }
 
 /// Takes what failed, its name and its error. The cause with the most hits comes first.
-pub fn causes<'a, T>(failures: impl IntoIterator<Item = (T, &'a str, &'a Text)>) -> Vec<Cause<T>> {
+pub fn causes<'a, T>(
+    failures: impl IntoIterator<Item = (T, &'a str, &'a Text)>,
+) -> Vec<FailureCause<T>> {
     let failures: Vec<_> = failures.into_iter().collect();
     // Every name is left out of every error, or a step called `a` would have a cause of its own.
     let names: HashSet<&str> = failures.iter().map(|(_, name, _)| *name).collect();
     let (mut places, mut causes) = (HashMap::new(), Vec::new());
     for (hit, _, error) in failures {
         let place = *places.entry(signature(error, &names)).or_insert_with(|| {
-            causes.push(Cause { error: error.clone(), hits: Vec::new() });
+            causes.push(FailureCause { error: error.clone(), hits: Vec::new() });
             causes.len() - 1
         });
         causes[place].hits.push(hit);
@@ -82,7 +84,7 @@ fn is_particular(word: &str, names: &HashSet<&str>) -> bool {
 
 impl Plan {
     /// The error of each failed step or item. A step that failed for its items is not among them.
-    pub fn failures(&self) -> impl Iterator<Item = (Place, &Text)> {
+    pub fn failures(&self) -> impl Iterator<Item = (UnitPlace, &Text)> {
         let places = self.steps().iter().enumerate().flat_map(|(step, own)| {
             let is_given_up = own.unit.state == StepState::Discarded;
             let failed = own
@@ -91,23 +93,23 @@ impl Plan {
                 .map(Items::failed)
                 .filter(|all| !all.is_empty());
             let items = failed.into_iter().flatten().map(|&at| Some(at));
-            items.chain(failed.is_none().then_some(None)).map(move |item| Place { step, item })
+            items.chain(failed.is_none().then_some(None)).map(move |item| UnitPlace { step, item })
         });
         places.filter_map(|place| Some((place, self.unit(place).error()?)))
     }
 
     /// What an error of this step or item may call it.
-    pub fn own_name(&self, place: Place) -> &str {
+    pub fn own_name(&self, place: UnitPlace) -> &str {
         let item = self.item(place).map(|item| item.json().trim_matches('"'));
         item.unwrap_or(self.steps()[place.step].id.as_ref())
     }
 
-    pub fn causes(&self) -> Vec<Cause<Place>> {
+    pub fn causes(&self) -> Vec<FailureCause<UnitPlace>> {
         causes(self.failures().map(|(place, error)| (place, self.own_name(place), error)))
     }
 
     /// `a, b and 7 more`, naming at most `most`.
-    pub fn names(&self, steps: &[Place], most: usize) -> String {
+    pub fn names(&self, steps: &[UnitPlace], most: usize) -> String {
         let named = steps.iter().take(most).map(|&place| self.name(place));
         let named = named.collect::<Vec<_>>().join(", ");
         match steps.len().saturating_sub(most) {
@@ -118,11 +120,11 @@ impl Plan {
 
     /// Why it failed, on one line: its chief cause.
     pub fn reason(&self) -> Option<String> {
-        if self.progress().outcome != Some(Outcome::Failed) {
+        if self.progress().outcome != Some(PlanOutcome::Failed) {
             return None;
         }
         let causes = self.causes();
-        let Some(Cause { error, hits }) = causes.first() else {
+        let Some(FailureCause { error, hits }) = causes.first() else {
             return Some("it needs a review, and was started unattended".to_owned());
         };
         let (steps, error) = (self.names(hits, 2), one_line(error, 400));
@@ -134,7 +136,7 @@ impl Plan {
 }
 
 /// `3 steps`, or `3 items`.
-pub fn tally(places: &[Place]) -> String {
+pub fn tally(places: &[UnitPlace]) -> String {
     let items = places.iter().filter(|place| place.item.is_some()).count();
     match (places.len() - items, items) {
         (steps, 0) => counted(steps, "step"),

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Items, Outcome, Place, Plan, StepState, Unit};
-use crate::tape::{Entry, Tape};
+use super::{Items, Plan, PlanOutcome, StepState, Unit, UnitPlace};
+use crate::tape::{Tape, TapeEntry};
 use reyn_protocol::{
-    Ask, Event, Item, Job, Kind, Limit, Narrowed, Opened, Repeat, Seq, StepEdit, StepId, Subject,
-    Text, Usage,
+    Ask, Event, EventKind, Item, Job, Limit, Narrowed, OpenedPrompt, Repeat, Seq, StepEdit, StepId,
+    Subject, Text, Usage,
 };
 
 /// A forecast rests on few items, so the limits are raised by half as much again.
@@ -23,7 +23,7 @@ impl Plan {
     pub fn apply(&mut self, event: &Event) {
         let had_ended = self.progress.outcome.is_some();
         self.follow(event);
-        let is_start = matches!(event.kind, Kind::PlanStarted { .. });
+        let is_start = matches!(event.kind, EventKind::PlanStarted { .. });
         if is_start || (had_ended && self.progress.outcome.is_none()) {
             self.progress.began = event.seq;
         }
@@ -33,13 +33,13 @@ impl Plan {
         self.expect(event.seq);
         let place = event.subject.job().and_then(|job| self.current(&job));
         match (&event.kind, place) {
-            (Kind::PlanStepCompleted { memo_replay: true, usage, .. }, _) => {
+            (EventKind::PlanStepCompleted { memo_replay: true, usage, .. }, _) => {
                 self.progress.saved += *usage;
                 if let Some(step) = self.named(&event.subject) {
                     self.progress.steps[step].unit.replayed = true;
                 }
             }
-            (Kind::PlanStepsCleared { steps, edit, output, told, narrowed }, _) => {
+            (EventKind::PlanStepsCleared { steps, edit, output, told, narrowed }, _) => {
                 let named = self.named(&event.subject);
                 self.clear(steps, named, narrowed);
                 if let Some(at) = named {
@@ -52,46 +52,51 @@ impl Plan {
                     );
                 }
             }
-            (Kind::PlanRevised { revision, steps, held, review, .. }, _) => {
+            (EventKind::PlanRevised { revision, steps, held, review, .. }, _) => {
                 self.revise(revision, steps, held, *review);
             }
-            (Kind::PlanTold { steps, text, items }, _) => {
+            (EventKind::PlanTold { steps, text, items }, _) => {
                 self.reopen();
                 let graph = Arc::clone(&self.graph);
                 let told = steps.iter().filter_map(|id| graph.position(id.as_ref()));
                 told.for_each(|at| self.tell(at, items, text));
             }
-            (Kind::PromptOpened(opened), Some(place)) => {
+            (EventKind::PromptOpened(opened), Some(place)) => {
                 let opening = opened.opening.clone().map(|opening| (opened.key.clone(), opening));
                 self.progress.openings.extend(opening);
-                let entry = Entry::Opened(Opened { opening: None, ..(**opened).clone() }.into());
+                let entry =
+                    TapeEntry::Opened(OpenedPrompt { opening: None, ..(**opened).clone() }.into());
                 self.unit_mut(place).current.tape.push(entry);
             }
-            (Kind::PlanItemsOutdated { items }, Some(place)) => {
+            (EventKind::PlanItemsOutdated { items }, Some(place)) => {
                 for place in self.places_of(place.step, items) {
                     self.unit_mut(place).begin_again_as_told();
                     self.set_state(place, StepState::Pending);
                 }
             }
-            (Kind::PlanStepUndone(units) | Kind::PlanStepRedone(units), _) => {
+            (EventKind::PlanStepUndone(units) | EventKind::PlanStepRedone(units), _) => {
                 if let Some(step) = self.named(&event.subject) {
-                    self.mark_undone(step, units, matches!(event.kind, Kind::PlanStepUndone(_)));
+                    self.mark_undone(
+                        step,
+                        units,
+                        matches!(event.kind, EventKind::PlanStepUndone(_)),
+                    );
                 }
             }
-            (Kind::PlanPaused, _) => self.pause(),
-            (Kind::PlanInterrupted, _) => self.interrupt(),
-            (Kind::PlanResumed { revive, .. }, _) => self.resume(*revive),
-            (Kind::AgentMessage { .. } | Kind::PlanResultReturned { .. }, _) => {
+            (EventKind::PlanPaused, _) => self.pause(),
+            (EventKind::PlanInterrupted, _) => self.interrupt(),
+            (EventKind::PlanResumed { revive, .. }, _) => self.resume(*revive),
+            (EventKind::AgentMessage { .. } | EventKind::PlanResultReturned { .. }, _) => {
                 self.progress.answered = true;
             }
-            (Kind::PlanCompleted { .. }, _) => self.end(Outcome::Completed, event.ts),
-            (Kind::PlanFailed { .. }, _) => self.end(Outcome::Failed, event.ts),
-            (Kind::QuestionAsked { ask, .. }, _) if place.is_none() || ask.holds_items() => {
+            (EventKind::PlanCompleted { .. }, _) => self.end(PlanOutcome::Completed, event.ts),
+            (EventKind::PlanFailed { .. }, _) => self.end(PlanOutcome::Failed, event.ts),
+            (EventKind::QuestionAsked { ask, .. }, _) if place.is_none() || ask.holds_items() => {
                 self.progress.paused |= ask.pauses_plan();
             }
             (_, Some(place)) => self.apply_to_unit(place, event),
             // Of a call that was stopped together with its attempt.
-            (Kind::LlmCalled { reply, .. }, None) => {
+            (EventKind::LlmCalled { reply, .. }, None) => {
                 self.progress.usage += reply.usage;
                 self.progress.metered += reply.usage;
             }
@@ -100,21 +105,21 @@ impl Plan {
         }
     }
 
-    fn apply_to_unit(&mut self, place: Place, event: &Event) {
+    fn apply_to_unit(&mut self, place: UnitPlace, event: &Event) {
         self.unmark_if_redoing(place, &event.kind);
         let unit = self.unit_mut(place);
-        if event.kind == Kind::PlanStepStarted || unit.clock_runs() {
+        if event.kind == EventKind::PlanStepStarted || unit.clock_runs() {
             unit.touch(event.ts);
         }
         let attempt = &mut unit.current;
         attempt.tape.record(&event.kind);
         let state = match &event.kind {
-            Kind::PlanStepStarted => StepState::Running,
-            Kind::PlanStepAdvanced { phase } => {
+            EventKind::PlanStepStarted => StepState::Running,
+            EventKind::PlanStepAdvanced { phase } => {
                 unit.phase = *phase;
                 return;
             }
-            Kind::LlmCalled { reply, .. } => {
+            EventKind::LlmCalled { reply, .. } => {
                 attempt.usage += reply.usage;
                 if place.item.is_some() {
                     self.progress.steps[place.step].unit.current.usage += reply.usage;
@@ -124,22 +129,22 @@ impl Plan {
                 self.progress.metered += reply.usage;
                 return;
             }
-            Kind::QuestionAsked { ask, .. } => {
+            EventKind::QuestionAsked { ask, .. } => {
                 self.progress.paused |= ask.pauses_plan();
                 StepState::Waiting
             }
-            Kind::PlanStepSuspended => unit.without_worker(),
-            Kind::ChainTimeout { .. } => StepState::Pending,
-            Kind::PlanStepListed { items, given, trial, repeats, .. } => {
+            EventKind::PlanStepSuspended => unit.without_worker(),
+            EventKind::ChainTimeout { .. } => StepState::Pending,
+            EventKind::PlanStepListed { items, given, trial, repeats, .. } => {
                 return self.list(place.step, items, repeats, (given, *trial));
             }
-            Kind::PlanStepCompleted { output, .. } => {
+            EventKind::PlanStepCompleted { output, .. } => {
                 (attempt.output, attempt.output_seq) = (Some(output.clone()), event.seq);
                 StepState::Completed
             }
-            Kind::PlanStepFailed { error } => self.fail(place, error),
-            Kind::PlanStepSkipped => StepState::Skipped,
-            Kind::PlanStepDiscarded => self.discard(place),
+            EventKind::PlanStepFailed { error } => self.fail(place, error),
+            EventKind::PlanStepSkipped => StepState::Skipped,
+            EventKind::PlanStepDiscarded => self.discard(place),
             _ => return,
         };
         self.set_state(place, state);
@@ -167,7 +172,7 @@ impl Plan {
         self.requeue();
     }
 
-    fn fail(&mut self, place: Place, error: &Text) -> StepState {
+    fn fail(&mut self, place: UnitPlace, error: &Text) -> StepState {
         self.unit_mut(place).current.error = Some(error.clone());
         // Its dependents could not tell that some items have never run.
         let listed = self.steps()[place.step].listed();
@@ -183,7 +188,7 @@ impl Plan {
         StepState::Tolerated
     }
 
-    fn discard(&mut self, place: Place) -> StepState {
+    fn discard(&mut self, place: UnitPlace) -> StepState {
         self.reopen();
         if place.item.is_some() {
             self.spread_again(place.step);
@@ -197,9 +202,9 @@ impl Plan {
         StepState::Discarded
     }
 
-    fn items_in_flight(&self, step: usize) -> Vec<Place> {
+    fn items_in_flight(&self, step: usize) -> Vec<UnitPlace> {
         let items = self.items(step).into_iter().flat_map(Items::in_flight);
-        items.map(|&at| Place { step, item: Some(at) }).collect()
+        items.map(|&at| UnitPlace { step, item: Some(at) }).collect()
     }
 
     /// Its items lose their workers and questions, and keep their calls.
@@ -221,7 +226,7 @@ impl Plan {
     /// Counts an event of a skill or peer that works for `job`.
     pub fn follow_delegate(&mut self, job: &Job, event: &Event) {
         let mut spent = Usage::default();
-        if let Kind::LlmCalled { reply, .. } = &event.kind {
+        if let EventKind::LlmCalled { reply, .. } = &event.kind {
             spent = reply.usage;
             self.progress.delegated += reply.usage;
             self.progress.note_origin(&reply.origin);
@@ -347,7 +352,7 @@ impl Plan {
         output: Option<(&Text, Timestamp)>,
         told: Option<&Text>,
     ) {
-        let mut places = vec![Place::from(at)];
+        let mut places = vec![UnitPlace::from(at)];
         if !items.is_empty() {
             places = self.places_of(at, items);
             self.reopen_for_items(at);
@@ -364,7 +369,7 @@ impl Plan {
             let (seq, unit) = (self.applying, self.unit_mut(place));
             if let Some(text) = told {
                 unit.take_up_last_attempt();
-                unit.current.tape.push(Entry::Said { text: text.clone() });
+                unit.current.tape.push(TapeEntry::Said { text: text.clone() });
             }
             if let Some((output, now)) = output {
                 unit.touch(now);
@@ -393,7 +398,7 @@ impl Plan {
         }
     }
 
-    pub(super) fn places_of(&self, step: usize, items: &[Item]) -> Vec<Place> {
+    pub(super) fn places_of(&self, step: usize, items: &[Item]) -> Vec<UnitPlace> {
         let id = &self.steps()[step].id;
         items.iter().filter_map(|item| self.place(id, Some(item))).collect()
     }
@@ -411,7 +416,7 @@ impl Plan {
                     self.items(step).map(|items| items.failed().clone()).unwrap_or_default();
                 failed
                     .into_iter()
-                    .for_each(|at| self.revive_if_failed(Place { step, item: Some(at) }));
+                    .for_each(|at| self.revive_if_failed(UnitPlace { step, item: Some(at) }));
                 self.spread_again(step);
                 self.revive_if_failed(step.into());
                 self.progress.steps[step].revive_if_held();
@@ -419,11 +424,11 @@ impl Plan {
         }
     }
 
-    fn revive_if_failed(&mut self, place: Place) {
+    fn revive_if_failed(&mut self, place: UnitPlace) {
         if self.unit(place).state == StepState::Failed {
             let attempt = &mut self.unit_mut(place).current;
             attempt.error = None;
-            attempt.tape.push(Entry::Revived);
+            attempt.tape.push(TapeEntry::Revived);
             self.set_state(place, StepState::Pending);
         }
     }
@@ -435,7 +440,7 @@ impl Plan {
             None => vec![step.into()],
             Some(all) => {
                 let left = (0..all.list.len()).filter(|&at| !all.list[at].unit.state.is_settled());
-                left.map(|at| Place { step, item: Some(at) }).collect()
+                left.map(|at| UnitPlace { step, item: Some(at) }).collect()
             }
         };
         let own = &mut self.progress.steps[step];
@@ -448,7 +453,7 @@ impl Plan {
         self.spread_again(step);
         for place in places {
             self.revive_if_failed(place);
-            self.unit_mut(place).current.tape.push(Entry::Said { text: text.clone() });
+            self.unit_mut(place).current.tape.push(TapeEntry::Said { text: text.clone() });
         }
     }
 
@@ -457,7 +462,7 @@ impl Plan {
         self.progress.ended = None;
     }
 
-    fn end(&mut self, outcome: Outcome, now: Timestamp) {
+    fn end(&mut self, outcome: PlanOutcome, now: Timestamp) {
         self.progress.outcome = Some(outcome);
         self.progress.ended = Some(now);
         self.release_workers();

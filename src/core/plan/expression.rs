@@ -33,7 +33,7 @@ enum Numbers {
 /// What a direct dependency has come to.
 #[derive(Debug, Clone)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a separate fact about the step")]
-pub struct Input {
+pub struct DependencyResult {
     pub id: StepId,
     pub state: StepState,
     pub output: Option<Text>,
@@ -49,7 +49,7 @@ pub struct Input {
     pub is_undone: bool,
 }
 
-impl Input {
+impl DependencyResult {
     /// Each item may read it, so a long one is parsed once.
     fn value(&self, numbers: Numbers) -> Jinja {
         const LONG: usize = 1024;
@@ -133,10 +133,10 @@ fn trim_rows(output: &mut Value) {
 
 /// The names that an expression can read.
 #[derive(Clone, Copy)]
-pub struct Scope<'a> {
+pub struct ExpressionScope<'a> {
     pub params: &'a Params,
     pub item: Option<&'a Item>,
-    pub inputs: &'a [Input],
+    pub inputs: &'a [DependencyResult],
 }
 
 pub struct Expression<'a> {
@@ -209,7 +209,7 @@ impl<'a> Expression<'a> {
         self.reads_member("steps", id.as_ref())
     }
 
-    fn evaluate(&self, scope: Scope, numbers: Numbers) -> Result<Jinja, Error> {
+    fn evaluate(&self, scope: ExpressionScope, numbers: Numbers) -> Result<Jinja, Error> {
         let read = scope.inputs.iter().filter(|input| self.reads_step(&input.id));
         let mut steps: BTreeMap<_, _> =
             read.map(|input| (input.id.to_string(), input.value(numbers))).collect();
@@ -230,7 +230,7 @@ impl<'a> Expression<'a> {
     }
 
     /// The faults that no values could mend, found by trying some.
-    pub fn check_words(&self, scope: Scope) -> Result<(), String> {
+    pub fn check_words(&self, scope: ExpressionScope) -> Result<(), String> {
         use ErrorKind::{UnknownFilter, UnknownFunction, UnknownMethod, UnknownTest};
         for (kind, name) in words::filters_and_tests(self.source) {
             let is_known = JINJA.compile_expression_owned(format!("'{name}' is {kind}"));
@@ -251,7 +251,7 @@ impl<'a> Expression<'a> {
         }
     }
 
-    fn value(&self, scope: Scope) -> Result<Jinja, String> {
+    fn value(&self, scope: ExpressionScope) -> Result<Jinja, String> {
         let value =
             self.evaluate(scope, Numbers::ByValue).map_err(|error| fault(self.source, &error))?;
         if value.is_undefined() {
@@ -260,7 +260,7 @@ impl<'a> Expression<'a> {
         Ok(value)
     }
 
-    pub fn holds(&self, scope: Scope) -> Result<bool, String> {
+    pub fn holds(&self, scope: ExpressionScope) -> Result<bool, String> {
         let value = self.value(scope)?;
         if value.as_str().is_some_and(|text| text.trim().eq_ignore_ascii_case("false")) {
             return Err(format!(
@@ -272,7 +272,7 @@ impl<'a> Expression<'a> {
     }
 
     /// What it picks out of a dependency's JSON, with the numbers as they were written there.
-    fn as_written(&self, scope: Scope) -> Option<Jinja> {
+    fn as_written(&self, scope: ExpressionScope) -> Option<Jinja> {
         if !(self.reads("steps") && self.is_path()) {
             return None;
         }
@@ -280,16 +280,17 @@ impl<'a> Expression<'a> {
     }
 
     /// Whether it takes its list from a step that was skipped or discarded, and from nothing else.
-    fn lists_nothing(&self, scope: Scope) -> bool {
+    fn lists_nothing(&self, scope: ExpressionScope) -> bool {
         let before_filters = self.source.split('|').next().unwrap_or_default();
         let Ok(start) = Expression::parse(before_filters) else { return false };
-        let is_absent = |input: &Input| start.reads_step(&input.id) && input.output.is_none();
+        let is_absent =
+            |input: &DependencyResult| start.reads_step(&input.id) && input.output.is_none();
         let has_list = self.value(scope).is_ok_and(|list| !list.is_none());
         start.is_path() && scope.inputs.iter().any(is_absent) && !has_list
     }
 
     /// Its list with text for numbers such as `3.10`, if that has the same entries as `list`.
-    fn list_as_written(&self, scope: Scope, list: &Jinja) -> Option<Jinja> {
+    fn list_as_written(&self, scope: ExpressionScope, list: &Jinja) -> Option<Jinja> {
         let written = self.evaluate(scope, Numbers::AsWritten).ok()?;
         let json = |own| as_json(own, RESULT_BYTES).ok().flatten();
         let is_same = respelling::is_same(&json(list)?, &json(&written)?);
@@ -299,18 +300,20 @@ impl<'a> Expression<'a> {
     /// `is_computed_with` tells of a dotted name, such as `item.price`, whether it must stay a number.
     pub fn items(
         &self,
-        scope: Scope,
+        scope: ExpressionScope,
         is_computed_with: &dyn Fn(&str) -> bool,
     ) -> Result<ItemList, String> {
         if scope.inputs.iter().any(|input| input.output.is_none()) && self.lists_nothing(scope) {
             return Ok(ItemList::default());
         }
         let (list, name) = (self.value(scope)?, quoted(self.source));
-        let reads =
-            |input: &Input, part| self.names.contains(&format!("steps.{}.{part}", input.id));
+        let reads = |input: &DependencyResult, part| {
+            self.names.contains(&format!("steps.{}.{part}", input.id))
+        };
         // One that asks for the status, or picks out some lines, has reckoned with a failure.
-        let may_be_partial =
-            |input: &Input| reads(input, "lines") && !reads(input, "status") && input.has_failure();
+        let may_be_partial = |input: &DependencyResult| {
+            reads(input, "lines") && !reads(input, "status") && input.has_failure()
+        };
         if scope.inputs.iter().any(may_be_partial) && !self.source.contains("select") {
             return Err(format!(
                 "{name} may be incomplete, as that step or one of its items failed; to list what \
@@ -343,7 +346,7 @@ impl<'a> Expression<'a> {
         ItemList::of(entries).map_err(|fault| format!("{name}: {fault}"))
     }
 
-    pub(super) fn text(&self, scope: Scope) -> Result<String, String> {
+    pub(super) fn text(&self, scope: ExpressionScope) -> Result<String, String> {
         let mut value = self.value(scope)?;
         if value.is_number() {
             value = self.as_written(scope).unwrap_or(value);
@@ -451,7 +454,7 @@ impl<'a> Template<'a> {
         self.parts.iter().map(|(_, expression)| expression)
     }
 
-    pub fn fill(&self, scope: Scope) -> Result<Text, String> {
+    pub fn fill(&self, scope: ExpressionScope) -> Result<Text, String> {
         let mut filled = String::new();
         for (before, expression) in &self.parts {
             filled.extend([before, &*expression.text(scope)?]);
@@ -467,7 +470,7 @@ pub fn goal(spec: &PlanSpec, params: &Params) -> Result<Text, String> {
     if spec.params.is_empty() {
         return Ok(spec.goal.clone());
     }
-    Template::parse(&spec.goal)?.fill(Scope { params, item: None, inputs: &[] })
+    Template::parse(&spec.goal)?.fill(ExpressionScope { params, item: None, inputs: &[] })
 }
 
 #[cfg(test)]
@@ -479,7 +482,7 @@ mod tests {
         let (params, item) =
             (Params::from([("p".into(), "{{ 1 }}".into())]), Item::of(json!({"n": 2})));
         Template::parse(template)?
-            .fill(Scope { params: &params, item: Some(&item), inputs: &[] })
+            .fill(ExpressionScope { params: &params, item: Some(&item), inputs: &[] })
             .map(|text| text.to_string())
     }
 
@@ -557,7 +560,7 @@ mod tests {
     fn the_longest_list_can_be_sorted_and_sifted() {
         let paths: Vec<_> = (0..STEP_ITEMS).map(|at| format!("src/module/file_{at}.py")).collect();
         let (id, output) = ("l".parse().unwrap(), Some(paths.join("\n").into()));
-        let inputs = &[Input {
+        let inputs = &[DependencyResult {
             id,
             state: StepState::Completed,
             output,
@@ -567,7 +570,7 @@ mod tests {
             is_command: true,
             is_undone: false,
         }];
-        let scope = Scope { params: &Params::new(), item: None, inputs };
+        let scope = ExpressionScope { params: &Params::new(), item: None, inputs };
         let text = |source| Expression::parse(source).unwrap().text(scope);
         let sifted = "steps.l.lines|unique|sort|select('endingwith', '7.py')|list|length";
         assert_eq!(text(sifted).unwrap(), "10000");

@@ -148,7 +148,7 @@ fn check_step(step: &StepSpec) -> Result<(), InvalidPlan> {
 
 /// What a plan's steps may name.
 #[derive(Debug, Clone, Default)]
-pub struct Known {
+pub struct KnownNames {
     pub tools: Vec<String>,
     pub skills: Vec<String>,
     pub agents: Vec<AgentName>,
@@ -156,7 +156,7 @@ pub struct Known {
 }
 
 /// Refuses a step that names a tool, skill or agent that is not there for it.
-pub fn check_names(step: &StepSpec, known: &Known) -> Result<(), InvalidPlan> {
+pub fn check_names(step: &StepSpec, known: &KnownNames) -> Result<(), InvalidPlan> {
     fn check<T: AsRef<str>>(
         step: &StepSpec,
         what: &str,

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::expression::{Expression, Input, Scope, Template};
-use super::{ItemList, Place, Plan, essence, keys, params, references, spelling};
+use super::expression::{DependencyResult, Expression, ExpressionScope, Template};
+use super::{ItemList, Plan, UnitPlace, essence, keys, params, references, spelling};
 use reyn_protocol::{Item, Params, PlanSpec, Seq, StepSpec, Text, bytes, plain, text};
 
 #[derive(Debug, Clone)]
@@ -18,20 +18,20 @@ pub struct StepInputs {
     params: Arc<Params>,
     pub item: Option<Item>,
     /// The direct ones.
-    dependencies: Vec<Input>,
+    dependencies: Vec<DependencyResult>,
     /// The event that gave each its output.
     versions: Vec<Seq>,
 }
 
 impl StepInputs {
-    pub fn new(plan: &Plan, place: Place) -> Self {
+    pub fn new(plan: &Plan, place: UnitPlace) -> Self {
         let dependencies = plan.graph().dependencies(place.step).iter();
         let input = |&on: &usize| {
             let (spec, unit) = (plan.step_spec(on), plan.unit(on));
             let (output, is_json) =
                 (unit.output().cloned(), spec.schema.is_some() || spec.for_each.is_some());
             let version = output.as_ref().map_or(0, |_| unit.current.output_seq);
-            let input = Input {
+            let input = DependencyResult {
                 id: spec.id.clone(),
                 state: unit.state,
                 output,
@@ -49,7 +49,7 @@ impl StepInputs {
         Self { spec, at: place.step, params, item, dependencies, versions }
     }
 
-    pub fn dependencies_mut(&mut self) -> &mut [Input] {
+    pub fn dependencies_mut(&mut self) -> &mut [DependencyResult] {
         &mut self.dependencies
     }
 
@@ -62,8 +62,12 @@ impl StepInputs {
         self.step().for_each.is_some() && self.item.is_none()
     }
 
-    fn scope(&self) -> Scope<'_> {
-        Scope { params: &self.params, item: self.item.as_ref(), inputs: &self.dependencies }
+    fn scope(&self) -> ExpressionScope<'_> {
+        ExpressionScope {
+            params: &self.params,
+            item: self.item.as_ref(),
+            inputs: &self.dependencies,
+        }
     }
 
     /// A `when` that reads `item` is asked of each item, and any other of the step.
@@ -103,7 +107,7 @@ impl StepInputs {
                  the command that prints them, as with | iconv -f SHIFT_JIS -t UTF-8"
             )
         };
-        for Input { id, output, .. } in self.told() {
+        for DependencyResult { id, output, .. } in self.told() {
             if !bytes::is_utf8(output.as_deref().unwrap_or_default()) {
                 return Err(refusal(&format!("the result of {id}")));
             }
@@ -134,7 +138,7 @@ impl StepInputs {
     }
 
     /// The dependencies that its model is told of: not one that only gives the list.
-    pub fn told(&self) -> impl Iterator<Item = &Input> {
+    pub fn told(&self) -> impl Iterator<Item = &DependencyResult> {
         let list = self
             .step()
             .for_each
@@ -156,7 +160,7 @@ impl StepInputs {
         let (template, when) = (Template::parse(&step.description).ok(), step.when.as_deref());
         let when =
             when.and_then(|when| Expression::parse(when).ok()).filter(|when| when.reads("item"));
-        let is_read = |Input { id, .. }: &Input| {
+        let is_read = |DependencyResult { id, .. }: &DependencyResult| {
             let names = |command: &Text| {
                 let bare = command.replace(['"', '\'', '{', '}'], "").replace('-', "_");
                 text::has_word(&bare, &format!("INPUTS/{id}").replace('-', "_"))
@@ -188,10 +192,10 @@ impl StepInputs {
         };
         let mut all = serde_json::to_string(&essence(
             &of_item,
-            &params::Readers::of(&self.spec, &self.params),
+            &params::ParamReaders::of(&self.spec, &self.params),
         ))
         .unwrap_or_default();
-        for Input { id, state, output, .. } in
+        for DependencyResult { id, state, output, .. } in
             self.read().into_iter().map(|at| &self.dependencies[at])
         {
             let output = text::fingerprint(output.as_deref().unwrap_or_default().as_bytes());
@@ -203,7 +207,7 @@ impl StepInputs {
     /// The files of `$INPUTS`, and what tells them from those of another time.
     pub fn files(&self) -> (String, Vec<(String, Text)>) {
         let (mut version, mut files) = (String::new(), Vec::new());
-        for (Input { id, output, is_undone, .. }, seq) in
+        for (DependencyResult { id, output, is_undone, .. }, seq) in
             self.dependencies.iter().zip(&self.versions)
         {
             let _ = write!(version, "{id} {seq} ");
@@ -218,7 +222,7 @@ impl StepInputs {
 
     /// What those of its dependencies printed that are commands.
     pub fn outputs_of_commands(&self) -> impl Iterator<Item = &Text> {
-        let is_command = |input: &&Input| {
+        let is_command = |input: &&DependencyResult| {
             self.spec.steps.iter().any(|step| step.id == input.id && step.run.is_some())
         };
         self.dependencies.iter().filter(is_command).filter_map(|input| input.output.as_ref())

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::unit::Counts;
 use super::{Attempt, StepState, Unit};
-use crate::tape::Entry;
+use crate::tape::TapeEntry;
 use reyn_protocol::{Item, Repeat, Seq, Text, text};
 
 /// So many failures, and no success, are taken for a fault of the step itself.
@@ -16,7 +16,7 @@ pub const EARLY_FAILURES: usize = 5;
 const MOST_WAITING: usize = 200;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Listed {
+pub struct ListedItem {
     pub item: Item,
     /// Shared, so that a copy of the plan costs little however many there are.
     pub unit: Arc<Unit>,
@@ -26,7 +26,7 @@ pub struct Listed {
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Items {
-    pub list: Vec<Listed>,
+    pub list: Vec<ListedItem>,
     /// The event that made the list.
     pub listed: Seq,
     /// How many had ended when that attempt began.
@@ -89,7 +89,7 @@ fn fingerprint(item: &Item) -> String {
 
 /// Why the items that are left do not start.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Hold {
+pub enum ItemsHold {
     Trial,
     Failures,
 }
@@ -140,7 +140,7 @@ impl Items {
                 0 => (untouched.clone(), 0),
                 last => (Unit::starting_with(Attempt::numbered(last + 1)).into(), seq),
             };
-            list.push(Listed { item: item.clone(), unit, changed });
+            list.push(ListedItem { item: item.clone(), unit, changed });
         }
         self.list = list;
         self.listed = seq;
@@ -155,14 +155,14 @@ impl Items {
         for at in pending.iter().copied().filter(|_| !said.is_empty()).collect::<Vec<_>>() {
             let tape = &mut self.unit_mut(at, seq).current.tape;
             if tape.is_empty() {
-                said.iter().for_each(|text| tape.push(Entry::Said { text: text.clone() }));
+                said.iter().for_each(|text| tape.push(TapeEntry::Said { text: text.clone() }));
             }
         }
     }
 
     fn retire_all_but(&mut self, staying: &[Item]) {
         let staying: HashSet<&Item> = staying.iter().collect();
-        for Listed { item, unit, .. } in &self.list {
+        for ListedItem { item, unit, .. } in &self.list {
             if unit.last_begun() > 0 && !staying.contains(item) {
                 Arc::make_mut(&mut self.retired).insert(fingerprint(item), unit.last_begun());
             }
@@ -195,7 +195,7 @@ impl Items {
     }
 
     /// The item of each entry of the list, so a repeated one comes again.
-    pub fn rows(&self) -> impl Iterator<Item = &Listed> {
+    pub fn rows(&self) -> impl Iterator<Item = &ListedItem> {
         let mut repeats = self.repeats.iter().peekable();
         let mut firsts = self.list.iter();
         (0..self.list.len() + self.repeats.len()).filter_map(move |row| {
@@ -312,12 +312,12 @@ impl Items {
         self.first_pending().filter(|_| has_room)
     }
 
-    pub(super) fn hold(&self) -> Option<Hold> {
+    pub(super) fn hold(&self) -> Option<ItemsHold> {
         let first = *self.index.pending.first()?;
         if let Some(count) = self.trial {
-            return (first >= count).then_some(Hold::Trial);
+            return (first >= count).then_some(ItemsHold::Trial);
         }
-        (self.fails_early() && !self.is_warned).then_some(Hold::Failures)
+        (self.fails_early() && !self.is_warned).then_some(ItemsHold::Failures)
     }
 
     /// One slow item among the first must not let all the others fail meanwhile.

@@ -6,7 +6,7 @@ use std::fmt;
 
 use serde_json::Value;
 
-use super::expression::{Expression, Input, Scope, Template};
+use super::expression::{DependencyResult, Expression, ExpressionScope, Template};
 use super::{ItemList, StepState, output, params, placeholders, references, variables};
 use reyn_protocol::{Item, Params, PlanSpec, Refusal, StepId, StepSpec, Text, text};
 
@@ -14,7 +14,7 @@ use reyn_protocol::{Item, Params, PlanSpec, Refusal, StepId, StepSpec, Text, tex
 const LONGEST_SECONDS: f64 = 1e9;
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Mistake {
+pub struct PlanMistake {
     /// The step's position and id, unless it is about the plan's own keys.
     pub step: Option<(usize, StepId)>,
     /// The path from there.
@@ -22,7 +22,7 @@ pub struct Mistake {
     pub cause: String,
 }
 
-impl Mistake {
+impl PlanMistake {
     pub(super) fn in_step(at: usize, step: &StepSpec, (key, cause): (&str, String)) -> Self {
         Self { step: Some((at, step.id.clone())), keys: vec![key.to_owned()], cause }
     }
@@ -34,15 +34,15 @@ impl Mistake {
     }
 }
 
-impl fmt::Display for Mistake {
+impl fmt::Display for PlanMistake {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.step.iter().try_for_each(|(_, id)| write!(f, "{id}."))?;
         write!(f, "{}: {}", self.keys.join("."), self.cause)
     }
 }
 
-impl From<Mistake> for Refusal {
-    fn from(mistake: Mistake) -> Self {
+impl From<PlanMistake> for Refusal {
+    fn from(mistake: PlanMistake) -> Self {
         Self::invalid(mistake.to_string())
     }
 }
@@ -52,8 +52,8 @@ pub fn is_templated(spec: &PlanSpec, step: &StepSpec) -> bool {
     !spec.params.is_empty() || step.for_each.is_some()
 }
 
-pub fn check(spec: &PlanSpec) -> Result<(), Mistake> {
-    let of_plan = |keys: &[&str], cause| Mistake {
+pub fn check(spec: &PlanSpec) -> Result<(), PlanMistake> {
+    let of_plan = |keys: &[&str], cause| PlanMistake {
         step: None,
         keys: keys.iter().map(|&key| key.into()).collect(),
         cause,
@@ -83,14 +83,14 @@ pub fn check(spec: &PlanSpec) -> Result<(), Mistake> {
     });
     for (at, step) in spec.steps.iter().enumerate() {
         let inputs = || step.depends_on.iter().filter_map(|id| by_id.get(id).copied()).collect();
-        check_step(spec, step, &inputs).map_err(|fault| Mistake::in_step(at, step, fault))?;
+        check_step(spec, step, &inputs).map_err(|fault| PlanMistake::in_step(at, step, fault))?;
     }
     Ok(())
 }
 
 /// Tries the expressions that read nothing but `params`, now that those have their values.
-pub fn check_values(spec: &PlanSpec, params: &Params) -> Result<(), Mistake> {
-    let scope = Scope { params, item: None, inputs: &[] };
+pub fn check_values(spec: &PlanSpec, params: &Params) -> Result<(), PlanMistake> {
+    let scope = ExpressionScope { params, item: None, inputs: &[] };
     let is_known = |it: &Expression| it.reads("params") && !it.reads("steps") && !it.reads("item");
     let check = |step: &StepSpec| {
         let known = |source| Expression::parse(source).ok().filter(is_known);
@@ -112,7 +112,7 @@ pub fn check_values(spec: &PlanSpec, params: &Params) -> Result<(), Mistake> {
         tried.unwrap_or(Ok(())).map_err(|cause| (key, cause))
     };
     for (at, step) in spec.steps.iter().enumerate().filter(|_| !params.is_empty()) {
-        check(step).map_err(|fault| Mistake::in_step(at, step, fault))?;
+        check(step).map_err(|fault| PlanMistake::in_step(at, step, fault))?;
     }
     Ok(())
 }
@@ -147,7 +147,7 @@ fn check_step<'a>(
     }
     step.schema
         .iter()
-        .try_for_each(|schema| output::Schema::new(schema).map(drop))
+        .try_for_each(|schema| output::OutputSchema::new(schema).map(drop))
         .map_err(at("output"))?;
     match step.for_each.as_deref() {
         None => Ok(()),
@@ -232,7 +232,7 @@ impl Names<'_> {
     }
 
     fn check(&self, expression: &Expression) -> Result<(), String> {
-        let input = |step: &&StepSpec| Input {
+        let input = |step: &&StepSpec| DependencyResult {
             id: step.id.clone(),
             state: StepState::Completed,
             output: Some("".into()),
@@ -257,7 +257,7 @@ impl Names<'_> {
         if let Some(name) = beside_numbers.find(|name| self.is_text(name)) {
             return Err(format!("{name} is text, and is compared with a number; add | trim | int"));
         }
-        expression.check_words(Scope {
+        expression.check_words(ExpressionScope {
             params: &params,
             item: Some(&Item::of("".into())),
             inputs: &inputs,

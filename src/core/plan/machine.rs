@@ -15,7 +15,7 @@ use reyn_protocol::{
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Outcome {
+pub enum PlanOutcome {
     Completed,
     Failed,
 }
@@ -23,13 +23,13 @@ pub enum Outcome {
 /// All that events have done to a plan: the content of its snapshot.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[expect(clippy::struct_excessive_bools, reason = "each can hold with any of the others")]
-pub struct Progress {
+pub struct PlanProgress {
     /// Events up to this one are included already.
     pub seq: Seq,
     /// The event that began this run: the plan's start, or what last reopened it.
     #[serde(default)]
     pub began: Seq,
-    pub outcome: Option<Outcome>,
+    pub outcome: Option<PlanOutcome>,
     pub ended: Option<Timestamp>,
     pub in_review: bool,
     pub paused: bool,
@@ -67,18 +67,18 @@ pub struct Progress {
 
 /// A step or one of its items, by position.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Place {
+pub struct UnitPlace {
     pub step: usize,
     pub item: Option<usize>,
 }
 
-impl From<usize> for Place {
+impl From<usize> for UnitPlace {
     fn from(step: usize) -> Self {
         Self { step, item: None }
     }
 }
 
-impl Progress {
+impl PlanProgress {
     pub(super) fn note_origin(&mut self, origin: &str) {
         if !origin.is_empty() && !self.origins.contains(origin) {
             self.origins.insert(origin.to_owned());
@@ -100,13 +100,13 @@ impl Progress {
 }
 
 #[derive(Debug, Clone, Deserialize)]
-#[serde(try_from = "(PlanHeader, PlanSpec, Progress)")]
+#[serde(try_from = "(PlanHeader, PlanSpec, PlanProgress)")]
 pub struct Plan {
     pub header: PlanHeader,
     /// With the operator's edits applied.
     pub(super) spec: Arc<PlanSpec>,
     pub(super) graph: Arc<Graph>,
-    pub(super) progress: Progress,
+    pub(super) progress: PlanProgress,
     pub(super) queue: Queue,
     /// With the defaults.
     params: Arc<Params>,
@@ -122,10 +122,10 @@ impl Serialize for Plan {
     }
 }
 
-impl TryFrom<(PlanHeader, PlanSpec, Progress)> for Plan {
+impl TryFrom<(PlanHeader, PlanSpec, PlanProgress)> for Plan {
     type Error = InvalidPlan;
 
-    fn try_from(parts: (PlanHeader, PlanSpec, Progress)) -> Result<Self, InvalidPlan> {
+    fn try_from(parts: (PlanHeader, PlanSpec, PlanProgress)) -> Result<Self, InvalidPlan> {
         Self::restore(parts.0, parts.1, parts.2)
     }
 }
@@ -133,7 +133,7 @@ impl TryFrom<(PlanHeader, PlanSpec, Progress)> for Plan {
 impl Plan {
     pub fn new(header: PlanHeader, spec: PlanSpec) -> Result<Self, InvalidPlan> {
         let steps = spec.steps.iter().map(|step| Step::new(step.id.clone(), 1)).collect();
-        let progress = Progress { in_review: header.review, steps, ..Progress::default() };
+        let progress = PlanProgress { in_review: header.review, steps, ..PlanProgress::default() };
         Self::restore(header, spec, progress)
     }
 
@@ -141,7 +141,7 @@ impl Plan {
     pub fn restore(
         header: PlanHeader,
         spec: PlanSpec,
-        mut progress: Progress,
+        mut progress: PlanProgress,
     ) -> Result<Self, InvalidPlan> {
         let mut spec = progress
             .revision
@@ -208,7 +208,7 @@ impl Plan {
         &self.graph
     }
 
-    pub fn progress(&self) -> &Progress {
+    pub fn progress(&self) -> &PlanProgress {
         &self.progress
     }
 
@@ -220,19 +220,19 @@ impl Plan {
         self.steps()[step].items.as_deref()
     }
 
-    pub fn item(&self, Place { step, item }: Place) -> Option<&Item> {
+    pub fn item(&self, UnitPlace { step, item }: UnitPlace) -> Option<&Item> {
         Some(&self.items(step)?.list[item?].item)
     }
 
-    pub fn unit(&self, place: impl Into<Place>) -> &Unit {
-        let Place { step, item } = place.into();
+    pub fn unit(&self, place: impl Into<UnitPlace>) -> &Unit {
+        let UnitPlace { step, item } = place.into();
         match item.zip(self.items(step)) {
             Some((at, items)) => &items.list[at].unit,
             None => &self.steps()[step].unit,
         }
     }
 
-    pub(super) fn unit_mut(&mut self, Place { step, item }: Place) -> &mut Unit {
+    pub(super) fn unit_mut(&mut self, UnitPlace { step, item }: UnitPlace) -> &mut Unit {
         let step = &mut self.progress.steps[step];
         match item.zip(step.items.as_mut()) {
             Some((at, items)) => items.unit_mut(at, self.applying),
@@ -241,21 +241,21 @@ impl Plan {
     }
 
     /// `port`, or `port[src/a.py]`.
-    pub fn name(&self, place: Place) -> String {
+    pub fn name(&self, place: UnitPlace) -> String {
         let id = &self.steps()[place.step].id;
         self.item(place).map_or_else(|| id.to_string(), |item| format!("{id}[{item}]"))
     }
 
     /// Whether steps may start or go on.
     pub fn may_run(&self) -> bool {
-        let Progress { outcome, in_review, paused, interrupted, .. } = self.progress;
+        let PlanProgress { outcome, in_review, paused, interrupted, .. } = self.progress;
         outcome.is_none() && !in_review && !paused && !interrupted
     }
 
     pub fn is_due_for(&self, prune: &Prune, now: Timestamp) -> bool {
-        let Progress { outcome, ended, .. } = self.progress;
+        let PlanProgress { outcome, ended, .. } = self.progress;
         let days = ended.map_or(0.0, |ended| now.duration_since(ended).as_secs_f64() / 86_400.0);
-        outcome.is_some_and(|outcome| outcome == Outcome::Completed || prune.failed)
+        outcome.is_some_and(|outcome| outcome == PlanOutcome::Completed || prune.failed)
             && prune.older_than_days.is_none_or(|least| days >= least)
     }
 
@@ -287,10 +287,10 @@ impl Plan {
         &self,
         named: Option<&str>,
         typed: &[String],
-    ) -> Result<Vec<Place>, Refusal> {
+    ) -> Result<Vec<UnitPlace>, Refusal> {
         let step = named.map(|prefix| self.find_step(prefix)).transpose()?;
         if typed.is_empty() {
-            return Ok(step.map(Place::from).into_iter().collect());
+            return Ok(step.map(UnitPlace::from).into_iter().collect());
         }
         let listing: Vec<_> =
             (0..self.steps().len()).filter(|&at| self.items(at).is_some()).collect();
@@ -311,14 +311,14 @@ impl Plan {
                         "{id} of plan {plan} has no item {typed:?}; its first are: {known}"
                     ))
                 })?;
-            Ok::<_, Refusal>(Place { step, item: Some(at) })
+            Ok::<_, Refusal>(UnitPlace { step, item: Some(at) })
         };
         let places = typed.iter().map(find).collect::<Result<BTreeSet<_>, _>>()?;
         Ok(places.into_iter().collect())
     }
 
     /// The unit's current attempt, as the subject of an event.
-    pub fn subject(&self, place: impl Into<Place>) -> Subject {
+    pub fn subject(&self, place: impl Into<UnitPlace>) -> Subject {
         let place = place.into();
         Subject {
             step_id: Some(self.steps()[place.step].id.clone()),
@@ -328,7 +328,7 @@ impl Plan {
         }
     }
 
-    pub fn job(&self, place: impl Into<Place>) -> Job {
+    pub fn job(&self, place: impl Into<UnitPlace>) -> Job {
         let place = place.into();
         let (plan_id, step_id) = (self.header.id.clone(), self.steps()[place.step].id.clone());
         Job::Step {
@@ -340,16 +340,16 @@ impl Plan {
     }
 
     /// Where a step or its item is.
-    pub fn place(&self, step: &StepId, item: Option<&Item>) -> Option<Place> {
+    pub fn place(&self, step: &StepId, item: Option<&Item>) -> Option<UnitPlace> {
         let step = self.graph.position(step.as_ref())?;
         match item {
             None => Some(step.into()),
-            Some(item) => Some(Place { step, item: Some(self.items(step)?.position(item)?) }),
+            Some(item) => Some(UnitPlace { step, item: Some(self.items(step)?.position(item)?) }),
         }
     }
 
     /// The unit that `job` works on, unless it has ended or been re-run since.
-    pub fn current(&self, job: &Job) -> Option<Place> {
+    pub fn current(&self, job: &Job) -> Option<UnitPlace> {
         let Job::Step { step_id, item, attempt, .. } = job else { return None };
         self.place(step_id, item.as_ref()).filter(|&place| {
             let unit = self.unit(place);

@@ -33,13 +33,13 @@ mod unit;
 mod variables;
 mod words;
 
-pub use causes::{Cause, causes, tally};
-pub use graph::{Graph, InvalidPlan, Known, check_names};
+pub use causes::{FailureCause, causes, tally};
+pub use graph::{Graph, InvalidPlan, KnownNames, check_names};
 pub use inputs::StepInputs;
-pub use items::{EarlierList, Items, Listed};
+pub use items::{EarlierList, Items, ListedItem};
 pub use lanes::Lanes;
 pub use list::ItemList;
-pub use machine::{Outcome, Place, Plan, Progress};
+pub use machine::{Plan, PlanOutcome, PlanProgress, UnitPlace};
 pub use preview::Preview;
 pub use queue::Lane;
 pub use revision::{Comparison, essence};

@@ -112,13 +112,13 @@ fn like(default: Option<&Value>, typed: &str) -> Result<Value, &'static str> {
 }
 
 /// Tells which parameters a step's result may depend on.
-pub struct Readers<'a> {
+pub struct ParamReaders<'a> {
     params: &'a Params,
     /// Those that the plan names nowhere, and so has for the scripts that its commands start.
     unnamed: Vec<&'a String>,
 }
 
-impl<'a> Readers<'a> {
+impl<'a> ParamReaders<'a> {
     pub fn of(spec: &PlanSpec, params: &'a Params) -> Self {
         let is_unnamed = |name: &&String| !spec.steps.iter().any(|step| names(step, name));
         Self { params, unnamed: params.keys().filter(is_unnamed).collect() }

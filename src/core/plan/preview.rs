@@ -4,10 +4,10 @@ use std::collections::HashSet;
 
 use serde_json::json;
 
-use super::output::Schema;
-use super::{Place, Plan, StepState};
-use crate::tape::Entry;
-use reyn_protocol::{Narrowed, Refusal, Scope, StepId, Text, Usage};
+use super::output::OutputSchema;
+use super::{Plan, StepState, UnitPlace};
+use crate::tape::TapeEntry;
+use reyn_protocol::{Narrowed, Refusal, RerunScope, StepId, Text, Usage};
 
 const ITEMS_EFFECTS: usize = 50;
 
@@ -26,12 +26,12 @@ pub struct Preview {
 
 impl Plan {
     /// The steps that a re-run of `steps` clears, in plan order.
-    pub fn cleared_by(&self, steps: &[usize], scope: Scope) -> Vec<usize> {
+    pub fn cleared_by(&self, steps: &[usize], scope: RerunScope) -> Vec<usize> {
         match scope {
-            Scope::From => self
+            RerunScope::From => self
                 .graph()
                 .with_dependents(steps.iter().flat_map(|&step| step..self.steps().len())),
-            Scope::Only => self.graph().with_dependents(steps.iter().copied()),
+            RerunScope::Only => self.graph().with_dependents(steps.iter().copied()),
         }
     }
 
@@ -40,7 +40,7 @@ impl Plan {
         &self,
         steps: &[String],
         items: &[String],
-    ) -> Result<(Vec<usize>, Vec<Place>), Refusal> {
+    ) -> Result<(Vec<usize>, Vec<UnitPlace>), Refusal> {
         match (steps, items) {
             ([], []) => Err(Refusal::invalid("name a step")),
             (_, []) => Ok((self.find_steps(steps)?, Vec::new())),
@@ -57,12 +57,13 @@ impl Plan {
     pub fn clearing(
         &self,
         named: &[usize],
-        items: &[Place],
-        scope: Scope,
+        items: &[UnitPlace],
+        scope: RerunScope,
     ) -> (Vec<StepId>, Narrowed) {
         let cleared = self.cleared_by(named, scope);
-        let relists =
-            |at: &usize| scope == Scope::Only && self.items(*at).is_some() && !named.contains(at);
+        let relists = |at: &usize| {
+            scope == RerunScope::Only && self.items(*at).is_some() && !named.contains(at)
+        };
         let relisted: Vec<_> = cleared.iter().copied().filter(relists).collect();
         let items = items.iter().filter_map(|&place| self.item(place).cloned()).collect();
         (
@@ -79,21 +80,21 @@ impl Plan {
             Some(schema) => schema,
             None => return Ok(output),
         };
-        let read = Schema::new(schema).and_then(|schema| schema.read(&output));
+        let read = OutputSchema::new(schema).and_then(|schema| schema.read(&output));
         read.map_err(|fault| {
             Refusal::invalid(format!("that does not fit the output of {}: {fault}", spec.id))
         })
     }
 
     /// `items` narrow it, where they are those of the one step that is named.
-    pub fn preview(&self, steps: &[usize], items: &[Place], scope: Scope) -> Preview {
+    pub fn preview(&self, steps: &[usize], items: &[UnitPlace], scope: RerunScope) -> Preview {
         let cleared = self.cleared_by(steps, scope);
         let is_narrowed = |step: usize| items.first().is_some_and(|place| place.step == step);
         let whole = cleared.iter().copied().filter(|&step| !is_narrowed(step));
         let attempts = || {
             whole
                 .clone()
-                .map(Place::from)
+                .map(UnitPlace::from)
                 .chain(items.iter().copied())
                 .map(|place| &self.unit(place).current)
         };
@@ -109,14 +110,14 @@ impl Plan {
         });
         let units = whole.clone().flat_map(|step| {
             let items = (0..self.items(step).map_or(0, |items| items.list.len())).map(Some);
-            [None].into_iter().chain(items).map(move |item| Place { step, item })
+            [None].into_iter().chain(items).map(move |item| UnitPlace { step, item })
         });
         let effects = units.chain(items.iter().copied()).flat_map(|place| {
             self.unit(place).current.tape.entries().iter().filter_map(move |entry| match entry {
-                Entry::Intent { tool, action, side_effects: true, .. } => {
+                TapeEntry::Intent { tool, action, side_effects: true, .. } => {
                     Some((place, format!("{tool} {action}")))
                 }
-                Entry::Child { child, .. } => Some((place, format!("whatever {child} did"))),
+                TapeEntry::Child { child, .. } => Some((place, format!("whatever {child} did"))),
                 _ => None,
             })
         });

@@ -26,14 +26,14 @@ impl Lane {
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Queue {
-    pub(super) lanes: BTreeMap<Lane, Line>,
+    pub(super) lanes: BTreeMap<Lane, LaneQueue>,
     pub(super) steps: Counts,
     pub(super) items: Counts,
     pub(super) spread: BTreeSet<usize>,
 }
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct Line {
+pub(super) struct LaneQueue {
     /// The steps that could start, or of which an item could.
     pub(super) ready: BTreeSet<usize>,
     pub(super) running: usize,

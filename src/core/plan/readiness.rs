@@ -1,8 +1,8 @@
 //! Keeps a plan's queue up to date as its units change, and reads it.
 
 use super::queue::{Lane, Queue};
-use super::step::Held;
-use super::{Items, Place, Plan, StepState};
+use super::step::StepBehindRevision;
+use super::{Items, Plan, StepState, UnitPlace};
 use reyn_protocol::Phase;
 use reyn_protocol::StepSpec;
 
@@ -53,7 +53,7 @@ impl Plan {
         lane: &Lane,
         room: usize,
         may_start: impl Fn(&StepSpec) -> bool,
-    ) -> Option<Place> {
+    ) -> Option<UnitPlace> {
         let ready = self.queue.lanes.get(lane)?.ready.iter();
         ready.filter(|&&step| may_start(self.step_spec(step))).find_map(|&step| {
             let own = &self.steps()[step];
@@ -62,16 +62,16 @@ impl Plan {
                 return Some(step.into());
             };
             let most = self.step_spec(step).parallel.map_or(room, |most| most as usize);
-            Some(Place { step, item: Some(items.next(most)?) })
+            Some(UnitPlace { step, item: Some(items.next(most)?) })
         })
     }
 
     /// The steps and items that are running, waiting or delegated.
-    pub fn in_flight(&self) -> impl Iterator<Item = Place> + '_ {
+    pub fn in_flight(&self) -> impl Iterator<Item = UnitPlace> + '_ {
         self.steps().iter().enumerate().flat_map(|(step, own)| {
             let items = own.items.iter().flat_map(|items| items.in_flight()).map(|&at| Some(at));
             let own = own.unit.state.is_in_flight().then_some(None);
-            own.into_iter().chain(items).map(move |item| Place { step, item })
+            own.into_iter().chain(items).map(move |item| UnitPlace { step, item })
         })
     }
 
@@ -104,15 +104,15 @@ impl Plan {
         self.review((0..self.steps().len()).collect());
     }
 
-    pub(super) fn set_state(&mut self, place: impl Into<Place>, state: StepState) {
+    pub(super) fn set_state(&mut self, place: impl Into<UnitPlace>, state: StepState) {
         let place = place.into();
         let affected = self.move_to(place, state);
         self.review(affected);
     }
 
     /// Gives the steps that may have become ready, or ceased to be.
-    fn move_to(&mut self, Place { step: at, item }: Place, state: StepState) -> Vec<usize> {
-        let unit = self.unit_mut(Place { step: at, item });
+    fn move_to(&mut self, UnitPlace { step: at, item }: UnitPlace, state: StepState) -> Vec<usize> {
+        let unit = self.unit_mut(UnitPlace { step: at, item });
         if unit.state != state {
             unit.phase = Phase::Working;
         }
@@ -174,7 +174,7 @@ impl Plan {
         }
     }
 
-    fn after_hold(&mut self, at: usize, held: &Held) -> StepState {
+    fn after_hold(&mut self, at: usize, held: &StepBehindRevision) -> StepState {
         let is_equal = self.inputs_of(at) == held.inputs;
         let unit = &mut self.progress.steps[at].unit;
         match held.state {

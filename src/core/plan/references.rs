@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use super::expression::{Expression, Scope};
+use super::expression::{Expression, ExpressionScope};
 use reyn_protocol::limits::{MESSAGE_BYTES, MIB};
 use reyn_protocol::{StepId, Text};
 
@@ -62,7 +62,7 @@ fn leading(after: &str) -> Option<(Expression<'_>, usize)> {
 }
 
 /// Fills in the references to the dependencies in `scope`.
-pub fn fill(text: &str, scope: Scope) -> Result<Text, String> {
+pub fn fill(text: &str, scope: ExpressionScope) -> Result<Text, String> {
     let mut filled = String::new();
     let mut from = 0;
     for reference in all(text) {

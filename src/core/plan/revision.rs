@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::params::Readers;
-use super::step::Held;
+use super::params::ParamReaders;
+use super::step::StepBehindRevision;
 use super::{Graph, Plan, Step, StepState, params};
 use reyn_protocol::{Params, PlanSpec, Refusal, Revision, StepId, StepSpec, text};
 
@@ -39,7 +39,7 @@ impl Comparison {
 }
 
 /// What decides a step's result: all but how long, how often and how many at once.
-pub fn essence(step: &StepSpec, params: &Readers) -> (StepSpec, Params) {
+pub fn essence(step: &StepSpec, params: &ParamReaders) -> (StepSpec, Params) {
     let essence =
         StepSpec { parallel: None, timeout: None, attempts: None, trial: None, ..step.clone() };
     (essence, params.read_by(step))
@@ -71,7 +71,8 @@ impl Plan {
         let (params, mut found) = (params::with_defaults(spec, given), Comparison::default());
         let old =
             |step: &StepSpec| self.graph.position(step.id.as_ref()).map(|at| self.step_spec(at));
-        let (before, after) = (Readers::of(self.spec(), self.params()), Readers::of(spec, &params));
+        let (before, after) =
+            (ParamReaders::of(self.spec(), self.params()), ParamReaders::of(spec, &params));
         let differs = |step: &StepSpec| {
             old(step).is_none_or(|old| essence(old, &before) != essence(step, &after))
         };
@@ -125,7 +126,10 @@ impl Plan {
         });
         let holds: Vec<_> = held
             .iter()
-            .map(|&at| Held { inputs: self.inputs_of(at), state: self.unit(at).state })
+            .map(|&at| StepBehindRevision {
+                inputs: self.inputs_of(at),
+                state: self.unit(at).state,
+            })
             .collect();
         held.iter().chain(&changed).for_each(|&at| self.halt_items(at));
         let steps = &mut self.progress.steps;

@@ -6,7 +6,7 @@
 use serde_json::Value;
 
 use super::expression::{Expression, Template};
-use super::keys::Mistake;
+use super::keys::PlanMistake;
 use reyn_protocol::{PlanSpec, StepSpec};
 
 /// A number that would be printed in another way than it was written.
@@ -32,7 +32,7 @@ impl Respelled {
 pub fn restore(
     spec: &mut PlanSpec,
     document: impl FnOnce() -> Option<Value>,
-) -> Result<(), Mistake> {
+) -> Result<(), PlanMistake> {
     let defaults = spec.params.values().flatten().filter_map(|param| param.default.as_ref());
     let lists = spec.steps.iter().filter_map(|step| step.for_each.as_deref());
     if !defaults.chain(lists).any(has_number) {
@@ -43,7 +43,7 @@ pub fn restore(
     for (name, param) in &mut spec.params {
         let Some(default) = param.as_mut().and_then(|own| own.default.as_mut()) else { continue };
         let written = field(&field(&document, "params")[name], "default");
-        restore_param(&spec.steps, name, default, written).map_err(|cause| Mistake {
+        restore_param(&spec.steps, name, default, written).map_err(|cause| PlanMistake {
             step: None,
             keys: vec!["params".to_owned(), name.clone()],
             cause,
@@ -55,7 +55,7 @@ pub fn restore(
         let respelled = respell(&mut list, written, "item");
         let own = std::slice::from_ref(&*step);
         if let Some(number) = respelled.iter().find(|it| computes_with(own, &it.name)) {
-            return Err(Mistake::in_step(at, step, ("for_each", number.refusal())));
+            return Err(PlanMistake::in_step(at, step, ("for_each", number.refusal())));
         }
         step.for_each = Some(list.into());
     }

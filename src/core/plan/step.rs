@@ -4,7 +4,7 @@ use super::unit::{Attempt, StepState, Unit, is_zero};
 use serde::{Deserialize, Serialize};
 
 use super::Items;
-use crate::tape::Entry;
+use crate::tape::TapeEntry;
 use reyn_protocol::{StepEdit, StepId, Text};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -21,7 +21,7 @@ pub struct Step {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approved: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) held: Option<Box<Held>>,
+    pub(super) held: Option<Box<StepBehindRevision>>,
     /// The last attempt that any item had before a revision took the step's items away. Drafts are
     /// kept by attempt, so new items start after it.
     #[serde(default, skip_serializing_if = "is_zero")]
@@ -30,7 +30,7 @@ pub struct Step {
 
 /// A step behind a revised one. It waits, and takes `state` again if its inputs come out equal.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Held {
+pub(super) struct StepBehindRevision {
     pub inputs: String,
     pub state: StepState,
 }
@@ -45,7 +45,7 @@ impl Step {
         held.state = if has_list { StepState::Spread } else { StepState::Pending };
         self.unit.current.error = None;
         if !has_list {
-            self.unit.current.tape.push(Entry::Revived);
+            self.unit.current.tape.push(TapeEntry::Revived);
         }
     }
 

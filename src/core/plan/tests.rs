@@ -5,7 +5,7 @@ use proptest::sample::Index;
 
 use super::{Plan, StepState};
 use crate::testing::{History, completed, replied, seeded};
-use reyn_protocol::{Kind, PlanSpec, Scope, StepId, StepSpec, Subject};
+use reyn_protocol::{EventKind, PlanSpec, RerunScope, StepId, StepSpec, Subject};
 
 const ID: &str = "p";
 
@@ -59,13 +59,13 @@ impl Trial {
             .collect()
     }
 
-    fn change(&mut self, at: usize, kind: Kind, state: StepState, output: Option<String>) {
+    fn change(&mut self, at: usize, kind: EventKind, state: StepState, output: Option<String>) {
         self.history.on_step(ID, at, kind);
         self.expected[at] = (state, output);
     }
 
     fn start(&mut self, at: usize) {
-        self.change(at, Kind::PlanStepStarted, StepState::Running, None);
+        self.change(at, EventKind::PlanStepStarted, StepState::Running, None);
     }
 
     fn complete(&mut self, at: usize) {
@@ -80,10 +80,10 @@ impl Trial {
         }
     }
 
-    fn rerun(&mut self, from: usize, scope: Scope) {
+    fn rerun(&mut self, from: usize, scope: RerunScope) {
         let all = 0..self.expected.len();
         let mut cleared: Vec<bool> =
-            all.clone().map(|at| at == from || (scope == Scope::From && at > from)).collect();
+            all.clone().map(|at| at == from || (scope == RerunScope::From && at > from)).collect();
         for at in all.clone().flat_map(|_| all.clone()) {
             cleared[at] |= self.dependencies[at].iter().any(|&on| cleared[on]);
         }
@@ -104,8 +104,8 @@ impl Trial {
             Plan::restore(plan.header.clone(), PlanSpec::clone(plan.spec()), stored).unwrap();
         assert_eq!(restored.progress(), plan.progress());
         self.history.state.insert_plan(restored);
-        self.history.on_plan(ID, Kind::PlanInterrupted);
-        self.history.on_plan(ID, Kind::PlanResumed { revive, parent: None });
+        self.history.on_plan(ID, EventKind::PlanInterrupted);
+        self.history.on_plan(ID, EventKind::PlanResumed { revive, parent: None });
         for (state, _) in &mut self.expected {
             if *state == StepState::Running || (revive && *state == StepState::Failed) {
                 *state = StepState::Pending;
@@ -120,22 +120,22 @@ impl Trial {
             (4..9, StepState::Running) => self.complete(at),
             (9, StepState::Running) => self.change(
                 at,
-                Kind::PlanStepFailed { error: "no".into() },
+                EventKind::PlanStepFailed { error: "no".into() },
                 StepState::Failed,
                 None,
             ),
             (10, state) if !state.is_settled() => {
                 self.cancel(at);
-                self.change(at, Kind::PlanStepDiscarded, StepState::Discarded, None);
+                self.change(at, EventKind::PlanStepDiscarded, StepState::Discarded, None);
             }
-            (11, _) => self.rerun(at, Scope::From),
-            (12, _) => self.rerun(at, Scope::Only),
+            (11, _) => self.rerun(at, RerunScope::From),
+            (12, _) => self.rerun(at, RerunScope::Only),
             (13, _) => self.crash_and_resume(at.is_multiple_of(2)),
             (14 | 15, _) if !self.cancelled.is_empty() => {
                 let late = if action == 14 {
                     completed("late")
                 } else {
-                    Kind::PlanStepFailed { error: "late".into() }
+                    EventKind::PlanStepFailed { error: "late".into() }
                 };
                 self.history.record(pick.get(&self.cancelled).clone(), late);
             }

@@ -2,8 +2,8 @@
 
 use std::fmt::Write;
 
-use super::items::{EARLY_FAILURES, Hold};
-use super::{Items, Listed, Plan, StepState, causes};
+use super::items::{EARLY_FAILURES, ItemsHold};
+use super::{Items, ListedItem, Plan, StepState, causes};
 use reyn_protocol::text::{self, counted, one_line};
 use reyn_protocol::{Ask, Forecast, Limit, PlanSpec, Text, Usage};
 
@@ -39,12 +39,12 @@ impl Plan {
             .items(step)
             .filter(|items| items.in_flight().is_empty() && items.first_pending().is_none())?;
         Some(match items.hold()? {
-            Hold::Trial => {
+            ItemsHold::Trial => {
                 let room =
                     self.step_spec(step).parallel.map_or(room, |most| room.min(most as usize));
                 trial(items, room)
             }
-            Hold::Failures => {
+            ItemsHold::Failures => {
                 let left = counted(items.count(StepState::Pending), "item");
                 let reason = format!(
                     "at least {EARLY_FAILURES} have failed at the start, and {left} wait\n{}",
@@ -76,7 +76,7 @@ impl Plan {
             failed.filter_map(|own| Some((own.item.to_string(), own.unit.error()?))).collect();
         let causes =
             causes(failed.iter().map(|(name, error)| (name.as_str(), name.as_str(), *error)));
-        let line = |cause: &super::Cause<&str>| {
+        let line = |cause: &super::FailureCause<&str>| {
             let more = cause.hits.len().saturating_sub(3);
             let more = if more > 0 { format!(" and {more} more") } else { String::new() };
             format!(
@@ -118,7 +118,7 @@ fn trial(items: &Items, room: usize) -> Ask {
         text::duration(forecast.duration_ms),
         room.min(left),
     );
-    for Listed { item, unit, .. } in ran.into_iter().take(RESULTS_SHOWN) {
+    for ListedItem { item, unit, .. } in ran.into_iter().take(RESULTS_SHOWN) {
         let (mark, ending) =
             unit.output().map_or(('✗', unit.error()), |output| ('✓', Some(output)));
         let _ =

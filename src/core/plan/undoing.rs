@@ -1,8 +1,8 @@
 //! What an undo means to a plan: whose changes `--undo` takes back before a re-run, and which units
 //! have a result whose changes are gone.
 
-use super::{Items, Place, Plan, StepState};
-use reyn_protocol::{Kind, Scope, UndoneUnits, Whose};
+use super::{Items, Plan, StepState, UnitPlace};
+use reyn_protocol::{ChangeOwner, EventKind, RerunScope, UndoneUnits};
 
 /// The tool in the events of a step's check.
 const CHECK: &str = "check";
@@ -10,11 +10,16 @@ const CHECK: &str = "check";
 impl Plan {
     /// A step that lists its items again is named apart: only its new list shows which of them keep
     /// their results, and so their changes. It undoes the others itself.
-    pub fn undone_by(&self, named: &[usize], items: &[Place], scope: Scope) -> Whose {
+    pub fn undone_by(
+        &self,
+        named: &[usize],
+        items: &[UnitPlace],
+        scope: RerunScope,
+    ) -> ChangeOwner {
         let (mut steps, narrowed) = self.clearing(named, items, scope);
         steps.retain(|step| !narrowed.relisted.contains(step));
         steps.sort_by_key(|step| items.first().is_some_and(|it| self.steps()[it.step].id != *step));
-        Whose {
+        ChangeOwner {
             id: Some(self.header.id.to_string()),
             steps: steps.iter().map(ToString::to_string).collect(),
             items: narrowed.items.iter().map(|item| item.json().to_owned()).collect(),
@@ -24,7 +29,7 @@ impl Plan {
 
     /// Whether the operator has taken back its changes to files. A step with items also is undone
     /// once each that has completed is.
-    pub fn is_undone(&self, place: impl Into<Place>) -> bool {
+    pub fn is_undone(&self, place: impl Into<UnitPlace>) -> bool {
         let place = place.into();
         let items = self.steps()[place.step].listed().filter(|_| place.item.is_none());
         self.unit(place).is_undone()
@@ -42,13 +47,13 @@ impl Plan {
     }
 
     /// The steps that are undone, and of other steps the items that are.
-    pub fn undone(&self) -> impl Iterator<Item = Place> + '_ {
+    pub fn undone(&self) -> impl Iterator<Item = UnitPlace> + '_ {
         let count = if self.progress.has_undos { self.steps().len() } else { 0 };
         self.steps()[..count].iter().enumerate().flat_map(|(step, own)| {
             let is_whole = own.unit.is_undone();
             let items = own.listed().filter(|_| !is_whole).into_iter().flat_map(Items::undone);
-            let items = items.map(move |&at| Place { step, item: Some(at) });
-            is_whole.then_some(Place::from(step)).into_iter().chain(items)
+            let items = items.map(move |&at| UnitPlace { step, item: Some(at) });
+            is_whole.then_some(UnitPlace::from(step)).into_iter().chain(items)
         })
     }
 
@@ -85,8 +90,9 @@ impl Plan {
     }
 
     /// A unit that was undone before its end may go on, and make its changes again.
-    pub(super) fn unmark_if_redoing(&mut self, place: Place, event: &Kind) {
-        if !matches!(event, Kind::ToolStarted { side_effects: true, tool, .. } if tool != CHECK) {
+    pub(super) fn unmark_if_redoing(&mut self, place: UnitPlace, event: &EventKind) {
+        if !matches!(event, EventKind::ToolStarted { side_effects: true, tool, .. } if tool != CHECK)
+        {
             return;
         }
         for place in [place, place.step.into()] {
@@ -96,7 +102,7 @@ impl Plan {
         }
     }
 
-    fn set_undos(&mut self, place: Place, undos: u32) {
+    fn set_undos(&mut self, place: UnitPlace, undos: u32) {
         self.unit_mut(place).current.undos = undos;
         // That brings the index of the step's items up to date.
         if place.item.is_some() {

@@ -1,8 +1,8 @@
 //! What is run, retried and paid for as one: a plain step, or an item.
 
-use crate::tape::{Entry, Tape};
+use crate::tape::{Tape, TapeEntry};
 use jiff::Timestamp;
-use reyn_protocol::{Event, Kind, Phase, Seq, Text, Usage};
+use reyn_protocol::{Event, EventKind, Phase, Seq, Text, Usage};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -204,15 +204,15 @@ impl Unit {
 
     pub(super) fn follow_delegate(&mut self, event: &Event) {
         // After a crash these are recorded by the next process, and the time between was no work.
-        if !matches!(event.kind, Kind::PlanInterrupted | Kind::TurnSuspended) {
+        if !matches!(event.kind, EventKind::PlanInterrupted | EventKind::TurnSuspended) {
             self.touch(event.ts);
         }
         self.delegate_works = !matches!(
             event.kind,
-            Kind::PlanInterrupted
-                | Kind::TurnSuspended
-                | Kind::PlanStepSuspended
-                | Kind::QuestionAsked { .. }
+            EventKind::PlanInterrupted
+                | EventKind::TurnSuspended
+                | EventKind::PlanStepSuspended
+                | EventKind::QuestionAsked { .. }
         );
     }
 
@@ -228,7 +228,8 @@ impl Unit {
     /// For one that runs again only as its inputs have changed: all that it was told still holds.
     pub(super) fn begin_again_as_told(&mut self) {
         let entries = self.current.tape.entries().iter();
-        let said = entries.filter(|entry| matches!(entry, Entry::Said { .. })).cloned().collect();
+        let said =
+            entries.filter(|entry| matches!(entry, TapeEntry::Said { .. })).cloned().collect();
         let number = self.current.number;
         self.begin_new_attempt();
         if self.current.number != number {
@@ -243,14 +244,14 @@ impl Unit {
         let mut tape = tape.clone();
         let is_own = |output: &str| {
             tape.entries().iter().any(
-                |entry| matches!(entry, Entry::Reply { reply, .. } if reply.text.contains(output)),
+                |entry| matches!(entry, TapeEntry::Reply { reply, .. } if reply.text.contains(output)),
             )
         };
         match (error, output) {
-            (Some(_), _) => tape.push(Entry::Revived),
+            (Some(_), _) => tape.push(TapeEntry::Revived),
             (None, Some(output)) if !is_own(output) => {
                 let text = format!("I have replaced this step's result with:\n{output}").into();
-                tape.push(Entry::ResultReplaced { text });
+                tape.push(TapeEntry::ResultReplaced { text });
             }
             _ => {}
         }

@@ -5,9 +5,9 @@
 
 use super::{State, Turn, TurnState};
 use crate::plan::Plan;
-use crate::tape::{Child, Entry, Tape};
+use crate::tape::{Child, Tape, TapeEntry};
 use reyn_protocol::{
-    Answer, Ask, ChainId, Choice, Event, Job, Kind, Limit, PlanHeader, PlanId, Question,
+    Answer, Ask, ChainId, Choice, Event, EventKind, Job, Limit, PlanHeader, PlanId, Question,
     QuestionId, StepId, Subject, Text, ToolResult, Waiter,
 };
 
@@ -32,7 +32,7 @@ impl State {
             self.apply_to_conversation(id, event);
         }
         self.apply_to_project(event);
-        if let (Kind::PlanResumed { .. } | Kind::QuestionAnswered { .. }, Some(id)) =
+        if let (EventKind::PlanResumed { .. } | EventKind::QuestionAnswered { .. }, Some(id)) =
             (&event.kind, event.subject.own_plan())
         {
             self.keep_paused_at_limit(id);
@@ -58,13 +58,13 @@ impl State {
     fn apply_to_project(&mut self, event: &Event) {
         let subject = &event.subject;
         match &event.kind {
-            Kind::UserMessageReceived { text, mode } => {
+            EventKind::UserMessageReceived { text, mode } => {
                 if let Some(root) = &subject.chain_id {
                     let turn = Turn { mode: mode.clone(), ..new_turn(event, text, root) };
                     self.turns.insert(turn.id, turn);
                 }
             }
-            Kind::AgentMessageSent {
+            EventKind::AgentMessageSent {
                 to,
                 text,
                 reply_to,
@@ -84,29 +84,31 @@ impl State {
                 };
                 self.turns.insert(turn.id, turn);
             }
-            Kind::LlmCalled { purpose, reply } => self.spend.add(event.ts, *purpose, reply),
-            Kind::PlanStepCompleted { memo_replay: true, usage, .. } => self.spend.saved += *usage,
-            Kind::QuestionAsked { question_id, root, ask } => self.questions.push(Question {
+            EventKind::LlmCalled { purpose, reply } => self.spend.add(event.ts, *purpose, reply),
+            EventKind::PlanStepCompleted { memo_replay: true, usage, .. } => {
+                self.spend.saved += *usage
+            }
+            EventKind::QuestionAsked { question_id, root, ask } => self.questions.push(Question {
                 id: question_id.clone(),
                 origin: subject.clone(),
                 root: root.clone(),
                 ask: ask.clone(),
             }),
-            Kind::QuestionAnswered { question_id, answer } => self.answer(question_id, answer),
+            EventKind::QuestionAnswered { question_id, answer } => self.answer(question_id, answer),
             _ => {}
         }
     }
 
     fn apply_to_turn(&mut self, id: u64, event: &Event) {
-        if let Kind::TurnFailed { error } = &event.kind {
+        if let EventKind::TurnFailed { error } = &event.kind {
             self.remember_failure(event, error);
         }
         let Some(turn) = self.turns.get_mut(&id) else { return };
         turn.tape.record(&event.kind);
         let result = match &event.kind {
-            Kind::AgentMessage { text, interim: false, .. } => ToolResult::ok(text.clone()),
-            Kind::TurnCompleted => ToolResult::default(),
-            Kind::TurnFailed { error } | Kind::TurnStopped { reason: error } => {
+            EventKind::AgentMessage { text, interim: false, .. } => ToolResult::ok(text.clone()),
+            EventKind::TurnCompleted => ToolResult::default(),
+            EventKind::TurnFailed { error } | EventKind::TurnStopped { reason: error } => {
                 ToolResult::error(error.clone())
             }
             kind => return advance_turn(turn, kind),
@@ -119,8 +121,8 @@ impl State {
 
     fn apply_to_plan_index(&mut self, id: &PlanId, event: &Event) {
         match &event.kind {
-            Kind::PlanStarted { header, .. } => self.add_plan(header),
-            Kind::PlanStepsCleared { steps, narrowed, .. } => {
+            EventKind::PlanStarted { header, .. } => self.add_plan(header),
+            EventKind::PlanStepsCleared { steps, narrowed, .. } => {
                 self.drop_questions(id, |Question { origin, ask, .. }| {
                     let is_spared = origin.step_id == event.subject.step_id
                         && !narrowed.items.is_empty()
@@ -129,7 +131,7 @@ impl State {
                 });
                 self.reopen_plan(id);
             }
-            Kind::PlanRevised { steps, held, removed, .. } => {
+            EventKind::PlanRevised { steps, held, removed, .. } => {
                 self.drop_questions(id, |Question { origin, ask, .. }| {
                     is_review(ask) || [steps, held, removed].iter().any(|ids| is_among(origin, ids))
                 });
@@ -137,33 +139,35 @@ impl State {
                     self.reopen_plan(id);
                 }
             }
-            Kind::PlanTold { steps, .. } => {
+            EventKind::PlanTold { steps, .. } => {
                 self.drop_questions(id, |own| {
                     own.ask.holds_items() && is_among(&own.origin, steps)
                 });
                 self.reopen_plan(id);
             }
-            Kind::PlanResumed { parent: None, revive } => {
+            EventKind::PlanResumed { parent: None, revive } => {
                 // Failed items run again, so a report on them is made anew.
                 self.drop_questions(id, |own| *revive && own.ask.holds_items());
                 self.reopen_plan(id);
             }
-            Kind::PlanResumed { parent: Some(parent), .. } => {
+            EventKind::PlanResumed { parent: Some(parent), .. } => {
                 self.await_again(id, parent, event);
             }
-            Kind::PlanStepDiscarded => {
+            EventKind::PlanStepDiscarded => {
                 let Subject { step_id, item, .. } = &event.subject;
                 self.drop_questions(id, |Question { origin, ask, .. }| {
                     origin.step_id == *step_id
                         && (item.is_none() || origin.item == *item || ask.holds_items())
                 });
             }
-            Kind::AgentMessage { .. } => self.completions += 1,
-            Kind::PlanResultReturned { text } => self.hand_back(id, &ToolResult::ok(text.clone())),
-            Kind::PlanFailed { error } => {
+            EventKind::AgentMessage { .. } => self.completions += 1,
+            EventKind::PlanResultReturned { text } => {
+                self.hand_back(id, &ToolResult::ok(text.clone()))
+            }
+            EventKind::PlanFailed { error } => {
                 self.hand_back(id, &ToolResult::error(format!("plan {id} failed: {error}")));
             }
-            Kind::PlanCompleted { .. } => {
+            EventKind::PlanCompleted { .. } => {
                 self.drop_questions(id, |_| true);
                 self.unfinished.remove(id);
                 self.recent.push_back(id.clone());
@@ -171,14 +175,14 @@ impl State {
                     self.recent.pop_front();
                 }
             }
-            Kind::PlanAborted { reason } => {
+            EventKind::PlanAborted { reason } => {
                 let notice = format!("plan {id} was discarded: {reason}");
                 self.hand_back(id, &ToolResult::error(notice));
                 self.forget_plan(id);
             }
-            Kind::PlanPruned => self.forget_plan(id),
+            EventKind::PlanPruned => self.forget_plan(id),
             // It comes after the discarding, and a replay has read the plan again for it.
-            Kind::QuestionAnswered { answer, .. }
+            EventKind::QuestionAnswered { answer, .. }
                 if answer.choice == Choice::Discard && !self.unfinished.contains_key(id) =>
             {
                 self.forget_plan(id);
@@ -191,7 +195,7 @@ impl State {
         self.unfinished.insert(header.id.clone(), header.clone());
         if let Some(parent) = &header.parent {
             let result = (!header.awaited).then(ToolResult::default);
-            let child = Entry::Child { child: Child::Plan(header.id.clone()), result };
+            let child = TapeEntry::Child { child: Child::Plan(header.id.clone()), result };
             self.amend(&parent.job, |tape| tape.push(child));
         }
     }
@@ -208,7 +212,7 @@ impl State {
         if let Some(header) = self.unfinished.get_mut(id) {
             (header.parent, header.awaited) = (Some(parent.clone()), true);
         }
-        let child = Entry::Child { child: Child::Plan(id.clone()), result: None };
+        let child = TapeEntry::Child { child: Child::Plan(id.clone()), result: None };
         self.amend(&parent.job, |tape| tape.push(child));
     }
 
@@ -257,8 +261,8 @@ impl State {
         }
         // Leave to pass a limit is kept apart from answers, so it can never approve a tool.
         let entry = match ask {
-            Ask::Limit { .. } => Entry::Revived,
-            _ => Entry::Answer(answer.clone()),
+            Ask::Limit { .. } => TapeEntry::Revived,
+            _ => TapeEntry::Answer(answer.clone()),
         };
         if let Some(job) = origin.job() {
             self.amend(&job, |tape| tape.push(entry));
@@ -300,12 +304,12 @@ fn new_turn(event: &Event, text: &Text, root: &ChainId) -> Turn {
     }
 }
 
-fn advance_turn(turn: &mut Turn, kind: &Kind) {
+fn advance_turn(turn: &mut Turn, kind: &EventKind) {
     match kind {
-        Kind::TurnStarted => turn.phase = TurnState::Running,
-        Kind::TurnSuspended | Kind::ChainTimeout { .. } => turn.release_worker(),
-        Kind::QuestionAsked { .. } => turn.phase = TurnState::Waiting,
-        Kind::RoutingDecided(decision) => turn.decision = Some((**decision).clone()),
+        EventKind::TurnStarted => turn.phase = TurnState::Running,
+        EventKind::TurnSuspended | EventKind::ChainTimeout { .. } => turn.release_worker(),
+        EventKind::QuestionAsked { .. } => turn.phase = TurnState::Waiting,
+        EventKind::RoutingDecided(decision) => turn.decision = Some((**decision).clone()),
         _ => {}
     }
 }

@@ -3,8 +3,8 @@
 use jiff::tz::TimeZone;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-use super::Status;
-use super::news::{Asked, Cause, Hit, News, PlanNews};
+use super::PlanStatus;
+use super::news::{AskedQuestion, FailedWork, News, PlanNews, SharedFailure};
 use reyn_protocol::text::{count, counted, duration, one_line};
 
 /// What the lines under a cause are indented by.
@@ -16,10 +16,10 @@ pub enum Tone {
     Faint,
     /// An id, or something to press or type.
     Name,
-    Of(Status),
+    Of(PlanStatus),
 }
 
-pub type Line = Vec<(Tone, String)>;
+pub type BulletinLine = Vec<(Tone, String)>;
 
 /// Where the news is read.
 pub struct Medium<'a> {
@@ -32,7 +32,7 @@ pub struct Medium<'a> {
 }
 
 /// The lines of one question, plan or cause, which are shown together or not at all.
-type Entry = Vec<Line>;
+type Entry = Vec<BulletinLine>;
 
 impl News {
     pub fn period(&self, zone: &TimeZone) -> String {
@@ -43,14 +43,14 @@ impl News {
         )
     }
 
-    pub fn lines(&self, medium: &Medium) -> Vec<Line> {
+    pub fn lines(&self, medium: &Medium) -> Vec<BulletinLine> {
         let Medium { columns, rows, .. } = *medium;
-        let plans = |wanted: fn(Status) -> bool| -> Vec<_> {
+        let plans = |wanted: fn(PlanStatus) -> bool| -> Vec<_> {
             self.plans.iter().filter(|plan| wanted(plan.status)).take(rows).collect()
         };
-        let failed = plans(|status| status == Status::Failed);
-        let open = plans(|status| !matches!(status, Status::Failed | Status::Completed));
-        let completed = plans(|status| status == Status::Completed);
+        let failed = plans(|status| status == PlanStatus::Failed);
+        let open = plans(|status| !matches!(status, PlanStatus::Failed | PlanStatus::Completed));
+        let completed = plans(|status| status == PlanStatus::Completed);
         let table = Table::of(failed.iter().chain(&open).chain(&completed).copied(), columns);
         let listed = |plans: &[&PlanNews]| plans.iter().map(|plan| vec![table.row(plan)]).collect();
         let mut sections: [Vec<Entry>; 5] = [
@@ -76,17 +76,17 @@ impl News {
         lines
     }
 
-    fn totals(&self) -> Vec<Line> {
+    fn totals(&self) -> Vec<BulletinLine> {
         let counts = [
-            (self.completed, Status::Completed),
-            (self.failed, Status::Failed),
-            (self.waiting, Status::Waiting),
-            (self.running, Status::Running),
-            (self.paused, Status::Paused),
-            (self.interrupted, Status::Interrupted),
+            (self.completed, PlanStatus::Completed),
+            (self.failed, PlanStatus::Failed),
+            (self.waiting, PlanStatus::Waiting),
+            (self.running, PlanStatus::Running),
+            (self.paused, PlanStatus::Paused),
+            (self.interrupted, PlanStatus::Interrupted),
         ];
         let counts = counts.into_iter().filter(|(count, _)| *count > 0);
-        let mut totals: Vec<Line> = counts
+        let mut totals: Vec<BulletinLine> = counts
             .map(|(count, status)| vec![(Tone::Of(status), format!("{count} {}", status.name()))])
             .collect();
         if self.usage.tokens() > 0 {
@@ -98,7 +98,7 @@ impl News {
         totals
     }
 
-    fn advice(&self, Medium { prefix, inbox, .. }: &Medium) -> Vec<Line> {
+    fn advice(&self, Medium { prefix, inbox, .. }: &Medium) -> Vec<BulletinLine> {
         let hint =
             |what: String, does: &str| vec![(Tone::Name, what), (Tone::Faint, format!(" {does}"))];
         let first = |status| self.plans.iter().find(|plan| plan.status == status);
@@ -107,19 +107,22 @@ impl News {
         if !self.questions.is_empty() {
             advice.push(hint((*inbox).to_owned(), "to answer"));
         }
-        if let Some(plan) = first(Status::Failed) {
+        if let Some(plan) = first(PlanStatus::Failed) {
             advice.push(hint(on("show", plan), "to see why"));
             advice.push(hint(on("resume", plan), "to try again"));
-        } else if let Some(plan) = first(Status::Interrupted).or_else(|| first(Status::Paused)) {
+        } else if let Some(plan) =
+            first(PlanStatus::Interrupted).or_else(|| first(PlanStatus::Paused))
+        {
             advice.push(hint(on("resume", plan), "to go on"));
-        } else if let Some(plan) = first(Status::Completed) {
+        } else if let Some(plan) = first(PlanStatus::Completed) {
             advice.push(hint(on("show", plan), "to see what it did"));
         }
         advice
     }
 
     fn left_out(&self, [questions, failed, causes, open, completed]: [usize; 5]) -> Option<String> {
-        let unfinished = self.plans.iter().filter(|plan| plan.status != Status::Completed).count();
+        let unfinished =
+            self.plans.iter().filter(|plan| plan.status != PlanStatus::Completed).count();
         let rest = [
             (self.questions.len() - questions, "more question"),
             (self.causes.len() - causes, "more cause"),
@@ -149,16 +152,16 @@ fn share(sections: &[Vec<Entry>; 5], mut room: usize) -> [usize; 5] {
     }
 }
 
-fn question(asked: &Asked, columns: usize) -> Line {
+fn question(asked: &AskedQuestion, columns: usize) -> BulletinLine {
     let who = asked.plan_id.as_ref().map_or_else(|| asked.agent.to_string(), ToString::to_string);
     let step = asked.step_id.as_ref().map(|step| format!("{step}: ")).unwrap_or_default();
-    let (who, tone) = (format!("{who:<6} "), Tone::Of(Status::Waiting));
+    let (who, tone) = (format!("{who:<6} "), Tone::Of(PlanStatus::Waiting));
     let text = cut(&format!("{step}{}", asked.text), columns.saturating_sub(who.len() + 2));
     vec![(tone, "? ".to_owned()), (Tone::Name, who), (tone, text)]
 }
 
-fn cause(Cause { error, hits }: &Cause, columns: usize) -> Entry {
-    let (room, tone) = (columns.saturating_sub(INDENT).max(2), Tone::Of(Status::Failed));
+fn cause(SharedFailure { error, hits }: &SharedFailure, columns: usize) -> Entry {
+    let (room, tone) = (columns.saturating_sub(INDENT).max(2), Tone::Of(PlanStatus::Failed));
     let error = one_line(error, 2 * room + 1);
     let first = textwrap::wrap(&error, room).swap_remove(0);
     let rest = cut(error.strip_prefix(&*first).unwrap_or_default().trim_start(), room);
@@ -171,19 +174,19 @@ fn cause(Cause { error, hits }: &Cause, columns: usize) -> Entry {
 }
 
 /// `abc123: a, b · def456: c and 7 more`, with as many names as fit.
-fn named(hits: &[Hit], room: usize) -> String {
+fn named(hits: &[FailedWork], room: usize) -> String {
     let (mut names, mut last_plan) = (String::new(), None);
     for (at, hit) in hits.iter().enumerate() {
         let gap = if at == 0 { "" } else { " · " };
         let name = match hit {
-            Hit::Step { plan_id, step_id, item } => {
+            FailedWork::Step { plan_id, step_id, item } => {
                 let own = item
                     .as_ref()
                     .map_or_else(|| step_id.to_string(), |item| format!("{step_id}[{item}]"));
                 let is_same_plan = last_plan.replace(plan_id) == Some(plan_id);
                 if is_same_plan { format!(", {own}") } else { format!("{gap}{plan_id}: {own}") }
             }
-            Hit::Turn { agent, .. } => format!("{gap}a message to {agent}"),
+            FailedWork::Turn { agent, .. } => format!("{gap}a message to {agent}"),
         };
         let more = format!(" and {} more", hits.len() - at);
         let kept_free = if at + 1 == hits.len() { 0 } else { more.len() };
@@ -212,19 +215,20 @@ impl Table {
 
     fn figures(plan: &PlanNews) -> [String; 3] {
         let cost = plan.usage.price().unwrap_or_else(|| count(plan.usage.tokens()) + " tokens");
-        let done = if plan.status != Status::Completed && plan.completed_items < plan.total_items {
-            format!("{}/{} items", plan.completed_items, plan.total_items)
-        } else {
-            format!("{}/{}", plan.completed_steps, plan.total_steps)
-        };
+        let done =
+            if plan.status != PlanStatus::Completed && plan.completed_items < plan.total_items {
+                format!("{}/{} items", plan.completed_items, plan.total_items)
+            } else {
+                format!("{}/{}", plan.completed_steps, plan.total_steps)
+            };
         [done, duration(plan.duration_ms), cost]
     }
 
-    fn row(&self, plan: &PlanNews) -> Line {
+    fn row(&self, plan: &PlanNews) -> BulletinLine {
         const LEAST_FOR_A_GOAL: usize = 12;
         let (mark, mut state) = match plan.status {
-            Status::Completed => ("✓ ", String::new()),
-            Status::Failed => ("✗ ", String::new()),
+            PlanStatus::Completed => ("✓ ", String::new()),
+            PlanStatus::Failed => ("✗ ", String::new()),
             status => ("○ ", format!("{} ", status.name())),
         };
         if plan.undone {
@@ -250,9 +254,9 @@ impl Table {
 }
 
 /// `parts` side by side, on as many lines as they need.
-fn flow(parts: Vec<Line>, columns: usize) -> Vec<Line> {
-    let width = |line: &Line| line.iter().map(|(_, text)| text.width()).sum::<usize>();
-    let mut lines: Vec<Line> = Vec::new();
+fn flow(parts: Vec<BulletinLine>, columns: usize) -> Vec<BulletinLine> {
+    let width = |line: &BulletinLine| line.iter().map(|(_, text)| text.width()).sum::<usize>();
+    let mut lines: Vec<BulletinLine> = Vec::new();
     for part in parts {
         match lines.last_mut().filter(|line| width(line) + 3 + width(&part) <= columns) {
             Some(line) => line.extend([(Tone::Faint, " · ".to_owned())].into_iter().chain(part)),

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{State, Turn};
 use reyn_protocol::{
-    AgentName, ChatEntry, ConversationId, Event, Fullness, Job, Kind, PlanId, Refusal, Seq, Text,
-    Usage, Waiter, by_prefix, text,
+    AgentName, ChatEntry, ConversationId, Event, EventKind, Fullness, Job, PlanId, Refusal, Seq,
+    Text, Usage, Waiter, by_prefix, text,
 };
 
 const TITLE_CHARS: usize = 80;
@@ -108,40 +108,40 @@ impl State {
     pub(super) fn apply_to_conversation(&mut self, id: &ConversationId, event: &Event) {
         let agent = &event.subject.agent;
         let words = match &event.kind {
-            Kind::HistoryCleared | Kind::ConversationResumed => {
+            EventKind::HistoryCleared | EventKind::ConversationResumed => {
                 return drop(self.current.insert(agent.clone(), id.clone()));
             }
-            Kind::ConversationRemoved => {
+            EventKind::ConversationRemoved => {
                 self.forget_failures(id);
                 return drop(self.conversations.remove(id));
             }
-            Kind::AgentMessageSent { to, text, to_conversation_id: Some(theirs), .. } => {
+            EventKind::AgentMessageSent { to, text, to_conversation_id: Some(theirs), .. } => {
                 self.open_conversation(to, theirs).extend(event.seq, event.ts, text);
                 ""
             }
-            Kind::UserMessageReceived { text, mode } => &mode.wording(text),
-            Kind::PlanStarted { goal, .. } => goal,
+            EventKind::UserMessageReceived { text, mode } => &mode.wording(text),
+            EventKind::PlanStarted { goal, .. } => goal,
             _ => "",
         };
         let conversation = self.open_conversation(agent, id);
         conversation.extend(event.seq, event.ts, words);
         match &event.kind {
-            Kind::LlmCalled { reply, .. } => {
+            EventKind::LlmCalled { reply, .. } => {
                 conversation.usage += reply.usage;
                 conversation.fullness = reply.fullness.or(conversation.fullness);
             }
-            Kind::PromptCompacted { fullness, .. } if event.subject.turn.is_some() => {
+            EventKind::PromptCompacted { fullness, .. } if event.subject.turn.is_some() => {
                 conversation.fullness = Some(*fullness);
             }
-            Kind::HistorySummarised { summary, through }
+            EventKind::HistorySummarised { summary, through }
                 if *through >= conversation.first && event.subject.turn.is_none() =>
             {
                 (conversation.summary, conversation.summarised) = (summary.clone(), *through);
             }
-            Kind::PlanStarted { header, .. } if header.skill.is_none() && !header.awaited => {
+            EventKind::PlanStarted { header, .. } if header.skill.is_none() && !header.awaited => {
                 conversation.last_plan = Some(header.id.clone());
             }
-            Kind::PlanAborted { .. } => {
+            EventKind::PlanAborted { .. } => {
                 conversation.last_plan.take_if(|last| event.subject.own_plan() == Some(last));
             }
             _ => {}
@@ -154,7 +154,7 @@ impl State {
         let Some(conversation) = self.conversations.get_mut(conversation_id) else { return };
         let Some(turn) = self.turns.get_mut(&id) else { return };
         match event.kind {
-            Kind::TurnStarted if turn.sees.is_none() => {
+            EventKind::TurnStarted if turn.sees.is_none() => {
                 conversation.steps_since = match &turn.from {
                     Some((_, Waiter { job: Job::Step { plan_id, .. }, .. })) => {
                         let plan = self.unfinished.get(plan_id).filter(|header| !header.awaited);
@@ -167,10 +167,10 @@ impl State {
                 let end = conversation.steps_since.map_or(event.seq, |(since, _)| since);
                 turn.sees = Some(conversation.reads_from..end);
             }
-            Kind::AgentMessage { interim: false, .. }
-            | Kind::TurnCompleted
-            | Kind::TurnFailed { .. }
-            | Kind::TurnStopped { .. } => {
+            EventKind::AgentMessage { interim: false, .. }
+            | EventKind::TurnCompleted
+            | EventKind::TurnFailed { .. }
+            | EventKind::TurnStopped { .. } => {
                 if conversation.latest_turn == id && turn.tape.is_compacted() {
                     let is_here =
                         |turn: &&Turn| turn.conversation_id == event.subject.conversation_id;

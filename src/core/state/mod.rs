@@ -19,10 +19,10 @@ use serde::{Deserialize, Serialize};
 
 pub use bulletin::{Medium, Tone};
 pub use conversation::Conversation;
-pub use news::{FailedTurn, News, Seen};
+pub use news::{FailedTurn, LastSeen, News};
 pub use query::EventQuery;
 pub use spend::Spend;
-pub use status::Status;
+pub use status::PlanStatus;
 pub use stored::{Commit, FoundPlan, UnreadablePlan};
 pub use turn::{Turn, TurnState};
 

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::apply::RECENT_PLANS;
-use super::{State, Status, Turn, TurnState};
+use super::{PlanStatus, State, Turn, TurnState};
 use crate::plan::{self, Plan, StepState};
 use reyn_protocol::{
     AgentName, ConversationId, Event, Item, PlanId, Question, QuestionId, Seq, StepId, Text, Usage,
@@ -17,14 +17,14 @@ const FAILED_TURNS_KEPT: usize = 20;
 /// Where the project stood when a console last showed it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Seen {
+pub struct LastSeen {
     pub seq: Seq,
     pub ts: Timestamp,
     pub spent: Usage,
     pub completions: u64,
 }
 
-impl Seen {
+impl LastSeen {
     pub fn of(state: &State, now: Timestamp) -> Self {
         Self { seq: state.seq, ts: now, spent: state.spend.total, completions: state.completions }
     }
@@ -56,17 +56,17 @@ pub struct News {
     pub completed: usize,
     /// Spent since then.
     pub usage: Usage,
-    pub questions: Vec<Asked>,
+    pub questions: Vec<AskedQuestion>,
     /// The unfinished and the newly completed, latest first.
     pub plans: Vec<PlanNews>,
-    pub causes: Vec<Cause>,
+    pub causes: Vec<SharedFailure>,
     /// Whether anything is new, or waits for an answer.
     #[serde(skip)]
     pub is_worth_showing: bool,
 }
 
 #[derive(Debug, Clone, Serialize)]
-pub struct Asked {
+pub struct AskedQuestion {
     pub id: QuestionId,
     pub agent: AgentName,
     pub plan_id: Option<PlanId>,
@@ -77,7 +77,7 @@ pub struct Asked {
 #[derive(Debug, Clone, Serialize)]
 pub struct PlanNews {
     pub plan_id: PlanId,
-    pub status: Status,
+    pub status: PlanStatus,
     pub goal: Text,
     pub skill: Option<String>,
     pub completed_steps: usize,
@@ -94,14 +94,14 @@ pub struct PlanNews {
 }
 
 #[derive(Debug, Clone, Serialize)]
-pub struct Cause {
+pub struct SharedFailure {
     pub error: Text,
-    pub hits: Vec<Hit>,
+    pub hits: Vec<FailedWork>,
 }
 
 #[derive(Debug, Clone, Serialize)]
 #[serde(untagged)]
-pub enum Hit {
+pub enum FailedWork {
     Step {
         plan_id: PlanId,
         step_id: StepId,
@@ -117,7 +117,7 @@ pub enum Hit {
 
 impl News {
     /// It names only the completed plans that are in `state.plans`.
-    pub fn of(state: &State, seen: &Seen, now: Timestamp) -> Self {
+    pub fn of(state: &State, seen: &LastSeen, now: Timestamp) -> Self {
         // After `state/` has been restored from a backup, the mark is of another history.
         let seen = &Some(seen.clone()).filter(|seen| seen.seq <= state.seq).unwrap_or_default();
         let is_new = |plan: &Plan| plan.progress().ended.is_some_and(|ended| ended > seen.ts);
@@ -139,7 +139,7 @@ impl News {
                 .count(),
             since: Some(seen.ts).filter(|ts| *ts != Timestamp::default()),
             usage: spent_since(state.spend.total, seen.spent),
-            questions: state.questions.iter().map(Asked::of).collect(),
+            questions: state.questions.iter().map(AskedQuestion::of).collect(),
             plans: plans.iter().map(|plan| PlanNews::of(state, plan, now)).collect(),
             causes: causes(&plans, &failed_turns),
             ..Self::default()
@@ -148,12 +148,12 @@ impl News {
         let turns = turns.map(|turn| turn_status(state, turn));
         for status in news.plans.iter().map(|plan| plan.status).chain(turns) {
             *match status {
-                Status::Running => &mut news.running,
-                Status::Waiting => &mut news.waiting,
-                Status::Paused => &mut news.paused,
-                Status::Interrupted => &mut news.interrupted,
-                Status::Failed => &mut news.failed,
-                Status::Completed => &mut news.completed,
+                PlanStatus::Running => &mut news.running,
+                PlanStatus::Waiting => &mut news.waiting,
+                PlanStatus::Paused => &mut news.paused,
+                PlanStatus::Interrupted => &mut news.interrupted,
+                PlanStatus::Failed => &mut news.failed,
+                PlanStatus::Completed => &mut news.completed,
             } += 1;
         }
         let completions = state.completions.saturating_sub(seen.completions);
@@ -180,20 +180,23 @@ fn answers_to_operator(state: &State, plan: &Plan) -> bool {
     !open.unwrap_or(&plan.header).awaited
 }
 
-fn turn_status(state: &State, turn: &Turn) -> Status {
+fn turn_status(state: &State, turn: &Turn) -> PlanStatus {
     let is_at_work = |other: &Turn| {
         let is_ahead =
             turn.conversation_id.is_some() && other.conversation_id == turn.conversation_id;
         other.phase == TurnState::Running && (is_ahead || other.root == turn.root)
     };
-    let runs = |plan: &Plan| plan.header.root == turn.root && state.status(plan) == Status::Running;
+    let runs =
+        |plan: &Plan| plan.header.root == turn.root && state.status(plan) == PlanStatus::Running;
     match turn.phase {
-        TurnState::Waiting => Status::Waiting,
-        TurnState::Delegated if state.children_wait_for_operator(&turn.job()) => Status::Waiting,
-        _ if state.turns.values().any(is_at_work) || state.plans.values().any(runs) => {
-            Status::Running
+        TurnState::Waiting => PlanStatus::Waiting,
+        TurnState::Delegated if state.children_wait_for_operator(&turn.job()) => {
+            PlanStatus::Waiting
         }
-        _ => Status::Interrupted,
+        _ if state.turns.values().any(is_at_work) || state.plans.values().any(runs) => {
+            PlanStatus::Running
+        }
+        _ => PlanStatus::Interrupted,
     }
 }
 
@@ -208,22 +211,26 @@ fn spent_since(total: Usage, before: Usage) -> Usage {
 }
 
 /// Over all plans at once, since one bad key fails them all.
-fn causes(plans: &[&Plan], turns: &[&FailedTurn]) -> Vec<Cause> {
+fn causes(plans: &[&Plan], turns: &[&FailedTurn]) -> Vec<SharedFailure> {
     let steps = plans.iter().flat_map(|plan| {
         plan.failures().map(|(at, error)| {
             let (step_id, item) = (plan.steps()[at.step].id.clone(), plan.item(at).cloned());
-            (Hit::Step { plan_id: plan.header.id.clone(), step_id, item }, plan.own_name(at), error)
+            (
+                FailedWork::Step { plan_id: plan.header.id.clone(), step_id, item },
+                plan.own_name(at),
+                error,
+            )
         })
     });
     let turns = turns.iter().map(|FailedTurn { turn, agent, conversation_id, error, .. }| {
         let (agent, conversation_id) = (agent.clone(), conversation_id.clone());
-        (Hit::Turn { turn: *turn, agent, conversation_id }, "", error)
+        (FailedWork::Turn { turn: *turn, agent, conversation_id }, "", error)
     });
     let causes = plan::causes(steps.chain(turns)).into_iter();
-    causes.map(|plan::Cause { error, hits }| Cause { error, hits }).collect()
+    causes.map(|plan::FailureCause { error, hits }| SharedFailure { error, hits }).collect()
 }
 
-impl Asked {
+impl AskedQuestion {
     fn of(Question { id, origin, ask, .. }: &Question) -> Self {
         Self {
             id: id.clone(),
@@ -244,7 +251,7 @@ impl PlanNews {
             plan_id: id.clone(),
             status: match state.status(plan) {
                 // A limit pauses the plan that it asks about.
-                Status::Paused if is_asked() => Status::Waiting,
+                PlanStatus::Paused if is_asked() => PlanStatus::Waiting,
                 status => status,
             },
             goal: plan.goal().clone(),

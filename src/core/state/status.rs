@@ -5,14 +5,14 @@ use std::fmt::Write;
 use serde::Serialize;
 
 use super::{State, TurnState};
-use crate::plan::{Outcome, Plan, StepState};
+use crate::plan::{Plan, PlanOutcome, StepState};
 use reyn_protocol::text::one_line;
 use reyn_protocol::{Job, Question};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
-pub enum Status {
+pub enum PlanStatus {
     Running,
     /// For the operator.
     Waiting,
@@ -23,22 +23,22 @@ pub enum Status {
     Completed,
 }
 
-impl Status {
+impl PlanStatus {
     pub fn name(self) -> &'static str {
         self.into()
     }
 }
 
 impl State {
-    pub fn status(&self, plan: &Plan) -> Status {
+    pub fn status(&self, plan: &Plan) -> PlanStatus {
         let progress = plan.progress();
         match progress.outcome {
-            Some(Outcome::Completed) => Status::Completed,
-            Some(Outcome::Failed) => Status::Failed,
-            None if progress.paused || self.holder(&plan.header.id).is_some() => Status::Paused,
-            None if progress.in_review || self.waits_for_operator(plan) => Status::Waiting,
-            None if progress.interrupted => Status::Interrupted,
-            None => Status::Running,
+            Some(PlanOutcome::Completed) => PlanStatus::Completed,
+            Some(PlanOutcome::Failed) => PlanStatus::Failed,
+            None if progress.paused || self.holder(&plan.header.id).is_some() => PlanStatus::Paused,
+            None if progress.in_review || self.waits_for_operator(plan) => PlanStatus::Waiting,
+            None if progress.interrupted => PlanStatus::Interrupted,
+            None => PlanStatus::Running,
         }
     }
 
@@ -93,7 +93,7 @@ impl State {
             .values()
             .filter(|turn| turn.from.as_ref().is_some_and(|(_, waiter)| waiter.job == *job));
         let mut statuses = plans.map(|header| self.plans.get(&header.id).map(|p| self.status(p)));
-        statuses.all(|status| matches!(status, Some(Status::Waiting | Status::Paused)))
+        statuses.all(|status| matches!(status, Some(PlanStatus::Waiting | PlanStatus::Paused)))
             && turns.all(|turn| match turn.phase {
                 TurnState::Waiting => true,
                 TurnState::Delegated => self.children_wait_for_operator(&turn.job()),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::plan::Plan;
-use reyn_protocol::{AgentName, Event, Kind, PlanHeader, PlanId, PlanSpec, Refusal};
+use reyn_protocol::{AgentName, Event, EventKind, PlanHeader, PlanId, PlanSpec, Refusal};
 
 /// Events that become durable together.
 #[derive(Debug, Default)]
@@ -19,7 +19,9 @@ impl Commit {
         self.events.iter().any(|event| {
             matches!(
                 event.kind,
-                Kind::PlanAborted { .. } | Kind::PlanPruned | Kind::ConversationRemoved
+                EventKind::PlanAborted { .. }
+                    | EventKind::PlanPruned
+                    | EventKind::ConversationRemoved
             )
         })
     }

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::tape::{Entry, Tape};
+use crate::tape::{Tape, TapeEntry};
 use reyn_protocol::{
-    AgentName, Background, ChainId, ConversationId, Decision, Job, Mode, Seq, Subject, Text,
+    AgentName, Background, ChainId, ConversationId, Decision, Job, RoutingMode, Seq, Subject, Text,
     Waiter, text,
 };
 
@@ -31,7 +31,7 @@ pub struct Turn {
     /// Absent for unattended work.
     pub conversation_id: Option<ConversationId>,
     pub text: Text,
-    pub mode: Mode,
+    pub mode: RoutingMode,
     /// The peer that sent the message, and where its answer goes. Absent for the operator.
     pub from: Option<(AgentName, Waiter)>,
     #[serde(default, skip_serializing_if = "Background::is_empty")]
@@ -55,7 +55,7 @@ impl Turn {
             root,
             conversation_id: None,
             text,
-            mode: Mode::Route,
+            mode: RoutingMode::Route,
             from: None,
             background: Background::default(),
             hops: 0,
@@ -76,7 +76,7 @@ impl Turn {
     pub fn line(&self) -> Option<String> {
         const CALLS_NAMED: usize = 10;
         let calls = self.tape.entries().iter().rev().filter_map(|entry| match entry {
-            Entry::Intent { tool, action, side_effects: true, .. } => {
+            TapeEntry::Intent { tool, action, side_effects: true, .. } => {
                 Some(format!("{tool} {}", text::one_line(action, 120)))
             }
             _ => None,

@@ -7,8 +7,8 @@ use std::sync::{Arc, LazyLock};
 use regex::Regex;
 use url::{Position, Url};
 
-use super::{Child, Entry};
-use reyn_protocol::{Choice, ExposureRecord, Text, Told, text};
+use super::{Child, TapeEntry};
+use reyn_protocol::{Choice, ExposureRecord, Text, ToldMessage, text};
 
 const WEB_TOOLS: [&str; 2] = ["web_search", "web_fetch"];
 /// Any other tool, also one of a server, may show the project's files or a command's output.
@@ -51,27 +51,30 @@ impl Exposure {
     }
 
     /// Attached files count as seen.
-    pub fn add_told(&mut self, told: &Told) {
+    pub fn add_told(&mut self, told: &ToldMessage) {
         self.has_seen_project |= !told.versions.is_empty() || !told.parts.is_empty();
     }
 
-    pub fn add(&mut self, entry: &Entry) {
+    pub fn add(&mut self, entry: &TapeEntry) {
         match entry {
-            Entry::Said { text } | Entry::ResultReplaced { text } => self.add_source(text.clone()),
-            Entry::Answer(answer) if answer.choice != Choice::Done => {
+            TapeEntry::Said { text } | TapeEntry::ResultReplaced { text } => {
+                self.add_source(text.clone())
+            }
+            TapeEntry::Answer(answer) if answer.choice != Choice::Done => {
                 self.add_source(answer.text.clone());
             }
-            Entry::Told(told) => self.add_told(told),
-            Entry::Compacted { exposure, .. } => self.add_record(exposure.clone()),
-            Entry::Intent { tool, .. } => self.has_seen_project |= shows_project(tool),
+            TapeEntry::Told(told) => self.add_told(told),
+            TapeEntry::Compacted { exposure, .. } => self.add_record(exposure.clone()),
+            TapeEntry::Intent { tool, .. } => self.has_seen_project |= shows_project(tool),
             // An error repeats the address that the model wrote.
-            Entry::Result { tool, result, .. } if !result.is_error => {
+            TapeEntry::Result { tool, result, .. } if !result.is_error => {
                 self.has_seen_project |= shows_project(tool);
                 if is_web_tool(tool) {
                     self.add_source(result.output.clone());
                 }
             }
-            Entry::Child { child: Child::Agent(_), .. } | Entry::Child { result: Some(_), .. } => {
+            TapeEntry::Child { child: Child::Agent(_), .. }
+            | TapeEntry::Child { result: Some(_), .. } => {
                 self.has_seen_project = true;
             }
             _ => {}

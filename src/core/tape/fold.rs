@@ -14,22 +14,22 @@ const REFUSED: &str =
 
 /// The settings that stop a loop.
 #[derive(Debug, Clone, Copy)]
-pub struct Rules {
+pub struct LoopLimits {
     pub max_rounds: usize,
     pub max_repeats: usize,
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Next {
+pub enum NextMove {
     Model,
-    Tool(ToolCall, Stage),
+    Tool(ToolCall, CallStage),
     Halt(Halt),
     Done(Text),
 }
 
 /// How far a tool call has got.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub enum Stage {
+pub enum CallStage {
     #[default]
     New,
     /// It began, and has no result.
@@ -60,7 +60,7 @@ pub struct Fold {
     heard: usize,
     /// The last reply's calls that have no result. `stage` is that of the first.
     calls: VecDeque<ToolCall>,
-    stage: Stage,
+    stage: CallStage,
     /// The children of `calls`, in their order.
     handed: VecDeque<(Child, Option<ToolResult>)>,
     /// The last reply's calls that have a result.
@@ -85,23 +85,25 @@ impl Fold {
         Self { calls: [call].into(), ..Self::default() }
     }
 
-    pub fn next(&self, rules: Rules) -> Next {
+    pub fn next(&self, rules: LoopLimits) -> NextMove {
         if let Some(call) = self.repeats.latest_if_made(rules.max_repeats) {
-            return Next::Halt(Halt::Repeated(call.clone()));
+            return NextMove::Halt(Halt::Repeated(call.clone()));
         }
         if let Some(call) = self.calls.front() {
             let stage = match self.handed.front() {
-                Some((child, result)) => Stage::Handed(child.clone(), result.clone()),
+                Some((child, result)) => CallStage::Handed(child.clone(), result.clone()),
                 None => self.stage.clone(),
             };
-            return Next::Tool(call.clone(), stage);
+            return NextMove::Tool(call.clone(), stage);
         }
         match &self.ending {
-            _ if !self.unread().is_empty() => Next::Model,
-            Some(Ok(text)) => Next::Done(text.clone()),
-            Some(Err(halt)) => Next::Halt(halt.clone()),
-            None if self.rounds >= rules.max_rounds => Next::Halt(Halt::OutOfRounds(self.rounds)),
-            None => Next::Model,
+            _ if !self.unread().is_empty() => NextMove::Model,
+            Some(Ok(text)) => NextMove::Done(text.clone()),
+            Some(Err(halt)) => NextMove::Halt(halt.clone()),
+            None if self.rounds >= rules.max_rounds => {
+                NextMove::Halt(Halt::OutOfRounds(self.rounds))
+            }
+            None => NextMove::Model,
         }
     }
 
@@ -124,7 +126,7 @@ impl Fold {
         self.calls.clear();
         self.handed.clear();
         self.round.clear();
-        self.stage = Stage::New;
+        self.stage = CallStage::New;
         self.unposted = None;
         if let Some(fault) = fault_of(reply) {
             self.ending = Some(Err(Halt::BadReply(fault)));
@@ -142,7 +144,7 @@ impl Fold {
         true
     }
 
-    pub(super) fn set_stage(&mut self, stage: Stage) {
+    pub(super) fn set_stage(&mut self, stage: CallStage) {
         self.stage = stage;
     }
 
@@ -155,7 +157,7 @@ impl Fold {
         let call = self.calls.pop_front()?;
         self.handed.pop_front();
         let mut not_run = Vec::new();
-        if let Stage::Begun { tool, action, .. } = std::mem::take(&mut self.stage)
+        if let CallStage::Begun { tool, action, .. } = std::mem::take(&mut self.stage)
             && tool == GIVE_UP
         {
             self.ending = Some(Err(Halt::GaveUp(action)));

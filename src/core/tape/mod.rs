@@ -18,7 +18,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use exposure::{Exposure, is_web_tool, shows_project};
-pub use fold::{Fold, GIVE_UP, Halt, Next, Rules, Stage};
+pub use fold::{CallStage, Fold, GIVE_UP, Halt, LoopLimits, NextMove};
 pub use progress::JobProgress;
 pub use prompt::PromptSoFar;
 pub use seen_files::SeenFiles;
@@ -26,8 +26,8 @@ pub use transcript::{Transcript, aside};
 pub use tries::Tries;
 
 use reyn_protocol::{
-    AgentName, Answer, ExposureRecord, FileVersion, Kind, Message, ModelReply, Opened, PlanId,
-    ProcessGroup, Purpose, Text, Told, ToolResult,
+    AgentName, Answer, EventKind, ExposureRecord, FileVersion, Message, ModelReply, OpenedPrompt,
+    PlanId, ProcessGroup, Purpose, Text, ToldMessage, ToolResult,
 };
 
 /// In place of a tool, on the entries of a step's own command.
@@ -37,8 +37,8 @@ pub const RUN_SKILL: &str = "run_skill";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "entry", rename_all = "snake_case")]
-pub enum Entry {
-    Opened(Box<Opened>),
+pub enum TapeEntry {
+    Opened(Box<OpenedPrompt>),
     /// The operator's words, which are unread until a `Told` holds them.
     Said {
         text: Text,
@@ -47,7 +47,7 @@ pub enum Entry {
     ResultReplaced {
         text: Text,
     },
-    Told(Box<Told>),
+    Told(Box<ToldMessage>),
     /// These take the place of every message after the opening.
     Compacted {
         messages: Vec<Message>,
@@ -111,7 +111,7 @@ impl fmt::Display for Child {
     }
 }
 
-impl Entry {
+impl TapeEntry {
     /// What the model is to read as the operator's.
     pub fn words(&self) -> Option<&Text> {
         match self {
@@ -121,60 +121,60 @@ impl Entry {
     }
 
     /// What one of a job's own events adds to its tape.
-    pub fn of(kind: &Kind) -> Option<Self> {
+    pub fn of(kind: &EventKind) -> Option<Self> {
         Some(match kind {
-            Kind::LlmCalled { purpose, reply } => {
+            EventKind::LlmCalled { purpose, reply } => {
                 Self::Reply { purpose: *purpose, reply: reply.clone() }
             }
-            Kind::ToolStarted { tool, action, side_effects, process } => Self::Intent {
+            EventKind::ToolStarted { tool, action, side_effects, process } => Self::Intent {
                 tool: tool.clone(),
                 action: action.clone(),
                 side_effects: *side_effects,
                 process: process.clone(),
             },
-            Kind::ToolCompleted { tool, result, duration_ms, shown } => {
+            EventKind::ToolCompleted { tool, result, duration_ms, shown } => {
                 let output = shown.as_ref().unwrap_or(&result.output).clone();
                 let result = ToolResult { output, ..result.clone() };
                 Self::Result { tool: tool.clone(), result, duration_ms: *duration_ms }
             }
-            Kind::MergeConflicted { files } => Self::Conflict { files: files.clone() },
-            Kind::PromptOpened(opened) => Self::Opened(opened.clone()),
-            Kind::UserMessageJoined { text } => Self::Said { text: text.clone() },
-            Kind::ModelTold(told) => Self::Told(told.clone()),
-            Kind::PromptCompacted { messages, versions, exposure, .. } => Self::Compacted {
+            EventKind::MergeConflicted { files } => Self::Conflict { files: files.clone() },
+            EventKind::PromptOpened(opened) => Self::Opened(opened.clone()),
+            EventKind::UserMessageJoined { text } => Self::Said { text: text.clone() },
+            EventKind::ModelTold(told) => Self::Told(told.clone()),
+            EventKind::PromptCompacted { messages, versions, exposure, .. } => Self::Compacted {
                 messages: messages.clone(),
                 versions: versions.clone(),
                 exposure: exposure.clone(),
             },
-            Kind::AgentMessageSent { to, .. } => {
+            EventKind::AgentMessageSent { to, .. } => {
                 Self::Child { child: Child::Agent(to.clone()), result: None }
             }
-            Kind::PlanResultAdopted { child, text } => Self::Child {
+            EventKind::PlanResultAdopted { child, text } => Self::Child {
                 child: Child::Plan(child.clone()),
                 result: Some(ToolResult::ok(text.clone())),
             },
-            Kind::MemoryChanged { .. } => Self::Remembered,
-            Kind::AgentMessage { interim: true, .. } => Self::Posted,
+            EventKind::MemoryChanged { .. } => Self::Remembered,
+            EventKind::AgentMessage { interim: true, .. } => Self::Posted,
             _ => return None,
         })
     }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Tape(Vec<Entry>);
+pub struct Tape(Vec<TapeEntry>);
 
-impl FromIterator<Entry> for Tape {
-    fn from_iter<I: IntoIterator<Item = Entry>>(entries: I) -> Self {
+impl FromIterator<TapeEntry> for Tape {
+    fn from_iter<I: IntoIterator<Item = TapeEntry>>(entries: I) -> Self {
         Self(entries.into_iter().collect())
     }
 }
 
 impl Tape {
-    pub fn entries(&self) -> &[Entry] {
+    pub fn entries(&self) -> &[TapeEntry] {
         &self.0
     }
 
-    pub fn entries_mut(&mut self) -> &mut [Entry] {
+    pub fn entries_mut(&mut self) -> &mut [TapeEntry] {
         &mut self.0
     }
 
@@ -182,14 +182,14 @@ impl Tape {
         self.0.is_empty()
     }
 
-    pub fn push(&mut self, entry: Entry) {
+    pub fn push(&mut self, entry: TapeEntry) {
         self.0.push(entry);
     }
 
     /// Takes in one of the job's own events.
-    pub fn record(&mut self, kind: &Kind) {
-        self.0.extend(Entry::of(kind));
-        if let Kind::ChainTimeout { error } = kind {
+    pub fn record(&mut self, kind: &EventKind) {
+        self.0.extend(TapeEntry::of(kind));
+        if let EventKind::ChainTimeout { error } = kind {
             for slot in 0..self.0.len() {
                 self.fill(slot, &ToolResult::error(error.clone()));
             }
@@ -198,19 +198,19 @@ impl Tape {
 
     /// Takes a child's result, unless it has one already.
     pub fn fill(&mut self, slot: usize, result: &ToolResult) {
-        if let Some(Entry::Child { result: open @ None, .. }) = self.0.get_mut(slot) {
+        if let Some(TapeEntry::Child { result: open @ None, .. }) = self.0.get_mut(slot) {
             *open = Some(result.clone());
         }
     }
 
     pub fn is_open(&self, slot: usize) -> bool {
-        matches!(self.0.get(slot), Some(Entry::Child { result: None, .. }))
+        matches!(self.0.get(slot), Some(TapeEntry::Child { result: None, .. }))
     }
 
     /// The children that have not answered.
     pub fn awaited(&self) -> impl Iterator<Item = &Child> {
         self.0.iter().filter_map(|entry| match entry {
-            Entry::Child { child, result: None } => Some(child),
+            TapeEntry::Child { child, result: None } => Some(child),
             _ => None,
         })
     }
@@ -218,35 +218,38 @@ impl Tape {
     /// The [`ModelReply::origin`] of each reply.
     pub fn origins(&self) -> impl Iterator<Item = &String> {
         self.0.iter().filter_map(|entry| match entry {
-            Entry::Reply { reply, .. } => Some(&reply.origin),
+            TapeEntry::Reply { reply, .. } => Some(&reply.origin),
             _ => None,
         })
     }
 
     /// The operator can speak at any moment.
-    fn last_move(&self) -> Option<&Entry> {
+    fn last_move(&self) -> Option<&TapeEntry> {
         self.0.iter().rfind(|entry| entry.words().is_none())
     }
 
     /// What the job's calls begin with now.
-    pub fn opened(&self) -> Option<&Opened> {
+    pub fn opened(&self) -> Option<&OpenedPrompt> {
         self.0.iter().rev().find_map(|entry| match entry {
-            Entry::Opened(opened) => Some(&**opened),
+            TapeEntry::Opened(opened) => Some(&**opened),
             _ => None,
         })
     }
 
     pub fn is_compacted(&self) -> bool {
-        self.0.iter().any(|entry| matches!(entry, Entry::Compacted { .. }))
+        self.0.iter().any(|entry| matches!(entry, TapeEntry::Compacted { .. }))
     }
 
     pub fn has_side_effects(&self) -> bool {
-        self.0.iter().rev().any(|entry| matches!(entry, Entry::Intent { side_effects: true, .. }))
+        self.0
+            .iter()
+            .rev()
+            .any(|entry| matches!(entry, TapeEntry::Intent { side_effects: true, .. }))
     }
 
     pub fn has_called_tools(&self) -> bool {
         self.0.iter().any(|entry| match entry {
-            Entry::Reply { reply, .. } => !reply.tool_calls.is_empty(),
+            TapeEntry::Reply { reply, .. } => !reply.tool_calls.is_empty(),
             _ => false,
         })
     }
@@ -254,23 +257,28 @@ impl Tape {
     /// The operator's words, each with whether the model has been given it.
     pub fn said(&self) -> impl Iterator<Item = (&Text, bool)> {
         let heard = self.count_heard();
-        self.0.iter().filter_map(Entry::words).enumerate().map(move |(at, text)| (text, at < heard))
+        self.0
+            .iter()
+            .filter_map(TapeEntry::words)
+            .enumerate()
+            .map(move |(at, text)| (text, at < heard))
     }
 
     /// The entries with words that the model has not been given.
-    pub fn unread(&self) -> impl Iterator<Item = &Entry> {
+    pub fn unread(&self) -> impl Iterator<Item = &TapeEntry> {
         self.0.iter().filter(|entry| entry.words().is_some()).skip(self.count_heard())
     }
 
     fn count_heard(&self) -> usize {
-        let heard = |entry: &Entry| if let Entry::Told(told) = entry { told.heard } else { 0 };
+        let heard =
+            |entry: &TapeEntry| if let TapeEntry::Told(told) = entry { told.heard } else { 0 };
         self.0.iter().map(heard).sum()
     }
 
     /// The tool that has begun and not ended, and its action.
     pub fn current_tool(&self) -> Option<(&str, &str)> {
         match self.last_move() {
-            Some(Entry::Intent { tool, action, .. }) => Some((tool, action)),
+            Some(TapeEntry::Intent { tool, action, .. }) => Some((tool, action)),
             _ => None,
         }
     }
@@ -278,7 +286,7 @@ impl Tape {
     /// The processes of a command that has begun and not ended.
     pub fn current_process(&self) -> Option<&ProcessGroup> {
         match self.last_move() {
-            Some(Entry::Intent { process, .. }) => process.as_ref(),
+            Some(TapeEntry::Intent { process, .. }) => process.as_ref(),
             _ => None,
         }
     }
@@ -286,7 +294,7 @@ impl Tape {
     /// The standard output of the step's last `run`, whether or not that has failed.
     pub fn printed(&self) -> Option<&Text> {
         let last = self.0.iter().rev().find_map(|entry| match entry {
-            Entry::Result { tool, result, .. } if tool == RUN => Some(result),
+            TapeEntry::Result { tool, result, .. } if tool == RUN => Some(result),
             _ => None,
         })?;
         if last.is_error { last.printed.as_ref() } else { Some(&last.output) }
@@ -297,18 +305,19 @@ impl Tape {
         let mut texts = Vec::new();
         for entry in &mut self.0 {
             match entry {
-                Entry::Reply { reply, .. } => texts.extend(reply.texts()),
-                Entry::Result { result, .. } | Entry::Child { result: Some(result), .. } => {
+                TapeEntry::Reply { reply, .. } => texts.extend(reply.texts()),
+                TapeEntry::Result { result, .. }
+                | TapeEntry::Child { result: Some(result), .. } => {
                     texts.push(&mut result.output);
                     texts.extend(&mut result.printed);
                     texts.extend(result.parts.iter_mut().map(|part| &mut part.data));
                 }
-                Entry::Said { text } | Entry::ResultReplaced { text } => texts.push(text),
-                Entry::Told(told) => {
+                TapeEntry::Said { text } | TapeEntry::ResultReplaced { text } => texts.push(text),
+                TapeEntry::Told(told) => {
                     texts.push(&mut told.text);
                     texts.extend(told.parts.iter_mut().map(|part| &mut part.data));
                 }
-                Entry::Compacted { messages, .. } => {
+                TapeEntry::Compacted { messages, .. } => {
                     texts.extend(messages.iter_mut().flat_map(Message::texts));
                 }
                 _ => {}
@@ -321,7 +330,7 @@ impl Tape {
     /// keeps only one of the two.
     pub fn last_words(&mut self) -> Option<&mut Text> {
         match self.0.last_mut()? {
-            Entry::Reply { reply, .. } => Some(&mut reply.text),
+            TapeEntry::Reply { reply, .. } => Some(&mut reply.text),
             _ => None,
         }
     }

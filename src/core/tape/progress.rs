@@ -1,7 +1,7 @@
 //! Where a job stands. A new worker folds the stored tape, and a running one adds what it records,
 //! so both come to the same next move. This gives each entry to the parts that it concerns.
 
-use super::{Child, Entry, Exposure, Fold, PromptSoFar, SeenFiles, Stage, Tape, Tries};
+use super::{CallStage, Child, Exposure, Fold, PromptSoFar, SeenFiles, Tape, TapeEntry, Tries};
 use reyn_protocol::{ModelReply, Purpose, ToolCall, ToolResult};
 
 #[derive(Debug, Clone, Default)]
@@ -33,18 +33,18 @@ impl JobProgress {
         Self { fold: Fold::of_call(call), ..Self::default() }.with(tape.entries().iter().cloned())
     }
 
-    pub(super) fn with(mut self, entries: impl Iterator<Item = Entry>) -> Self {
+    pub(super) fn with(mut self, entries: impl Iterator<Item = TapeEntry>) -> Self {
         for entry in entries {
             self.add(entry);
         }
         self
     }
 
-    pub fn add(&mut self, entry: Entry) {
+    pub fn add(&mut self, entry: TapeEntry) {
         self.exposure.add(&entry);
         // The operator can speak at any moment, and that is no move of the job.
         if entry.words().is_none() {
-            self.is_revived = matches!(entry, Entry::Revived);
+            self.is_revived = matches!(entry, TapeEntry::Revived);
             if !self.is_revived {
                 self.fold.repeats.move_on();
             }
@@ -52,9 +52,11 @@ impl JobProgress {
         // What follows a reply's calls belongs to them. All else is the job's own doing.
         let is_for_call = !self.fold.calls().is_empty();
         match entry {
-            Entry::Said { text } | Entry::ResultReplaced { text } => self.fold.add_words(text),
-            Entry::Opened(opened) => self.prompt.open(*opened),
-            Entry::Told(mut told) => {
+            TapeEntry::Said { text } | TapeEntry::ResultReplaced { text } => {
+                self.fold.add_words(text)
+            }
+            TapeEntry::Opened(opened) => self.prompt.open(*opened),
+            TapeEntry::Told(mut told) => {
                 self.fold.add_told(told.heard);
                 self.tries.add_told(&told);
                 for version in std::mem::take(&mut told.versions) {
@@ -62,35 +64,39 @@ impl JobProgress {
                 }
                 self.prompt.add_told(*told);
             }
-            Entry::Compacted { messages, versions, .. } => {
+            TapeEntry::Compacted { messages, versions, .. } => {
                 self.files.inherit(versions);
                 self.prompt.compact(messages);
             }
-            Entry::Reply { purpose: Purpose::Reply | Purpose::Step, reply } => {
+            TapeEntry::Reply { purpose: Purpose::Reply | Purpose::Step, reply } => {
                 let is_of_use = self.fold.add_reply(&reply);
                 self.prompt.add_reply(reply, is_of_use);
                 self.tries.add_reply();
             }
-            Entry::Reply { purpose: Purpose::Summary, reply } => self.prompt.add_summary(*reply),
-            Entry::Reply { purpose, reply } => self.routing.push((purpose, *reply)),
-            Entry::Intent { tool, action, side_effects, .. } if is_for_call => {
-                self.fold.set_stage(Stage::Begun { tool, action, side_effects });
+            TapeEntry::Reply { purpose: Purpose::Summary, reply } => {
+                self.prompt.add_summary(*reply)
             }
-            Entry::Intent { tool, action, side_effects, .. } => {
-                self.tries.begin(Stage::Begun { tool, action, side_effects });
+            TapeEntry::Reply { purpose, reply } => self.routing.push((purpose, *reply)),
+            TapeEntry::Intent { tool, action, side_effects, .. } if is_for_call => {
+                self.fold.set_stage(CallStage::Begun { tool, action, side_effects });
             }
-            Entry::Answer(answer) if is_for_call => self.fold.set_stage(Stage::Answered(answer)),
-            Entry::Answer(answer) => self.tries.add_answer(answer),
-            Entry::Result { result, .. } => self.add_result(result),
-            Entry::Conflict { files } => self.tries.add_conflict(files),
-            Entry::Child { child, result } if is_for_call => self.fold.add_child(child, result),
-            Entry::Child { child, result } => self.children.push((child, result)),
-            Entry::Posted => {
+            TapeEntry::Intent { tool, action, side_effects, .. } => {
+                self.tries.begin(CallStage::Begun { tool, action, side_effects });
+            }
+            TapeEntry::Answer(answer) if is_for_call => {
+                self.fold.set_stage(CallStage::Answered(answer))
+            }
+            TapeEntry::Answer(answer) => self.tries.add_answer(answer),
+            TapeEntry::Result { result, .. } => self.add_result(result),
+            TapeEntry::Conflict { files } => self.tries.add_conflict(files),
+            TapeEntry::Child { child, result } if is_for_call => self.fold.add_child(child, result),
+            TapeEntry::Child { child, result } => self.children.push((child, result)),
+            TapeEntry::Posted => {
                 self.posted += 1;
                 self.fold.mark_posted();
             }
-            Entry::Remembered => self.remembered += 1,
-            Entry::Revived => {
+            TapeEntry::Remembered => self.remembered += 1,
+            TapeEntry::Revived => {
                 self.fold.revive();
                 self.tries.revive();
             }

@@ -1,20 +1,22 @@
 //! What a job's model has been given and has said, from which its next prompt is made.
 
 use super::fold::AnsweredCall;
-use reyn_protocol::{Finish, Known, Message, ModelReply, Opened, Text, Told, ToolResult};
+use reyn_protocol::{
+    Finish, KnownToModel, Message, ModelReply, OpenedPrompt, Text, ToldMessage, ToolResult,
+};
 
 const NOT_RUN: &str = "Error: it was not run, as it came after give_up.";
 
 #[derive(Debug, Clone, Default)]
 pub struct PromptSoFar {
-    pub opened: Option<Opened>,
+    pub opened: Option<OpenedPrompt>,
     /// Once it `is_compacted`, they stand for what came before the job too.
     pub messages: Vec<Message>,
     pub is_compacted: bool,
     /// Whether the model has been told anything, or has replied.
     pub has_begun: bool,
     /// What those messages have told it.
-    pub known: Known,
+    pub known: KnownToModel,
     /// The messages that say what the job is to do, which no summary may stand in for.
     pub requests: Vec<Text>,
     /// A summary that was paid for, and is in no compaction yet.
@@ -22,11 +24,11 @@ pub struct PromptSoFar {
 }
 
 impl PromptSoFar {
-    pub(super) fn open(&mut self, opened: Opened) {
+    pub(super) fn open(&mut self, opened: OpenedPrompt) {
         self.opened = Some(opened.following(self.opened.as_ref()));
     }
 
-    pub(super) fn add_told(&mut self, told: Told) {
+    pub(super) fn add_told(&mut self, told: ToldMessage) {
         if told.heard > 0 || !self.has_begun {
             self.requests.push(told.text.clone());
         }

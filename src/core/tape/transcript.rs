@@ -4,9 +4,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{Entry, Exposure, JobProgress};
+use super::{Exposure, JobProgress, TapeEntry};
 use reyn_protocol::{
-    Event, FileVersion, Kind, Known, Message, Mode, Opened, PlanId, Seq, Text, text,
+    Event, EventKind, FileVersion, KnownToModel, Message, OpenedPrompt, PlanId, RoutingMode, Seq,
+    Text, text,
 };
 
 /// Of a plan's answer. `plan_status` has the rest.
@@ -27,19 +28,19 @@ fn tagged(tag: &str, words: &str) -> String {
 
 #[derive(Debug, Clone, Default)]
 pub struct Transcript {
-    pub opened: Option<Opened>,
+    pub opened: Option<OpenedPrompt>,
     pub messages: Vec<Message>,
     /// What `messages` have told the model.
-    pub known: Known,
+    pub known: KnownToModel,
     pub versions: Vec<FileVersion>,
     pub exposure: Exposure,
 }
 
 struct OpenTurn {
     request: Text,
-    mode: Mode,
+    mode: RoutingMode,
     has_started: bool,
-    entries: Vec<Entry>,
+    entries: Vec<TapeEntry>,
     /// What it said while it worked.
     notice: Option<Text>,
 }
@@ -54,27 +55,29 @@ impl Transcript {
         for Event { seq, kind, subject, .. } in events {
             let turn = subject.turn;
             let ending = match kind {
-                Kind::UserMessageReceived { text, mode } => {
+                EventKind::UserMessageReceived { text, mode } => {
                     self.exposure.add_source(text.clone());
                     open.insert(seq, OpenTurn::new(text, mode));
                     continue;
                 }
-                Kind::AgentMessageSent { text, background, .. } => {
+                EventKind::AgentMessageSent { text, background, .. } => {
                     self.exposure.add_record(background.exposure.clone());
                     let from = format!("[from agent {}] {text}", subject.agent);
                     let request = text::paragraphs([&*background.context, &from]);
-                    open.insert(seq, OpenTurn::new(request.into(), Mode::Route));
+                    open.insert(seq, OpenTurn::new(request.into(), RoutingMode::Route));
                     continue;
                 }
-                Kind::AgentMessage { text, meta, .. } if turn.is_none() => {
+                EventKind::AgentMessage { text, meta, .. } if turn.is_none() => {
                     self.exposure.has_seen_project |= meta.plan_id.is_some();
                     answers.extend(meta.plan_id.into_iter().flat_map(|id| answer(&id, &text)));
                     continue;
                 }
-                Kind::AgentMessage { text, interim: false, .. } => Ok(Some(text)),
-                Kind::TurnCompleted => Ok(None),
-                Kind::TurnFailed { error } => Err(format!("That turn failed: {error}")),
-                Kind::TurnStopped { .. } => Err("That turn was stopped before its end.".to_owned()),
+                EventKind::AgentMessage { text, interim: false, .. } => Ok(Some(text)),
+                EventKind::TurnCompleted => Ok(None),
+                EventKind::TurnFailed { error } => Err(format!("That turn failed: {error}")),
+                EventKind::TurnStopped { .. } => {
+                    Err("That turn was stopped before its end.".to_owned())
+                }
                 kind => {
                     if turn.and_then(|id| open.get_mut(&id)).is_some_and(|own| own.add(kind)) {
                         self.messages.append(&mut answers);
@@ -101,11 +104,11 @@ impl Transcript {
         for entry in &entries {
             self.exposure.add(entry);
         }
-        if mode == Mode::Command {
+        if mode == RoutingMode::Command {
             return self.messages.push(command(&request, &entries, ending.err()));
         }
-        let is_told = entries.iter().any(|entry| matches!(entry, Entry::Told(_)));
-        let counts = |entry: &Entry| is_alone || !matches!(entry, Entry::Compacted { .. });
+        let is_told = entries.iter().any(|entry| matches!(entry, TapeEntry::Told(_)));
+        let counts = |entry: &TapeEntry| is_alone || !matches!(entry, TapeEntry::Compacted { .. });
         let progress = JobProgress::default().with(entries.into_iter().filter(counts));
         if let Some(opened) =
             progress.prompt.opened.as_ref().filter(|_| is_alone || self.opened.is_none())
@@ -113,15 +116,15 @@ impl Transcript {
             self.opened = Some(opened.clone().following(self.opened.as_ref()));
         }
         if progress.prompt.is_compacted {
-            (self.messages, self.known) = (Vec::new(), Known::new());
+            (self.messages, self.known) = (Vec::new(), KnownToModel::new());
         }
         if is_told || progress.prompt.is_compacted {
             self.take(&progress);
-        } else if mode != Mode::Compact {
+        } else if mode != RoutingMode::Compact {
             self.messages.push(Message::User(mode.wording(&request)));
         }
         let has_answered = matches!(self.messages.last(), Some(Message::Assistant(_)));
-        if !has_answered && mode != Mode::Compact {
+        if !has_answered && mode != RoutingMode::Compact {
             self.messages.push(Message::assistant(match ending {
                 Ok(Some(answer)) => answer,
                 Ok(None) => notice.filter(|_| !is_told).unwrap_or_else(|| HANDED_ON.into()),
@@ -143,16 +146,16 @@ impl Transcript {
 }
 
 impl OpenTurn {
-    fn new(request: Text, mode: Mode) -> Self {
+    fn new(request: Text, mode: RoutingMode) -> Self {
         Self { request, mode, has_started: false, entries: Vec::new(), notice: None }
     }
 
     /// Gives whether the turn begins with this.
-    fn add(&mut self, kind: Kind) -> bool {
-        self.entries.extend(Entry::of(&kind));
+    fn add(&mut self, kind: EventKind) -> bool {
+        self.entries.extend(TapeEntry::of(&kind));
         match kind {
-            Kind::TurnStarted => return !std::mem::replace(&mut self.has_started, true),
-            Kind::AgentMessage { text, .. } => self.notice = Some(text),
+            EventKind::TurnStarted => return !std::mem::replace(&mut self.has_started, true),
+            EventKind::AgentMessage { text, .. } => self.notice = Some(text),
             _ => {}
         }
         false
@@ -168,9 +171,9 @@ fn answer(plan: &PlanId, answer: &str) -> [Message; 2] {
     [Message::User(news.into()), Message::assistant(answer)]
 }
 
-fn command(line: &str, entries: &[Entry], failure: Option<String>) -> Message {
+fn command(line: &str, entries: &[TapeEntry], failure: Option<String>) -> Message {
     let output = entries.iter().find_map(|entry| match entry {
-        Entry::Result { result, .. } => Some(result.output.to_string()),
+        TapeEntry::Result { result, .. } => Some(result.output.to_string()),
         _ => None,
     });
     let output = output.or(failure).unwrap_or_default();

@@ -1,12 +1,12 @@
 //! How a unit's result has fared with its own commands, its schema and its merge.
 
-use super::Stage;
-use reyn_protocol::{Answer, Choice, Text, Told, ToolResult};
+use super::CallStage;
+use reyn_protocol::{Answer, Choice, Text, ToldMessage, ToolResult};
 
 #[derive(Debug, Clone, Default)]
 pub struct Tries {
     /// How far its next `run` or `check` has got.
-    pub stage: Stage,
+    pub stage: CallStage,
     /// The results of `run` and `check` for the result in hand, in order.
     pub latest: Vec<ToolResult>,
     /// Those that have failed since the operator last let it go on.
@@ -24,7 +24,7 @@ pub struct Tries {
 }
 
 impl Tries {
-    pub(super) fn add_told(&mut self, told: &Told) {
+    pub(super) fn add_told(&mut self, told: &ToldMessage) {
         if told.heard > 0 {
             // The operator's words give it all its tries again.
             *self = Self { stage: std::mem::take(&mut self.stage), ..Self::default() };
@@ -36,18 +36,18 @@ impl Tries {
 
     /// The model has gone on, so no result is in hand.
     pub(super) fn add_reply(&mut self) {
-        self.stage = Stage::New;
+        self.stage = CallStage::New;
         self.latest.clear();
     }
 
-    pub(super) fn begin(&mut self, stage: Stage) {
+    pub(super) fn begin(&mut self, stage: CallStage) {
         self.stage = stage;
         self.conflict = None;
     }
 
     pub(super) fn add_answer(&mut self, answer: Answer) {
         self.is_vouched_for = answer.choice == Choice::Done;
-        self.stage = Stage::Answered(answer);
+        self.stage = CallStage::Answered(answer);
     }
 
     pub(super) fn add_result(&mut self, result: ToolResult) {
@@ -58,7 +58,7 @@ impl Tries {
         self.failures.extend(self.untold.clone());
         self.latest.push(result);
         self.corrections = 0;
-        self.stage = Stage::New;
+        self.stage = CallStage::New;
     }
 
     pub(super) fn add_conflict(&mut self, files: Text) {
@@ -71,8 +71,8 @@ impl Tries {
         self.corrections = 0;
         self.conflicts = 0;
         self.is_vouched_for = false;
-        if matches!(self.stage, Stage::Answered(_)) {
-            self.stage = Stage::New;
+        if matches!(self.stage, CallStage::Answered(_)) {
+            self.stage = CallStage::New;
         }
     }
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::Admission;
 use crate::Context;
-use reyn_core::link::{Role, Waiting};
+use reyn_core::link::{ClientRole, WaitingWork};
 use reyn_host::config::Config;
 use reyn_host::threads::blocking;
 use reyn_protocol::{ChainId, Flags, Refusal};
@@ -72,7 +72,7 @@ impl Admission {
         let chain = root.clone();
         let look = self.engine.peek(move |own| {
             let (state, held) = (own.state(), own.context(&chain).cloned());
-            let is_interrupted = held.is_none() && Waiting::of(state, &roots).is_interrupted;
+            let is_interrupted = held.is_none() && WaitingWork::of(state, &roots).is_interrupted;
             (held, state.has_ended(&chain), is_interrupted)
         });
         let (held, has_ended, is_interrupted) = look.await;
@@ -104,7 +104,7 @@ impl Admission {
                 "it was started with --config {}, which is no longer there",
                 lost.display()
             );
-            if self.role == Role::Console {
+            if self.role == ClientRole::Console {
                 return Err(Refusal::wrong_state(format!(
                     "{lost}; continue it from a shell, with --config or --model"
                 )));
@@ -137,10 +137,10 @@ impl Admission {
     /// changes only the model, and only if the operator has chosen one there.
     fn replacing(&self, mut saved: Flags, is_held: bool) -> Flags {
         let mut given = self.own.config.launch.flags.clone();
-        if is_held && self.role == Role::Console {
+        if is_held && self.role == ClientRole::Console {
             given = Flags { chosen: given.chosen, ..Flags::default() };
         }
-        let is_attended = self.role == Role::Console && saved.unattended.is_some();
+        let is_attended = self.role == ClientRole::Console && saved.unattended.is_some();
         given.unattended = given.unattended.or(is_attended.then_some(false));
         if given.model.as_ref().is_some_and(|model| self.own.config.names_server(model)) {
             saved.api_base = None;

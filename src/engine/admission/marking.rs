@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use reyn_core::plan::{Place, Plan, StepState};
+use reyn_core::plan::{Plan, StepState, UnitPlace};
 use reyn_protocol::{Job, PlanId, StepId, UndoneUnits};
-use reyn_workspace::{Reversal, Selection};
+use reyn_workspace::{Reversal, WorkSelection};
 
 /// By plan and step. `selection` is what was asked to be undone, and is absent for a redo.
 pub fn units_of(
     reversal: &Reversal,
-    selection: Option<&Selection>,
+    selection: Option<&WorkSelection>,
 ) -> BTreeMap<PlanId, Vec<(StepId, UndoneUnits)>> {
     let mut items_by_step = BTreeMap::<_, BTreeSet<_>>::new();
     for job in reversal.authors.iter().flat_map(|author| &author.jobs) {
@@ -23,7 +23,7 @@ pub fn units_of(
             Job::Step { plan_id: plan.clone(), step_id: step.clone(), item: None, attempt: 0 };
         let whole = items.contains(&None)
             || match selection {
-                Some(Selection::Turn(_)) | None => true,
+                Some(WorkSelection::Turn(_)) | None => true,
                 Some(selection) => selection.includes(&as_a_whole),
             };
         let items = items.into_iter().flatten().cloned().collect();
@@ -38,7 +38,7 @@ pub fn missing(
     jobs: &BTreeMap<Job, bool>,
     is_undone: bool,
 ) -> Vec<(StepId, UndoneUnits)> {
-    let lacks = |place: Place| {
+    let lacks = |place: UnitPlace| {
         let unit = plan.unit(place);
         unit.state == StepState::Completed
             && unit.is_undone() != is_undone
@@ -48,7 +48,7 @@ pub fn missing(
     for (step, own) in plan.steps().iter().enumerate() {
         let mut items = Vec::new();
         for (at, listed) in own.items.iter().flat_map(|items| &items.list).enumerate() {
-            if lacks(Place { step, item: Some(at) }) {
+            if lacks(UnitPlace { step, item: Some(at) }) {
                 items.push(listed.item.clone());
             }
         }

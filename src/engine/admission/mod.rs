@@ -11,26 +11,28 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use continuing::{Occasion, not_resumed};
-pub use undoing::Unmet;
+pub use undoing::UndoObstacle;
 
-use super::handle::{Handle, Message};
+use super::handle::{EngineHandle, RuntimeMessage};
 use super::{Context, lookup};
 use futures_util::future::BoxFuture;
-use reyn_coordinator::{Action, ClientId, Control, Coordinator, Input, Order, Surveyed};
-use reyn_core::link::Role;
+use reyn_coordinator::{
+    ClientId, Coordinator, Input, Order, OrderAction, PlanControl, SurveyedPlan,
+};
+use reyn_core::link::ClientRole;
 use reyn_core::plan::{Plan, keys, params};
 use reyn_core::state::FoundPlan;
 use reyn_host::threads::blocking;
 use reyn_protocol::{
-    Addressee, Ask, Background, ChainId, Command, Limit, Mode, Params, PlanHeader, PlanId,
-    PlanSpec, Prune, Question, Refusal, Rerun, Revision, Text, by_prefix, limits,
+    Addressee, Ask, Background, ChainId, Command, Limit, Params, PlanHeader, PlanId, PlanSpec,
+    Prune, Question, Refusal, Rerun, Revision, RoutingMode, Text, by_prefix, limits,
 };
 use reyn_store::Archive;
 
 #[derive(Clone)]
 pub struct Admission {
-    pub engine: Handle,
-    pub role: Role,
+    pub engine: EngineHandle,
+    pub role: ClientRole,
     /// What the client's own new work runs with.
     pub own: Arc<Context>,
     /// The client is a model's tool, whose flags are not the operator's choice for other work.
@@ -39,11 +41,11 @@ pub struct Admission {
 }
 
 /// Gives a command as a client of its own would, and waits for its receipt.
-type Relay = fn(Handle, Arc<Context>, Command) -> BoxFuture<'static, Result<String, Refusal>>;
+type Relay = fn(EngineHandle, Arc<Context>, Command) -> BoxFuture<'static, Result<String, Refusal>>;
 
 type Admitted = Result<Order<Context>, Refusal>;
 
-fn plain(action: Action) -> Order<Context> {
+fn plain(action: OrderAction) -> Order<Context> {
     Order { action, contexts: BTreeMap::new(), note: String::new() }
 }
 
@@ -55,10 +57,10 @@ impl Admission {
             Command::Revise { plan, spec, params, by } => {
                 self.revise(&plan, spec, &params, by).await?
             }
-            Command::StopTurn { conversation } => plain(Action::StopTurn(conversation)),
-            Command::Clear { agent } => plain(Action::NewConversation(agent)),
+            Command::StopTurn { conversation } => plain(OrderAction::StopTurn(conversation)),
+            Command::Clear { agent } => plain(OrderAction::NewConversation(agent)),
             Command::ResumeConversation { conversation } => {
-                plain(Action::ResumeConversation(conversation))
+                plain(OrderAction::ResumeConversation(conversation))
             }
             Command::RemoveConversation { conversation } => {
                 self.remove_conversation(conversation).await?
@@ -67,25 +69,26 @@ impl Admission {
             Command::CarryOn => self.recover(Occasion::Incidental).await?,
             Command::Continue { root } => {
                 let context = self.continuing(&root, Occasion::Incidental).await?;
-                self.waking(Action::Continue, root, context)?
+                self.waking(OrderAction::Continue, root, context)?
             }
-            Command::Follow { roots } => plain(Action::Follow(roots)),
-            Command::Resume { plan } => self.control(&plan, Control::Resume).await?,
+            Command::Follow { roots } => plain(OrderAction::Follow(roots)),
+            Command::Resume { plan } => self.control(&plan, PlanControl::Resume).await?,
             Command::Rerun { plan, steps, items, rerun } => {
-                self.control(&plan, Control::Rerun { steps, items, rerun, undoes: None }).await?
+                self.control(&plan, PlanControl::Rerun { steps, items, rerun, undoes: None })
+                    .await?
             }
             Command::Tell { plan, step, items, text } => {
                 check_size(&text)?;
                 if text.trim().is_empty() {
                     return Err(Refusal::invalid("there is nothing to tell; give some words"));
                 }
-                self.control(&plan, Control::Tell { step, items, text }).await?
+                self.control(&plan, PlanControl::Tell { step, items, text }).await?
             }
             Command::Pause { plan } => {
-                plain(Action::Control(self.id(&plan).await?, Control::Pause))
+                plain(OrderAction::Control(self.id(&plan).await?, PlanControl::Pause))
             }
             Command::Discard { plan, step: None, items } if items.is_empty() => {
-                plain(Action::Control(self.id(&plan).await?, Control::Discard))
+                plain(OrderAction::Control(self.id(&plan).await?, PlanControl::Discard))
             }
             Command::Discard { plan, step, items } => self.discard_step(&plan, step, items).await?,
             Command::Prune(prune) => {
@@ -100,16 +103,16 @@ impl Admission {
             | Command::Undo(..)
             | Command::Redo
             | Command::UndoBefore(..)
-            | Command::ShowPrompt { .. } => plain(Action::Continue),
+            | Command::ShowPrompt { .. } => plain(OrderAction::Continue),
         })
     }
 
     pub fn submit(&self, client: ClientId, number: u64, order: Admitted) {
         let roots = order.iter().flat_map(|order| order.contexts.keys()).cloned();
-        let detached: Vec<_> = roots.filter(|_| self.role == Role::Detached).collect();
+        let detached: Vec<_> = roots.filter(|_| self.role == ClientRole::Detached).collect();
         self.engine.input(Input::Order(client, number, order));
         if !detached.is_empty() {
-            self.engine.send(Message::Detached(detached));
+            self.engine.send(RuntimeMessage::Detached(detached));
         }
     }
 
@@ -130,16 +133,17 @@ impl Admission {
     /// A shell is refused a model that cannot be used. In a console, the failure shows in the chat.
     fn waking(
         &self,
-        action: Action,
+        action: OrderAction,
         root: ChainId,
         (context, warnings): (Arc<Context>, BTreeSet<String>),
     ) -> Admitted {
-        let needs_none = matches!(&action, Action::RunPlan(plan) if !plan.spec().needs_model());
-        let mut notes = if self.role == Role::Console || needs_none {
+        let needs_none =
+            matches!(&action, OrderAction::RunPlan(plan) if !plan.spec().needs_model());
+        let mut notes = if self.role == ClientRole::Console || needs_none {
             Vec::new()
         } else {
             context.check_model()?;
-            context.model_notes(matches!(action, Action::Send { .. }))
+            context.model_notes(matches!(action, OrderAction::Send { .. }))
         };
         notes.extend(warnings);
         context.tools.start();
@@ -153,21 +157,24 @@ impl Admission {
         chain.map_err(|error| Refusal::failed(error.to_string()))
     }
 
-    async fn send(&self, to: Addressee, text: Text, mode: Mode) -> Admitted {
+    async fn send(&self, to: Addressee, text: Text, mode: RoutingMode) -> Admitted {
         check_size(&text)?;
         match &mode {
-            Mode::Skill(name) if self.role != Role::Console => {
+            RoutingMode::Skill(name) if self.role != ClientRole::Console => {
                 let (own, agent, name) = (self.own.clone(), to.agent.clone(), name.clone());
                 blocking(move || own.skill(&agent, &name)).await?;
             }
-            Mode::Route | Mode::Plan | Mode::Command if text.trim().is_empty() => {
+            RoutingMode::Route | RoutingMode::Plan | RoutingMode::Command
+                if text.trim().is_empty() =>
+            {
                 return Err(Refusal::invalid("the message is empty"));
             }
             _ => {}
         }
         let (Addressee { agent, conversation }, root) = (to, self.new_chain().await?);
-        let joins = self.role == Role::Console && mode == Mode::Route;
-        let action = Action::Send { root: root.clone(), agent, conversation, text, mode, joins };
+        let joins = self.role == ClientRole::Console && mode == RoutingMode::Route;
+        let action =
+            OrderAction::Send { root: root.clone(), agent, conversation, text, mode, joins };
         self.waking(action, root, (self.own.clone(), BTreeSet::new()))
     }
 
@@ -190,7 +197,7 @@ impl Admission {
         let (config, goal) = (self.own.config.clone(), plan.goal().clone());
         let notices = blocking(move || reyn_tools::attachments(&config, &goal).notices).await;
         self.waking(
-            Action::RunPlan(Box::new(plan)),
+            OrderAction::RunPlan(Box::new(plan)),
             root,
             (self.own.clone(), notices.into_iter().collect()),
         )
@@ -228,17 +235,17 @@ impl Admission {
         Ok((plan, context))
     }
 
-    async fn control(&self, prefix: &str, control: Control) -> Admitted {
+    async fn control(&self, prefix: &str, control: PlanControl) -> Admitted {
         let (plan, context) = self.runnable(prefix).await?;
         let PlanHeader { id, agent, root, .. } = plan.header.clone();
-        if let Control::Rerun { steps, rerun: Rerun::Edit(edit), .. } = &control {
+        if let PlanControl::Rerun { steps, rerun: Rerun::Edit(edit), .. } = &control {
             let (mut spec, named) = ((**plan.spec()).clone(), plan.find_steps(steps)?);
             named.iter().for_each(|&at| spec.steps[at] = edit.applied_to(plan.step_spec(at)));
             keys::check(&spec)?;
             let edited: Vec<_> = named.into_iter().map(|at| spec.steps[at].clone()).collect();
             context.0.check_steps(&agent, &edited).await?;
         }
-        self.waking(Action::Control(id, control), root, context)
+        self.waking(OrderAction::Control(id, control), root, context)
     }
 
     async fn revise(
@@ -258,7 +265,11 @@ impl Admission {
         let background = background.unwrap_or_else(|| plan.background().clone());
         let revision = Revision { spec: spec.into(), params, background, by_model: by.is_some() };
         let review = context.0.config.settings.plan.review;
-        self.waking(Action::Control(id, Control::Revise { revision, review, by }), root, context)
+        self.waking(
+            OrderAction::Control(id, PlanControl::Revise { revision, review, by }),
+            root,
+            context,
+        )
     }
 
     /// Only a console stays to run the rest of a plan that was not running.
@@ -270,11 +281,11 @@ impl Admission {
     ) -> Admitted {
         let PlanHeader { id, root, .. } = self.find(prefix).await?.plan()?.header;
         let context = self.continuing(&root, Occasion::Incidental).await.ok();
-        let wakes = self.role == Role::Console && context.is_some();
+        let wakes = self.role == ClientRole::Console && context.is_some();
         let contexts = context.map(|(context, _)| (root, context)).into_iter().collect();
         Ok(Order {
             contexts,
-            ..plain(Action::Control(id, Control::DiscardStep { step, items, wakes }))
+            ..plain(OrderAction::Control(id, PlanControl::DiscardStep { step, items, wakes }))
         })
     }
 
@@ -286,8 +297,8 @@ impl Admission {
             found.ok_or_else(|| Refusal::not_found(format!("no question {prefix:?}")))?;
         let answer = ask.read_answer(typed)?;
         // The way past a used-up quota is often another model.
-        let is_named =
-            self.role != Role::Console || matches!(ask, Ask::Limit { limit: Limit::Quota, .. });
+        let is_named = self.role != ClientRole::Console
+            || matches!(ask, Ask::Limit { limit: Limit::Quota, .. });
         let occasion = if is_named { Occasion::Named } else { Occasion::Incidental };
         let context = self.continuing(root, occasion).await?;
         if let (choice, Ask::Approval(approval)) = (answer.choice, ask.clone()) {
@@ -300,7 +311,8 @@ impl Admission {
         let others =
             covered.map(|other| other.root.clone()).filter(|other| other != root).collect();
         let (others, _) = self.continuing_all(others, Occasion::Incidental).await;
-        let mut order = self.waking(Action::Answer(id.clone(), answer), root.clone(), context)?;
+        let mut order =
+            self.waking(OrderAction::Answer(id.clone(), answer), root.clone(), context)?;
         order.contexts.extend(others);
         Ok(order)
     }
@@ -312,7 +324,7 @@ impl Admission {
         // A shell leaves work whose model it cannot use, as for want of a key, to one that can.
         let mut refusal = None;
         contexts.retain(|_, context| {
-            let checked = if self.role == Role::Console {
+            let checked = if self.role == ClientRole::Console {
                 Ok(Vec::new())
             } else {
                 context.check_model().map(|()| context.model_notes(false))
@@ -324,7 +336,7 @@ impl Admission {
             refusal => notes.extend(refusal.map(|refusal| not_resumed(&refusal))),
         }
         let note = notes.into_iter().collect::<Vec<_>>().join("\n");
-        Ok(Order { action: Action::Recover, contexts, note })
+        Ok(Order { action: OrderAction::Recover, contexts, note })
     }
 }
 
@@ -335,7 +347,7 @@ fn check_size(text: &str) -> Result<(), Refusal> {
 }
 
 /// A plan that is in a newer format, or cannot be opened now, may be unfinished. Blocks.
-fn survey(archive: &Archive, prune: &Prune) -> Result<Vec<Surveyed>, Refusal> {
+fn survey(archive: &Archive, prune: &Prune) -> Result<Vec<SurveyedPlan>, Refusal> {
     let (layout, now, mut stored) = (archive.layout(), Timestamp::now(), Vec::new());
     for agent in layout.agents() {
         for id in layout.plans(&agent) {
@@ -343,7 +355,7 @@ fn survey(archive: &Archive, prune: &Prune) -> Result<Vec<Surveyed>, Refusal> {
             // What a crash left of a folder has no age.
             let is_wanted =
                 plan.map_or(prune.older_than_days.is_none(), |plan| plan.is_due_for(&prune, now));
-            stored.push(Surveyed { agent: agent.clone(), id, is_wanted });
+            stored.push(SurveyedPlan { agent: agent.clone(), id, is_wanted });
         }
     }
     Ok(stored)

@@ -7,13 +7,15 @@ use jiff::Timestamp;
 
 use super::{Admission, Admitted, marking, plain};
 use crate::{Context, changes};
-use reyn_coordinator::{Action, ClientId, Control, Coordinator, Input, Order, Surveyed};
-use reyn_core::link::Role;
-use reyn_core::plan::{Place, Plan, StepState};
+use reyn_coordinator::{
+    ClientId, Coordinator, Input, Order, OrderAction, PlanControl, SurveyedPlan,
+};
+use reyn_core::link::ClientRole;
+use reyn_core::plan::{Plan, StepState, UnitPlace};
 use reyn_core::state::FoundPlan;
 use reyn_host::threads::blocking;
-use reyn_protocol::{Command, Job, Kind, PlanId, Prune, Refusal, Rerun, Subject, Whose};
-use reyn_workspace::{Author, History, Reversal, Review, Selection, UndoError};
+use reyn_protocol::{ChangeOwner, Command, EventKind, Job, PlanId, Prune, Refusal, Rerun, Subject};
+use reyn_workspace::{Author, ChangeHistory, Reversal, Review, UndoError, WorkSelection};
 
 /// No client has this id, so an order of its gets no receipt.
 const NOBODY: ClientId = ClientId::MAX;
@@ -21,19 +23,19 @@ const NOBODY: ClientId = ClientId::MAX;
 const LOOKS: (Duration, usize) = (Duration::from_millis(10), 1000);
 
 /// Why an undo, and any command that waited for it, did nothing.
-pub enum Unmet {
+pub enum UndoObstacle {
     Refused(Refusal),
     /// The command was sound, and the files stood in its way.
     Failed(String),
 }
 
-impl From<Refusal> for Unmet {
+impl From<Refusal> for UndoObstacle {
     fn from(refusal: Refusal) -> Self {
         Self::Refused(refusal)
     }
 }
 
-impl From<UndoError> for Unmet {
+impl From<UndoError> for UndoObstacle {
     fn from(error: UndoError) -> Self {
         Self::Failed(match error {
             UndoError::Nothing(why) => why,
@@ -42,7 +44,7 @@ impl From<UndoError> for Unmet {
     }
 }
 
-type Met = Result<Order<Context>, Unmet>;
+type Met = Result<Order<Context>, UndoObstacle>;
 
 impl Admission {
     /// As [`Self::admit`], for every command.
@@ -89,7 +91,7 @@ impl Admission {
         };
         let plan = self.find(plan).await?.plan()?;
         for place in plan.find_places(steps.first().map(String::as_str), items)? {
-            let unit = Selection::of(&plan.job(place));
+            let unit = WorkSelection::of(&plan.job(place));
             if plan.unit(place).state != StepState::Completed
                 && self.engine.workspace.has_drafts(unit).await
             {
@@ -104,10 +106,14 @@ impl Admission {
     }
 
     /// Each of the paths `kept` must name a change of it.
-    async fn select(&self, whose: Whose, kept: Vec<String>) -> Result<Selection, Unmet> {
+    async fn select(
+        &self,
+        whose: ChangeOwner,
+        kept: Vec<String>,
+    ) -> Result<WorkSelection, UndoObstacle> {
         let archive = self.own.archive.clone();
         blocking(move || {
-            let history = History::read(archive.layout().project()).map_err(UndoError::Io)?;
+            let history = ChangeHistory::read(archive.layout().project()).map_err(UndoError::Io)?;
             let nothing = || UndoError::Nothing("there are no changes to undo".into());
             let selection = changes::select(&archive, &history, &whose)?.ok_or_else(nothing)?;
             history.check_kept(&selection, &kept)?;
@@ -116,9 +122,9 @@ impl Admission {
         .await
     }
 
-    async fn mark_units(&self, reversal: &Reversal, selection: Option<&Selection>) {
+    async fn mark_units(&self, reversal: &Reversal, selection: Option<&WorkSelection>) {
         for (plan, steps) in marking::units_of(reversal, selection) {
-            self.mark(plan, Control::MarkUndone { steps, is_redone: reversal.is_redone }).await;
+            self.mark(plan, PlanControl::MarkUndone { steps, is_redone: reversal.is_redone }).await;
         }
     }
 
@@ -126,13 +132,13 @@ impl Admission {
     async fn mend_marks(&self) {
         let project = self.engine.project.clone();
         let jobs =
-            blocking(move || History::read(&project).unwrap_or_default().undone_jobs()).await;
+            blocking(move || ChangeHistory::read(&project).unwrap_or_default().undone_jobs()).await;
         for id in jobs.keys().filter_map(Job::plan_id).collect::<BTreeSet<_>>() {
             let Ok(plan) = self.find(id.as_ref()).await.and_then(FoundPlan::plan) else { continue };
             for is_undone in [true, false] {
                 let steps = marking::missing(&plan, &jobs, is_undone);
                 if !steps.is_empty() {
-                    self.mark(id.clone(), Control::MarkUndone { steps, is_redone: !is_undone })
+                    self.mark(id.clone(), PlanControl::MarkUndone { steps, is_redone: !is_undone })
                         .await;
                 }
             }
@@ -140,8 +146,8 @@ impl Admission {
     }
 
     /// It waits if the plan has to be read, so that the next order is recorded after this one.
-    async fn mark(&self, plan: PlanId, marks: Control) {
-        self.engine.input(Input::Order(NOBODY, 0, Ok(plain(Action::Control(plan, marks)))));
+    async fn mark(&self, plan: PlanId, marks: PlanControl) {
+        self.engine.input(Input::Order(NOBODY, 0, Ok(plain(OrderAction::Control(plan, marks)))));
         while self.engine.peek(Coordinator::is_loading).await {
             tokio::time::sleep(LOOKS.0).await;
         }
@@ -158,26 +164,30 @@ impl Admission {
             Subject { conversation_id, ..Subject::agent(agent) }
         });
         let text = summary.into();
-        let kind =
-            if is_redone { Kind::ChangesRedone { text } } else { Kind::ChangesUndone { text } };
-        plain(Action::Record(Box::new((subject.await, kind))))
+        let kind = if is_redone {
+            EventKind::ChangesRedone { text }
+        } else {
+            EventKind::ChangesUndone { text }
+        };
+        plain(OrderAction::Record(Box::new((subject.await, kind))))
     }
 
     /// `command` is a re-run or a discard. It is checked first, and dropped if the undo fails.
     async fn undo_before(&self, command: Command, kept: Vec<String>) -> Met {
         let (plan, whose) = self.cleared_by(&command).await?;
         let mut order = self.admit(command.clone()).await?;
-        if let Action::Control(_, Control::Rerun { undoes, .. }) = &mut order.action {
+        if let OrderAction::Control(_, PlanControl::Rerun { undoes, .. }) = &mut order.action {
             *undoes = Some(kept.clone());
         }
         let (id, selection) = (&plan.header.id, self.select(whose, Vec::new()).await?);
-        let works = |at: &Place| plan.unit(*at).clock_runs() && selection.includes(&plan.job(*at));
+        let works =
+            |at: &UnitPlace| plan.unit(*at).clock_runs() && selection.includes(&plan.job(*at));
         let running = plan.in_flight().find(works);
         match (running, &command) {
             (None, _) => {}
             (Some(_), Command::Discard { .. }) => {
                 self.stop_for_undo(command, &selection, kept.clone()).await?;
-                order = plain(Action::Continue);
+                order = plain(OrderAction::Continue);
                 order.note = format!("discarded {selection}");
             }
             (Some(at), _) => {
@@ -191,12 +201,15 @@ impl Admission {
         }
         let undone = match self.engine.workspace.undo(selection.clone(), kept).await {
             Err(UndoError::Nothing(_)) => return Ok(order),
-            Err(error) if matches!(order.action, Action::Continue) => {
-                return Err(Unmet::Failed(format!("{}, but undid nothing: {error}", order.note)));
+            Err(error) if matches!(order.action, OrderAction::Continue) => {
+                return Err(UndoObstacle::Failed(format!(
+                    "{}, but undid nothing: {error}",
+                    order.note
+                )));
             }
             undone => undone?,
         };
-        if self.role != Role::Console {
+        if self.role != ClientRole::Console {
             let gap = if order.note.is_empty() { "" } else { "\n" };
             order.note = format!("{}{gap}{}", order.note, undone.summary);
         }
@@ -205,7 +218,7 @@ impl Admission {
         Ok(order)
     }
 
-    async fn cleared_by(&self, command: &Command) -> Result<(Plan, Whose), Refusal> {
+    async fn cleared_by(&self, command: &Command) -> Result<(Plan, ChangeOwner), Refusal> {
         match command {
             Command::Rerun { plan, steps, items, rerun: Rerun::Clear(scope) } => {
                 let plan = self.find(plan).await?.plan()?;
@@ -233,9 +246,9 @@ impl Admission {
     async fn stop_for_undo(
         &self,
         discard: Command,
-        selection: &Selection,
+        selection: &WorkSelection,
         kept: Vec<String>,
-    ) -> Result<(), Unmet> {
+    ) -> Result<(), UndoObstacle> {
         let (config, wanted) = (self.own.config.clone(), selection.clone());
         let preview =
             blocking(move || Review::open(&config.project, &config.user)?.preview(&wanted, &kept))
@@ -255,7 +268,7 @@ impl Admission {
 
     /// Deletes the changes of the plans that are about to be pruned, of those that were discarded,
     /// and of turns that are in no conversation.
-    pub(super) async fn prune(&self, prune: Prune, stored: Vec<Surveyed>) -> Order<Context> {
+    pub(super) async fn prune(&self, prune: Prune, stored: Vec<SurveyedPlan>) -> Order<Context> {
         let (now, surveyed) = (Timestamp::now(), stored.clone());
         let look = self.engine.peek(move |own| {
             let state = own.state();
@@ -276,7 +289,7 @@ impl Admission {
             let days = now.duration_since(at).as_secs_f64() / 86_400.0;
             !is_needed && days >= prune.older_than_days.unwrap_or(0.0)
         };
-        self.forgetting(is_gone, Action::Prune(prune, stored)).await
+        self.forgetting(is_gone, OrderAction::Prune(prune, stored)).await
     }
 
     /// Deletes the changes of its turns, and of its plans that are gone.
@@ -288,7 +301,7 @@ impl Admission {
         });
         let ((id, mut kept), archive) = (look.await?, self.own.archive.clone());
         kept.extend(blocking(move || archive.stored_plan_ids()).await);
-        let action = Action::RemoveConversation(id.to_string());
+        let action = OrderAction::RemoveConversation(id.to_string());
         let is_gone = move |author: &Author, _| {
             author.conversation_id.as_ref() == Some(&id)
                 && !author.plans().any(|id| kept.contains(id))
@@ -299,7 +312,7 @@ impl Admission {
     async fn forgetting(
         &self,
         is_gone: impl Fn(&Author, Timestamp) -> bool + Send + 'static,
-        action: Action,
+        action: OrderAction,
     ) -> Order<Context> {
         let failure = self.engine.workspace.forget(is_gone).await.err();
         let note =

@@ -7,7 +7,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-pub use topology::{Kind, Topology};
+pub use topology::{Topology, TopologyKind};
 
 use reyn_host::config::{ConfigError, Node, Project};
 use reyn_protocol::{AgentName, Refusal, text};

@@ -11,7 +11,7 @@ pub struct Topology {
     /// The name of its file stands in when the file gives none.
     #[serde(default)]
     pub name: String,
-    pub kind: Kind,
+    pub kind: TopologyKind,
     pub members: Vec<AgentName>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub leader: Option<AgentName>,
@@ -19,7 +19,7 @@ pub struct Topology {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub enum TopologyKind {
     /// Any member writes to any other
     Network,
     /// Only to or from the leader
@@ -38,10 +38,10 @@ impl Topology {
         let members = text::list(&self.members);
         match (self.kind, &self.leader) {
             _ if self.members.is_empty() => Some(("members", "list at least one agent".into())),
-            (Kind::Team, None) => {
+            (TopologyKind::Team, None) => {
                 Some(("leader", format!("a team needs one; choose from {members}")))
             }
-            (Kind::Team, Some(leader)) if !self.members.contains(leader) => Some((
+            (TopologyKind::Team, Some(leader)) if !self.members.contains(leader) => Some((
                 "leader",
                 format!("{leader} is not among the members ({members}); add it there"),
             )),
@@ -53,12 +53,12 @@ impl Topology {
         let position = |agent| self.members.iter().position(|member| member == agent);
         let Some((sender, receiver)) = position(from).zip(position(to)) else { return false };
         match self.kind {
-            Kind::Network => sender != receiver,
-            Kind::Team => {
+            TopologyKind::Network => sender != receiver,
+            TopologyKind::Team => {
                 sender != receiver
                     && self.leader.as_ref().is_some_and(|leader| leader == from || leader == to)
             }
-            Kind::Pipeline => receiver == sender + 1,
+            TopologyKind::Pipeline => receiver == sender + 1,
         }
     }
 }

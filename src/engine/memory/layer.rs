@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::Entry;
+use super::MemoryEntry;
 use reyn_host::config::{
     ConfigError, Project, cannot, parse_front_matter, read_text, split_front_matter,
 };
@@ -17,7 +17,7 @@ const INDEX_FILE: &str = "MEMORY.md";
 const NAME_CHARS: usize = 60;
 const DESCRIPTION_CHARS: usize = 200;
 
-pub struct Layer<'a> {
+pub struct MemoryFolder<'a> {
     project: &'a Project,
     which: MemoryLayer,
     dir: PathBuf,
@@ -34,7 +34,7 @@ struct FrontMatter {
     kind: Option<MemoryKind>,
 }
 
-impl<'a> Layer<'a> {
+impl<'a> MemoryFolder<'a> {
     pub fn new(project: &'a Project, agent: &AgentName, which: MemoryLayer) -> Self {
         let parent = match which {
             MemoryLayer::Shared => project.dir(),
@@ -44,7 +44,7 @@ impl<'a> Layer<'a> {
     }
 
     /// Newest first.
-    pub fn entries(&self, problems: &mut Vec<String>) -> Vec<Entry> {
+    pub fn entries(&self, problems: &mut Vec<String>) -> Vec<MemoryEntry> {
         let listing = self.project.refuse_links(&self.dir);
         let mut files: Vec<_> = match listing
             .and_then(|()| fs::read_dir(&self.dir).map_err(cannot("read", &self.dir)))
@@ -65,7 +65,7 @@ impl<'a> Layer<'a> {
             .collect()
     }
 
-    fn read(&self, file: &fs::DirEntry) -> Result<Entry, ConfigError> {
+    fn read(&self, file: &fs::DirEntry) -> Result<MemoryEntry, ConfigError> {
         let path = file.path();
         let fault = |message: &str| ConfigError(format!("{}: {message}", path.display()));
         if !file.file_type().is_ok_and(|kind| kind.is_file()) {
@@ -77,7 +77,7 @@ impl<'a> Layer<'a> {
             parse_front_matter(yaml.unwrap_or_default(), &path.to_string_lossy())?
                 .read(&mut Vec::new())?;
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
-        Ok(Entry {
+        Ok(MemoryEntry {
             name: line_or(&front.name.unwrap_or_default(), &stem, NAME_CHARS),
             layer: self.which,
             kind: front.kind.unwrap_or(MemoryKind::Project),
@@ -150,7 +150,7 @@ impl<'a> Layer<'a> {
     }
 
     fn rebuild_index(&self) -> io::Result<()> {
-        let link = |entry: &Entry| {
+        let link = |entry: &MemoryEntry| {
             let file = entry.path.file_name().unwrap_or_default().display();
             format!("- [{}]({file}): {}\n", entry.name, entry.description)
         };

@@ -7,7 +7,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
-use layer::{Layer, name_key};
+use layer::{MemoryFolder, name_key};
 use serde::Serialize;
 
 use crate::ranking::Ranking;
@@ -19,7 +19,7 @@ const LAYERS: [MemoryLayer; 2] = [MemoryLayer::Shared, MemoryLayer::Agent];
 const SECTION_BYTES: usize = 4096;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
-pub struct Entry {
+pub struct MemoryEntry {
     pub name: String,
     pub layer: MemoryLayer,
     #[serde(rename = "type")]
@@ -30,7 +30,7 @@ pub struct Entry {
     pub path: PathBuf,
 }
 
-impl Entry {
+impl MemoryEntry {
     pub fn is_named(&self, name: &str) -> bool {
         name_key(&self.name) == name_key(name)
     }
@@ -41,7 +41,7 @@ impl Entry {
 pub struct Memory {
     pub agent: AgentName,
     /// The shared ones, then the agent's; newest first in each.
-    pub entries: Vec<Entry>,
+    pub entries: Vec<MemoryEntry>,
     /// One line for each file that could not be read.
     pub problems: Vec<String>,
 }
@@ -49,7 +49,8 @@ pub struct Memory {
 impl Memory {
     pub fn load(project: &Project, agent: &AgentName) -> Self {
         let mut problems = Vec::new();
-        let entries = LAYERS.map(|layer| Layer::new(project, agent, layer).entries(&mut problems));
+        let entries =
+            LAYERS.map(|layer| MemoryFolder::new(project, agent, layer).entries(&mut problems));
         Self { agent: agent.clone(), entries: entries.into_iter().flatten().collect(), problems }
     }
 
@@ -76,11 +77,11 @@ impl Memory {
     }
 
     /// Every entry, and for those that bear most on `message` a line for a prompt, within `bytes`.
-    pub fn recall(&self, message: &str, mut bytes: usize) -> Vec<(&Entry, Option<String>)> {
+    pub fn recall(&self, message: &str, mut bytes: usize) -> Vec<(&MemoryEntry, Option<String>)> {
         /// What `text::abridge` adds at most, and a line end.
         const NOTE_BYTES: usize = 32;
         let describe =
-            |entry: &Entry| format!("{} {} {}", entry.name, entry.description, entry.body);
+            |entry: &MemoryEntry| format!("{} {} {}", entry.name, entry.description, entry.body);
         let ranking = Ranking::new(self.entries.iter().map(describe));
         let best = ranking.best(message, &self.entries, usize::MAX).into_iter().enumerate();
         best.map(|(rank, entry)| {
@@ -112,10 +113,11 @@ pub fn apply(project: &Project, agent: &AgentName, change: &MemoryChange) -> io:
     let _writing = WRITING.lock().unwrap_or_else(PoisonError::into_inner);
     match change {
         MemoryChange::Write { layer, name, kind, description, body } => {
-            Layer::new(project, agent, *layer).write(name, *kind, description, body)
+            MemoryFolder::new(project, agent, *layer).write(name, *kind, description, body)
         }
         MemoryChange::Forget { layer, name } => {
-            let (layer, shown) = (Layer::new(project, agent, *layer), text::one_line(name, 80));
+            let (layer, shown) =
+                (MemoryFolder::new(project, agent, *layer), text::one_line(name, 80));
             let verb = if layer.forget(name)? { "forgot" } else { "had no memory named" };
             Ok(format!("{verb} {shown} ({})", layer.label))
         }

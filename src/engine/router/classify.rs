@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::prompt::Prompt;
-use super::{Caller, Routed, Router, schema};
+use super::{ModelCaller, Routed, Router, schema};
 use reyn_llm::Labelling;
 use reyn_protocol::{Intent, Purpose, Tier};
 
@@ -42,7 +42,7 @@ pub enum MemoryWish {
     Forget,
 }
 
-impl<C: Caller> Router<'_, C> {
+impl<C: ModelCaller> Router<'_, C> {
     pub(super) async fn classify(&mut self) -> Routed<Label, C> {
         let (earlier, message) = (self.request.earlier(), self.request.message(MESSAGE_BYTES));
         let question = format!("{earlier}Message: {message}");

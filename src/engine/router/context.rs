@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::{Router, RoutingRequest};
-use reyn_protocol::{Background, ChatEntry, Mode, Role, Text, Tier, mention, text};
+use reyn_protocol::{Background, ChatEntry, Role, RoutingMode, Text, Tier, mention, text};
 
 /// A message up to this long, on one line, can be restated by a model without loss.
 const RESTATABLE_BYTES: usize = 300;
@@ -29,7 +29,9 @@ impl RoutingRequest {
     /// The last request and the last answer, which a follow-up may refer to. Oldest first.
     pub(super) fn recent(&self) -> impl Iterator<Item = &ChatEntry> {
         let last = |role| {
-            self.history.iter().rfind(|entry| entry.role == role && !Mode::is_deed(&entry.text))
+            self.history
+                .iter()
+                .rfind(|entry| entry.role == role && !RoutingMode::is_deed(&entry.text))
         };
         let mut recent: Vec<_> = [Role::User, Role::Agent].into_iter().filter_map(last).collect();
         recent.sort_by_key(|entry| entry.seq);

@@ -4,9 +4,9 @@ use std::fmt::Write;
 
 use serde::Deserialize;
 
-use super::menu::{self, Menu};
+use super::menu::{self, RouteMenu};
 use super::prompt::Prompt;
-use super::{Caller, Routed, Router, schema};
+use super::{ModelCaller, Routed, Router, schema};
 use reyn_protocol::{AgentName, AgentRequest, Purpose, Text, text};
 
 const DELEGATE: Prompt = Prompt {
@@ -32,7 +32,7 @@ struct Part {
     to: String,
 }
 
-impl<C: Caller> Router<'_, C> {
+impl<C: ModelCaller> Router<'_, C> {
     /// What to tell whoever waits, and one request for each peer that has a part of the work.
     ///
     /// Every peer on the menu is offered again. In match a small model stops at the first that
@@ -43,7 +43,7 @@ impl<C: Caller> Router<'_, C> {
     ) -> Routed<(Option<Text>, Vec<AgentRequest>), C> {
         let request = self.request;
         let message = request.message(MESSAGE_BYTES);
-        let peers = Menu::peers(request, &message);
+        let peers = RouteMenu::peers(request, &message);
         let mut question = String::new();
         for peer in &peers {
             let role = text::one_line(&peer.role, ROLE_CHARS);

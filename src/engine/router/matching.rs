@@ -3,9 +3,9 @@
 use serde::Deserialize;
 use serde_json::json;
 
-use super::menu::{Menu, Target, Way};
+use super::menu::{RouteMenu, RouteTarget, RouterAction};
 use super::prompt::Prompt;
-use super::{Caller, Routed, Router, RoutingRequest, schema};
+use super::{ModelCaller, Routed, Router, RoutingRequest, schema};
 use reyn_protocol::{Decision, Intent, Purpose, SkillRun, text};
 
 const MATCH: Prompt = Prompt {
@@ -25,7 +25,7 @@ struct Choice {
     follow_up: bool,
 }
 
-impl<C: Caller> Router<'_, C> {
+impl<C: ModelCaller> Router<'_, C> {
     pub(super) async fn dispatch(
         &mut self,
         mut decision: Decision,
@@ -37,20 +37,22 @@ impl<C: Caller> Router<'_, C> {
         let mut background = request.with_referents(follow_up);
         for target in targets {
             match target {
-                Target::Skill(skill) => {
+                RouteTarget::Skill(skill) => {
                     let input = request.user_message.clone();
                     decision.skills_to_run.push(SkillRun { skill, input });
                 }
-                Target::Agent(_) => peers += 1,
-                Target::Way(Way::Plan) => decision.plan = Some(self.plan(None).await?),
-                Target::Way(Way::RevisePlan) => {
+                RouteTarget::Agent(_) => peers += 1,
+                RouteTarget::Way(RouterAction::Plan) => {
+                    decision.plan = Some(self.plan(None).await?)
+                }
+                RouteTarget::Way(RouterAction::RevisePlan) => {
                     let Some(last) = &request.last_plan else { continue };
                     decision.plan = Some(self.plan(Some(&last.spec)).await?);
                     decision.replaces = Some(last.id.clone());
                     background = request.with_referents(false).revising(&last.background);
                 }
-                Target::Way(Way::WebResearch) => decision.web_research = true,
-                Target::Way(Way::Reply) | Target::Tool(_) => {}
+                RouteTarget::Way(RouterAction::WebResearch) => decision.web_research = true,
+                RouteTarget::Way(RouterAction::Reply) | RouteTarget::Tool(_) => {}
             }
         }
         if peers > 0 {
@@ -69,11 +71,14 @@ impl<C: Caller> Router<'_, C> {
         &mut self,
         intent: Intent,
         lists_steps: bool,
-    ) -> Routed<(Vec<Target>, bool), C> {
+    ) -> Routed<(Vec<RouteTarget>, bool), C> {
         // No number, as a small model tells one from several far better than two from three.
         let hint = if lists_steps { "It lists several steps.\n" } else { "" };
         let (mut targets, mut choice) = self.choose_from(intent, hint, true).await?;
-        if !lists_steps && choice.steps == Some(1) && targets == [Target::Way(Way::Plan)] {
+        if !lists_steps
+            && choice.steps == Some(1)
+            && targets == [RouteTarget::Way(RouterAction::Plan)]
+        {
             (targets, choice) = self.choose_from(intent, hint, false).await?;
         }
         Ok((targets, choice.follow_up))
@@ -84,7 +89,7 @@ impl<C: Caller> Router<'_, C> {
         intent: Intent,
         hint: &str,
         may_plan: bool,
-    ) -> Routed<(Vec<Target>, Choice), C> {
+    ) -> Routed<(Vec<RouteTarget>, Choice), C> {
         let (message, earlier) = (self.request.message(MESSAGE_BYTES), self.request.earlier());
         let menu = menu(self.request, &message, intent, may_plan);
         let question = format!("{menu}{earlier}{hint}Request: {message}");
@@ -105,10 +110,10 @@ impl<C: Caller> Router<'_, C> {
 }
 
 /// In order of preference.
-fn menu(request: &RoutingRequest, message: &str, intent: Intent, may_plan: bool) -> Menu {
+fn menu(request: &RoutingRequest, message: &str, intent: Intent, may_plan: bool) -> RouteMenu {
     let mut menu =
-        Menu::new(|target| if matches!(target, Target::Way(_)) { 1 } else { usize::MAX });
-    let mut skills = request.available_skills.shortlist(message, Menu::room(request));
+        RouteMenu::new(|target| if matches!(target, RouteTarget::Way(_)) { 1 } else { usize::MAX });
+    let mut skills = request.available_skills.shortlist(message, RouteMenu::room(request));
     // A catalogue that fits whole then reads the same for every message, and stays cached.
     skills.sort_by(|a, b| a.name.cmp(&b.name));
     for skill in &skills {
@@ -116,18 +121,24 @@ fn menu(request: &RoutingRequest, message: &str, intent: Intent, may_plan: bool)
     }
     menu.add_agents(request, message);
 
-    let mut offer = |way, about: &str| menu.add(Target::Way(way), about.to_owned());
+    let mut offer = |way, about: &str| menu.add(RouteTarget::Way(way), about.to_owned());
     if may_plan {
-        offer(Way::Plan, "three or more steps, a stated number of steps, or long research");
+        offer(
+            RouterAction::Plan,
+            "three or more steps, a stated number of steps, or long research",
+        );
     }
     if let Some(last) = &request.last_plan {
         let goal = text::one_line(&last.spec.goal, 80);
-        offer(Way::RevisePlan, &format!("merge, split, add or drop steps of the plan \"{goal}\""));
+        offer(
+            RouterAction::RevisePlan,
+            &format!("merge, split, add or drop steps of the plan \"{goal}\""),
+        );
     }
     let can_search = request.available_tools.iter().any(|tool| tool.name == "web_search");
     if intent == Intent::FreshLookup && can_search {
-        offer(Way::WebResearch, "look up current facts");
+        offer(RouterAction::WebResearch, "look up current facts");
     }
-    offer(Way::Reply, "read or write a file, or any other small request");
+    offer(RouterAction::Reply, "read or write a file, or any other small request");
     menu
 }

@@ -17,31 +17,31 @@ const ABOUT_CHARS: usize = 200;
 const EXAMPLE_CHARS: usize = 80;
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Target {
+pub enum RouteTarget {
     Skill(String),
     Agent(AgentName),
     Tool(String),
-    Way(Way),
+    Way(RouterAction),
 }
 
 /// What the router can do with neither a skill nor a peer.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Way {
+pub enum RouterAction {
     Plan,
     RevisePlan,
     WebResearch,
     Reply,
 }
 
-impl Target {
+impl RouteTarget {
     fn name(&self) -> &str {
         match self {
             Self::Skill(name) | Self::Tool(name) => name,
             Self::Agent(name) => name.as_ref(),
-            Self::Way(Way::Plan) => "plan",
-            Self::Way(Way::RevisePlan) => "revise_plan",
-            Self::Way(Way::WebResearch) => "web_research",
-            Self::Way(Way::Reply) => "reply",
+            Self::Way(RouterAction::Plan) => "plan",
+            Self::Way(RouterAction::RevisePlan) => "revise_plan",
+            Self::Way(RouterAction::WebResearch) => "web_research",
+            Self::Way(RouterAction::Reply) => "reply",
         }
     }
 
@@ -56,19 +56,19 @@ impl Target {
 }
 
 struct Item {
-    target: Target,
+    target: RouteTarget,
     about: String,
 }
 
 /// Items of one kind follow each other.
-pub struct Menu {
+pub struct RouteMenu {
     items: Vec<Item>,
     /// How many items of one kind may be picked together.
-    most: fn(&Target) -> usize,
+    most: fn(&RouteTarget) -> usize,
 }
 
-impl Menu {
-    pub fn new(most: fn(&Target) -> usize) -> Self {
+impl RouteMenu {
+    pub fn new(most: fn(&RouteTarget) -> usize) -> Self {
         Self { items: Vec::new(), most }
     }
 
@@ -77,7 +77,7 @@ impl Menu {
         if request.context <= SMALL_CONTEXT { 8 } else { 24 }
     }
 
-    pub fn add(&mut self, target: Target, about: String) {
+    pub fn add(&mut self, target: RouteTarget, about: String) {
         self.items.push(Item { target, about });
     }
 
@@ -90,7 +90,7 @@ impl Menu {
                 let _ = write!(about, " {title}: \"{}\"", text::one_line(example, EXAMPLE_CHARS));
             }
         }
-        self.add(Target::Skill(skill.name.clone()), about);
+        self.add(RouteTarget::Skill(skill.name.clone()), about);
     }
 
     pub fn peers<'a>(request: &'a RoutingRequest, query: &str) -> Vec<&'a Profile> {
@@ -101,7 +101,10 @@ impl Menu {
 
     pub fn add_agents(&mut self, request: &RoutingRequest, query: &str) {
         for peer in Self::peers(request, query) {
-            self.add(Target::Agent(peer.name.clone()), text::one_line(&peer.role, ABOUT_CHARS));
+            self.add(
+                RouteTarget::Agent(peer.name.clone()),
+                text::one_line(&peer.role, ABOUT_CHARS),
+            );
         }
     }
 
@@ -120,7 +123,7 @@ impl Menu {
     }
 
     /// What `labels` stand for, or why they are no valid choice.
-    pub fn pick(&self, labels: &[String]) -> Result<Vec<Target>, String> {
+    pub fn pick(&self, labels: &[String]) -> Result<Vec<RouteTarget>, String> {
         let targets = || self.items.iter().map(|item| &item.target);
         let find = |label: &String| {
             targets().find(|target| self.label(target) == *label).cloned().ok_or_else(|| {
@@ -142,7 +145,7 @@ impl Menu {
     }
 
     /// The bare name, which a small model picks most surely, unless two items share it.
-    fn label(&self, target: &Target) -> String {
+    fn label(&self, target: &RouteTarget) -> String {
         let name = target.name();
         let is_shared = self.items.iter().filter(|item| item.target.name() == name).count() > 1;
         match target.kind() {
@@ -151,13 +154,13 @@ impl Menu {
         }
     }
 
-    fn title(&self, target: &Target) -> String {
+    fn title(&self, target: &RouteTarget) -> String {
         let label = self.label(target);
         target.kind().map_or_else(|| label.clone(), |kind| format!("{label} ({kind})"))
     }
 }
 
-impl fmt::Display for Menu {
+impl fmt::Display for RouteMenu {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "Options:")?;
         self.items

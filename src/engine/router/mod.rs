@@ -17,18 +17,18 @@ pub use menu::most_relevant;
 
 use crate::agents::Profile;
 use crate::memory::Memory;
-use crate::skills::Catalogue;
+use crate::skills::SkillCatalogue;
 use reyn_coordinator::job::LastPlan;
 use reyn_host::config::Settings;
 use reyn_llm::Request;
 use reyn_protocol::{
-    AgentName, Background, ChatEntry, Decision, Intent, MemoryChange, Mode, ModelReply, Purpose,
-    SkillRun, Text, Tier, ToolSpec, text,
+    AgentName, Background, ChatEntry, Decision, Intent, MemoryChange, ModelReply, Purpose,
+    RoutingMode, SkillRun, Text, Tier, ToolSpec, text,
 };
 
 /// How the router reaches a model. A turn gives it the replies on its tape first, so the router
 /// must make the same calls when it is given the same replies.
-pub trait Caller: Send {
+pub trait ModelCaller: Send {
     type Error;
 
     fn call(
@@ -42,7 +42,7 @@ pub trait Caller: Send {
 #[derive(Debug, Clone, Default)]
 pub struct RoutingRequest {
     pub user_message: Text,
-    pub mode: Mode,
+    pub mode: RoutingMode,
     /// The agent that is asked.
     pub profile: Profile,
     /// The peer that wrote the message. Only the user's own words create memories.
@@ -52,7 +52,7 @@ pub struct RoutingRequest {
     /// The latest messages before this one, oldest first.
     pub history: Vec<ChatEntry>,
     /// Filtered by the profile already.
-    pub available_skills: Arc<Catalogue>,
+    pub available_skills: Arc<SkillCatalogue>,
     pub available_agents: Vec<Profile>,
     /// What a planned step may list.
     pub available_tools: Vec<ToolSpec>,
@@ -75,7 +75,7 @@ pub enum RouteError<E> {
 }
 
 /// A small model's `routing_decision` for one message. A direct reply is left for the engine to stream.
-pub async fn route<C: Caller>(
+pub async fn route<C: ModelCaller>(
     caller: &mut C,
     request: &RoutingRequest,
     settings: &Settings,
@@ -84,9 +84,9 @@ pub async fn route<C: Caller>(
     let background = request.with_referents(false);
     let overruled = Decision { background, ..Decision::new(Intent::Task, 1.0) };
     match &request.mode {
-        Mode::Route | Mode::Command | Mode::Compact => router.decide().await,
-        Mode::Plan => Ok(Decision { plan: Some(router.plan(None).await?), ..overruled }),
-        Mode::Skill(name) => {
+        RoutingMode::Route | RoutingMode::Command | RoutingMode::Compact => router.decide().await,
+        RoutingMode::Plan => Ok(Decision { plan: Some(router.plan(None).await?), ..overruled }),
+        RoutingMode::Skill(name) => {
             Ok(Decision { skills_to_run: vec![router.named_skill(name)?], ..overruled })
         }
     }
@@ -94,7 +94,7 @@ pub async fn route<C: Caller>(
 
 /// The first phase alone: a decision with only its intent and confidence, and what the operator
 /// wants of the memory.
-pub async fn classify<C: Caller>(
+pub async fn classify<C: ModelCaller>(
     caller: &mut C,
     request: &RoutingRequest,
     settings: &Settings,
@@ -103,7 +103,7 @@ pub async fn classify<C: Caller>(
     Ok((Decision::new(label.intent, label.confidence), label.memory))
 }
 
-pub async fn remember<C: Caller>(
+pub async fn remember<C: ModelCaller>(
     caller: &mut C,
     request: &RoutingRequest,
     settings: &Settings,
@@ -112,7 +112,7 @@ pub async fn remember<C: Caller>(
     Router { caller, request, settings }.remember(wish).await
 }
 
-type Routed<T, C> = Result<T, RouteError<<C as Caller>::Error>>;
+type Routed<T, C> = Result<T, RouteError<<C as ModelCaller>::Error>>;
 
 /// One message on its way through the phases, each of which has a file of its own.
 struct Router<'a, C> {
@@ -121,7 +121,7 @@ struct Router<'a, C> {
     settings: &'a Settings,
 }
 
-impl<C: Caller> Router<'_, C> {
+impl<C: ModelCaller> Router<'_, C> {
     async fn decide(&mut self) -> Routed<Decision, C> {
         let label = self.classify().await?;
         let mut decision = Decision::new(label.intent, label.confidence);

@@ -9,9 +9,9 @@ use std::fmt::Write;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::menu::{self, Menu, Target};
+use super::menu::{self, RouteMenu, RouteTarget};
 use super::prompt::Prompt;
-use super::{Caller, Routed, Router, RoutingRequest, schema};
+use super::{ModelCaller, Routed, Router, RoutingRequest, schema};
 use reyn_core::plan::Graph;
 use reyn_protocol::{PlanSpec, Purpose, StepId, StepSpec, text};
 
@@ -47,7 +47,7 @@ struct Wires {
     labels: Vec<String>,
 }
 
-impl<C: Caller> Router<'_, C> {
+impl<C: ModelCaller> Router<'_, C> {
     /// A valid plan for the message, which may be a request to change `revised`.
     pub(super) async fn plan(&mut self, revised: Option<&PlanSpec>) -> Routed<PlanSpec, C> {
         let Outline { goal, steps } = self.outline(revised).await?;
@@ -108,24 +108,28 @@ fn listing(plan: &PlanSpec, steps: usize) -> String {
 }
 
 /// A step has any number of tools, or one skill, or one agent.
-fn step_menu(request: &RoutingRequest, query: &str) -> Menu {
-    let mut menu = Menu::new(|target| if matches!(target, Target::Tool(_)) { TOOLS } else { 1 });
+fn step_menu(request: &RoutingRequest, query: &str) -> RouteMenu {
+    let mut menu =
+        RouteMenu::new(|target| if matches!(target, RouteTarget::Tool(_)) { TOOLS } else { 1 });
     let tools = menu::most_relevant(&request.available_tools, query, TOOLS, |tool| {
         format!("{} {}", tool.name, tool.description)
     });
     for tool in tools {
         let first_sentence = tool.description.split(". ").next().unwrap_or_default();
-        menu.add(Target::Tool(tool.name.clone()), text::one_line(first_sentence, OPTION_CHARS));
+        menu.add(
+            RouteTarget::Tool(tool.name.clone()),
+            text::one_line(first_sentence, OPTION_CHARS),
+        );
     }
-    for skill in request.available_skills.shortlist(query, Menu::room(request) / 2) {
+    for skill in request.available_skills.shortlist(query, RouteMenu::room(request) / 2) {
         let about = text::one_line(&skill.description, OPTION_CHARS);
-        menu.add(Target::Skill(skill.name.clone()), about);
+        menu.add(RouteTarget::Skill(skill.name.clone()), about);
     }
     menu.add_agents(request, query);
     menu
 }
 
-fn wiring_schema(steps: &[StepSpec], menu: &Menu) -> Value {
+fn wiring_schema(steps: &[StepSpec], menu: &RouteMenu) -> Value {
     schema::object(steps.iter().enumerate().map(|(at, step)| {
         let earlier = schema::one_of(steps[..at].iter().map(|step| &step.id));
         // The last step gives the answer, so it builds on something.
@@ -139,7 +143,7 @@ fn wiring_schema(steps: &[StepSpec], menu: &Menu) -> Value {
 fn wired(
     outline: &PlanSpec,
     mut wiring: HashMap<StepId, Wires>,
-    menu: &Menu,
+    menu: &RouteMenu,
 ) -> Result<PlanSpec, String> {
     let mut plan = outline.clone();
     for (at, step) in plan.steps.iter_mut().enumerate() {
@@ -151,10 +155,10 @@ fn wired(
         step.depends_on = menu::distinct(wires.depends_on);
         for target in menu.pick(&wires.labels).map_err(|reason| format!("{}: {reason}", step.id))? {
             match target {
-                Target::Tool(tool) => step.tools.push(tool),
-                Target::Skill(skill) => step.skill = Some(skill),
-                Target::Agent(agent) => step.agent = Some(agent),
-                Target::Way(_) => {}
+                RouteTarget::Tool(tool) => step.tools.push(tool),
+                RouteTarget::Skill(skill) => step.skill = Some(skill),
+                RouteTarget::Agent(agent) => step.agent = Some(agent),
+                RouteTarget::Way(_) => {}
             }
         }
     }

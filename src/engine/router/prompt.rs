@@ -3,8 +3,8 @@
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Caller, RouteError, Routed, Router};
-use reyn_llm::{Labelling, Message, Request, Schema};
+use super::{ModelCaller, RouteError, Routed, Router};
+use reyn_llm::{Labelling, Message, ReplySchema, Request};
 use reyn_protocol::{Finish, ModelReply, Purpose, text};
 
 const CORRECTIONS: usize = 2;
@@ -37,7 +37,7 @@ impl Prompt {
             model: self.model(),
             fixed: messages.len() - 1,
             messages,
-            schema: Some(Schema { name: self.name, schema }),
+            schema: Some(ReplySchema { name: self.name, schema }),
             urgent: true,
             labelling,
             ..Request::default()
@@ -49,7 +49,7 @@ impl Prompt {
     }
 }
 
-impl<C: Caller> Router<'_, C> {
+impl<C: ModelCaller> Router<'_, C> {
     pub(super) async fn ask<A: DeserializeOwned, T>(
         &mut self,
         prompt: &Prompt,

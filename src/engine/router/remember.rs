@@ -10,8 +10,8 @@ use serde_json::Value;
 
 use super::classify::MemoryWish;
 use super::prompt::Prompt;
-use super::{Caller, Routed, Router, context, menu, schema};
-use crate::memory::Entry;
+use super::{ModelCaller, Routed, Router, context, menu, schema};
+use crate::memory::MemoryEntry;
 use reyn_protocol::{MemoryChange, MemoryKind, MemoryLayer, Purpose, Role, text};
 
 const REMEMBER: Prompt = Prompt {
@@ -43,7 +43,7 @@ struct Fact {
     layer: MemoryLayer,
 }
 
-impl<C: Caller> Router<'_, C> {
+impl<C: ModelCaller> Router<'_, C> {
     pub(super) async fn remember(&mut self, wish: MemoryWish) -> Routed<Vec<MemoryChange>, C> {
         let request = self.request;
         let stored = &request.memory.entries;
@@ -71,7 +71,7 @@ impl<C: Caller> Router<'_, C> {
     }
 }
 
-fn changes_schema(forgettable: &[&Entry]) -> Value {
+fn changes_schema(forgettable: &[&MemoryEntry]) -> Value {
     let fact = schema::object([
         ("fact", schema::string()),
         ("name", schema::string()),
@@ -86,8 +86,8 @@ fn changes_schema(forgettable: &[&Entry]) -> Value {
 
 fn check(
     Changes { forget, save }: Changes,
-    stored: &[Entry],
-    forgettable: &[&Entry],
+    stored: &[MemoryEntry],
+    forgettable: &[&MemoryEntry],
 ) -> Result<Vec<MemoryChange>, String> {
     let names = || forgettable.iter().map(|entry| &entry.name);
     if let Some(unknown) = forget.iter().find(|&name| !names().any(|known| known == name)) {
@@ -120,7 +120,7 @@ fn check(
 }
 
 /// An update goes to the layer that holds the entry, or the old fact would live on beside it.
-fn write(Fact { body, name, kind, layer }: Fact, stored: &[Entry]) -> MemoryChange {
+fn write(Fact { body, name, kind, layer }: Fact, stored: &[MemoryEntry]) -> MemoryChange {
     let namesakes = stored.iter().filter(|entry| entry.name == name).map(|entry| entry.layer);
     let layer = namesakes.max_by_key(|&held| held == layer).unwrap_or(layer);
     let description = text::one_line(&body, DESCRIPTION_CHARS);

@@ -12,7 +12,7 @@ const FOLDERS: usize = 20_000;
 
 /// Equal for two searches if the file has not changed between them.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct Found {
+pub struct FoundSkill {
     pub path: PathBuf,
     /// The position of the skills folder that holds it.
     pub root: usize,
@@ -22,14 +22,14 @@ pub struct Found {
 }
 
 #[derive(Debug, Default, PartialEq)]
-pub struct Search {
+pub struct SkillSearch {
     /// In order of root, then of path.
-    pub found: Vec<Found>,
+    pub found: Vec<FoundSkill>,
     pub problems: Vec<String>,
     visited: HashSet<(u64, u64)>,
 }
 
-impl Search {
+impl SkillSearch {
     /// Costs two `stat` calls for each skill.
     pub fn run(roots: &[PathBuf]) -> Self {
         let mut search = Self::default();
@@ -81,7 +81,13 @@ impl Search {
         // A collection may link to each of its skills from a second place.
         if self.visited.insert((about.dev(), about.ino())) {
             let changed = (about.ctime(), about.ctime_nsec());
-            self.found.push(Found { path, root, inode: about.ino(), size: about.len(), changed });
+            self.found.push(FoundSkill {
+                path,
+                root,
+                inode: about.ino(),
+                size: about.len(),
+                changed,
+            });
         }
         true
     }

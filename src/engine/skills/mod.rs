@@ -8,7 +8,7 @@ use std::collections::hash_map::Entry;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use discovery::{Found, Search};
+use discovery::{FoundSkill, SkillSearch};
 pub use skill::{Skill, canonical_name};
 
 use crate::ranking::Ranking;
@@ -22,7 +22,7 @@ const BUILT_IN: [&str; 3] = [
 
 /// The skills as they were at one moment.
 #[derive(Debug, Clone, Default)]
-pub struct Catalogue {
+pub struct SkillCatalogue {
     /// The project's first, then the user's, then the built-in ones.
     pub skills: Vec<Arc<Skill>>,
     /// One line for each skill that was skipped or restricted, naming its file and the cause.
@@ -31,7 +31,7 @@ pub struct Catalogue {
     ranking: Arc<OnceLock<Ranking>>,
 }
 
-impl Catalogue {
+impl SkillCatalogue {
     pub fn new(skills: Vec<Arc<Skill>>) -> Self {
         Self { skills, ..Self::default() }
     }
@@ -78,9 +78,9 @@ pub struct Skills {
 }
 
 struct Loaded {
-    search: Search,
-    files: HashMap<Found, Result<Arc<Skill>, String>>,
-    catalogue: Arc<Catalogue>,
+    search: SkillSearch,
+    files: HashMap<FoundSkill, Result<Arc<Skill>, String>>,
+    catalogue: Arc<SkillCatalogue>,
 }
 
 impl Skills {
@@ -110,16 +110,17 @@ impl Skills {
     }
 
     /// The skills as they are now; only changed files are read again. Blocks.
-    pub fn catalogue(&self) -> Arc<Catalogue> {
+    pub fn catalogue(&self) -> Arc<SkillCatalogue> {
         let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
-        let search = Search::run(&self.roots());
+        let search = SkillSearch::run(&self.roots());
         if let Some(loaded) = last.as_ref().filter(|loaded| loaded.search == search) {
             return Arc::clone(&loaded.catalogue);
         }
         let mut known = last.take().map(|loaded| loaded.files).unwrap_or_default();
         let mut files = HashMap::new();
-        let mut catalogue = Catalogue { problems: search.problems.clone(), ..Catalogue::default() };
-        let mut taken: HashMap<String, &Found> = HashMap::new();
+        let mut catalogue =
+            SkillCatalogue { problems: search.problems.clone(), ..SkillCatalogue::default() };
+        let mut taken: HashMap<String, &FoundSkill> = HashMap::new();
         for found in &search.found {
             let read = known.remove(found).unwrap_or_else(|| self.read(&found.path));
             match read.as_ref().map(|skill| (skill, taken.entry(skill.name.clone()))) {

@@ -1,6 +1,6 @@
 //! Whether the operator has let a call go ahead.
 
-use super::tool_call::Leave;
+use super::tool_call::CallConsent;
 use super::{Stop, Worker};
 use reyn_host::threads::blocking;
 use reyn_protocol::Approval;
@@ -9,7 +9,7 @@ impl Worker {
     /// Asks, unless the operator has allowed this call, or its kind for this plan or turn.
     pub(super) async fn require(
         &self,
-        leave: &Leave,
+        leave: &CallConsent,
         approval: Option<Approval>,
     ) -> Result<(), Stop> {
         match approval {

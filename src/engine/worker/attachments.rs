@@ -3,7 +3,7 @@
 use super::dialogue::Dialogue;
 use super::{Stop, Worker};
 use reyn_host::threads::blocking;
-use reyn_protocol::{Kind, Media, Text, Told, text};
+use reyn_protocol::{EventKind, Media, Text, ToldMessage, text};
 use reyn_tools::Attached;
 
 impl Worker {
@@ -45,7 +45,11 @@ impl Worker {
     }
 
     /// For words that reach a job at work, which goes on without what cannot be attached.
-    pub(super) async fn with_attachments(&mut self, dialogue: &Dialogue, words: Text) -> Told {
+    pub(super) async fn with_attachments(
+        &mut self,
+        dialogue: &Dialogue,
+        words: Text,
+    ) -> ToldMessage {
         let mut attached = self.attached_to(words.clone()).await.for_model(dialogue.can_read());
         let refusals = self.sift_media(dialogue.model(), &mut attached.media).await;
         self.notify(attached.notices.iter().chain(&refusals));
@@ -54,18 +58,18 @@ impl Worker {
 
     pub(super) fn notify<'a>(&mut self, notices: impl IntoIterator<Item = &'a String>) {
         for notice in notices {
-            self.record(Kind::Notice { text: notice.as_str().into() });
+            self.record(EventKind::Notice { text: notice.as_str().into() });
         }
     }
 }
 
 /// `words`, and after them the files that they name.
-pub fn told(words: &str, attached: Attached) -> Told {
+pub fn told(words: &str, attached: Attached) -> ToldMessage {
     let Attached { text, media, versions, .. } = attached;
-    Told {
+    ToldMessage {
         text: text::paragraphs([words, &text]).into(),
         parts: media,
         versions,
-        ..Told::default()
+        ..ToldMessage::default()
     }
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::Context;
 use crate::instructions::{self, Instructions};
 use crate::memory::Memory;
-use reyn_protocol::{Known, Opening, Tier, Told, text};
+use reyn_protocol::{KnownToModel, Opening, Tier, ToldMessage, text};
 
 const WORK: &str = include_str!("../assets/prompts/capable/work.md");
 pub const MEMORIES: &str = "What you remember from earlier conversations";
@@ -55,7 +55,7 @@ pub struct Briefing {
     base: String,
     sections: Vec<Section>,
     /// Every memory as it is now, told or not.
-    memories: Known,
+    memories: KnownToModel,
 }
 
 impl Briefing {
@@ -102,13 +102,13 @@ impl Briefing {
     }
 
     /// Whether `known` has a memory that has since been changed or forgotten.
-    pub fn has_outdated(&self, known: &Known) -> bool {
+    pub fn has_outdated(&self, known: &KnownToModel) -> bool {
         known
             .iter()
             .any(|(key, told)| key.starts_with(MEMORY) && self.memories.get(key) != Some(told))
     }
 
-    pub fn opening(&self, lead: Told) -> Opening {
+    pub fn opening(&self, lead: ToldMessage) -> Opening {
         let (told, known) = news(&self.sections, |_| None);
         Opening { system: text::paragraphs([&self.base, &told]).into(), known, lead }
     }
@@ -133,8 +133,8 @@ pub fn instruction_bytes(tokens: usize) -> usize {
 pub fn news<'a>(
     sections: impl IntoIterator<Item = &'a Section>,
     known: impl Fn(&str) -> Option<&'a String>,
-) -> (String, Known) {
-    let (mut due, mut told) = (Vec::new(), Known::new());
+) -> (String, KnownToModel) {
+    let (mut due, mut told) = (Vec::new(), KnownToModel::new());
     for section in sections.into_iter().filter(|section| !section.text.trim().is_empty()) {
         let before = known(&section.key);
         if before != Some(&section.fingerprint)

@@ -5,12 +5,12 @@ use std::fmt::Write;
 use super::briefing::MEMORIES;
 use super::cut::{Cut, Standing};
 use super::dialogue::{Dialogue, is_note};
-use super::shelf::{Shelf, share};
+use super::long_texts::{LongTexts, share};
 use super::{Stop, Worker};
 use reyn_host::threads::blocking;
 use reyn_llm::fit::{self, BYTES_PER_TOKEN};
 use reyn_llm::{Message, Request};
-use reyn_protocol::{Finish, Fullness, Kind, ModelReply, Purpose, Text, Tier, Usage, text};
+use reyn_protocol::{EventKind, Finish, Fullness, ModelReply, Purpose, Text, Tier, Usage, text};
 
 const SMALL: &str = include_str!("../assets/prompts/summary.md");
 const CAPABLE: &str = include_str!("../assets/prompts/capable/summary.md");
@@ -127,7 +127,7 @@ impl Worker {
             self.record_opening(dialogue);
         }
         let fullness = self.measure_of(dialogue, &messages).fullness();
-        self.record(Kind::PromptCompacted {
+        self.record(EventKind::PromptCompacted {
             messages,
             tokens_before: before.tokens as u64,
             fullness,
@@ -136,7 +136,7 @@ impl Worker {
             forgets: false,
         });
         if let Some(through) = self.turn.filter(|_| !summary.is_empty()) {
-            self.record(Kind::HistorySummarised { summary, through });
+            self.record(EventKind::HistorySummarised { summary, through });
         }
         // The summary has been paid for, so a limit may have been reached.
         if !is_forced {
@@ -156,7 +156,7 @@ impl Worker {
         dialogue.reopen();
         self.record_opening(dialogue);
         let fullness = self.measure_of(dialogue, &messages).fullness();
-        self.record(Kind::PromptCompacted {
+        self.record(EventKind::PromptCompacted {
             messages,
             tokens_before,
             fullness,
@@ -248,7 +248,7 @@ fn rewritten(
     cut: &Cut,
     summary: &str,
     frame: &str,
-    shelf: &Shelf,
+    shelf: &LongTexts,
 ) -> Vec<Message> {
     for &(at, bytes) in &cut.clipped {
         if let Message::Tool { output, .. } = &mut messages[at] {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::shelf::share;
+use super::long_texts::share;
 use reyn_host::config::Compaction;
 use reyn_llm::{Message, fit};
 

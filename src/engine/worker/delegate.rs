@@ -1,16 +1,16 @@
 //! Work that a job hands on: plans, skills and messages to peers.
 
-use super::{Gate, Handover, Report, Worker};
+use super::{ChildWork, Gate, Worker, WorkerReport};
 use reyn_core::plan::Plan;
 use reyn_host::threads::blocking;
 use reyn_protocol::{
-    AgentName, Background, ChainId, Command, Kind, Params, PlanHeader, PlanId, PlanSpec, Refusal,
-    Text, limits, text,
+    AgentName, Background, ChainId, Command, EventKind, Params, PlanHeader, PlanId, PlanSpec,
+    Refusal, Text, limits, text,
 };
 
 impl Worker {
-    pub(super) fn start(&self, child: Handover) {
-        self.report(Report::Start(child));
+    pub(super) fn start(&self, child: ChildWork) {
+        self.report(WorkerReport::Start(child));
     }
 
     pub(super) fn plan_child(
@@ -19,13 +19,13 @@ impl Worker {
         replaces: Option<PlanId>,
         background: Background,
         awaited: bool,
-    ) -> Result<Handover, Refusal> {
+    ) -> Result<ChildWork, Refusal> {
         let background = self.with_exposure(background);
         let review = self.context.config.settings.plan.review;
         let header =
             PlanHeader { review, background, by_model: true, ..self.child_header(awaited) };
         let plan = Plan::new(header, spec).map_err(|invalid| Refusal::invalid(invalid.0))?;
-        Ok(Handover::Plan { plan: Box::new(plan), replaces })
+        Ok(ChildWork::Plan { plan: Box::new(plan), replaces })
     }
 
     /// Changes a plan of the operator's in place, and says what that comes to.
@@ -41,7 +41,7 @@ impl Worker {
         let note =
             commander(Command::Revise { plan: id.to_string(), spec, params: Vec::new(), by })
                 .await?;
-        self.record(Kind::Notice { text: note.replace('\n', "; ").into() });
+        self.record(EventKind::Notice { text: note.replace('\n', "; ").into() });
         Ok(note)
     }
 
@@ -53,7 +53,7 @@ impl Worker {
         background: Background,
         awaited: bool,
         by_model: bool,
-    ) -> Result<Handover, Refusal> {
+    ) -> Result<ChildWork, Refusal> {
         let nesting = self.lineage.nesting + 1;
         if nesting > limits::SKILL_NESTING {
             let limit = limits::SKILL_NESTING;
@@ -80,7 +80,7 @@ impl Worker {
             ..self.child_header(awaited)
         };
         let plan = Plan::new(header, spec).map_err(|invalid| in_skill(invalid.0))?;
-        Ok(Handover::Plan { plan: Box::new(plan), replaces: None })
+        Ok(ChildWork::Plan { plan: Box::new(plan), replaces: None })
     }
 
     pub(super) async fn message_child(
@@ -88,7 +88,7 @@ impl Worker {
         to: &AgentName,
         text: Text,
         background: Background,
-    ) -> Result<Handover, Refusal> {
+    ) -> Result<ChildWork, Refusal> {
         let (from, hops) = (self.lineage.agent.clone(), self.lineage.hops + 1);
         let limit = self.context.config.settings.multi_agent.max_hop_depth;
         if hops > limit {
@@ -105,7 +105,7 @@ impl Worker {
                 "{from} may not write to {to}; it can reach: {peers}"
             )));
         }
-        Ok(Handover::Message {
+        Ok(ChildWork::Message {
             to: to.clone(),
             text,
             background: self.with_exposure(background),

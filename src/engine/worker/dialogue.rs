@@ -8,12 +8,13 @@ use super::briefing::{self, Briefing, Section};
 use super::{Stop, Worker};
 use crate::Context;
 use crate::instructions;
-use reyn_core::tape::{JobProgress, Rules, aside};
+use reyn_core::tape::{JobProgress, LoopLimits, aside};
 use reyn_host::threads::blocking;
 use reyn_llm::fit::BYTES_PER_TOKEN;
 use reyn_llm::{Message, Request};
 use reyn_protocol::{
-    Finish, Kind, Known, Opened, Opening, Purpose, Text, Tier, Told, ToolSpec, text,
+    EventKind, Finish, KnownToModel, OpenedPrompt, Opening, Purpose, Text, Tier, ToldMessage,
+    ToolSpec, text,
 };
 
 pub struct Dialogue {
@@ -21,14 +22,14 @@ pub struct Dialogue {
     /// All but its messages.
     pub request: Request,
     /// It has its opening.
-    pub opened: Opened,
+    pub opened: OpenedPrompt,
     pub briefing: Briefing,
     /// What the job's own messages follow: the conversation, or a step's brief.
     pub earlier: Vec<Message>,
     /// What `earlier` has told the model.
-    pub known: Known,
+    pub known: KnownToModel,
     /// What is on record of `opened`: by this job, or else by its plan or conversation.
-    pub recorded: Option<Opened>,
+    pub recorded: Option<OpenedPrompt>,
     /// A skill's own folders.
     pub readable: Vec<PathBuf>,
     /// It carries the model's commands.
@@ -46,25 +47,25 @@ impl Dialogue {
         (purpose, tier): (Purpose, Tier),
         request: Request,
         briefing: Briefing,
-        recorded: Option<Opened>,
-        lead: impl FnOnce() -> Told,
+        recorded: Option<OpenedPrompt>,
+        lead: impl FnOnce() -> ToldMessage,
     ) -> Self {
-        let holds = |old: &&Opened| {
+        let holds = |old: &&OpenedPrompt| {
             old.tier == tier && old.opening.as_ref().is_some_and(|old| briefing.upholds(old))
         };
         let opened = match recorded.as_ref().filter(holds) {
             Some(old) => old.clone(),
-            None => opened_with(briefing.opening(lead()), Opened::default()),
+            None => opened_with(briefing.opening(lead()), OpenedPrompt::default()),
         };
         let model = context.models.name(request.model.as_deref());
         let tools = fingerprint(&request.tools);
         Self {
             purpose,
             request,
-            opened: Opened { tier, model, tools, ..opened },
+            opened: OpenedPrompt { tier, model, tools, ..opened },
             briefing,
             earlier: Vec::new(),
-            known: Known::new(),
+            known: KnownToModel::new(),
             recorded,
             readable: Vec::new(),
             runner: None,
@@ -96,7 +97,7 @@ impl Dialogue {
 
     /// Opens with things as they are now, which costs nothing when the rest is rewritten anyway.
     pub fn reopen(&mut self) {
-        let opening = self.briefing.opening(Told::default());
+        let opening = self.briefing.opening(ToldMessage::default());
         (self.opened, self.recorded) = (opened_with(opening, self.opened.clone()), None);
     }
 
@@ -146,8 +147,8 @@ pub fn is_note(message: &Message, title: &str) -> bool {
     matches!(message, Message::User(text) if text.trim_start_matches("<reyn>\n").starts_with(title))
 }
 
-fn opened_with(opening: Opening, opened: Opened) -> Opened {
-    Opened { key: fingerprint(&opening), opening: Some(Arc::new(opening)), ..opened }
+fn opened_with(opening: Opening, opened: OpenedPrompt) -> OpenedPrompt {
+    OpenedPrompt { key: fingerprint(&opening), opening: Some(Arc::new(opening)), ..opened }
 }
 
 fn fingerprint(value: &impl serde::Serialize) -> String {
@@ -175,27 +176,27 @@ fn joined(messages: impl Iterator<Item = Message>) -> Vec<Message> {
 }
 
 impl Worker {
-    pub(super) fn rules(&self, dialogue: &Dialogue) -> Rules {
+    pub(super) fn rules(&self, dialogue: &Dialogue) -> LoopLimits {
         let settings = &self.context.config.settings;
         let max_rounds = settings.plan.max_turns(dialogue.tier());
-        Rules { max_rounds, max_repeats: settings.limits.repeated_calls }
+        LoopLimits { max_rounds, max_repeats: settings.limits.repeated_calls }
     }
 
     /// Records what the calls begin with, if the tape says something else.
     pub(super) fn record_opening(&mut self, dialogue: &mut Dialogue) {
-        let bare = |opened: &Opened| Opened { opening: None, ..opened.clone() };
+        let bare = |opened: &OpenedPrompt| OpenedPrompt { opening: None, ..opened.clone() };
         let is_held = dialogue.recorded.as_ref().is_some_and(|old| old.key == dialogue.opened.key);
         if !is_held
             || self.progress.prompt.opened.as_ref().map(bare) != Some(bare(&dialogue.opened))
         {
             let opened = if is_held { bare(&dialogue.opened) } else { dialogue.opened.clone() };
-            self.record(Kind::PromptOpened(opened.into()));
+            self.record(EventKind::PromptOpened(opened.into()));
             dialogue.recorded = Some(dialogue.opened.clone());
         }
     }
 
     /// Gives the model `told`, after `notes` and whatever else it has yet to learn.
-    pub(super) async fn tell(&mut self, dialogue: &Dialogue, notes: &str, mut told: Told) {
+    pub(super) async fn tell(&mut self, dialogue: &Dialogue, notes: &str, mut told: ToldMessage) {
         let mut nested = self.nested_instructions(dialogue, &told).await;
         nested.extend(self.undos(dialogue).await);
         // It is cut once and for all, as no compaction may touch a request.
@@ -218,22 +219,22 @@ impl Worker {
         told.known.extend(known.into_iter().chain(remembered));
         self.report_problems();
         if !(told.text.is_empty() && told.recalled.is_empty()) {
-            self.record(Kind::ModelTold(told.into()));
+            self.record(EventKind::ModelTold(told.into()));
         }
     }
 
     /// Answers a result that will not do. `corrects` where that is for its schema.
     pub(super) fn send_back(&mut self, dialogue: &mut Dialogue, words: &str, corrects: bool) {
         self.record_opening(dialogue);
-        self.record(Kind::ModelTold(
-            Told { text: words.into(), corrects, ..Told::default() }.into(),
+        self.record(EventKind::ModelTold(
+            ToldMessage { text: words.into(), corrects, ..ToldMessage::default() }.into(),
         ));
     }
 
     /// Those of the folders in which files are attached, or the last calls read or wrote one. After a
     /// compaction, those of every file that the model has seen. Any that it was told are read again,
     /// and taken back if they have been deleted.
-    async fn nested_instructions(&self, dialogue: &Dialogue, told: &Told) -> Vec<Section> {
+    async fn nested_instructions(&self, dialogue: &Dialogue, told: &ToldMessage) -> Vec<Section> {
         let files =
             self.progress.fold.round().iter().filter_map(|(_, result)| result.version.as_ref());
         let is_afresh = self.progress.prompt.is_compacted && self.progress.prompt.known.is_empty();
@@ -271,7 +272,7 @@ impl Worker {
         let unread = self.progress.fold.unread();
         let (heard, words) = (unread.len(), Text::from(text::paragraphs(unread)));
         let note = match dialogue.purpose {
-            _ if heard == 0 => return self.tell(dialogue, "", Told::default()).await,
+            _ if heard == 0 => return self.tell(dialogue, "", ToldMessage::default()).await,
             Purpose::Step => {
                 "The operator adds this about your step. It counts over what you were told before. \
                  Your last reply must again be the step's whole result."
@@ -279,7 +280,7 @@ impl Worker {
             _ => "The operator wrote this while you were working. Take it into account from here.",
         };
         let told = self.with_attachments(dialogue, words).await;
-        self.tell(dialogue, note, Told { heard, ..told }).await;
+        self.tell(dialogue, note, ToldMessage { heard, ..told }).await;
     }
 
     /// The next model call. `beside` runs while it does, and is as free to call a model.
@@ -320,7 +321,7 @@ impl Worker {
             if !reply.tool_calls.is_empty() {
                 self.record_opening(dialogue);
             }
-            self.record(Kind::LlmCalled { purpose: dialogue.purpose, reply: Box::new(reply) });
+            self.record(EventKind::LlmCalled { purpose: dialogue.purpose, reply: Box::new(reply) });
             Ok::<_, Stop>(())
         };
         let (called, beside) = tokio::join!(call, beside);

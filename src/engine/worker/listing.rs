@@ -7,9 +7,9 @@ use std::sync::Arc;
 use super::{Gate, Stop, Worker, named_files};
 use reyn_core::plan::EarlierList;
 use reyn_host::threads::blocking;
-use reyn_protocol::{Item, Job, Kind, PlanId, StepId};
+use reyn_protocol::{EventKind, Item, Job, PlanId, StepId};
 use reyn_store::NamedFiles;
-use reyn_workspace::{History, Selection, UndoError};
+use reyn_workspace::{ChangeHistory, UndoError, WorkSelection};
 
 impl Worker {
     /// Call it before the list of `items` is recorded. `given` is the fingerprint of their inputs.
@@ -42,7 +42,7 @@ impl Worker {
                 files = self.look_at(&items).await;
             }
             if !outdated.is_empty() {
-                self.record(Kind::PlanItemsOutdated { items: outdated });
+                self.record(EventKind::PlanItemsOutdated { items: outdated });
             }
         }
         let archive = self.context.archive.clone();
@@ -75,11 +75,13 @@ impl Worker {
         let listed_by = (plan.clone(), step.clone());
         let then = blocking(move || archive.named_files(&listed_by.0, &listed_by.1, attempt)).await;
         let Some(then) = then else { return Vec::new() };
-        let whole_plan = Selection::Plan { id: plan.clone(), steps: Vec::new(), items: Vec::new() };
+        let whole_plan =
+            WorkSelection::Plan { id: plan.clone(), steps: Vec::new(), items: Vec::new() };
         let project = self.context.config.project.clone();
         let now = Arc::clone(now);
         blocking(move || {
-            let edits = History::read(&project).unwrap_or_default().edits(&whole_plan, then.seen);
+            let edits =
+                ChangeHistory::read(&project).unwrap_or_default().edits(&whole_plan, then.seen);
             named_files::changed_by_others(&project.root(), &items, [&then, &now], &edits)
         })
         .await
@@ -98,9 +100,9 @@ impl Worker {
         }
         self.pass(Gate::Action).await;
         let Some(tracker) = &self.line.tracker else { return Ok(()) };
-        let selection = Selection::Plan { id: plan.clone(), steps: vec![step.clone()], items };
+        let selection = WorkSelection::Plan { id: plan.clone(), steps: vec![step.clone()], items };
         match tracker.workspace.undo(selection, kept_files).await {
-            Ok(undone) => self.record(Kind::ChangesUndone { text: undone.summary.into() }),
+            Ok(undone) => self.record(EventKind::ChangesUndone { text: undone.summary.into() }),
             Err(UndoError::Nothing(_)) => {}
             Err(error) => {
                 return Err(Stop::failed(format!(

@@ -12,10 +12,10 @@ mod delegate;
 mod dialogue;
 mod exposure;
 mod listing;
+mod long_texts;
 mod model_call;
 mod named_files;
 mod offer;
-mod shelf;
 mod step;
 mod surroundings;
 mod tool_call;
@@ -32,30 +32,30 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::mpsc;
 
-use shelf::Shelf;
+use long_texts::LongTexts;
 use step::StepWork;
 pub use step::step_prompt;
 pub use tracking::Tracker;
 use turn::TurnWork;
 
 use super::Context;
-use reyn_coordinator::job::{Gate, Handover, Lineage, Permit, Report, Stop, Task};
+use reyn_coordinator::job::{ChildWork, Gate, JobTask, Lineage, Permit, Stop, WorkerReport};
 use reyn_coordinator::{PhaseEnd, Transition};
-use reyn_core::tape::{Entry, JobProgress};
-use reyn_protocol::{Background, Command, Kind, Refusal, Seq};
+use reyn_core::tape::{JobProgress, TapeEntry};
+use reyn_protocol::{Background, Command, EventKind, Refusal, Seq};
 use reyn_store::shelf_of;
 use reyn_tools::Scratch;
-use reyn_workspace::Lease;
+use reyn_workspace::CopyLease;
 
-pub type Reporter = Arc<dyn Fn(Report) + Send + Sync>;
+pub type Reporter = Arc<dyn Fn(WorkerReport) + Send + Sync>;
 /// Gives the engine a command, as a client would, and gives the note of its receipt.
 pub type Commander =
     Box<dyn Fn(Command) -> BoxFuture<'static, Result<String, Refusal>> + Send + Sync>;
 
 /// How a worker reaches the coordinator.
-pub struct Line {
+pub struct EngineLink {
     pub reporter: Reporter,
-    /// Answers each [`Report::Wait`] and [`Report::PhaseEnded`].
+    /// Answers each [`WorkerReport::Wait`] and [`WorkerReport::PhaseEnded`].
     pub gate: mpsc::UnboundedReceiver<Permit>,
     /// Absent in a rehearsal, which goes as far as a turn's decision, and changes nothing.
     pub commander: Option<Commander>,
@@ -66,7 +66,7 @@ pub struct Line {
 struct Worker {
     lineage: Lineage,
     context: Arc<Context>,
-    line: Line,
+    line: EngineLink,
     progress: JobProgress,
     origin: reyn_protocol::Subject,
     /// The job, if it is a turn.
@@ -77,16 +77,18 @@ struct Worker {
     /// Of the models that had answered this work when the worker started.
     origins: BTreeSet<String>,
     /// Of a step or item that is isolated.
-    lease: Option<Lease>,
+    lease: Option<CopyLease>,
     scratch: Arc<Scratch>,
 }
 
 /// Does `task`, and reports its end.
-pub async fn work(task: Task, context: Arc<Context>, line: Line) {
+pub async fn work(task: JobTask, context: Arc<Context>, line: EngineLink) {
     let (lineage, progress) = (task.lineage(), JobProgress::of(task.tape()));
     let (origins, subject, background) = match &task {
-        Task::Step(step) => (step.origins.clone(), step.subject.clone(), step.background.clone()),
-        Task::Turn(own) => (own.origins.clone(), own.turn.subject(), own.background()),
+        JobTask::Step(step) => {
+            (step.origins.clone(), step.subject.clone(), step.background.clone())
+        }
+        JobTask::Turn(own) => (own.origins.clone(), own.turn.subject(), own.background()),
     };
     let (turn, shelf) = (subject.turn, shelf_of(&subject).filter(|_| line.commander.is_some()));
     let scratch = Scratch::new(&context.config, &lineage.root, subject.job().as_ref());
@@ -104,8 +106,8 @@ pub async fn work(task: Task, context: Arc<Context>, line: Line) {
         scratch,
     };
     let work = match task {
-        Task::Step(task) => StepWork { task: *task }.run(&mut worker).boxed(),
-        Task::Turn(task) => TurnWork { task: *task }.run(&mut worker).boxed(),
+        JobTask::Step(task) => StepWork { task: *task }.run(&mut worker).boxed(),
+        JobTask::Turn(task) => TurnWork { task: *task }.run(&mut worker).boxed(),
     };
     let panicked = |_| Err(Stop::failed("a bug in reyn ended it; see the diagnostics log"));
     let ended = AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(panicked);
@@ -119,17 +121,17 @@ pub async fn work(task: Task, context: Arc<Context>, line: Line) {
         }
         worker.scratch.remove().await;
     }
-    worker.report(Report::Ended(ended));
+    worker.report(WorkerReport::Ended(ended));
 }
 
 impl Worker {
-    fn report(&self, report: Report) {
+    fn report(&self, report: WorkerReport) {
         (self.line.reporter)(report);
     }
 
-    fn record(&mut self, kind: Kind) {
-        Entry::of(&kind).into_iter().for_each(|entry| self.progress.add(entry));
-        self.report(Report::Record(kind));
+    fn record(&mut self, kind: EventKind) {
+        TapeEntry::of(&kind).into_iter().for_each(|entry| self.progress.add(entry));
+        self.report(WorkerReport::Record(kind));
     }
 
     /// Tells the operator of broken skills, memories and instructions.
@@ -141,25 +143,25 @@ impl Worker {
         self.line.commander.is_none()
     }
 
-    fn shelf(&self, can_read: bool) -> Shelf {
-        Shelf::new(&self.context.archive, self.shelf.as_ref().filter(|_| can_read))
+    fn shelf(&self, can_read: bool) -> LongTexts {
+        LongTexts::new(&self.context.archive, self.shelf.as_ref().filter(|_| can_read))
     }
 
     /// If the coordinator refuses, it ends the worker here.
     async fn pass(&mut self, gate: Gate) {
-        self.report(Report::Wait(gate));
+        self.report(WorkerReport::Wait(gate));
         self.await_permit().await;
     }
 
     async fn end_phase(&mut self, end: PhaseEnd) -> Transition {
-        self.report(Report::PhaseEnded(end));
+        self.report(WorkerReport::PhaseEnded(end));
         self.await_permit().await.expect("the end of a phase is answered with what follows")
     }
 
     async fn await_permit(&mut self) -> Option<Transition> {
         let Some(permit) = self.line.gate.recv().await else { return std::future::pending().await };
         for text in permit.said {
-            self.progress.add(Entry::Said { text });
+            self.progress.add(TapeEntry::Said { text });
         }
         permit.transition
     }

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Gate, Report, Reporter, Stop, Worker};
+use super::{Gate, Reporter, Stop, Worker, WorkerReport};
 use reyn_llm::{LlmError, Models, Request, fit};
-use reyn_protocol::{Ask, Kind, Limit, Live, Message, ModelReply, Purpose, Sink};
+use reyn_protocol::{Ask, EventKind, Limit, Live, Message, ModelReply, Purpose, Sink};
 
 /// The caller records the reply. Without one, the coordinator records what the call has cost.
 pub async fn complete_reported(
@@ -14,10 +14,10 @@ pub async fn complete_reported(
     request: &Request,
     sink: &Sink,
 ) -> Result<ModelReply, LlmError> {
-    let watcher = |progress| reporter(Report::Call(purpose, progress));
+    let watcher = |progress| reporter(WorkerReport::Call(purpose, progress));
     let outcome = models.complete_watched(request, sink, &watcher).await;
     if outcome.is_err() {
-        reporter(Report::CallFailed(purpose));
+        reporter(WorkerReport::CallFailed(purpose));
     }
     outcome
 }
@@ -53,7 +53,7 @@ impl Worker {
         let reporter = self.line.reporter.clone();
         Arc::new(move |live| {
             let is_hidden = !for_people && !live.is_delay();
-            reporter(Report::Live(if is_hidden { Live::Text(String::new()) } else { live }));
+            reporter(WorkerReport::Live(if is_hidden { Live::Text(String::new()) } else { live }));
         })
     }
 
@@ -68,7 +68,7 @@ impl Worker {
         let sink = self.sink(matches!(purpose, Purpose::Reply | Purpose::Step));
         let outcome = complete_reported(models, &self.line.reporter, purpose, request, &sink).await;
         for problem in self.context.take_problems() {
-            self.report(Report::Record(Kind::Notice { text: problem.into() }));
+            self.report(WorkerReport::Record(EventKind::Notice { text: problem.into() }));
         }
         outcome.map_err(stop_for_error)
     }
@@ -81,7 +81,7 @@ impl Worker {
         let bytes = fit::size(&request.messages) + fit::fixed_size(request);
         self.pass_model_gate(request.model.as_deref(), fit::estimate_tokens(bytes)).await;
         let reply = self.complete(purpose, request).await?;
-        self.record(Kind::LlmCalled { purpose, reply: Box::new(reply.clone()) });
+        self.record(EventKind::LlmCalled { purpose, reply: Box::new(reply.clone()) });
         Ok(reply)
     }
 }

@@ -11,7 +11,7 @@ use super::briefing::Section;
 use crate::Context;
 use crate::agents::Profile;
 use crate::router::most_relevant;
-use crate::skills::{Catalogue, Skill};
+use crate::skills::{Skill, SkillCatalogue};
 use reyn_host::config::{self, Config, Permission};
 use reyn_protocol::{Tier, ToolSpec, text};
 
@@ -114,7 +114,7 @@ pub fn layout(config: &Config) -> Section {
     .once()
 }
 
-pub fn skills(catalogue: &Catalogue, message: &str) -> Vec<Section> {
+pub fn skills(catalogue: &SkillCatalogue, message: &str) -> Vec<Section> {
     let best = catalogue.shortlist(message, LISTED);
     let section = |skill: &Skill| {
         let mut line =

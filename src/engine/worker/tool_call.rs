@@ -12,32 +12,34 @@ use serde_json::Value;
 use super::dialogue::Dialogue;
 use super::{Gate, Stop, Worker};
 use crate::own_tools::{ASK_USER, FIND_TOOLS, GIVE_UP, RUN_SKILL};
-use reyn_core::tape::{Next, Stage, shows_project};
+use reyn_core::tape::{CallStage, NextMove, shows_project};
 use reyn_host::threads::blocking;
-use reyn_protocol::{Answer, Approval, Ask, Choice, Kind, Text, Tier, ToolCall, ToolResult, text};
-use reyn_tools::{Caller, Prepared};
+use reyn_protocol::{
+    Answer, Approval, Ask, Choice, EventKind, Text, Tier, ToolCall, ToolResult, text,
+};
+use reyn_tools::{CallerContext, PreparedCall};
 
 const MOST_AT_ONCE: usize = 16;
 
 /// How far the operator has let a call go ahead.
-pub enum Leave {
+pub enum CallConsent {
     Unasked,
     /// With the fingerprint of what they were shown, where that is known.
     Given(Option<String>),
 }
 
-impl Leave {
+impl CallConsent {
     /// `Err` within is a result that the call has already.
-    pub fn at(stage: Stage) -> Result<Result<Self, ToolResult>, Stop> {
+    pub fn at(stage: CallStage) -> Result<Result<Self, ToolResult>, Stop> {
         Ok(match stage {
-            Stage::New => Ok(Self::Unasked),
-            Stage::Begun { tool, action, side_effects: true } => {
+            CallStage::New => Ok(Self::Unasked),
+            CallStage::Begun { tool, action, side_effects: true } => {
                 return Err(Stop::Ask(Ask::UnknownOutcome { tool, action }));
             }
             // A read-only tool that was cut short had any approval that it needed.
-            Stage::Begun { .. } => Ok(Self::Given(None)),
-            Stage::Handed(_, result) => Err(result.ok_or(Stop::Suspended)?),
-            Stage::Answered(answer) => {
+            CallStage::Begun { .. } => Ok(Self::Given(None)),
+            CallStage::Handed(_, result) => Err(result.ok_or(Stop::Suspended)?),
+            CallStage::Answered(answer) => {
                 result_of(&answer).map_or(Ok(Self::Given(answer.approves)), Err)
             }
         })
@@ -66,10 +68,10 @@ impl Worker {
         &mut self,
         dialogue: &mut Dialogue,
         call: &ToolCall,
-        stage: Stage,
+        stage: CallStage,
     ) -> Result<(), Stop> {
         let began = Instant::now();
-        let caller = Caller {
+        let caller = CallerContext {
             readable: dialogue.readable.clone(),
             versions: self.progress.files.versions.clone(),
             runner: dialogue.runner.clone(),
@@ -77,14 +79,14 @@ impl Worker {
             isolation: self.isolation(),
             page_bytes: (dialogue.tier() == Tier::Capable)
                 .then(|| self.context.models.context(dialogue.model())),
-            ..Caller::default()
+            ..CallerContext::default()
         };
-        if stage == Stage::New && self.read_side_by_side(dialogue, &caller).await {
+        if stage == CallStage::New && self.read_side_by_side(dialogue, &caller).await {
             return Ok(());
         }
-        let result = match (Leave::at(stage)?, call.name.as_str()) {
+        let result = match (CallConsent::at(stage)?, call.name.as_str()) {
             (Err(result), _) => result,
-            (Ok(Leave::Unasked), name) if !dialogue.offers(name) => {
+            (Ok(CallConsent::Unasked), name) if !dialogue.offers(name) => {
                 let tools = text::list(dialogue.request.tools.iter().map(|tool| &tool.name));
                 ToolResult::error(format!("unknown tool {name:?}; the tools here are: {tools}"))
             }
@@ -101,7 +103,7 @@ impl Worker {
 
     /// Gives whether there were several to run. They answer in order, so the tape reads as if each
     /// had followed the other.
-    async fn read_side_by_side(&mut self, dialogue: &Dialogue, caller: &Caller) -> bool {
+    async fn read_side_by_side(&mut self, dialogue: &Dialogue, caller: &CallerContext) -> bool {
         let context = self.context.clone();
         let only_reads = |call: &&ToolCall| {
             dialogue.offers(&call.name) && context.tools.is_read_only(&call.name)
@@ -125,15 +127,15 @@ impl Worker {
         let prepared =
             calls.iter().map(|call| context.tools.prepare(&call.name, &call.arguments, &caller));
         let mut prepared = join_all(prepared).await;
-        let is_held = |one: &Result<Prepared, _>| {
+        let is_held = |one: &Result<PreparedCall, _>| {
             one.as_ref().is_ok_and(|one| one.approval.is_some() || one.side_effects)
         };
         prepared.truncate(prepared.iter().position(is_held).unwrap_or(calls.len()));
         let actions: Vec<_> =
             prepared.iter().map(|one| Some(one.as_ref().ok()?.action.clone())).collect();
         let (sink, began) = (self.sink(true), Instant::now());
-        let run = async |one: Result<Prepared, ToolResult>| {
-            let result = match one.and_then(Prepared::arm) {
+        let run = async |one: Result<PreparedCall, ToolResult>| {
+            let result = match one.and_then(PreparedCall::arm) {
                 Ok(armed) => armed.run(&sink).await,
                 Err(refused) => refused,
             };
@@ -144,7 +146,7 @@ impl Worker {
             action.iter().for_each(|action| self.record_start(call, action.clone()));
             let Some((result, took)) = results.next().await else { break };
             self.conclude(dialogue, call, result, took).await;
-            if matches!(self.progress.fold.next(self.rules(dialogue)), Next::Halt(_)) {
+            if matches!(self.progress.fold.next(self.rules(dialogue)), NextMove::Halt(_)) {
                 break;
             }
         }
@@ -154,8 +156,8 @@ impl Worker {
     pub(super) async fn run_tool(
         &mut self,
         call: &ToolCall,
-        caller: &Caller,
-        leave: &Leave,
+        caller: &CallerContext,
+        leave: &CallConsent,
     ) -> Result<ToolResult, Stop> {
         self.pass(Gate::Action).await;
         let mut prepared =
@@ -178,7 +180,7 @@ impl Worker {
     pub(super) async fn carry_out(
         &mut self,
         tool: &str,
-        prepared: Prepared,
+        prepared: PreparedCall,
     ) -> Result<ToolResult, Stop> {
         let (action, side_effects) = (prepared.action.clone(), prepared.side_effects);
         let armed = match prepared.with_scratch(&self.scratch).arm() {
@@ -186,7 +188,7 @@ impl Worker {
             Err(refused) => return Ok(refused),
         };
         let (name, process) = (tool.to_owned(), armed.process());
-        self.record(Kind::ToolStarted {
+        self.record(EventKind::ToolStarted {
             tool: name,
             action: action.clone(),
             side_effects,
@@ -234,7 +236,7 @@ impl Worker {
             None
         };
         let (tool, duration_ms) = (call.name.clone(), took.as_millis() as u64);
-        self.record(Kind::ToolCompleted { tool, result, duration_ms, shown });
+        self.record(EventKind::ToolCompleted { tool, result, duration_ms, shown });
     }
 
     fn ask_user(&mut self, call: &ToolCall) -> Result<ToolResult, Stop> {
@@ -284,7 +286,7 @@ impl Worker {
 
     pub(super) fn record_start(&mut self, call: &ToolCall, action: Text) {
         let tool = call.name.clone();
-        self.record(Kind::ToolStarted { tool, action, side_effects: false, process: None });
+        self.record(EventKind::ToolStarted { tool, action, side_effects: false, process: None });
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::dialogue::Dialogue;
 use super::{Stop, Worker};
-use reyn_core::tape::{Halt, Next, Rules};
+use reyn_core::tape::{Halt, LoopLimits, NextMove};
 use reyn_protocol::{Ask, Limit, Text, text};
 
 impl Worker {
@@ -11,16 +11,16 @@ impl Worker {
         let rules = self.rules(dialogue);
         loop {
             match self.progress.fold.next(rules) {
-                Next::Model => self.ask(dialogue, async {}).await?,
-                Next::Tool(call, stage) => self.call_tool(dialogue, &call, stage).await?,
-                Next::Halt(halt) => return Err(stop_for(halt, rules)),
-                Next::Done(text) => return Ok(text),
+                NextMove::Model => self.ask(dialogue, async {}).await?,
+                NextMove::Tool(call, stage) => self.call_tool(dialogue, &call, stage).await?,
+                NextMove::Halt(halt) => return Err(stop_for(halt, rules)),
+                NextMove::Done(text) => return Ok(text),
             }
         }
     }
 }
 
-pub fn stop_for(halt: Halt, rules: Rules) -> Stop {
+pub fn stop_for(halt: Halt, rules: LoopLimits) -> Stop {
     match halt {
         Halt::BadReply(fault) => Stop::failed(fault),
         Halt::GaveUp(reason) => Stop::Failed(reason),

@@ -6,8 +6,8 @@ use super::step::CHECK;
 use super::{Stop, Worker};
 use reyn_host::threads::joined;
 use reyn_protocol::{Job, ToolResult};
-use reyn_tools::{Armed, MCP_PREFIX, Prepared};
-use reyn_workspace::{Author, Limits, Reversal, Selection, Tool, Workspace};
+use reyn_tools::{ArmedCall, MCP_PREFIX, PreparedCall};
+use reyn_workspace::{Author, DraftingTool, Reversal, TrackingLimits, WorkSelection, Workspace};
 
 /// Older ones are not told again after a compaction.
 const UNDOS_TOLD: usize = 10;
@@ -23,7 +23,7 @@ impl Worker {
         &mut self,
         tool: &str,
         action: &str,
-        armed: Armed,
+        armed: ArmedCall,
     ) -> Result<ToolResult, Stop> {
         let (sink, path) =
             (self.sink(true), matches!(tool, "write_file" | "edit_file").then_some(action));
@@ -35,9 +35,9 @@ impl Worker {
             let unrecorded =
                 |error| Stop::failed(format!("cannot record what it changed in its copy: {error}"));
             let tool = match path {
-                Some(path) => Tool::File(path.to_owned()),
-                None if tool == CHECK => Tool::Check,
-                None => Tool::Command,
+                Some(path) => DraftingTool::File(path.to_owned()),
+                None if tool == CHECK => DraftingTool::Check,
+                None => DraftingTool::Command,
             };
             return lease.drafting(tool, run).await.map_err(unrecorded);
         }
@@ -66,7 +66,7 @@ impl Worker {
     }
 
     /// Keeps a command that would run unasked from destroying what no undo could bring back.
-    pub(super) async fn guard_unkept(&self, prepared: &mut Prepared) {
+    pub(super) async fn guard_unkept(&self, prepared: &mut PreparedCall) {
         if let Some(Tracker { workspace, .. }) = &self.line.tracker
             && self.lease.is_none()
             && prepared.is_sandboxed()
@@ -75,9 +75,9 @@ impl Worker {
         }
     }
 
-    pub(super) fn tracking_limits(&self) -> Limits {
+    pub(super) fn tracking_limits(&self) -> TrackingLimits {
         let undo = &self.context.config.settings.undo;
-        Limits {
+        TrackingLimits {
             file_bytes: undo.max_file,
             files: undo.max_files,
             total_bytes: undo.max_total,
@@ -97,7 +97,7 @@ impl Worker {
             job @ Job::Turn { .. } if author.conversation_id.is_none() => theirs.jobs.contains(job),
             Job::Turn { .. } => theirs.conversation_id == author.conversation_id,
             step @ Job::Step { .. } => theirs.jobs.iter().any(|job| {
-                Selection::of(step).includes(job)
+                WorkSelection::of(step).includes(job)
                     && matches!(job, Job::Step { attempt, .. } if *attempt >= first_known_attempt)
             }),
         };

@@ -22,7 +22,7 @@ use reyn_core::plan::StepInputs;
 use reyn_host::config::secrets::{Masks, masks_in, unmasked};
 use reyn_host::threads::blocking;
 use reyn_protocol::{Item, Text, ToolResult, bytes, lock, text};
-use reyn_tools::Script;
+use reyn_tools::StepScript;
 
 #[derive(Debug, thiserror::Error)]
 enum Withheld {
@@ -87,7 +87,7 @@ impl Unmasker {
     /// Changes `script` to read from `folder`. Blocks.
     fn apply(
         &self,
-        script: &mut Script,
+        script: &mut StepScript,
         folder: &Path,
         mut step_inputs: StepInputs,
         checked: Option<&str>,
@@ -247,10 +247,10 @@ impl Worker {
     /// `checked` is the result that a check is to get. Keep the folder until the command has ended.
     pub(super) async fn unmask(
         &self,
-        mut script: Script,
+        mut script: StepScript,
         step_inputs: &StepInputs,
         checked: Option<Text>,
-    ) -> Result<(Script, Option<TempDir>), Stop> {
+    ) -> Result<(StepScript, Option<TempDir>), Stop> {
         let (version, inputs) = step_inputs.files();
         let identity = format!("{:?} {version}", self.shelf);
         let has_masked_files =

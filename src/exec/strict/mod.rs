@@ -23,7 +23,7 @@ use self::programs::{
     highest_no, is_test, jumps, last_argument, program_of, reads_early, sets_errexit, sole_program,
 };
 use super::spans::Spans;
-use super::syntax::{Line, on_large_stack, parse_program};
+use super::syntax::{ParsedLine, on_large_stack, parse_program};
 use reyn_protocol::text;
 
 const NAME_CHARS: usize = 200;
@@ -42,7 +42,7 @@ pub fn strict(script: &str, has_bash: bool, is_check: bool) -> String {
     let start = if has_bash { &BASH_START } else { SH_START };
     let rewritten = on_large_stack(|| {
         let setting = Setting {
-            whole: &Line::of_text(script),
+            whole: &ParsedLine::of_text(script),
             is_check,
             may_find_nothing: false,
             has_errexit: true,
@@ -66,7 +66,7 @@ fn is_sound(rewritten: &str) -> bool {
 #[derive(Clone, Copy)]
 struct Setting<'a> {
     /// All of the script.
-    whole: &'a Line,
+    whole: &'a ParsedLine,
     is_check: bool,
     /// Only their output is used, so it is no failure if `grep` finds nothing.
     may_find_nothing: bool,
@@ -109,7 +109,7 @@ enum Role {
 
 /// The highest status of `command` that is no error. One that `decides` may say no in any way.
 fn highest_answer(command: &Command, role: Role, decides: bool) -> String {
-    if role == Role::Condition && hides_errors(&Line::of_command(command)) {
+    if role == Role::Condition && hides_errors(&ParsedLine::of_command(command)) {
         return ANY_STATUS.to_owned();
     }
     highest_no(command).unwrap_or(if decides { u8::MAX } else { 0 }).to_string()
@@ -179,11 +179,13 @@ impl Rewriter<'_> {
         for (at, line) in lines.iter().enumerate() {
             let CompoundListItem(list, separator) = line;
             let next = || {
-                Line::of_pipelines(lines.get(at + 1).copied().into_iter().flat_map(pipelines_of))
+                ParsedLine::of_pipelines(
+                    lines.get(at + 1).copied().into_iter().flat_map(pipelines_of),
+                )
             };
             // An author who reads each status deals with them, and a call would replace them.
             let is_handled = pipelines_of(line).any(|pipeline| pipeline.seq.len() > 1)
-                && (Line::of_pipelines(pipelines_of(line).skip(1)).expands("PIPESTATUS")
+                && (ParsedLine::of_pipelines(pipelines_of(line).skip(1)).expands("PIPESTATUS")
                     || next().expands("PIPESTATUS"));
             if is_handled {
                 continue;

@@ -4,7 +4,7 @@ use brush_parser::ast::{
     Command, CommandPrefixOrSuffixItem as Item, CompoundCommand as Compound, Pipeline, Word,
 };
 
-use crate::syntax::{Line, base_name};
+use crate::syntax::{ParsedLine, base_name};
 
 /// They may end before their input does.
 const EARLY_READERS: [&str; 7] = ["head", "grep", "egrep", "rg", "sed", "awk", "gawk"];
@@ -72,7 +72,7 @@ pub fn jumps(pipeline: &Pipeline) -> bool {
 
 /// It holds a `false`, or an `exit` or `return` with a status other than 0.
 pub fn gives_up(pipeline: &Pipeline) -> bool {
-    let line = Line::of_pipelines([pipeline]);
+    let line = ParsedLine::of_pipelines([pipeline]);
     let statuses = [line.calls_of("exit"), line.calls_of("return")].concat().concat();
     !line.calls_of("false").is_empty()
         || statuses.iter().any(|status| status.parse::<u8>().is_ok_and(|code| code > 0))
@@ -91,18 +91,18 @@ pub fn sets_errexit(arguments: &[&str]) -> Option<bool> {
 }
 
 /// A script that ends its jobs, or lets them go, deals with how they end.
-pub fn ends_jobs(script: &Line) -> bool {
+pub fn ends_jobs(script: &ParsedLine) -> bool {
     let calls = ["kill", "pkill", "killall", "disown", "setsid"].map(|name| script.calls_of(name));
     calls.concat().iter().any(|arguments| arguments.first() != Some(&"-0"))
 }
 
-pub fn exports_functions(script: &Line) -> bool {
+pub fn exports_functions(script: &ParsedLine) -> bool {
     let calls = ["export", "declare", "typeset"].map(|name| script.calls_of(name));
     calls.concat().concat().iter().any(|word| word.starts_with('-') && word.contains('f'))
 }
 
 /// Its author has reckoned with an error, as in `grep -qs` or `2>/dev/null`.
-pub fn hides_errors(line: &Line) -> bool {
+pub fn hides_errors(line: &ParsedLine) -> bool {
     let is_silent = |word: &&str| {
         let is_short = word.starts_with('-') && !word.starts_with("--");
         (is_short && word.contains('s')) || ["--no-messages", "--silent"].contains(word)
@@ -129,7 +129,7 @@ pub fn highest_no(command: &Command) -> Option<u8> {
         Some(program) => highest_no_of(program, &arguments_of(command)),
         // `found=$(grep …)` has the status of its substitution.
         None if matches!(command, Command::Simple(_)) => {
-            let line = Line::of_command(command);
+            let line = ParsedLine::of_command(command);
             let [words] = &line.commands[..] else { return None };
             let words: Vec<_> = words.iter().map(|word| word.text.as_str()).collect();
             highest_no_of(words[0], &words[1..])

@@ -11,7 +11,7 @@ use brush_parser::word::{self, WordPiece, WordPieceWithSource};
 
 use super::programs::hides_errors;
 use super::{Additions, Rewriter, Setting, additions_to};
-use crate::syntax::Line;
+use crate::syntax::ParsedLine;
 
 /// Follows a substitution in its word. It is empty, or else ends the shell before the command runs.
 const STOP: &str = "${_reyn_fine[$?]-${command_substitution?failed, so its line was not run}}";
@@ -159,7 +159,7 @@ impl Rewriter<'_> {
             if self.inside(inner.clone(), setting).is_some() {
                 self.add(inner.end + 1, STOP);
             }
-        } else if !hides_errors(&Line::of_text(source))
+        } else if !hides_errors(&ParsedLine::of_text(source))
             && self.inside(inner.clone(), Setting { has_errexit: false, ..setting }).is_some()
         {
             self.add(inner.end + 1, STOP_IF_UNSTARTED);
@@ -247,6 +247,6 @@ fn collect(
 
 /// An author who hides the errors, or reads them or the status, has reckoned with a failure.
 fn expects_failure(source: &str) -> bool {
-    let line = Line::of_text(source);
+    let line = ParsedLine::of_text(source);
     line.redirects_errors() || hides_errors(&line) || line.expands("?")
 }

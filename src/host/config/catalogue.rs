@@ -17,7 +17,7 @@ const MAKERS: [&str; 4] = ["openai", "anthropic", "gemini", "deepseek"];
 /// What the catalogue says of one model.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Facts {
+pub struct ModelFacts {
     pub context: Option<usize>,
     pub longest_reply: Option<usize>,
     /// Each holds for prompts of at least so many tokens.
@@ -27,14 +27,14 @@ pub struct Facts {
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Catalogue {
+pub struct ModelCatalogue {
     /// By `provider/name`.
-    pub models: BTreeMap<String, Facts>,
+    pub models: BTreeMap<String, ModelFacts>,
     /// The provider at each address.
     pub providers: BTreeMap<String, String>,
 }
 
-impl Catalogue {
+impl ModelCatalogue {
     /// `None` for a copy that is missing or damaged.
     pub fn read(file: &Path) -> Option<Self> {
         serde_json::from_slice(&fs::read(file.is_file().then_some(file)?).ok()?).ok()
@@ -44,14 +44,14 @@ impl Catalogue {
         write_durably(file, &serde_json::to_string(self)?)
     }
 
-    pub fn find(&self, provider: Option<&str>, name: &str) -> Option<&Facts> {
+    pub fn find(&self, provider: Option<&str>, name: &str) -> Option<&ModelFacts> {
         let under = |provider| self.models.get(&format!("{provider}/{name}"));
         (provider.and_then(under))
             .or_else(|| self.models.get(name))
             .or_else(|| MAKERS.into_iter().find_map(under))
     }
 
-    pub fn under_any_provider(&self, name: &str) -> Option<&Facts> {
+    pub fn under_any_provider(&self, name: &str) -> Option<&ModelFacts> {
         let is_it = |key: &str| key.split_once('/').is_some_and(|(_, rest)| rest == name);
         self.models.iter().find_map(|(key, facts)| is_it(key).then_some(facts))
     }
@@ -89,7 +89,7 @@ impl Config {
         settings.limits.plan_dollars.or(settings.limits.day_dollars)?;
         let source = self.catalogue();
         let catalogue =
-            source.as_ref().and_then(|it| Catalogue::read(&it.file)).unwrap_or_default();
+            source.as_ref().and_then(|it| ModelCatalogue::read(&it.file)).unwrap_or_default();
         let is_own = source.is_some_and(|source| source.is_own());
         let is_bare = |name: &&str| {
             let has_entry =

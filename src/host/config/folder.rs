@@ -11,9 +11,9 @@ use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 /// Tells a file or folder from its copies: its device and inode.
-pub type Identity = (u64, u64);
+pub type FileIdentity = (u64, u64);
 
-pub fn identity(found: &Metadata) -> Identity {
+pub fn identity(found: &Metadata) -> FileIdentity {
     (found.dev(), found.ino())
 }
 
@@ -46,7 +46,7 @@ impl Folder {
     }
 
     #[allow(clippy::unnecessary_cast, reason = "the types differ between systems")]
-    pub fn identity_of(&self, path: &Path) -> Option<Identity> {
+    pub fn identity_of(&self, path: &Path) -> Option<FileIdentity> {
         let found = fs::statat(&self.0, path, AtFlags::SYMLINK_NOFOLLOW).ok()?;
         Some((found.st_dev as u64, found.st_ino as u64))
     }

@@ -3,7 +3,7 @@
 use super::spelling::{normalised, under};
 use std::path::Path;
 
-use super::document::{Entries, Node, Place, Value};
+use super::document::{Entries, Node, SourcePlace, Value};
 use super::{CLASSES, ConfigError};
 use reyn_protocol::Flags;
 
@@ -105,7 +105,8 @@ pub fn apply_flags(settings: &mut Node, flags: &Flags) -> Result<(), ConfigError
     if flags.model.is_none() && flags.api_base.is_none() {
         return Ok(());
     }
-    let node = |value| Node { value, place: Place { file: "the command line".into(), line: 0 } };
+    let node =
+        |value| Node { value, place: SourcePlace { file: "the command line".into(), line: 0 } };
     let text = |text: &str| node(Value::Text(text.trim().replace("${", "$${")));
     let models = settings.get(&["models"]).and_then(Node::entries).cloned().unwrap_or_default();
     let default = text_of(settings, "model").unwrap_or_default();

@@ -29,11 +29,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use catalogue::{Catalogue, CatalogueSource, Facts};
+pub use catalogue::{CatalogueSource, ModelCatalogue, ModelFacts};
 pub use document::{
     Node, parse_front_matter, read_given, read_text, split_front_matter, values_as_written,
 };
-pub use folder::{Identity, open_plain};
+pub use folder::{FileIdentity, open_plain};
 pub use grants::Grant;
 pub use keys::is_key;
 pub use mcp::{LeftOut, McpScope, McpServer, OAuthSettings};

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use atomic_write_file::AtomicWriteFile;
 use rustix::fs::OFlags;
 
-use super::folder::{self, Folder, Identity, identity};
+use super::folder::{self, FileIdentity, Folder, identity};
 use reyn_protocol::AgentName;
 
 const DIR: &str = ".reyn";
@@ -20,7 +20,7 @@ pub struct Project {
     folder: Arc<Folder>,
     /// Canonical.
     opened_at: PathBuf,
-    identity: Identity,
+    identity: FileIdentity,
 }
 
 impl Project {
@@ -46,7 +46,7 @@ impl Project {
         self.folder.path().unwrap_or_else(|_| self.opened_at.clone())
     }
 
-    pub fn identity(&self) -> Identity {
+    pub fn identity(&self) -> FileIdentity {
         self.identity
     }
 

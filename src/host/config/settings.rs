@@ -15,15 +15,15 @@ pub struct Settings {
     pub models: BTreeMap<String, ModelSettings>,
     pub catalogue: CatalogueSettings,
     pub output_language: Option<String>,
-    pub router: Router,
-    pub chat: Chat,
+    pub router: RouterSettings,
+    pub chat: ChatSettings,
     pub plan: PlanSettings,
     pub plan_resume: PlanResume,
     pub multi_agent: MultiAgent,
     pub permissions: super::Permissions,
     pub sandbox: super::Sandbox,
-    pub limits: Limits,
-    pub shell: Shell,
+    pub limits: LimitSettings,
+    pub shell: ShellSettings,
     pub undo: UndoSettings,
     pub isolate: Isolate,
     pub runners: BTreeMap<String, super::Runner>,
@@ -96,12 +96,12 @@ pub struct CatalogueSettings {
 }
 
 #[derive(Debug, Clone, Deserialize)]
-pub struct Router {
+pub struct RouterSettings {
     pub min_confidence: f64,
 }
 
 #[derive(Debug, Clone, Deserialize)]
-pub struct Chat {
+pub struct ChatSettings {
     pub compaction: Compaction,
 }
 
@@ -146,7 +146,7 @@ pub struct MultiAgent {
 
 /// `null` lifts a token or dollar limit. Times are in seconds.
 #[derive(Debug, Clone, Deserialize)]
-pub struct Limits {
+pub struct LimitSettings {
     pub llm: LlmLimits,
     pub plan_tokens: Option<u64>,
     pub plan_dollars: Option<f64>,
@@ -186,7 +186,7 @@ impl LlmLimits {
 }
 
 #[derive(Debug, Clone, Deserialize)]
-pub struct Shell {
+pub struct ShellSettings {
     /// Variables that commands get as they are, though reyn would hide or replace them.
     pub pass_env: Vec<String>,
 }
@@ -210,12 +210,12 @@ pub struct Isolate {
 #[derive(Debug, Clone, Deserialize)]
 pub struct Web {
     pub allow_hosts: Vec<String>,
-    pub search: Search,
+    pub search: SearchSettings,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
-pub struct Search {
+pub struct SearchSettings {
     pub backend: Option<SearchBackend>,
     pub api_key: Option<String>,
     pub url: Option<String>,

@@ -10,7 +10,7 @@ use super::{Permission, ResumePolicy, variables};
 use reyn_protocol::text::fingerprint;
 
 /// One thing that a project's file asks for.
-pub struct Request {
+pub struct TrustRequest {
     /// What the user is shown.
     pub line: String,
     /// Changes whenever the request does, but not when it only moves within its file.
@@ -24,7 +24,7 @@ pub fn withhold(
     file: &str,
     own: &Node,
     is_adopted: impl Fn(&str) -> bool,
-) -> Vec<Request> {
+) -> Vec<TrustRequest> {
     let mut requests = Vec::new();
     sift(layer, &[], own, &mut |path, node, purpose| {
         let (key, mut value) = (path.join("."), node.to_json());
@@ -35,7 +35,7 @@ pub fn withhold(
         hide_keys(&key, &mut value);
         let line =
             format!("{purpose}: {} = {value} ({file}:{})", key.escape_debug(), node.place.line);
-        requests.push(Request { line, fingerprint });
+        requests.push(TrustRequest { line, fingerprint });
         false
     });
     requests

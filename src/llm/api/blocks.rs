@@ -3,16 +3,16 @@
 use crate::reply::Block;
 use serde_json::Value;
 
-use super::turns::{Call, Said};
+use super::turns::{AssistantTurn, PastCall};
 
 pub enum Part<'a> {
     Reasoning(Value),
     Text { text: &'a str, phase: Option<String> },
-    Call(&'a Call<'a>),
+    Call(&'a PastCall<'a>),
 }
 
 /// Without blocks, as from another model, that is the text and then the calls.
-pub fn parts<'a>(said: &'a Said, keeps_reasoning: bool) -> Vec<Part<'a>> {
+pub fn parts<'a>(said: &'a AssistantTurn, keeps_reasoning: bool) -> Vec<Part<'a>> {
     let mut blocks = said.blocks();
     if !blocks.iter().any(|block| matches!(block, Block::Text { .. })) {
         let first_call = blocks.iter().position(|block| matches!(block, Block::Call));

@@ -13,10 +13,10 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use super::Request;
-use super::dialect::{Dialect, Extra, Plea};
-use super::fault::{Cause, Fault};
+use super::dialect::{Dialect, OptionalPart, ReasoningStyle};
+use super::fault::{CallFault, FaultCause};
 use super::provider::ANTHROPIC;
-use super::reply::Draft;
+use super::reply::PartialReply;
 use reyn_host::config::Reasoning;
 use reyn_protocol::Api;
 
@@ -37,13 +37,13 @@ pub fn title(api: Api) -> &'static str {
 }
 
 /// Turns one API's events into a reply.
-pub trait Reader: Default + Send {
+pub trait EventReader: Default + Send {
     type Event: DeserializeOwned + Send + 'static;
 
-    fn push(&mut self, event: Self::Event, draft: &mut Draft) -> Result<(), Fault>;
+    fn push(&mut self, event: Self::Event, draft: &mut PartialReply) -> Result<(), CallFault>;
 
     /// Hands over what it has kept to itself.
-    fn close(self, _: &mut Draft) {}
+    fn close(self, _: &mut PartialReply) {}
 
     fn shows_ollama(_: &Self::Event) -> bool {
         false
@@ -82,7 +82,7 @@ impl Recipient<'_> {
         options
     }
 
-    fn sends(&self, extra: Extra) -> bool {
+    fn sends(&self, extra: OptionalPart) -> bool {
         !self.dialect.omits(extra)
     }
 
@@ -90,17 +90,17 @@ impl Recipient<'_> {
     /// endpoint cannot ask.
     fn must_ask_for_caching(&self) -> bool {
         let is_claude = self.model.to_ascii_lowercase().contains("claude");
-        is_claude && self.provider != Some(ANTHROPIC) && self.sends(Extra::CacheControl)
+        is_claude && self.provider != Some(ANTHROPIC) && self.sends(OptionalPart::CacheControl)
     }
 
     fn asked_reasoning(&self) -> Option<Reasoning> {
-        self.dialect.reasoning.filter(|_| self.dialect.plea != Plea::Dropped)
+        self.dialect.reasoning.filter(|_| self.dialect.plea != ReasoningStyle::Dropped)
     }
 
     /// For OpenAI's APIs, where some models cannot do without reasoning.
     fn effort(&self) -> Option<Reasoning> {
         Some(match (self.asked_reasoning()?, self.dialect.plea) {
-            (Reasoning::None, Plea::Reworded) => Reasoning::Low,
+            (Reasoning::None, ReasoningStyle::Reworded) => Reasoning::Low,
             (effort, _) => effort,
         })
     }
@@ -114,12 +114,12 @@ fn suggest(options: &mut Map<String, Value>, object: &str, field: &str, value: V
 }
 
 /// For the events of the two newer APIs.
-fn refuse_strangers(event: &Value) -> Result<(), Fault> {
+fn refuse_strangers(event: &Value) -> Result<(), CallFault> {
     if event["choices"].is_array() {
-        return Err(Fault::new(Cause::Foreign, "it answers in chat completions only"));
+        return Err(CallFault::new(FaultCause::Foreign, "it answers in chat completions only"));
     }
     if event["type"] == "error" || event["error"].is_object() || event["error"].is_string() {
-        return Err(Fault::from_stream(&event.to_string()));
+        return Err(CallFault::from_stream(&event.to_string()));
     }
     Ok(())
 }

@@ -4,14 +4,14 @@ use serde_json::{Value, json};
 
 use super::Recipient;
 use crate::dialect::Structure;
-use crate::{Request, Schema};
+use crate::{ReplySchema, Request};
 use reyn_core::plan::output::BOUNDS;
 use reyn_protocol::Api;
 
 impl Recipient<'_> {
     /// The words that ask for the schema, where nothing else is known to enforce it.
     pub(super) fn schema_rule(&self, request: &Request) -> Option<String> {
-        let Schema { name, schema } =
+        let ReplySchema { name, schema } =
             request.schema.as_ref().filter(|_| self.dialect.describes_schema)?;
         Some(format!(
             "Answer with one JSON object and nothing else. Its JSON Schema ({name}):\n{schema}"
@@ -20,7 +20,7 @@ impl Recipient<'_> {
 
     /// As the Responses API has it. Chat completions nests the same fields.
     pub(super) fn format(&self, request: &Request) -> Option<Value> {
-        let Schema { name, schema } = request.schema.as_ref()?;
+        let ReplySchema { name, schema } = request.schema.as_ref()?;
         match self.dialect.structure {
             Structure::Schema => {
                 let mut schema = schema.clone();

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::{Message, Schema};
+use crate::{Message, ReplySchema};
 use reyn_protocol::{ModelReply, ToolCall, ToolSpec};
 
 fn sent(dialect: Dialect, provider: Option<&'static str>, request: &Request) -> Value {
@@ -25,7 +25,7 @@ fn sent(dialect: Dialect, provider: Option<&'static str>, request: &Request) -> 
 }
 
 fn uncached(api: Api) -> Dialect {
-    Dialect { api, omitted: 1 << Extra::CacheControl as u8, ..Dialect::default() }
+    Dialect { api, omitted: 1 << OptionalPart::CacheControl as u8, ..Dialect::default() }
 }
 
 fn with_tools(messages: impl Into<Vec<Message>>) -> Request {
@@ -78,7 +78,7 @@ fn a_ragged_history_becomes_alternating_messages_with_results_first() {
 fn past_calls_are_words_where_no_tools_are_offered() {
     let request =
         Request { messages: vec![user("Go"), calling(&["x"]), result("x")], ..Request::default() };
-    let refusal = Fault::from_stream("Anthropic doesn't support tool calling without `tools=`");
+    let refusal = CallFault::from_stream("Anthropic doesn't support tool calling without `tools=`");
     for dialect in [uncached(Api::Messages), uncached(Api::Chat).after(&refusal, &request).unwrap()]
     {
         let body = sent(dialect, None, &request);
@@ -93,7 +93,7 @@ fn past_calls_are_words_where_no_tools_are_offered() {
 fn a_chat_template_that_needs_alternating_roles_gets_them() {
     let request =
         with_tools([user("one"), user("two"), calling(&["x"]), result("x"), user("three")]);
-    let refusal = Fault::from_stream("Conversation roles must alternate user/assistant/user");
+    let refusal = CallFault::from_stream("Conversation roles must alternate user/assistant/user");
     let body = sent(uncached(Api::Chat).after(&refusal, &request).unwrap(), None, &request);
     assert_eq!(
         each(&body["messages"], "role"),
@@ -127,9 +127,9 @@ fn bounds_that_are_refused_become_words_and_the_schema_stays() {
     let list = json!({"type": "array", "maxItems": 3, "items": {"type": "string"}});
     let schema = json!({"type": "object", "properties": {"maximum": list}});
     let request =
-        Request { schema: Some(Schema { name: "s", schema }), ..with_tools([user("Go")]) };
+        Request { schema: Some(ReplySchema { name: "s", schema }), ..with_tools([user("Go")]) };
     let refusal = "response_format: For 'array' type, property 'maxItems' is not supported";
-    let refusal = Fault::from_response(400, &reqwest::header::HeaderMap::new(), refusal);
+    let refusal = CallFault::from_response(400, &reqwest::header::HeaderMap::new(), refusal);
     let in_words =
         json!({"type": "array", "items": {"type": "string"}, "description": "(maxItems: 3)"});
     for (dialect, at) in [
@@ -146,7 +146,7 @@ fn bounds_that_are_refused_become_words_and_the_schema_stays() {
 fn thinking_on_a_budget_pauses_for_a_turn_that_another_model_began() {
     let dialect = Dialect {
         reasoning: Some(Reasoning::Low),
-        plea: Plea::Reworded,
+        plea: ReasoningStyle::Reworded,
         ..uncached(Api::Messages)
     };
     let mut history = vec![user("Go"), calling(&["x"]), result("x")];

@@ -21,10 +21,10 @@ const LONGEST_ID: usize = 40;
 const LONGEST_NAME: usize = 64;
 const NO_RESULT: &str = "[This call has no result.]";
 
-pub enum Turn<'a> {
+pub enum PromptTurn<'a> {
     System(Cow<'a, str>),
     User(Content<'a>),
-    Assistant(Said<'a>),
+    Assistant(AssistantTurn<'a>),
     Result { id: Cow<'a, str>, content: Content<'a> },
 }
 
@@ -34,15 +34,15 @@ pub struct Content<'a> {
 }
 
 #[derive(Default)]
-pub struct Said<'a> {
+pub struct AssistantTurn<'a> {
     pub text: Cow<'a, str>,
-    pub calls: Vec<Call<'a>>,
+    pub calls: Vec<PastCall<'a>>,
     /// Absent for another's reply, and where its reasoning must not go back.
     pub echo: Option<Cow<'a, Map<String, Value>>>,
     blocks_field: Option<&'static str>,
 }
 
-pub struct Call<'a> {
+pub struct PastCall<'a> {
     pub id: Cow<'a, str>,
     pub name: Cow<'a, str>,
     /// A JSON object.
@@ -63,7 +63,7 @@ impl<'a> Content<'a> {
     }
 }
 
-impl<'a> Said<'a> {
+impl<'a> AssistantTurn<'a> {
     pub fn of(text: impl Into<Cow<'a, str>>) -> Self {
         Self { text: text.into(), ..Self::default() }
     }
@@ -80,7 +80,7 @@ impl<'a> Said<'a> {
 
 #[derive(Default)]
 struct History<'a> {
-    turns: Vec<Turn<'a>>,
+    turns: Vec<PromptTurn<'a>>,
     /// How often each id has been given out.
     ids: HashMap<Cow<'a, str>, usize>,
     /// The last reply's calls that lack a result: the stored id, and the one that is sent.
@@ -89,7 +89,11 @@ struct History<'a> {
 
 impl Recipient<'_> {
     /// `messages` stand in for those of `request`, as they may have been shortened.
-    pub(super) fn turns<'a>(&self, request: &Request, messages: &'a [Message]) -> Vec<Turn<'a>> {
+    pub(super) fn turns<'a>(
+        &self,
+        request: &Request,
+        messages: &'a [Message],
+    ) -> Vec<PromptTurn<'a>> {
         let starts_afresh = |message: &Message| {
             matches!(message, Message::Assistant(reply)
                 if reply.origin == self.origin && reply.echo.contains_key(FRESH_START))
@@ -105,12 +109,12 @@ impl Recipient<'_> {
         let mut history = History::default();
         for (at, message) in messages.iter().enumerate() {
             match message {
-                Message::System(text) => history.push(Turn::System(Cow::Borrowed(text))),
-                Message::User(text) => history.push(Turn::User(Content::of(&**text))),
+                Message::System(text) => history.push(PromptTurn::System(Cow::Borrowed(text))),
+                Message::User(text) => history.push(PromptTurn::User(Content::of(&**text))),
                 Message::Media(media) => history.attach(media),
                 Message::Tool { call_id, output } => history.answer(call_id, output),
                 Message::Assistant(reply) if calls_as_text && !reply.tool_calls.is_empty() => {
-                    history.push(Turn::Assistant(Said::of(in_words(reply))));
+                    history.push(PromptTurn::Assistant(AssistantTurn::of(in_words(reply))));
                 }
                 Message::Assistant(reply) => {
                     let is_own = reply.origin == self.origin
@@ -123,8 +127,10 @@ impl Recipient<'_> {
 
         // It joins the system message, because some chat templates take only one.
         match (self.schema_rule(request), history.turns.first_mut()) {
-            (Some(rule), Some(Turn::System(text))) => *text = format!("{text}\n\n{rule}").into(),
-            (Some(rule), _) => history.turns.insert(0, Turn::System(rule.into())),
+            (Some(rule), Some(PromptTurn::System(text))) => {
+                *text = format!("{text}\n\n{rule}").into()
+            }
+            (Some(rule), _) => history.turns.insert(0, PromptTurn::System(rule.into())),
             (None, _) => {}
         }
         // Chat completions has only text in a result, and translators lose a PDF that is in one.
@@ -134,46 +140,58 @@ impl Recipient<'_> {
 }
 
 /// Nothing may stand between two results.
-fn with_files_after_results(turns: Vec<Turn>, moves: impl Fn(&Media) -> bool) -> Vec<Turn> {
+fn with_files_after_results(
+    turns: Vec<PromptTurn>,
+    moves: impl Fn(&Media) -> bool,
+) -> Vec<PromptTurn> {
     let (mut moved, mut media) = (Vec::with_capacity(turns.len()), Vec::<&Media>::new());
     let mut turns = turns.into_iter().peekable();
     while let Some(mut turn) = turns.next() {
-        if let Turn::Result { content, .. } = &mut turn {
+        if let PromptTurn::Result { content, .. } = &mut turn {
             media.extend(content.media.extract_if(.., |media| moves(media)));
         }
         moved.push(turn);
-        if !media.is_empty() && !matches!(turns.peek(), Some(Turn::Result { .. })) {
+        if !media.is_empty() && !matches!(turns.peek(), Some(PromptTurn::Result { .. })) {
             let names: Vec<_> = media.iter().map(|media| media.name.as_str()).collect();
             let text = format!("[From the tool results above: {}]", names.join(", ")).into();
-            moved.push(Turn::User(Content { text, media: std::mem::take(&mut media) }));
+            moved.push(PromptTurn::User(Content { text, media: std::mem::take(&mut media) }));
         }
     }
     moved
 }
 
 impl<'a> History<'a> {
-    fn push(&mut self, turn: Turn<'a>) {
+    fn push(&mut self, turn: PromptTurn<'a>) {
         self.close_calls();
         self.turns.push(turn);
     }
 
     fn close_calls(&mut self) {
-        let unanswered = |(_, id)| Turn::Result { id, content: Content::of(NO_RESULT) };
+        let unanswered = |(_, id)| PromptTurn::Result { id, content: Content::of(NO_RESULT) };
         self.turns.extend(self.open.drain(..).map(unanswered));
     }
 
     fn attach(&mut self, media: &'a Media) {
         match self.turns.last_mut() {
-            Some(Turn::User(content) | Turn::Result { content, .. }) => content.media.push(media),
-            _ => self.push(Turn::User(Content { media: vec![media], ..Content::of(&*media.name) })),
+            Some(PromptTurn::User(content) | PromptTurn::Result { content, .. }) => {
+                content.media.push(media)
+            }
+            _ => self.push(PromptTurn::User(Content {
+                media: vec![media],
+                ..Content::of(&*media.name)
+            })),
         }
     }
 
     fn answer(&mut self, call_id: &str, output: &'a str) {
         let position = self.open.iter().position(|(stored, _)| *stored == call_id);
         match position.and_then(|position| self.open.remove(position)) {
-            Some((_, id)) => self.turns.push(Turn::Result { id, content: Content::of(output) }),
-            None => self.push(Turn::User(Content::of(format!("[A tool's result]\n{output}")))),
+            Some((_, id)) => {
+                self.turns.push(PromptTurn::Result { id, content: Content::of(output) })
+            }
+            None => {
+                self.push(PromptTurn::User(Content::of(format!("[A tool's result]\n{output}"))))
+            }
         }
     }
 
@@ -181,7 +199,7 @@ impl<'a> History<'a> {
         let calls: Vec<_> = reply.tool_calls.iter().map(|call| self.call(call, is_own)).collect();
         let ids = reply.tool_calls.iter().zip(&calls);
         let open = ids.map(|(stored, sent)| (stored.id.as_str(), sent.id.clone())).collect();
-        self.push(Turn::Assistant(Said {
+        self.push(PromptTurn::Assistant(AssistantTurn {
             text: Cow::Borrowed(&reply.text),
             calls,
             echo: (is_own && is_trusted).then(|| unpack(&reply.echo)),
@@ -190,14 +208,14 @@ impl<'a> History<'a> {
         self.open = open;
     }
 
-    fn call(&mut self, call: &'a ToolCall, is_own: bool) -> Call<'a> {
+    fn call(&mut self, call: &'a ToolCall, is_own: bool) -> PastCall<'a> {
         let name = if is_plain(&call.name, LONGEST_NAME) {
             Cow::Borrowed(call.name.as_str())
         } else {
             let plain = |c| if is_plain_char(c) { c } else { '_' };
             call.name.chars().take(LONGEST_NAME).map(plain).collect()
         };
-        Call {
+        PastCall {
             id: self.id_for(&call.id, is_own),
             name,
             // Some servers parse past arguments, and would refuse every later request.

@@ -13,8 +13,11 @@ fn answers_that_differ_little_are_stored_once_and_read_whole_wherever_a_write_fa
     for count in 0..4 {
         write!(text, " {count}").unwrap();
         let shown = Some(format!("| {text} |").into());
-        let meta = Meta { plan_id: "again".parse().ok(), from: None, shown };
-        history.on_plan("again", Kind::AgentMessage { text: (*text).into(), meta, interim: false });
+        let meta = MessageMeta { plan_id: "again".parse().ok(), from: None, shown };
+        history.on_plan(
+            "again",
+            EventKind::AgentMessage { text: (*text).into(), meta, interim: false },
+        );
     }
     let updates = &history.updates;
     let write = |store: &Store, disk: &RefCell<Flaky>, acknowledged: &mut Seq| {

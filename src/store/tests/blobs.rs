@@ -26,7 +26,7 @@ fn a_sweep_spares_the_blobs_of_a_checkpoint_that_is_under_way() {
     journal.advance_checkpoint().unwrap();
     assert!(store.files_with(&long).iter().any(|name| name.starts_with("state/blobs/")));
 
-    history.on_plan("gone", Kind::PlanAborted { reason: "test".into() });
+    history.on_plan("gone", EventKind::PlanAborted { reason: "test".into() });
     let events = vec![events(&history.updates).last().unwrap().clone().into()];
     let commit = Commit { events, ..Commit::default() };
     journal.commit(&commit).and_then(|()| journal.project(&commit.events)).unwrap();

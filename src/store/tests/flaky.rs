@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use crate::disk::Disk;
-use crate::lines::Lines;
+use crate::lines::LineFile;
 
 /// Counts its operations, fails one of them, and knows what a power cut would leave.
 #[derive(Default)]
@@ -82,7 +82,7 @@ impl Disk for &RefCell<Flaky> {
         fs::remove_file(path).or_else(|_| fs::remove_dir_all(path)).or(Ok(()))
     }
 
-    fn lines(&mut self, path: &Path) -> io::Result<Lines> {
-        Lines::of(File::open(path).ok())
+    fn lines(&mut self, path: &Path) -> io::Result<LineFile> {
+        LineFile::of(File::open(path).ok())
     }
 }

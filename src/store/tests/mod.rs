@@ -22,7 +22,9 @@ use reyn_core::link::ToClient;
 use reyn_core::state::{Commit, EventQuery, State};
 use reyn_core::testing::{History, replied, spec};
 use reyn_host::config::Project;
-use reyn_protocol::{AgentName, Event, Kind, Meta, Mode, Purpose, Seq, Subject, ToolResult};
+use reyn_protocol::{
+    AgentName, Event, EventKind, MessageMeta, Purpose, RoutingMode, Seq, Subject, ToolResult,
+};
 
 const PLAN: &str =
     "goal: 目標\nsteps: [{id: a, description: A}, {id: b, description: B, depends_on: [a]}]";
@@ -55,7 +57,7 @@ impl Store {
         let mut journal = Journal::open(disk, self.layout(), &loaded)?;
         for event in events(updates).filter(|event| event.seq > loaded.state.seq) {
             let mut commit = Commit { events: vec![event.clone().into()], ..Commit::default() };
-            if let Kind::PlanStarted { header, .. } = &event.kind {
+            if let EventKind::PlanStarted { header, .. } = &event.kind {
                 commit.plans.push(((**header).clone(), spec(PLAN).into()));
             }
             journal.commit(&commit)?;
@@ -192,8 +194,8 @@ fn describe(state: &State) -> Value {
     json!([state, plans])
 }
 
-fn tool_result(output: &str) -> Kind {
-    Kind::ToolCompleted {
+fn tool_result(output: &str) -> EventKind {
+    EventKind::ToolCompleted {
         shown: None,
         tool: "shell".into(),
         result: ToolResult::ok(output),
@@ -204,13 +206,16 @@ fn tool_result(output: &str) -> Kind {
 /// Opens a turn in the current conversation, up to its tool's result.
 fn begin_turn(history: &mut History, words: &str, result: &str) -> Subject {
     let chain = Subject { chain_id: "chain".parse().ok(), ..Subject::default() };
-    history.record(chain, Kind::UserMessageReceived { text: words.into(), mode: Mode::Route });
+    history.record(
+        chain,
+        EventKind::UserMessageReceived { text: words.into(), mode: RoutingMode::Route },
+    );
     let turn = history.state.turns[&history.state.seq].subject();
-    let Kind::LlmCalled { reply, .. } = replied(words) else { unreachable!() };
+    let EventKind::LlmCalled { reply, .. } = replied(words) else { unreachable!() };
     for kind in [
-        Kind::LlmCalled { purpose: Purpose::Classify, reply: reply.clone() },
-        Kind::LlmCalled { purpose: Purpose::Reply, reply },
-        Kind::ToolStarted {
+        EventKind::LlmCalled { purpose: Purpose::Classify, reply: reply.clone() },
+        EventKind::LlmCalled { purpose: Purpose::Reply, reply },
+        EventKind::ToolStarted {
             tool: "shell".into(),
             action: words.into(),
             side_effects: true,
@@ -226,7 +231,11 @@ fn begin_turn(history: &mut History, words: &str, result: &str) -> Subject {
 fn end_turn(history: &mut History, turn: Subject, words: &str) {
     history.record(
         turn,
-        Kind::AgentMessage { text: words.into(), meta: Meta::default(), interim: false },
+        EventKind::AgentMessage {
+            text: words.into(),
+            meta: MessageMeta::default(),
+            interim: false,
+        },
     );
 }
 
@@ -243,7 +252,7 @@ fn history(output: &str) -> Vec<ToClient> {
     history.run_step("gone", 0, "dropped");
     history.run_step("kept", 1, "answer");
     history.deliver("kept");
-    history.on_plan("gone", Kind::PlanAborted { reason: "test".into() });
+    history.on_plan("gone", EventKind::PlanAborted { reason: "test".into() });
     end_turn(&mut history, turn, "reply");
     let steps = ["a", "b"].map(|id| id.parse().unwrap()).into();
     history.on_step("kept", 0, reyn_core::testing::cleared(steps));
@@ -262,7 +271,7 @@ fn a_log_cut_at_any_byte_opens_with_every_whole_record() {
     history.deliver("kept");
     history.record(
         Subject::default(),
-        Kind::UserMessageReceived { text: "hi".into(), mode: Mode::Route },
+        EventKind::UserMessageReceived { text: "hi".into(), mode: RoutingMode::Route },
     );
     let updates = &history.updates;
     store.write(&RefCell::default(), updates, Seq::MAX, &mut 0).unwrap();

@@ -40,13 +40,15 @@ fn a_removed_conversation_leaves_no_words_wherever_the_removal_is_cut_short() {
         memories: vec![MemoryChange::Forget { layer: MemoryLayer::Shared, name: "secret".into() }],
         ..Decision::new(Intent::Task, 1.0)
     };
-    history.record(turn.clone(), Kind::RoutingDecided(decision.into()));
-    history.record(about(&"other".parse().unwrap()), Kind::HistoryCleared);
+    history.record(turn.clone(), EventKind::RoutingDecided(decision.into()));
+    history.record(about(&"other".parse().unwrap()), EventKind::HistoryCleared);
     let other = begin_turn(&mut history, "public question", "public result");
     end_turn(&mut history, turn, "secret reply");
-    history
-        .record(about(&removed), Kind::HistorySummarised { summary: "secret".into(), through: 3 });
-    history.record(about(&removed), Kind::ConversationRemoved);
+    history.record(
+        about(&removed),
+        EventKind::HistorySummarised { summary: "secret".into(), through: 3 },
+    );
+    history.record(about(&removed), EventKind::ConversationRemoved);
     let removal = history.state.seq;
     end_turn(&mut history, other, "public reply");
     let updates = &history.updates;
@@ -68,7 +70,7 @@ fn a_removed_conversation_leaves_no_words_wherever_the_removal_is_cut_short() {
     let logged = parse(&clean.files()["agents/default/events.jsonl"]);
     assert!(logged.iter().map(|event| event.seq).eq(1..=history.state.seq));
     assert!(
-        matches!(&logged[2].kind, Kind::LlmCalled { reply, .. } if reply.usage.tokens() == 1200)
+        matches!(&logged[2].kind, EventKind::LlmCalled { reply, .. } if reply.usage.tokens() == 1200)
     );
 
     after_each_failure(Store::new, work, |store, acknowledged, operation| {
@@ -100,7 +102,7 @@ fn a_conversation_of_format_1_is_removed_and_its_neighbour_stays() {
         let before = (chat(), mentions());
 
         let mut history = History { state, updates: Vec::new() };
-        history.record(about(&removed.id), Kind::ConversationRemoved);
+        history.record(about(&removed.id), EventKind::ConversationRemoved);
         store.write(&RefCell::default(), &history.updates, Seq::MAX, &mut 0).unwrap();
         store.settle(&RefCell::default()).unwrap();
         assert_eq!(store.files_with(gone), [""; 0]);

@@ -4,14 +4,14 @@ use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 use super::*;
-use crate::{Lock, Writer, Written, free_space};
+use crate::{Lock, Writer, WriterNews, free_space};
 use reyn_host::socket;
 use reyn_protocol::ConversationId;
 
 /// A writer, and the engine's side of it.
 struct Owner {
     writer: Writer,
-    reports: Receiver<Written>,
+    reports: Receiver<WriterNews>,
     history: History,
 }
 
@@ -20,7 +20,7 @@ impl Owner {
         Self::with(store, |_| {})
     }
 
-    fn with(store: &Store, on_report: impl Fn(&Written) + Send + 'static) -> Self {
+    fn with(store: &Store, on_report: impl Fn(&WriterNews) + Send + 'static) -> Self {
         let (sender, reports) = mpsc::channel();
         let lock = Lock::take(&store.layout()).unwrap().unwrap();
         fs::write(store.layout().state_dir().join(socket::NAME), "").unwrap();
@@ -88,7 +88,7 @@ impl Owner {
 #[test]
 fn a_panic_is_reported_and_the_lock_is_held_until_the_writer_is_dropped() {
     let store = Store::new();
-    let mut owner = Owner::with(&store, |news| assert!(!matches!(news, Written::Synced { .. })));
+    let mut owner = Owner::with(&store, |news| assert!(!matches!(news, WriterNews::Synced { .. })));
     owner.commit(|history| history.start_plan("kept", spec(PLAN)));
     owner.expect(&["Failed"]);
     assert!(Lock::take(&store.layout()).unwrap().is_none());
@@ -159,7 +159,7 @@ fn the_files_of_a_removed_agent_stay_gone() {
     let store = Store::new();
     let mut owner = Owner::of(&store);
     let helper = Subject::agent("helper".parse().unwrap());
-    owner.commit(|history| history.record(helper, Kind::Notice { text: "hello".into() }));
+    owner.commit(|history| history.record(helper, EventKind::Notice { text: "hello".into() }));
     owner.checkpoint();
     owner.expect(&["Synced", "Checkpointed"]);
     fs::remove_dir_all(store.layout().dir().join("agents/helper")).unwrap();
@@ -185,7 +185,7 @@ fn a_conversations_words_are_gone_when_its_removal_is_acknowledged() {
     owner.checkpoint();
     owner.expect(&["Synced", "Checkpointed"]);
     assert!(histories.try_iter().last().flatten().unwrap().contains("secret"));
-    owner.commit(|history| history.record(Subject::default(), Kind::ConversationRemoved));
+    owner.commit(|history| history.record(Subject::default(), EventKind::ConversationRemoved));
     assert_eq!(histories.recv().unwrap().unwrap(), "");
 }
 
@@ -226,7 +226,7 @@ fn space_is_freed_only_from_plans_that_no_record_needs() {
     });
     owner.checkpoint();
     owner.expect(&["Synced", "Checkpointed"]);
-    owner.commit(|history| history.on_plan("logged", Kind::Notice { text: "late".into() }));
+    owner.commit(|history| history.on_plan("logged", EventKind::Notice { text: "late".into() }));
     let free =
         || free_space(&store.layout(), |plan| plan.header.id.as_ref() != "unwanted").unwrap();
     assert_eq!(free(), 0, "it has an owner");

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::named::{self, Mention};
 use super::page::Page;
-use super::reach::{COMPARED, Reach, Target};
+use super::reach::{COMPARED, FileAccess, TargetPath};
 use super::read::{content, is_media};
 use super::walk;
 use reyn_host::config::Config;
@@ -46,7 +46,7 @@ fn attach(config: &Config, message: &str, by_operator: bool) -> Attached {
     if !message.contains(mention::SIGNS) && !message.contains('/') {
         return attached;
     }
-    let reach = Reach::new(Arc::new(config.clone()), &[], None);
+    let reach = FileAccess::new(Arc::new(config.clone()), &[], None);
     let files = LazyCell::new(|| walk::typed_names(config, COMPARED));
     let mut words: Vec<_> = Vec::new();
     for word in mention::all(message).take(1000) {
@@ -60,7 +60,7 @@ fn attach(config: &Config, message: &str, by_operator: bool) -> Attached {
     for mention in mentions.chain(named::pasted(&reach, message).map(Mention::File)) {
         match mention {
             Mention::Unusable { name, reason } => attached.leave_out(&name, &reason),
-            Mention::File(Target { path, .. }) if seen.contains(&path) => {}
+            Mention::File(TargetPath { path, .. }) if seen.contains(&path) => {}
             Mention::File(target) => {
                 seen.push(target.path.clone());
                 // A message may be pasted or come from an agent, so naming a file is not approving it.

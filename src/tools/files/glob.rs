@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use tokio_util::sync::CancellationToken;
 
 use super::pattern::{self, Pattern};
-use super::reach::{Reach, Target};
+use super::reach::{FileAccess, TargetPath};
 use super::read::reading;
 use super::walk;
 use crate::arguments::Arguments;
@@ -14,13 +14,13 @@ use reyn_protocol::ToolResult;
 
 pub const FILES: usize = 500;
 
-pub fn glob(reach: &Reach, arguments: &Arguments) -> Fallible<Call> {
+pub fn glob(reach: &FileAccess, arguments: &Arguments) -> Fallible<Call> {
     let given = arguments.required("pattern")?;
-    let (target, selection) = Selection::new(reach, arguments.optional("path")?, &given)?;
+    let (target, selection) = FileSelection::new(reach, arguments.optional("path")?, &given)?;
     let reach = reach.clone();
     Ok(reading(target, Some(&given), move |target, unwanted| {
         let reach = reach.renewed();
-        let Found { paths, note } = selection.find(&reach, target, unwanted)?;
+        let FoundFiles { paths, note } = selection.find(&reach, target, unwanted)?;
         let paths = walk::first(paths.map(|path| reach.show(&path)), FILES);
         let none = || format!("no file in {} matches, ignored ones included", target.shown);
         Ok(ToolResult::ok(format!("{note}{}", paths.unwrap_or_else(none))))
@@ -28,7 +28,7 @@ pub fn glob(reach: &Reach, arguments: &Arguments) -> Fallible<Call> {
 }
 
 /// The files that a pattern stands for, under a target.
-pub struct Selection {
+pub struct FileSelection {
     pattern: Pattern,
     /// A file that a bare name names outright.
     named: Option<PathBuf>,
@@ -36,15 +36,19 @@ pub struct Selection {
     missing: Option<String>,
 }
 
-pub struct Found<'a> {
+pub struct FoundFiles<'a> {
     pub paths: Box<dyn Iterator<Item = PathBuf> + 'a>,
     /// A line for the model, or nothing.
     pub note: &'static str,
 }
 
-impl Selection {
+impl FileSelection {
     /// As much of the pattern as names something becomes the target, which is checked like any path.
-    pub fn new(reach: &Reach, folder: Option<String>, given: &str) -> Fallible<(Target, Self)> {
+    pub fn new(
+        reach: &FileAccess,
+        folder: Option<String>,
+        given: &str,
+    ) -> Fallible<(TargetPath, Self)> {
         let given = given.trim();
         let mut rest = given.trim_start_matches('/');
         let mut place = if rest == given { folder.unwrap_or_default() } else { "/".to_owned() };
@@ -77,14 +81,14 @@ impl Selection {
     /// Looks further each time that it finds nothing, so that "no match" can be believed.
     pub fn find<'a>(
         &'a self,
-        reach: &Reach,
-        target: &'a Target,
+        reach: &FileAccess,
+        target: &'a TargetPath,
         unwanted: &CancellationToken,
-    ) -> Fallible<Found<'a>> {
+    ) -> Fallible<FoundFiles<'a>> {
         let folder = &target.path;
         if !folder.is_dir() {
             let file = self.pattern.matches(folder, false).then(|| folder.clone());
-            return Ok(Found { paths: Box::new(file.into_iter()), note: "" });
+            return Ok(FoundFiles { paths: Box::new(file.into_iter()), note: "" });
         }
         let closed = walk::CLOSED.into_iter().filter(|name| !self.pattern.names(name));
         let named = self.named.as_ref().map(|name| folder.join(name));
@@ -108,13 +112,13 @@ impl Selection {
             let paths = files.map(ignore::DirEntry::into_path).filter(matches);
             let mut paths = named.clone().into_iter().chain(paths).peekable();
             if paths.peek().is_some() {
-                return Ok(Found { paths: Box::new(paths), note });
+                return Ok(FoundFiles { paths: Box::new(paths), note });
             }
         }
         match (&self.missing, self.pattern.fault()) {
             (Some(missing), _) => Err(reach.absence(missing)),
             (_, Some(fault)) => Err(fault),
-            _ => Ok(Found { paths: Box::new(std::iter::empty()), note: "" }),
+            _ => Ok(FoundFiles { paths: Box::new(std::iter::empty()), note: "" }),
         }
     }
 }

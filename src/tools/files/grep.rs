@@ -10,9 +10,11 @@ use encoding_rs::UTF_8;
 use regex::bytes::{Regex, RegexBuilder};
 use tokio_util::sync::CancellationToken;
 
-use super::glob::{FILES, Found, Selection};
-use super::lines::{Lines, Opened, boundary, characters, decoded, unreadable, without_end};
-use super::reach::Reach;
+use super::glob::{FILES, FileSelection, FoundFiles};
+use super::lines::{
+    LineReader, RegularFile, boundary, characters, decoded, unreadable, without_end,
+};
+use super::reach::FileAccess;
 use super::read::reading;
 use super::walk;
 use crate::arguments::Arguments;
@@ -30,7 +32,7 @@ const WINDOW_BYTES: usize = 1024 * 1024;
 /// A match that crosses a window's edge is found if it is no longer than this.
 const OVERLAP_BYTES: usize = 16 * 1024;
 
-pub fn grep(reach: &Reach, arguments: &Arguments) -> Fallible<Call> {
+pub fn grep(reach: &FileAccess, arguments: &Arguments) -> Fallible<Call> {
     let pattern = arguments.text("pattern")?;
     let (regex, fault) = regex(&pattern, arguments.flag("ignore_case")?)?;
     let files_only = arguments.flag("files_only")?;
@@ -40,7 +42,7 @@ pub fn grep(reach: &Reach, arguments: &Arguments) -> Fallible<Call> {
         (Some(path), None) if path.contains('*') => (None, path),
         (path, glob) => (path, glob.unwrap_or_default()),
     };
-    let (target, selection) = Selection::new(reach, path, &glob)?;
+    let (target, selection) = FileSelection::new(reach, path, &glob)?;
     let hint =
         if pattern.contains(r"\|") { r". For either of two, write a|b, not a\|b" } else { "" };
     let reach = reach.clone();
@@ -57,7 +59,7 @@ pub fn grep(reach: &Reach, arguments: &Arguments) -> Fallible<Call> {
             rows: Vec::new(),
             matches: 0,
         };
-        let Found { paths, note } = selection.find(&reach, target, unwanted)?;
+        let FoundFiles { paths, note } = selection.find(&reach, target, unwanted)?;
         let (mut selected, mut searched) = (0, 0);
         for path in paths {
             selected += 1;
@@ -134,14 +136,15 @@ impl Search<'_> {
     }
 
     fn file(&mut self, path: &Path, shown: &str) -> Fallible<()> {
-        let file = Opened::at(path, shown)?;
+        let file = RegularFile::at(path, shown)?;
         file.expect_text(UTF_8, shown)?;
         // A match may be a line from the middle of a private key.
         self.masks = self.secrets.masks_so_far(&file.start);
-        self.lines(&mut Lines::new(decoded(file.stream(), UTF_8)), shown).map_err(unreadable(shown))
+        self.lines(&mut LineReader::new(decoded(file.stream(), UTF_8)), shown)
+            .map_err(unreadable(shown))
     }
 
-    fn lines(&mut self, lines: &mut Lines, shown: &str) -> io::Result<()> {
+    fn lines(&mut self, lines: &mut LineReader, shown: &str) -> io::Result<()> {
         let (mut window, mut before) = (Vec::new(), VecDeque::new());
         let (mut number, mut last_match, mut last_shown) = (0, None, None);
         while lines.has_more()? && !self.unwanted.is_cancelled() {
@@ -187,7 +190,7 @@ impl Search<'_> {
     /// text around each match.
     fn line(
         &self,
-        lines: &mut Lines,
+        lines: &mut LineReader,
         window: &mut Vec<u8>,
         mut has_ended: bool,
     ) -> io::Result<Vec<String>> {

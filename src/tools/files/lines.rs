@@ -16,13 +16,13 @@ const BUFFER_BYTES: usize = 64 * 1024;
 const START_BYTES: usize = 8 * 1024;
 
 /// A regular file, since a pipe or a device may never end.
-pub struct Opened {
+pub struct RegularFile {
     pub size: u64,
     pub start: Vec<u8>,
     rest: File,
 }
 
-impl Opened {
+impl RegularFile {
     pub fn at(path: &Path, shown: &str) -> Fallible<Self> {
         let metadata = fs::metadata(path).map_err(unreadable(shown))?;
         if metadata.is_dir() {
@@ -78,9 +78,9 @@ pub fn decoded(bytes: impl Read, encoding: &'static Encoding) -> impl Read {
     decoder.build(bytes)
 }
 
-pub struct Lines<'a>(BufReader<Box<dyn Read + 'a>>);
+pub struct LineReader<'a>(BufReader<Box<dyn Read + 'a>>);
 
-impl<'a> Lines<'a> {
+impl<'a> LineReader<'a> {
     pub fn new(text: impl Read + 'a) -> Self {
         Self(BufReader::with_capacity(BUFFER_BYTES, Box::new(text)))
     }

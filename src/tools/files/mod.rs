@@ -19,7 +19,7 @@ mod write;
 pub use attach::{Attached, attachments, operator_attachments};
 pub(super) use glob::glob;
 pub(super) use grep::grep;
-pub(super) use reach::Reach;
+pub(super) use reach::FileAccess;
 pub(super) use read::{list_dir, media_type, read_file};
 pub use walk::{project_files, typed_names};
 pub(super) use write::{edit_file, write_file};

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::pattern::unescaped;
-use super::reach::{Reach, Target, alike};
+use super::reach::{FileAccess, TargetPath, alike};
 use super::read::is_media;
 use reyn_protocol::text;
 
@@ -15,13 +15,13 @@ const ENDINGS: &str = "c cpp csv gif go h html java jpeg jpg js json log md pdf 
      webp xml yaml yml";
 
 pub enum Mention {
-    File(Target),
+    File(TargetPath),
     Unusable { name: String, reason: String },
 }
 
 /// What `@word` stands for, unless it is a person, a decorator or a package.
 pub fn mentioned<'a>(
-    reach: &Reach,
+    reach: &FileAccess,
     word: &str,
     files: impl FnOnce() -> &'a [String],
 ) -> Option<Mention> {
@@ -86,7 +86,7 @@ fn is_nearly_a_file(name: &str, files: &[String]) -> bool {
         || (!is_word && !alike(files, name, 0.85).is_empty())
 }
 
-pub fn is_other_image(target: &Target) -> bool {
+pub fn is_other_image(target: &TargetPath) -> bool {
     let end = target.path.extension().unwrap_or_default();
     let ends = ["heic", "heif", "avif", "tif", "tiff", "bmp"];
     ends.iter().any(|other| end.eq_ignore_ascii_case(other)) && !is_media(target)
@@ -94,7 +94,7 @@ pub fn is_other_image(target: &Target) -> bool {
 
 /// The images and PDFs whose full paths are in `message`, as a terminal or a file manager puts
 /// them there: bare, quoted, with escaped spaces, or as `file://` addresses.
-pub fn pasted(reach: &Reach, message: &str) -> impl Iterator<Item = Target> {
+pub fn pasted(reach: &FileAccess, message: &str) -> impl Iterator<Item = TargetPath> {
     static PARTS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
         let start = r"(?:^|[^A-Za-z0-9_./~\\-])(file://|~/|/[^/\s])";
         let ending = r"(?i)\.(?:png|jpe?g|gif|webp|pdf|hei[cf]|avif|tiff?|bmp)(?-u:\b)";
@@ -111,7 +111,7 @@ pub fn pasted(reach: &Reach, message: &str) -> impl Iterator<Item = Target> {
             let other = address.map(|path| path.to_string_lossy().into_owned());
             [path.to_owned(), other.unwrap_or_else(|| unescaped(&path.replace(r"'\''", "'")))]
         });
-        let is_meant = |target: &Target| is_media(target) || is_other_image(target);
+        let is_meant = |target: &TargetPath| is_media(target) || is_other_image(target);
         paths.find_map(|path| reach.typed(&path, Path::is_file).filter(is_meant))
     })
 }

@@ -7,7 +7,7 @@ use std::io;
 use encoding_rs::{Encoding, UTF_8};
 
 use super::encoding::EXAMPLES;
-use super::lines::{Lines, characters, decoded};
+use super::lines::{LineReader, characters, decoded};
 use super::masked::MaskedReader;
 use reyn_host::config::secrets::Masks;
 use reyn_protocol::{FilePart, text};
@@ -48,7 +48,7 @@ impl Page {
         counts: bool,
     ) -> io::Result<(String, FilePart)> {
         let Self { first, column, .. } = *self;
-        let mut lines = Lines::new(MaskedReader::new(decoded(bytes, self.encoding), masks));
+        let mut lines = LineReader::new(MaskedReader::new(decoded(bytes, self.encoding), masks));
         if !lines.has_more()? {
             return Ok(("[the file is empty]".to_owned(), FilePart::WHOLE));
         }
@@ -98,7 +98,7 @@ impl Page {
         Ok((page, FilePart { start: (first, column), next }))
     }
 
-    fn seek(&self, lines: &mut Lines) -> io::Result<()> {
+    fn seek(&self, lines: &mut LineReader) -> io::Result<()> {
         let Self { first, column, .. } = *self;
         let passed = lines.skip_lines(first - 1)?;
         let problem = if !lines.has_more()? {
@@ -118,7 +118,7 @@ impl Page {
 
 /// The note for a page that ends after `shown` characters of a line.
 fn inside_line(
-    lines: &mut Lines,
+    lines: &mut LineReader,
     line: usize,
     column: usize,
     shown: usize,

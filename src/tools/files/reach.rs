@@ -23,7 +23,7 @@ pub const COMPARED: usize = 5000;
 
 /// What one call can get at without asking, with the project where it was when this was made.
 #[derive(Clone)]
-pub struct Reach {
+pub struct FileAccess {
     config: Arc<Config>,
     root: PathBuf,
     readable: Vec<PathBuf>,
@@ -33,7 +33,7 @@ pub struct Reach {
 }
 
 #[derive(Clone)]
-pub struct Target {
+pub struct TargetPath {
     pub path: PathBuf,
     /// Relative to the project if it is inside, else absolute.
     pub shown: String,
@@ -43,7 +43,7 @@ pub struct Target {
     root: PathBuf,
 }
 
-impl Reach {
+impl FileAccess {
     pub fn new(
         config: Arc<Config>,
         readable: &[PathBuf],
@@ -84,16 +84,16 @@ impl Reach {
         self.isolation.as_ref().map_or_else(|| physical.to_owned(), |copy| copy.seen(physical))
     }
 
-    pub fn to_read(&self, given: &str) -> Fallible<Target> {
+    pub fn to_read(&self, given: &str) -> Fallible<TargetPath> {
         self.find(given)?.ok_or_else(|| self.absence(given))
     }
 
-    pub fn existing(&self, given: &str) -> Option<Target> {
+    pub fn existing(&self, given: &str) -> Option<TargetPath> {
         self.find(given).ok()?
     }
 
     /// As the operator means it: from the folder that reyn was started in, or else the project's.
-    pub fn typed(&self, given: &str, suits: fn(&Path) -> bool) -> Option<Target> {
+    pub fn typed(&self, given: &str, suits: fn(&Path) -> bool) -> Option<TargetPath> {
         let bases = [self.config.launch.folder(), self.root()];
         let mut places = bases.into_iter().flat_map(|base| self.locate(base, given));
         let (named, path) = places.find(|(_, path)| suits(path))?;
@@ -102,7 +102,7 @@ impl Reach {
 
     /// A relative path that the project lacks is tried in each readable folder, because skills name
     /// their bundled files that way.
-    fn find(&self, given: &str) -> Fallible<Option<Target>> {
+    fn find(&self, given: &str) -> Fallible<Option<TargetPath>> {
         let bases = [self.root()].into_iter().chain(self.readable.iter().map(PathBuf::as_path));
         for base in bases {
             let (named, path) = self.locate(base, given)?;
@@ -114,7 +114,7 @@ impl Reach {
         Ok(None)
     }
 
-    pub fn to_write(&self, given: &str) -> Fallible<Target> {
+    pub fn to_write(&self, given: &str) -> Fallible<TargetPath> {
         let (named, path) = self.locate(self.root(), given)?;
         if self.is_protected(&path) {
             return Err(format!(
@@ -188,7 +188,7 @@ impl Reach {
         Ok((named, path))
     }
 
-    fn target(&self, named: &Path, path: &Path, is_readable: bool) -> Target {
+    fn target(&self, named: &Path, path: &Path, is_readable: bool) -> TargetPath {
         let caution = if !is_readable && !path.starts_with(self.root()) {
             Some(Caution(OUTSIDE))
         } else if !self.physical(path).is_dir() && (self.is_secret(named) || self.is_secret(path)) {
@@ -201,7 +201,7 @@ impl Reach {
             Some(own) => (own.copy.clone(), own.copy.root()),
             None => (self.config.project.clone(), self.root.clone()),
         };
-        Target { shown, path: physical, caution, project, root }
+        TargetPath { shown, path: physical, caution, project, root }
     }
 
     /// Names are compared without case, as many file systems do.
@@ -261,7 +261,7 @@ fn twin(path: &Path) -> Option<OsString> {
     entries.find(is_same).map(|entry| entry.file_name())
 }
 
-impl Target {
+impl TargetPath {
     /// Time passes between a check and its use, in which the project can be renamed, and a folder
     /// can become a link.
     pub fn confirm(self) -> Fallible<Self> {

@@ -6,17 +6,21 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use tokio_util::sync::CancellationToken;
 
 use super::encoding::Charset;
-use super::lines::{Opened, unreadable};
+use super::lines::{RegularFile, unreadable};
 use super::page::Page;
-use super::reach::{Reach, Target};
+use super::reach::{FileAccess, TargetPath};
 use super::walk;
 use crate::arguments::Arguments;
-use crate::{Call, Caller, Fallible, blocking};
+use crate::{Call, CallerContext, Fallible, blocking};
 use reyn_protocol::{FilePart, FileVersion, Media, ToolResult, text};
 
 const LISTED: usize = 1000;
 
-pub fn read_file(reach: &Reach, arguments: &Arguments, caller: &Caller) -> Fallible<Call> {
+pub fn read_file(
+    reach: &FileAccess,
+    arguments: &Arguments,
+    caller: &CallerContext,
+) -> Fallible<Call> {
     let number = |name, default| -> Fallible<usize> {
         Ok(arguments.number(name)?.filter(|&number| number > 0).unwrap_or(default))
     };
@@ -33,12 +37,12 @@ pub fn read_file(reach: &Reach, arguments: &Arguments, caller: &Caller) -> Falli
     Ok(reading(target, None, move |target, _| content(&reach, target, &page)))
 }
 
-pub fn list_dir(reach: &Reach, arguments: &Arguments) -> Fallible<Call> {
+pub fn list_dir(reach: &FileAccess, arguments: &Arguments) -> Fallible<Call> {
     let target = reach.to_read(arguments.optional("path")?.as_deref().unwrap_or("."))?;
     if !target.path.is_dir() {
         return Err(format!("{} is not a folder; use read_file", target.shown));
     }
-    Ok(reading(target, None, |Target { path, shown, .. }, _| {
+    Ok(reading(target, None, |TargetPath { path, shown, .. }, _| {
         fs::read_dir(path).map_err(|error| format!("cannot list {shown}: {error}"))?;
         let names = walk::entries(path).map(|entry| walk::listed(&entry));
         Ok(ToolResult::ok(
@@ -49,11 +53,11 @@ pub fn list_dir(reach: &Reach, arguments: &Arguments) -> Fallible<Call> {
 
 /// A call that only reads `target`. The token tells long work that its result is no longer wanted.
 pub fn reading(
-    target: Target,
+    target: TargetPath,
     pattern: Option<&str>,
-    work: impl FnOnce(&Target, &CancellationToken) -> Fallible<ToolResult> + Send + 'static,
+    work: impl FnOnce(&TargetPath, &CancellationToken) -> Fallible<ToolResult> + Send + 'static,
 ) -> Call {
-    let Target { shown, caution, .. } = target.clone();
+    let TargetPath { shown, caution, .. } = target.clone();
     let grant = format!("read {shown}");
     let action = pattern.map_or(shown.clone(), |pattern| format!("{pattern} in {shown}"));
     let work = async move {
@@ -65,9 +69,9 @@ pub fn reading(
 }
 
 /// An image or a PDF whole, and of a text the page that is wanted.
-pub fn content(reach: &Reach, target: &Target, page: &Page) -> Fallible<ToolResult> {
-    let Target { path, shown, .. } = target;
-    let file = Opened::at(path, shown)?;
+pub fn content(reach: &FileAccess, target: &TargetPath, page: &Page) -> Fallible<ToolResult> {
+    let TargetPath { path, shown, .. } = target;
+    let file = RegularFile::at(path, shown)?;
     if let Some(mime) = media_type(&file.start) {
         let bytes = file.bytes(shown)?;
         let data = BASE64_STANDARD.encode(&bytes).into();
@@ -94,12 +98,12 @@ pub fn content(reach: &Reach, target: &Target, page: &Page) -> Fallible<ToolResu
     Ok(ToolResult { version, ..ToolResult::ok(text) })
 }
 
-pub fn version(target: &Target, bytes: &[u8]) -> FileVersion {
+pub fn version(target: &TargetPath, bytes: &[u8]) -> FileVersion {
     FileVersion { path: target.shown.clone(), fingerprint: text::fingerprint(bytes), part: None }
 }
 
-pub fn is_media(target: &Target) -> bool {
-    Opened::at(&target.path, &target.shown).is_ok_and(|file| media_type(&file.start).is_some())
+pub fn is_media(target: &TargetPath) -> bool {
+    RegularFile::at(&target.path, &target.shown).is_ok_and(|file| media_type(&file.start).is_some())
 }
 
 pub fn media_type(start: &[u8]) -> Option<&'static str> {

@@ -13,13 +13,13 @@ use regex::Regex;
 
 use super::edit::{Edit, replacing_whole};
 use super::encoding::Charset;
-use super::lines::Opened;
+use super::lines::RegularFile;
 use super::masked::{check_secrets_stay, with_values};
-use super::reach::{Reach, Target};
+use super::reach::{FileAccess, TargetPath};
 use super::read::version;
 use super::replace::replace;
 use crate::arguments::Arguments;
-use crate::{Call, Caller, Fallible, blocking, lock};
+use crate::{Call, CallerContext, Fallible, blocking, lock};
 use reyn_host::config::secrets::Masks;
 use reyn_protocol::{FilePart, FileVersion, ToolResult, diff, text};
 
@@ -40,7 +40,11 @@ struct Change {
     is_known: bool,
 }
 
-pub fn write_file(reach: &Reach, arguments: &Arguments, caller: &Caller) -> Fallible<Call> {
+pub fn write_file(
+    reach: &FileAccess,
+    arguments: &Arguments,
+    caller: &CallerContext,
+) -> Fallible<Call> {
     let (given, content) = (arguments.required("path")?, arguments.text("content")?);
     if given.ends_with('/') {
         return Err(format!("{given} names a folder; give a file, and its folders are created"));
@@ -80,7 +84,11 @@ pub fn write_file(reach: &Reach, arguments: &Arguments, caller: &Caller) -> Fall
     })
 }
 
-pub fn edit_file(reach: &Reach, arguments: &Arguments, caller: &Caller) -> Fallible<Call> {
+pub fn edit_file(
+    reach: &FileAccess,
+    arguments: &Arguments,
+    caller: &CallerContext,
+) -> Fallible<Call> {
     let given = arguments.required("path")?;
     let old_string = arguments.text("old_string")?;
     let new_string = arguments.text("new_string")?;
@@ -110,8 +118,8 @@ pub fn edit_file(reach: &Reach, arguments: &Arguments, caller: &Caller) -> Falli
 
 /// `change` gets the file's bytes if it exists: `seen` at once, and later those that it has by then.
 fn writing(
-    reach: &Reach,
-    target: Target,
+    reach: &FileAccess,
+    target: TargetPath,
     seen: Option<&[u8]>,
     change: impl Fn(Option<&[u8]>, &Masks) -> Fallible<Change> + Send + 'static,
 ) -> Fallible<Call> {
@@ -129,7 +137,7 @@ fn writing(
         Err(problem) if target.caution.is_some() => (None, Some(problem)),
         Err(problem) => return Err(unchanged(&target, &problem)),
     };
-    let Target { shown, caution, .. } = target.clone();
+    let TargetPath { shown, caution, .. } = target.clone();
     let reach = reach.clone();
     let work = blocking(move || {
         let _lock = lock(&WRITING);
@@ -150,11 +158,11 @@ fn writing(
     Ok(Call { side_effects: true, diff, caution, ..Call::giving(shown, grant, work) })
 }
 
-fn unchanged(target: &Target, problem: &str) -> String {
+fn unchanged(target: &TargetPath, problem: &str) -> String {
     format!("{} was not changed: {problem}", target.shown)
 }
 
-fn current(target: &Target) -> Fallible<Option<Vec<u8>>> {
+fn current(target: &TargetPath) -> Fallible<Option<Vec<u8>>> {
     match fs::metadata(&target.path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         // Replacing a file needs no permission on the file itself, so its mode is honoured here.
@@ -164,11 +172,11 @@ fn current(target: &Target) -> Fallible<Option<Vec<u8>>> {
             target,
             "it has other hard links, which would change too or part from it; use a command for that",
         )),
-        _ => Opened::at(&target.path, &target.shown)?.bytes(&target.shown).map(Some),
+        _ => RegularFile::at(&target.path, &target.shown)?.bytes(&target.shown).map(Some),
     }
 }
 
-fn diff(reach: &Reach, target: &Target, before: Option<&str>, after: &str) -> String {
+fn diff(reach: &FileAccess, target: &TargetPath, before: Option<&str>, after: &str) -> String {
     let name = text::printable(&target.shown);
     // The diff is stored, so it holds none of the values that a file of secrets has now.
     let is_secret = reach.is_secret(&target.path);

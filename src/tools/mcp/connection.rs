@@ -16,11 +16,11 @@ use rmcp::{ClientHandler, Peer, RoleClient};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::fault::{Fault, Kind};
+use super::fault::{McpFault, McpFaultKind};
 use super::http::Http;
-use super::recipe::{Program, Recipe, Remote, Transport};
+use super::recipe::{Program, RemoteServer, ServerRecipe, Transport};
 use super::sse::Sse;
-use super::stdio::{EXIT_TIME, Process};
+use super::stdio::{EXIT_TIME, ServerProcess};
 use reyn_host::clock::{Moment, timeout};
 use reyn_protocol::limits::RESULT_BYTES;
 
@@ -32,13 +32,13 @@ type Service = RunningService<RoleClient, Client>;
 /// Dropping it ends the server's processes.
 pub struct Connection {
     pub service: Service,
-    process: Option<Process>,
+    process: Option<ServerProcess>,
     _listener: AbortOnDropHandle<()>,
 }
 
 impl Connection {
     /// `was_legacy` says that it needed the `initialize` of before 2026 last time.
-    pub async fn open(recipe: &Arc<Recipe>, was_legacy: bool) -> Result<Self, Fault> {
+    pub async fn open(recipe: &Arc<ServerRecipe>, was_legacy: bool) -> Result<Self, McpFault> {
         let (began, began_running) = (Instant::now(), Moment::now());
         let was_suspended = || Moment::now() + SUSPENSION < began_running + began.elapsed();
         let (service, process) = match Box::pin(reach(recipe, was_legacy)).await {
@@ -66,9 +66,9 @@ impl Connection {
 }
 
 async fn reach(
-    recipe: &Arc<Recipe>,
+    recipe: &Arc<ServerRecipe>,
     was_legacy: bool,
-) -> Result<(Service, Option<Process>), Fault> {
+) -> Result<(Service, Option<ServerProcess>), McpFault> {
     let either_generation = ClientLifecycleMode::Auto {
         preferred_versions: vec![ProtocolVersion::LATEST],
         legacy_version: Some(ProtocolVersion::LATEST_WITH_INITIALIZE),
@@ -95,7 +95,7 @@ async fn reach(
                 or_else(streamable, old).await
             };
             reached.map(|service| (service, None)).map_err(|mut fault| {
-                if fault.kind == Kind::Other {
+                if fault.kind == McpFaultKind::Other {
                     let origin = remote.url.origin().ascii_serialization();
                     fault.message = format!("cannot connect to {origin}: {}", fault.message);
                 }
@@ -107,53 +107,57 @@ async fn reach(
 
 /// If both fail, the likelier way tells why, unless the other met a refusal.
 async fn or_else<T>(
-    likelier: impl Future<Output = Result<T, Fault>>,
-    other: impl Future<Output = Result<T, Fault>>,
-) -> Result<T, Fault> {
+    likelier: impl Future<Output = Result<T, McpFault>>,
+    other: impl Future<Output = Result<T, McpFault>>,
+) -> Result<T, McpFault> {
     match likelier.await {
-        Err(first) if first.kind == Kind::Other => {
-            other.await.map_err(|second| if second.kind == Kind::Other { first } else { second })
-        }
+        Err(first) if first.kind == McpFaultKind::Other => other
+            .await
+            .map_err(|second| if second.kind == McpFaultKind::Other { first } else { second }),
         settled => settled,
     }
 }
 
 async fn over_stdio(
-    recipe: &Arc<Recipe>,
+    recipe: &Arc<ServerRecipe>,
     program: &Program,
     lifecycle: ClientLifecycleMode,
-) -> Result<(Service, Process), Fault> {
-    let (process, pipes) = Process::start(recipe, program).await?;
+) -> Result<(Service, ServerProcess), McpFault> {
+    let (process, pipes) = ServerProcess::start(recipe, program).await?;
     let error = match Client::default().serve_with_lifecycle(pipes, lifecycle).await {
         Ok(service) => return Ok((service, process)),
-        Err(error) => Fault::of_start(&error, recipe).message,
+        Err(error) => McpFault::of_start(&error, recipe).message,
     };
-    Err(Fault::from(match process.last_complaint().await {
+    Err(McpFault::from(match process.last_complaint().await {
         complaint if complaint.is_empty() => format!("{} did not answer: {error}", program.name),
         complaint => format!("{} did not start: {complaint}", program.name),
     }))
 }
 
 async fn over_http(
-    recipe: &Recipe,
-    remote: &Remote,
+    recipe: &ServerRecipe,
+    remote: &RemoteServer,
     http: &Http,
     lifecycle: ClientLifecycleMode,
-) -> Result<Service, Fault> {
+) -> Result<Service, McpFault> {
     let config = StreamableHttpClientTransportConfig::with_uri(remote.url.as_str())
         .custom_headers(remote.headers.clone())
         .max_sse_event_size(RESULT_BYTES);
     let transport = StreamableHttpClientTransport::with_client(http.clone(), config);
     let served = Client::default().serve_with_lifecycle(transport, lifecycle).await;
-    served.map_err(|error| Fault::of_start(&error, recipe))
+    served.map_err(|error| McpFault::of_start(&error, recipe))
 }
 
-async fn over_sse(recipe: &Recipe, remote: &Remote, http: &Http) -> Result<Service, Fault> {
+async fn over_sse(
+    recipe: &ServerRecipe,
+    remote: &RemoteServer,
+    http: &Http,
+) -> Result<Service, McpFault> {
     let transport = Sse::open(http.clone(), remote).await;
-    let transport = transport.map_err(|error| Fault::of_http(&error, recipe))?;
+    let transport = transport.map_err(|error| McpFault::of_http(&error, recipe))?;
     let served =
         Client::default().serve_with_lifecycle(transport, ClientLifecycleMode::Initialize).await;
-    served.map_err(|error| Fault::of_start(&error, recipe))
+    served.map_err(|error| McpFault::of_start(&error, recipe))
 }
 
 /// Since 2026, a server tells of changes only those who ask, and for as long as that request lasts.

@@ -16,7 +16,7 @@ use rmcp::transport::streamable_http_client::{
 use sse_stream::Sse;
 
 use super::oauth::Login;
-use super::recipe::Remote;
+use super::recipe::RemoteServer;
 use crate::{Fallible, web};
 use reyn_protocol::limits::RESULT_BYTES;
 
@@ -31,7 +31,7 @@ pub struct Http {
 }
 
 impl Http {
-    pub async fn to(remote: &Remote) -> Fallible<Self> {
+    pub async fn to(remote: &RemoteServer) -> Fallible<Self> {
         // Many servers send `/mcp` on to `/mcp/`. No other host may see the headers.
         let policy = Policy::custom(|attempt| {
             let keeps_method = matches!(attempt.status().as_u16(), 307 | 308);

@@ -9,8 +9,8 @@ use rmcp::{Peer, RoleClient, ServiceError, model};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::fault::Fault;
-use super::recipe::Recipe;
+use super::fault::McpFault;
+use super::recipe::ServerRecipe;
 use super::{PREFIX, schema};
 use crate::{blocking, lock};
 use reyn_host::config::{read_text, write_private};
@@ -24,16 +24,16 @@ const INSTRUCTIONS_BYTES: usize = 4096;
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Listing {
+pub struct ToolListing {
     /// By name.
-    pub tools: Vec<Arc<Tool>>,
+    pub tools: Vec<Arc<ListedTool>>,
     pub instructions: Option<String>,
     /// Whether the server speaks the protocol of before 2026.
     pub is_legacy: bool,
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
-pub struct Tool {
+pub struct ListedTool {
     /// As the server knows it.
     pub name: String,
     /// As models and plans do.
@@ -43,11 +43,11 @@ pub struct Tool {
     pub is_read_only: bool,
 }
 
-impl Listing {
-    pub async fn ask(peer: &Peer<RoleClient>, recipe: &Recipe) -> Result<Self, Fault> {
+impl ToolListing {
+    pub async fn ask(peer: &Peer<RoleClient>, recipe: &ServerRecipe) -> Result<Self, McpFault> {
         let Some(info) = peer.peer_info() else { return Ok(Self::default()) };
         let mut tools = match info.capabilities.tools {
-            Some(_) => all_tools(peer).await.map_err(|it| Fault::of_listing(&it, recipe))?,
+            Some(_) => all_tools(peer).await.map_err(|it| McpFault::of_listing(&it, recipe))?,
             None => Vec::new(),
         };
         tools.sort_by(|a, b| a.name.cmp(&b.name));
@@ -55,30 +55,34 @@ impl Listing {
         let instructions = info.instructions.as_deref().map(|it| recipe.without_tokens(it.trim()));
         let instructions = instructions.as_deref().filter(|it| !it.is_empty());
         Ok(Self {
-            tools: tools.iter().map(|tool| Arc::new(Tool::of(&recipe.name, tool))).collect(),
+            tools: tools.iter().map(|tool| Arc::new(ListedTool::of(&recipe.name, tool))).collect(),
             instructions: instructions.map(|it| text::abridge(it, INSTRUCTIONS_BYTES).into_owned()),
             is_legacy: info.protocol_version.has_initialize(),
         })
     }
 
     /// `None` also once the server's settings have changed.
-    pub fn saved(recipe: &Recipe) -> Option<Self> {
+    pub fn saved(recipe: &ServerRecipe) -> Option<Self> {
         let saved = read_text(Some(&file(recipe)).filter(|file| file.is_file())?).ok()?;
         let (settings, listing): (String, Self) = serde_json::from_str(&saved).ok()?;
         (settings == recipe.fingerprint).then_some(listing)
     }
 
-    pub async fn save(self: Arc<Self>, recipe: Arc<Recipe>) {
+    pub async fn save(self: Arc<Self>, recipe: Arc<ServerRecipe>) {
         self.save_unless(recipe, |this, saved| this == saved).await;
     }
 
     /// Notes that the server has been waited for in vain.
-    pub async fn save_none(recipe: Arc<Recipe>) {
+    pub async fn save_none(recipe: Arc<ServerRecipe>) {
         Arc::<Self>::default().save_unless(recipe, |_, _| true).await;
     }
 
     /// A failure costs only a short wait at the next start.
-    async fn save_unless(self: Arc<Self>, recipe: Arc<Recipe>, stays: fn(&Self, &Self) -> bool) {
+    async fn save_unless(
+        self: Arc<Self>,
+        recipe: Arc<ServerRecipe>,
+        stays: fn(&Self, &Self) -> bool,
+    ) {
         static SAVING: Mutex<()> = Mutex::new(());
         let save = move || {
             let _saving = lock(&SAVING);
@@ -121,13 +125,13 @@ async fn all_tools(peer: &Peer<RoleClient>) -> Result<Vec<model::Tool>, ServiceE
 }
 
 /// Not in a cache folder, to which commands may write: what it holds goes to the model.
-fn file(recipe: &Recipe) -> PathBuf {
+fn file(recipe: &ServerRecipe) -> PathBuf {
     let root = recipe.project.root();
     let key = [root.as_os_str().as_bytes(), recipe.name.as_bytes()].join(&0);
     recipe.folder.join("tools").join(text::fingerprint(&key))
 }
 
-impl Tool {
+impl ListedTool {
     fn of(server: &str, tool: &model::Tool) -> Self {
         // Some providers refuse an empty description.
         let mut given = tool.description.as_deref().into_iter().chain(tool.title.as_deref());

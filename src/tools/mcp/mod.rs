@@ -26,11 +26,11 @@ use serde_json::Value;
 
 pub use grant::Person;
 pub use oauth::Login;
-pub use running::Running;
+pub use running::RunningServers;
 
-use self::listing::Tool;
-use self::recipe::Recipe;
-use self::running::Lease;
+use self::listing::ListedTool;
+use self::recipe::ServerRecipe;
+use self::running::ServerLease;
 use self::server::Server;
 use super::arguments::Arguments;
 use super::{Call, Fallible, seconds};
@@ -43,18 +43,18 @@ pub const PREFIX: &str = "mcp__";
 /// The servers that one configuration names.
 pub struct Servers {
     config: Arc<Config>,
-    running: Arc<Running>,
-    leases: OnceLock<Vec<Arc<Lease>>>,
+    running: Arc<RunningServers>,
+    leases: OnceLock<Vec<Arc<ServerLease>>>,
 }
 
 impl Servers {
-    pub fn new(config: &Arc<Config>, running: &Arc<Running>) -> Self {
+    pub fn new(config: &Arc<Config>, running: &Arc<RunningServers>) -> Self {
         orphans::end_all(config);
         Self { config: Arc::clone(config), running: Arc::clone(running), leases: OnceLock::new() }
     }
 
-    pub fn start(&self) -> &[Arc<Lease>] {
-        let lease = |name| Arc::new(self.running.lease(Recipe::of(&self.config, name)));
+    pub fn start(&self) -> &[Arc<ServerLease>] {
+        let lease = |name| Arc::new(self.running.lease(ServerRecipe::of(&self.config, name)));
         let leases = self.leases.get_or_init(|| self.names().map(lease).collect());
         leases.iter().for_each(|lease| lease.server.retry_if_due());
         leases
@@ -115,7 +115,7 @@ impl Servers {
             // Reading their saved tools would hold up a model call that is on its way out.
             threads::blocking(move || leases.iter().for_each(|lease| lease.server.recall())).await;
         }
-        let ready = async |lease: &Arc<Lease>| {
+        let ready = async |lease: &Arc<ServerLease>| {
             let (server, name) = (&lease.server, &lease.server.recipe.name);
             let is_missing = || server.is_starting() && server.listing().tools.is_empty();
             server.ready().await;
@@ -162,7 +162,7 @@ impl Servers {
         &self.config.settings.mcp.servers[&server.recipe.name]
     }
 
-    fn tools_of(&self, server: &Server) -> impl Iterator<Item = Arc<Tool>> {
+    fn tools_of(&self, server: &Server) -> impl Iterator<Item = Arc<ListedTool>> {
         let settings = self.settings_of(server);
         server.listing().tools.clone().into_iter().filter(|tool| settings.offers(&tool.name))
     }

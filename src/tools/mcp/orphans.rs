@@ -11,12 +11,12 @@ use reyn_host::config::{Config, Project, hold_lock};
 use reyn_protocol::ProcessGroup;
 
 /// Dropping it removes it.
-pub struct Record {
+pub struct ProcessRecord {
     path: PathBuf,
     _locked: File,
 }
 
-impl Record {
+impl ProcessRecord {
     pub fn of(group: &ProcessGroup, project: &Project, folder: &Path) -> io::Result<Self> {
         let name = format!("{}{:016x}", prefix(project), fastrand::u64(..));
         let path = folder.join("running").join(name);
@@ -27,7 +27,7 @@ impl Record {
     }
 }
 
-impl Drop for Record {
+impl Drop for ProcessRecord {
     fn drop(&mut self) {
         _ = fs::remove_file(&self.path);
     }

@@ -11,7 +11,7 @@ use url::Url;
 
 use super::folder;
 use super::oauth::Login;
-use super::secrets::Secrets;
+use super::secrets::ServerSecrets;
 use crate::{Fallible, web};
 use reyn_host::config::{Config, McpServer, Project, is_key};
 use reyn_host::network::Network;
@@ -31,7 +31,7 @@ const FOR_THE_NETWORK: [&str; 6] = [
     "SSL_CERT_FILE",
 ];
 
-pub struct Recipe {
+pub struct ServerRecipe {
     pub name: String,
     pub project: Project,
     /// Where the user keeps what reyn knows of servers.
@@ -40,15 +40,15 @@ pub struct Recipe {
     pub transport: Fallible<Transport>,
     /// Of its settings alone, so that it is the same in every shell.
     pub fingerprint: String,
-    pub secrets: Secrets,
-    keys: Secrets,
+    pub secrets: ServerSecrets,
+    keys: ServerSecrets,
     known: Arc<reyn_host::config::secrets::Secrets>,
 }
 
 #[derive(PartialEq)]
 pub enum Transport {
     Stdio(Program),
-    Http(Box<Remote>),
+    Http(Box<RemoteServer>),
 }
 
 #[derive(Clone, PartialEq)]
@@ -62,7 +62,7 @@ pub struct Program {
 }
 
 #[derive(PartialEq)]
-pub struct Remote {
+pub struct RemoteServer {
     pub url: Url,
     pub headers: HashMap<HeaderName, HeaderValue>,
     pub network: Network,
@@ -72,7 +72,7 @@ pub struct Remote {
     pub login: Option<Login>,
 }
 
-impl Recipe {
+impl ServerRecipe {
     pub fn of(config: &Config, name: &str) -> Self {
         let settings = &config.settings.mcp.servers[name];
         let McpServer { command, args, cwd, env, url, headers, .. } = settings;
@@ -89,8 +89,8 @@ impl Recipe {
             folder: folder(config),
             transport: Transport::of(config, settings),
             fingerprint: fingerprint(all.to_string().as_bytes()),
-            secrets: Secrets::of(config, settings),
-            keys: Secrets::keys_of(config, settings),
+            secrets: ServerSecrets::of(config, settings),
+            keys: ServerSecrets::keys_of(config, settings),
             known: Arc::clone(&config.secrets),
         }
     }
@@ -110,7 +110,7 @@ impl Recipe {
     }
 }
 
-impl PartialEq for Recipe {
+impl PartialEq for ServerRecipe {
     fn eq(&self, other: &Self) -> bool {
         self.name == other.name
             && self.project.identity() == other.project.identity()
@@ -152,7 +152,7 @@ impl Transport {
                 });
                 let headers: HashMap<_, _> = headers.collect::<Fallible<_>>()?;
                 let has_key = headers.contains_key(&reqwest::header::AUTHORIZATION);
-                Ok(Self::Http(Box::new(Remote {
+                Ok(Self::Http(Box::new(RemoteServer {
                     login: (!has_key).then(|| Login::at(config, &url)),
                     network: web::network_to(config, &url),
                     is_sse: kind == "sse",

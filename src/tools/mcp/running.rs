@@ -8,7 +8,7 @@ use tokio::runtime::Handle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
-use super::recipe::Recipe;
+use super::recipe::ServerRecipe;
 use super::server::Server;
 use crate::lock;
 
@@ -17,7 +17,7 @@ pub const GRACE: Duration =
     if cfg!(test) { Duration::from_millis(50) } else { Duration::from_secs(10) };
 
 #[derive(Default)]
-pub struct Running {
+pub struct RunningServers {
     entries: Mutex<Vec<Entry>>,
     closing: CancellationToken,
     /// The tasks that end unused servers.
@@ -32,16 +32,16 @@ struct Entry {
 }
 
 /// Keeps a server running.
-pub struct Lease {
+pub struct ServerLease {
     pub server: Arc<Server>,
-    running: Arc<Running>,
+    running: Arc<RunningServers>,
     /// A lease may be dropped on any thread.
     runtime: Handle,
 }
 
-impl Running {
+impl RunningServers {
     /// Starts the server in the background, unless an equal one runs.
-    pub fn lease(self: &Arc<Self>, recipe: Recipe) -> Lease {
+    pub fn lease(self: &Arc<Self>, recipe: ServerRecipe) -> ServerLease {
         let mut entries = lock(&self.entries);
         let server = if let Some(entry) = entries.iter_mut().find(|it| *it.server.recipe == recipe)
         {
@@ -55,7 +55,7 @@ impl Running {
             entries.push(Entry { server: Arc::clone(&server), users: 1, ending: None });
             server
         };
-        Lease { server, running: Arc::clone(self), runtime: Handle::current() }
+        ServerLease { server, running: Arc::clone(self), runtime: Handle::current() }
     }
 
     pub async fn shut_down(&self) {
@@ -80,7 +80,7 @@ impl Running {
     }
 }
 
-impl Drop for Lease {
+impl Drop for ServerLease {
     fn drop(&mut self) {
         let mut entries = lock(&self.running.entries);
         let is_ours = |entry: &&mut Entry| Arc::ptr_eq(&entry.server, &self.server);

@@ -11,9 +11,9 @@ use reyn_host::config::{Config, McpServer, is_key};
 const SHORTEST: usize = 4;
 
 #[derive(Clone, Default)]
-pub struct Secrets(BTreeSet<String>);
+pub struct ServerSecrets(BTreeSet<String>);
 
-impl Secrets {
+impl ServerSecrets {
     /// Any value of `env` or `headers` may be one, and so may whatever `${…}` brought in.
     pub fn of(config: &Config, server: &McpServer) -> Self {
         let env = &config.launch.env;

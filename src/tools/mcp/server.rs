@@ -9,10 +9,10 @@ use tokio::sync::{Mutex, Notify, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::connection::Connection;
-use super::fault::{Fault, Kind};
-use super::listing::{self, Listing, Tool};
+use super::fault::{McpFault, McpFaultKind};
+use super::listing::{self, ListedTool, ToolListing};
 use super::oauth::Login;
-use super::recipe::Recipe;
+use super::recipe::ServerRecipe;
 use super::{McpStatus, result};
 use crate::Fallible;
 use reyn_host::clock::timeout;
@@ -31,7 +31,7 @@ const RETRY_AFTER: Duration = Duration::from_mins(1);
 const LONGEST_CALL: Duration = Duration::from_hours(1);
 
 pub struct Server {
-    pub recipe: Arc<Recipe>,
+    pub recipe: Arc<ServerRecipe>,
     /// Locked while it starts, so that parallel calls start it once.
     connection: Mutex<Option<Arc<Connection>>>,
     state: watch::Sender<State>,
@@ -44,7 +44,7 @@ struct State {
     phase: Phase,
     since: Instant,
     /// `None` while a turn should wait for it.
-    listing: Option<Arc<Listing>>,
+    listing: Option<Arc<ToolListing>>,
     /// Whether the listing is from this run. That one is kept while the server is down, so that a
     /// call can start it again.
     has_listed: bool,
@@ -54,11 +54,11 @@ enum Phase {
     Starting,
     Connected(Weak<Connection>),
     /// With when the login that it failed with was saved.
-    Failed(Fault, Option<SystemTime>),
+    Failed(McpFault, Option<SystemTime>),
 }
 
 impl Server {
-    pub fn start(recipe: Recipe, closing: CancellationToken) -> Arc<Self> {
+    pub fn start(recipe: ServerRecipe, closing: CancellationToken) -> Arc<Self> {
         let state = State {
             phase: Phase::Starting,
             since: Instant::now(),
@@ -99,7 +99,8 @@ impl Server {
                 return false;
             }
             if has_new_login && !state.has_listed {
-                let saved = Listing::saved(&self.recipe).filter(|saved| !saved.tools.is_empty());
+                let saved =
+                    ToolListing::saved(&self.recipe).filter(|saved| !saved.tools.is_empty());
                 state.listing = saved.map(Arc::new);
             }
             state.enter(Phase::Starting);
@@ -110,7 +111,7 @@ impl Server {
         }
     }
 
-    pub fn listing(&self) -> Arc<Listing> {
+    pub fn listing(&self) -> Arc<ToolListing> {
         self.recall();
         self.state.borrow().listing.clone().unwrap_or_default()
     }
@@ -118,7 +119,7 @@ impl Server {
     /// Not before it is needed, so that the console opens without reading any.
     pub fn recall(&self) {
         self.recalled.call_once(|| {
-            let saved = Listing::saved(&self.recipe).map(Arc::new);
+            let saved = ToolListing::saved(&self.recipe).map(Arc::new);
             self.state.send_modify(|state| state.listing = saved);
         });
     }
@@ -129,8 +130,8 @@ impl Server {
             Phase::Starting => ("starting", None),
             Phase::Connected(to) if to.upgrade().is_some_and(|to| to.is_open()) => ("ready", None),
             Phase::Connected(_) => ("stopped", Some("its next call starts it again".to_owned())),
-            Phase::Failed(Fault { kind, message }, _) => (
-                if *kind == Kind::NeedsLogin { "needs login" } else { "failed" },
+            Phase::Failed(McpFault { kind, message }, _) => (
+                if *kind == McpFaultKind::NeedsLogin { "needs login" } else { "failed" },
                 Some(message.clone()),
             ),
         };
@@ -179,7 +180,7 @@ impl Server {
     /// A call is never sent twice: one that broke off may have acted.
     pub async fn call(
         self: &Arc<Self>,
-        tool: &Tool,
+        tool: &ListedTool,
         arguments: JsonObject,
         limit: Duration,
     ) -> Fallible<ToolResult> {
@@ -209,20 +210,20 @@ impl Server {
                 let output = self.recipe.without_tokens(&result.output).into();
                 return Ok(ToolResult { output, ..result });
             }
-            Err(ServiceError::TransportSend(error)) => Fault::of_transport(&error, &self.recipe),
+            Err(ServiceError::TransportSend(error)) => McpFault::of_transport(&error, &self.recipe),
             Err(error @ ServiceError::TransportClosed) => error.to_string().into(),
             Err(ServiceError::McpError(error)) => return Err(self.said(&error.message)),
             Err(error) => return Err(self.said(&error.to_string())),
         };
-        if fault.kind != Kind::Refused
+        if fault.kind != McpFaultKind::Refused
             && self.connection.lock().await.take_if(|now| Arc::ptr_eq(now, &connection)).is_some()
-            && fault.kind == Kind::NeedsLogin
+            && fault.kind == McpFaultKind::NeedsLogin
         {
             self.state.send_modify(|state| state.enter(Phase::Failed(fault.clone(), login)));
         }
         Err(self.said(&match fault.kind {
-            Kind::NeedsLogin | Kind::Refused => fault.message,
-            Kind::Other => format!(
+            McpFaultKind::NeedsLogin | McpFaultKind::Refused => fault.message,
+            McpFaultKind::Other => format!(
                 "it stopped during the call, which may or may not have acted ({}); the next call \
                  starts it again",
                 fault.message
@@ -261,11 +262,11 @@ impl Server {
             state.listing.is_none() && state.listing.replace(Arc::default()).is_none()
         };
         if self.state.send_if_modified(give_up) {
-            Listing::save_none(Arc::clone(&self.recipe)).await;
+            ToolListing::save_none(Arc::clone(&self.recipe)).await;
         }
     }
 
-    async fn connect(self: Arc<Self>) -> Result<Arc<Connection>, Fault> {
+    async fn connect(self: Arc<Self>) -> Result<Arc<Connection>, McpFault> {
         self.recall();
         let mut current = self.connection.lock().await;
         if let Some(open) = current.as_ref().filter(|connection| connection.is_open()) {
@@ -294,7 +295,7 @@ impl Server {
         opened
     }
 
-    async fn open(self: &Arc<Self>) -> Result<Arc<Connection>, Fault> {
+    async fn open(self: &Arc<Self>) -> Result<Arc<Connection>, McpFault> {
         let connection = Connection::open(&self.recipe, self.listing().is_legacy).await?;
         let mut changes = connection.service.service().tools_changed.subscribe();
         let peer = connection.service.peer().clone();
@@ -313,8 +314,8 @@ impl Server {
         Ok(Arc::new(connection))
     }
 
-    async fn list(&self, peer: &rmcp::Peer<rmcp::RoleClient>) -> Result<(), Fault> {
-        let listing = Listing::ask(peer, &self.recipe).await.map(Arc::new)?;
+    async fn list(&self, peer: &rmcp::Peer<rmcp::RoleClient>) -> Result<(), McpFault> {
+        let listing = ToolListing::ask(peer, &self.recipe).await.map(Arc::new)?;
         self.state.send_modify(|state| {
             (state.listing, state.has_listed) = (Some(Arc::clone(&listing)), true);
         });

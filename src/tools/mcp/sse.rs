@@ -11,7 +11,7 @@ use rmcp::transport::Transport;
 use rmcp::transport::streamable_http_client::StreamableHttpClient;
 
 use super::http::{Events, Headers, Http, HttpError};
-use super::recipe::Remote;
+use super::recipe::RemoteServer;
 use reyn_host::clock::timeout;
 
 /// A server of the newer transport may open a stream too, and then say nothing.
@@ -25,7 +25,7 @@ pub struct Sse {
 }
 
 impl Sse {
-    pub async fn open(http: Http, remote: &Remote) -> Result<Self, HttpError> {
+    pub async fn open(http: Http, remote: &RemoteServer) -> Result<Self, HttpError> {
         let (url, headers) = (&remote.url, remote.headers.clone());
         let first_event = async {
             let mut events =

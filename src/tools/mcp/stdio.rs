@@ -11,8 +11,8 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::sync::watch;
 
-use super::orphans::Record;
-use super::recipe::{Program, Recipe};
+use super::orphans::ProcessRecord;
+use super::recipe::{Program, ServerRecipe};
 use crate::{Fallible, blocking};
 use reyn_exec::Leader;
 use reyn_host::clock::timeout;
@@ -28,21 +28,21 @@ const LINE_BYTES: usize = 16 * 1024;
 type Pipes = AsyncRwTransport<RoleClient, ChildStdout, ChildStdin>;
 
 /// Dropping it ends the server's processes.
-pub struct Process {
+pub struct ServerProcess {
     _leader: Leader,
-    _record: Option<Record>,
+    _record: Option<ProcessRecord>,
     /// The latest complaint on standard error. The channel closes when the process has ended.
     complaint: watch::Receiver<String>,
 }
 
-impl Process {
+impl ServerProcess {
     /// Off the engine's thread, which twenty starts would hold up.
-    pub async fn start(recipe: &Arc<Recipe>, program: &Program) -> Fallible<(Self, Pipes)> {
+    pub async fn start(recipe: &Arc<ServerRecipe>, program: &Program) -> Fallible<(Self, Pipes)> {
         let (recipe, program) = (Arc::clone(recipe), program.clone());
         blocking(move || Self::spawn(recipe, &program)).await
     }
 
-    fn spawn(recipe: Arc<Recipe>, program: &Program) -> Fallible<(Self, Pipes)> {
+    fn spawn(recipe: Arc<ServerRecipe>, program: &Program) -> Fallible<(Self, Pipes)> {
         let Program { name, args, env, cwd } = program;
         let mut folder = recipe.project.root();
         folder.extend(cwd);
@@ -60,7 +60,8 @@ impl Process {
         let (Some(stdin), Some(stdout), Some(stderr)) = pipes else {
             return Err(format!("{name} has no pipes"));
         };
-        let record = Record::of(&leader.group(&recipe.project), &recipe.project, &recipe.folder);
+        let record =
+            ProcessRecord::of(&leader.group(&recipe.project), &recipe.project, &recipe.folder);
         let record = record.inspect_err(|error| tracing::warn!("{error}")).ok();
         let (complain, complaint) = watch::channel(String::new());
         tokio::spawn(log(recipe, stderr, complain));
@@ -74,7 +75,7 @@ impl Process {
     }
 }
 
-async fn log(recipe: Arc<Recipe>, stderr: ChildStderr, complaint: watch::Sender<String>) {
+async fn log(recipe: Arc<ServerRecipe>, stderr: ChildStderr, complaint: watch::Sender<String>) {
     /// The time, the level and the like.
     const HEADING_BYTES: usize = 100;
     let (server, mut stderr) = (&recipe.name, BufReader::new(stderr));

@@ -8,7 +8,7 @@ use rustix::process::{Pid, test_kill_process};
 use tempfile::TempDir;
 
 use super::*;
-use crate::{Caller, Pool, Tools};
+use crate::{CallerContext, ToolPool, Tools};
 
 /// Has one tool, which never answers. It does not start while the file `broken` exists.
 const SERVER: &str = r#"#!/bin/sh
@@ -27,7 +27,7 @@ done
 
 struct Bench {
     folder: TempDir,
-    pool: Arc<Pool>,
+    pool: Arc<ToolPool>,
 }
 
 impl Bench {
@@ -77,9 +77,14 @@ async fn equal_servers_are_shared_under_each_configurations_own_rules() {
     let hasty = bench.started(hasty, ("UNRELATED", "2")).await;
     assert_eq!(bench.pids().len(), 1);
     assert!(
-        asking.prepare("mcp__it__hang", "{}", &Caller::default()).await.unwrap().approval.is_some()
+        asking
+            .prepare("mcp__it__hang", "{}", &CallerContext::default())
+            .await
+            .unwrap()
+            .approval
+            .is_some()
     );
-    let call = hasty.prepare("mcp__it__hang", "{}", &Caller::default()).await.unwrap();
+    let call = hasty.prepare("mcp__it__hang", "{}", &CallerContext::default()).await.unwrap();
     assert!(call.approval.is_none());
     let result = call.arm().unwrap().run(&(Arc::new(drop) as _)).await;
     assert!(result.output.contains("timed out after 10ms"), "{result:?}");

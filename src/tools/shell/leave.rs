@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use crate::{Fallible, blocking};
-use reyn_exec::{Bubblewrap, Denial, Line, landlock};
+use reyn_exec::{Bubblewrap, Denial, ParsedLine, landlock};
 use reyn_host::config::{Config, Permission};
-use reyn_protocol::{Approval, Wider};
+use reyn_protocol::{Approval, WiderGrants};
 
 #[derive(Debug, Clone)]
 pub enum Confinement {
@@ -65,7 +65,7 @@ fn by_rules(
     confinement: &Confinement,
     is_free: bool,
 ) -> Fallible<Option<Approval>> {
-    let (rules, parsed) = (&settings.permissions.commands, Line::parse(line));
+    let (rules, parsed) = (&settings.permissions.commands, ParsedLine::parse(line));
     let doubt = match parsed.denial(&rules.deny) {
         Some(Denial::Certain(rule)) => {
             return Err(format!(
@@ -91,7 +91,7 @@ fn by_rules(
         warning: warnings.reduce(|doubt, warning| format!("{doubt} {warning}")),
         grant: format!("{kind} {line}"),
         diff: None,
-        wider: Box::new(Wider { is_once, ..Wider::default() }),
+        wider: Box::new(WiderGrants { is_once, ..WiderGrants::default() }),
     };
     if !is_once && user.has_granted(project, &approval.grant) {
         return Ok(None);
@@ -100,6 +100,6 @@ fn by_rules(
         return Ok(Some(approval));
     }
     let allowed = [&rules.allow[..], &user.rules(project)].concat();
-    *approval.wider = Wider { similar: parsed.similar(&allowed), kind: Some(kind), is_once };
+    *approval.wider = WiderGrants { similar: parsed.similar(&allowed), kind: Some(kind), is_once };
     Ok((!parsed.is_allowed(&allowed)).then_some(approval))
 }

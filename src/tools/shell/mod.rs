@@ -19,16 +19,16 @@ use tokio::sync::OnceCell;
 
 use self::leave::Confinement;
 pub use self::plain::plain;
-use self::report::{Reader, Report};
+use self::report::{CommandReport, OutputReader};
 use self::scratch::Use;
 pub use self::scratch::{Scratch, sweep_scratch};
 use self::strictness::StrictScripts;
 use super::arguments::Arguments;
 use super::masking::Masker;
-use super::{Caller, Fallible, Prepared, Work, seconds};
-use reyn_exec::places::{self, Git};
+use super::{CallerContext, Fallible, PreparedCall, Work, seconds};
+use reyn_exec::places::{self, GitFolders};
 use reyn_exec::{
-    Bubblewrap, GitControls, HarmlessFiles, Isolation, Place, RecentGitControls, Slot, Slots,
+    Bubblewrap, GitControls, HarmlessFiles, Isolation, RecentGitControls, RunPlace, Slot, Slots,
     Tripwire,
 };
 use reyn_host::config::{Config, Permission};
@@ -42,7 +42,7 @@ const LONGEST_SECONDS: f64 = 3600.0;
 
 /// A step's `run` or `check`.
 #[derive(Debug, Clone, Default)]
-pub struct Script {
+pub struct StepScript {
     pub command: String,
     /// They reach the command unchanged, and no approval depends on them.
     pub variables: Vec<(String, String)>,
@@ -81,8 +81,8 @@ impl Shell {
     pub async fn call(
         self: &Arc<Self>,
         arguments: &Arguments,
-        caller: &Caller,
-    ) -> Fallible<Prepared> {
+        caller: &CallerContext,
+    ) -> Fallible<PreparedCall> {
         // Other agents' tools take these. Unheeded, they would have it act in the wrong folder.
         for name in ["cwd", "workdir", "working_directory"] {
             if arguments.optional(name)?.is_some_and(|folder| folder != ".") {
@@ -90,7 +90,8 @@ impl Shell {
             }
         }
         let runner = caller.runner.as_deref();
-        let mut launch = self.launch(&arguments.required("command")?, runner, Reader::Model)?;
+        let mut launch =
+            self.launch(&arguments.required("command")?, runner, OutputReader::Model)?;
         let longest = self.config.settings.limits.shell_timeout.max(LONGEST_SECONDS);
         launch.report.timeout = match arguments.seconds("timeout")? {
             None => launch.report.timeout,
@@ -109,9 +110,9 @@ impl Shell {
         launch.prepare().await
     }
 
-    pub async fn script(self: &Arc<Self>, script: Script) -> Fallible<Prepared> {
-        let Script { command, variables, runner, timeout, is_check, isolation } = script;
-        let reader = if is_check { Reader::Check } else { Reader::Run };
+    pub async fn script(self: &Arc<Self>, script: StepScript) -> Fallible<PreparedCall> {
+        let StepScript { command, variables, runner, timeout, is_check, isolation } = script;
+        let reader = if is_check { OutputReader::Check } else { OutputReader::Run };
         let mut launch = self.launch(&command, runner.as_deref(), reader)?;
         if let Some(timeout) = timeout {
             launch.report.timeout = (seconds(timeout), "the step's timeout");
@@ -136,8 +137,8 @@ impl Shell {
         self: &Arc<Self>,
         line: &str,
         runner: Option<&str>,
-        reader: Reader,
-    ) -> Fallible<Launch> {
+        reader: OutputReader,
+    ) -> Fallible<PreparedCommand> {
         let (line, settings) = (line.replace("\r\n", "\n"), &self.config.settings);
         if line.len() > ARGUMENT_BYTES {
             return Err("the command is over the limit of 127 KiB; put it in a file".to_owned());
@@ -147,7 +148,7 @@ impl Shell {
             return Err(r"the command holds control characters; write them as escapes".to_owned());
         }
         let launcher = settings.launcher(runner)?;
-        let report = Report {
+        let report = CommandReport {
             unkept: Vec::new(),
             reader,
             timeout: (seconds(settings.limits.shell_timeout), "limits.shell_timeout"),
@@ -159,7 +160,7 @@ impl Shell {
             },
         };
         let (shell, variables) = (Arc::clone(self), Vec::new());
-        Ok(Launch {
+        Ok(PreparedCommand {
             shell,
             line,
             variables,
@@ -192,13 +193,13 @@ fn variable((name, value): (String, String)) -> Fallible<(String, OsString)> {
     }
 }
 
-pub struct Launch {
+pub struct PreparedCommand {
     shell: Arc<Shell>,
     line: String,
     /// What is run for that line, if it is a step's own.
     script: Option<String>,
     variables: Vec<(String, OsString)>,
-    report: Report,
+    report: CommandReport,
     by_operator: bool,
     slot: Option<Slot>,
     isolation: Option<Arc<Isolation>>,
@@ -206,7 +207,7 @@ pub struct Launch {
     git_controls: Arc<GitControls>,
 }
 
-impl Prepared {
+impl PreparedCall {
     /// Gives a command the temporary folders of its job.
     #[must_use]
     pub fn with_scratch(mut self, scratch: &Arc<Scratch>) -> Self {
@@ -217,8 +218,8 @@ impl Prepared {
     }
 }
 
-impl Launch {
-    async fn prepare(mut self) -> Fallible<Prepared> {
+impl PreparedCommand {
+    async fn prepare(mut self) -> Fallible<PreparedCall> {
         let (config, confinement) = (&self.shell.config, &mut self.report.confinement);
         if let (Confinement::Launcher(name, _), Some(_)) = (&confinement, &self.isolation) {
             return Err(format!("the commands of the runner {name} cannot be isolated"));
@@ -241,38 +242,44 @@ impl Launch {
         let mut approval = leave::approval(config, &self.line, confinement).await?;
         // Leave for the commands that a plan spells out is none for those that a model makes up.
         if let Some(kind) = approval.as_mut().and_then(|it| it.wider.kind.as_mut())
-            && self.report.reader != Reader::Model
+            && self.report.reader != OutputReader::Model
         {
             kind.push_str(" of steps");
         }
         let (action, approval) =
             (self.line.as_str().into(), approval.filter(|_| !self.by_operator));
-        Ok(Prepared { action, side_effects: true, approval, work: Work::Command(Box::new(self)) })
+        Ok(PreparedCall {
+            action,
+            side_effects: true,
+            approval,
+            work: Work::Command(Box::new(self)),
+        })
     }
 
-    pub fn arm(self) -> Fallible<Gated> {
+    pub fn arm(self) -> Fallible<WaitingCommand> {
         self.start().map_err(|error| format!("cannot start a shell: {error}"))
     }
 
-    fn start(mut self) -> io::Result<Gated> {
+    fn start(mut self) -> io::Result<WaitingCommand> {
         let config = Arc::clone(&self.shell.config);
         let scratch = self.scratch.take().unwrap_or_else(|| Scratch::unowned(&config));
         let place = self.place(&scratch)?;
         self.variables.push(("TMPDIR".to_owned(), scratch.folder(Use::Variable)?.into()));
         let masker = Masker::new(&config, self.isolation.as_deref());
-        let is_watched = self.report.reader == Reader::Check && self.unmounted_copy().is_some();
+        let is_watched =
+            self.report.reader == OutputReader::Check && self.unmounted_copy().is_some();
         let watched_copy = if is_watched { self.isolation.clone() } else { None };
-        let command = reyn_exec::Command {
+        let command = reyn_exec::ShellCommand {
             folder: self.folder(),
             line: self.script.unwrap_or(self.line),
             variables: self.variables,
-            merges: self.report.reader != Reader::Run,
+            merges: self.report.reader != OutputReader::Run,
             timeout: self.report.timeout.0,
             place,
             isolation: self.isolation,
         };
         let command = command.start(&config)?;
-        Ok(Gated {
+        Ok(WaitingCommand {
             command,
             report: self.report,
             masker,
@@ -298,26 +305,26 @@ impl Launch {
         }
     }
 
-    fn place(&self, scratch: &Scratch) -> io::Result<Place> {
+    fn place(&self, scratch: &Scratch) -> io::Result<RunPlace> {
         Ok(match self.report.confinement.clone() {
-            Confinement::Launcher(_, words) => Place::Launcher(words),
-            Confinement::Sandboxed(sandbox) => Place::Sandboxed {
+            Confinement::Launcher(_, words) => RunPlace::Launcher(words),
+            Confinement::Sandboxed(sandbox) => RunPlace::Sandboxed {
                 sandbox,
                 scratch: scratch.folder(Use::Variable)?,
                 git: Arc::clone(&self.git_controls),
                 unkept: self.report.unkept.clone(),
             },
-            Confinement::Unconfined => Place::Unconfined,
+            Confinement::Unconfined => RunPlace::Unconfined,
             Confinement::Guarded | Confinement::GuardedInstead(_) => self.guarded(scratch)?,
         })
     }
 
-    fn guarded(&self, scratch: &Scratch) -> io::Result<Place> {
+    fn guarded(&self, scratch: &Scratch) -> io::Result<RunPlace> {
         let config = &*self.shell.config;
         let root = config.project.root();
         let git = match self.isolation {
             Some(_) => None,
-            None => Git::find(&root, &config.user.home),
+            None => GitFolders::find(&root, &config.user.home),
         };
         let mut writable = places::of_project(config, &root, git.as_ref());
         let shares_tmp = writable.iter().any(|place| Path::new(reyn_exec::TMP).starts_with(place));
@@ -335,14 +342,14 @@ impl Launch {
         if own_tmp.is_some() || !everyday.iter().any(|place| tmpdir.starts_with(place)) {
             writable.push(tmpdir);
         }
-        Ok(Place::Guarded { writable, own_tmp })
+        Ok(RunPlace::Guarded { writable, own_tmp })
     }
 }
 
 /// A shell that waits to run its command.
-pub struct Gated {
-    pub(super) command: reyn_exec::Gated,
-    report: Report,
+pub struct WaitingCommand {
+    pub(super) command: reyn_exec::WaitingShell,
+    report: CommandReport,
     masker: Masker,
     shell: Arc<Shell>,
     /// That of a check which could reach the original by the project's path.
@@ -351,7 +358,7 @@ pub struct Gated {
     slot: Option<Slot>,
 }
 
-impl Gated {
+impl WaitingCommand {
     pub fn group(&self) -> ProcessGroup {
         self.command.group(&self.shell.config.project)
     }

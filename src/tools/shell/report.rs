@@ -28,7 +28,7 @@ const OF_NETWORK: [&str; 9] = [
 const OF_LANDLOCK: [&str; 2] = ["ermission denied", "EACCES"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Reader {
+pub enum OutputReader {
     Model,
     /// Its failure goes to a model, and its first line to the operator.
     Check,
@@ -36,8 +36,8 @@ pub enum Reader {
     Run,
 }
 
-pub struct Report {
-    pub reader: Reader,
+pub struct CommandReport {
+    pub reader: OutputReader,
     /// With what set it, for whoever wants another.
     pub timeout: (Duration, &'static str),
     pub confinement: Confinement,
@@ -45,24 +45,24 @@ pub struct Report {
     pub unkept: Vec<PathBuf>,
 }
 
-impl Report {
+impl CommandReport {
     pub fn result(&self, finished: &Finished) -> ToolResult {
         let Finished { exit, output, errors, .. } = finished;
         let (problem, note) = (self.problem(*exit), self.note(finished));
         let is_error = *exit != Exit::Code(0) || !finished.set_aside.is_empty();
         let text = match self.reader {
-            Reader::Run if !is_error => output.clone(),
-            Reader::Model if !is_error && output.is_empty() => {
+            OutputReader::Run if !is_error => output.clone(),
+            OutputReader::Model if !is_error && output.is_empty() => {
                 "[exit code 0, no output]".to_owned()
             }
             _ if !is_error => lines(&[plain(output), note]),
             _ if *exit == Exit::Full => {
                 format!("{problem}:\n{}", plain(&bytes::lossy(&text::abridge(output, 2000))))
             }
-            Reader::Run => lines(&[problem, ends(errors), ends(output), note]),
+            OutputReader::Run => lines(&[problem, ends(errors), ends(output), note]),
             _ => lines(&[plain(output), plain(errors), note, format!("[{problem}]")]),
         };
-        let keeps_output = self.reader == Reader::Run && is_error && *exit != Exit::Full;
+        let keeps_output = self.reader == OutputReader::Run && is_error && *exit != Exit::Full;
         let printed = keeps_output.then(|| output.as_str().into());
         ToolResult { is_error, printed, is_lost: *exit == Exit::Lost, ..ToolResult::ok(text) }
     }
@@ -110,7 +110,7 @@ impl Report {
             return String::new();
         };
         let way = match self.reader {
-            Reader::Model => {
+            OutputReader::Model => {
                 "If it must do that, call shell again with unconfined: true, which asks the operator. They can also add a folder to sandbox.write"
             }
             _ if is_sandboxed => {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Mutex;
 
-use super::report::Reader;
+use super::report::OutputReader;
 use reyn_host::threads::blocking;
 use reyn_protocol::{lock, text};
 
@@ -11,14 +11,14 @@ use reyn_protocol::{lock, text};
 pub struct StrictScripts(Mutex<HashMap<(String, bool, bool), String>>);
 
 impl StrictScripts {
-    pub async fn get(&self, line: &str, reader: Reader, has_bash: bool) -> String {
+    pub async fn get(&self, line: &str, reader: OutputReader, has_bash: bool) -> String {
         // One simple command fails by itself, and the error of a `run` names it.
         let is_simple = !line.trim_end().contains(['\n', ';', '|', '&', '(', '`', '!'])
             && !text::has_word(line, "eval");
-        if reader == Reader::Run && is_simple {
+        if reader == OutputReader::Run && is_simple {
             return line.to_owned();
         }
-        let is_check = reader == Reader::Check;
+        let is_check = reader == OutputReader::Check;
         let key = (line.to_owned(), has_bash, is_check);
         if let Some(known) = lock(&self.0).get(&key) {
             return known.clone();

@@ -9,8 +9,8 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::Script;
-use crate::{Armed, Caller, Tools};
+use super::StepScript;
+use crate::{ArmedCall, CallerContext, Tools};
 use reyn_host::config::Config;
 use reyn_protocol::{Sink, ToolResult};
 
@@ -51,11 +51,11 @@ fn all() -> Vec<Bench> {
     [Bench::new(&json!([]))].into_iter().chain(launchers()).collect()
 }
 
-fn script(command: &str) -> Script {
-    Script { command: command.into(), runner: Some("it".into()), ..Script::default() }
+fn script(command: &str) -> StepScript {
+    StepScript { command: command.into(), runner: Some("it".into()), ..StepScript::default() }
 }
 
-async fn run(armed: Armed) -> ToolResult {
+async fn run(armed: ArmedCall) -> ToolResult {
     armed.run(&(Arc::new(drop) as Sink)).await
 }
 
@@ -83,11 +83,11 @@ impl Bench {
         Self { tools, root, _folder: folder }
     }
 
-    async fn arm(&self, script: Script) -> Armed {
+    async fn arm(&self, script: StepScript) -> ArmedCall {
         self.tools.prepare_script(script).await.unwrap().arm().unwrap()
     }
 
-    async fn run(&self, script: Script) -> ToolResult {
+    async fn run(&self, script: StepScript) -> ToolResult {
         run(self.arm(script).await).await
     }
 
@@ -107,7 +107,7 @@ async fn values_arrive_unchanged_and_a_run_gives_exactly_its_output() {
     for bench in all() {
         let variables =
             (0..).zip(values).map(|(n, value)| (format!("V{n}"), value.into())).collect();
-        let result = bench.run(Script { variables, ..script(command) }).await;
+        let result = bench.run(StepScript { variables, ..script(command) }).await;
         let expected = format!("{}\n{}|0|", bench.root.display(), values.join("|"));
         assert!(result == ToolResult::ok(expected), "{:.400}", result.output);
         assert_eq!(bench.run(script("true")).await, ToolResult::ok(""));
@@ -126,7 +126,7 @@ async fn a_failure_gives_its_status_first_and_a_check_merges_its_streams() {
             "{failed:?}"
         );
         assert!(failed.output.ends_with("\nout\n"), "{failed:?}");
-        let check = bench.run(Script { is_check: true, ..script(command) }).await;
+        let check = bench.run(StepScript { is_check: true, ..script(command) }).await;
         assert!(
             check.output.starts_with("out\nerr\n") && check.output.ends_with("[exit code 255]"),
             "{check:?}"
@@ -140,7 +140,7 @@ async fn one_approval_serves_any_variables_and_no_other_runner() {
     let prepare = async |runner: &str, value: &str| {
         let (runner, variables) = (Some(runner.into()), vec![("ITEM".into(), value.into())]);
         let prepared =
-            bench.tools.prepare_script(Script { variables, runner, ..script("ls") }).await;
+            bench.tools.prepare_script(StepScript { variables, runner, ..script("ls") }).await;
         prepared.map(|prepared| prepared.approval.unwrap()).map_err(|refusal| refusal.output)
     };
     assert_eq!(prepare("it", "a").await.unwrap(), prepare("it", "b").await.unwrap());
@@ -152,7 +152,7 @@ async fn one_approval_serves_any_variables_and_no_other_runner() {
 #[tokio::test]
 async fn a_steps_shell_calls_go_through_its_runner() {
     let bench = Bench::new(&json!(["env", "WHERE=there"]));
-    let caller = Caller { runner: Some("it".into()), ..Caller::default() };
+    let caller = CallerContext { runner: Some("it".into()), ..CallerContext::default() };
     let call = bench.tools.prepare("shell", r#"{"command": "echo $WHERE"}"#, &caller).await;
     assert_eq!(run(call.unwrap().arm().unwrap()).await, ToolResult::ok("there\n"));
 }
@@ -164,7 +164,8 @@ async fn dropping_a_run_or_its_timeout_ends_the_command() {
         let pid = bench.lingerer().await;
         running.abort();
         until_ended(&pid).await;
-        let late = bench.run(Script { timeout: Some(3.0), ..script("echo $$; sleep 600") }).await;
+        let late =
+            bench.run(StepScript { timeout: Some(3.0), ..script("echo $$; sleep 600") }).await;
         assert!(late.output.starts_with("timed out after 3.0s") && !late.is_lost, "{late:?}");
         until_ended(late.output.lines().last().unwrap()).await;
     }
@@ -197,7 +198,7 @@ async fn time_in_slurms_queue_is_not_counted_and_a_dropped_job_leaves_it() {
     let Some(dir) = cluster() else { return };
     let later = Bench::new(&slurm(&dir, "--begin=now+4"));
     assert_eq!(
-        later.run(Script { timeout: Some(3.0), ..script("echo ran") }).await,
+        later.run(StepScript { timeout: Some(3.0), ..script("echo ran") }).await,
         ToolResult::ok("ran\n")
     );
 

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use super::leave::{self, Confinement};
-use super::report::Reader;
-use crate::{Prepared, Work};
+use super::report::OutputReader;
+use crate::{PreparedCall, Work};
 
-impl Prepared {
+impl PreparedCall {
     pub fn is_sandboxed(&self) -> bool {
         let Work::Command(launch) = &self.work else { return false };
         matches!(launch.report.confinement, Confinement::Sandboxed(_))
@@ -25,7 +25,7 @@ impl Prepared {
         let (None, Ok(Some(mut approval))) = (&self.approval, asked) else { return };
         approval.warning = Some(format!("What it changes or deletes cannot be undone: {reason}."));
         if let Some(kind) = &mut approval.wider.kind
-            && launch.report.reader != Reader::Model
+            && launch.report.reader != OutputReader::Model
         {
             kind.push_str(" of steps");
         }

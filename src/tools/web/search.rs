@@ -11,7 +11,7 @@ use super::{as_data, body, client, in_time, is_guarded, network_to, page, refusa
 use crate::arguments::Arguments;
 use crate::{Call, Fallible};
 use reyn_core::tape::Exposure;
-use reyn_host::config::{Config, Search, SearchBackend};
+use reyn_host::config::{Config, SearchBackend, SearchSettings};
 use reyn_protocol::text;
 
 const RESULTS: usize = 8;
@@ -56,7 +56,7 @@ struct Service {
 }
 
 /// The services to try, in order. Only when none is configured is there a second.
-fn services(settings: &Search, variable: impl Fn(&str) -> Option<String>) -> Vec<Service> {
+fn services(settings: &SearchSettings, variable: impl Fn(&str) -> Option<String>) -> Vec<Service> {
     use SearchBackend::{Brave, Searxng, Tavily, Wikipedia};
     let service = |backend| {
         let from_environment = match backend {
@@ -191,7 +191,7 @@ fn wikipedia_for(query: &str) -> &'static str {
 mod tests {
     use super::*;
 
-    fn chosen(settings: &Search, set: &str) -> Vec<(&'static str, bool)> {
+    fn chosen(settings: &SearchSettings, set: &str) -> Vec<(&'static str, bool)> {
         let services = services(settings, |name| (name == set).then(|| "key".to_owned()));
         services.iter().map(|service| (service.name(), service.key.is_some())).collect()
     }
@@ -199,15 +199,21 @@ mod tests {
     #[test]
     fn without_settings_a_key_picks_the_service_and_wikipedia_comes_last() {
         let wikipedia = ("Wikipedia", false);
-        assert_eq!(chosen(&Search::default(), ""), [("Tavily", false), wikipedia]);
-        assert_eq!(chosen(&Search::default(), "TAVILY_API_KEY"), [("Tavily", true), wikipedia]);
-        assert_eq!(chosen(&Search::default(), "BRAVE_API_KEY"), [("Brave", true), wikipedia]);
+        assert_eq!(chosen(&SearchSettings::default(), ""), [("Tavily", false), wikipedia]);
+        assert_eq!(
+            chosen(&SearchSettings::default(), "TAVILY_API_KEY"),
+            [("Tavily", true), wikipedia]
+        );
+        assert_eq!(
+            chosen(&SearchSettings::default(), "BRAVE_API_KEY"),
+            [("Brave", true), wikipedia]
+        );
     }
 
     #[test]
     fn another_address_gets_no_key_from_the_environment() {
         let url = Some("https://search.example".to_owned());
-        let settings = Search { backend: Some(SearchBackend::Tavily), url, api_key: None };
+        let settings = SearchSettings { backend: Some(SearchBackend::Tavily), url, api_key: None };
         assert_eq!(chosen(&settings, "TAVILY_API_KEY"), [("Tavily", false)]);
     }
 }

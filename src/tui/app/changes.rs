@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::App;
-use crate::deed::Deed;
+use crate::deed::OperatorAction;
 use crate::overlay::{changes, inbox};
 use crate::target::Target;
 use reyn_protocol::{
-    Command, Event, Kind, Question, QuestionId, Role, Seq, Tallied, UndoPreview, Whose,
+    ChangeOwner, Command, Event, EventKind, Question, QuestionId, Role, Seq, Tallied, UndoPreview,
 };
 
 /// The tallies are read again no sooner than this, or than a few times what the last reading took.
@@ -23,19 +23,19 @@ pub struct Recount {
 }
 
 impl Target {
-    pub fn whose(&self) -> Whose {
+    pub fn whose(&self) -> ChangeOwner {
         let steps = self.step.iter().map(ToString::to_string).collect();
-        Whose::of_plan(self.plan.to_string(), steps, self.items())
+        ChangeOwner::of_plan(self.plan.to_string(), steps, self.items())
     }
 }
 
 impl App {
-    pub(super) fn show_diff(&mut self, whose: Whose) {
+    pub(super) fn show_diff(&mut self, whose: ChangeOwner) {
         self.show_diff_before(whose, None);
     }
 
     /// `back` leads to the preview that it was opened from.
-    pub(super) fn show_diff_before(&mut self, whose: Whose, back: Option<Deed>) {
+    pub(super) fn show_diff_before(&mut self, whose: ChangeOwner, back: Option<OperatorAction>) {
         self.read(
             move |host| host.diff(&whose),
             |app, diff| match app.or_complain(diff) {
@@ -62,7 +62,7 @@ impl App {
         );
     }
 
-    pub(super) fn preview_undo(&mut self, whose: Whose, then: Option<Command>) {
+    pub(super) fn preview_undo(&mut self, whose: ChangeOwner, then: Option<Command>) {
         self.read(
             move |host| host.preview_undo(&whose),
             |app, preview| match app.or_complain(preview) {
@@ -111,15 +111,16 @@ impl App {
             tape.is_some_and(reyn_core::tape::Tape::has_side_effects)
         };
         match event.kind {
-            Kind::ChangesUndone { .. }
-            | Kind::ChangesRedone { .. }
-            | Kind::PlanAborted { .. }
-            | Kind::PlanStepDiscarded => {}
-            Kind::ToolCompleted { .. } | Kind::PlanStepCompleted { .. } if has_written() => {}
-            Kind::AgentMessage { interim: false, .. }
-            | Kind::TurnCompleted
-            | Kind::TurnFailed { .. }
-            | Kind::TurnStopped { .. }
+            EventKind::ChangesUndone { .. }
+            | EventKind::ChangesRedone { .. }
+            | EventKind::PlanAborted { .. }
+            | EventKind::PlanStepDiscarded => {}
+            EventKind::ToolCompleted { .. } | EventKind::PlanStepCompleted { .. }
+                if has_written() => {}
+            EventKind::AgentMessage { interim: false, .. }
+            | EventKind::TurnCompleted
+            | EventKind::TurnFailed { .. }
+            | EventKind::TurnStopped { .. }
                 if has_written() =>
             {
                 let is_shown = event.subject.conversation_id == Some(self.scene.conversation_id());

@@ -4,7 +4,7 @@ use super::App;
 use crate::overlay::conversations;
 use reyn_core::state::Conversation;
 use reyn_protocol::text::one_line;
-use reyn_protocol::{ChatEntry, Command, ConversationId, Event, Kind, Refusal, Role};
+use reyn_protocol::{ChatEntry, Command, ConversationId, Event, EventKind, Refusal, Role};
 
 impl App {
     pub(super) fn begin_conversation(&mut self) {
@@ -70,8 +70,8 @@ impl App {
     pub(super) fn point_to_other_conversation(&mut self, event: &Event) {
         let (state, subject) = (&self.scene.state, &event.subject);
         let (role, outcome) = match event.kind {
-            Kind::AgentMessage { interim: false, .. } => (Role::Status, "answered"),
-            Kind::TurnFailed { .. } | Kind::PlanFailed { .. } => (Role::Error, "failed"),
+            EventKind::AgentMessage { interim: false, .. } => (Role::Status, "answered"),
+            EventKind::TurnFailed { .. } | EventKind::PlanFailed { .. } => (Role::Error, "failed"),
             _ => return,
         };
         let turn = subject.turn.and_then(|turn| state.turns.get(&turn));

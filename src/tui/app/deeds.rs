@@ -1,87 +1,95 @@
 //! Carries out what the operator asks for.
 
-use crate::deed::Deed;
+use crate::deed::OperatorAction;
 
-use super::{App, Effect};
-use crate::input::{Action, Context};
+use super::{App, TerminalEffect};
+use crate::input::{KeyAction, KeyContext};
 use crate::overlay::{Topic, dialogs, inbox, inspector, rerun};
 use crate::target::Target;
-use reyn_core::plan::{Outcome, Place, Plan};
-use reyn_core::state::Status;
+use reyn_core::plan::{Plan, PlanOutcome, UnitPlace};
+use reyn_core::state::PlanStatus;
 use reyn_protocol::text::count;
-use reyn_protocol::{Command, Event, Refusal, Scope, Text};
+use reyn_protocol::{Command, Event, Refusal, RerunScope, Text};
 
 impl App {
-    pub(super) fn carry_out(&mut self, deed: Deed) {
+    pub(super) fn carry_out(&mut self, deed: OperatorAction) {
         match deed {
-            Deed::Nothing | Deed::Trust => {}
-            Deed::Quit => self.effects.push(Effect::Quit),
-            Deed::StopAndQuit => self.stop_and_quit(),
-            Deed::Request(command) => self.request(command),
-            Deed::Submit(command) => self.submit(command, |app, receipt| {
+            OperatorAction::Nothing | OperatorAction::Trust => {}
+            OperatorAction::Quit => self.effects.push(TerminalEffect::Quit),
+            OperatorAction::StopAndQuit => self.stop_and_quit(),
+            OperatorAction::Request(command) => self.request(command),
+            OperatorAction::Submit(command) => self.submit(command, |app, receipt| {
                 match (app.overlay.as_mut().filter(|overlay| overlay.is_submitted), receipt) {
                     (Some(form), Err(refusal)) => form.refuse(refusal.message),
                     (Some(_), Ok(_)) => app.overlay = None,
                     (None, receipt) => drop(app.or_complain(receipt)),
                 }
             }),
-            Deed::On(action, target) => self.act_on(action, target),
-            Deed::Preview(target, scope) => {
+            OperatorAction::On(action, target) => self.act_on(action, target),
+            OperatorAction::Preview(target, scope) => {
                 let plan = self.scene.state.plans.get(&target.plan);
                 self.overlay = plan.map(|plan| rerun::preview(plan, target, scope));
             }
-            Deed::PreviewUndo(whose, then) => self.preview_undo(whose, then),
-            Deed::DiffToUndo(whose, back) => self.show_diff_before(whose, Some(*back)),
-            Deed::LeaveOut(preview, then) => self.choose_file_to_keep(&preview, then.as_ref()),
-            Deed::ShowUndo { preview, then, toggled } => self.show_undo(&preview, then, toggled),
-            Deed::Question(id) => {
+            OperatorAction::PreviewUndo(whose, then) => self.preview_undo(whose, then),
+            OperatorAction::DiffToUndo(whose, back) => self.show_diff_before(whose, Some(*back)),
+            OperatorAction::LeaveOut(preview, then) => {
+                self.choose_file_to_keep(&preview, then.as_ref())
+            }
+            OperatorAction::ShowUndo { preview, then, toggled } => {
+                self.show_undo(&preview, then, toggled)
+            }
+            OperatorAction::Question(id) => {
                 self.overlay = inbox::question(&self.scene.state, &id, None);
                 self.add_changes_to_question(id);
             }
-            Deed::Explain(id, choice) => {
+            OperatorAction::Explain(id, choice) => {
                 self.overlay = inbox::question(&self.scene.state, &id, Some(choice));
             }
-            Deed::Jump(event) => self.jump(&event),
-            Deed::Resume(id) => self.resume_conversation(&id),
-            Deed::Copy(text) => {
+            OperatorAction::Jump(event) => self.jump(&event),
+            OperatorAction::Resume(id) => self.resume_conversation(&id),
+            OperatorAction::Copy(text) => {
                 self.say(format!("Copied {} characters", count(text.chars().count() as u64)));
-                self.effects.push(Effect::Copy(text.to_string()));
+                self.effects.push(TerminalEffect::Copy(text.to_string()));
             }
-            Deed::Editor(text) => self.effects.push(Effect::Editor(text)),
-            Deed::ChooseModel(name) => self.choose_model(&name, true),
-            Deed::ListLocalModels => self.list_models(true),
-            Deed::Download(command) => {
+            OperatorAction::Editor(text) => self.effects.push(TerminalEffect::Editor(text)),
+            OperatorAction::ChooseModel(name) => self.choose_model(&name, true),
+            OperatorAction::ListLocalModels => self.list_models(true),
+            OperatorAction::Download(command) => {
                 self.start_download();
                 self.request(command);
             }
-            Deed::Unsent(command) => self.take_back(&command),
+            OperatorAction::Unsent(command) => self.take_back(&command),
         }
     }
 
-    pub(super) fn act_on(&mut self, action: Action, target: Target) {
+    pub(super) fn act_on(&mut self, action: KeyAction, target: Target) {
         let Some(plan) = self.scene.state.plans.get(&target.plan) else { return };
         let id = target.plan.to_string();
         match (action, target.place(plan)) {
             (_, None) if target.step.is_some() => self.say("That is no longer in the plan"),
-            (Action::Inspect, _) => self.inspect(target),
-            (Action::Rerun, _) => {
-                let scope = if target.item.is_some() { Scope::Only } else { Scope::From };
-                self.carry_out(Deed::Preview(target, scope));
+            (KeyAction::Inspect, _) => self.inspect(target),
+            (KeyAction::Rerun, _) => {
+                let scope = if target.item.is_some() { RerunScope::Only } else { RerunScope::From };
+                self.carry_out(OperatorAction::Preview(target, scope));
             }
-            (Action::Diff, _) => self.show_diff(target.whose()),
-            (Action::Undo, _) => self.preview_undo(target.whose(), None),
-            (Action::Tell, step) => self.overlay = Some(rerun::tell(plan, step)),
-            (Action::Edit, Some(step)) => self.overlay = Some(rerun::edit(plan, step.step)),
-            (Action::ReplaceOutput, Some(step)) => self.overlay = Some(rerun::output(plan, step)),
-            (Action::Edit | Action::ReplaceOutput, None) => self.say("Select a step first"),
-            (Action::Pause, _) => match self.scene.state.status(plan) {
-                Status::Running | Status::Waiting => self.request(Command::Pause { plan: id }),
+            (KeyAction::Diff, _) => self.show_diff(target.whose()),
+            (KeyAction::Undo, _) => self.preview_undo(target.whose(), None),
+            (KeyAction::Tell, step) => self.overlay = Some(rerun::tell(plan, step)),
+            (KeyAction::Edit, Some(step)) => self.overlay = Some(rerun::edit(plan, step.step)),
+            (KeyAction::ReplaceOutput, Some(step)) => {
+                self.overlay = Some(rerun::output(plan, step))
+            }
+            (KeyAction::Edit | KeyAction::ReplaceOutput, None) => self.say("Select a step first"),
+            (KeyAction::Pause, _) => match self.scene.state.status(plan) {
+                PlanStatus::Running | PlanStatus::Waiting => {
+                    self.request(Command::Pause { plan: id })
+                }
                 _ => self.request(Command::Resume { plan: id }),
             },
-            (Action::Discard, step) => self.overlay = Some(dialogs::discard(plan, step)),
-            (Action::DiscardPlan, _) => self.overlay = Some(dialogs::discard(plan, None)),
-            (Action::Copy, step) => match result(plan, step) {
-                Some(text) => self.carry_out(Deed::Copy(text)),
+            (KeyAction::Discard, step) => self.overlay = Some(dialogs::discard(plan, step)),
+            (KeyAction::DiscardPlan, _) => self.overlay = Some(dialogs::discard(plan, None)),
+            (KeyAction::Copy, step) => match result(plan, step) {
+                Some(text) => self.carry_out(OperatorAction::Copy(text)),
                 None => self.say("There is no result yet"),
             },
             _ => {}
@@ -107,10 +115,10 @@ impl App {
     /// Opens the selected step's question if it has one, and else the oldest.
     pub(super) fn open_inbox(&mut self) {
         let state = &self.scene.state;
-        let target = self.plans.selected(state).filter(|_| self.focus == Context::Plans);
+        let target = self.plans.selected(state).filter(|_| self.focus == KeyContext::Plans);
         let own = target.and_then(|target| inbox::asked_by(state, &target));
         match own.or_else(|| Some(state.questions.first()?.id.clone())) {
-            Some(id) => self.carry_out(Deed::Question(id)),
+            Some(id) => self.carry_out(OperatorAction::Question(id)),
             None => self.say("Nothing waits for you"),
         }
     }
@@ -147,7 +155,7 @@ impl App {
             return self.with_plan(
                 plan.as_ref(),
                 (step, subject.item.iter().map(|item| item.json().to_owned()).collect()),
-                |app, _| app.set_focus(Context::Plans),
+                |app, _| app.set_focus(KeyContext::Plans),
             );
         }
         if subject.agent != self.scene.agent {
@@ -158,7 +166,7 @@ impl App {
         if let Some(id) = subject.conversation_id.as_ref().filter(|id| **id != shown) {
             return self.say(format!("That is in another conversation; see it with /resume {id}"));
         }
-        self.set_focus(Context::Chat);
+        self.set_focus(KeyContext::Chat);
         self.chat.show(subject.turn.unwrap_or(event.seq));
     }
 
@@ -172,16 +180,16 @@ impl App {
     pub(super) fn quit(&mut self) {
         let (plans, turns) = self.work_in_progress();
         if plans + turns == 0 {
-            self.effects.push(Effect::Quit);
+            self.effects.push(TerminalEffect::Quit);
         } else {
             self.overlay = Some(dialogs::quit(plans));
         }
     }
 }
 
-fn result(plan: &Plan, step: Option<Place>) -> Option<Text> {
+fn result(plan: &Plan, step: Option<UnitPlace>) -> Option<Text> {
     match step {
         Some(step) => plan.unit(step).output().cloned(),
-        None => (plan.progress().outcome == Some(Outcome::Completed)).then(|| plan.answer()),
+        None => (plan.progress().outcome == Some(PlanOutcome::Completed)).then(|| plan.answer()),
     }
 }

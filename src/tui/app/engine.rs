@@ -4,15 +4,15 @@ use std::collections::HashMap;
 
 use tokio::sync::mpsc;
 
-use super::{App, Effect};
-use crate::panes::Events;
+use super::{App, TerminalEffect};
+use crate::panes::EventsPane;
 use reyn_core::link::{Farewell, Receipt, ToEngine};
-use reyn_core::state::{State, Status, TurnState};
+use reyn_core::state::{PlanStatus, State, TurnState};
 use reyn_protocol::{Command, Refusal, Role};
 
 type Then = Box<dyn FnOnce(&mut App, Result<Receipt, Refusal>)>;
 
-pub struct Engine {
+pub struct EngineClient {
     commands: mpsc::UnboundedSender<ToEngine>,
     sent: u64,
     /// What to do with the receipt of each command.
@@ -23,7 +23,7 @@ pub struct Engine {
     is_stopping: bool,
 }
 
-impl Engine {
+impl EngineClient {
     pub fn new(commands: mpsc::UnboundedSender<ToEngine>) -> Self {
         Self { commands, sent: 0, pending: HashMap::new(), absence: None, is_stopping: false }
     }
@@ -97,7 +97,7 @@ impl App {
     /// The plans and turns that an engine is working on.
     pub fn work_in_progress(&self) -> (usize, usize) {
         let state = &self.scene.state;
-        let plans = state.plans.values().filter(|plan| state.status(plan) == Status::Running);
+        let plans = state.plans.values().filter(|plan| state.status(plan) == PlanStatus::Running);
         let turns = state.turns.values().filter(|turn| turn.phase == TurnState::Running);
         (plans.count(), turns.count())
     }
@@ -119,7 +119,7 @@ impl App {
         self.scene.state.interrupt();
         self.scene.streams.clear();
         match &farewell {
-            _ if self.engine.is_stopping => self.effects.push(Effect::Quit),
+            _ if self.engine.is_stopping => self.effects.push(TerminalEffect::Quit),
             Farewell::Left | Farewell::Lost => {}
             Farewell::Stopped => self.note(
                 Role::Status,
@@ -140,7 +140,7 @@ impl App {
         self.scene.streams.clear();
         if has_missed_events {
             self.show_conversation();
-            self.events = Events::default();
+            self.events = EventsPane::default();
         }
         self.read_recent_plans();
         self.count_changes();

@@ -5,14 +5,14 @@ use crossterm::event::{
 };
 use ratatui::layout::Position;
 
-use super::{App, Effect};
-use crate::deed::Deed;
-use crate::input::{Action, Completion, Context, Editor, typed_character};
+use super::{App, TerminalEffect};
+use crate::deed::OperatorAction;
+use crate::input::{Completion, Editor, KeyAction, KeyContext, typed_character};
 use crate::overlay::{Reaction, dialogs};
-use crate::panes::Search;
-use reyn_protocol::{Ask, Command, Mode, Refusal, mention, slash};
+use crate::panes::ChatSearch;
+use reyn_protocol::{Ask, Command, Refusal, RoutingMode, mention, slash};
 
-pub const PANES: [Context; 3] = [Context::Chat, Context::Plans, Context::Events];
+pub const PANES: [KeyContext; 3] = [KeyContext::Chat, KeyContext::Plans, KeyContext::Events];
 const WHEEL_ROWS: isize = 3;
 
 impl App {
@@ -24,7 +24,7 @@ impl App {
             }
             Event::Paste(text) => self.on_paste(&text),
             Event::Mouse(mouse) => self.on_mouse(mouse),
-            Event::Resize(..) => self.effects.push(Effect::Redraw),
+            Event::Resize(..) => self.effects.push(TerminalEffect::Redraw),
             _ => {}
         }
         self.leave_picker_for_message();
@@ -34,7 +34,7 @@ impl App {
     /// After a stray `Tab`, the rest of a sentence would act as keys, and could discard a plan. So
     /// while there is a draft, a character that means nothing where it lands goes back to it.
     fn return_to_draft(&mut self, key: KeyEvent) {
-        if self.focus == Context::Chat
+        if self.focus == KeyContext::Chat
             || self.events.editor.is_some()
             || self.chat.composer.editor.is_empty()
         {
@@ -47,7 +47,7 @@ impl App {
         };
         if is_stray {
             self.overlay = None;
-            self.set_focus(Context::Chat);
+            self.set_focus(KeyContext::Chat);
         }
     }
 
@@ -55,13 +55,13 @@ impl App {
         self.return_to_draft(key);
         let is_typing = self.overlay.is_some() || self.events.editor.is_some();
         let action =
-            self.scene.keymap.action(key, if is_typing { Context::Chat } else { self.focus });
+            self.scene.keymap.action(key, if is_typing { KeyContext::Chat } else { self.focus });
         let was_leaving = std::mem::take(&mut self.is_leaving);
         match action {
-            Some(Action::Suspend) => return self.effects.push(Effect::Suspend),
-            Some(Action::Redraw) => return self.effects.push(Effect::Redraw),
-            Some(Action::Mouse) => return self.toggle_mouse(),
-            Some(Action::Interrupt) => return self.interrupt(was_leaving),
+            Some(KeyAction::Suspend) => return self.effects.push(TerminalEffect::Suspend),
+            Some(KeyAction::Redraw) => return self.effects.push(TerminalEffect::Redraw),
+            Some(KeyAction::Mouse) => return self.toggle_mouse(),
+            Some(KeyAction::Interrupt) => return self.interrupt(was_leaving),
             _ => {}
         }
         if let Some(overlay) = &mut self.overlay {
@@ -69,13 +69,13 @@ impl App {
             return self.react(reaction);
         }
         let is_taken = match self.focus {
-            Context::Chat => self.search_key(key, action) || self.completion_key(key, action),
+            KeyContext::Chat => self.search_key(key, action) || self.completion_key(key, action),
             _ => self.filter_key(key),
         };
         match action {
             _ if is_taken => {}
             Some(action) => self.act(action),
-            None if self.focus == Context::Chat => {
+            None if self.focus == KeyContext::Chat => {
                 self.chat.composer.key(key);
                 self.complete();
             }
@@ -97,7 +97,7 @@ impl App {
     fn interrupt(&mut self, is_second: bool) {
         if let Some(mut overlay) = self.overlay.take() {
             match overlay.interrupt() {
-                Deed::Quit => return self.effects.push(Effect::Quit),
+                OperatorAction::Quit => return self.effects.push(TerminalEffect::Quit),
                 deed => self.carry_out(deed),
             }
         } else if is_second {
@@ -108,7 +108,7 @@ impl App {
             self.chat.completion = None;
         }
         self.is_leaving = true;
-        let key = self.scene.keymap.label(Action::Interrupt, Context::Chat);
+        let key = self.scene.keymap.label(KeyAction::Interrupt, KeyContext::Chat);
         self.say(format!("Press {key} again to quit"));
     }
 
@@ -125,98 +125,100 @@ impl App {
     /// With no turn to stop, the key lets go of what narrows the pane.
     fn stop_or_widen(&mut self) {
         match (self.stop_turn(), self.focus) {
-            (false, Context::Plans) => self.plans.chosen = None,
-            (false, Context::Events) => self.events.filter_words(String::new()),
+            (false, KeyContext::Plans) => self.plans.chosen = None,
+            (false, KeyContext::Events) => self.events.filter_words(String::new()),
             _ => {}
         }
     }
 
-    fn act(&mut self, action: Action) {
+    fn act(&mut self, action: KeyAction) {
         let turn = |by| PANES[(PANES.iter().position(|p| *p == self.focus).unwrap_or(0) + by) % 3];
         match action {
-            Action::NextPane => self.set_focus(turn(1)),
-            Action::PreviousPane => self.set_focus(turn(2)),
-            Action::Help => self.overlay = Some(dialogs::help(&self.scene.keymap)),
-            Action::Inbox => self.open_inbox(),
-            Action::Stop if self.summary.is_some() => self.summary = None,
-            Action::Stop if self.is_zoomed => self.is_zoomed = false,
-            Action::Stop => self.stop_or_widen(),
-            Action::Zoom => self.is_zoomed = !self.is_zoomed,
-            Action::PageUp => self.scroll(self.focus, -self.page()),
-            Action::PageDown => self.scroll(self.focus, self.page()),
-            Action::Up => self.scroll(self.focus, -1),
-            Action::Down => self.scroll(self.focus, 1),
-            _ if self.focus == Context::Chat => self.act_in_chat(action),
-            _ if self.focus == Context::Plans => self.act_in_plans(action),
+            KeyAction::NextPane => self.set_focus(turn(1)),
+            KeyAction::PreviousPane => self.set_focus(turn(2)),
+            KeyAction::Help => self.overlay = Some(dialogs::help(&self.scene.keymap)),
+            KeyAction::Inbox => self.open_inbox(),
+            KeyAction::Stop if self.summary.is_some() => self.summary = None,
+            KeyAction::Stop if self.is_zoomed => self.is_zoomed = false,
+            KeyAction::Stop => self.stop_or_widen(),
+            KeyAction::Zoom => self.is_zoomed = !self.is_zoomed,
+            KeyAction::PageUp => self.scroll(self.focus, -self.page()),
+            KeyAction::PageDown => self.scroll(self.focus, self.page()),
+            KeyAction::Up => self.scroll(self.focus, -1),
+            KeyAction::Down => self.scroll(self.focus, 1),
+            _ if self.focus == KeyContext::Chat => self.act_in_chat(action),
+            _ if self.focus == KeyContext::Plans => self.act_in_plans(action),
             _ => self.act_in_events(action),
         }
     }
 
-    pub(super) fn set_focus(&mut self, focus: Context) {
+    pub(super) fn set_focus(&mut self, focus: KeyContext) {
         self.is_zoomed &= focus == self.focus;
-        self.summary.take_if(|_| focus != Context::Chat);
+        self.summary.take_if(|_| focus != KeyContext::Chat);
         self.events.editor = None;
         self.focus = focus;
     }
 
     fn page(&self) -> isize {
         match self.focus {
-            Context::Plans => self.plans.page(),
-            Context::Events => self.events.page(),
+            KeyContext::Plans => self.plans.page(),
+            KeyContext::Events => self.events.page(),
             _ => self.chat.transcript.reader.page(),
         }
     }
 
-    fn scroll(&mut self, pane: Context, rows: isize) {
+    fn scroll(&mut self, pane: KeyContext, rows: isize) {
         match pane {
-            Context::Plans => self.plans.move_by(&self.scene.state, rows),
-            Context::Events => self.events.move_by(rows),
+            KeyContext::Plans => self.plans.move_by(&self.scene.state, rows),
+            KeyContext::Events => self.events.move_by(rows),
             _ => self.chat.transcript.reader.scroll(rows),
         }
     }
 
-    fn act_in_chat(&mut self, action: Action) {
+    fn act_in_chat(&mut self, action: KeyAction) {
         match action {
-            Action::Send => self.send(),
-            Action::Newline => self.chat.composer.editor.insert("\n"),
-            Action::Editor => self.effects.push(Effect::Editor(self.chat.composer.text())),
-            Action::Search => self.search(""),
-            Action::Details => self.chat.transcript.toggle_details(),
-            Action::CopyMessage => self.pick_copy(),
+            KeyAction::Send => self.send(),
+            KeyAction::Newline => self.chat.composer.editor.insert("\n"),
+            KeyAction::Editor => {
+                self.effects.push(TerminalEffect::Editor(self.chat.composer.text()))
+            }
+            KeyAction::Search => self.search(""),
+            KeyAction::Details => self.chat.transcript.toggle_details(),
+            KeyAction::CopyMessage => self.pick_copy(),
             _ => {}
         }
         self.chat.completion = None;
     }
 
-    fn act_in_plans(&mut self, action: Action) {
+    fn act_in_plans(&mut self, action: KeyAction) {
         match (action, self.plans.selected(&self.scene.state)) {
             (_, None) => {}
-            (Action::First, _) => self.scroll(Context::Plans, isize::MIN),
-            (Action::Last, _) => self.scroll(Context::Plans, isize::MAX),
-            (Action::Fold | Action::Unfold, _) => {
-                self.plans.fold(&self.scene.state, action == Action::Fold);
+            (KeyAction::First, _) => self.scroll(KeyContext::Plans, isize::MIN),
+            (KeyAction::Last, _) => self.scroll(KeyContext::Plans, isize::MAX),
+            (KeyAction::Fold | KeyAction::Unfold, _) => {
+                self.plans.fold(&self.scene.state, action == KeyAction::Fold);
             }
             (_, Some(target)) => self.act_on(action, target),
         }
     }
 
-    fn act_in_events(&mut self, action: Action) {
+    fn act_in_events(&mut self, action: KeyAction) {
         match (action, self.events.selected_event()) {
-            (Action::First, _) => self.events.show_first(),
-            (Action::Last, _) => self.events.follow(),
-            (Action::Follow, _) => self.events.toggle_follow(),
-            (Action::Filter, _) => self.events.editor = Some(Editor::new(self.events.words())),
-            (Action::AllEvents, _) => self.events.shows_all = !self.events.shows_all,
-            (Action::Record, Some(event)) => self.overlay = Some(dialogs::record(&event)),
-            (Action::Jump, Some(event)) => self.carry_out(Deed::Jump(event)),
+            (KeyAction::First, _) => self.events.show_first(),
+            (KeyAction::Last, _) => self.events.follow(),
+            (KeyAction::Follow, _) => self.events.toggle_follow(),
+            (KeyAction::Filter, _) => self.events.editor = Some(Editor::new(self.events.words())),
+            (KeyAction::AllEvents, _) => self.events.shows_all = !self.events.shows_all,
+            (KeyAction::Record, Some(event)) => self.overlay = Some(dialogs::record(&event)),
+            (KeyAction::Jump, Some(event)) => self.carry_out(OperatorAction::Jump(event)),
             _ => {}
         }
     }
 
     /// The event log follows the selection, once the operator has shown an interest in one.
     pub(super) fn link_panes(&mut self) {
-        let is_linked =
-            !self.events.shows_all && (self.plans.chosen.is_some() || self.focus == Context::Plans);
+        let is_linked = !self.events.shows_all
+            && (self.plans.chosen.is_some() || self.focus == KeyContext::Plans);
         let state = &self.scene.state;
         let target = is_linked.then(|| self.plans.selected(state)).flatten();
         let step = target.as_ref().and_then(|target| target.step.clone());
@@ -239,14 +241,14 @@ impl App {
             return self.request(Command::Send {
                 to,
                 text: line.trim().into(),
-                mode: Mode::Command,
+                mode: RoutingMode::Command,
             });
         }
         let text = text.strip_prefix(" !").map(|rest| format!("!{rest}")).unwrap_or(text);
         // A dragged file begins with a slash too.
         if text.strip_prefix('/').is_none_or(|rest| slash::next_word(rest).0.contains('/')) {
             self.point_to_open_question();
-            return self.request(Command::Send { to, text: text.into(), mode: Mode::Route });
+            return self.request(Command::Send { to, text: text.into(), mode: RoutingMode::Route });
         }
         let ran = self.run_slash(&text);
         self.or_complain(ran);
@@ -255,25 +257,25 @@ impl App {
     fn point_to_open_question(&mut self) {
         let mut questions = self.scene.state.questions.iter();
         if questions.any(|question| matches!(question.ask, Ask::User { .. })) {
-            let key = self.scene.keymap.label(Action::Inbox, Context::Chat);
+            let key = self.scene.keymap.label(KeyAction::Inbox, KeyContext::Chat);
             self.say(format!("That went as a new message. To answer the question, press {key}"));
         }
     }
 
     pub(super) fn search(&mut self, words: &str) {
-        self.chat.search = Some(Search { editor: Editor::new(words), missed: false });
+        self.chat.search = Some(ChatSearch { editor: Editor::new(words), missed: false });
         self.chat.search_again();
     }
 
-    fn search_key(&mut self, key: KeyEvent, action: Option<Action>) -> bool {
+    fn search_key(&mut self, key: KeyEvent, action: Option<KeyAction>) -> bool {
         let Some(search) = &mut self.chat.search else { return false };
         let transcript = &mut self.chat.transcript;
         match (action, key.code) {
-            (Some(Action::Stop), _) => {
+            (Some(KeyAction::Stop), _) => {
                 transcript.search("");
                 self.chat.search = None;
             }
-            (Some(Action::Send | Action::Search), _) | (_, KeyCode::Up) => {
+            (Some(KeyAction::Send | KeyAction::Search), _) | (_, KeyCode::Up) => {
                 transcript.next_match(true);
             }
             (_, KeyCode::Down) => _ = transcript.next_match(false),
@@ -286,14 +288,14 @@ impl App {
         true
     }
 
-    fn completion_key(&mut self, key: KeyEvent, action: Option<Action>) -> bool {
+    fn completion_key(&mut self, key: KeyEvent, action: Option<KeyAction>) -> bool {
         let Some(completion) = &mut self.chat.completion else {
             // It was meant to complete, and not to leave the composer.
             let (line, _) = self.chat.composer.editor.around_caret();
             return key.code == KeyCode::Tab && mention::unfinished(line).is_some();
         };
         let accepts =
-            key.code == KeyCode::Tab || (action == Some(Action::Send) && completion.takes_enter);
+            key.code == KeyCode::Tab || (action == Some(KeyAction::Send) && completion.takes_enter);
         match key.code {
             KeyCode::Up => completion.step(-1),
             KeyCode::Down => completion.step(1),
@@ -368,7 +370,7 @@ impl App {
             search.editor.insert(&line());
             self.chat.search_again();
         } else {
-            self.set_focus(Context::Chat);
+            self.set_focus(KeyContext::Chat);
             self.chat.composer.paste(text);
             self.chat.completion = None;
         }
@@ -406,16 +408,16 @@ impl App {
         }
         self.set_focus(pane);
         match pane {
-            Context::Plans if self.plans.click(at.y) => self.act(Action::Inspect),
-            Context::Events if self.events.click(at.y) => self.act(Action::Record),
-            Context::Chat => self.chat.transcript.click(at.y),
+            KeyContext::Plans if self.plans.click(at.y) => self.act(KeyAction::Inspect),
+            KeyContext::Events if self.events.click(at.y) => self.act(KeyAction::Record),
+            KeyContext::Chat => self.chat.transcript.click(at.y),
             _ => {}
         }
     }
 
     pub(super) fn toggle_mouse(&mut self) {
         self.options.mouse = !self.options.mouse;
-        self.effects.push(Effect::Mouse(self.options.mouse));
+        self.effects.push(TerminalEffect::Mouse(self.options.mouse));
         self.say(if self.options.mouse {
             "The mouse scrolls and selects again"
         } else {

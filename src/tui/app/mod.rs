@@ -20,18 +20,18 @@ use ratatui::layout::Rect;
 use ratatui::text::Span;
 use tokio::sync::mpsc;
 
-use engine::Engine;
+use engine::EngineClient;
 
-use super::input::{Context, Keymap, Names};
+use super::input::{KeyContext, Keymap, Names};
 use super::overlay::Overlay;
-use super::panes::{Chat, Events, Plans, Summary};
+use super::panes::{ChatPane, EventsPane, PlansPane, Summary};
 use super::scene::Scene;
 use super::text::{Painter, span};
 use super::theme::ACCENT;
 use super::{Host, ModelStatus};
 use reyn_core::link::ToEngine;
 use reyn_core::plan::StepState;
-use reyn_core::state::{Seen, State, TurnState};
+use reyn_core::state::{LastSeen, State, TurnState};
 use reyn_host::threads;
 use reyn_protocol::{
     Addressee, AgentName, ChatEntry, Command, Language, Live, Refusal, Role, Text,
@@ -39,10 +39,10 @@ use reyn_protocol::{
 
 const CHAT_PAGE: usize = 200;
 
-pub struct Options {
+pub struct ConsoleOptions {
     pub to: Addressee,
     /// What the last console saw. Absent if one is still open.
-    pub seen: Option<Seen>,
+    pub seen: Option<LastSeen>,
     pub keys: BTreeMap<String, Vec<String>>,
     pub mouse: bool,
     pub notify: bool,
@@ -52,7 +52,7 @@ pub struct Options {
 
 /// What only the owner of the terminal can do.
 #[derive(Debug, PartialEq)]
-pub enum Effect {
+pub enum TerminalEffect {
     Quit,
     Suspend,
     Redraw,
@@ -66,23 +66,23 @@ pub type Next = Box<dyn FnOnce(&mut App) + Send>;
 
 pub struct App {
     pub scene: Scene,
-    pub effects: Vec<Effect>,
-    chat: Chat,
-    plans: Plans,
-    events: Events,
+    pub effects: Vec<TerminalEffect>,
+    chat: ChatPane,
+    plans: PlansPane,
+    events: EventsPane,
     summary: Option<Summary>,
     /// Where the summary starts.
-    seen: Seen,
+    seen: LastSeen,
     overlay: Option<Overlay>,
-    focus: Context,
+    focus: KeyContext,
     is_zoomed: bool,
     /// Where each pane was drawn last.
-    areas: Vec<(Context, Rect)>,
+    areas: Vec<(KeyContext, Rect)>,
     /// Takes the footer's place until the next key.
     toast: Option<Span<'static>>,
     /// The last key was the first of the two that quit.
     is_leaving: bool,
-    engine: Engine,
+    engine: EngineClient,
     names: Names,
     recount: changes::Recount,
     model: ModelStatus,
@@ -90,7 +90,7 @@ pub struct App {
     auto: Option<bool>,
     may_download: bool,
     download: Option<Live>,
-    options: Options,
+    options: ConsoleOptions,
     host: Arc<dyn Host>,
     next: mpsc::UnboundedSender<Next>,
 }
@@ -100,7 +100,7 @@ impl App {
         state: State,
         commands: mpsc::UnboundedSender<ToEngine>,
         host: Arc<dyn Host>,
-        mut options: Options,
+        mut options: ConsoleOptions,
     ) -> (Self, mpsc::UnboundedReceiver<Next>) {
         let (keymap, warnings) = Keymap::new(&options.keys);
         options.warnings.extend(warnings);
@@ -116,23 +116,23 @@ impl App {
             now: Timestamp::now(),
             zone: TimeZone::system(),
         };
-        let seen = options.seen.take().unwrap_or_else(|| Seen::of(&scene.state, scene.now));
+        let seen = options.seen.take().unwrap_or_else(|| LastSeen::of(&scene.state, scene.now));
         let summary = Some(Summary::new(seen.clone(), &scene)).filter(Summary::is_worth_showing);
         let app = Self {
             scene,
             effects: Vec::new(),
-            chat: Chat::new(options.language),
-            plans: Plans::default(),
-            events: Events::default(),
+            chat: ChatPane::new(options.language),
+            plans: PlansPane::default(),
+            events: EventsPane::default(),
             summary,
             seen,
             overlay: None,
-            focus: Context::Chat,
+            focus: KeyContext::Chat,
             is_zoomed: false,
             areas: Vec::new(),
             toast: None,
             is_leaving: false,
-            engine: Engine::new(commands),
+            engine: EngineClient::new(commands),
             names: Names::default(),
             recount: changes::Recount::default(),
             model: host.model(),
@@ -259,7 +259,7 @@ impl App {
             Ok(value) => return Some(value),
             Err(refusal) => refusal,
         };
-        if self.focus != Context::Chat {
+        if self.focus != KeyContext::Chat {
             self.toast = Some(span(&refusal, super::theme::BAD));
         }
         self.note(Role::Error, refusal);

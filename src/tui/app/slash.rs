@@ -1,20 +1,22 @@
 //! Carries out slash commands. None of them reaches a model.
 
 use super::App;
-use crate::input::Action;
+use crate::input::KeyAction;
 use crate::overlay::{dialogs, rerun};
 use crate::panes::Summary;
 use crate::{Host, Listing, reports};
 use reyn_core::plan::{Graph, Lanes, params};
-use reyn_protocol::slash::{self, Flags, Invocation, Verb};
-use reyn_protocol::{Command, Mode, PlanSpec, Refusal, Rerun, Role, Scope, Whose};
+use reyn_protocol::slash::{self, Invocation, SlashFlags, Verb};
+use reyn_protocol::{
+    ChangeOwner, Command, PlanSpec, Refusal, Rerun, RerunScope, Role, RoutingMode,
+};
 
 impl App {
     pub(super) fn run_slash(&mut self, line: &str) -> Result<(), Refusal> {
-        let (line, Flags { items, params }) = slash::flags(line)?;
+        let (line, SlashFlags { items, params }) = slash::flags(line)?;
         let undoing = slash::without_undo(&line);
         let Invocation { verb, first, second } = slash::parse(undoing.as_ref().unwrap_or(&line))?;
-        let whose = Whose::typed(first, second, items.clone());
+        let whose = ChangeOwner::typed(first, second, items.clone());
         let (agent, word) = (self.scene.agent.clone(), first.unwrap_or_default().to_owned());
         let to = self.scene.addressee();
         let again = |steps: &str, scope| {
@@ -32,13 +34,13 @@ impl App {
             });
         };
         match (verb, second) {
-            (Verb::PlanShow, _) => act_on(Action::Inspect),
-            (Verb::PlanEdit, _) => act_on(Action::Edit),
-            (Verb::PlanOutput, _) => act_on(Action::ReplaceOutput),
-            (Verb::PlanCopy, _) => act_on(Action::Copy),
+            (Verb::PlanShow, _) => act_on(KeyAction::Inspect),
+            (Verb::PlanEdit, _) => act_on(KeyAction::Edit),
+            (Verb::PlanOutput, _) => act_on(KeyAction::ReplaceOutput),
+            (Verb::PlanCopy, _) => act_on(KeyAction::Copy),
             (Verb::PlanList, _) => self.note(Role::Agent, reports::plans(&self.scene)),
             (Verb::PlanNew, _) => {
-                self.request(Command::Send { to, text: word.into(), mode: Mode::Plan });
+                self.request(Command::Send { to, text: word.into(), mode: RoutingMode::Plan });
             }
             (Verb::PlanRun, _) => self.with_plan_file(word, |app, spec| {
                 let missing =
@@ -59,8 +61,10 @@ impl App {
             }
             (Verb::PlanPause, _) => self.request(Command::Pause { plan: word }),
             (Verb::PlanResume, None) => self.request(Command::Resume { plan: word }),
-            (Verb::PlanResume, Some(step)) => self.request(again(step, Scope::From)),
-            (Verb::PlanRetry, steps) => self.request(again(steps.unwrap_or_default(), Scope::Only)),
+            (Verb::PlanResume, Some(step)) => self.request(again(step, RerunScope::From)),
+            (Verb::PlanRetry, steps) => {
+                self.request(again(steps.unwrap_or_default(), RerunScope::Only))
+            }
             (Verb::PlanTell, words) => {
                 self.tell(&word, items, words.unwrap_or_default().to_owned());
             }
@@ -81,7 +85,7 @@ impl App {
             (Verb::Skills, _) => self.list("Skills", "None.", move |host| host.skills(&agent)),
             (Verb::Skill, text) => {
                 let text = text.unwrap_or_default().into();
-                self.request(Command::Send { to, text, mode: Mode::Skill(word) });
+                self.request(Command::Send { to, text, mode: RoutingMode::Skill(word) });
             }
             (Verb::Agents, _) => self.list("Agents", "None.", |host| host.agents()),
             (Verb::Attach, _) => self.attach(self.host.agent(&word)?),
@@ -102,7 +106,7 @@ impl App {
             (Verb::Export, _) => self.export(first),
             (Verb::Mouse, _) => self.toggle_mouse(),
             (Verb::Compact, _) => {
-                self.request(Command::Send { to, text: "".into(), mode: Mode::Compact });
+                self.request(Command::Send { to, text: "".into(), mode: RoutingMode::Compact });
             }
             (Verb::Clear, _) => self.begin_conversation(),
             (Verb::Resume, _) => self.find_conversation(&word)?,

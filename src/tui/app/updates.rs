@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{App, Effect};
+use super::{App, TerminalEffect};
 use crate::overlay::Topic;
 use reyn_core::link::ToClient;
 use reyn_core::state::{Turn, TurnState};
-use reyn_protocol::{ChatEntry, Event, Job, Kind, Live, Mode, Purpose, Role, Seq};
+use reyn_protocol::{ChatEntry, Event, EventKind, Job, Live, Purpose, Role, RoutingMode, Seq};
 
 impl App {
     pub fn on_update(&mut self, update: ToClient) {
@@ -41,43 +41,43 @@ impl App {
         self.point_to_other_conversation(event);
         let replying = self.replying_turn().map(|turn| turn.id);
         let is_replying = replying.is_some() && replying == event.subject.turn;
-        if is_replying && matches!(event.kind, Kind::TurnStopped { .. }) {
+        if is_replying && matches!(event.kind, EventKind::TurnStopped { .. }) {
             self.keep_stopped_reply(event);
         }
         let has_to_queue =
-            matches!(event.kind, Kind::UserMessageReceived { .. }) && replying.is_some();
+            matches!(event.kind, EventKind::UserMessageReceived { .. }) && replying.is_some();
         let turn = event.subject.turn.and_then(|id| self.scene.state.turns.get(&id));
-        let is_command = turn.is_some_and(|turn| turn.mode == Mode::Command);
+        let is_command = turn.is_some_and(|turn| turn.mode == RoutingMode::Command);
         let shown = self.scene.conversation_id();
         self.scene.state.apply(event);
         self.events.add(event);
         let is_beside_call = matches!(
             event.kind,
-            Kind::LlmCalled { purpose: Purpose::Remember, .. }
-                | Kind::UserMessageJoined { .. }
-                | Kind::PromptOpened(_)
-                | Kind::ModelTold(_)
-                | Kind::RoutingDecided(_)
-                | Kind::MemoryChanged { .. }
-                | Kind::Notice { .. }
+            EventKind::LlmCalled { purpose: Purpose::Remember, .. }
+                | EventKind::UserMessageJoined { .. }
+                | EventKind::PromptOpened(_)
+                | EventKind::ModelTold(_)
+                | EventKind::RoutingDecided(_)
+                | EventKind::MemoryChanged { .. }
+                | EventKind::Notice { .. }
         );
-        let ends_stream = !is_beside_call && !matches!(event.kind, Kind::ToolStarted { .. });
+        let ends_stream = !is_beside_call && !matches!(event.kind, EventKind::ToolStarted { .. });
         if let Some(job) = event.subject.job().filter(|_| ends_stream) {
             self.scene.streams.remove(&job);
         }
         if is_replying && !is_beside_call {
             match &event.kind {
-                Kind::LlmCalled { reply, .. } if reply.tool_calls.is_empty() => {
+                EventKind::LlmCalled { reply, .. } if reply.tool_calls.is_empty() => {
                     self.chat.transcript.end_reasoning();
                 }
-                Kind::AgentMessage { .. } => {}
+                EventKind::AgentMessage { .. } => {}
                 _ => self.chat.transcript.end_stream(),
             }
         }
         if let Some(turn) = event.subject.turn {
             self.chat.transcript.release(turn);
         }
-        if event.kind == Kind::ConversationRemoved {
+        if event.kind == EventKind::ConversationRemoved {
             self.scene.pinned.take_if(|id| event.subject.conversation_id.as_ref() == Some(id));
         }
         if self.scene.conversation_id() == shown {
@@ -85,8 +85,8 @@ impl App {
             for entry in entries.filter(|entry| entry.conversation_id.as_ref() == Some(&shown)) {
                 match &event.kind {
                     _ if has_to_queue => self.chat.transcript.hold(entry),
-                    Kind::ToolStarted { .. } if is_command => {}
-                    Kind::ToolCompleted { result, shown, .. } if is_command => {
+                    EventKind::ToolStarted { .. } if is_command => {}
+                    EventKind::ToolCompleted { result, shown, .. } if is_command => {
                         let text = shown.as_ref().unwrap_or(&result.output).trim_end().into();
                         self.chat.transcript.push_unfolded(ChatEntry { text, ..entry });
                     }
@@ -133,9 +133,9 @@ impl App {
         let header = subject.plan_id.as_ref().and_then(|id| self.scene.state.unfinished.get(id));
         let is_top = header.is_some_and(|header| !header.awaited);
         let news = match &event.kind {
-            Kind::QuestionAsked { .. } => "needs you",
-            Kind::PlanCompleted { .. } if is_top => "completed",
-            Kind::PlanFailed { .. } if is_top => "failed",
+            EventKind::QuestionAsked { .. } => "needs you",
+            EventKind::PlanCompleted { .. } if is_top => "completed",
+            EventKind::PlanFailed { .. } if is_top => "failed",
             _ => return,
         };
         self.notify(format!("{} {news}", subject.label()));
@@ -144,9 +144,9 @@ impl App {
     /// Of several at once, only the first rings.
     pub(super) fn notify(&mut self, message: String) {
         if self.options.notify
-            && !self.effects.iter().any(|effect| matches!(effect, Effect::Notify(_)))
+            && !self.effects.iter().any(|effect| matches!(effect, TerminalEffect::Notify(_)))
         {
-            self.effects.push(Effect::Notify(message));
+            self.effects.push(TerminalEffect::Notify(message));
         }
     }
 
@@ -154,8 +154,10 @@ impl App {
     fn let_go(&mut self, event: &Event) {
         let state = &mut self.scene.state;
         match (&event.kind, &event.subject.plan_id) {
-            (Kind::PlanAborted { .. } | Kind::PlanPruned, Some(plan)) => self.plans.forget(plan),
-            (Kind::PlanCompleted { .. }, _) => {
+            (EventKind::PlanAborted { .. } | EventKind::PlanPruned, Some(plan)) => {
+                self.plans.forget(plan)
+            }
+            (EventKind::PlanCompleted { .. }, _) => {
                 let chosen = self.plans.chosen.as_ref().map(|chosen| chosen.plan.clone());
                 let is_gone = |id: &_| {
                     !state.unfinished.contains_key(id)
@@ -167,7 +169,9 @@ impl App {
                 }
             }
             (
-                Kind::PlanStepsCleared { .. } | Kind::PlanRevised { .. } | Kind::PlanInterrupted,
+                EventKind::PlanStepsCleared { .. }
+                | EventKind::PlanRevised { .. }
+                | EventKind::PlanInterrupted,
                 _,
             ) => {}
             _ => return,

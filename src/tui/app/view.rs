@@ -5,12 +5,12 @@ use ratatui::layout::{Constraint, Layout, Position, Rect};
 use ratatui::text::Span;
 
 use super::App;
-use crate::input::{Action, Context};
+use crate::input::{KeyAction, KeyContext};
 use crate::marks;
 use crate::overlay;
 use crate::text::{Row, columns, fit, put, row_width, span};
 use crate::theme::{self, ACCENT, ATTENTION, BAD, BADGE, BOLD, DIM, HEADING, PLAIN};
-use reyn_core::state::Status;
+use reyn_core::state::PlanStatus;
 use reyn_protocol::Fullness;
 
 /// On a smaller screen, only the pane with the focus is shown.
@@ -38,10 +38,10 @@ impl App {
         for &(pane, area) in &self.areas {
             let focused = pane == self.focus && self.overlay.is_none();
             match pane {
-                Context::Plans => {
+                KeyContext::Plans => {
                     self.plans.draw(buffer, area, &self.scene, focused, self.is_zoomed);
                 }
-                Context::Events => {
+                KeyContext::Events => {
                     caret = caret.or(self.events.draw(buffer, area, &self.scene, focused));
                 }
                 _ => caret = self.chat.draw(buffer, area, &self.scene, focused),
@@ -56,14 +56,14 @@ impl App {
         caret
     }
 
-    fn arrange(&self, body: Rect) -> Vec<(Context, Rect)> {
+    fn arrange(&self, body: Rect) -> Vec<(KeyContext, Rect)> {
         if self.is_zoomed || body.width < COLUMNS_FOR_ALL || body.height < ROWS_FOR_ALL {
             return vec![(self.focus, body)];
         }
         let [chat, side] = Layout::horizontal([Constraint::Fill(1); 2]).areas(body);
         let [plans, events] =
             Layout::vertical([Constraint::Fill(3), Constraint::Fill(2)]).areas(side);
-        vec![(Context::Chat, chat), (Context::Plans, plans), (Context::Events, events)]
+        vec![(KeyContext::Chat, chat), (KeyContext::Plans, plans), (KeyContext::Events, events)]
     }
 
     fn header(&self, room: usize) -> Row {
@@ -74,7 +74,7 @@ impl App {
             news.extend([dot(), span("auto", ATTENTION)]);
         }
         if let running @ 1.. =
-            state.plans.values().filter(|p| state.status(p) == Status::Running).count()
+            state.plans.values().filter(|p| state.status(p) == PlanStatus::Running).count()
         {
             news.extend([dot(), span(format!("{running} running"), ACCENT)]);
         }
@@ -136,76 +136,79 @@ impl App {
         };
         let state = &self.scene.state;
         let mut actions = match self.focus {
-            Context::Chat if self.chat.search.is_some() => {
+            KeyContext::Chat if self.chat.search.is_some() => {
                 return fixed(&[("up", "older"), ("down", "newer"), ("esc", "close")]);
             }
-            Context::Chat if self.chat.completion.is_some() => {
+            KeyContext::Chat if self.chat.completion.is_some() => {
                 return fixed(&[("tab", "complete"), ("up down", "choose"), ("esc", "close")]);
             }
-            Context::Events if self.events.editor.is_some() => {
+            KeyContext::Events if self.events.editor.is_some() => {
                 return fixed(&[("enter", "keep the filter"), ("esc", "clear it")]);
             }
-            Context::Plans => self.plan_hints(),
-            Context::Events => vec![
-                (Action::Record, "record"),
-                (Action::Filter, "filter"),
-                (Action::Follow, "follow"),
-                (Action::Jump, "go to"),
+            KeyContext::Plans => self.plan_hints(),
+            KeyContext::Events => vec![
+                (KeyAction::Record, "record"),
+                (KeyAction::Filter, "filter"),
+                (KeyAction::Follow, "follow"),
+                (KeyAction::Jump, "go to"),
                 (
-                    Action::AllEvents,
+                    KeyAction::AllEvents,
                     if self.events.shows_all { "selected plan" } else { "all plans" },
                 ),
-                (Action::NextPane, "next pane"),
-                (Action::Zoom, "zoom"),
+                (KeyAction::NextPane, "next pane"),
+                (KeyAction::Zoom, "zoom"),
             ],
             _ => vec![
-                (Action::Send, "send"),
-                (Action::NextPane, "next pane"),
-                (Action::Newline, "new line"),
-                (Action::Search, "search"),
-                (Action::CopyMessage, "copy"),
-                (Action::Details, "details"),
-                (Action::Editor, "editor"),
+                (KeyAction::Send, "send"),
+                (KeyAction::NextPane, "next pane"),
+                (KeyAction::Newline, "new line"),
+                (KeyAction::Search, "search"),
+                (KeyAction::CopyMessage, "copy"),
+                (KeyAction::Details, "details"),
+                (KeyAction::Editor, "editor"),
             ],
         };
-        if self.focus == Context::Chat
+        if self.focus == KeyContext::Chat
             && state.turn_to_stop(&self.scene.conversation_id()).is_some()
         {
-            actions.insert(0, (Action::Stop, "stop"));
+            actions.insert(0, (KeyAction::Stop, "stop"));
         }
         if !state.questions.is_empty() {
-            actions.insert(0, (Action::Inbox, "answer"));
+            actions.insert(0, (KeyAction::Inbox, "answer"));
         }
-        actions.push((Action::Help, "help"));
-        let hint = |(action, what): (Action, &str)| {
+        actions.push((KeyAction::Help, "help"));
+        let hint = |(action, what): (KeyAction, &str)| {
             (self.scene.keymap.label(action, self.focus), what.to_owned())
         };
         actions.into_iter().map(hint).filter(|(key, _)| !key.is_empty()).collect()
     }
 
-    fn plan_hints(&self) -> Vec<(Action, &'static str)> {
+    fn plan_hints(&self) -> Vec<(KeyAction, &'static str)> {
         let state = &self.scene.state;
         let Some(target) = self.plans.selected(state) else {
-            return vec![(Action::NextPane, "next pane")];
+            return vec![(KeyAction::NextPane, "next pane")];
         };
-        let mut actions =
-            vec![(Action::Inspect, "inspect"), (Action::Rerun, "re-run"), (Action::Tell, "tell")];
+        let mut actions = vec![
+            (KeyAction::Inspect, "inspect"),
+            (KeyAction::Rerun, "re-run"),
+            (KeyAction::Tell, "tell"),
+        ];
         if self.scene.tally(&target).is_some() {
-            actions.splice(1..1, [(Action::Diff, "diff"), (Action::Undo, "undo")]);
+            actions.splice(1..1, [(KeyAction::Diff, "diff"), (KeyAction::Undo, "undo")]);
         }
-        actions.extend(target.step.as_ref().map(|_| (Action::Edit, "edit")));
+        actions.extend(target.step.as_ref().map(|_| (KeyAction::Edit, "edit")));
         match state.status(&state.plans[&target.plan]) {
-            Status::Running | Status::Waiting => actions.push((Action::Pause, "pause")),
-            Status::Completed => {}
-            _ => actions.push((Action::Pause, "continue")),
+            PlanStatus::Running | PlanStatus::Waiting => actions.push((KeyAction::Pause, "pause")),
+            PlanStatus::Completed => {}
+            _ => actions.push((KeyAction::Pause, "continue")),
         }
         let zoom = if self.is_zoomed { "unzoom" } else { "timeline" };
         actions.extend([
-            (Action::Discard, "discard"),
-            (Action::Zoom, zoom),
-            (Action::NextPane, "next pane"),
+            (KeyAction::Discard, "discard"),
+            (KeyAction::Zoom, zoom),
+            (KeyAction::NextPane, "next pane"),
         ]);
-        actions.push((Action::Copy, "copy"));
+        actions.push((KeyAction::Copy, "copy"));
         actions
     }
 }

@@ -3,7 +3,7 @@
 use unicode_normalization::UnicodeNormalization;
 
 use super::Editor;
-use crate::Named;
+use crate::ListEntry;
 use reyn_core::state::State;
 use reyn_protocol::mention;
 use reyn_protocol::slash::{COMMANDS, Slash, Verb};
@@ -15,8 +15,8 @@ const MOST: usize = 50;
 #[derive(Default)]
 pub struct Names {
     pub files: Vec<String>,
-    pub skills: Vec<Named>,
-    pub agents: Vec<Named>,
+    pub skills: Vec<ListEntry>,
+    pub agents: Vec<ListEntry>,
 }
 
 pub struct Candidate {
@@ -94,7 +94,8 @@ fn arguments(
     names: &Names,
 ) -> Vec<Candidate> {
     let earlier: Vec<_> = rest[..rest.len() - word.len()].split_whitespace().collect();
-    let named = |all: &[Named]| all.iter().map(|one| candidate(&one.name, &one.detail)).collect();
+    let named =
+        |all: &[ListEntry]| all.iter().map(|one| candidate(&one.name, &one.detail)).collect();
     let repeated = || command.parameters().last().filter(|last| last.ends_with('…'));
     let parameter = command.parameters().nth(earlier.len()).or_else(repeated);
     let mut all: Vec<Candidate> = match parameter {

@@ -20,7 +20,7 @@ pub struct Editor {
 }
 
 /// An editor's visible rows.
-pub struct Laid {
+pub struct VisibleRows {
     cells: Buffer,
     caret: Position,
     pub height: u16,
@@ -141,7 +141,7 @@ impl Editor {
     }
 
     /// Lays the text out in at most `most` rows. The last column is kept free for the caret.
-    pub fn lay_out(&mut self, width: u16, most: u16) -> Laid {
+    pub fn lay_out(&mut self, width: u16, most: u16) -> VisibleRows {
         let bounds = Rect::new(0, 0, width.saturating_sub(1).max(2), most.max(1));
         let mut cells = Buffer::empty(bounds);
         self.area.render(bounds, &mut cells);
@@ -161,7 +161,7 @@ impl Editor {
             (self.area.screen_cursor().row as u16).saturating_sub(self.area.scroll_offset().0);
         let marked = bounds.positions().find(|at| cells[*at].modifier.contains(CARET));
         cells.content.iter_mut().for_each(|cell| cell.modifier.remove(CARET));
-        Laid { cells, caret: marked.unwrap_or(Position::new(bounds.width, row)), height }
+        VisibleRows { cells, caret: marked.unwrap_or(Position::new(bounds.width, row)), height }
     }
 
     /// How many of the `most` rows from `top` on hold text. Rows past the end map to the last one.
@@ -172,7 +172,7 @@ impl Editor {
     }
 }
 
-impl Laid {
+impl VisibleRows {
     /// Gives the place for the terminal's cursor.
     pub fn draw(&self, buffer: &mut Buffer, area: Rect) -> Option<Position> {
         let place = |at: Position| Position::new(area.x + at.x, area.y + at.y);

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Action {
+pub enum KeyAction {
     NextPane,
     PreviousPane,
     Help,
@@ -52,7 +52,7 @@ pub enum Action {
 
 /// Where a binding works.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Context {
+pub enum KeyContext {
     Everywhere,
     Chat,
     /// The plans and events panes, and overlays that scroll.
@@ -61,7 +61,7 @@ pub enum Context {
     Events,
 }
 
-impl Context {
+impl KeyContext {
     pub const ALL: [Self; 5] =
         [Self::Everywhere, Self::Chat, Self::Lists, Self::Plans, Self::Events];
 
@@ -81,8 +81,8 @@ impl Context {
 }
 
 pub struct Binding {
-    pub action: Action,
-    pub context: Context,
+    pub action: KeyAction,
+    pub context: KeyContext,
     /// As written under `keys` in the settings.
     pub name: &'static str,
     keys: &'static str,
@@ -92,8 +92,8 @@ pub struct Binding {
 macro_rules! bindings {
     ($($context:ident { $($action:ident $name:literal $keys:literal $help:literal,)* })*) => {
         &[$($(Binding {
-            action: Action::$action,
-            context: Context::$context,
+            action: KeyAction::$action,
+            context: KeyContext::$context,
             name: $name,
             keys: $keys,
             help: $help,
@@ -235,8 +235,8 @@ impl Key {
     }
 
     /// In the chat, characters are for the composer.
-    fn works_in(self, focus: Context) -> bool {
-        focus != Context::Chat || self.character().is_none()
+    fn works_in(self, focus: KeyContext) -> bool {
+        focus != KeyContext::Chat || self.character().is_none()
     }
 }
 
@@ -269,22 +269,22 @@ impl Keymap {
         (Self { keys }, warnings)
     }
 
-    pub fn action(&self, key: KeyEvent, focus: Context) -> Option<Action> {
+    pub fn action(&self, key: KeyEvent, focus: KeyContext) -> Option<KeyAction> {
         self.lookup(key.into(), focus)
     }
 
-    fn lookup(&self, key: Key, focus: Context) -> Option<Action> {
+    fn lookup(&self, key: Key, focus: KeyContext) -> Option<KeyAction> {
         let mut bound = self.keys.iter().filter(|(bound, _)| *bound == key && key.works_in(focus));
         bound.find(|(_, binding)| binding.context.covers(focus)).map(|(_, binding)| binding.action)
     }
 
-    pub fn keys(&self, action: Action) -> Vec<String> {
+    pub fn keys(&self, action: KeyAction) -> Vec<String> {
         let bound = self.keys.iter().filter(|(_, binding)| binding.action == action);
         bound.map(|(key, _)| key.to_string()).collect()
     }
 
     /// The first key that does `action` here, or nothing.
-    pub fn label(&self, action: Action, focus: Context) -> String {
+    pub fn label(&self, action: KeyAction, focus: KeyContext) -> String {
         let found = self.keys.iter().find(|(key, _)| self.lookup(*key, focus) == Some(action));
         found.map(|(key, _)| key.to_string()).unwrap_or_default()
     }

@@ -8,4 +8,4 @@ mod keymap;
 pub use complete::{Completion, Names};
 pub use composer::Composer;
 pub use editor::Editor;
-pub use keymap::{Action, BINDINGS, Context, Keymap, typed_character};
+pub use keymap::{BINDINGS, KeyAction, KeyContext, Keymap, typed_character};

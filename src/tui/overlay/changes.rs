@@ -6,7 +6,7 @@ use crossterm::event::KeyCode;
 
 use super::dialogs::heading;
 use super::{Button, Controls, Filter, Menu, Overlay};
-use crate::deed::Deed;
+use crate::deed::OperatorAction;
 use crate::marks;
 use crate::text::{Document, Format, Row, span};
 use crate::theme::{ATTENTION, BAD, BOLD, DIM, GOOD, PLAIN};
@@ -36,11 +36,11 @@ fn listed(rows: &[Row]) -> impl Iterator<Item = Document> {
     rows.chunks(ROWS).map(|rows| Document::styled(rows.to_vec(), 0))
 }
 
-pub fn diff(Diff { whose, label, files, notes }: Diff, back: Option<Deed>) -> Overlay {
-    let undo = back.clone().unwrap_or(Deed::PreviewUndo(whose, None));
+pub fn diff(Diff { whose, label, files, notes }: Diff, back: Option<OperatorAction>) -> Overlay {
+    let undo = back.clone().unwrap_or(OperatorAction::PreviewUndo(whose, None));
     let buttons = vec![Button::letter('u', "undo…", undo)];
     Overlay {
-        dismissal: back.unwrap_or(Deed::Nothing),
+        dismissal: back.unwrap_or(OperatorAction::Nothing),
         is_tall: true,
         ..Overlay::new(format!("Changes of {label}"), written_out(&files, notes), buttons)
     }
@@ -73,8 +73,8 @@ pub(super) fn written_out(files: &[FileDiff], notes: Vec<String>) -> Vec<Documen
 /// `then` is a re-run or a discard that follows the undo.
 pub fn undo(preview: UndoPreview, then: Option<Command>) -> Overlay {
     let shown = Arc::new(preview.clone());
-    let choosing = Deed::LeaveOut(shown.clone(), then.clone());
-    let back = Deed::ShowUndo { preview: shown, then: then.clone(), toggled: None };
+    let choosing = OperatorAction::LeaveOut(shown.clone(), then.clone());
+    let back = OperatorAction::ShowUndo { preview: shown, then: then.clone(), toggled: None };
     let UndoPreview { whose, label, files, kept, refusal, notes } = preview;
     let row = |file: &Restored| {
         let is_kept = kept.contains(&file.path);
@@ -112,18 +112,26 @@ pub fn undo(preview: UndoPreview, then: Option<Command>) -> Overlay {
     };
     let mut buttons = Vec::new();
     if refusal.is_none() {
-        buttons.push(Button::new(KeyCode::Enter, action, Deed::Request(command)));
+        buttons.push(Button::new(KeyCode::Enter, action, OperatorAction::Request(command)));
     }
     if !files.is_empty() {
         buttons.push(Button::letter('l', "leave out…", choosing));
     }
-    buttons.push(Button::letter('v', "view the changes", Deed::DiffToUndo(whose, back.into())));
+    buttons.push(Button::letter(
+        'v',
+        "view the changes",
+        OperatorAction::DiffToUndo(whose, back.into()),
+    ));
     Overlay::new(format!("Undo {label}?"), body, buttons)
 }
 
 /// Choosing a file leaves it out of the undo, or takes it in again, and goes back to the preview.
 pub fn leave_out(preview: &Arc<UndoPreview>, then: Option<&Command>) -> Overlay {
-    let back = |toggled| Deed::ShowUndo { preview: preview.clone(), then: then.cloned(), toggled };
+    let back = |toggled| OperatorAction::ShowUndo {
+        preview: preview.clone(),
+        then: then.cloned(),
+        toggled,
+    };
     let mut items = Vec::new();
     for file in &preview.files {
         let detail = match (preview.kept.contains(&file.path), file.unsure) {

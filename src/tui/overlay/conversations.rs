@@ -1,7 +1,7 @@
 //! The picker of earlier conversations.
 
 use super::{Button, Controls, Filter, Menu, Overlay};
-use crate::deed::Deed;
+use crate::deed::OperatorAction;
 use crate::scene::Scene;
 use reyn_core::state::Conversation;
 
@@ -13,7 +13,7 @@ pub fn picker(conversations: &[&Conversation], scene: &Scene) -> Overlay {
         Button {
             detail: format!("{id}  {when}"),
             alias: id.to_string(),
-            ..Button::new(None, label, Deed::Resume(id.clone()))
+            ..Button::new(None, label, OperatorAction::Resume(id.clone()))
         }
     };
     let filter = Filter::new("Filter by its first words", None);

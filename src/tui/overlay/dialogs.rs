@@ -5,12 +5,12 @@ use std::sync::Arc;
 use crossterm::event::KeyCode;
 
 use super::{Button, Controls, Menu, Overlay, Topic};
-use crate::deed::Deed;
-use crate::input::{BINDINGS, Context, Keymap};
+use crate::deed::OperatorAction;
+use crate::input::{BINDINGS, KeyContext, Keymap};
 use crate::target::Target;
 use crate::text::{Document, Format, code_blocks, span};
 use crate::theme::{ACCENT, ATTENTION, BOLD, DIM, PLAIN};
-use reyn_core::plan::{Place, Plan};
+use reyn_core::plan::{Plan, UnitPlace};
 use reyn_protocol::text::one_line;
 use reyn_protocol::{ChatEntry, Command, Event, Role, slash};
 
@@ -22,7 +22,7 @@ pub fn help(keymap: &Keymap) -> Overlay {
     const HANG: usize = 32;
     let row = |keys: String, help: &str| vec![span(keys, ACCENT), span(help, PLAIN)];
     let mut body = Vec::new();
-    for context in Context::ALL {
+    for context in KeyContext::ALL {
         let bindings = BINDINGS.iter().filter(|binding| binding.context == context);
         let rows =
             bindings.map(|binding| row(keymap.keys(binding.action).join(", "), binding.help));
@@ -40,8 +40,8 @@ pub fn help(keymap: &Keymap) -> Overlay {
 pub fn record(event: &Arc<Event>) -> Overlay {
     let json = serde_json::to_string_pretty(event).unwrap_or_default();
     let buttons = vec![
-        Button::letter('o', "go to", Deed::Jump(event.clone())),
-        Button::letter('c', "copy", Deed::Copy(json.as_str().into())),
+        Button::letter('o', "go to", OperatorAction::Jump(event.clone())),
+        Button::letter('c', "copy", OperatorAction::Copy(json.as_str().into())),
     ];
     let body = vec![Document::new(format!("```json\n{json}\n```"), Format::Markdown)];
     Overlay::new(format!("Event {}", event.seq), body, buttons)
@@ -52,7 +52,11 @@ pub fn copy<'a>(entries: impl DoubleEndedIterator<Item = &'a ChatEntry>) -> Opti
     const MESSAGES: usize = 50;
     let item = |indent: &str, detail: &str, text: &str| Button {
         detail: detail.to_owned(),
-        ..Button::new(None, format!("{indent}{}", one_line(text, 100)), Deed::Copy(text.into()))
+        ..Button::new(
+            None,
+            format!("{indent}{}", one_line(text, 100)),
+            OperatorAction::Copy(text.into()),
+        )
     };
     let mut items = Vec::new();
     for entry in entries.rev().filter(|entry| entry.role.is_conversation()).take(MESSAGES) {
@@ -67,15 +71,20 @@ pub fn copy<'a>(entries: impl DoubleEndedIterator<Item = &'a ChatEntry>) -> Opti
     Some(Overlay { controls, ..Overlay::new("Copy", Vec::new(), Vec::new()) })
 }
 
-fn confirm(title: String, body: Vec<Document>, [yes, no]: [&str; 2], deed: Deed) -> Overlay {
+fn confirm(
+    title: String,
+    body: Vec<Document>,
+    [yes, no]: [&str; 2],
+    deed: OperatorAction,
+) -> Overlay {
     Overlay::new(
         title,
         body,
-        vec![Button::letter('y', yes, deed), Button::letter('n', no, Deed::Nothing)],
+        vec![Button::letter('y', yes, deed), Button::letter('n', no, OperatorAction::Nothing)],
     )
 }
 
-pub fn discard(plan: &Plan, place: Option<Place>) -> Overlay {
+pub fn discard(plan: &Plan, place: Option<UnitPlace>) -> Overlay {
     let (id, target) = (&plan.header.id, Target::of(plan, place));
     let (title, what, effect) = match place {
         Some(place) => (
@@ -101,8 +110,8 @@ pub fn discard(plan: &Plan, place: Option<Place>) -> Overlay {
         step: target.step.as_ref().map(ToString::to_string),
         items: target.items(),
     };
-    let undo = Deed::PreviewUndo(target.whose(), Some(command.clone()));
-    let mut dialog = confirm(title, body, ["discard", "keep"], Deed::Request(command));
+    let undo = OperatorAction::PreviewUndo(target.whose(), Some(command.clone()));
+    let mut dialog = confirm(title, body, ["discard", "keep"], OperatorAction::Request(command));
     dialog.buttons.push(Button::letter('u', "undo its changes first…", undo));
     dialog
 }
@@ -118,10 +127,10 @@ pub fn quit(plans: usize) -> Overlay {
                   cut short.";
     let body = vec![Document::plain(running, BOLD), Document::plain(effect, PLAIN).spaced()];
     let buttons = vec![
-        Button::new(KeyCode::Enter, "leave it running", Deed::Quit),
-        Button::letter('y', "", Deed::Quit),
-        Button::letter('s', "stop it", Deed::StopAndQuit),
-        Button::letter('n', "stay", Deed::Nothing),
+        Button::new(KeyCode::Enter, "leave it running", OperatorAction::Quit),
+        Button::letter('y', "", OperatorAction::Quit),
+        Button::letter('s', "stop it", OperatorAction::StopAndQuit),
+        Button::letter('n', "stay", OperatorAction::Nothing),
     ];
     let dialog = Overlay::new("Quit?", body, buttons);
     Overlay { topic: Topic::Quit, ..dialog }
@@ -138,6 +147,6 @@ pub fn trust(requests: &[String]) -> Overlay {
         "Trust this project?".to_owned(),
         body,
         ["trust it", "go on without these"],
-        Deed::Trust,
+        OperatorAction::Trust,
     )
 }

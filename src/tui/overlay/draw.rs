@@ -5,7 +5,7 @@ use ratatui::buffer::{Buffer, CellWidth};
 use ratatui::layout::{Constraint, Layout, Position, Rect};
 use ratatui::style::Modifier;
 
-use super::{Button, Controls, Deed, Form, Menu, Overlay};
+use super::{Button, Controls, Form, Menu, OperatorAction, Overlay};
 use crate::input::Composer;
 use crate::marks;
 use crate::panes::Border;
@@ -78,7 +78,8 @@ impl Overlay {
         let own = own.iter().map(|(key, what)| ((*key).to_owned(), (*what).to_owned()));
         let labelled = self.buttons.iter().filter(|button| !button.label.is_empty());
         let buttons = labelled.map(|button| (button.key_name(), button.label.clone()));
-        let closes = self.buttons.iter().any(|button| matches!(button.deed, Deed::Nothing));
+        let closes =
+            self.buttons.iter().any(|button| matches!(button.deed, OperatorAction::Nothing));
         let close = (!closes).then(|| ("esc".to_owned(), "close".to_owned()));
         let mut rows: Vec<Vec<_>> = Vec::new();
         for hint in own.chain(buttons).chain(close) {

@@ -5,7 +5,7 @@ use crossterm::event::KeyCode;
 
 use super::dialogs::heading;
 use super::{Button, Controls, Form, Menu, Overlay, Topic, changes};
-use crate::deed::Deed;
+use crate::deed::OperatorAction;
 use crate::target::Target;
 use crate::text::{Document, Format, Reader};
 use crate::theme::{ACCENT, ATTENTION, BOLD, DIM, PLAIN};
@@ -41,8 +41,8 @@ pub fn question(state: &State, id: &QuestionId, explained: Option<Choice>) -> Op
             let item = |&choice: &Choice| {
                 let (key, label) = wording(ask, choice);
                 let deed = match choice {
-                    Choice::Deny => Deed::Explain(id.clone(), choice),
-                    _ => Deed::Request(answer(choice.name().to_owned())),
+                    Choice::Deny => OperatorAction::Explain(id.clone(), choice),
+                    _ => OperatorAction::Request(answer(choice.name().to_owned())),
                 };
                 Button::letter(key, label, deed)
             };
@@ -73,7 +73,7 @@ pub fn add_changes(overlay: &mut Overlay, state: &State, id: &QuestionId, diff: 
 pub(super) fn place(state: &State, id: &QuestionId) -> Option<(String, Vec<Button>)> {
     let (questions, count) = (&state.questions, state.questions.len());
     let at = questions.iter().position(|question| question.id == *id)?;
-    let next = Deed::Question(questions[(at + 1) % count].id.clone());
+    let next = OperatorAction::Question(questions[(at + 1) % count].id.clone());
     let buttons = (count > 1).then(|| Button::new(KeyCode::Tab, "next question", next));
     Some((format!("Inbox {} of {count}", at + 1), buttons.into_iter().collect()))
 }

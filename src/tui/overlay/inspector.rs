@@ -6,14 +6,14 @@ use crossterm::event::KeyCode;
 
 use super::dialogs::heading;
 use super::{Button, Overlay, Topic, inbox};
-use crate::deed::Deed;
-use crate::input::{Action, Context};
+use crate::deed::OperatorAction;
+use crate::input::{KeyAction, KeyContext};
 use crate::scene::Scene;
 use crate::target::Target;
 use crate::text::{Document, Format, Row, span};
 use crate::theme::{self, ACCENT, ASIDE, BAD, BOLD, DIM, PLAIN, SPECIAL};
-use reyn_core::plan::{Attempt, Cause, Place, Plan, StepState, Unit, tally};
-use reyn_core::tape::Entry;
+use reyn_core::plan::{Attempt, FailureCause, Plan, StepState, Unit, UnitPlace, tally};
+use reyn_core::tape::TapeEntry;
 use reyn_protocol::text::{self, duration, one_line};
 use reyn_protocol::{Purpose, Text, ToolResult, diff, plain};
 
@@ -34,29 +34,32 @@ pub fn open(plan: &Plan, target: Target, scene: &Scene) -> Overlay {
 
 pub(super) fn buttons(target: &Target, scene: &Scene) -> Vec<Button> {
     let mut actions = vec![
-        (Action::Rerun, "re-run"),
-        (Action::Tell, "tell"),
-        (Action::Copy, "copy"),
-        (Action::Discard, "discard"),
+        (KeyAction::Rerun, "re-run"),
+        (KeyAction::Tell, "tell"),
+        (KeyAction::Copy, "copy"),
+        (KeyAction::Discard, "discard"),
     ];
     if target.step.is_some() {
-        actions.splice(2..2, [(Action::Edit, "edit"), (Action::ReplaceOutput, "replace output")]);
+        actions.splice(
+            2..2,
+            [(KeyAction::Edit, "edit"), (KeyAction::ReplaceOutput, "replace output")],
+        );
     }
     if scene.tally(target).is_some() {
-        actions.extend([(Action::Diff, "diff"), (Action::Undo, "undo")]);
+        actions.extend([(KeyAction::Diff, "diff"), (KeyAction::Undo, "undo")]);
     }
     let button = |(action, label)| {
-        let letter = scene.keymap.label(action, Context::Plans).parse().ok()?;
-        Some(Button::letter(letter, label, Deed::On(action, target.clone())))
+        let letter = scene.keymap.label(action, KeyContext::Plans).parse().ok()?;
+        Some(Button::letter(letter, label, OperatorAction::On(action, target.clone())))
     };
     let question = inbox::asked_by(&scene.state, target);
-    let answer =
-        question.map(|id| Button::new(KeyCode::Enter, "see its question", Deed::Question(id)));
+    let answer = question
+        .map(|id| Button::new(KeyCode::Enter, "see its question", OperatorAction::Question(id)));
     answer.into_iter().chain(actions.into_iter().filter_map(button)).collect()
 }
 
 /// The part that changes between events.
-pub fn present(plan: &Plan, step: Option<Place>, scene: &Scene) -> Document {
+pub fn present(plan: &Plan, step: Option<UnitPlace>, scene: &Scene) -> Document {
     let Some(at) = step else {
         let (status, progress) = (scene.state.status(plan), plan.progress());
         let done = plan.steps().len() - plan.unsettled();
@@ -91,7 +94,7 @@ pub fn present(plan: &Plan, step: Option<Place>, scene: &Scene) -> Document {
 }
 
 /// The part that only events change.
-pub fn record(plan: &Plan, step: Option<Place>, prompt: &Text, scene: &Scene) -> Vec<Document> {
+pub fn record(plan: &Plan, step: Option<UnitPlace>, prompt: &Text, scene: &Scene) -> Vec<Document> {
     let Some(at) = step else { return overview(plan, scene) };
     let (unit, spec) = (plan.unit(at), plan.step_spec(at.step));
     let fact = |label: &str, value: String| vec![span(label, DIM), span(value, PLAIN)];
@@ -154,7 +157,7 @@ fn overview(plan: &Plan, scene: &Scene) -> Vec<Document> {
             Document::new(plan.shown_answer().unwrap_or_else(|| plan.answer()), Format::Markdown),
         ]);
     }
-    for Cause { error, hits } in plan.causes() {
+    for FailureCause { error, hits } in plan.causes() {
         body.extend([
             heading(&format!("{} failed", tally(&hits))),
             Document::plain(error, BAD).marked("✗ ", BAD),
@@ -192,7 +195,7 @@ fn calls(attempt: &Attempt) -> Vec<Document> {
     let mut body = Vec::new();
     for entry in attempt.tape.entries() {
         match entry {
-            Entry::Reply { reply, purpose } => {
+            TapeEntry::Reply { reply, purpose } => {
                 let name = if *purpose == Purpose::Summary { "● summary" } else { "● model" };
                 let (model, took, usage) = (&reply.model, duration(reply.duration_ms), reply.usage);
                 body.push(line(name, PLAIN, format!(" {model} · {took} · {usage}")));
@@ -207,43 +210,43 @@ fn calls(attempt: &Attempt) -> Vec<Document> {
                     .map(|call| format!("calls {} {}", call.name, call.arguments));
                 body.extend(called.map(|call| quoted(&call.into(), DIM)));
             }
-            Entry::Intent { tool, action, .. } => {
+            TapeEntry::Intent { tool, action, .. } => {
                 body.push(line(
                     &format!("▸ {tool}"),
                     ACCENT,
                     format!(" {}", one_line(action, 300)),
                 ));
             }
-            Entry::Result { tool, result: outcome, duration_ms } => {
+            TapeEntry::Result { tool, result: outcome, duration_ms } => {
                 let verb = if outcome.is_error { "failed" } else { "returned" };
                 body.extend([
                     line("", PLAIN, format!("  {tool} {verb} after {}", duration(*duration_ms))),
                     result(outcome),
                 ]);
             }
-            Entry::Answer(answer) => body.push(line(
+            TapeEntry::Answer(answer) => body.push(line(
                 "? you",
                 SPECIAL,
                 format!(" {} {}", answer.choice.name(), answer.text),
             )),
-            Entry::Child { child, result: outcome } => {
+            TapeEntry::Child { child, result: outcome } => {
                 body.push(line(&format!("→ {child}"), ACCENT, String::new()));
                 body.extend(outcome.iter().map(result));
             }
-            Entry::Conflict { files } => {
+            TapeEntry::Conflict { files } => {
                 body.push(line("✗ conflict", SPECIAL, one_line(files, 200)));
             }
-            Entry::Revived => body.push(line("↻ resumed", SPECIAL, String::new())),
-            Entry::Told(told) if told.heard > 0 => {
+            TapeEntry::Revived => body.push(line("↻ resumed", SPECIAL, String::new())),
+            TapeEntry::Told(told) if told.heard > 0 => {
                 body.push(line("❯ reads your words", SPECIAL, String::new()));
             }
-            Entry::Compacted { .. } => body.push(line("≡ compacted", SPECIAL, String::new())),
-            Entry::Opened(_)
-            | Entry::Said { .. }
-            | Entry::ResultReplaced { .. }
-            | Entry::Told(_)
-            | Entry::Posted
-            | Entry::Remembered => {}
+            TapeEntry::Compacted { .. } => body.push(line("≡ compacted", SPECIAL, String::new())),
+            TapeEntry::Opened(_)
+            | TapeEntry::Said { .. }
+            | TapeEntry::ResultReplaced { .. }
+            | TapeEntry::Told(_)
+            | TapeEntry::Posted
+            | TapeEntry::Remembered => {}
         }
     }
     body

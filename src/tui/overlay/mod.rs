@@ -12,12 +12,12 @@ pub mod rerun;
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use ratatui::layout::{Position, Rect};
 
-use super::input::{Action, Composer, Context, Keymap, typed_character};
+use super::input::{Composer, KeyAction, KeyContext, Keymap, typed_character};
 use super::scene::Scene;
 use super::text::{Document, Reader};
-use crate::deed::Deed;
+use crate::deed::OperatorAction;
 use crate::target::Target;
-use reyn_protocol::{Command, QuestionId, Scope, Text};
+use reyn_protocol::{Command, QuestionId, RerunScope, Text};
 
 pub struct Overlay {
     title: String,
@@ -27,7 +27,7 @@ pub struct Overlay {
     /// Listed on the last row, if they have a label. Each works by its key alone.
     buttons: Vec<Button>,
     /// What closing it without an answer does.
-    dismissal: Deed,
+    dismissal: OperatorAction,
     /// It takes the whole height, because its text changes or is long.
     is_tall: bool,
     /// Its topic has changed since its text was written.
@@ -45,7 +45,7 @@ pub enum Topic {
     Models,
     Question(QuestionId),
     Inspector { target: Target, prompt: Text },
-    Preview(Target, Scope),
+    Preview(Target, RerunScope),
 }
 
 enum Controls {
@@ -61,7 +61,7 @@ struct Button {
     detail: String,
     /// A filter finds it by the start of this too.
     alias: String,
-    deed: Deed,
+    deed: OperatorAction,
 }
 
 #[derive(Default)]
@@ -77,11 +77,11 @@ struct Filter {
     field: Box<Composer>,
     hint: &'static str,
     /// What text that no item fits does.
-    unlisted: Option<fn(String) -> Deed>,
+    unlisted: Option<fn(String) -> OperatorAction>,
 }
 
 impl Filter {
-    fn new(hint: &'static str, unlisted: Option<fn(String) -> Deed>) -> Self {
+    fn new(hint: &'static str, unlisted: Option<fn(String) -> OperatorAction>) -> Self {
         Self { field: Box::default(), hint, unlisted }
     }
 }
@@ -97,24 +97,28 @@ type FromTexts = dyn Fn(&[String]) -> Command;
 pub enum Reaction {
     Stay,
     /// Close, and do this.
-    Do(Deed),
+    Do(OperatorAction),
     /// Do this, and stay open.
-    Keep(Deed),
+    Keep(OperatorAction),
 }
 
 impl Button {
-    fn new(key: impl Into<Option<KeyCode>>, label: impl Into<String>, deed: Deed) -> Self {
+    fn new(
+        key: impl Into<Option<KeyCode>>,
+        label: impl Into<String>,
+        deed: OperatorAction,
+    ) -> Self {
         let (detail, alias) = Default::default();
         Self { key: key.into(), label: label.into(), detail, alias, deed }
     }
 
-    fn letter(letter: char, label: impl Into<String>, deed: Deed) -> Self {
+    fn letter(letter: char, label: impl Into<String>, deed: OperatorAction) -> Self {
         Self::new(KeyCode::Char(letter), label, deed)
     }
 
     fn press(&self) -> Reaction {
         match self.deed.clone() {
-            deed @ Deed::ListLocalModels => Reaction::Keep(deed),
+            deed @ OperatorAction::ListLocalModels => Reaction::Keep(deed),
             deed => Reaction::Do(deed),
         }
     }
@@ -128,7 +132,7 @@ impl Overlay {
             body: Reader::from_top(body),
             controls: Controls::None,
             buttons,
-            dismissal: Deed::Nothing,
+            dismissal: OperatorAction::Nothing,
             is_tall: false,
             is_stale: false,
             is_submitted: false,
@@ -138,26 +142,26 @@ impl Overlay {
     }
 
     pub fn key(&mut self, key: KeyEvent, keymap: &Keymap) -> Reaction {
-        let context = if self.field().is_some() { Context::Chat } else { Context::Lists };
+        let context = if self.field().is_some() { KeyContext::Chat } else { KeyContext::Lists };
         let action = keymap.action(key, context);
         if let Some(button) = self.button(key) {
             return button.press();
         }
         match (&mut self.controls, action) {
-            (_, Some(Action::Stop)) => return Reaction::Do(self.dismissal.clone()),
-            (_, Some(Action::Interrupt)) => return Reaction::Do(Deed::Quit),
-            (_, Some(Action::PageUp)) => self.body.scroll(-self.body.page()),
-            (_, Some(Action::PageDown)) => self.body.scroll(self.body.page()),
+            (_, Some(KeyAction::Stop)) => return Reaction::Do(self.dismissal.clone()),
+            (_, Some(KeyAction::Interrupt)) => return Reaction::Do(OperatorAction::Quit),
+            (_, Some(KeyAction::PageUp)) => self.body.scroll(-self.body.page()),
+            (_, Some(KeyAction::PageDown)) => self.body.scroll(self.body.page()),
             (Controls::Menu(menu), _) => return menu.key(key, action),
-            (Controls::Form(_), Some(Action::Send)) if self.is_submitted => {}
+            (Controls::Form(_), Some(KeyAction::Send)) if self.is_submitted => {}
             (Controls::Form(form), _) => {
-                self.is_submitted |= action == Some(Action::Send);
+                self.is_submitted |= action == Some(KeyAction::Send);
                 return form.key(key, action);
             }
-            (_, Some(Action::Up)) => self.body.scroll(-1),
-            (_, Some(Action::Down)) => self.body.scroll(1),
-            (_, Some(Action::First)) => self.body.show_start(),
-            (_, Some(Action::Last)) => self.body.show_end(),
+            (_, Some(KeyAction::Up)) => self.body.scroll(-1),
+            (_, Some(KeyAction::Down)) => self.body.scroll(1),
+            (_, Some(KeyAction::First)) => self.body.show_start(),
+            (_, Some(KeyAction::Last)) => self.body.show_end(),
             _ => {}
         }
         Reaction::Stay
@@ -166,8 +170,8 @@ impl Overlay {
     /// Whether `key` is a character that means nothing here.
     pub fn ignores(&mut self, key: KeyEvent, keymap: &Keymap) -> bool {
         let moves = matches!(
-            keymap.action(key, Context::Lists),
-            Some(Action::Up | Action::Down | Action::First | Action::Last)
+            keymap.action(key, KeyContext::Lists),
+            Some(KeyAction::Up | KeyAction::Down | KeyAction::First | KeyAction::Last)
         );
         typed_character(key).is_some()
             && !moves
@@ -185,8 +189,12 @@ impl Overlay {
     }
 
     /// What the interrupt key does here.
-    pub fn interrupt(&mut self) -> Deed {
-        if matches!(self.topic, Topic::Quit) { Deed::Quit } else { self.dismissal.clone() }
+    pub fn interrupt(&mut self) -> OperatorAction {
+        if matches!(self.topic, Topic::Quit) {
+            OperatorAction::Quit
+        } else {
+            self.dismissal.clone()
+        }
     }
 
     /// The wheel turned by `rows`, or with 0 a click. Only a second click on an item chooses it.
@@ -254,11 +262,11 @@ impl Menu {
         }
     }
 
-    fn key(&mut self, key: KeyEvent, action: Option<Action>) -> Reaction {
+    fn key(&mut self, key: KeyEvent, action: Option<KeyAction>) -> Reaction {
         match (key.code, action, &mut self.filter) {
             (KeyCode::Enter, ..) => return self.choose(),
-            (KeyCode::Up, ..) | (_, Some(Action::Up), _) => self.step(-1),
-            (KeyCode::Down, ..) | (_, Some(Action::Down), _) => self.step(1),
+            (KeyCode::Up, ..) | (_, Some(KeyAction::Up), _) => self.step(-1),
+            (KeyCode::Down, ..) | (_, Some(KeyAction::Down), _) => self.step(1),
             (_, None, Some(filter)) => {
                 filter.field.key(key);
                 self.selected = Some(0);
@@ -286,18 +294,18 @@ impl Form {
         })
     }
 
-    fn key(&mut self, key: KeyEvent, action: Option<Action>) -> Reaction {
+    fn key(&mut self, key: KeyEvent, action: Option<KeyAction>) -> Reaction {
         let count = self.fields.len();
         let field = &mut self.fields[self.at].1;
         match action {
-            Some(Action::Send) => {
+            Some(KeyAction::Send) => {
                 let texts: Vec<_> = self.fields.iter().map(|(_, field)| field.text()).collect();
-                return Reaction::Keep(Deed::Submit((self.command)(&texts)));
+                return Reaction::Keep(OperatorAction::Submit((self.command)(&texts)));
             }
-            Some(Action::Editor) => return Reaction::Keep(Deed::Editor(field.text())),
-            Some(Action::Newline) => field.editor.insert("\n"),
-            Some(Action::NextPane) => self.at = (self.at + 1) % count,
-            Some(Action::PreviousPane) => self.at = (self.at + count - 1) % count,
+            Some(KeyAction::Editor) => return Reaction::Keep(OperatorAction::Editor(field.text())),
+            Some(KeyAction::Newline) => field.editor.insert("\n"),
+            Some(KeyAction::NextPane) => self.at = (self.at + 1) % count,
+            Some(KeyAction::PreviousPane) => self.at = (self.at + count - 1) % count,
             Some(_) => {}
             None => field.key(key),
         }

@@ -4,10 +4,10 @@ use crossterm::event::KeyCode;
 use indicatif::DecimalBytes;
 
 use super::{Button, Controls, Filter, Menu, Overlay, Topic};
-use crate::deed::Deed;
+use crate::deed::OperatorAction;
 use crate::text::Document;
 use crate::theme::{BOLD, DIM, PLAIN};
-use crate::{Listing, ModelStatus, Named};
+use crate::{ListEntry, Listing, ModelStatus};
 use reyn_protocol::Command;
 
 fn about_builtin(languages: &str) -> Document {
@@ -18,12 +18,12 @@ fn about_builtin(languages: &str) -> Document {
     Document::plain(about, PLAIN).spaced()
 }
 
-fn offer(Named { name, detail }: Named) -> Button {
-    Button { detail, ..Button::new(None, name.clone(), Deed::ChooseModel(name)) }
+fn offer(ListEntry { name, detail }: ListEntry) -> Button {
+    Button { detail, ..Button::new(None, name.clone(), OperatorAction::ChooseModel(name)) }
 }
 
 fn filter() -> Filter {
-    Filter::new("Filter, or type provider/name", Some(Deed::ChooseModel))
+    Filter::new("Filter, or type provider/name", Some(OperatorAction::ChooseModel))
 }
 
 pub fn open(current: &ModelStatus, builtin: Option<&ModelStatus>) -> Overlay {
@@ -43,10 +43,10 @@ pub fn open(current: &ModelStatus, builtin: Option<&ModelStatus>) -> Overlay {
         );
         items.push(Button {
             label: "built-in model".to_owned(),
-            ..offer(Named { name: "builtin".to_owned(), detail })
+            ..offer(ListEntry { name: "builtin".to_owned(), detail })
         });
     }
-    let local = Button::new(None, "look for local servers…", Deed::ListLocalModels);
+    let local = Button::new(None, "look for local servers…", OperatorAction::ListLocalModels);
     items.push(Button { detail: "Ollama, llama.cpp, LM Studio, vLLM".to_owned(), ..local });
     let controls = Controls::Menu(Menu { items, selected: Some(0), filter: Some(filter()) });
     Overlay { topic: Topic::Models, controls, ..Overlay::new("Choose a model", body, Vec::new()) }
@@ -76,9 +76,10 @@ pub fn add(picker: &mut Overlay, Listing { items, problems }: Listing, local: bo
 pub fn download(bytes: u64, languages: &str, waiting: &Command) -> Overlay {
     let size = format!("It downloads {} from Hugging Face, once.", DecimalBytes(bytes));
     let body = vec![Document::plain(size, BOLD), about_builtin(languages)];
-    let buttons = vec![Button::new(KeyCode::Enter, "download", Deed::Download(waiting.clone()))];
+    let buttons =
+        vec![Button::new(KeyCode::Enter, "download", OperatorAction::Download(waiting.clone()))];
     Overlay {
-        dismissal: Deed::Unsent(waiting.clone()),
+        dismissal: OperatorAction::Unsent(waiting.clone()),
         ..Overlay::new("Use the built-in model?", body, buttons)
     }
 }

@@ -4,17 +4,17 @@ use crossterm::event::KeyCode;
 
 use super::dialogs::heading;
 use super::{Button, Form, Overlay, Topic};
-use crate::deed::Deed;
+use crate::deed::OperatorAction;
 use crate::target::Target;
 use crate::text::{Document, span};
 use crate::theme::{ACCENT, ATTENTION, BAD, BOLD, DIM, GOOD, PLAIN};
-use reyn_core::plan::{Place, Plan, Preview, StepState};
+use reyn_core::plan::{Plan, Preview, StepState, UnitPlace};
 use reyn_protocol::text::{self, duration, one_line};
-use reyn_protocol::{Addressee, Command, PlanSpec, Refusal, Rerun, Scope, StepEdit};
+use reyn_protocol::{Addressee, Command, PlanSpec, Refusal, Rerun, RerunScope, StepEdit};
 
 const STEPS_SHOWN: usize = 8;
 
-fn command(plan: &Plan, place: Place) -> impl Fn(Rerun) -> Command + use<> {
+fn command(plan: &Plan, place: UnitPlace) -> impl Fn(Rerun) -> Command + use<> {
     let items = Target::of(plan, Some(place)).items();
     let (plan, step) = (plan.header.id.to_string(), plan.steps()[place.step].id.to_string());
     move |rerun| Command::Rerun {
@@ -25,34 +25,34 @@ fn command(plan: &Plan, place: Place) -> impl Fn(Rerun) -> Command + use<> {
     }
 }
 
-fn preview_of(plan: &Plan, place: Place, scope: Scope) -> Preview {
+fn preview_of(plan: &Plan, place: UnitPlace, scope: RerunScope) -> Preview {
     plan.preview(&[place.step], place.item.map(|_| place).as_slice(), scope)
 }
 
 /// On a plan's own row, the re-run is from its first step.
-pub fn preview(plan: &Plan, target: Target, scope: Scope) -> Overlay {
+pub fn preview(plan: &Plan, target: Target, scope: RerunScope) -> Overlay {
     let step = target.place(plan).unwrap_or(0.into());
     let id = plan.name(step);
     let (title, other, label) = match scope {
-        Scope::From => {
-            (format!("Re-run from {id}"), Scope::Only, "only this step and its dependents")
+        RerunScope::From => {
+            (format!("Re-run from {id}"), RerunScope::Only, "only this step and its dependents")
         }
-        Scope::Only => {
-            (format!("Re-run {id} and its dependents"), Scope::From, "every later step too")
+        RerunScope::Only => {
+            (format!("Re-run {id} and its dependents"), RerunScope::From, "every later step too")
         }
     };
     let rerun = command(plan, step)(Rerun::Clear(scope));
     let whose = plan.undone_by(&[step.step], step.item.map(|_| step).as_slice(), scope);
     let buttons = vec![
-        Button::new(KeyCode::Enter, "re-run", Deed::Request(rerun.clone())),
-        Button::letter('u', "undo first…", Deed::PreviewUndo(whose, Some(rerun))),
-        Button::new(KeyCode::Tab, label, Deed::Preview(target.clone(), other)),
+        Button::new(KeyCode::Enter, "re-run", OperatorAction::Request(rerun.clone())),
+        Button::letter('u', "undo first…", OperatorAction::PreviewUndo(whose, Some(rerun))),
+        Button::new(KeyCode::Tab, label, OperatorAction::Preview(target.clone(), other)),
     ];
     let overlay = Overlay::new(title, consequences(plan, &target, scope), buttons);
     Overlay { topic: Topic::Preview(target, scope), ..overlay }
 }
 
-pub fn consequences(plan: &Plan, target: &Target, scope: Scope) -> Vec<Document> {
+pub fn consequences(plan: &Plan, target: &Target, scope: RerunScope) -> Vec<Document> {
     let place = target.place(plan).unwrap_or(0.into());
     let preview = preview_of(plan, place, scope);
     let id = |step: usize| plan.name(if step == place.step { place } else { step.into() });
@@ -89,9 +89,9 @@ pub fn consequences(plan: &Plan, target: &Target, scope: Scope) -> Vec<Document>
 }
 
 /// `cleared` are the steps that would run again.
-fn warning(plan: &Plan, cleared: &[usize], place: Place) -> Vec<Document> {
+fn warning(plan: &Plan, cleared: &[usize], place: UnitPlace) -> Vec<Document> {
     let again = text::list(cleared.iter().map(|&at| &plan.steps()[at].id));
-    let effects = preview_of(plan, place, Scope::Only)
+    let effects = preview_of(plan, place, RerunScope::Only)
         .side_effects
         .into_iter()
         .filter(|(at, _)| cleared.contains(at));
@@ -120,22 +120,22 @@ pub fn edit(plan: &Plan, step: usize) -> Overlay {
             model: Some(texts[2].trim().to_owned()),
         }))
     });
-    let body = warning(plan, &plan.cleared_by(&[step], Scope::Only), step.into());
+    let body = warning(plan, &plan.cleared_by(&[step], RerunScope::Only), step.into());
     Overlay { controls, ..Overlay::new(format!("Edit {}", spec.id), body, Vec::new()) }
 }
 
-pub fn output(plan: &Plan, place: Place) -> Overlay {
+pub fn output(plan: &Plan, place: UnitPlace) -> Overlay {
     let (step, state, command) = (place.step, plan.unit(place), command(plan, place));
     let fields = [("Output", state.output().map_or("", AsRef::as_ref))];
     let controls =
         Form::controls(fields, move |texts| command(Rerun::Output(texts[0].as_str().into())));
-    let mut dependents = plan.cleared_by(&[step], Scope::Only);
+    let mut dependents = plan.cleared_by(&[step], RerunScope::Only);
     dependents.retain(|&at| at != step);
     let title = format!("Replace the output of {}", plan.name(place));
     Overlay { controls, ..Overlay::new(title, warning(plan, &dependents, place), Vec::new()) }
 }
 
-pub fn tell(plan: &Plan, place: Option<Place>) -> Overlay {
+pub fn tell(plan: &Plan, place: Option<UnitPlace>) -> Overlay {
     let (id, target) = (plan.header.id.to_string(), Target::of(plan, place));
     let (named, items) = (target.step.as_ref().map(ToString::to_string), target.items());
     let title =
@@ -151,7 +151,7 @@ pub fn tell(plan: &Plan, place: Option<Place>) -> Overlay {
             )]
         }
         Some((at, unit)) if unit.state == StepState::Completed => {
-            let mut dependents = plan.cleared_by(&[at.step], Scope::Only);
+            let mut dependents = plan.cleared_by(&[at.step], RerunScope::Only);
             dependents.retain(|&dependent| dependent != at.step);
             let again = (!dependents.is_empty()).then(|| warning(plan, &dependents, at));
             [said("It goes on from its old calls.")]
@@ -206,7 +206,8 @@ pub fn revision(
 ) -> Result<Overlay, Refusal> {
     let (id, body) =
         (&plan.header.id, Document::plain(plan.compare_with(&spec, &params)?.describe(), PLAIN));
-    let revise = Deed::Request(Command::Revise { plan: id.to_string(), spec, params, by: None });
+    let revise =
+        OperatorAction::Request(Command::Revise { plan: id.to_string(), spec, params, by: None });
     Ok(Overlay::new(
         format!("Revise plan {id}"),
         vec![body],

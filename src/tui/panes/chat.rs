@@ -5,25 +5,25 @@ use ratatui::layout::{Constraint, Layout, Position, Rect};
 use ratatui::text::Span;
 
 use super::Border;
-use super::transcript::Transcript;
-use crate::input::{Action, Completion, Composer, Context, Editor};
+use super::transcript::ChatTranscript;
+use crate::input::{Completion, Composer, Editor, KeyAction, KeyContext};
 use crate::scene::Scene;
 use crate::text::{Document, Reader, Row, columns, fit, pad, put, span, width};
 use crate::theme::{self, ACCENT, BAD, BADGE, BOLD, CHOSEN, DIM, HEADING, PLAIN, SPECIAL};
 use reyn_core::state::{Turn, TurnState};
 use reyn_protocol::Language;
 use reyn_protocol::text::one_line;
-use reyn_protocol::{ChatEntry, Mode, Seq};
+use reyn_protocol::{ChatEntry, RoutingMode, Seq};
 
 const SHOWN_CANDIDATES: usize = 7;
 const SHOWN_QUEUED: usize = 3;
 
 #[derive(Default)]
-pub struct Chat {
-    pub transcript: Transcript,
+pub struct ChatPane {
+    pub transcript: ChatTranscript,
     pub composer: Composer,
     pub completion: Option<Completion>,
-    pub search: Option<Search>,
+    pub search: Option<ChatSearch>,
     /// Stored entries before this event have yet to be read.
     pub unread_before: Option<Seq>,
     pub is_reading: bool,
@@ -33,14 +33,14 @@ pub struct Chat {
 
 /// Takes the composer's place while the operator searches.
 #[derive(Default)]
-pub struct Search {
+pub struct ChatSearch {
     pub editor: Editor,
     pub missed: bool,
 }
 
-impl Chat {
+impl ChatPane {
     pub fn new(language: Language) -> Self {
-        Self { transcript: Transcript::new(language), ..Self::default() }
+        Self { transcript: ChatTranscript::new(language), ..Self::default() }
     }
 
     /// Empties the transcript, and keeps the draft.
@@ -139,7 +139,7 @@ impl Chat {
         let transcript = &mut self.transcript;
         transcript.has_news &= !transcript.reader.is_following();
         let note = match &self.search {
-            Some(Search { missed: true, .. }) => span(" no match ", BAD),
+            Some(ChatSearch { missed: true, .. }) => span(" no match ", BAD),
             _ if transcript.has_news => span(" ↓ new output ", CHOSEN),
             _ if transcript.reader.has_more_below() => span(" ↓ more ", DIM),
             _ => Span::default(),
@@ -168,7 +168,7 @@ fn candidates(completion: &Completion, room: usize) -> Vec<Row> {
 
 /// What the agent is doing, the messages in line behind that, and what waits for the operator.
 fn status(scene: &Scene, room: usize) -> Vec<Row> {
-    let key = |action| scene.keymap.label(action, Context::Chat);
+    let key = |action| scene.keymap.label(action, KeyContext::Chat);
     let turns = || scene.turns();
     let mut rows = Vec::new();
     for turn in
@@ -193,7 +193,7 @@ fn status(scene: &Scene, room: usize) -> Vec<Row> {
     if let Some(question) = scene.state.questions.first() {
         let asked = question.ask.line(room);
         let title = vec![span(" ? ", BADGE), span(format!(" {asked}"), SPECIAL)];
-        rows.push(columns(title, vec![span(key(Action::Inbox), BOLD)], room));
+        rows.push(columns(title, vec![span(key(KeyAction::Inbox), BOLD)], room));
     }
     rows
 }
@@ -207,8 +207,8 @@ fn doing(scene: &Scene, turn: &Turn) -> Row {
                 reyn_protocol::text::list(turn.tape.awaited().map(ToString::to_string))
             )
         }
-        _ if turn.mode == Mode::Compact => "compacting".to_owned(),
-        _ if turn.mode == Mode::Command => "running".to_owned(),
+        _ if turn.mode == RoutingMode::Compact => "compacting".to_owned(),
+        _ if turn.mode == RoutingMode::Command => "running".to_owned(),
         _ if !turn.is_replying() => "routing".to_owned(),
         Some(stream) if stream.text.is_empty() && !stream.reasoning.is_empty() => {
             "reasoning".to_owned()
@@ -225,7 +225,7 @@ fn welcome(scene: &Scene) -> Vec<Document> {
             Document::plain(outcome, DIM).marked("  ↳ ", DIM),
         ]
     };
-    let help = scene.keymap.label(Action::Help, Context::Chat);
+    let help = scene.keymap.label(KeyAction::Help, KeyContext::Chat);
     let mut documents = vec![Document::plain("Ask for anything. For example:", BOLD).spaced()];
     documents.extend(example("What is a write-ahead log?", "answered here"));
     documents.extend(example(

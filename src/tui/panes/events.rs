@@ -13,14 +13,14 @@ use crate::scene::Scene;
 use crate::text::{Row, fit, put, span};
 use crate::theme::{ACCENT, ATTENTION, BAD, CHOSEN, DIM, GOOD, HEADING, PLAIN, SPECIAL};
 use reyn_core::state::EventQuery;
-use reyn_protocol::{Event, Kind, PlanId, Seq, StepId};
+use reyn_protocol::{Event, EventKind, PlanId, Seq, StepId};
 
 const PAGE: usize = 300;
 const WINDOW: usize = 4 * PAGE;
 
 #[derive(Default)]
 #[expect(clippy::struct_excessive_bools, reason = "each can hold with any of the others")]
-pub struct Events {
+pub struct EventsPane {
     /// Consecutive matches of `filter`.
     window: BTreeMap<Seq, Arc<Event>>,
     filter: EventQuery,
@@ -41,12 +41,12 @@ pub struct Events {
 }
 
 /// A page that has been asked for.
-pub struct Wanted {
+pub struct WantedPage {
     pub query: EventQuery,
     generation: u64,
 }
 
-impl Events {
+impl EventsPane {
     pub fn words(&self) -> &str {
         &self.filter.words
     }
@@ -108,7 +108,7 @@ impl Events {
     }
 
     /// The page to read next, if the selection is near an open end. `newest` is the last event seen.
-    pub fn wanted(&mut self, newest: Seq) -> Option<Wanted> {
+    pub fn wanted(&mut self, newest: Seq) -> Option<WantedPage> {
         let newer = self.newer().count();
         let mut query = EventQuery { limit: PAGE, before: Some(newest + 1), ..self.filter.clone() };
         if self.loading {
@@ -121,10 +121,10 @@ impl Events {
             return None;
         }
         self.loading = true;
-        Some(Wanted { query, generation: self.generation })
+        Some(WantedPage { query, generation: self.generation })
     }
 
-    pub fn receive(&mut self, wanted: &Wanted, page: Vec<Event>, newest: Seq) {
+    pub fn receive(&mut self, wanted: &WantedPage, page: Vec<Event>, newest: Seq) {
         self.loading = false;
         if wanted.generation != self.generation {
             return;
@@ -265,32 +265,32 @@ impl Events {
     }
 }
 
-fn style(kind: &Kind) -> Style {
+fn style(kind: &EventKind) -> Style {
     match kind {
-        Kind::ToolCompleted { result, .. } if result.is_error => BAD,
-        Kind::TurnFailed { .. }
-        | Kind::ChainTimeout { .. }
-        | Kind::PlanStepFailed { .. }
-        | Kind::PlanFailed { .. } => BAD,
-        Kind::PlanStepCompleted { .. } | Kind::PlanCompleted { .. } | Kind::AgentMessage { .. } => {
-            GOOD
-        }
-        Kind::QuestionAsked { .. }
-        | Kind::QuestionAnswered { .. }
-        | Kind::MergeConflicted { .. }
-        | Kind::ToolOutcomeUnknown { .. } => SPECIAL,
-        Kind::PlanPaused
-        | Kind::PlanInterrupted
-        | Kind::PlanAborted { .. }
-        | Kind::PlanStepDiscarded
-        | Kind::PlanStepsCleared { .. }
-        | Kind::TurnStopped { .. }
-        | Kind::Notice { .. } => ATTENTION,
-        Kind::PlanStarted { .. }
-        | Kind::PlanStepStarted
-        | Kind::PlanResumed { .. }
-        | Kind::RoutingDecided(_)
-        | Kind::AgentMessageSent { .. } => ACCENT,
+        EventKind::ToolCompleted { result, .. } if result.is_error => BAD,
+        EventKind::TurnFailed { .. }
+        | EventKind::ChainTimeout { .. }
+        | EventKind::PlanStepFailed { .. }
+        | EventKind::PlanFailed { .. } => BAD,
+        EventKind::PlanStepCompleted { .. }
+        | EventKind::PlanCompleted { .. }
+        | EventKind::AgentMessage { .. } => GOOD,
+        EventKind::QuestionAsked { .. }
+        | EventKind::QuestionAnswered { .. }
+        | EventKind::MergeConflicted { .. }
+        | EventKind::ToolOutcomeUnknown { .. } => SPECIAL,
+        EventKind::PlanPaused
+        | EventKind::PlanInterrupted
+        | EventKind::PlanAborted { .. }
+        | EventKind::PlanStepDiscarded
+        | EventKind::PlanStepsCleared { .. }
+        | EventKind::TurnStopped { .. }
+        | EventKind::Notice { .. } => ATTENTION,
+        EventKind::PlanStarted { .. }
+        | EventKind::PlanStepStarted
+        | EventKind::PlanResumed { .. }
+        | EventKind::RoutingDecided(_)
+        | EventKind::AgentMessageSent { .. } => ACCENT,
         _ => PLAIN,
     }
 }

@@ -6,7 +6,7 @@ use ratatui::text::Span;
 
 use crate::text::{Row, fit, span, width, wrap};
 use crate::theme::{BAD, BOLD, DIM};
-use reyn_core::plan::{Cause, Place, Plan, StepState, tally};
+use reyn_core::plan::{FailureCause, Plan, StepState, UnitPlace, tally};
 use reyn_protocol::Text;
 use reyn_protocol::text::{counted, one_line};
 
@@ -17,9 +17,9 @@ const MARGIN: &str = "    ";
 #[derive(Default)]
 pub struct Failures {
     /// What it was made from. Comparing errors is much quicker than grouping them at each frame.
-    errors: Vec<(Place, Text)>,
+    errors: Vec<(UnitPlace, Text)>,
     room: usize,
-    letters: HashMap<Place, &'static str>,
+    letters: HashMap<UnitPlace, &'static str>,
     pub rows: Vec<Row>,
 }
 
@@ -49,12 +49,17 @@ impl Failures {
     }
 
     /// That of the step's cause, if the cause is shown.
-    pub fn letter(&self, place: impl Into<Place>) -> Option<Span<'static>> {
+    pub fn letter(&self, place: impl Into<UnitPlace>) -> Option<Span<'static>> {
         self.letters.get(&place.into()).map(|letter| span(letter, BAD.patch(BOLD)))
     }
 }
 
-fn rows(plan: &Plan, Cause { error, hits }: &Cause<Place>, letter: &str, room: usize) -> Vec<Row> {
+fn rows(
+    plan: &Plan,
+    FailureCause { error, hits }: &FailureCause<UnitPlace>,
+    letter: &str,
+    room: usize,
+) -> Vec<Row> {
     let room = room.saturating_sub(MARGIN.len());
     let mut rows = wrap(&[span(format!("{}× {}", hits.len(), one_line(error, 400)), BAD)], room);
     let rest = rows.split_off(1).join(&Span::raw(" "));

@@ -6,7 +6,7 @@ use ratatui::text::Span;
 use super::plan_rows::PlanRows;
 use crate::text::{Row, columns, fit, span};
 use crate::theme::{self, ACCENT, ASIDE, ATTENTION, BAD, DIM, SPECIAL};
-use reyn_core::plan::{Items, Place, StepState};
+use reyn_core::plan::{Items, StepState, UnitPlace};
 use reyn_protocol::text::{count, duration, one_line};
 
 /// Failures first, then what is in flight, and then the rest in the list's order.
@@ -85,7 +85,7 @@ impl PlanRows<'_> {
         [vec![self.margin(step)], fit(progress.unwrap_or_default(), room)].concat()
     }
 
-    pub fn item(&self, place: Place, name_style: Style, cause: Option<Span<'static>>) -> Row {
+    pub fn item(&self, place: UnitPlace, name_style: Style, cause: Option<Span<'static>>) -> Row {
         let (unit, job) = (self.plan.unit(place), self.plan.job(place));
         let name = self.plan.item(place).map(ToString::to_string).unwrap_or_default();
         let mut left = vec![

@@ -10,9 +10,9 @@ mod summary;
 mod timeline;
 mod transcript;
 
-pub use chat::{Chat, Search};
-pub use events::Events;
-pub use plans::Plans;
+pub use chat::{ChatPane, ChatSearch};
+pub use events::EventsPane;
+pub use plans::PlansPane;
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Margin, Rect};
 use ratatui::style::Style;

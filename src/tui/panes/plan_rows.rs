@@ -8,8 +8,8 @@ use crate::scene::Scene;
 use crate::target::Target;
 use crate::text::{Row, columns, fit, pad, span, wrap};
 use crate::theme::{self, ACCENT, ASIDE, ATTENTION, BAD, BOLD, DIM, PLAIN, SPECIAL};
-use reyn_core::plan::{Lanes, Place, Plan, StepState};
-use reyn_core::state::Status;
+use reyn_core::plan::{Lanes, Plan, StepState, UnitPlace};
+use reyn_core::state::PlanStatus;
 use reyn_protocol::text::{self, count, duration, one_line};
 
 /// Panes at least this wide also show tokens and a progress bar.
@@ -55,14 +55,14 @@ impl<'a> PlanRows<'a> {
         let done = total - plan.unsettled();
         let mut right = self.tally(None);
         match status {
-            Status::Running if self.room >= WIDE => {
+            PlanStatus::Running if self.room >= WIDE => {
                 right.extend(theme::bar(done as u64, total as u64, 10, style));
             }
-            Status::Running => right.push(theme::spinner(self.scene.now)),
-            Status::Completed if plan.undone().any(|place| plan.is_undone(place.step)) => {
+            PlanStatus::Running => right.push(theme::spinner(self.scene.now)),
+            PlanStatus::Completed if plan.undone().any(|place| plan.is_undone(place.step)) => {
                 right.push(span("↶", ATTENTION));
             }
-            Status::Completed => {
+            PlanStatus::Completed => {
                 right.push(span("✓", style));
                 let undone_items = plan.undone().count() as u64;
                 if undone_items > 0 {
@@ -72,13 +72,13 @@ impl<'a> PlanRows<'a> {
             _ => right.push(span(status.name(), style)),
         }
         right.push(span(format!(" {done}/{total}"), style));
-        if self.room >= WIDE || matches!(status, Status::Running | Status::Completed) {
+        if self.room >= WIDE || matches!(status, PlanStatus::Running | PlanStatus::Completed) {
             right.push(self.figures(plan.busy_ms(self.scene.now), plan.progress().usage.tokens()));
         }
         columns(left, right, self.room)
     }
 
-    pub(super) fn tally(&self, place: Option<Place>) -> Row {
+    pub(super) fn tally(&self, place: Option<UnitPlace>) -> Row {
         let tally = self.scene.tally(&Target::of(self.plan, place));
         tally.map(|tally| [marks::tally(tally), vec![Span::raw(" ")]].concat()).unwrap_or_default()
     }

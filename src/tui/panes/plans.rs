@@ -16,12 +16,12 @@ use super::plan_rows::PlanRows;
 use crate::scene::Scene;
 use crate::text::{Document, Reader, Row, put, span};
 use crate::theme::{ACCENT, CHOSEN, DIM, GOOD, HEADING, PLAIN};
-use reyn_core::plan::{Lanes, Outcome, Place, Plan, StepState};
+use reyn_core::plan::{Lanes, Plan, PlanOutcome, StepState, UnitPlace};
 use reyn_core::state::State;
 use reyn_protocol::{PlanId, PlanSpec, StepId, text};
 
 #[derive(Default)]
-pub struct Plans {
+pub struct PlansPane {
     /// Until the operator moves the selection, it is on the newest plan.
     pub chosen: Option<Target>,
     /// The operator's own folding, over the default.
@@ -37,7 +37,7 @@ pub struct Plans {
     shown: Vec<Target>,
 }
 
-/// `plan` counts in [`Plans::listed`].
+/// `plan` counts in [`PlansPane::listed`].
 #[derive(Clone, Copy, PartialEq)]
 struct Slot {
     plan: usize,
@@ -63,18 +63,18 @@ enum Part {
 }
 
 impl Part {
-    fn place(self) -> Option<Place> {
+    fn place(self) -> Option<UnitPlace> {
         match self {
             Self::Title | Self::Cause(_) | Self::Skipped(_) => None,
             Self::Step(step) | Self::Progress(step) | Self::Detail { step, .. } => {
                 Some(step.into())
             }
-            Self::Item(step, item) => Some(Place { step, item: Some(item) }),
+            Self::Item(step, item) => Some(UnitPlace { step, item: Some(item) }),
         }
     }
 }
 
-impl Plans {
+impl PlansPane {
     /// The unfinished and recent plans, newest first.
     fn listed<'a>(&self, state: &'a State) -> Vec<&'a Plan> {
         let is_listed = |id: &PlanId| {
@@ -159,7 +159,7 @@ impl Plans {
     fn position(&self, state: &State, plans: &[&Plan], slots: &[Slot]) -> Option<usize> {
         let selected = self.selected(state)?;
         let plan = plans.iter().position(|plan| plan.header.id == selected.plan)?;
-        let part = selected.place(plans[plan]).map_or(Part::Title, |Place { step, item }| {
+        let part = selected.place(plans[plan]).map_or(Part::Title, |UnitPlace { step, item }| {
             item.map_or(Part::Step(step), |item| Part::Item(step, item))
         });
         slots.iter().position(|slot| *slot == Slot { plan, part })
@@ -170,7 +170,7 @@ impl Plans {
         let id = &plan.header.id;
         let holds_selection =
             self.chosen.as_ref().is_some_and(|c| c.plan == *id && c.step.is_some());
-        let by_default = at == 0 || plan.progress().outcome != Some(Outcome::Completed);
+        let by_default = at == 0 || plan.progress().outcome != Some(PlanOutcome::Completed);
         holds_selection || self.unfolded.get(id).copied().unwrap_or(by_default)
     }
 
@@ -236,7 +236,7 @@ impl Plans {
         let first_plan = slots.iter().take_while(|slot| slot.plan == 0).count();
         if self.chosen.is_none() && first_plan > height {
             let is_settled =
-                |place: Place| place.item.is_none() && plans[0].unit(place).state.is_settled();
+                |place: UnitPlace| place.item.is_none() && plans[0].unit(place).state.is_settled();
             let start =
                 slots[..first_plan].iter().take_while(|slot| slot.part.place().is_none()).count();
             let steps = slots[start..first_plan].iter();
@@ -310,7 +310,7 @@ impl Plans {
                 }
                 Part::Progress(step) => rows.progress_below(step),
                 Part::Item(step, item) => {
-                    let place = Place { step, item: Some(item) };
+                    let place = UnitPlace { step, item: Some(item) };
                     rows.item(place, id_style, failures.letter(place))
                 }
                 Part::Detail { step, line, lines } => rows.detail(step, line, lines),

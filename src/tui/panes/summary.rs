@@ -4,12 +4,12 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
 
 use super::Border;
-use crate::input::{Action, Context};
+use crate::input::{KeyAction, KeyContext};
 use crate::marks;
 use crate::scene::Scene;
 use crate::text::{fit, put, span};
 use crate::theme::{self, ACCENT, DIM, PLAIN};
-use reyn_core::state::{Medium, News, Seen, Tone};
+use reyn_core::state::{LastSeen, Medium, News, Tone};
 use reyn_protocol::Seq;
 
 /// What the chat keeps: its border, the composer and two lines.
@@ -18,14 +18,14 @@ const MOST_ROWS: usize = 18;
 const MOST_COLUMNS: usize = 120;
 
 pub struct Summary {
-    seen: Seen,
+    seen: LastSeen,
     news: News,
     /// The event, and the number of plans in memory, that `news` was made from.
     made_from: (Seq, usize),
 }
 
 impl Summary {
-    pub fn new(seen: Seen, Scene { state, now, .. }: &Scene) -> Self {
+    pub fn new(seen: LastSeen, Scene { state, now, .. }: &Scene) -> Self {
         let news = News::of(state, &seen, *now);
         Self { seen, news, made_from: (state.seq, state.plans.len()) }
     }
@@ -43,14 +43,15 @@ impl Summary {
         if rows == 0 {
             return area;
         }
-        let key = |action| scene.keymap.label(action, Context::Chat);
-        let inbox = Some(key(Action::Inbox)).filter(|key| !key.is_empty());
+        let key = |action| scene.keymap.label(action, KeyContext::Chat);
+        let inbox = Some(key(KeyAction::Inbox)).filter(|key| !key.is_empty());
         let columns = usize::from(area.width).saturating_sub(4).min(MOST_COLUMNS);
         let inbox = inbox.as_deref().unwrap_or("/inbox");
         let lines = self.news.lines(&Medium { columns, rows, prefix: "/", inbox });
         let height = Constraint::Length(lines.len() as u16 + 2);
         let [own, rest] = Layout::vertical([height, Constraint::Fill(1)]).areas(area);
-        let hints = [(key(Action::Stop), "close".into()), ("/status".into(), "show again".into())];
+        let hints =
+            [(key(KeyAction::Stop), "close".into()), ("/status".into(), "show again".into())];
         let (note, corner) = (self.news.period(&scene.zone), marks::hints(&hints));
         let inner = Border { title: "Summary", focused: false, note, corner }.draw(buffer, own);
         for (at, line) in lines.into_iter().enumerate() {

@@ -19,7 +19,7 @@ struct Item {
 }
 
 /// The reader holds a document for each item, then the live reasoning, then the live reply.
-pub struct Transcript {
+pub struct ChatTranscript {
     items: Vec<Item>,
     /// Queued messages. Each joins the items when its turn starts, so its answer comes next to it.
     held: Vec<ChatEntry>,
@@ -33,13 +33,13 @@ pub struct Transcript {
     pub language: Language,
 }
 
-impl Default for Transcript {
+impl Default for ChatTranscript {
     fn default() -> Self {
         Self::new(Language::default())
     }
 }
 
-impl Transcript {
+impl ChatTranscript {
     pub fn new(language: Language) -> Self {
         let reader = Reader::following(vec![live_reasoning(), live_reply()]);
         let (items, held, live_reasoning, found) = Default::default();

@@ -24,7 +24,7 @@ use self::keyboard::Keyboard;
 use self::paint::Frame;
 use reyn_protocol::{limits, text};
 
-pub enum Input {
+pub enum TerminalInput {
     Event(Event),
     /// A signal asks the process to end, or the terminal is gone.
     Closed,
@@ -64,7 +64,7 @@ impl Terminal {
         self.keyboard.stop().await;
     }
 
-    pub async fn next(&mut self) -> Input {
+    pub async fn next(&mut self) -> TerminalInput {
         let event = tokio::select! {
             biased;
             _ = self.terminate.recv() => None,
@@ -74,7 +74,7 @@ impl Terminal {
             _ = self.resume.recv() => self.reenter().ok().map(|()| Event::FocusGained),
             event = self.keyboard.next() => event,
         };
-        event.map_or(Input::Closed, Input::Event)
+        event.map_or(TerminalInput::Closed, TerminalInput::Event)
     }
 
     /// An event that has arrived already.

@@ -1,12 +1,12 @@
 //! Isolated copies: what they hold, and their merges.
 
 use super::*;
-use crate::{Doer, Merge, Terms, Tool};
+use crate::{CopySettings, Doer, DraftingTool, MergeOutcome};
 
 impl World {
     /// The folder of a copy for this turn, whose number is that of its lease too.
     pub fn lend(&mut self, turn: u64) -> PathBuf {
-        let terms = Terms {
+        let terms = CopySettings {
             limits: LIMITS,
             share: vec!["node_modules".into()],
             bubblewrap: None,
@@ -16,14 +16,14 @@ impl World {
     }
 
     pub fn drafting(&mut self, turn: u64, work: impl FnOnce()) {
-        self.using(turn, &Tool::Command, work);
+        self.using(turn, &DraftingTool::Command, work);
     }
 
-    pub fn merge(&mut self, turn: u64) -> io::Result<Merge> {
+    pub fn merge(&mut self, turn: u64) -> io::Result<MergeOutcome> {
         self.recorder.merge(&author(turn), Doer::Model)
     }
 
-    fn using(&mut self, turn: u64, tool: &Tool, work: impl FnOnce()) {
+    fn using(&mut self, turn: u64, tool: &DraftingTool, work: impl FnOnce()) {
         let named = self.recorder.before_drafting(turn, tool).unwrap();
         work();
         self.recorder.after_drafting(turn, named).unwrap();
@@ -59,7 +59,7 @@ fn whatever_came_before_a_copy_is_the_project_and_its_merge_is_what_it_did() {
             world.drafting(turn, || edit_some(&copy, "step", 5));
             let drafted = read_tree(&copy);
             // It writes new files, and spoils those that the work has left alone.
-            world.using(turn, &Tool::Check, || {
+            world.using(turn, &DraftingTool::Check, || {
                 for path in ["report.xml", "a", "out/o"].map(Path::new) {
                     if drafted.get(path) == base.get(path) {
                         _ = fs::remove_file(copy.join(path));
@@ -81,7 +81,7 @@ fn whatever_came_before_a_copy_is_the_project_and_its_merge_is_what_it_did() {
             let before = world.tree();
             if turn % 5 == 0 {
                 // It has failed.
-            } else if world.merge(turn).unwrap() == Merge::Done {
+            } else if world.merge(turn).unwrap() == MergeOutcome::Done {
                 merged += 1;
                 assert!(before != base || world.tree() == drafted, "seed {seed}: not its work");
                 let (kept, old) = (users_lines(&world.tree()), users_lines(&base));
@@ -114,7 +114,7 @@ fn a_kill_or_a_failed_write_at_any_point_of_a_merge_leaves_all_before_or_all_aft
     };
     let mut whole = prepared();
     let before = whole.tree();
-    assert_eq!(whole.merge(1).unwrap(), Merge::Done);
+    assert_eq!(whole.merge(1).unwrap(), MergeOutcome::Done);
     let after = whole.tree();
     let lines = &after[Path::new("a")].1;
     assert!(lines.starts_with(b"mine\n1\n") && lines.ends_with(b"20\n21\n"));
@@ -128,7 +128,7 @@ fn a_kill_or_a_failed_write_at_any_point_of_a_merge_leaves_all_before_or_all_aft
                 world.restart();
             }
             assert!([&before, &after].contains(&&world.tree()), "{fault:?} at {point}");
-            assert_eq!(world.merge(1).unwrap(), Merge::Done);
+            assert_eq!(world.merge(1).unwrap(), MergeOutcome::Done);
             assert_eq!(world.tree(), after, "{fault:?} at {point}");
             if matches!(outcome, Ok(Ok(_))) {
                 assert!(point > 12, "only {point} points");
@@ -166,7 +166,7 @@ fn a_file_that_is_too_large_fails_the_merge_only_if_the_work_leaves_it_changed()
     let copy = world.lend(1);
     world.drafting(1, || sh_in(&copy, "seq 5000 >passing; echo a >a"));
     world.drafting(1, || sh_in(&copy, "rm passing"));
-    assert_eq!((world.merge(1).unwrap(), world.read("a")), (Merge::Done, "a\n".into()));
+    assert_eq!((world.merge(1).unwrap(), world.read("a")), (MergeOutcome::Done, "a\n".into()));
     for (turn, script) in [(2, "echo more >>large"), (3, "gzip large"), (4, "cp large other")] {
         world.draft(turn, script);
         let before = world.tree();
@@ -182,10 +182,10 @@ fn a_check_that_formats_the_work_lands_with_it_and_its_own_files_do_not() {
     world.sh("echo old >other");
     let copy = world.lend(1);
     world.drafting(1, || sh_in(&copy, "echo 'a  b' >work; echo kept >cleaned"));
-    world.using(1, &Tool::Check, || {
+    world.using(1, &DraftingTool::Check, || {
         sh_in(&copy, "echo 'a b' >work; echo >other; echo >report; rm cleaned");
     });
-    assert_eq!(world.merge(1).unwrap(), Merge::Done);
+    assert_eq!(world.merge(1).unwrap(), MergeOutcome::Done);
     assert_eq!(["work", "other", "cleaned"].map(|it| world.read(it)), ["a b\n", "old\n", "kept\n"]);
     assert!(!world.path("report").exists());
 }
@@ -198,14 +198,22 @@ fn a_clash_of_by_products_is_no_conflict_and_one_of_data_is() {
         let copy = world.lend(turn);
         let script = format!("echo {turn} | tee own{turn} test.log junit.xml >/dev/null");
         world.drafting(turn, || sh_in(&copy, &script));
-        world.using(turn, &Tool::Check, || {
+        world.using(turn, &DraftingTool::Check, || {
             sh_in(&copy, &format!("sleep 0.02; echo {turn} >junit.xml"));
         });
     }
     world.draft(3, "echo 3 >>rows.csv");
     world.draft(4, "echo 4 >>rows.csv");
     let merges = [1, 2, 3, 4].map(|turn| world.merge(turn).unwrap());
-    assert_eq!(merges, [Merge::Done, Merge::Done, Merge::Done, Merge::Conflict("rows.csv".into())]);
+    assert_eq!(
+        merges,
+        [
+            MergeOutcome::Done,
+            MergeOutcome::Done,
+            MergeOutcome::Done,
+            MergeOutcome::Conflict("rows.csv".into())
+        ]
+    );
     assert_eq!([world.read("junit.xml"), world.read("own2")], ["1\n", "2\n"]);
     assert!(world.recorder.take_notices()[0].contains("junit.xml, test.log"));
 }
@@ -220,11 +228,11 @@ fn work_that_a_check_formats_or_that_lies_among_build_output_is_no_by_product() 
         for turn in [1, 2] {
             let copy = world.lend(turn);
             world.drafting(turn, || sh_in(&copy, &format!("echo {turn} >>{file}")));
-            world.using(turn, &Tool::Check, || sh_in(&copy, check));
+            world.using(turn, &DraftingTool::Check, || sh_in(&copy, check));
         }
         assert_eq!(
             [1, 2].map(|turn| world.merge(turn).unwrap()),
-            [Merge::Done, Merge::Conflict(file.into())]
+            [MergeOutcome::Done, MergeOutcome::Conflict(file.into())]
         );
     }
 }
@@ -248,7 +256,7 @@ fn the_same_edit_is_a_conflict_for_commands() {
     world.draft(1, "sed -i 1s/0/1/ counter");
     world.draft(2, "sed -i 1s/0/1/ counter; echo own >>counter");
     let merges = [1, 2].map(|turn| world.recorder.merge(&author(turn), Doer::Command).unwrap());
-    assert_eq!(merges, [Merge::Done, Merge::Conflict("counter".into())]);
+    assert_eq!(merges, [MergeOutcome::Done, MergeOutcome::Conflict("counter".into())]);
 }
 
 #[test]
@@ -263,7 +271,7 @@ fn the_same_edit_by_models_stays_while_any_of_them_does() {
             world.draft(turn, &format!("sed -i '1i import' lines; echo helper >new; {own}"));
         }
         for turn in 1..=3 {
-            assert_eq!(world.merge(turn).unwrap(), Merge::Done);
+            assert_eq!(world.merge(turn).unwrap(), MergeOutcome::Done);
             assert_eq!(world.changed(turn), ["lines", "new"]);
         }
         for turn in order {
@@ -291,7 +299,7 @@ fn a_copy_stays_with_its_unit_across_a_restart_and_a_prune() {
     world.recorder.forget(|author, _| *author == self::author(2)).unwrap();
     assert_eq!(world.lend(1), copy);
     world.drafting(1, || sh_in(&copy, "git stash pop -q"));
-    assert_eq!((world.merge(1).unwrap(), world.read("a")), (Merge::Done, "new\n".into()));
+    assert_eq!((world.merge(1).unwrap(), world.read("a")), (MergeOutcome::Done, "new\n".into()));
 }
 
 #[test]

@@ -21,9 +21,9 @@ use std::process::{Command, Stdio};
 use fastrand::Rng;
 use tempfile::TempDir;
 
-use super::name::Name;
+use super::name::ProjectPath;
 use super::recorder::{Recorder, Start};
-use super::{Author, Limits, Review, Selection, UndoError};
+use super::{Author, Review, TrackingLimits, UndoError, WorkSelection};
 use reyn_host::config::{Project, User};
 use reyn_protocol::{AgentName, Job};
 
@@ -57,8 +57,8 @@ pub fn fault() -> io::Result<()> {
     }
 }
 
-const LIMITS: Limits =
-    Limits { file_bytes: 8192, files: 1000, total_bytes: 1 << 20, caches: Vec::new() };
+const LIMITS: TrackingLimits =
+    TrackingLimits { file_bytes: 8192, files: 1000, total_bytes: 1 << 20, caches: Vec::new() };
 
 const GIT: [(&str, &str); 5] = [
     ("GIT_CONFIG_GLOBAL", "/dev/null"),
@@ -157,7 +157,7 @@ impl World {
     }
 
     fn undo(&mut self, turn: u64) -> Result<(), UndoError> {
-        self.recorder.undo(&Selection::Turn(turn), &[]).map(drop)
+        self.recorder.undo(&WorkSelection::Turn(turn), &[]).map(drop)
     }
 
     fn review(&self) -> Review {
@@ -177,17 +177,17 @@ impl World {
     }
 
     fn changed(&self, turn: u64) -> Vec<String> {
-        let diff = self.review().diff(&Selection::Turn(turn)).unwrap();
+        let diff = self.review().diff(&WorkSelection::Turn(turn)).unwrap();
         diff.files.into_iter().map(|file| file.path).collect()
     }
 
     fn notes(&self, turn: u64) -> String {
-        self.review().notes(&Selection::Turn(turn)).join("\n")
+        self.review().notes(&WorkSelection::Turn(turn)).join("\n")
     }
 
     fn patch(&self, turn: u64) -> Vec<u8> {
         let (mut review, mut patch) = (self.review(), Vec::new());
-        review.patch(&Selection::Turn(turn), |part| patch.write_all(part)).unwrap();
+        review.patch(&WorkSelection::Turn(turn), |part| patch.write_all(part)).unwrap();
         patch
     }
 }

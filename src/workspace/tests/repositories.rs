@@ -1,7 +1,7 @@
 //! What commands do to git's folders, and what an undo brings back.
 
 use super::*;
-use crate::Merge;
+use crate::MergeOutcome;
 
 const HISTORY: &str = "git init -q --template= -b main; echo 1 >a; git add a; git commit -qm one
     git checkout -qb feature; echo 2 >a; git commit -qam two; git tag v1; git checkout -q main
@@ -41,7 +41,7 @@ fn an_undo_brings_back_the_history_that_a_command_destroyed() {
             let before = world.history();
             world.command(1, script);
             assert!(world.notes(1).contains("history from .git"), "{script}");
-            assert_eq!(world.review().history.latest(), Some(Selection::Turn(1)));
+            assert_eq!(world.review().history.latest(), Some(WorkSelection::Turn(1)));
             world.undo(1).unwrap();
             assert_eq!(world.history(), before, "{set_up}; {script}");
             world.recorder.redo().unwrap();
@@ -189,7 +189,7 @@ fn isolated_work_can_use_and_make_a_repository_and_cannot_move_one() {
     let copy = world.lend(1);
     world.drafting(1, || sh_in(&copy, "git -C lib log --format=%s >log; git -C lib branch -qD feature; git init -q --template= new"));
     world.drafting(1, || sh_in(&copy, "git -C new commit -q --allow-empty -m made"));
-    assert_eq!(world.merge(1).unwrap(), Merge::Done);
+    assert_eq!(world.merge(1).unwrap(), MergeOutcome::Done);
     assert_eq!(
         world.git("cat log; git -C new log --format=%s; git -C lib log -1 --format=%s feature"),
         "three\none\nmade\ntwo\n"

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::*;
-use crate::Merge;
+use crate::MergeOutcome;
 
 const FILES: [&str; 4] = ["a", "ignored.txt", "gone", "sub/s"];
 
@@ -48,7 +48,7 @@ fn no_save_is_lost_to_a_merge_or_an_undo_or_to_a_kill_in_one() {
         FAULT.set((seed % 5 == 0).then_some((Fault::Kill, seed as usize / 10 % 20)));
         let outcome = catch_unwind(AssertUnwindSafe(|| {
             if !is_undo {
-                return world.merge(1).unwrap() == Merge::Done;
+                return world.merge(1).unwrap() == MergeOutcome::Done;
             }
             let undone = world.undo(1);
             assert!(matches!(undone, Ok(()) | Err(UndoError::Refused(_))), "{undone:?}");
@@ -125,6 +125,6 @@ fn a_file_that_another_program_is_still_writing_is_not_replaced() {
     assert!(world.merge(1).unwrap_err().to_string().contains("open for writing"));
     open.write_all(b"late\n").unwrap();
     drop(open);
-    assert_eq!(world.merge(1).unwrap(), Merge::Done);
+    assert_eq!(world.merge(1).unwrap(), MergeOutcome::Done);
     assert!(world.read("a").starts_with("2\n") && world.read("a").ends_with("20\nlate\n"));
 }

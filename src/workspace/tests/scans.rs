@@ -9,7 +9,7 @@ fn a_change_belongs_to_the_commands_that_ran_while_it_was_made() {
     world.sh("echo >first");
     world.begin(2);
     world.sh("echo >both");
-    world.recorder.before_write(author(3), &Name::new("new/tool").unwrap());
+    world.recorder.before_write(author(3), &ProjectPath::new("new/tool").unwrap());
     world.sh("mkdir new; echo >new/tool");
     world.recorder.after_write();
     world.end(1);
@@ -56,7 +56,7 @@ fn tracking_comes_back_once_the_project_is_small_again() {
     world.sh("seq 1001 | xargs touch; mkfifo .gitignore");
     world.end(2);
     assert!(world.recorder.take_notices()[0].contains("over 1000 files"));
-    assert_eq!(world.review().history.latest(), Some(Selection::Turn(2)));
+    assert_eq!(world.review().history.latest(), Some(WorkSelection::Turn(2)));
     assert!(world.undo(2).unwrap_err().to_string().contains("Commands were not tracked"));
     world.sh("seq 1001 | xargs rm");
     let is_tracked = |turn| {

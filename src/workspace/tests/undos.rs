@@ -28,7 +28,7 @@ fn no_mix_of_edits_and_undos_loses_a_line_of_the_users_or_touches_git() {
                     if random.u8(..4) == 0 { world.restart() } else { world.end(turn) }
                 }
                 6 if world.path(path).symlink_metadata().is_ok_and(|found| found.is_file()) => {
-                    world.recorder.before_write(author(turn), &Name::new(path).unwrap());
+                    world.recorder.before_write(author(turn), &ProjectPath::new(path).unwrap());
                     let old = fs::read(world.path(path)).unwrap();
                     fs::write(world.path(path), [b"step\n", &old[..]].concat()).unwrap();
                     world.recorder.after_write();
@@ -189,7 +189,7 @@ fn what_cannot_be_put_back_in_its_place_is_put_under_removed() {
     world.sh("echo '*.db' >.gitignore; echo rows >local.db; echo notes >grown; echo old >plain");
     world.command(1, "rm local.db; seq 5000 >grown; echo new >plain");
     world.sh("echo fresh >local.db");
-    let summary = world.recorder.undo(&Selection::Turn(1), &[]).unwrap().summary;
+    let summary = world.recorder.undo(&WorkSelection::Turn(1), &[]).unwrap().summary;
     assert!(summary.contains("earlier versions of grown, local.db"), "{summary}");
     assert_eq!([world.read("local.db"), world.read("plain")], ["fresh\n", "old\n"]);
     let removed = [("grown", "notes\n"), ("local.db", "rows\n"), ("plain", "new\n")];
@@ -199,7 +199,7 @@ fn what_cannot_be_put_back_in_its_place_is_put_under_removed() {
 #[test]
 fn no_stored_path_leads_out_of_the_project() {
     for path in ["../x", "/etc/x", "a/../../x", ".reyn/x", "\0Li4veA=="] {
-        assert!(Name::try_from(path.to_owned()).is_err(), "{path}");
+        assert!(ProjectPath::try_from(path.to_owned()).is_err(), "{path}");
     }
     let (mut world, outside) = (World::new(), World::new());
     world.sh("mkdir d; echo old >d/a");

@@ -21,13 +21,13 @@ const FAULTS_NAMED: usize = 5;
 const DEEPEST: usize = 100;
 
 #[derive(Clone)]
-pub struct Schema(Arc<Validator>);
+pub struct OutputSchema(Arc<Validator>);
 
-impl Schema {
+impl OutputSchema {
     /// The latest are kept, as each of a step's items asks for the same one.
     pub fn new(schema: &Value) -> Result<Self, String> {
         const KEPT: usize = 16;
-        static LATEST: Mutex<VecDeque<(Value, Schema)>> = Mutex::new(VecDeque::new());
+        static LATEST: Mutex<VecDeque<(Value, OutputSchema)>> = Mutex::new(VecDeque::new());
         if let Some((_, known)) = lock(&LATEST).iter().find(|(source, _)| source == schema) {
             return Ok(known.clone());
         }

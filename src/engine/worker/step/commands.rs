@@ -8,11 +8,11 @@ use futures_util::FutureExt;
 use crate::worker::{Gate, Stop, Worker};
 use reyn_coordinator::PhaseEnd;
 use reyn_core::plan::StepInputs;
-use reyn_core::plan::output::Schema;
-use reyn_core::tape::{RUN, Stage};
+use reyn_core::plan::output::OutputSchema;
+use reyn_core::tape::{CallStage, RUN};
 use reyn_host::threads::blocking;
-use reyn_protocol::{Approval, Ask, Choice, Kind, Text, ToolResult, text};
-use reyn_tools::Script;
+use reyn_protocol::{Approval, Ask, Choice, EventKind, Text, ToolResult, text};
+use reyn_tools::StepScript;
 
 pub const CHECK: &str = "check";
 /// The waits before a command whose connection was lost starts again, where it may.
@@ -21,7 +21,7 @@ const AFTER_A_LOSS: [Duration; 3] =
 
 pub struct Commands<'a> {
     pub inputs: &'a StepInputs,
-    pub schema: Option<&'a Schema>,
+    pub schema: Option<&'a OutputSchema>,
     /// The fingerprint of the approval that the step has had.
     pub approved: Option<&'a str>,
     /// Those of the skill that the plan is a run of.
@@ -29,15 +29,15 @@ pub struct Commands<'a> {
 }
 
 impl Commands<'_> {
-    fn script(&self, command: &str, is_check: bool) -> Script {
+    fn script(&self, command: &str, is_check: bool) -> StepScript {
         let step = self.inputs.step();
         let runner = step.runner.as_deref().map(str::to_owned);
-        Script {
+        StepScript {
             command: command.to_owned(),
             runner,
             timeout: step.timeout,
             is_check,
-            ..Script::default()
+            ..StepScript::default()
         }
     }
 
@@ -68,7 +68,7 @@ impl Commands<'_> {
             return Ok(());
         }
         Err(match &worker.progress.tries.stage {
-            Stage::Answered(answer) if answer.choice == Choice::Deny => {
+            CallStage::Answered(answer) if answer.choice == Choice::Deny => {
                 Stop::failed(text::paragraphs(["the operator denied its commands", &answer.text]))
             }
             _ => Stop::Ask(Ask::Approval(needed)),
@@ -130,10 +130,10 @@ impl Commands<'_> {
         let (tool, is_check) = (if checked.is_some() { CHECK } else { RUN }, checked.is_some());
         let may_repeat = is_check || self.inputs.step().idempotent;
         let (mut result, took) = match worker.progress.tries.stage.clone() {
-            Stage::Begun { tool, action, .. } if !may_repeat && tool == RUN => {
+            CallStage::Begun { tool, action, .. } if !may_repeat && tool == RUN => {
                 return Err(Stop::Ask(Ask::UnknownOutcome { tool, action }));
             }
-            Stage::Answered(answer) if answer.choice == Choice::Done => {
+            CallStage::Answered(answer) if answer.choice == Choice::Done => {
                 (ToolResult::ok(answer.text), Duration::ZERO)
             }
             _ => {
@@ -167,7 +167,12 @@ impl Commands<'_> {
             worker.unescape_masks(&mut result);
         }
         let duration_ms = took.as_millis() as u64;
-        worker.record(Kind::ToolCompleted { tool: tool.into(), result, duration_ms, shown: None });
+        worker.record(EventKind::ToolCompleted {
+            tool: tool.into(),
+            result,
+            duration_ms,
+            shown: None,
+        });
         Ok(())
     }
 
@@ -218,7 +223,7 @@ impl Commands<'_> {
         let follows_start = at_once.is_some()
             && !script.is_check
             && worker.lease.is_none()
-            && worker.progress.tries.stage == Stage::New
+            && worker.progress.tries.stage == CallStage::New
             && worker.progress.tries.latest.is_empty();
         let _slot = match at_once {
             Some(slot) => slot,

@@ -3,8 +3,8 @@
 use super::StepWork;
 use super::prompt::results_for_model;
 use crate::Context;
-use crate::worker::{Gate, Handover, Stop, Worker};
-use reyn_core::plan::Outcome;
+use crate::worker::{ChildWork, Gate, Stop, Worker};
+use reyn_core::plan::PlanOutcome;
 use reyn_core::tape::Child;
 use reyn_host::threads::blocking;
 use reyn_protocol::{AgentName, PlanId, Text, ToolResult, text};
@@ -49,10 +49,10 @@ impl StepWork {
 }
 
 /// `None` if the plan has been deleted. Blocks.
-fn resumed(context: &Context, agent: &AgentName, id: PlanId) -> Option<Handover> {
+fn resumed(context: &Context, agent: &AgentName, id: PlanId) -> Option<ChildWork> {
     let archive = &context.archive;
     let stored = archive.plan(&id).ok().flatten();
-    let completed = stored.filter(|plan| plan.progress().outcome == Some(Outcome::Completed));
+    let completed = stored.filter(|plan| plan.progress().outcome == Some(PlanOutcome::Completed));
     let answer = completed.map(|plan| plan.answer());
-    archive.layout().plan_dir(agent, &id).exists().then_some(Handover::Resumed { id, answer })
+    archive.layout().plan_dir(agent, &id).exists().then_some(ChildWork::Resumed { id, answer })
 }

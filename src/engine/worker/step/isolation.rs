@@ -7,10 +7,10 @@ use std::sync::Arc;
 use crate::worker::tracking::Tracker;
 use crate::worker::{Gate, Stop, Worker};
 use reyn_coordinator::PhaseEnd;
-use reyn_core::tape::Stage;
+use reyn_core::tape::CallStage;
 use reyn_exec::Isolation;
-use reyn_protocol::{Ask, Kind, Text};
-use reyn_workspace::{Doer, Lease, Merge, Terms};
+use reyn_protocol::{Ask, EventKind, Text};
+use reyn_workspace::{CopyLease, CopySettings, Doer, MergeOutcome};
 
 impl Worker {
     pub(in crate::worker) fn isolation(&self) -> Option<Arc<Isolation>> {
@@ -33,8 +33,8 @@ impl Worker {
         };
         let share = self.context.config.settings.isolate.share.clone();
         let git_dir = self.context.config.launch.env.get("GIT_DIR").map(PathBuf::from);
-        let terms = Terms { limits: self.tracking_limits(), share, bubblewrap, git_dir };
-        let mut lease = Lease::new(workspace, author.clone(), terms, doer);
+        let terms = CopySettings { limits: self.tracking_limits(), share, bubblewrap, git_dir };
+        let mut lease = CopyLease::new(workspace, author.clone(), terms, doer);
         self.notify(&notices);
         if self.progress.tries.conflicts > 0 {
             self.pass(Gate::TurnToLand).await;
@@ -49,8 +49,8 @@ impl Worker {
         let unmerged = |error| Stop::failed(format!("its changes were not merged: {error}"));
         let (merge, notices) = lease.merge().await.map_err(unmerged)?;
         self.notify(&notices);
-        let Merge::Conflict(files) = merge else { return Ok(PhaseEnd::Merged) };
-        self.record(Kind::MergeConflicted { files: files.into() });
+        let MergeOutcome::Conflict(files) = merge else { return Ok(PhaseEnd::Merged) };
+        self.record(EventKind::MergeConflicted { files: files.into() });
         Ok(PhaseEnd::Conflicted)
     }
 
@@ -59,7 +59,7 @@ impl Worker {
     pub(super) async fn start_over(&mut self) -> Result<Option<Text>, Stop> {
         let Some(files) = self.progress.tries.conflict.clone() else { return Ok(None) };
         if self.progress.tries.conflicts > 1
-            && !matches!(self.progress.tries.stage, Stage::Answered(_))
+            && !matches!(self.progress.tries.stage, CallStage::Answered(_))
         {
             return Err(Stop::Ask(Ask::Conflict { files }));
         }
@@ -70,7 +70,7 @@ impl Worker {
     /// An isolated `run` is tried again on the project as it is, or its changes would land twice.
     pub(super) async fn drop_failed_try(&mut self) -> Result<(), Stop> {
         let tries = &self.progress.tries;
-        if self.lease.is_some() && tries.untold.is_some() && tries.stage == Stage::New {
+        if self.lease.is_some() && tries.untold.is_some() && tries.stage == CallStage::New {
             self.renew_copy().await?;
         }
         Ok(())

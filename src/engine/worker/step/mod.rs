@@ -17,11 +17,11 @@ use super::dialogue::Dialogue;
 use super::{Stop, Worker};
 use reyn_coordinator::job::StepTask;
 use reyn_coordinator::{PhaseEnd, Transition};
-use reyn_core::plan::output::Schema;
+use reyn_core::plan::output::OutputSchema;
 use reyn_core::plan::{ItemList, TRIAL_ITEMS};
 use reyn_host::threads::blocking;
 use reyn_protocol::limits::ITEM_BYTES;
-use reyn_protocol::{Kind, Phase, StepSpec, Text, text};
+use reyn_protocol::{EventKind, Phase, StepSpec, Text, text};
 use reyn_workspace::Doer;
 
 /// What carries out the phase `working`.
@@ -43,7 +43,7 @@ impl StepWork {
 
     pub(super) async fn run(self, worker: &mut Worker) -> Result<Option<Text>, Stop> {
         if worker.is_skipped(&self.task.inputs).await? {
-            return Err(Stop::Became(Kind::PlanStepSkipped.into()));
+            return Err(Stop::Became(EventKind::PlanStepSkipped.into()));
         }
         if let Some(item) = self.task.inputs.item.as_ref().filter(|it| it.json().len() > ITEM_BYTES)
         {
@@ -53,8 +53,13 @@ impl StepWork {
             )));
         }
         let work = Arc::new(self);
-        let schema =
-            work.step().schema.as_deref().map(Schema::new).transpose().map_err(Stop::failed)?;
+        let schema = work
+            .step()
+            .schema
+            .as_deref()
+            .map(OutputSchema::new)
+            .transpose()
+            .map_err(Stop::failed)?;
         let commands = Commands {
             inputs: &work.task.inputs,
             schema: schema.as_ref(),
@@ -162,7 +167,7 @@ impl StepWork {
         self: &Arc<Self>,
         worker: &mut Worker,
         commands: &Commands<'_>,
-    ) -> Result<Kind, Stop> {
+    ) -> Result<EventKind, Stop> {
         let work = self.clone();
         let source = self.step().for_each.as_deref().and_then(|list| list.as_str());
         let unmasked = worker.unmask_for(source, &self.task.inputs).await?;
@@ -181,7 +186,7 @@ impl StepWork {
         let trial = self.step().trial.filter(|&count| count > 0);
         let trial = trial.or((self.task.by_model && items.len() > over).then_some(TRIAL_ITEMS));
         let is_attended = worker.context.config.launch.flags.unattended != Some(true);
-        Ok(Kind::PlanStepListed {
+        Ok(EventKind::PlanStepListed {
             count: items.len(),
             items,
             given,

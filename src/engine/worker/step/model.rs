@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{StepWork, unfit};
 use crate::worker::dialogue::Dialogue;
 use crate::worker::{Stop, Worker};
-use reyn_core::plan::output::Schema;
+use reyn_core::plan::output::OutputSchema;
 use reyn_host::threads::blocking;
 use reyn_protocol::Text;
 
@@ -38,7 +38,7 @@ impl StepWork {
         &self,
         worker: &mut Worker,
         dialogue: &mut Dialogue,
-        schema: Option<&Schema>,
+        schema: Option<&OutputSchema>,
     ) -> Result<Text, Stop> {
         if let Some(files) = worker.start_over().await? {
             let words = format!(

@@ -6,15 +6,15 @@ use super::StepWork;
 use crate::memory::Memory;
 use crate::worker::briefing::Briefing;
 use crate::worker::dialogue::{Dialogue, can_read};
-use crate::worker::shelf::Shelf;
+use crate::worker::long_texts::LongTexts;
 use crate::worker::{attachments, offer, surroundings};
 use crate::{Context, own_tools};
 use reyn_coordinator::job::StepTask;
-use reyn_core::plan::expression::Input;
-use reyn_core::plan::{Place, Plan, StepInputs, StepState, output};
+use reyn_core::plan::expression::DependencyResult;
+use reyn_core::plan::{Plan, StepInputs, StepState, UnitPlace, output};
 use reyn_host::threads::blocking;
 use reyn_llm::{Message, Request, fit};
-use reyn_protocol::{Background, Purpose, Refusal, Text, Tier, Told, text};
+use reyn_protocol::{Background, Purpose, Refusal, Text, Tier, ToldMessage, text};
 use reyn_store::shelf_of;
 use reyn_tools::Attached;
 
@@ -82,7 +82,7 @@ impl StepWork {
             RECALL_BYTES.min(tokens / 4),
         );
 
-        let shelf = Shelf::new(&context.archive, shelf.filter(|_| can_read(&tools)));
+        let shelf = LongTexts::new(&context.archive, shelf.filter(|_| can_read(&tools)));
         // A provider refuses what its strict mode does not take. A local server enforces any schema.
         let schema = match self.step().schema.as_deref() {
             Some(_) if !tools.is_empty() => None,
@@ -91,7 +91,7 @@ impl StepWork {
             }
             other => other.and_then(output::strict_form),
         };
-        let schema = schema.map(|schema| reyn_llm::Schema { name: "result", schema });
+        let schema = schema.map(|schema| reyn_llm::ReplySchema { name: "result", schema });
         let request = Request { model, tools, schema, ..Request::default() };
         let room = fit::budget(&request, tokens);
         let lead = || self.lead(context, &shelf, room / 2);
@@ -128,7 +128,7 @@ impl StepWork {
 
     /// What is the same for every step of the plan, within about `bytes` if the model can read the
     /// rest. Blocks.
-    fn lead(&self, context: &Context, shelf: &Shelf, bytes: usize) -> Told {
+    fn lead(&self, context: &Context, shelf: &LongTexts, bytes: usize) -> ToldMessage {
         let Background { words, context: earlier, .. } = self.task.background.clone();
         // Further away, a name may have been put there by any model or file on the way.
         let attached = if self.task.lineage.hops == 0 && self.task.lineage.nesting <= 1 {
@@ -151,7 +151,7 @@ impl StepWork {
             told.text = shelf.clip(&told.text, left);
             told.versions.clear();
         }
-        Told { text: text::paragraphs([&*told.text, &fitted[0], &words]).into(), ..told }
+        ToldMessage { text: text::paragraphs([&*told.text, &fitted[0], &words]).into(), ..told }
     }
 
     /// The goal, and the dependencies' `results`.
@@ -171,7 +171,7 @@ impl StepWork {
 }
 
 /// The prompt that the step gets if it runs anew.
-pub async fn step_prompt(context: Arc<Context>, plan: &Plan, place: Place) -> String {
+pub async fn step_prompt(context: Arc<Context>, plan: &Plan, place: UnitPlace) -> String {
     let work = StepWork { task: StepTask { opened: None, ..StepTask::new(plan, place) } };
     let description =
         work.task.inputs.description().unwrap_or_else(|_| work.step().description.clone());
@@ -203,20 +203,23 @@ pub fn results_for_model(inputs: &StepInputs) -> Vec<Text> {
     let uncoloured = |output: &Text| {
         if output.contains('\x1b') { reyn_tools::plain(output).into() } else { output.clone() }
     };
-    let result = |input: &Input| match (input.state, input.output.as_ref().map(uncoloured)) {
-        (StepState::Tolerated, Some(output)) => {
-            let error = input.error.as_deref().unwrap_or_default();
-            // The error quotes a short output whole.
-            let rest = if error.contains(output.trim_end()) { "" } else { &output };
-            let rest = text::titled("Its whole output", rest);
-            text::paragraphs([format!("(This step failed.)\n{error}"), rest]).into()
-        }
-        (_, Some(output)) if output.trim().is_empty() => "(It completed, with no output.)".into(),
-        (_, Some(output)) => output,
-        (StepState::Skipped, _) => {
-            "(No result: this step was skipped, as its condition was false.)".into()
-        }
-        _ => "(No result: the operator discarded this step.)".into(),
-    };
+    let result =
+        |input: &DependencyResult| match (input.state, input.output.as_ref().map(uncoloured)) {
+            (StepState::Tolerated, Some(output)) => {
+                let error = input.error.as_deref().unwrap_or_default();
+                // The error quotes a short output whole.
+                let rest = if error.contains(output.trim_end()) { "" } else { &output };
+                let rest = text::titled("Its whole output", rest);
+                text::paragraphs([format!("(This step failed.)\n{error}"), rest]).into()
+            }
+            (_, Some(output)) if output.trim().is_empty() => {
+                "(It completed, with no output.)".into()
+            }
+            (_, Some(output)) => output,
+            (StepState::Skipped, _) => {
+                "(No result: this step was skipped, as its condition was false.)".into()
+            }
+            _ => "(No result: the operator discarded this step.)".into(),
+        };
     inputs.told().map(result).collect()
 }

@@ -6,23 +6,23 @@ use std::time::Instant;
 use super::{Routing, TurnWork};
 use crate::Context;
 use crate::own_tools::{CONTROL_PLAN, FIND_TOOLS, PLAN, PLAN_STATUS, RUN_SKILL, SEND_TO_AGENT};
-use crate::router::{self, Caller, MemoryWish, RoutingRequest};
+use crate::router::{self, MemoryWish, ModelCaller, RoutingRequest};
 use crate::worker::dialogue::Dialogue;
 use crate::worker::model_call::complete_reported;
 use crate::worker::tool_loop::stop_for;
-use crate::worker::{Report, Reporter, Stop, Worker};
-use reyn_core::tape::{Next, Stage};
+use crate::worker::{Reporter, Stop, Worker, WorkerReport};
+use reyn_core::tape::{CallStage, NextMove};
 use reyn_llm::{LlmError, Request, fit};
 use reyn_protocol::{
-    Decision, Intent, Kind, MemoryChange, Meta, Mode, ModelReply, Purpose, Sink, Text, Tier,
-    ToolCall, ToolResult,
+    Decision, EventKind, Intent, MemoryChange, MessageMeta, ModelReply, Purpose, RoutingMode, Sink,
+    Text, Tier, ToolCall, ToolResult,
 };
 use reyn_tools::Attached;
 
 const ONLY_ASK: &str = "nothing was done, as it is not yet clear what is wanted. End your reply \
     with a question to the operator, in plain text";
 
-pub(super) struct Converse<'a> {
+pub(super) struct CapableTurn<'a> {
     pub work: &'a TurnWork,
     pub request: &'a RoutingRequest,
     pub worker: &'a mut Worker,
@@ -41,7 +41,7 @@ struct Beside {
     recorded: std::vec::IntoIter<ModelReply>,
 }
 
-impl Caller for Beside {
+impl ModelCaller for Beside {
     type Error = LlmError;
 
     async fn call(&mut self, purpose: Purpose, request: Request) -> Result<ModelReply, LlmError> {
@@ -52,7 +52,7 @@ impl Caller for Beside {
         let reply =
             complete_reported(&self.context.models, &self.reporter, purpose, &request, &quiet)
                 .await?;
-        (self.reporter)(Report::Record(Kind::LlmCalled {
+        (self.reporter)(WorkerReport::Record(EventKind::LlmCalled {
             purpose,
             reply: Box::new(reply.clone()),
         }));
@@ -70,7 +70,7 @@ impl TurnWork {
         let config = worker.context.config.clone();
         let (label, wish) = match &self.task.turn.decision {
             Some(decision) => (decision.clone(), MemoryWish::None),
-            None if self.task.turn.mode == Mode::Plan => {
+            None if self.task.turn.mode == RoutingMode::Plan => {
                 (Decision::new(Intent::Task, 1.0), MemoryWish::None)
             }
             None => router::classify(&mut Routing::new(worker), request, &config.settings).await?,
@@ -79,35 +79,37 @@ impl TurnWork {
         let mut dialogue = self.open(worker, request, Tier::Capable, &label).await?;
         self.tell_request(worker, &mut dialogue, request, &label, attached).await;
         let is_decided = self.task.turn.decision.is_some();
-        Box::pin(Converse { work: self, request, worker, dialogue, label, is_decided, wish }.run())
-            .await
+        Box::pin(
+            CapableTurn { work: self, request, worker, dialogue, label, is_decided, wish }.run(),
+        )
+        .await
     }
 }
 
-impl<'a> Converse<'a> {
+impl<'a> CapableTurn<'a> {
     async fn run(mut self) -> Result<Option<Text>, Stop> {
         let rules = self.worker.rules(&self.dialogue);
         loop {
             match self.worker.progress.fold.next(rules) {
-                Next::Model | Next::Halt(_) if let Some(ending) = self.handed_on() => {
+                NextMove::Model | NextMove::Halt(_) if let Some(ending) = self.handed_on() => {
                     return Ok(ending);
                 }
-                Next::Model => {
+                NextMove::Model => {
                     let beside = self.memories();
                     let memories = self.worker.ask(&mut self.dialogue, beside).await?;
                     self.take(memories);
                 }
-                Next::Tool(call, stage) => self.call(&call, stage).await?,
-                Next::Halt(halt) => return Err(stop_for(halt, rules)),
-                Next::Done(text) => {
+                NextMove::Tool(call, stage) => self.call(&call, stage).await?,
+                NextMove::Halt(halt) => return Err(stop_for(halt, rules)),
+                NextMove::Done(text) => {
                     self.decide(|decision| decision.reply_text = Some(text.clone())).await?;
                     // Words that came meanwhile are read before the turn ends.
                     if self.worker.progress.fold.unread().is_empty() {
                         return Ok(Some(text));
                     }
-                    self.worker.record(Kind::AgentMessage {
+                    self.worker.record(EventKind::AgentMessage {
                         text,
-                        meta: Meta::default(),
+                        meta: MessageMeta::default(),
                         interim: true,
                     });
                 }
@@ -158,7 +160,7 @@ impl<'a> Converse<'a> {
             ..self.label.clone()
         };
         fill(&mut decision);
-        self.worker.record(Kind::RoutingDecided(Box::new(decision.clone())));
+        self.worker.record(EventKind::RoutingDecided(Box::new(decision.clone())));
         self.is_decided = true;
         if self.worker.rehearses() {
             return Err(Stop::Suspended);
@@ -181,17 +183,21 @@ impl<'a> Converse<'a> {
             .cloned()
             .filter(|_| self.work.task.turn.from.is_none())
         {
-            self.worker.record(Kind::AgentMessage { text, meta: Meta::default(), interim: true });
+            self.worker.record(EventKind::AgentMessage {
+                text,
+                meta: MessageMeta::default(),
+                interim: true,
+            });
         }
     }
 
-    async fn call(&mut self, call: &ToolCall, stage: Stage) -> Result<(), Stop> {
+    async fn call(&mut self, call: &ToolCall, stage: CallStage) -> Result<(), Stop> {
         let (began, name) = (Instant::now(), call.name.as_str());
         let acts = self.dialogue.offers(name)
             && !matches!(name, PLAN_STATUS | FIND_TOOLS)
             && !self.worker.context.tools.is_read_only(name);
         let result = match name {
-            _ if acts && stage == Stage::New && self.is_unsure() => ToolResult::error(ONLY_ASK),
+            _ if acts && stage == CallStage::New && self.is_unsure() => ToolResult::error(ONLY_ASK),
             PLAN | RUN_SKILL | SEND_TO_AGENT => self.hand_on(call, stage).await?,
             _ => {
                 if acts {

@@ -3,13 +3,14 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::capable::Converse;
+use super::capable::CapableTurn;
 use crate::lookup;
-use crate::worker::tool_call::{Leave, arguments};
+use crate::worker::tool_call::{CallConsent, arguments};
 use crate::worker::{Gate, Stop};
-use reyn_core::tape::Stage;
+use reyn_core::tape::CallStage;
 use reyn_protocol::{
-    Approval, Command, Kind, PlanId, Rerun, Scope, Text, ToolCall, ToolResult, plain, text,
+    Approval, Command, EventKind, PlanId, Rerun, RerunScope, Text, ToolCall, ToolResult, plain,
+    text,
 };
 
 #[derive(Deserialize)]
@@ -32,13 +33,13 @@ enum Action {
     Discard,
 }
 
-impl Converse<'_> {
+impl CapableTurn<'_> {
     pub(super) async fn control_plan(
         &mut self,
         call: &ToolCall,
-        stage: Stage,
+        stage: CallStage,
     ) -> Result<ToolResult, Stop> {
-        let leave = match Leave::at(stage)? {
+        let leave = match CallConsent::at(stage)? {
             Ok(leave) => leave,
             Err(result) => return Ok(result),
         };
@@ -53,7 +54,12 @@ impl Converse<'_> {
             let (tool, grant, action) = (tool.clone(), action.to_string(), action.clone());
             leave.require(Approval { tool, action, grant, ..Approval::default() })?;
         }
-        self.worker.record(Kind::ToolStarted { tool, action, side_effects: true, process: None });
+        self.worker.record(EventKind::ToolStarted {
+            tool,
+            action,
+            side_effects: true,
+            process: None,
+        });
         self.worker.pass(Gate::Committed).await;
         let Some(commander) = &self.worker.line.commander else { return Err(Stop::Suspended) };
         Ok(match commander(command).await {
@@ -89,7 +95,7 @@ impl Converse<'_> {
                         missing("step_id; resume goes on with every failed step")
                     })?];
                 (
-                    Command::Rerun { plan, steps, items, rerun: Rerun::Clear(Scope::Only) },
+                    Command::Rerun { plan, steps, items, rerun: Rerun::Clear(RerunScope::Only) },
                     format!("retry {target}"),
                 )
             }

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::capable::Converse;
+use super::capable::CapableTurn;
 use crate::lookup;
 use crate::own_tools::{GIVE_UP, PLAN, RUN_SKILL, SEND_TO_AGENT};
 use crate::worker::tool_call::{SkillArguments, arguments};
-use crate::worker::{Gate, Handover, Stop};
+use crate::worker::{ChildWork, Gate, Stop};
 use reyn_core::plan::{Graph, params, spelling};
-use reyn_core::tape::{Child, Stage};
+use reyn_core::tape::{CallStage, Child};
 use reyn_host::config::CLASSES;
 use reyn_protocol::{
     AgentRequest, Background, Param, PlanId, PlanSpec, Refusal, SkillRun, StepSpec, Text, ToolCall,
@@ -24,7 +24,7 @@ fn started(plan: &PlanId) -> ToolResult {
     ToolResult::ok(format!("It has started, as plan {plan}."))
 }
 
-impl Converse<'_> {
+impl CapableTurn<'_> {
     /// A peer waits for the result, where the operator gets it in the chat.
     fn awaits(&self) -> bool {
         self.work.task.turn.from.is_some()
@@ -52,11 +52,11 @@ impl Converse<'_> {
     pub(super) async fn hand_on(
         &mut self,
         call: &ToolCall,
-        stage: Stage,
+        stage: CallStage,
     ) -> Result<ToolResult, Stop> {
         match stage {
-            Stage::Handed(Child::Plan(id), _) if !self.awaits() => return Ok(started(&id)),
-            Stage::Handed(_, result) => return result.ok_or(Stop::Suspended),
+            CallStage::Handed(Child::Plan(id), _) if !self.awaits() => return Ok(started(&id)),
+            CallStage::Handed(_, result) => return result.ok_or(Stop::Suspended),
             _ => {}
         }
         let children = match call.name.as_str() {
@@ -78,7 +78,7 @@ impl Converse<'_> {
         self.post();
         self.worker.pass(Gate::Action).await;
         let result = match children.first() {
-            Some(Handover::Plan { plan, .. }) if !self.awaits() => Ok(started(&plan.header.id)),
+            Some(ChildWork::Plan { plan, .. }) if !self.awaits() => Ok(started(&plan.header.id)),
             _ => Err(Stop::Suspended),
         };
         children.into_iter().for_each(|child| self.worker.start(child));
@@ -106,7 +106,7 @@ impl Converse<'_> {
         spec: PlanSpec,
         replaces: Option<PlanId>,
         background: Background,
-    ) -> Result<Result<Vec<Handover>, ToolResult>, Stop> {
+    ) -> Result<Result<Vec<ChildWork>, ToolResult>, Stop> {
         let child =
             match self.worker.plan_child(spec.clone(), replaces.clone(), background, self.awaits())
             {
@@ -208,7 +208,7 @@ impl Converse<'_> {
         Ok(())
     }
 
-    async fn skill(&mut self, call: &ToolCall) -> Result<Result<Vec<Handover>, ToolResult>, Stop> {
+    async fn skill(&mut self, call: &ToolCall) -> Result<Result<Vec<ChildWork>, ToolResult>, Stop> {
         let child = match self.checked_skill(call).await {
             Ok((_, child)) => child,
             Err(refusal) => return Ok(Err(refusal)),
@@ -228,7 +228,7 @@ impl Converse<'_> {
         Ok(Ok(vec![child]))
     }
 
-    async fn checked_skill(&self, call: &ToolCall) -> Result<(SkillRun, Handover), ToolResult> {
+    async fn checked_skill(&self, call: &ToolCall) -> Result<(SkillRun, ChildWork), ToolResult> {
         let SkillArguments { skill, input } = arguments(call)?;
         let input = if input.trim().is_empty() { self.work.task.turn.text.clone() } else { input };
         let child =
@@ -237,7 +237,7 @@ impl Converse<'_> {
     }
 
     /// Those of all the calls that are next in line, so that the peers work side by side.
-    async fn messages(&mut self) -> Result<Result<Vec<Handover>, ToolResult>, Stop> {
+    async fn messages(&mut self) -> Result<Result<Vec<ChildWork>, ToolResult>, Stop> {
         let (mut requests, mut children) = (Vec::new(), Vec::new());
         for call in
             self.worker.progress.fold.calls().iter().take_while(|call| call.name == SEND_TO_AGENT)
@@ -258,7 +258,7 @@ impl Converse<'_> {
     async fn checked_message(
         &self,
         call: &ToolCall,
-    ) -> Result<(AgentRequest, Handover), ToolResult> {
+    ) -> Result<(AgentRequest, ChildWork), ToolResult> {
         let ask: AgentRequest = arguments(call)?;
         let child =
             self.worker.message_child(&ask.to, ask.request.clone(), self.background()).await?;

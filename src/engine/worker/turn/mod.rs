@@ -16,13 +16,13 @@ use futures_util::future::maybe_done;
 
 use super::{Gate, Stop, Worker};
 use crate::memory;
-use crate::router::{self, Caller, RouteError, RoutingRequest};
+use crate::router::{self, ModelCaller, RouteError, RoutingRequest};
 use crate::{Context, history};
 use reyn_coordinator::job::{LastPlan, TurnTask};
 use reyn_host::threads::blocking;
 use reyn_llm::Request;
 use reyn_protocol::{
-    Decision, Intent, Kind, Mode, ModelReply, PlanId, Purpose, Refusal, Text, Tier,
+    Decision, EventKind, Intent, ModelReply, PlanId, Purpose, Refusal, RoutingMode, Text, Tier,
 };
 use reyn_tools::Attached;
 
@@ -43,7 +43,7 @@ impl<'a> Routing<'a> {
     }
 }
 
-impl Caller for Routing<'_> {
+impl ModelCaller for Routing<'_> {
     type Error = Stop;
 
     async fn call(&mut self, purpose: Purpose, request: Request) -> Result<ModelReply, Stop> {
@@ -78,9 +78,9 @@ impl TurnWork {
             exposure.add_source(self.task.turn.text.clone());
         }
         match self.task.turn.mode {
-            Mode::Command => return self.run_command(worker).await.map(|()| None),
-            Mode::Compact => return self.compact(worker).await.map(|()| None),
-            Mode::Route | Mode::Plan | Mode::Skill(_) => {}
+            RoutingMode::Command => return self.run_command(worker).await.map(|()| None),
+            RoutingMode::Compact => return self.compact(worker).await.map(|()| None),
+            RoutingMode::Route | RoutingMode::Plan | RoutingMode::Skill(_) => {}
         }
         let attached = self.attached(worker).await?;
         let mut request = self.routing_request(worker).await?;
@@ -142,13 +142,13 @@ impl TurnWork {
             .any(|&of| worker.progress.routing(of).next().is_some());
         if self.task.turn.decision.is_some()
             || has_matched
-            || matches!(self.task.turn.mode, Mode::Skill(_))
+            || matches!(self.task.turn.mode, RoutingMode::Skill(_))
         {
             return Ok((Tier::Small, None));
         }
         // This call waits out an outage, in which the server could not tell a size.
         let (config, mut intent) = (worker.context.config.clone(), None);
-        if self.task.turn.mode == Mode::Route {
+        if self.task.turn.mode == RoutingMode::Route {
             let (label, _) =
                 router::classify(&mut Routing::new(worker), request, &config.settings).await?;
             intent = Some(label.intent);
@@ -206,7 +206,7 @@ impl TurnWork {
             };
             let summary =
                 changed.unwrap_or_else(|error| format!("memory was not changed: {error}"));
-            worker.record(Kind::MemoryChanged { summary });
+            worker.record(EventKind::MemoryChanged { summary });
         }
         lines.len()
     }

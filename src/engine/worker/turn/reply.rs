@@ -13,8 +13,8 @@ use reyn_core::tape::Transcript;
 use reyn_host::threads::blocking;
 use reyn_llm::{Message, Request};
 use reyn_protocol::{
-    Decision, Intent, Mode, Opened, Purpose, Refusal, Role, Text, Tier, Told, ToolSpec, mention,
-    text,
+    Decision, Intent, OpenedPrompt, Purpose, Refusal, Role, RoutingMode, Text, Tier, ToldMessage,
+    ToolSpec, mention, text,
 };
 use reyn_tools::Attached;
 
@@ -110,7 +110,7 @@ impl TurnWork {
             text::titled(&format!("{MEMORIES}, in short"), &index.unwrap_or_default()).into();
         let is_unsure = label.confidence < worker.context.config.settings.router.min_confidence;
         let advice = match dialogue.tier() {
-            Tier::Capable if turn.mode == Mode::Plan => MAKE_A_PLAN,
+            Tier::Capable if turn.mode == RoutingMode::Plan => MAKE_A_PLAN,
             Tier::Capable if is_unsure => ASK_BACK,
             Tier::Small if label.web_research => RESEARCH,
             Tier::Small if label.intent == Intent::Clarification => CLARIFY,
@@ -130,7 +130,7 @@ impl TurnWork {
             advice.trim_end(),
         ]);
         worker.record_opening(dialogue);
-        let told = Told { recalled, known, ..attachments::told(&turn.text, attached) };
+        let told = ToldMessage { recalled, known, ..attachments::told(&turn.text, attached) };
         worker.tell(dialogue, &notes, told).await;
     }
 
@@ -176,7 +176,7 @@ fn dialogue(
     request: &RoutingRequest,
     tier: Tier,
     label: &Decision,
-    recorded: Option<Opened>,
+    recorded: Option<OpenedPrompt>,
 ) -> Result<Dialogue, Refusal> {
     let RoutingRequest { user_message: message, profile, memory, .. } = request;
     let (config, tokens) = (&context.config, context.models.context(None));
@@ -197,8 +197,14 @@ fn dialogue(
     briefing.add(surroundings::of(context, tier, Path::new(&folder), &tools));
     briefing.add_memories(memory, message, RECALL_BYTES.min(tokens / 2));
     let request = Request { tools, urgent: true, ..Request::default() };
-    let mut dialogue =
-        Dialogue::new(context, (Purpose::Reply, tier), request, briefing, recorded, Told::default);
+    let mut dialogue = Dialogue::new(
+        context,
+        (Purpose::Reply, tier),
+        request,
+        briefing,
+        recorded,
+        ToldMessage::default,
+    );
     dialogue.opened.picked = picked;
     Ok(dialogue)
 }

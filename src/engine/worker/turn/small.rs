@@ -8,13 +8,13 @@ use crate::router::{self, RoutingRequest};
 use crate::worker::briefing::Briefing;
 use crate::worker::dialogue::Dialogue;
 use crate::worker::tool_loop::stop_for;
-use crate::worker::{Handover, Stop, Worker};
-use reyn_core::tape::Next;
+use crate::worker::{ChildWork, Stop, Worker};
+use reyn_core::tape::NextMove;
 use reyn_host::threads::blocking;
 use reyn_llm::{Message, Request, fit};
 use reyn_protocol::{
-    AgentRequest, Decision, Intent, Kind, Meta, Mode, PlanSpec, Purpose, SkillRun, Text, Tier,
-    Told, ToolResult, text,
+    AgentRequest, Decision, EventKind, Intent, MessageMeta, PlanSpec, Purpose, RoutingMode,
+    SkillRun, Text, Tier, ToldMessage, ToolResult, text,
 };
 use reyn_tools::Attached;
 
@@ -39,7 +39,7 @@ impl TurnWork {
             let config = worker.context.config.clone();
             let decision =
                 router::route(&mut Routing::new(worker), request, &config.settings).await?;
-            worker.record(Kind::RoutingDecided(Box::new(decision.clone())));
+            worker.record(EventKind::RoutingDecided(Box::new(decision.clone())));
             decision
         };
         let has_tools =
@@ -60,7 +60,11 @@ impl TurnWork {
         }
         let is_deferred = self.task.turn.from.is_some();
         if let Some(text) = notice.clone().filter(|_| !is_deferred && lines(worker) == remembered) {
-            worker.record(Kind::AgentMessage { text, meta: Meta::default(), interim: true });
+            worker.record(EventKind::AgentMessage {
+                text,
+                meta: MessageMeta::default(),
+                interim: true,
+            });
         }
         let awaited = is_deferred || !decision.messages_to_agents.is_empty();
         self.delegate(worker, &decision, awaited).await?;
@@ -81,8 +85,8 @@ impl TurnWork {
         let plan = decision.plan.iter().map(Wanted::Plan);
         let skills = decision.skills_to_run.iter().map(Wanted::Skill);
         let wanted = plan.chain(skills).chain(decision.messages_to_agents.iter().map(Wanted::Peer));
-        let by_model = !matches!(self.task.turn.mode, Mode::Skill(_));
-        let mut new = Vec::<Handover>::new();
+        let by_model = !matches!(self.task.turn.mode, RoutingMode::Skill(_));
+        let mut new = Vec::<ChildWork>::new();
         for wanted in wanted.skip(worker.progress.children.len()).collect::<Vec<_>>() {
             let background = decision.background.clone();
             new.push(match wanted {
@@ -165,7 +169,7 @@ impl TurnWork {
                 request,
                 briefing,
                 None,
-                Told::default,
+                ToldMessage::default,
             )
         })
         .await;
@@ -178,11 +182,11 @@ impl TurnWork {
         loop {
             match worker.progress.fold.next(rules) {
                 // They are worth more whole than combined.
-                Next::Model if !fits => return Ok(format!("{answers}{failures}").into()),
-                Next::Model => drop(worker.call_model(Purpose::Reply, &request).await?),
-                Next::Done(combined) => return Ok(format!("{combined}{failures}").into()),
-                Next::Halt(halt) => return Err(stop_for(halt, rules)),
-                Next::Tool(..) => {
+                NextMove::Model if !fits => return Ok(format!("{answers}{failures}").into()),
+                NextMove::Model => drop(worker.call_model(Purpose::Reply, &request).await?),
+                NextMove::Done(combined) => return Ok(format!("{combined}{failures}").into()),
+                NextMove::Halt(halt) => return Err(stop_for(halt, rules)),
+                NextMove::Tool(..) => {
                     return Err(Stop::failed("the model called a tool, and was offered none"));
                 }
             }

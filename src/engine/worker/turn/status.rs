@@ -5,13 +5,13 @@ use std::fmt::Write;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::capable::Converse;
+use super::capable::CapableTurn;
 use crate::worker::Gate;
 use crate::worker::tool_call::arguments;
 use crate::{Context, lookup};
-use reyn_core::plan::{Cause, Items, Outcome, Place, Plan};
+use reyn_core::plan::{FailureCause, Items, Plan, PlanOutcome, UnitPlace};
 use reyn_core::state::State;
-use reyn_core::tape::{Entry, GIVE_UP};
+use reyn_core::tape::{GIVE_UP, TapeEntry};
 use reyn_host::threads::blocking;
 use reyn_protocol::text::{self, abridge, one_line};
 use reyn_protocol::{PlanId, Refusal, ToolCall, ToolResult, plain};
@@ -31,7 +31,7 @@ struct Arguments {
     item: Option<Value>,
 }
 
-impl Converse<'_> {
+impl CapableTurn<'_> {
     pub(super) async fn plan_status(&mut self, call: &ToolCall) -> ToolResult {
         let asked: Arguments = match arguments(call) {
             Ok(asked) => asked,
@@ -99,11 +99,11 @@ fn of_plan(state: &State, plan: &Plan) -> String {
     let mut steps: Vec<_> =
         order.iter().take(STEPS_LISTED).map(|&at| step_line(plan, at)).collect();
     steps.extend((count > STEPS_LISTED).then(|| format!("and {} more", count - STEPS_LISTED)));
-    let cause = |Cause { error, hits }: &Cause<Place>| {
+    let cause = |FailureCause { error, hits }: &FailureCause<UnitPlace>| {
         format!("- {}: {}", plan.names(hits, 8), abridge(error, 1500))
     };
     let causes: Vec<_> = plan.causes().iter().take(CAUSES_LISTED).map(cause).collect();
-    let answer = (progress.outcome == Some(Outcome::Completed)).then(|| plan.answer());
+    let answer = (progress.outcome == Some(PlanOutcome::Completed)).then(|| plan.answer());
     text::paragraphs([
         head,
         text::titled("Steps", &steps.join("\n")),
@@ -127,7 +127,7 @@ fn definition(plan: &Plan) -> String {
     }
 }
 
-fn standing(plan: &Plan, place: Place) -> String {
+fn standing(plan: &Plan, place: UnitPlace) -> String {
     let undone = if plan.is_undone(place) { ", and then undone by the operator" } else { "" };
     format!("{}{undone}", plan.unit(place).state.name())
 }
@@ -147,7 +147,7 @@ fn step_line(plan: &Plan, at: usize) -> String {
     line
 }
 
-fn of_step(state: &State, plan: &Plan, at: Place) -> String {
+fn of_step(state: &State, plan: &Plan, at: UnitPlace) -> String {
     let (spec, unit) = (plan.step_spec(at.step), plan.unit(at));
     let (attempt, tape) = (&unit.current, &unit.current.tape);
     let mut head = format!(
@@ -162,15 +162,17 @@ fn of_step(state: &State, plan: &Plan, at: Place) -> String {
     let items = plan.steps()[at.step].listed().filter(|_| at.item.is_none());
     items.into_iter().for_each(|items| _ = write!(head, "\n{}", items.summary()));
     let calls = tape.entries().iter().rev().filter_map(|entry| match entry {
-        Entry::Intent { tool, action, .. } => Some(format!("- {tool} {}", abridge(action, 300))),
-        Entry::Result { tool, .. } if tool == GIVE_UP => None,
-        Entry::Result { tool, result, .. } => {
+        TapeEntry::Intent { tool, action, .. } => {
+            Some(format!("- {tool} {}", abridge(action, 300)))
+        }
+        TapeEntry::Result { tool, .. } if tool == GIVE_UP => None,
+        TapeEntry::Result { tool, result, .. } => {
             let (verb, mut output) =
                 (if result.is_error { "failed" } else { "gave" }, result.output.clone());
             text::shorten(&mut output, 800);
             Some(format!("  {tool} {verb}: {}", output.trim_end()))
         }
-        Entry::Child { child, .. } => Some(format!("- handed to {child}")),
+        TapeEntry::Child { child, .. } => Some(format!("- handed to {child}")),
         _ => None,
     });
     let mut calls: Vec<_> = calls.take(2 * CALLS_LISTED).collect();

@@ -58,7 +58,7 @@ fn text_of(path: &Path, file: io::Result<File>) -> Result<String, ConfigError> {
 #[derive(Debug, Clone)]
 pub struct Node {
     pub value: Value,
-    pub place: Place,
+    pub place: SourcePlace,
 }
 
 #[derive(Debug, Clone)]
@@ -82,13 +82,13 @@ pub fn retain_mut(entries: &mut Entries, mut keeps: impl FnMut(&str, &mut Node) 
 }
 
 #[derive(Debug, Clone)]
-pub struct Place {
+pub struct SourcePlace {
     pub file: Arc<str>,
     /// From 1; 0 where the value did not come from a file.
     pub line: usize,
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for SourcePlace {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.line {
             0 => f.write_str(&self.file),

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 
 use super::front_matter::quote_prose;
-use super::{ConfigError, Node, Place, Value};
+use super::{ConfigError, Node, SourcePlace, Value};
 use reyn_protocol::{limits::FILE_BYTES, numbers, text};
 
 impl Node {
@@ -48,7 +48,7 @@ impl Node {
             };
             ConfigError(format!(
                 "{}: {}{hint}",
-                Place { file, line },
+                SourcePlace { file, line },
                 text::one_line(&message, 300)
             ))
         })
@@ -132,7 +132,10 @@ impl<'a> Builder<'a> {
         let size = 16 + if let Value::Text(text) = &value { text.len() } else { 0 };
         let left = self.budget.get().checked_sub(size);
         self.budget.set(left.ok_or_else(|| E::custom("aliases repeat too much; write them out"))?);
-        Ok(Node { value, place: Place { file: Arc::clone(&self.file), line: self.line.get() } })
+        Ok(Node {
+            value,
+            place: SourcePlace { file: Arc::clone(&self.file), line: self.line.get() },
+        })
     }
 }
 

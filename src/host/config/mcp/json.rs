@@ -7,7 +7,7 @@ use std::sync::Arc;
 use jsonc_parser::common::Ranged;
 use jsonc_parser::{CollectOptions, ParseOptions, ast};
 
-use crate::config::document::{Entries, Node, Place, Value, retain_mut};
+use crate::config::document::{Entries, Node, SourcePlace, Value, retain_mut};
 use crate::config::spelling::{fold_keys, under};
 use crate::config::{ConfigError, read_text};
 
@@ -42,7 +42,7 @@ pub fn layer(source: &str, path: &Path, warnings: &mut Vec<String>) -> Result<No
 
 fn parse(source: &str, path: &Path) -> Result<Node, ConfigError> {
     let file: Arc<str> = path.to_string_lossy().into();
-    let at_line = |line| Place { file: Arc::clone(&file), line };
+    let at_line = |line| SourcePlace { file: Arc::clone(&file), line };
     let parsed =
         jsonc_parser::parse_to_ast(source, &CollectOptions::default(), &ParseOptions::default())
             .map_err(|error| {
@@ -57,7 +57,7 @@ fn parse(source: &str, path: &Path) -> Result<Node, ConfigError> {
 }
 
 /// Of two equal keys the later one counts, as it does for other clients.
-fn node(start: usize, value: ast::Value, place: &impl Fn(usize) -> Place) -> Node {
+fn node(start: usize, value: ast::Value, place: &impl Fn(usize) -> SourcePlace) -> Node {
     let value = match value {
         ast::Value::NullKeyword(_) => Value::Null,
         ast::Value::BooleanLit(it) => Value::Bool(it.value),

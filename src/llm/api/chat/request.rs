@@ -6,8 +6,8 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use crate::api::Recipient;
-use crate::api::turns::{Call, Content, Said, Turn};
-use crate::dialect::Extra;
+use crate::api::turns::{AssistantTurn, Content, PastCall, PromptTurn};
+use crate::dialect::OptionalPart;
 use crate::media::{data_url, file_name, is_pdf};
 use crate::{Message, Request};
 use reyn_protocol::{Media, ToolSpec};
@@ -72,10 +72,10 @@ pub fn body<'a>(to: &Recipient<'a>, request: &'a Request, messages: &'a [Message
         turns = alternating(turns);
     }
     let convert = |turn| match turn {
-        Turn::System(text) => WireMessage::new("system", Content::of(text)),
-        Turn::User(content) => WireMessage::new("user", content),
-        Turn::Assistant(said) => assistant(to, said, !request.tools.is_empty()),
-        Turn::Result { id, content } => {
+        PromptTurn::System(text) => WireMessage::new("system", Content::of(text)),
+        PromptTurn::User(content) => WireMessage::new("user", content),
+        PromptTurn::Assistant(said) => assistant(to, said, !request.tools.is_empty()),
+        PromptTurn::Result { id, content } => {
             WireMessage { tool_call_id: Some(id), ..WireMessage::new("tool", content) }
         }
     };
@@ -93,7 +93,7 @@ pub fn body<'a>(to: &Recipient<'a>, request: &'a Request, messages: &'a [Message
 
 fn options(to: &Recipient, request: &Request) -> Map<String, Value> {
     let mut options = to.options(request);
-    if options["stream"] == true && to.sends(Extra::StreamOptions) {
+    if options["stream"] == true && to.sends(OptionalPart::StreamOptions) {
         options.entry("stream_options").or_insert_with(|| json!({"include_usage": true}));
     }
     if to.dialect.tools_without_reasoning && !request.tools.is_empty() {
@@ -116,16 +116,19 @@ fn options(to: &Recipient, request: &Request) -> Map<String, Value> {
 }
 
 /// For chat templates in which the user speaks only after the assistant.
-fn alternating(turns: Vec<Turn>) -> Vec<Turn> {
+fn alternating(turns: Vec<PromptTurn>) -> Vec<PromptTurn> {
     let mut joined = Vec::with_capacity(turns.len());
     for turn in turns {
         match (joined.last_mut(), turn) {
-            (Some(Turn::User(before)), Turn::User(content)) => {
+            (Some(PromptTurn::User(before)), PromptTurn::User(content)) => {
                 before.add(&content.text);
                 before.media.extend(content.media);
             }
-            (Some(Turn::Result { .. }), turn @ Turn::User(_)) => {
-                joined.extend([Turn::Assistant(Said::of("I have the results.")), turn]);
+            (Some(PromptTurn::Result { .. }), turn @ PromptTurn::User(_)) => {
+                joined.extend([
+                    PromptTurn::Assistant(AssistantTurn::of("I have the results.")),
+                    turn,
+                ]);
             }
             (_, turn) => joined.push(turn),
         }
@@ -133,7 +136,7 @@ fn alternating(turns: Vec<Turn>) -> Vec<Turn> {
     joined
 }
 
-fn assistant<'a>(to: &Recipient, said: Said<'a>, offers_tools: bool) -> WireMessage<'a> {
+fn assistant<'a>(to: &Recipient, said: AssistantTurn<'a>, offers_tools: bool) -> WireMessage<'a> {
     let has_calls = !said.calls.is_empty();
     let is_wanted = |field: &str| match field {
         "reasoning" => has_calls,
@@ -157,7 +160,7 @@ fn assistant<'a>(to: &Recipient, said: Said<'a>, offers_tools: bool) -> WireMess
     }
 }
 
-fn call<'a>(to: &Recipient, Call { id, name, arguments, echo }: Call<'a>) -> WireCall<'a> {
+fn call<'a>(to: &Recipient, PastCall { id, name, arguments, echo }: PastCall<'a>) -> WireCall<'a> {
     let unsigned = || {
         let signature = json!({"google": {"thought_signature": NO_SIGNATURE}});
         Cow::Owned(Map::from_iter([("extra_content".into(), signature)]))

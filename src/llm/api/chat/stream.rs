@@ -3,10 +3,10 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::api::{Reader, text_of};
+use crate::api::{EventReader, text_of};
 use crate::cost::Tokens;
-use crate::fault::Fault;
-use crate::reply::{Draft, is_json_object, json_size};
+use crate::fault::CallFault;
+use crate::reply::{PartialReply, is_json_object, json_size};
 
 /// Any field may be absent or null, and no set of values is closed.
 #[derive(Debug, Default, Deserialize)]
@@ -72,7 +72,7 @@ pub struct Stream {
     indexes: Vec<Option<i64>>,
 }
 
-impl Reader for Stream {
+impl EventReader for Stream {
     type Event = Chunk;
 
     fn shows_ollama(chunk: &Chunk) -> bool {
@@ -85,14 +85,14 @@ impl Reader for Stream {
         deltas.any(|delta| delta.tool_calls.as_ref().is_some_and(|calls| !calls.is_empty()))
     }
 
-    fn push(&mut self, chunk: Chunk, draft: &mut Draft) -> Result<(), Fault> {
+    fn push(&mut self, chunk: Chunk, draft: &mut PartialReply) -> Result<(), CallFault> {
         // Some servers repeat a running total on each chunk, so the last one counts.
         let reported = [&chunk.usage, &chunk.x_groq["usage"]];
         draft.tokens = reported.into_iter().find_map(Tokens::of_chat).or(draft.tokens);
         refuse_error(&chunk.error)?;
         refuse_error(&chunk.x_groq["error"])?;
         if let (None, Some(message)) = (&chunk.choices, &chunk.message) {
-            return Err(Fault::from_stream(message));
+            return Err(CallFault::from_stream(message));
         }
 
         let is_first = |choice: &Choice| choice.index.unwrap_or(0) == 0;
@@ -108,7 +108,7 @@ impl Reader for Stream {
         Ok(())
     }
 
-    fn close(self, draft: &mut Draft) {
+    fn close(self, draft: &mut PartialReply) {
         draft.reasoning_field = self.reasoning_field;
         let lists = [
             ("reasoning_details", self.reasoning_details),
@@ -121,7 +121,7 @@ impl Reader for Stream {
 }
 
 impl Stream {
-    fn push_delta(&mut self, delta: Delta, draft: &mut Draft) -> Result<(), Fault> {
+    fn push_delta(&mut self, delta: Delta, draft: &mut PartialReply) -> Result<(), CallFault> {
         let fields =
             [("reasoning_content", delta.reasoning_content), ("reasoning", delta.reasoning)];
         if let Some((field, Value::String(piece))) =
@@ -155,7 +155,7 @@ impl Stream {
         delta.tool_calls.into_iter().flatten().try_for_each(|call| self.push_call(call, draft))
     }
 
-    fn push_call(&mut self, delta: CallDelta, draft: &mut Draft) -> Result<(), Fault> {
+    fn push_call(&mut self, delta: CallDelta, draft: &mut PartialReply) -> Result<(), CallFault> {
         let function = delta.function.unwrap_or_default();
         let (id, name) = (delta.id.unwrap_or_default(), function.name.unwrap_or_default());
         let arguments = match function.arguments {
@@ -201,7 +201,7 @@ impl Stream {
         index: Option<i64>,
         id: &str,
         name: &str,
-        draft: &Draft,
+        draft: &PartialReply,
     ) -> Option<usize> {
         let same_index = |&position: &usize| {
             index.is_none() || self.indexes[position].is_none_or(|own| Some(own) == index)
@@ -222,7 +222,7 @@ impl Stream {
     }
 }
 
-fn push_part(part: &Value, draft: &mut Draft) -> Result<(), Fault> {
+fn push_part(part: &Value, draft: &mut PartialReply) -> Result<(), CallFault> {
     let text = text_of(&part["text"]).to_owned();
     match text_of(&part["type"]) {
         "refusal" => draft.refuse(text_of(&part["refusal"]).to_owned()),
@@ -231,10 +231,10 @@ fn push_part(part: &Value, draft: &mut Draft) -> Result<(), Fault> {
     }
 }
 
-fn refuse_error(error: &Value) -> Result<(), Fault> {
+fn refuse_error(error: &Value) -> Result<(), CallFault> {
     match error {
         Value::Null | Value::Bool(false) => Ok(()),
-        error => Err(Fault::from_stream(&error.to_string())),
+        error => Err(CallFault::from_stream(&error.to_string())),
     }
 }
 

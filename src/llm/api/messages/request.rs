@@ -4,9 +4,9 @@ use ring::digest::{Context, SHA256};
 use serde_json::{Map, Value, json};
 
 use crate::api::blocks::{Part, parts};
-use crate::api::turns::{Content, Turn};
+use crate::api::turns::{Content, PromptTurn};
 use crate::api::{Recipient, suggest};
-use crate::dialect::{Extra, Plea};
+use crate::dialect::{OptionalPart, ReasoningStyle};
 use crate::echo::BINDING;
 use crate::media::is_pdf;
 use crate::{Message, Request};
@@ -34,14 +34,14 @@ pub fn body(
     prompt.note(&tools);
     for (at, turn) in to.turns(request, messages).iter().enumerate() {
         match turn {
-            Turn::System(text) if at == 0 => {
+            PromptTurn::System(text) if at == 0 => {
                 system.extend(text_block(text));
                 prompt.note(&system);
             }
-            Turn::System(text) => prompt.add("user", text_block(text).into_iter().collect()),
-            Turn::User(content) => prompt.add("user", blocks(content)),
-            Turn::Result { id, content } => prompt.add("user", vec![result(id, content)]),
-            Turn::Assistant(said) => {
+            PromptTurn::System(text) => prompt.add("user", text_block(text).into_iter().collect()),
+            PromptTurn::User(content) => prompt.add("user", blocks(content)),
+            PromptTurn::Result { id, content } => prompt.add("user", vec![result(id, content)]),
+            PromptTurn::Assistant(said) => {
                 let binds = said.field(BINDING).is_some_and(|digest| *digest == prompt.binding());
                 prompt.add("assistant", parts(said, binds).into_iter().map(block).collect());
             }
@@ -54,7 +54,7 @@ pub fn body(
     let binding = prompt.binding();
 
     let mut body = options(to, request, prompt.can_think_on_a_budget());
-    if to.sends(Extra::CacheControl) && !body.contains_key("cache_control") {
+    if to.sends(OptionalPart::CacheControl) && !body.contains_key("cache_control") {
         // Steps share their tools, and often their system prompt.
         mark(&mut tools);
         mark(&mut system);
@@ -80,8 +80,8 @@ fn options(to: &Recipient, request: &Request, can_think_on_a_budget: bool) -> Ma
     let room = options.entry("max_tokens").or_insert(to.room.into()).as_u64().unwrap_or(0) as usize;
     let thinking = match (to.asked_reasoning(), to.dialect.plea) {
         (None, _) => None,
-        (Some(Reasoning::None), Plea::AsSet) => Some(json!({"type": "disabled"})),
-        (Some(effort), Plea::AsSet) => {
+        (Some(Reasoning::None), ReasoningStyle::AsSet) => Some(json!({"type": "disabled"})),
+        (Some(effort), ReasoningStyle::AsSet) => {
             suggest(&mut options, "output_config", "effort", json!(effort));
             Some(json!({"type": "adaptive", "display": "summarized"}))
         }

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
-use crate::api::{Reader, items_of, refuse_strangers, text_of};
+use crate::api::{EventReader, items_of, refuse_strangers, text_of};
 use crate::cost::Tokens;
-use crate::fault::Fault;
+use crate::fault::CallFault;
 use crate::reply::Block;
-use crate::reply::{Draft, json_size};
+use crate::reply::{PartialReply, json_size};
 
 #[derive(Default)]
 pub struct Stream {
@@ -23,10 +23,10 @@ enum Open {
     Call { position: usize, has_streamed: bool },
 }
 
-impl Reader for Stream {
+impl EventReader for Stream {
     type Event = Value;
 
-    fn push(&mut self, event: Value, draft: &mut Draft) -> Result<(), Fault> {
+    fn push(&mut self, event: Value, draft: &mut PartialReply) -> Result<(), CallFault> {
         refuse_strangers(&event)?;
         let index = event["index"].as_u64();
         match text_of(&event["type"]) {
@@ -49,18 +49,28 @@ impl Reader for Stream {
 
 impl Stream {
     /// Later counts are totals, and may leave out what has not changed.
-    fn count(&mut self, usage: &Value, draft: &mut Draft) {
+    fn count(&mut self, usage: &Value, draft: &mut PartialReply) {
         let fields = usage.as_object().into_iter().flatten().filter(|(_, count)| !count.is_null());
         self.usage.extend(fields.map(|(name, count)| (name.clone(), count.clone())));
         draft.tokens = Tokens::of_messages(&self.usage.clone().into());
     }
 
-    fn end(&mut self, message: &Value, usage: &Value, draft: &mut Draft) -> Result<(), Fault> {
+    fn end(
+        &mut self,
+        message: &Value,
+        usage: &Value,
+        draft: &mut PartialReply,
+    ) -> Result<(), CallFault> {
         self.count(usage, draft);
         message["stop_reason"].as_str().map_or(Ok(()), |reason| draft.end(reason))
     }
 
-    fn start(&mut self, index: Option<u64>, block: &Value, draft: &mut Draft) -> Result<(), Fault> {
+    fn start(
+        &mut self,
+        index: Option<u64>,
+        block: &Value,
+        draft: &mut PartialReply,
+    ) -> Result<(), CallFault> {
         self.open.remove(&index);
         match text_of(&block["type"]) {
             "text" => {
@@ -93,7 +103,12 @@ impl Stream {
         Ok(())
     }
 
-    fn add(&mut self, index: Option<u64>, delta: &Value, draft: &mut Draft) -> Result<(), Fault> {
+    fn add(
+        &mut self,
+        index: Option<u64>,
+        delta: &Value,
+        draft: &mut PartialReply,
+    ) -> Result<(), CallFault> {
         match (text_of(&delta["type"]), self.open.get_mut(&index)) {
             ("text_delta", _) => draft.write(text_of(&delta["text"]).to_owned()),
             ("input_json_delta", Some(Open::Call { position, has_streamed })) => {

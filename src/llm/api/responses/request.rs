@@ -3,9 +3,9 @@
 use serde_json::{Map, Value, json};
 
 use crate::api::blocks::{Part, parts};
-use crate::api::turns::{Content, Turn};
+use crate::api::turns::{Content, PromptTurn};
 use crate::api::{Recipient, suggest};
-use crate::dialect::Extra;
+use crate::dialect::OptionalPart;
 use crate::media::{data_url, file_name, is_pdf};
 use crate::{Message, Request};
 use reyn_host::config::Reasoning;
@@ -17,18 +17,18 @@ pub fn body(to: &Recipient, request: &Request, messages: &[Message]) -> Map<Stri
     let mut input = Vec::new();
     for (at, turn) in to.turns(request, messages).iter().enumerate() {
         match turn {
-            Turn::System(text) if at == 0 => {
+            PromptTurn::System(text) if at == 0 => {
                 body.insert("instructions".into(), text.as_ref().into());
                 // Requests with one key reach the same cache, so all that start alike share it.
-                if to.sends(Extra::CacheKey) {
+                if to.sends(OptionalPart::CacheKey) {
                     let key = format!("reyn-{:.24}", text::fingerprint(text.as_bytes()));
                     body.entry("prompt_cache_key").or_insert(key.into());
                 }
             }
-            Turn::System(text) => input.push(message("system", text.as_ref().into())),
-            Turn::User(said) => input.push(message("user", content(said))),
-            Turn::Assistant(said) => input.extend(parts(said, true).into_iter().map(item)),
-            Turn::Result { id, content: output } => input.push(
+            PromptTurn::System(text) => input.push(message("system", text.as_ref().into())),
+            PromptTurn::User(said) => input.push(message("user", content(said))),
+            PromptTurn::Assistant(said) => input.extend(parts(said, true).into_iter().map(item)),
+            PromptTurn::Result { id, content: output } => input.push(
                 json!({"type": "function_call_output", "call_id": id, "output": content(output)}),
             ),
         }
@@ -58,14 +58,14 @@ fn options(to: &Recipient, request: &Request) -> Map<String, Value> {
         suggest(&mut options, "reasoning", "effort", effort);
     }
     let reasons = to.effort().map_or(to.reasons == Some(true), |effort| effort != Reasoning::None);
-    if reasons && to.sends(Extra::Summary) {
+    if reasons && to.sends(OptionalPart::Summary) {
         suggest(&mut options, "reasoning", "summary", "auto".into());
     }
     if to.must_ask_for_caching() && request.schema.is_none() {
         options.entry("cache_control").or_insert(json!({"type": "ephemeral"}));
     }
     options.entry("store").or_insert(false.into());
-    if to.reasons != Some(false) && to.sends(Extra::EncryptedReasoning) {
+    if to.reasons != Some(false) && to.sends(OptionalPart::EncryptedReasoning) {
         options.entry("include").or_insert(json!(["reasoning.encrypted_content"]));
     }
     if let Some(format) = to.format(request) {

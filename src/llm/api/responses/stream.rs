@@ -4,11 +4,11 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
-use crate::api::{Reader, items_of, refuse_strangers, text_of};
+use crate::api::{EventReader, items_of, refuse_strangers, text_of};
 use crate::cost::Tokens;
-use crate::fault::Fault;
+use crate::fault::CallFault;
 use crate::reply::Block;
-use crate::reply::{Draft, json_size};
+use crate::reply::{PartialReply, json_size};
 
 const SEALED: &str = "encrypted_content";
 
@@ -23,10 +23,10 @@ pub struct Stream {
     has_kept_reasoning: bool,
 }
 
-impl Reader for Stream {
+impl EventReader for Stream {
     type Event = Value;
 
-    fn push(&mut self, event: Value, draft: &mut Draft) -> Result<(), Fault> {
+    fn push(&mut self, event: Value, draft: &mut PartialReply) -> Result<(), CallFault> {
         refuse_strangers(&event)?;
         let delta = text_of(&event["delta"]);
         match text_of(&event["type"]).trim_start_matches("response.") {
@@ -52,7 +52,7 @@ impl Reader for Stream {
 }
 
 impl Stream {
-    fn write(&mut self, piece: &str, draft: &mut Draft) -> Result<(), Fault> {
+    fn write(&mut self, piece: &str, draft: &mut PartialReply) -> Result<(), CallFault> {
         if self.open_text.is_none() && !piece.is_empty() {
             if std::mem::replace(&mut self.has_text, true) {
                 draft.write("\n\n".into())?;
@@ -62,13 +62,13 @@ impl Stream {
         draft.write(piece.to_owned())
     }
 
-    fn refuse(&mut self, piece: &str, draft: &mut Draft) -> Result<(), Fault> {
+    fn refuse(&mut self, piece: &str, draft: &mut PartialReply) -> Result<(), CallFault> {
         self.has_text = true;
         self.has_refused = true;
         draft.refuse(piece.to_owned())
     }
 
-    fn keep(&mut self, item: &Value, draft: &mut Draft) -> Result<(), Fault> {
+    fn keep(&mut self, item: &Value, draft: &mut PartialReply) -> Result<(), CallFault> {
         match text_of(&item["type"]) {
             "message" => {
                 let has_streamed_text = self.open_text.is_some();
@@ -115,11 +115,16 @@ impl Stream {
         Ok(())
     }
 
-    fn end(&mut self, response: &Value, status: &str, draft: &mut Draft) -> Result<(), Fault> {
+    fn end(
+        &mut self,
+        response: &Value,
+        status: &str,
+        draft: &mut PartialReply,
+    ) -> Result<(), CallFault> {
         draft.tokens = Tokens::of_responses(&response["usage"]);
         let said = [status, text_of(&response["status"])];
         if said.contains(&"failed") {
-            return Err(Fault::from_stream(&json!({"error": response["error"]}).to_string()));
+            return Err(CallFault::from_stream(&json!({"error": response["error"]}).to_string()));
         }
         // Some servers announce no items as they go.
         let (has_text, has_calls) = (self.has_text, !draft.calls.is_empty());
@@ -144,7 +149,7 @@ impl Stream {
 
 /// LiteLLM gives an item's sealed content only at the end. An item that never gets any is dropped,
 /// as the server would look for it among those that it has stored.
-fn complete_reasoning(output: &[Value], draft: &mut Draft) -> Result<(), Fault> {
+fn complete_reasoning(output: &[Value], draft: &mut PartialReply) -> Result<(), CallFault> {
     let is_sealed = |item: &Value| !text_of(&item[SEALED]).is_empty();
     let sealed: HashMap<_, _> =
         output.iter().filter(|it| is_sealed(it)).map(|it| (&it["id"], &it[SEALED])).collect();

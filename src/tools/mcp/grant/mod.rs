@@ -13,9 +13,9 @@ use url::{Url, form_urlencoded};
 
 pub use self::browser::Person;
 use self::browser::{Return, parameter};
-use super::oauth::{Login, Saved};
+use super::oauth::{Login, SavedLogin};
 use crate::mcp::http::Http;
-use crate::mcp::recipe::{Remote, Transport};
+use crate::mcp::recipe::{RemoteServer, Transport};
 use crate::{Fallible, web};
 use reyn_host::clock::timeout;
 use reyn_host::config::{Config, McpServer, OAuthSettings};
@@ -23,7 +23,7 @@ use reyn_protocol::text;
 
 const ANSWER_TIME: Duration = Duration::from_secs(30);
 
-fn remote(config: &Config, server: &McpServer) -> Fallible<Box<Remote>> {
+fn remote(config: &Config, server: &McpServer) -> Fallible<Box<RemoteServer>> {
     match Transport::of(config, server)? {
         Transport::Http(remote) => Ok(remote),
         Transport::Stdio(_) => Err("it is a command, which gets its keys from env".to_owned()),
@@ -73,7 +73,7 @@ impl Login {
         exchange.await.map_err(explain)?;
         let credentials = store.load().await.map_err(explain)?.ok_or("it gave no token")?;
         let _alone = self.hold().await?;
-        self.write(&Saved {
+        self.write(&SavedLogin {
             metadata: found.metadata,
             resource: parameter(&page, "resource").unwrap_or_else(|| remote.url.to_string()),
             client_secret,
@@ -140,7 +140,7 @@ impl Login {
 }
 
 /// Whether the server refuses a request without a login, and with what challenge.
-async fn knock(remote: &Remote) -> Fallible<(bool, Option<String>)> {
+async fn knock(remote: &RemoteServer) -> Fallible<(bool, Option<String>)> {
     let request = Http::to(remote).await?.client.post(remote.url.clone());
     let request = request
         .headers(remote.headers.clone().into_iter().collect())

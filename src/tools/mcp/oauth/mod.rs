@@ -18,7 +18,7 @@ use serde_json::Value;
 use url::Url;
 
 use self::requests::Requests;
-use super::secrets::Secrets;
+use super::secrets::ServerSecrets;
 use crate::{Fallible, blocking, lock};
 use reyn_host::clock::timeout;
 use reyn_host::config::{Config, cannot, hold_lock, write_private};
@@ -29,13 +29,13 @@ pub struct Login {
     file: PathBuf,
     pub(super) requests: Arc<Requests>,
     /// Every token that this process has held.
-    seen: Arc<Mutex<Secrets>>,
+    seen: Arc<Mutex<ServerSecrets>>,
     renewing: Arc<tokio::sync::Mutex<()>>,
 }
 
 /// The file. It has no `Debug`.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Saved {
+pub(super) struct SavedLogin {
     /// A renewal goes where the login went, whatever the server names later.
     pub(super) metadata: AuthorizationMetadata,
     /// What the tokens are for, as the server calls itself.
@@ -132,7 +132,7 @@ impl Login {
         Ok(saved.token("access_token").filter(|_| !saved.is_revoked))
     }
 
-    async fn refresh(&self, saved: &Saved) -> Result<StoredCredentials, AuthError> {
+    async fn refresh(&self, saved: &SavedLogin) -> Result<StoredCredentials, AuthError> {
         let (mut manager, store) = self.manager().await?;
         if saved.resource != self.requests.server.as_str() {
             // rmcp takes another name for the resource only from the server itself.
@@ -165,26 +165,26 @@ impl Login {
     }
 
     /// A damaged file counts as no login, and the next one replaces it.
-    pub(super) fn read(&self) -> Option<Saved> {
+    pub(super) fn read(&self) -> Option<SavedLogin> {
         let bytes =
             self.exists().then(|| reyn_host::config::folder::read_plain(&self.file))?.ok()?;
         serde_json::from_slice(&bytes).ok().inspect(|saved| self.note(saved))
     }
 
-    pub(super) fn write(&self, saved: &Saved) -> Fallible<()> {
+    pub(super) fn write(&self, saved: &SavedLogin) -> Fallible<()> {
         self.note(saved);
         let json = serde_json::to_string(saved).map_err(|error| error.to_string())?;
         write_private(&self.file, &json).map_err(|error| error.to_string())
     }
 
-    fn note(&self, saved: &Saved) {
+    fn note(&self, saved: &SavedLogin) {
         let tokens = ["access_token", "refresh_token"].map(|kind| saved.token(kind));
         let mut seen = lock(&self.seen);
         tokens.iter().chain([&saved.client_secret]).flatten().for_each(|secret| seen.add(secret));
     }
 }
 
-impl Saved {
+impl SavedLogin {
     fn field(&self, name: &str) -> Option<Value> {
         serde_json::to_value(&self.credentials.token_response).ok()?.get(name).cloned()
     }

@@ -8,14 +8,14 @@ use std::time::Duration;
 
 /// How a call to one model ended.
 #[derive(Debug, Clone)]
-pub struct Setback {
+pub struct CallFailure {
     pub error: LlmError,
-    pub down: Option<Down>,
+    pub down: Option<ServerDown>,
 }
 
 /// The trouble is with the server or the account, and not with the request.
 #[derive(Debug, Clone)]
-pub struct Down {
+pub struct ServerDown {
     pub reason: String,
     /// Without a fallback, the call would have waited for it.
     pub may_pass: bool,
@@ -23,7 +23,7 @@ pub struct Down {
     pub wait: Option<Duration>,
 }
 
-impl From<LlmError> for Setback {
+impl From<LlmError> for CallFailure {
     fn from(error: LlmError) -> Self {
         Self { error, down: None }
     }
@@ -31,7 +31,7 @@ impl From<LlmError> for Setback {
 
 /// The terms of one call.
 #[derive(Clone, Copy)]
-pub struct Errand<'a> {
+pub struct CallOptions<'a> {
     /// Another model can answer, so no outage is waited out.
     pub has_fallback: bool,
     pub meter: &'a Meter<'a>,
@@ -41,7 +41,7 @@ pub struct Errand<'a> {
     pub notices: &'a Mutex<Vec<String>>,
 }
 
-impl Errand<'_> {
+impl CallOptions<'_> {
     pub fn notify(self, notice: String) {
         lock(self.notices).push(notice);
     }

@@ -7,13 +7,13 @@ use reyn_store::Archive;
 const LEFT_OUT: &str = "the middle is left out. The whole has ";
 
 #[derive(Clone)]
-pub struct Shelf {
+pub struct LongTexts {
     archive: Archive,
     /// `None` where nothing may be written, or the model could not read it.
     name: Option<String>,
 }
 
-impl Shelf {
+impl LongTexts {
     pub fn new(archive: &Archive, name: Option<&String>) -> Self {
         Self { archive: archive.clone(), name: name.cloned() }
     }

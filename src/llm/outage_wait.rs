@@ -6,10 +6,10 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::explain;
-use super::fault::{Cause, Fault, LONG_WAIT};
+use super::fault::{CallFault, FaultCause, LONG_WAIT};
 use super::meter::Meter;
-use super::outage::{Outlook, Probe, Terms, interval};
-use super::remote::Remote;
+use super::outage::{Outlook, Probe, WaitLimits, interval};
+use super::remote::RemoteModel;
 use reyn_host::clock::Moment;
 use reyn_protocol::{Live, Sink};
 
@@ -29,31 +29,31 @@ const SLOW_REFUSAL: Duration = Duration::from_secs(2);
 /// Whom a refusal concerns. A call waits in this order, so it never keeps others from probing
 /// while it waits for something that does not concern them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Scope {
+pub enum OutageScope {
     /// One model, under one key.
     Model,
     Key,
     Server,
 }
 
-const SCOPES: [Scope; 3] = [Scope::Model, Scope::Key, Scope::Server];
+const SCOPES: [OutageScope; 3] = [OutageScope::Model, OutageScope::Key, OutageScope::Server];
 
-pub struct Patience<'a> {
-    model: &'a Remote,
+pub struct OutageWait<'a> {
+    model: &'a RemoteModel,
     sink: &'a Sink,
-    terms: Terms,
+    terms: WaitLimits,
     probes: [Option<Probe<'a>>; 3],
     refusals: usize,
     /// Its own pause after a refusal, in which another call can be the probe.
-    rest: Option<(Scope, Instant)>,
+    rest: Option<(OutageScope, Instant)>,
     reported: Option<Instant>,
     sent_at: Instant,
     is_refused_slowly: bool,
 }
 
-impl<'a> Patience<'a> {
-    pub fn new(model: &'a Remote, sink: &'a Sink) -> Self {
-        let terms = Terms {
+impl<'a> OutageWait<'a> {
+    pub fn new(model: &'a RemoteModel, sink: &'a Sink) -> Self {
+        let terms = WaitLimits {
             limit: model.limits.outage(),
             not_from: model.first_needed,
             began: Moment::now(),
@@ -74,7 +74,7 @@ impl<'a> Patience<'a> {
     }
 
     /// An error is the fault that has outlasted the limit.
-    pub async fn wait_for_turn(&mut self, meter: &Meter<'_>) -> Result<(), Fault> {
+    pub async fn wait_for_turn(&mut self, meter: &Meter<'_>) -> Result<(), CallFault> {
         let outages = &self.model.outages;
         loop {
             for scope in SCOPES {
@@ -92,7 +92,7 @@ impl<'a> Patience<'a> {
                 self.reported = None;
                 self.sent_at = Instant::now();
                 if self.is_refused_slowly {
-                    self.probes[Scope::Server as usize] = None;
+                    self.probes[OutageScope::Server as usize] = None;
                 }
                 return Ok(());
             }
@@ -101,9 +101,9 @@ impl<'a> Patience<'a> {
     }
 
     /// The outage that would hold the call back, unless it is only a rate limit.
-    pub fn standing_outage(&self) -> Option<Fault> {
-        let outlook = |scope: Scope| self.model.outages[scope as usize].outlook(self.terms);
-        let found = [Scope::Model, Scope::Server].into_iter().find_map(outlook)?;
+    pub fn standing_outage(&self) -> Option<CallFault> {
+        let outlook = |scope: OutageScope| self.model.outages[scope as usize].outlook(self.terms);
+        let found = [OutageScope::Model, OutageScope::Server].into_iter().find_map(outlook)?;
         Some(found.map_or_else(|fault| fault, |outlook| outlook.fault))
     }
 
@@ -118,18 +118,20 @@ impl<'a> Patience<'a> {
     }
 
     /// `None` for a fault that is no outage.
-    pub fn scope_of(&self, fault: &Fault) -> Option<Scope> {
+    pub fn scope_of(&self, fault: &CallFault) -> Option<OutageScope> {
         match (fault.cause, fault.wait) {
-            (Cause::Overloaded, _) => Some(Scope::Server),
+            (FaultCause::Overloaded, _) => Some(OutageScope::Server),
             // A server that has answered may be restarting. Otherwise the address is likely wrong.
-            (Cause::Unreachable | Cause::HungUp, _) if self.model.server.has_answered() => {
-                Some(Scope::Server)
+            (FaultCause::Unreachable | FaultCause::HungUp, _)
+                if self.model.server.has_answered() =>
+            {
+                Some(OutageScope::Server)
             }
-            (Cause::RateLimit, Some(wait)) if wait > LONG_WAIT => Some(Scope::Model),
-            (Cause::RateLimit, _) => Some(Scope::Key),
-            (Cause::Quota, Some(_)) => Some(Scope::Model),
+            (FaultCause::RateLimit, Some(wait)) if wait > LONG_WAIT => Some(OutageScope::Model),
+            (FaultCause::RateLimit, _) => Some(OutageScope::Key),
+            (FaultCause::Quota, Some(_)) => Some(OutageScope::Model),
             // A probe that gets no answer at all shows that the outage goes on.
-            (Cause::Transient, _) if fault.status.is_none() => {
+            (FaultCause::Transient, _) if fault.status.is_none() => {
                 SCOPES.into_iter().rfind(|scope| self.probes[*scope as usize].is_some())
             }
             _ => None,
@@ -137,30 +139,30 @@ impl<'a> Patience<'a> {
     }
 
     /// Whether this refusal, with those before it, may be of this one request.
-    pub fn doubts_outage(&self, scope: Scope, fault: &Fault) -> bool {
+    pub fn doubts_outage(&self, scope: OutageScope, fault: &CallFault) -> bool {
         let refusals = self.refusals + 1;
         match fault.cause {
-            _ if scope != Scope::Server => false,
+            _ if scope != OutageScope::Server => false,
             _ if is_of_gateway(fault) => refusals >= DOUBTFUL_AT_GATEWAY,
-            Cause::Unreachable => false,
+            FaultCause::Unreachable => false,
             _ => fault.wait.is_none() && refusals >= DOUBTFUL_IF_BUSY,
         }
     }
 
     /// For a call that will not try again. It holds nobody back, but its probe counts.
-    pub fn give_up(mut self, scope: Scope, fault: &Fault) {
+    pub fn give_up(mut self, scope: OutageScope, fault: &CallFault) {
         if self.probes[scope as usize].is_some() && self.can_wait_for(fault) {
             self.note_refusal(scope, fault);
         }
         self.got_through();
     }
 
-    pub fn can_wait_for(&self, fault: &Fault) -> bool {
+    pub fn can_wait_for(&self, fault: &CallFault) -> bool {
         fault.wait.is_none_or(|wait| wait <= self.terms.limit)
     }
 
     /// Holds back the calls in `scope`. An error is the fault that has outlasted the limit.
-    pub fn refused(&mut self, scope: Scope, fault: Fault) -> Result<(), Fault> {
+    pub fn refused(&mut self, scope: OutageScope, fault: CallFault) -> Result<(), CallFault> {
         self.note_refusal(scope, &fault);
         self.got_through();
         self.refusals += 1;
@@ -176,14 +178,14 @@ impl<'a> Patience<'a> {
         Ok(())
     }
 
-    fn note_refusal(&mut self, scope: Scope, fault: &Fault) {
+    fn note_refusal(&mut self, scope: OutageScope, fault: &CallFault) {
         let mut shared = fault.clone();
         shared.message = self.model.endpoint.secrets.hide_in_error(&fault.message);
         let probe = self.probes[scope as usize].take();
         self.model.outages[scope as usize].note_refusal(shared, probe.as_ref());
     }
 
-    fn report(&mut self, fault: &Fault, at: Instant) {
+    fn report(&mut self, fault: &CallFault, at: Instant) {
         if self.reported.is_none_or(|reported| at >= reported + NEWS) {
             self.reported = Some(at);
             let at = Timestamp::now() + at.saturating_duration_since(Instant::now());
@@ -192,11 +194,11 @@ impl<'a> Patience<'a> {
     }
 }
 
-fn is_of_gateway(fault: &Fault) -> bool {
-    matches!(fault.status, Some(502 | 504)) || fault.cause == Cause::HungUp
+fn is_of_gateway(fault: &CallFault) -> bool {
+    matches!(fault.status, Some(502 | 504)) || fault.cause == FaultCause::HungUp
 }
 
-impl Drop for Patience<'_> {
+impl Drop for OutageWait<'_> {
     fn drop(&mut self) {
         self.model.outages.iter().for_each(|outage| outage.leave());
     }
