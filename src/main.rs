@@ -2,7 +2,6 @@
 
 mod cli;
 mod client;
-#[cfg(feature = "builtin-model")]
 
 fn main() -> std::process::ExitCode {
     cli::main()

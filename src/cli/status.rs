@@ -71,7 +71,9 @@ impl Report {
         let unread = state.recent.iter().rev().filter(|id| !state.plans.contains_key(*id));
         let completed = unread.filter_map(|id| archive.plan(id).ok()?);
         let new = completed.take_while(|plan| plan.progress().ended > Some(seen.ts));
-        new.collect::<Vec<_>>().into_iter().for_each(|plan| state.insert_plan(plan));
+        for plan in new.collect::<Vec<_>>() {
+            state.insert_plan(plan);
+        }
         Ok(Self {
             project: project.root().to_string_lossy().into_owned(),
             pid: owner.as_ref().map(|owner| owner.pid),

@@ -29,7 +29,7 @@ pub async fn carry_out(config: Config, command: Command, global: &Global) -> Res
         // On a full disk a prune cannot be recorded until it has made room.
         (Err(Failure::Failed(cause)), Command::Prune(prune)) => {
             let (layout, now) = (Layout::new(&config.project), Timestamp::now());
-            let freed = reyn_store::free_space(&layout, |plan| plan.is_due_for(&prune, now))?;
+            let freed = reyn_store::free_space(&layout, |plan| plan.is_due_for(prune, now))?;
             if freed == 0 {
                 return Err(Failure::Failed(cause));
             }
@@ -216,6 +216,8 @@ async fn hand_over(config: &Config, stranded: Vec<(ChainId, Launch)>) {
 pub fn context_with_model(config: Config, pools: &Pools) -> Result<Arc<Context>, Failure> {
     let context = Context::new(config, pools);
     context.check_model()?;
-    context.model_notes(true).iter().for_each(|note| Output::note(note));
+    for note in &context.model_notes(true) {
+        Output::note(note);
+    }
     Ok(context)
 }

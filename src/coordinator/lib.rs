@@ -180,7 +180,9 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         // If the clock has been set back, a wait starts afresh and does not grow by as much.
         self.checkpoints.last_event = self.checkpoints.last_event.min(now);
         self.tenure.note_time(now);
-        inputs.into_iter().for_each(|input| self.take(input));
+        for input in inputs {
+            self.take(input);
+        }
         if self.closing.is_none() && self.is_stale {
             self.reconcile();
             self.settle_followers();

@@ -223,7 +223,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
                 self.record(subject, EventKind::TurnFailed { error });
             }
             (Job::Turn { .. }, Err(Stop::Suspended)) => {
-                self.record(subject, EventKind::TurnSuspended)
+                self.record(subject, EventKind::TurnSuspended);
             }
         }
     }

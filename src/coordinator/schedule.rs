@@ -64,10 +64,9 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
             let error = failure(plan, !self.answers_to_operator(&subject)).into();
             self.record(subject, EventKind::PlanFailed { error });
         } else {
-            plan.spread()
-                .collect::<Vec<_>>()
-                .into_iter()
-                .for_each(|step| self.advance_items(id, step));
+            for step in plan.spread().collect::<Vec<_>>() {
+                self.advance_items(id, step);
+            }
         }
     }
 
@@ -200,7 +199,9 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         for (lane, running) in self.open_plans().flat_map(Plan::lanes) {
             *lanes.entry(lane.clone()).or_default() += running;
         }
-        lanes.into_iter().for_each(|(lane, running)| self.fill_lane(&lane, running));
+        for (lane, running) in lanes {
+            self.fill_lane(&lane, running);
+        }
     }
 
     fn fill_lane(&mut self, lane: &Lane, running: usize) {

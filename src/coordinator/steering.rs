@@ -59,7 +59,9 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         for (subject, kind) in cleared.into_iter().chain((!open.is_empty()).then_some(told)) {
             self.record(subject, kind);
         }
-        jobs.iter().for_each(|job| self.pass_on(job, text));
+        for job in &jobs {
+            self.pass_on(job, text);
+        }
         let progress = self.state.plans[id].progress();
         let (is_paused, was_interrupted) = (progress.paused, progress.interrupted);
         if was_interrupted {
@@ -108,7 +110,9 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
 
     /// A job that has no worker finds the words on its tape.
     fn pass_on(&mut self, job: &Job, text: &Text) {
-        self.running.get_mut(job).into_iter().for_each(|running| running.said.push(text.clone()));
+        if let Some(running) = self.running.get_mut(job) {
+            running.said.push(text.clone());
+        }
     }
 
     /// A job cannot complete with words unread, so it is started again.

@@ -52,7 +52,7 @@ impl EngineHandle {
     ) -> T {
         let (reply, replied) = oneshot::channel();
         self.send(RuntimeMessage::Peek(Box::new(|coordinator| {
-            drop(reply.send(look(coordinator)))
+            drop(reply.send(look(coordinator)));
         })));
         match replied.await {
             Ok(seen) => seen,

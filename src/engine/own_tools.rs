@@ -94,7 +94,9 @@ pub fn find_tools() -> ToolSpec {
 fn keys_of_plans() -> Value {
     let mut schema: Value = serde_json::from_str(plan::SCHEMA).unwrap_or_default();
     let step = &mut schema["properties"]["steps"]["items"];
-    step.as_object_mut().into_iter().for_each(|step| drop(step.remove("additionalProperties")));
+    if let Some(step) = step.as_object_mut() {
+        drop(step.remove("additionalProperties"));
+    }
     let keys = step["properties"].as_object_mut().into_iter().flat_map(Map::values_mut);
     for key in keys.filter_map(Value::as_object_mut) {
         key.retain(|word, _| !matches!(word.as_str(), "pattern" | "minimum" | "exclusiveMinimum"));

@@ -52,7 +52,7 @@ pub async fn rehearse(
                     turn.decision = Some(*decision);
                 }
                 (WorkerReport::Record(EventKind::Notice { text }), _) => {
-                    notices.push(text.to_string())
+                    notices.push(text.to_string());
                 }
                 (WorkerReport::Record(kind), _) => turn.tape.record(&kind),
                 (WorkerReport::Ended(Err(Stop::Failed(error))), _) => return Err(error.to_string()),

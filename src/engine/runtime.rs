@@ -213,7 +213,9 @@ impl Runtime {
             }
             // Dropping a worker closes its request and stops its processes.
             Effect::Cancel(worker) => {
-                self.workers.remove(&worker).into_iter().for_each(|(task, _)| task.abort());
+                if let Some((task, _)) = self.workers.remove(&worker) {
+                    task.abort();
+                }
             }
             Effect::Notify(context, event) if context.config.settings.notify.command.is_some() => {
                 while self.notifications.try_join_next().is_some() {}

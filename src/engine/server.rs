@@ -185,7 +185,9 @@ async fn write(
     let mut messages = Vec::new();
     while outgoing.recv_many(&mut messages, BATCH).await > 0 {
         let mut bytes = Vec::new();
-        messages.drain(..).for_each(|message| socket::push_line(&mut bytes, &message));
+        for message in messages.drain(..) {
+            socket::push_line(&mut bytes, &message);
+        }
         let mut rest = bytes.as_slice();
         while !rest.is_empty() {
             let written = clock::timeout(STALL, writer.write(rest)).await;

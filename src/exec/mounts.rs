@@ -58,8 +58,12 @@ impl Bubblewrap {
         for path in &needed {
             mounts.add("--ro-bind-try", &[path, path]);
         }
-        open.iter().for_each(|path| mounts.show("--bind", path));
-        fixed.iter().for_each(|path| mounts.show("--ro-bind", path));
+        for path in &open {
+            mounts.show("--bind", path);
+        }
+        for path in &fixed {
+            mounts.show("--ro-bind", path);
+        }
         // The folders above these stay free, so that a repository can be moved.
         let nested: BTreeSet<_> = controls.nested.iter().filter_map(real).collect();
         for path in nested.iter().filter(|path| may_guard(path) && !root.starts_with(path)) {

@@ -165,7 +165,9 @@ impl Drop for ProcessTree {
                 let has_members = || system::session(id).iter().any(|&member| member != id);
                 let waits =
                     (0..LAUNCHER_GRACE).take_while(|_| status(leader).is_none() || has_members());
-                waits.for_each(|_| thread::sleep(Duration::from_millis(100)));
+                for _ in waits {
+                    thread::sleep(Duration::from_millis(100));
+                }
                 group::end(id);
                 reap();
             });

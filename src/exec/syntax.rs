@@ -156,14 +156,20 @@ impl ParsedLine {
 
     fn program(&mut self, text: &str) {
         match parse_program(text) {
-            Some(program) => program.complete_commands.iter().for_each(|list| self.list(list)),
+            Some(program) => {
+                for list in &program.complete_commands {
+                    self.list(list);
+                }
+            }
             None => self.is_unclear = true,
         }
     }
 
     fn list(&mut self, list: &CompoundList) {
         let pipelines = list.0.iter().flat_map(|item| item.0.iter());
-        pipelines.flat_map(|(_, pipeline)| &pipeline.seq).for_each(|command| self.command(command));
+        for command in pipelines.flat_map(|(_, pipeline)| &pipeline.seq) {
+            self.command(command);
+        }
     }
 
     fn command(&mut self, command: &Command) {
@@ -180,17 +186,18 @@ impl ParsedLine {
     }
 
     fn compound(&mut self, compound: &Compound, redirects: Option<&RedirectList>) {
-        redirects.iter().flat_map(|list| &list.0).for_each(|redirect| self.redirect(redirect));
+        for redirect in redirects.iter().flat_map(|list| &list.0) {
+            self.redirect(redirect);
+        }
         match compound {
             Compound::BraceGroup(group) => self.list(&group.list),
             Compound::Subshell(subshell) => self.list(&subshell.list),
             Compound::IfClause(clause) => {
                 let elses = clause.elses.iter().flatten();
                 let elses = elses.flat_map(|other| other.condition.iter().chain([&other.body]));
-                [&clause.condition, &clause.then]
-                    .into_iter()
-                    .chain(elses)
-                    .for_each(|it| self.list(it));
+                for it in [&clause.condition, &clause.then].into_iter().chain(elses) {
+                    self.list(it);
+                }
             }
             Compound::WhileClause(clause) | Compound::UntilClause(clause) => {
                 self.list(&clause.0);
@@ -198,17 +205,19 @@ impl ParsedLine {
             }
             Compound::ForClause(clause) => {
                 self.does_more = true;
-                clause.values.iter().flatten().for_each(|value| drop(self.word(&value.value)));
+                for value in clause.values.iter().flatten() {
+                    drop(self.word(&value.value));
+                }
                 self.list(&clause.body.list);
             }
             Compound::CaseClause(clause) => {
                 let patterns = clause.cases.iter().flat_map(|case| &case.patterns);
-                patterns.chain([&clause.value]).for_each(|word| drop(self.word(&word.value)));
-                clause
-                    .cases
-                    .iter()
-                    .filter_map(|case| case.cmd.as_ref())
-                    .for_each(|it| self.list(it));
+                for word in patterns.chain([&clause.value]) {
+                    drop(self.word(&word.value));
+                }
+                for it in clause.cases.iter().filter_map(|case| case.cmd.as_ref()) {
+                    self.list(it);
+                }
             }
             Compound::ArithmeticForClause(clause) => {
                 let parts = [&clause.initializer, &clause.condition, &clause.updater];

@@ -43,7 +43,7 @@ impl CallAttempt<'_, '_> {
     pub async fn run(
         mut self,
         messages: &[Message],
-        errand: CallOptions<'_>,
+        options: CallOptions<'_>,
         sink: &Sink,
     ) -> Result<Option<ModelReply>, CallFault> {
         let Self { model, request, dialect, .. } = self;
@@ -59,8 +59,8 @@ impl CallAttempt<'_, '_> {
             room: model.room(prompt_bytes, dialect),
         };
         let mut draft = PartialReply::new(sink, &model.endpoint.secrets);
-        let _only_request = errand.one_at_a_time.lock().await;
-        let bill = Bill { model, meter: errand.meter, prompt_bytes };
+        let _only_request = options.one_at_a_time.lock().await;
+        let bill = Bill { model, meter: options.meter, prompt_bytes };
         bill.report(&draft);
         let streamed = match dialect.api {
             Api::Chat => {
@@ -86,7 +86,7 @@ impl CallAttempt<'_, '_> {
                 .is_err_and(|fault| fault.cause == FaultCause::Transient && fault.status.is_none());
             let is_paid = has_broken_off || draft.bytes() > 0 || draft.tokens.is_some();
             let lost = if is_paid { bill.of_unfinished(&draft) } else { Usage::default() };
-            errand.meter.note_loss(lost);
+            options.meter.note_loss(lost);
             return reply;
         };
         let tokens = bill.of_whole(&draft);
@@ -98,7 +98,7 @@ impl CallAttempt<'_, '_> {
         // A file's tokens have nothing to do with its size.
         let text_bytes = if media::files_in(messages).next().is_some() { 0 } else { prompt_bytes };
         if let Some(context) = model.context_cut_to(counted, text_bytes) {
-            errand.meter.note_loss(usage);
+            options.meter.note_loss(usage);
             let words = format!("the server has cut the prompt to its context of {context} tokens");
             return Err(CallFault::new(FaultCause::Overflow, words));
         }

@@ -45,16 +45,18 @@ impl RemoteModel {
     pub async fn complete(
         &self,
         request: &Request,
-        errand: CallOptions<'_>,
+        options: CallOptions<'_>,
         sink: &Sink,
     ) -> Result<ModelReply, CallFailure> {
         let rest = lock(&self.rest).clone().filter(|(until, _)| Instant::now() < *until);
-        if let Some((_, mut setback)) = rest.filter(|_| errand.has_fallback) {
+        if let Some((_, mut setback)) = rest.filter(|_| options.has_fallback) {
             // It has not been tried this time, so it is if the fallback fails.
-            setback.down.iter_mut().for_each(|down| down.may_pass = true);
+            if let Some(down) = &mut setback.down {
+                down.may_pass = true;
+            }
             return Err(setback);
         }
-        let outcome = self.ask_with_usable_tools(request, errand, sink).await;
+        let outcome = self.ask_with_usable_tools(request, options, sink).await;
         *lock(&self.rest) = outcome.as_ref().err().and_then(|setback| {
             let wait = setback.down.as_ref()?.wait.unwrap_or(REST).min(10 * REST);
             Some((Instant::now() + wait, setback.clone()))
@@ -66,7 +68,7 @@ impl RemoteModel {
     async fn ask_with_usable_tools(
         &self,
         request: &Request,
-        errand: CallOptions<'_>,
+        options: CallOptions<'_>,
         sink: &Sink,
     ) -> Result<ModelReply, CallFailure> {
         let mut request = Cow::Borrowed(request);
@@ -75,7 +77,7 @@ impl RemoteModel {
             if request.tools.iter().any(|tool| refused.contains(tool)) {
                 request.to_mut().tools.retain(|tool| !refused.contains(tool));
             }
-            let outcome = self.ask(&request, errand, sink).await;
+            let outcome = self.ask(&request, options, sink).await;
             let is_refused = |tool| lock(&self.learnt).refused_tools.contains(tool);
             if outcome.is_ok() || !request.tools.iter().any(is_refused) {
                 return outcome;
@@ -86,18 +88,18 @@ impl RemoteModel {
     async fn ask(
         &self,
         request: &Request,
-        errand: CallOptions<'_>,
+        options: CallOptions<'_>,
         sink: &Sink,
     ) -> Result<ModelReply, CallFailure> {
         self.inquire().await;
         if !self.dialect().is_ollama {
-            if let Some(reply) = self.call(request, errand, sink).await? {
+            if let Some(reply) = self.call(request, options, sink).await? {
                 return Ok(reply);
             }
             self.inquire().await;
         }
         let ask = |request, sink| async move {
-            Ok(self.call(&request, errand, &sink).await?.unwrap_or_default())
+            Ok(self.call(&request, options, &sink).await?.unwrap_or_default())
         };
         Box::pin(first_call::complete(request, sink, ask)).await
     }
@@ -106,34 +108,33 @@ impl RemoteModel {
     async fn call(
         &self,
         request: &Request,
-        errand: CallOptions<'_>,
+        options: CallOptions<'_>,
         sink: &Sink,
     ) -> Result<Option<ModelReply>, CallFailure> {
         let mut dialect = self.dialect().for_request(request);
         let mut messages = self.fitted(request)?;
         let most_delays =
-            self.limits.retries().min(if errand.has_fallback { 1 } else { usize::MAX });
+            self.limits.retries().min(if options.has_fallback { 1 } else { usize::MAX });
         let mut delays = BACKOFF.with_max_times(most_delays).build();
         let mut patience = OutageWait::new(self, sink);
         let outlasted = |fault| self.setback(explain::outlasted(self, &fault), &fault, false);
         let (mut retries, mut compactions, mut has_broken) = (0, 0, false);
         let mut own_refusals = 0;
         loop {
-            if let Some(fault) = patience.standing_outage().filter(|_| errand.has_fallback) {
+            if let Some(fault) = patience.standing_outage().filter(|_| options.has_fallback) {
                 return Err(self.setback(explain::failure(self, &fault, dialect, 1), &fault, true));
             }
-            patience.wait_for_turn(errand.meter).await.map_err(outlasted)?;
+            patience.wait_for_turn(options.meter).await.map_err(outlasted)?;
             let attempt = CallAttempt { model: self, request, dialect, patience: &mut patience };
-            let fault = match attempt.run(&messages, errand, sink).await {
+            let fault = match attempt.run(&messages, options, sink).await {
                 Ok(reply) => {
                     patience.got_whole_reply();
-                    return Ok(reply.map(|reply| self.accept(reply, request, dialect, errand)));
+                    return Ok(reply.map(|reply| self.accept(reply, request, dialect, options)));
                 }
                 Err(fault) => fault,
             };
-            if fault.status.is_some()
-                || matches!(fault.cause, FaultCause::Overloaded | FaultCause::RateLimit)
-            {
+            let is_busy = matches!(fault.cause, FaultCause::Overloaded | FaultCause::RateLimit);
+            if fault.status.is_some() || is_busy {
                 self.server.note_answer();
             }
             let reason = explain::briefly(self, &fault);
@@ -144,7 +145,7 @@ impl RemoteModel {
 
             if let Some(tool) = refused_tool(&fault, request) {
                 lock(&self.learnt).refused_tools.push(tool.clone());
-                errand.notify(format!("{reason}; the tool {} is left out", tool.name));
+                options.notify(format!("{reason}; the tool {} is left out", tool.name));
                 return Err(failure(&fault, false));
             }
             let mut other_dialect = dialect.after(&fault, request);
@@ -152,19 +153,19 @@ impl RemoteModel {
             if let Some(scope) = patience.scope_of(&fault).filter(|_| other_dialect.is_none()) {
                 let may_pass = may_retry && patience.can_wait_for(&fault);
                 let is_brief = scope == OutageScope::Key && retries < BRIEF_REFUSALS;
-                if !may_pass || (errand.has_fallback && !is_brief) {
+                if !may_pass || (options.has_fallback && !is_brief) {
                     patience.give_up(scope, &fault);
                     return Err(failure(&fault, may_pass));
                 }
                 retries += 1;
                 if patience.doubts_outage(scope, &fault)
-                    && self.answers_test_question(&mut patience, errand).await
+                    && self.answers_test_question(&mut patience, options).await
                 {
                     own_refusals += 1;
                     if own_refusals == OWN_REFUSALS {
                         return Err(explain::unanswerable(self, &fault, retries).into());
                     }
-                    count_down(interval(own_refusals), reason, errand, sink).await;
+                    count_down(interval(own_refusals), reason, options, sink).await;
                 } else {
                     own_refusals = 0;
                     patience.refused(scope, fault).map_err(outlasted)?;
@@ -181,7 +182,7 @@ impl RemoteModel {
                 if can_shorten && other_dialect.is_none() {
                     (messages, compactions) = (shorter, compactions + 1);
                     let news = "the prompt is too long, so it is shortened";
-                    count_down(Duration::ZERO, news.into(), errand, sink).await;
+                    count_down(Duration::ZERO, news.into(), options, sink).await;
                     continue;
                 } else if other_dialect.is_none() && !request.inputs.is_empty() {
                     return Err(self.overflowed(request, &reason).into());
@@ -190,12 +191,12 @@ impl RemoteModel {
             if let Some(next) = other_dialect {
                 self.check_attached_files(request, next, &reason)?;
                 if let Some(news) = next.news_since(dialect, request) {
-                    errand.notify(format!("{reason}; {news}"));
+                    options.notify(format!("{reason}; {news}"));
                 }
                 let has_broken_off =
                     matches!(fault.cause, FaultCause::Transient | FaultCause::Overloaded);
                 if has_broken_off || fault.status.is_none() {
-                    count_down(Duration::ZERO, reason, errand, sink).await;
+                    count_down(Duration::ZERO, reason, options, sink).await;
                 }
                 dialect = next;
                 continue;
@@ -203,13 +204,11 @@ impl RemoteModel {
             let delay = delays.next().filter(|_| may_retry);
             let is_first = !std::mem::replace(&mut has_broken, true);
             let Some(wait) = delay.and_then(|delay| wait_after(&fault, is_first, delay)) else {
-                return Err(failure(
-                    &fault,
-                    errand.has_fallback && fault.cause == FaultCause::Transient,
-                ));
+                let may_pass = options.has_fallback && fault.cause == FaultCause::Transient;
+                return Err(failure(&fault, may_pass));
             };
             retries += 1;
-            count_down(wait, reason, errand, sink).await;
+            count_down(wait, reason, options, sink).await;
         }
     }
 
@@ -275,17 +274,18 @@ impl RemoteModel {
     async fn answers_test_question(
         &self,
         patience: &mut OutageWait<'_>,
-        errand: CallOptions<'_>,
+        options: CallOptions<'_>,
     ) -> bool {
         let messages = vec![Message::User(TEST_QUESTION.into())];
         let request = Request { messages, ..Request::default() };
         let quiet: Sink = Arc::new(drop);
         let attempt =
             CallAttempt { model: self, request: &request, dialect: self.dialect(), patience };
-        let Ok(Some(reply)) = Box::pin(attempt.run(&request.messages, errand, &quiet)).await else {
+        let Ok(Some(reply)) = Box::pin(attempt.run(&request.messages, options, &quiet)).await
+        else {
             return false;
         };
-        errand.meter.note_loss(reply.usage);
+        options.meter.note_loss(reply.usage);
         patience.got_whole_reply();
         true
     }
@@ -310,9 +310,9 @@ impl RemoteModel {
         mut reply: ModelReply,
         request: &Request,
         mut dialect: Dialect,
-        errand: CallOptions<'_>,
+        options: CallOptions<'_>,
     ) -> ModelReply {
-        errand.meter.note_answer(reply.usage);
+        options.meter.note_answer(reply.usage);
         if let Some(schema) = &request.schema
             && reply.tool_calls.is_empty()
             && reply.finish == Finish::Stop
@@ -343,10 +343,10 @@ fn wait_after(fault: &CallFault, is_first: bool, delay: Duration) -> Option<Dura
     Some(fault.wait.unwrap_or(delay)).filter(|wait| may_pass && *wait <= LONG_WAIT)
 }
 
-pub async fn count_down(wait: Duration, reason: String, errand: CallOptions<'_>, sink: &Sink) {
+pub async fn count_down(wait: Duration, reason: String, options: CallOptions<'_>, sink: &Sink) {
     sink(Live::Retry { reason, at: Timestamp::now() + wait });
     if !wait.is_zero() {
-        errand.meter.note_wait();
+        options.meter.note_wait();
     }
     tokio::time::sleep(wait).await;
 }

@@ -86,11 +86,15 @@ impl Endpoint {
         }
 
         let mut secrets = ProviderKeys::default();
-        key.as_deref().into_iter().chain(url.password()).for_each(|key| secrets.add("key", key));
+        for key in key.as_deref().into_iter().chain(url.password()) {
+            secrets.add("key", key);
+        }
         for (name, value) in &settings.headers {
             secrets.add(name, value.split_whitespace().last().unwrap_or_default());
         }
-        url.query_pairs().for_each(|(name, value)| secrets.add(&name, &value));
+        for (name, value) in url.query_pairs() {
+            secrets.add(&name, &value);
+        }
         Ok(Self {
             provider,
             url,

@@ -74,16 +74,17 @@ impl Models {
         next: &ModelSettings,
         last: &ModelSettings,
         request: &Request,
-        errand: CallOptions<'_>,
+        options: CallOptions<'_>,
     ) {
         let Ok(stand_in) = self.target_of(Some(next)) else { return };
         if let Some(refusal) = stand_in.refusal_of_attached(request).await {
-            return errand.notify(format!("The fallback {} is passed over. {refusal}", next.model));
+            return options
+                .notify(format!("The fallback {} is passed over. {refusal}", next.model));
         }
-        errand.notify(format!("{} stands in while {} cannot answer", next.model, last.model));
+        options.notify(format!("{} stands in while {} cannot answer", next.model, last.model));
         for file in media::new_files(&request.messages) {
             if let Some(refusal) = stand_in.refusal_of(file).await {
-                errand.notify(refusal);
+                options.notify(refusal);
             }
         }
     }

@@ -195,7 +195,7 @@ impl Models {
         &self,
         settings: Option<&ModelSettings>,
         request: &Request,
-        errand: CallOptions<'_>,
+        options: CallOptions<'_>,
         sink: &Sink,
     ) -> Result<ModelReply, CallFailure> {
         let target = self.target_of(settings).map_err(LlmError::Failed)?;
@@ -203,7 +203,7 @@ impl Models {
             return Err(LlmError::Failed(refusal).into());
         }
         match target {
-            Target::Remote(remote) => Box::pin(remote.complete(request, errand, sink)).await,
+            Target::Remote(remote) => Box::pin(remote.complete(request, options, sink)).await,
             Target::Builtin(model, params) => {
                 let (model, params) = (&model, &params);
                 let ask = |mut request: Request, sink| async move {

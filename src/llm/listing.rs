@@ -25,7 +25,9 @@ pub fn read(document: &Value) -> ModelCatalogue {
             catalogue.models.insert(name, of_litellm(entry));
         }
     }
-    catalogue.models.values_mut().for_each(|facts| fill_cache_prices(&mut facts.prices));
+    for facts in catalogue.models.values_mut() {
+        fill_cache_prices(&mut facts.prices);
+    }
     catalogue.models.retain(|_, facts| *facts != ModelFacts::default());
     catalogue
 }

@@ -259,7 +259,9 @@ impl Probe<'_> {
     /// Releases the others, unless the server has meanwhile asked one of them to wait.
     pub fn got_through(self) {
         self.0.quietly(|state| {
-            state.trouble.iter_mut().for_each(|it| it.holds = !it.asked_wait().is_zero());
+            if let Some(it) = &mut state.trouble {
+                it.holds = !it.asked_wait().is_zero();
+            }
         });
     }
 }

@@ -59,7 +59,9 @@ impl<'a> OutageWait<'a> {
             began: Moment::now(),
             max_retries: model.limits.max_retries,
         };
-        model.outages.iter().for_each(|outage| outage.join(terms));
+        for outage in &model.outages {
+            outage.join(terms);
+        }
         Self {
             model,
             sink,
@@ -114,7 +116,9 @@ impl<'a> OutageWait<'a> {
 
     pub fn got_whole_reply(&mut self) {
         self.got_through();
-        self.model.outages.iter().for_each(|outage| outage.note_whole_reply());
+        for outage in &self.model.outages {
+            outage.note_whole_reply();
+        }
     }
 
     /// `None` for a fault that is no outage.
@@ -200,6 +204,8 @@ fn is_of_gateway(fault: &CallFault) -> bool {
 
 impl Drop for OutageWait<'_> {
     fn drop(&mut self) {
-        self.model.outages.iter().for_each(|outage| outage.leave());
+        for outage in &self.model.outages {
+            outage.leave();
+        }
     }
 }

@@ -96,7 +96,9 @@ impl Dialect {
 
     fn change_options(&mut self, fault: &CallFault, _: &Request) {
         let named = EXTRAS.iter().filter(|(_, markers)| refuses(fault, markers));
-        named.for_each(|(extra, _)| self.omitted |= 1 << *extra as u8);
+        for (extra, _) in named {
+            self.omitted |= 1 << *extra as u8;
+        }
         if self.api == Api::Messages && refuses(fault, &["max_tokens"]) {
             self.reply_halvings = (self.reply_halvings + 1).min(3);
         }

@@ -92,7 +92,9 @@ impl<'a> PartialReply<'a> {
     pub fn write(&mut self, piece: String) -> Result<(), CallFault> {
         self.grow(piece.len())?;
         let whole = self.answer.halves.join(piece);
-        self.thinking.split(whole).into_iter().flatten().for_each(|piece| self.show(piece));
+        for piece in self.thinking.split(whole).into_iter().flatten() {
+            self.show(piece);
+        }
         Ok(())
     }
 
@@ -171,7 +173,9 @@ impl<'a> PartialReply<'a> {
             self.thinking.rest(),
             self.answer.halves.rest().map(Live::Text),
         ];
-        held.into_iter().flatten().for_each(|rest| self.show(rest));
+        for rest in held.into_iter().flatten() {
+            self.show(rest);
+        }
         let mut reasoning = self.reasoning.finish(Live::Reasoning, self.sink);
         let mut text = self.answer.finish(Live::Text, self.sink);
 
@@ -251,8 +255,16 @@ impl<'a> PartialReply<'a> {
             Value::String(text) => {
                 *text = self.secrets.hide_in_reply(halves::mend(std::mem::take(text)));
             }
-            Value::Array(items) => items.iter_mut().for_each(|item| self.clean(item)),
-            Value::Object(fields) => fields.values_mut().for_each(|field| self.clean(field)),
+            Value::Array(items) => {
+                for item in items.iter_mut() {
+                    self.clean(item);
+                }
+            }
+            Value::Object(fields) => {
+                for field in fields.values_mut() {
+                    self.clean(field);
+                }
+            }
             _ => {}
         }
     }

@@ -59,7 +59,9 @@ impl Sequence {
             let used = (self.tokens.len() - index * PAGE).min(PAGE);
             for Tile { mut keys, mut values } in page.iter().cloned() {
                 let width = values.len() / PAGE;
-                keys.chunks_mut(PAGE).for_each(|row| row[used..].fill(f16::ZERO));
+                for row in keys.chunks_mut(PAGE) {
+                    row[used..].fill(f16::ZERO);
+                }
                 values[used * width..].fill(f16::ZERO);
                 output.write_all(cast_slice(keys.reinterpret_cast()))?;
                 output.write_all(cast_slice(values.reinterpret_cast()))?;

@@ -168,7 +168,9 @@ fn quantise(source: &File, name: &str, entry: &Entry, shape: &Shape) -> Result<Q
     };
     let slabs: Vec<_> = (start..end).step_by(slab_bytes).map(|_| OnceLock::new()).collect();
     barrier_pool().execute_chunked(slabs.len(), |indices| {
-        indices.for_each(|index| _ = slabs[index].set(quantise_slab(index)));
+        for index in indices {
+            _ = slabs[index].set(quantise_slab(index));
+        }
     });
     let slabs = slabs.into_iter().filter_map(OnceLock::into_inner);
     let mut bytes = slabs.collect::<Result<Vec<_>>>()?.concat();

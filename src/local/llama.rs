@@ -128,7 +128,9 @@ impl Llama {
         for row in scaled.chunks_exact_mut(weights.len()) {
             let mean_square = row.iter().map(|value| value * value).sum::<f32>() / row.len() as f32;
             let scale = (mean_square + self.shape.epsilon).sqrt().recip();
-            row.iter_mut().zip(weights).for_each(|(value, weight)| *value *= scale * weight);
+            for (value, weight) in row.iter_mut().zip(weights) {
+                *value *= scale * weight;
+            }
         }
         scaled
     }
@@ -156,10 +158,14 @@ fn rotate(rows: &mut [f32], rotations: &[Vec<(f32, f32)>]) {
 
 fn scale(state: &mut [f32], factor: Option<f32>) {
     let factor = factor.unwrap_or(1.0);
-    state.iter_mut().for_each(|value| *value *= factor);
+    for value in state.iter_mut() {
+        *value *= factor;
+    }
 }
 
 fn add(state: &mut [f32], change: &[f32], factor: Option<f32>) {
     let factor = factor.unwrap_or(1.0);
-    state.iter_mut().zip(change).for_each(|(value, change)| *value += change * factor);
+    for (value, change) in state.iter_mut().zip(change) {
+        *value += change * factor;
+    }
 }

@@ -62,7 +62,9 @@ mod tests {
         let logits = [0.0, 9.0, 0.5 * 3_f32.ln()];
         let draws = (0..4000).map(|_| sample(&logits, 0.5, |token| token != 1).unwrap());
         let mut counts = [0; 3];
-        draws.for_each(|token| counts[token as usize] += 1);
+        for token in draws {
+            counts[token as usize] += 1;
+        }
         assert!(counts[1] == 0 && (2900..3100).contains(&counts[2]), "{counts:?}");
     }
 

@@ -110,9 +110,9 @@ impl<'a> Setup<'a> {
             let _lock = lock;
             let encoder = Encoder::load(&weights, &tokenizer).inspect_err(|error| {
                 if matches!(error, Error::Invalid(_)) {
-                    [TOKENIZER, WEIGHTS]
-                        .iter()
-                        .for_each(|file| _ = fs::remove_file(folder.join(file)));
+                    for file in &[TOKENIZER, WEIGHTS] {
+                        _ = fs::remove_file(folder.join(file));
+                    }
                 }
             })?;
             Labeller::new(encoder, &folder.join("fit.json"), |done, total| {

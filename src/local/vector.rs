@@ -107,12 +107,16 @@ impl WithSimd for Softmax<'_> {
             *vector = exp(simd, simd.mul_f32s(below, simd.splat_f32s(self.scale)));
             sum = simd.add_f32s(sum, *vector);
         }
-        rest.iter_mut().for_each(|it| *it = ((*it - highest) * self.scale).max(-REACH).exp());
+        for it in rest.iter_mut() {
+            *it = ((*it - highest) * self.scale).max(-REACH).exp();
+        }
         let share = (simd.reduce_sum_f32s(sum) + rest.iter().sum::<f32>()).recip();
         for vector in vectors {
             *vector = simd.mul_f32s(*vector, simd.splat_f32s(share));
         }
-        rest.iter_mut().for_each(|score| *score *= share);
+        for score in rest.iter_mut() {
+            *score *= share;
+        }
     }
 }
 

@@ -188,7 +188,11 @@ impl<'a> Scheduler<'a> {
             Input { sequence: &mut run.sequence, tokens }
         });
         match self.model.llama.forward(&mut inputs.collect::<Vec<_>>()) {
-            Ok(states) => runs.into_iter().zip(states).for_each(|(run, at)| self.advance(run, &at)),
+            Ok(states) => {
+                for (run, at) in runs.into_iter().zip(states) {
+                    self.advance(run, &at);
+                }
+            }
             Err(error) => {
                 for run in runs {
                     let _ = run.reply.send(Err(Error::from_library(&error)));

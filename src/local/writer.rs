@@ -79,7 +79,9 @@ impl Writer {
                 return Err(Error::from_library(error));
             }
             self.finish = grammar.is_stopped().then_some(Finish::Stop);
-            forced.into_iter().for_each(|token| self.push(model, token));
+            for token in forced {
+                self.push(model, token);
+            }
         }
         if self.tokens.len() >= self.options.max_tokens {
             self.finish.get_or_insert(Finish::Length);

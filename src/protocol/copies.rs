@@ -38,7 +38,9 @@ impl Event {
             } => {
                 cut(output);
                 *printed = None;
-                parts.iter_mut().for_each(|part| part.data = Text::default());
+                for part in parts.iter_mut() {
+                    part.data = Text::default();
+                }
                 *shown = None;
             }
             EventKind::AgentMessage { text, meta, .. } => {
@@ -57,7 +59,9 @@ impl Event {
             EventKind::PromptOpened(opened) => opened.opening = None,
             EventKind::ModelTold(told) => {
                 cut(&mut told.text);
-                told.parts.iter_mut().for_each(|part| part.data = Text::default());
+                for part in &mut told.parts {
+                    part.data = Text::default();
+                }
                 told.known.clear();
                 told.recalled = Text::default();
             }
@@ -70,16 +74,24 @@ impl Event {
             }
             EventKind::RoutingDecided(decision) => {
                 decision.reply_text.iter_mut().for_each(cut);
-                decision.plan.iter_mut().for_each(|plan| cut(&mut plan.goal));
-                decision.skills_to_run.iter_mut().for_each(|run| cut(&mut run.input));
-                decision.messages_to_agents.iter_mut().for_each(|ask| cut(&mut ask.request));
+                if let Some(plan) = &mut decision.plan {
+                    cut(&mut plan.goal);
+                }
+                for run in &mut decision.skills_to_run {
+                    cut(&mut run.input);
+                }
+                for ask in &mut decision.messages_to_agents {
+                    cut(&mut ask.request);
+                }
                 decision.background = Background::default();
             }
             EventKind::LlmCalled { reply, .. } => {
                 reply.texts().into_iter().for_each(cut);
                 reply.origin.clear();
                 reply.echo.clear();
-                reply.tool_calls.iter_mut().for_each(|call| call.echo.clear());
+                for call in &mut reply.tool_calls {
+                    call.echo.clear();
+                }
             }
             _ => {}
         }

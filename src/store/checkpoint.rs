@@ -29,7 +29,9 @@ impl Checkpoint {
     /// `changed` are the plans with events since the last checkpoint.
     pub fn new(state: &State, changed: impl IntoIterator<Item = Plan>) -> Self {
         let mut plans: VecDeque<Plan> = changed.into_iter().collect();
-        plans.iter_mut().for_each(|plan| plan.stamp(state.seq));
+        for plan in &mut plans {
+            plan.stamp(state.seq);
+        }
         let mut tapes = state.turns.values().map(|turn| turn.tape.clone());
         Self {
             seq: state.seq,

@@ -93,7 +93,9 @@ impl<D: Disk> Journal<D> {
             let subject = &event.subject;
             match (&event.kind, &subject.plan_id, &subject.conversation_id) {
                 (EventKind::PlanAborted { .. } | EventKind::PlanPruned, Some(id), _) => {
-                    self.checkpoint.iter_mut().for_each(|checkpoint| checkpoint.leave_out(id));
+                    if let Some(checkpoint) = &mut self.checkpoint {
+                        checkpoint.leave_out(id);
+                    }
                     let dir = self.layout.plan_dir(&subject.agent, id);
                     self.disk.remove(&dir).map_err(StoreError::io(&dir))?;
                     removed_plans.push(dir);

@@ -42,7 +42,9 @@ pub fn sweep<'a>(
     let dir = layout.blobs_dir();
     let names = layout.list(&dir)?.into_iter();
     let mut unnamed: HashSet<_> = names.filter_map(|(name, _)| name.into_string().ok()).collect();
-    about_to_be_written.into_iter().for_each(|file| blobs::keep_named(&mut unnamed, file));
+    for file in about_to_be_written {
+        blobs::keep_named(&mut unnamed, file);
+    }
     if keep_stored(layout, &mut unnamed).is_none() {
         return Ok(());
     }

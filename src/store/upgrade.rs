@@ -43,7 +43,9 @@ pub fn checkpoint(layout: &Layout, mut old: Value) -> io::Result<serde_json::Res
         }
     }
     let mut turns = std::mem::take(&mut state.turns);
-    turns.values_mut().for_each(|turn| turn.conversation_id = Some(state.current_id(&turn.agent)));
+    for turn in turns.values_mut() {
+        turn.conversation_id = Some(state.current_id(&turn.agent));
+    }
     Ok(Ok(State { turns, ..state }))
 }
 

@@ -82,17 +82,15 @@ pub fn cost(scene: &Scene) -> String {
     row("today (UTC)", spend.today(scene.now));
     row("this chat", scene.conversation().usage);
     row("saved by replay", spend.saved);
-    spend
-        .by_model
-        .iter()
-        .for_each(|(model, usage)| row(&format!("model {}", literal(model)), *usage));
-    spend
-        .by_purpose
-        .iter()
-        .for_each(|(purpose, usage)| row(&format!("{} calls", purpose.name()), *usage));
-    state.plans.iter().for_each(|(id, plan)| {
+    for (model, usage) in &spend.by_model {
+        row(&format!("model {}", literal(model)), *usage);
+    }
+    for (purpose, usage) in &spend.by_purpose {
+        row(&format!("{} calls", purpose.name()), *usage);
+    }
+    for (id, plan) in &state.plans {
         row(&format!("plan {}", literal(id.as_ref())), plan.progress().usage);
-    });
+    }
     table
 }
 

@@ -60,7 +60,7 @@ pub async fn run(link: Link, host: Arc<dyn Host>, options: ConsoleOptions) -> io
                 if count == 0 {
                     return Err(io::Error::other("the link to the engine has broken; see the diagnostics log"));
                 }
-                batch.drain(..).for_each(|update| app.on_update(update));
+                for update in batch.drain(..) { app.on_update(update); }
             }
         }
         due = Some(due.map_or(soonest, |due| due.min(soonest)));

@@ -179,7 +179,9 @@ fn console(history: History) -> App {
     let (mut app, _) =
         App::new(State::default(), mpsc::unbounded_channel().0, Arc::new(Empty), options);
     (app.scene.now, app.scene.zone) = (history.now(), TimeZone::UTC);
-    history.updates.into_iter().for_each(|update| app.on_update(update));
+    for update in history.updates {
+        app.on_update(update);
+    }
     app
 }
 

@@ -232,7 +232,9 @@ impl ChangeHistory {
             HistoryRecord::Change(change) => self.changes.push(change),
             HistoryRecord::Undo(undo) => self.undos.push(undo),
             HistoryRecord::Redo(id) => {
-                self.undos.iter_mut().for_each(|undo| undo.is_redone |= undo.id == id);
+                for undo in &mut self.undos {
+                    undo.is_redone |= undo.id == id;
+                }
             }
             HistoryRecord::Draft(draft) => self.drafts.push(draft),
             HistoryRecord::Settled(job, paths) => self.drafts.retain_mut(|draft| {

@@ -254,7 +254,9 @@ impl Review {
                     tally = *known;
                 } else {
                     let pairs = Pair::of(&mut shelf(&mut self.pack)?, run)?;
-                    pairs.iter().for_each(|pair| tally += pair.hunks().1);
+                    for pair in &pairs {
+                        tally += pair.hunks().1;
+                    }
                     known.insert(key, tally);
                 }
                 cache.0.insert(key, tally);

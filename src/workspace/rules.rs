@@ -87,7 +87,9 @@ impl ScanRules {
             !project.as_os_str().is_empty() && rules.as_ref().is_some_and(verdict)
         };
         if outer.iter().any(hides) {
-            outer.iter_mut().for_each(|outer| outer.rules = None);
+            for outer in &mut outer {
+                outer.rules = None;
+            }
         }
         self.outer = Some(outer);
         self.tracked = TrackedFiles::of(project, home);

@@ -82,9 +82,13 @@ pub struct Contents {
 impl Contents {
     fn add(&mut self, line: JournalLine, bytes: usize) {
         self.scan_bytes += if line.history.is_empty() { bytes as u64 } else { 0 };
-        line.history.into_iter().for_each(|record| self.history.add(record));
+        for record in line.history {
+            self.history.add(record);
+        }
         self.index.update(line.seen);
-        line.ended.iter().for_each(|id| drop(self.running.remove(id)));
+        for id in &line.ended {
+            drop(self.running.remove(id));
+        }
         self.running.extend(line.began);
         self.intent = line.intent;
     }
@@ -314,7 +318,7 @@ impl Store {
         wanted.extend(files.flat_map(FileChange::hashes).chain(index.hashes()));
         match intent {
             Some(WriteIntent::Apply(files)) => {
-                wanted.extend(files.iter().flat_map(FileChange::hashes))
+                wanted.extend(files.iter().flat_map(FileChange::hashes));
             }
             Some(WriteIntent::FileTool { before, .. }) => {
                 wanted.extend(before.iter().filter_map(|it| Some(with_content(it.1)?.hash)));

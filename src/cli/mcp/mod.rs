@@ -82,7 +82,9 @@ async fn list(config: Config, output: Output) -> Result<(), Failure> {
     // The table would cut these short.
     let is_long =
         |it: &&McpStatus| it.state == "failed" && it.error.iter().any(|it| it.len() > 120);
-    servers.iter().filter(is_long).for_each(|server| Output::note(&server.to_string()));
+    for server in servers.iter().filter(is_long) {
+        Output::note(&server.to_string());
+    }
     let rows = servers.into_iter().map(|status| {
         let target = targets.get(&status.name).and_then(target);
         let count = (status.state == "ready").then(|| text::counted(status.tools.len(), "tool"));

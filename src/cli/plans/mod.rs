@@ -228,14 +228,8 @@ impl Action {
                 return preview(&config, global, &id, (&[step], &[], RerunScope::From), undo).await;
             }
             Self::Retry { id, steps, only, preview: true, undo } => {
-                return preview(
-                    &config,
-                    global,
-                    &id,
-                    (&steps, &only.items, RerunScope::Only),
-                    undo,
-                )
-                .await;
+                let named = (&steps[..], &only.items[..], RerunScope::Only);
+                return preview(&config, global, &id, named, undo).await;
             }
             Self::Run(source) => {
                 Command::RunPlan { to: to()?, spec: source.read(&config)?, params: source.params }

@@ -298,7 +298,9 @@ pub fn results(
     if let ([place], [(number, result)]) = (places, &found[..]) {
         let mut item =
             json!({"plan_id": id, "step_id": step.id, "attempt": number, "output": result});
-        plan.item(*place).into_iter().for_each(|own| item["item"] = own.value());
+        if let Some(own) = plan.item(*place) {
+            item["item"] = own.value();
+        }
         if is_undone(*place, *number) {
             item["undone"] = true.into();
             warn_of_undone(&plan.name(*place), output);

@@ -20,7 +20,9 @@ pub fn check_same(who: &str, copy: &State, original: &State) {
         assert!(copy.plans.contains_key(id), "{who} lacks the unfinished plan {id}");
     }
     for (id, plan) in &copy.plans {
-        original.plans.get(id).into_iter().for_each(|other| check_same_plan(who, plan, other));
+        if let Some(other) = original.plans.get(id) {
+            check_same_plan(who, plan, other);
+        }
     }
 }
 

@@ -164,7 +164,7 @@ impl Ledger {
             }
             // Once it is resumed, its check may pass.
             EventKind::PlanStepFailed { .. } => {
-                _ = calls.has_passed.take_if(|has_passed| !*has_passed)
+                _ = calls.has_passed.take_if(|has_passed| !*has_passed);
             }
             EventKind::PlanStepAdvanced { phase } => calls.may_land = *phase == Phase::Landing,
             EventKind::PlanStepStarted => calls.may_land = false,
@@ -235,7 +235,7 @@ impl Ledger {
                         (plan_id, step_id) != (plan, step) || (items.contains(item) && was_listed())
                     }
                     _ => true,
-                })
+                });
             }
             // It may try again once it is resumed.
             EventKind::PlanStepFailed { .. } => calls.children = None,
@@ -251,9 +251,9 @@ impl Ledger {
             plan.zip(subject.job()).and_then(|(plan, job)| Some((plan, plan.current(&job)?)));
         match &event.kind {
             EventKind::PlanRevised { removed, .. } => {
-                removed.iter().for_each(|step| {
+                for step in removed {
                     _ = self.unread.remove(&(None, own.1.clone(), Some(step.clone())));
-                });
+                }
             }
             // Which items were told depends on how each stood then, so their tapes are asked.
             EventKind::PlanStepCompleted { .. }
@@ -455,10 +455,10 @@ fn count(event: &Event, totals: &mut Totals) {
     totals.count_in("event", event.kind.name());
     match &event.kind {
         EventKind::LlmCalled { .. } if event.subject.job().is_none() => {
-            totals.count("stopped calls")
+            totals.count("stopped calls");
         }
         EventKind::QuestionAnswered { answer, .. } => {
-            totals.count_in("answer", answer.choice.name())
+            totals.count_in("answer", answer.choice.name());
         }
         EventKind::QuestionAsked { ask, .. } => {
             let what = match ask {

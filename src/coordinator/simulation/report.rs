@@ -19,7 +19,9 @@ impl Totals {
     }
 
     pub fn add(&mut self, other: Self) {
-        other.0.into_iter().for_each(|(what, count)| *self.0.entry(what).or_default() += count);
+        for (what, count) in other.0 {
+            *self.0.entry(what).or_default() += count;
+        }
     }
 
     /// `label` is `name`, or `group: name`.

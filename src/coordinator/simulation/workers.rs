@@ -193,7 +193,9 @@ impl Worker {
                 Work::Turn { .. } => self.turn(around),
             },
             Move::CallModel(purpose) => {
-                job.into_iter().for_each(|job| around.ledger.call_model(job, self.replies));
+                if let Some(job) = job {
+                    around.ledger.call_model(job, self.replies);
+                }
                 around.totals.count_in("call", "model");
                 let heard = self.progress.fold.unread().len();
                 if heard > 0 && purpose != Purpose::Classify {
@@ -206,7 +208,9 @@ impl Worker {
             Move::Retry(purpose) => Ok(self.send(purpose)),
             Move::Stream(purpose) => self.stream(purpose, around),
             Move::Prepare { call, is_approved } => {
-                job.into_iter().for_each(|job| around.ledger.call_tool(job, &call.id));
+                if let Some(job) = job {
+                    around.ledger.call_tool(job, &call.id);
+                }
                 self.prepare(call, is_approved, around)
             }
             Move::Act(call) => {
@@ -241,7 +245,9 @@ impl Worker {
     }
 
     pub(super) fn record(&mut self, kind: EventKind) {
-        TapeEntry::of(&kind).into_iter().for_each(|entry| self.progress.add(entry));
+        if let Some(entry) = TapeEntry::of(&kind) {
+            self.progress.add(entry);
+        }
         self.reports.push(WorkerReport::Record(kind));
     }
 

@@ -125,13 +125,17 @@ impl World {
         if self.inbox.is_empty() && !self.is_halted {
             self.check_calls();
         }
-        farewell.into_iter().for_each(|farewell| self.leave(&farewell));
+        if let Some(farewell) = farewell {
+            self.leave(&farewell);
+        }
     }
 
     fn carry_out(&mut self, effect: Effect<ChainContext>) {
         match effect {
             Effect::Commit(commit) => {
-                commit.events.iter().for_each(|event| self.trace.event(event));
+                for event in &commit.events {
+                    self.trace.event(event);
+                }
                 if self.sabotages(Sabotage::AcknowledgeBeforeSync) {
                     let seq = self.coordinator.state().seq;
                     self.inbox.push_back(Input::Synced { seq, log_bytes: 0 });
@@ -210,7 +214,7 @@ impl World {
         let mut reports = worker.run(&mut around);
         match sabotage {
             Some(Sabotage::LoseWorkersEnd) => {
-                reports.retain(|r| !matches!(r, WorkerReport::Ended(_)))
+                reports.retain(|r| !matches!(r, WorkerReport::Ended(_)));
             }
             Some(Sabotage::OpenGateBeforeSync) => {
                 worker.gate.take_if(|gate| *gate == Gate::Committed);
@@ -247,7 +251,9 @@ impl World {
             plans.retain(|plan| plan.progress().outcome.is_some());
         }
         if !self.sabotages(Sabotage::LeaveSnapshotsUnstamped) {
-            plans.iter_mut().for_each(|plan| plan.stamp(state.seq));
+            for plan in &mut plans {
+                plan.stamp(state.seq);
+            }
         }
         self.disk.begin_checkpoint(state, plans);
     }
@@ -305,7 +311,9 @@ impl World {
         assert_eq!(matches!(farewell, Farewell::Halted(_)), self.is_halted, "the wrong farewell");
         assert!(self.live_workers().next().is_none(), "the engine leaves a worker behind");
         assert!(!self.disk.is_busy(), "the engine leaves before its last write");
-        self.clients.values().for_each(|client| client.check_farewell(&self.ledger));
+        for client in self.clients.values() {
+            client.check_farewell(&self.ledger);
+        }
         self.restart();
     }
 

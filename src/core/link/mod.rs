@@ -82,7 +82,9 @@ impl StateSnapshot {
 
 impl From<StateSnapshot> for State {
     fn from(StateSnapshot { mut state, plans }: StateSnapshot) -> Self {
-        plans.into_iter().for_each(|plan| state.insert_plan(plan));
+        for plan in plans {
+            state.insert_plan(plan);
+        }
         state
     }
 }

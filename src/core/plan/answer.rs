@@ -50,7 +50,9 @@ impl Plan {
         let mut is_used = vec![false; self.steps().len()];
         for at in self.graph.topological_order().into_iter().rev() {
             if is_used[at] || self.unit(at).state != StepState::Skipped {
-                self.graph.dependencies(at).iter().for_each(|&on| is_used[on] = true);
+                for &on in self.graph.dependencies(at) {
+                    is_used[on] = true;
+                }
             }
         }
         (0..is_used.len())

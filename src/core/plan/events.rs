@@ -43,7 +43,9 @@ impl Plan {
                 let named = self.named(&event.subject);
                 self.clear(steps, named, narrowed);
                 if let Some(at) = named {
-                    edit.iter().for_each(|edit| self.edit(at, edit));
+                    if let Some(edit) = edit {
+                        self.edit(at, edit);
+                    }
                     self.rerun(
                         at,
                         &narrowed.items,
@@ -59,7 +61,9 @@ impl Plan {
                 self.reopen();
                 let graph = Arc::clone(&self.graph);
                 let told = steps.iter().filter_map(|id| graph.position(id.as_ref()));
-                told.for_each(|at| self.tell(at, items, text));
+                for at in told {
+                    self.tell(at, items, text);
+                }
             }
             (EventKind::PromptOpened(opened), Some(place)) => {
                 let opening = opened.opening.clone().map(|opening| (opened.key.clone(), opening));
@@ -261,7 +265,9 @@ impl Plan {
             self.progress.steps[at].approved = Some(approval.fingerprint());
         }
         if let Some(at) = step.filter(|_| ask.holds_items()) {
-            self.progress.steps[at].items.iter_mut().for_each(|items| items.release());
+            if let Some(items) = &mut self.progress.steps[at].items {
+                items.release();
+            }
             self.review(vec![at]);
         }
         match ask {
@@ -290,7 +296,9 @@ impl Plan {
     /// No process runs the plan any more.
     pub fn interrupt(&mut self) {
         self.progress.interrupted = true;
-        self.progress.steps.iter_mut().for_each(|step| step.unit.delegate_works = false);
+        for step in &mut self.progress.steps {
+            step.unit.delegate_works = false;
+        }
         self.release_workers();
     }
 
@@ -360,10 +368,9 @@ impl Plan {
                 self.unit_mut(place).begin_new_attempt();
                 self.set_state(place, StepState::Pending);
             }
-            self.progress.steps[at]
-                .items
-                .iter_mut()
-                .for_each(|own| own.kept = own.kept.min(own.ended()));
+            if let Some(own) = &mut self.progress.steps[at].items {
+                own.kept = own.kept.min(own.ended());
+            }
         }
         for place in places {
             let (seq, unit) = (self.applying, self.unit_mut(place));
@@ -389,9 +396,9 @@ impl Plan {
         let started = step.unit.current.started;
         step.unit.begin_new_attempt();
         step.unit.current.started = started;
-        step.items.iter_mut().for_each(|items| {
+        if let Some(items) = &mut step.items {
             (items.attempt, items.kept) = (step.unit.current.number, items.ended());
-        });
+        }
         match &mut step.held {
             Some(held) => held.state = StepState::Spread,
             None => self.set_state(at, StepState::Spread),
@@ -414,9 +421,9 @@ impl Plan {
             if !self.steps()[step].unit.state.is_settled() {
                 let failed =
                     self.items(step).map(|items| items.failed().clone()).unwrap_or_default();
-                failed
-                    .into_iter()
-                    .for_each(|at| self.revive_if_failed(UnitPlace { step, item: Some(at) }));
+                for at in failed {
+                    self.revive_if_failed(UnitPlace { step, item: Some(at) });
+                }
                 self.spread_again(step);
                 self.revive_if_failed(step.into());
                 self.progress.steps[step].revive_if_held();

@@ -102,7 +102,9 @@ impl Items {
             (0..self.list.len()).filter(|&at| wanted(self.list[at].unit.state)).collect()
         };
         let mut counts = Counts::default();
-        self.list.iter().for_each(|listed| counts[listed.unit.state as usize] += 1);
+        for listed in &self.list {
+            counts[listed.unit.state as usize] += 1;
+        }
         self.index = Index {
             positions: Arc::new(positions.collect()),
             pending: of(|state| state == StepState::Pending),
@@ -155,7 +157,9 @@ impl Items {
         for at in pending.iter().copied().filter(|_| !said.is_empty()).collect::<Vec<_>>() {
             let tape = &mut self.unit_mut(at, seq).current.tape;
             if tape.is_empty() {
-                said.iter().for_each(|text| tape.push(TapeEntry::Said { text: text.clone() }));
+                for text in &said {
+                    tape.push(TapeEntry::Said { text: text.clone() });
+                }
             }
         }
     }

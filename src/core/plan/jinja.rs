@@ -21,7 +21,9 @@ pub static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
     jinja.set_undefined_behavior(UndefinedBehavior::Strict);
     jinja.set_fuel(Some(FUEL));
     // A small argument can make these take any amount of memory.
-    ["indent", "format", "slice", "pprint"].into_iter().for_each(|name| jinja.remove_filter(name));
+    for name in ["indent", "format", "slice", "pprint"] {
+        jinja.remove_filter(name);
+    }
     jinja.remove_global("debug");
     comparing::add_to(&mut jinja);
     macro_rules! bounded {

@@ -60,9 +60,9 @@ impl Lanes {
                 step.id,
                 text::one_line(step.title(), 100)
             );
-            step.notes()
-                .iter()
-                .for_each(|note| _ = write!(lines, "\n{below}     {}", text::one_line(note, 100)));
+            for note in &step.notes() {
+                _ = write!(lines, "\n{below}     {}", text::one_line(note, 100));
+            }
         }
         lines
     }
@@ -80,7 +80,9 @@ impl Lanes {
         let mut previous = None;
         for &step in &order {
             let row = &mut crossings[step];
-            (0..MOST_LANES).for_each(|column| row[column].above = open[column] > 0);
+            for column in 0..MOST_LANES {
+                row[column].above = open[column] > 0;
+            }
             for &dependency in graph.dependencies(step) {
                 row[columns[dependency]].joins = true;
                 awaited[dependency] = awaited[dependency].saturating_sub(1);
@@ -92,7 +94,9 @@ impl Lanes {
             let fresh = || free().find(|&column| !has_edges || previous != Some(column));
             columns[step] = inherited.or_else(fresh).unwrap_or(MOST_LANES - 1);
             open[columns[step]] += usize::from(awaited[step] > 0);
-            (0..MOST_LANES).for_each(|column| row[column].below = open[column] > 0);
+            for column in 0..MOST_LANES {
+                row[column].below = open[column] > 0;
+            }
             previous = Some(columns[step]);
         }
         let used = columns.iter().max().map_or(1, |last| last + 1);

@@ -156,7 +156,9 @@ impl Plan {
                 let own = &mut Arc::make_mut(&mut spec).steps[at];
                 *own = edit.applied_to(own);
             }
-            step.items.iter_mut().for_each(|items| items.reindex());
+            if let Some(items) = &mut step.items {
+                items.reindex();
+            }
         }
         let (queue, params, goal) = Default::default();
         let mut plan = Self { header, spec, graph, progress, queue, params, goal, applying: 0 };

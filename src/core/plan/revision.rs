@@ -131,7 +131,9 @@ impl Plan {
                 state: self.unit(at).state,
             })
             .collect();
-        held.iter().chain(&changed).for_each(|&at| self.halt_items(at));
+        for &at in held.iter().chain(&changed) {
+            self.halt_items(at);
+        }
         let steps = &mut self.progress.steps;
         for (at, hold) in held.into_iter().zip(holds) {
             (steps[at].held, steps[at].unit.state) = (Some(hold.into()), StepState::Pending);

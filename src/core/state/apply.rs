@@ -86,7 +86,7 @@ impl State {
             }
             EventKind::LlmCalled { purpose, reply } => self.spend.add(event.ts, *purpose, reply),
             EventKind::PlanStepCompleted { memo_replay: true, usage, .. } => {
-                self.spend.saved += *usage
+                self.spend.saved += *usage;
             }
             EventKind::QuestionAsked { question_id, root, ask } => self.questions.push(Question {
                 id: question_id.clone(),
@@ -162,7 +162,7 @@ impl State {
             }
             EventKind::AgentMessage { .. } => self.completions += 1,
             EventKind::PlanResultReturned { text } => {
-                self.hand_back(id, &ToolResult::ok(text.clone()))
+                self.hand_back(id, &ToolResult::ok(text.clone()));
             }
             EventKind::PlanFailed { error } => {
                 self.hand_back(id, &ToolResult::error(format!("plan {id} failed: {error}")));

@@ -58,7 +58,7 @@ impl Exposure {
     pub fn add(&mut self, entry: &TapeEntry) {
         match entry {
             TapeEntry::Said { text } | TapeEntry::ResultReplaced { text } => {
-                self.add_source(text.clone())
+                self.add_source(text.clone());
             }
             TapeEntry::Answer(answer) if answer.choice != Choice::Done => {
                 self.add_source(answer.text.clone());

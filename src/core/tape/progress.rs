@@ -53,7 +53,7 @@ impl JobProgress {
         let is_for_call = !self.fold.calls().is_empty();
         match entry {
             TapeEntry::Said { text } | TapeEntry::ResultReplaced { text } => {
-                self.fold.add_words(text)
+                self.fold.add_words(text);
             }
             TapeEntry::Opened(opened) => self.prompt.open(*opened),
             TapeEntry::Told(mut told) => {
@@ -74,7 +74,7 @@ impl JobProgress {
                 self.tries.add_reply();
             }
             TapeEntry::Reply { purpose: Purpose::Summary, reply } => {
-                self.prompt.add_summary(*reply)
+                self.prompt.add_summary(*reply);
             }
             TapeEntry::Reply { purpose, reply } => self.routing.push((purpose, *reply)),
             TapeEntry::Intent { tool, action, side_effects, .. } if is_for_call => {
@@ -84,7 +84,7 @@ impl JobProgress {
                 self.tries.begin(CallStage::Begun { tool, action, side_effects });
             }
             TapeEntry::Answer(answer) if is_for_call => {
-                self.fold.set_stage(CallStage::Answered(answer))
+                self.fold.set_stage(CallStage::Answered(answer));
             }
             TapeEntry::Answer(answer) => self.tries.add_answer(answer),
             TapeEntry::Result { result, .. } => self.add_result(result),

@@ -240,7 +240,9 @@ impl Admission {
         let PlanHeader { id, agent, root, .. } = plan.header.clone();
         if let PlanControl::Rerun { steps, rerun: Rerun::Edit(edit), .. } = &control {
             let (mut spec, named) = ((**plan.spec()).clone(), plan.find_steps(steps)?);
-            named.iter().for_each(|&at| spec.steps[at] = edit.applied_to(plan.step_spec(at)));
+            for &at in &named {
+                spec.steps[at] = edit.applied_to(plan.step_spec(at));
+            }
             keys::check(&spec)?;
             let edited: Vec<_> = named.into_iter().map(|at| spec.steps[at].clone()).collect();
             context.0.check_steps(&agent, &edited).await?;
@@ -354,7 +356,7 @@ fn survey(archive: &Archive, prune: &Prune) -> Result<Vec<SurveyedPlan>, Refusal
             let plan = archive.plan(&id).map_err(|error| Refusal::failed(error.to_string()))?;
             // What a crash left of a folder has no age.
             let is_wanted =
-                plan.map_or(prune.older_than_days.is_none(), |plan| plan.is_due_for(&prune, now));
+                plan.map_or(prune.older_than_days.is_none(), |plan| plan.is_due_for(prune, now));
             stored.push(SurveyedPlan { agent: agent.clone(), id, is_wanted });
         }
     }

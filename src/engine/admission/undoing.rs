@@ -274,7 +274,9 @@ impl Admission {
             let state = own.state();
             let mut kept: BTreeSet<_> = surveyed.iter().map(|plan| plan.id.clone()).collect();
             kept.extend(state.unfinished.keys().chain(state.plans.keys()).cloned());
-            own.prunable(&prune, surveyed).iter().for_each(|plan| _ = kept.remove(&plan.id));
+            for plan in &own.prunable(&prune, surveyed) {
+                _ = kept.remove(&plan.id);
+            }
             let conversations: BTreeSet<_> = state.conversations.keys().cloned().collect();
             (kept, conversations, state.turns.keys().copied().collect::<BTreeSet<_>>())
         });

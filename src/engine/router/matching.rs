@@ -43,7 +43,7 @@ impl<C: ModelCaller> Router<'_, C> {
                 }
                 RouteTarget::Agent(_) => peers += 1,
                 RouteTarget::Way(RouterAction::Plan) => {
-                    decision.plan = Some(self.plan(None).await?)
+                    decision.plan = Some(self.plan(None).await?);
                 }
                 RouteTarget::Way(RouterAction::RevisePlan) => {
                     let Some(last) = &request.last_plan else { continue };

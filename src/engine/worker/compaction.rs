@@ -238,7 +238,9 @@ fn written_out(messages: &[Message], bytes: usize) -> String {
     };
     let mut lines: Vec<Text> = messages.iter().map(|message| line(message).into()).collect();
     let longest = share(lines.iter().map(|line| line.len() + 1), bytes).max(160);
-    lines.iter_mut().for_each(|line| text::shorten(line, longest));
+    for line in &mut lines {
+        text::shorten(line, longest);
+    }
     lines.join("\n")
 }
 

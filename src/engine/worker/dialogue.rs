@@ -115,7 +115,7 @@ impl Dialogue {
 
     /// What must reach the model whole: the operator's requests, and a step's opening and brief.
     fn inputs(&self, progress: &JobProgress) -> Vec<Text> {
-        let mut inputs = progress.prompt.requests.to_vec();
+        let mut inputs = progress.prompt.requests.clone();
         if self.purpose == Purpose::Step {
             inputs.extend(self.opened.opening.as_ref().map(|opening| opening.system.clone()));
             if let Some(Message::User(brief)) = self.earlier.first() {

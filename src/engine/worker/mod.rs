@@ -130,7 +130,9 @@ impl Worker {
     }
 
     fn record(&mut self, kind: EventKind) {
-        TapeEntry::of(&kind).into_iter().for_each(|entry| self.progress.add(entry));
+        if let Some(entry) = TapeEntry::of(&kind) {
+            self.progress.add(entry);
+        }
         self.report(WorkerReport::Record(kind));
     }
 

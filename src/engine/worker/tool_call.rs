@@ -143,7 +143,9 @@ impl Worker {
         };
         let mut results: FuturesOrdered<_> = prepared.into_iter().map(run).collect();
         for (call, action) in calls.iter().zip(&actions) {
-            action.iter().for_each(|action| self.record_start(call, action.clone()));
+            if let Some(action) = action {
+                self.record_start(call, action.clone());
+            }
             let Some((result, took)) = results.next().await else { break };
             self.conclude(dialogue, call, result, took).await;
             if matches!(self.progress.fold.next(self.rules(dialogue)), NextMove::Halt(_)) {

@@ -239,7 +239,9 @@ fn the_manual_lists_every_key() {
     fn check(node: &Node, key: &str) {
         match node.entries().filter(|entries| !entries.is_empty()) {
             Some(entries) => {
-                entries.iter().for_each(|(name, node)| check(node, &format!("{key}.{name}")));
+                for (name, node) in entries.iter() {
+                    check(node, &format!("{key}.{name}"));
+                }
             }
             None => assert!(
                 include_str!("../../../docs/configuration.md")

@@ -141,7 +141,11 @@ fn hide_keys(key: &str, value: &mut Json) {
         .any(|end| name.ends_with(end));
     match value {
         Json::String(text) if is_secret && !text.contains("${") => "(hidden)".clone_into(text),
-        Json::Object(entries) => entries.iter_mut().for_each(|(key, value)| hide_keys(key, value)),
+        Json::Object(entries) => {
+            for (key, value) in entries.iter_mut() {
+                hide_keys(key, value);
+            }
+        }
         _ => {}
     }
 }

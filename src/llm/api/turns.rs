@@ -128,7 +128,7 @@ impl Recipient<'_> {
         // It joins the system message, because some chat templates take only one.
         match (self.schema_rule(request), history.turns.first_mut()) {
             (Some(rule), Some(PromptTurn::System(text))) => {
-                *text = format!("{text}\n\n{rule}").into()
+                *text = format!("{text}\n\n{rule}").into();
             }
             (Some(rule), _) => history.turns.insert(0, PromptTurn::System(rule.into())),
             (None, _) => {}
@@ -174,7 +174,7 @@ impl<'a> History<'a> {
     fn attach(&mut self, media: &'a Media) {
         match self.turns.last_mut() {
             Some(PromptTurn::User(content) | PromptTurn::Result { content, .. }) => {
-                content.media.push(media)
+                content.media.push(media);
             }
             _ => self.push(PromptTurn::User(Content {
                 media: vec![media],
@@ -187,10 +187,10 @@ impl<'a> History<'a> {
         let position = self.open.iter().position(|(stored, _)| *stored == call_id);
         match position.and_then(|position| self.open.remove(position)) {
             Some((_, id)) => {
-                self.turns.push(PromptTurn::Result { id, content: Content::of(output) })
+                self.turns.push(PromptTurn::Result { id, content: Content::of(output) });
             }
             None => {
-                self.push(PromptTurn::User(Content::of(format!("[A tool's result]\n{output}"))))
+                self.push(PromptTurn::User(Content::of(format!("[A tool's result]\n{output}"))));
             }
         }
     }

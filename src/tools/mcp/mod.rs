@@ -56,7 +56,9 @@ impl Servers {
     pub fn start(&self) -> &[Arc<ServerLease>] {
         let lease = |name| Arc::new(self.running.lease(ServerRecipe::of(&self.config, name)));
         let leases = self.leases.get_or_init(|| self.names().map(lease).collect());
-        leases.iter().for_each(|lease| lease.server.retry_if_due());
+        for lease in leases {
+            lease.server.retry_if_due();
+        }
         leases
     }
 

@@ -30,9 +30,15 @@ pub fn parameters(schema: &Schema) -> Value {
 fn inline(schema: &mut Value, whole: &Value, open: &mut Vec<String>, budget: &mut usize) {
     const MOST_NESTED: usize = 8;
     match schema {
-        Value::Array(items) => items.iter_mut().for_each(|item| inline(item, whole, open, budget)),
+        Value::Array(items) => {
+            for item in items.iter_mut() {
+                inline(item, whole, open, budget);
+            }
+        }
         Value::Object(fields) => {
-            fields.values_mut().for_each(|field| inline(field, whole, open, budget));
+            for field in fields.values_mut() {
+                inline(field, whole, open, budget);
+            }
             let Some(Value::String(reference)) = fields.get("$ref").cloned() else { return };
             fields.shift_remove("$ref");
             let target = reference.strip_prefix('#').and_then(|path| whole.pointer(path));

@@ -23,16 +23,22 @@ impl ServerSecrets {
         let expanded =
             expanded.filter(|value| texts().chain(values()).any(|it| it.contains(value)));
         let mut secrets = Self::default();
-        values().map(String::as_str).chain(expanded).for_each(|value| secrets.add(value));
+        for value in values().map(String::as_str).chain(expanded) {
+            secrets.add(value);
+        }
         let credentials = server.headers.values().filter_map(|it| it.split_whitespace().last());
-        credentials.for_each(|value| secrets.add(value));
+        for value in credentials {
+            secrets.add(value);
+        }
 
         let proxies = env.iter().filter_map(|(name, value)| {
             name.to_str()?.to_uppercase().ends_with("_PROXY").then(|| value.to_str())?
         });
         let addresses = texts().chain(values()).map(String::as_str).chain(proxies);
         for url in addresses.filter_map(|text| Url::parse(text).ok()) {
-            url.password().into_iter().chain(url.query()).for_each(|part| secrets.add(part));
+            for part in url.password().into_iter().chain(url.query()) {
+                secrets.add(part);
+            }
         }
         secrets
     }
@@ -57,13 +63,14 @@ impl ServerSecrets {
         let given = given
             .filter_map(|(name, value)| Some((name.as_str(), value.split_whitespace().last()?)));
         let mut keys = Self::default();
-        given
-            .chain(expanded)
-            .filter(|(name, value)| is_key(name, value))
-            .for_each(|(_, it)| keys.add(it));
+        for (_, it) in given.chain(expanded).filter(|(name, value)| is_key(name, value)) {
+            keys.add(it);
+        }
         let addresses = texts().filter_map(|text| Url::parse(text).ok());
         let passwords = addresses.filter_map(|url| url.password().map(str::to_owned));
-        passwords.filter(|it| is_key("password", it)).for_each(|it| keys.add(&it));
+        for it in passwords.filter(|it| is_key("password", it)) {
+            keys.add(&it);
+        }
         keys
     }
 

@@ -33,10 +33,10 @@ impl App {
             OperatorAction::PreviewUndo(whose, then) => self.preview_undo(whose, then),
             OperatorAction::DiffToUndo(whose, back) => self.show_diff_before(whose, Some(*back)),
             OperatorAction::LeaveOut(preview, then) => {
-                self.choose_file_to_keep(&preview, then.as_ref())
+                self.choose_file_to_keep(&preview, then.as_ref());
             }
             OperatorAction::ShowUndo { preview, then, toggled } => {
-                self.show_undo(&preview, then, toggled)
+                self.show_undo(&preview, then, toggled);
             }
             OperatorAction::Question(id) => {
                 self.overlay = inbox::question(&self.scene.state, &id, None);
@@ -77,12 +77,12 @@ impl App {
             (KeyAction::Tell, step) => self.overlay = Some(rerun::tell(plan, step)),
             (KeyAction::Edit, Some(step)) => self.overlay = Some(rerun::edit(plan, step.step)),
             (KeyAction::ReplaceOutput, Some(step)) => {
-                self.overlay = Some(rerun::output(plan, step))
+                self.overlay = Some(rerun::output(plan, step));
             }
             (KeyAction::Edit | KeyAction::ReplaceOutput, None) => self.say("Select a step first"),
             (KeyAction::Pause, _) => match self.scene.state.status(plan) {
                 PlanStatus::Running | PlanStatus::Waiting => {
-                    self.request(Command::Pause { plan: id })
+                    self.request(Command::Pause { plan: id });
                 }
                 _ => self.request(Command::Resume { plan: id }),
             },

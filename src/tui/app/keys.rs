@@ -180,7 +180,7 @@ impl App {
             KeyAction::Send => self.send(),
             KeyAction::Newline => self.chat.composer.editor.insert("\n"),
             KeyAction::Editor => {
-                self.effects.push(TerminalEffect::Editor(self.chat.composer.text()))
+                self.effects.push(TerminalEffect::Editor(self.chat.composer.text()));
             }
             KeyAction::Search => self.search(""),
             KeyAction::Details => self.chat.transcript.toggle_details(),

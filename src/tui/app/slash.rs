@@ -50,12 +50,7 @@ impl App {
                 }
                 app.overlay = Some(rerun::parameters(to, &spec, &missing, params));
             }),
-            (Verb::PlanCheck, _) => self.with_plan_file(word, |app, spec| {
-                let outline = Graph::new(&spec)
-                    .map(|graph| Lanes::new(&graph).outline(&spec))
-                    .unwrap_or_default();
-                app.note(Role::Agent, format!("````\n{outline}\n````"));
-            }),
+            (Verb::PlanCheck, _) => self.with_plan_file(word, |app, spec| app.show_outline(&spec)),
             (Verb::PlanRevise, file) => {
                 self.revise_plan(&word, file.unwrap_or_default().to_owned(), params);
             }
@@ -63,7 +58,7 @@ impl App {
             (Verb::PlanResume, None) => self.request(Command::Resume { plan: word }),
             (Verb::PlanResume, Some(step)) => self.request(again(step, RerunScope::From)),
             (Verb::PlanRetry, steps) => {
-                self.request(again(steps.unwrap_or_default(), RerunScope::Only))
+                self.request(again(steps.unwrap_or_default(), RerunScope::Only));
             }
             (Verb::PlanTell, words) => {
                 self.tell(&word, items, words.unwrap_or_default().to_owned());
@@ -116,6 +111,11 @@ impl App {
         Ok(())
     }
 
+    fn show_outline(&mut self, spec: &PlanSpec) {
+        let outline = Graph::new(spec).map(|graph| Lanes::new(&graph).outline(spec));
+        self.note(Role::Agent, format!("````\n{}\n````", outline.unwrap_or_default()));
+    }
+
     fn list(
         &self,
         title: &'static str,
@@ -124,7 +124,9 @@ impl App {
     ) {
         self.read(read, move |app, Listing { items, problems }| {
             app.note(Role::Agent, reports::list(title, none, &items));
-            problems.into_iter().for_each(|problem| app.note(Role::Error, problem));
+            for problem in problems {
+                app.note(Role::Error, problem);
+            }
         });
     }
 

@@ -155,7 +155,7 @@ impl App {
         let state = &mut self.scene.state;
         match (&event.kind, &event.subject.plan_id) {
             (EventKind::PlanAborted { .. } | EventKind::PlanPruned, Some(plan)) => {
-                self.plans.forget(plan)
+                self.plans.forget(plan);
             }
             (EventKind::PlanCompleted { .. }, _) => {
                 let chosen = self.plans.chosen.as_ref().map(|chosen| chosen.plan.clone());

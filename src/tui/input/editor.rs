@@ -160,7 +160,9 @@ impl Editor {
         let row =
             (self.area.screen_cursor().row as u16).saturating_sub(self.area.scroll_offset().0);
         let marked = bounds.positions().find(|at| cells[*at].modifier.contains(CARET));
-        cells.content.iter_mut().for_each(|cell| cell.modifier.remove(CARET));
+        for cell in &mut cells.content {
+            cell.modifier.remove(CARET);
+        }
         VisibleRows { cells, caret: marked.unwrap_or(Position::new(bounds.width, row)), height }
     }
 

@@ -13,7 +13,9 @@ use reyn_protocol::text::{count, duration, one_line};
 pub fn order(items: &Items) -> impl Iterator<Item = usize> {
     let first = || items.failed().iter().chain(items.in_flight()).copied();
     let mut is_shown = vec![false; items.list.len()];
-    first().for_each(|at| is_shown[at] = true);
+    for at in first() {
+        is_shown[at] = true;
+    }
     first().chain((0..items.list.len()).filter(move |&at| !is_shown[at]))
 }
 

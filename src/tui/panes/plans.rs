@@ -127,10 +127,9 @@ impl PlansPane {
             }
             _ => {
                 self.unfolded.insert(target.plan.clone(), !folded);
-                self.chosen
-                    .iter_mut()
-                    .filter(|_| folded)
-                    .for_each(|chosen| *chosen = Target::of(plan, None));
+                for chosen in self.chosen.iter_mut().filter(|_| folded) {
+                    *chosen = Target::of(plan, None);
+                }
             }
         }
     }
@@ -195,7 +194,9 @@ impl PlansPane {
             let failures = self.failures.entry(plan.header.id.clone()).or_default();
             if unfolded {
                 failures.refresh(plan, room);
-                (0..failures.rows.len()).for_each(|row| push(Part::Cause(row)));
+                for row in 0..failures.rows.len() {
+                    push(Part::Cause(row));
+                }
             }
             for &step in lanes.order.iter().take_while(|_| unfolded) {
                 push(Part::Step(step));
@@ -205,7 +206,9 @@ impl PlansPane {
                         push(Part::Progress(step));
                     }
                     if self.opened.contains(&(id.clone(), own.id.clone())) {
-                        item_rows::order(items).for_each(|item| push(Part::Item(step, item)));
+                        for item in item_rows::order(items) {
+                            push(Part::Item(step, item));
+                        }
                     }
                     continue;
                 }
@@ -217,7 +220,9 @@ impl PlansPane {
                     StepState::Waiting | StepState::Delegated => 1,
                     _ => 0,
                 };
-                (0..lines).for_each(|line| push(Part::Detail { step, line, lines }));
+                for line in 0..lines {
+                    push(Part::Detail { step, line, lines });
+                }
             }
         }
         slots

@@ -142,7 +142,9 @@ impl ChatTranscript {
     /// Unfolds or folds every tool call and all reasoning.
     pub fn toggle_details(&mut self) {
         self.unfolded = !self.unfolded;
-        (0..self.items.len()).for_each(|at| self.unfold(at, self.unfolded));
+        for at in 0..self.items.len() {
+            self.unfold(at, self.unfolded);
+        }
         let mut live = live_reasoning();
         live.push(if self.unfolded { &self.live_reasoning } else { "" });
         self.reader.documents_mut()[self.items.len()] = live;

@@ -88,7 +88,9 @@ impl Terminal {
         let mut cells = Buffer::empty(Rect::new(0, 0, columns, rows));
         let cursor = view(&mut cells);
         if !self.colour {
-            cells.content.iter_mut().for_each(|cell| cell.fg = Color::Reset);
+            for cell in &mut cells.content {
+                cell.fg = Color::Reset;
+            }
         }
         let frame = Frame { cells, cursor };
         write(&frame.over(self.shown.as_ref())?)?;

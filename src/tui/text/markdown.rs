@@ -191,7 +191,9 @@ impl Writer {
                 }
             }
             TagEnd::Table => {
-                self.table.rows(self.room_left()).into_iter().for_each(|row| self.emit(row));
+                for row in self.table.rows(self.room_left()) {
+                    self.emit(row);
+                }
                 self.end_block();
             }
             TagEnd::TableHead | TagEnd::Emphasis | TagEnd::Strong | TagEnd::Strikethrough => {
@@ -216,7 +218,9 @@ impl Writer {
         self.leave_gap();
         self.margins.push(Margin { first: None, rest: Span::styled("▏ ", DIM) });
         for line in coloured.unwrap_or_else(plain) {
-            wrap(&line, self.room_left()).into_iter().for_each(|row| self.emit(row));
+            for row in wrap(&line, self.room_left()) {
+                self.emit(row);
+            }
         }
         self.margins.pop();
         self.end_block();
@@ -235,7 +239,9 @@ impl Writer {
     fn end_line(&mut self) {
         let line = std::mem::take(&mut self.line);
         if row_width(&line) > 0 {
-            wrap(&line, self.room_left()).into_iter().for_each(|row| self.emit(row));
+            for row in wrap(&line, self.room_left()) {
+                self.emit(row);
+            }
         }
     }
 

@@ -67,7 +67,9 @@ impl Reader {
         self.documents.splice(at..at, documents);
         let added = self.documents.len() - before;
         let places = self.shown.iter_mut().chain(self.top.as_mut().map(|top| &mut top.document));
-        places.filter(|document| **document >= at).for_each(|document| *document += added);
+        for document in places.filter(|document| **document >= at) {
+            *document += added;
+        }
     }
 
     /// The text of document `from` now lives in `to`; a view that is inside it goes along.

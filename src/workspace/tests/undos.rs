@@ -92,7 +92,9 @@ fn no_mix_of_edits_and_undos_loses_a_line_of_the_users_or_touches_git() {
 fn git_applies_the_patch_of_any_command() {
     let git_view = |mut tree: Tree| {
         tree.retain(|_, (mode, _)| *mode & 0o170_000 != 0o040_000);
-        tree.values_mut().for_each(|(mode, _)| *mode &= 0o170_100);
+        for (mode, _) in tree.values_mut() {
+            *mode &= 0o170_100;
+        }
         tree
     };
     for seed in 0..40 {

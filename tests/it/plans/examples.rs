@@ -31,7 +31,9 @@ fn the_migration_changes_each_file_until_its_check_passes() {
     });
     let project = with_example(&model, "migrate");
     let files = ["a.py", "b b.py", "c.py", "日本.py"].map(|name| format!("src/{name}"));
-    files.iter().for_each(|file| _ = project.write(file, "old_api()\n"));
+    for file in &files {
+        _ = project.write(file, "old_api()\n");
+    }
     project.run(&["plan", "run", "migrate"]).exits(3);
     assert_eq!(project.answer_only("trial", "allow").success().stdout, "Notes\n");
     assert!(files.iter().all(|file| project.read(file) == "new_api()\n"));

@@ -138,7 +138,9 @@ fn a_local_server_is_asked_for_the_context_that_it_has_loaded() {
             Reply::new().chunk(&from_ollama).more(long_text()),
             Reply::text("short"),
         ]);
-        documents.into_iter().for_each(|(path, document)| model.serve(path, document));
+        for (path, document) in documents {
+            model.serve(path, document);
+        }
         let project = configured(&model, "models: {standard: {model: m, api_base: URL}}");
         assert_refused(&model, run_plan(&two_steps(project)), 9000);
     }

@@ -35,8 +35,9 @@ fn thirty_rounds_cost_at_most_a_fifth_also_where_each_adds_over_twenty_blocks() 
         });
         let project = speaking(&server.model, "messages", PRICE);
         project.config(&(project.read("reyn.yaml") + "\nplan: {step_max_turns: 40}"));
-        (0..30 * calls)
-            .for_each(|n| _ = project.write(format!("{n}.txt"), "word ".repeat(480 / calls)));
+        for n in 0..30 * calls {
+            _ = project.write(format!("{n}.txt"), "word ".repeat(480 / calls));
+        }
         run_plan(&project).success();
         server.assert_refused_nothing();
         let share = share_paid(&project);

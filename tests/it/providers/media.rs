@@ -43,7 +43,9 @@ fn each_api_gets_an_image_and_a_pdf_in_its_own_form() {
         let server = Strict::start(looks);
         run_plan(&with_files(speaking(&server.model, api, ""))).success();
         let body = last_body(&server);
-        forms.into_iter().chain([PNG_DATA, PDF_DATA]).for_each(|part| assert_has(&body, part));
+        for part in forms.into_iter().chain([PNG_DATA, PDF_DATA]) {
+            assert_has(&body, part);
+        }
         // LiteLLM would drop it from there.
         assert!(!json!(server.model.requests()[1].results()).to_string().contains(PDF_DATA));
     }

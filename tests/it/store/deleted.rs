@@ -110,10 +110,14 @@ fn a_deletion_that_outlasts_the_work_loses_nothing() {
     let (model, _gate) = holding_b();
     let project = Project::new(&model);
     let files: Vec<_> = (0..700).map(|number| format!(".reyn/deep/{number}")).collect();
-    files.iter().for_each(|file| _ = project.write(file, ""));
+    for file in &files {
+        _ = project.write(file, "");
+    }
     let (owner, id) = project.start_plan(CHAIN);
     model.wait_for_step("b");
-    PARTS[1..].iter().for_each(|part| fs::remove_dir_all(project.path(part)).unwrap());
+    for part in &PARTS[1..] {
+        fs::remove_dir_all(project.path(part)).unwrap();
+    }
     owner.signal(Signal::TERM);
     for file in &files {
         fs::remove_file(project.path(file)).unwrap();
@@ -128,10 +132,14 @@ fn nothing_is_put_back_while_a_slow_deletion_goes_on() {
     let (model, gate) = holding_b();
     let project = Project::new(&model);
     let files: Vec<_> = (0..300).map(|number| format!(".reyn/deep/down/{number}")).collect();
-    files.iter().for_each(|file| _ = project.write(file, ""));
+    for file in &files {
+        _ = project.write(file, "");
+    }
     let (owner, id) = project.start_plan(CHAIN);
     model.wait_for_step("b");
-    PARTS[1..].iter().for_each(|part| fs::remove_dir_all(project.path(part)).unwrap());
+    for part in &PARTS[1..] {
+        fs::remove_dir_all(project.path(part)).unwrap();
+    }
     gate.open();
     for file in files.iter().map(String::as_str).chain([".reyn/.gitignore"]) {
         fs::remove_file(project.path(file)).unwrap();

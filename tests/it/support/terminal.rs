@@ -64,7 +64,9 @@ impl Project {
         command.args(&self.flags);
         command.cwd(&self.root);
         command.env_clear();
-        self.env.iter().for_each(|(name, value)| command.env(name, value));
+        for (name, value) in &self.env {
+            command.env(name, value);
+        }
         let pty = native_pty_system().openpty(size(columns, rows)).unwrap();
         let child = pty.slave.spawn_command(command).unwrap();
         let emulator = vt100::Parser::new(rows.try_into().unwrap(), columns.try_into().unwrap(), 0);

@@ -275,7 +275,9 @@ fn an_edit_says_where_it_landed_or_why_it_did_not() {
         "occurs 2 times, at lines 2, 3",
         "edited a.py: 1 replacement at line 2",
     ];
-    results.iter().zip(causes).for_each(|(result, cause)| assert_has(result, cause));
+    for (result, cause) in results.iter().zip(causes) {
+        assert_has(result, cause);
+    }
     assert_eq!(bench.project.read("a.py"), "def f():\n\tx = 2\n\treturn x\n");
 }
 

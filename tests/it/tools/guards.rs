@@ -18,7 +18,9 @@ fn places_that_hold_keys_ask_also_when_the_project_is_the_home_folder() {
     bench.project.write(".reyn/config.yaml", "catalogue: {url: null}");
     bench.project.env.insert("HOME".into(), bench.project.root.clone().into());
     let keys = [".ssh/work", ".aws/credentials", ".netrc", "dotfiles/kube/config", "old/id_rsa"];
-    keys.iter().for_each(|name| _ = bench.project.write(name, "hunter2"));
+    for name in &keys {
+        _ = bench.project.write(name, "hunter2");
+    }
     symlink("dotfiles/kube", bench.project.path(".kube")).unwrap();
     for name in keys {
         assert_has(bench.ask(read(name))["ask"]["warning"].as_str().unwrap(), "keys");
@@ -161,7 +163,9 @@ fn no_file_that_reyn_reads_can_hold_it_up() {
             assert!(!run.stderr.contains("out of memory"), "{run:?}");
         }
         _ = fs::remove_file(file);
-        content.into_iter().for_each(|content| fs::write(file, content).unwrap());
+        if let Ok(content) = content {
+            fs::write(file, content).unwrap();
+        }
     }
 }
 

@@ -72,7 +72,9 @@ fn everyday_commands_run_unasked_in_a_repository_and_in_a_worktree() {
             bench.project.by_hand("git rev-list --count HEAD"),
             if is_worktree { "2\n" } else { "1\n" }
         );
-        [hook, config, link].iter().for_each(|result| assert_has(result, "blocked by the sandbox"));
+        for result in &[hook, config, link] {
+            assert_has(result, "blocked by the sandbox");
+        }
     }
 }
 
@@ -215,7 +217,9 @@ fn an_approved_command_has_git_caches_tmp_and_a_terminal_but_not_the_home_folder
         shell("mkdir ~/.cargo/bin"),
     ]);
     assert_eq!(everyday, "[exit code 0, no output]");
-    [profile, programs].iter().for_each(|result| assert_has(result, "blocked by the sandbox"));
+    for result in &[profile, programs] {
+        assert_has(result, "blocked by the sandbox");
+    }
 }
 
 #[test]

@@ -90,7 +90,9 @@ fn a_pattern_that_finds_nothing_says_why() {
         "nothing was searched",
         "cannot span lines",
     ];
-    results.iter().zip(causes).for_each(|(result, cause)| assert_has(result, cause));
+    for (result, cause) in results.iter().zip(causes) {
+        assert_has(result, cause);
+    }
 }
 
 #[test]

@@ -17,9 +17,9 @@ fn a_write_over_an_unseen_change_is_refused() {
             read("note"),
             write("note", "mine\n"),
         ]);
-        [refused, blind]
-            .iter()
-            .for_each(|own| assert_has(own, "has changed since you read it; read it again"));
+        for own in &[refused, blind] {
+            assert_has(own, "has changed since you read it; read it again");
+        }
         assert_has(&text, "2\ttheirs");
         assert!(bench.project.read("note").ends_with("theirs\n"));
     }

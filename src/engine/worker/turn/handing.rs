@@ -81,7 +81,9 @@ impl CapableTurn<'_> {
             Some(ChildWork::Plan { plan, .. }) if !self.awaits() => Ok(started(&plan.header.id)),
             _ => Err(Stop::Suspended),
         };
-        children.into_iter().for_each(|child| self.worker.start(child));
+        for child in children {
+            self.worker.start(child);
+        }
         result
     }
 
@@ -156,7 +158,9 @@ impl CapableTurn<'_> {
             )));
         }
         // Every step that has tools gets it anyway.
-        steps.iter_mut().for_each(|step| step.tools.retain(|tool| tool != GIVE_UP));
+        for step in &mut steps {
+            step.tools.retain(|tool| tool != GIVE_UP);
+        }
         let mut spec = PlanSpec { goal, params, steps };
         spelling::restore(&mut spec, || numbers::read_as_written(&call.arguments))
             .map_err(Refusal::from)?;

@@ -113,7 +113,9 @@ impl TurnWork {
             });
         }
         let must_wait = awaited && !new.is_empty();
-        new.into_iter().for_each(|child| worker.start(child));
+        for child in new {
+            worker.start(child);
+        }
         if must_wait { Err(Stop::Suspended) } else { Ok(()) }
     }
 

@@ -136,10 +136,9 @@ fn step_line(plan: &Plan, at: usize) -> String {
     let spec = plan.step_spec(at);
     let mut line = format!("- {} ({}", spec.id, standing(plan, at.into()));
     let counts = plan.steps()[at].listed().map(Items::summary);
-    counts
-        .into_iter()
-        .chain(spec.notes())
-        .for_each(|note| _ = write!(line, "; {}", one_line(&note, 200)));
+    for note in counts.into_iter().chain(spec.notes()) {
+        _ = write!(line, "; {}", one_line(&note, 200));
+    }
     let _ = write!(line, "): {}", one_line(spec.title(), 160));
     if let Some(output) = plan.steps()[at].output() {
         let _ = write!(line, "\n  result: {}", one_line(output, 200));
@@ -160,7 +159,9 @@ fn of_step(state: &State, plan: &Plan, at: UnitPlace) -> String {
         spec.notes().join("; "),
     );
     let items = plan.steps()[at.step].listed().filter(|_| at.item.is_none());
-    items.into_iter().for_each(|items| _ = write!(head, "\n{}", items.summary()));
+    if let Some(items) = items {
+        _ = write!(head, "\n{}", items.summary());
+    }
     let calls = tape.entries().iter().rev().filter_map(|entry| match entry {
         TapeEntry::Intent { tool, action, .. } => {
             Some(format!("- {tool} {}", abridge(action, 300)))

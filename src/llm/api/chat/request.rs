@@ -178,7 +178,9 @@ impl Body<'_> {
         let before = last_reply.and_then(|at| at.checked_sub(1));
         let last = messages.len().checked_sub(1).filter(|_| !marks_last_itself);
         let ends = [before, last].into_iter().flatten().filter(|_| goes_on);
-        system.into_iter().chain(ends).for_each(|at| messages[at].mark());
+        for at in system.into_iter().chain(ends) {
+            messages[at].mark();
+        }
         if marks_last_itself && goes_on {
             self.options.entry("cache_control").or_insert(json!({"type": "ephemeral"}));
         }

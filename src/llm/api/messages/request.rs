@@ -110,7 +110,9 @@ fn options(to: &Recipient, request: &Request, can_think_on_a_budget: bool) -> Ma
 
 impl Conversation {
     fn note(&mut self, blocks: &[Value]) {
-        blocks.iter().for_each(|block| self.digest.update(block.to_string().as_bytes()));
+        for block in blocks {
+            self.digest.update(block.to_string().as_bytes());
+        }
     }
 
     fn binding(&self) -> String {
@@ -137,7 +139,9 @@ impl Conversation {
     /// mark, and one round of parallel calls can add more.
     fn mark_ends(&mut self) {
         let users = self.messages.iter_mut().rev().filter(|(role, _)| *role == "user");
-        users.take(2).for_each(|(_, content)| mark(content));
+        for (_, content) in users.take(2) {
+            mark(content);
+        }
     }
 
     /// On a budget, a turn of tool calls has to have begun with thinking.

@@ -180,7 +180,9 @@ impl Login {
     fn note(&self, saved: &SavedLogin) {
         let tokens = ["access_token", "refresh_token"].map(|kind| saved.token(kind));
         let mut seen = lock(&self.seen);
-        tokens.iter().chain([&saved.client_secret]).flatten().for_each(|secret| seen.add(secret));
+        for secret in tokens.iter().chain([&saved.client_secret]).flatten() {
+            seen.add(secret);
+        }
     }
 }
 

@@ -153,6 +153,8 @@ fn a_link_is_followed_only_within_the_project() {
 fn servers_that_are_added_at_once_all_arrive() {
     let project = Project::bare();
     let adding = ["a", "b", "c", "d"].map(|name| project.spawn(&["mcp", "add", name, "true"]));
-    adding.into_iter().for_each(|running| drop(running.wait().success()));
+    for running in adding {
+        drop(running.wait().success());
+    }
     assert_eq!(servers(&project).as_object().unwrap().len(), 4);
 }
