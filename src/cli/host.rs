@@ -57,7 +57,10 @@ impl ProjectHost {
     fn review(&self, whose: &ChangeOwner) -> Result<(Review, WorkSelection), Refusal> {
         let review = self.open_review().map_err(refusal)?;
         let selection = select(&self.context().archive, &review.history, whose)?;
-        Ok((review, selection.ok_or_else(|| refusal("no changes to files are recorded"))?))
+        Ok((
+            review,
+            selection.ok_or_else(|| Refusal::not_found("no changes to files are recorded"))?,
+        ))
     }
 
     fn open_review(&self) -> io::Result<Review> {
@@ -170,7 +173,8 @@ impl Host for ProjectHost {
         let (here, root) = (self.typed_path(path), self.context().config.project.root().join(path));
         let file = if root.exists() && !here.exists() { root } else { here };
         let file = plans::file::find(&self.context().config, file, Path::new(path));
-        file.and_then(|file| plans::file::read_file(&file)).map_err(refusal)
+        file.and_then(|file| plans::file::read_file(&file))
+            .map_err(|fault| Refusal::invalid(fault.to_string()))
     }
 
     fn save_plan(&self, path: &str, spec: &PlanSpec) -> Result<(), Refusal> {

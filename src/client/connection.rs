@@ -2,7 +2,6 @@
 
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, future};
-use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 use tokio::sync::mpsc;
@@ -102,11 +101,5 @@ impl Connection {
     pub(super) async fn closed(&mut self) -> Result<(), ClientError> {
         let ended = clock::timeout(PATIENCE, self.incoming.by_ref().count()).await;
         ended.map(drop).ok_or(ClientError::silent(self.pid))
-    }
-
-    pub(super) fn terminate(&self) {
-        if let Some(pid) = self.pid.and_then(|pid| Pid::from_raw(pid.cast_signed())) {
-            let _ = kill_process(pid, Signal::TERM);
-        }
     }
 }

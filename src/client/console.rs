@@ -128,7 +128,7 @@ impl Keeper {
 
     async fn refuse_pending(&mut self, reason: &str) -> Option<()> {
         for number in std::mem::take(&mut self.pending).into_keys() {
-            self.show(ToClient::Receipt(number, Err(Refusal::busy(reason.to_owned())))).await?;
+            self.show(ToClient::Receipt(number, Err(Refusal::failed(reason)))).await?;
         }
         Some(())
     }

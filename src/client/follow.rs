@@ -5,7 +5,9 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 
 use super::{ClientError, Connection};
-use reyn_core::link::{ClientRole, Farewell, FollowedWork, ToClient, ToEngine, WaitingWork};
+use reyn_core::link::{
+    ClientRole, Farewell, FollowedWork, Receipt, ToClient, ToEngine, WaitingWork,
+};
 use reyn_core::plan::Plan;
 use reyn_core::state::{EventQuery, State};
 use reyn_host::config::Config;
@@ -79,11 +81,9 @@ impl<'a> Follower<'a> {
 
     /// From the start of the plan's latest run.
     pub async fn plan(mut self, plan: &Plan) -> Result<WorkAtRest, ClientError> {
-        // A plan of format 1 does not say where that is, but it ends after its last result.
-        let results = plan.steps().iter().map(|step| step.unit.current.output_seq);
-        let began = Some(plan.progress().began).filter(|&seq| seq > 0).or(results.max());
-        self.last = Some(began.unwrap_or(0).saturating_sub(1));
-        (self.work, self.is_for_one_plan) = (FollowedWork::of_plan(&plan.header), true);
+        self.last = Some(plan.progress().began.saturating_sub(1));
+        self.work = FollowedWork::of_plan(&plan.header);
+        self.is_for_one_plan = true;
         self.rejoin().await
     }
 
@@ -118,14 +118,15 @@ impl<'a> Follower<'a> {
                 Some(ToClient::Receipt(_, Err(refusal))) => {
                     return Err(ClientError::Refused(refusal.message));
                 }
-                Some(ToClient::Receipt(_, Ok(receipt))) if receipt.has_failed => {
-                    return Err(ClientError::Failed(receipt.note));
+                Some(ToClient::Receipt(_, Ok(Receipt { failure: Some(failure), .. }))) => {
+                    return Err(ClientError::Failed(failure.message));
                 }
                 Some(ToClient::Receipt(_, Ok(receipt))) if self.last.is_some() => {
                     self.catch_up(receipt.seq)?;
                 }
                 Some(ToClient::Receipt(_, Ok(receipt))) => {
-                    (self.work, self.last) = (receipt.work, Some(receipt.seq));
+                    self.work = receipt.work;
+                    self.last = Some(receipt.seq);
                     self.show(Followed::Note(receipt.note));
                 }
                 Some(ToClient::Event(event)) => {
@@ -195,7 +196,8 @@ impl<'a> Follower<'a> {
                     self.take(Arc::new(event));
                 }
             }
-            (query.after, self.last) = (Some(end), Some(end));
+            query.after = Some(end);
+            self.last = Some(end);
         }
     }
 }
@@ -203,7 +205,8 @@ impl<'a> Follower<'a> {
 /// Gives an answer or a result its whole text, which the event log cuts short. `stored` is the
 /// completed plan that was read last.
 fn restore(event: &mut Event, state: &State, archive: &Archive, stored: &mut Option<Plan>) {
-    let (seq, subject) = (event.seq, &event.subject);
+    let seq = event.seq;
+    let subject = &event.subject;
     let id = subject.own_plan();
     if let Some(id) = id.filter(|id| !state.plans.contains_key(*id))
         && stored.as_ref().is_none_or(|plan| plan.header.id != *id)

@@ -92,7 +92,8 @@ pub async fn connect(
         return Err(ClientError::Refused(descent::REFUSAL.to_owned()));
     }
     let Some((owner, mut connection)) = Connection::open(project).await? else { return Ok(None) };
-    let (Greeting { pid, version: theirs, is_idle, .. }, version) = (owner, Version::own());
+    let Greeting { pid, version: theirs, is_idle, .. } = owner;
+    let version = Version::own();
     if theirs != version {
         let is_newer = version.compare(&theirs) == Ordering::Greater;
         if is_newer && is_idle {
@@ -120,7 +121,8 @@ pub async fn attach(
     launch: &Launch,
     role: ClientRole,
 ) -> Result<Connection, ClientError> {
-    let (mut pacing, mut has_started) = (Pacing::default(), false);
+    let mut pacing = Pacing::default();
+    let mut has_started = false;
     loop {
         if let Some(connection) = connect(project, launch, role).await? {
             return Ok(connection);
@@ -136,13 +138,9 @@ pub async fn attach(
 /// Ends the owner, and gives its process id once it has gone.
 pub async fn stop(project: &Project) -> Result<Option<u32>, ClientError> {
     let Some((owner, mut connection)) = owner(project).await? else { return Ok(None) };
-    if owner.version.takes_requests() {
-        connection.send(ToEngine::Stop);
-        if let Some(ToClient::Bye(Farewell::Refused(reason))) = connection.next().await? {
-            return Err(ClientError::Refused(reason));
-        }
-    } else {
-        connection.terminate();
+    connection.send(ToEngine::Stop);
+    if let Some(ToClient::Bye(Farewell::Refused(reason))) = connection.next().await? {
+        return Err(ClientError::Refused(reason));
     }
     connection.closed().await.map(|()| Some(owner.pid))
 }

@@ -65,7 +65,8 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
 
     fn resume(&mut self, id: &PlanId, root: ChainId) -> Result<OrderOutcome, Refusal> {
         let plan = &self.state.plans[id];
-        let (subject, progress) = (Subject::plan(&plan.header), plan.progress());
+        let subject = Subject::plan(&plan.header);
+        let progress = plan.progress();
         if progress.outcome == Some(PlanOutcome::Completed) {
             return Ok(OrderOutcome::saying(format!(
                 "plan {id} is complete; `plan resume {id} --from STEP` runs part of it again"
@@ -75,9 +76,11 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
             let note = format!("plan {id} is paused at a limit; answer its question to go on");
             return Ok(OrderOutcome { note, ..OrderOutcome::waking(root) });
         }
-        if let Some(holder) = self.state.holder(id).filter(|_| !progress.paused) {
+        if !progress.paused
+            && let Some(holder) = self.state.holder(id)
+        {
             let holder = &holder.header.id;
-            return Err(Refusal::busy(format!(
+            return Err(Refusal::wrong_state(format!(
                 "plan {id} is paused with plan {holder}; resume that one"
             )));
         }

@@ -132,11 +132,6 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         }
     }
 
-    /// Whether an order waits for its plan to be read.
-    pub fn is_loading(&self) -> bool {
-        !self.parked.is_empty()
-    }
-
     fn knows(&self, id: &PlanId) -> bool {
         self.state.plans.contains_key(id) || self.unreadable.contains_key(id)
     }
@@ -149,7 +144,8 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         match found {
             Ok(FoundPlan::Plan(plan)) => self.state.insert_plan(*plan),
             Ok(FoundPlan::Unreadable { agent, cause, .. }) => {
-                (refusal, unreadable) = (FoundPlan::refusal(id, &cause), Some(agent));
+                refusal = FoundPlan::refusal(id, &cause);
+                unreadable = Some(agent);
             }
             Err(error) => refusal = error,
         }
@@ -157,7 +153,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
             let discards = matches!(order.action, OrderAction::Control(_, PlanControl::Discard));
             if self.knows(id) {
                 self.obey(client, number, order);
-            } else if let Some(agent) = unreadable.take_if(|_| discards) {
+            } else if discards && let Some(agent) = unreadable.take() {
                 self.answer_with(client, number, |this| {
                     this.abort(Subject { plan_id: Some(id.clone()), ..Subject::agent(agent) });
                     Ok(OrderOutcome::default())
@@ -186,7 +182,8 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         number: u64,
         act: impl FnOnce(&mut Self) -> Result<OrderOutcome, Refusal>,
     ) {
-        let (seq, first) = (self.state.seq, self.commit.events.len());
+        let seq = self.state.seq;
+        let first = self.commit.events.len();
         let receipt = act(self).map(|OrderOutcome { note, roots }| Receipt {
             note,
             seq,
@@ -208,8 +205,10 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         match action {
             OrderAction::Send { root, agent, conversation, text, mode, joins } => {
                 let conversation_id = self.join(&agent, conversation, is_unattended(&root))?;
-                let joined = conversation_id.as_ref().filter(|_| joins);
-                if let Some(done) = joined.and_then(|id| self.join_turn(id, &text)) {
+                if joins
+                    && let Some(id) = &conversation_id
+                    && let Some(done) = self.join_turn(id, &text)
+                {
                     return Ok(done);
                 }
                 let note = conversation_id.as_ref().and_then(|id| self.note_on_interrupted(id));

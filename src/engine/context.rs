@@ -189,12 +189,13 @@ impl Context {
     pub fn skill(&self, agent: &AgentName, name: &str) -> Result<Arc<Skill>, Refusal> {
         let allowed = self.skills_of(agent)?;
         allowed.get(name).cloned().ok_or_else(|| {
-            let fault = match self.skills.catalogue().get(name) {
-                Some(_) => format!("skill {name} is not in the allowed_skills of agent {agent}"),
-                None => format!("unknown skill {name:?}"),
-            };
             let skills = text::list(allowed.skills.iter().map(|skill| &skill.name));
-            Refusal::not_found(format!("{fault}; the skills are: {skills}"))
+            match self.skills.catalogue().get(name) {
+                Some(_) => Refusal::denied(format!(
+                    "skill {name} is not in the allowed_skills of agent {agent}; the skills are: {skills}"
+                )),
+                None => Refusal::not_found(format!("unknown skill {name:?}; the skills are: {skills}")),
+            }
         })
     }
 

@@ -1,12 +1,14 @@
 //! How sessions and workers reach the runtime.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use super::{Context, Pools};
 use reyn_coordinator::{ClientId, Coordinator, Input};
-use reyn_core::link::ToClient;
+use reyn_core::link::{ClientRole, Receipt, ToClient};
 use reyn_host::config::Project;
-use reyn_protocol::ChainId;
+use reyn_protocol::{ChainId, Refusal};
 use reyn_store::WriterNews;
 use reyn_workspace::Workspace;
 use tokio::sync::{mpsc, oneshot};
@@ -44,6 +46,21 @@ impl EngineHandle {
         self.send(RuntimeMessage::Input(input));
     }
 
+    /// Makes a new client known, whose messages go to `outgoing`.
+    pub fn attach(
+        &self,
+        role: ClientRole,
+        own: &Context,
+        outgoing: mpsc::UnboundedSender<ToClient>,
+    ) -> ClientId {
+        static CLIENTS: AtomicU64 = AtomicU64::new(0);
+        let client = CLIENTS.fetch_add(1, Ordering::Relaxed);
+        let idle = Duration::from_secs_f64(own.config.settings.engine.idle_seconds);
+        self.send(RuntimeMessage::Join(client, outgoing));
+        self.input(Input::Attached { client, role, idle });
+        client
+    }
+
     /// What it sees may have changed by the time that an order based on it arrives. It never ends if
     /// the engine has, as its client is then told so.
     pub async fn peek<T: Send + 'static>(
@@ -59,4 +76,16 @@ impl EngineHandle {
             Err(_) => std::future::pending().await,
         }
     }
+}
+
+/// For a client of one command. It never ends if the engine does, which then ends whoever waits.
+pub async fn first_receipt(
+    mut updates: mpsc::UnboundedReceiver<ToClient>,
+) -> Result<Receipt, Refusal> {
+    while let Some(update) = updates.recv().await {
+        if let ToClient::Receipt(_, receipt) = update {
+            return receipt;
+        }
+    }
+    std::future::pending().await
 }

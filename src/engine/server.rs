@@ -4,7 +4,6 @@ use std::io;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use serde_json::json;
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{UnixListener, UnixStream};
@@ -44,8 +43,12 @@ pub struct SocketServer {
 
 impl SocketServer {
     pub fn start(engine: &EngineHandle) -> io::Result<Self> {
-        let (connections, closing) = (TaskTracker::new(), CancellationToken::new());
-        let mut server = Self { engine: engine.clone(), accepting: None, connections, closing };
+        let mut server = Self {
+            engine: engine.clone(),
+            accepting: None,
+            connections: TaskTracker::new(),
+            closing: CancellationToken::new(),
+        };
         server.listen()?;
         Ok(server)
     }
@@ -56,7 +59,8 @@ impl SocketServer {
 
     fn listen(&mut self) -> io::Result<()> {
         let listener = UnixListener::from_std(socket::listen(&self.engine.project)?)?;
-        let (engine, connections) = (self.engine.clone(), self.connections.clone());
+        let engine = self.engine.clone();
+        let connections = self.connections.clone();
         let closing = self.closing.clone();
         self.accepting = Some(AbortOnDropHandle::new(tokio::spawn(async move {
             loop {
@@ -102,8 +106,7 @@ async fn serve(
         return Ok(());
     };
     if is_work {
-        let refusal = ToClient::Bye(Farewell::Refused(descent::REFUSAL.to_owned()));
-        return writer.write_all(&socket::line(&refusal)).await;
+        return refuse(writer, descent::REFUSAL.to_owned()).await;
     }
     let (role, launch) = match serde_json::from_str(&first) {
         Ok(ToEngine::Hello { version, role, launch }) if version == Version::own() => {
@@ -119,15 +122,20 @@ async fn serve(
             engine.input(Input::Retire);
             return Ok(());
         }
-        _ => return writer.write_all(&socket::line(&refusal_of_other_version())).await,
+        _ => {
+            let reason = format!(
+                "process {} runs this project with {}, which is not this version; use that reyn, \
+                 or end it with its `reyn stop`",
+                std::process::id(),
+                Version::own()
+            );
+            return refuse(writer, reason).await;
+        }
     };
     let project = engine.project.clone();
     let config = match blocking(move || Config::load(project, launch, false)).await {
         Ok(config) => config,
-        Err(error) => {
-            let refusal = ToClient::Bye(Farewell::Refused(error.0));
-            return writer.write_all(&socket::line(&refusal)).await;
-        }
+        Err(error) => return refuse(writer, error.0).await,
     };
     let (incoming, outgoing) = session::open(&engine, role, Context::new(config, &engine.pools));
     tokio::select! {
@@ -152,20 +160,13 @@ async fn greet(
         consoles,
         is_idle,
         delay,
-        ..Greeting::default()
     };
     writer.write_all(&socket::line(&greeting)).await.ok()?;
     lines.next().await?.ok()
 }
 
-/// In the form that release 0.1 reads. Later ones see the version in the greeting.
-fn refusal_of_other_version() -> serde_json::Value {
-    let (pid, version) = (std::process::id(), Version::own());
-    let refusal = format!(
-        "process {pid} runs this project with {version}, which is not this version; use that reyn, \
-         or end it with its `reyn stop`"
-    );
-    json!({"receipt": {"Err": refusal}})
+async fn refuse(mut writer: OwnedWriteHalf, reason: String) -> io::Result<()> {
+    writer.write_all(&socket::line(&ToClient::Bye(Farewell::Refused(reason)))).await
 }
 
 async fn read(mut lines: Lines, incoming: mpsc::UnboundedSender<ToEngine>) {
@@ -190,9 +191,10 @@ async fn write(
         }
         let mut rest = bytes.as_slice();
         while !rest.is_empty() {
-            let written = clock::timeout(STALL, writer.write(rest)).await;
-            let written = written.filter(|_| outgoing.len() < BACKLOG);
-            rest = &rest[written.ok_or(io::ErrorKind::TimedOut)??..];
+            match clock::timeout(STALL, writer.write(rest)).await {
+                Some(written) if outgoing.len() < BACKLOG => rest = &rest[written?..],
+                _ => return Err(io::ErrorKind::TimedOut.into()),
+            }
         }
     }
     Ok(())

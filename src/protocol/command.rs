@@ -126,6 +126,15 @@ impl Command {
         Some(ChangeOwner::of_plan(plan.clone(), step.iter().cloned().collect(), items.clone()))
     }
 
+    pub fn may_wait_for_server(&self) -> bool {
+        matches!(self, Self::RunPlan { .. } | Self::PrepareModel | Self::ShowPrompt { .. })
+    }
+
+    /// Whether it undoes or redoes changes to files.
+    pub fn reverses_changes(&self) -> bool {
+        matches!(self, Self::Undo(..) | Self::Redo | Self::UndoBefore(..))
+    }
+
     /// Whether it can lead to a model call.
     pub fn runs_work(&self) -> bool {
         if let Self::UndoBefore(command, _) = self {

@@ -26,7 +26,7 @@ pub enum RefusalKind {
     WrongState,
     /// A rule, a limit or a lack of trust forbids it.
     Denied,
-    /// It was sound, and something that it needed could not be read or written.
+    /// It was sound, and something that it needed could not be read, written or reached.
     Failed,
 }
 
@@ -53,6 +53,11 @@ impl Refusal {
 
     pub fn failed(message: impl Into<String>) -> Self {
         Self { kind: RefusalKind::Failed, message: message.into() }
+    }
+
+    /// Puts `context` and a colon before the message, and keeps the kind.
+    pub fn within(self, context: &str) -> Self {
+        Self { message: format!("{context}: {}", self.message), ..self }
     }
 }
 

@@ -6,9 +6,10 @@ use std::ops::{ControlFlow, Range};
 
 use super::answers::{HistoryLine, SeenLine};
 use super::lines::{self, Direction, LineFile};
-use super::{Layout, LoadedState, StoreError, load, plans, versioned};
+use super::{Layout, LoadedState, StoreError, load, plans, upgrade, versioned};
 use reyn_core::plan::Plan;
-use reyn_core::state::{Conversation, EventQuery, UnreadablePlan};
+use reyn_core::state::{Conversation, EventQuery, Turn, UnreadablePlan};
+use reyn_core::tape::Transcript;
 use reyn_host::config::Project;
 use reyn_protocol::{AgentName, ChatEntry, Event, PlanHeader, PlanId, Seq};
 
@@ -85,6 +86,22 @@ impl Archive {
             Some(line.into_entry(history)).filter(wanted)
         };
         page.read(&self.layout, &files, from_log, from_file, |entry| entry.seq)
+    }
+
+    /// What `turn` sees of its conversation. Of one that began in format 1, it sees the first
+    /// `head_size` messages before the summary.
+    pub fn transcript(
+        &self,
+        conversation: &Conversation,
+        turn: &Turn,
+        head_size: usize,
+    ) -> io::Result<Transcript> {
+        let mut start = Transcript::default();
+        let Some(seen) = turn.sees.clone() else { return Ok(start) };
+        if seen.start < conversation.unnamed {
+            start.messages = upgrade::messages(self, conversation, turn.id, head_size)?;
+        }
+        Ok(start.with(self.seen_in(conversation, seen)?))
     }
 
     /// The events in `range` that a model's view of the conversation is made from.

@@ -91,6 +91,7 @@ pub fn read(
     };
     let plan = match (started, snapshot) {
         (_, Ok(Snapshot { header, mut progress, .. })) => {
+            upgrade::start_of_run(&mut progress);
             retyping::snapshot(&mut progress);
             Plan::restore(header, spec, progress)
         }

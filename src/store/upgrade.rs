@@ -6,10 +6,17 @@ use std::io;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Layout, conversations};
-use reyn_core::state::State;
+use super::{Archive, Layout, conversations};
+use reyn_core::plan::PlanProgress;
+use reyn_core::state::{Conversation, State};
 use reyn_core::tape::Tape;
-use reyn_protocol::{AgentName, ConversationId, Event, EventKind, PlanId, Seq, Text, Usage};
+use reyn_protocol::{
+    AgentName, ChatEntry, ConversationId, Event, EventKind, Message, PlanId, Role, Seq, Text,
+    Usage, text,
+};
+
+/// Of the messages that a conversation's summary does not cover.
+const MOST_UNSUMMARISED: usize = 200;
 
 /// An agent had one conversation at a time, and the checkpoint knew only that one.
 #[derive(Deserialize)]
@@ -81,6 +88,42 @@ pub fn snapshot(mut old: Value) -> Value {
         *step = json!({"id": unit["id"], "edits": edits, "unit": unit});
     }
     old
+}
+
+/// A plan did not say where its latest run began, but that run ends after its last result. The
+/// gap outlasts a rewrite of the snapshot in format 2.
+pub fn start_of_run(progress: &mut PlanProgress) {
+    if progress.began == 0 {
+        let results = progress.steps.iter().map(|step| step.unit.current.output_seq);
+        progress.began = results.max().unwrap_or(0);
+    }
+}
+
+/// A conversation kept only what was said: a head, a summary, and the messages after that.
+pub fn messages(
+    archive: &Archive,
+    conversation: &Conversation,
+    turn: Seq,
+    head_size: usize,
+) -> io::Result<Vec<Message>> {
+    let end = conversation.unnamed + 1;
+    let wanted = |entry: &ChatEntry| {
+        entry.role.is_conversation() && (entry.role != Role::User || entry.seq < turn)
+    };
+    let unsummarised = conversation.summarised + 1..end;
+    let tail = archive.last_chat(conversation, unsummarised, MOST_UNSUMMARISED, wanted)?;
+    let before_tail = 0..tail.first().map_or(end, |entry| entry.seq);
+    let head = archive.first_chat(conversation, before_tail, head_size, wanted)?;
+    let message = |entry: ChatEntry| match (entry.role, &entry.meta.from) {
+        (Role::User, Some(peer)) => {
+            Message::User(format!("[from agent {peer}] {}", entry.text).into())
+        }
+        (Role::User, None) => Message::User(entry.text),
+        _ => Message::assistant(entry.text),
+    };
+    let summary = text::titled("Summary of what was said next", &conversation.summary);
+    let summary = (!summary.is_empty()).then(|| Message::User(summary.into()));
+    Ok(head.into_iter().map(message).chain(summary).chain(tail.into_iter().map(message)).collect())
 }
 
 /// A child was named in words, as `plan ID` or `agent NAME`.

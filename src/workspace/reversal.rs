@@ -11,7 +11,7 @@ use super::tree::FileTree;
 use super::version::{FileChange, by_path, with_content};
 use super::writing::Edits;
 use super::{databases, git_history, shared_edits};
-use reyn_protocol::text;
+use reyn_protocol::{Refusal, text};
 
 /// Why nothing was changed.
 #[derive(Debug, thiserror::Error)]
@@ -19,9 +19,19 @@ pub enum UndoError {
     #[error("{0}")]
     Nothing(String),
     #[error("{0}")]
-    Refused(String),
+    Refused(Refusal),
     #[error("{0}")]
     Io(#[from] io::Error),
+}
+
+impl From<UndoError> for Refusal {
+    fn from(error: UndoError) -> Self {
+        match error {
+            UndoError::Nothing(why) => Self::not_found(why),
+            UndoError::Refused(refusal) => refusal,
+            UndoError::Io(error) => Self::failed(error.to_string()),
+        }
+    }
 }
 
 pub struct Reversing {
@@ -161,9 +171,11 @@ impl ChangeHistory {
         let lost = changes.iter().flat_map(|change| &change.lost_entries);
         let paths: Vec<_> = files.chain(lost.map(|lost| &lost.repository)).collect();
         match kept.iter().find(|given| !paths.iter().any(|path| is_named(path, given))) {
-            Some(given) if !paths.is_empty() => Err(UndoError::Refused(format!(
-                "{selection} has no change to {given:?}; give paths from the project's root, as the preview shows them"
-            ))),
+            Some(given) if !paths.is_empty() => {
+                Err(UndoError::Refused(Refusal::not_found(format!(
+                    "{selection} has no change to {given:?}; give paths from the project's root, as the preview shows them"
+                ))))
+            }
             _ => Ok(()),
         }
     }
@@ -225,10 +237,10 @@ fn own_changes<'a>(
         });
     }
     if let Some((files, others)) = with_other_authors(selection, &doubtful) {
-        return Err(UndoError::Refused(format!(
+        return Err(UndoError::Refused(Refusal::wrong_state(format!(
             "{files} changed while commands of {others} ran too, so the change may be theirs. \
              Only an undo that covers them all, such as that of a whole plan, takes it back"
-        )));
+        ))));
     }
     if !has_work {
         let nothing = format!("{selection} has no changes to undo");
@@ -307,8 +319,8 @@ pub fn check(conflicts: &BTreeSet<ProjectPath>) -> Result<(), UndoError> {
         return Ok(());
     }
     let files = text::list(conflicts.iter().map(ToString::to_string));
-    Err(UndoError::Refused(format!(
+    Err(UndoError::Refused(Refusal::wrong_state(format!(
         "later edits conflict in {files}. Take those edits back first, or leave the file out with \
          `undo --keep PATH`"
-    )))
+    ))))
 }

@@ -197,7 +197,9 @@ impl Review {
         });
         match checked {
             Ok(()) | Err(UndoError::Nothing(_)) => Ok(preview),
-            Err(UndoError::Refused(why)) => Ok(UndoPreview { refusal: Some(why), ..preview }),
+            Err(UndoError::Refused(why)) => {
+                Ok(UndoPreview { refusal: Some(why.message), ..preview })
+            }
             Err(UndoError::Io(error)) => Err(error),
         }
     }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tokio::sync::OwnedMutexGuard;
+use tokio::sync::{Notify, OwnedMutexGuard};
 
 use super::history::{Author, ChangeHistory, WorkSelection};
 use super::limits::TrackingLimits;
@@ -31,6 +31,8 @@ struct Shared {
     recorder: Arc<tokio::sync::Mutex<Recorder>>,
     /// The commands that wait for a scan: those that begin, and those that have ended.
     queue: Mutex<(Vec<Start>, Vec<u64>)>,
+    /// Tells that commands of the queue have had their scan.
+    scanned: Notify,
     ids: AtomicU64,
     /// The leases that have ended, each with whether its unit has too. Whoever gets the recorder next
     /// takes their copies back first.
@@ -62,6 +64,7 @@ impl Workspace {
             project: project.clone(),
             recorder: Arc::new(recorder.into()),
             queue: Mutex::default(),
+            scanned: Notify::new(),
             ids: AtomicU64::new(0),
             ended: Mutex::default(),
             outputs,
@@ -189,8 +192,10 @@ impl Workspace {
         if starts.is_empty() && ended.is_empty() {
             return Vec::new();
         }
-        let pass = |recorder: &mut Recorder| {
+        let shared = self.0.clone();
+        let pass = move |recorder: &mut Recorder| {
             recorder.pass(starts, ended);
+            shared.scanned.notify_waiters();
             recorder.take_notices()
         };
         off_thread(recorder, pass).await.1
@@ -246,8 +251,16 @@ impl Workspace {
         self.revise(Recorder::redo).await
     }
 
-    pub async fn is_running(&self, selection: WorkSelection) -> bool {
-        self.with(move |it| it.is_running(&selection)).await.unwrap_or(false)
+    /// Waits until no command of `selection` runs.
+    pub async fn commands_ended(&self, selection: &WorkSelection) {
+        loop {
+            let scanned = self.0.scanned.notified();
+            let selection = selection.clone();
+            if !self.with(move |it| it.is_running(&selection)).await.unwrap_or(false) {
+                return;
+            }
+            scanned.await;
+        }
     }
 
     /// Deletes each change whose authors are all gone, given when it was made.

@@ -11,7 +11,7 @@ use super::removed::Removed;
 use super::reversal::{Reversing, UndoError, check, note_of_skipped, paths, shown_path};
 use super::version::{FileChange, with_content};
 use super::writing::Edits;
-use reyn_protocol::text;
+use reyn_protocol::{Refusal, text};
 
 /// An undo, and whether it has been taken back.
 #[derive(Debug, Clone)]
@@ -47,9 +47,9 @@ impl Recorder {
         kept: &[String],
     ) -> Result<Reversal, UndoError> {
         if self.is_running(selection)? {
-            return Err(UndoError::Refused(format!(
+            return Err(UndoError::Refused(Refusal::busy(format!(
                 "a command of {selection} is still running; let it end, or stop it"
-            )));
+            ))));
         }
         self.catch_up()?;
         let tree = self.tree();

@@ -21,10 +21,8 @@ pub struct Add {
     /// Its tools are called `mcp__NAME__TOOL`
     name: String,
     /// Its address, or its command. Put -- before a command that has options
-    #[arg(value_name = "URL|COMMAND", required_unless_present = "url")]
+    #[arg(value_name = "URL|COMMAND", required = true)]
     words: Vec<String>,
-    #[arg(long, hide = true, conflicts_with = "words")]
-    url: Option<String>,
     /// A variable for the command; NAME alone passes on yours, whenever it starts
     #[arg(short, long, value_name = "NAME[=VALUE]")]
     env: Vec<String>,
@@ -80,14 +78,14 @@ impl Add {
                 "the server's name comes first, and has only letters, digits, _, - and .".into()
             );
         }
-        let words: Vec<_> = self.url.iter().chain(&self.words).collect();
-        let (first, rest) = words
+        let (first, rest) = self
+            .words
             .split_first()
             .filter(|it| !it.0.trim().is_empty())
             .ok_or("the command is empty")?;
         let is_remote = match self.transport {
             Some(transport) => transport != Transport::Stdio,
-            None => self.url.is_some() || first.contains("://"),
+            None => first.contains("://"),
         };
         let mut entry =
             if is_remote { self.remote(first, rest) } else { self.command(first, rest) }?;
@@ -97,7 +95,7 @@ impl Add {
         Ok(entry)
     }
 
-    fn command(&self, program: &str, args: &[&String]) -> Result<Value, String> {
+    fn command(&self, program: &str, args: &[String]) -> Result<Value, String> {
         if !self.header.is_empty() || self.client_id.is_some() || self.callback_port.is_some() {
             return Err("--header and the login options are for a server whose address starts \
                 with http:// or https://; a command takes --env"
@@ -115,7 +113,7 @@ impl Add {
         Ok(json!({"type": "stdio", "command": program, "args": args, "env": env}))
     }
 
-    fn remote(&self, url: &str, rest: &[&String]) -> Result<Value, String> {
+    fn remote(&self, url: &str, rest: &[String]) -> Result<Value, String> {
         let is_web = |url: url::Url| matches!(url.scheme(), "http" | "https");
         if !(url.contains("${") || url::Url::parse(url).is_ok_and(is_web)) {
             return Err("the address must be a URL that starts with http:// or https://".into());

@@ -1,4 +1,4 @@
-//! An owner's first line. Every version must read it, so it only ever gains fields.
+//! An owner's first line. Every version must read it, so it only ever gains fields, each with a default.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -6,23 +6,21 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 /// Raise this with any change to the messages, or to the events, commands and state inside them.
-const PROTOCOL: u32 = 9;
+const PROTOCOL: u32 = 10;
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Greeting {
     pub pid: u32,
     pub version: Version,
     /// The device and inode of the project's folder.
     pub project: Option<(u64, u64)>,
+    #[serde(default)]
     pub consoles: usize,
     /// It has no work and no client.
+    #[serde(default)]
     pub is_idle: bool,
     /// Why a model call is waiting to be tried again, if one is.
     pub delay: Option<String>,
-    /// Empty. A client of release 0.1 takes no greeting without it, and so could not be told why it
-    /// is refused.
-    pub settings: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,18 +40,6 @@ impl Version {
             (numbers.collect::<Vec<_>>(), version.protocol)
         };
         rank(self).cmp(&rank(other))
-    }
-
-    /// Whether it takes `Stop` and `Retire`.
-    pub fn takes_requests(&self) -> bool {
-        *self != Self::default()
-    }
-}
-
-/// That of the release whose greeting had none.
-impl Default for Version {
-    fn default() -> Self {
-        Self { release: "0.1.0".to_owned(), protocol: 1 }
     }
 }
 

@@ -93,8 +93,8 @@ impl From<StateSnapshot> for State {
 pub struct Receipt {
     /// For the operator; empty when the events say it all.
     pub note: String,
-    /// The command was sound, and could not be done. `note` says why.
-    pub has_failed: bool,
+    /// Why an undo did nothing, although the command was sound.
+    pub failure: Option<Refusal>,
     /// The last event before the command.
     pub seq: Seq,
     pub work: FollowedWork,

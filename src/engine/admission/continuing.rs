@@ -52,7 +52,8 @@ impl Admission {
         roots: BTreeSet<ChainId>,
         occasion: Occasion,
     ) -> (BTreeMap<ChainId, Arc<Context>>, BTreeSet<String>) {
-        let (mut contexts, mut found) = (BTreeMap::new(), Findings::default());
+        let mut contexts = BTreeMap::new();
+        let mut found = Findings::default();
         for root in roots {
             match self.context_for(&root, occasion, &mut found).await {
                 Ok(context) => drop(contexts.insert(root, context)),
@@ -92,7 +93,8 @@ impl Admission {
         };
         let is_changed = saved.is_some_and(|saved| saved != flags);
         // After a failure the operator mends a file or a key, and expects that to count.
-        if let Some(held) = held.filter(|_| !(is_changed || (has_ended && is_named))) {
+        let reloads = is_changed || (has_ended && is_named);
+        if !reloads && let Some(held) = held {
             return Ok(held);
         }
         let replaced = is_changed.then(|| flags.clone());
@@ -151,7 +153,9 @@ impl Admission {
     async fn load(&self, flags: Flags) -> Result<Arc<Context>, Refusal> {
         let Config { project, launch, .. } = &*self.own.config;
         let mut launch = launch.clone();
-        launch.config_text.take_if(|_| flags.config != launch.flags.config);
+        if flags.config != launch.flags.config {
+            launch.config_text = None;
+        }
         launch.flags = flags;
         let project = project.clone();
         let config = blocking(move || Config::load(project, launch, false)).await;
@@ -182,5 +186,5 @@ fn saved_flags(config: &Config, root: &ChainId) -> Result<Option<Flags>, Refusal
         .flags_of(&config.project, root)
         .map_err(|error| Refusal::failed(error.to_string()))?;
     // Its id names its flags, so it could name those of any other work.
-    Ok(flags.map(|flags| Flags { auto: flags.auto.filter(|_| is_own), ..flags }))
+    Ok(flags.map(|flags| if is_own { flags } else { Flags { auto: None, ..flags } }))
 }

@@ -2,32 +2,29 @@
 //! may not wait for, and finds what the work is to run with.
 
 mod continuing;
+mod deleting;
 mod marking;
+mod steering;
 mod undoing;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use tokio::sync::mpsc;
 
-use continuing::{Occasion, not_resumed};
-pub use undoing::UndoObstacle;
-
-use super::handle::{EngineHandle, RuntimeMessage};
+use super::handle::{EngineHandle, first_receipt};
+use super::worker::step_prompt;
 use super::{Context, lookup};
-use futures_util::future::BoxFuture;
-use reyn_coordinator::{
-    ClientId, Coordinator, Input, Order, OrderAction, PlanControl, SurveyedPlan,
-};
-use reyn_core::link::ClientRole;
-use reyn_core::plan::{Plan, keys, params};
+use continuing::{Occasion, not_resumed};
+use reyn_coordinator::{Coordinator, Input, Order, OrderAction, PlanControl};
+use reyn_core::link::{ClientRole, Receipt, ToClient};
+use reyn_core::plan::{Plan, params};
 use reyn_core::state::FoundPlan;
 use reyn_host::threads::blocking;
 use reyn_protocol::{
-    Addressee, Ask, Background, ChainId, Command, Limit, Params, PlanHeader, PlanId, PlanSpec,
-    Prune, Question, Refusal, Rerun, Revision, RoutingMode, Text, by_prefix, limits,
+    Addressee, Ask, ChainId, Command, Limit, Params, PlanHeader, PlanId, PlanSpec, Question,
+    Refusal, Rerun, RoutingMode, Sink, Text, by_prefix, limits,
 };
-use reyn_store::Archive;
 
 #[derive(Clone)]
 pub struct Admission {
@@ -37,97 +34,172 @@ pub struct Admission {
     pub own: Arc<Context>,
     /// The client is a model's tool, whose flags are not the operator's choice for other work.
     pub is_for_model: bool,
-    pub relay: Relay,
+    /// Weak, so that the runtime alone decides when the client has been told all.
+    pub outgoing: mpsc::WeakUnboundedSender<ToClient>,
 }
 
-/// Gives a command as a client of its own would, and waits for its receipt.
-type Relay = fn(EngineHandle, Arc<Context>, Command) -> BoxFuture<'static, Result<String, Refusal>>;
+pub enum Admitted {
+    Order(Order<Context>),
+    /// The command needed nothing of the coordinator.
+    Done(Receipt),
+}
 
-type Admitted = Result<Order<Context>, Refusal>;
+/// Why a command did nothing.
+pub enum Obstacle {
+    Refused(Refusal),
+    /// The command was sound, and the files stood in the way of its undo.
+    UndoFailed(Refusal),
+}
+
+impl From<Order<Context>> for Admitted {
+    fn from(order: Order<Context>) -> Self {
+        Self::Order(order)
+    }
+}
+
+impl From<OrderAction> for Admitted {
+    fn from(action: OrderAction) -> Self {
+        Self::Order(plain(action))
+    }
+}
+
+impl From<Receipt> for Admitted {
+    fn from(receipt: Receipt) -> Self {
+        Self::Done(receipt)
+    }
+}
+
+impl From<Refusal> for Obstacle {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+type Ordered = Result<Order<Context>, Refusal>;
 
 fn plain(action: OrderAction) -> Order<Context> {
     Order { action, contexts: BTreeMap::new(), note: String::new() }
 }
 
 impl Admission {
-    pub async fn admit(&self, command: Command) -> Admitted {
+    /// Gives each command to its handler.
+    pub async fn admit(&mut self, command: Command) -> Result<Admitted, Obstacle> {
+        if command.runs_work() || command.reverses_changes() {
+            self.engine.marks_mended.get_or_init(|| self.mend_marks()).await;
+        }
         Ok(match command {
-            Command::Send { to, text, mode } => self.send(to, text, mode).await?,
-            Command::RunPlan { to, spec, params } => self.run_plan(to, spec, &params).await?,
-            Command::Revise { plan, spec, params, by } => {
-                self.revise(&plan, spec, &params, by).await?
-            }
-            Command::StopTurn { conversation } => plain(OrderAction::StopTurn(conversation)),
-            Command::Clear { agent } => plain(OrderAction::NewConversation(agent)),
+            Command::Send { to, text, mode } => self.send(to, text, mode).await?.into(),
+            Command::RunPlan { to, spec, params } => self.run_plan(to, spec, &params).await?.into(),
+            Command::Answer { question, answer } => self.answer(&question, &answer).await?.into(),
+            Command::Recover => self.recover(Occasion::Recovery).await?.into(),
+            Command::CarryOn => self.recover(Occasion::Incidental).await?.into(),
+            Command::Continue { root } => self.take_over(root).await?.into(),
+            Command::Follow { roots } => OrderAction::Follow(roots).into(),
+
+            Command::StopTurn { conversation } => OrderAction::StopTurn(conversation).into(),
+            Command::Clear { agent } => OrderAction::NewConversation(agent).into(),
             Command::ResumeConversation { conversation } => {
-                plain(OrderAction::ResumeConversation(conversation))
+                OrderAction::ResumeConversation(conversation).into()
             }
-            Command::RemoveConversation { conversation } => {
-                self.remove_conversation(conversation).await?
-            }
-            Command::Recover => self.recover(Occasion::Recovery).await?,
-            Command::CarryOn => self.recover(Occasion::Incidental).await?,
-            Command::Continue { root } => {
-                let context = self.continuing(&root, Occasion::Incidental).await?;
-                self.waking(OrderAction::Continue, root, context)?
-            }
-            Command::Follow { roots } => plain(OrderAction::Follow(roots)),
-            Command::Resume { plan } => self.control(&plan, PlanControl::Resume).await?,
+
+            Command::Resume { plan } => self.control(&plan, PlanControl::Resume).await?.into(),
+            Command::Pause { plan } => self.pause(&plan).await?.into(),
             Command::Rerun { plan, steps, items, rerun } => {
-                self.control(&plan, PlanControl::Rerun { steps, items, rerun, undoes: None })
-                    .await?
+                self.rerun(&plan, steps, items, rerun).await?.into()
+            }
+            Command::Revise { plan, spec, params, by } => {
+                self.revise(&plan, spec, &params, by).await?.into()
             }
             Command::Tell { plan, step, items, text } => {
-                check_size(&text)?;
-                if text.trim().is_empty() {
-                    return Err(Refusal::invalid("there is nothing to tell; give some words"));
+                self.tell(&plan, step, items, text).await?.into()
+            }
+            Command::Discard { plan, step, items } => self.discard(plan, step, items).await?.into(),
+
+            Command::Undo(whose, kept) => self.undo(whose, kept).await?.into(),
+            Command::Redo => self.redo().await?.into(),
+            Command::UndoBefore(then, kept) => match *then {
+                Command::Rerun { plan, steps, items, rerun: Rerun::Clear(scope) } => {
+                    self.undo_and_rerun(&plan, steps, items, scope, kept).await?.into()
                 }
-                self.control(&plan, PlanControl::Tell { step, items, text }).await?
+                Command::Discard { plan, step, items } => {
+                    self.undo_and_discard(plan, step, items, kept).await?.into()
+                }
+                _ => {
+                    return Err(Refusal::invalid("only a re-run or a discard can undo first").into());
+                }
+            },
+
+            Command::Prune(prune) => self.prune(prune).await?.into(),
+            Command::RemoveConversation { conversation } => {
+                self.remove_conversation(conversation).await?.into()
             }
-            Command::Pause { plan } => {
-                plain(OrderAction::Control(self.id(&plan).await?, PlanControl::Pause))
+
+            Command::ChooseModel { name } => self.choose_model(&name)?.into(),
+            Command::SetAuto { is_on } => self.set_auto(is_on).into(),
+            Command::PrepareModel => self.prepare_model().await?.into(),
+            Command::ListServers => {
+                Receipt { servers: self.own.tools.mcp_status(), ..Receipt::default() }.into()
             }
-            Command::Discard { plan, step: None, items } if items.is_empty() => {
-                plain(OrderAction::Control(self.id(&plan).await?, PlanControl::Discard))
+            Command::ShowPrompt { plan, step, item } => {
+                self.show_prompt(&plan, &step, item).await?.into()
             }
-            Command::Discard { plan, step, items } => self.discard_step(&plan, step, items).await?,
-            Command::Prune(prune) => {
-                let archive = self.own.archive.clone();
-                self.prune(prune, blocking(move || survey(&archive, &prune)).await?).await
-            }
-            Command::Answer { question, answer } => self.answer(&question, &answer).await?,
-            Command::ChooseModel { .. }
-            | Command::SetAuto { .. }
-            | Command::PrepareModel
-            | Command::ListServers
-            | Command::Undo(..)
-            | Command::Redo
-            | Command::UndoBefore(..)
-            | Command::ShowPrompt { .. } => plain(OrderAction::Continue),
         })
     }
 
-    pub fn submit(&self, client: ClientId, number: u64, order: Admitted) {
-        let roots = order.iter().flat_map(|order| order.contexts.keys()).cloned();
-        let detached: Vec<_> = roots.filter(|_| self.role == ClientRole::Detached).collect();
-        self.engine.input(Input::Order(client, number, order));
-        if !detached.is_empty() {
-            self.engine.send(RuntimeMessage::Detached(detached));
+    pub fn tell_client(&self, message: ToClient) {
+        if let Some(outgoing) = self.outgoing.upgrade() {
+            let _ = outgoing.send(message);
         }
     }
 
-    pub fn choose_model(&mut self, name: &str) -> Result<(), Refusal> {
+    /// Has an order recorded ahead of the command's own, and waits until it is on disk.
+    async fn order_first(&self, order: Order<Context>) -> Result<(), Refusal> {
+        let (outgoing, updates) = mpsc::unbounded_channel();
+        let client = self.engine.attach(ClientRole::Detached, &self.own, outgoing);
+        self.engine.input(Input::Order(client, 0, Ok(order)));
+        first_receipt(updates).await.map(drop)
+    }
+
+    fn choose_model(&mut self, name: &str) -> Result<Receipt, Refusal> {
         let chosen = Context::new(self.own.config.choosing(name), &self.engine.pools);
         chosen.models.check(name.trim()).map_err(Refusal::invalid)?;
         chosen.tools.start();
         self.own = chosen;
-        Ok(())
+        Ok(Receipt::default())
     }
 
-    pub fn set_auto(&mut self, is_on: bool) {
+    fn set_auto(&mut self, is_on: bool) -> Receipt {
         let changed = Context::new(self.own.config.with_auto(is_on), &self.engine.pools);
         changed.tools.start();
         self.own = changed;
+        Receipt::default()
+    }
+
+    async fn prepare_model(&self) -> Result<Receipt, Refusal> {
+        let admission = self.clone();
+        let sink: Sink = Arc::new(move |live| admission.tell_client(ToClient::Preparing(live)));
+        let prepared = self.own.models.prepare(&sink).await;
+        prepared.map_err(|error| Refusal::failed(error.to_string()))?;
+        Ok(Receipt::default())
+    }
+
+    async fn show_prompt(
+        &self,
+        plan: &str,
+        step: &str,
+        item: Option<String>,
+    ) -> Result<Receipt, Refusal> {
+        let plan = self.find(plan).await?.plan()?;
+        let at = plan.find_places(Some(step), item.as_slice())?[0];
+        let root = plan.header.root.clone();
+        let awake = self.engine.peek(move |own| own.context(&root).cloned()).await;
+        let note = step_prompt(awake.unwrap_or_else(|| self.own.clone()), &plan, at).await;
+        Ok(Receipt { note, ..Receipt::default() })
+    }
+
+    async fn take_over(&self, root: ChainId) -> Ordered {
+        let context = self.continuing(&root, Occasion::Incidental).await?;
+        self.waking(OrderAction::Continue, root, context)
     }
 
     /// A shell is refused a model that cannot be used. In a console, the failure shows in the chat.
@@ -136,7 +208,7 @@ impl Admission {
         action: OrderAction,
         root: ChainId,
         (context, warnings): (Arc<Context>, BTreeSet<String>),
-    ) -> Admitted {
+    ) -> Ordered {
         let needs_none =
             matches!(&action, OrderAction::RunPlan(plan) if !plan.spec().needs_model());
         let mut notes = if self.role == ClientRole::Console || needs_none {
@@ -157,11 +229,13 @@ impl Admission {
         chain.map_err(|error| Refusal::failed(error.to_string()))
     }
 
-    async fn send(&self, to: Addressee, text: Text, mode: RoutingMode) -> Admitted {
+    async fn send(&self, to: Addressee, text: Text, mode: RoutingMode) -> Ordered {
         check_size(&text)?;
         match &mode {
             RoutingMode::Skill(name) if self.role != ClientRole::Console => {
-                let (own, agent, name) = (self.own.clone(), to.agent.clone(), name.clone());
+                let own = self.own.clone();
+                let agent = to.agent.clone();
+                let name = name.clone();
                 blocking(move || own.skill(&agent, &name)).await?;
             }
             RoutingMode::Route | RoutingMode::Plan | RoutingMode::Command
@@ -171,19 +245,15 @@ impl Admission {
             }
             _ => {}
         }
-        let (Addressee { agent, conversation }, root) = (to, self.new_chain().await?);
+        let Addressee { agent, conversation } = to;
+        let root = self.new_chain().await?;
         let joins = self.role == ClientRole::Console && mode == RoutingMode::Route;
         let action =
             OrderAction::Send { root: root.clone(), agent, conversation, text, mode, joins };
         self.waking(action, root, (self.own.clone(), BTreeSet::new()))
     }
 
-    async fn run_plan(
-        &self,
-        to: Addressee,
-        spec: PlanSpec,
-        typed: &[(String, String)],
-    ) -> Admitted {
+    async fn run_plan(&self, to: Addressee, spec: PlanSpec, typed: &[(String, String)]) -> Ordered {
         let params = params::read(&spec, typed, &Params::new())?;
         self.own.check_plan(&to.agent, &spec, &params).await?;
         let root = self.new_chain().await?;
@@ -194,7 +264,8 @@ impl Admission {
             ..self.own.new_header(to.agent, root.clone())
         };
         let plan = Plan::new(header, spec).map_err(|invalid| Refusal::invalid(invalid.0))?;
-        let (config, goal) = (self.own.config.clone(), plan.goal().clone());
+        let config = self.own.config.clone();
+        let goal = plan.goal().clone();
         let notices = blocking(move || reyn_tools::attachments(&config, &goal).notices).await;
         self.waking(
             OrderAction::RunPlan(Box::new(plan)),
@@ -205,13 +276,15 @@ impl Admission {
 
     async fn id(&self, prefix: &str) -> Result<PlanId, Refusal> {
         let known = self.engine.peek(|own| lookup::ids_in(own.state())).await;
-        let (archive, prefix) = (self.own.archive.clone(), prefix.to_owned());
+        let archive = self.own.archive.clone();
+        let prefix = prefix.to_owned();
         blocking(move || lookup::whole_id(known, &archive, &prefix)).await
     }
 
-    pub async fn find(&self, prefix: &str) -> Result<FoundPlan, Refusal> {
+    async fn find(&self, prefix: &str) -> Result<FoundPlan, Refusal> {
         let id = self.id(prefix).await?;
-        let (archive, wanted) = (self.own.archive.clone(), id.clone());
+        let archive = self.own.archive.clone();
+        let wanted = id.clone();
         match self
             .engine
             .peek(move |own| lookup::in_memory(own.state(), own.unreadable(), &id))
@@ -222,76 +295,7 @@ impl Admission {
         }
     }
 
-    /// For a control that makes the plan run.
-    async fn runnable(
-        &self,
-        prefix: &str,
-    ) -> Result<(Plan, (Arc<Context>, BTreeSet<String>)), Refusal> {
-        let plan = self.find(prefix).await?.plan()?;
-        let (header, archive) = (plan.header.clone(), self.own.archive.clone());
-        let whole = blocking(move || archive.check_decomposition(&header)).await;
-        whole.map_err(|cause| FoundPlan::refusal(&plan.header.id, &cause))?;
-        let context = self.continuing(&plan.header.root, Occasion::Named).await?;
-        Ok((plan, context))
-    }
-
-    async fn control(&self, prefix: &str, control: PlanControl) -> Admitted {
-        let (plan, context) = self.runnable(prefix).await?;
-        let PlanHeader { id, agent, root, .. } = plan.header.clone();
-        if let PlanControl::Rerun { steps, rerun: Rerun::Edit(edit), .. } = &control {
-            let (mut spec, named) = ((**plan.spec()).clone(), plan.find_steps(steps)?);
-            for &at in &named {
-                spec.steps[at] = edit.applied_to(plan.step_spec(at));
-            }
-            keys::check(&spec)?;
-            let edited: Vec<_> = named.into_iter().map(|at| spec.steps[at].clone()).collect();
-            context.0.check_steps(&agent, &edited).await?;
-        }
-        self.waking(OrderAction::Control(id, control), root, context)
-    }
-
-    async fn revise(
-        &self,
-        prefix: &str,
-        spec: PlanSpec,
-        typed: &[(String, String)],
-        by: Option<(ChainId, Background)>,
-    ) -> Admitted {
-        let (plan, context) = self.runnable(prefix).await?;
-        let PlanHeader { id, agent, root, .. } = plan.header.clone();
-        let given =
-            if by.is_some() { plan.given_under(&spec) } else { plan.given_params().clone() };
-        let params = params::read(&spec, typed, &given)?;
-        context.0.check_plan(&agent, &spec, &params).await?;
-        let (by, background) = by.unzip();
-        let background = background.unwrap_or_else(|| plan.background().clone());
-        let revision = Revision { spec: spec.into(), params, background, by_model: by.is_some() };
-        let review = context.0.config.settings.plan.review;
-        self.waking(
-            OrderAction::Control(id, PlanControl::Revise { revision, review, by }),
-            root,
-            context,
-        )
-    }
-
-    /// Only a console stays to run the rest of a plan that was not running.
-    async fn discard_step(
-        &self,
-        prefix: &str,
-        step: Option<String>,
-        items: Vec<String>,
-    ) -> Admitted {
-        let PlanHeader { id, root, .. } = self.find(prefix).await?.plan()?.header;
-        let context = self.continuing(&root, Occasion::Incidental).await.ok();
-        let wakes = self.role == ClientRole::Console && context.is_some();
-        let contexts = context.map(|(context, _)| (root, context)).into_iter().collect();
-        Ok(Order {
-            contexts,
-            ..plain(OrderAction::Control(id, PlanControl::DiscardStep { step, items, wakes }))
-        })
-    }
-
-    async fn answer(&self, prefix: &str, typed: &str) -> Admitted {
+    async fn answer(&self, prefix: &str, typed: &str) -> Ordered {
         let questions = self.engine.peek(|own| own.state().questions.clone()).await;
         let id = by_prefix("question", prefix, questions.iter().map(|question| &question.id))?;
         let found = questions.iter().find(|question| question.id == *id);
@@ -303,8 +307,10 @@ impl Admission {
             || matches!(ask, Ask::Limit { limit: Limit::Quota, .. });
         let occasion = if is_named { Occasion::Named } else { Occasion::Incidental };
         let context = self.continuing(root, occasion).await?;
-        if let (choice, Ask::Approval(approval)) = (answer.choice, ask.clone()) {
-            let (config, asked) = (context.0.config.clone(), question.clone());
+        if let Ask::Approval(approval) = ask.clone() {
+            let config = context.0.config.clone();
+            let asked = question.clone();
+            let choice = answer.choice;
             let save = move || config.user.remember(&config.project, &asked, &approval, choice);
             let saved = blocking(save).await;
             saved.map_err(|error| Refusal::failed(format!("cannot save the approval: {error}")))?;
@@ -319,7 +325,7 @@ impl Admission {
         Ok(order)
     }
 
-    async fn recover(&self, occasion: Occasion) -> Admitted {
+    async fn recover(&self, occasion: Occasion) -> Ordered {
         let chains = self.engine.peek(Coordinator::open_chains).await.into_iter();
         let roots = chains.filter(|(_, is_unattended)| !is_unattended).map(|(root, _)| root);
         let (mut contexts, mut notes) = self.continuing_all(roots.collect(), occasion).await;
@@ -343,22 +349,9 @@ impl Admission {
 }
 
 fn check_size(text: &str) -> Result<(), Refusal> {
-    let limit = limits::MESSAGE_BYTES / limits::MIB;
-    let refusal = || Refusal::invalid(format!("the message is over the limit of {limit} MiB"));
-    (text.len() <= limits::MESSAGE_BYTES).then_some(()).ok_or_else(refusal)
-}
-
-/// A plan that is in a newer format, or cannot be opened now, may be unfinished. Blocks.
-fn survey(archive: &Archive, prune: &Prune) -> Result<Vec<SurveyedPlan>, Refusal> {
-    let (layout, now, mut stored) = (archive.layout(), Timestamp::now(), Vec::new());
-    for agent in layout.agents() {
-        for id in layout.plans(&agent) {
-            let plan = archive.plan(&id).map_err(|error| Refusal::failed(error.to_string()))?;
-            // What a crash left of a folder has no age.
-            let is_wanted =
-                plan.map_or(prune.older_than_days.is_none(), |plan| plan.is_due_for(prune, now));
-            stored.push(SurveyedPlan { agent: agent.clone(), id, is_wanted });
-        }
+    if text.len() > limits::MESSAGE_BYTES {
+        let limit = limits::MESSAGE_BYTES / limits::MIB;
+        return Err(Refusal::invalid(format!("the message is over the limit of {limit} MiB")));
     }
-    Ok(stored)
+    Ok(())
 }

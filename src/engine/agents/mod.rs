@@ -115,13 +115,14 @@ impl Roster {
     pub fn get(&self, name: &str) -> Result<&Profile, Refusal> {
         let name = &*text::composed(name);
         self.profiles.iter().find(|profile| profile.name.as_ref() == name).ok_or_else(|| {
-            Refusal::not_found(self.broken_profiles.get(name).cloned().unwrap_or_else(|| {
-                let known = text::list(self.profiles.iter().map(|profile| &profile.name));
-                let name = text::one_line(name, 80);
-                format!(
-                    "no agent {name:?}; the agents are {known} (`reyn agent new NAME` adds one)"
-                )
-            }))
+            if let Some(fault) = self.broken_profiles.get(name) {
+                return Refusal::invalid(fault);
+            }
+            let known = text::list(self.profiles.iter().map(|profile| &profile.name));
+            let name = text::one_line(name, 80);
+            Refusal::not_found(format!(
+                "no agent {name:?}; the agents are {known} (`reyn agent new NAME` adds one)"
+            ))
         })
     }
 

@@ -51,15 +51,10 @@ impl<C: ModelCaller> Router<'_, C> {
     /// A valid plan for the message, which may be a request to change `revised`.
     pub(super) async fn plan(&mut self, revised: Option<&PlanSpec>) -> Routed<PlanSpec, C> {
         let Outline { goal, steps } = self.outline(revised).await?;
-        let mut goal = goal.trim().to_owned();
-        // A plan of format 1 has what it works on in its goal.
-        if let Some((_, material)) = revised.and_then(|plan| plan.goal.split_once("\n\n")) {
-            goal = format!("{goal}\n\n{material}");
-        }
         let step =
             |(at, words): (usize, &String)| StepSpec::new(StepId::numbered(at + 1), words.trim());
         let steps = steps.iter().enumerate().map(step).collect();
-        self.wire(&PlanSpec { goal: goal.into(), steps, ..PlanSpec::default() }).await
+        self.wire(&PlanSpec { goal: goal.trim().into(), steps, ..PlanSpec::default() }).await
     }
 
     async fn outline(&mut self, revised: Option<&PlanSpec>) -> Routed<Outline, C> {
@@ -99,8 +94,7 @@ impl<C: ModelCaller> Router<'_, C> {
 }
 
 fn listing(plan: &PlanSpec, steps: usize) -> String {
-    let goal = plan.goal.split("\n\n").next().unwrap_or_default();
-    let mut listing = format!("Goal: {}\n", text::one_line(goal, GOAL_CHARS));
+    let mut listing = format!("Goal: {}\n", text::one_line(&plan.goal, GOAL_CHARS));
     for step in plan.steps.iter().take(steps) {
         let _ = writeln!(listing, "{}: {}", step.id, text::one_line(step.title(), STEP_CHARS));
     }

@@ -68,18 +68,19 @@ impl Worker {
             skill.check_open_to_models()?;
         }
         let spec = skill.plan(input);
-        let in_skill = |cause: String| Refusal::invalid(format!("skill {name}: {cause}"));
+        let in_skill = |refusal: Refusal| refusal.within(&format!("skill {name}"));
         self.context
             .check_plan(&self.lineage.agent, &spec, &Params::new())
             .await
-            .map_err(|refusal| in_skill(refusal.message))?;
+            .map_err(in_skill)?;
         let header = PlanHeader {
             skill: Some(skill.name.clone()),
             nesting,
             background: self.with_exposure(background),
             ..self.child_header(awaited)
         };
-        let plan = Plan::new(header, spec).map_err(|invalid| in_skill(invalid.0))?;
+        let plan =
+            Plan::new(header, spec).map_err(|invalid| in_skill(Refusal::invalid(invalid.0)))?;
         Ok(ChildWork::Plan { plan: Box::new(plan), replaces: None })
     }
 

@@ -79,9 +79,7 @@ impl User {
         let (Some((bare, seal)), Ok(key)) = (parts, self.secret(false)) else { return false };
         let Ok(bare) = bare.parse::<ChainId>() else { return false };
         let [of_path, of_folder] = seals(key, bare.as_ref(), project);
-        // Earlier releases sealed the id alone.
-        let of_id = format!("{:016x}", tag(key, bare.as_ref().as_bytes()));
-        seal.starts_with(&of_path) || seal.ends_with(&of_folder) || seal == of_id
+        seal.starts_with(&of_path) || seal.ends_with(&of_folder)
     }
 
     /// What stands for `value` in its mask. It is keyed, so that no guess at a value can be checked

@@ -58,8 +58,8 @@ impl App {
         }
         let unsent = command.clone();
         self.submit(command, move |app, receipt| match app.or_complain(receipt) {
-            Some(receipt) if receipt.has_failed => {
-                app.or_complain::<()>(Err(Refusal::failed(receipt.note)));
+            Some(Receipt { failure: Some(failure), .. }) => {
+                app.or_complain::<()>(Err(failure));
             }
             Some(receipt) if receipt.note.is_empty() => {}
             Some(receipt) => app.note(Role::Status, receipt.note),

@@ -43,7 +43,10 @@ fn a_client_names_an_owner_of_another_version_and_replaces_an_older_idle_one() {
     for (greeting, named) in [
         (of("0.1.9", false), "reyn 0.1.9"),
         (of("10.0.0", true), "reyn 10.0.0"),
-        (json!({"pid": 4242, "settings": "of the first release"}), "reyn 0.1.0"),
+        (
+            json!({"pid": 4242, "version": {"release": "0.2.0", "protocol": 7}, "project": null, "consoles": 1, "is_idle": false, "delay": null, "settings": ""}),
+            "reyn 0.2.0 (protocol 7)",
+        ),
     ] {
         let owner = other_version(&project, greeting);
         run().exits(2).stderr_has("process 4242").stderr_has(named).stderr_has("reyn stop");
@@ -64,7 +67,7 @@ fn an_engine_refuses_a_client_of_another_version_and_retires_only_when_idle() {
     let id = project.detach("held", &[]);
     let engine = project.wait_for_owner();
     let reply: Value = serde_json::from_str(&say(&project, &json!({"command": "prune"}))).unwrap();
-    assert!(reply["receipt"]["Err"].as_str().unwrap().contains(&format!("process {engine}")));
+    assert!(reply["bye"]["refused"].as_str().unwrap().contains(&format!("process {engine}")));
     say(&project, &json!("retire"));
     gate.open();
     project.run(&["plan", "wait", &id]).success();
