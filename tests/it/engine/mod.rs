@@ -5,6 +5,7 @@ mod chains;
 mod consoles;
 mod notify;
 mod owners;
+mod refusals;
 mod saving;
 mod settings;
 mod signals;
