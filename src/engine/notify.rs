@@ -5,7 +5,6 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use process_wrap::tokio::{CommandWrap, ProcessSession};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 use tokio::sync::Semaphore;
@@ -37,8 +36,10 @@ async fn execute(config: &Config, event: &Event) -> io::Result<()> {
     command.args(arguments).current_dir(config.project.root());
     command.env_clear().envs(config.launch.env.iter());
     command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-    let mut child = CommandWrap::from(command).wrap(ProcessSession).spawn()?;
-    let input = child.stdin().take();
+    // It is the operator's own: it may answer a question, and what it leaves running stays.
+    reyn_exec::give_own_session(command.as_std_mut());
+    let mut child = command.spawn()?;
+    let input = child.stdin.take();
     let ended = async {
         if let Some(mut input) = input {
             // A command that only rings a bell reads nothing.
@@ -49,6 +50,11 @@ async fn execute(config: &Config, event: &Event) -> io::Result<()> {
     match clock::timeout(TIMEOUT, ended).await.transpose()? {
         Some(status) if status.success() => Ok(()),
         Some(status) => Err(io::Error::other(status.to_string())),
-        None => child.start_kill().and(Err(io::ErrorKind::TimedOut.into())),
+        None => {
+            if let Some(leader) = child.id() {
+                reyn_exec::kill_session(leader.cast_signed());
+            }
+            Err(io::ErrorKind::TimedOut.into())
+        }
     }
 }

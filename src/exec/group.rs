@@ -1,10 +1,9 @@
 //! Ending a command's processes, and never those of whoever was given its id later.
 
 use std::collections::BTreeSet;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{io, thread};
 
-use process_wrap::tokio::ChildWrapper;
 use rustix::process::{Pid, Signal, getpgid, kill_process, kill_process_group};
 
 use super::{descent, system};
@@ -15,30 +14,6 @@ use reyn_protocol::ProcessGroup;
 pub(super) const GRACE: Duration = Duration::from_secs(3);
 /// How often reyn looks whether it has ended.
 pub(super) const POLL: Duration = Duration::from_millis(10);
-
-/// The first process of a group. It is not waited for before the drop, which keeps its id taken.
-pub struct Leader {
-    id: i32,
-    _child: Box<dyn ChildWrapper>,
-}
-
-impl Leader {
-    pub fn new(child: Box<dyn ChildWrapper>) -> io::Result<Self> {
-        let id = child.id().ok_or(io::ErrorKind::NotFound)? as i32;
-        descent::sessions().insert(id);
-        Ok(Self { id, _child: child })
-    }
-
-    pub fn group(&self, project: &Project) -> ProcessGroup {
-        record(self.id, false, project)
-    }
-}
-
-impl Drop for Leader {
-    fn drop(&mut self) {
-        end(self.id);
-    }
-}
 
 pub(super) fn record(id: i32, is_launcher: bool, project: &Project) -> ProcessGroup {
     let birth = system::birth(id).unwrap_or_default();
@@ -85,18 +60,18 @@ pub fn stop_orphans(groups: &[&ProcessGroup], project: &Project) {
     while !stopping.is_empty() && Instant::now() < deadline {
         thread::sleep(POLL);
         for over in stopping.extract_if(.., |session| session.is_over()) {
-            end(over.leader);
+            kill_session(over.leader);
         }
     }
     for session in stopping {
-        end(session.leader);
+        kill_session(session.leader);
     }
 }
 
 /// Kills what is left of a server that an earlier process started in this very folder.
 pub fn end_orphan(group: &ProcessGroup, project: &Project) {
     if is_orphan(group, project) {
-        end(group.id);
+        kill_session(group.id);
     }
 }
 
@@ -119,7 +94,7 @@ pub(super) fn ask_to_end(leader: i32) {
     _ = pid(leader).map(|leader| kill_process(leader, Signal::TERM));
 }
 
-pub(super) fn end(leader: i32) {
+pub fn kill_session(leader: i32) {
     end_with(leader, || system::session(leader));
 }
 

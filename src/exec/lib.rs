@@ -38,9 +38,10 @@ use tokio_util::sync::CancellationToken;
 
 pub use bubblewrap::Bubblewrap;
 pub use git_controls::{GitControls, RecentGitControls};
-pub use group::{Leader, end_orphan, stop_orphans};
+pub use group::{end_orphan, kill_session, stop_orphans};
 pub use isolation::{BORROWED, Isolation, OwnGit, SCRATCH_IN_DEPENDENCIES};
 pub use own_tmp::TMP;
+pub use process::{Process, ProcessTree, give_own_session};
 pub use rules::Denial;
 pub use slots::{Slot, Slots};
 pub use stopping::{all_stopped, run_stoppable};
@@ -50,7 +51,6 @@ pub use system::boot_id;
 pub use tripwire::{HarmlessFiles, Tripwire};
 pub use untouched::restore_after_kill;
 
-use self::process::Process;
 use self::untouched::WatchedPaths;
 use reyn_host::config::secrets::Secrets;
 use reyn_host::config::{Config, Project};

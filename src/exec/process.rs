@@ -1,13 +1,16 @@
 //! A process in a session of its own. That has no terminal, so nothing can prompt on the console.
 //!
 //! The standard library can start a session only after a `fork`, whose cost grows with reyn's
-//! memory. `posix_spawn` has no such cost.
+//! memory. `posix_spawn` has no such cost, so commands use it. But before glibc 2.29 it cannot enter
+//! a folder, so a program that has no shell before it is forked.
 
 use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr};
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -50,17 +53,6 @@ impl Process {
             env.map(|(name, value)| CString::new([name.as_bytes(), value.as_bytes()].join(&b'=')));
         let env = env.collect::<Result<Vec<_>, _>>()?;
 
-        let ((stdin, input), (output, stdout), (errors, stderr)) =
-            (io::pipe()?, io::pipe()?, io::pipe()?);
-        let input = Sender::from_owned_fd(input.into())?;
-        let output = Receiver::from_owned_fd(output.into())?;
-        let errors = Receiver::from_owned_fd(errors.into())?;
-        let mut files = PosixSpawnFileActions::init()?;
-        for (pipe, number) in
-            [stdin.as_raw_fd(), stdout.as_raw_fd(), stderr.as_raw_fd()].iter().zip(0..)
-        {
-            files.add_dup2(*pipe, number)?;
-        }
         let mut attributes = PosixSpawnAttr::init()?;
         // Rust ignores this signal, and a pipeline relies on it.
         attributes.set_sigdefault(&SigSet::from(Signal::SIGPIPE))?;
@@ -70,20 +62,45 @@ impl Process {
                 | PosixSpawnFlags::POSIX_SPAWN_SETSIGMASK
                 | PosixSpawnFlags::from_bits_retain(NEW_SESSION),
         )?;
-        let id = posix_spawn(words[0].as_c_str(), &files, &attributes, &words, &env)?;
-        let leader = Pid::from_raw(id.as_raw()).ok_or(io::ErrorKind::NotFound)?;
-        descent::sessions().insert(id.as_raw());
-        Ok(Self {
-            tree: ProcessTree {
-                leader,
-                began: Instant::now(),
-                is_launcher: false,
-                is_empty: false,
-            },
-            input,
-            output,
-            errors,
+        Self::with_pipes(|pipes| {
+            let mut files = PosixSpawnFileActions::init()?;
+            for (pipe, number) in pipes.iter().zip(0..) {
+                files.add_dup2(pipe.as_raw_fd(), number)?;
+            }
+            Ok(posix_spawn(words[0].as_c_str(), &files, &attributes, &words, &env)?.as_raw())
         })
+    }
+
+    /// For a program that needs a folder, and exactly its own variables. Blocks.
+    pub fn fork(mut command: Command) -> io::Result<Self> {
+        Self::with_pipes(|[stdin, stdout, stderr]| {
+            give_own_session(&mut command);
+            Ok(command.stdin(stdin).stdout(stdout).stderr(stderr).spawn()?.id().cast_signed())
+        })
+    }
+
+    /// `start` gets the child's ends of its three pipes, and gives its id.
+    fn with_pipes(start: impl FnOnce([OwnedFd; 3]) -> io::Result<i32>) -> io::Result<Self> {
+        let (stdin, input) = io::pipe()?;
+        let (output, stdout) = io::pipe()?;
+        let (errors, stderr) = io::pipe()?;
+        let input = Sender::from_owned_fd(input.into())?;
+        let output = Receiver::from_owned_fd(output.into())?;
+        let errors = Receiver::from_owned_fd(errors.into())?;
+        let id = start([stdin.into(), stdout.into(), stderr.into()])?;
+        let leader = Pid::from_raw(id).ok_or(io::ErrorKind::NotFound)?;
+        descent::sessions().insert(id);
+        let tree =
+            ProcessTree { leader, began: Instant::now(), is_launcher: false, is_empty: false };
+        Ok(Self { tree, input, output, errors })
+    }
+}
+
+#[expect(unsafe_code, reason = "the standard library has no stable way to start a session")]
+pub fn give_own_session(command: &mut Command) {
+    // SAFETY: between the fork and the exec this makes one system call, and allocates nothing.
+    unsafe {
+        command.pre_exec(|| rustix::process::setsid().map(drop).map_err(io::Error::from));
     }
 }
 
@@ -153,7 +170,8 @@ fn status(child: Pid) -> Option<i32> {
 
 impl Drop for ProcessTree {
     fn drop(&mut self) {
-        let (leader, id) = (self.leader, self.leader.as_raw_pid());
+        let leader = self.leader;
+        let id = leader.as_raw_pid();
         let reap = move || _ = waitpid(Some(leader), WaitOptions::empty());
         if status(leader).is_some() {
             group::end_with(id, || if self.is_empty { Vec::new() } else { self.jobs() });
@@ -168,11 +186,11 @@ impl Drop for ProcessTree {
                 for _ in waits {
                     thread::sleep(Duration::from_millis(100));
                 }
-                group::end(id);
+                group::kill_session(id);
                 reap();
             });
         } else {
-            group::end(id);
+            group::kill_session(id);
             _ = thread::Builder::new().spawn(reap);
         }
     }

@@ -125,7 +125,9 @@ impl Admission {
                     self.undo_and_discard(plan, step, items, kept).await?.into()
                 }
                 _ => {
-                    return Err(Refusal::invalid("only a re-run or a discard can undo first").into());
+                    return Err(
+                        Refusal::invalid("only a re-run or a discard can undo first").into()
+                    );
                 }
             },
 

@@ -1,20 +1,19 @@
 //! A server that is a process of ours.
 
-use std::process::Stdio;
+use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
-use process_wrap::tokio::{CommandWrap, ProcessSession};
 use rmcp::RoleClient;
 use rmcp::transport::async_rw::AsyncRwTransport;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
-use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::sync::watch;
 
 use super::orphans::ProcessRecord;
 use super::recipe::{Program, ServerRecipe};
 use crate::{Fallible, blocking};
-use reyn_exec::Leader;
+use reyn_exec::{Process, ProcessTree};
 use reyn_host::clock::timeout;
 use reyn_protocol::limits::{MIB, RESULT_BYTES};
 use reyn_protocol::text;
@@ -25,11 +24,11 @@ pub const EXIT_TIME: Duration = Duration::from_secs(1);
 const LOGGED_BYTES: usize = MIB / 2;
 const LINE_BYTES: usize = 16 * 1024;
 
-type Pipes = AsyncRwTransport<RoleClient, ChildStdout, ChildStdin>;
+type Pipes = AsyncRwTransport<RoleClient, Receiver, Sender>;
 
 /// Dropping it ends the server's processes.
 pub struct ServerProcess {
-    _leader: Leader,
+    _tree: ProcessTree,
     _record: Option<ProcessRecord>,
     /// The latest complaint on standard error. The channel closes when the process has ended.
     complaint: watch::Receiver<String>,
@@ -38,7 +37,8 @@ pub struct ServerProcess {
 impl ServerProcess {
     /// Off the engine's thread, which twenty starts would hold up.
     pub async fn start(recipe: &Arc<ServerRecipe>, program: &Program) -> Fallible<(Self, Pipes)> {
-        let (recipe, program) = (Arc::clone(recipe), program.clone());
+        let recipe = Arc::clone(recipe);
+        let program = program.clone();
         blocking(move || Self::spawn(recipe, &program)).await
     }
 
@@ -51,22 +51,15 @@ impl ServerProcess {
         }
         let mut command = Command::new(name);
         command.args(args).env_clear().envs(env).current_dir(folder);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let cannot_run = |error| format!("cannot run {name}: {error}");
-        let mut child =
-            CommandWrap::from(command).wrap(ProcessSession).spawn().map_err(cannot_run)?;
-        let pipes = (child.stdin().take(), child.stdout().take(), child.stderr().take());
-        let leader = Leader::new(child).map_err(cannot_run)?;
-        let (Some(stdin), Some(stdout), Some(stderr)) = pipes else {
-            return Err(format!("{name} has no pipes"));
-        };
+        let Process { tree, input, output, errors } =
+            Process::fork(command).map_err(|error| format!("cannot run {name}: {error}"))?;
         let record =
-            ProcessRecord::of(&leader.group(&recipe.project), &recipe.project, &recipe.folder);
+            ProcessRecord::of(&tree.group(&recipe.project), &recipe.project, &recipe.folder);
         let record = record.inspect_err(|error| tracing::warn!("{error}")).ok();
         let (complain, complaint) = watch::channel(String::new());
-        tokio::spawn(log(recipe, stderr, complain));
-        let pipes = AsyncRwTransport::new(stdout, stdin).with_max_line_length(RESULT_BYTES);
-        Ok((Self { _leader: leader, _record: record, complaint }, pipes))
+        tokio::spawn(log(recipe, errors, complain));
+        let pipes = AsyncRwTransport::new(output, input).with_max_line_length(RESULT_BYTES);
+        Ok((Self { _tree: tree, _record: record, complaint }, pipes))
     }
 
     pub async fn last_complaint(mut self) -> String {
@@ -75,7 +68,7 @@ impl ServerProcess {
     }
 }
 
-async fn log(recipe: Arc<ServerRecipe>, stderr: ChildStderr, complaint: watch::Sender<String>) {
+async fn log(recipe: Arc<ServerRecipe>, stderr: Receiver, complaint: watch::Sender<String>) {
     /// The time, the level and the like.
     const HEADING_BYTES: usize = 100;
     let (server, mut stderr) = (&recipe.name, BufReader::new(stderr));
