@@ -161,7 +161,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
 
     fn server_of(&self, job: &Job) -> &str {
         let plan = job.plan_id().and_then(|id| self.state.plans.get(id));
-        let model = plan.and_then(|plan| plan.step_spec(plan.current(job)?.step).model.as_deref());
+        let model = plan.and_then(|plan| plan.step_spec(plan.current(job)?.step).model());
         let settings = self.running.get(job).and_then(|running| self.settings(&running.root));
         settings.map_or("", |settings| settings.server_of(model))
     }

@@ -34,16 +34,14 @@ impl Transition {
     /// `has_words` if the operator has said something that the unit's model has yet to read.
     pub fn after(end: PhaseEnd, step: &StepSpec, has_words: bool) -> Self {
         use PhaseEnd::{CheckFailed, CheckPassed, Conflicted, GotTurn, Merged, Worked};
-        // A skill or an agent has answered, and cannot be sent back.
-        let tries = if step.has_model() || step.run.is_some() { step.tries() } else { 1 };
         match end {
             Merged => Self::Complete,
             Conflicted => Self::Begin(Phase::Working),
             _ if has_words => Self::Begin(Phase::Working),
             Worked if step.check.is_some() => Self::Begin(Phase::Checking),
-            Worked | CheckPassed if step.isolate => Self::Begin(Phase::Ready),
+            Worked | CheckPassed if step.is_isolated() => Self::Begin(Phase::Ready),
             Worked | CheckPassed => Self::Complete,
-            CheckFailed { failures } if failures < tries => Self::Begin(Phase::Working),
+            CheckFailed { failures } if failures < step.tries() => Self::Begin(Phase::Working),
             CheckFailed { .. } => Self::Fail,
             GotTurn => Self::Begin(Phase::Landing),
         }
@@ -57,7 +55,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         let Some(place) = plan.current(job) else { return };
         let step = plan.step_spec(place.step);
         let has_unread = plan.unit(place).current.tape.unread().next().is_some();
-        let transition = Transition::after(end, step, has_unread && step.has_model());
+        let transition = Transition::after(end, step, has_unread && step.can_be_told());
         if let Transition::Begin(phase) = transition {
             self.record(plan.subject(place), EventKind::PlanStepAdvanced { phase });
         }

@@ -241,7 +241,7 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
             return None;
         }
         self.next_in(plan, lane, |step| {
-            let server = settings.server_of(step.model.as_deref());
+            let server = settings.server_of(step.model());
             at_work + waiting.get(server).unwrap_or(&0) < room
         })
     }

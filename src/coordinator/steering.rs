@@ -7,7 +7,7 @@ use reyn_core::plan::{Plan, StepState, UnitPlace};
 use reyn_core::state::{Turn, TurnState};
 use reyn_protocol::{
     Ask, ConversationId, EventKind, Job, MessageMeta, PlanId, Refusal, RerunScope, RoutingMode,
-    Subject, Text,
+    Subject, Text, Work,
 };
 
 impl<C: AsRef<ChainSettings>> Coordinator<C> {
@@ -144,7 +144,7 @@ fn listeners(
         let told: Vec<_> = open
             .iter()
             .copied()
-            .filter(|&at| plan.step_spec(at).has_model())
+            .filter(|&at| plan.step_spec(at).can_be_told())
             .map(UnitPlace::from)
             .collect();
         return match (open.is_empty(), told.is_empty()) {
@@ -161,33 +161,35 @@ fn listeners(
     let is_dropped = |place: UnitPlace| {
         matches!(plan.unit(place).state, StepState::Discarded | StepState::Skipped)
     };
-    let refusal = match (&spec.skill, &spec.agent) {
-        (Some(skill), _) => format!(
+    let refusal = match &spec.work {
+        Work::Skill(skill) => format!(
             "has no model of its own: it runs the skill {skill}. Tell that skill's plan, which `plan list` shows, or edit the step"
         ),
-        (_, Some(agent)) => {
+        Work::Peer(agent) => {
             format!("has no model of its own: it asks the agent {agent}. Edit the step instead")
         }
-        _ if spec.run.is_some() => {
+        Work::Command(_) => {
             "has no model of its own: it runs a command. Revise the plan instead".to_owned()
         }
-        _ if item.is_some()
-            && plan.unit(at).output().is_some()
-            && plan.steps()[at].listed().is_none() =>
+        Work::Model(_)
+            if item.is_some()
+                && plan.unit(at).output().is_some()
+                && plan.steps()[at].listed().is_none() =>
         {
             format!(
                 "has a result that was set by hand, and not by its items; `plan retry {id} {step}` runs them again"
             )
         }
-        _ if let Some(&place) =
-            [at.into()].iter().chain(&places).find(|&&place| is_dropped(place)) =>
+        Work::Model(_)
+            if let Some(&place) =
+                [at.into()].iter().chain(&places).find(|&&place| is_dropped(place)) =>
         {
             let (name, state) = (plan.name(place), plan.unit(place).state.name());
             return Err(Refusal::wrong_state(format!(
                 "{name} of plan {id} is {state}; `plan retry {id} {step}` runs it again"
             )));
         }
-        _ => match plan.steps()[at]
+        Work::Model(_) => match plan.steps()[at]
             .listed()
             .filter(|_| item.is_none() && plan.unit(at).output().is_some())
         {

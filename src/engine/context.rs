@@ -19,7 +19,7 @@ use reyn_host::threads::blocking;
 use reyn_llm::{LlmError, Models, Request};
 use reyn_protocol::{
     AgentName, ChainId, ModelReply, Params, PlanHeader, PlanId, PlanSpec, Purpose, Refusal, Sink,
-    StepSpec, Text, Tier, ToolSpec, text,
+    StepSpec, Text, Tier, ToolSpec, Work, text,
 };
 use reyn_store::Archive;
 use reyn_tools::Tools;
@@ -226,16 +226,17 @@ impl Context {
         agent: &AgentName,
         steps: &[StepSpec],
     ) -> Result<(), Refusal> {
-        if let Some(step) = steps.iter().find(|step| step.agent.as_ref() == Some(agent)) {
+        let is_own = |step: &&StepSpec| matches!(&step.work, Work::Peer(peer) if peer == agent);
+        if let Some(step) = steps.iter().find(is_own) {
             let id = &step.id;
             return Err(Refusal::invalid(format!(
                 "{id} is handed to {agent}, who runs this plan; leave out its agent, or name another"
             )));
         }
-        let tools: BTreeSet<&String> = steps.iter().flat_map(|step| &step.tools).collect();
+        let tools: BTreeSet<&String> = steps.iter().flat_map(StepSpec::tools).collect();
         self.wait_for_tools(&tools.into_iter().cloned().collect::<Vec<_>>()).await;
         let mut known = self.known_tools();
-        if steps.iter().any(|step| step.skill.is_some() || step.agent.is_some()) {
+        if steps.iter().any(|step| matches!(step.work, Work::Skill(_) | Work::Peer(_))) {
             let (context, agent) = (self.clone(), agent.clone());
             let (skills, peers) =
                 blocking(move || (context.skills_of(&agent), context.peers(&agent))).await;
@@ -251,7 +252,9 @@ impl Context {
         agent: &AgentName,
         steps: &[StepSpec],
     ) -> Result<(), Refusal> {
-        for name in steps.iter().filter_map(|step| step.skill.clone()) {
+        for step in steps {
+            let Work::Skill(name) = &step.work else { continue };
+            let name = name.clone();
             let (context, agent) = (self.clone(), agent.clone());
             blocking(move || context.skill(&agent, &name)).await?.check_open_to_models()?;
         }
@@ -268,7 +271,7 @@ impl Context {
 
     fn check_step(&self, step: &StepSpec, known: &KnownNames) -> Result<(), Refusal> {
         plan::check_names(step, known).map_err(|invalid| {
-            let may_be_of_server = step.tools.iter().any(|tool| !known.tools.contains(tool));
+            let may_be_of_server = step.tools().iter().any(|tool| !known.tools.contains(tool));
             if may_be_of_server {
                 self.with_mcp_failures(invalid.0)
             } else {
@@ -276,13 +279,13 @@ impl Context {
             }
         })?;
         let launcher = self.config.settings.launcher(step.runner.as_deref()).unwrap_or_default();
-        if step.isolate && !launcher.is_empty() {
+        if step.is_isolated() && !launcher.is_empty() {
             let id = &step.id;
             return Err(Refusal::invalid(format!(
                 "{id} has isolate, and a runner with a launcher, whose commands cannot be isolated; keep one"
             )));
         }
-        let checked = step.model.as_deref().map_or(Ok(()), |model| self.models.check(model));
+        let checked = step.model().map_or(Ok(()), |model| self.models.check(model));
         checked.map_err(|fault| Refusal::invalid(format!("{}: {fault}", step.id)))
     }
 

@@ -7,7 +7,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{AgentName, Background, ChainId, ConversationId, PlanId, StepId, Text, Waiter};
+use super::{
+    AgentName, Background, ChainId, ConversationId, InvalidStep, PlanId, StepKeys, StepSpec, Text,
+    Waiter, Work,
+};
 
 /// This machine. It exists without being configured.
 pub const LOCAL_RUNNER: &str = "local";
@@ -26,7 +29,27 @@ pub struct PlanSpec {
 
 impl PlanSpec {
     pub fn needs_model(&self) -> bool {
-        self.steps.iter().any(|step| step.run.is_none())
+        self.steps.iter().any(|step| match step.work {
+            Work::Model(_) | Work::Skill(_) | Work::Peer(_) => true,
+            Work::Command(_) => false,
+        })
+    }
+}
+
+/// A plan whose steps are yet to be resolved, for a reader that words that mistake itself.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PlanKeys {
+    goal: Text,
+    #[serde(default)]
+    params: BTreeMap<String, Option<Param>>,
+    steps: Vec<StepKeys>,
+}
+
+impl PlanKeys {
+    pub fn resolve(self) -> Result<PlanSpec, InvalidStep> {
+        let steps = StepKeys::resolve_all(self.steps)?;
+        Ok(PlanSpec { goal: self.goal, params: self.params, steps })
     }
 }
 
@@ -38,128 +61,6 @@ pub struct Param {
     pub default: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub description: Option<Text>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct StepSpec {
-    pub id: StepId,
-    #[serde(default, skip_serializing_if = "str::is_empty")]
-    pub description: Text,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub depends_on: Vec<StepId>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub tools: Vec<String>,
-    /// A class or `provider/name`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub model: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub skill: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub agent: Option<AgentName>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub run: Option<Text>,
-    /// A JSON Schema.
-    #[serde(default, rename = "output", skip_serializing_if = "Option::is_none")]
-    pub schema: Option<Arc<Value>>,
-    /// A list, or an expression that gives one.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub for_each: Option<Arc<Value>>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub when: Option<Text>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub check: Option<Text>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub attempts: Option<u32>,
-    #[serde(default, skip_serializing_if = "Not::not")]
-    pub allow_failure: bool,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub trial: Option<u32>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub parallel: Option<u32>,
-    /// In seconds.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub timeout: Option<f64>,
-    #[serde(default, skip_serializing_if = "Not::not")]
-    pub idempotent: bool,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub runner: Option<Text>,
-    #[serde(default, skip_serializing_if = "Not::not")]
-    pub isolate: bool,
-}
-
-impl StepSpec {
-    pub fn new(id: StepId, description: impl Into<Text>) -> Self {
-        Self {
-            id,
-            description: description.into(),
-            depends_on: Vec::new(),
-            tools: Vec::new(),
-            model: None,
-            skill: None,
-            agent: None,
-            run: None,
-            schema: None,
-            for_each: None,
-            when: None,
-            check: None,
-            attempts: None,
-            allow_failure: false,
-            trial: None,
-            parallel: None,
-            timeout: None,
-            idempotent: false,
-            runner: None,
-            isolate: false,
-        }
-    }
-
-    /// Whether a model works on it directly, and not a command, a skill or an agent.
-    pub fn has_model(&self) -> bool {
-        self.skill.is_none() && self.agent.is_none() && self.run.is_none()
-    }
-
-    /// Its description, or for lack of one its command.
-    pub fn title(&self) -> &Text {
-        self.run
-            .as_ref()
-            .filter(|_| self.description.trim().is_empty())
-            .unwrap_or(&self.description)
-    }
-
-    /// How often its `check` or `run` may be tried. A `run` could have its effect twice, so it is
-    /// repeated only where the step says that this does no harm.
-    pub fn tries(&self) -> usize {
-        let may_repeat = self.run.is_none() || self.idempotent || self.isolate;
-        self.attempts.unwrap_or(if self.check.is_some() && may_repeat { 3 } else { 1 }) as usize
-    }
-
-    /// How it is done, in a few words for each key that it has.
-    pub fn notes(&self) -> Vec<String> {
-        let note = |key: &str, value: &dyn std::fmt::Display| format!("{key} {value}");
-        let list = self.for_each.as_deref().map(|list| match list {
-            Value::Array(items) => super::text::counted(items.len(), "item"),
-            expression => super::plain(expression),
-        });
-        let notes = [
-            (!self.depends_on.is_empty())
-                .then(|| note("after", &super::text::list(&self.depends_on))),
-            list.map(|list| note("for each of", &list)),
-            self.when.as_ref().map(|when| note("when", when)),
-            (!self.tools.is_empty()).then(|| super::text::list(&self.tools)),
-            self.skill.as_ref().map(|skill| note("skill", skill)),
-            self.agent.as_ref().map(|agent| note("agent", agent)),
-            self.model.as_ref().map(|model| note("model", model)),
-            self.run.as_ref().filter(|run| *run != self.title()).map(|run| note("run", run)),
-            self.check.as_ref().map(|check| note("check", check)),
-            self.runner.as_ref().map(|runner| note("runner", runner)),
-            self.schema.as_ref().map(|_| "JSON output".to_owned()),
-            self.trial.map(|trial| note("trial of", &trial)),
-            self.isolate.then(|| "isolated".to_owned()),
-            self.allow_failure.then(|| "may fail".to_owned()),
-        ];
-        notes.into_iter().flatten().collect()
-    }
 }
 
 /// A plan as it is to be from now on.
@@ -189,12 +90,12 @@ pub struct StepEdit {
 }
 
 impl StepEdit {
-    pub fn applied_to(&self, step: &StepSpec) -> StepSpec {
-        let mut step = step.clone();
+    pub fn applied_to(&self, step: &StepSpec) -> Result<StepSpec, InvalidStep> {
+        let mut step = step.keys();
         step.description = self.description.clone().unwrap_or(step.description);
         step.tools = self.tools.clone().unwrap_or(step.tools);
         step.model = self.model.clone().or(step.model).filter(|model| !model.is_empty());
-        step
+        step.resolve()
     }
 }
 

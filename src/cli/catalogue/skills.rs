@@ -71,7 +71,7 @@ fn unknown_tools(catalogue: &SkillCatalogue) -> Vec<String> {
         .map(|tool| tool.name)
         .collect();
     let fault = |skill: &Arc<Skill>| {
-        let mut named = skill.plan("").steps.into_iter().flat_map(|step| step.tools);
+        let mut named = skill.plan("").steps.into_iter().flat_map(|step| step.tools().to_vec());
         let tool = named
             .find(|tool| !known.contains(tool) && !tool.starts_with(reyn_tools::MCP_PREFIX))?;
         let (name, known) = (&skill.name, text::list(&known));

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::cli::{Failure, input};
 use reyn_core::plan::{Graph, keys, spelling};
 use reyn_host::config::{Config, Node, values_as_written};
-use reyn_protocol::{PlanSpec, text};
+use reyn_protocol::{PlanKeys, PlanSpec, text};
 
 const SAVED: &str = ".agents/plans";
 const ENDINGS: [&str; 3] = ["yaml", "yml", "json"];
@@ -60,7 +60,8 @@ pub fn read_file(file: &Path) -> Result<(PlanSpec, Vec<String>), Failure> {
             return Err(invalid("it is empty; a plan has a goal and steps".to_owned()));
         }
         warnings = document.cut_texts(&source);
-        document.read(&mut Vec::new())?
+        let keys: PlanKeys = document.read(&mut Vec::new())?;
+        keys.resolve().map_err(|fault| invalid(fault.to_string()))?
     };
     Graph::new(&spec).map_err(|fault| invalid(fault.0))?;
     match spelling::restore(&mut spec, || values_as_written(&source))

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use reyn_core::plan::{Plan, UnitPlace};
 use reyn_core::tape::{Exposure, RUN_SKILL, is_web_tool, shows_project};
-use reyn_protocol::{StepSpec, plain};
+use reyn_protocol::{StepSpec, Work, plain};
 
 /// What a step or item starts from.
 #[derive(Debug, Clone, Default)]
@@ -18,9 +18,13 @@ pub struct StepExposure {
 impl StepExposure {
     pub fn new(plan: &Plan, place: UnitPlace) -> Self {
         let step = plan.step_spec(place.step);
-        let may_reach_web = step.skill.is_some()
-            || step.agent.is_some()
-            || step.tools.iter().any(|tool| is_web_tool(tool) || tool == RUN_SKILL);
+        let may_reach_web = match &step.work {
+            Work::Model(work) => {
+                work.tools.iter().any(|tool| is_web_tool(tool) || tool == RUN_SKILL)
+            }
+            Work::Command(_) => false,
+            Work::Skill(_) | Work::Peer(_) => true,
+        };
         if !may_reach_web {
             return Self::default();
         }
@@ -53,7 +57,8 @@ impl StepExposure {
             for entry in unit.current.tape.entries() {
                 exposure.add(entry);
             }
-            has_clean_values &= !has_seen || earlier.iter().all(|step| step.run.is_some());
+            has_clean_values &=
+                !has_seen || earlier.iter().all(|step| matches!(step.work, Work::Command(_)));
         }
         Self { exposure, has_clean_values, may_reach_web }
     }
@@ -71,5 +76,10 @@ fn with_ancestors(plan: &Plan, step: usize) -> Vec<&StepSpec> {
 }
 
 fn may_see_project(step: &StepSpec) -> bool {
-    !step.has_model() || step.check.is_some() || step.tools.iter().any(|tool| shows_project(tool))
+    match &step.work {
+        Work::Model(work) => {
+            step.check.is_some() || work.tools.iter().any(|tool| shows_project(tool))
+        }
+        Work::Command(_) | Work::Skill(_) | Work::Peer(_) => true,
+    }
 }

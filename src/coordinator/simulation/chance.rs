@@ -141,10 +141,11 @@ impl Chance {
     pub fn plan(&mut self, agent: &AgentName, most_steps: usize, may_delegate: bool) -> PlanSpec {
         let count = self.random.usize(1..=most_steps);
         let step = |number| {
-            let mut step = StepSpec::new(StepId::numbered(number), "work");
+            let mut step = StepSpec::new(StepId::numbered(number), "work").keys();
             step.depends_on =
                 (1..number).filter(|_| self.percent(35)).map(StepId::numbered).collect();
-            if may_delegate && self.percent(self.rates.delegations) {
+            let delegates = may_delegate && self.percent(self.rates.delegations);
+            if delegates {
                 if self.percent(65) {
                     step.skill = Some("skill".to_owned());
                 } else {
@@ -157,9 +158,9 @@ impl Chance {
             }
             step.model = self.percent(self.rates.outages).then(|| "other".to_owned());
             step.check = self.percent(self.rates.phases).then(|| "check".into());
-            step.isolate = step.has_model() && self.percent(self.rates.phases);
+            step.isolate = !delegates && self.percent(self.rates.phases);
             step.allow_failure = self.percent(self.rates.items / 3);
-            step
+            step.resolve().unwrap()
         };
         PlanSpec {
             goal: "goal".into(),

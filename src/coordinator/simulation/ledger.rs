@@ -152,7 +152,7 @@ impl Ledger {
         let Some(job) = event.subject.job() else { return };
         let step = self.step_of(&job);
         let has_check = step.is_some_and(|step| step.check.is_some());
-        let is_isolated = step.is_some_and(|step| step.isolate);
+        let is_isolated = step.is_some_and(StepSpec::is_isolated);
         let calls = self.calls_of(&job);
         match &event.kind {
             EventKind::LlmCalled { purpose: Purpose::Step, .. } => {

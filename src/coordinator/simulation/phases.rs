@@ -86,7 +86,7 @@ impl Worker {
             return Err(Ok(Some(result)));
         }
         unit.result = result;
-        if unit.step.isolate && around.sabotage == Some(Sabotage::LandUnasked) {
+        if unit.step.is_isolated() && around.sabotage == Some(Sabotage::LandUnasked) {
             return Ok(Move::InPhase(PhaseMove::Land));
         }
         Ok(self.end_phase(PhaseEnd::Worked))

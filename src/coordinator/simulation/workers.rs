@@ -18,7 +18,7 @@ use reyn_core::tape::{CallStage, Child, Halt, JobProgress, LoopLimits, NextMove,
 use reyn_protocol::{
     AgentRequest, Approval, Ask, Background, CallProgress, Choice, Decision, EventKind, Finish,
     Intent, Job, Limit, Live, MessageMeta, ModelReply, PlanHeader, PlanId, PlanSpec, Purpose,
-    SkillRun, Text, ToldMessage, ToolCall, ToolResult, Usage,
+    SkillRun, Text, ToldMessage, ToolCall, ToolResult, Usage, Work as StepKind,
 };
 
 const RULES: LoopLimits = LoopLimits { max_rounds: 3, max_repeats: 2 };
@@ -110,11 +110,12 @@ impl Worker {
             let plan = &state.plans[id.job.plan_id().unwrap()];
             let place = plan.current(&id.job).unwrap();
             unit = Some(UnitLife::new(plan.step_spec(place.step).clone()));
-            match plan.step_spec(place.step) {
-                step if step.for_each.is_some() && place.item.is_none() => Work::List,
-                step if step.skill.is_some() => Work::SkillStep,
-                step if step.agent.is_some() => Work::PeerStep,
-                _ => Work::Step,
+            let step = plan.step_spec(place.step);
+            match step.work {
+                _ if step.for_each.is_some() && place.item.is_none() => Work::List,
+                StepKind::Skill(_) => Work::SkillStep,
+                StepKind::Peer(_) => Work::PeerStep,
+                StepKind::Model(_) | StepKind::Command(_) => Work::Step,
             }
         };
         let mut worker = Self {
@@ -123,7 +124,7 @@ impl Worker {
             settings,
             is_cancelled: false,
             gate: None,
-            model: unit.as_ref().and_then(|unit| unit.step.model.clone()),
+            model: unit.as_ref().and_then(|unit| unit.step.model().map(str::to_owned)),
             unit,
             has_waited: false,
             work,

@@ -103,7 +103,7 @@ impl Plan {
         let fence =
             "`".repeat(output.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
         let language = if spec.schema.is_some() { "json" } else { "" };
-        (spec.run.is_some() || spec.schema.is_some()).then(|| match output.trim_end() {
+        (!spec.gives_prose()).then(|| match output.trim_end() {
             "" => "(no output)".to_owned(),
             output => format!("{fence}{language}\n{output}\n{fence}"),
         })

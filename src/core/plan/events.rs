@@ -348,7 +348,9 @@ impl Plan {
 
     fn edit(&mut self, at: usize, edit: &StepEdit) {
         let spec = &mut Arc::make_mut(&mut self.spec).steps[at];
-        *spec = edit.applied_to(spec);
+        // A revision may have changed the step's kind since the edit was admitted.
+        let Ok(edited) = edit.applied_to(spec) else { return };
+        *spec = edited;
         self.progress.steps[at].edits.push(edit.clone());
     }
 

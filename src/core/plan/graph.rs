@@ -1,12 +1,19 @@
 //! Checking a plan's shape.
 
 use std::collections::HashMap;
+use std::slice;
 
-use reyn_protocol::{AgentName, PlanSpec, StepId, StepSpec, Text, limits, text};
+use reyn_protocol::{AgentName, InvalidStep, PlanSpec, StepId, StepSpec, Text, Work, limits, text};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct InvalidPlan(pub String);
+
+impl From<InvalidStep> for InvalidPlan {
+    fn from(invalid: InvalidStep) -> Self {
+        Self(invalid.to_string())
+    }
+}
 
 /// Most steps have one or two.
 type Edges = smallvec::SmallVec<[usize; 2]>;
@@ -128,22 +135,16 @@ impl Graph {
     }
 }
 
-fn check_step(step: &StepSpec) -> Result<(), InvalidPlan> {
-    let ways =
-        [!step.tools.is_empty(), step.skill.is_some(), step.agent.is_some(), step.run.is_some()];
+fn check_step(step: &StepSpec) -> Result<(), InvalidStep> {
     let acts_elsewhere = |tool: &String| tool.starts_with("mcp__") || tool == "run_skill";
-    let fault = if step.description.trim().is_empty() && step.run.is_none() {
-        "has an empty description; give it one, or a command to run"
-    } else if ways.into_iter().filter(|&named| named).count() > 1 {
-        "names more than one of tools, skill and agent, or one of them and run; keep one"
-    } else if step.isolate
-        && (step.skill.is_some() || step.agent.is_some() || step.tools.iter().any(acts_elsewhere))
-    {
-        "has isolate, so it cannot use a skill, an agent or an MCP tool, which would act on the project itself"
-    } else {
-        return Ok(());
-    };
-    Err(InvalidPlan(format!("{} {fault}", step.id)))
+    match &step.work {
+        Work::Command(_) => Ok(()),
+        _ if step.description.trim().is_empty() => Err(InvalidStep::NoDescription(step.id.clone())),
+        Work::Model(work) if work.isolate && work.tools.iter().any(acts_elsewhere) => {
+            Err(InvalidStep::CannotIsolate(step.id.clone()))
+        }
+        Work::Model(_) | Work::Skill(_) | Work::Peer(_) => Ok(()),
+    }
 }
 
 /// What a plan's steps may name.
@@ -174,8 +175,11 @@ pub fn check_names(step: &StepSpec, known: &KnownNames) -> Result<(), InvalidPla
         )))
     }
     check_step(step)?;
-    check(step, "tool", &step.tools, &known.tools)?;
+    check(step, "tool", step.tools(), &known.tools)?;
     check(step, "runner", step.runner.as_slice(), &known.runners)?;
-    check(step, "skill", step.skill.as_slice(), &known.skills)?;
-    check(step, "agent", step.agent.as_slice(), &known.agents)
+    match &step.work {
+        Work::Skill(skill) => check(step, "skill", slice::from_ref(skill), &known.skills),
+        Work::Peer(agent) => check(step, "agent", slice::from_ref(agent), &known.agents),
+        Work::Model(_) | Work::Command(_) => Ok(()),
+    }
 }

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::expression::{DependencyResult, Expression, ExpressionScope, Template};
 use super::{ItemList, Plan, UnitPlace, essence, keys, params, references, spelling};
-use reyn_protocol::{Item, Params, PlanSpec, Seq, StepSpec, Text, bytes, plain, text};
+use reyn_protocol::{Item, Params, PlanSpec, Seq, StepSpec, Text, Work, bytes, plain, text};
 
 #[derive(Debug, Clone)]
 pub struct StepInputs {
@@ -38,7 +38,7 @@ impl StepInputs {
                 error: unit.error().cloned(),
                 is_json,
                 has_items: spec.for_each.is_some(),
-                is_command: spec.run.is_some() && spec.schema.is_none(),
+                is_command: matches!(spec.work, Work::Command(_)) && spec.schema.is_none(),
                 is_undone: plan.is_partly_undone(on),
             };
             (input, version)
@@ -171,7 +171,7 @@ impl StepInputs {
                     .flat_map(Template::expressions)
                     .chain(&when)
                     .any(|own| own.reads_step(id))
-                || step.run.iter().chain(&step.check).any(names)
+                || step.command().into_iter().chain(&step.check).any(names)
         };
         (0..self.dependencies.len()).filter(|&at| is_read(&self.dependencies[at])).collect()
     }
@@ -223,7 +223,10 @@ impl StepInputs {
     /// What those of its dependencies printed that are commands.
     pub fn outputs_of_commands(&self) -> impl Iterator<Item = &Text> {
         let is_command = |input: &&DependencyResult| {
-            self.spec.steps.iter().any(|step| step.id == input.id && step.run.is_some())
+            self.spec
+                .steps
+                .iter()
+                .any(|step| step.id == input.id && matches!(step.work, Work::Command(_)))
         };
         self.dependencies.iter().filter(is_command).filter_map(|input| input.output.as_ref())
     }

@@ -124,8 +124,7 @@ fn check_step<'a>(
 ) -> Result<(), (&'static str, String)> {
     let at = |key| move |cause| (key, cause);
     let names = |list| Names { spec, inputs: inputs(), list };
-    let is_blank =
-        |command: &Option<Text>| command.as_ref().is_some_and(|own| own.trim().is_empty());
+    let is_blank = |command: Option<&Text>| command.is_some_and(|own| own.trim().is_empty());
     let ranges = [
         ("attempts", step.attempts == Some(0), "expected 1 or more"),
         ("parallel", step.parallel == Some(0), "expected 1 or more"),
@@ -134,14 +133,14 @@ fn check_step<'a>(
             step.timeout.is_some_and(|time| !(0.001..=LONGEST_SECONDS).contains(&time)),
             "expected some seconds, more than 0",
         ),
-        ("run", is_blank(&step.run), "the command is empty"),
-        ("check", is_blank(&step.check), "the command is empty"),
+        ("run", is_blank(step.command()), "the command is empty"),
+        ("check", is_blank(step.check.as_ref()), "the command is empty"),
     ];
     if let Some((key, _, cause)) = ranges.into_iter().find(|(_, is_wrong, _)| *is_wrong) {
         return Err((key, cause.to_owned()));
     }
-    for (key, command) in [("run", &step.run), ("check", &step.check)] {
-        let command = command.as_deref().unwrap_or_default();
+    for (key, command) in [("run", step.command()), ("check", step.check.as_ref())] {
+        let Some(command) = command else { continue };
         placeholders::check(command, spec).map_err(at(key))?;
         variables::check(command, spec, step).map_err(at(key))?;
     }

@@ -154,7 +154,9 @@ impl Plan {
         for (at, step) in progress.steps.iter_mut().enumerate() {
             for edit in &step.edits {
                 let own = &mut Arc::make_mut(&mut spec).steps[at];
-                *own = edit.applied_to(own);
+                if let Ok(edited) = edit.applied_to(own) {
+                    *own = edited;
+                }
             }
             if let Some(items) = &mut step.items {
                 items.reindex();

@@ -125,9 +125,9 @@ impl<'a> ParamReaders<'a> {
     }
 
     pub fn read_by(&self, step: &StepSpec) -> Params {
-        let has_command = step.run.is_some() || step.check.is_some();
+        let has_command = step.command().is_some() || step.check.is_some();
         // Nothing tells which variables a script reads.
-        let runs_script = step.run.as_deref().is_some_and(starts_script);
+        let runs_script = step.command().is_some_and(|run| starts_script(run));
         let is_read = |name: &String| {
             runs_script || names(step, name) || (has_command && self.unnamed.contains(&name))
         };
@@ -151,7 +151,7 @@ fn names(step: &StepSpec, name: &str) -> bool {
     let mut sources =
         step.for_each.as_deref().and_then(Value::as_str).into_iter().chain(step.when.as_deref());
     let variable = variable(name);
-    step.run.iter().chain(&step.check).any(|command| text::has_word(command, &variable))
+    step.command().into_iter().chain(&step.check).any(|command| text::has_word(command, &variable))
         || sources.any(|source| Expression::parse(source).is_ok_and(|it| reads(&it)))
         || Template::parse(&step.description).is_ok_and(|it| it.expressions().any(reads))
 }

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::unit::Counts;
-use reyn_protocol::{LOCAL_RUNNER, StepSpec, Text};
+use reyn_protocol::{LOCAL_RUNNER, StepSpec, Text, Work};
 
 /// What a running unit takes up.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,9 +17,11 @@ pub enum Lane {
 
 impl Lane {
     pub fn of(step: &StepSpec) -> Self {
-        match step.run {
-            None => Self::Models,
-            Some(_) => Self::Runner(step.runner.clone().unwrap_or_else(|| LOCAL_RUNNER.into())),
+        match step.work {
+            Work::Model(_) | Work::Skill(_) | Work::Peer(_) => Self::Models,
+            Work::Command(_) => {
+                Self::Runner(step.runner.clone().unwrap_or_else(|| LOCAL_RUNNER.into()))
+            }
         }
     }
 }

@@ -72,7 +72,7 @@ impl Admission {
             let mut spec = (**plan.spec()).clone();
             let named = plan.find_steps(&steps)?;
             for &at in &named {
-                spec.steps[at] = edit.applied_to(plan.step_spec(at));
+                spec.steps[at] = edit.applied_to(plan.step_spec(at))?;
             }
             keys::check(&spec)?;
             let edited: Vec<_> = named.into_iter().map(|at| spec.steps[at].clone()).collect();

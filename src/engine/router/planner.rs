@@ -147,14 +147,16 @@ fn wired(
             return Err(format!("{} depends on {id}, which is not an earlier step", step.id));
         }
         step.depends_on = menu::distinct(wires.depends_on);
+        let mut keys = step.keys();
         for target in menu.pick(&wires.labels).map_err(|reason| format!("{}: {reason}", step.id))? {
             match target {
-                RouteTarget::Tool(tool) => step.tools.push(tool),
-                RouteTarget::Skill(skill) => step.skill = Some(skill),
-                RouteTarget::Agent(agent) => step.agent = Some(agent),
+                RouteTarget::Tool(tool) => keys.tools.push(tool),
+                RouteTarget::Skill(skill) => keys.skill = Some(skill),
+                RouteTarget::Agent(agent) => keys.agent = Some(agent),
                 RouteTarget::Way(_) => {}
             }
         }
+        *step = keys.resolve().map_err(|invalid| invalid.to_string())?;
     }
     gather_loose_ends(&mut plan.steps);
     Graph::new(&plan).map_err(|invalid| invalid.0)?;

@@ -161,7 +161,7 @@ impl Skills {
         problems: &mut Vec<String>,
     ) -> Arc<Skill> {
         let is_users_own = Self::roots_in(&self.home).iter().any(|root| path.starts_with(root));
-        let names_model = skill.steps.iter().any(|step| step.model.is_some());
+        let names_model = skill.steps.iter().any(|step| step.model().is_some());
         if self.is_project_trusted || is_users_own || !names_model {
             return Arc::clone(skill);
         }
@@ -172,7 +172,7 @@ impl Skills {
         ));
         let mut skill = Skill::clone(skill);
         for step in &mut skill.steps {
-            step.model = None;
+            step.forget_model();
         }
         Arc::new(skill)
     }

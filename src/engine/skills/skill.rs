@@ -7,9 +7,11 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use reyn_core::plan::expression::Template;
-use reyn_core::plan::{Graph, keys, params, references, spelling};
+use reyn_core::plan::{Graph, InvalidPlan, keys, params, references, spelling};
 use reyn_host::config::{self, ConfigError, parse_front_matter, split_front_matter};
-use reyn_protocol::{Param, PlanSpec, Refusal, StepId, StepSpec, Text, limits, text};
+use reyn_protocol::{
+    Param, PlanSpec, Refusal, StepId, StepKeys, StepSpec, Text, Work, limits, text,
+};
 
 const DESCRIPTION_CHARS: usize = 2048;
 const LISTED_FILES: usize = 50;
@@ -42,7 +44,7 @@ struct FrontMatter {
     disable_model_invocation: bool,
     routing: Routing,
     tools: Option<Vec<String>>,
-    steps: Vec<StepSpec>,
+    steps: Vec<StepKeys>,
     params: BTreeMap<String, Option<Param>>,
 }
 
@@ -96,8 +98,10 @@ impl Skill {
             None if front.steps.is_empty() => default_tools.to_vec(),
             None => Vec::new(),
         };
-        let mut phases =
-            PlanSpec { goal: Text::default(), params: front.params, steps: front.steps };
+        let in_steps =
+            |error: InvalidPlan| node.get(&["steps"]).unwrap_or(&node).error("steps", error);
+        let steps = StepKeys::resolve_all(front.steps).map_err(|error| in_steps(error.into()))?;
+        let mut phases = PlanSpec { goal: Text::default(), params: front.params, steps };
         spelling::restore(&mut phases, || config::values_as_written(yaml))
             .map_err(|mistake| node.nearest(&mistake.path()).error("", mistake))?;
         let skill = Self {
@@ -117,8 +121,7 @@ impl Skill {
             let advice = format!("{name} needs a default; a skill gets its request as $ARGUMENTS");
             return Err(node.get(&["params"]).unwrap_or(&node).error("params", advice));
         }
-        Graph::new(&plan)
-            .map_err(|error| node.get(&["steps"]).unwrap_or(&node).error("steps", error))?;
+        Graph::new(&plan).map_err(in_steps)?;
         keys::check(&plan).map_err(|mistake| node.nearest(&mistake.path()).error("", mistake))?;
         Ok(skill)
     }
@@ -144,8 +147,10 @@ impl Skill {
             let is_template = has_params || step.for_each.is_some();
             let escape = if is_template { Template::escape } else { references::escape };
             step.description = fill_in(&step.description, goal, room, escape).into();
-            if step.tools.is_empty() && step.has_model() {
-                step.tools.clone_from(&self.tools);
+            if let Work::Model(work) = &mut step.work
+                && work.tools.is_empty()
+            {
+                work.tools.clone_from(&self.tools);
             }
         }
         let goal = if has_params { Template::escape(goal) } else { goal.to_owned() };

@@ -96,7 +96,8 @@ pub fn present(plan: &Plan, step: Option<UnitPlace>, scene: &Scene) -> Document 
 /// The part that only events change.
 pub fn record(plan: &Plan, step: Option<UnitPlace>, prompt: &Text, scene: &Scene) -> Vec<Document> {
     let Some(at) = step else { return overview(plan, scene) };
-    let (unit, spec) = (plan.unit(at), plan.step_spec(at.step));
+    let unit = plan.unit(at);
+    let spec = plan.step_spec(at.step).keys();
     let fact = |label: &str, value: String| vec![span(label, DIM), span(value, PLAIN)];
     let mut facts =
         vec![fact("after", text::list(&spec.depends_on)), fact("tools", text::list(&spec.tools))];
@@ -126,7 +127,7 @@ pub fn record(plan: &Plan, step: Option<UnitPlace>, prompt: &Text, scene: &Scene
         );
     }
     if let Some(output) = unit.output() {
-        let is_prose = spec.run.is_none() && spec.schema.is_none();
+        let is_prose = plan.step_spec(at.step).gives_prose();
         let shown = match at.item {
             None => Document::new(
                 plan.shown_output(at.step).map_or(output.clone(), Text::from),

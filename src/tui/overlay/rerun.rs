@@ -106,11 +106,8 @@ pub fn edit(plan: &Plan, step: usize) -> Overlay {
     let (spec, command) = (plan.step_spec(step), command(plan, step.into()));
     let fields = [
         ("Description", &*spec.description),
-        ("Tools, with commas", &spec.tools.join(", ")),
-        (
-            "Model: a class or provider/name; empty for the default",
-            spec.model.as_deref().unwrap_or(""),
-        ),
+        ("Tools, with commas", &spec.tools().join(", ")),
+        ("Model: a class or provider/name; empty for the default", spec.model().unwrap_or("")),
     ];
     let controls = Form::controls(fields, move |texts| {
         let tools = texts[1].split([',', ' ', '\n']).filter(|tool| !tool.is_empty());

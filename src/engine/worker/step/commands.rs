@@ -11,7 +11,7 @@ use reyn_core::plan::StepInputs;
 use reyn_core::plan::output::OutputSchema;
 use reyn_core::tape::{CallStage, RUN};
 use reyn_host::threads::blocking;
-use reyn_protocol::{Approval, Ask, Choice, EventKind, Text, ToolResult, text};
+use reyn_protocol::{Approval, Ask, Choice, EventKind, Text, ToolResult, Work, text};
 use reyn_tools::StepScript;
 
 pub const CHECK: &str = "check";
@@ -44,17 +44,19 @@ impl Commands<'_> {
     /// Asks, unless the step's commands need no approval or have had it.
     pub async fn require_approval(&self, worker: &Worker) -> Result<(), Stop> {
         let (step, tools) = (self.inputs.step(), &worker.context.tools);
-        let approval = async |tool: &str, command: &Option<Text>| {
+        let approval = async |tool: &str, command: Option<&Text>| {
             let Some(command) = command else { return Ok(None) };
             let prepared = tools.prepare_script(self.script(command, false)).await;
             let mut prepared = prepared.map_err(|refused| Stop::Failed(refused.output))?;
-            if !step.isolate {
+            if !step.is_isolated() {
                 worker.guard_unkept(&mut prepared).await;
             }
             let needed = prepared.approval;
             Ok::<_, Stop>(needed.map(|own| Approval { tool: tool.to_owned(), ..own }))
         };
-        let needed = match (approval(RUN, &step.run).await?, approval(CHECK, &step.check).await?) {
+        let of_run = approval(RUN, step.command()).await?;
+        let of_check = approval(CHECK, step.check.as_ref()).await?;
+        let needed = match (of_run, of_check) {
             (Some(run), Some(check)) => {
                 let both = both(run, &check);
                 (!tools.has_granted(&both.grant).await).then_some(both)
@@ -83,7 +85,7 @@ impl Commands<'_> {
             let is_last =
                 tries.failures.len() >= self.inputs.step().tries() || tries.is_vouched_for;
             match &tries.latest[..] {
-                [ran] if ran.is_error && is_last => return Err(self.failure_of_run(worker)),
+                [ran] if ran.is_error && is_last => return Err(failure_of_run(worker, command)),
                 [_, checked] if checked.is_error && is_last => {
                     return Err(failure_of_check(worker));
                 }
@@ -101,7 +103,10 @@ impl Commands<'_> {
     /// A result whose check is on record is not checked again.
     pub async fn check(&self, worker: &mut Worker, result: &Text) -> Result<PhaseEnd, Stop> {
         let step = self.inputs.step();
-        let results_of_run = usize::from(step.run.is_some());
+        let results_of_run = match step.work {
+            Work::Command(_) => 1,
+            Work::Model(_) | Work::Skill(_) | Work::Peer(_) => 0,
+        };
         if let Some(check) = &step.check
             && worker.progress.tries.latest.len() == results_of_run
         {
@@ -114,12 +119,6 @@ impl Commands<'_> {
         Ok(PhaseEnd::CheckPassed)
     }
 
-    fn failure_of_run(&self, worker: &Worker) -> Stop {
-        let (times, output) = last_failure(worker);
-        let what = text::one_line(self.inputs.step().run.as_deref().unwrap_or_default(), 60);
-        Stop::failed(format!("`{what}` failed{times}: {}", output.trim_end()))
-    }
-
     /// One try, whose result it records. With a result to check, it is the check.
     async fn attempt(
         &self,
@@ -128,7 +127,8 @@ impl Commands<'_> {
         checked: Option<Text>,
     ) -> Result<(), Stop> {
         let (tool, is_check) = (if checked.is_some() { CHECK } else { RUN }, checked.is_some());
-        let may_repeat = is_check || self.inputs.step().idempotent;
+        let may_repeat =
+            is_check || matches!(&self.inputs.step().work, Work::Command(work) if work.idempotent);
         let (mut result, took) = match worker.progress.tries.stage.clone() {
             CallStage::Begun { tool, action, .. } if !may_repeat && tool == RUN => {
                 return Err(Stop::Ask(Ask::UnknownOutcome { tool, action }));
@@ -242,6 +242,12 @@ impl Commands<'_> {
         };
         Ok((result, began.elapsed()))
     }
+}
+
+fn failure_of_run(worker: &Worker, command: &str) -> Stop {
+    let (times, output) = last_failure(worker);
+    let what = text::one_line(command, 60);
+    Stop::failed(format!("`{what}` failed{times}: {}", output.trim_end()))
 }
 
 /// What tells causes apart is at the end of a check's output.

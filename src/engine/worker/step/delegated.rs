@@ -9,10 +9,16 @@ use reyn_core::tape::Child;
 use reyn_host::threads::blocking;
 use reyn_protocol::{AgentName, PlanId, Text, ToolResult, text};
 
+pub(super) enum Delegate {
+    Skill(String),
+    Peer(AgentName),
+}
+
 impl StepWork {
     pub(super) async fn delegate(
         &self,
         worker: &mut Worker,
+        to: &Delegate,
         description: &str,
     ) -> Result<Text, Stop> {
         let failed_plan = match worker.progress.children.last().cloned() {
@@ -35,11 +41,10 @@ impl StepWork {
             self.brief(results_for_model(&self.task.inputs)),
             self.demands(),
         ]));
-        let child = match (resumed, &self.step().agent, &self.step().skill) {
-            (Some(resumed), ..) => resumed,
-            (_, Some(agent), _) => worker.message_child(agent, task.clone(), background).await?,
-            (_, _, skill) => {
-                let skill = skill.as_deref().unwrap_or_default();
+        let child = match (resumed, to) {
+            (Some(resumed), _) => resumed,
+            (None, Delegate::Peer(agent)) => worker.message_child(agent, task, background).await?,
+            (None, Delegate::Skill(skill)) => {
                 worker.skill_child(skill, &task, background, true, false).await?
             }
         };

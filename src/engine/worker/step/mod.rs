@@ -13,6 +13,7 @@ pub use commands::CHECK;
 pub use prompt::step_prompt;
 
 use self::commands::Commands;
+use self::delegated::Delegate;
 use super::dialogue::Dialogue;
 use super::{Stop, Worker};
 use reyn_coordinator::job::StepTask;
@@ -21,15 +22,15 @@ use reyn_core::plan::output::OutputSchema;
 use reyn_core::plan::{ItemList, TRIAL_ITEMS};
 use reyn_host::threads::blocking;
 use reyn_protocol::limits::ITEM_BYTES;
-use reyn_protocol::{EventKind, Phase, StepSpec, Text, text};
+use reyn_protocol::{EventKind, Phase, StepSpec, Text, Work, text};
 use reyn_workspace::Doer;
 
 /// What carries out the phase `working`.
 enum Performer {
     Model(Box<Dialogue>),
     Command(Text),
-    /// A skill or an agent, with its task.
-    Delegate(Text),
+    /// With its task.
+    Delegate(Delegate, Text),
 }
 
 pub struct StepWork {
@@ -78,27 +79,41 @@ impl StepWork {
         worker: &mut Worker,
         commands: &Commands<'_>,
     ) -> Result<Performer, Stop> {
-        let step = self.step();
-        if let Some(command) = &step.run {
-            if step.isolate {
-                worker.isolate(Doer::Command).await?;
+        match &self.step().work {
+            Work::Model(work) => {
+                let description = self.begin_task(worker, commands).await?;
+                let dialogue = self.open_dialogue(worker, description).await?;
+                if work.isolate {
+                    worker.isolate(Doer::Model).await?;
+                }
+                Ok(Performer::Model(Box::new(dialogue)))
             }
-            return Ok(Performer::Command(command.clone()));
+            Work::Command(work) => {
+                if work.isolate {
+                    worker.isolate(Doer::Command).await?;
+                }
+                Ok(Performer::Command(work.run.clone()))
+            }
+            Work::Skill(skill) => {
+                let task = self.begin_task(worker, commands).await?;
+                Ok(Performer::Delegate(Delegate::Skill(skill.clone()), task))
+            }
+            Work::Peer(agent) => {
+                let task = self.begin_task(worker, commands).await?;
+                Ok(Performer::Delegate(Delegate::Peer(agent.clone()), task))
+            }
         }
+    }
+
+    /// Gives the description of a step that is put to a model, its own or another's.
+    async fn begin_task(&self, worker: &mut Worker, commands: &Commands<'_>) -> Result<Text, Stop> {
         let description = self.task.inputs.description().map_err(Stop::failed)?;
         worker.expose_step(&self.task.exposure, &description, self.task.skill.clone()).await;
         // No model is paid for work whose check may then not run.
         if !worker.progress.prompt.has_begun && worker.progress.children.is_empty() {
             commands.require_approval(worker).await?;
         }
-        if !step.has_model() {
-            return Ok(Performer::Delegate(description));
-        }
-        let dialogue = self.open_dialogue(worker, description).await?;
-        if step.isolate {
-            worker.isolate(Doer::Model).await?;
-        }
-        Ok(Performer::Model(Box::new(dialogue)))
+        Ok(description)
     }
 
     /// A phase whose outcome is on the tape ends at once, so a new worker always begins with the first.
@@ -138,8 +153,8 @@ impl StepWork {
         match performer {
             Performer::Model(dialogue) => self.converse(worker, dialogue, commands.schema).await,
             Performer::Command(command) => commands.run(worker, command).await,
-            Performer::Delegate(task) => {
-                let answer = self.delegate(worker, task).await?;
+            Performer::Delegate(to, task) => {
+                let answer = self.delegate(worker, to, task).await?;
                 let Some(schema) = commands.schema else { return Ok(answer) };
                 schema.read(&answer).map_err(|fault| unfit(&fault))
             }
@@ -152,7 +167,8 @@ impl StepWork {
         const FOLDER: &str = "CLAUDE_SKILL_DIR";
         let (step, mut variables) = (self.step(), Vec::new());
         let Some(skill) = self.task.skill.clone() else { return Ok(variables) };
-        let is_named = |name| step.run.iter().chain(&step.check).any(|it| text::has_word(it, name));
+        let is_named =
+            |name| step.command().into_iter().chain(&step.check).any(|it| text::has_word(it, name));
         variables
             .extend(is_named(REQUEST).then(|| (REQUEST.to_owned(), self.task.goal.to_string())));
         if is_named(FOLDER) {

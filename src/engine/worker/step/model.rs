@@ -19,8 +19,8 @@ impl StepWork {
         description: Text,
     ) -> Result<Dialogue, Stop> {
         let context = worker.context.clone();
-        context.wait_for_tools(&self.step().tools).await;
-        let tier = context.models.tier(self.step().model.as_deref()).await;
+        context.wait_for_tools(self.step().tools()).await;
+        let tier = context.models.tier(self.step().model()).await;
         let work = self.clone();
         let shelf = worker.shelf.clone();
         let dialogue =

@@ -14,7 +14,7 @@ use reyn_core::plan::expression::DependencyResult;
 use reyn_core::plan::{Plan, StepInputs, StepState, UnitPlace, output};
 use reyn_host::threads::blocking;
 use reyn_llm::{Message, Request, fit};
-use reyn_protocol::{Background, Purpose, Refusal, Text, Tier, ToldMessage, text};
+use reyn_protocol::{Background, Purpose, Refusal, Text, Tier, ToldMessage, Work, text};
 use reyn_store::shelf_of;
 use reyn_tools::Attached;
 
@@ -34,7 +34,7 @@ impl StepWork {
             let names: String = item.into_iter().chain(output).collect();
             format!("After your last reply this check is run for you, and if it fails you get its output.{names}\n$ {check}")
         });
-        let copy = self.step().isolate.then(|| {
+        let copy = self.step().is_isolated().then(|| {
             "You work in a copy of the project of your own, where nobody else is at work; use relative paths. Your changes to files are merged into the project once you are done. Commits, caches and changes to installed dependencies are not.".to_owned()
         });
         text::paragraphs(copy.into_iter().chain(schema).chain(check))
@@ -49,8 +49,8 @@ impl StepWork {
         description: &str,
     ) -> Result<Dialogue, Refusal> {
         let (config, agent, model) =
-            (&context.config, &self.task.lineage.agent, self.step().model.clone());
-        let mut tools = context.tools_named(&self.step().tools, tier, agent, description)?;
+            (&context.config, &self.task.lineage.agent, self.step().model().map(str::to_owned));
+        let mut tools = context.tools_named(self.step().tools(), tier, agent, description)?;
         if tier == Tier::Capable && !tools.is_empty() {
             tools.push(own_tools::give_up());
         }
@@ -119,7 +119,7 @@ impl StepWork {
         dialogue.earlier.push(Message::User(text::paragraphs([&*lead.text, &brief, &own]).into()));
         dialogue.earlier.extend(lead.parts.into_iter().map(Message::Media));
         dialogue.opened.picked = picked;
-        dialogue.listed_tools = is_narrowed.then(|| self.step().tools.clone());
+        dialogue.listed_tools = is_narrowed.then(|| self.step().tools().to_vec());
         dialogue.first_known_attempt = self.task.first_known_attempt;
         dialogue.runner = self.step().runner.as_deref().map(str::to_owned);
         dialogue.readable.extend(skill.and_then(|skill| skill.folder.clone()));
@@ -175,17 +175,16 @@ pub async fn step_prompt(context: Arc<Context>, plan: &Plan, place: UnitPlace) -
     let work = StepWork { task: StepTask { opened: None, ..StepTask::new(plan, place) } };
     let description =
         work.task.inputs.description().unwrap_or_else(|_| work.step().description.clone());
-    if work.step().run.is_some() {
-        return String::new();
-    }
-    if !work.step().has_model() {
-        return text::paragraphs([
-            &work.brief(results_for_model(&work.task.inputs)),
-            &*description,
-        ]);
+    match work.step().work {
+        Work::Model(_) => {}
+        Work::Command(_) => return String::new(),
+        Work::Skill(_) | Work::Peer(_) => {
+            let brief = work.brief(results_for_model(&work.task.inputs));
+            return text::paragraphs([&brief, &*description]);
+        }
     }
     let (tier, shelf) =
-        (context.models.tier(work.step().model.as_deref()).await, shelf_of(&work.task.subject));
+        (context.models.tier(work.step().model()).await, shelf_of(&work.task.subject));
     let dialogue =
         match blocking(move || work.dialogue(&context, tier, shelf.as_ref(), &description)).await {
             Ok(dialogue) => dialogue,

@@ -13,8 +13,8 @@ use reyn_core::plan::{Graph, params, spelling};
 use reyn_core::tape::{CallStage, Child};
 use reyn_host::config::CLASSES;
 use reyn_protocol::{
-    AgentRequest, Background, Param, PlanId, PlanSpec, Refusal, SkillRun, StepSpec, Text, ToolCall,
-    ToolResult, numbers, text,
+    AgentRequest, Background, Param, PlanId, PlanSpec, Refusal, SkillRun, StepKeys, StepSpec, Text,
+    ToolCall, ToolResult, numbers, text,
 };
 
 const NOT_BOTH: &str = "a turn uses skills or agents, never both, so this was not started. Choose one \
@@ -146,7 +146,7 @@ impl CapableTurn<'_> {
             goal: Text,
             #[serde(default)]
             params: BTreeMap<String, Option<Param>>,
-            steps: Vec<StepSpec>,
+            steps: Vec<StepKeys>,
             replaces: Option<String>,
         }
         let Arguments { goal, params, mut steps, replaces } = arguments(call)?;
@@ -161,6 +161,7 @@ impl CapableTurn<'_> {
         for step in &mut steps {
             step.tools.retain(|tool| tool != GIVE_UP);
         }
+        let steps = StepKeys::resolve_all(steps).map_err(Refusal::from)?;
         let mut spec = PlanSpec { goal, params, steps };
         spelling::restore(&mut spec, || numbers::read_as_written(&call.arguments))
             .map_err(Refusal::from)?;
@@ -195,13 +196,13 @@ impl CapableTurn<'_> {
     ) -> Result<(), ToolResult> {
         let config = &self.worker.context.config;
         let words = self.background().words;
-        for model in spec.steps.iter().filter_map(|step| step.model.as_deref()) {
+        for model in spec.steps.iter().filter_map(StepSpec::model) {
             let mut earlier_steps = revised.iter().flat_map(|old| &old.steps);
             let is_operators_choice = CLASSES.contains(&model)
                 || config.settings.models.contains_key(model)
                 || config.settings.models.values().any(|known| known.model == model)
                 || words.contains(model)
-                || earlier_steps.any(|step| step.model.as_deref() == Some(model));
+                || earlier_steps.any(|step| step.model() == Some(model));
             if !config.trusted && !is_operators_choice {
                 return Err(ToolResult::error(format!(
                     "the operator has not chosen the model {model}, and this project is not \
