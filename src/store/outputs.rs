@@ -3,13 +3,14 @@
 
 use std::fs::{File, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::PathBuf;
 use std::time::{Duration, UNIX_EPOCH};
 
 use tempfile::TempPath;
 
 use super::{Archive, Layout};
+use reyn_core::plan::InputFiles;
 use reyn_host::config::Project;
 use reyn_protocol::{Event, EventKind, Subject, bytes, text};
 
@@ -42,16 +43,12 @@ pub(super) fn freed_by(layout: &Layout, event: &Event) -> Option<PathBuf> {
 }
 
 impl Archive {
-    /// A folder with a file for each of `inputs`. The same `version` always has the same ones.
-    pub fn lay_out<'a>(
-        &self,
-        shelf: &str,
-        version: &str,
-        inputs: impl Iterator<Item = (&'a str, &'a str)>,
-    ) -> io::Result<PathBuf> {
+    /// The folder that a command gets as `$INPUTS`.
+    pub fn lay_out(&self, shelf: &str, inputs: &InputFiles) -> io::Result<PathBuf> {
         let layout = self.layout();
-        let inputs: Vec<_> = inputs.collect();
-        let names: Vec<_> = inputs.iter().map(|(name, _)| *name).collect();
+        let InputFiles { version, files, withheld } = inputs;
+        let mut names: Vec<_> = files.iter().map(|(name, _)| name.clone()).collect();
+        names.extend(withheld.iter().map(|name| format!("!{name}")));
         let short = |text: &str| text::fingerprint(text.as_bytes())[..12].to_owned();
         let family = format!("inputs-{}-", short(&names.join(" ")));
         let own_name = format!("{family}{}", short(version));
@@ -69,7 +66,8 @@ impl Archive {
         }
         // Archivers refuse a time before 1980.
         let untouched = UNIX_EPOCH + Duration::from_secs(1 << 30);
-        for (path, content) in inputs.into_iter().map(|(name, content)| (dir.join(name), content)) {
+        for (name, content) in files {
+            let path = dir.join(name);
             // A command may have changed it, and so its time.
             let found = path.symlink_metadata().and_then(|found| found.modified());
             if !found.is_ok_and(|time| time == untouched) {
@@ -77,6 +75,13 @@ impl Archive {
                 let file = File::open(&path)?;
                 file.set_permissions(Permissions::from_mode(0o400))?;
                 file.set_modified(untouched)?;
+            }
+        }
+        // With a link to nothing, a script that reads every file fails, and does not just miss one.
+        for name in withheld {
+            match symlink("withheld, as it only gives the step's list", dir.join(name)) {
+                Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
+                _ => {}
             }
         }
         Ok(dir)

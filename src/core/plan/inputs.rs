@@ -3,12 +3,14 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fmt::Write;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
 
 use super::expression::{DependencyResult, Expression, ExpressionScope, Template};
-use super::{ItemList, Plan, UnitPlace, essence, keys, params, references, spelling};
+use super::{
+    CommandMentions, ItemList, Plan, UnitPlace, essence, keys, params, references, spelling,
+};
 use reyn_protocol::{Item, Params, PlanSpec, Seq, StepSpec, Text, Work, bytes, plain, text};
 
 #[derive(Debug, Clone)]
@@ -21,6 +23,20 @@ pub struct StepInputs {
     dependencies: Vec<DependencyResult>,
     /// The event that gave each its output.
     versions: Vec<Seq>,
+    /// Whether the step reads each.
+    read: OnceLock<Vec<bool>>,
+}
+
+/// What `$INPUTS` holds.
+#[derive(Debug, Default)]
+pub struct InputFiles {
+    /// Tells them from those of another time.
+    pub version: String,
+    /// By name.
+    pub files: Vec<(String, Text)>,
+    /// The dependencies that only give the step's list. Finished items are kept when those change,
+    /// so no command may read them unnoticed, as a script could.
+    pub withheld: Vec<String>,
 }
 
 impl StepInputs {
@@ -46,7 +62,7 @@ impl StepInputs {
         let (dependencies, versions) = dependencies.map(input).unzip();
         let (spec, params, item) =
             (plan.spec().clone(), plan.params().clone(), plan.item(place).cloned());
-        Self { spec, at: place.step, params, item, dependencies, versions }
+        Self { spec, at: place.step, params, item, dependencies, versions, read: OnceLock::new() }
     }
 
     pub fn dependencies_mut(&mut self) -> &mut [DependencyResult] {
@@ -150,30 +166,26 @@ impl StepInputs {
             .filter(move |input| !list.as_ref().is_some_and(|list| list.reads_step(&input.id)))
     }
 
-    /// Those, and any that the step asks for by name.
-    fn read(&self) -> Vec<usize> {
-        let step = self.step();
-        let told: Vec<_> = self.told().map(|input| &input.id).collect();
-        if told.len() == self.dependencies.len() {
-            return (0..told.len()).collect();
-        }
-        let (template, when) = (Template::parse(&step.description).ok(), step.when.as_deref());
-        let when =
-            when.and_then(|when| Expression::parse(when).ok()).filter(|when| when.reads("item"));
-        let is_read = |DependencyResult { id, .. }: &DependencyResult| {
-            let names = |command: &Text| {
-                let bare = command.replace(['"', '\'', '{', '}'], "").replace('-', "_");
-                text::has_word(&bare, &format!("INPUTS/{id}").replace('-', "_"))
+    /// Whether it reads each dependency: those that it is told of, and any that it asks for.
+    fn read(&self) -> &[bool] {
+        self.read.get_or_init(|| {
+            let told: Vec<_> = self.told().map(|input| &input.id).collect();
+            if told.len() == self.dependencies.len() {
+                return vec![true; told.len()];
+            }
+            let step = self.step();
+            let mentions = CommandMentions::of_step(step);
+            let template = Template::parse(&step.description).ok();
+            let when = step.when.as_deref().and_then(|when| Expression::parse(when).ok());
+            let when = when.filter(|when| when.reads("item"));
+            let is_read = |DependencyResult { id, .. }: &DependencyResult| {
+                let mut expressions = template.iter().flat_map(Template::expressions).chain(&when);
+                told.contains(&id)
+                    || expressions.any(|own| own.reads_step(id))
+                    || mentions.may_read_input(id.as_ref())
             };
-            told.contains(&id)
-                || template
-                    .iter()
-                    .flat_map(Template::expressions)
-                    .chain(&when)
-                    .any(|own| own.reads_step(id))
-                || step.command().into_iter().chain(&step.check).any(names)
-        };
-        (0..self.dependencies.len()).filter(|&at| is_read(&self.dependencies[at])).collect()
+            self.dependencies.iter().map(is_read).collect()
+        })
     }
 
     /// Of all that decides an item's result, beside the item.
@@ -195,29 +207,36 @@ impl StepInputs {
             &params::ParamReaders::of(&self.spec, &self.params),
         ))
         .unwrap_or_default();
-        for DependencyResult { id, state, output, .. } in
-            self.read().into_iter().map(|at| &self.dependencies[at])
+        for (DependencyResult { id, state, output, .. }, &is_read) in
+            self.dependencies.iter().zip(self.read())
         {
+            if !is_read {
+                continue;
+            }
             let output = text::fingerprint(output.as_deref().unwrap_or_default().as_bytes());
             let _ = write!(all, "\n{id} {} {output}", state.name());
         }
         text::fingerprint(all.as_bytes())
     }
 
-    /// The files of `$INPUTS`, and what tells them from those of another time.
-    pub fn files(&self) -> (String, Vec<(String, Text)>) {
-        let (mut version, mut files) = (String::new(), Vec::new());
-        for (DependencyResult { id, output, is_undone, .. }, seq) in
-            self.dependencies.iter().zip(&self.versions)
+    pub fn files(&self) -> InputFiles {
+        let mut folder = InputFiles::default();
+        for (at, DependencyResult { id, output, is_undone, .. }) in
+            self.dependencies.iter().enumerate()
         {
-            let _ = write!(version, "{id} {seq} ");
-            files.push((id.to_string(), output.clone().unwrap_or_default()));
+            let _ = write!(folder.version, "{id} {} ", self.versions[at]);
+            if self.read()[at] {
+                folder.files.push((id.to_string(), output.clone().unwrap_or_default()));
+            } else {
+                folder.version.push_str("withheld ");
+                folder.withheld.push(id.to_string());
+            }
             if *is_undone {
-                version.push_str("undone ");
-                files.push((format!("{id}.undone"), Text::default()));
+                folder.version.push_str("undone ");
+                folder.files.push((format!("{id}.undone"), Text::default()));
             }
         }
-        (version, files)
+        folder
     }
 
     /// What those of its dependencies printed that are commands.

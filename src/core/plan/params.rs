@@ -1,12 +1,9 @@
 //! A plan's parameters: reading their values, and which of them a step can read.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
 use serde_json::Value;
 
 use super::expression::{Expression, Template};
-use super::spelling;
+use super::{CommandMentions, spelling};
 use reyn_protocol::limits::PARAM_BYTES;
 use reyn_protocol::{Params, PlanSpec, Refusal, StepSpec, numbers, plain, text};
 
@@ -126,8 +123,8 @@ impl<'a> ParamReaders<'a> {
 
     pub fn read_by(&self, step: &StepSpec) -> Params {
         let has_command = step.command().is_some() || step.check.is_some();
-        // Nothing tells which variables a script reads.
-        let runs_script = step.command().is_some_and(|run| starts_script(run));
+        let runs_script =
+            step.command().is_some_and(|run| CommandMentions::of_command(run).starts_script());
         let is_read = |name: &String| {
             runs_script || names(step, name) || (has_command && self.unnamed.contains(&name))
         };
@@ -136,22 +133,11 @@ impl<'a> ParamReaders<'a> {
     }
 }
 
-fn starts_script(command: &str) -> bool {
-    static SCRIPT: LazyLock<Regex> = LazyLock::new(|| {
-        let by_ending = r"\w\.(sh|bash|py|js|mjs|cjs|ts|rb|pl|php|R)\b";
-        let by_program =
-            r"(?m)(^|[;&|(])\s*([\w.~-]*/\S+|make|just|npm|pnpm|yarn|python[\d.]* -m)(\s|$)";
-        Regex::new(&format!("{by_ending}|{by_program}")).expect("a valid pattern")
-    });
-    SCRIPT.is_match(command)
-}
-
 fn names(step: &StepSpec, name: &str) -> bool {
     let reads = |expression: &Expression| expression.reads_member("params", name);
     let mut sources =
         step.for_each.as_deref().and_then(Value::as_str).into_iter().chain(step.when.as_deref());
-    let variable = variable(name);
-    step.command().into_iter().chain(&step.check).any(|command| text::has_word(command, &variable))
+    CommandMentions::of_step(step).names_variable(&variable(name))
         || sources.any(|source| Expression::parse(source).is_ok_and(|it| reads(&it)))
         || Template::parse(&step.description).is_ok_and(|it| it.expressions().any(reads))
 }

@@ -17,8 +17,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::{Stop, Worker};
-use reyn_core::plan::ItemList;
-use reyn_core::plan::StepInputs;
+use reyn_core::plan::{CommandMentions, InputFiles, ItemList, StepInputs};
 use reyn_host::config::secrets::{Masks, masks_in, unmasked};
 use reyn_host::threads::blocking;
 use reyn_protocol::{Item, Text, ToolResult, bytes, lock, text};
@@ -95,13 +94,18 @@ impl Unmasker {
         let refusal = |place: &str, why| io::Error::other(format!("in ${place}, {why}"));
         let (inputs_folder, output_file) = (folder.join("inputs"), folder.join("output"));
         fs::create_dir(&inputs_folder)?;
-        for (id, input) in step_inputs.files().1 {
+        let InputFiles { files, withheld, .. } = step_inputs.files();
+        for id in withheld {
+            symlink("withheld, as it only gives the step's list", inputs_folder.join(id))?;
+        }
+        let mentions = CommandMentions::of_command(&script.command);
+        for (id, input) in files {
             let path = inputs_folder.join(&id);
             let is_json =
                 step_inputs.dependencies_mut().iter().any(|it| it.is_json && it.id.as_ref() == id);
             match self.restore(&bytes::restored(&input), Form::of(&input, is_json)) {
                 Ok(content) => fs::write(path, content)?,
-                Err(why) if text::has_word(&script.command, &format!("INPUTS/{id}")) => {
+                Err(why) if mentions.names_input(&id) => {
                     return Err(refusal(&format!("INPUTS/{id}"), why));
                 }
                 // A command that reads it after all fails, and does not just miss it.
@@ -161,12 +165,12 @@ fn with_texts<E>(value: Value, change: &impl Fn(&str) -> Result<String, E>) -> R
 }
 
 /// A step's inputs and item with their secrets, for its expressions alone.
-pub struct UnmaskedGivens {
+pub struct UnmaskedInputs {
     step_inputs: StepInputs,
     masks: Arc<Masks>,
 }
 
-impl UnmaskedGivens {
+impl UnmaskedInputs {
     fn hide(&self, text: &str) -> String {
         self.masks.hide(text).into_owned()
     }
@@ -200,7 +204,7 @@ impl Worker {
         &self,
         expression: Option<&str>,
         step_inputs: &StepInputs,
-    ) -> Result<Option<UnmaskedGivens>, Stop> {
+    ) -> Result<Option<UnmaskedInputs>, Stop> {
         let Some(expression) = expression.map(|text| text.replace('-', "_")) else {
             return Ok(None);
         };
@@ -232,7 +236,7 @@ impl Worker {
             let value = with_texts(item.value(), &|text| restore(text, Form::Plain))?;
             step_inputs.item = Some(Item::of(value));
         }
-        Ok(Some(UnmaskedGivens { step_inputs, masks }))
+        Ok(Some(UnmaskedInputs { step_inputs, masks }))
     }
 
     pub(super) async fn is_skipped(&self, step_inputs: &StepInputs) -> Result<bool, Stop> {
@@ -251,10 +255,10 @@ impl Worker {
         step_inputs: &StepInputs,
         checked: Option<Text>,
     ) -> Result<(StepScript, Option<TempDir>), Stop> {
-        let (version, inputs) = step_inputs.files();
+        let InputFiles { version, files, .. } = step_inputs.files();
         let identity = format!("{:?} {version}", self.shelf);
         let has_masked_files =
-            any_has_mask(identity, &inputs) || checked.as_deref().is_some_and(has_mask);
+            any_has_mask(identity, &files) || checked.as_deref().is_some_and(has_mask);
         if !has_masked_files && !script.variables.iter().any(|(_, value)| has_mask(value)) {
             return Ok((script, None));
         }

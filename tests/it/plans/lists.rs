@@ -26,7 +26,7 @@ fn column(stdout: &str, key: &str) -> Vec<Value> {
 fn bytes_under(path: &Path) -> u64 {
     match path.read_dir() {
         Ok(entries) => entries.map(|entry| bytes_under(&entry.unwrap().path())).sum(),
-        Err(_) => path.metadata().unwrap().len(),
+        Err(_) => path.symlink_metadata().unwrap().len(),
     }
 }
 
@@ -155,4 +155,58 @@ fn a_last_step_whose_list_grows_by_one_takes_little_more_disk_each_time() {
         let said = said.map(|entry| entry["text"].as_str().unwrap());
         assert!(said.eq(answers.iter().map(|answer| answer.trim_end())), "results of {bytes}");
     }
+}
+
+/// Each item notes in `ran` that it ran, and then runs `command`.
+fn beside_another_input(command: &str) -> Project {
+    let project = Project::new(&Model::always("no"));
+    project.write("list", "a\n").steps(&format!(
+        "steps:
+  - {{id: files, run: cat list}}
+  - {{id: other, run: echo o}}
+  - id: each
+    depends_on: [files, other]
+    for_each: steps.files.lines
+    run: 'echo $ITEM >> ran; {command}'"
+    ));
+    project
+}
+
+fn outputs_once_the_list_has_grown(project: &Project) -> Vec<Value> {
+    project.run_steps(&[]).success();
+    project.write("list", "a\nb\n").on_plan("retry", &["files"]).success();
+    column(&project.on_plan("result", &["each"]).success().stdout, "output")
+}
+
+#[test]
+fn items_that_read_their_list_without_its_path_run_again_when_it_grows() {
+    for command in [
+        r#"cd "$INPUTS"; cat files other"#,
+        r#"cat "$INPUTS"/*"#,
+        r#"for id in files other; do cat "$INPUTS/$id"; done"#,
+    ] {
+        let outputs = outputs_once_the_list_has_grown(&beside_another_input(command));
+        assert_eq!(outputs, ["a\nb\no\n", "a\nb\no\n"], "{command}");
+    }
+}
+
+#[test]
+fn items_that_read_only_another_input_are_kept_when_their_list_grows() {
+    for command in [r#"cd "$INPUTS"; cat other"#, "sh read.sh"] {
+        let project = beside_another_input(command);
+        project.write("read.sh", r#"cat "$INPUTS/other""#);
+        assert_eq!(outputs_once_the_list_has_grown(&project), ["o\n", "o\n"], "{command}");
+        assert_eq!(project.read("ran"), "a\nb\n", "{command}");
+    }
+}
+
+#[test]
+fn a_script_cannot_read_the_list_unless_its_command_names_it() {
+    let script = r#"cat "$INPUTS"/*"#;
+    let unnamed = beside_another_input("sh read.sh");
+    unnamed.write("read.sh", script).run_steps(&[]).exits(1).stderr_has(r#""$INPUTS/files""#);
+
+    let named = beside_another_input(r#"sh read.sh "$INPUTS/files""#);
+    named.write("read.sh", script);
+    assert_eq!(outputs_once_the_list_has_grown(&named), ["a\nb\no\n", "a\nb\no\n"]);
 }

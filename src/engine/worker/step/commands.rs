@@ -126,7 +126,8 @@ impl Commands<'_> {
         command: &str,
         checked: Option<Text>,
     ) -> Result<(), Stop> {
-        let (tool, is_check) = (if checked.is_some() { CHECK } else { RUN }, checked.is_some());
+        let is_check = checked.is_some();
+        let tool = if is_check { CHECK } else { RUN };
         let may_repeat =
             is_check || matches!(&self.inputs.step().work, Work::Command(work) if work.idempotent);
         let (mut result, took) = match worker.progress.tries.stage.clone() {
@@ -141,7 +142,10 @@ impl Commands<'_> {
                 let mut waits = AFTER_A_LOSS.into_iter();
                 loop {
                     let ended = self.start(worker, tool, command, checked.clone()).await?;
-                    match waits.next().filter(|_| ended.0.is_lost) {
+                    if !ended.0.is_lost {
+                        break ended;
+                    }
+                    match waits.next() {
                         None => break ended,
                         Some(wait) if may_repeat => tokio::time::sleep(wait).await,
                         Some(_) => {
@@ -154,7 +158,13 @@ impl Commands<'_> {
                 }
             }
         };
-        if let Some(schema) = self.schema.filter(|_| !is_check && !result.is_error) {
+        if result.is_error {
+            self.explain_withheld(&mut result);
+        }
+        if let Some(schema) = self.schema
+            && !is_check
+            && !result.is_error
+        {
             let unfit = |fault| ToolResult {
                 printed: Some(result.output.clone()),
                 ..ToolResult::error(format!(
@@ -176,6 +186,20 @@ impl Commands<'_> {
         Ok(())
     }
 
+    fn explain_withheld(&self, failure: &mut ToolResult) {
+        let mut missed = failure.output.lines().filter(|line| line.contains("No such file"));
+        let withheld = self.inputs.files().withheld;
+        let Some(id) = missed.find_map(|line| withheld.iter().find(|id| text::has_word(line, id)))
+        else {
+            return;
+        };
+        let advice = format!(
+            "{id} gives this step's list, so an item can read it only if the step's command spells out \
+             \"$INPUTS/{id}\""
+        );
+        failure.output = format!("{advice}\n{}", failure.output).into();
+    }
+
     async fn start(
         &self,
         worker: &mut Worker,
@@ -183,25 +207,17 @@ impl Commands<'_> {
         command: &str,
         checked: Option<Text>,
     ) -> Result<(ToolResult, Duration), Stop> {
-        let (context, mut script) =
-            (worker.context.clone(), self.script(command, checked.is_some()));
-        let (archive, shelf, (version, files)) = (
-            context.archive.clone(),
-            worker.shelf.clone().unwrap_or_default(),
-            self.inputs.files(),
-        );
+        let context = worker.context.clone();
+        let mut script = self.script(command, checked.is_some());
+        let archive = context.archive.clone();
+        let shelf = worker.shelf.clone().unwrap_or_default();
+        let folder = self.inputs.files();
         let result_to_check = checked.clone();
-        let writes = !files.is_empty() || checked.is_some();
+        let writes = !self.inputs.step().depends_on.is_empty() || checked.is_some();
         let lay_out = move || {
-            let inputs = archive.lay_out(
-                &shelf,
-                &version,
-                files.iter().map(|(name, text)| (&**name, &**text)),
-            )?;
-            Ok::<_, std::io::Error>((
-                inputs,
-                checked.map(|result| archive.lend(&shelf, &result)).transpose()?,
-            ))
+            let inputs = archive.lay_out(&shelf, &folder)?;
+            let output = checked.map(|result| archive.lend(&shelf, &result)).transpose()?;
+            Ok::<_, std::io::Error>((inputs, output))
         };
         let (inputs, output) = if writes { blocking(lay_out).await } else { lay_out() }
             .map_err(|error| Stop::failed(format!("cannot write its inputs: {error}")))?;

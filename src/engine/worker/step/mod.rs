@@ -19,10 +19,10 @@ use super::{Stop, Worker};
 use reyn_coordinator::job::StepTask;
 use reyn_coordinator::{PhaseEnd, Transition};
 use reyn_core::plan::output::OutputSchema;
-use reyn_core::plan::{ItemList, TRIAL_ITEMS};
+use reyn_core::plan::{CommandMentions, ItemList, TRIAL_ITEMS};
 use reyn_host::threads::blocking;
 use reyn_protocol::limits::ITEM_BYTES;
-use reyn_protocol::{EventKind, Phase, StepSpec, Text, Work, text};
+use reyn_protocol::{EventKind, Phase, StepSpec, Text, Work};
 use reyn_workspace::Doer;
 
 /// What carries out the phase `working`.
@@ -165,13 +165,13 @@ impl StepWork {
     async fn skill_variables(&self, worker: &Worker) -> Result<Vec<(String, String)>, Stop> {
         const REQUEST: &str = "ARGUMENTS";
         const FOLDER: &str = "CLAUDE_SKILL_DIR";
-        let (step, mut variables) = (self.step(), Vec::new());
+        let mut variables = Vec::new();
         let Some(skill) = self.task.skill.clone() else { return Ok(variables) };
-        let is_named =
-            |name| step.command().into_iter().chain(&step.check).any(|it| text::has_word(it, name));
-        variables
-            .extend(is_named(REQUEST).then(|| (REQUEST.to_owned(), self.task.goal.to_string())));
-        if is_named(FOLDER) {
+        let mentions = CommandMentions::of_step(self.step());
+        if mentions.names_variable(REQUEST) {
+            variables.push((REQUEST.to_owned(), self.task.goal.to_string()));
+        }
+        if mentions.names_variable(FOLDER) {
             let (context, agent) = (worker.context.clone(), self.task.lineage.agent.clone());
             let folder = blocking(move || context.skill(&agent, &skill)).await?.folder.clone();
             variables.extend(folder.map(|it| (FOLDER.to_owned(), it.display().to_string())));
@@ -206,7 +206,7 @@ impl StepWork {
             count: items.len(),
             items,
             given,
-            trial: trial.filter(|_| is_attended).map(|count| count as usize),
+            trial: if is_attended { trial.map(|count| count as usize) } else { None },
             repeats,
         })
     }

@@ -11,7 +11,7 @@ use crate::worker::{attachments, offer, surroundings};
 use crate::{Context, own_tools};
 use reyn_coordinator::job::StepTask;
 use reyn_core::plan::expression::DependencyResult;
-use reyn_core::plan::{Plan, StepInputs, StepState, UnitPlace, output};
+use reyn_core::plan::{CommandMentions, Plan, StepInputs, StepState, UnitPlace, output};
 use reyn_host::threads::blocking;
 use reyn_llm::{Message, Request, fit};
 use reyn_protocol::{Background, Purpose, Refusal, Text, Tier, ToldMessage, Work, text};
@@ -29,9 +29,14 @@ impl StepWork {
             format!("Your last reply must be only JSON that fits this schema:\n{schema}")
         });
         let check = self.step().check.as_ref().map(|check| {
-            let item = self.task.inputs.item.as_ref().filter(|_| check.contains("ITEM")).map(|_| " $ITEM is your item.");
-            let output = check.contains("OUTPUT").then_some(" $OUTPUT is a file that holds your reply.");
-            let names: String = item.into_iter().chain(output).collect();
+            let mentions = CommandMentions::of_command(check);
+            let mut names = String::new();
+            if self.task.inputs.item.is_some() && mentions.names_variable("ITEM") {
+                names.push_str(" $ITEM is your item.");
+            }
+            if mentions.names_variable("OUTPUT") {
+                names.push_str(" $OUTPUT is a file that holds your reply.");
+            }
             format!("After your last reply this check is run for you, and if it fails you get its output.{names}\n$ {check}")
         });
         let copy = self.step().is_isolated().then(|| {
@@ -82,7 +87,7 @@ impl StepWork {
             RECALL_BYTES.min(tokens / 4),
         );
 
-        let shelf = LongTexts::new(&context.archive, shelf.filter(|_| can_read(&tools)));
+        let shelf = LongTexts::new(&context.archive, if can_read(&tools) { shelf } else { None });
         // A provider refuses what its strict mode does not take. A local server enforces any schema.
         let schema = match self.step().schema.as_deref() {
             Some(_) if !tools.is_empty() => None,
