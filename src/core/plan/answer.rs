@@ -96,7 +96,8 @@ impl Plan {
 
     /// A step's output in Markdown, unless it is a model's prose.
     pub fn shown_output(&self, at: usize) -> Option<String> {
-        let (spec, output) = (self.step_spec(at), self.steps()[at].output()?);
+        let spec = self.step_spec(at);
+        let output = self.steps()[at].output()?;
         if self.steps()[at].listed().is_some() {
             return Some(self.table(at));
         }

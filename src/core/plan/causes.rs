@@ -31,7 +31,8 @@ pub fn causes<'a, T>(
     let failures: Vec<_> = failures.into_iter().collect();
     // Every name is left out of every error, or a step called `a` would have a cause of its own.
     let names: HashSet<&str> = failures.iter().map(|(_, name, _)| *name).collect();
-    let (mut places, mut causes) = (HashMap::new(), Vec::new());
+    let mut places = HashMap::new();
+    let mut causes = Vec::new();
     for (hit, _, error) in failures {
         let place = *places.entry(signature(error, &names)).or_insert_with(|| {
             causes.push(FailureCause { error: error.clone(), hits: Vec::new() });
@@ -47,7 +48,8 @@ pub fn causes<'a, T>(
 fn signature(error: &str, names: &HashSet<&str>) -> String {
     let words = error.split(|c: char| !c.is_alphanumeric() && !"_-./\\".contains(c));
     let words = words.map(|word| word.trim_matches(['.', '-'])).filter(|word| !word.is_empty());
-    let (mut signature, mut before) = (String::new(), "");
+    let mut signature = String::new();
+    let mut before = "";
     for word in words.take(WORDS_COMPARED) {
         let follows = |marks: &[&str]| marks.iter().any(|mark| before.eq_ignore_ascii_case(mark));
         let is_code = word.len() <= 3 && word.parse::<u16>().is_ok() && follows(&BEFORE_A_CODE);
@@ -87,11 +89,8 @@ impl Plan {
     pub fn failures(&self) -> impl Iterator<Item = (UnitPlace, &Text)> {
         let places = self.steps().iter().enumerate().flat_map(|(step, own)| {
             let is_given_up = own.unit.state == StepState::Discarded;
-            let failed = own
-                .listed()
-                .filter(|_| !is_given_up)
-                .map(Items::failed)
-                .filter(|all| !all.is_empty());
+            let listed = if is_given_up { None } else { own.listed() };
+            let failed = listed.map(Items::failed).filter(|all| !all.is_empty());
             let items = failed.into_iter().flatten().map(|&at| Some(at));
             items.chain(failed.is_none().then_some(None)).map(move |item| UnitPlace { step, item })
         });
@@ -127,7 +126,8 @@ impl Plan {
         let Some(FailureCause { error, hits }) = causes.first() else {
             return Some("it needs a review, and was started unattended".to_owned());
         };
-        let (steps, error) = (self.names(hits, 2), one_line(error, 400));
+        let steps = self.names(hits, 2);
+        let error = one_line(error, 400);
         Some(match causes.len() {
             1 => format!("{steps}: {error}"),
             all => format!("{}, chiefly {steps}: {error}", counted(all, "cause")),

@@ -39,7 +39,8 @@ pub fn add_to(jinja: &mut Environment) {
 #[expect(clippy::needless_pass_by_value, reason = "minijinja passes it so")]
 fn compare(state: &State, chain: Rest<Value>) -> Result<bool, Error> {
     for link in chain.windows(3).step_by(2) {
-        let (left, right) = (&link[0], &link[2]);
+        let left = &link[0];
+        let right = &link[2];
         if left.is_undefined() || right.is_undefined() {
             return Err(ErrorKind::UndefinedError.into());
         }

@@ -143,7 +143,8 @@ impl Plan {
                 return self.list(place.step, items, repeats, (given, *trial));
             }
             EventKind::PlanStepCompleted { output, .. } => {
-                (attempt.output, attempt.output_seq) = (Some(output.clone()), event.seq);
+                attempt.output = Some(output.clone());
+                attempt.output_seq = event.seq;
                 StepState::Completed
             }
             EventKind::PlanStepFailed { error } => self.fail(place, error),
@@ -152,7 +153,9 @@ impl Plan {
             _ => return,
         };
         self.set_state(place, state);
-        if let Some(items) = self.items(place.step).filter(|_| place.item.is_some()) {
+        if place.item.is_some()
+            && let Some(items) = self.items(place.step)
+        {
             let is_at_work = items.in_flight().len() > items.count(StepState::Waiting);
             let own = &mut self.progress.steps[place.step].unit;
             own.touch(event.ts);
@@ -172,7 +175,8 @@ impl Plan {
         let own = step.items.get_or_insert_default();
         own.relist(items, terms, &said, step.retired_items, self.applying);
         own.repeats = repeats.into();
-        (own.attempt, step.unit.state) = (step.unit.current.number, StepState::Spread);
+        own.attempt = step.unit.current.number;
+        step.unit.state = StepState::Spread;
         self.requeue();
     }
 
@@ -188,7 +192,8 @@ impl Plan {
         let output = self.output_of_items(place.step).unwrap_or_else(printed);
         let seq = self.applying;
         let attempt = &mut self.unit_mut(place).current;
-        (attempt.output, attempt.output_seq) = (Some(output), seq);
+        attempt.output = Some(output);
+        attempt.output_seq = seq;
         StepState::Tolerated
     }
 
@@ -264,7 +269,9 @@ impl Plan {
         if let Some((at, approval)) = step.zip(ask.of_commands()) {
             self.progress.steps[at].approved = Some(approval.fingerprint());
         }
-        if let Some(at) = step.filter(|_| ask.holds_items()) {
+        if let Some(at) = step
+            && ask.holds_items()
+        {
             if let Some(items) = &mut self.progress.steps[at].items {
                 items.release();
             }
@@ -375,14 +382,16 @@ impl Plan {
             }
         }
         for place in places {
-            let (seq, unit) = (self.applying, self.unit_mut(place));
+            let seq = self.applying;
+            let unit = self.unit_mut(place);
             if let Some(text) = told {
                 unit.take_up_last_attempt();
                 unit.current.tape.push(TapeEntry::Said { text: text.clone() });
             }
             if let Some((output, now)) = output {
                 unit.touch(now);
-                (unit.current.output, unit.current.output_seq) = (Some(output.clone()), seq);
+                unit.current.output = Some(output.clone());
+                unit.current.output_seq = seq;
                 self.set_state(place, StepState::Completed);
             }
         }
@@ -399,7 +408,8 @@ impl Plan {
         step.unit.begin_new_attempt();
         step.unit.current.started = started;
         if let Some(items) = &mut step.items {
-            (items.attempt, items.kept) = (step.unit.current.number, items.ended());
+            items.attempt = step.unit.current.number;
+            items.kept = items.ended();
         }
         match &mut step.held {
             Some(held) => held.state = StepState::Spread,

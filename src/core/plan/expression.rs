@@ -180,7 +180,7 @@ impl<'a> Expression<'a> {
 
     /// The name that it consists of, if it is nothing more.
     pub fn sole_name(&self) -> Option<&String> {
-        self.names.first().filter(|_| words::is_name(self.source))
+        if words::is_name(self.source) { self.names.first() } else { None }
     }
 
     /// Whether it only picks a value out, and does nothing with it.
@@ -218,7 +218,9 @@ impl<'a> Expression<'a> {
             steps.extend(steps.clone().into_iter().map(|(id, value)| (id.nfd().collect(), value)));
         }
         let mut names = BTreeMap::from([("steps", Jinja::from(steps))]);
-        names.extend(self.reads("params").then(|| ("params", Serde(scope.params).into())));
+        if self.reads("params") {
+            names.insert("params", Serde(scope.params).into());
+        }
         names.extend(scope.item.map(|item| ("item", Serde(item.value()).into())));
         let names = Jinja::from(names);
         if let Some(Err(error)) = self.dividing.as_ref().map(|own| own.eval(names.clone()))
@@ -306,7 +308,8 @@ impl<'a> Expression<'a> {
         if scope.inputs.iter().any(|input| input.output.is_none()) && self.lists_nothing(scope) {
             return Ok(ItemList::default());
         }
-        let (list, name) = (self.value(scope)?, quoted(self.source));
+        let list = self.value(scope)?;
+        let name = quoted(self.source);
         let reads = |input: &DependencyResult, part| {
             self.names.contains(&format!("steps.{}.{part}", input.id))
         };
@@ -479,8 +482,8 @@ mod tests {
     use reyn_protocol::limits::STEP_ITEMS;
 
     fn filled(template: &str) -> Result<String, String> {
-        let (params, item) =
-            (Params::from([("p".into(), "{{ 1 }}".into())]), Item::of(json!({"n": 2})));
+        let params = Params::from([("p".into(), "{{ 1 }}".into())]);
+        let item = Item::of(json!({"n": 2}));
         Template::parse(template)?
             .fill(ExpressionScope { params: &params, item: Some(&item), inputs: &[] })
             .map(|text| text.to_string())
@@ -559,7 +562,8 @@ mod tests {
     #[test]
     fn the_longest_list_can_be_sorted_and_sifted() {
         let paths: Vec<_> = (0..STEP_ITEMS).map(|at| format!("src/module/file_{at}.py")).collect();
-        let (id, output) = ("l".parse().unwrap(), Some(paths.join("\n").into()));
+        let id = "l".parse().unwrap();
+        let output = Some(paths.join("\n").into());
         let inputs = &[DependencyResult {
             id,
             state: StepState::Completed,

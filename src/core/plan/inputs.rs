@@ -43,9 +43,10 @@ impl StepInputs {
     pub fn new(plan: &Plan, place: UnitPlace) -> Self {
         let dependencies = plan.graph().dependencies(place.step).iter();
         let input = |&on: &usize| {
-            let (spec, unit) = (plan.step_spec(on), plan.unit(on));
-            let (output, is_json) =
-                (unit.output().cloned(), spec.schema.is_some() || spec.for_each.is_some());
+            let spec = plan.step_spec(on);
+            let unit = plan.unit(on);
+            let output = unit.output().cloned();
+            let is_json = spec.schema.is_some() || spec.for_each.is_some();
             let version = output.as_ref().map_or(0, |_| unit.current.output_seq);
             let input = DependencyResult {
                 id: spec.id.clone(),
@@ -60,8 +61,9 @@ impl StepInputs {
             (input, version)
         };
         let (dependencies, versions) = dependencies.map(input).unzip();
-        let (spec, params, item) =
-            (plan.spec().clone(), plan.params().clone(), plan.item(place).cloned());
+        let spec = plan.spec().clone();
+        let params = plan.params().clone();
+        let item = plan.item(place).cloned();
         Self { spec, at: place.step, params, item, dependencies, versions, read: OnceLock::new() }
     }
 
@@ -145,9 +147,11 @@ impl StepInputs {
             return filled.map_err(|fault| format!("description: {fault}"));
         }
         let filled = Template::parse(written).and_then(|template| {
-            let unnamed =
-                self.item.as_ref().filter(|_| !template.expressions().any(|own| own.reads("item")));
-            let item = text::titled("Your item", &unnamed.map(Item::text).unwrap_or_default());
+            let unnamed = match &self.item {
+                Some(item) if !template.expressions().any(|own| own.reads("item")) => item.text(),
+                _ => String::new(),
+            };
+            let item = text::titled("Your item", &unnamed);
             Ok(text::paragraphs([&*template.fill(self.scope())?, &item]).into())
         });
         filled.map_err(|fault| format!("description: {fault}"))

@@ -151,10 +151,14 @@ impl Items {
         self.kept = self.ended();
         let tried = self.count(StepState::Completed) + self.count(StepState::Failed);
         let pending = &self.index.pending;
-        self.trial = trial
-            .filter(|_| !self.has_passed_trial)
-            .and_then(|count| pending.iter().nth(count.saturating_sub(tried)).copied());
-        for at in pending.iter().copied().filter(|_| !said.is_empty()).collect::<Vec<_>>() {
+        self.trial = match trial {
+            Some(count) if !self.has_passed_trial => {
+                pending.iter().nth(count.saturating_sub(tried)).copied()
+            }
+            _ => None,
+        };
+        let to_tell = if said.is_empty() { Vec::new() } else { pending.iter().copied().collect() };
+        for at in to_tell {
             let tape = &mut self.unit_mut(at, seq).current.tape;
             if tape.is_empty() {
                 for text in &said {
@@ -224,9 +228,11 @@ impl Items {
         for listed in self.list.iter_mut().filter(|listed| listed.changed > 0) {
             let unit = Arc::make_mut(&mut listed.unit);
             begin(unit);
-            (unit.state, listed.changed) = (StepState::Pending, seq);
+            unit.state = StepState::Pending;
+            listed.changed = seq;
         }
-        (self.has_passed_trial, self.is_warned) = (false, false);
+        self.has_passed_trial = false;
+        self.is_warned = false;
         self.reindex();
     }
 
@@ -313,7 +319,7 @@ impl Items {
     pub(super) fn next(&self, most: usize) -> Option<usize> {
         let waiting = self.count(StepState::Waiting);
         let has_room = self.index.in_flight.len() - waiting < most && waiting < MOST_WAITING;
-        self.first_pending().filter(|_| has_room)
+        if has_room { self.first_pending() } else { None }
     }
 
     pub(super) fn hold(&self) -> Option<ItemsHold> {

@@ -90,6 +90,9 @@ pub fn check(spec: &PlanSpec) -> Result<(), PlanMistake> {
 
 /// Tries the expressions that read nothing but `params`, now that those have their values.
 pub fn check_values(spec: &PlanSpec, params: &Params) -> Result<(), PlanMistake> {
+    if params.is_empty() {
+        return Ok(());
+    }
     let scope = ExpressionScope { params, item: None, inputs: &[] };
     let is_known = |it: &Expression| it.reads("params") && !it.reads("steps") && !it.reads("item");
     let check = |step: &StepSpec| {
@@ -111,7 +114,7 @@ pub fn check_values(spec: &PlanSpec, params: &Params) -> Result<(), PlanMistake>
         };
         tried.unwrap_or(Ok(())).map_err(|cause| (key, cause))
     };
-    for (at, step) in spec.steps.iter().enumerate().filter(|_| !params.is_empty()) {
+    for (at, step) in spec.steps.iter().enumerate() {
         check(step).map_err(|fault| PlanMistake::in_step(at, step, fault))?;
     }
     Ok(())
@@ -252,7 +255,7 @@ impl Names<'_> {
         };
         let pairs = expression.comparisons().flat_map(|[a, b]| [(a.clone(), b.clone()), (b, a)]);
         let mut beside_numbers =
-            pairs.filter_map(|(name, other)| name.filter(|_| is_number(&other)));
+            pairs.filter(|(_, other)| is_number(other)).filter_map(|(name, _)| name);
         if let Some(name) = beside_numbers.find(|name| self.is_text(name)) {
             return Err(format!("{name} is text, and is compared with a number; add | trim | int"));
         }

@@ -107,11 +107,12 @@ impl Lanes {
 
 fn draw(row: &[Crossing], node: usize) -> LaneRow {
     let joined = || (0..row.len()).filter(|&column| row[column].joins || column == node);
-    let (first, last) = (joined().min().unwrap_or(node), joined().max().unwrap_or(node));
+    let first = joined().min().unwrap_or(node);
+    let last = joined().max().unwrap_or(node);
     let mut drawn = LaneRow::default();
     for (column, crossing) in row.iter().enumerate() {
-        let (from_left, to_right) =
-            (first < column && column <= last, first <= column && column < last);
+        let from_left = first < column && column <= last;
+        let to_right = first <= column && column < last;
         let symbol = match (crossing.joins, crossing.below, from_left, to_right) {
             (true, true, true, true) => '┼',
             (true, true, true, false) => '┤',
@@ -124,7 +125,9 @@ fn draw(row: &[Crossing], node: usize) -> LaneRow {
             _ => ' ',
         };
         let side = if column < node { &mut drawn.left } else { &mut drawn.right };
-        side.extend((column != node).then_some(symbol));
+        if column != node {
+            side.push(symbol);
+        }
         drawn.below.push(if crossing.below { '│' } else { ' ' });
         if column + 1 < row.len() {
             side.push(if to_right { '─' } else { ' ' });

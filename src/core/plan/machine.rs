@@ -276,7 +276,8 @@ impl Plan {
         let ids = || self.steps().iter().map(|step| &step.id);
         let found = by_prefix("step", prefix, ids()).ok();
         found.and_then(|id| self.graph.position(id.as_ref())).ok_or_else(|| {
-            let (plan, steps) = (&self.header.id, text::list(ids()));
+            let plan = &self.header.id;
+            let steps = text::list(ids());
             Refusal::not_found(format!("plan {plan} has no step {prefix:?}; its steps are {steps}"))
         })
     }
@@ -298,8 +299,9 @@ impl Plan {
         }
         let listing: Vec<_> =
             (0..self.steps().len()).filter(|&at| self.items(at).is_some()).collect();
-        let (plan, with_items) = (&self.header.id, text::list(self.ids(&listing)));
-        let step = step.or(listing.first().copied().filter(|_| listing.len() == 1));
+        let plan = &self.header.id;
+        let with_items = text::list(self.ids(&listing));
+        let step = if let [only] = listing[..] { step.or(Some(only)) } else { step };
         let Some((step, items)) = step.and_then(|step| Some((step, self.items(step)?))) else {
             return Err(Refusal::invalid(format!(
                 "name a step that has items; in plan {plan} those are: {with_items}"
@@ -309,7 +311,8 @@ impl Plan {
             let at =
                 Item::readings(typed).find_map(|item| items.position(&item)).ok_or_else(|| {
                     let known = items.list.iter().take(51).map(|listed| listed.item.to_string());
-                    let (id, typed) = (&self.steps()[step].id, text::one_line(typed, 80));
+                    let id = &self.steps()[step].id;
+                    let typed = text::one_line(typed, 80);
                     let known = text::abridge(&text::list(known), 400).into_owned();
                     Refusal::not_found(format!(
                         "{id} of plan {plan} has no item {typed:?}; its first are: {known}"
@@ -334,7 +337,8 @@ impl Plan {
 
     pub fn job(&self, place: impl Into<UnitPlace>) -> Job {
         let place = place.into();
-        let (plan_id, step_id) = (self.header.id.clone(), self.steps()[place.step].id.clone());
+        let plan_id = self.header.id.clone();
+        let step_id = self.steps()[place.step].id.clone();
         Job::Step {
             plan_id,
             step_id,

@@ -45,7 +45,8 @@ pub fn read(
     given.retain(|name, _| spec.params.contains_key(name));
     for (name, value) in typed {
         if !spec.params.contains_key(name) {
-            let (name, known) = (text::one_line(name, 80), text::list(spec.params.keys()));
+            let name = text::one_line(name, 80);
+            let known = text::list(spec.params.keys());
             return Err(Refusal::not_found(format!(
                 "the plan has no parameter {name:?}; its parameters are: {known}"
             )));

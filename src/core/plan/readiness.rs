@@ -57,8 +57,7 @@ impl Plan {
         let ready = self.queue.lanes.get(lane)?.ready.iter();
         ready.filter(|&&step| may_start(self.step_spec(step))).find_map(|&step| {
             let own = &self.steps()[step];
-            let Some(items) = own.items.as_ref().filter(|_| own.unit.state == StepState::Spread)
-            else {
+            let (Some(items), StepState::Spread) = (&own.items, own.unit.state) else {
                 return Some(step.into());
             };
             let most = self.step_spec(step).parallel.map_or(room, |most| most as usize);
@@ -90,7 +89,9 @@ impl Plan {
         for (at, (step, spec)) in self.progress.steps.iter().zip(&self.spec.steps).enumerate() {
             let Queue { lanes, steps, items, spread } = &mut self.queue;
             steps[step.unit.state as usize] += 1;
-            spread.extend((step.unit.state == StepState::Spread).then_some(at));
+            if step.unit.state == StepState::Spread {
+                spread.insert(at);
+            }
             let of_items = |state| step.items.as_ref().map_or(0, |own| own.count(state));
             for state in
                 [StepState::Running, StepState::Waiting, StepState::Delegated, StepState::Failed]
@@ -116,7 +117,8 @@ impl Plan {
         if unit.state != state {
             unit.phase = Phase::Working;
         }
-        let (step, queue) = (&mut self.progress.steps[at], &mut self.queue);
+        let step = &mut self.progress.steps[at];
+        let queue = &mut self.queue;
         let (before, counts) = match item.zip(step.items.as_mut()) {
             Some((item, items)) => (items.set_state(item, state, self.applying), &mut queue.items),
             None => (std::mem::replace(&mut step.unit.state, state), &mut queue.steps),

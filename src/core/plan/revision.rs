@@ -68,11 +68,12 @@ impl Plan {
 
     pub fn compare(&self, spec: &PlanSpec, given: &Params) -> Result<Comparison, Refusal> {
         let graph = Graph::new(spec).map_err(|invalid| Refusal::invalid(invalid.0))?;
-        let (params, mut found) = (params::with_defaults(spec, given), Comparison::default());
+        let params = params::with_defaults(spec, given);
+        let mut found = Comparison::default();
         let old =
             |step: &StepSpec| self.graph.position(step.id.as_ref()).map(|at| self.step_spec(at));
-        let (before, after) =
-            (ParamReaders::of(self.spec(), self.params()), ParamReaders::of(spec, &params));
+        let before = ParamReaders::of(self.spec(), self.params());
+        let after = ParamReaders::of(spec, &params);
         let differs = |step: &StepSpec| {
             old(step).is_none_or(|old| essence(old, &before) != essence(step, &after))
         };
@@ -95,8 +96,8 @@ impl Plan {
     /// A fingerprint of what the step's dependencies have come to.
     pub(super) fn inputs_of(&self, at: usize) -> String {
         let inputs = self.graph.dependencies(at).iter().fold(String::new(), |mut all, &on| {
-            let (step, output) =
-                (&self.steps()[on], self.steps()[on].output().map_or("", AsRef::as_ref));
+            let step = &self.steps()[on];
+            let output = self.steps()[on].output().map_or("", AsRef::as_ref);
             let _ = writeln!(
                 all,
                 "{} {} {}",
@@ -120,7 +121,8 @@ impl Plan {
         let known = |ids: &[StepId]| -> Vec<usize> {
             ids.iter().filter_map(|id| self.graph.position(id.as_ref())).collect()
         };
-        let (changed, mut held) = (known(anew), known(held));
+        let changed = known(anew);
+        let mut held = known(held);
         held.retain(|&at| {
             self.steps()[at].held.is_none() && self.unit(at).current.started.is_some()
         });
@@ -136,11 +138,13 @@ impl Plan {
         }
         let steps = &mut self.progress.steps;
         for (at, hold) in held.into_iter().zip(holds) {
-            (steps[at].held, steps[at].unit.state) = (Some(hold.into()), StepState::Pending);
+            steps[at].held = Some(hold.into());
+            steps[at].unit.state = StepState::Pending;
         }
         for at in changed {
             steps[at].unit.begin_new_attempt();
-            (steps[at].held, steps[at].unit.state) = (None, StepState::Pending);
+            steps[at].held = None;
+            steps[at].unit.state = StepState::Pending;
         }
 
         let mut old: HashMap<_, _> = steps.drain(..).map(|step| (step.id.clone(), step)).collect();
@@ -157,15 +161,16 @@ impl Plan {
         }
         if !(anew.is_empty() && old.is_empty()) {
             self.reopen();
-            (self.progress.answered, self.progress.in_review) =
-                (false, self.progress.in_review || review);
+            self.progress.answered = false;
+            self.progress.in_review = self.progress.in_review || review;
         }
         for (id, step) in old {
             self.progress
                 .retired
                 .insert(id, step.unit.current.number.max(step.last_item_attempt()));
         }
-        (self.spec, self.graph) = (revision.spec.clone(), Arc::new(graph));
+        self.spec = revision.spec.clone();
+        self.graph = Arc::new(graph);
         self.progress.revision = Some(revision.clone());
         self.fill_in();
         self.requeue();

@@ -10,11 +10,13 @@ impl Plan {
         let mut spans: Vec<_> = self.steps().iter().map(|step| span_of(step, now)).collect();
         let mut by_start: Vec<_> = spans.iter_mut().flatten().collect();
         by_start.sort_unstable();
-        let (mut idle, mut busy_until) = (0, 0);
+        let mut idle = 0;
+        let mut busy_until = 0;
         for (start, end) in by_start {
             idle += (*start - busy_until).max(0);
             busy_until = busy_until.max(*end);
-            (*start, *end) = (*start - idle, *end - idle);
+            *start = *start - idle;
+            *end = *end - idle;
         }
         spans
     }

@@ -138,7 +138,7 @@ impl Unit {
 
     pub fn output(&self) -> Option<&Text> {
         let has_one = matches!(self.state, StepState::Completed | StepState::Tolerated);
-        self.current.output.as_ref().filter(|_| has_one)
+        if has_one { self.current.output.as_ref() } else { None }
     }
 
     pub fn is_undone(&self) -> bool {
@@ -153,7 +153,7 @@ impl Unit {
     /// Why it has failed, if it has.
     pub fn error(&self) -> Option<&Text> {
         let has_failed = matches!(self.state, StepState::Failed | StepState::Tolerated);
-        self.current.error.as_ref().filter(|_| has_failed)
+        if has_failed { self.current.error.as_ref() } else { None }
     }
 
     pub(super) fn without_worker(&self) -> StepState {
@@ -186,7 +186,7 @@ impl Unit {
 
     /// The current attempt's running time.
     pub fn elapsed_ms(&self, now: Timestamp) -> u64 {
-        let live = self.current.touched.filter(|_| self.clock_runs());
+        let live = if self.clock_runs() { self.current.touched } else { None };
         let since = live.map_or(0, |touched| now.duration_since(touched).as_millis().max(0));
         self.current.duration_ms + since as u64
     }
@@ -217,7 +217,8 @@ impl Unit {
     }
 
     pub(super) fn begin_new_attempt(&mut self) {
-        (self.replayed, self.delegate_works) = (false, false);
+        self.replayed = false;
+        self.delegate_works = false;
         if self.current.started.is_some() {
             let tape = self.current.tape.unread().cloned().collect();
             let next = Attempt { tape, ..Attempt::numbered(self.current.number + 1) };

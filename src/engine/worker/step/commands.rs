@@ -43,7 +43,8 @@ impl Commands<'_> {
 
     /// Asks, unless the step's commands need no approval or have had it.
     pub async fn require_approval(&self, worker: &Worker) -> Result<(), Stop> {
-        let (step, tools) = (self.inputs.step(), &worker.context.tools);
+        let step = self.inputs.step();
+        let tools = &worker.context.tools;
         let approval = async |tool: &str, command: Option<&Text>| {
             let Some(command) = command else { return Ok(None) };
             let prepared = tools.prepare_script(self.script(command, false)).await;
@@ -224,7 +225,8 @@ impl Commands<'_> {
         let paths = [("INPUTS", &*inputs)]
             .into_iter()
             .chain(output.as_deref().map(|path| ("OUTPUT", path)));
-        (script.variables, script.isolation) = (self.inputs.variables(), worker.isolation());
+        script.variables = self.inputs.variables();
+        script.isolation = worker.isolation();
         script.variables.extend_from_slice(&self.variables);
         script.variables.extend(
             paths.map(|(name, path)| (name.to_owned(), path.to_string_lossy().into_owned())),
@@ -290,7 +292,8 @@ fn last_failure(worker: &Worker) -> (String, &str) {
 fn both(mut run: Approval, check: &Approval) -> Approval {
     run.action = format!("{}\n# Its check:\n{}", run.action.trim_end(), check.action).into();
     run.grant = format!("run and check {:?}", [&run.grant, &check.grant]);
-    let (own, more) = (&mut run.wider.similar, &check.wider.similar);
+    let own = &mut run.wider.similar;
+    let more = &check.wider.similar;
     if own.is_empty() || more.is_empty() {
         own.clear();
     } else {

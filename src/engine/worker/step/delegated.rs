@@ -31,7 +31,8 @@ impl StepWork {
             Some((Child::Agent(_), _)) | None => None,
         };
         worker.pass(Gate::Action).await;
-        let (context, agent) = (worker.context.clone(), self.task.lineage.agent.clone());
+        let context = worker.context.clone();
+        let agent = self.task.lineage.agent.clone();
         let resumed = match failed_plan {
             Some(id) => blocking(move || resumed(&context, &agent, id)).await,
             None => None,

@@ -172,7 +172,8 @@ impl StepWork {
             variables.push((REQUEST.to_owned(), self.task.goal.to_string()));
         }
         if mentions.names_variable(FOLDER) {
-            let (context, agent) = (worker.context.clone(), self.task.lineage.agent.clone());
+            let context = worker.context.clone();
+            let agent = self.task.lineage.agent.clone();
             let folder = blocking(move || context.skill(&agent, &skill)).await?.folder.clone();
             variables.extend(folder.map(|it| (FOLDER.to_owned(), it.display().to_string())));
         }

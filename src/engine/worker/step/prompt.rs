@@ -53,8 +53,9 @@ impl StepWork {
         shelf: Option<&String>,
         description: &str,
     ) -> Result<Dialogue, Refusal> {
-        let (config, agent, model) =
-            (&context.config, &self.task.lineage.agent, self.step().model().map(str::to_owned));
+        let config = &context.config;
+        let agent = &self.task.lineage.agent;
+        let model = self.step().model().map(str::to_owned);
         let mut tools = context.tools_named(self.step().tools(), tier, agent, description)?;
         if tier == Tier::Capable && !tools.is_empty() {
             tools.push(own_tools::give_up());
@@ -188,8 +189,8 @@ pub async fn step_prompt(context: Arc<Context>, plan: &Plan, place: UnitPlace) -
             return text::paragraphs([&brief, &*description]);
         }
     }
-    let (tier, shelf) =
-        (context.models.tier(work.step().model()).await, shelf_of(&work.task.subject));
+    let tier = context.models.tier(work.step().model()).await;
+    let shelf = shelf_of(&work.task.subject);
     let dialogue =
         match blocking(move || work.dialogue(&context, tier, shelf.as_ref(), &description)).await {
             Ok(dialogue) => dialogue,
