@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use indicatif::DecimalBytes;
 
 use super::chain_settings::chain_settings;
-use super::own_tools::{self, RUN_SKILL};
+use super::own_tools;
 use super::router::{ModelCaller, RoutingRequest};
 use crate::agents::Roster;
 use crate::memory::Memory;
@@ -18,8 +18,8 @@ use reyn_host::config::Config;
 use reyn_host::threads::blocking;
 use reyn_llm::{LlmError, Models, Request};
 use reyn_protocol::{
-    AgentName, ChainId, ModelReply, Params, PlanHeader, PlanId, PlanSpec, Purpose, Refusal, Sink,
-    StepSpec, Text, Tier, ToolSpec, Work, text,
+    AgentName, ChainId, EngineTool, ModelReply, Params, PlanHeader, PlanId, PlanSpec, Purpose,
+    Refusal, Sink, StepSpec, Text, Tier, ToolSpec, Work, text,
 };
 use reyn_store::Archive;
 use reyn_tools::Tools;
@@ -140,11 +140,12 @@ impl Context {
     }
 
     fn all_tools(&self, tier: Tier) -> impl Iterator<Item = ToolSpec> {
-        self.tools.known(tier).into_iter().chain(own_tools::for_steps(tier))
+        let own = own_tools::FOR_STEPS.map(|tool| own_tools::spec(tool, tier));
+        self.tools.known(tier).into_iter().chain(own)
     }
 
     pub fn usable_tools(&self, tier: Tier) -> impl Iterator<Item = ToolSpec> {
-        self.all_tools(tier).filter(|tool| !self.tools.is_denied(&tool.name))
+        self.all_tools(tier).filter(|tool| !reyn_tools::is_denied(&self.config, &tool.name))
     }
 
     /// Waits for an MCP server only if one of `names` may be its own.
@@ -170,7 +171,7 @@ impl Context {
         {
             return Err(self.with_mcp_failures(format!("the tool {name:?} is not available")));
         }
-        if let Some(run_skill) = tools.iter_mut().find(|tool| tool.name == RUN_SKILL) {
+        if let Some(run_skill) = tools.iter_mut().find(|tool| tool.name == EngineTool::RunSkill) {
             let skills = self.skills_of(agent)?.shortlist(task, SKILLS_SHOWN);
             // In one order for every task, so that the tools stay the same while all skills fit.
             let names = text::list(skills.iter().map(|skill| &skill.name).collect::<BTreeSet<_>>());

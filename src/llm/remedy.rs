@@ -6,8 +6,8 @@ use super::fault::{CallFault, FaultCause};
 use super::media::{files_in, is_pdf, new_files};
 use reyn_core::plan::output::BOUNDS;
 use reyn_host::config::Reasoning;
-use reyn_protocol::ToolSpec;
 use reyn_protocol::{Api, text};
+use reyn_protocol::{MCP_PREFIX, ToolSpec};
 
 const NEEDS_RESPONSES: [&str; 3] =
     ["only supported in v1/responses", "not a chat model", "use /v1/responses"];
@@ -212,7 +212,7 @@ pub fn refused_tool<'a>(fault: &CallFault, request: &'a Request) -> Option<&'a T
             format!("function_declarations[{at}]"),
             format!("function '{}'", tool.name.to_lowercase()),
         ];
-        tool.name.starts_with("mcp__") && fault.mentions(&places.each_ref().map(String::as_str))
+        tool.name.starts_with(MCP_PREFIX) && fault.mentions(&places.each_ref().map(String::as_str))
     };
     let is_of_schema = refuses(fault, &["schema", "parameters"]);
     request.tools.iter().enumerate().filter(|_| is_of_schema).find(is_named).map(|(_, tool)| tool)

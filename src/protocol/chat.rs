@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::text::{self, one_line};
-use super::{AgentName, Choice, ConversationId, Event, EventKind, Purpose, Seq, Text};
+use super::{AgentName, Choice, ConversationId, EngineTool, Event, EventKind, Purpose, Seq, Text};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ChatEntry {
@@ -129,7 +129,9 @@ impl Event {
                 (Role::Tool, format!("{tool} {}", text::abridge(action, TOOL_BYTES)).into())
             }
             // The plan has a line of its own.
-            EventKind::ToolCompleted { tool, result, .. } if tool == "plan" && !result.is_error => {
+            EventKind::ToolCompleted { tool, result, .. }
+                if *tool == EngineTool::Plan && !result.is_error =>
+            {
                 return None;
             }
             EventKind::ToolCompleted { tool, result, .. } if in_turn => {

@@ -30,6 +30,7 @@ mod step_keys;
 mod subject;
 mod summary;
 pub mod text;
+mod tool;
 
 pub use call::{
     Api, CallProgress, FilePart, FileVersion, Finish, Fullness, Live, ModelReply, ProcessGroup,
@@ -62,6 +63,10 @@ pub use step::{CommandWork, InvalidStep, ModelWork, StepSpec, Work};
 pub use step_keys::StepKeys;
 pub use subject::Subject;
 pub use text::Text;
+pub use tool::{
+    BuiltInTool, EngineTool, MCP_PREFIX, MaskedArguments, PermissionKey, Shows, StepCommand, Tool,
+    ToolEffect, ToolRules,
+};
 
 /// Nothing is left half changed under a lock, so a panic elsewhere does not spoil it.
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{ChainId, ChangeOwner, QuestionId, Refusal, Subject, Text, text};
+use super::{ChainId, ChangeOwner, QuestionId, Refusal, StepCommand, Subject, Text, text};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Question {
@@ -227,7 +227,7 @@ impl Ask {
     /// The approval that covers a step's own commands, for all its items.
     pub fn of_commands(&self) -> Option<&Approval> {
         match self {
-            Self::Approval(approval) if matches!(&*approval.tool, "run" | "check") => {
+            Self::Approval(approval) if StepCommand::named(&approval.tool).is_some() => {
                 Some(approval)
             }
             _ => None,

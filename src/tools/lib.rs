@@ -4,6 +4,8 @@
 //! it and changes nothing, [`PreparedCall::arm`] gets it ready, and [`ArmedCall::run`] acts.
 
 mod arguments;
+mod built_in;
+mod call;
 mod files;
 mod masking;
 mod mcp;
@@ -20,17 +22,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::TryFutureExt;
-use futures_util::future::BoxFuture;
-
+pub use call::{ArmedCall, PreparedCall, SideEffect};
 pub use files::{Attached, attachments, operator_attachments, project_files, typed_names};
-pub use mcp::{Login, PREFIX as MCP_PREFIX, Person};
+pub use mcp::{Login, Person};
 pub use mend::mended;
 pub use pool::ToolPool;
 pub use shell::{Scratch, StepScript, plain, sweep_scratch};
-pub use specs::built_in;
 
 use self::arguments::Arguments;
+use self::built_in::{FileHandler, Handler};
+use self::call::{Call, Caution, Work};
 use self::masking::{Masker, refuse_masks};
 use reyn_core::tape::Exposure;
 use reyn_exec::{Bubblewrap, Isolation};
@@ -39,8 +40,8 @@ use reyn_host::config::{Config, Permission};
 use reyn_host::threads;
 use reyn_protocol::limits::{MIB, RESULT_BYTES};
 use reyn_protocol::{
-    Approval, McpStatus, ProcessGroup, Sink, Text, Tier, ToolResult, ToolSpec, WiderGrants, lock,
-    text,
+    Approval, BuiltInTool, MaskedArguments, McpStatus, PermissionKey, Text, Tier, Tool, ToolResult,
+    ToolSpec, WiderGrants, lock, text,
 };
 
 /// An error is a sentence for the model, which says what went wrong and what to try.
@@ -87,10 +88,14 @@ impl Tools {
         specs::described(tier).chain(self.mcp.specs()).collect()
     }
 
-    /// Whether calls of this tool change nothing, and so can run side by side.
+    /// Whether this crate carries the tool out, and its calls change nothing, so that they can run
+    /// side by side.
     pub fn is_read_only(&self, name: &str) -> bool {
-        matches!(name, "read_file" | "list_dir" | "glob" | "grep" | "web_search" | "web_fetch")
-            || self.mcp.is_read_only(name)
+        match Tool::named(name) {
+            Some(Tool::BuiltIn(tool)) => tool.rules().effect.is_read_only(),
+            Some(Tool::Mcp) => self.mcp.is_read_only(name),
+            Some(Tool::Engine(_)) | None => false,
+        }
     }
 
     /// Starts the MCP servers if need be, and waits until each has listed its tools or failed.
@@ -119,11 +124,6 @@ impl Tools {
         self.mcp.status()
     }
 
-    /// Whether the settings forbid this tool outright.
-    pub fn is_denied(&self, name: &str) -> bool {
-        self.permission(name).1 == Permission::Deny
-    }
-
     /// An error is the result to give the model.
     pub async fn prepare(
         &self,
@@ -131,21 +131,31 @@ impl Tools {
         arguments: &str,
         caller: &CallerContext,
     ) -> Result<PreparedCall, ToolResult> {
-        let permission = self.permitted(name)?;
-        // These two put a file's own values back.
-        if !matches!(name, "write_file" | "edit_file") {
+        let tool = Tool::named(name).ok_or_else(|| ToolResult::error(self.unknown(name)))?;
+        let permission = self.permitted(name, tool)?;
+        if tool.rules().masks == MaskedArguments::Refused {
             refuse_masks(arguments).map_err(ToolResult::error)?;
         }
         let arguments = Arguments::parse(name, arguments).map_err(ToolResult::error)?;
-        if name == "shell" {
-            return self.shell.call(&arguments, caller).await.map_err(ToolResult::error);
-        }
+        let checked = match tool {
+            Tool::BuiltIn(tool) => match built_in::definition(tool).handler {
+                Handler::Files(handler) => self.check_file_call(handler, arguments, caller).await,
+                Handler::Web(handler) => handler(&self.config, &arguments, &caller.exposure),
+                Handler::Shell => {
+                    return self.shell.call(&arguments, caller).await.map_err(ToolResult::error);
+                }
+            },
+            Tool::Mcp => {
+                self.mcp.call(name, arguments).await.unwrap_or_else(|| Err(self.unknown(name)))
+            }
+            Tool::Engine(_) => Err(self.unknown(name)),
+        };
         let masker = Masker::new(&self.config, caller.isolation.as_deref());
-        let call = match self.check(name, arguments, caller).await {
+        let call = match checked {
             Ok(call) => call.masked(masker),
             Err(problem) => return Err(masker.hide(ToolResult::error(problem)).await),
         };
-        let Call { action, side_effects, grant, diff, caution, leak_risk, work } = call;
+        let Call { action, side_effect, grant, diff, caution, leak_risk, work } = call;
         let action = Text::from(action);
         let asks = permission == Permission::Ask || caution.is_some() || leak_risk.is_some();
         let approval = (asks && !self.has_granted(&grant).await).then(|| Approval {
@@ -159,12 +169,12 @@ impl Tools {
                 ..WiderGrants::default()
             }),
         });
-        Ok(PreparedCall { action, side_effects, approval, work })
+        Ok(PreparedCall { action, side_effect, approval, work })
     }
 
     /// As [`Self::prepare`], for a step's own command.
     pub async fn prepare_script(&self, script: StepScript) -> Result<PreparedCall, ToolResult> {
-        self.permitted("shell")?;
+        self.permitted(BuiltInTool::Shell.name(), Tool::BuiltIn(BuiltInTool::Shell))?;
         refuse_masks(&script.command).map_err(ToolResult::error)?;
         self.shell.script(script).await.map_err(ToolResult::error)
     }
@@ -179,187 +189,59 @@ impl Tools {
         self.shell.bubblewrap().await
     }
 
-    fn permitted(&self, name: &str) -> Result<Permission, ToolResult> {
-        match self.permission(name) {
-            (key, Permission::Deny) => {
+    fn permitted(&self, name: &str, tool: Tool) -> Result<Permission, ToolResult> {
+        match setting(&self.config, tool) {
+            Some((key, Permission::Deny)) => {
                 Err(ToolResult::error(format!("{name} is denied by the setting permissions.{key}")))
             }
-            (_, permission) => Ok(permission),
+            Some((_, permission)) => Ok(permission),
+            None => Ok(Permission::Allow),
         }
     }
 
-    /// The key under `permissions` that governs a tool, and its value.
-    fn permission(&self, name: &str) -> (&'static str, Permission) {
-        let permissions = &self.config.settings.permissions;
-        match name {
-            "write_file" | "edit_file" => ("write", self.config.write_permission()),
-            "shell" => ("shell", self.config.shell_permission()),
-            "web_search" | "web_fetch" => ("web", permissions.web),
-            _ if name.starts_with(mcp::PREFIX) => ("mcp", permissions.mcp),
-            _ => ("", Permission::Allow),
-        }
-    }
-
-    async fn check(
+    async fn check_file_call(
         &self,
-        name: &str,
+        handler: FileHandler,
         arguments: Arguments,
         caller: &CallerContext,
     ) -> Fallible<Call> {
-        type FileTool = fn(&files::FileAccess, &Arguments, &CallerContext) -> Fallible<Call>;
-        let file_tool: FileTool = match name {
-            "read_file" => files::read_file,
-            "list_dir" => |reach, arguments, _| files::list_dir(reach, arguments),
-            "glob" => |reach, arguments, _| files::glob(reach, arguments),
-            "grep" => |reach, arguments, _| files::grep(reach, arguments),
-            "write_file" => files::write_file,
-            "edit_file" => files::edit_file,
-            "web_search" => return web::search(&self.config, &arguments, &caller.exposure),
-            "web_fetch" => return web::fetch(&self.config, &arguments, &caller.exposure),
-            _ => {
-                let call = self.mcp.call(name, arguments).await;
-                return call.unwrap_or_else(|| Err(self.unknown(name)));
-            }
-        };
-        let (config, caller, note) =
-            (Arc::clone(&self.config), caller.clone(), arguments.unheeded());
+        let config = Arc::clone(&self.config);
+        let caller = caller.clone();
+        let note = arguments.unheeded();
         let check = move || {
-            file_tool(
-                &files::FileAccess::new(config, &caller.readable, caller.isolation.clone()),
-                &arguments,
-                &caller,
-            )
+            let access = files::FileAccess::new(config, &caller.readable, caller.isolation.clone());
+            handler(&access, &arguments, &caller)
         };
         Ok(blocking(check).await?.noting(note))
     }
 
     fn unknown(&self, name: &str) -> String {
         let known = self.known(Tier::Small).into_iter().map(|tool| tool.name);
-        let usable = text::list(known.filter(|name| !self.is_denied(name)));
+        let usable = text::list(known.filter(|name| !is_denied(&self.config, name)));
         format!("there is no tool {:?}; the tools are {usable}", text::one_line(name, 80))
     }
 
     pub async fn has_granted(&self, grant: &str) -> bool {
-        let (config, grant) = (Arc::clone(&self.config), grant.to_owned());
+        let config = Arc::clone(&self.config);
+        let grant = grant.to_owned();
         blocking(move || Ok(config.user.has_granted(&config.project, &grant))).await == Ok(true)
     }
 }
 
-/// A call whose arguments are sound, before the permissions are applied.
-struct Call {
-    action: String,
-    side_effects: bool,
-    /// What `always` saves. A later call is covered only if its own grant is the same text.
-    grant: String,
-    diff: Option<String>,
-    caution: Option<Caution>,
-    /// Why `permissions.web: guarded` asks. Unlike a caution, an answer of `plan` covers it.
-    leak_risk: Option<&'static str>,
-    work: Work<Box<shell::PreparedCommand>>,
+/// Whether the settings forbid a tool outright. A name that is no tool's is never allowed.
+pub fn is_denied(config: &Config, name: &str) -> bool {
+    let Some(tool) = Tool::named(name) else { return true };
+    matches!(setting(config, tool), Some((_, Permission::Deny)))
 }
 
-impl Call {
-    /// A call without side effects. `work` is not polled before [`ArmedCall::run`].
-    fn new(
-        action: String,
-        grant: String,
-        work: impl Future<Output = Fallible<String>> + Send + 'static,
-    ) -> Self {
-        Self::giving(action, grant, work.map_ok(ToolResult::ok))
-    }
-
-    /// As [`Self::new`], for work whose result is more than text.
-    fn giving(
-        action: String,
-        grant: String,
-        work: impl Future<Output = Fallible<ToolResult>> + Send + 'static,
-    ) -> Self {
-        let work = Work::Task(Box::pin(work));
-        Self {
-            action,
-            side_effects: false,
-            grant,
-            diff: None,
-            caution: None,
-            leak_risk: None,
-            work,
-        }
-    }
-
-    fn masked(self, masker: Masker) -> Self {
-        let work = match self.work {
-            Work::Task(task) => Work::Task(Box::pin(async move {
-                Ok(masker.hide(task.await.unwrap_or_else(ToolResult::error)).await)
-            })),
-            command @ Work::Command(_) => command,
-        };
-        Self { work, ..self }
-    }
-
-    /// Adds a last line to the result.
-    fn noting(self, note: Option<String>) -> Self {
-        let work = match (self.work, note) {
-            (Work::Task(task), Some(note)) => Work::Task(Box::pin(task.map_ok(move |result| {
-                ToolResult { output: format!("{}\n{note}", result.output).into(), ..result }
-            }))),
-            (work, _) => work,
-        };
-        Self { work, ..self }
-    }
-}
-
-/// A reason to ask even where the permission is `allow`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-struct Caution(&'static str);
-
-enum Work<Command> {
-    Task(BoxFuture<'static, Fallible<ToolResult>>),
-    Command(Command),
-}
-
-pub struct PreparedCall {
-    /// The exact command, path, address or arguments.
-    pub action: Text,
-    pub side_effects: bool,
-    /// Present when the operator must be asked first. Saved grants are taken into account.
-    pub approval: Option<Approval>,
-    work: Work<Box<shell::PreparedCommand>>,
-}
-
-impl PreparedCall {
-    /// Has no effect yet: a command's shell exists, and waits.
-    pub fn arm(self) -> Result<ArmedCall, ToolResult> {
-        Ok(ArmedCall(match self.work {
-            Work::Task(task) => Work::Task(task),
-            Work::Command(launch) => {
-                Work::Command(Box::new(launch.arm().map_err(ToolResult::error)?))
-            }
-        }))
-    }
-}
-
-/// Dropping it, or its `run` future, stops its processes.
-pub struct ArmedCall(Work<Box<shell::WaitingCommand>>);
-
-impl ArmedCall {
-    pub fn process(&self) -> Option<ProcessGroup> {
-        match &self.0 {
-            Work::Task(_) => None,
-            Work::Command(command) => Some(command.group()),
-        }
-    }
-
-    pub async fn run(self, sink: &Sink) -> ToolResult {
-        let outcome = match self.0 {
-            Work::Task(task) => task.await,
-            Work::Command(command) => Ok(command.run(sink).await),
-        };
-        let result = outcome.unwrap_or_else(ToolResult::error);
-        if result.output.len() > RESULT_BYTES {
-            ToolResult::error(too_large("the result"))
-        } else {
-            result
-        }
+/// The key under `permissions` that governs a tool, and its value.
+fn setting(config: &Config, tool: Tool) -> Option<(&'static str, Permission)> {
+    match tool.rules().permission {
+        PermissionKey::Free => None,
+        PermissionKey::Write => Some(("write", config.write_permission())),
+        PermissionKey::Shell => Some(("shell", config.shell_permission())),
+        PermissionKey::Web => Some(("web", config.settings.permissions.web)),
+        PermissionKey::Mcp => Some(("mcp", config.settings.permissions.mcp)),
     }
 }
 

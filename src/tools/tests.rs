@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::*;
-use reyn_protocol::{Launch, Live};
+use reyn_protocol::{Launch, Live, Sink, ToolEffect};
 
 struct Bench {
     tools: Tools,
@@ -273,4 +273,44 @@ fn both_tiers_have_the_same_tools_and_only_readers_are_read_only() {
     acting.retain(|name| !tools.is_read_only(name));
     assert_eq!(acting, ["write_file", "edit_file", "shell"]);
     assert!(!tools.is_read_only("mcp__unknown__tool"));
+}
+
+#[tokio::test]
+async fn each_tool_prepares_the_effect_that_the_registry_gives_it() {
+    let bench = Bench::new(&[("real.txt", "old")]);
+    std::os::unix::fs::symlink("real.txt", bench.root.join("link")).unwrap();
+    for &tool in BuiltInTool::ALL {
+        let arguments = match tool {
+            BuiltInTool::ReadFile => json!({"path": "link"}),
+            BuiltInTool::ListDir => json!({}),
+            BuiltInTool::Glob | BuiltInTool::Grep => json!({"pattern": "old"}),
+            BuiltInTool::WriteFile => json!({"path": "link", "content": "old"}),
+            BuiltInTool::EditFile => {
+                json!({"path": "link", "old_string": "old", "new_string": "new"})
+            }
+            BuiltInTool::Shell => json!({"command": "true"}),
+            BuiltInTool::WebSearch => json!({"query": "herons"}),
+            // No call is run.
+            BuiltInTool::WebFetch => json!({"url": "https://example.invalid/"}),
+        };
+        let expected = match tool.rules().effect {
+            ToolEffect::WritesFile => Some(SideEffect::WritesFile("real.txt".into())),
+            ToolEffect::RunsCommand => Some(SideEffect::RunsCommand),
+            _ => None,
+        };
+        let caller = CallerContext::default();
+        let call = bench.tools.prepare(tool.name(), &arguments.to_string(), &caller).await.unwrap();
+        assert_eq!(call.side_effect, expected, "{tool:?}");
+        assert_eq!(call.side_effect.is_none(), bench.tools.is_read_only(tool.name()), "{tool:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_name_that_is_no_tool_is_never_allowed() {
+    let tools = Bench::new(&[]).tools;
+    for name in ["delete_file", "check", ""] {
+        assert!(is_denied(&tools.config, name), "{name}");
+        let refused = tools.prepare(name, "{}", &CallerContext::default()).await.err().unwrap();
+        assert!(refused.output.starts_with("there is no tool"), "{}", refused.output);
+    }
 }

@@ -5,6 +5,7 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::path::PathBuf;
 
 use jiff::Timestamp;
 
@@ -27,7 +28,7 @@ use super::version::{FileChange, StoredVersion, with_content};
 #[derive(Clone)]
 pub enum DraftingTool {
     /// With its path from the project's root, or else from the top.
-    File(String),
+    File(PathBuf),
     Command,
     Check,
 }

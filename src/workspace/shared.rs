@@ -1,7 +1,7 @@
 //! The owner's one [`Recorder`], as its workers and sessions share it.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
@@ -206,7 +206,7 @@ impl Workspace {
     pub async fn writing<T: Send + 'static>(
         &self,
         author: Author,
-        path: &str,
+        path: &Path,
         write: impl Future<Output = T> + Send + 'static,
     ) -> (T, Vec<String>) {
         let Some(path) = ProjectPath::new(path) else { return (write.await, Vec::new()) };

@@ -13,8 +13,8 @@ use reyn_engine::agents::Roster;
 use reyn_engine::own_tools;
 use reyn_engine::skills::{Skill, SkillCatalogue, Skills};
 use reyn_host::config::{Config, cannot};
-use reyn_protocol::as_name;
-use reyn_protocol::{AgentName, Tier, text};
+use reyn_protocol::{AgentName, text};
+use reyn_protocol::{BuiltInTool, EngineTool, Tool, as_name};
 
 #[derive(Debug, Default, Subcommand)]
 pub enum Action {
@@ -66,14 +66,12 @@ impl Action {
 
 /// An MCP server's tools are known only once it runs, so those are checked at launch.
 fn unknown_tools(catalogue: &SkillCatalogue) -> Vec<String> {
-    let known: Vec<_> = reyn_tools::built_in()
-        .chain(own_tools::for_steps(Tier::Small))
-        .map(|tool| tool.name)
-        .collect();
+    let built_in = BuiltInTool::ALL.iter().map(|tool| tool.name());
+    let known: Vec<_> = built_in.chain(own_tools::FOR_STEPS.map(EngineTool::name)).collect();
     let fault = |skill: &Arc<Skill>| {
         let mut named = skill.plan("").steps.into_iter().flat_map(|step| step.tools().to_vec());
         let tool = named
-            .find(|tool| !known.contains(tool) && !tool.starts_with(reyn_tools::MCP_PREFIX))?;
+            .find(|tool| !known.contains(&tool.as_str()) && Tool::named(tool) != Some(Tool::Mcp))?;
         let (name, known) = (&skill.name, text::list(&known));
         Some(format!("skill {name} names the unknown tool {tool:?}; the tools are {known}"))
     };

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use reyn_core::plan::{Plan, UnitPlace};
-use reyn_core::tape::{Exposure, RUN_SKILL, is_web_tool, shows_project};
-use reyn_protocol::{StepSpec, Work, plain};
+use reyn_core::tape::Exposure;
+use reyn_protocol::{StepSpec, Tool, ToolEffect, Work, plain};
 
 /// What a step or item starts from.
 #[derive(Debug, Clone, Default)]
@@ -19,9 +19,10 @@ impl StepExposure {
     pub fn new(plan: &Plan, place: UnitPlace) -> Self {
         let step = plan.step_spec(place.step);
         let may_reach_web = match &step.work {
-            Work::Model(work) => {
-                work.tools.iter().any(|tool| is_web_tool(tool) || tool == RUN_SKILL)
-            }
+            Work::Model(work) => work.tools.iter().any(|tool| {
+                Tool::has_effect(tool, ToolEffect::ReachesWeb)
+                    || Tool::has_effect(tool, ToolEffect::StartsWork)
+            }),
             Work::Command(_) => false,
             Work::Skill(_) | Work::Peer(_) => true,
         };
@@ -78,7 +79,7 @@ fn with_ancestors(plan: &Plan, step: usize) -> Vec<&StepSpec> {
 fn may_see_project(step: &StepSpec) -> bool {
     match &step.work {
         Work::Model(work) => {
-            step.check.is_some() || work.tools.iter().any(|tool| shows_project(tool))
+            step.check.is_some() || work.tools.iter().any(|tool| Tool::shows_project(tool))
         }
         Work::Command(_) | Work::Skill(_) | Work::Peer(_) => true,
     }

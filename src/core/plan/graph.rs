@@ -3,7 +3,10 @@
 use std::collections::HashMap;
 use std::slice;
 
-use reyn_protocol::{AgentName, InvalidStep, PlanSpec, StepId, StepSpec, Text, Work, limits, text};
+use reyn_protocol::{
+    AgentName, EngineTool, InvalidStep, PlanSpec, StepId, StepSpec, Text, Tool, ToolEffect, Work,
+    limits, text,
+};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
@@ -136,7 +139,9 @@ impl Graph {
 }
 
 fn check_step(step: &StepSpec) -> Result<(), InvalidStep> {
-    let acts_elsewhere = |tool: &String| tool.starts_with("mcp__") || tool == "run_skill";
+    let acts_elsewhere = |tool: &String| {
+        Tool::has_effect(tool, ToolEffect::CallsServer) || *tool == EngineTool::RunSkill
+    };
     match &step.work {
         Work::Command(_) => Ok(()),
         _ if step.description.trim().is_empty() => Err(InvalidStep::NoDescription(step.id.clone())),

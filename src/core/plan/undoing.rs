@@ -2,10 +2,7 @@
 //! have a result whose changes are gone.
 
 use super::{Items, Plan, StepState, UnitPlace};
-use reyn_protocol::{ChangeOwner, EventKind, RerunScope, UndoneUnits};
-
-/// The tool in the events of a step's check.
-const CHECK: &str = "check";
+use reyn_protocol::{ChangeOwner, EventKind, RerunScope, StepCommand, UndoneUnits};
 
 impl Plan {
     /// A step that lists its items again is named apart: only its new list shows which of them keep
@@ -91,7 +88,7 @@ impl Plan {
 
     /// A unit that was undone before its end may go on, and make its changes again.
     pub(super) fn unmark_if_redoing(&mut self, place: UnitPlace, event: &EventKind) {
-        if !matches!(event, EventKind::ToolStarted { side_effects: true, tool, .. } if tool != CHECK)
+        if !matches!(event, EventKind::ToolStarted { side_effects: true, tool, .. } if *tool != StepCommand::Check)
         {
             return;
         }

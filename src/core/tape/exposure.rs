@@ -8,20 +8,7 @@ use regex::Regex;
 use url::{Position, Url};
 
 use super::{Child, TapeEntry};
-use reyn_protocol::{Choice, ExposureRecord, Text, ToldMessage, text};
-
-const WEB_TOOLS: [&str; 2] = ["web_search", "web_fetch"];
-/// Any other tool, also one of a server, may show the project's files or a command's output.
-const OTHER_BLIND_TOOLS: [&str; 6] =
-    ["ask_user", "control_plan", "find_tools", "give_up", "plan", "write_file"];
-
-pub fn is_web_tool(tool: &str) -> bool {
-    WEB_TOOLS.contains(&tool)
-}
-
-pub fn shows_project(tool: &str) -> bool {
-    !is_web_tool(tool) && !OTHER_BLIND_TOOLS.contains(&tool)
-}
+use reyn_protocol::{Choice, ExposureRecord, Text, ToldMessage, Tool, ToolEffect, text};
 
 #[derive(Debug, Clone, Default)]
 pub struct Exposure {
@@ -65,11 +52,11 @@ impl Exposure {
             }
             TapeEntry::Told(told) => self.add_told(told),
             TapeEntry::Compacted { exposure, .. } => self.add_record(exposure.clone()),
-            TapeEntry::Intent { tool, .. } => self.has_seen_project |= shows_project(tool),
+            TapeEntry::Intent { tool, .. } => self.has_seen_project |= Tool::shows_project(tool),
             // An error repeats the address that the model wrote.
             TapeEntry::Result { tool, result, .. } if !result.is_error => {
-                self.has_seen_project |= shows_project(tool);
-                if is_web_tool(tool) {
+                self.has_seen_project |= Tool::shows_project(tool);
+                if Tool::has_effect(tool, ToolEffect::ReachesWeb) {
                     self.add_source(result.output.clone());
                 }
             }

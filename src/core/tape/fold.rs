@@ -5,10 +5,8 @@ use std::collections::{BTreeSet, VecDeque};
 use super::Child;
 use super::repeats::Repeats;
 use reyn_protocol::text::one_line;
-use reyn_protocol::{Answer, Finish, ModelReply, Text, ToolCall, ToolResult};
+use reyn_protocol::{Answer, EngineTool, Finish, ModelReply, Text, ToolCall, ToolResult};
 
-/// The tool with which a step fails itself. The action of its intent is the reason.
-pub const GIVE_UP: &str = "give_up";
 const REFUSED: &str =
     "the model refused, or the provider withheld the reply with its content filter";
 
@@ -157,8 +155,9 @@ impl Fold {
         let call = self.calls.pop_front()?;
         self.handed.pop_front();
         let mut not_run = Vec::new();
+        // The action of a `give_up` is its reason.
         if let CallStage::Begun { tool, action, .. } = std::mem::take(&mut self.stage)
-            && tool == GIVE_UP
+            && tool == EngineTool::GiveUp
         {
             self.ending = Some(Err(Halt::GaveUp(action)));
             not_run.extend(self.calls.drain(..));

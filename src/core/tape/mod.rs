@@ -17,8 +17,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub use exposure::{Exposure, is_web_tool, shows_project};
-pub use fold::{CallStage, Fold, GIVE_UP, Halt, LoopLimits, NextMove};
+pub use exposure::Exposure;
+pub use fold::{CallStage, Fold, Halt, LoopLimits, NextMove};
 pub use progress::JobProgress;
 pub use prompt::PromptSoFar;
 pub use seen_files::SeenFiles;
@@ -27,13 +27,8 @@ pub use tries::Tries;
 
 use reyn_protocol::{
     AgentName, Answer, EventKind, ExposureRecord, FileVersion, Message, ModelReply, OpenedPrompt,
-    PlanId, ProcessGroup, Purpose, Text, ToldMessage, ToolResult,
+    PlanId, ProcessGroup, Purpose, StepCommand, Text, ToldMessage, ToolResult,
 };
-
-/// In place of a tool, on the entries of a step's own command.
-pub const RUN: &str = "run";
-/// The tool with which a model starts a skill.
-pub const RUN_SKILL: &str = "run_skill";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "entry", rename_all = "snake_case")]
@@ -294,7 +289,7 @@ impl Tape {
     /// The standard output of the step's last `run`, whether or not that has failed.
     pub fn printed(&self) -> Option<&Text> {
         let last = self.0.iter().rev().find_map(|entry| match entry {
-            TapeEntry::Result { tool, result, .. } if tool == RUN => Some(result),
+            TapeEntry::Result { tool, result, .. } if *tool == StepCommand::Run => Some(result),
             _ => None,
         })?;
         if last.is_error { last.printed.as_ref() } else { Some(&last.output) }

@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde_json::Value;
 
-use reyn_protocol::{ToolCall, ToolResult};
+use reyn_protocol::{Tool, ToolCall, ToolEffect, ToolResult};
 
 /// The same for calls with equal results that differ only in spacing or the order of arguments.
 type CallHash = u64;
@@ -23,7 +23,7 @@ pub struct Repeats {
 impl Repeats {
     pub fn add(&mut self, call: &ToolCall, result: &ToolResult) {
         let hash = hash_of(call, result);
-        if !result.is_error && matches!(&*call.name, "write_file" | "edit_file") {
+        if !result.is_error && Tool::has_effect(&call.name, ToolEffect::WritesFile) {
             if !self.writes.contains_key(&hash) {
                 self.others = HashMap::new();
             }

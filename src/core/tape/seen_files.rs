@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use reyn_protocol::{FilePart, FileVersion, ToolCall};
+use reyn_protocol::{BuiltInTool, FilePart, FileVersion, ToolCall};
 
 #[derive(Debug, Clone, Default)]
 pub struct SeenFiles {
@@ -32,7 +32,7 @@ impl SeenFiles {
             self.unseen.retain(|read| read.path != version.path);
         }
         // The reply's other calls were written before the model saw what this one read.
-        if call.name == "read_file" && self.versions.contains_key(&version.path) {
+        if call.name == BuiltInTool::ReadFile && self.versions.contains_key(&version.path) {
             self.unseen.push(version);
         } else {
             self.see(version);

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::menu::{RouteMenu, RouteTarget, RouterAction};
 use super::prompt::Prompt;
 use super::{ModelCaller, Routed, Router, RoutingRequest, schema};
-use reyn_protocol::{Decision, Intent, Purpose, SkillRun, text};
+use reyn_protocol::{BuiltInTool, Decision, Intent, Purpose, SkillRun, text};
 
 const MATCH: Prompt = Prompt {
     name: "match",
@@ -135,7 +135,7 @@ fn menu(request: &RoutingRequest, message: &str, intent: Intent, may_plan: bool)
             &format!("merge, split, add or drop steps of the plan \"{goal}\""),
         );
     }
-    let can_search = request.available_tools.iter().any(|tool| tool.name == "web_search");
+    let can_search = request.available_tools.iter().any(|tool| tool.name == BuiltInTool::WebSearch);
     if intent == Intent::FreshLookup && can_search {
         offer(RouterAction::WebResearch, "look up current facts");
     }

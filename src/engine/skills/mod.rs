@@ -12,7 +12,8 @@ use discovery::{FoundSkill, SkillSearch};
 pub use skill::{Skill, canonical_name};
 
 use crate::ranking::Ranking;
-use reyn_host::config::{Config, Permission, Project, read_text};
+use reyn_host::config::{Config, Project, read_text};
+use reyn_protocol::{BuiltInTool, EngineTool, PermissionKey};
 
 const BUILT_IN: [&str; 3] = [
     include_str!("../assets/skills/summarize-files/SKILL.md"),
@@ -83,28 +84,24 @@ struct Loaded {
     catalogue: Arc<SkillCatalogue>,
 }
 
+/// What a skill that lists no tools gets: all but those of MCP servers, and those that are denied.
+fn default_tools(config: &Config) -> Vec<String> {
+    let (free, governed): (Vec<BuiltInTool>, Vec<_>) =
+        BuiltInTool::ALL.iter().partition(|tool| tool.rules().permission == PermissionKey::Free);
+    let own = [EngineTool::RunSkill, EngineTool::AskUser].map(EngineTool::name);
+    let names = free.into_iter().map(BuiltInTool::name).chain(own);
+    let names = names.chain(governed.into_iter().map(BuiltInTool::name));
+    names.filter(|name| !reyn_tools::is_denied(config, name)).map(str::to_owned).collect()
+}
+
 impl Skills {
     /// Reads nothing yet.
     pub fn new(config: &Config) -> Self {
-        let permissions = &config.settings.permissions;
-        let groups: [(Permission, &[&str]); 4] = [
-            (
-                Permission::Allow,
-                &["read_file", "list_dir", "glob", "grep", "run_skill", "ask_user"],
-            ),
-            (permissions.write, &["write_file", "edit_file"]),
-            (permissions.shell, &["shell"]),
-            (permissions.web, &["web_search", "web_fetch"]),
-        ];
-        let usable = groups.into_iter().filter(|(permission, _)| *permission != Permission::Deny);
         Self {
             project: config.project.clone(),
             home: config.user.home.clone(),
             is_project_trusted: config.trusted,
-            default_tools: usable
-                .flat_map(|(_, tools)| tools)
-                .map(|&tool| tool.to_owned())
-                .collect(),
+            default_tools: default_tools(config),
             last: Mutex::default(),
         }
     }

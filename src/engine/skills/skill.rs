@@ -10,7 +10,7 @@ use reyn_core::plan::expression::Template;
 use reyn_core::plan::{Graph, InvalidPlan, keys, params, references, spelling};
 use reyn_host::config::{self, ConfigError, parse_front_matter, split_front_matter};
 use reyn_protocol::{
-    Param, PlanSpec, Refusal, StepId, StepKeys, StepSpec, Text, Work, limits, text,
+    BuiltInTool, Param, PlanSpec, Refusal, StepId, StepKeys, StepSpec, Text, Work, limits, text,
 };
 
 const DESCRIPTION_CHARS: usize = 2048;
@@ -206,15 +206,15 @@ fn tool_names(listed: &[String]) -> Vec<String> {
     let names = outside_brackets.flat_map(|part| part.split([',', ' ']));
     for name in names.filter(|name| !name.is_empty()) {
         let name = match name {
-            "Read" => "read_file",
-            "LS" => "list_dir",
-            "Glob" => "glob",
-            "Grep" => "grep",
-            "Write" => "write_file",
-            "Edit" => "edit_file",
-            "Bash" => "shell",
-            "WebSearch" => "web_search",
-            "WebFetch" => "web_fetch",
+            "Read" => BuiltInTool::ReadFile.name(),
+            "LS" => BuiltInTool::ListDir.name(),
+            "Glob" => BuiltInTool::Glob.name(),
+            "Grep" => BuiltInTool::Grep.name(),
+            "Write" => BuiltInTool::WriteFile.name(),
+            "Edit" => BuiltInTool::EditFile.name(),
+            "Bash" => BuiltInTool::Shell.name(),
+            "WebSearch" => BuiltInTool::WebSearch.name(),
+            "WebFetch" => BuiltInTool::WebFetch.name(),
             // One that only other clients have, such as `Task`.
             name if name.starts_with(char::is_uppercase) => continue,
             name => name,

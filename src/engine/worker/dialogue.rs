@@ -13,8 +13,8 @@ use reyn_host::threads::blocking;
 use reyn_llm::fit::BYTES_PER_TOKEN;
 use reyn_llm::{Message, Request};
 use reyn_protocol::{
-    EventKind, Finish, KnownToModel, OpenedPrompt, Opening, Purpose, Text, Tier, ToldMessage,
-    ToolSpec, text,
+    BuiltInTool, EventKind, Finish, KnownToModel, OpenedPrompt, Opening, Purpose, Text, Tier,
+    ToldMessage, ToolSpec, text,
 };
 
 pub struct Dialogue {
@@ -139,7 +139,7 @@ impl Dialogue {
 }
 
 pub fn can_read(tools: &[ToolSpec]) -> bool {
-    tools.iter().any(|tool| matches!(&*tool.name, "read_file" | "grep"))
+    tools.iter().any(|tool| tool.name == BuiltInTool::ReadFile || tool.name == BuiltInTool::Grep)
 }
 
 /// Whether `message` is a note that begins with `title`.

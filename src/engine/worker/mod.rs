@@ -16,12 +16,14 @@ mod long_texts;
 mod model_call;
 mod named_files;
 mod offer;
+mod own_calls;
 mod step;
 mod surroundings;
 mod tool_call;
 mod tool_loop;
 mod tracking;
 mod turn;
+mod undos;
 mod unmasking;
 
 use std::collections::BTreeSet;

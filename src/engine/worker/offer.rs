@@ -7,12 +7,11 @@ use serde::Deserialize;
 
 use super::Worker;
 use super::dialogue::Dialogue;
-use super::tool_call::arguments;
+use super::own_calls::arguments;
 use crate::own_tools;
 use crate::ranking::Ranking;
 use crate::router::most_relevant;
-use reyn_protocol::{ToolCall, ToolResult, ToolSpec, text};
-use reyn_tools::MCP_PREFIX;
+use reyn_protocol::{EngineTool, Tier, Tool, ToolCall, ToolResult, ToolSpec, text};
 
 /// Some providers take no more in one request.
 pub const MOST_IN_ALL: usize = 128;
@@ -22,7 +21,7 @@ const FIRST_PICKED: usize = 12;
 const FOUND: usize = 8;
 
 fn is_from_server(tool: &ToolSpec) -> bool {
-    tool.name.starts_with(MCP_PREFIX)
+    Tool::named(&tool.name) == Some(Tool::Mcp)
 }
 
 fn words(tool: &ToolSpec) -> String {
@@ -48,7 +47,7 @@ pub fn choose(
             picked.extend(best.into_iter().map(|tool| tool.name.clone()));
         }
         theirs.retain(|tool| picked.contains(&tool.name));
-        tools.push(own_tools::find_tools());
+        tools.push(own_tools::spec(EngineTool::FindTools, Tier::Capable));
     }
     tools.append(&mut theirs);
     (tools, picked)

@@ -13,7 +13,7 @@ use crate::agents::Profile;
 use crate::router::most_relevant;
 use crate::skills::{Skill, SkillCatalogue};
 use reyn_host::config::{self, Config, Permission};
-use reyn_protocol::{Tier, ToolSpec, text};
+use reyn_protocol::{BuiltInTool, MCP_PREFIX, Tier, Tool, ToolEffect, ToolSpec, text};
 
 const HEADING: &str = "Your surroundings";
 const FILES_SHOWN: usize = 30;
@@ -23,8 +23,8 @@ const ABOUT_CHARS: usize = 600;
 
 /// `folder` is where the work was started, from the project's root.
 pub fn of(context: &Context, tier: Tier, folder: &Path, offered: &[ToolSpec]) -> Vec<Section> {
-    let (config, today) = (&context.config, jiff::ZonedDateTime::now().date());
-    let offers = |names: &[&str]| offered.iter().any(|tool| names.contains(&tool.name.as_str()));
+    let config = &context.config;
+    let today = jiff::ZonedDateTime::now().date();
     let started = (folder != "").then(|| {
         format!(
             "The operator started reyn in {}/, so the paths that they write are most likely from \
@@ -35,7 +35,9 @@ pub fn of(context: &Context, tier: Tier, folder: &Path, offered: &[ToolSpec]) ->
     let started = started.unwrap_or_default();
     if tier == Tier::Small {
         // It invents a date unless it is told one, and invents paths from the project's own.
-        let date = offers(&["web_search", "web_fetch"]).then(|| format!("Today is {today}."));
+        let has_web =
+            offered.iter().any(|tool| Tool::has_effect(&tool.name, ToolEffect::ReachesWeb));
+        let date = has_web.then(|| format!("Today is {today}."));
         let date = Section::new("date", "", date.unwrap_or_default());
         return vec![Section::new("started", "", started), date];
     }
@@ -56,7 +58,7 @@ pub fn of(context: &Context, tier: Tier, folder: &Path, offered: &[ToolSpec]) ->
         ("date", format!("Today is {today}.")),
     ];
     let servers = context.tools.instructions().into_iter().map(|(server, advice)| {
-        let prefix = format!("{}{server}__", reyn_tools::MCP_PREFIX);
+        let prefix = format!("{MCP_PREFIX}{server}__");
         let is_offered = offered.iter().any(|tool| tool.name.starts_with(&prefix));
         let heading = format!("What the MCP server {server} says of its tools");
         Section::new(prefix, heading, if is_offered { advice } else { String::new() })
@@ -66,8 +68,9 @@ pub fn of(context: &Context, tier: Tier, folder: &Path, offered: &[ToolSpec]) ->
 
 /// A small model that sees no real path makes some up.
 pub fn files(config: &Config, offered: &[ToolSpec]) -> Section {
-    let is_file_tool =
-        |tool: &ToolSpec| matches!(&*tool.name, "read_file" | "edit_file" | "write_file");
+    let is_file_tool = |tool: &ToolSpec| {
+        tool.name == BuiltInTool::ReadFile || Tool::has_effect(&tool.name, ToolEffect::WritesFile)
+    };
     let files =
         offered.iter().any(is_file_tool).then(|| reyn_tools::project_files(config, FILES_SHOWN));
     Section::new("files", "Some of the files here", files.unwrap_or_default().join("\n")).once()
@@ -77,9 +80,12 @@ pub fn files(config: &Config, offered: &[ToolSpec]) -> Section {
 pub fn layout(config: &Config) -> Section {
     const FOLDERS: usize = 25;
     const NAMES: usize = 14;
-    let (root, mut lines) = (config.project.root(), Vec::new());
+    let root = config.project.root();
+    let mut lines = Vec::new();
     let mut folders = VecDeque::from([PathBuf::new()]);
-    while let Some(folder) = folders.pop_front().filter(|_| lines.len() < FOLDERS) {
+    while lines.len() < FOLDERS
+        && let Some(folder) = folders.pop_front()
+    {
         let walk = config::walk(&root.join(&folder), true, |_| true)
             .max_depth(Some(1))
             .require_git(false)

@@ -5,62 +5,18 @@ use std::time::{Duration, Instant};
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesOrdered;
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
-use serde_json::Value;
 
+use super::approval::CallConsent;
 use super::dialogue::Dialogue;
 use super::{Gate, Stop, Worker};
-use crate::own_tools::{ASK_USER, FIND_TOOLS, GIVE_UP, RUN_SKILL};
-use reyn_core::tape::{CallStage, NextMove, shows_project};
+use reyn_core::tape::{CallStage, NextMove};
 use reyn_host::threads::blocking;
 use reyn_protocol::{
-    Answer, Approval, Ask, Choice, EventKind, Text, Tier, ToolCall, ToolResult, text,
+    Ask, BuiltInTool, EngineTool, EventKind, Text, Tier, Tool, ToolCall, ToolResult, text,
 };
 use reyn_tools::{CallerContext, PreparedCall};
 
 const MOST_AT_ONCE: usize = 16;
-
-/// How far the operator has let a call go ahead.
-pub enum CallConsent {
-    Unasked,
-    /// With the fingerprint of what they were shown, where that is known.
-    Given(Option<String>),
-}
-
-impl CallConsent {
-    /// `Err` within is a result that the call has already.
-    pub fn at(stage: CallStage) -> Result<Result<Self, ToolResult>, Stop> {
-        Ok(match stage {
-            CallStage::New => Ok(Self::Unasked),
-            CallStage::Begun { tool, action, side_effects: true } => {
-                return Err(Stop::Ask(Ask::UnknownOutcome { tool, action }));
-            }
-            // A read-only tool that was cut short had any approval that it needed.
-            CallStage::Begun { .. } => Ok(Self::Given(None)),
-            CallStage::Handed(_, result) => Err(result.ok_or(Stop::Suspended)?),
-            CallStage::Answered(answer) => {
-                result_of(&answer).map_or(Ok(Self::Given(answer.approves)), Err)
-            }
-        })
-    }
-
-    pub fn require(&self, approval: Approval) -> Result<(), Stop> {
-        match self {
-            Self::Given(None) => Ok(()),
-            Self::Given(Some(shown)) if *shown == approval.fingerprint() => Ok(()),
-            _ => Err(Stop::Ask(Ask::Approval(approval))),
-        }
-    }
-}
-
-#[derive(Deserialize)]
-pub struct SkillArguments {
-    #[serde(alias = "name")]
-    pub skill: String,
-    #[serde(default)]
-    pub input: Text,
-}
 
 impl Worker {
     /// Gives `call` its result, and with it any read-only calls that follow it.
@@ -84,17 +40,13 @@ impl Worker {
         if stage == CallStage::New && self.read_side_by_side(dialogue, &caller).await {
             return Ok(());
         }
-        let result = match (CallConsent::at(stage)?, call.name.as_str()) {
-            (Err(result), _) => result,
-            (Ok(CallConsent::Unasked), name) if !dialogue.offers(name) => {
-                let tools = text::list(dialogue.request.tools.iter().map(|tool| &tool.name));
-                ToolResult::error(format!("unknown tool {name:?}; the tools here are: {tools}"))
-            }
-            (_, ASK_USER) => self.ask_user(call)?,
-            (_, GIVE_UP) => self.give_up(call),
-            (_, FIND_TOOLS) => self.find_tools(dialogue, call),
-            (_, RUN_SKILL) => self.run_skill(call).await?,
-            (Ok(leave), _) => self.run_tool(call, &caller, &leave).await?,
+        let result = match CallConsent::at(stage)? {
+            Err(result) => result,
+            Ok(CallConsent::Unasked) if !dialogue.offers(&call.name) => not_offered(dialogue, call),
+            Ok(consent) => match EngineTool::named(&call.name) {
+                Some(tool) => self.call_own_tool(tool, dialogue, call).await?,
+                None => self.run_tool(call, &caller, &consent).await?,
+            },
         };
         drop(caller);
         self.conclude(dialogue, call, result, began.elapsed()).await;
@@ -123,17 +75,19 @@ impl Worker {
         self.pass(Gate::Action).await;
         // A web request that this holds back is judged again in its turn, by what came before it.
         let mut caller = caller.clone();
-        caller.exposure.has_seen_project |= calls.iter().any(|call| shows_project(&call.name));
+        caller.exposure.has_seen_project |=
+            calls.iter().any(|call| Tool::shows_project(&call.name));
         let prepared =
             calls.iter().map(|call| context.tools.prepare(&call.name, &call.arguments, &caller));
         let mut prepared = join_all(prepared).await;
         let is_held = |one: &Result<PreparedCall, _>| {
-            one.as_ref().is_ok_and(|one| one.approval.is_some() || one.side_effects)
+            one.as_ref().is_ok_and(|one| one.approval.is_some() || one.side_effect.is_some())
         };
         prepared.truncate(prepared.iter().position(is_held).unwrap_or(calls.len()));
         let actions: Vec<_> =
             prepared.iter().map(|one| Some(one.as_ref().ok()?.action.clone())).collect();
-        let (sink, began) = (self.sink(true), Instant::now());
+        let sink = self.sink(true);
+        let began = Instant::now();
         let run = async |one: Result<PreparedCall, ToolResult>| {
             let result = match one.and_then(PreparedCall::arm) {
                 Ok(armed) => armed.run(&sink).await,
@@ -169,10 +123,10 @@ impl Worker {
             };
         self.guard_unkept(&mut prepared).await;
         self.require(leave, prepared.approval.take()).await?;
-        let (tool, action) = (call.name.clone(), prepared.action.clone());
-        let result = self.carry_out(&tool, prepared).await?;
+        let action = prepared.action.clone();
+        let result = self.carry_out(&call.name, prepared).await?;
         if result.is_lost {
-            Err(Stop::Ask(Ask::UnknownOutcome { tool, action }))
+            Err(Stop::Ask(Ask::UnknownOutcome { tool: call.name.clone(), action }))
         } else {
             Ok(result)
         }
@@ -184,21 +138,21 @@ impl Worker {
         tool: &str,
         prepared: PreparedCall,
     ) -> Result<ToolResult, Stop> {
-        let (action, side_effects) = (prepared.action.clone(), prepared.side_effects);
+        let action = prepared.action.clone();
+        let side_effect = prepared.side_effect.clone();
         let armed = match prepared.with_scratch(&self.scratch).arm() {
             Ok(armed) => armed,
             Err(refused) => return Ok(refused),
         };
-        let (name, process) = (tool.to_owned(), armed.process());
         self.record(EventKind::ToolStarted {
-            tool: name,
-            action: action.clone(),
-            side_effects,
-            process,
+            tool: tool.to_owned(),
+            action,
+            side_effects: side_effect.is_some(),
+            process: armed.process(),
         });
-        if side_effects {
+        if let Some(side_effect) = side_effect {
             self.pass(Gate::Committed).await;
-            return self.run_tracked(tool, &action, armed).await;
+            return self.run_tracked(side_effect, armed).await;
         }
         Ok(armed.run(&self.sink(true)).await)
     }
@@ -228,62 +182,19 @@ impl Worker {
     ) {
         let limit = self.context.config.settings.limits.tool_output;
         // A page has its own bound, and says how to read on.
-        let is_page = call.name == "read_file";
+        let is_page = call.name == BuiltInTool::ReadFile;
         // A skill's result is an input of the step, like that of a dependency.
-        let is_needed_whole = call.name == RUN_SKILL && !can_read;
+        let is_needed_whole = call.name == EngineTool::RunSkill && !can_read;
         let shown = if result.output.len() > limit && !is_page && !is_needed_whole {
-            let (shelf, whole) = (self.shelf(can_read), result.output.clone());
+            let shelf = self.shelf(can_read);
+            let whole = result.output.clone();
             Some(blocking(move || shelf.clip(&whole, limit)).await)
         } else {
             None
         };
-        let (tool, duration_ms) = (call.name.clone(), took.as_millis() as u64);
+        let tool = call.name.clone();
+        let duration_ms = took.as_millis() as u64;
         self.record(EventKind::ToolCompleted { tool, result, duration_ms, shown });
-    }
-
-    fn ask_user(&mut self, call: &ToolCall) -> Result<ToolResult, Stop> {
-        #[derive(Deserialize)]
-        struct Arguments {
-            question: Text,
-        }
-        match arguments(call) {
-            Ok(Arguments { question }) => {
-                self.record_start(call, question.clone());
-                Err(Stop::Ask(Ask::User { question }))
-            }
-            Err(invalid) => Ok(invalid),
-        }
-    }
-
-    /// The model reads the result only if the step goes on after all.
-    fn give_up(&mut self, call: &ToolCall) -> ToolResult {
-        #[derive(Deserialize)]
-        struct Arguments {
-            reason: Text,
-        }
-        arguments(call).map_or_else(|invalid| invalid, |Arguments { reason }| {
-            self.record_start(call, reason);
-            ToolResult::ok(
-                "The step failed with that reason. The operator has since told it to go on, and \
-                 may have removed the cause, so try again.",
-            )
-        })
-    }
-
-    async fn run_skill(&mut self, call: &ToolCall) -> Result<ToolResult, Stop> {
-        let SkillArguments { skill, input } = match arguments(call) {
-            Ok(arguments) => arguments,
-            Err(invalid) => return Ok(invalid),
-        };
-        self.pass(Gate::Action).await;
-        match self.skill_child(&skill, &input, self.background.clone(), true, true).await {
-            Ok(child) => {
-                self.record_start(call, format!("{skill} {input}").into());
-                self.start(child);
-                Err(Stop::Suspended)
-            }
-            Err(refusal) => Ok(ToolResult::error(refusal.message)),
-        }
     }
 
     pub(super) fn record_start(&mut self, call: &ToolCall, action: Text) {
@@ -292,39 +203,7 @@ impl Worker {
     }
 }
 
-/// Models write `null` or `""` for an argument that they mean to leave out.
-pub fn arguments<T: DeserializeOwned>(call: &ToolCall) -> Result<T, ToolResult> {
-    fn tidy(value: &mut Value) {
-        if let Value::Object(fields) = value {
-            fields.retain(|_, value| !value.is_null() && *value != "");
-            fields
-                .get_mut("steps")
-                .and_then(Value::as_array_mut)
-                .into_iter()
-                .flatten()
-                .for_each(tidy);
-        }
-    }
-    let invalid = |error: &dyn std::fmt::Display| {
-        ToolResult::error(format!("invalid arguments for {}: {error}", call.name))
-    };
-    let json = Some(call.arguments.trim()).filter(|json| !json.is_empty()).unwrap_or("{}");
-    let mut value = serde_json::from_str(json).map_err(|error| invalid(&error))?;
-    tidy(&mut value);
-    serde_path_to_error::deserialize(value).map_err(|error| invalid(&error))
-}
-
-/// What the model reads in place of the tool's own result. `None` means that the tool is to run.
-fn result_of(Answer { choice, text, .. }: &Answer) -> Option<ToolResult> {
-    let note = if text.is_empty() { String::new() } else { format!(" They said: {text}") };
-    match choice {
-        Choice::Allow | Choice::Always | Choice::Similar | Choice::Plan | Choice::Rerun => None,
-        Choice::Text => Some(ToolResult::ok(text.clone())),
-        Choice::Deny | Choice::Discard => {
-            Some(ToolResult::error(format!("The operator denied this call.{note}")))
-        }
-        Choice::Done => Some(ToolResult::ok(format!(
-            "The operator confirmed that this call was done. Its output was lost in a crash.{note}"
-        ))),
-    }
+pub fn not_offered(dialogue: &Dialogue, call: &ToolCall) -> ToolResult {
+    let tools = text::list(dialogue.request.tools.iter().map(|tool| &tool.name));
+    ToolResult::error(format!("unknown tool {:?}; the tools here are: {tools}", call.name))
 }

@@ -166,12 +166,15 @@ impl FileAccess {
         [project.dir(), user.project_dir(project)]
     }
 
+    /// From the project's root if it is inside, else absolute.
+    pub fn in_project(&self, path: &Path) -> PathBuf {
+        let path = self.seen(path);
+        path.strip_prefix(self.root()).unwrap_or(&path).to_owned()
+    }
+
     pub fn show(&self, path: &Path) -> String {
-        let path = &self.seen(path);
-        match path.strip_prefix(self.root()) {
-            Ok(inside) if inside.as_os_str().is_empty() => ".".to_owned(),
-            inside => inside.unwrap_or(path).display().to_string(),
-        }
+        let path = self.in_project(path);
+        if path.as_os_str().is_empty() { ".".to_owned() } else { path.display().to_string() }
     }
 
     /// The path as it was named, and where it leads.

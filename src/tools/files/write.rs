@@ -19,7 +19,7 @@ use super::reach::{FileAccess, TargetPath};
 use super::read::version;
 use super::replace::replace;
 use crate::arguments::Arguments;
-use crate::{Call, CallerContext, Fallible, blocking, lock};
+use crate::{Call, CallerContext, Fallible, SideEffect, blocking, lock};
 use reyn_host::config::secrets::Masks;
 use reyn_protocol::{FilePart, FileVersion, ToolResult, diff, text};
 
@@ -138,6 +138,7 @@ fn writing(
         Err(problem) => return Err(unchanged(&target, &problem)),
     };
     let TargetPath { shown, caution, .. } = target.clone();
+    let side_effect = Some(SideEffect::WritesFile(reach.in_project(&target.path)));
     let reach = reach.clone();
     let work = blocking(move || {
         let _lock = lock(&WRITING);
@@ -155,7 +156,7 @@ fn writing(
         Ok(ToolResult { version, ..ToolResult::ok(report) })
     });
     let grant = format!("write {shown}");
-    Ok(Call { side_effects: true, diff, caution, ..Call::giving(shown, grant, work) })
+    Ok(Call { side_effect, diff, caution, ..Call::giving(shown, grant, work) })
 }
 
 fn unchanged(target: &TargetPath, problem: &str) -> String {

@@ -11,10 +11,10 @@ use serde_json::{Value, json};
 
 use super::fault::McpFault;
 use super::recipe::ServerRecipe;
-use super::{PREFIX, schema};
+use super::schema;
 use crate::{blocking, lock};
 use reyn_host::config::{read_text, write_private};
-use reyn_protocol::{ToolSpec, text};
+use reyn_protocol::{MCP_PREFIX, ToolSpec, text};
 
 /// The longest tool name that providers take.
 const NAME_CHARS: usize = 64;
@@ -156,7 +156,7 @@ impl ListedTool {
 
 /// What the public names of all a server's tools start with.
 pub fn prefix(server: &str) -> String {
-    safe(&format!("{PREFIX}{server}__"))
+    safe(&format!("{MCP_PREFIX}{server}__"))
 }
 
 fn is_allowed(c: char) -> bool {
@@ -170,7 +170,7 @@ fn safe(name: &str) -> String {
 
 /// A name that had to be changed ends in a hash, so that two tools never share a name or a grant.
 fn public_name(server: &str, tool: &str) -> String {
-    let plain = format!("{PREFIX}{server}__{tool}");
+    let plain = format!("{MCP_PREFIX}{server}__{tool}");
     let is_ambiguous = server.contains("__") || server.ends_with('_');
     if plain.len() <= NAME_CHARS && plain.chars().all(is_allowed) && !is_ambiguous {
         return plain;

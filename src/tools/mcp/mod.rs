@@ -33,12 +33,10 @@ use self::recipe::ServerRecipe;
 use self::running::ServerLease;
 use self::server::Server;
 use super::arguments::Arguments;
-use super::{Call, Fallible, seconds};
+use super::{Call, Fallible, SideEffect, seconds};
 use reyn_host::config::{Config, LeftOut, McpServer, Permission};
 use reyn_host::threads;
 use reyn_protocol::{McpStatus, ToolSpec, text};
-
-pub const PREFIX: &str = "mcp__";
 
 /// The servers that one configuration names.
 pub struct Servers {
@@ -112,10 +110,16 @@ impl Servers {
 
     /// Gives the names of those whose tools are still not known.
     pub async fn ready(&self, message: &str) -> Vec<String> {
-        let (message, leases) = (message.to_lowercase(), self.start().to_vec());
+        let message = message.to_lowercase();
+        let leases = self.start().to_vec();
         if !leases.is_empty() {
             // Reading their saved tools would hold up a model call that is on its way out.
-            threads::blocking(move || leases.iter().for_each(|lease| lease.server.recall())).await;
+            threads::blocking(move || {
+                for lease in &leases {
+                    lease.server.recall();
+                }
+            })
+            .await;
         }
         let ready = async |lease: &Arc<ServerLease>| {
             let (server, name) = (&lease.server, &lease.server.recipe.name);
@@ -135,9 +139,6 @@ impl Servers {
 
     /// `None` if no server has this tool, or might have.
     pub async fn call(&self, name: &str, arguments: Arguments) -> Option<Fallible<Call>> {
-        if !name.starts_with(PREFIX) {
-            return None;
-        }
         // Only the server itself can say whether the tool is there, and read-only, today.
         self.wait_for(&[name.to_owned()]).await;
         let found = self.start().iter().find_map(|lease| {
@@ -149,11 +150,11 @@ impl Servers {
             return owners.find_map(|server| server.failure()).map(Err);
         };
         let action = Value::from(arguments.fields.clone()).to_string();
-        let side_effects = !tool.is_read_only;
+        let side_effect = (!tool.is_read_only).then_some(SideEffect::CallsServer);
         let own_limit = self.settings_of(&lease.server).timeout_seconds();
         let limit = seconds(own_limit.unwrap_or(self.config.settings.limits.mcp_timeout));
         let work = async move { lease.server.call(&tool, arguments.fields, limit).await };
-        Some(Ok(Call { side_effects, ..Call::giving(action, format!("call {name}"), work) }))
+        Some(Ok(Call { side_effect, ..Call::giving(action, format!("call {name}"), work) }))
     }
 
     fn started(&self) -> impl Iterator<Item = &Arc<Server>> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::{Fallible, blocking};
 use reyn_exec::{Bubblewrap, Denial, ParsedLine, landlock};
 use reyn_host::config::{Config, Permission};
-use reyn_protocol::{Approval, WiderGrants};
+use reyn_protocol::{Approval, BuiltInTool, WiderGrants};
 
 #[derive(Debug, Clone)]
 pub enum Confinement {
@@ -86,7 +86,7 @@ fn by_rules(
     let warnings = doubt.iter().cloned().chain(confinement.warning());
     let is_once = matches!(confinement, Confinement::Unconfined);
     let mut approval = Approval {
-        tool: "shell".to_owned(),
+        tool: BuiltInTool::Shell.name().to_owned(),
         action: line.into(),
         warning: warnings.reduce(|doubt, warning| format!("{doubt} {warning}")),
         grant: format!("{kind} {line}"),

@@ -25,7 +25,7 @@ pub use self::scratch::{Scratch, sweep_scratch};
 use self::strictness::StrictScripts;
 use super::arguments::Arguments;
 use super::masking::Masker;
-use super::{CallerContext, Fallible, PreparedCall, Work, seconds};
+use super::{CallerContext, Fallible, PreparedCall, SideEffect, Work, seconds};
 use reyn_exec::places::{self, GitFolders};
 use reyn_exec::{
     Bubblewrap, GitControls, HarmlessFiles, Isolation, RecentGitControls, RunPlace, Slot, Slots,
@@ -246,12 +246,14 @@ impl PreparedCommand {
         {
             kind.push_str(" of steps");
         }
-        let (action, approval) =
-            (self.line.as_str().into(), approval.filter(|_| !self.by_operator));
+        let side_effect = match self.report.reader {
+            OutputReader::Check => SideEffect::RunsCheck,
+            OutputReader::Model | OutputReader::Run => SideEffect::RunsCommand,
+        };
         Ok(PreparedCall {
-            action,
-            side_effects: true,
-            approval,
+            action: self.line.as_str().into(),
+            side_effect: Some(side_effect),
+            approval: if self.by_operator { None } else { approval },
             work: Work::Command(Box::new(self)),
         })
     }

@@ -9,12 +9,11 @@ use crate::worker::{Gate, Stop, Worker};
 use reyn_coordinator::PhaseEnd;
 use reyn_core::plan::StepInputs;
 use reyn_core::plan::output::OutputSchema;
-use reyn_core::tape::{CallStage, RUN};
+use reyn_core::tape::CallStage;
 use reyn_host::threads::blocking;
-use reyn_protocol::{Approval, Ask, Choice, EventKind, Text, ToolResult, Work, text};
+use reyn_protocol::{Approval, Ask, Choice, EventKind, StepCommand, Text, ToolResult, Work, text};
 use reyn_tools::StepScript;
 
-pub const CHECK: &str = "check";
 /// The waits before a command whose connection was lost starts again, where it may.
 const AFTER_A_LOSS: [Duration; 3] =
     [Duration::ZERO, Duration::from_secs(2), Duration::from_secs(20)];
@@ -45,7 +44,7 @@ impl Commands<'_> {
     pub async fn require_approval(&self, worker: &Worker) -> Result<(), Stop> {
         let step = self.inputs.step();
         let tools = &worker.context.tools;
-        let approval = async |tool: &str, command: Option<&Text>| {
+        let approval = async |tool: StepCommand, command: Option<&Text>| {
             let Some(command) = command else { return Ok(None) };
             let prepared = tools.prepare_script(self.script(command, false)).await;
             let mut prepared = prepared.map_err(|refused| Stop::Failed(refused.output))?;
@@ -53,10 +52,10 @@ impl Commands<'_> {
                 worker.guard_unkept(&mut prepared).await;
             }
             let needed = prepared.approval;
-            Ok::<_, Stop>(needed.map(|own| Approval { tool: tool.to_owned(), ..own }))
+            Ok::<_, Stop>(needed.map(|own| Approval { tool: tool.name().to_owned(), ..own }))
         };
-        let of_run = approval(RUN, step.command()).await?;
-        let of_check = approval(CHECK, step.check.as_ref()).await?;
+        let of_run = approval(StepCommand::Run, step.command()).await?;
+        let of_check = approval(StepCommand::Check, step.check.as_ref()).await?;
         let needed = match (of_run, of_check) {
             (Some(run), Some(check)) => {
                 let both = both(run, &check);
@@ -128,11 +127,11 @@ impl Commands<'_> {
         checked: Option<Text>,
     ) -> Result<(), Stop> {
         let is_check = checked.is_some();
-        let tool = if is_check { CHECK } else { RUN };
+        let tool = if is_check { StepCommand::Check } else { StepCommand::Run };
         let may_repeat =
             is_check || matches!(&self.inputs.step().work, Work::Command(work) if work.idempotent);
         let (mut result, took) = match worker.progress.tries.stage.clone() {
-            CallStage::Begun { tool, action, .. } if !may_repeat && tool == RUN => {
+            CallStage::Begun { tool, action, .. } if !may_repeat && tool == StepCommand::Run => {
                 return Err(Stop::Ask(Ask::UnknownOutcome { tool, action }));
             }
             CallStage::Answered(answer) if answer.choice == Choice::Done => {
@@ -151,7 +150,7 @@ impl Commands<'_> {
                         Some(wait) if may_repeat => tokio::time::sleep(wait).await,
                         Some(_) => {
                             return Err(Stop::Ask(Ask::UnknownOutcome {
-                                tool: tool.into(),
+                                tool: tool.name().into(),
                                 action: command.into(),
                             }));
                         }
@@ -179,7 +178,7 @@ impl Commands<'_> {
         }
         let duration_ms = took.as_millis() as u64;
         worker.record(EventKind::ToolCompleted {
-            tool: tool.into(),
+            tool: tool.name().into(),
             result,
             duration_ms,
             shown: None,
@@ -204,7 +203,7 @@ impl Commands<'_> {
     async fn start(
         &self,
         worker: &mut Worker,
-        tool: &str,
+        tool: StepCommand,
         command: &str,
         checked: Option<Text>,
     ) -> Result<(ToolResult, Duration), Stop> {
@@ -254,7 +253,7 @@ impl Commands<'_> {
         let result = match context.tools.prepare_script(script).await {
             Ok(mut prepared) => {
                 worker.guard_unkept(&mut prepared).await;
-                worker.carry_out(tool, prepared).await?
+                worker.carry_out(tool.name(), prepared).await?
             }
             Err(refused) => refused,
         };

@@ -9,7 +9,6 @@ mod prompt;
 
 use std::sync::Arc;
 
-pub use commands::CHECK;
 pub use prompt::step_prompt;
 
 use self::commands::Commands;

@@ -14,7 +14,9 @@ use reyn_core::plan::expression::DependencyResult;
 use reyn_core::plan::{CommandMentions, Plan, StepInputs, StepState, UnitPlace, output};
 use reyn_host::threads::blocking;
 use reyn_llm::{Message, Request, fit};
-use reyn_protocol::{Background, Purpose, Refusal, Text, Tier, ToldMessage, Work, text};
+use reyn_protocol::{
+    Background, EngineTool, Purpose, Refusal, Text, Tier, ToldMessage, Work, text,
+};
 use reyn_store::shelf_of;
 use reyn_tools::Attached;
 
@@ -58,7 +60,7 @@ impl StepWork {
         let model = self.step().model().map(str::to_owned);
         let mut tools = context.tools_named(self.step().tools(), tier, agent, description)?;
         if tier == Tier::Capable && !tools.is_empty() {
-            tools.push(own_tools::give_up());
+            tools.push(own_tools::spec(EngineTool::GiveUp, tier));
         }
         let is_narrowed = tools.len() > offer::MOST_IN_ALL;
         let mut picked = Vec::new();

@@ -5,17 +5,16 @@ use std::time::Instant;
 
 use super::{Routing, TurnWork};
 use crate::Context;
-use crate::own_tools::{CONTROL_PLAN, FIND_TOOLS, PLAN, PLAN_STATUS, RUN_SKILL, SEND_TO_AGENT};
 use crate::router::{self, MemoryWish, ModelCaller, RoutingRequest};
 use crate::worker::dialogue::Dialogue;
 use crate::worker::model_call::complete_reported;
-use crate::worker::tool_loop::stop_for;
+use crate::worker::tool_loop::{self, LoopHooks};
 use crate::worker::{Reporter, Stop, Worker, WorkerReport};
 use reyn_core::tape::{CallStage, NextMove};
 use reyn_llm::{LlmError, Request, fit};
 use reyn_protocol::{
-    Decision, EventKind, Intent, MemoryChange, MessageMeta, ModelReply, Purpose, RoutingMode, Sink,
-    Text, Tier, ToolCall, ToolResult,
+    BuiltInTool, Decision, EngineTool, EventKind, Intent, MemoryChange, MessageMeta, ModelReply,
+    Purpose, RoutingMode, Sink, Text, Tier, ToolCall, ToolResult,
 };
 use reyn_tools::Attached;
 
@@ -79,50 +78,82 @@ impl TurnWork {
         let mut dialogue = self.open(worker, request, Tier::Capable, &label).await?;
         self.tell_request(worker, &mut dialogue, request, &label, attached).await;
         let is_decided = self.task.turn.decision.is_some();
-        Box::pin(
-            CapableTurn { work: self, request, worker, dialogue, label, is_decided, wish }.run(),
-        )
-        .await
+        let turn = CapableTurn { work: self, request, worker, dialogue, label, is_decided, wish };
+        Box::pin(tool_loop::run(turn)).await
+    }
+}
+
+impl LoopHooks for CapableTurn<'_> {
+    /// A turn that hands its work on may end without an answer.
+    type Ending = Option<Text>;
+
+    fn parts(&mut self) -> (&mut Worker, &mut Dialogue) {
+        (self.worker, &mut self.dialogue)
+    }
+
+    fn ending_before(&self, next: &NextMove) -> Option<Self::Ending> {
+        match next {
+            NextMove::Model | NextMove::Halt(_) => self.handed_on(),
+            NextMove::Tool(..) | NextMove::Done(_) => None,
+        }
+    }
+
+    async fn call_model(&mut self) -> Result<(), Stop> {
+        let beside = self.memories();
+        let memories = self.worker.ask(&mut self.dialogue, beside).await?;
+        self.take(memories);
+        Ok(())
+    }
+
+    async fn call_tool(&mut self, call: &ToolCall, stage: CallStage) -> Result<(), Stop> {
+        let began = Instant::now();
+        let acts = self.acts(call);
+        let result = match EngineTool::named(&call.name) {
+            _ if acts && stage == CallStage::New && self.is_unsure() => ToolResult::error(ONLY_ASK),
+            Some(tool @ (EngineTool::Plan | EngineTool::RunSkill | EngineTool::SendToAgent)) => {
+                self.hand_on(tool, call, stage).await?
+            }
+            Some(EngineTool::PlanStatus) => {
+                self.announce(acts).await?;
+                self.plan_status(call).await
+            }
+            Some(EngineTool::ControlPlan) => {
+                self.announce(acts).await?;
+                self.control_plan(call, stage).await?
+            }
+            Some(EngineTool::AskUser | EngineTool::GiveUp | EngineTool::FindTools) | None => {
+                self.announce(acts).await?;
+                return self.worker.call_tool(&mut self.dialogue, call, stage).await;
+            }
+        };
+        self.worker.conclude(&self.dialogue, call, result, began.elapsed()).await;
+        Ok(())
+    }
+
+    async fn is_last_answer(&mut self, answer: &Text) -> Result<bool, Stop> {
+        self.decide(|decision| decision.reply_text = Some(answer.clone())).await?;
+        // Words that came meanwhile are read before the turn ends.
+        if self.worker.progress.fold.unread().is_empty() {
+            return Ok(true);
+        }
+        self.worker.record(EventKind::AgentMessage {
+            text: answer.clone(),
+            meta: MessageMeta::default(),
+            interim: true,
+        });
+        Ok(false)
     }
 }
 
 impl<'a> CapableTurn<'a> {
-    async fn run(mut self) -> Result<Option<Text>, Stop> {
-        let rules = self.worker.rules(&self.dialogue);
-        loop {
-            match self.worker.progress.fold.next(rules) {
-                NextMove::Model | NextMove::Halt(_) if let Some(ending) = self.handed_on() => {
-                    return Ok(ending);
-                }
-                NextMove::Model => {
-                    let beside = self.memories();
-                    let memories = self.worker.ask(&mut self.dialogue, beside).await?;
-                    self.take(memories);
-                }
-                NextMove::Tool(call, stage) => self.call(&call, stage).await?,
-                NextMove::Halt(halt) => return Err(stop_for(halt, rules)),
-                NextMove::Done(text) => {
-                    self.decide(|decision| decision.reply_text = Some(text.clone())).await?;
-                    // Words that came meanwhile are read before the turn ends.
-                    if self.worker.progress.fold.unread().is_empty() {
-                        return Ok(Some(text));
-                    }
-                    self.worker.record(EventKind::AgentMessage {
-                        text,
-                        meta: MessageMeta::default(),
-                        interim: true,
-                    });
-                }
-            }
-        }
-    }
-
     /// What the message asks to have remembered. `Some(None)` is a failure, which costs the turn
     /// nothing.
     fn memories(&self) -> impl Future<Output = Option<Option<Vec<MemoryChange>>>> + use<'a> {
-        let (wish, request, worker) = (self.wish, self.request, &*self.worker);
+        let Self { wish, request, .. } = *self;
+        let worker = &*self.worker;
         let recorded: Vec<_> = worker.progress.routing(Purpose::Remember).cloned().collect();
-        let (context, reporter) = (worker.context.clone(), worker.line.reporter.clone());
+        let context = worker.context.clone();
+        let reporter = worker.line.reporter.clone();
         let mut beside =
             Beside { context: context.clone(), reporter, recorded: recorded.into_iter() };
         async move {
@@ -136,7 +167,8 @@ impl<'a> CapableTurn<'a> {
     #[expect(clippy::option_option, reason = "see `memories`")]
     fn take(&mut self, memories: Option<Option<Vec<MemoryChange>>>) {
         if let Some(memories) = memories {
-            (self.wish, self.label.memory_failed) = (MemoryWish::None, memories.is_none());
+            self.wish = MemoryWish::None;
+            self.label.memory_failed = memories.is_none();
             self.label.memories = memories.unwrap_or_default();
         }
     }
@@ -155,8 +187,8 @@ impl<'a> CapableTurn<'a> {
         let progress = &self.worker.progress;
         let mut decision = Decision {
             reply_text: progress.fold.unposted().cloned(),
-            web_research: progress.fold.has_used("web_search")
-                || progress.fold.has_used("web_fetch"),
+            web_research: progress.fold.has_used(BuiltInTool::WebSearch.name())
+                || progress.fold.has_used(BuiltInTool::WebFetch.name()),
             ..self.label.clone()
         };
         fill(&mut decision);
@@ -175,13 +207,8 @@ impl<'a> CapableTurn<'a> {
 
     /// Shows the operator what the reply said beside its calls. A peer gets only the answer.
     pub fn post(&mut self) {
-        if let Some(text) = self
-            .worker
-            .progress
-            .fold
-            .unposted()
-            .cloned()
-            .filter(|_| self.work.task.turn.from.is_none())
+        if self.work.task.turn.from.is_none()
+            && let Some(text) = self.worker.progress.fold.unposted().cloned()
         {
             self.worker.record(EventKind::AgentMessage {
                 text,
@@ -191,27 +218,21 @@ impl<'a> CapableTurn<'a> {
         }
     }
 
-    async fn call(&mut self, call: &ToolCall, stage: CallStage) -> Result<(), Stop> {
-        let (began, name) = (Instant::now(), call.name.as_str());
-        let acts = self.dialogue.offers(name)
-            && !matches!(name, PLAN_STATUS | FIND_TOOLS)
-            && !self.worker.context.tools.is_read_only(name);
-        let result = match name {
-            _ if acts && stage == CallStage::New && self.is_unsure() => ToolResult::error(ONLY_ASK),
-            PLAN | RUN_SKILL | SEND_TO_AGENT => self.hand_on(call, stage).await?,
-            _ => {
-                if acts {
-                    self.decide(|_| {}).await?;
-                }
-                self.post();
-                match name {
-                    PLAN_STATUS => self.plan_status(call).await,
-                    CONTROL_PLAN => self.control_plan(call, stage).await?,
-                    _ => return self.worker.call_tool(&mut self.dialogue, call, stage).await,
-                }
-            }
+    /// Whether the call would do more than read.
+    fn acts(&self, call: &ToolCall) -> bool {
+        let only_reads = match EngineTool::named(&call.name) {
+            Some(tool) => tool.rules().effect.is_read_only(),
+            None => self.worker.context.tools.is_read_only(&call.name),
         };
-        self.worker.conclude(&self.dialogue, call, result, began.elapsed()).await;
+        self.dialogue.offers(&call.name) && !only_reads
+    }
+
+    /// Comes before a call that the turn carries out itself. One that `acts` settles the decision.
+    async fn announce(&mut self, acts: bool) -> Result<(), Stop> {
+        if acts {
+            self.decide(|_| {}).await?;
+        }
+        self.post();
         Ok(())
     }
 

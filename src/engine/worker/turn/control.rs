@@ -5,7 +5,8 @@ use serde_json::Value;
 
 use super::capable::CapableTurn;
 use crate::lookup;
-use crate::worker::tool_call::{CallConsent, arguments};
+use crate::worker::approval::CallConsent;
+use crate::worker::own_calls::arguments;
 use crate::worker::{Gate, Stop};
 use reyn_core::tape::CallStage;
 use reyn_protocol::{

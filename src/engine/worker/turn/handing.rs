@@ -6,15 +6,14 @@ use serde::Deserialize;
 
 use super::capable::CapableTurn;
 use crate::lookup;
-use crate::own_tools::{GIVE_UP, PLAN, RUN_SKILL, SEND_TO_AGENT};
-use crate::worker::tool_call::{SkillArguments, arguments};
+use crate::worker::own_calls::{SkillArguments, arguments};
 use crate::worker::{ChildWork, Gate, Stop};
 use reyn_core::plan::{Graph, params, spelling};
 use reyn_core::tape::{CallStage, Child};
 use reyn_host::config::CLASSES;
 use reyn_protocol::{
-    AgentRequest, Background, Param, PlanId, PlanSpec, Refusal, SkillRun, StepKeys, StepSpec, Text,
-    ToolCall, ToolResult, numbers, text,
+    AgentRequest, Background, EngineTool, Param, PlanId, PlanSpec, Refusal, SkillRun, StepKeys,
+    StepSpec, Text, ToolCall, ToolResult, numbers, text,
 };
 
 const NOT_BOTH: &str = "a turn uses skills or agents, never both, so this was not started. Choose one \
@@ -34,15 +33,14 @@ impl CapableTurn<'_> {
     #[expect(clippy::option_option, reason = "a turn can end without an answer")]
     pub(super) fn handed_on(&self) -> Option<Option<Text>> {
         let progress = &self.worker.progress;
-        let runs = progress
-            .fold
-            .round()
-            .iter()
-            .filter(|(call, _)| matches!(&*call.name, PLAN | RUN_SKILL));
+        let runs =
+            progress.fold.round().iter().filter(|(call, _)| {
+                call.name == EngineTool::Plan || call.name == EngineTool::RunSkill
+            });
         let runs: Vec<_> = runs.map(|(_, result)| result).collect();
         let ends = !runs.is_empty()
             && runs.iter().all(|result| !result.is_error)
-            && progress.fold.round().iter().all(|(call, _)| call.name != SEND_TO_AGENT)
+            && progress.fold.round().iter().all(|(call, _)| call.name != EngineTool::SendToAgent)
             && progress.fold.calls().is_empty()
             && progress.fold.unread().is_empty();
         let answers = runs.iter().map(|result| &result.output);
@@ -51,6 +49,7 @@ impl CapableTurn<'_> {
 
     pub(super) async fn hand_on(
         &mut self,
+        tool: EngineTool,
         call: &ToolCall,
         stage: CallStage,
     ) -> Result<ToolResult, Stop> {
@@ -59,8 +58,8 @@ impl CapableTurn<'_> {
             CallStage::Handed(_, result) => return result.ok_or(Stop::Suspended),
             _ => {}
         }
-        let children = match call.name.as_str() {
-            PLAN => match self.checked_plan(call).await {
+        let children = match tool {
+            EngineTool::Plan => match self.checked_plan(call).await {
                 Ok((spec, Some(id), background)) if !self.awaits() => {
                     return self.revise(spec, id, background).await;
                 }
@@ -68,7 +67,7 @@ impl CapableTurn<'_> {
                 Err(refusal) => Err(refusal),
             },
             _ if self.mixes_kinds(call) => Err(ToolResult::error(NOT_BOTH)),
-            RUN_SKILL => self.skill(call).await?,
+            EngineTool::RunSkill => self.skill(call).await?,
             _ => self.messages().await?,
         };
         let children = match children {
@@ -88,11 +87,15 @@ impl CapableTurn<'_> {
     }
 
     fn mixes_kinds(&self, call: &ToolCall) -> bool {
-        let (progress, other) =
-            (&self.worker.progress, if call.name == RUN_SKILL { SEND_TO_AGENT } else { RUN_SKILL });
+        let progress = &self.worker.progress;
+        let other = if call.name == EngineTool::RunSkill {
+            EngineTool::SendToAgent
+        } else {
+            EngineTool::RunSkill
+        };
         let mut of_reply =
             progress.fold.calls().iter().chain(progress.fold.round().iter().map(|(call, _)| call));
-        progress.fold.has_used(other) || of_reply.any(|call| call.name == other)
+        progress.fold.has_used(other.name()) || of_reply.any(|call| call.name == other)
     }
 
     /// The operator's words in this turn, and the exchange that they follow.
@@ -159,7 +162,7 @@ impl CapableTurn<'_> {
         }
         // Every step that has tools gets it anyway.
         for step in &mut steps {
-            step.tools.retain(|tool| tool != GIVE_UP);
+            step.tools.retain(|tool| *tool != EngineTool::GiveUp);
         }
         let steps = StepKeys::resolve_all(steps).map_err(Refusal::from)?;
         let mut spec = PlanSpec { goal, params, steps };
@@ -225,7 +228,7 @@ impl CapableTurn<'_> {
             .fold
             .calls()
             .iter()
-            .filter(|call| call.name == RUN_SKILL && !self.is_decided())
+            .filter(|call| call.name == EngineTool::RunSkill && !self.is_decided())
         {
             runs.extend(self.checked_skill(call).await.ok().map(|(run, _)| run));
         }
@@ -243,9 +246,15 @@ impl CapableTurn<'_> {
 
     /// Those of all the calls that are next in line, so that the peers work side by side.
     async fn messages(&mut self) -> Result<Result<Vec<ChildWork>, ToolResult>, Stop> {
-        let (mut requests, mut children) = (Vec::new(), Vec::new());
-        for call in
-            self.worker.progress.fold.calls().iter().take_while(|call| call.name == SEND_TO_AGENT)
+        let mut requests = Vec::new();
+        let mut children = Vec::new();
+        for call in self
+            .worker
+            .progress
+            .fold
+            .calls()
+            .iter()
+            .take_while(|call| call.name == EngineTool::SendToAgent)
         {
             match self.checked_message(call).await {
                 Ok((request, child)) => {

@@ -1,6 +1,7 @@
 //! One turn. A small model's is routed and then carried out; a capable one routes as it replies.
 
 mod capable;
+mod combine;
 mod control;
 mod handing;
 mod operator;

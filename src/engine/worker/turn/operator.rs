@@ -5,21 +5,22 @@ use std::time::Instant;
 use serde_json::json;
 
 use super::TurnWork;
-use crate::worker::tool_call::CallConsent;
+use crate::worker::approval::CallConsent;
 use crate::worker::{Stop, Worker};
 use reyn_core::tape::{JobProgress, LoopLimits, NextMove};
-use reyn_protocol::{Decision, Intent, ToolCall};
+use reyn_protocol::{BuiltInTool, Decision, Intent, ToolCall};
 use reyn_tools::CallerContext;
 
 impl TurnWork {
     pub(super) async fn run_command(&self, worker: &mut Worker) -> Result<(), Stop> {
         let arguments = json!({"command": self.task.turn.text}).to_string().into();
-        let call = ToolCall { name: "shell".into(), arguments, ..ToolCall::default() };
+        let call =
+            ToolCall { name: BuiltInTool::Shell.name().into(), arguments, ..ToolCall::default() };
         worker.progress = JobProgress::of_call(call, &self.task.turn.tape);
         let rules = LoopLimits { max_rounds: usize::MAX, max_repeats: usize::MAX };
         let NextMove::Tool(call, stage) = worker.progress.fold.next(rules) else { return Ok(()) };
-        let (began, caller) =
-            (Instant::now(), CallerContext { by_operator: true, ..CallerContext::default() });
+        let began = Instant::now();
+        let caller = CallerContext { by_operator: true, ..CallerContext::default() };
         let result = match CallConsent::at(stage)? {
             Ok(leave) => worker.run_tool(&call, &caller, &leave).await?,
             Err(result) => result,

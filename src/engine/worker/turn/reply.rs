@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::TurnWork;
-use crate::own_tools::{self, RUN_SKILL};
+use crate::own_tools;
 use crate::router::RoutingRequest;
 use crate::worker::briefing::{self, Briefing, MEMORIES, Section};
 use crate::worker::dialogue::Dialogue;
@@ -13,8 +13,8 @@ use reyn_core::tape::Transcript;
 use reyn_host::threads::blocking;
 use reyn_llm::{Message, Request};
 use reyn_protocol::{
-    Decision, Intent, OpenedPrompt, Purpose, Refusal, Role, RoutingMode, Text, Tier, ToldMessage,
-    ToolSpec, mention, text,
+    BuiltInTool, Decision, EngineTool, Intent, OpenedPrompt, Purpose, Refusal, Role, RoutingMode,
+    Text, Tier, ToldMessage, ToolSpec, mention, text,
 };
 use reyn_tools::Attached;
 
@@ -219,10 +219,15 @@ fn tools(
     let usable = context.usable_tools(tier);
     if tier == Tier::Capable {
         let routing = own_tools::for_routing(context.config.settings.plan.max_steps);
-        return Ok(usable.filter(|tool| tool.name != RUN_SKILL).chain(routing).collect());
+        return Ok(usable
+            .filter(|tool| tool.name != EngineTool::RunSkill)
+            .chain(routing)
+            .collect());
     }
     let names = match label.intent {
-        _ if label.web_research => vec!["web_search".to_owned(), "web_fetch".to_owned()],
+        _ if label.web_research => {
+            vec![BuiltInTool::WebSearch.name().to_owned(), BuiltInTool::WebFetch.name().to_owned()]
+        }
         Intent::Task | Intent::FreshLookup => usable.map(|tool| tool.name).collect(),
         _ => Vec::new(),
     };

@@ -7,14 +7,14 @@ use serde_json::{Value, json};
 
 use super::capable::CapableTurn;
 use crate::worker::Gate;
-use crate::worker::tool_call::arguments;
+use crate::worker::own_calls::arguments;
 use crate::{Context, lookup};
 use reyn_core::plan::{FailureCause, Items, Plan, PlanOutcome, UnitPlace};
 use reyn_core::state::State;
-use reyn_core::tape::{GIVE_UP, TapeEntry};
+use reyn_core::tape::TapeEntry;
 use reyn_host::threads::blocking;
 use reyn_protocol::text::{self, abridge, one_line};
-use reyn_protocol::{PlanId, Refusal, ToolCall, ToolResult, plain};
+use reyn_protocol::{EngineTool, PlanId, Refusal, ToolCall, ToolResult, plain};
 
 const STEPS_LISTED: usize = 60;
 const CAUSES_LISTED: usize = 10;
@@ -166,7 +166,7 @@ fn of_step(state: &State, plan: &Plan, at: UnitPlace) -> String {
         TapeEntry::Intent { tool, action, .. } => {
             Some(format!("- {tool} {}", abridge(action, 300)))
         }
-        TapeEntry::Result { tool, .. } if tool == GIVE_UP => None,
+        TapeEntry::Result { tool, .. } if *tool == EngineTool::GiveUp => None,
         TapeEntry::Result { tool, result, .. } => {
             let (verb, mut output) =
                 (if result.is_error { "failed" } else { "gave" }, result.output.clone());
