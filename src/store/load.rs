@@ -70,6 +70,7 @@ fn load_once(layout: &Layout) -> Result<LoadedState, StoreError> {
             loaded.state.apply(event);
         }
     }
+    upgrade::requests(&mut loaded.state);
     loaded.unreadable.retain(|id, _| loaded.state.unfinished.contains_key(id));
     loaded.tail = events;
     Ok(loaded)

@@ -9,10 +9,10 @@ use serde_json::{Value, json};
 use super::{Archive, Layout, conversations};
 use reyn_core::plan::PlanProgress;
 use reyn_core::state::{Conversation, State};
-use reyn_core::tape::Tape;
+use reyn_core::tape::{Tape, TapeEntry};
 use reyn_protocol::{
-    AgentName, ChatEntry, ConversationId, Event, EventKind, Message, PlanId, Role, Seq, Text,
-    Usage, text,
+    AgentName, ChatEntry, ConversationId, Decision, Event, EventKind, Message, PlanId, Purpose,
+    Role, Seq, Text, Usage, text,
 };
 
 /// Of the messages that a conversation's summary does not cover.
@@ -75,6 +75,24 @@ pub fn apply(state: &mut State, event: &mut Event) {
     if let (EventKind::RoutingDecided(_), Some(turn)) = (&event.kind, event.subject.turn) {
         state.turns.entry(turn).and_modify(|turn| turn.tape = Tape::default());
     }
+}
+
+/// A turn's tape had the model's replies, and not the message that led to them. That cannot be put
+/// on the tape, as children answer to places in it, so the gap outlasts a checkpoint in format 2.
+pub fn requests(state: &mut State) {
+    for turn in state.turns.values_mut() {
+        let is_direct = turn.decision.as_ref().is_some_and(Decision::is_direct);
+        if is_direct && begins_with_reply(&turn.tape) {
+            turn.told_before_tape = Some(turn.text.clone());
+        }
+    }
+}
+
+fn begins_with_reply(tape: &Tape) -> bool {
+    let first = tape.entries().iter().find(|entry| {
+        matches!(entry, TapeEntry::Told(_) | TapeEntry::Reply { purpose: Purpose::Reply, .. })
+    });
+    matches!(first, Some(TapeEntry::Reply { .. }))
 }
 
 /// A step held its state and attempts itself.

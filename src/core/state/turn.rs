@@ -43,6 +43,9 @@ pub struct Turn {
     pub phase: TurnState,
     pub decision: Option<Decision>,
     pub tape: Tape,
+    /// What its model was told before the tape begins. The store fills this in as it reads old state.
+    #[serde(skip)]
+    pub told_before_tape: Option<Text>,
 }
 
 impl Turn {
@@ -63,6 +66,7 @@ impl Turn {
             phase: TurnState::Queued,
             decision: None,
             tape: Tape::default(),
+            told_before_tape: None,
         }
     }
 

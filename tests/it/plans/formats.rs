@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::plans::{output, step};
 use crate::support::routing::{self, Route};
@@ -79,6 +79,27 @@ fn delegated_work_goes_on(fixture: &str) {
     project.run(&["run", "and now?"]).success();
     let next = model.requests().pop().unwrap();
     assert!(next.contains("About herons") && !next.contains("otters"), "{}", next.text());
+}
+
+#[test]
+fn a_turn_of_format_1_that_was_among_its_calls_is_given_its_message() {
+    let model = routing::model(|_| Route::chitchat(), |_| Reply::text("done"));
+    let project = with_state(Project::new(&model), "format-1-delegated");
+    let path = ".reyn/state/checkpoint.json";
+    let tape = json!([
+        {
+            "entry": "reply", "purpose": "reply", "model": "scripted", "text": "", "finish": "stop",
+            "tool_calls": [{"id": "call", "name": "list_dir", "arguments": "{}"}],
+            "input_tokens": 10, "output_tokens": 5, "duration_ms": 5,
+        },
+        {"entry": "result", "tool": "list_dir", "output": "notes/", "is_error": false, "duration_ms": 1},
+    ]);
+    let checkpoint = project.read(path).replacen("\"tape\":[]", &format!("\"tape\":{tape}"), 1);
+    project.write(path, &checkpoint).run(&["plan", "resume"]).success();
+    let request = model.wait_for(|request| request.tool_results() == ["notes/"]);
+    let [.., message, _call, _result] = request.messages() else { panic!("{}", request.text()) };
+    assert_eq!(message["role"], "user");
+    assert!(message["content"].as_str().unwrap().ends_with("Your step:\nhanded"), "{message}");
 }
 
 #[test]

@@ -55,12 +55,7 @@ impl TurnWork {
         .await?;
         worker.progress.files.inherit(versions);
         worker.progress.exposure.merge(&exposure);
-        // A turn of format 1 has calls on its tape, and not what led to them.
-        if matches!(worker.progress.prompt.messages.first(), Some(Message::Assistant(_)))
-            && !worker.progress.prompt.is_compacted
-        {
-            dialogue.earlier.push(Message::User(self.task.turn.text.clone()));
-        }
+        dialogue.earlier.extend(self.task.turn.told_before_tape.clone().map(Message::User));
         Ok(dialogue)
     }
 
