@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use super::*;
 
-/// Has 203 read-only tools. `slow` answers only once a second call has come, and after that one.
+/// Has 203 read-only tools. `slow` and `quick` answer only once both have come, `quick` first.
 const SERVER: &str = r#"#!/usr/bin/env python3
 import json, sys
 names = [f"filler_{n}" for n in range(200)] + ["slow", "quick", "weather"]
@@ -23,9 +23,9 @@ for line in sys.stdin:
     elif method == "tools/list":
         answer(request, {"tools": tools})
     elif method == "tools/call":
-        held.insert(0, request)
-        if request["params"]["name"] != "slow":
-            for call in held:
+        held.append(request)
+        if len(held) == 2 or request["params"]["name"] not in ("slow", "quick"):
+            for call in sorted(held, key=lambda call: call["params"]["name"]):
                 answer(call, {"content": [{"type": "text", "text": "from " + call["params"]["name"]}]})
             held = []
     elif "id" in request:
