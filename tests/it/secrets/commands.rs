@@ -115,6 +115,29 @@ fn a_secret_with_quotes_or_backslashes_is_the_same_after_any_way_through_json() 
 }
 
 #[test]
+fn a_secret_is_masked_at_each_depth_of_json_and_restored_as_it_was_spelt() {
+    let model = Model::always("unused");
+    let project = Project::new(&model).with_env("A_PASSWORD", "Grü\"ße/LEAK-2026");
+    let printed = r#"{"a": "Gr\u00fc\"\u00dfe/LEAK-2026", "b": "Gr\u00fc\"\u00dfe\/LEAK-2026", "c": "Grü\"ße/LEAK-2026"}"#;
+    project.config(ALLOW_ALL).write("../printed", printed);
+    let steps = json!([
+        {"id": "one", "for_each": [1], "run": "cat ../printed"},
+        {"id": "two", "depends_on": ["one"], "for_each": [1], "run": "cat $INPUTS/one"},
+        {"id": "three", "depends_on": ["two"], "run": "cat $INPUTS/two"},
+        {"id": "typed", "depends_on": ["two"], "run": "cat $INPUTS/two", "output": {"type": "array"}},
+        {"id": "all", "depends_on": ["three", "typed"], "run": "cp $INPUTS/* ."},
+    ]);
+    run_plan(&project, &steps).success();
+    let inner = |rows: &str| {
+        serde_json::from_str::<Value>(rows).unwrap()[0]["output"].as_str().unwrap().to_owned()
+    };
+    for file in ["three", "typed"] {
+        assert_eq!(inner(&inner(&project.read(file))), printed);
+    }
+    assert_nowhere("LEAK", &model, &project);
+}
+
+#[test]
 fn an_attached_file_and_a_search_are_masked() {
     let search = ("grep", json!({"pattern": "needle"}));
     let (model, project) = calling(vec![search]);

@@ -7,6 +7,7 @@
 mod files;
 mod masks;
 mod rules;
+mod spellings;
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;

@@ -7,14 +7,30 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::masks::SHORTEST;
+use super::spellings::spellings_of;
 
 /// Further than this from its first line, a private key has ended.
 pub const PRIVATE_KEY_BYTES: usize = 16 * 1024;
 /// Private keys are written in lines of 64 or more, and only the last is shorter.
 const FULL_LINE: usize = 40;
 /// How a name and its value are joined in settings, and in what programs print of them.
-const JOINTS: [&str; 12] =
-    ["=", "=\"", "='", " = ", " = \"", " = '", ": ", ": \"", ": '", "\": \"", "\":\"", "': '"];
+const JOINTS: [&str; 15] = [
+    "=",
+    "=\"",
+    "='",
+    " = ",
+    " = \"",
+    " = '",
+    ": ",
+    ": \"",
+    ": '",
+    "\": \"",
+    "\":\"",
+    "': '",
+    r#"=\""#,
+    r#"\": \""#,
+    r#"\":\""#,
+];
 
 /// A text that gives a secret away: the value itself, or a weak value with what marks it as one.
 pub struct Secret {
@@ -35,7 +51,10 @@ pub enum Setting {
 
 impl Setting {
     pub fn fits(self, text: &[u8], found: Range<usize>) -> bool {
-        let before = text[..found.start].last();
+        let before = match &text[..found.start] {
+            [.., b'\\', b'n' | b'r' | b't'] => None,
+            earlier => earlier.last(),
+        };
         let after = text.get(found.end);
         match self {
             Self::Anywhere => true,
@@ -115,39 +134,12 @@ pub fn secrets_in_value(name: &str, value: &str) -> Vec<Secret> {
             }
             continue;
         };
-        let quoted = serde_json::Value::from(line).to_string();
-        let in_address: String = url::form_urlencoded::byte_serialize(line.as_bytes()).collect();
-        for spelling in [line, &quoted[1..quoted.len() - 1], &in_address] {
-            secrets.push(Secret::new(name, ["", spelling, ""], setting));
-        }
-        for spelling in quoted_spellings(line) {
+        for spelling in spellings_of(line) {
             secrets.push(Secret::new(name, ["", &spelling, ""], setting));
         }
     }
     secrets.retain(|secret| secret.text.len() >= SHORTEST);
     secrets
-}
-
-/// As `export -p`, `printf %q`, Python, `set -x`, YAML and Compose write a value.
-fn quoted_spellings(value: &str) -> [String; 6] {
-    let escaping = |special: &str| {
-        let mut escaped = String::new();
-        for character in value.chars() {
-            if special.contains(character) {
-                escaped.push('\\');
-            }
-            escaped.push(character);
-        }
-        escaped
-    };
-    [
-        escaping("\\\"$`"),
-        escaping("\\\"$`' !&()*,;<>?[]^{|}"),
-        escaping("\\'"),
-        value.replace('\'', r"'\''"),
-        value.replace('\'', "''"),
-        value.replace('$', "$$"),
-    ]
 }
 
 fn is_scheme(word: &str) -> bool {
