@@ -91,13 +91,15 @@ pub enum Action {
         undo: bool,
     },
     /// Give words to a step's model, or to those of all unfinished and failed steps
-    #[command(allow_missing_positional = true)]
+    // Clap can leave out a word in the middle only if no option follows it.
+    #[command(override_usage = "reyn plan tell [OPTIONS] <ID> [STEP] <TEXT>")]
     Tell {
         id: String,
-        /// A completed one goes on from its old calls, and its dependents run again
-        step: Option<String>,
+        /// The step, if the text follows. A completed one goes on from its old calls, and its dependents run again
+        #[arg(value_name = "STEP|TEXT")]
+        step_or_text: String,
         /// In quotes, or - to read standard input
-        text: String,
+        text: Option<String>,
         #[command(flatten)]
         only: Only,
     },
@@ -247,12 +249,14 @@ impl Action {
             Self::Retry { id, steps, only, undo, .. } => {
                 again(id, steps, only.items, RerunScope::Only).undoing_if(undo)
             }
-            Self::Tell { id, step, text, only } => Command::Tell {
-                plan: id,
-                step,
-                items: only.items,
-                text: Message { words: vec![text] }.read(&mut config.launch)?,
-            },
+            Self::Tell { id, step_or_text, text, only } => {
+                let (step, text) = match text {
+                    Some(text) => (Some(step_or_text), text),
+                    None => (None, step_or_text),
+                };
+                let text = Message { words: vec![text] }.read(&mut config.launch)?;
+                Command::Tell { plan: id, step, items: only.items, text }
+            }
             Self::Edit { id, step, change, only } => Command::Rerun {
                 plan: id,
                 steps: vec![step],

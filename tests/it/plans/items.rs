@@ -68,7 +68,7 @@ fn a_failed_item_stops_no_other_and_only_it_goes_on() {
     assert_eq!(project.plans()[0]["causes"][0]["items"], json!(["bad1", "bad2", "bad3"]));
     project.on_plan("resume", &[]).exits(1);
     assert_eq!(asked(&model), "bad1 bad1 bad2 bad2 bad3 bad3 one two");
-    project.on_plan("tell", &["port", "HINT", "--item", "bad1"]).exits(1);
+    project.on_plan("tell", &["port", "--item", "bad1", "HINT"]).exits(1);
     project.on_plan("discard", &["port", "--item", "bad3"]).success();
     let all = parsed(project.on_plan("tell", &["HINT"]));
     let outputs: Vec<_> =
