@@ -106,10 +106,16 @@ impl ParsedLine {
             .unwrap_or(Self { is_unclear: true, ..Self::default() })
     }
 
-    /// Like the two below, this needs the large stack.
+    /// Like the three below, this needs the large stack.
     pub(super) fn of_text(text: &str) -> Self {
         let mut line = Self::default();
         line.program(text);
+        line
+    }
+
+    pub(super) fn of_list(list: &CompoundList) -> Self {
+        let mut line = Self::default();
+        line.list(list);
         line
     }
 
@@ -271,11 +277,10 @@ impl ParsedLine {
             match (name, rest.iter().position(takes_line)) {
                 ("eval", _) if is_run => return self.program(&rest.join(" ")),
                 ("trap", _) if is_run => {
-                    return rest
-                        .iter()
-                        .find(|word| !is_flag(word))
-                        .into_iter()
-                        .for_each(|it| self.program(it));
+                    if let Some(line) = rest.iter().find(|word| !is_flag(word)) {
+                        self.program(line);
+                    }
+                    return;
                 }
                 ("flock" | "su" | "runuser" | "script" | "env" | "watch" | "parallel", _)
                     if is_run =>
@@ -292,7 +297,10 @@ impl ParsedLine {
                     let options = ["pipefail", "errexit", "nounset", "xtrace"];
                     let line =
                         rest[flag..].iter().find(|word| !is_flag(word) && !options.contains(word));
-                    return line.into_iter().for_each(|line| self.program(line));
+                    if let Some(line) = line {
+                        self.program(line);
+                    }
+                    return;
                 }
                 _ if is_run && SHELLS.contains(&name) => {
                     self.is_unclear |=
@@ -454,7 +462,7 @@ pub fn placeholder(words: &[Word]) -> Option<(String, usize)> {
     found.filter(|(text, _)| !text.is_empty()).map(|(text, from)| (text.to_owned(), from))
 }
 
-fn substitutes(text: &str) -> bool {
+pub(super) fn substitutes(text: &str) -> bool {
     ["$(", "`", "<(", ">("].iter().any(|opening| text.contains(opening))
 }
 

@@ -5,12 +5,14 @@
 //! So calls of the functions in `assets/strict.bash` are put in around such lines and pipelines. Text
 //! is only ever added, and the script's own stays as it was written.
 
+mod jobs;
+mod loops;
+mod preamble;
 mod programs;
 mod substitutions;
 
 use std::fmt::Write;
 use std::ops::Range;
-use std::sync::LazyLock;
 
 use brush_parser::ParserOptions;
 use brush_parser::ast::{
@@ -18,43 +20,44 @@ use brush_parser::ast::{
     Pipeline, SeparatorOperator,
 };
 
+use self::loops::Loop;
+use self::preamble::preamble_for;
 use self::programs::{
-    INTERPRETERS, arguments_of, asks, ends_jobs, exports_functions, gives_up, hides_errors,
-    highest_no, is_test, jumps, last_argument, program_of, reads_early, sets_errexit, sole_program,
+    INTERPRETERS, arguments_of, asks, exports_function, gives_up, hides_errors, highest_no,
+    is_test, jumps, last_argument, program_of, reads_early, search_run_by_find, sets_errexit,
+    sole_program,
 };
 use super::spans::Spans;
-use super::syntax::{ParsedLine, on_large_stack, parse_program};
+use super::syntax::{ParsedLine, on_large_stack, parse_program, substitutes};
 use reyn_protocol::text;
 
 const NAME_CHARS: usize = 200;
 /// For `_reyn_asked`: no status of this command is an error.
 const ANY_STATUS: &str = "any";
+/// Goes before a search that `find` runs, whose status is the same for an error and for no match.
+/// For its `_reyn`, an error names the substitution as it was written, and not this.
+const FINDS_OR_NOT: &str = r#"sh -c '"$@" || [ $? = 1 ]' _reyn "#;
 
-static BASH_START: LazyLock<String> = LazyLock::new(|| {
-    let lines = include_str!("../assets/strict.bash").lines().map(str::trim);
-    lines.filter(|line| !line.is_empty() && !line.starts_with('#')).collect::<Vec<_>>().join(" ")
-});
 /// Another shell tells only the last status of a pipeline.
 const SH_START: &str = r#"_reyn_line() { return $?; }; _reyn_then() { return $?; }; _reyn_pipeline() { echo "a pipeline in run or check needs bash; install it" >&2; exit 127; }; set -e;"#;
 
 /// The script to run in place of `script`, with bash or else with `sh`. Blocks.
 pub fn strict(script: &str, has_bash: bool, is_check: bool) -> String {
-    let start = if has_bash { &BASH_START } else { SH_START };
     let rewritten = on_large_stack(|| {
         let setting = Setting {
             whole: &ParsedLine::of_text(script),
             is_check,
             may_find_nothing: false,
             has_errexit: true,
+            in_loop: None,
             extent: if has_bash { Extent::Full } else { Extent::Portable },
         };
         rewrite(script, setting).filter(|new| new == script || is_sound(new))
     });
-    match rewritten.flatten() {
-        Some(rewritten) => format!("{start} {rewritten}"),
-        // It is too long or too odd for the parser, so the shell's own options have to do.
-        None => format!("{start} set -o pipefail; {script}"),
-    }
+    // If it is too long or too odd for the parser, the shell's own options have to do.
+    let rewritten = rewritten.flatten().unwrap_or_else(|| format!("set -o pipefail; {script}"));
+    let start = if has_bash { &preamble_for(&rewritten) } else { SH_START };
+    format!("{start} {rewritten}")
 }
 
 fn is_sound(rewritten: &str) -> bool {
@@ -72,6 +75,7 @@ struct Setting<'a> {
     may_find_nothing: bool,
     /// No `set +e` is in force.
     has_errexit: bool,
+    in_loop: Option<Loop>,
     extent: Extent,
 }
 
@@ -89,8 +93,8 @@ impl Setting<'_> {
         self.extent == Extent::Full && self.has_errexit
     }
 
-    fn answers_for_jobs(self) -> bool {
-        self.extent != Extent::Portable && !ends_jobs(self.whole)
+    fn retries(self) -> bool {
+        self.in_loop.is_some_and(|own| own.retries)
     }
 }
 
@@ -105,12 +109,28 @@ enum Role {
     Condition,
     /// Any of its commands may say no, but an error is no answer.
     Question,
+    /// Any failure means "not yet", but for that of a program that cannot be started.
+    Retry,
+}
+
+/// What becomes of a failure in one of a command's own substitutions.
+#[derive(Clone, Default)]
+enum OnFailure {
+    #[default]
+    Stop,
+    /// It may stop only a child of the shell, which would pass for a "no". So it is also noted in the
+    /// file that this variable names.
+    Note(String),
+    GoOn,
 }
 
 /// The highest status of `command` that is no error. One that `decides` may say no in any way.
 fn highest_answer(command: &Command, role: Role, decides: bool) -> String {
-    if role == Role::Condition && hides_errors(&ParsedLine::of_command(command)) {
+    if role != Role::Question && hides_errors(&ParsedLine::of_command(command)) {
         return ANY_STATUS.to_owned();
+    }
+    if role == Role::Retry {
+        return u8::MAX.to_string();
     }
     highest_no(command).unwrap_or(if decides { u8::MAX } else { 0 }).to_string()
 }
@@ -121,7 +141,14 @@ type Additions = Vec<(usize, String)>;
 fn additions_to(script: &str, setting: Setting, functions: Vec<String>) -> Option<Additions> {
     let program = parse_program(script)?;
     let spans = Spans::of(script)?;
-    let mut rewriter = Rewriter { script, spans, additions: Vec::new(), functions, setting };
+    let mut rewriter = Rewriter {
+        script,
+        spans,
+        additions: Vec::new(),
+        functions,
+        setting,
+        on_failure: OnFailure::Stop,
+    };
     let lists = program.complete_commands.iter();
     rewriter.lines(&lists.flat_map(|list| &list.0).collect::<Vec<_>>())?;
     Some(rewriter.additions)
@@ -131,14 +158,9 @@ fn rewrite(script: &str, setting: Setting) -> Option<String> {
     let mut additions = additions_to(script, setting, Vec::new())?;
     // Of two at one place, the one that was made first stays first.
     additions.sort_by_key(|(at, _)| *at);
-    let has_jobs = additions.iter().any(|(_, addition)| addition.starts_with(" _reyn_job "));
-    if has_jobs {
-        // Jobs that nothing follows would be stopped before they had done anything.
-        let last = parse_program(script)?.complete_commands.pop()?.0.pop()?;
-        let ending = if matches!(last.1, SeparatorOperator::Async) { "wait" } else { "_reyn_left" };
-        additions.push((script.len(), format!("\n\n{ending}")));
-    }
-    let (mut rewritten, mut copied) = (String::new(), 0);
+    jobs::add_ending(script, &mut additions)?;
+    let mut rewritten = String::new();
+    let mut copied = 0;
     for (at, addition) in additions {
         rewritten.push_str(&script[copied..at]);
         rewritten.push_str(&addition);
@@ -159,6 +181,8 @@ struct Rewriter<'a> {
     /// Those that the script has defined so far.
     functions: Vec<String>,
     setting: Setting<'a>,
+    /// For the commands of the pipeline that is being rewritten, and not for the lines inside them.
+    on_failure: OnFailure,
 }
 
 impl Rewriter<'_> {
@@ -222,6 +246,10 @@ impl Rewriter<'_> {
     fn line(&mut self, list: &AndOrList) -> Option<()> {
         let pipelines: Vec<_> = list.iter().map(|(_, pipeline)| pipeline).collect();
         let last = *pipelines.last()?;
+        if self.setting.may_find_nothing && list.additional.is_empty() && !last.bang {
+            self.let_find_nothing(&last.seq);
+        }
+        let ends_in_failure = || gives_up(&ParsedLine::of_pipelines([last]));
         let is_guard = matches!(list.additional.last(), Some(AndOr::And(last)) if jumps(last));
         let is_passed_over = last.bang
             || list.additional.iter().any(|more| matches!(more, AndOr::And(_)))
@@ -236,11 +264,11 @@ impl Rewriter<'_> {
         for (at, pipeline) in pipelines.iter().enumerate() {
             let rest = &list.additional[at..];
             let has_fallback = rest.iter().any(|more| matches!(more, AndOr::Or(_)));
-            let is_handled = has_fallback && !gives_up(last);
+            let is_handled = has_fallback && !ends_in_failure();
             let is_excused = is_handled || (goes_on && (!rest.is_empty() || pipeline.bang));
             let may_say_no = pipeline.bang || (is_search && asks(pipeline));
             if is_guard && !rest.is_empty() && !is_handled {
-                self.condition(pipeline)?;
+                self.condition(pipeline, ends_in_failure())?;
             } else if may_say_no && !is_excused && self.setting.stops_early() {
                 self.pipeline(pipeline, Role::Question, false)?;
             } else if is_guard || pipeline.bang {
@@ -249,7 +277,7 @@ impl Rewriter<'_> {
                 self.pipeline(pipeline, Role::Work, is_excused)?;
             }
             // Bash heeds no failure inside what stands before `&&` or `||`, so that is set apart.
-            let only_exits = matches!(rest, [AndOr::Or(own)] if sole_program(own) == Some("exit") && gives_up(own));
+            let only_exits = matches!(rest, [AndOr::Or(own)] if sole_program(own) == Some("exit") && ends_in_failure());
             let must_succeed = !has_fallback || (only_exits && self.has_lines(pipeline));
             if must_succeed && !rest.is_empty() && !goes_on && !is_search {
                 self.add(self.end(pipeline)?, "; _reyn_then \"${_-}\"");
@@ -261,30 +289,6 @@ impl Rewriter<'_> {
         } else if is_passed_over && !goes_on {
             let span = self.span(list)?;
             self.add(span.end, format!("; _reyn_line {}", self.name(span)));
-        }
-        Some(())
-    }
-
-    /// A line that ends in `&`. Its status counts when it is waited for, or the script ends.
-    fn background(&mut self, list: &AndOrList) -> Option<()> {
-        let span = self.span(list)?;
-        let is_awaited = self.setting.answers_for_jobs()
-            || (self.setting.extent != Extent::Portable
-                && !self.setting.whole.calls_of("wait").is_empty());
-        match &list.first.seq[..] {
-            // Where it can, `$!` stays the program itself, for `kill`.
-            [only] if list.additional.is_empty() => self.command(only)?,
-            _ if list.additional.is_empty() && !is_awaited => {}
-            _ if list.first.timed.is_some() => {}
-            _ => {
-                self.add(span.start, "{ ");
-                self.line(list)?;
-                self.add(span.end, "; }");
-            }
-        }
-        if self.setting.answers_for_jobs() {
-            let after = span.end + self.script[span.end..].find('&')? + 1;
-            self.add(after, format!(" _reyn_job {};", self.name(span)));
         }
         Some(())
     }
@@ -310,18 +314,37 @@ impl Rewriter<'_> {
         }
     }
 
-    fn conditions(&mut self, conditions: &CompoundList) -> Option<()> {
+    fn let_find_nothing(&mut self, commands: &[Command]) {
+        for program in commands.iter().filter_map(search_run_by_find) {
+            if let Some(span) = self.place(program) {
+                self.add(span.start, FINDS_OR_NOT);
+            }
+        }
+    }
+
+    fn conditions(&mut self, conditions: &CompoundList, then: &CompoundList) -> Option<()> {
+        // Only an `exit 1` that is sure to follow counts, and not one for the last try.
+        let ends_in_failure = then.0.last().is_some_and(|last| {
+            jumps(&last.0.first) && gives_up(&ParsedLine::of_pipelines([&last.0.first]))
+        });
         for pipeline in conditions.0.iter().flat_map(pipelines_of) {
-            self.condition(pipeline)?;
+            self.condition(pipeline, ends_in_failure)?;
         }
         Some(())
     }
 
-    /// The lines inside a group that is a condition may fail.
-    fn condition(&mut self, pipeline: &Pipeline) -> Option<()> {
+    /// The lines inside a group that is a condition may fail. One that `leads_to_failure` is a test,
+    /// also in a loop that retries.
+    fn condition(&mut self, pipeline: &Pipeline, leads_to_failure: bool) -> Option<()> {
         let is_group =
             |command: &Command| matches!(command, Command::Compound(..)) && !is_test(command);
-        let role = if self.setting.stops_early() { Role::Condition } else { Role::Choice };
+        let role = if !self.setting.stops_early() {
+            Role::Choice
+        } else if self.setting.retries() && !leads_to_failure {
+            Role::Retry
+        } else {
+            Role::Condition
+        };
         self.pipeline(pipeline, role, pipeline.seq.iter().any(is_group))
     }
 
@@ -331,7 +354,24 @@ impl Rewriter<'_> {
             let is_checked = pipeline.bang == is_until
                 && self.setting.stops_early()
                 && sole_program(pipeline) != Some("read");
-            self.pipeline(pipeline, if is_checked { Role::Condition } else { Role::Choice }, true)?;
+            if is_checked {
+                self.pipeline(pipeline, Role::Condition, true)?;
+            } else {
+                self.pipeline(pipeline, Role::Choice, true)?;
+                self.let_functions_fail(pipeline)?;
+            }
+        }
+        Some(())
+    }
+
+    /// For the script's functions in a condition that is tried again. Their lines are rewritten once
+    /// for all calls, so a variable tells them.
+    fn let_functions_fail(&mut self, pipeline: &Pipeline) -> Option<()> {
+        for command in &pipeline.seq {
+            if program_of(command).is_some_and(|name| self.functions.iter().any(|own| own == name))
+            {
+                self.add(self.spans.command(command)?.start, "_reyn_retrying= ");
+            }
         }
         Some(())
     }
@@ -341,15 +381,49 @@ impl Rewriter<'_> {
         if is_excused && outer == Extent::Full {
             self.setting.extent = Extent::Excused;
         }
-        let done = match &pipeline.seq[..] {
-            [only @ Command::Simple(_)] if matches!(role, Role::Question | Role::Condition) => {
-                self.question(only, role)
-            }
-            [only] => self.command(only),
+        let done = match (role, &pipeline.seq[..]) {
+            (Role::Question | Role::Condition, _) => self.watched(pipeline, role),
+            (Role::Retry, _) => self.retried(pipeline),
+            (_, [only]) => self.command(only),
             _ => self.piped(pipeline, role),
         };
+        self.on_failure = OnFailure::Stop;
         self.setting.extent = outer;
         done
+    }
+
+    fn retried(&mut self, pipeline: &Pipeline) -> Option<()> {
+        self.on_failure = OnFailure::GoOn;
+        self.asked(pipeline, Role::Retry)?;
+        self.let_functions_fail(pipeline)
+    }
+
+    /// Bash expands redirections, and the words of a pipeline, in a child of its own.
+    fn watched(&mut self, pipeline: &Pipeline, role: Role) -> Option<()> {
+        let span = self.spans.command(pipeline.seq.first()?)?.start..self.end(pipeline)?;
+        let source = &self.script[span.clone()];
+        let may_fork = pipeline.seq.len() > 1 || source.contains(['<', '>']);
+        // The text of a here-document lies outside the span.
+        if !(may_fork && substitutes(source) || source.contains("<<")) {
+            return self.asked(pipeline, role);
+        }
+        let file = format!("_reyn_note{}", span.start);
+        self.add(span.start, format!("{{ _reyn_watch {file} && :; "));
+        self.on_failure = OnFailure::Note(file.clone());
+        self.asked(pipeline, role)?;
+        self.add(span.end, format!("; _reyn_watched \"${file}\"; }}"));
+        Some(())
+    }
+
+    fn asked(&mut self, pipeline: &Pipeline, role: Role) -> Option<()> {
+        match &pipeline.seq[..] {
+            [only @ Command::Simple(_)] => self.question(only, role),
+            [only] => self.command(only),
+            all => {
+                self.let_find_nothing(all.split_last()?.1);
+                self.piped(pipeline, role)
+            }
+        }
     }
 
     fn question(&mut self, command: &Command, role: Role) -> Option<()> {
@@ -375,7 +449,7 @@ impl Rewriter<'_> {
             if is_drained {
                 self.add(span.start, "{ ");
             }
-            self.command(command)?;
+            self.forked(command)?;
             if is_drained {
                 self.add(span.end, "; _reyn_drain; }");
             }
@@ -384,9 +458,10 @@ impl Rewriter<'_> {
             Role::Work => "_reyn_piped",
             Role::Choice | Role::Condition => "_reyn_decided",
             Role::Question => "_reyn_asked",
+            Role::Retry => "_reyn_tried",
         }
         .to_owned();
-        if matches!(role, Role::Condition | Role::Question) {
+        if matches!(role, Role::Condition | Role::Question | Role::Retry) {
             for (at, (command, name)) in pipeline.seq.iter().zip(&names).enumerate() {
                 let decides = (pipeline.bang || role == Role::Condition) && at + 1 == names.len();
                 _ = write!(verdict, " {} {name}", highest_answer(command, role, decides));
@@ -412,8 +487,12 @@ impl Rewriter<'_> {
     }
 
     fn command(&mut self, command: &Command) -> Option<()> {
-        let closing = self.substitutions(command)?;
+        let on_failure = std::mem::take(&mut self.on_failure);
+        let is_case = matches!(command, Command::Compound(Compound::CaseClause(_), _));
+        let own = if is_case && self.setting.retries() { &OnFailure::GoOn } else { &on_failure };
+        let closing = self.substitutions(command, own)?;
         self.within(command)?;
+        self.on_failure = on_failure;
         self.additions.extend(closing);
         Some(())
     }
@@ -421,12 +500,18 @@ impl Rewriter<'_> {
     fn within(&mut self, command: &Command) -> Option<()> {
         match command {
             Command::Simple(_) => self.simple(command),
-            Command::Compound(compound, _) => self.compound(compound),
+            Command::Compound(compound, _) => {
+                let outer = self.setting.in_loop;
+                self.setting.in_loop = Loop::of(compound, outer).or(outer);
+                let done = self.compound(compound);
+                self.setting.in_loop = outer;
+                done
+            }
             Command::Function(function) => {
                 self.functions.push(function.fname.value.clone());
                 let Setting { whole, has_errexit, .. } = self.setting;
                 // Another shell that is given the function would lack those that it then calls.
-                if exports_functions(whole) {
+                if exports_function(whole, &function.fname.value) {
                     return Some(());
                 }
                 // It may be called after any `set +e`.
@@ -448,6 +533,7 @@ impl Rewriter<'_> {
                 }
             }
             Some("eval") if self.setting.extent != Extent::Portable => self.eval(command)?,
+            Some("trap") if self.setting.extent != Extent::Portable => self.trap(command)?,
             _ => {}
         }
         Some(())
@@ -481,11 +567,11 @@ impl Rewriter<'_> {
                 self.body(&clause.1.list)
             }
             Compound::IfClause(clause) => {
-                self.conditions(&clause.condition)?;
+                self.conditions(&clause.condition, &clause.then)?;
                 self.body(&clause.then)?;
                 for other in clause.elses.iter().flatten() {
                     if let Some(condition) = &other.condition {
-                        self.conditions(condition)?;
+                        self.conditions(condition, &other.body)?;
                     }
                     self.body(&other.body)?;
                 }

@@ -4,7 +4,7 @@ use brush_parser::ast::{
     Command, CommandPrefixOrSuffixItem as Item, CompoundCommand as Compound, Pipeline, Word,
 };
 
-use crate::syntax::{ParsedLine, base_name};
+use crate::syntax::{ParsedLine, WRAPPERS, base_name};
 
 /// They may end before their input does.
 const EARLY_READERS: [&str; 7] = ["head", "grep", "egrep", "rg", "sed", "awk", "gawk"];
@@ -17,6 +17,7 @@ const ASKERS: [&str; 13] = [
 ];
 /// What `xargs` gives when a command of its own has said no.
 const XARGS_NO: u8 = 123;
+const JOB_ENDERS: [&str; 5] = ["kill", "pkill", "killall", "disown", "setsid"];
 /// They run lines in the shell itself.
 pub const INTERPRETERS: [&str; 3] = ["eval", "source", "."];
 
@@ -71,11 +72,13 @@ pub fn jumps(pipeline: &Pipeline) -> bool {
 }
 
 /// It holds a `false`, or an `exit` or `return` with a status other than 0.
-pub fn gives_up(pipeline: &Pipeline) -> bool {
-    let line = ParsedLine::of_pipelines([pipeline]);
+pub fn gives_up(line: &ParsedLine) -> bool {
     let statuses = [line.calls_of("exit"), line.calls_of("return")].concat().concat();
-    !line.calls_of("false").is_empty()
-        || statuses.iter().any(|status| status.parse::<u8>().is_ok_and(|code| code > 0))
+    !line.calls_of("false").is_empty() || statuses.into_iter().any(is_failing_status)
+}
+
+pub fn is_failing_status(word: &str) -> bool {
+    word.parse::<u8>().is_ok_and(|code| code > 0)
 }
 
 /// Whether `set` with these arguments turns `-e` on or off, if it does either.
@@ -92,13 +95,33 @@ pub fn sets_errexit(arguments: &[&str]) -> Option<bool> {
 
 /// A script that ends its jobs, or lets them go, deals with how they end.
 pub fn ends_jobs(script: &ParsedLine) -> bool {
-    let calls = ["kill", "pkill", "killall", "disown", "setsid"].map(|name| script.calls_of(name));
+    let calls = JOB_ENDERS.map(|name| script.calls_of(name));
     calls.concat().iter().any(|arguments| arguments.first() != Some(&"-0"))
 }
 
-pub fn exports_functions(script: &ParsedLine) -> bool {
-    let calls = ["export", "declare", "typeset"].map(|name| script.calls_of(name));
-    calls.concat().concat().iter().any(|word| word.starts_with('-') && word.contains('f'))
+/// It ends only those whose ids it keeps in variables, as with `kill $server`.
+pub fn ends_only_kept_jobs(script: &ParsedLine) -> bool {
+    let is_variable_or_signal = |word: &str| {
+        word.starts_with(['$', '-']) && !["$!", "$$", "$("].iter().any(|it| word.contains(it))
+    };
+    JOB_ENDERS.into_iter().all(|name| {
+        let mut calls = script.calls_of(name).into_iter();
+        calls.all(|words| {
+            name == "kill" && !words.is_empty() && words.into_iter().all(is_variable_or_signal)
+        })
+    })
+}
+
+/// Whether the script may give this function to another shell. A bare `declare -f` gives them all.
+pub fn exports_function(script: &ParsedLine, name: &str) -> bool {
+    let calls = ["export", "declare", "typeset"].map(|program| script.calls_of(program));
+    calls.concat().into_iter().any(|words| {
+        let (options, names): (Vec<_>, Vec<_>) =
+            words.into_iter().partition(|word| word.starts_with('-'));
+        options.iter().any(|option| option.contains('f'))
+            && (names.is_empty()
+                || names.iter().any(|own| *own == name || own.contains(['$', '`'])))
+    })
 }
 
 /// Its author has reckoned with an error, as in `grep -qs` or `2>/dev/null`.
@@ -144,8 +167,28 @@ fn highest_no_of(program: &str, arguments: &[&str]) -> Option<u8> {
         "xargs" if has(&ASKERS) => Some(XARGS_NO),
         "git" if has(&["grep", "diff", "config", "check-ignore"]) => Some(1),
         "command" if has(&["-v"]) => Some(1),
+        // As in `timeout 5 grep …`. The status of `find` is its own.
+        name if name != "find" && WRAPPERS.contains(&name) && has(&ASKERS) => Some(1),
         name => ASKERS.contains(&name).then_some(1),
     }
+}
+
+/// The `grep` of `find … -exec grep … {} +`, or its like.
+pub fn search_run_by_find(command: &Command) -> Option<&Word> {
+    let Command::Simple(simple) = command else { return None };
+    if base_name(program_of(command)?) != "find" {
+        return None;
+    }
+    let mut words = simple.suffix.as_ref()?.0.iter().filter_map(|item| match item {
+        Item::Word(word) => Some(word),
+        _ => None,
+    });
+    words.find(|word| ["-exec", "-execdir"].contains(&word.value.as_str()))?;
+    let program = words.next()?;
+    let rest: Vec<_> = words.map(|word| word.value.trim_matches(['\\', '\'', '"'])).collect();
+    // Before a `;`, its status chooses files, and is not that of `find`.
+    let end = rest.iter().position(|word| ["+", ";"].contains(word))?;
+    (rest[end] == "+" && highest_no_of(&program.value, &rest[..end]) == Some(1)).then_some(program)
 }
 
 pub fn asks(pipeline: &Pipeline) -> bool {

@@ -10,11 +10,12 @@ use brush_parser::ast::{
 use brush_parser::word::{self, WordPiece, WordPieceWithSource};
 
 use super::programs::hides_errors;
-use super::{Additions, Rewriter, Setting, additions_to};
+use super::{Additions, OnFailure, Rewriter, Setting, additions_to};
 use crate::syntax::ParsedLine;
 
 /// Follows a substitution in its word. It is empty, or else ends the shell before the command runs.
-const STOP: &str = "${_reyn_fine[$?]-${command_substitution?failed, so its line was not run}}";
+const STOP: &str =
+    "${_reyn_fine[$?]-${_reyn_retrying-${command_substitution?failed, so its line was not run}}}";
 
 /// The same for `$(a 2>&1)`, whose failure is expected, but not that `a` cannot be started.
 const STOP_IF_UNSTARTED: &str =
@@ -30,7 +31,11 @@ struct Parts<'a> {
 
 impl Rewriter<'_> {
     /// Gives what has to follow the command.
-    pub(super) fn substitutions(&mut self, command: &Command) -> Option<Additions> {
+    pub(super) fn substitutions(
+        &mut self,
+        command: &Command,
+        on_failure: &OnFailure,
+    ) -> Option<Additions> {
         let parts = self.parts(command);
         let mut found = Vec::new();
         for span in parts.words {
@@ -49,9 +54,9 @@ impl Rewriter<'_> {
             self.find(span, word::parse_heredoc, &mut found);
         }
         for inner in found {
-            self.argument(inner);
+            self.argument(inner, on_failure);
         }
-        Some(self.feed(command, &parts.feeders).into_iter().collect())
+        Some(self.feed(command, &parts.feeders, on_failure).into_iter().collect())
     }
 
     fn parts<'a>(&self, command: &'a Command) -> Parts<'a> {
@@ -143,39 +148,53 @@ impl Rewriter<'_> {
 
     fn assigned(&mut self, inner: Range<usize>) -> Option<()> {
         if self.is_plain(&inner) {
-            return self.inside(inner, self.setting);
+            let opening = self.opening(&inner, self.setting, "");
+            return self.inside(inner, self.setting, opening);
         }
         self.add(inner.start, " : _reyn; set -eo pipefail; ");
         Some(())
     }
 
-    fn argument(&mut self, inner: Range<usize>) {
+    fn argument(&mut self, inner: Range<usize>, on_failure: &OnFailure) {
         if !self.is_plain(&inner) {
             return;
         }
         let setting = Setting { may_find_nothing: true, ..self.setting };
         let source = &self.script[inner.clone()];
-        if !expects_failure(source) {
-            if self.inside(inner.clone(), setting).is_some() {
-                self.add(inner.end + 1, STOP);
-            }
-        } else if !hides_errors(&ParsedLine::of_text(source))
-            && self.inside(inner.clone(), Setting { has_errexit: false, ..setting }).is_some()
+        let (setting, stop) = if !expects_failure(source) && !matches!(on_failure, OnFailure::GoOn)
         {
-            self.add(inner.end + 1, STOP_IF_UNSTARTED);
+            (setting, STOP)
+        } else if !hides_errors(&ParsedLine::of_text(source)) {
+            (Setting { has_errexit: false, ..setting }, STOP_IF_UNSTARTED)
+        } else {
+            return;
+        };
+        let note = match on_failure {
+            OnFailure::Note(file) => format!("\"${file}\""),
+            _ => String::new(),
+        };
+        let opening = self.opening(&inner, setting, &note);
+        if self.inside(inner.clone(), setting, opening).is_some() {
+            self.add(inner.end + 1, stop);
         }
     }
 
-    fn inside(&mut self, inner: Range<usize>, setting: Setting) -> Option<()> {
+    /// `note` is a word for the file in which a failure is noted, or empty.
+    fn opening(&self, inner: &Range<usize>, setting: Setting, note: &str) -> String {
+        let name = self.name(inner.clone());
+        match (setting.has_errexit, setting.may_find_nothing) {
+            (true, true) => format!(" _reyn_argument {name} {note}; set -e; "),
+            (true, false) => " : _reyn; set -e; ".to_owned(),
+            (false, _) if note.is_empty() => " ".to_owned(),
+            (false, _) => format!(" _reyn_must_start {name} {note} && :; "),
+        }
+    }
+
+    fn inside(&mut self, inner: Range<usize>, setting: Setting, opening: String) -> Option<()> {
         let source = &self.script[inner.clone()];
         // `$(<file)` works only as it stands.
         if !source.trim_start().starts_with('<') || source.contains('|') {
             let additions = additions_to(source, setting, self.functions.clone())?;
-            let opening = match (setting.has_errexit, setting.may_find_nothing) {
-                (true, true) => format!(" _reyn_argument {}; set -e; ", self.name(inner.clone())),
-                (true, false) => " : _reyn; set -e; ".to_owned(),
-                (false, _) => " ".to_owned(),
-            };
             self.add(inner.start, opening);
             self.additions.extend(additions.into_iter().map(|(at, text)| (inner.start + at, text)));
         }
@@ -183,7 +202,12 @@ impl Rewriter<'_> {
     }
 
     /// A `<(…)` runs beside its reader, so it leaves its failure in a file for afterwards.
-    fn feed(&mut self, command: &Command, feeders: &[&SubshellCommand]) -> Option<(usize, String)> {
+    fn feed(
+        &mut self,
+        command: &Command,
+        feeders: &[&SubshellCommand],
+        on_failure: &OnFailure,
+    ) -> Option<(usize, String)> {
         let mut insides = Vec::new();
         for feeder in feeders {
             let span = self.spans.bytes(&feeder.loc);
@@ -199,8 +223,16 @@ impl Rewriter<'_> {
             return None;
         }
         let span = self.spans.command(command)?;
-        let file = format!("_reyn_feed{}", span.start);
-        self.add(span.start, format!("{{ {file}=$_reyn_files$RANDOM$RANDOM; "));
+        let (file, closing) = match on_failure {
+            OnFailure::GoOn => return None,
+            OnFailure::Note(file) => (file.clone(), None),
+            OnFailure::Stop => {
+                let file = format!("_reyn_feed{}", span.start);
+                self.add(span.start, format!("{{ _reyn_watch {file} && :; "));
+                let closing = format!("; _reyn_fed \"${file}\"; }}");
+                (file, Some((span.end, closing)))
+            }
+        };
         let outer = self.setting;
         self.setting.may_find_nothing = true;
         for (inner, list) in insides {
@@ -212,7 +244,7 @@ impl Rewriter<'_> {
             }
         }
         self.setting = outer;
-        Some((span.end, format!("; _reyn_fed \"${file}\"; }}")))
+        closing
     }
 }
 

@@ -96,6 +96,28 @@ fn any_line_or_command_of_a_pipeline_that_fails_ends_the_run_and_is_named() {
         ("false | cat\necho '${PIPESTATUS[0]}'", "false"),
         ("echo $(echo '2> $?'; false)", "false"),
         ("f() { false | cat; }; echo 'export -f'; f", "false"),
+        ("f() { false | cat; }; g() { :; }; export -f g; f", "false"),
+        ("if grep -q FAIL <<< \"$(misspelt)\"; then exit 1; fi", "misspelt"),
+        ("if grep -q FAIL <<< \"$(misspelt 2>&1)\"; then exit 1; fi", "misspelt 2>&1"),
+        ("! grep -q FAIL <<E\n$(cat missing)\nE", "cat missing"),
+        ("echo a | grep -q \"$(cat missing)\" && exit 1", "cat missing"),
+        ("if grep -q FAIL <(cat missing); then exit 1; fi", "cat missing"),
+        (
+            "true & (until [ -e seen ]; do :; done; exit 3) & wait -n; touch seen; wait",
+            "(until [ -e seen ]; do :; done; exit 3)",
+        ),
+        ("sh -c 'exit 3' & sh -c 'exit 3' & wait -n || true; wait", "sh -c 'exit 3'"),
+        ("echo a | while read a; do (sleep 0.1; false) & done", "(sleep 0.1; false)"),
+        ("for i in 1 2; do misspelt | grep -q a && break; sleep 0; done", "misspelt"),
+        (
+            "for i in 1 2; do if grep -q a missing; then exit 1; fi; sleep 0; done",
+            "grep -q a missing",
+        ),
+        ("for f in a b; do if grep -q a missing; then break; fi; done", "grep -q a missing"),
+        (
+            "test -z \"$(find missing -exec grep -l old {} +)\"",
+            "find missing -exec grep -l old {} +",
+        ),
         ("x=$(false | cat)", "false"),
         ("x=\"$(cd missing; pwd)\"", "cd missing"),
         ("echo é | grep b | cat", "grep b"),
@@ -155,7 +177,17 @@ fn a_writer_that_is_cut_off_and_a_failure_that_is_handled_fail_nothing() {
             "echo '[ -n \"\" ] && a=1; b=$(false | cat)2' >activate; source ./activate; echo $b",
             "2\n",
         ),
-        ("false & wait $! || echo $?; sleep 99 & echo served", "1\nserved\n"),
+        ("false & wait $! || echo $?; (sleep 99 &); echo served", "1\nserved\n"),
+        ("(sleep 0.1; false) & wait -n || echo $?; true & wait %%; wait", "1\n"),
+        ("if grep -q 1 <<< \"$(echo 1)\"; then echo a | grep \"$(echo a)\"; fi", "a\n"),
+        (
+            "mkdir t; echo new >t/a; test -z \"$(find t -type f -exec grep -l old {} +)\"; echo $(find t -type f -exec grep -l new {} +)",
+            "t/a\n",
+        ),
+        (
+            "mkdir u; echo new >u/a; ! find u -type f -exec grep -l old {} + | grep .; echo $(env grep old u/a)",
+            "\n",
+        ),
         ("trap 'kill $!' EXIT; false & sleep 99 &", ""),
         ("(sleep 0.1; echo late) &", "late\n"),
         ("echo $(echo a | grep -c b) $(echo a | grep b | sort) $([ a = b ] && echo no)", "0\n"),
@@ -190,6 +222,7 @@ fn a_writer_that_is_cut_off_and_a_failure_that_is_handled_fail_nothing() {
 fn a_last_job_a_lone_eval_and_a_program_that_is_missing_fail_the_run() {
     let cases = [
         ("true & false &", "`false` failed"),
+        ("(sleep 0.1; exit 3) & exit 0", "`(sleep 0.1; exit 3)` failed"),
         ("false & while kill -0 $! 2>/dev/null; do sleep 0.01; done", "`false` failed"),
         (r"eval false $'\x7c' cat", "`false | cat` failed"),
         ("test -z \"$(misspelt 2>&1 | grep error)\"", "could not be started"),
@@ -199,6 +232,67 @@ fn a_last_job_a_lone_eval_and_a_program_that_is_missing_fail_the_run() {
     {
         let error = outcome.expect_err(script);
         assert!(error.contains(words) && !error.contains("_reyn"), "{error}");
+    }
+}
+
+#[test]
+fn a_run_ends_only_when_its_jobs_have_done_their_work() {
+    let scripts = [
+        "for f in a; do WORK & done",
+        "for f in a; do WORK & done; echo started",
+        "WORK & true",
+        "WORK & exit 0",
+        "set +e; WORK & true",
+        "trap 'echo bye' EXIT; WORK & true",
+        "echo a | while read f; do WORK & done; wait",
+        "each() { for f in a; do WORK & done; }; (each)",
+        "sleep 99 & server=$!; trap 'kill $server' EXIT; for f in a; do WORK & done",
+    ];
+    let project = project();
+    let step = |(at, script): (usize, &&str)| {
+        let work = format!("(sleep 0.3; touch done{at}) >/dev/null 2>&1");
+        json!({"id": format!("s{at}"), "run": script.replace("WORK", &work)})
+    };
+    run(&project, &scripts.iter().enumerate().map(step).collect(), &[]).success();
+    for (at, script) in scripts.iter().enumerate() {
+        assert!(project.path(&format!("done{at}")).exists(), "{script}");
+    }
+}
+
+#[test]
+fn a_server_is_not_waited_for_but_the_jobs_of_a_checks_loop_are() {
+    let mut steps = vec![json!({"id": "a", "run": "true", "check": "sleep 600 & true"})];
+    if has("python3 -V") {
+        let server = "import socket, time; s = socket.create_server(('127.0.0.1', 0)); print(1, flush=True); time.sleep(600)";
+        let script =
+            format!("(python3 -c \"{server}\" >up; true) & until [ -s up ]; do sleep 0.02; done");
+        steps.push(json!({"id": "b", "run": script}));
+    }
+    run(&project(), &steps.into(), &[]).success();
+    let check = "for f in a; do (sleep 0.1; exit 3) & done; echo checked";
+    run(&project(), &json!([{"id": "a", "run": "true", "check": check}]), &[])
+        .exits(1)
+        .stderr_has("failed with exit code 3");
+}
+
+#[test]
+fn a_loop_that_retries_goes_on_after_an_error_in_its_condition() {
+    // `ask` fails the first time, as `curl` does before its server is up.
+    let ask = "sh -c 'test -e $TMPDIR/asked || { touch $TMPDIR/asked; exit 7; }; echo 200'";
+    let loops = [
+        "for i in $(seq 9); do ASK | grep -q 200 && break; sleep 0; done",
+        "for i in 1 2 3; do ASK | grep -q 200 && break; done",
+        "for i in {1..9}; do if [ \"$(ASK)\" = 200 ]; then break; fi; done",
+        "for i in 1 2 3; do ASK | cat >/dev/null && break; done",
+        "for i in 1 2 3; do case $(ASK) in 200) break;; esac; done",
+        "i=1; while :; do if ! grep -q 200 <(ASK); then i=2; sleep 0; continue; fi; break; done",
+        "up() { [ \"$(ASK)\" = 200 ]; }; for i in 1 2 3; do up && break; sleep 0; done",
+        "up() { if ASK | grep -q 200; then return 0; fi; return 1; }; i=1; until up; do i=2; done",
+    ];
+    let scripts = loops.map(|script| format!("{}; echo $i", script.replace("ASK", ask)));
+    let outcomes = outcomes(&scripts.each_ref().map(String::as_str), "local");
+    for (outcome, script) in outcomes.into_iter().zip(loops) {
+        assert_eq!(outcome, Ok("2\n".to_owned()), "{script}");
     }
 }
 
