@@ -96,6 +96,22 @@ fn any_line_or_command_of_a_pipeline_that_fails_ends_the_run_and_is_named() {
         ("false | cat\necho '${PIPESTATUS[0]}'", "false"),
         ("echo $(echo '2> $?'; false)", "false"),
         ("f() { false | cat; }; echo 'export -f'; f", "false"),
+        ("x=$(false | cat)", "false"),
+        ("x=\"$(cd missing; pwd)\"", "cd missing"),
+        ("echo é | grep b | cat", "grep b"),
+        ("if false | true; then :; fi", "false"),
+        ("seq 2 | while read a; do false; true; done", "false"),
+        ("f() { false; true; }; f | head -1", "false"),
+        ("sh -c 'seq 3; exit 3' | head -1", "sh -c 'seq 3; exit 3'"),
+        ("sh -c 'seq 99999; exit 4' | sort | head -1", "sh -c 'seq 99999; exit 4'"),
+        ("(sh -c 'exit 2' || test $? = 1) | sed -n p | sort -u", "test $? = 1"),
+    ];
+    assert_each_fails(cases);
+}
+
+#[test]
+fn no_failure_is_lost_in_a_condition_a_job_or_a_loop() {
+    assert_each_fails([
         ("f() { false | cat; }; g() { :; }; export -f g; f", "false"),
         ("if grep -q FAIL <<< \"$(misspelt)\"; then exit 1; fi", "misspelt"),
         ("if grep -q FAIL <<< \"$(misspelt 2>&1)\"; then exit 1; fi", "misspelt 2>&1"),
@@ -118,16 +134,11 @@ fn any_line_or_command_of_a_pipeline_that_fails_ends_the_run_and_is_named() {
             "test -z \"$(find missing -exec grep -l old {} +)\"",
             "find missing -exec grep -l old {} +",
         ),
-        ("x=$(false | cat)", "false"),
-        ("x=\"$(cd missing; pwd)\"", "cd missing"),
-        ("echo é | grep b | cat", "grep b"),
-        ("if false | true; then :; fi", "false"),
-        ("seq 2 | while read a; do false; true; done", "false"),
-        ("f() { false; true; }; f | head -1", "false"),
-        ("sh -c 'seq 3; exit 3' | head -1", "sh -c 'seq 3; exit 3'"),
-        ("sh -c 'seq 99999; exit 4' | sort | head -1", "sh -c 'seq 99999; exit 4'"),
-        ("(sh -c 'exit 2' || test $? = 1) | sed -n p | sort -u", "test $? = 1"),
-    ];
+    ]);
+}
+
+/// Each line ends its script, and the error names the command beside it.
+fn assert_each_fails<const N: usize>(cases: [(&str, &str); N]) {
     let scripts = cases.map(|(line, _)| format!("{line}\necho went_$((1 + 1))"));
     for runner in ["local", "box"] {
         let outcomes = outcomes(&scripts.each_ref().map(String::as_str), runner);
@@ -255,7 +266,7 @@ fn a_run_ends_only_when_its_jobs_have_done_their_work() {
     };
     run(&project, &scripts.iter().enumerate().map(step).collect(), &[]).success();
     for (at, script) in scripts.iter().enumerate() {
-        assert!(project.path(&format!("done{at}")).exists(), "{script}");
+        assert!(project.path(format!("done{at}")).exists(), "{script}");
     }
 }
 

@@ -46,7 +46,7 @@ fn in_other_json(value: &str) -> [String; 5] {
 }
 
 /// As `export -p`, `printf %q`, `set -x`, YAML, Compose and Python write it. The last three are for
-/// where only ASCII is printed: by a shell in the C locale, of Python's bytes, and by PyYAML.
+/// where only ASCII is printed: by a shell in the C locale, of Python's bytes, and in YAML.
 fn in_settings_and_shells(value: &str) -> [String; 9] {
     let in_quotes = with_backslashes(value, "\\'");
     let yaml_code = |unit| match unit {
