@@ -46,10 +46,9 @@ fn allow_many_connections() {
 /// Starts to listen at once, and gives the number of the first signal that asks reyn to end. One
 /// that was ignored at the start, as under `nohup`, stays ignored.
 pub fn ending_signal() -> io::Result<impl Future<Output = i32>> {
-    let ignored = ignored_signals();
     let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
     let mut arrivals = FuturesUnordered::new();
-    for kind in kinds.into_iter().filter(|kind| ignored >> (kind.as_raw_value() - 1) & 1 == 0) {
+    for kind in kinds.into_iter().filter(|kind| !is_ignored(*kind)) {
         let mut listener = signal(kind)?;
         arrivals.push(async move { listener.recv().await.map(|()| kind.as_raw_value()) });
     }
@@ -61,11 +60,14 @@ pub fn ending_signal() -> io::Result<impl Future<Output = i32>> {
     })
 }
 
-/// A bit for each signal, from the lowest. Only Linux tells without `unsafe`.
-fn ignored_signals() -> u64 {
-    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-    mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).unwrap_or(0)
+#[expect(unsafe_code, reason = "no safe crate reads a signal's action without changing it")]
+fn is_ignored(kind: SignalKind) -> bool {
+    // SAFETY: all zeroes are a valid `sigaction`. With no new action, the call only fills it in.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(kind.as_raw_value(), std::ptr::null(), &raw mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
+    }
 }
 
 /// Ends the process even if its last words wait on a pipe that nobody reads.

@@ -28,6 +28,9 @@ use reyn_protocol::ProcessGroup;
 
 /// `POSIX_SPAWN_SETSID`, which the `nix` crate does not name.
 const NEW_SESSION: i32 = if cfg!(target_os = "linux") { 0x80 } else { 0x400 };
+/// `POSIX_SPAWN_CLOEXEC_DEFAULT`. On macOS a new pipe can be inherited for a moment, so a command
+/// could else hold open the pipes that another thread is making for another command.
+const ONLY_NAMED_FILES: i32 = if cfg!(target_os = "macos") { 0x4000 } else { 0 };
 /// How long a launcher has to end its job before it is killed, in tenths of a second.
 const LAUNCHER_GRACE: usize = 100;
 /// Too short for the system to give out all its process ids, and begin again.
@@ -60,7 +63,7 @@ impl Process {
         attributes.set_flags(
             PosixSpawnFlags::POSIX_SPAWN_SETSIGDEF
                 | PosixSpawnFlags::POSIX_SPAWN_SETSIGMASK
-                | PosixSpawnFlags::from_bits_retain(NEW_SESSION),
+                | PosixSpawnFlags::from_bits_retain(NEW_SESSION | ONLY_NAMED_FILES),
         )?;
         Self::with_pipes(|pipes| {
             let mut files = PosixSpawnFileActions::init()?;
