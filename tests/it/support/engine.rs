@@ -3,7 +3,8 @@
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
@@ -47,13 +48,19 @@ pub struct Reaper(pub PathBuf);
 impl Drop for Reaper {
     /// It asks the system and not the owner, which a test may have suspended.
     fn drop(&mut self) {
-        let owner = UnixStream::connect(&self.0)
-            .ok()
-            .and_then(|socket| Some(rustix::net::sockopt::socket_peercred(socket).ok()?.pid));
-        if let Some(pid) = owner.filter(|pid| *pid != rustix::process::getpid()) {
+        if let Some(pid) = listener(&self.0).filter(|pid| *pid != rustix::process::getpid()) {
             let _ = kill_process(pid, Signal::KILL);
         }
     }
+}
+
+/// The process that listens on a socket. Each system tells that in its own way, and tokio knows them.
+fn listener(socket: &Path) -> Option<Pid> {
+    let stream = UnixStream::connect(socket).ok()?;
+    stream.set_nonblocking(true).ok()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().ok()?;
+    let _entered = runtime.enter();
+    Pid::from_raw(tokio::net::UnixStream::from_std(stream).ok()?.peer_cred().ok()?.pid()?)
 }
 
 pub fn signal(pid: u32, signal: Signal) {
@@ -62,6 +69,10 @@ pub fn signal(pid: u32, signal: Signal) {
 
 /// A zombie is not, once all its threads have gone.
 pub fn is_alive(pid: u32) -> bool {
+    if !cfg!(target_os = "linux") {
+        let ps = Command::new("ps").args(["-o", "stat=", "-p", &pid.to_string()]).output().unwrap();
+        return ps.status.success() && !ps.stdout.contains(&b'Z');
+    }
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
     !(status.is_empty() || (status.contains("State:\tZ") && status.contains("Threads:\t1\n")))
 }
