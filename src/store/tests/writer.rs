@@ -6,7 +6,6 @@ use std::time::Duration;
 use super::*;
 use crate::{Lock, Writer, WriterNews, free_space};
 use reyn_host::socket;
-use reyn_protocol::ConversationId;
 
 /// A writer, and the engine's side of it.
 struct Owner {
@@ -196,10 +195,10 @@ fn descriptors_do_not_pile_up_with_conversations() {
     let mut owner = Owner::of(&store);
     owner.commit(|history| {
         for number in 0..200 {
-            history
-                .state
-                .current
-                .insert(AgentName::default(), ConversationId::begun(&AgentName::default(), number));
+            history.state.current.insert(
+                AgentName::default(),
+                reyn_protocol::ConversationId::begun(&AgentName::default(), number),
+            );
             begin_turn(history, "question", "result");
         }
     });
