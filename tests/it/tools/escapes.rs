@@ -2,10 +2,11 @@
 
 use std::os::unix::net::UnixListener;
 
-use super::{Bench, assert_has, shell, write};
-use crate::support::project::BINARY;
+use super::{Bench, assert_has, shell};
 use crate::support::system::has_bubblewrap;
 use crate::support::wait_until;
+#[cfg(target_os = "linux")]
+use {super::write, crate::support::project::BINARY};
 
 fn sandboxed_repository() -> Option<Bench> {
     let bench = has_bubblewrap().then(|| Bench::new("permissions: {shell: sandboxed}"))?;

@@ -7,10 +7,12 @@ use std::process::Command;
 
 use serde_json::json;
 
-use super::{Bench, answer, assert_has, edit, glob, question, read, shell, write};
+use super::{Bench, answer, assert_has, edit, glob, read, shell, write};
 use crate::support::project::BINARY;
 use crate::support::routing::{self, Route};
-use crate::support::{Project, Reply, Run, Running, wait_until};
+use crate::support::{Project, Reply, Run, Running};
+#[cfg(target_os = "linux")]
+use {super::question, crate::support::wait_until};
 
 #[test]
 fn places_that_hold_keys_ask_also_when_the_project_is_the_home_folder() {
