@@ -65,3 +65,76 @@ fn has_called_merge(entries: &[TapeEntry]) -> bool {
     });
     last_reply.is_some_and(|reply| reply.tool_calls.iter().any(|call| call.name == MERGE))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use reyn_core::testing::{History, replied, spec};
+    use reyn_protocol::{ToolCall, ToolResult};
+
+    const PLAN: &str = "plan";
+
+    fn after(reply: EventKind) -> History {
+        let mut history = History::default();
+        history
+            .start_plan(PLAN, spec("{goal: g, steps: [{id: a, description: a, isolate: true}]}"));
+        history.on_step(PLAN, 0, EventKind::PlanStepStarted);
+        history.on_step(PLAN, 0, reply);
+        history
+    }
+
+    fn merge_result() -> EventKind {
+        let result = ToolResult::error("a.txt");
+        EventKind::ToolCompleted { tool: MERGE.into(), result, duration_ms: 0, shown: None }
+    }
+
+    fn as_read_from_log(history: &History) -> EventKind {
+        let subject = history.plan(PLAN).subject(0);
+        let mut read = Event { seq: 0, ts: history.now(), kind: merge_result(), subject };
+        event(&history.state, &mut read);
+        read.kind
+    }
+
+    fn last_entry_as_read(history: &History) -> TapeEntry {
+        let mut progress = history.plan(PLAN).progress().clone();
+        snapshot(&mut progress);
+        progress.steps[0].unit.current.tape.entries().last().unwrap().clone()
+    }
+
+    #[test]
+    fn an_old_conflict_is_one_in_the_log_and_in_a_snapshot() {
+        let mut history = after(replied("done"));
+        assert_eq!(
+            as_read_from_log(&history),
+            EventKind::MergeConflicted { files: "a.txt".into() }
+        );
+        history.on_step(PLAN, 0, merge_result());
+        assert_eq!(last_entry_as_read(&history), TapeEntry::Conflict { files: "a.txt".into() });
+    }
+
+    #[test]
+    fn a_models_call_of_a_tool_of_that_name_keeps_its_result() {
+        let mut called = replied("");
+        if let EventKind::LlmCalled { reply, .. } = &mut called {
+            reply.tool_calls.push(ToolCall { name: MERGE.into(), ..ToolCall::default() });
+        }
+        let mut history = after(called);
+        assert_eq!(as_read_from_log(&history), merge_result());
+        history.on_step(PLAN, 0, merge_result());
+        assert!(matches!(last_entry_as_read(&history), TapeEntry::Result { .. }));
+    }
+
+    #[test]
+    fn old_words_on_a_replaced_result_are_told_from_the_operators_own() {
+        let mut history = after(replied("done"));
+        for (words, is_replacement) in [(format!("{REPLACED}42"), true), ("go on".into(), false)] {
+            let steps = vec!["a".parse().unwrap()];
+            history.on_plan(
+                PLAN,
+                EventKind::PlanTold { steps, text: words.into(), items: Vec::new() },
+            );
+            let entry = last_entry_as_read(&history);
+            assert_eq!(matches!(entry, TapeEntry::ResultReplaced { .. }), is_replacement);
+        }
+    }
+}
