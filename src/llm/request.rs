@@ -28,22 +28,13 @@ pub struct Request {
     /// A person is waiting, so it goes before steps where calls have to queue.
     pub urgent: bool,
     /// How many of the first messages are reyn's own, and the same in every request with this schema.
-    #[cfg_attr(
-        not(feature = "builtin-model"),
-        expect(dead_code, reason = "no other model reads it")
-    )]
     pub fixed: usize,
     /// The same question, in the form that the built-in embedding model can answer.
-    #[cfg_attr(
-        not(feature = "builtin-model"),
-        expect(dead_code, reason = "no other model reads it")
-    )]
     pub labelling: Option<Labelling>,
 }
 
 /// Asks for classify's answer to the examples that a text is most like.
 #[derive(Debug, Clone)]
-#[cfg_attr(not(feature = "builtin-model"), expect(dead_code, reason = "no other model reads it"))]
 pub struct Labelling {
     pub text: String,
     /// With a lower `confidence` in that answer, the language model is asked after all.

@@ -71,6 +71,11 @@ fn load_once(layout: &Layout) -> Result<LoadedState, StoreError> {
         }
     }
     upgrade::requests(&mut loaded.state);
+    if events.iter().any(|event| matches!(event.kind, EventKind::PlanStepListed { .. })) {
+        for plan in loaded.state.plans.values_mut() {
+            plan.renew_old_fingerprints();
+        }
+    }
     loaded.unreadable.retain(|id, _| loaded.state.unfinished.contains_key(id));
     loaded.tail = events;
     Ok(loaded)

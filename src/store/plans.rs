@@ -93,7 +93,10 @@ pub fn read(
         (_, Ok(Snapshot { header, mut progress, .. })) => {
             upgrade::start_of_run(&mut progress);
             retyping::snapshot(&mut progress);
-            Plan::restore(header, spec, progress)
+            Plan::restore(header, spec, progress).map(|mut plan| {
+                plan.renew_old_fingerprints();
+                plan
+            })
         }
         (Some(header), Err(_)) => Plan::new(header.clone(), spec),
         (None, Err(fault)) => return Ok(Err(UnreadablePlan::Snapshot(fault))),

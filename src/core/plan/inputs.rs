@@ -172,28 +172,41 @@ impl StepInputs {
 
     /// Whether it reads each dependency: those that it is told of, and any that it asks for.
     fn read(&self) -> &[bool] {
-        self.read.get_or_init(|| {
-            let told: Vec<_> = self.told().map(|input| &input.id).collect();
-            if told.len() == self.dependencies.len() {
-                return vec![true; told.len()];
-            }
-            let step = self.step();
-            let mentions = CommandMentions::of_step(step);
-            let template = Template::parse(&step.description).ok();
-            let when = step.when.as_deref().and_then(|when| Expression::parse(when).ok());
-            let when = when.filter(|when| when.reads("item"));
-            let is_read = |DependencyResult { id, .. }: &DependencyResult| {
-                let mut expressions = template.iter().flat_map(Template::expressions).chain(&when);
-                told.contains(&id)
-                    || expressions.any(|own| own.reads_step(id))
-                    || mentions.may_read_input(id.as_ref())
-            };
-            self.dependencies.iter().map(is_read).collect()
-        })
+        self.read.get_or_init(|| self.find_read(CommandMentions::may_read_input))
+    }
+
+    fn find_read<'a>(&'a self, is_mentioned: fn(&CommandMentions<'a>, &str) -> bool) -> Vec<bool> {
+        let told: Vec<_> = self.told().map(|input| &input.id).collect();
+        if told.len() == self.dependencies.len() {
+            return vec![true; told.len()];
+        }
+        let step = self.step();
+        let mentions = CommandMentions::of_step(step);
+        let template = Template::parse(&step.description).ok();
+        let when = step.when.as_deref().and_then(|when| Expression::parse(when).ok());
+        let when = when.filter(|when| when.reads("item"));
+        let is_read = |DependencyResult { id, .. }: &DependencyResult| {
+            let mut expressions = template.iter().flat_map(Template::expressions).chain(&when);
+            told.contains(&id)
+                || expressions.any(|own| own.reads_step(id))
+                || is_mentioned(&mentions, id.as_ref())
+        };
+        self.dependencies.iter().map(is_read).collect()
     }
 
     /// Of all that decides an item's result, beside the item.
     pub fn fingerprint(&self) -> String {
+        self.fingerprint_of(&params::ParamReaders::of(&self.spec, &self.params), self.read())
+    }
+
+    /// Release 0.2 counted only the parameters and inputs that a command spelled out.
+    pub(super) fn fingerprint_in_release_0_2(&self) -> String {
+        let mut readers = params::ParamReaders::of(&self.spec, &self.params);
+        readers.counts_scripts = false;
+        self.fingerprint_of(&readers, &self.find_read(CommandMentions::names_input))
+    }
+
+    fn fingerprint_of(&self, readers: &params::ParamReaders, read: &[bool]) -> String {
         let when = self
             .step()
             .when
@@ -206,13 +219,9 @@ impl StepInputs {
             depends_on: Vec::new(),
             ..self.step().clone()
         };
-        let mut all = serde_json::to_string(&essence(
-            &of_item,
-            &params::ParamReaders::of(&self.spec, &self.params),
-        ))
-        .unwrap_or_default();
+        let mut all = serde_json::to_string(&essence(&of_item, readers)).unwrap_or_default();
         for (DependencyResult { id, state, output, .. }, &is_read) in
-            self.dependencies.iter().zip(self.read())
+            self.dependencies.iter().zip(read)
         {
             if !is_read {
                 continue;

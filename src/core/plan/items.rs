@@ -35,7 +35,7 @@ pub struct Items {
     /// The attempt of the step that the list belongs to.
     pub(super) attempt: u32,
     /// A fingerprint of all that an item is given beside itself.
-    given: String,
+    pub(super) given: String,
     /// Until the operator allows the rest, only those before this position run.
     trial: Option<usize>,
     has_passed_trial: bool,

@@ -14,6 +14,7 @@ mod lanes;
 mod list;
 mod machine;
 mod mentions;
+mod old_fingerprints;
 pub mod output;
 pub mod params;
 mod placeholders;

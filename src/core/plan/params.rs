@@ -114,18 +114,20 @@ pub struct ParamReaders<'a> {
     params: &'a Params,
     /// Those that the plan names nowhere, and so has for the scripts that its commands start.
     unnamed: Vec<&'a String>,
+    /// Whether a `run` that starts a script is taken to read them all.
+    pub(super) counts_scripts: bool,
 }
 
 impl<'a> ParamReaders<'a> {
     pub fn of(spec: &PlanSpec, params: &'a Params) -> Self {
         let is_unnamed = |name: &&String| !spec.steps.iter().any(|step| names(step, name));
-        Self { params, unnamed: params.keys().filter(is_unnamed).collect() }
+        Self { params, unnamed: params.keys().filter(is_unnamed).collect(), counts_scripts: true }
     }
 
     pub fn read_by(&self, step: &StepSpec) -> Params {
         let has_command = step.command().is_some() || step.check.is_some();
-        let runs_script =
-            step.command().is_some_and(|run| CommandMentions::of_command(run).starts_script());
+        let runs_script = self.counts_scripts
+            && step.command().is_some_and(|run| CommandMentions::of_command(run).starts_script());
         let is_read = |name: &String| {
             runs_script || names(step, name) || (has_command && self.unnamed.contains(&name))
         };

@@ -15,8 +15,8 @@ impl Plan {
         for (start, end) in by_start {
             idle += (*start - busy_until).max(0);
             busy_until = busy_until.max(*end);
-            *start = *start - idle;
-            *end = *end - idle;
+            *start -= idle;
+            *end -= idle;
         }
         spans
     }

@@ -1,6 +1,6 @@
 //! Reaching a server over any transport, in either generation of the protocol.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rmcp::model::{
@@ -23,6 +23,7 @@ use super::sse::Sse;
 use super::stdio::{EXIT_TIME, ServerProcess};
 use reyn_host::clock::{Moment, timeout};
 use reyn_protocol::limits::RESULT_BYTES;
+use reyn_protocol::lock;
 
 /// A process that has missed this much time was stopped, and not just busy.
 const SUSPENSION: Duration = Duration::from_secs(1);
@@ -32,7 +33,7 @@ type Service = RunningService<RoleClient, Client>;
 /// Dropping it ends the server's processes.
 pub struct Connection {
     pub service: Service,
-    process: Option<ServerProcess>,
+    process: Mutex<Option<ServerProcess>>,
     _listener: AbortOnDropHandle<()>,
 }
 
@@ -49,6 +50,7 @@ impl Connection {
         // The list is asked for only when it is likely to have changed.
         service.set_response_cache_config(ClientCacheConfig::disabled()).await;
         let listener = listen(service.peer().clone(), service.service().tools_changed.clone());
+        let process = Mutex::new(process);
         Ok(Self { service, process, _listener: AbortOnDropHandle::new(tokio::spawn(listener)) })
     }
 
@@ -57,8 +59,12 @@ impl Connection {
     }
 
     pub async fn close(self: Arc<Self>) {
-        let Some(Self { mut service, process, .. }) = Arc::into_inner(self) else { return };
-        timeout(EXIT_TIME, service.close()).await;
+        let process = lock(&self.process).take();
+        match Arc::try_unwrap(self) {
+            Ok(mut own) => _ = timeout(EXIT_TIME, own.service.close()).await,
+            // A call still waits for its answer, and reyn may exit before that is dropped.
+            Err(shared) => shared.service.cancellation_token().cancel(),
+        }
         if let Some(process) = process {
             process.last_complaint().await;
         }

@@ -258,6 +258,27 @@ fn what_a_killed_command_had_changed_is_kept_for_the_operators_answer() {
 }
 
 #[test]
+fn a_killed_command_that_runs_again_lands_its_changes_once() {
+    for is_idempotent in [false, true] {
+        let run = "echo 21 >>lines; echo ran >>$BESIDE/log; test -e $BESIDE/go || sleep 600";
+        let project = commands(&format!(
+            "steps: [{{id: a, isolate: true, idempotent: {is_idempotent}, run: '{run}'}}]"
+        ));
+        let running = project.spawn(&["plan", "run", "plan.yaml"]);
+        wait_until("its run", || project.read("../beside/log") == "ran\n");
+        running.kill();
+        let resumed = project.write("../beside/go", "").run(&["plan", "resume"]);
+        if is_idempotent {
+            resumed.success();
+        } else {
+            resumed.exits(3);
+            project.answer_only("unknown_outcome", "rerun").success();
+        }
+        assert_eq!(project.by_hand("tail -2 lines; cat $BESIDE/log"), "20\n21\nran\nran\n");
+    }
+}
+
+#[test]
 fn a_retry_starts_from_the_project_and_not_from_the_failed_attempt() {
     let project =
         commands("steps: [{id: a, isolate: true, run: 'echo 21 >>lines; test -e ready'}]");

@@ -4,6 +4,7 @@ mod deleted;
 mod moved;
 mod newer;
 mod recorded_changes;
+mod recorded_items;
 mod space;
 
 use std::collections::BTreeMap;

@@ -92,10 +92,7 @@ impl Commands<'_> {
                 [ran] | [ran, ToolResult { is_error: false, .. }] if !ran.is_error => {
                     return Ok(ran.output.clone());
                 }
-                _ => {
-                    worker.drop_failed_try().await?;
-                    self.attempt(worker, command, None).await?;
-                }
+                _ => self.attempt(worker, command, None).await?,
             }
         }
     }
@@ -139,6 +136,9 @@ impl Commands<'_> {
             }
             _ => {
                 self.require_approval(worker).await?;
+                if !is_check {
+                    worker.drop_earlier_try().await?;
+                }
                 let mut waits = AFTER_A_LOSS.into_iter();
                 loop {
                     let ended = self.start(worker, tool, command, checked.clone()).await?;

@@ -68,9 +68,11 @@ impl Worker {
     }
 
     /// An isolated `run` is tried again on the project as it is, or its changes would land twice.
-    pub(super) async fn drop_failed_try(&mut self) -> Result<(), Stop> {
+    pub(super) async fn drop_earlier_try(&mut self) -> Result<(), Stop> {
         let tries = &self.progress.tries;
-        if self.lease.is_some() && tries.untold.is_some() && tries.stage == CallStage::New {
+        let has_failed = tries.untold.is_some();
+        let may_have_begun = tries.stage != CallStage::New;
+        if self.lease.is_some() && (has_failed || may_have_begun) {
             self.renew_copy().await?;
         }
         Ok(())

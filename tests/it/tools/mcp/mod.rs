@@ -372,6 +372,19 @@ fn a_silent_server_holds_up_nothing_and_ends_with_reyn() {
 }
 
 #[test]
+fn a_server_that_is_busy_with_a_call_ends_with_reyn() {
+    let mut server = listing("echo $$ >> pids", &named(&["hang"]));
+    let busy = r#"*'"tools/call"'*) touch called; exec sleep 600 ;; esac"#;
+    server["args"][1] = server["args"][1].as_str().unwrap().replace("esac", busy).into();
+    let bench = with_server(&server, ALLOW_ALL);
+    let running = bench.start(&[("mcp__it__hang", json!({}))]);
+    wait_until("the call", || bench.project.path("called").exists());
+    bench.project.run(&["stop"]).success();
+    running.wait();
+    wait_until("the server's end", || !is_alive(bench.project.read("pids").trim()));
+}
+
+#[test]
 fn a_server_that_outlives_a_killed_reyn_is_ended_by_the_next_and_a_live_one_is_not() {
     let mut server = listing("echo $$ >> pids", &named(&["hang"]));
     server["args"][1] = format!("{}; exec sleep 600", server["args"][1].as_str().unwrap()).into();
