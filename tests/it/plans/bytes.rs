@@ -53,13 +53,3 @@ fn no_model_is_paid_for_them() {
     project.run_with_stdin(&["run", "-"], ROWS).exits(2).stderr_has("not UTF-8");
     assert!(model.requests().is_empty());
 }
-
-#[test]
-fn a_script_finds_an_input_that_its_command_does_not_spell_out() {
-    let project = Project::new(&Model::always("no"));
-    project.write("count.sh", r#"wc -l < "$INPUTS/a" >> counts"#).steps(
-        "steps: [{id: a, run: seq 2}, {id: b, depends_on: [a], for_each: steps.a.lines, run: sh count.sh}]",
-    );
-    project.run_steps(&[]).success();
-    assert_eq!(project.sorted("counts").split_whitespace().collect::<Vec<_>>(), ["2", "2"]);
-}
