@@ -45,6 +45,7 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
+use futures_util::future::BoxFuture;
 use serde_json::{Map, Value};
 
 pub use api::title as api_title;
@@ -171,18 +172,21 @@ impl Models {
     }
 
     /// What broken streams have cost is added to the reply. If none comes, `watcher` has been told.
-    pub async fn complete_watched(
-        &self,
-        request: &Request,
-        sink: &Sink,
-        watcher: Watcher<'_>,
-    ) -> Result<ModelReply, LlmError> {
-        let started = Instant::now();
-        let meter = Meter::new(watcher);
-        // Boxed, so that every caller's future does not grow by the size of this one.
-        let mut reply = Box::pin(self.ask_in_turn(request, sink, &meter)).await?;
-        reply.add_earlier(meter.lost());
-        Ok(ModelReply { duration_ms: started.elapsed().as_millis() as u64, ..reply })
+    ///
+    /// It is boxed so that it is compiled only in this crate, and no caller's future grows by its size.
+    pub fn complete_watched<'a>(
+        &'a self,
+        request: &'a Request,
+        sink: &'a Sink,
+        watcher: Watcher<'a>,
+    ) -> BoxFuture<'a, Result<ModelReply, LlmError>> {
+        Box::pin(async move {
+            let started = Instant::now();
+            let meter = Meter::new(watcher);
+            let mut reply = self.ask_in_turn(request, sink, &meter).await?;
+            reply.add_earlier(meter.lost());
+            Ok(ModelReply { duration_ms: started.elapsed().as_millis() as u64, ..reply })
+        })
     }
 
     /// What a call is likely to cost, by its prompt's tokens and those of them that are cached.

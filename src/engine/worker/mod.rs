@@ -84,7 +84,13 @@ struct Worker {
 }
 
 /// Does `task`, and reports its end.
-pub async fn work(task: JobTask, context: Arc<Context>, line: EngineLink) {
+///
+/// An `async fn` is compiled anew in each crate that awaits it. Behind a box, it is compiled only here.
+pub fn work(task: JobTask, context: Arc<Context>, line: EngineLink) -> BoxFuture<'static, ()> {
+    Box::pin(do_job(task, context, line))
+}
+
+async fn do_job(task: JobTask, context: Arc<Context>, line: EngineLink) {
     let (lineage, progress) = (task.lineage(), JobProgress::of(task.tape()));
     let (origins, subject, background) = match &task {
         JobTask::Step(step) => {
