@@ -62,7 +62,10 @@ impl<C: AsRef<ChainSettings>> Coordinator<C> {
         if transition == Transition::Begin(Phase::Ready) {
             return self.line_up_to_land(job);
         }
-        let permit = Permit { said: self.take_said(job), transition: Some(transition) };
+        // Words that came during the merge stay here, so that the unit is started again for them.
+        let said =
+            if transition == Transition::Complete { Vec::new() } else { self.take_said(job) };
+        let permit = Permit { said, transition: Some(transition) };
         let effect = Effect::Open(worker.clone(), permit);
         if transition == Transition::Begin(Phase::Landing) {
             // After a crash, nothing that led to the merge may run again.

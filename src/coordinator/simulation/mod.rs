@@ -174,6 +174,14 @@ fn every_schedule_keeps_the_invariants() {
 }
 
 #[test]
+fn words_that_come_while_a_unit_lands_are_read() {
+    let (trace, outcome) = replay(11_472);
+    let (_, after_landing) = trace.split_once("plan_step_advanced landing").unwrap();
+    assert!(after_landing.contains("plan_told"), "this schedule no longer shows that:\n{trace}");
+    assert_eq!(outcome, Ok(()));
+}
+
+#[test]
 fn a_schedule_is_a_function_of_its_number() {
     for number in 0..10 {
         assert_eq!(replay(number), replay(number));
